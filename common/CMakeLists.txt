@@ -1,0 +1,13 @@
+# What both sides need. An object library, so that librdmakv.a is complete in itself.
+add_library(rkv_common OBJECT
+    base/error.c
+    base/status.c
+    base/text.c
+    format/checksum.c
+    format/wire.c
+)
+target_link_libraries(rkv_common PUBLIC PkgConfig::verbs Threads::Threads)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    target_sources(rkv_common PRIVATE format/checksum_avx2.c)
+    set_source_files_properties(format/checksum_avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()

@@ -1,0 +1,60 @@
+#include "common/base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+
+__attribute__((format(printf, 3, 0))) static void
+describe(struct rkv_error *error, const char *cause, const char *format, va_list arguments)
+{
+    /* Built aside, because the cause or an argument may be the text being replaced. */
+    struct rkv_error built;
+    if (vsnprintf(built.text, sizeof built.text, format, arguments) < 0)
+        built.text[0] = '\0';
+    size_t used = strlen(built.text);
+    if (cause)
+        rkv_format(built.text + used, sizeof built.text - used, ": %s", cause);
+    *error = built;
+}
+
+enum rkv_status rkv_fail(struct rkv_error *error, enum rkv_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (error)
+        describe(error, NULL, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+enum rkv_status rkv_fail_errno(struct rkv_error *error, enum rkv_status status, int code,
+                               const char *format, ...)
+{
+    char space[128];
+    va_list arguments;
+    va_start(arguments, format);
+    if (error)
+        describe(error, strerror_r(code, space, sizeof space), format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+enum rkv_status rkv_fail_within(struct rkv_error *error, enum rkv_status status, const char *format,
+                                ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (error)
+        describe(error, error->text, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+void rkv_abort(const char *file, int line, const char *condition)
+{
+    (void)fprintf(stderr, "rdmakv: %s:%d: broken invariant: %s\n", file, line, condition);
+    abort();
+}

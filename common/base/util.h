@@ -1,0 +1,63 @@
+/* Small helpers with no better home. */
+#ifndef RKV_COMMON_UTIL_H
+#define RKV_COMMON_UTIL_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "common/base/error.h"
+
+#define RKV_KIB ((uint64_t)1 << 10)
+#define RKV_MIB ((uint64_t)1 << 20)
+#define RKV_GIB ((uint64_t)1 << 30)
+
+#define RKV_COUNT(array) (sizeof(array) / sizeof *(array))
+
+static inline uint64_t rkv_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t rkv_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t rkv_round_up(uint64_t number, uint64_t unit)
+{
+    return (number + unit - 1) / unit * unit;
+}
+
+/* memcpy, but an empty source may be NULL. */
+static inline void rkv_copy(void *to, struct rkv_bytes from)
+{
+    if (from.size)
+        memcpy(to, from.data, from.size);
+}
+
+/* Bytewise order, with a prefix before what extends it. */
+static inline int rkv_bytes_compare(struct rkv_bytes a, struct rkv_bytes b)
+{
+    size_t shared = rkv_min(a.size, b.size);
+    int order = shared ? memcmp(a.data, b.data, shared) : 0;
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static inline bool rkv_bytes_equal(struct rkv_bytes a, struct rkv_bytes b)
+{
+    return a.size == b.size && rkv_bytes_compare(a, b) == 0;
+}
+
+static inline void rkv_lock(pthread_mutex_t *mutex)
+{
+    RKV_ASSERT(pthread_mutex_lock(mutex) == 0);
+}
+
+static inline void rkv_unlock(pthread_mutex_t *mutex)
+{
+    RKV_ASSERT(pthread_mutex_unlock(mutex) == 0);
+}
+
+#endif

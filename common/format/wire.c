@@ -1,0 +1,45 @@
+#include "common/format/wire.h"
+
+#include "common/base/util.h"
+
+enum rkv_status rkv_frame_parse(struct rkv_bytes input, struct rkv_frame *frame,
+                                struct rkv_error *error)
+{
+    struct rkv_frame_header header;
+    if (input.size < sizeof header)
+        return rkv_fail(error, RKV_PROTOCOL, "a frame is cut short at %zu bytes, inside its header",
+                        input.size);
+    memcpy(&header, input.data, sizeof header);
+    if (header.bytes < sizeof header + header.key_bytes)
+        return rkv_fail(error, RKV_PROTOCOL,
+                        "a frame of %u bytes is too short for its header and a key of %u",
+                        header.bytes, header.key_bytes);
+    if (header.bytes > input.size)
+        return rkv_fail(error, RKV_PROTOCOL, "a frame claims %u bytes, but only %zu arrived",
+                        header.bytes, input.size);
+    const uint8_t *key = (const uint8_t *)input.data + sizeof header;
+    frame->header = header;
+    frame->key = (struct rkv_bytes){key, header.key_bytes};
+    frame->data =
+        (struct rkv_bytes){key + header.key_bytes, header.bytes - sizeof header - header.key_bytes};
+    return RKV_OK;
+}
+
+uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_bytes key,
+                         size_t data_bytes)
+{
+    header.bytes = (uint32_t)(sizeof header + key.size + data_bytes);
+    header.key_bytes = (uint16_t)key.size;
+    memcpy(out, &header, sizeof header);
+    uint8_t *after = (uint8_t *)out + sizeof header;
+    rkv_copy(after, key);
+    return after + key.size;
+}
+
+enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error)
+{
+    if (key_bytes == 0 || key_bytes > RKV_KEY_BYTES_MAX)
+        return rkv_fail(error, RKV_INVALID, "the key has %zu bytes; use 1 to %d", key_bytes,
+                        RKV_KEY_BYTES_MAX);
+    return RKV_OK;
+}

@@ -1,0 +1,163 @@
+/* The request protocol, the same on every transport. docs/protocol.md describes it.
+ *
+ * A frame is a header, a key and data, with no padding. A reply has its request's type and id, and
+ * replies come in any order. A connection's writes are applied in the order sent. A failure's reply
+ * carries its message as data. Fields that a type does not use are 0. */
+#ifndef RKV_COMMON_WIRE_H
+#define RKV_COMMON_WIRE_H
+
+#include <stdint.h>
+
+#include "common/base/error.h"
+#include "common/format/layout.h"
+
+#define RKV_PROTOCOL_MAGIC 0x31564b52 /* "RKV1" */
+#define RKV_PROTOCOL_VERSION 1
+
+/* Every link carries frames this long; rkv_link.frame_bytes_max may allow more. */
+#define RKV_FRAME_BYTES_MIN 4096
+#define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
+
+enum rkv_frame_type {
+    /* The client's first frame. data: rkv_hello. The reply's data: rkv_welcome, the path of the
+     * server's Unix socket, and over RDMA an rkv_token for each slice. Over a Unix socket, the
+     * descriptors of the life page and then of each slice arrive with or before its last byte. */
+    RKV_FRAME_HELLO = 1,
+    /* Reply: number = the server's clock in ms, rounded down. */
+    RKV_FRAME_PING = 2,
+    /* key; RKV_IF_CHANGED with version; up to `size` bytes from offset `number`, so size 0 only
+     * asks whether it exists. Reply, also with RKV_UNCHANGED: version, size = of the whole value,
+     * number = ms left or 0; data. */
+    RKV_FRAME_GET = 3,
+    /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL; number = TTL
+     * in ms; size = of the value; data. Reply: version. */
+    RKV_FRAME_PUT = 4,
+    /* key; RKV_IF_VERSION with version. Reply: version. */
+    RKV_FRAME_DELETE = 5,
+    /* key; number = delta; size = TTL in ms if this creates the key. Reply: version, number = sum.
+     */
+    RKV_FRAME_ADD = 6,
+    /* key; RKV_IF_VERSION with version; number = TTL in ms, or 0 for none. Reply: version. */
+    RKV_FRAME_EXPIRE = 7,
+    /* More data for the PUT or reply with this id, whose last frame had RKV_FRAME_MORE. A client
+     * sends nothing else until its last piece; a server may put other replies between pieces, but
+     * has one reply in pieces at a time. A refused PUT may be answered before its last piece. The
+     * client then, or whenever it gives up, ends it with an empty piece that has RKV_FRAME_ABORT;
+     * a PUT that was not yet answered is answered RKV_CANCELLED. */
+    RKV_FRAME_PIECE = 8,
+    /* One page. flags: enum rkv_scan_flag; number = items wanted, a hint; data: rkv_scan_request,
+     * then the bytes of from, before and cursor. Reply: size = of all its data; data: a uint16_t
+     * and that many bytes of cursor, none at the end of the scan; then for each item an
+     * rkv_scan_item, its key and its value. A page may be empty without being the last. */
+    RKV_FRAME_SCAN = 9,
+    RKV_FRAME_FLUSH = 10,
+    /* Reply: size = of all its data; data: lines of "name value". */
+    RKV_FRAME_STATS = 11,
+    /* Reply: size = of all its data; data: the path of the backup that has begun. */
+    RKV_FRAME_BACKUP = 12,
+    /* No reply. data: rkv_use, then the uint64_t hashes of keys that were read one-sidedly. */
+    RKV_FRAME_USE = 13,
+    /* From the server, with id 0: why it is closing the connection. */
+    RKV_FRAME_GOODBYE = 14,
+};
+
+/* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
+enum rkv_frame_flag {
+    RKV_FRAME_MORE = 1 << 15,
+    RKV_FRAME_ABORT = 1 << 14,
+};
+
+struct rkv_frame_header {
+    uint32_t bytes; /* of the whole frame */
+    uint8_t type;
+    uint8_t status; /* replies: enum rkv_status */
+    uint16_t flags;
+    uint32_t id;
+    uint16_t key_bytes;
+    uint16_t slot;  /* These three are for clusters, and 0 unless a feature that is agreed in */
+    uint32_t epoch; /* the greeting gives them a meaning. */
+    uint32_t lease_ms;
+    uint64_t size;
+    uint64_t version;
+    int64_t number;
+};
+_Static_assert(sizeof(struct rkv_frame_header) == 48, "wire format");
+
+/* This and rkv_welcome may grow: a reader ignores the bytes that it does not know. */
+struct rkv_hello {
+    uint32_t magic;
+    uint16_t version_min, version_max;
+    uint64_t features; /* offered; none is defined */
+};
+_Static_assert(sizeof(struct rkv_hello) == 16, "wire format");
+
+/* The reply's `size` is that of all its data. */
+struct rkv_welcome {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t welcome_bytes; /* of this struct, as the server knows it */
+    uint64_t features;      /* those offered that the server has too */
+    uint64_t boot_id;       /* random */
+    uint64_t clock_ms;      /* the server's clock, rounded down; it never steps */
+    uint64_t value_bytes_max;
+    struct rkv_geometry geometry;
+    uint16_t socket_path_bytes;
+    uint8_t depth;       /* no segment was deeper when this was sent */
+    uint8_t wants_use;   /* 1 if the server evicts, and so wants RKV_FRAME_USE */
+    uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
+    uint8_t reserved[3];
+};
+_Static_assert(sizeof(struct rkv_welcome) == 88, "wire format");
+
+/* Lets a peer READ one slice. */
+struct rkv_token {
+    uint64_t address;
+    uint64_t bytes;
+    uint32_t rkey;
+    uint32_t reserved;
+};
+_Static_assert(sizeof(struct rkv_token) == 24, "wire format");
+
+struct rkv_scan_request {
+    uint16_t from_bytes, before_bytes, cursor_bytes; /* each at most RKV_KEY_BYTES_MAX */
+    uint16_t reserved;
+};
+_Static_assert(sizeof(struct rkv_scan_request) == 8, "wire format");
+
+#define RKV_SCAN_PAGE_BYTES_MAX ((size_t)4 << 20)
+
+struct rkv_scan_item {
+    uint64_t version;
+    uint64_t ttl_ms;
+    uint32_t value_bytes;
+    uint16_t key_bytes;
+    uint8_t has_value; /* if 0, the value does not follow, and a client that wants it gets it */
+    uint8_t reserved;
+};
+_Static_assert(sizeof(struct rkv_scan_item) == 24, "wire format");
+
+/* Counts since the client's last report. */
+struct rkv_use {
+    uint64_t reads, hits, retries;
+};
+_Static_assert(sizeof(struct rkv_use) == 24, "wire format");
+
+struct rkv_frame {
+    struct rkv_frame_header header;
+    struct rkv_bytes key, data; /* within the parsed bytes */
+};
+
+/* Parses the first frame of `input`, which then has header.bytes. RKV_PROTOCOL unless a whole
+ * frame is there. It checks the framing alone. */
+enum rkv_status rkv_frame_parse(struct rkv_bytes input, struct rkv_frame *frame,
+                                struct rkv_error *error);
+
+/* Writes header and key to `out`, setting the header's two lengths, and returns where the
+ * `data_bytes` go. */
+uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_bytes key,
+                         size_t data_bytes);
+
+/* RKV_INVALID, with the limits, unless a key may have this length. */
+enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error);
+
+#endif

@@ -1,0 +1,325 @@
+/* librdmakv: the client of the rdmakv key-value server.
+ *
+ * THE MODEL
+ *
+ * Keys are 1 to 500 bytes and values 0 to 512 MiB, both binary. A read returns a whole value that
+ * was written to that key, or a miss. Each key is linearizable across all clients and transports.
+ * A batch is not a snapshot.
+ *
+ *   rdma://HOST:PORT      reads by one-sided RDMA READ, writes by send/recv
+ *   local:///SOCKET/PATH  reads from a read-only mapping of the server's memory
+ *   tcp://HOST:PORT       everything by request
+ *   rkv://HOST:PORT       the first of local, RDMA and TCP that works
+ *
+ * DEADLINES AND FAILURES
+ *
+ * Every call ends by the client's timeout. Once it has returned, nothing touches its buffers, the
+ * adapter included. A lost connection is made anew by later calls, with back-off. Reads are retried
+ * within their deadline. A write is never sent twice: if it was sent and its reply was lost or
+ * late, it ends with RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied.
+ *
+ * THREADS AND FORK
+ *
+ * One thread at a time may use a client; give each thread its own. The library starts no threads
+ * and handles no signals. After fork(), the child's calls on an inherited client fail with
+ * RKV_FORKED. The child may pass it to rkv_close(), which leaves the parent's connection alone, and
+ * may connect anew.
+ *
+ * STRUCTS
+ *
+ * A struct that begins with `size` may grow in later releases. Start from its _INIT macro, which
+ * sets the size and leaves every other field zero, the default.
+ */
+#ifndef RDMAKV_H
+#define RDMAKV_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RKV_API __attribute__((visibility("default")))
+
+#define RKV_DEFAULT_PORT 7477
+#define RKV_KEY_BYTES_MAX 500
+#define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
+
+/* ---- Statuses ---- */
+
+/* The numbers are part of the wire protocol. Later releases may add more. */
+enum rkv_status {
+    RKV_OK = 0,
+    RKV_NOT_FOUND = 1,        /* no such key */
+    RKV_CONDITION_FAILED = 2, /* a conditional write found something else, and changed nothing */
+    RKV_UNCHANGED = 3,        /* RKV_IF_CHANGED found the version that the caller has */
+    RKV_INVALID = 4,          /* a bad key, argument or address */
+    RKV_TOO_LARGE = 5,        /* a value over the limit, or over what this server can ever hold */
+    RKV_BUFFER_TOO_SMALL = 6, /* value_size says what is needed */
+    RKV_FULL = 7,             /* the server's memory or disk is full */
+    RKV_TIMEOUT = 8,
+    RKV_UNAVAILABLE = 9,      /* no connection */
+    RKV_OUTCOME_UNKNOWN = 10, /* a write may or may not have been applied */
+    RKV_UNSUPPORTED = 11,     /* not on this server, transport or machine */
+    RKV_NOT_A_NUMBER = 12,    /* a counter is not a 64-bit decimal integer, or would overflow */
+    RKV_BUSY = 13,            /* a queue is at its limit; try again later */
+    RKV_NO_RESOURCES = 14,    /* out of memory, locked memory or descriptors */
+    RKV_DENIED = 15,          /* not permitted */
+    RKV_PROTOCOL = 16,        /* the peer broke the protocol */
+    RKV_IO = 17,              /* a disk or device failed */
+    RKV_CORRUPT = 18,         /* stored data failed its checksum */
+    RKV_FORKED = 19,          /* the client belongs to the parent process */
+    RKV_CANCELLED = 20,       /* rkv_cancel() ended it, and it was not applied */
+};
+
+/* A short fixed phrase for a status, such as "not found". Never NULL. */
+RKV_API const char *rkv_status_text(enum rkv_status status);
+
+/* The cause of this thread's latest failed call, with the fix where one is known. Never NULL; valid
+ * until the thread's next call. Misses and unmet conditions do not set it. */
+RKV_API const char *rkv_last_error(void);
+
+/* The library's release, such as "0.1.0". */
+RKV_API const char *rkv_version(void);
+
+/* ---- Connecting ---- */
+
+struct rkv_client;
+
+struct rkv_bytes {
+    const void *data;
+    size_t size;
+};
+
+enum rkv_option_flag {
+    RKV_NO_SPIN = 1 << 0,        /* sleep at once when waiting */
+    RKV_NO_TOKEN_CACHE = 1 << 1, /* every RDMA GET starts at the index */
+    RKV_LAZY_CONNECT = 1 << 2,   /* rkv_connect() succeeds while the server is down */
+};
+
+struct rkv_options {
+    size_t size;
+    uint32_t flags;            /* enum rkv_option_flag */
+    uint32_t timeout_ms;       /* of each call; default 10,000 */
+    uint32_t spin_us;          /* polling before a wait sleeps; default 200 */
+    uint32_t token_cache_keys; /* keys whose place is remembered over RDMA; default 65,536 */
+    /* Told once if rkv:// falls back to TCP. By default that goes to standard error. */
+    void (*warn)(void *context, const char *message);
+    void *warn_context;
+};
+#define RKV_OPTIONS_INIT                                                                           \
+    {                                                                                              \
+        .size = sizeof(struct rkv_options)                                                         \
+    }
+
+/* `options` may be NULL. Sets *client only on success. */
+RKV_API enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
+                                    struct rkv_client **client);
+
+/* Accepts NULL. Batches still in flight are abandoned, and their buffers are free on return. */
+RKV_API void rkv_close(struct rkv_client *client);
+
+/* For calls and batches that start from now on. 0 restores the default. */
+RKV_API void rkv_set_timeout(struct rkv_client *client, uint32_t timeout_ms);
+
+/* ---- One key at a time ---- */
+
+/* The bytes belong to the client and stay valid until its next call, which may take them as an
+ * argument. Only RKV_OK sets *value. */
+RKV_API enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key,
+                                struct rkv_bytes *value);
+
+RKV_API enum rkv_status rkv_put(struct rkv_client *client, struct rkv_bytes key,
+                                struct rkv_bytes value);
+
+/* RKV_NOT_FOUND if there was no such key. */
+RKV_API enum rkv_status rkv_delete(struct rkv_client *client, struct rkv_bytes key);
+
+/* ---- Operations in full, alone or in batches ---- */
+
+struct rkv_buffer {
+    void *data;
+    size_t size;
+};
+
+enum rkv_op_kind {
+    RKV_OP_GET = 1,
+    RKV_OP_EXISTS = 2, /* gives value_size, version and ttl_ms, but no bytes */
+    RKV_OP_PUT = 3,
+    RKV_OP_DELETE = 4,
+    RKV_OP_ADD = 5,    /* adds `delta` to a counter: decimal text, 0 if absent */
+    RKV_OP_EXPIRE = 6, /* gives an existing key `ttl_ms`; 0 removes its TTL */
+};
+
+enum rkv_op_flag {
+    RKV_IF_ABSENT = 1 << 0,  /* put. A long value is not sent if the key exists. */
+    RKV_IF_PRESENT = 1 << 1, /* put */
+    RKV_IF_VERSION = 1 << 2, /* put, delete, expire: only if the key has `version` */
+    RKV_IF_CHANGED = 1 << 3, /* get: RKV_UNCHANGED, and no bytes, if the key has `version` */
+    RKV_KEEP_TTL = 1 << 4,   /* put: leave the key's expiry as it is */
+    RKV_RANGE = 1 << 5,      /* get: up to `length` bytes from `offset`, all of one version */
+};
+
+/* Every write gives its key a new version: a number, never 0, that is never issued again. */
+struct rkv_result {
+    enum rkv_status status;
+    struct rkv_bytes value; /* get: the bytes; with `buffers`, data is NULL and size is the count */
+    uint64_t value_size;    /* get, exists: of the whole value */
+    uint64_t version;       /* read or written; after an unmet condition, the key's own or 0 */
+    uint64_t ttl_ms;        /* get, exists: time left, or 0 for a key that never expires */
+    int64_t counter;        /* add: the sum */
+};
+
+struct rkv_op {
+    size_t size;
+    enum rkv_op_kind kind;
+    uint32_t flags; /* enum rkv_op_flag */
+    struct rkv_bytes key;
+    struct rkv_bytes value;         /* put */
+    const struct rkv_bytes *pieces; /* put: in place of `value`, these joined */
+    size_t piece_count;
+    const struct rkv_buffer
+        *buffers;        /* get: fill these in order, in place of the client's memory. */
+    size_t buffer_count; /* Unless the get succeeds, their contents are undefined. */
+    uint64_t offset, length;
+    uint64_t version;
+    uint64_t ttl_ms; /* put, expire, and an add that creates its key; 0 is for ever */
+    int64_t delta;
+    struct rkv_result result;
+};
+#define RKV_OP_INIT                                                                                \
+    {                                                                                              \
+        .size = sizeof(struct rkv_op)                                                              \
+    }
+
+/* Runs the operations side by side under one deadline, and sets each one's result. Writes are
+ * applied in the order given; a read may or may not see the writes of its own batch. Returns RKV_OK
+ * if each ended in RKV_OK, RKV_NOT_FOUND, RKV_CONDITION_FAILED or RKV_UNCHANGED, and else the first
+ * other status. Values in the client's memory last as for rkv_get(). */
+RKV_API enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count);
+
+/* Sets *leading to how many keys exist before the first that does not. */
+RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
+                                          size_t count, size_t *leading);
+
+/* Lets the adapter write into this memory, so that long values arrive there with no copy. It counts
+ * against the memlock limit, lasts across reconnects, and costs nothing on other transports. */
+RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes);
+
+/* RKV_BUSY while a batch in flight reads into it. */
+RKV_API enum rkv_status rkv_unregister(struct rkv_client *client, void *memory);
+
+/* ---- Asynchronous batches ---- */
+
+struct rkv_completion {
+    void *tag;
+    enum rkv_status status; /* as rkv_run() would return */
+};
+
+/* Starts what rkv_run() would do, and never waits. On RKV_OK the operations and all that they point
+ * to belong to the library until rkv_reap() returns `tag`. At most 4,096 batches may be unreaped.
+ */
+RKV_API enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t count,
+                                   void *tag);
+
+/* Readable whenever rkv_reap() has work to do, which may not finish a batch. It stays the same for
+ * the client's life. Only poll it. */
+RKV_API int rkv_descriptor(struct rkv_client *client);
+
+/* Moves batches on, and returns up to `capacity` that have ended, waiting up to `wait_ms` for the
+ * first. Values in the client's memory last as for rkv_get(). */
+RKV_API enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
+                                 struct rkv_completion *completions, size_t capacity,
+                                 size_t *count);
+
+/* Ends the batches with this tag as their deadline would. They must still be reaped. */
+RKV_API enum rkv_status rkv_cancel(struct rkv_client *client, void *tag);
+
+/* ---- Walking the keys ---- */
+
+struct rkv_scan;
+
+enum rkv_scan_flag {
+    RKV_SCAN_ANY_ORDER = 1 << 0, /* works on a server with no disk, too */
+    RKV_SCAN_KEYS_ONLY = 1 << 1,
+};
+
+struct rkv_scan_options {
+    size_t size;
+    uint32_t flags;          /* enum rkv_scan_flag */
+    uint32_t page_items;     /* fetched at a time; default 256 */
+    struct rkv_bytes prefix; /* only keys that begin with this, */
+    struct rkv_bytes from;   /* are not before this, */
+    struct rkv_bytes before; /* and are before this; each may be empty */
+    struct rkv_bytes cursor; /* resume from an rkv_scan_cursor() of a scan with these options */
+};
+#define RKV_SCAN_OPTIONS_INIT                                                                      \
+    {                                                                                              \
+        .size = sizeof(struct rkv_scan_options)                                                    \
+    }
+
+/* Walks keys in bytewise order. It sees every write acknowledged before it began, and a key that
+ * exists throughout exactly once. It is no snapshot, and holds nothing on the server. A server with
+ * no disk keeps no order: there rkv_scan_next() gives RKV_UNSUPPORTED without RKV_SCAN_ANY_ORDER.
+ */
+RKV_API enum rkv_status rkv_scan_open(struct rkv_client *client,
+                                      const struct rkv_scan_options *options,
+                                      struct rkv_scan **scan);
+
+/* RKV_NOT_FOUND at the end. The bytes last until the next call on the scan or its client. After an
+ * error it may be called again. */
+RKV_API enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key,
+                                      struct rkv_result *item);
+
+/* Opaque bytes from which another scan can go on. It may repeat keys of the current page. */
+RKV_API struct rkv_bytes rkv_scan_cursor(const struct rkv_scan *scan);
+
+/* Accepts NULL. Close scans before their client. */
+RKV_API void rkv_scan_close(struct rkv_scan *scan);
+
+/* ---- The server as a whole ---- */
+
+RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
+
+/* Deletes every key. */
+RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
+
+/* Lines of "name value". The text lasts as for rkv_get(). */
+RKV_API enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text);
+
+/* Starts a consistent copy of all acknowledged writes, in a new folder on the server's machine that
+ * the server chooses and *path names. The backup_* lines of rkv_server_stats() follow its progress.
+ * RKV_BUSY while another is running. The text lasts as for rkv_get(). */
+RKV_API enum rkv_status rkv_backup(struct rkv_client *client, const char **path);
+
+/* ---- The client's own counts ---- */
+
+struct rkv_client_stats {
+    size_t size;
+    const char *transport; /* "rdma", "local" or "tcp"; "none" before the first connection */
+    const char *reason;    /* why that one; valid until the client's next call */
+    uint64_t reads;        /* gets and exists */
+    uint64_t one_sided;    /* those that ended without asking the server */
+    uint64_t warm;         /* those among them that a cached token served */
+    uint64_t retries;      /* lookups begun again because the server was writing there */
+    uint64_t requests;     /* requests that await a reply */
+    uint64_t round_trips; /* dependent network waits, summed over operations; 0 for a mapped read */
+    uint64_t rdma_reads;  /* READ work requests */
+    uint64_t doorbells;   /* calls that posted READs */
+    uint64_t direct_bytes; /* value bytes that the adapter put straight into registered memory */
+    uint64_t reconnects;
+};
+#define RKV_CLIENT_STATS_INIT                                                                      \
+    {                                                                                              \
+        .size = sizeof(struct rkv_client_stats)                                                    \
+    }
+
+/* Needs nothing from the server. */
+RKV_API enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,1 @@
+# kvserver, and its parts as libraries that tests can link.

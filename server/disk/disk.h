@@ -1,0 +1,151 @@
+/* The store of record: a write-ahead log in front of LMDB, with long values in files of their own.
+ *
+ * It is a whole ordered map by itself. Gets and scans see committed changes whether or not a
+ * checkpoint has folded them into LMDB, so the arena is only a cache of it and may drop any key at
+ * any time. Unless it says otherwise, a call is for any thread and never waits for the disk. */
+#ifndef RKV_SERVER_DISK_H
+#define RKV_SERVER_DISK_H
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+
+struct rkv_disk;
+
+/* A long value's file, held open: it stays readable even if its key is overwritten. */
+struct rkv_blob;
+
+struct rkv_disk_options {
+    const char *directory;        /* created if absent, and locked */
+    const char *backup_directory; /* NULL for "backups" within it */
+    bool sync;                    /* false: a change is committed as soon as it is appended */
+    bool try_io_uring;
+    uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory for unfolded changes */
+    uint64_t (*now_ms)(void); /* the clock of expiry times */
+};
+
+/* Waits: replays the log, and makes what it replayed durable. */
+enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv_disk **disk,
+                              struct rkv_error *error);
+
+/* Waits: syncs and folds everything, so that the next start has nothing to replay. No ticket or job
+ * may be outstanding. It frees the disk even when it fails. */
+enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error);
+
+/* Waits: verifies a directory that no server is using, changes nothing, and reports each fault. */
+enum rkv_status rkv_disk_check(const char *directory, struct rkv_error *error);
+
+/* ---- Changes */
+
+enum rkv_change_kind {
+    RKV_CHANGE_PUT = 1,
+    RKV_CHANGE_DELETE = 2,
+    RKV_CHANGE_RETIME = 3, /* an existing key keeps its value, under a new expiry and version */
+    RKV_CHANGE_FLUSH = 4,
+};
+
+struct rkv_change {
+    enum rkv_change_kind kind;
+    struct rkv_bytes key;
+    struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; copied */
+    struct rkv_blob
+        *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
+    uint64_t expiry_ms; /* 0 for never */
+    uint64_t old_expiry_ms; /* retime: the key's expiry until now */
+};
+
+struct rkv_ticket {
+    struct rkv_list node; /* the disk's */
+    uint64_t version;     /* set by rkv_disk_append() */
+    /* Called once, from rkv_disk_poll() alone, in version order, one at a time, with no lock held
+     * that the disk's other calls need. RKV_OK, or RKV_OUTCOME_UNKNOWN with its cause. */
+    void (*committed)(struct rkv_ticket *ticket, enum rkv_status status, const char *cause);
+};
+
+/* Gives the change the next version, higher than any this directory has issued, and queues it.
+ * Without `sync` it is committed on return, and the ticket is not kept. A refusal changes nothing:
+ *   RKV_BUSY       checkpoints or syncs lag; try again in a millisecond
+ *   RKV_FULL       no room on the disk; deletes and flushes draw on a reserve
+ *   RKV_NOT_FOUND  a retime came too late: the key has expired by now_ms(), and may be gone
+ *   RKV_IO         a write or sync has failed, and nothing more is accepted */
+enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
+                                struct rkv_ticket *ticket, struct rkv_error *error);
+
+/* Calls the tickets of groups that are now durable, and starts writing what has been appended. Each
+ * worker calls it on every turn of its loop, so it is cheap when there is nothing to do. Returns
+ * whether it did anything. */
+bool rkv_disk_poll(struct rkv_disk *disk);
+
+/* Signals, edge-triggered, that rkv_disk_poll() has work. One worker watches it, and never reads
+ * it. */
+int rkv_disk_descriptor(const struct rkv_disk *disk);
+
+/* ---- Jobs, which the disk's own threads run */
+
+struct rkv_disk_item {
+    struct rkv_bytes key;
+    struct rkv_bytes value; /* verified; empty for a long value, and in a scan without values */
+    uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
+    uint64_t version, expiry_ms;
+};
+
+enum rkv_job_kind {
+    /* Visits `key`, or ends RKV_NOT_FOUND. For a long value it also sets `blob`. */
+    RKV_JOB_GET,
+    /* Visits keys in order from `key` (or the first, if it is empty) until visit() says stop. */
+    RKV_JOB_SCAN,
+    /* Makes `pieces` durable in a new file, and sets `blob`. */
+    RKV_JOB_WRITE_BLOB,
+    /* Fills `pieces`, whose sizes add up to the value's, from `blob`, and verifies them. */
+    RKV_JOB_READ_BLOB,
+    /* Ends once all that was committed before it is folded, and the space that frees is counted. */
+    RKV_JOB_CHECKPOINT,
+};
+
+/* A get or scan sees no change that is uncommitted, and no expired key. It sees every change whose
+ * ticket had been called, or was being called, when it was started (without `sync`: every change
+ * appended by then). It is not done until the tickets of all the changes it saw have returned. */
+struct rkv_disk_job {
+    struct rkv_list node; /* the disk's */
+    enum rkv_job_kind kind;
+    struct rkv_bytes key;
+    bool after_key;   /* scan: leave out `key` itself */
+    bool with_values; /* scan */
+    const struct iovec *pieces;
+    size_t piece_count;
+    struct rkv_blob *blob;
+    /* Both run on a thread of the disk's. visit() may take the store's locks; its item lasts for
+     * the call, and it returns whether to go on. done() is the disk's last touch of the job. */
+    bool (*visit)(struct rkv_disk_job *job, const struct rkv_disk_item *item);
+    void (*done)(struct rkv_disk_job *job, enum rkv_status status, const char *cause);
+};
+
+/* Callers bound how many they have outstanding. Blobs and checkpoints do not hold up gets. */
+void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job);
+
+/* Accepts NULL. The file of a blob that was never appended is removed. */
+void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob);
+
+/* ---- Backups and counts */
+
+#define RKV_PATH_BYTES 4096
+
+/* Starts copying all that is committed to a new directory, whose path it gives. The directory takes
+ * that name only when it is complete and durable. RKV_BUSY while a backup is running. */
+enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES],
+                                struct rkv_error *error);
+
+/* What counts against a disk budget: LMDB's pages in use, long values, and unfolded changes. */
+uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
+
+/* Keys in LMDB, as of the last checkpoint. Straight after rkv_disk_open(), that is all of them. */
+uint64_t rkv_disk_keys(struct rkv_disk *disk);
+
+/* Writes lines of "name value" and returns their length. Among them: backup_state (none, running,
+ * done or failed), backup_path, backup_bytes, backup_bytes_total and, if it failed, backup_error.
+ */
+size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity);
+
+#endif

@@ -1,0 +1,36 @@
+/* Where a listener hands an admitted peer to the command layer. */
+#ifndef RKV_SERVER_CONNECTION_H
+#define RKV_SERVER_CONNECTION_H
+
+#include "common/link/link.h"
+#include "server/net/worker.h"
+
+struct rkv_service; /* the command layer */
+struct rkv_connection;
+
+enum rkv_transport_kind {
+    RKV_VIA_LOCAL,
+    RKV_VIA_RDMA,
+    RKV_VIA_TCP,
+};
+
+struct rkv_peer {
+    enum rkv_transport_kind via;
+    char name[64]; /* for reports */
+    struct rkv_link *link;
+    const struct rkv_token *tokens; /* RDMA: one for each slice, on this peer's device */
+    /* The one way that a connection ends, whoever began it: called once, on the worker, never from
+     * within rkv_connection_open() or _wake(). It frees the link. */
+    void (*release)(struct rkv_peer *peer);
+};
+
+/* All of these run on `worker`. `peer` lasts until its release(), which a failure never calls.
+ * RKV_BUSY at the limit on connections. A peer that does not greet in time is dropped. */
+enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
+                                    struct rkv_peer *peer, struct rkv_connection **connection,
+                                    struct rkv_error *error);
+
+/* The link has frames, room or a failure: look at it before the worker next sleeps. */
+void rkv_connection_wake(struct rkv_connection *connection);
+
+#endif
