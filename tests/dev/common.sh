@@ -1,0 +1,140 @@
+# What the commands of ./dev share. They are sourced, with $root set to the checkout.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/rdmakv
+# Debian's own, which sees Debian's pytest whatever else is on the PATH.
+python=/usr/bin/python3
+PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+    printf 'dev: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# usage SCRIPT: prints the comment that opens it.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$1"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root first: $*"
+    fi
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+update_package_lists() {
+    as_root apt-get -qq update >&2 || say "apt-get update failed; trying the lists at hand"
+}
+
+# need PACKAGE...: installs those that are missing.
+need() {
+    if ! command -v apt-get >/dev/null; then
+        say "this is not Debian, so nothing is installed; it needs the likes of: $*"
+        return
+    fi
+    local package missing=() log
+    for package; do
+        is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing with apt-get: ${missing[*]}"
+    update_package_lists
+    log=$(as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "${missing[@]}" 2>&1 </dev/null) ||
+        die "apt-get failed:"$'\n'"$log"
+}
+
+need_go() {
+    command -v go >/dev/null || need golang-go ca-certificates
+}
+
+need_lab() {
+    local emulator=qemu-system-x86
+    [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm
+    need "${lab_packages[@]}" "$emulator"
+    # The kernel is only downloaded, but the lists must name a release that is still served.
+    if ! "$root/tests/lab/kernel" --cached; then
+        say "fetching Debian's kernel for the lab, into $cache"
+        "$root/tests/lab/kernel" >/dev/null 2>&1 ||
+            { update_package_lists && "$root/tests/lab/kernel" >/dev/null; }
+    fi
+}
+
+# folder_of FLAVOUR: where it is built.
+folder_of() {
+    if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
+}
+
+# configure release|asan|tsan|fuzz|lint
+configure() {
+    local options=(-DCMAKE_BUILD_TYPE=Release -DRKV_BUILD_TESTS=ON) log
+    case $1 in
+    asan) options+=("-DRKV_SANITIZE=address,undefined") ;;
+    tsan) options+=(-DRKV_SANITIZE=thread) ;;
+    fuzz) options+=(-DCMAKE_C_COMPILER=clang "-DRKV_SANITIZE=address,undefined,fuzzer-no-link") ;;
+    lint) options+=(-DRKV_WERROR=ON) ;;
+    esac
+    log=$(cmake -S "$root" -B "$(folder_of "$1")" -G Ninja "${options[@]}" 2>&1) ||
+        die "cmake failed:"$'\n'"$log"
+}
+
+# build FLAVOUR [TARGET...]: everything, unless targets are named. Only a terminal sees progress.
+build() {
+    local quiet=(--quiet)
+    [[ ! -t 2 ]] || quiet=()
+    configure "$1"
+    ninja -C "$(folder_of "$1")" "${quiet[@]}" "${@:2}" >&2
+}
+
+build_product() {
+    build release common/all client/all server/all
+}
+
+# Prints an address of this host's first active RDMA device, or fails if there is none.
+rdma_address() {
+    if [[ -n ${RKV_TEST_ADDR:-} ]]; then
+        echo "$RKV_TEST_ADDR"
+        return
+    fi
+    local port interface address
+    for port in /sys/class/infiniband/*/ports/*; do
+        grep -qs ACTIVE "$port/state" || continue
+        # RoCE names its interface in the GID table; InfiniBand and iWARP under the device.
+        for interface in $(cat "$port/gid_attrs/ndevs/0" 2>/dev/null ||
+            ls "$port/../../device/net" 2>/dev/null); do
+            address=$(ip -o -4 address show dev "$interface" up | awk '{print $4; exit}')
+            if [[ -n $address ]]; then
+                echo "${address%/*}"
+                return
+            fi
+        done
+    done
+    return 1
+}
+
+# Installs the lab unless this host has a device of its own.
+need_rdma() {
+    need iproute2
+    rdma_address >/dev/null || need_lab
+}
+
+# with_rdma COMMAND...: runs it with $RKV_TEST_ADDR set, on this host's device or else in the lab.
+with_rdma() {
+    local address
+    if address=$(rdma_address); then
+        RKV_TEST_ADDR=$address "$@"
+    else
+        "$root/tests/lab/vm" "$@"
+    fi
+}
