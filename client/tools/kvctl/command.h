@@ -1,0 +1,94 @@
+/* What kvctl's commands share. To add one, write its function and give it a row in commands.c. */
+#ifndef RKV_KVCTL_COMMAND_H
+#define RKV_KVCTL_COMMAND_H
+
+#include "client/tools/shared/options.h"
+
+enum rkv_ctl_option {
+    RKV_CTL_TTL,
+    RKV_CTL_KEEP_TTL,
+    RKV_CTL_FILE,
+    RKV_CTL_IF_ABSENT,
+    RKV_CTL_IF_PRESENT,
+    RKV_CTL_IF_VERSION,
+    RKV_CTL_IF_CHANGED,
+    RKV_CTL_OFFSET,
+    RKV_CTL_LENGTH,
+    RKV_CTL_OUTPUT,
+    RKV_CTL_WITH_VERSION,
+    RKV_CTL_PREFIX,
+    RKV_CTL_FROM,
+    RKV_CTL_AFTER,
+    RKV_CTL_BEFORE,
+    RKV_CTL_LIMIT,
+    RKV_CTL_CURSOR,
+    RKV_CTL_KEYS_ONLY,
+    RKV_CTL_OWN,
+    RKV_CTL_NO_WAIT,
+    RKV_CTL_FROM_LINE,
+    RKV_CTL_HELP,
+    RKV_CTL_OPTIONS,
+};
+
+struct rkv_ctl {
+    const char *url;
+    struct rkv_options connection;
+    struct rkv_client *client;
+    bool line_mode; /* commands come from standard input, and answers are framed */
+
+    /* Of the command that is running. */
+    struct rkv_word *operands;
+    size_t operand_count;
+    struct rkv_option_value options[RKV_CTL_OPTIONS];
+    bool answered; /* its closing line is written */
+    struct rkv_error error;
+};
+
+/* commands.c */
+
+/* Runs a command and finishes its answer. Returns the exit status. */
+int rkv_ctl_execute(struct rkv_ctl *ctl, struct rkv_word *words, size_t count);
+enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl);
+void rkv_ctl_print_commands(FILE *out);
+
+/* line_mode.c: returns the exit status. */
+int rkv_ctl_serve_lines(struct rkv_ctl *ctl);
+
+/* answer.c. An answer is any number of items, and then at most one result. */
+
+struct rkv_number_text {
+    char text[24];
+};
+
+struct rkv_number_text rkv_number_text(uint64_t number);
+struct rkv_bytes rkv_text_bytes(const char *text);
+void rkv_ctl_item(struct rkv_ctl *ctl, const struct rkv_bytes *fields, size_t count);
+void rkv_ctl_named_item(struct rkv_ctl *ctl, const char *name, const char *text);
+void rkv_ctl_result(struct rkv_ctl *ctl, const struct rkv_bytes *fields, size_t count);
+void rkv_ctl_text_result(struct rkv_ctl *ctl, const char *text);
+
+/* "ok", "miss", "unmet", "unchanged" or "error". */
+const char *rkv_ctl_verdict(enum rkv_status status);
+bool rkv_ctl_is_error(enum rkv_status status);
+
+/* Passes on the status of a library call, keeping its cause. */
+enum rkv_status rkv_ctl_check(struct rkv_ctl *ctl, enum rkv_status status);
+
+/* Closes and flushes the answer. Returns the exit status. */
+int rkv_ctl_finish(struct rkv_ctl *ctl, enum rkv_status status);
+
+/* The commands. An error leaves its cause in ctl->error. */
+typedef enum rkv_status rkv_ctl_command(struct rkv_ctl *ctl);
+
+/* key_commands.c */
+rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_stat, rkv_ctl_incr,
+    rkv_ctl_decr, rkv_ctl_expire, rkv_ctl_persist, rkv_ctl_ttl, rkv_ctl_mput, rkv_ctl_mget,
+    rkv_ctl_mdel, rkv_ctl_mexists, rkv_ctl_leading;
+/* scan_commands.c */
+rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
+/* server_commands.c */
+rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
+/* dump.c and load.c */
+rkv_ctl_command rkv_ctl_dump, rkv_ctl_load;
+
+#endif

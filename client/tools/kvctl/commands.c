@@ -1,0 +1,180 @@
+/* The tables of commands and their options, which drive parsing and help. */
+#include <strings.h>
+
+#include "client/tools/kvctl/command.h"
+#include "common/base/util.h"
+
+#define TAKES(name) ((uint64_t)1 << RKV_CTL_##name)
+#define MANY SIZE_MAX
+
+static const struct rkv_option options[RKV_CTL_OPTIONS] = {
+    [RKV_CTL_TTL] = {"--ttl", "TIME", "expire after this long", RKV_OPTION_DURATION, .min = 1},
+    [RKV_CTL_KEEP_TTL] = {"--keep-ttl", .help = "leave the key's expiry as it is"},
+    [RKV_CTL_FILE] = {"--file", "FILE", "take the value from this file", .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_IF_ABSENT] = {"--if-absent", .help = "only if the key does not exist"},
+    [RKV_CTL_IF_PRESENT] = {"--if-present", .help = "only if the key exists"},
+    [RKV_CTL_IF_VERSION] = {"--if-version", "VERSION", "only if the key has this version",
+                            RKV_OPTION_COUNT, .min = 1},
+    [RKV_CTL_IF_CHANGED] = {"--if-changed", "VERSION", "only if the key has another version",
+                            .kind = RKV_OPTION_COUNT},
+    [RKV_CTL_OFFSET] = {"--offset", "SIZE", "start at this byte", .kind = RKV_OPTION_SIZE},
+    [RKV_CTL_LENGTH] = {"--length", "SIZE", "at most this many bytes", .kind = RKV_OPTION_SIZE},
+    [RKV_CTL_OUTPUT] = {"--output", "FILE", "write the value to this file",
+                        .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_WITH_VERSION] = {"--with-version",
+                              .help = "print the version (for get: then the value, as a word)"},
+    [RKV_CTL_PREFIX] = {"--prefix", "TEXT", "only keys that begin so", .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_FROM] = {"--from", "KEY", "start at this key", .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_AFTER] = {"--after", "KEY", "start after this key, such as a page's last",
+                       .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_BEFORE] = {"--before", "KEY", "stop before this key", .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_LIMIT] = {"--limit", "N", "stop after N keys (keys: about N, and print a cursor)",
+                       RKV_OPTION_COUNT, .min = 1},
+    [RKV_CTL_CURSOR] = {"--cursor", "CURSOR", "go on where a --limit stopped",
+                        .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_KEYS_ONLY] = {"--keys-only", .help = "leave out the values"},
+    [RKV_CTL_OWN] = {"--own", .help = "only this client's counts, without asking the server"},
+    [RKV_CTL_NO_WAIT] = {"--no-wait", .help = "print the path as soon as the backup has begun"},
+    [RKV_CTL_FROM_LINE] = {"--from-line", "N", "skip the lines before this one", RKV_OPTION_COUNT,
+                           .min = 1},
+    [RKV_CTL_HELP] = {"--help", .help = "show this help"},
+};
+
+static rkv_ctl_command help;
+
+static const struct command {
+    const char *name, *operands, *summary;
+    rkv_ctl_command *run;
+    size_t operands_min, operands_max;
+    uint64_t options;
+    bool offline; /* runs without a connection */
+} commands[] = {
+    {"put", "KEY [VALUE]", "store VALUE, or else standard input", rkv_ctl_put, 1, 2,
+     .options = TAKES(TTL) | TAKES(KEEP_TTL) | TAKES(FILE) | TAKES(IF_ABSENT) | TAKES(IF_PRESENT) |
+                TAKES(IF_VERSION) | TAKES(WITH_VERSION)},
+    {"get", "KEY", "write the value, byte for byte", rkv_ctl_get, 1, 1,
+     .options =
+         TAKES(OFFSET) | TAKES(LENGTH) | TAKES(IF_CHANGED) | TAKES(OUTPUT) | TAKES(WITH_VERSION)},
+    {"del", "KEY...", "delete; a miss if any key was absent", rkv_ctl_del, 1, MANY,
+     .options = TAKES(IF_VERSION)},
+    {"exists", "KEY...", "a miss if any key is absent", rkv_ctl_exists, 1, MANY, .options = 0},
+    {"stat", "KEY", "print size, version and TTL", rkv_ctl_stat, 1, 1, .options = 0},
+    {"incr", "KEY [N]", "add N or 1 to a counter, and print the sum", rkv_ctl_incr, 1, 2,
+     .options = TAKES(TTL)},
+    {"decr", "KEY [N]", "subtract likewise; a --ttl holds for a new counter", rkv_ctl_decr, 1, 2,
+     .options = TAKES(TTL)},
+    {"expire", "KEY TIME", "set a key's TTL", rkv_ctl_expire, 2, 2, .options = TAKES(IF_VERSION)},
+    {"persist", "KEY", "remove a key's TTL", rkv_ctl_persist, 1, 1, .options = TAKES(IF_VERSION)},
+    {"ttl", "KEY", "print the milliseconds left, or \"none\"", rkv_ctl_ttl, 1, 1, .options = 0},
+    {"mput", "KEY VALUE...", "put a batch, with a line for each key", rkv_ctl_mput, 2, MANY,
+     .options = TAKES(TTL) | TAKES(KEEP_TTL) | TAKES(IF_ABSENT) | TAKES(IF_PRESENT)},
+    {"mget", "KEY...", "get a batch likewise", rkv_ctl_mget, 1, MANY, .options = 0},
+    {"mdel", "KEY...", "delete a batch likewise", rkv_ctl_mdel, 1, MANY, .options = 0},
+    {"mexists", "KEY...", "look for a batch likewise", rkv_ctl_mexists, 1, MANY, .options = 0},
+    {"leading", "KEY...", "count the keys that exist before the first that does not",
+     rkv_ctl_leading, 1, MANY, .options = 0},
+    {"scan", "", "list keys and values in order; needs a server with a disk", rkv_ctl_scan, 0, 0,
+     .options = TAKES(PREFIX) | TAKES(FROM) | TAKES(AFTER) | TAKES(BEFORE) | TAKES(LIMIT) |
+                TAKES(KEYS_ONLY)},
+    {"keys", "", "list keys in any order", rkv_ctl_keys, 0, 0,
+     .options = TAKES(PREFIX) | TAKES(LIMIT) | TAKES(CURSOR)},
+    {"dump", "[FILE]", "write keys, values and TTLs as JSON Lines", rkv_ctl_dump, 0, 1,
+     .options = TAKES(PREFIX)},
+    {"load", "[FILE]", "put the keys of a dump", rkv_ctl_load, 0, 1,
+     .options = TAKES(IF_ABSENT) | TAKES(FROM_LINE)},
+    {"backup", "", "make a consistent copy on the server's machine, and print its path",
+     rkv_ctl_backup, 0, 0, .options = TAKES(NO_WAIT)},
+    {"flush", "", "delete every key", rkv_ctl_flush, 0, 0, .options = 0},
+    {"ping", "", "check that the server answers", rkv_ctl_ping, 0, 0, .options = 0},
+    {"stats", "[NAME...]", "print the transport, this client's counts and the server's",
+     rkv_ctl_stats, 0, MANY, .options = TAKES(OWN)},
+    {"help", "[COMMAND]", "list the commands, or explain one", help, 0, 1, .offline = true},
+};
+
+static struct rkv_option_set options_of(const struct command *command)
+{
+    return (struct rkv_option_set){options, RKV_CTL_OPTIONS,
+                                   .allowed = command->options | TAKES(HELP)};
+}
+
+static const struct command *find(struct rkv_ctl *ctl, struct rkv_word name)
+{
+    for (size_t i = 0; i < RKV_COUNT(commands); i++)
+        if (name.size == strlen(commands[i].name) && strcasecmp(name.text, commands[i].name) == 0)
+            return &commands[i];
+    rkv_fail(&ctl->error, RKV_INVALID, "unknown command '%.60s'; `kvctl help` lists them",
+             name.text);
+    return NULL;
+}
+
+void rkv_ctl_print_commands(FILE *out)
+{
+    for (size_t i = 0; i < RKV_COUNT(commands); i++)
+        (void)fprintf(out, "  %-7s %-13s %s\n", commands[i].name, commands[i].operands,
+                      commands[i].summary);
+}
+
+/* In line mode, standard output carries nothing but framed answers. */
+static FILE *help_stream(const struct rkv_ctl *ctl)
+{
+    return ctl->line_mode ? stderr : stdout;
+}
+
+static enum rkv_status explain(const struct rkv_ctl *ctl, const struct command *command)
+{
+    (void)fprintf(help_stream(ctl), "Usage: kvctl %s [OPTION...] %s\n\n%s: %s\n\n", command->name,
+                  command->operands, command->name, command->summary);
+    rkv_options_print(options_of(command), help_stream(ctl));
+    return RKV_OK;
+}
+
+static enum rkv_status help(struct rkv_ctl *ctl)
+{
+    if (!ctl->operand_count) {
+        rkv_ctl_print_commands(help_stream(ctl));
+        return RKV_OK;
+    }
+    const struct command *command = find(ctl, ctl->operands[0]);
+    return command ? explain(ctl, command) : RKV_INVALID;
+}
+
+enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl)
+{
+    if (ctl->client)
+        return RKV_OK;
+    return rkv_ctl_check(ctl, rkv_connect(ctl->url, &ctl->connection, &ctl->client));
+}
+
+static enum rkv_status run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
+{
+    const struct command *command = find(ctl, words[0]);
+    if (!command)
+        return RKV_INVALID;
+    ctl->operands = words + 1;
+    ctl->operand_count = count - 1;
+    memset(ctl->options, 0, sizeof ctl->options);
+    if (rkv_options_parse(options_of(command), ctl->operands, &ctl->operand_count, ctl->options,
+                          &ctl->error) != RKV_OK) {
+        struct rkv_error cause = ctl->error;
+        return rkv_fail(&ctl->error, RKV_INVALID, "%s; see `kvctl help %s`", cause.text,
+                        command->name);
+    }
+    if (ctl->options[RKV_CTL_HELP].given)
+        return explain(ctl, command);
+
+    /* Taken as keys, a misplaced "-s URL" would send `del` to the default server. */
+    for (size_t i = 0; !ctl->line_mode && i + 1 < ctl->operand_count; i++)
+        if (rkv_word_is(ctl->operands[i], "-s") && strstr(ctl->operands[i + 1].text, "://"))
+            return rkv_fail(&ctl->error, RKV_INVALID, "-s URL goes before the command");
+    if (ctl->operand_count < command->operands_min || ctl->operand_count > command->operands_max)
+        return rkv_fail(&ctl->error, RKV_INVALID, "too %s arguments; usage: %s [OPTION...] %s",
+                        ctl->operand_count < command->operands_min ? "few" : "many", command->name,
+                        command->operands);
+    enum rkv_status status = command->offline ? RKV_OK : rkv_ctl_connect(ctl);
+    return status == RKV_OK ? command->run(ctl) : status;
+}
+
+int rkv_ctl_execute(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
+{
+    return rkv_ctl_finish(ctl, run(ctl, words, count));
+}

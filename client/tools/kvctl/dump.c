@@ -1,0 +1,78 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/tools/kvctl/command.h"
+#include "client/tools/kvctl/output_file.h"
+#include "client/tools/kvctl/record.h"
+#include "client/tools/shared/progress.h"
+#include "common/base/text.h"
+
+struct dump {
+    FILE *out;
+    uint64_t keys, bytes;
+};
+
+static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_t flags)
+{
+    struct rkv_scan_options options = RKV_SCAN_OPTIONS_INIT;
+    options.flags = flags;
+    options.page_items = 1024;
+    options.prefix = rkv_word_bytes(ctl->options[RKV_CTL_PREFIX].word);
+    bool on_terminal = isatty(fileno(dump->out));
+
+    struct rkv_scan *scan = NULL;
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_scan_open(ctl->client, &options, &scan));
+    while (status == RKV_OK) {
+        struct rkv_dump_record record;
+        struct rkv_result item;
+        status = rkv_ctl_check(ctl, rkv_scan_next(scan, &record.key, &item));
+        if (status != RKV_OK)
+            break;
+        record.value = item.value;
+        record.ttl_ms = item.ttl_ms;
+        if (!rkv_dump_record_write(dump->out, &record))
+            status = rkv_fail_errno(&ctl->error, RKV_IO, errno, "write the dump");
+        dump->keys++;
+        dump->bytes += record.value.size;
+        if (!on_terminal && (dump->keys % 256 == 1 || record.value.size > 4096))
+            rkv_progress("dump: %" PRIu64 " keys, %s", dump->keys, rkv_size_text(dump->bytes).text);
+    }
+    rkv_scan_close(scan);
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}
+
+/* Sorted where the server can, since such dumps compare and compress better. */
+static enum rkv_status write_dump(struct rkv_ctl *ctl, struct dump *dump)
+{
+    enum rkv_status status = write_all(ctl, dump, 0);
+    if (status == RKV_UNSUPPORTED && !dump->keys)
+        status = write_all(ctl, dump, RKV_SCAN_ANY_ORDER);
+    return status;
+}
+
+enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
+{
+    struct dump dump = {.out = stdout};
+    enum rkv_status status;
+    if (!ctl->operand_count || rkv_word_is(ctl->operands[0], "-")) {
+        if (ctl->line_mode)
+            return rkv_fail(&ctl->error, RKV_INVALID,
+                            "dump needs a FILE while commands come from standard input");
+        status = write_dump(ctl, &dump);
+        return status == RKV_OK ? RKV_OK
+                                : rkv_fail_within(&ctl->error, status, "the dump is incomplete");
+    }
+
+    struct rkv_output_file file;
+    status = rkv_output_open(&file, ctl->operands[0].text, &ctl->error);
+    if (status != RKV_OK)
+        return status;
+    dump.out = file.stream;
+    status = rkv_output_close(&file, write_dump(ctl, &dump), &ctl->error);
+    rkv_progress_clear();
+    if (status == RKV_OK)
+        rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.keys).text);
+    return status;
+}

@@ -1,0 +1,85 @@
+/* kvctl: the shell's client. docs/tools.md is its manual. */
+#include <stdlib.h>
+
+#include "client/tools/kvctl/command.h"
+
+enum {
+    SERVER,
+    TIMEOUT,
+    ESCAPES,
+    HELP,
+    VERSION,
+    OPTIONS
+};
+
+static const struct rkv_option options[OPTIONS] = {
+    [SERVER] = {"--server", "URL", "default: $RDMAKV_URL, or " RKV_DEFAULT_URL, RKV_OPTION_TEXT,
+                .letter = 's'},
+    [TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s", RKV_OPTION_DURATION, 't', 1,
+                 UINT32_MAX},
+    [ESCAPES] = {"--escapes", .help = "decode \\xHH, \\n, \\r, \\t, \\\" and \\\\ in arguments",
+                 .letter = 'e'},
+    [HELP] = {"--help", .help = "show this help", .letter = 'h'},
+    [VERSION] = {"--version", .help = "show the release"},
+};
+
+static const struct rkv_option_set option_set = {options, OPTIONS, UINT64_MAX, true, true};
+
+static void print_help(void)
+{
+    (void)puts("Usage: kvctl [OPTION...] COMMAND [ARGUMENT...]\n"
+               "       kvctl [OPTION...]     (reads commands from standard input, one a line)\n"
+               "\nOptions, before the command:");
+    rkv_options_print(option_set, stdout);
+    (void)puts("\nCommands (`kvctl help COMMAND` gives the options of each):");
+    rkv_ctl_print_commands(stdout);
+    (void)puts(
+        "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
+        "for the best of them. A TIME is 250ms, 30s, 5m, 2h or 7d; a bare number is in ms.\n"
+        "Put -- before a key or value that begins with two dashes.\n"
+        "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "
+        "is\n"
+        "any \"item\" lines, then one that begins with ok, miss, unmet, unchanged or error.\n"
+        "\nExit status: 0 done, 1 a miss or an unmet condition, 2 an error.");
+}
+
+static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
+{
+    struct rkv_option_value values[OPTIONS] = {0};
+    if (rkv_options_parse(option_set, words, &count, values, &ctl->error) != RKV_OK) {
+        struct rkv_error cause = ctl->error;
+        return rkv_ctl_finish(
+            ctl, rkv_fail(&ctl->error, RKV_INVALID, "%s; see `kvctl --help`", cause.text));
+    }
+    if (values[HELP].given || values[VERSION].given) {
+        if (values[HELP].given)
+            print_help();
+        else
+            (void)printf("kvctl %s\n", rkv_version());
+        return rkv_ctl_finish(ctl, RKV_OK);
+    }
+    ctl->url = rkv_option_url(&values[SERVER]);
+    ctl->connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
+    if (!count)
+        return rkv_ctl_serve_lines(ctl);
+
+    for (size_t i = 0; values[ESCAPES].given && i < count; i++) {
+        words[i].quoted = words[i].text[0] == '\\';
+        if (rkv_word_unescape(&words[i], &ctl->error) != RKV_OK)
+            return rkv_ctl_finish(ctl, RKV_INVALID);
+    }
+    return rkv_ctl_execute(ctl, words, count);
+}
+
+int main(int argc, char **argv)
+{
+    struct rkv_ctl ctl = {.connection = RKV_OPTIONS_INIT};
+    size_t count = argc > 1 ? (size_t)argc - 1 : 0;
+    struct rkv_word *words = rkv_words_from_arguments(argv + 1, count);
+    if (!words)
+        return rkv_ctl_finish(&ctl, rkv_fail(&ctl.error, RKV_NO_RESOURCES, "out of memory"));
+    int exit_status = run(&ctl, words, count);
+    rkv_close(ctl.client);
+    free(words);
+    return exit_status;
+}

@@ -1,0 +1,126 @@
+/* Listing keys: in order with their values, or in any order with a cursor. */
+#include "client/tools/kvctl/command.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+#define PAGE_ITEMS 1024
+#define CURSOR_BYTES_MAX 1024
+
+struct cursor {
+    uint8_t bytes[CURSOR_BYTES_MAX];
+    size_t size;
+};
+
+static struct rkv_bytes text_of(const struct rkv_ctl *ctl, enum rkv_ctl_option option)
+{
+    return rkv_word_bytes(ctl->options[option].word);
+}
+
+static uint64_t limit_of(const struct rkv_ctl *ctl)
+{
+    return ctl->options[RKV_CTL_LIMIT].given ? ctl->options[RKV_CTL_LIMIT].number : UINT64_MAX;
+}
+
+static struct rkv_scan_options scan_options(const struct rkv_ctl *ctl, uint32_t flags)
+{
+    struct rkv_scan_options options = RKV_SCAN_OPTIONS_INIT;
+    options.flags = flags;
+    options.page_items = (uint32_t)rkv_min(limit_of(ctl), PAGE_ITEMS);
+    options.prefix = text_of(ctl, RKV_CTL_PREFIX);
+    return options;
+}
+
+enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
+{
+    bool keys_only = ctl->options[RKV_CTL_KEYS_ONLY].given;
+    bool after = ctl->options[RKV_CTL_AFTER].given;
+    if (after && ctl->options[RKV_CTL_FROM].given)
+        return rkv_fail(&ctl->error, RKV_INVALID, "give --from or --after, not both");
+    struct rkv_scan_options options = scan_options(ctl, keys_only ? RKV_SCAN_KEYS_ONLY : 0);
+    options.from = text_of(ctl, after ? RKV_CTL_AFTER : RKV_CTL_FROM);
+    options.before = text_of(ctl, RKV_CTL_BEFORE);
+
+    struct rkv_scan *scan = NULL;
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_scan_open(ctl->client, &options, &scan));
+    for (uint64_t left = limit_of(ctl); status == RKV_OK && left && !ferror(stdout);) {
+        struct rkv_bytes key;
+        struct rkv_result item;
+        status = rkv_ctl_check(ctl, rkv_scan_next(scan, &key, &item));
+        if (status == RKV_OK && !(after && rkv_bytes_equal(key, options.from))) {
+            rkv_ctl_item(ctl, (struct rkv_bytes[]){key, item.value}, keys_only ? 1 : 2);
+            left--;
+        }
+    }
+    rkv_scan_close(scan);
+    if (status == RKV_UNSUPPORTED)
+        rkv_fail_within(&ctl->error, status, "cannot scan in order (`kvctl keys` needs none)");
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}
+
+static struct rkv_bytes cursor_bytes(const struct cursor *cursor)
+{
+    return (struct rkv_bytes){cursor->bytes, cursor->size};
+}
+
+static bool parse_cursor(struct rkv_word hex, struct cursor *cursor)
+{
+    cursor->size = hex.size / 2;
+    if (hex.size % 2 || cursor->size > CURSOR_BYTES_MAX)
+        return false;
+    for (size_t i = 0; i < cursor->size; i++) {
+        int high = rkv_hex_digit(hex.text[2 * i]), low = rkv_hex_digit(hex.text[2 * i + 1]);
+        if (high < 0 || low < 0)
+            return false;
+        cursor->bytes[i] = (uint8_t)(high * 16 + low);
+    }
+    return true;
+}
+
+/* Returns whether the scan has moved on from `cursor`, which is brought up to date. */
+static bool follow_cursor(const struct rkv_scan *scan, struct cursor *cursor)
+{
+    struct rkv_bytes now = rkv_scan_cursor(scan);
+    if (!now.size || now.size > CURSOR_BYTES_MAX || rkv_bytes_equal(now, cursor_bytes(cursor)))
+        return false;
+    rkv_copy(cursor->bytes, now);
+    cursor->size = now.size;
+    return true;
+}
+
+static void print_cursor(struct rkv_ctl *ctl, const struct cursor *cursor)
+{
+    char hex[2 * CURSOR_BYTES_MAX + 1] = "";
+    for (size_t i = 0; i < cursor->size; i++)
+        rkv_format(hex + 2 * i, 3, "%02x", cursor->bytes[i]);
+    if (ctl->line_mode)
+        rkv_ctl_text_result(ctl, hex);
+    else if (fflush(stdout) == 0)
+        (void)fprintf(stderr, "kvctl: go on with --cursor %s\n", hex);
+}
+
+enum rkv_status rkv_ctl_keys(struct rkv_ctl *ctl)
+{
+    struct cursor cursor;
+    if (!parse_cursor(ctl->options[RKV_CTL_CURSOR].word, &cursor))
+        return rkv_fail(&ctl->error, RKV_INVALID, "that cursor is not one that `keys` printed");
+    struct rkv_scan_options options = scan_options(ctl, RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY);
+    options.cursor = cursor_bytes(&cursor);
+
+    struct rkv_scan *scan = NULL;
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_scan_open(ctl->client, &options, &scan));
+    for (uint64_t count = 1; status == RKV_OK && !ferror(stdout); count++) {
+        struct rkv_bytes key;
+        struct rkv_result item;
+        status = rkv_ctl_check(ctl, rkv_scan_next(scan, &key, &item));
+        if (status != RKV_OK)
+            break;
+        rkv_ctl_item(ctl, &key, 1);
+        /* A cursor moves a page at a time. Stopping within one would make no progress. */
+        if (follow_cursor(scan, &cursor) && count >= limit_of(ctl)) {
+            print_cursor(ctl, &cursor);
+            break;
+        }
+    }
+    rkv_scan_close(scan);
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}

@@ -1,0 +1,150 @@
+/* Commands about the server as a whole. */
+#include <limits.h>
+
+#include "client/tools/kvctl/command.h"
+#include "client/tools/shared/progress.h"
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+#define BACKUP_POLL_NS (50 * RKV_NS_PER_MS)
+
+struct stat_line {
+    char name[128];
+    char text[PATH_MAX];
+};
+
+enum rkv_status rkv_ctl_ping(struct rkv_ctl *ctl)
+{
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_ping(ctl->client));
+    if (status == RKV_OK)
+        rkv_ctl_text_result(ctl, "pong");
+    return status;
+}
+
+enum rkv_status rkv_ctl_flush(struct rkv_ctl *ctl)
+{
+    return rkv_ctl_check(ctl, rkv_flush(ctl->client));
+}
+
+/* Takes one "name value" from *stats. False at the end. */
+static bool take_stat(const char **stats, struct stat_line *line)
+{
+    const char *name = *stats + strspn(*stats, "\n");
+    size_t name_length = strcspn(name, " \n");
+    const char *text = name + name_length + (name[name_length] == ' ');
+    size_t text_length = strcspn(text, "\n");
+    rkv_format(line->name, sizeof line->name, "%.*s", (int)name_length, name);
+    rkv_format(line->text, sizeof line->text, "%.*s", (int)text_length, text);
+    *stats = text + text_length;
+    return *name;
+}
+
+/* The text is empty if there is no such line. */
+static struct stat_line find_stat(const char *stats, const char *name)
+{
+    struct stat_line line;
+    while (take_stat(&stats, &line) && strcmp(line.name, name) != 0)
+        continue;
+    return line;
+}
+
+/* Returns how many of the names that were asked for it answers. */
+static size_t print_stat(struct rkv_ctl *ctl, const char *name, const char *text)
+{
+    size_t asked = 0;
+    for (size_t i = 0; i < ctl->operand_count; i++)
+        asked += rkv_word_is(ctl->operands[i], name);
+    if (asked || !ctl->operand_count)
+        rkv_ctl_named_item(ctl, name, text);
+    return asked;
+}
+
+enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
+{
+    struct rkv_client_stats own = RKV_CLIENT_STATS_INIT;
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_client_stats(ctl->client, &own));
+    if (status != RKV_OK)
+        return status;
+    const struct {
+        const char *name;
+        uint64_t count;
+    } counts[] = {
+        {"own_reads", own.reads},
+        {"own_one_sided", own.one_sided},
+        {"own_warm", own.warm},
+        {"own_retries", own.retries},
+        {"own_requests", own.requests},
+        {"own_round_trips", own.round_trips},
+        {"own_rdma_reads", own.rdma_reads},
+        {"own_doorbells", own.doorbells},
+        {"own_direct_bytes", own.direct_bytes},
+        {"own_reconnects", own.reconnects},
+    };
+    size_t found = print_stat(ctl, "transport", own.transport);
+    found += print_stat(ctl, "transport_reason", own.reason ? own.reason : "");
+    for (size_t i = 0; i < RKV_COUNT(counts); i++)
+        found += print_stat(ctl, counts[i].name, rkv_number_text(counts[i].count).text);
+
+    const char *stats = "";
+    if (!ctl->options[RKV_CTL_OWN].given)
+        status = rkv_ctl_check(ctl, rkv_server_stats(ctl->client, &stats));
+    if (status != RKV_OK)
+        return status;
+    for (struct stat_line line; take_stat(&stats, &line);)
+        found += print_stat(ctl, line.name, line.text);
+    return found < ctl->operand_count ? RKV_NOT_FOUND : RKV_OK;
+}
+
+static struct rkv_size_text size_stat(const char *stats, const char *name)
+{
+    uint64_t bytes;
+    return rkv_size_text(rkv_parse_count(find_stat(stats, name).text, &bytes) ? bytes : 0);
+}
+
+static enum rkv_status await_backup(struct rkv_ctl *ctl, const char *path)
+{
+    for (;;) {
+        const char *stats;
+        enum rkv_status status = rkv_ctl_check(ctl, rkv_server_stats(ctl->client, &stats));
+        if (status != RKV_OK)
+            return rkv_fail_within(&ctl->error, status, "waiting for the backup %s", path);
+        if (strcmp(find_stat(stats, "backup_path").text, path) != 0)
+            return rkv_fail(&ctl->error, RKV_OUTCOME_UNKNOWN,
+                            "the server has restarted or begun another backup; this one is "
+                            "complete if %s exists on the server's machine",
+                            path);
+        struct stat_line state = find_stat(stats, "backup_state");
+        if (strcmp(state.text, "done") == 0)
+            return RKV_OK;
+        if (strcmp(state.text, "running") != 0)
+            return rkv_fail(&ctl->error, RKV_IO, "the backup failed: %s",
+                            find_stat(stats, "backup_error").text);
+        rkv_progress("backup: %s of %s", size_stat(stats, "backup_bytes").text,
+                     size_stat(stats, "backup_bytes_total").text);
+        struct timespec pause = rkv_timespec(BACKUP_POLL_NS);
+        (void)nanosleep(&pause, NULL);
+    }
+}
+
+enum rkv_status rkv_ctl_backup(struct rkv_ctl *ctl)
+{
+    const char *borrowed;
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_backup(ctl->client, &borrowed));
+    if (status != RKV_OK)
+        return status;
+    char path[PATH_MAX];
+    rkv_format(path, sizeof path, "%s", borrowed);
+    if (!ctl->options[RKV_CTL_NO_WAIT].given)
+        status = await_backup(ctl, path);
+    if (status != RKV_OK)
+        return status;
+    rkv_progress_clear();
+    if (ctl->line_mode) {
+        rkv_ctl_text_result(ctl, path);
+    } else {
+        rkv_prose_print(stdout, path); /* unquoted, for --data-dir "$(kvctl backup)" */
+        (void)putchar('\n');
+    }
+    return RKV_OK;
+}

@@ -1,0 +1,201 @@
+#include "client/tools/shared/words.h"
+
+#include <stdlib.h>
+
+#include "common/base/util.h"
+
+/* Each letter that may follow a backslash, and the byte that it stands for. */
+static const char escape_letters[] = "nrt\\\"";
+static const char escape_bytes[] = "\n\r\t\\\"";
+
+bool rkv_word_is(struct rkv_word word, const char *text)
+{
+    return rkv_bytes_equal(rkv_word_bytes(word), (struct rkv_bytes){text, strlen(text)});
+}
+
+struct rkv_word *rkv_words_from_arguments(char **arguments, size_t count)
+{
+    struct rkv_word *words = calloc(count + 1, sizeof *words);
+    for (size_t i = 0; words && i < count; i++)
+        words[i] = (struct rkv_word){arguments[i], strlen(arguments[i]), false};
+    return words;
+}
+
+int rkv_hex_digit(char digit)
+{
+    if (digit >= '0' && digit <= '9')
+        return digit - '0';
+    int letter = digit | 0x20;
+    return letter >= 'a' && letter <= 'f' ? letter - 'a' + 10 : -1;
+}
+
+/* *from is just past a backslash. */
+static enum rkv_status take_escape(char **from, const char *end, char *byte,
+                                   struct rkv_error *error)
+{
+    char *at = *from;
+    const char *letter = at < end && *at ? strchr(escape_letters, *at) : NULL;
+    if (letter) {
+        *byte = escape_bytes[letter - escape_letters];
+        *from = at + 1;
+        return RKV_OK;
+    }
+    if (end - at >= 3 && *at == 'x' && rkv_hex_digit(at[1]) >= 0 && rkv_hex_digit(at[2]) >= 0) {
+        *byte = (char)(rkv_hex_digit(at[1]) * 16 + rkv_hex_digit(at[2]));
+        *from = at + 3;
+        return RKV_OK;
+    }
+    return rkv_fail(
+        error, RKV_INVALID,
+        "unknown escape: after a backslash come n, r, t, \\, \" or x and two hex digits");
+}
+
+enum rkv_status rkv_word_unescape(struct rkv_word *word, struct rkv_error *error)
+{
+    char *from = word->text, *to = word->text, *end = from + word->size;
+    while (from < end) {
+        char byte = *from++;
+        if (byte == '\\' && take_escape(&from, end, &byte, error) != RKV_OK)
+            return RKV_INVALID;
+        *to++ = byte;
+    }
+    *to = '\0';
+    word->size = (size_t)(to - word->text);
+    return RKV_OK;
+}
+
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+enum rkv_status rkv_word_take(char **line, const char *end, struct rkv_word *word,
+                              struct rkv_error *error)
+{
+    char *from = *line;
+    while (from < end && is_blank(*from))
+        from++;
+    if (from == end)
+        return RKV_NOT_FOUND;
+
+    char *start = from, *to = from, quote = *from;
+    bool quoted = quote == '"' || quote == '\'';
+    if (quoted) {
+        for (from++; from < end && *from != quote;) {
+            char byte = *from++;
+            if (quote == '"' && byte == '\\' && take_escape(&from, end, &byte, error) != RKV_OK)
+                return RKV_INVALID;
+            *to++ = byte;
+        }
+        if (from == end)
+            return rkv_fail(error, RKV_INVALID, "a closing %c is missing", quote);
+        if (++from < end && !is_blank(*from))
+            return rkv_fail(error, RKV_INVALID, "a space must follow a closing %c", quote);
+    } else {
+        while (from < end && !is_blank(*from))
+            from++;
+        to = from;
+    }
+    *line = from < end ? from + 1 : from;
+    *to = '\0';
+    *word = (struct rkv_word){start, (size_t)(to - start), quoted};
+    return RKV_OK;
+}
+
+/* The length of the UTF-8 character at `at`, or 0 if there is none. */
+static size_t decode(const uint8_t *at, size_t left, uint32_t *point)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    *point = *at;
+    if (*at < 0x80)
+        return 1;
+    size_t length = *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : 2;
+    if (*at < 0xc2 || *at > 0xf4 || length > left)
+        return 0;
+    *point &= 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        *point = *point << 6 | (at[i] & 0x3fU);
+    }
+    bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
+    return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* The length of the character at `at` if it may be shown as it is, else 0. */
+static size_t showable(const uint8_t *at, size_t left)
+{
+    /* Controls, odd spaces, and marks that are invisible or reorder their neighbours. */
+    static const uint32_t hidden[][2] = {
+        {0, 0x1f},        {0x7f, 0xa0},     {0x61c, 0x61c},   {0x1680, 0x1680}, {0x2000, 0x200f},
+        {0x2028, 0x202f}, {0x205f, 0x206f}, {0x3000, 0x3000}, {0xfeff, 0xfeff},
+    };
+    if (*at >= ' ' && *at <= '~')
+        return 1;
+    uint32_t point;
+    size_t length = decode(at, left, &point);
+    for (size_t i = 0; i < RKV_COUNT(hidden); i++)
+        if (point >= hidden[i][0] && point <= hidden[i][1])
+            return 0;
+    return length;
+}
+
+bool rkv_is_text(struct rkv_bytes bytes)
+{
+    const uint8_t *data = bytes.data;
+    for (size_t at = 0; at < bytes.size;) {
+        uint32_t point;
+        size_t length = decode(data + at, bytes.size - at, &point);
+        if (!length || point == 0x7f ||
+            (point < ' ' && point != '\t' && point != '\n' && point != '\r'))
+            return false;
+        at += length;
+    }
+    return true;
+}
+
+static void print_escaped(FILE *out, struct rkv_bytes bytes, bool in_quotes)
+{
+    const uint8_t *data = bytes.data;
+    for (size_t at = 0; at < bytes.size;) {
+        size_t length = showable(data + at, bytes.size - at);
+        const char *named = data[at] ? strchr(escape_bytes, data[at]) : NULL;
+        if (named && (in_quotes || !length))
+            (void)fprintf(out, "\\%c", escape_letters[named - escape_bytes]);
+        else if (length)
+            (void)fwrite_unlocked(data + at, 1, length, out);
+        else
+            (void)fprintf(out, "\\x%02x", data[at]);
+        at += length ? length : 1;
+    }
+}
+
+static bool may_go_bare(struct rkv_bytes bytes)
+{
+    const uint8_t *data = bytes.data;
+    if (!bytes.size || (bytes.size > 1 && data[0] == '-' && data[1] == '-'))
+        return false;
+    for (size_t at = 0; at < bytes.size;) {
+        size_t length = showable(data + at, bytes.size - at);
+        if (!length || strchr(" \"'\\", data[at]))
+            return false;
+        at += length;
+    }
+    return true;
+}
+
+void rkv_word_print(FILE *out, struct rkv_bytes bytes)
+{
+    if (may_go_bare(bytes)) {
+        (void)fwrite(bytes.data, 1, bytes.size, out);
+        return;
+    }
+    (void)fputc('"', out);
+    print_escaped(out, bytes, true);
+    (void)fputc('"', out);
+}
+
+void rkv_prose_print(FILE *out, const char *text)
+{
+    print_escaped(out, (struct rkv_bytes){text, strlen(text)}, false);
+}
