@@ -5,9 +5,14 @@ add_library(rkv_common OBJECT
     base/text.c
     format/checksum.c
     format/wire.c
+    link/socket_link.c
 )
 target_link_libraries(rkv_common PUBLIC PkgConfig::verbs Threads::Threads)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     target_sources(rkv_common PRIVATE format/checksum_avx2.c)
     set_source_files_properties(format/checksum_avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
+
+# Apart from the rest, so that the client library does not need liburing.
+add_library(rkv_loop STATIC loop/epoll.c loop/loop.c loop/uring.c)
+target_link_libraries(rkv_loop PUBLIC rkv_common PRIVATE PkgConfig::uring)

@@ -4,7 +4,7 @@
 
 #include "common/link/link.h"
 
-#define RKV_SOCKET_FRAME_BYTES_MAX (128 * 1024)
+#define RKV_SOCKET_FRAME_BYTES_MAX 131072
 #define RKV_SOCKET_DESCRIPTORS_MAX (RKV_SLICES_MAX + 1)
 
 /* Buffers grow with the traffic, to twice the longest frame each. Owns `fd` on success. */
