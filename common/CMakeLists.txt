@@ -5,7 +5,16 @@ add_library(rkv_common OBJECT
     base/text.c
     format/checksum.c
     format/wire.c
+    link/rdma_link.c
+    link/rdma_terms.c
     link/socket_link.c
+    verbs/cm.c
+    verbs/completion.c
+    verbs/discovery.c
+    verbs/domain.c
+    verbs/memlock.c
+    verbs/queue_pair.c
+    verbs/region.c
 )
 target_link_libraries(rkv_common PUBLIC PkgConfig::verbs Threads::Threads)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

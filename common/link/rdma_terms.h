@@ -1,0 +1,66 @@
+/* What the two ends of an RDMA connection agree in the connection manager's private data, before
+ * either can send. docs/rdma.md describes it. */
+#ifndef RKV_COMMON_RDMA_TERMS_H
+#define RKV_COMMON_RDMA_TERMS_H
+
+#include "common/format/wire.h"
+
+#define RKV_RDMA_MAGIC 0x52564b52 /* "RKVR" */
+#define RKV_RDMA_VERSION 1
+
+/* What this build offers, and so the most that it agrees to. */
+#define RKV_RDMA_MESSAGE_BYTES 16384
+#define RKV_RDMA_RECEIVES 16
+
+/* Starts every message. Whole frames follow; a message with none only returns credits. */
+struct rkv_rdma_header {
+    uint32_t credits;
+    uint32_t reserved; /* 0 */
+};
+_Static_assert(sizeof(struct rkv_rdma_header) == 8, "wire format");
+
+/* Receives kept for messages without frames, which need no credit. */
+#define RKV_RDMA_SPARE_RECEIVES 2
+
+/* The client's offer, and the server's answer. Each holds for both directions. */
+struct rkv_rdma_terms {
+    uint32_t magic;
+    uint16_t version;  /* an offer's is the newest that the client speaks */
+    uint16_t receives; /* posted, the spare ones included */
+    uint32_t message_bytes;
+    uint32_t reserved;
+    uint8_t proof[40]; /* room for the answer to a challenge; zeros */
+};
+_Static_assert(sizeof(struct rkv_rdma_terms) == 56, "all that a connect can carry");
+
+enum rkv_rdma_refusal_kind {
+    RKV_RDMA_REFUSED = 1, /* `detail` is text, padded with zeros */
+    /* 2 is kept for a challenge, in `detail`, that the next offer must answer. */
+};
+
+struct rkv_rdma_refusal {
+    uint32_t magic;
+    uint16_t version;
+    uint8_t kind;
+    uint8_t status; /* enum rkv_status */
+    char detail[140];
+};
+_Static_assert(sizeof(struct rkv_rdma_refusal) == 148, "all that a reject can carry");
+
+struct rkv_rdma_terms rkv_rdma_offer(void);
+
+/* The server's answer to an offer: the lesser of each term. */
+enum rkv_status rkv_rdma_answer(struct rkv_bytes offer, struct rkv_rdma_terms *terms,
+                                struct rkv_error *error);
+
+/* The client's check that an answer lies within its offer. */
+enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_terms *terms,
+                                      struct rkv_error *error);
+
+/* Cuts a `reason` that does not fit. */
+struct rkv_rdma_refusal rkv_rdma_refuse(enum rkv_status status, const char *reason);
+
+/* The failure that a reject's private data stands for, or RKV_NOT_FOUND if it is not ours. */
+enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes refusal, struct rkv_error *error);
+
+#endif

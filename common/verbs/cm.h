@@ -1,0 +1,41 @@
+/* The connection manager's events, and the addresses that it deals in. */
+#ifndef RKV_COMMON_VERBS_CM_H
+#define RKV_COMMON_VERBS_CM_H
+
+#include <netinet/in.h>
+#include <rdma/rdma_cma.h>
+#include <stdbool.h>
+
+#include "common/base/error.h"
+
+#define RKV_SOFT_ROCE_HINT                                                                         \
+    "make a soft-RoCE device as root with `modprobe -a rdma_rxe rdma_ucm && rdma link add rxe0 "   \
+    "type rxe netdev INTERFACE`"
+
+/* A channel that does not block. RKV_UNSUPPORTED, with the fix, on a machine without RDMA. */
+enum rkv_status rkv_cm_open(struct rdma_event_channel **channel, struct rkv_error *error);
+
+/* RKV_NOT_FOUND when none is waiting. Pass each event to rdma_ack_cm_event(), which frees its
+ * private data. Until then its id cannot be destroyed, by any thread. */
+enum rkv_status rkv_cm_next_event(struct rdma_event_channel *channel, struct rdma_cm_event **event,
+                                  struct rkv_error *error);
+
+static inline struct rkv_bytes rkv_cm_private_data(const struct rdma_cm_event *event)
+{
+    const struct rdma_conn_param *sent = &event->param.conn;
+    return (struct rkv_bytes){sent->private_data, sent->private_data ? sent->private_data_len : 0};
+}
+
+/* These take IPv4 and IPv6 addresses. */
+
+bool rkv_cm_is_loopback(const struct sockaddr *address);
+bool rkv_cm_is_wildcard(const struct sockaddr *address);
+
+struct rkv_cm_name {
+    char host[INET6_ADDRSTRLEN];
+    char text[INET6_ADDRSTRLEN + 8]; /* with the port, as in a URL */
+};
+
+struct rkv_cm_name rkv_cm_name(const struct sockaddr *address);
+
+#endif

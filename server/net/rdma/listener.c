@@ -1,0 +1,431 @@
+#include "server/net/rdma/listener.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/verbs/discovery.h"
+#include "common/verbs/memlock.h"
+#include "server/net/rdma/device.h"
+#include "server/net/rdma/endpoint.h"
+#include "server/report.h"
+
+#define DEVICES_MAX 64
+#define BACKLOG 1024
+/* Closing waits this long for last messages to arrive. */
+#define CLOSE_ROUNDS 50
+#define CLOSE_ROUND_NS (2 * RKV_NS_PER_MS)
+
+struct rkv_rdma_listener {
+    struct rkv_rdma_options options; /* without the addresses */
+    struct rkv_worker *workers[RKV_WORKERS_MAX];
+    struct rkv_geometry geometry;
+    struct rdma_event_channel *events;
+    struct rkv_watch *watch;
+    struct rdma_cm_id **ids; /* that listen; their context is NULL */
+    _Atomic unsigned id_count;
+    struct rkv_device *devices[DEVICES_MAX]; /* never removed while it is open */
+    _Atomic unsigned device_count;
+    _Atomic unsigned endpoint_count;
+    unsigned next_worker;
+};
+
+/* Something for a worker to do on behalf of the thread that opens or closes the listener. */
+struct errand {
+    struct rkv_rdma_listener *listener;
+    unsigned worker;
+    enum rkv_status status;
+    struct rkv_error *error;
+};
+
+static struct rkv_device *find_device(const struct rkv_rdma_listener *self,
+                                      const struct ibv_device *verbs)
+{
+    for (unsigned i = 0; i < self->device_count; i++)
+        if (self->devices[i]->domain->context->device == verbs)
+            return self->devices[i];
+    return NULL;
+}
+
+/* With a `loop`, it also handles the device's events there from now on. */
+static enum rkv_status add_device(struct rkv_rdma_listener *self, struct ibv_device *verbs,
+                                  struct rkv_loop *loop, struct rkv_error *error)
+{
+    if (find_device(self, verbs))
+        return RKV_OK;
+    if (self->device_count == DEVICES_MAX)
+        return rkv_fail(error, RKV_NO_RESOURCES, "cannot serve more than %d RDMA devices",
+                        DEVICES_MAX);
+    struct rkv_device *device = NULL;
+    enum rkv_status status = rkv_device_open(verbs, &self->options, &device, error);
+    if (status == RKV_OK && loop)
+        status = rkv_device_watch(device, loop, error);
+    if (status != RKV_OK) {
+        rkv_device_close(device);
+        return status;
+    }
+    self->devices[self->device_count] = device;
+    self->device_count++;
+    return RKV_OK;
+}
+
+/* ---- Connection events, on the first worker */
+
+/* No queue pair exists for a peer, and so no key is of use to it, until it has passed this. */
+static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_cm_event *event,
+                             struct rkv_error *error)
+{
+    struct rkv_endpoint_request request = {
+        .id = event->id,
+        .reads_asked = event->param.conn.responder_resources,
+        .service = self->options.service,
+        .heartbeat_ticks = (unsigned)rkv_max(self->options.heartbeat_ticks, 1),
+        .census = &self->endpoint_count,
+    };
+    enum rkv_status status = rkv_rdma_answer(rkv_cm_private_data(event), &request.terms, error);
+    if (status != RKV_OK)
+        return status;
+    if (self->endpoint_count >= self->options.connections_max)
+        return rkv_fail(error, RKV_BUSY,
+                        "it is at its limit of %u connections; raise --max-connections",
+                        self->options.connections_max);
+    /* A wildcard also brings requests from a device that had no address at the start. */
+    status = add_device(self, event->id->verbs->device, rkv_worker_loop(self->workers[0]), error);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_device *device = find_device(self, event->id->verbs->device);
+    request.lane = &device->lanes[self->next_worker++ % device->lane_count];
+    request.tokens = device->tokens;
+    return rkv_endpoint_begin(&request, error);
+}
+
+static void stop_listening(struct rkv_rdma_listener *self, struct rdma_cm_id *id)
+{
+    rkv_report(RKV_ERROR, "no longer serving rdma://%s: its device was removed",
+               rkv_cm_name(rdma_get_local_addr(id)).text);
+    unsigned position = 0;
+    while (self->ids[position] != id)
+        position++;
+    self->ids[position] = self->ids[--self->id_count];
+    (void)rdma_destroy_id(id);
+}
+
+/* Why the event ends its connection, or NULL if it does not. */
+static const char *loss_reason(enum rdma_cm_event_type type)
+{
+    switch (type) {
+    case RDMA_CM_EVENT_DISCONNECTED:
+        return "the peer closed the connection";
+    case RDMA_CM_EVENT_REJECTED:
+    case RDMA_CM_EVENT_UNREACHABLE:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+        return "the peer did not finish connecting";
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        return "the RDMA device was removed";
+    default:
+        return NULL;
+    }
+}
+
+static void handle_event(struct rkv_rdma_listener *self, struct rdma_cm_event *event)
+{
+    struct rdma_cm_id *id = event->id;
+    struct rkv_error error;
+    enum rkv_status admission = RKV_OK;
+    bool removed = false;
+    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
+        admission = admit(self, event, &error);
+    else if (!id->context)
+        removed = event->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
+    else if (loss_reason(event->event))
+        rkv_endpoint_lose(id->context, loss_reason(event->event));
+    /* Destroying an id waits for this. */
+    (void)rdma_ack_cm_event(event);
+    if (admission != RKV_OK)
+        rkv_endpoint_refuse(id, admission, error.text);
+    if (removed)
+        stop_listening(self, id);
+}
+
+static void on_events(void *context, uint32_t events)
+{
+    (void)events;
+    struct rkv_rdma_listener *self = context;
+    struct rdma_cm_event *event;
+    struct rkv_error error;
+    enum rkv_status status;
+    while ((status = rkv_cm_next_event(self->events, &event, &error)) == RKV_OK)
+        handle_event(self, event);
+    if (status != RKV_NOT_FOUND)
+        rkv_report(RKV_WARNING, "%s", error.text);
+}
+
+static void start_watching(void *context)
+{
+    struct errand *errand = context;
+    struct rkv_rdma_listener *self = errand->listener;
+    struct rkv_loop *loop = rkv_worker_loop(self->workers[0]);
+    for (unsigned i = 0; i < self->device_count && errand->status == RKV_OK; i++)
+        errand->status = rkv_device_watch(self->devices[i], loop, errand->error);
+    if (errand->status == RKV_OK)
+        errand->status = rkv_loop_watch(loop, self->events->fd, POLLIN, on_events, self,
+                                        &self->watch, errand->error);
+}
+
+/* ---- Opening */
+
+static enum rkv_status explain_bind(const struct sockaddr *address, int code,
+                                    struct rkv_error *error)
+{
+    struct rkv_cm_name name = rkv_cm_name(address);
+    if (code == EADDRINUSE)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "cannot listen on rdma://%s: the port is in use; stop the other server "
+                        "(see `rdma resource show cm_id`) or choose another --port",
+                        name.text);
+    if (code != ENODEV && code != EADDRNOTAVAIL && code != EAFNOSUPPORT)
+        return rkv_fail_errno(error, RKV_UNAVAILABLE, code, "cannot listen on rdma://%s",
+                              name.text);
+    rkv_report(RKV_WARNING, "not serving RDMA on %s: no RDMA device has that address", name.host);
+    return RKV_OK;
+}
+
+static enum rkv_status listen_on(struct rkv_rdma_listener *self, const struct sockaddr *address,
+                                 struct rkv_error *error)
+{
+    /* The kernel takes a loopback address for a wildcard, and would let other hosts in. */
+    if (rkv_cm_is_loopback(address)) {
+        rkv_report(RKV_INFO, "not serving RDMA on %s: a loopback address has no RDMA device",
+                   rkv_cm_name(address).host);
+        return RKV_OK;
+    }
+    struct rdma_cm_id *id;
+    if (rdma_create_id(self->events, &id, NULL, RDMA_PS_TCP) != 0)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "cannot make an RDMA listener");
+    int own_family_only = 1;
+    int code = 0;
+    if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &own_family_only,
+                        sizeof own_family_only) != 0 ||
+        rdma_bind_addr(id, (struct sockaddr *)address) != 0)
+        code = errno;
+    else if (!id->verbs && !rkv_cm_is_wildcard(address))
+        code = ENODEV; /* another that the kernel takes for a wildcard */
+    if (code == 0 && rdma_listen(id, BACKLOG) != 0)
+        code = errno;
+    if (code != 0) {
+        (void)rdma_destroy_id(id);
+        return explain_bind(address, code, error);
+    }
+    self->ids[self->id_count++] = id;
+    return RKV_OK;
+}
+
+static bool listens_on(const struct rkv_rdma_listener *self, const struct rkv_device_address *found)
+{
+    const struct sockaddr *address = (const struct sockaddr *)&found->address;
+    for (unsigned i = 0; i < self->id_count; i++) {
+        const struct sockaddr *bound = rdma_get_local_addr(self->ids[i]);
+        if (bound->sa_family == address->sa_family &&
+            (rkv_cm_is_wildcard(bound) ||
+             strcmp(rkv_cm_name(bound).host, rkv_cm_name(address).host) == 0))
+            return true;
+    }
+    return false;
+}
+
+static bool leads_to(const struct rkv_rdma_listener *self, const struct rkv_discovery *discovery,
+                     const struct ibv_device *device)
+{
+    for (unsigned i = 0; i < self->id_count; i++)
+        if (self->ids[i]->verbs && self->ids[i]->verbs->device == device)
+            return true;
+    for (unsigned i = 0; i < discovery->count; i++)
+        if (discovery->found[i].device == device && listens_on(self, &discovery->found[i]))
+            return true;
+    return false;
+}
+
+/* A server that could register its arena but no connection would start, and serve no one. */
+static enum rkv_status check_headroom(const struct rkv_rdma_listener *self, struct rkv_error *error)
+{
+    struct rkv_region *trial = NULL;
+    enum rkv_status status = rkv_region_allocate(self->devices[0]->domain, RKV_RDMA_LINK_BYTES,
+                                                 RKV_REGION_MESSAGES, &trial, error);
+    rkv_region_close(trial);
+    return status;
+}
+
+static enum rkv_status register_devices(struct rkv_rdma_listener *self,
+                                        const struct rkv_discovery *discovery,
+                                        struct rkv_error *error)
+{
+    enum rkv_status status = RKV_OK;
+    unsigned needed = 0;
+    for (struct ibv_device **device = discovery->devices; *device; device++) {
+        if (!leads_to(self, discovery, *device))
+            continue;
+        needed++;
+        if (status == RKV_OK)
+            status = add_device(self, *device, NULL, error);
+    }
+    if (status == RKV_OK && needed > 0)
+        status = check_headroom(self, error);
+    /* The failure names one slice's need; the operator wants the whole. */
+    if (status == RKV_NO_RESOURCES &&
+        rkv_memlock_check(needed * self->geometry.arena_bytes + RKV_RDMA_LINK_BYTES, error) !=
+            RKV_OK)
+        return rkv_fail_within(error, status,
+                               "cannot register the arena (--memory %s, on %u RDMA device%s) and "
+                               "%s for each connection",
+                               rkv_size_text(self->geometry.arena_bytes).text, needed,
+                               needed == 1 ? "" : "s", rkv_size_text(RKV_RDMA_LINK_BYTES).text);
+    return status;
+}
+
+static void report_device(const struct rkv_rdma_listener *self,
+                          const struct rkv_device_address *found)
+{
+    const char *device = ibv_get_device_name(found->device);
+    if (found->address.ss_family == AF_UNSPEC) {
+        rkv_report(RKV_INFO,
+                   "RDMA device %s has no IP address; to serve it, give its interface one, and "
+                   "add: --bind ADDRESS --insecure",
+                   device);
+        return;
+    }
+    const char *state = found->active ? "" : ", which is down";
+    struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)&found->address);
+    if (listens_on(self, found))
+        rkv_report(RKV_INFO, "%s leads to RDMA device %s port %u (%s)%s", name.host, device,
+                   found->port, found->interface, state);
+    else
+        rkv_report(RKV_INFO, "to serve RDMA on %s port %u (%s)%s, add: --bind %s --insecure",
+                   device, found->port, found->interface, state, name.host);
+}
+
+static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rdma_options *options,
+                             struct rkv_error *error)
+{
+    struct rkv_discovery *discovery = NULL;
+    enum rkv_status status = rkv_discover(self->events, &discovery, error);
+    for (unsigned i = 0; i < options->address_count && status == RKV_OK; i++)
+        status = listen_on(self, (const struct sockaddr *)&options->addresses[i], error);
+    if (status == RKV_OK)
+        status = register_devices(self, discovery, error);
+    if (status == RKV_OK) {
+        for (unsigned i = 0; i < self->id_count; i++)
+            rkv_report(RKV_INFO, "serving rdma://%s",
+                       rkv_cm_name(rdma_get_local_addr(self->ids[i])).text);
+        for (unsigned i = 0; i < discovery->count; i++)
+            report_device(self, &discovery->found[i]);
+        struct errand errand = {.listener = self, .error = error};
+        rkv_worker_call(self->workers[0], start_watching, &errand);
+        status = errand.status;
+    }
+    rkv_discovery_free(discovery);
+    return status;
+}
+
+enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
+                                       struct rkv_rdma_listener **listener, struct rkv_error *error)
+{
+    RKV_ASSERT(options->worker_count >= 1 && options->worker_count <= RKV_WORKERS_MAX);
+    struct rkv_rdma_listener *self = calloc(1, sizeof *self);
+    if (self)
+        self->ids = calloc(options->address_count + 1, sizeof(struct rdma_cm_id *));
+    if (!self || !self->ids) {
+        free(self);
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for the RDMA listener");
+    }
+    for (unsigned i = 0; i < options->worker_count; i++)
+        self->workers[i] = options->workers[i];
+    self->geometry = *options->geometry;
+    self->options = *options;
+    self->options.workers = self->workers;
+    self->options.geometry = &self->geometry;
+    self->options.addresses = NULL;
+
+    struct rkv_error cause;
+    enum rkv_status status = rkv_cm_open(&self->events, &cause);
+    if (status == RKV_OK) {
+        status = serve(self, options, &cause);
+    } else if (status == RKV_UNSUPPORTED) {
+        rkv_report(RKV_INFO, "not serving RDMA: %s", cause.text);
+        status = RKV_OK;
+    }
+    if (status != RKV_OK) {
+        rkv_rdma_listener_close(self);
+        return rkv_fail(error, status, "%s", cause.text);
+    }
+    *listener = self;
+    return RKV_OK;
+}
+
+/* ---- Closing */
+
+static void stop_watching(void *context)
+{
+    struct rkv_rdma_listener *self = context;
+    rkv_loop_unwatch(rkv_worker_loop(self->workers[0]), self->watch);
+    for (unsigned i = 0; i < self->device_count; i++)
+        rkv_device_unwatch(self->devices[i]);
+}
+
+static void fail_lanes(void *context)
+{
+    const struct errand *errand = context;
+    for (unsigned i = 0; i < errand->listener->device_count; i++)
+        rkv_lane_fail_all(&errand->listener->devices[i]->lanes[errand->worker],
+                          "the server is stopping");
+}
+
+static void stop_lanes(void *context)
+{
+    const struct errand *errand = context;
+    for (unsigned i = 0; i < errand->listener->device_count; i++)
+        rkv_lane_stop(&errand->listener->devices[i]->lanes[errand->worker]);
+}
+
+static void on_each_worker(struct rkv_rdma_listener *self, void (*function)(void *context))
+{
+    for (unsigned i = 0; i < self->options.worker_count; i++)
+        rkv_worker_call(self->workers[i], function,
+                        &(struct errand){.listener = self, .worker = i});
+}
+
+void rkv_rdma_listener_close(struct rkv_rdma_listener *listener)
+{
+    if (!listener)
+        return;
+    rkv_worker_call(listener->workers[0], stop_watching, listener);
+    for (unsigned round = 0; listener->endpoint_count > 0; round++) {
+        if (round >= CLOSE_ROUNDS)
+            on_each_worker(listener, fail_lanes);
+        struct timespec pause = rkv_timespec(CLOSE_ROUND_NS);
+        (void)nanosleep(&pause, NULL);
+    }
+    on_each_worker(listener, stop_lanes);
+    for (unsigned i = 0; i < listener->device_count; i++)
+        rkv_device_close(listener->devices[i]);
+    /* The ports go last, so that no successor starts while this arena can still be read. */
+    for (unsigned i = 0; i < listener->id_count; i++)
+        (void)rdma_destroy_id(listener->ids[i]);
+    if (listener->events)
+        rdma_destroy_event_channel(listener->events);
+    free(listener->ids);
+    free(listener);
+}
+
+bool rkv_rdma_listener_serves(const struct rkv_rdma_listener *listener)
+{
+    return listener && listener->id_count > 0;
+}
+
+void rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, struct rkv_rdma_stats *stats)
+{
+    *stats = (struct rkv_rdma_stats){0};
+    for (unsigned i = 0; listener && i < listener->device_count; i++)
+        rkv_device_add_stats(listener->devices[i], stats);
+}
