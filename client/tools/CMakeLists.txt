@@ -19,3 +19,19 @@ add_executable(kvctl
     kvctl/server_commands.c
 )
 target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::jansson)
+
+# The benchmarks' baselines draw keys and count latencies with the same code as kvbench.
+add_library(rkv_load STATIC kvbench/generator.c kvbench/histogram.c)
+target_link_libraries(rkv_load PUBLIC rkv_tools m)
+
+add_executable(kvbench
+    kvbench/batch.c
+    kvbench/main.c
+    kvbench/replay.c
+    kvbench/report.c
+    kvbench/run.c
+    kvbench/tally.c
+    kvbench/trace.c
+    kvbench/workload.c
+)
+target_link_libraries(kvbench PRIVATE rkv_load PkgConfig::jansson Threads::Threads)

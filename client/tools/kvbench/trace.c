@@ -1,0 +1,121 @@
+#include "client/tools/kvbench/trace.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "client/tools/shared/lines.h"
+#include "common/base/list.h"
+#include "common/base/util.h"
+
+#define ACCESSES_MAX ((size_t)1 << 28)
+
+static enum rkv_status append_ids(struct rkv_trace *trace, size_t *capacity, const json_t *ids,
+                                  struct rkv_error *error)
+{
+    if (!json_is_array(ids))
+        return rkv_fail(error, RKV_INVALID, "there is no \"hash_ids\" array");
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const json_t *id = json_array_get(ids, i);
+        if (!json_is_integer(id))
+            return rkv_fail(error, RKV_INVALID, "\"hash_ids\" must hold only integers");
+        if (trace->count == ACCESSES_MAX)
+            return rkv_fail(error, RKV_TOO_LARGE, "a trace may have %zu accesses", ACCESSES_MAX);
+        if (trace->count == *capacity) {
+            *capacity = rkv_max(2 * *capacity, 4096);
+            uint64_t *larger = reallocarray(trace->accesses, *capacity, sizeof *larger);
+            if (!larger)
+                return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+            trace->accesses = larger;
+        }
+        trace->accesses[trace->count++] = (uint64_t)json_integer_value(id);
+    }
+    return RKV_OK;
+}
+
+static enum rkv_status read_requests(struct rkv_lines *lines, struct rkv_trace *trace,
+                                     struct rkv_error *error)
+{
+    size_t capacity = 0;
+    struct rkv_word line;
+    enum rkv_status status;
+    while ((status = rkv_lines_next(lines, &line, error)) == RKV_OK) {
+        if (rkv_line_is_blank(line))
+            continue;
+        json_error_t syntax;
+        json_t *request = json_loadb(line.text, line.size, 0, &syntax);
+        status = request ? append_ids(trace, &capacity, json_object_get(request, "hash_ids"), error)
+                         : rkv_fail(error, RKV_INVALID, "bad JSON at column %d: %s", syntax.column,
+                                    syntax.text);
+        json_decref(request);
+        if (status != RKV_OK)
+            break;
+    }
+    if (status == RKV_NOT_FOUND)
+        return RKV_OK;
+    return rkv_fail_within(error, status, "%s, line %" PRIu64, lines->name, lines->number);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Replaces each id, which may be any hash, by its rank among the ids. */
+static enum rkv_status number_blocks(struct rkv_trace *trace, struct rkv_error *error)
+{
+    if (!trace->count)
+        return rkv_fail(error, RKV_INVALID, "the trace has no blocks");
+    uint64_t *ids = calloc(trace->count, sizeof *ids);
+    if (!ids)
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    memcpy(ids, trace->accesses, trace->count * sizeof *ids);
+    qsort(ids, trace->count, sizeof *ids, compare_ids);
+    for (size_t i = 0; i < trace->count; i++)
+        if (!trace->blocks || ids[i] != ids[trace->blocks - 1])
+            ids[trace->blocks++] = ids[i];
+    for (size_t i = 0; i < trace->count; i++) {
+        const uint64_t *found =
+            bsearch(&trace->accesses[i], ids, trace->blocks, sizeof *ids, compare_ids);
+        trace->accesses[i] = (uint64_t)(found - ids);
+    }
+    free(ids);
+    return RKV_OK;
+}
+
+enum rkv_status rkv_trace_read(const char *path, struct rkv_trace *trace, struct rkv_error *error)
+{
+    *trace = (struct rkv_trace){0};
+    struct rkv_lines lines;
+    enum rkv_status status = rkv_lines_open(&lines, path, error);
+    if (status != RKV_OK)
+        return status;
+    status = read_requests(&lines, trace, error);
+    rkv_lines_close(&lines);
+    return status == RKV_OK ? number_blocks(trace, error) : status;
+}
+
+enum rkv_status rkv_trace_lru_hits(const struct rkv_trace *trace, uint64_t capacity, uint64_t *hits,
+                                   struct rkv_error *error)
+{
+    struct rkv_list cached, *blocks = calloc(trace->blocks, sizeof *blocks);
+    if (!blocks)
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    rkv_list_init(&cached);
+    for (size_t i = 0; i < trace->blocks; i++)
+        rkv_list_init(&blocks[i]);
+    *hits = 0;
+    for (size_t i = 0; i < trace->count; i++) {
+        struct rkv_list *block = &blocks[trace->accesses[i]];
+        bool hit = !rkv_list_empty(block);
+        *hits += hit;
+        rkv_list_remove(block);
+        rkv_list_append(&cached, block);
+        uint64_t misses = i + 1 - *hits;
+        if (!hit && misses > capacity)
+            rkv_list_take(&cached);
+    }
+    free(blocks);
+    return RKV_OK;
+}
