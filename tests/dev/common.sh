@@ -138,3 +138,9 @@ with_rdma() {
         "$root/tests/lab/vm" "$@"
     fi
 }
+
+# Tests and builds the checker of histories, and sets $checker to it.
+build_checker() {
+    checker=$root/build/torture/checker
+    (cd "$root/tests/torture/checker" && go test ./... && go build -buildvcs=false -o "$checker" .)
+}

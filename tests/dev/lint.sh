@@ -81,7 +81,7 @@ fi
 # One run for each folder under tests/, since their scripts may share module names.
 for folder in $(printf '%s\n' "${typed_files[@]}" | cut -d / -f 1-2 | sort -u); do
     mapfile -t group < <(printf '%s\n' "${typed_files[@]}" | grep -E "^$folder(/|$)")
-    check "mypy $folder" "$python" -m mypy --strict --no-error-summary "${group[@]}"
+    check "mypy $folder" env MYPYPATH=tests/e2e "$python" -m mypy --strict --no-error-summary "${group[@]}"
 done
 for module in "${go_modules[@]}"; do
     need_go

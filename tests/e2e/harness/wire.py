@@ -1,0 +1,103 @@
+"""The request protocol on a bare socket, for tests that must say what the library never would."""
+
+import socket
+import struct
+from typing import NamedTuple
+
+from .process import PATIENCE_S
+
+HEADER = struct.Struct("<IBBHIHHIIQQq")
+HELLO, PING, GET, PUT, DELETE, ADD, EXPIRE, PIECE, SCAN, FLUSH, STATS, BACKUP, USE, GOODBYE = range(
+    1, 15
+)
+MORE, ABORT = 1 << 15, 1 << 14
+MAGIC = 0x31564B52
+FRAME_BYTES_MAX = 128 * 1024
+
+
+class Reply(NamedTuple):
+    type: int
+    status: int
+    flags: int
+    id: int
+    size: int
+    version: int
+    number: int
+    data: bytes
+
+
+def frame(
+    kind: int,
+    key: bytes = b"",
+    data: bytes = b"",
+    *,
+    id: int = 1,
+    flags: int = 0,
+    size: int = 0,
+    version: int = 0,
+    number: int = 0,
+    claimed_bytes: int | None = None,
+    claimed_key_bytes: int | None = None,
+) -> bytes:
+    total = HEADER.size + len(key) + len(data) if claimed_bytes is None else claimed_bytes
+    key_bytes = len(key) if claimed_key_bytes is None else claimed_key_bytes
+    header = HEADER.pack(total, kind, 0, flags, id, key_bytes, 0, 0, 0, size, version, number)
+    return header + key + data
+
+
+def hello(magic: int = MAGIC, version: int = 1) -> bytes:
+    return frame(HELLO, data=struct.pack("<IHHQ", magic, version, version, 0))
+
+
+class RawConnection:
+    def __init__(self, address: str | tuple[str, int], greet: bool = True) -> None:
+        """`address` is the path of a Unix socket, or a host and port."""
+        if isinstance(address, str):
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.settimeout(PATIENCE_S)
+            self.socket.connect(address)
+        else:
+            self.socket = socket.create_connection(address, PATIENCE_S)
+        if greet:
+            welcome = self.ask(hello())
+            assert welcome.status == 0, welcome.data
+
+    def __enter__(self) -> "RawConnection":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.socket.close()
+
+    def _read(self, count: int) -> bytes | None:
+        data = b""
+        while len(data) < count:
+            try:
+                more = self.socket.recv(count - len(data))
+            except ConnectionResetError:
+                return None
+            if not more:
+                return None
+            data += more
+        return data
+
+    def receive(self) -> Reply | None:
+        """The next frame, or None once the server has closed the connection."""
+        if (header := self._read(HEADER.size)) is None:
+            return None
+        total, kind, status, flags, id, key_bytes, _, _, _, *numbers = HEADER.unpack(header)
+        if (body := self._read(total - HEADER.size)) is None:
+            return None
+        size, version, number = numbers
+        return Reply(kind, status, flags, id, size, version, number, body[key_bytes:])
+
+    def ask(self, request: bytes) -> Reply:
+        """The reply to one request, with its pieces joined."""
+        self.socket.sendall(request)
+        first = last = self.receive()
+        data = b""
+        while True:
+            assert first and last, "the server closed the connection"
+            data += last.data
+            if not last.flags & MORE:
+                return first._replace(data=data)
+            last = self.receive()

@@ -1,0 +1,36 @@
+"""write_seeds.py FOLDER: well-formed streams of requests, for the fuzzers to start from."""
+
+import struct
+import sys
+from pathlib import Path
+
+from harness import Flag, wire
+from harness.wire import frame
+
+PUT = frame(wire.PUT, b"key", b"41", size=2)
+GET = frame(wire.GET, b"key", size=1 << 20)
+LONG = frame(wire.PUT, b"key", b"long", size=70004, flags=wire.MORE)
+ANY_ORDER = 1
+
+STREAMS = {
+    "greeting": wire.hello() + frame(wire.PING) + frame(wire.STATS) + frame(wire.BACKUP),
+    "plain": PUT + GET + frame(wire.DELETE, b"key") + GET,
+    "conditions": frame(wire.PUT, b"key", b"1", size=1, flags=Flag.IF_ABSENT, number=5)
+    + frame(wire.PUT, b"key", b"2", size=1, flags=Flag.IF_PRESENT | Flag.KEEP_TTL)
+    + frame(wire.GET, b"key", size=1, number=1, flags=Flag.IF_CHANGED, version=1)
+    + frame(wire.DELETE, b"key", flags=Flag.IF_VERSION, version=1),
+    "counter": PUT + frame(wire.ADD, b"key", number=1) + frame(wire.EXPIRE, b"key", number=9) + GET,
+    "pieces": frame(wire.PUT, b"key", b"ab", size=4, flags=wire.MORE)
+    + frame(wire.PIECE, data=b"cd")
+    + GET,
+    "long": LONG + frame(wire.PIECE, data=bytes(70000)) + GET,
+    "abort": LONG + frame(wire.PIECE, flags=wire.ABORT) + GET,
+    "scan": PUT
+    + frame(wire.SCAN, data=struct.pack("<4H", 1, 1, 0, 0) + b"az", flags=ANY_ORDER, number=9)
+    + frame(wire.FLUSH),
+    "use": PUT + frame(wire.USE, data=struct.pack("<5Q", 3, 2, 1, 77, 78)),
+}
+
+if __name__ == "__main__":
+    for name, stream in STREAMS.items():
+        Path(sys.argv[1], name).write_bytes(stream)

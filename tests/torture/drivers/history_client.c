@@ -1,0 +1,149 @@
+/* Makes seeded random calls on a few keys, and writes down each with its times.
+ *
+ *   history_client URL FILE CLIENT SEED ROUND DURATION_MS CALLS TIMEOUT_MS FEATURES
+ *
+ * FEATURES may hold the words long, ttl and flush. It prints "ready", and begins at the next line
+ * of input. The keys are "c" or "r", ROUND, ":" and a number under 80. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/format/layout.h"
+#include "tests/e2e/drivers/pattern.h"
+#include "tests/torture/drivers/call.h"
+
+/* Hot keys are fought over. Quiet ones are read often and live long enough to be moved. Cold ones
+ * are left alone for long enough to be evicted. */
+#define HOT_KEYS 4
+#define QUIET_KEYS 12
+#define KEYS 80
+
+#define BURST_CALLS 16
+
+struct actor {
+    uint64_t number, random, round, puts;
+    bool long_values, ttls, flushes;
+    uint64_t versions[KEYS]; /* as last seen */
+};
+
+static uint64_t below(struct actor *actor, uint64_t limit)
+{
+    return pattern_next(&actor->random) % limit;
+}
+
+/* No two puts of a round have the same. */
+static int64_t new_value(struct actor *actor, uint64_t key)
+{
+    uint64_t length = CALL_VALUE_BYTES_MIN + below(actor, below(actor, 4) ? 200 : 6000);
+    if (actor->long_values && key < HOT_KEYS + 2 && below(actor, 5) == 0)
+        length = RKV_INLINE_BYTES_MAX + below(actor, 2 * RKV_CHUNK_BYTES);
+    return (int64_t)((++actor->puts << 8 | actor->number) << CALL_LENGTH_BITS | length);
+}
+
+static void choose_write(struct actor *actor, uint64_t key, struct call *call)
+{
+    bool counter = call->key[0] == 'c';
+    uint64_t roll = below(actor, 100);
+    if (actor->ttls && below(actor, 3) == 0)
+        call->ttl_ms = 1 + below(actor, key < HOT_KEYS ? 8 : 200);
+
+    if (roll < 12) {
+        call->op = "delete";
+        call->ttl_ms = 0;
+    } else if (roll < 24 && actor->ttls) {
+        call->op = "expire";
+    } else if (roll < 85 && counter) {
+        call->op = "add";
+        call->value = (int64_t)below(actor, 1000) - 300;
+        return;
+    } else {
+        call->op = "put";
+        call->value = new_value(actor, key);
+        if (below(actor, 4) == 0) {
+            call->condition = below(actor, 2) ? "absent" : "present";
+            return;
+        }
+    }
+    if (actor->versions[key] && below(actor, 3) == 0) {
+        call->condition = "version";
+        call->version = actor->versions[key];
+    }
+}
+
+/* Returns the key's number. */
+static uint64_t choose(struct actor *actor, struct call *call)
+{
+    uint64_t roll = below(actor, 100), key, writes_percent;
+    if (roll < 55) {
+        key = below(actor, HOT_KEYS);
+        writes_percent = 40;
+    } else if (roll < 93) {
+        key = HOT_KEYS + below(actor, QUIET_KEYS);
+        writes_percent = 4;
+    } else {
+        key = HOT_KEYS + QUIET_KEYS + below(actor, KEYS - HOT_KEYS - QUIET_KEYS);
+        writes_percent = 40;
+    }
+    *call = (struct call){.op = "get", .condition = "always"};
+    snprintf(call->key, sizeof call->key, "%c%" PRIu64 ":%" PRIu64, key % 4 == 3 ? 'c' : 'r',
+             actor->round, key);
+    if (actor->flushes && below(actor, 300) == 0)
+        call->op = "flush";
+    else if (below(actor, 100) < writes_percent)
+        choose_write(actor, key, call);
+    return key;
+}
+
+static void record(FILE *out, const struct actor *actor, const struct call *call,
+                   uint64_t called_ns, uint64_t returned_ns)
+{
+    fprintf(out,
+            "{\"client\":%" PRIu64 ",\"call\":%" PRIu64 ",\"return\":%" PRIu64
+            ",\"op\":\"%s\",\"key\":\"%s\",\"if\":\"%s\",\"value\":%" PRId64 ",\"version\":%" PRIu64
+            ",\"ttl_ms\":%" PRIu64 ",",
+            actor->number, called_ns, returned_ns, call->op, call->key, call->condition,
+            call->value, call->version, call->ttl_ms);
+    call_print_outcome(out, call);
+    fputs("}\n", out);
+}
+
+static uint64_t number(const char *text)
+{
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    RKV_ASSERT(end != text && *end == '\0');
+    return value;
+}
+
+int main(int argc, char **argv)
+{
+    RKV_ASSERT(argc == 10);
+    struct actor actor = {.number = number(argv[3]), .round = number(argv[5])};
+    actor.random = number(argv[4]) ^ actor.number << 56 ^ actor.round << 32;
+    actor.long_values = strstr(argv[9], "long");
+    actor.ttls = strstr(argv[9], "ttl");
+    actor.flushes = strstr(argv[9], "flush");
+    uint64_t duration_ns = number(argv[6]) * RKV_NS_PER_MS, calls = number(argv[7]);
+    struct rkv_client *client = call_connect(argv[1], (uint32_t)number(argv[8]));
+    FILE *out = fopen(argv[2], "w");
+    RKV_ASSERT(out);
+    RKV_ASSERT(puts("ready") >= 0 && fflush(stdout) == 0 && getchar() == '\n');
+
+    /* Bursts keep to a timetable, so that fast transports overlap slow ones to the end. */
+    uint64_t began_ns = rkv_now_ns();
+    for (uint64_t made = 0; made < calls && rkv_now_ns() < began_ns + duration_ns; made++) {
+        if (made % BURST_CALLS == 0) {
+            struct timespec due = rkv_timespec(began_ns + duration_ns * made / calls);
+            clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &due, NULL);
+        }
+        struct call call;
+        uint64_t key = choose(&actor, &call), called_ns = rkv_now_ns();
+        call_make(client, &call);
+        record(out, &actor, &call, called_ns, rkv_now_ns());
+        if (call.got_version)
+            actor.versions[key] = call.got_version;
+    }
+    rkv_close(client);
+    RKV_ASSERT(!ferror(out) && fclose(out) == 0);
+    return 0;
+}
