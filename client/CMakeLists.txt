@@ -3,3 +3,49 @@
 # The lookup alone, which tests also drive against hostile memory.
 add_library(rkv_reader OBJECT reader/reader.c reader/tokens.c)
 target_link_libraries(rkv_reader PUBLIC rkv_common)
+
+add_library(rkv_client OBJECT
+    api/batch.c
+    api/calls.c
+    api/check.c
+    api/client.c
+    api/scan.c
+    api/wait.c
+    connect/dial.c
+    connect/session.c
+    connect/url.c
+    node/copy.c
+    node/mapped.c
+    node/node.c
+    node/remote.c
+    node/replies.c
+    node/requests.c
+    node/task.c
+    node/use.c
+    transport/local.c
+    transport/rdma.c
+    transport/socket.c
+    transport/tcp.c
+    values/heap.c
+    values/sink.c
+)
+target_link_libraries(rkv_client PUBLIC rkv_common)
+
+add_library(rdmakv SHARED)
+add_library(rdmakv_static STATIC)
+foreach(library rdmakv rdmakv_static)
+    target_sources(${library} PRIVATE
+        $<TARGET_OBJECTS:rkv_client> $<TARGET_OBJECTS:rkv_reader> $<TARGET_OBJECTS:rkv_common>)
+    target_link_libraries(${library} PRIVATE PkgConfig::verbs Threads::Threads)
+    target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    set_target_properties(${library} PROPERTIES OUTPUT_NAME rdmakv)
+endforeach()
+# Visibility hides all but the header's functions. The map gives those a version.
+set_target_properties(rdmakv PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}
+    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map
+)
+target_link_options(rdmakv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map)
+
+add_subdirectory(tools)

@@ -11,12 +11,18 @@
  *   tcp://HOST:PORT       everything by request
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works
  *
+ * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
+ *
  * DEADLINES AND FAILURES
  *
  * Every call ends by the client's timeout. Once it has returned, nothing touches its buffers, the
  * adapter included. A lost connection is made anew by later calls, with back-off. Reads are retried
  * within their deadline. A write is never sent twice: if it was sent and its reply was lost or
- * late, it ends with RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied.
+ * late, it ends with RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied. A call
+ * whose time runs out ends with RKV_TIMEOUT, or with RKV_UNAVAILABLE if it had no connection.
+ *
+ * The one wait that the timeout cannot bound is the system's look-up of a host name. So that is
+ * done only in rkv_connect(), and reconnects use the addresses found then.
  *
  * THREADS AND FORK
  *
@@ -113,11 +119,13 @@ struct rkv_options {
         .size = sizeof(struct rkv_options)                                                         \
     }
 
-/* `options` may be NULL. Sets *client only on success. */
+/* `options` may be NULL. Sets *client only on success. It tries once, so it fails at once where
+ * nothing listens. */
 RKV_API enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
                                     struct rkv_client **client);
 
-/* Accepts NULL. Batches still in flight are abandoned, and their buffers are free on return. */
+/* Accepts NULL. Batches still in flight are abandoned, and their buffers are free on return. Over
+ * RDMA it may wait up to 20 ms, to tell the server which keys were read last. */
 RKV_API void rkv_close(struct rkv_client *client);
 
 /* For calls and batches that start from now on. 0 restores the default. */
@@ -126,7 +134,7 @@ RKV_API void rkv_set_timeout(struct rkv_client *client, uint32_t timeout_ms);
 /* ---- One key at a time ---- */
 
 /* The bytes belong to the client and stay valid until its next call, which may take them as an
- * argument. Only RKV_OK sets *value. */
+ * argument. They have no particular alignment. Only RKV_OK sets *value. */
 RKV_API enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key,
                                 struct rkv_bytes *value);
 
@@ -157,7 +165,7 @@ enum rkv_op_flag {
     RKV_IF_PRESENT = 1 << 1, /* put */
     RKV_IF_VERSION = 1 << 2, /* put, delete, expire: only if the key has `version` */
     RKV_IF_CHANGED = 1 << 3, /* get: RKV_UNCHANGED, and no bytes, if the key has `version` */
-    RKV_KEEP_TTL = 1 << 4,   /* put: leave the key's expiry as it is */
+    RKV_KEEP_TTL = 1 << 4,   /* put, with no ttl_ms: leave the key's expiry as it is */
     RKV_RANGE = 1 << 5,      /* get: up to `length` bytes from `offset`, all of one version */
 };
 
@@ -179,9 +187,10 @@ struct rkv_op {
     struct rkv_bytes value;         /* put */
     const struct rkv_bytes *pieces; /* put: in place of `value`, these joined */
     size_t piece_count;
-    const struct rkv_buffer
-        *buffers;        /* get: fill these in order, in place of the client's memory. */
-    size_t buffer_count; /* Unless the get succeeds, their contents are undefined. */
+    /* get: fill these in order, in place of the client's memory. Unless the get succeeds, their
+     * contents are undefined, as are the bytes past the value's end. */
+    const struct rkv_buffer *buffers;
+    size_t buffer_count;
     uint64_t offset, length;
     uint64_t version;
     uint64_t ttl_ms; /* put, expire, and an add that creates its key; 0 is for ever */
@@ -196,7 +205,8 @@ struct rkv_op {
 /* Runs the operations side by side under one deadline, and sets each one's result. Writes are
  * applied in the order given; a read may or may not see the writes of its own batch. Returns RKV_OK
  * if each ended in RKV_OK, RKV_NOT_FOUND, RKV_CONDITION_FAILED or RKV_UNCHANGED, and else the first
- * other status. Values in the client's memory last as for rkv_get(). */
+ * other status. Only a refusal of the call itself (RKV_FORKED, a NULL, a wrong `size`) sets no
+ * result. Values in the client's memory last as for rkv_get(). */
 RKV_API enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count);
 
 /* Sets *leading to how many keys exist before the first that does not. */
@@ -204,7 +214,10 @@ RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struc
                                           size_t count, size_t *leading);
 
 /* Lets the adapter write into this memory, so that long values arrive there with no copy. It counts
- * against the memlock limit, lasts across reconnects, and costs nothing on other transports. */
+ * against the memlock limit, lasts across reconnects, and costs nothing on other transports. Values
+ * over 64 KiB arrive in chunks of 128 KiB; one that straddles two buffers is still copied. A get
+ * that times out or is cancelled while the adapter writes there costs the connection. Up to 1,024
+ * regions, which may not overlap. */
 RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes);
 
 /* RKV_BUSY while a batch in flight reads into it. */
@@ -224,7 +237,7 @@ RKV_API enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops
                                    void *tag);
 
 /* Readable whenever rkv_reap() has work to do, which may not finish a batch. It stays the same for
- * the client's life. Only poll it. */
+ * the client's life. Only poll it. The first call makes it, and returns -1 if it cannot. */
 RKV_API int rkv_descriptor(struct rkv_client *client);
 
 /* Moves batches on, and returns up to `capacity` that have ended, waiting up to `wait_ms` for the
@@ -233,7 +246,8 @@ RKV_API enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
                                  struct rkv_completion *completions, size_t capacity,
                                  size_t *count);
 
-/* Ends the batches with this tag as their deadline would. They must still be reaped. */
+/* Ends the batches with this tag as their deadline would, but with RKV_CANCELLED. They must still
+ * be reaped. RKV_NOT_FOUND if no unreaped batch has the tag. */
 RKV_API enum rkv_status rkv_cancel(struct rkv_client *client, void *tag);
 
 /* ---- Walking the keys ---- */

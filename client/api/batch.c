@@ -1,0 +1,346 @@
+/* Batches, from their start to their reaping. A blocking call is a batch that is waited for. */
+#include <stdlib.h>
+
+#include "client/api/client.h"
+#include "client/node/mapped.h"
+
+#define KEPT_TASKS_MAX 16384 /* between blocking calls */
+/* What a batch copies from a mapping as it starts. The rest waits for steps, and their clock. */
+#define AT_ONCE_BYTES (32 * RKV_MIB)
+
+static const enum rkv_frame_type frame_types[] = {
+    [RKV_OP_GET] = RKV_FRAME_GET, [RKV_OP_EXISTS] = RKV_FRAME_GET,
+    [RKV_OP_PUT] = RKV_FRAME_PUT, [RKV_OP_DELETE] = RKV_FRAME_DELETE,
+    [RKV_OP_ADD] = RKV_FRAME_ADD, [RKV_OP_EXPIRE] = RKV_FRAME_EXPIRE,
+};
+
+/* ---- Starting */
+
+struct starting {
+    struct rkv_client *client;
+    struct rkv_batch *batch;
+    size_t op_count;
+    uint64_t spent_bytes;
+    size_t read_count;
+    struct rkv_op *reads[RKV_MAPPED_READS_MAX];
+};
+
+static void begin(struct rkv_client *client, struct rkv_batch *batch)
+{
+    struct rkv_group *group = &batch->group;
+    rkv_list_init(&group->link);
+    group->pending = 0;
+    group->heap = (struct rkv_heap){.stock = &client->stock};
+    group->lost_write = false;
+    group->failed = NULL;
+    batch->task_count = 0;
+    batch->borrowed = client->lent;
+    client->lent = group->heap;
+}
+
+static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t op_count,
+                     struct rkv_op *op, enum rkv_frame_type type, uint32_t value_bytes)
+{
+    /* Tasks are linked, so they get their room once, before the first. */
+    if (batch->task_capacity < op_count) {
+        free(batch->tasks);
+        batch->tasks = reallocarray(NULL, op_count, sizeof *batch->tasks);
+        batch->task_capacity = batch->tasks ? op_count : 0;
+    }
+    if (!batch->tasks) {
+        struct rkv_error why;
+        rkv_fail(&why, RKV_NO_RESOURCES, "no memory for a batch of %zu", op_count);
+        rkv_group_fail(&batch->group, op, RKV_NO_RESOURCES, &why);
+        return;
+    }
+    struct rkv_task *task = &batch->tasks[batch->task_count++];
+    *task = (struct rkv_task){
+        .op = op, .group = &batch->group, .type = type, .value_bytes = value_bytes};
+    op->result = (struct rkv_result){0};
+    batch->group.pending++;
+    rkv_node_start(&client->node, task);
+}
+
+static void read_at_once(struct starting *starting)
+{
+    struct rkv_node *node = &starting->client->node;
+    struct rkv_heap *heap = &starting->batch->group.heap;
+    struct rkv_op *left[RKV_MAPPED_READS_MAX];
+    size_t count = starting->read_count;
+    starting->read_count = 0;
+    memcpy(left, starting->reads, sizeof left);
+    rkv_mapped_read_many(node, left, count, heap);
+    for (size_t i = 0; i < count; i++) {
+        if (left[i])
+            add_task(starting->client, starting->batch, starting->op_count, left[i], RKV_FRAME_GET,
+                     0);
+        else
+            starting->spent_bytes +=
+                256 + rkv_min(starting->reads[i]->result.value_size, RKV_INLINE_BYTES_MAX);
+    }
+}
+
+static struct rkv_op *op_at(struct rkv_op *ops, size_t index)
+{
+    return (struct rkv_op *)((char *)ops + index * ops->size);
+}
+
+static void start_ops(struct rkv_client *client, struct rkv_batch *batch, struct rkv_op *ops,
+                      size_t count)
+{
+    struct starting starting = {.client = client, .batch = batch, .op_count = count};
+    for (size_t i = 0; i < count; i++) {
+        struct rkv_op *op = op_at(ops, i);
+        struct rkv_error why;
+        uint32_t value_bytes;
+        enum rkv_status status = rkv_check_op(op, &value_bytes, &why);
+        if (status != RKV_OK) {
+            rkv_group_fail(&batch->group, op, status, &why);
+            continue;
+        }
+        bool reads = frame_types[op->kind] == RKV_FRAME_GET;
+        client->reads += reads;
+        if (!reads || !client->node.mapped || starting.spent_bytes > AT_ONCE_BYTES) {
+            add_task(client, batch, count, op, frame_types[op->kind], value_bytes);
+            continue;
+        }
+        starting.reads[starting.read_count++] = op;
+        if (starting.read_count == RKV_MAPPED_READS_MAX)
+            read_at_once(&starting);
+    }
+    if (starting.read_count > 0)
+        read_at_once(&starting);
+}
+
+static void enlist(struct rkv_client *client, struct rkv_batch *batch, uint64_t deadline_ns)
+{
+    batch->timeout_ms = client->timeout_ms;
+    batch->deadline_ns = deadline_ns ? deadline_ns : rkv_deadline(client);
+    struct rkv_list *later = &client->running;
+    while (later->previous != &client->running &&
+           rkv_batch_of(later->previous)->deadline_ns > batch->deadline_ns)
+        later = later->previous;
+    rkv_list_append(later, &batch->group.link);
+}
+
+static enum rkv_status check_batch(struct rkv_client *client, struct rkv_op *ops, size_t count)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    if (!ops && count > 0)
+        return rkv_fail(rkv_thread_error(), RKV_INVALID, "the operations are NULL");
+    for (size_t i = 0; i < count; i++) {
+        const struct rkv_op *op = op_at(ops, i);
+        if (op->size != ops->size)
+            return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                            "operation %zu has another size; start each from RKV_OP_INIT", i);
+        if (op->size == sizeof *op)
+            continue;
+        enum rkv_status status =
+            rkv_check_struct(op, sizeof *op, "RKV_OP_INIT", rkv_thread_error());
+        if (status != RKV_OK)
+            return status;
+    }
+    return RKV_OK;
+}
+
+/* ---- Ending */
+
+/* Lends the batch's values to the caller, and gives its status. */
+static enum rkv_status hand_over(struct rkv_client *client, struct rkv_batch *batch)
+{
+    rkv_list_remove(&batch->group.link);
+    rkv_heap_clear(&batch->borrowed);
+    rkv_heap_absorb(&client->lent, &batch->group.heap);
+    if (!batch->group.failed)
+        return RKV_OK;
+    *rkv_thread_error() = batch->group.error;
+    return batch->group.failed->result.status;
+}
+
+static void abandon(struct rkv_client *client, struct rkv_batch *batch, enum rkv_status status,
+                    const struct rkv_error *why)
+{
+    for (size_t i = 0; i < batch->task_count; i++) {
+        if (!batch->tasks[i].ended)
+            rkv_node_abandon(&client->node, &batch->tasks[i], status, why);
+    }
+}
+
+static void expire(struct rkv_client *client, struct rkv_batch *batch)
+{
+    const struct rkv_node *node = &client->node;
+    struct rkv_error why;
+    enum rkv_status status;
+    if (rkv_node_connected(node))
+        status = rkv_fail(&why, RKV_TIMEOUT, "%s did not answer within %u ms", node->url.text,
+                          batch->timeout_ms);
+    else
+        status =
+            rkv_fail(&why, RKV_UNAVAILABLE, "no connection within %u ms: %s", batch->timeout_ms,
+                     node->trouble ? node->trouble_text.text : "the server has not answered");
+    abandon(client, batch, status, &why);
+}
+
+void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
+{
+    /* Ending one batch can end others, so always look at the list's head again. */
+    while (!rkv_list_empty(&client->running)) {
+        struct rkv_batch *batch = rkv_batch_of(client->running.next);
+        if (batch->deadline_ns > now_ns)
+            return;
+        expire(client, batch);
+        if (batch == &client->blocking)
+            rkv_list_remove(&batch->group.link);
+    }
+}
+
+static void free_batch(struct rkv_batch *batch)
+{
+    rkv_heap_clear(&batch->borrowed);
+    rkv_heap_clear(&batch->group.heap);
+    free(batch->tasks);
+    free(batch);
+}
+
+void rkv_free_batches(struct rkv_client *client)
+{
+    rkv_list_splice(&client->ended, &client->running);
+    RKV_LIST_EACH (link, &client->ended) {
+        free_batch(rkv_batch_of(link));
+    }
+    free(client->blocking.tasks);
+}
+
+/* ---- Blocking */
+
+static bool blocking_ended(const struct rkv_client *client)
+{
+    return client->blocking.group.pending == 0;
+}
+
+static enum rkv_status await(struct rkv_client *client, uint64_t deadline_ns)
+{
+    struct rkv_batch *batch = &client->blocking;
+    if (batch->group.pending > 0) {
+        enlist(client, batch, deadline_ns);
+        rkv_drive(client, blocking_ended, UINT64_MAX, false);
+        rkv_list_remove(&batch->group.link);
+        rkv_watch_update(client);
+    }
+    if (batch->task_capacity > KEPT_TASKS_MAX) {
+        free(batch->tasks);
+        batch->tasks = NULL;
+        batch->task_capacity = 0;
+    }
+    return hand_over(client, batch);
+}
+
+enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, size_t count,
+                              uint64_t deadline_ns)
+{
+    enum rkv_status status = check_batch(client, ops, count);
+    if (status != RKV_OK)
+        return status;
+    begin(client, &client->blocking);
+    start_ops(client, &client->blocking, ops, count);
+    return await(client, deadline_ns);
+}
+
+enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)
+{
+    return rkv_run_until(client, ops, count, 0);
+}
+
+enum rkv_status rkv_run_command(struct rkv_client *client, enum rkv_frame_type type,
+                                struct rkv_op *op, uint64_t deadline_ns)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    begin(client, &client->blocking);
+    add_task(client, &client->blocking, 1, op, type, 0);
+    return await(client, deadline_ns);
+}
+
+/* ---- Asynchronous */
+
+static bool any_ended(const struct rkv_client *client)
+{
+    return !rkv_list_empty(&client->ended);
+}
+
+enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t count, void *tag)
+{
+    enum rkv_status status = check_batch(client, ops, count);
+    if (status != RKV_OK)
+        return status;
+    if (client->unreaped == RKV_BATCHES_MAX)
+        return rkv_fail(rkv_thread_error(), RKV_BUSY, "%d batches are unreaped; reap some first",
+                        RKV_BATCHES_MAX);
+    struct rkv_batch *batch = calloc(1, sizeof *batch);
+    if (!batch)
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
+    client->unreaped++;
+    batch->tag = tag;
+    batch->group.ended = &client->ended;
+    begin(client, batch);
+    start_ops(client, batch, ops, count);
+    if (batch->group.pending == 0) {
+        rkv_list_append(&client->ended, &batch->group.link);
+    } else {
+        enlist(client, batch, 0);
+        rkv_drive(client, any_ended, 0, false);
+    }
+    rkv_watch_update(client);
+    return RKV_OK;
+}
+
+enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
+                         struct rkv_completion *completions, size_t capacity, size_t *count)
+{
+    if (count)
+        *count = 0;
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    if (!count || (!completions && capacity > 0))
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "rkv_reap() needs room for completions and their count");
+    rkv_heap_clear(&client->lent);
+    /* With nothing in flight, a step would only cost system calls, unless it has been called for.
+     */
+    if (!rkv_list_empty(&client->running) || !any_ended(client))
+        rkv_drive(client, any_ended, wait_ms ? rkv_now_ns() + wait_ms * RKV_NS_PER_MS : 0,
+                  client->watch.poller >= 0);
+    while (*count < capacity && any_ended(client)) {
+        struct rkv_batch *batch = rkv_batch_of(rkv_list_take(&client->ended));
+        completions[(*count)++] = (struct rkv_completion){batch->tag, hand_over(client, batch)};
+        free_batch(batch);
+        client->unreaped--;
+    }
+    rkv_watch_update(client);
+    return RKV_OK;
+}
+
+static struct rkv_batch *find_batch(struct rkv_list *list, const void *tag)
+{
+    RKV_LIST_EACH (link, list) {
+        if (rkv_batch_of(link)->tag == tag)
+            return rkv_batch_of(link);
+    }
+    return NULL;
+}
+
+enum rkv_status rkv_cancel(struct rkv_client *client, void *tag)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    struct rkv_error why;
+    rkv_fail(&why, RKV_CANCELLED, "the batch was cancelled");
+    for (struct rkv_batch *batch; (batch = find_batch(&client->running, tag));)
+        abandon(client, batch, RKV_CANCELLED, &why);
+    if (!find_batch(&client->ended, tag))
+        return RKV_NOT_FOUND;
+    rkv_drive(client, any_ended, 0, false);
+    rkv_watch_update(client);
+    return RKV_OK;
+}

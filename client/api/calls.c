@@ -1,0 +1,128 @@
+/* The blocking calls that are short for a batch or a command. */
+#include "client/api/client.h"
+#include "client/node/mapped.h"
+
+/* rkv_count_leading() looks at this many keys at a time, so that an early miss ends it early. */
+#define LEADING_KEYS 1024
+
+static enum rkv_status needs_result(const char *call)
+{
+    return rkv_fail(rkv_thread_error(), RKV_INVALID, "%s() was given a NULL pointer", call);
+}
+
+static enum rkv_status run_one(struct rkv_client *client, struct rkv_op *op)
+{
+    enum rkv_status status = rkv_run(client, op, 1);
+    return status == RKV_OK ? op->result.status : status;
+}
+
+/* The shortest way to a short value in a mapping. */
+static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
+{
+    if (!rkv_usable(client) || !client->node.mapped || !op->key.data ||
+        op->key.size - 1 >= RKV_KEY_BYTES_MAX)
+        return false;
+    struct rkv_heap heap = {.stock = &client->stock};
+    if (!rkv_mapped_read(&client->node, op, &heap)) {
+        rkv_heap_clear(&heap);
+        return false;
+    }
+    client->reads++;
+    rkv_heap_clear(&client->lent);
+    client->lent = heap;
+    return true;
+}
+
+enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes *value)
+{
+    if (!value)
+        return needs_result(__func__);
+    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET, .key = key};
+    enum rkv_status status = get_mapped(client, &op) ? op.result.status : run_one(client, &op);
+    if (status == RKV_OK)
+        *value = op.result.value;
+    return status;
+}
+
+enum rkv_status rkv_put(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes value)
+{
+    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_PUT, .key = key, .value = value};
+    return run_one(client, &op);
+}
+
+enum rkv_status rkv_delete(struct rkv_client *client, struct rkv_bytes key)
+{
+    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_DELETE, .key = key};
+    return run_one(client, &op);
+}
+
+static enum rkv_status count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
+                                     size_t count, struct rkv_op *ops, size_t *leading)
+{
+    uint64_t deadline_ns = rkv_deadline(client);
+    for (size_t done = 0; done < count; done += LEADING_KEYS) {
+        size_t part = rkv_min(count - done, LEADING_KEYS);
+        for (size_t i = 0; i < part; i++)
+            ops[i] =
+                (struct rkv_op){.size = sizeof *ops, .kind = RKV_OP_EXISTS, .key = keys[done + i]};
+        enum rkv_status status = rkv_run_until(client, ops, part, deadline_ns);
+        if (status != RKV_OK)
+            return status;
+        for (size_t i = 0; i < part; i++) {
+            if (ops[i].result.status != RKV_OK) {
+                *leading = done + i;
+                return RKV_OK;
+            }
+        }
+    }
+    *leading = count;
+    return RKV_OK;
+}
+
+enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
+                                  size_t count, size_t *leading)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    if (!leading || (!keys && count > 0))
+        return needs_result(__func__);
+    /* This heap holds the keys too, if they are the previous call's values. */
+    struct rkv_heap heap = client->lent;
+    client->lent = (struct rkv_heap){.stock = &client->stock};
+    struct rkv_op *ops = rkv_heap_take(&heap, (rkv_min(count, LEADING_KEYS) + 1) * sizeof *ops);
+    enum rkv_status status =
+        ops ? count_leading(client, keys, count, ops, leading)
+            : rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
+    rkv_heap_clear(&heap);
+    return status;
+}
+
+static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type type,
+                               const char **text)
+{
+    struct rkv_op op = RKV_OP_INIT;
+    enum rkv_status status = rkv_run_command(client, type, &op, 0);
+    if (status == RKV_OK && text)
+        *text = op.result.value.data;
+    return status;
+}
+
+enum rkv_status rkv_ping(struct rkv_client *client)
+{
+    return command(client, RKV_FRAME_PING, NULL);
+}
+
+enum rkv_status rkv_flush(struct rkv_client *client)
+{
+    return command(client, RKV_FRAME_FLUSH, NULL);
+}
+
+enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text)
+{
+    return text ? command(client, RKV_FRAME_STATS, text) : needs_result(__func__);
+}
+
+enum rkv_status rkv_backup(struct rkv_client *client, const char **path)
+{
+    return path ? command(client, RKV_FRAME_BACKUP, path) : needs_result(__func__);
+}

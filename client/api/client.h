@@ -1,0 +1,106 @@
+/* The layer behind the public calls: batches and their deadlines, waiting, and the memory lent to
+ * the caller. Whatever concerns one server is the node's. */
+#ifndef RKV_CLIENT_CLIENT_H
+#define RKV_CLIENT_CLIENT_H
+
+#include "client/node/node.h"
+
+#define RKV_BATCHES_MAX 4096
+
+struct rkv_batch {
+    struct rkv_group group; /* its link is in the client's `running` or `ended` */
+    void *tag;
+    uint64_t deadline_ns;
+    uint32_t timeout_ms;
+    struct rkv_heap borrowed; /* the previous call's values, which may be arguments of this one */
+    struct rkv_task *tasks;   /* for the operations that could not be done at once */
+    size_t task_count, task_capacity;
+};
+
+/* What stands behind rkv_descriptor(). Each is -1 until that is first called. */
+struct rkv_watch {
+    int poller, bell, timer;
+    bool rung;
+    uint64_t timer_ns; /* UINT64_MAX if it is not set */
+};
+
+struct rkv_client {
+    unsigned forks; /* rkv_forks at its making */
+    uint32_t timeout_ms;
+    uint64_t spin_ns;
+    unsigned spins_to_skip;
+    uint64_t reads;
+    struct rkv_heap lent; /* holds the values that the last call returned */
+    struct rkv_stock stock;
+    struct rkv_list running; /* by deadline */
+    struct rkv_list ended;   /* submitted, and not yet reaped */
+    size_t unreaped;
+    struct rkv_watch watch;
+    struct rkv_batch blocking; /* of the call in progress */
+    struct rkv_node node;
+};
+
+/* How many forks lie between the library's first use and this process. */
+extern unsigned rkv_forks;
+
+/* ---- client.c */
+
+/* This thread's rkv_last_error(). */
+struct rkv_error *rkv_thread_error(void);
+
+/* RKV_INVALID or RKV_FORKED, with the message. */
+enum rkv_status rkv_refuse_client(const struct rkv_client *client);
+
+static inline bool rkv_usable(const struct rkv_client *client)
+{
+    return client && client->forks == rkv_forks;
+}
+
+/* ---- check.c */
+
+/* For a struct that begins with its size, of which this release knows `known` bytes. */
+enum rkv_status rkv_check_struct(const void *object, size_t known, const char *name,
+                                 struct rkv_error *error);
+
+/* Reads none of the bytes that `op` points to. Sets *value_bytes for a put. */
+enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
+                             struct rkv_error *error);
+
+/* ---- batch.c */
+
+/* Runs a request that has no key, as a blocking call. struct rkv_task says how `op` is used. */
+enum rkv_status rkv_run_command(struct rkv_client *client, enum rkv_frame_type type,
+                                struct rkv_op *op, uint64_t deadline_ns);
+
+/* rkv_run(), for a call that has begun already. With 0, it has the client's timeout. */
+enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, size_t count,
+                              uint64_t deadline_ns);
+
+/* Ends the batches whose deadline has come. */
+void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns);
+
+/* Frees every batch. Close the node first. */
+void rkv_free_batches(struct rkv_client *client);
+
+static inline uint64_t rkv_deadline(const struct rkv_client *client)
+{
+    return rkv_now_ns() + client->timeout_ms * RKV_NS_PER_MS;
+}
+
+static inline struct rkv_batch *rkv_batch_of(struct rkv_list *link)
+{
+    return RKV_CONTAINER(link, struct rkv_batch, group.link);
+}
+
+/* ---- wait.c */
+
+/* Moves everything on, at least once, until `done` says so or `until_ns` has come. */
+void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
+               uint64_t until_ns, bool woken);
+
+/* Brings the descriptor up to date, if there is one. Call it before returning to the caller. */
+void rkv_watch_update(struct rkv_client *client);
+
+void rkv_watch_close(struct rkv_watch *watch);
+
+#endif

@@ -1,0 +1,160 @@
+/* Waiting: inside a call, and through the descriptor between calls. */
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "client/api/client.h"
+
+#define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
+#define CROWDED_NS RKV_NS_PER_MS
+#define CROWDED_WAITS 256
+
+static uint64_t first_deadline(const struct rkv_client *client)
+{
+    return rkv_list_empty(&client->running) ? UINT64_MAX
+                                            : rkv_batch_of(client->running.next)->deadline_ns;
+}
+
+/* Returns whether it slept. After a signal or a failure, the caller simply looks again. */
+static bool sleep_until(struct rkv_client *client, uint64_t now_ns, uint64_t until_ns)
+{
+    struct pollfd waited = {.events = POLLIN};
+    uint64_t wake_ns;
+    if (!rkv_node_arm(&client->node, -1, &waited.fd, &wake_ns))
+        return false;
+    wake_ns = rkv_min(rkv_min(wake_ns, until_ns), first_deadline(client));
+    struct timespec span = rkv_timespec(wake_ns - rkv_min(now_ns, wake_ns));
+    (void)ppoll(&waited, 1, wake_ns == UINT64_MAX ? NULL : &span, NULL);
+    return true;
+}
+
+/* The server may be waiting for this very core, so a spin gives way. But where the core goes to a
+ * busy stranger for a whole time slice, a sleeper would be woken sooner: then stop spinning. */
+static uint64_t give_way(struct rkv_client *client, uint64_t now_ns)
+{
+    sched_yield();
+    uint64_t back_ns = rkv_now_ns();
+    if (back_ns - now_ns > CROWDED_NS)
+        client->spins_to_skip = CROWDED_WAITS;
+    return back_ns;
+}
+
+void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
+               uint64_t until_ns, bool woken)
+{
+    struct rkv_node *node = &client->node;
+    uint64_t now_ns = rkv_now_ns();
+    uint64_t moved_ns = now_ns;
+    for (;;) {
+        rkv_node_step(node, now_ns, woken);
+        woken = false;
+        if (first_deadline(client) <= now_ns) {
+            rkv_expire_batches(client, now_ns);
+            if (rkv_node_connected(node))
+                rkv_node_step(node, now_ns, false); /* An upload's abort should not wait. */
+        }
+        if (done(client) || now_ns >= until_ns)
+            return;
+        now_ns = rkv_now_ns();
+        if (node->moved)
+            moved_ns = now_ns;
+        if (node->unfinished)
+            continue;
+        if (rkv_node_connected(node) && client->spins_to_skip == 0 &&
+            now_ns - moved_ns < client->spin_ns) {
+            if (!node->remote || now_ns - moved_ns > YIELD_AFTER_NS)
+                now_ns = give_way(client, now_ns);
+            continue;
+        }
+        client->spins_to_skip -= client->spins_to_skip > 0;
+        woken = sleep_until(client, now_ns, until_ns);
+        /* Arming may have found the connection broken, and so ended what was waited for. */
+        if (!woken && done(client))
+            return;
+        now_ns = rkv_now_ns();
+    }
+}
+
+/* ---- The descriptor */
+
+static void set_bell(struct rkv_watch *watch, bool rung)
+{
+    eventfd_t count;
+    if (rung != watch->rung)
+        RKV_ASSERT((rung ? eventfd_write(watch->bell, 1) : eventfd_read(watch->bell, &count)) == 0);
+    watch->rung = rung;
+}
+
+/* Setting it also silences it. One that is set too early is left, to save a system call a batch.
+ */
+static void set_timer(struct rkv_watch *watch, uint64_t wake_ns)
+{
+    if (wake_ns == watch->timer_ns ||
+        (wake_ns > watch->timer_ns && wake_ns != UINT64_MAX && watch->timer_ns > rkv_now_ns()))
+        return;
+    struct itimerspec when = {0};
+    if (wake_ns != UINT64_MAX)
+        when.it_value = rkv_timespec(rkv_max(wake_ns, 1));
+    RKV_ASSERT(timerfd_settime(watch->timer, TFD_TIMER_ABSTIME, &when, NULL) == 0);
+    watch->timer_ns = wake_ns;
+}
+
+void rkv_watch_update(struct rkv_client *client)
+{
+    struct rkv_watch *watch = &client->watch;
+    if (watch->poller < 0)
+        return;
+    int fd;
+    uint64_t wake_ns;
+    bool idle =
+        rkv_list_empty(&client->ended) && rkv_node_arm(&client->node, watch->poller, &fd, &wake_ns);
+    set_bell(watch, !idle);
+    if (idle)
+        set_timer(watch, rkv_min(wake_ns, first_deadline(client)));
+}
+
+void rkv_watch_close(struct rkv_watch *watch)
+{
+    int *fds[] = {&watch->poller, &watch->bell, &watch->timer};
+    for (size_t i = 0; i < RKV_COUNT(fds); i++) {
+        if (*fds[i] >= 0)
+            close(*fds[i]);
+        *fds[i] = -1;
+    }
+}
+
+static bool open_watch(struct rkv_watch *watch)
+{
+    struct epoll_event readable = {.events = EPOLLIN};
+    watch->poller = epoll_create1(EPOLL_CLOEXEC);
+    if (watch->poller < 0)
+        return false;
+    watch->bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (watch->bell < 0)
+        return false;
+    watch->timer = timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC);
+    return watch->timer >= 0 &&
+           epoll_ctl(watch->poller, EPOLL_CTL_ADD, watch->bell, &readable) == 0 &&
+           epoll_ctl(watch->poller, EPOLL_CTL_ADD, watch->timer, &readable) == 0;
+}
+
+int rkv_descriptor(struct rkv_client *client)
+{
+    if (!rkv_usable(client)) {
+        rkv_refuse_client(client);
+        return -1;
+    }
+    if (client->watch.poller >= 0)
+        return client->watch.poller;
+    if (!open_watch(&client->watch)) {
+        rkv_fail_errno(rkv_thread_error(), RKV_NO_RESOURCES, errno, "open the client's descriptor");
+        rkv_watch_close(&client->watch);
+        return -1;
+    }
+    rkv_watch_update(client);
+    return client->watch.poller;
+}

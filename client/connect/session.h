@@ -1,0 +1,48 @@
+/* One transport from its opening to its closing, and what the server said in its greeting. */
+#ifndef RKV_CLIENT_SESSION_H
+#define RKV_CLIENT_SESSION_H
+
+#include <stdatomic.h>
+
+#include "client/connect/url.h"
+#include "client/reader/expiry.h"
+#include "client/transport/transport.h"
+
+/* All zeros is no session. Set `transport` to begin one. It may be moved. */
+struct rkv_session {
+    struct rkv_transport *transport;
+    uint32_t life; /* the life word at attach, where the arena is mapped */
+    struct rkv_clock_bound clock;
+    struct rkv_welcome welcome;
+    char socket_path[RKV_SOCKET_PATH_BYTES];
+    bool hello_sent;
+    uint8_t *greeting; /* while it arrives */
+    size_t greeting_bytes, greeting_total;
+    bool watched;
+    int watcher;
+};
+
+/* Moves the greeting on, and sets *greeted once the transport is attached. */
+enum rkv_status rkv_session_greet(struct rkv_session *session, uint64_t now_ns, bool *greeted,
+                                  struct rkv_error *error);
+
+/* Keeps the transport's descriptor in this epoll set, until unwatched or closed. */
+enum rkv_status rkv_session_watch(struct rkv_session *session, int watcher,
+                                  struct rkv_error *error);
+void rkv_session_unwatch(struct rkv_session *session);
+
+/* Accepts no session, and leaves none. */
+void rkv_session_close(struct rkv_session *session, bool inherited);
+
+/* The status and message of a failure's reply, or a goodbye, made safe to print. RKV_PROTOCOL if
+ * the status is not one by which a server may report a failure. */
+enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error);
+
+/* For a mapped arena, after a read: whether its server still lived. */
+static inline bool rkv_session_alive(const struct rkv_session *session)
+{
+    return atomic_load_explicit(session->transport->life_word, memory_order_acquire) ==
+           session->life;
+}
+
+#endif

@@ -1,0 +1,118 @@
+#include "client/connect/url.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <strings.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+
+static const char *const schemes[] = {
+    [RKV_SCHEME_BEST] = "rkv://",
+    [RKV_SCHEME_RDMA] = "rdma://",
+    [RKV_SCHEME_TCP] = "tcp://",
+    [RKV_SCHEME_LOCAL] = "local://",
+};
+
+static enum rkv_status parse_path(const char *path, struct rkv_url *url, struct rkv_error *error)
+{
+    if (path[0] != '/')
+        return rkv_fail(error, RKV_INVALID,
+                        "the socket's path must be absolute, as in local:///run/rdmakv.sock");
+    if (strlen(path) >= RKV_SOCKET_PATH_BYTES)
+        return rkv_fail(error, RKV_INVALID, "the socket's path has %zu bytes; the limit is %d",
+                        strlen(path), RKV_SOCKET_PATH_BYTES - 1);
+    rkv_format(url->place, sizeof url->place, "%s", path);
+    return RKV_OK;
+}
+
+static enum rkv_status parse_port(const char *rest, struct rkv_url *url, struct rkv_error *error)
+{
+    char digits[8] = "";
+    uint64_t port = RKV_DEFAULT_PORT;
+    size_t bytes = strcspn(rest, "/");
+    if (strlen(rest + bytes) > 1 || (bytes > 0 && rest[0] != ':'))
+        return rkv_fail(error, RKV_INVALID, "only :PORT may follow the host");
+    if (bytes > 0) {
+        if (bytes <= sizeof digits)
+            memcpy(digits, rest + 1, bytes - 1);
+        if (!rkv_parse_count(digits, &port) || port == 0 || port > UINT16_MAX)
+            return rkv_fail(error, RKV_INVALID, "the port must be a number from 1 to 65535");
+    }
+    url->port = (uint16_t)port;
+    return RKV_OK;
+}
+
+static enum rkv_status parse_host(const char *host, struct rkv_url *url, struct rkv_error *error)
+{
+    if (strchr(host, ','))
+        return rkv_fail(error, RKV_UNSUPPORTED, "a list of servers is not supported; give one");
+    bool bracketed = host[0] == '[';
+    if (!bracketed && strchr(host, ':') != strrchr(host, ':'))
+        return rkv_fail(error, RKV_INVALID, "put an IPv6 address in brackets, as in [::1]:7477");
+    host += bracketed;
+    size_t bytes = strcspn(host, bracketed ? "]" : ":/");
+    if (bracketed && host[bytes] != ']')
+        return rkv_fail(error, RKV_INVALID, "the IPv6 address lacks its closing bracket");
+    if (bytes == 0 || bytes >= sizeof url->place)
+        return rkv_fail(error, RKV_INVALID, "the host has %zu bytes; use 1 to %zu", bytes,
+                        sizeof url->place - 1);
+    for (size_t i = 0; i < bytes; i++) {
+        if ((unsigned char)host[i] <= ' ' || strchr("@?#[]", host[i]))
+            return rkv_fail(error, RKV_INVALID, "a host cannot contain '%c'", host[i]);
+    }
+    memcpy(url->place, host, bytes);
+    return parse_port(host + bytes + bracketed, url, error);
+}
+
+enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_error *error)
+{
+    struct rkv_url built = {0};
+    size_t scheme = 0;
+    while (scheme < RKV_COUNT(schemes) &&
+           strncasecmp(text, schemes[scheme], strlen(schemes[scheme])) != 0)
+        scheme++;
+    enum rkv_status status;
+    if (scheme == RKV_COUNT(schemes))
+        status =
+            rkv_fail(error, RKV_INVALID, "it must begin with rkv://, rdma://, tcp:// or local://");
+    else if (scheme == RKV_SCHEME_LOCAL)
+        status = parse_path(text + strlen(schemes[scheme]), &built, error);
+    else
+        status = parse_host(text + strlen(schemes[scheme]), &built, error);
+    if (status != RKV_OK)
+        return rkv_fail_within(error, status, "address \"%.200s\"", text);
+    built.scheme = (enum rkv_scheme)scheme;
+    rkv_format(built.text, sizeof built.text, "%s", text);
+    *url = built;
+    return RKV_OK;
+}
+
+enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error)
+{
+    if (url->scheme == RKV_SCHEME_LOCAL)
+        return RKV_OK;
+    char port[8];
+    rkv_format(port, sizeof port, "%u", url->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    if (strchr(url->place, ':'))
+        hints.ai_flags |= AI_NUMERICHOST;
+    struct addrinfo *list;
+    int code = getaddrinfo(url->place, port, &hints, &list);
+    if (code == EAI_SYSTEM)
+        return rkv_fail_errno(error, RKV_UNAVAILABLE, errno, "look up %s", url->place);
+    if (code != 0 && hints.ai_flags & AI_NUMERICHOST)
+        return rkv_fail(error, RKV_INVALID, "[%s] is not an IPv6 address", url->place);
+    if (code != 0)
+        return rkv_fail(error, RKV_UNAVAILABLE, "look up %s: %s", url->place, gai_strerror(code));
+    url->address_count = 0;
+    for (struct addrinfo *at = list; at; at = at->ai_next) {
+        if (url->address_count < RKV_URL_ADDRESSES_MAX &&
+            (at->ai_family == AF_INET || at->ai_family == AF_INET6))
+            memcpy(&url->addresses[url->address_count++], at->ai_addr, at->ai_addrlen);
+    }
+    freeaddrinfo(list);
+    if (url->address_count == 0)
+        return rkv_fail(error, RKV_UNAVAILABLE, "%s has no IP address", url->place);
+    return RKV_OK;
+}

@@ -1,0 +1,71 @@
+/* What the two one-sided drivers do alike with the end of a lookup. */
+#ifndef RKV_CLIENT_FOUND_H
+#define RKV_CLIENT_FOUND_H
+
+#include "client/node/node.h"
+#include "client/reader/lookup.h"
+
+enum rkv_finding {
+    RKV_FINDING_ASK,
+    RKV_FINDING_DONE,  /* the result is complete, its status included */
+    RKV_FINDING_BYTES, /* it lacks only the value's bytes */
+};
+
+/* Judges a lookup that has ended, after its last read. *view is set if it found a record. */
+static inline enum rkv_finding rkv_judge(struct rkv_node *node, struct rkv_op *op,
+                                         enum rkv_step step, const void *copy,
+                                         struct rkv_record_view *view)
+{
+    op->result = (struct rkv_result){.status = RKV_NOT_FOUND};
+    if (step != RKV_STEP_FOUND)
+        return step == RKV_STEP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
+    *view = rkv_record_view(copy);
+    if (view->expiry_ms) {
+        op->result.ttl_ms = rkv_expiry_left_ms(node->session.clock, view->expiry_ms, rkv_now_ns());
+        if (op->result.ttl_ms == 0) {
+            node->requests.wants_ping = true; /* The doubt may come from an old bound. */
+            return RKV_FINDING_ASK;
+        }
+    }
+    bool unchanged = op->flags & RKV_IF_CHANGED && op->version == view->version;
+    op->result.status = unchanged ? RKV_UNCHANGED : RKV_OK;
+    op->result.value_size = view->value_bytes;
+    op->result.version = view->version;
+    return op->kind == RKV_OP_GET && !unchanged ? RKV_FINDING_BYTES : RKV_FINDING_DONE;
+}
+
+/* Gives a get its range of a record that is not chunked, by a copy. */
+static inline enum rkv_status rkv_deliver(struct rkv_sink *sink, struct rkv_op *op,
+                                          const struct rkv_record_view *view, struct rkv_heap *heap,
+                                          struct rkv_error *error)
+{
+    enum rkv_status status = rkv_sink_open(sink, op, view->value_bytes, heap, error);
+    if (status == RKV_OK)
+        rkv_sink_write(
+            sink, 0,
+            (struct rkv_bytes){(const uint8_t *)view->body.data + sink->offset, sink->bytes});
+    return status;
+}
+
+/* Counts a read that ended one-sidedly. Returns whether a use report may be due. */
+static inline bool rkv_count_read(struct rkv_node *node, const struct rkv_op *op,
+                                  const struct rkv_lookup *lookup)
+{
+    if (op->kind == RKV_OP_PUT)
+        return false;
+    bool hit = op->result.status != RKV_NOT_FOUND;
+    node->stats.one_sided++;
+    node->stats.warm += lookup->state == RKV_LOOKUP_AWAITS_TOKEN_RECORD;
+    node->use.counts.reads++;
+    node->use.counts.hits += hit;
+    return hit && op->kind == RKV_OP_GET && rkv_use_hit(&node->use, lookup->hash);
+}
+
+/* Once for each lookup, however it ended. */
+static inline void rkv_count_retries(struct rkv_node *node, const struct rkv_lookup *lookup)
+{
+    node->stats.retries += lookup->retries;
+    node->use.counts.retries += lookup->retries;
+}
+
+#endif

@@ -1,0 +1,391 @@
+#include "client/node/node.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/node/mapped.h"
+#include "client/node/remote.h"
+
+#define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
+#define BACKOFF_NS_MAX RKV_NS_PER_S
+#define REDIAL_NS_MIN (10 * RKV_NS_PER_S) /* a dial may outlast the calls that wait for it */
+#define IDLE_NS RKV_NS_PER_MS
+#define CHECK_INTERVAL_NS (100 * RKV_NS_PER_MS)
+
+void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
+                   const struct rkv_options *options)
+{
+    node->url = *url;
+    node->options = *options;
+    node->stats.transport = "none";
+    node->stats.reason = "not yet connected";
+    rkv_list_init(&node->lookups);
+    rkv_list_init(&node->asks);
+    rkv_list_init(&node->writes);
+}
+
+/* Forgets all that was learnt from this boot of the server. */
+static void drop_connection(struct rkv_node *node, bool inherited)
+{
+    /* First, since until then the adapter may write to the landings. */
+    rkv_session_close(&node->session, inherited);
+    rkv_remote_close(node->remote);
+    rkv_mapped_close(node->mapped);
+    node->remote = NULL;
+    node->mapped = NULL;
+    rkv_reader_close(&node->reader);
+    for (size_t i = 0; i < node->region_count; i++)
+        node->regions[i].landing = NULL;
+    memset(&node->requests, 0, sizeof node->requests);
+    memset(&node->use, 0, sizeof node->use);
+}
+
+void rkv_node_close(struct rkv_node *node, bool inherited)
+{
+    drop_connection(node, inherited);
+    rkv_dial_stop(&node->dial, inherited);
+    free(node->regions);
+}
+
+static void queue_read(struct rkv_node *node, struct rkv_task *task)
+{
+    bool keyed = task->type == RKV_FRAME_GET || task->probing;
+    rkv_list_append(keyed ? &node->lookups : &node->asks, &task->link);
+}
+
+/* ---- Losing and making the connection */
+
+static void back_off(struct rkv_node *node, enum rkv_status status, const struct rkv_error *why)
+{
+    uint64_t now_ns = rkv_now_ns();
+    node->trouble = status;
+    node->trouble_text = *why;
+    /* Jitter keeps the clients of a restarted server from all coming back at once. */
+    uint64_t chance = rkv_checksum(&now_ns, sizeof now_ns, (uintptr_t)node);
+    node->redial_ns = now_ns + node->backoff_ns / 2 + chance % (node->backoff_ns / 2 + 1);
+    node->backoff_ns = rkv_min(rkv_max(node->backoff_ns * 2, BACKOFF_NS_MIN), BACKOFF_NS_MAX);
+    node->moved = true;
+}
+
+static void recall_requests(struct rkv_node *node, enum rkv_status status,
+                            const struct rkv_error *why)
+{
+    struct rkv_error unknown;
+    rkv_fail(&unknown, status, "the write was sent, but its reply was lost: %s", why->text);
+    for (uint32_t i = 0; i < node->requests.used; i++) {
+        struct rkv_task *task = node->requests.slots[i].task;
+        if (!task)
+            continue;
+        if (rkv_requests_forget(&node->requests, task)) {
+            task->group->lost_write = true;
+            rkv_task_end(task, RKV_OUTCOME_UNKNOWN, &unknown);
+        } else if (status == RKV_PROTOCOL) {
+            rkv_task_end(task, status, why); /* Asking again would go the same way. */
+        } else if (task->probing || !rkv_task_writes(task)) {
+            queue_read(node, task);
+        }
+    }
+    struct rkv_error unsent;
+    rkv_fail(&unsent, status, "not sent, since an earlier write's reply was lost: %s", why->text);
+    RKV_LIST_EACH (link, &node->writes) {
+        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        if (task->group->lost_write)
+            rkv_task_end(task, RKV_UNAVAILABLE, &unsent);
+    }
+}
+
+static void disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
+{
+    rkv_fail_within(why, status, "%s", node->url.text);
+    if (node->remote)
+        rkv_remote_recall(node);
+    if (node->mapped)
+        rkv_mapped_recall(node);
+    recall_requests(node, status, why);
+    drop_connection(node, false);
+    /* A server that greets and then hangs up must not be dialled in a tight loop. */
+    if (node->proven || rkv_now_ns() > node->connected_ns + BACKOFF_NS_MAX)
+        node->backoff_ns = 0;
+    back_off(node, status, why);
+}
+
+static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *error)
+{
+    struct rkv_transport *transport = node->session.transport;
+    const struct rkv_welcome *welcome = &node->session.welcome;
+    if (!transport->arena && !transport->ops->read)
+        return RKV_OK;
+    /* In a mapping, a token would cost the same cache miss as the bucket that it saves. */
+    bool cached = !transport->arena && !(node->options.flags & RKV_NO_TOKEN_CACHE);
+    enum rkv_status status = rkv_reader_open(&node->reader, &welcome->geometry, welcome->depth,
+                                             cached ? node->options.token_cache_keys : 0, error);
+    if (status != RKV_OK)
+        return status;
+    rkv_use_start(&node->use, welcome);
+    if (transport->arena)
+        return rkv_mapped_open(node, error);
+    status = rkv_remote_open(node, error);
+    /* A region that can no longer be pinned still gets its values, by a copy. */
+    for (size_t i = 0; status == RKV_OK && i < node->region_count; i++) {
+        struct rkv_region *region = &node->regions[i];
+        (void)transport->ops->pin(transport, region->memory, region->bytes, &region->landing, NULL);
+    }
+    return status;
+}
+
+static void warn_of_fallback(struct rkv_node *node)
+{
+    struct rkv_error message;
+    rkv_fail(&message, RKV_OK, "%s falls back to TCP: %s", node->url.text, node->dial.reason.text);
+    node->warned = true;
+    if (node->options.warn)
+        node->options.warn(node->options.warn_context, message.text);
+    else
+        (void)fprintf(stderr, "rdmakv: warning: %s\n", message.text);
+}
+
+static bool has_tasks(const struct rkv_node *node)
+{
+    return !rkv_list_empty(&node->lookups) || !rkv_list_empty(&node->asks) ||
+           !rkv_list_empty(&node->writes);
+}
+
+void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
+{
+    rkv_dial_start(&node->dial, &node->url, deadline_ns);
+}
+
+static void step_dial(struct rkv_node *node, uint64_t now_ns)
+{
+    if (!node->dial.url) {
+        if (!has_tasks(node) || now_ns < node->redial_ns)
+            return;
+        rkv_node_dial(node,
+                      now_ns + rkv_max(node->options.timeout_ms * RKV_NS_PER_MS, REDIAL_NS_MIN));
+    }
+    struct rkv_error why;
+    enum rkv_status status = rkv_dial_step(&node->dial, now_ns, &node->session, &why);
+    if (status == RKV_OK && !rkv_node_connected(node))
+        return;
+    if (status == RKV_OK) {
+        status = open_reading(node, &why);
+        if (status != RKV_OK) {
+            rkv_fail_within(&why, status, "connect to %s", node->url.text);
+            drop_connection(node, false);
+        }
+    }
+    if (status != RKV_OK) {
+        back_off(node, status, &why);
+        return;
+    }
+    node->stats.reconnects += node->connected_ns != 0;
+    node->stats.transport = node->session.transport->name;
+    node->stats.reason = node->dial.reason.text;
+    node->connected_ns = node->checked_ns = now_ns;
+    node->proven = node->unconfirmed_use = false;
+    node->moved = true;
+    if (node->url.scheme == RKV_SCHEME_BEST && !node->mapped && !node->remote && !node->warned)
+        warn_of_fallback(node);
+}
+
+/* ---- Tasks */
+
+void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
+{
+    const struct rkv_op *op = task->op;
+    rkv_list_init(&task->link);
+    rkv_list_init(&task->order);
+    node->unfinished = true;
+    if (!rkv_task_writes(task)) {
+        queue_read(node, task);
+        return;
+    }
+    rkv_list_append(&node->writes, &task->order);
+    if (op->key.size == 0)
+        return;
+    /* A probe runs ahead of the writes before it, so it may only if none could change its answer.
+     */
+    uint32_t *writes =
+        &node->key_writes[rkv_checksum(op->key.data, op->key.size, 0) % RKV_KEY_WRITE_COUNTERS];
+    if (!(op->flags & RKV_IF_ABSENT)) {
+        task->key_writes = writes;
+        ++*writes;
+    } else if (task->value_bytes > RKV_INLINE_BYTES_MAX && *writes == 0) {
+        task->probing = true;
+        queue_read(node, task);
+    }
+}
+
+/* The transport has failed, but its last frames may hold replies, or a better reason. */
+static void lose_transport(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
+{
+    struct rkv_transport *transport = node->session.transport;
+    struct rkv_error last;
+    enum rkv_status said;
+    (void)transport->ops->progress(transport, false, NULL);
+    do {
+        node->unfinished = false;
+        said = rkv_replies_take(node, &last);
+    } while (said == RKV_OK && node->unfinished);
+    disconnect(node, said == RKV_OK ? status : said, said == RKV_OK ? why : &last);
+}
+
+static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
+{
+    struct rkv_transport *transport = node->session.transport;
+    /* A write sent to a server that ended while we were idle would needlessly be in doubt. */
+    woken |= now_ns > node->checked_ns + CHECK_INTERVAL_NS ||
+             (now_ns > node->stepped_ns + IDLE_NS && !rkv_list_empty(&node->writes));
+    node->stepped_ns = now_ns;
+    if (woken)
+        node->checked_ns = now_ns;
+
+    struct rkv_error why;
+    enum rkv_status status = transport->ops->progress(transport, woken, &why);
+    if (status != RKV_OK) {
+        lose_transport(node, status, &why);
+        return;
+    }
+    status = rkv_replies_take(node, &why);
+    if (status != RKV_OK) {
+        disconnect(node, status, &why);
+        return;
+    }
+    if (node->mapped)
+        status = rkv_mapped_step(node, &why);
+    else if (node->remote)
+        status = rkv_remote_step(node, &why);
+    else
+        rkv_list_splice(&node->asks, &node->lookups);
+    if (status == RKV_OK)
+        status = rkv_requests_send(node, now_ns, &why);
+    if (status != RKV_OK)
+        lose_transport(node, status, &why);
+}
+
+void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
+{
+    node->moved = node->unfinished = false;
+    if (!rkv_node_connected(node))
+        step_dial(node, now_ns);
+    if (rkv_node_connected(node))
+        step_connected(node, now_ns, woken);
+}
+
+bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns)
+{
+    struct rkv_session *session = rkv_node_connected(node) ? &node->session : &node->dial.trying;
+    struct rkv_transport *transport = session->transport;
+    *fd = -1;
+    *wake_ns = UINT64_MAX;
+    if (node->unfinished)
+        return false;
+    if (!transport) {
+        if (has_tasks(node))
+            *wake_ns = node->redial_ns;
+        return true;
+    }
+    struct rkv_error why;
+    bool idle = true;
+    enum rkv_status status = transport->ops->arm(transport, &idle, &why);
+    if (status == RKV_OK && watcher >= 0)
+        status = rkv_session_watch(session, watcher, &why);
+    if (status != RKV_OK) {
+        if (rkv_node_connected(node)) {
+            lose_transport(node, status, &why);
+        } else {
+            rkv_dial_stop(&node->dial, false);
+            back_off(node, status, &why);
+        }
+        return false;
+    }
+    *fd = transport->fd;
+    if (!rkv_node_connected(node))
+        *wake_ns = node->dial.try_deadline_ns;
+    node->unfinished = !idle;
+    return idle;
+}
+
+void rkv_node_abandon(struct rkv_node *node, struct rkv_task *task, enum rkv_status status,
+                      const struct rkv_error *why)
+{
+    node->unfinished = true; /* It may have held up others, or owe the server an abort. */
+    if (task->flight && !rkv_remote_forget(node, task)) {
+        struct rkv_error reason;
+        rkv_fail(&reason, status, "closed, to stop the READs of a get that gave up");
+        disconnect(node, RKV_UNAVAILABLE, &reason);
+        if (task->ended)
+            return;
+    }
+    if (node->mapped)
+        rkv_mapped_forget(node, task);
+    if (!rkv_requests_forget(&node->requests, task)) {
+        rkv_task_end(task, status, why);
+        return;
+    }
+    struct rkv_error unknown;
+    rkv_fail(&unknown, status, "the write was sent, and may yet be applied: %s", why->text);
+    rkv_task_end(task, RKV_OUTCOME_UNKNOWN, &unknown);
+}
+
+bool rkv_node_part(struct rkv_node *node)
+{
+    if (!rkv_node_connected(node) || node->requests.upload_id)
+        return false;
+    struct rkv_link *link = node->session.transport->link;
+    if (rkv_use_pending(&node->use))
+        node->unconfirmed_use |= rkv_use_report(&node->use, link, 0);
+    /* A socket delivers what was written before its close. A queue pair may not. */
+    if (!node->remote || !node->unconfirmed_use || node->requests.taken > 0) {
+        (void)link->ops->flush(link, NULL);
+        return false;
+    }
+    node->requests.wants_ping = true;
+    node->requests.pinged_ns = 0;
+    return true;
+}
+
+/* ---- Registered memory */
+
+enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t bytes,
+                                  struct rkv_error *error)
+{
+    for (size_t i = 0; i < node->region_count; i++) {
+        if (rkv_region_overlaps(&node->regions[i], memory, bytes))
+            return rkv_fail(error, RKV_INVALID, "some of that memory is registered already");
+    }
+    if (node->region_count == RKV_REGIONS_MAX)
+        return rkv_fail(error, RKV_NO_RESOURCES,
+                        "%d regions are registered, the limit; register a whole pool at once",
+                        RKV_REGIONS_MAX);
+    struct rkv_region *regions = realloc(node->regions, (node->region_count + 1) * sizeof *regions);
+    if (!regions)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to note a region");
+    node->regions = regions;
+    struct rkv_region region = {memory, bytes, NULL};
+    if (node->remote) {
+        struct rkv_transport *transport = node->session.transport;
+        enum rkv_status status =
+            transport->ops->pin(transport, memory, bytes, &region.landing, error);
+        if (status != RKV_OK)
+            return status;
+    }
+    regions[node->region_count++] = region;
+    return RKV_OK;
+}
+
+struct rkv_region *rkv_node_region(struct rkv_node *node, const void *memory)
+{
+    for (size_t i = 0; i < node->region_count; i++) {
+        if (node->regions[i].memory == memory)
+            return &node->regions[i];
+    }
+    return NULL;
+}
+
+void rkv_node_unregister(struct rkv_node *node, struct rkv_region *region)
+{
+    if (region->landing)
+        node->session.transport->ops->unpin(node->session.transport, region->landing);
+    *region = node->regions[--node->region_count];
+}

@@ -1,0 +1,23 @@
+/* Drives the reader by RDMA READ, many lookups at a time. */
+#ifndef RKV_CLIENT_REMOTE_H
+#define RKV_CLIENT_REMOTE_H
+
+#include "client/node/node.h"
+
+/* Sets node->remote, which must be closed even after a failure. */
+enum rkv_status rkv_remote_open(struct rkv_node *node, struct rkv_error *error);
+
+/* Accepts NULL. Close the transport first. */
+void rkv_remote_close(struct rkv_remote *remote);
+
+/* Judges the READs that have completed, and posts more for node->lookups. */
+enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error);
+
+/* Parts a task from its flight. False if READs are on their way into the caller's memory, which
+ * only closing the transport can stop. */
+bool rkv_remote_forget(struct rkv_node *node, struct rkv_task *task);
+
+/* Puts every task in flight back in node->lookups. The transport must be closed next. */
+void rkv_remote_recall(struct rkv_node *node);
+
+#endif

@@ -1,0 +1,243 @@
+#include "client/node/requests.h"
+
+#include <inttypes.h>
+
+#include "client/node/node.h"
+
+#define HEADER_BYTES sizeof(struct rkv_frame_header)
+#define PING_INTERVAL_NS (100 * RKV_NS_PER_MS)
+
+/* One round of appending. */
+struct sending {
+    struct rkv_node *node;
+    struct rkv_requests *requests;
+    struct rkv_link *link;
+    uint64_t now_ns;
+    size_t bytes;
+    bool blocked; /* by the link */
+};
+
+/* Returns where the data goes, or NULL if the link has no room. */
+static uint8_t *append(struct sending *sending, struct rkv_frame_header header,
+                       struct rkv_bytes key, size_t data_bytes)
+{
+    size_t bytes = HEADER_BYTES + key.size + data_bytes;
+    void *out = sending->link->ops->append(sending->link, bytes);
+    if (!out) {
+        sending->blocked = true;
+        return NULL;
+    }
+    sending->bytes += bytes;
+    return rkv_frame_begin(out, header, key, data_bytes);
+}
+
+/* The same for a request's first frame, which takes a slot. One must be free. */
+static uint8_t *begin_request(struct sending *sending, struct rkv_task *task,
+                              struct rkv_frame_header header, size_t data_bytes)
+{
+    struct rkv_requests *requests = sending->requests;
+    uint32_t spare = requests->used - requests->taken;
+    uint32_t index = spare ? requests->free_slots[spare - 1] : requests->used;
+    requests->sequence = requests->sequence % (UINT32_MAX / RKV_SLOTS) + 1;
+    header.id = requests->sequence * RKV_SLOTS + index;
+    uint8_t *data =
+        append(sending, header, task ? task->op->key : (struct rkv_bytes){0}, data_bytes);
+    if (!data)
+        return NULL;
+    requests->used += !spare;
+    requests->taken++;
+    requests->slots[index] = (struct rkv_slot){header.id, header.type, task, sending->now_ns};
+    if (task) {
+        task->slot = &requests->slots[index];
+        sending->node->stats.requests++;
+        sending->node->stats.round_trips++;
+    }
+    return data;
+}
+
+uint64_t rkv_request_read_bytes(const struct rkv_task *task)
+{
+    if (task->op->kind != RKV_OP_GET)
+        return 0;
+    return rkv_op_room(task->op, rkv_op_bytes(task->op, RKV_VALUE_BYTES_MAX));
+}
+
+static bool send_read(struct sending *sending, struct rkv_task *task)
+{
+    const struct rkv_op *op = task->op;
+    struct rkv_frame_header header = {.type = task->probing ? RKV_FRAME_GET : (uint8_t)task->type};
+    struct rkv_bytes body = {0};
+    if (task->type == RKV_FRAME_GET) {
+        header.flags = op->flags & RKV_IF_CHANGED;
+        header.version = header.flags ? op->version : 0;
+        header.size = rkv_request_read_bytes(task);
+        header.number = (int64_t)rkv_op_offset(op, RKV_VALUE_BYTES_MAX);
+    } else if (task->type == RKV_FRAME_SCAN) {
+        header.flags = (uint16_t)op->flags;
+        header.number = op->delta;
+        body = op->value;
+    }
+    uint8_t *data = begin_request(sending, task, header, body.size);
+    if (!data)
+        return false;
+    rkv_copy(data, body);
+    rkv_list_remove(&task->link);
+    return true;
+}
+
+/* Copies the upload's next bytes, and ends it if they are its last. */
+static void fill_piece(struct rkv_requests *requests, uint8_t *out, size_t bytes)
+{
+    struct rkv_task *task = requests->upload;
+    const struct rkv_bytes *pieces = task->op->pieces ? task->op->pieces : &task->op->value;
+    requests->upload_left -= bytes;
+    while (bytes > 0) {
+        struct rkv_bytes piece = pieces[requests->upload_piece];
+        size_t part = rkv_min(bytes, piece.size - requests->upload_piece_done);
+        if (part > 0)
+            memcpy(out, (const uint8_t *)piece.data + requests->upload_piece_done, part);
+        out += part;
+        bytes -= part;
+        requests->upload_piece_done += part;
+        if (requests->upload_piece_done == piece.size) {
+            requests->upload_piece++;
+            requests->upload_piece_done = 0;
+        }
+    }
+    if (requests->upload_left == 0) {
+        rkv_list_remove(&task->order);
+        requests->upload = NULL;
+        requests->upload_id = 0;
+    }
+}
+
+static bool send_piece(struct sending *sending)
+{
+    struct rkv_requests *requests = sending->requests;
+    struct rkv_frame_header header = {.type = RKV_FRAME_PIECE, .id = requests->upload_id};
+    size_t bytes = 0;
+    if (requests->upload) {
+        bytes = rkv_min(requests->upload_left, sending->link->frame_bytes_max - HEADER_BYTES);
+        header.flags = bytes < requests->upload_left ? RKV_FRAME_MORE : 0;
+    } else {
+        header.flags = RKV_FRAME_ABORT;
+    }
+    uint8_t *data = append(sending, header, (struct rkv_bytes){0}, bytes);
+    if (!data)
+        return false;
+    if (requests->upload)
+        fill_piece(requests, data, bytes);
+    else
+        requests->upload_id = 0;
+    return true;
+}
+
+static bool send_write(struct sending *sending, struct rkv_task *task)
+{
+    struct rkv_requests *requests = sending->requests;
+    const struct rkv_op *op = task->op;
+    uint64_t limit = sending->node->session.welcome.value_bytes_max;
+    if (task->value_bytes > limit) {
+        struct rkv_error why;
+        rkv_fail(&why, RKV_TOO_LARGE,
+                 "the value has %u bytes, and this server can hold at most %" PRIu64
+                 "; give kvserver more --memory",
+                 task->value_bytes, limit);
+        rkv_task_end(task, RKV_TOO_LARGE, &why);
+        sending->node->moved = true;
+        return true;
+    }
+    struct rkv_frame_header header = {
+        .type = (uint8_t)task->type,
+        .flags = (uint16_t)op->flags,
+        .version = op->flags & RKV_IF_VERSION ? op->version : 0,
+        .size = task->type == RKV_FRAME_ADD ? op->ttl_ms : task->value_bytes,
+    };
+    if (task->type == RKV_FRAME_ADD)
+        header.number = op->delta;
+    else if (task->type == RKV_FRAME_PUT || task->type == RKV_FRAME_EXPIRE)
+        header.number = (int64_t)op->ttl_ms;
+    size_t bytes =
+        rkv_min(task->value_bytes, sending->link->frame_bytes_max - HEADER_BYTES - op->key.size);
+    if (bytes < task->value_bytes)
+        header.flags |= RKV_FRAME_MORE;
+    uint8_t *data = begin_request(sending, task, header, bytes);
+    if (!data)
+        return false;
+    requests->upload_id = task->slot->id;
+    requests->upload = task;
+    requests->upload_left = task->value_bytes;
+    requests->upload_piece = requests->upload_piece_done = 0;
+    fill_piece(requests, data, bytes);
+    return true;
+}
+
+static bool send_ping(struct sending *sending)
+{
+    struct rkv_requests *requests = sending->requests;
+    if (sending->now_ns >= requests->pinged_ns + PING_INTERVAL_NS) {
+        if (!begin_request(sending, NULL, (struct rkv_frame_header){.type = RKV_FRAME_PING}, 0))
+            return false;
+        requests->pinged_ns = sending->now_ns;
+    }
+    requests->wants_ping = false;
+    return true;
+}
+
+/* False once nothing more can go. */
+static bool send_next(struct sending *sending)
+{
+    struct rkv_node *node = sending->node;
+    if (sending->requests->upload_id)
+        return send_piece(sending);
+    if (sending->requests->taken == RKV_SLOTS)
+        return false;
+    if (sending->requests->wants_ping)
+        return send_ping(sending);
+    if (!rkv_list_empty(&node->asks))
+        return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_task, link));
+    if (rkv_list_empty(&node->writes))
+        return false;
+    struct rkv_task *task = RKV_CONTAINER(node->writes.next, struct rkv_task, order);
+    return !task->probing && send_write(sending, task);
+}
+
+enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct rkv_error *error)
+{
+    struct rkv_link *link = node->session.transport->link;
+    struct sending sending = {node, &node->requests, link, now_ns, 0, false};
+    /* Ahead of a write, the report costs no system call, and informs the eviction it may cause. */
+    if (rkv_use_pending(&node->use) && !node->requests.upload_id &&
+        (rkv_use_due(&node->use, now_ns) || !rkv_list_empty(&node->writes)))
+        node->unconfirmed_use |= rkv_use_report(&node->use, link, now_ns);
+
+    /* It is safe to sleep only if the link was still full after the last flush. */
+    for (bool flushed = false;; flushed = true) {
+        size_t before = sending.bytes;
+        sending.blocked = false;
+        while (sending.bytes < RKV_STEP_BYTES && send_next(&sending))
+            continue;
+        if (flushed && sending.bytes == before)
+            break;
+        enum rkv_status status = link->ops->flush(link, error);
+        if (status != RKV_OK)
+            return status;
+        if (!sending.blocked)
+            break;
+    }
+    node->moved |= sending.bytes > 0;
+    node->unfinished |= sending.bytes >= RKV_STEP_BYTES;
+    return RKV_OK;
+}
+
+bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_task *task)
+{
+    if (!task->slot)
+        return false;
+    task->slot->task = NULL;
+    task->slot = NULL;
+    if (requests->upload != task)
+        return rkv_task_writes(task) && !task->probing;
+    requests->upload = NULL;
+    return false;
+}

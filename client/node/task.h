@@ -1,0 +1,60 @@
+/* The unit of work that a node takes, and the group that tasks report to. */
+#ifndef RKV_CLIENT_TASK_H
+#define RKV_CLIENT_TASK_H
+
+#include "client/values/sink.h"
+#include "common/base/list.h"
+#include "common/format/wire.h"
+
+/* The tasks of one batch, on whichever nodes. */
+struct rkv_group {
+    struct rkv_list link;
+    struct rkv_list *ended; /* `link` moves here when the last task ends; may be NULL */
+    size_t pending;
+    struct rkv_heap heap;
+    bool lost_write;             /* its later writes must not overtake one that may yet apply */
+    const struct rkv_op *failed; /* the first in the batch's order, or NULL */
+    struct rkv_error error;      /* of that one */
+};
+
+struct rkv_task {
+    struct rkv_op *op;
+    struct rkv_group *group;
+    /* For a type with no key, op->value is the request's data, op->delta its number, and
+     * op->result.value the reply's data. */
+    enum rkv_frame_type type;
+    uint32_t value_bytes; /* of a put or scan, all pieces together */
+
+    /* The rest is the node's, and starts as zeros. */
+    bool ended;
+    bool probing;              /* a put that first finds out, as a read, whether its key exists */
+    uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */
+    struct rkv_list link;      /* awaits a lookup, or a slot for a read request */
+    struct rkv_list order;     /* a write that is not yet sent in full */
+    struct rkv_flight *flight; /* awaits READs */
+    struct rkv_slot *slot;     /* awaits a reply */
+    struct rkv_sink sink;
+};
+
+static inline bool rkv_status_is_failure(enum rkv_status status)
+{
+    return status > RKV_UNCHANGED;
+}
+
+static inline bool rkv_task_writes(const struct rkv_task *task)
+{
+    return task->type != RKV_FRAME_GET && task->type != RKV_FRAME_PING &&
+           task->type != RKV_FRAME_SCAN && task->type != RKV_FRAME_STATS;
+}
+
+/* Ends an operation in failure. */
+void rkv_group_fail(struct rkv_group *group, struct rkv_op *op, enum rkv_status status,
+                    const struct rkv_error *why);
+
+/* Ends a task that has no flight or slot. `why` is needed for a failure. */
+void rkv_task_end(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
+
+/* The same for the outcome of a read, which for a probing put may only be its first step. */
+void rkv_task_end_read(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
+
+#endif
