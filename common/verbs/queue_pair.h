@@ -7,9 +7,10 @@
 
 #include "common/verbs/completion.h"
 
-/* A send is tried 8 times, 4.096 us * 2^17 = 0.54 s apart, so a dead peer shows in about 4.3 s. */
+/* A send is tried 7 times, 4.096 us * 2^17 = 0.54 s apart, so a dead peer shows in about 4 s.
+ * The field allows 7 retries, but soft-RoCE takes that to mean for ever. */
 #define RKV_ACK_TIMEOUT 17
-#define RKV_RETRY_COUNT 7
+#define RKV_RETRY_COUNT 6
 
 struct rkv_queue_pair_options {
     uint32_t sends, receives; /* of one buffer each */

@@ -1,0 +1,5 @@
+add_library(rkv_verbs_rig STATIC rig.c)
+target_link_libraries(rkv_verbs_rig PUBLIC PkgConfig::verbs PkgConfig::cmocka)
+
+rkv_test(verbs_test LABEL rdma SOURCES verbs_test.c LIBRARIES rkv_verbs_rig rkv_common)
+rkv_test(rdma_link_test LABEL rdma SOURCES rdma_link_test.c LIBRARIES rkv_verbs_rig rkv_common)
