@@ -1,0 +1,95 @@
+"""What a row of the benchmark is, and how it is judged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
+VALUE_BYTES = 64
+LLM_BLOCK_BYTES = 33_554_460
+MIB = 1 << 20
+
+
+class BenchError(Exception):
+    """A row could not be measured. Missing a target is no error."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The circumstances of one row's run."""
+
+    folder: Path  # empty, and on the disk that is measured
+    quick: bool
+    rdma_address: str
+    software_rdma: bool
+    trace: Path | None
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+    def runs(self, full: int = 5) -> int:
+        return self.size(full, 1)
+
+
+@dataclass
+class Samples:
+    ours: list[float]
+    baseline: list[float] = field(default_factory=list)
+    note: str = ""
+
+
+def alternate(runs: int, ours: Callable[[], float], baseline: Callable[[], float]) -> Samples:
+    """Runs A B, B A, A B..., so that a machine that drifts favours neither."""
+    samples = Samples([])
+    sides = [(samples.ours, ours), (samples.baseline, baseline)]
+    for _ in range(runs):
+        for figures, measure in sides:
+            figures.append(measure())
+        sides.reverse()
+    return samples
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on ours / baseline ("ratio"), baseline / ours ("speedup") or ours ("figure")."""
+
+    of: Literal["ratio", "speedup", "figure"]
+    sense: Literal["at most", "at least", "under"]
+    bound: float
+
+    def score(self, samples: Samples) -> float:
+        ours = median(samples.ours)
+        if self.of == "figure":
+            return ours
+        baseline = median(samples.baseline)
+        top, bottom = (ours, baseline) if self.of == "ratio" else (baseline, ours)
+        return top / bottom if bottom else float("nan")
+
+    def is_met(self, samples: Samples) -> bool:
+        score = self.score(samples)
+        return {
+            "at most": score <= self.bound,
+            "at least": score >= self.bound,
+            "under": score < self.bound,
+        }[self.sense]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    unit: str
+    baseline: str
+    target: Target
+    measure: Callable[[Setting], Samples]
+    needs: Literal["", "rdma", "trace"] = ""
+
+
+@dataclass
+class Result:
+    row: Row
+    samples: Samples | None = None
+    error: str = ""
+    device: str = ""  # for a row over RDMA

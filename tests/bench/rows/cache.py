@@ -1,0 +1,76 @@
+"""How well a server with no disk uses its arena, and chooses what to keep."""
+
+from functools import partial
+
+from model import LLM_BLOCK_BYTES, MIB, Row, Samples, Setting, Target
+from programs import kvserver, watch
+
+BLOCK_BYTES = 4000
+
+
+def size_shift(setting: Setting) -> Samples:
+    arena, large = setting.size((1024 * MIB, LLM_BLOCK_BYTES), (64 * MIB, 2 * MIB + 28))
+    with kvserver(memory=arena) as server:
+
+        def fill(value_size: int, key_size: int) -> None:
+            """Writes more than fits. Keys of different sizes are different keys."""
+            server.load(arena * 5 // 4 // (value_size + 40), value_size=value_size, key_size=key_size)
+
+        def used_percent() -> float:
+            stats = server.stats()
+            return 100 * int(stats["arena_used_bytes"]) / int(stats["arena_bytes"])
+
+        fill(200, 16)
+        phases = {
+            "filled with small values": used_percent(),
+            "lowest under large ones": min(watch(lambda: fill(large, 17), used_percent)),
+            "lowest under small ones again": min(watch(lambda: fill(200, 18), used_percent)),
+        }
+    note = ", ".join(f"{name} {percent:.1f}%" for name, percent in phases.items())
+    return Samples([min(phases.values())], note=f"arena of {arena // MIB} MiB: {note}")
+
+
+def blocks_held(memory: int, offered: int) -> int:
+    with kvserver(memory=memory) as server:
+        server.load(offered, value_size=BLOCK_BYTES)
+        return int(server.stats()["keys"])
+
+
+def trace_hits(blocks: int, setting: Setting) -> Samples:
+    # A trial fill finds the arena that holds about this many, whatever the overheads are.
+    memory = blocks * BLOCK_BYTES
+    memory = round(memory * blocks / blocks_held(memory, 2 * blocks) / MIB) * MIB
+    limit = setting.size({}, {"ops": 2 * blocks})
+    samples, held = Samples([]), []
+    for _ in range(setting.runs(2)):
+        with kvserver(memory=memory) as server:
+            result = server.bench(trace=setting.trace, value_size=BLOCK_BYTES, **limit)
+        samples.ours.append(result["hit_ratio"])
+        samples.baseline.append(result["lru_hit_ratio"])
+        held.append(int(result["lru_blocks"]))
+    samples.note = f"LRU has room for the most blocks that the server held: {max(held):,}"
+    return samples
+
+
+ROWS = [
+    Row(
+        "cache-shift",
+        "Arena in use through a shift from 200 B to 32 MiB values and back, lowest",
+        "%",
+        "",
+        Target("figure", "at least", 85),
+        size_shift,
+    ),
+    *(
+        Row(
+            f"cache-trace-{blocks}",
+            f"LLM trace, room for about {blocks:,} blocks",
+            "hit ratio",
+            "exact LRU",
+            Target("ratio", "at least", 0.95),
+            partial(trace_hits, blocks),
+            needs="trace",
+        )
+        for blocks in (4000, 16000, 32000)
+    ),
+]
