@@ -55,8 +55,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
 
 
 def is_software_rdma() -> bool:
-    """rxe and siw have no hardware beneath them."""
-    return not any(Path("/sys/class/infiniband").glob("*/device/vendor"))
+    devices = Path("/sys/class/infiniband").glob("*")
+    return all(device.name.startswith(("rxe", "siw")) for device in devices)
 
 
 def measure(row: Row, arguments: argparse.Namespace) -> Result:
