@@ -10,6 +10,7 @@ from typing import Any
 
 from model import Result, Row, Samples
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 COLUMNS = ["Row", "Work", "rdmakv", "Baseline", "Runs", "Ratio", "Target", "Verdict"]
 
 
@@ -36,7 +37,7 @@ def verdict(result: Result) -> str:
 
 def cells(result: Result, quick: bool) -> list[str]:
     row, samples, target = result.row, result.samples, result.row.target
-    suffix = {"ratio": "×", "speedup": "× faster", "figure": ""}[target.of]
+    suffix = {"ratio": TIMES, "speedup": f"{TIMES} faster", "figure": ""}[target.of]
     measured = ["", "", "", ""]
     if samples:
         measured = [

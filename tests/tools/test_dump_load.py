@@ -10,6 +10,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness import PATIENCE_S, program
 
 GOOD = b'{"key":"a","value":"1"}\n{"key":"b","value":"2"}\n'

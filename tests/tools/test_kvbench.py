@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 
 import pytest
+
 from harness import PATIENCE_S, program, run, wait_until
 
 FIRST_KEY, SECOND_KEY = "bench:0000000000", "bench:0000000001"

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness import PATIENCE_S, kvctl, program, wait_until
 
 EVERY_BYTE = bytes(range(256))

@@ -37,7 +37,7 @@ def test_what_it_prints_it_reads_back(ctl):
 
 
 def test_quoting_and_untidy_input(ctl):
-    script = b"\xef\xbb\xbf# a comment\r\n\r\n  PUT\t'a \\n' \"\"  \r\nput b '--ttl'\r\nput c x\\y\n"
+    script = b"\xef\xbb\xbf# note\r\n\r\n  PUT\t'a \\n' \"\"  \r\nput b '--ttl'\r\nput c x\\y\n"
     assert ctl(stdin=script + b"quit\nflush\n") == b"ok\n" * 3
     assert ctl("get", "a \\n") == b""
     assert ctl("get", "b") == b"--ttl"

@@ -103,11 +103,11 @@ enum rkv_status rkv_trace_lru_hits(const struct rkv_trace *trace, uint64_t capac
     if (!blocks)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     rkv_list_init(&cached);
-    for (size_t i = 0; i < trace->blocks; i++)
-        rkv_list_init(&blocks[i]);
     *hits = 0;
     for (size_t i = 0; i < trace->count; i++) {
         struct rkv_list *block = &blocks[trace->accesses[i]];
+        if (!block->next)
+            rkv_list_init(block);
         bool hit = !rkv_list_empty(block);
         *hits += hit;
         rkv_list_remove(block);

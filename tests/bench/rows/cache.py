@@ -14,7 +14,8 @@ def size_shift(setting: Setting) -> Samples:
 
         def fill(value_size: int, key_size: int) -> None:
             """Writes more than fits. Keys of different sizes are different keys."""
-            server.load(arena * 5 // 4 // (value_size + 40), value_size=value_size, key_size=key_size)
+            count = arena * 5 // 4 // (value_size + 40)
+            server.load(count, value_size=value_size, key_size=key_size)
 
         def used_percent() -> float:
             stats = server.stats()
@@ -40,7 +41,7 @@ def trace_hits(blocks: int, setting: Setting) -> Samples:
     # A trial fill finds the arena that holds about this many, whatever the overheads are.
     memory = blocks * BLOCK_BYTES
     memory = round(memory * blocks / blocks_held(memory, 2 * blocks) / MIB) * MIB
-    limit = setting.size({}, {"ops": 2 * blocks})
+    limit = {"ops": 2 * blocks} if setting.quick else {}
     samples, held = Samples([]), []
     for _ in range(setting.runs(2)):
         with kvserver(memory=memory) as server:
