@@ -75,7 +75,8 @@ enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *
 
 /* Calls the tickets of groups that are now durable, and starts writing what has been appended. Each
  * worker calls it on every turn of its loop, so it is cheap when there is nothing to do. Returns
- * whether it did anything. */
+ * whether it did anything, or is about to: after true, call it again before sleeping. The thread
+ * that started a write is interrupted when it ends, so its waits may return EINTR. */
 bool rkv_disk_poll(struct rkv_disk *disk);
 
 /* Signals, edge-triggered, that rkv_disk_poll() has work. One worker watches it, and never reads

@@ -1,0 +1,246 @@
+/* Online backup: a snapshot taken between two checkpoints, verified and copied to a new directory.
+ * Writers go on meanwhile. Their cost is that LMDB cannot reuse the snapshot's pages. */
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/disk/blob.h"
+#include "server/disk/state.h"
+#include "server/disk/stored.h"
+#include "server/report.h"
+
+#define BATCH_BYTES (4 * RKV_MIB)
+#define SPARE_MAP_BYTES (64 * RKV_GIB)
+
+struct copy {
+    struct rkv_disk *disk;
+    struct rkv_directory directory;
+    struct rkv_tree tree;
+    struct rkv_tree_state state;
+    struct rkv_txn *target;
+    enum rkv_database database;
+    MDB_cursor_op move;
+    bool exhausted;
+    uint64_t keys, digest;
+    char buffer[RKV_INLINE_BYTES_MAX];
+};
+
+static enum rkv_status may_go_on(const struct rkv_disk *disk, struct rkv_error *error)
+{
+    if (disk->stopping)
+        return rkv_fail(error, RKV_CANCELLED, "the server is stopping");
+    if (disk->tree.crowded)
+        return rkv_fail(error, RKV_FULL,
+                        "writes needed the space that its snapshot was holding; make room, or try "
+                        "again when there are fewer");
+    return RKV_OK;
+}
+
+static enum rkv_status verify_key(struct copy *copy, struct rkv_txn *source, MDB_val key,
+                                  MDB_val data, struct rkv_error *error)
+{
+    struct rkv_stored stored;
+    struct rkv_bytes value;
+    enum rkv_status status = rkv_stored_decode(source, key, data, &stored, error);
+    if (status != RKV_OK)
+        return status;
+    copy->keys++;
+    copy->digest += rkv_checksum(key.mv_data, key.mv_size, 0);
+    if (rkv_stored_value_bytes(&stored) <= RKV_INLINE_BYTES_MAX)
+        return rkv_stored_value(source, &stored, copy->buffer, &value, error);
+    return RKV_OK;
+}
+
+static enum rkv_status copy_items(struct rkv_txn *source, void *context, struct rkv_error *error)
+{
+    struct copy *copy = context;
+    enum rkv_status status = may_go_on(copy->disk, error);
+    for (uint64_t bytes = 0; bytes < BATCH_BYTES && status == RKV_OK; copy->move = MDB_NEXT) {
+        MDB_val key;
+        MDB_val data;
+        status = rkv_txn_move(source, copy->database, copy->move, &key, &data, error);
+        if (status == RKV_OK && copy->database == RKV_DB_KEYS)
+            status = verify_key(copy, source, key, data, error);
+        if (status != RKV_OK)
+            break;
+        bytes += key.mv_size + data.mv_size;
+        copy->disk->backup.bytes += key.mv_size + data.mv_size;
+        status = rkv_txn_put(copy->target, copy->database, &key, &data, MDB_APPEND, error);
+    }
+    copy->exhausted = status == RKV_NOT_FOUND;
+    return copy->exhausted ? RKV_OK : status;
+}
+
+static enum rkv_status copy_batch(struct rkv_txn *target, void *context, struct rkv_error *error)
+{
+    struct copy *copy = context;
+    copy->target = target;
+    return rkv_txn_run(&copy->disk->backup.snapshot, copy_items, copy, error);
+}
+
+static enum rkv_status copy_tree(struct copy *copy, struct rkv_error *error)
+{
+    static const enum rkv_database databases[] = {RKV_DB_KEYS, RKV_DB_PIECES, RKV_DB_EXPIRIES,
+                                                  RKV_DB_BLOBS};
+    struct rkv_backup *backup = &copy->disk->backup;
+    /* Packed, the copy is no larger than the original, so this map never has to grow. */
+    enum rkv_status status = rkv_tree_open(&copy->tree, &copy->directory.root, RKV_TREE_CREATE,
+                                           2 * backup->tree_bytes + 64 * RKV_MIB, error);
+    copy->state = backup->tree_state;
+    copy->state.clean = 1;
+    for (size_t i = 0; i < RKV_COUNT(databases); i++) {
+        copy->database = databases[i];
+        copy->move = MDB_FIRST;
+        for (copy->exhausted = false; status == RKV_OK && !copy->exhausted;)
+            status = rkv_tree_write(&copy->tree, copy_batch, copy, &copy->state, error);
+    }
+    if (status == RKV_OK && (copy->keys != copy->state.keys || copy->digest != copy->state.digest))
+        status = rkv_txn_damaged(&backup->snapshot, NULL, "keys have been lost", error);
+    return status;
+}
+
+/* Goes by the copy's own list, so that the snapshot can end first. */
+static enum rkv_status copy_blobs(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    struct copy *copy = context;
+    uint64_t listed_bytes = 0;
+    MDB_val key;
+    MDB_val data;
+    enum rkv_status status = rkv_txn_move(txn, RKV_DB_BLOBS, MDB_FIRST, &key, &data, error);
+    while (status == RKV_OK) {
+        struct rkv_reference blob = {.id = rkv_leading_number(key)};
+        memcpy(&blob.bytes, data.mv_data, rkv_min(data.mv_size, sizeof blob.bytes));
+        if (copy->disk->stopping)
+            return may_go_on(copy->disk, error);
+        status = rkv_blob_verify(&copy->disk->directory.blobs, blob, &copy->directory.blobs, error);
+        listed_bytes += blob.bytes;
+        copy->disk->backup.bytes += blob.bytes;
+        if (status == RKV_OK)
+            status = rkv_txn_move(txn, RKV_DB_BLOBS, MDB_NEXT, &key, &data, error);
+    }
+    if (status != RKV_NOT_FOUND)
+        return status;
+    if (listed_bytes != copy->state.blob_bytes)
+        return rkv_fail(error, RKV_CORRUPT,
+                        "the list of long values is damaged; run kvserver --check");
+    int code = rkv_folder_sync(&copy->directory.blobs);
+    return code ? rkv_file_fail(error, code, "sync", &copy->directory.blobs, "") : RKV_OK;
+}
+
+static enum rkv_status fill(struct rkv_disk *disk, const char *path, struct rkv_error *error)
+{
+    struct copy copy = {.disk = disk};
+    enum rkv_status status = rkv_directory_open(&copy.directory, path, true, error);
+    if (status == RKV_OK)
+        status = copy_tree(&copy, error);
+    rkv_txn_end(&disk->backup.snapshot);
+    if (status == RKV_OK)
+        status = rkv_tree_read(&copy.tree, copy_blobs, &copy, error);
+    if (status == RKV_OK)
+        status = rkv_directory_finish(&copy.directory, error);
+    rkv_tree_close(&copy.tree);
+    rkv_directory_close(&copy.directory);
+    return status;
+}
+
+static enum rkv_status make_backup(struct rkv_disk *disk, struct rkv_error *error)
+{
+    const struct rkv_backup *backup = &disk->backup;
+    struct rkv_folder parent;
+    enum rkv_status status = rkv_folder_open(&parent, backup->parent, true, error);
+    if (status != RKV_OK)
+        return status;
+    char partial[sizeof backup->name + 16];
+    char path[RKV_PATH_BYTES];
+    rkv_format(partial, sizeof partial, "%s.partial", backup->name);
+    rkv_format(path, sizeof path, "%s/%s", parent.path, partial);
+    status = fill(disk, path, error);
+    if (status == RKV_OK) {
+        int code = rkv_file_rename(&parent, partial, backup->name);
+        if (!code)
+            code = rkv_folder_sync(&parent);
+        if (code)
+            status = rkv_file_fail(error, code, "create", &parent, backup->name);
+    }
+    if (status != RKV_OK)
+        (void)rkv_file_remove(&parent, partial); /* its name marks a leftover as useless */
+    rkv_folder_close(&parent);
+    return status;
+}
+
+static void end_backup(struct rkv_disk *disk, enum rkv_status status, const struct rkv_error *error)
+{
+    struct rkv_backup *backup = &disk->backup;
+    rkv_txn_end(&backup->snapshot);
+    if (status == RKV_OK)
+        rkv_report(RKV_INFO, "backup %s/%s is complete", backup->parent, backup->name);
+    else
+        rkv_report(RKV_ERROR, "backup %s/%s failed: %s", backup->parent, backup->name, error->text);
+    rkv_lock(&disk->mutex);
+    backup->state = status == RKV_OK ? RKV_BACKUP_DONE : RKV_BACKUP_FAILED;
+    backup->copying = false;
+    if (status == RKV_OK)
+        backup->bytes_total = backup->bytes;
+    else
+        backup->error = *error;
+    if (disk->usage.garbage)
+        rkv_checkpoint_request(disk);
+    rkv_unlock(&disk->mutex);
+}
+
+static void *run(void *argument)
+{
+    struct rkv_error error;
+    end_backup(argument, make_backup(argument, &error), &error);
+    return NULL;
+}
+
+void rkv_backup_launch(struct rkv_disk *disk, enum rkv_status status, struct rkv_error *error)
+{
+    struct rkv_backup *backup = &disk->backup;
+    rkv_thread_join(&backup->thread);
+    if (status == RKV_OK) {
+        /* The map cannot grow under a snapshot, so it grows now. If there is no address space for
+         * that, the backup still runs, and gives way should the map fill. */
+        (void)rkv_tree_grow(&disk->tree, 4 * disk->usage.end_bytes + SPARE_MAP_BYTES, NULL);
+        status = rkv_txn_begin(&disk->tree, &backup->snapshot, error);
+    }
+    if (status == RKV_OK) {
+        rkv_txn_make_long(&backup->snapshot);
+        backup->tree_state = disk->tree.state;
+        backup->tree_bytes = disk->usage.used_bytes;
+        rkv_lock(&disk->mutex);
+        backup->copying = true;
+        backup->bytes_total = disk->usage.used_bytes + disk->usage.blob_bytes;
+        rkv_unlock(&disk->mutex);
+        status = rkv_thread_start(&backup->thread, "rkv-backup", run, disk, error);
+    }
+    if (status != RKV_OK)
+        end_backup(disk, status, error);
+}
+
+enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES],
+                                struct rkv_error *error)
+{
+    struct rkv_backup *backup = &disk->backup;
+    enum rkv_status status = RKV_OK;
+    rkv_lock(&disk->mutex);
+    if (backup->state == RKV_BACKUP_RUNNING) {
+        status = rkv_fail(error, RKV_BUSY, "the backup %s/%s is still running", backup->parent,
+                          backup->name);
+    } else {
+        struct timespec now = rkv_timespec(rkv_clock_ns(CLOCK_REALTIME));
+        struct tm parts;
+        char stamp[32];
+        if (!gmtime_r(&now.tv_sec, &parts) ||
+            !strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%S", &parts))
+            stamp[0] = '\0';
+        rkv_format(backup->name, sizeof backup->name, "%s.%06ldZ", stamp, now.tv_nsec / 1000);
+        rkv_format(path, RKV_PATH_BYTES, "%s/%s", backup->parent, backup->name);
+        backup->state = RKV_BACKUP_RUNNING;
+        backup->requested = true;
+        backup->bytes = 0;
+        backup->bytes_total = disk->usage.used_bytes + disk->usage.blob_bytes;
+        rkv_checkpoint_request(disk);
+    }
+    rkv_unlock(&disk->mutex);
+    return status;
+}

@@ -1,0 +1,220 @@
+/* One group is written at a time, so the head of any later group proves that a group was synced.
+ * So does the witness. A bad group with neither is a torn tail. */
+#include "server/disk/replay.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "server/disk/log.h"
+#include "server/report.h"
+
+struct found {
+    struct rkv_group_head head;
+    uint32_t slot;
+    uint64_t offset;
+};
+
+struct replay {
+    const struct rkv_folder *folder;
+    const struct rkv_tree_state *state;
+    struct rkv_witness witness;
+    int fds[RKV_SEGMENTS_MAX];
+    uint64_t sizes[RKV_SEGMENTS_MAX];
+    struct found *groups;
+    size_t count, capacity;
+    uint64_t payload_bytes;
+    char buffer[RKV_GROUP_BYTES_MAX];
+};
+
+static struct rkv_witness read_witness(const struct rkv_folder *folder)
+{
+    struct rkv_witness witness = {0};
+    int fd;
+    bool sound = rkv_file_open(folder, RKV_WITNESS_FILE, O_RDONLY, &fd) == 0 &&
+                 rkv_file_read(fd, &witness, sizeof witness, 0) == 0 &&
+                 witness.sum == rkv_sum_of_rest(&witness, sizeof witness, 0);
+    rkv_file_close(&fd);
+    return sound ? witness : (struct rkv_witness){0};
+}
+
+static int note_block(struct replay *replay, const char *block, uint32_t slot, uint64_t offset)
+{
+    struct rkv_group_head head;
+    memcpy(&head, block, sizeof head);
+    /* A group that ends just at `folded` is kept, since it says where the next one starts. */
+    if (head.magic != RKV_GROUP_MAGIC ||
+        head.head_sum != rkv_sum_of_rest(&head, sizeof head, replay->state->salt) ||
+        head.payload_bytes > RKV_GROUP_BYTES_MAX ||
+        head.position + head.payload_bytes < replay->state->folded)
+        return 0;
+    if (replay->count == replay->capacity) {
+        size_t capacity = rkv_max(64, 2 * replay->capacity);
+        struct found *groups = realloc(replay->groups, capacity * sizeof *groups);
+        if (!groups)
+            return ENOMEM;
+        replay->groups = groups;
+        replay->capacity = capacity;
+    }
+    replay->groups[replay->count++] = (struct found){head, slot, offset};
+    replay->payload_bytes += head.payload_bytes;
+    return 0;
+}
+
+static enum rkv_status find_groups(struct replay *replay, uint32_t slot, struct rkv_error *error)
+{
+    struct rkv_segment_name name = rkv_segment_name(slot);
+    int code = rkv_file_open(replay->folder, name.text, O_RDONLY, &replay->fds[slot]);
+    if (code == ENOENT)
+        return RKV_OK;
+    if (!code)
+        code = rkv_file_size(replay->fds[slot], &replay->sizes[slot]);
+    for (uint64_t at = 0; !code && at < replay->sizes[slot]; at += sizeof replay->buffer) {
+        size_t bytes = rkv_min(sizeof replay->buffer, replay->sizes[slot] - at);
+        code = rkv_file_read(replay->fds[slot], replay->buffer, bytes, at);
+        for (size_t i = 0; !code && i + sizeof(struct rkv_group_head) <= bytes;
+             i += RKV_LOG_BLOCK_BYTES)
+            code = note_block(replay, replay->buffer + i, slot, at + i);
+    }
+    return code ? rkv_file_fail(error, code, "read", replay->folder, name.text) : RKV_OK;
+}
+
+static int by_position(const void *left, const void *right)
+{
+    uint64_t a = ((const struct found *)left)->head.position;
+    uint64_t b = ((const struct found *)right)->head.position;
+    return (a > b) - (a < b);
+}
+
+static enum rkv_status damaged(const struct replay *replay, uint64_t slot, uint64_t offset,
+                               const char *what, struct rkv_error *error)
+{
+    return rkv_fail(error, RKV_CORRUPT,
+                    "%s/%s is damaged at offset %lu: %s; restore the directory from a backup",
+                    replay->folder->path, rkv_segment_name((uint32_t)slot).text, offset, what);
+}
+
+/* Names the place of a group whose head is lost, which belongs just before groups[next]. */
+static enum rkv_status missing(const struct replay *replay, size_t next, struct rkv_error *error)
+{
+    const char *what = "a group of changes that was synced is missing or unreadable";
+    uint64_t slot = replay->witness.slot;
+    if (next < replay->count)
+        slot = replay->groups[next].head.previous_slot;
+    if (next > 0) {
+        const struct found *before = &replay->groups[next - 1];
+        uint64_t end =
+            before->offset +
+            rkv_round_up(sizeof before->head + before->head.payload_bytes, RKV_LOG_BLOCK_BYTES);
+        if (end < replay->sizes[before->slot] || slot == before->slot)
+            return damaged(replay, before->slot, end, what, error);
+    }
+    return damaged(replay, slot, 0, what, error);
+}
+
+static bool well_formed(const struct rkv_logged *record)
+{
+    if (record->kind < RKV_CHANGE_PUT || record->kind > RKV_CHANGE_FLUSH ||
+        record->flags > (RKV_LOGGED_LONG | RKV_LOGGED_CONTINUED) ||
+        record->key_bytes > RKV_KEY_BYTES_MAX ||
+        (record->key_bytes == 0) != (record->kind == RKV_CHANGE_FLUSH))
+        return false;
+    if (record->flags & RKV_LOGGED_LONG)
+        return record->kind == RKV_CHANGE_PUT &&
+               record->value_bytes == sizeof(struct rkv_reference);
+    return record->value_bytes <= RKV_INLINE_BYTES_MAX;
+}
+
+/* Counts into the table each whole transaction among its first `bytes`. */
+static bool take_records(struct rkv_table *table, uint64_t bytes)
+{
+    for (uint64_t at = table->used; at + sizeof(struct rkv_logged) <= bytes;) {
+        const struct rkv_logged *record = rkv_table_record(table, at);
+        if (!well_formed(record))
+            return false;
+        at += rkv_logged_bytes(record);
+        if (at <= bytes && !(record->flags & RKV_LOGGED_CONTINUED))
+            while (table->used < at)
+                rkv_table_extend(table);
+    }
+    return true;
+}
+
+static enum rkv_status read_groups(struct replay *replay, struct rkv_table *table,
+                                   struct rkv_error *error)
+{
+    uint64_t position = table->start;
+    for (size_t i = 0; i < replay->count; i++) {
+        const struct found *group = &replay->groups[i];
+        const struct rkv_group_head *head = &group->head;
+        uint64_t end = head->position + head->payload_bytes;
+        if (head->position > position)
+            return missing(replay, i, error);
+        if (end <= position)
+            continue;
+        struct rkv_segment_name name = rkv_segment_name(group->slot);
+        int code = rkv_file_read(replay->fds[group->slot], replay->buffer, head->payload_bytes,
+                                 group->offset + sizeof *head);
+        if (code && code != ENODATA)
+            return rkv_file_fail(error, code, "read", replay->folder, name.text);
+        if (code || head->payload_sum !=
+                        rkv_checksum(replay->buffer, head->payload_bytes, replay->state->salt)) {
+            if (i + 1 < replay->count || head->position < position ||
+                replay->witness.position > position)
+                return damaged(replay, group->slot, group->offset,
+                               "a group of changes that was synced fails its checksum", error);
+            rkv_report(RKV_WARNING,
+                       "%s/%s ends in an unfinished write at offset %lu; leaving it out",
+                       replay->folder->path, name.text, group->offset);
+            return RKV_OK;
+        }
+        memcpy(table->bytes + (position - table->start),
+               replay->buffer + (position - head->position), end - position);
+        position = end;
+        if (!take_records(table, position - table->start))
+            return damaged(replay, group->slot, group->offset, "a record makes no sense", error);
+    }
+    return replay->witness.position > position ? missing(replay, replay->count, error) : RKV_OK;
+}
+
+enum rkv_status rkv_replay(const struct rkv_directory *directory,
+                           const struct rkv_tree_state *state, struct rkv_table **table,
+                           struct rkv_error *error)
+{
+    struct rkv_witness witness = read_witness(&directory->log);
+    if (witness.boot > state->boot)
+        return rkv_fail(
+            error, RKV_CORRUPT,
+            "%s/" RKV_TREE_FILE " is older than the log: it was replaced, or is damaged "
+            "at offset 0, in its two meta pages; restore the whole directory from a backup",
+            directory->root.path);
+    struct replay *replay = calloc(1, sizeof *replay);
+    if (!replay)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to replay the log");
+    replay->folder = &directory->log;
+    replay->state = state;
+    if (witness.boot == state->boot)
+        replay->witness = witness;
+
+    enum rkv_status status = RKV_OK;
+    uint32_t opened = 0;
+    while (!state->clean && opened < RKV_SEGMENTS_MAX && status == RKV_OK)
+        status = find_groups(replay, opened++, error);
+    if (replay->count)
+        qsort(replay->groups, replay->count, sizeof *replay->groups, by_position);
+    struct rkv_table *made = NULL;
+    if (status == RKV_OK)
+        status = rkv_table_create(replay->payload_bytes, &made, error);
+    if (status == RKV_OK) {
+        made->start = state->folded;
+        status = read_groups(replay, made, error);
+    }
+    if (status == RKV_OK)
+        *table = made;
+    else
+        rkv_table_release(made);
+    while (opened > 0)
+        rkv_file_close(&replay->fds[--opened]);
+    free(replay->groups);
+    free(replay);
+    return status;
+}

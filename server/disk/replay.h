@@ -1,0 +1,14 @@
+/* Reads back the part of the log that LMDB lacks. */
+#ifndef RKV_SERVER_DISK_REPLAY_H
+#define RKV_SERVER_DISK_REPLAY_H
+
+#include "server/disk/directory.h"
+#include "server/disk/table.h"
+
+/* Gives a table of the whole records past state->folded, and changes no file. A torn tail is left
+ * out. RKV_CORRUPT if anything that is known to have been synced is damaged or missing. */
+enum rkv_status rkv_replay(const struct rkv_directory *directory,
+                           const struct rkv_tree_state *state, struct rkv_table **table,
+                           struct rkv_error *error);
+
+#endif

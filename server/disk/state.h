@@ -1,0 +1,166 @@
+/* An open disk, as its parts share it:
+ *
+ *   commit.c      admits changes, writes them to the log in groups, and calls their tickets
+ *   checkpoint.c  freezes the table of changes, and folds it into LMDB
+ *   upkeep.c      keeps room ahead in the log and in LMDB, and decides when to fold
+ *   read.c        gets and scans, over the tables and LMDB
+ *   jobs.c        the threads that run jobs
+ *   backup.c      copies a snapshot
+ *
+ * A position is a count of bytes in this boot's stream of records. Locks are taken in the order
+ * index_mutex or space_mutex, then mutex. No one waits for the disk while holding `mutex`. */
+#ifndef RKV_SERVER_DISK_STATE_H
+#define RKV_SERVER_DISK_STATE_H
+
+#include "server/disk/directory.h"
+#include "server/disk/log.h"
+#include "server/disk/table.h"
+#include "server/disk/thread.h"
+#include "server/disk/tree.h"
+
+#define RKV_POOL_THREADS 4
+
+/* What may be appended and not yet durable. Without `sync`, this is what a crash can lose. */
+#define RKV_UNSYNCED_BYTES_MAX (8 * RKV_MIB)
+#define RKV_UNSYNCED_MS_MAX 1000
+
+struct rkv_pool {
+    struct rkv_disk *disk;
+    pthread_mutex_t mutex;
+    pthread_cond_t work;
+    struct rkv_list jobs, released_blobs;
+    bool stopping;
+    struct rkv_thread threads[RKV_POOL_THREADS];
+};
+
+enum rkv_backup_state {
+    RKV_BACKUP_NONE,
+    RKV_BACKUP_RUNNING,
+    RKV_BACKUP_DONE,
+    RKV_BACKUP_FAILED,
+};
+
+struct rkv_backup {
+    char parent[RKV_PATH_BYTES]; /* absolute */
+    char name[64];
+    enum rkv_backup_state state;
+    bool requested; /* and the next checkpoint is to give it a snapshot */
+    bool copying;   /* from that snapshot */
+    struct rkv_txn snapshot;
+    struct rkv_tree_state tree_state; /* the snapshot's */
+    uint64_t tree_bytes;
+    struct rkv_thread thread;
+    _Atomic uint64_t bytes;
+    uint64_t bytes_total;
+    struct rkv_error error;
+};
+
+/* Whoever holds `busy` writes the log: a worker, or without `sync` a thread of the disk's. */
+struct rkv_pump {
+    _Atomic bool busy, writing;
+    _Atomic uint64_t cut;          /* the position up to which groups have been started */
+    struct rkv_group group;        /* the last of them */
+    uint64_t whole, whole_version; /* the end and version of the last record that they complete */
+    uint64_t started_ns;
+    _Atomic uint64_t awaited_version, linger_until_ns; /* see lingering() in commit.c */
+};
+
+struct rkv_disk {
+    /* Set when it is opened. */
+    bool sync;
+    uint64_t (*now_ms)(void);
+    uint64_t log_bytes_max, table_bytes_max, txn_bytes;
+    int signal_fd;
+    struct rkv_directory directory;
+    struct rkv_tree tree;
+    struct rkv_writer *writer;
+    struct rkv_thread flusher, checkpointer, keeper;
+    struct rkv_pool readers, blob_workers;
+    struct rkv_pump pump;
+    _Atomic uint64_t next_blob_id;
+
+    /* Guards the tables' runs. Changing which tables there are takes both this and `mutex`. */
+    pthread_mutex_t index_mutex;
+    struct rkv_table *active, *frozen;
+
+    /* Held while LMDB's file is extended or trimmed. */
+    pthread_mutex_t space_mutex;
+
+    /* Guards all the rest. What is atomic may be read without it. */
+    pthread_mutex_t mutex;
+    pthread_cond_t progress, flusher_work, checkpoint_work, keeper_work;
+    struct rkv_log log;
+    struct rkv_list tickets;
+    _Atomic uint64_t version; /* the last one issued */
+    _Atomic uint64_t appended;
+    _Atomic uint64_t visible; /* committed: gets see this much */
+    _Atomic uint64_t settled; /* durable, and its tickets have returned */
+    uint64_t durable;
+    uint32_t durable_slot;
+    uint64_t unsynced_since_ns, uncut_since_ns; /* without `sync`: of the oldest such change */
+    uint64_t horizon_ms;                        /* keys that expired by then may have been reaped */
+    uint64_t log_mark;                          /* log.written_bytes when `active` was new */
+
+    struct rkv_tree_usage usage;
+    uint64_t reserved_bytes; /* how much of LMDB's file has disk space behind it */
+    uint64_t grace_until_ns; /* see refuse_for_space() in commit.c */
+    bool cramped;            /* the disk would not give LMDB's file the room that it needs */
+    bool log_cramped;        /* nor the log another segment */
+    bool fold_blocked;       /* a checkpoint is waiting for room */
+    bool reported_full;
+
+    struct rkv_list checkpoint_jobs;
+    bool checkpoint_wanted;
+    uint64_t checkpoints_started, checkpoints_ended, checkpoint_awaited;
+    _Atomic unsigned fold_progress;
+    bool keeper_wanted, keeper_idle;
+    struct rkv_backup backup;
+
+    _Atomic bool stopping, failed;
+    struct rkv_error failure; /* constant once `failed` is set */
+
+    struct {
+        uint64_t syncs, sync_ns, busy, full, checkpoints, checkpoint_ns, reaped, replayed;
+    } counts;
+    _Atomic uint64_t damaged_reads;
+};
+
+/* Those marked "locked" need `mutex`. */
+
+/* disk.c. From now on nothing is accepted or acknowledged. */
+void rkv_disk_fail(struct rkv_disk *disk, const struct rkv_error *cause);
+
+/* commit.c */
+void *rkv_flusher_run(void *argument);
+uint64_t rkv_active_fill(const struct rkv_disk *disk); /* locked; against table_bytes_max */
+
+/* checkpoint.c */
+void *rkv_checkpointer_run(void *argument);
+void rkv_checkpoint_request(struct rkv_disk *disk); /* locked */
+void rkv_checkpoint_await(struct rkv_disk *disk);   /* one that starts from now on */
+enum rkv_status rkv_checkpoint_freeze(struct rkv_disk *disk, struct rkv_error *error);
+enum rkv_status rkv_checkpoint_fold(struct rkv_disk *disk, struct rkv_error *error);
+enum rkv_status rkv_checkpoint_collect(struct rkv_disk *disk, struct rkv_error *error);
+
+/* upkeep.c */
+void *rkv_keeper_run(void *argument);
+void rkv_keeper_wake(struct rkv_disk *disk);              /* locked */
+uint64_t rkv_space_owed(const struct rkv_disk *disk);     /* locked; to unfolded changes */
+bool rkv_space_admits_a_put(const struct rkv_disk *disk); /* locked */
+void rkv_space_extend(struct rkv_disk *disk);
+void rkv_space_trim(struct rkv_disk *disk);
+
+/* read.c. `buffer` has RKV_INLINE_BYTES_MAX. */
+enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
+                             struct rkv_error *error);
+
+/* jobs.c */
+void rkv_pool_init(struct rkv_pool *pool, struct rkv_disk *disk);
+enum rkv_status rkv_pool_start(struct rkv_pool *pool, const char *name, struct rkv_error *error);
+void rkv_pool_stop(struct rkv_pool *pool);
+
+/* backup.c. For the checkpointer, after the checkpoint that a backup asked for, with its outcome.
+ */
+void rkv_backup_launch(struct rkv_disk *disk, enum rkv_status status, struct rkv_error *error);
+
+#endif

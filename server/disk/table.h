@@ -1,0 +1,93 @@
+/* Changes that LMDB lacks: a stretch of the log's stream, kept in memory.
+ *
+ * Appending only copies a record. Whoever needs order sorts what is new into a run, and runs of
+ * like size are merged. A run never changes, so a view of some runs is read with no lock. */
+#ifndef RKV_SERVER_DISK_TABLE_H
+#define RKV_SERVER_DISK_TABLE_H
+
+#include <stdatomic.h>
+
+#include "server/disk/format.h"
+
+/* Each is over twice the size of the next. */
+#define RKV_RUNS_MAX 32
+
+/* What some records, taken together, do to one key. */
+struct rkv_effect {
+    uint64_t prefix[2];              /* of the key, so that few comparisons need the record */
+    const struct rkv_logged *latest; /* gives the key, version and expiry, or deletes it */
+    const struct rkv_logged *put;    /* gives the value; NULL if that is older than these records */
+};
+
+struct rkv_run;
+
+struct rkv_table {
+    _Atomic unsigned holders;
+    char *bytes;
+    uint64_t capacity;
+    uint64_t start; /* its position in the stream */
+
+    /* Under the appender's lock. */
+    uint64_t used, records, removals, blob_bytes, version;
+    uint64_t tree_bytes; /* the most that folding it can add to LMDB */
+
+    /* Under the index's lock. */
+    uint64_t indexed;
+    bool flushed;                       /* it hides all that is older */
+    struct rkv_run *runs[RKV_RUNS_MAX]; /* oldest first */
+    size_t run_count;
+};
+
+enum rkv_status rkv_table_create(uint64_t capacity, struct rkv_table **table,
+                                 struct rkv_error *error);
+
+/* Accepts NULL. */
+void rkv_table_release(struct rkv_table *table);
+
+static inline struct rkv_logged *rkv_table_record(const struct rkv_table *table, uint64_t offset)
+{
+    return (struct rkv_logged *)(void *)(table->bytes + offset);
+}
+
+/* Its records, its index, and the copy of that which a merge makes. */
+static inline uint64_t rkv_table_memory(const struct rkv_table *table)
+{
+    return table->used + table->records * 2 * sizeof(struct rkv_effect);
+}
+
+/* The most that one record adds to `tree_bytes`. */
+#define RKV_TREE_BYTES_PER_RECORD_MAX (3 * RKV_LOGGED_BYTES_MAX + 4 * RKV_KIB)
+
+/* Takes in the record that has been written at `used`. */
+void rkv_table_extend(struct rkv_table *table);
+
+/* Indexes its first `bytes`, which end with a whole record. */
+enum rkv_status rkv_table_index(struct rkv_table *table, uint64_t bytes, struct rkv_error *error);
+
+/* What up to two tables had indexed at one moment. It starts as all zeros. */
+struct rkv_view {
+    struct rkv_table *tables[2];
+    struct rkv_run *runs[2 * RKV_RUNS_MAX]; /* newest first */
+    size_t table_count, run_count;
+    uint64_t entries; /* a key in several runs counts for each */
+    bool flushed;
+};
+
+/* Adds a table that is older than any it has, under the index's lock. */
+void rkv_view_add(struct rkv_view *view, struct rkv_table *table);
+void rkv_view_release(struct rkv_view *view);
+
+bool rkv_view_find(const struct rkv_view *view, struct rkv_bytes key, struct rkv_effect *entry);
+
+/* A place in a view's keys. It may be copied. */
+struct rkv_view_cursor {
+    const struct rkv_view *view;
+    size_t next[2 * RKV_RUNS_MAX];
+    uint64_t passed; /* of view->entries, since the seek */
+};
+
+void rkv_view_seek(const struct rkv_view *view, struct rkv_bytes key,
+                   struct rkv_view_cursor *cursor);
+bool rkv_view_next(struct rkv_view_cursor *cursor, struct rkv_effect *entry);
+
+#endif
