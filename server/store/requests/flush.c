@@ -1,0 +1,88 @@
+/* Deleting every key: a logged barrier, after which older records count as gone, and then a sweep
+ * that retires them. One-sided readers see them until then, so the reply waits for the sweep. */
+#include "server/store/internal.h"
+
+#define SEGMENTS_PER_SWEEP 16
+
+/* Returns once no write that began before the call is still under its lock. */
+static void pass_all_locks(struct rkv_store *store)
+{
+    for (unsigned i = 0; i < store->partition_count; i++) {
+        rkv_lock(&store->partitions[i].mutex);
+        store->partitions[i].evicted_since_flush = false;
+        rkv_unlock(&store->partitions[i].mutex);
+    }
+}
+
+static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+{
+    struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
+    struct rkv_store *store = request->store;
+    if (status != RKV_OK) {
+        store->flush_state = RKV_FLUSH_NONE;
+        rkv_request_end(request, rkv_fail(&request->error, status, "%s", cause));
+        request->notify(request);
+        return;
+    }
+    store->flush_version = ticket->version;
+    store->flush = request;
+    store->flush_position = 0;
+    pass_all_locks(store);
+    store->flush_state = RKV_FLUSH_SWEEPING;
+    rkv_janitor_wake(store);
+}
+
+enum rkv_step rkv_step_flush(struct rkv_request *request)
+{
+    struct rkv_store *store = request->store;
+    enum rkv_flush_state none = RKV_FLUSH_NONE;
+    if (!atomic_compare_exchange_strong(&store->flush_state, &none, RKV_FLUSH_COMMITTING))
+        return rkv_request_end(request, rkv_fail(&request->error, RKV_BUSY, "a flush is running"));
+    pass_all_locks(store);
+
+    request->stage = RKV_STAGE_COMMITTING;
+    request->ticket.committed = committed;
+    if (store->options.disk) {
+        struct rkv_change change = {.kind = RKV_CHANGE_FLUSH};
+        enum rkv_status status =
+            rkv_disk_append(store->options.disk, &change, &request->ticket, &request->error);
+        if (status != RKV_OK) {
+            store->flush_state = RKV_FLUSH_NONE;
+            return rkv_request_end(request, status);
+        }
+    } else {
+        request->ticket.version = ++store->last_version;
+    }
+    if (!store->options.sync)
+        committed(&request->ticket, RKV_OK, NULL);
+    return RKV_STEP_ORDERED;
+}
+
+static void sweep_chain(struct rkv_store *store, struct rkv_spot *spot, void *context)
+{
+    (void)context;
+    for (int i = (int)spot->chain.count; i-- > 0;) {
+        rkv_spot_select(store, spot, i);
+        if (spot->record.version < store->flush_version)
+            rkv_spot_remove(store, spot, false);
+    }
+    if (spot->chain.flags && !spot->partition->evicted_since_flush) {
+        spot->chain.flags = 0;
+        rkv_index_write(store->index, &spot->chain);
+    }
+}
+
+bool rkv_flush_sweep(struct rkv_store *store)
+{
+    if (store->flush_state != RKV_FLUSH_SWEEPING)
+        return false;
+    for (int i = 0; i < SEGMENTS_PER_SWEEP && store->flush_position < RKV_WALK_END; i++)
+        store->flush_position = rkv_walk_segment(store, store->flush_position, sweep_chain, NULL);
+    if (store->flush_position < RKV_WALK_END)
+        return true;
+    struct rkv_request *request = store->flush;
+    store->flush_state = RKV_FLUSH_NONE;
+    rkv_request_end(request, RKV_OK);
+    request->notify(request);
+    return false;
+}

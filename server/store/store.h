@@ -1,0 +1,169 @@
+/* The keys: an arena that clients read, in front of the disk if there is one. Any thread may run
+ * any request, and none ever waits for the disk. */
+#ifndef RKV_SERVER_STORE_H
+#define RKV_SERVER_STORE_H
+
+#include "server/disk/disk.h"
+#include "server/store/memory/arena.h"
+
+struct rkv_store;
+
+/* A chunked value that is kept whole and in place: being uploaded, logged, loaded or sent. */
+struct rkv_hold;
+
+struct rkv_store_options {
+    uint64_t memory_bytes, slice_bytes;
+    unsigned lanes;             /* threads that should not contend for memory */
+    struct rkv_disk *disk;      /* NULL for none; it outlives the store */
+    bool sync;                  /* as the disk was opened */
+    bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
+    uint64_t disk_budget_bytes; /* 0 for none */
+    bool evict_from_disk;
+};
+
+/* The server's clock: Unix time at the first call, and never stepping afterwards. */
+uint64_t rkv_store_now_ms(void);
+
+/* The same thread opens and closes a store; see rkv_arena_open(). */
+enum rkv_status rkv_store_open(const struct rkv_store_options *options, struct rkv_store **store,
+                               struct rkv_error *error);
+
+/* Starts and stops the thread that expires, warms, flushes and keeps the disk budget. With a disk,
+ * some other thread must be calling rkv_store_poll() meanwhile. */
+enum rkv_status rkv_store_start_janitor(struct rkv_store *store, struct rkv_error *error);
+void rkv_store_stop_janitor(struct rkv_store *store);
+
+/* Accepts NULL. No request may be outstanding. */
+void rkv_store_close(struct rkv_store *store);
+
+const struct rkv_arena *rkv_store_arena(const struct rkv_store *store);
+
+/* Moves the log on. Call it after a round of requests, and when the disk's descriptor signals. */
+bool rkv_store_poll(struct rkv_store *store);
+
+/* ---- Requests */
+
+enum rkv_request_kind {
+    RKV_REQUEST_GET,
+    RKV_REQUEST_PUT,
+    RKV_REQUEST_DELETE,
+    RKV_REQUEST_ADD,
+    RKV_REQUEST_EXPIRE,
+    RKV_REQUEST_FLUSH,
+    RKV_REQUEST_SCAN,
+};
+
+enum rkv_step {
+    RKV_STEP_DONE,
+    /* Its place among the writes is fixed and its value copied, so later ones may start. Step it
+     * again after notify(). */
+    RKV_STEP_ORDERED,
+    RKV_STEP_WAITING, /* step it again after notify() */
+    RKV_STEP_BUSY,    /* nothing has changed; step it again in a millisecond, or finish it */
+};
+
+/* What a key holds at some moment. */
+struct rkv_key_state {
+    bool exists;
+    uint64_t version, expiry_ms, value_bytes;
+    struct rkv_bytes body; /* the value, or its list of chunks; NULL if that is only on disk */
+};
+
+struct rkv_scan_page {
+    struct rkv_bytes from, before; /* empty for no bound */
+    bool any_order, with_values;
+    /* Returns whether the page has room for more. It may run on any thread, and be given up to one
+     * segment's keys after it has said no. Values come only where they are at hand. */
+    bool (*add)(struct rkv_scan_page *page, const struct rkv_disk_item *item);
+    size_t cursor_bytes; /* in and out; 0 at the start, and at the end */
+    uint8_t cursor[RKV_KEY_BYTES_MAX];
+};
+
+struct rkv_request {
+    /* Set by the caller, after rkv_request_begin(). */
+    uint32_t flags;         /* enum rkv_op_flag */
+    struct rkv_bytes value; /* put, up to RKV_INLINE_BYTES_MAX; get: the result, if no longer */
+    struct rkv_hold *hold;  /* a longer one, likewise; the request owns it */
+    uint64_t version;       /* of a condition; then the result's */
+    uint64_t ttl_ms;        /* to set; get: what is left */
+    int64_t counter;        /* add: the delta, then the sum */
+    bool wants_value;       /* get */
+    struct rkv_scan_page *page;
+    unsigned lane;
+    void (*notify)(
+        struct rkv_request *request); /* from any thread, perhaps under the store's locks */
+
+    enum rkv_status status;
+    uint64_t value_bytes; /* get */
+
+    /* The store's own. */
+    struct rkv_store *store;
+    enum rkv_request_kind kind;
+    enum {
+        RKV_STAGE_NEW,
+        RKV_STAGE_WRITING_BLOB,
+        RKV_STAGE_LOADING,      /* the key's state, from the disk */
+        RKV_STAGE_FINDING_ROOM, /* for a long value that is on disk */
+        RKV_STAGE_READING_BLOB,
+        RKV_STAGE_COMMITTING, /* logged: `state` will be the key's */
+        RKV_STAGE_ENDED,
+    } stage;
+    struct rkv_bytes key;
+    uint64_t hash;
+    struct rkv_list node;    /* in its slot's writes or loads, or in another's waiters */
+    struct rkv_list waiters; /* whose answers rest on this write */
+    struct rkv_key_state state;
+    bool loading, outdated; /* in its slot's loads; and overtaken by a write since */
+    struct rkv_hold *pinned;
+    uint64_t record; /* the location of the one that it will publish, or 0 */
+    struct rkv_blob *blob;
+    struct iovec *pieces;
+    uint8_t *buffer, *loaded;
+    struct rkv_ticket ticket;
+    struct rkv_disk_job job;
+
+    /* Last, because rkv_request_begin() does not clear them. */
+    struct rkv_error error;
+    uint8_t key_space[RKV_KEY_BYTES_MAX];
+};
+
+/* Copies the key, whose length the caller has checked. */
+void rkv_request_begin(struct rkv_request *request, struct rkv_store *store,
+                       enum rkv_request_kind kind, struct rkv_bytes key);
+
+enum rkv_step rkv_request_step(struct rkv_request *request);
+
+/* Frees what it holds, its result included. Not while it awaits notify(). */
+void rkv_request_finish(struct rkv_request *request);
+
+/* The value that a get found, from `offset` to its end or to the end of a chunk. */
+struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_t offset);
+
+/* What a reply says of a key that was found alive. */
+uint64_t rkv_ttl_left_ms(uint64_t expiry_ms);
+
+/* ---- Uploads: a put whose value arrives in pieces. RKV_BUSY means try again in a millisecond. */
+
+enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_bytes);
+
+/* Takes what it can from the front of *piece, which must not run past the value's length. */
+enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *piece);
+
+/* Whether someone has lately waited for memory that uploads and sends were holding. */
+bool rkv_store_contended(const struct rkv_store *store);
+
+/* ---- The rest */
+
+/* A client has read the key with this hash. */
+void rkv_store_note_use(struct rkv_store *store, uint64_t hash);
+
+/* Whether anything depends on rkv_store_note_use(). */
+bool rkv_store_wants_use(const struct rkv_store *store);
+
+uint64_t rkv_store_value_bytes_max(const struct rkv_store *store);
+unsigned rkv_store_depth(const struct rkv_store *store);
+
+/* Writes lines of "name value" and returns their length. */
+size_t rkv_store_stats(struct rkv_store *store, char *out, size_t capacity);
+
+#endif
