@@ -3,3 +3,18 @@ add_library(rkv_report STATIC report.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(disk)
 add_subdirectory(net/rdma)
+add_subdirectory(store)
+
+pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
+add_library(rkv_server STATIC
+    server.c
+    command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
+    command/service.c command/upload.c
+    config/config.c config/file.c config/resolve.c config/settings.c
+    net/socket_peer.c net/sockets.c net/worker.c
+)
+target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_loop rkv_common
+                      PRIVATE PkgConfig::inih)
+
+add_executable(kvserver main.c)
+target_link_libraries(kvserver PRIVATE rkv_server rkv_common)

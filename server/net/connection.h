@@ -22,6 +22,10 @@ struct rkv_peer {
     /* The one way that a connection ends, whoever began it: called once, on the worker, never from
      * within rkv_connection_open() or _wake(). It frees the link. */
     void (*release)(struct rkv_peer *peer);
+    /* Optional: after each turn's last flush, where a failure ends the connection; and once it has
+     * been idle for a second. */
+    enum rkv_status (*served)(struct rkv_peer *peer, struct rkv_error *error);
+    void (*idle)(struct rkv_peer *peer);
 };
 
 /* All of these run on `worker`. `peer` lasts until its release(), which a failure never calls.
@@ -32,5 +36,8 @@ enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_work
 
 /* The link has frames, room or a failure: look at it before the worker next sleeps. */
 void rkv_connection_wake(struct rkv_connection *connection);
+
+/* Tells a peer why its link is about to close, if there is room. */
+void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why);
 
 #endif

@@ -1,0 +1,159 @@
+/* Requests about the server as a whole: the greeting, stats and backups. */
+#include <inttypes.h>
+
+#include "common/base/text.h"
+#include "common/link/socket_link.h"
+#include "server/command/internal.h"
+#include "server/net/rdma/listener.h"
+
+#define STATS_BYTES_MAX (16 * RKV_KIB)
+
+enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *frame,
+                                 struct rkv_error *error)
+{
+    struct rkv_connection *connection = call->connection;
+    const struct rkv_service *service = connection->desk->service;
+    struct rkv_store *store = service->options.store;
+    const struct rkv_arena *arena = rkv_store_arena(store);
+    struct rkv_hello hello = {0};
+    if (frame->data.size >= sizeof hello)
+        memcpy(&hello, frame->data.data, sizeof hello);
+    if (hello.magic != RKV_PROTOCOL_MAGIC)
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting is not rdmakv's");
+    if (hello.version_min > RKV_PROTOCOL_VERSION || hello.version_max < RKV_PROTOCOL_VERSION)
+        return rkv_fail(error, RKV_UNSUPPORTED,
+                        "the client speaks protocol versions %u to %u, and this server only %d",
+                        hello.version_min, hello.version_max, RKV_PROTOCOL_VERSION);
+
+    struct rkv_bytes path = {service->options.socket_path, strlen(service->options.socket_path)};
+    struct rkv_bytes tokens = {connection->peer->tokens, 0};
+    if (connection->peer->via == RKV_VIA_RDMA)
+        tokens.size = arena->geometry.slice_count * sizeof(struct rkv_token);
+    const struct rkv_rdma_listener *rdma = service->rdma;
+    struct rkv_welcome welcome = {
+        .magic = RKV_PROTOCOL_MAGIC,
+        .version = RKV_PROTOCOL_VERSION,
+        .welcome_bytes = sizeof welcome,
+        .boot_id = service->boot_id,
+        .clock_ms = rkv_store_now_ms(),
+        .value_bytes_max = rkv_store_value_bytes_max(store),
+        .geometry = arena->geometry,
+        .socket_path_bytes = (uint16_t)path.size,
+        .depth = (uint8_t)rkv_store_depth(store),
+        .wants_use = rkv_store_wants_use(store),
+        .serves_rdma = rdma && rkv_rdma_listener_serves(rdma),
+    };
+    size_t bytes = sizeof welcome + path.size + tokens.size;
+    if (!rkv_call_allocate(call, bytes))
+        return RKV_OK;
+    uint8_t *out = call->memory;
+    memcpy(out, &welcome, sizeof welcome);
+    rkv_copy(out + sizeof welcome, path);
+    rkv_copy(out + sizeof welcome + path.size, tokens);
+    if (connection->peer->via == RKV_VIA_LOCAL)
+        rkv_socket_link_pass(connection->link, arena->fds, arena->fd_count);
+    connection->greeted = true;
+    rkv_call_reply(call, (struct rkv_bytes){out, bytes});
+    return RKV_OK;
+}
+
+struct lines {
+    char *text;
+    size_t used;
+};
+
+static void add_count(struct lines *lines, const char *prefix, const char *name, uint64_t count)
+{
+    lines->used += rkv_format(lines->text + lines->used, STATS_BYTES_MAX - lines->used,
+                              "%s%s %" PRIu64 "\n", prefix, name, count);
+}
+
+static void add_service_counts(struct lines *lines, const struct rkv_service *service)
+{
+    static const char *const names[RKV_COUNTERS] = {
+        [RKV_COUNT_CONNECTIONS] = "connections_total",
+        [RKV_COUNT_REFUSED] = "connections_refused",
+        [RKV_COUNT_PROTOCOL_ERRORS] = "protocol_errors",
+        [RKV_COUNT_STALLS] = "stalled_transfers",
+        [RKV_COUNT_CLIENT_READS] = "client_reads",
+        [RKV_COUNT_CLIENT_HITS] = "client_hits",
+        [RKV_COUNT_CLIENT_RETRIES] = "client_retries",
+    };
+    uint64_t requests = 0;
+    add_count(lines, "", "connections", service->connections);
+    for (unsigned counter = 0; counter < RKV_COUNTERS; counter++) {
+        uint64_t count = 0;
+        for (unsigned i = 0; i < service->options.worker_count; i++)
+            count += service->desks[i].counters[counter];
+        if (names[counter]) {
+            add_count(lines, "", names[counter], count);
+        } else if (rkv_frame_name(counter) && counter != RKV_FRAME_PIECE) {
+            add_count(lines, "requests_", rkv_frame_name(counter), count);
+            requests += count;
+        }
+    }
+    add_count(lines, "", "requests", requests);
+}
+
+static void add_rdma_counts(struct lines *lines, const struct rkv_rdma_listener *listener)
+{
+    struct rkv_rdma_stats rdma = {0};
+    if (listener)
+        rkv_rdma_listener_stats(listener, &rdma);
+    add_count(lines, "rdma_", "devices", rdma.devices);
+    add_count(lines, "rdma_", "queue_pairs", rdma.queue_pairs);
+    add_count(lines, "rdma_", "messages_in", rdma.messages_in);
+    add_count(lines, "rdma_", "messages_out", rdma.messages_out);
+    add_count(lines, "rdma_", "doorbells", rdma.doorbells);
+    add_count(lines, "rdma_", "inline_sends", rdma.inline_sends);
+    add_count(lines, "rdma_", "signalled_sends", rdma.signalled_sends);
+    add_count(lines, "rdma_", "heartbeats", rdma.heartbeats);
+    add_count(lines, "rdma_", "completion_errors", rdma.completion_errors);
+    add_count(lines, "rdma_", "async_events", rdma.async_events);
+}
+
+enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame,
+                                 struct rkv_error *error)
+{
+    (void)frame, (void)error;
+    struct rkv_desk *desk = call->connection->desk;
+    const struct rkv_service *service = desk->service;
+    const struct rkv_service_options *options = &service->options;
+    if (!rkv_call_allocate(call, STATS_BYTES_MAX))
+        return RKV_OK;
+    struct lines lines = {.text = call->memory};
+    const char *loop = rkv_loop_describe(rkv_worker_loop(desk->worker));
+    lines.used = rkv_format(lines.text, STATS_BYTES_MAX,
+                            "version %s\nboot_id %016" PRIx64 "\nevent_loop %.*s\ndurability %s\n",
+                            rkv_version(), service->boot_id, (int)strcspn(loop, " "), loop,
+                            options->durability);
+    add_count(&lines, "", "uptime_ms", rkv_store_now_ms() - service->started_ms);
+    add_count(&lines, "", "threads", options->worker_count);
+    add_service_counts(&lines, service);
+    lines.used +=
+        rkv_store_stats(options->store, lines.text + lines.used, STATS_BYTES_MAX - lines.used);
+    add_rdma_counts(&lines, service->rdma);
+    if (options->disk)
+        lines.used +=
+            rkv_disk_stats(options->disk, lines.text + lines.used, STATS_BYTES_MAX - lines.used);
+    rkv_call_reply(call, (struct rkv_bytes){lines.text, lines.used});
+    return RKV_OK;
+}
+
+enum rkv_status rkv_handle_backup(struct rkv_call *call, const struct rkv_frame *frame,
+                                  struct rkv_error *error)
+{
+    (void)frame, (void)error;
+    struct rkv_disk *disk = call->connection->desk->service->options.disk;
+    if (!rkv_call_allocate(call, RKV_PATH_BYTES))
+        return RKV_OK;
+    enum rkv_status status =
+        disk ? rkv_disk_backup(disk, call->memory, &call->request.error)
+             : rkv_fail(&call->request.error, RKV_UNSUPPORTED,
+                        "a server with --durability none has no files to back up; use kvctl dump");
+    if (status == RKV_OK)
+        rkv_call_reply(call, (struct rkv_bytes){call->memory, strlen(call->memory)});
+    else
+        rkv_call_fail(call, status);
+    return RKV_OK;
+}

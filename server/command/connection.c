@@ -1,0 +1,204 @@
+/* A connection's turns, its deadlines and its end. */
+#include <stdlib.h>
+
+#include "server/command/internal.h"
+#include "server/report.h"
+
+/* What one turn may cost, so that a busy connection delays the others little. A frame counts as
+ * FRAME_COST bytes more than it has. */
+#define TURN_BYTES (512 * RKV_KIB)
+#define FRAME_COST RKV_KIB
+
+#define GREETING_TICKS_MAX (10000 / RKV_TICK_MS)
+#define IDLE_TICKS (1000 / RKV_TICK_MS)
+
+/* A transfer that holds arena memory has stalled unless it moves this much within the stall
+ * timeout, or within two seconds while others wait for the memory. */
+#define HOLDING_PROGRESS_BYTES RKV_MIB
+#define CONTENDED_TICKS (2000 / RKV_TICK_MS)
+
+enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
+                                    struct rkv_peer *peer, struct rkv_connection **connection,
+                                    struct rkv_error *error)
+{
+    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
+    if (service->draining)
+        return rkv_fail(error, RKV_UNAVAILABLE, "the server is shutting down");
+    if (++service->connections > service->options.connections_max) {
+        service->connections--;
+        rkv_count(desk, RKV_COUNT_REFUSED, 1);
+        return rkv_fail(error, RKV_BUSY,
+                        "the server has its limit of %u connections; raise --max-connections",
+                        service->options.connections_max);
+    }
+    struct rkv_connection *made = malloc(sizeof *made);
+    if (!made) {
+        service->connections--;
+        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+    }
+    *made = (struct rkv_connection){.desk = desk, .peer = peer, .link = peer->link};
+    rkv_list_init(&made->turn);
+    rkv_list_init(&made->replies);
+    rkv_list_append(&desk->connections, &made->node);
+    rkv_count(desk, RKV_COUNT_CONNECTIONS, 1);
+    rkv_connection_wake(made);
+    *connection = made;
+    return RKV_OK;
+}
+
+void rkv_connection_wake(struct rkv_connection *connection)
+{
+    if (!rkv_list_empty(&connection->turn))
+        return;
+    rkv_list_append(&connection->desk->woken, &connection->turn);
+    rkv_worker_wake_within(connection->desk->worker, 0);
+}
+
+void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why)
+{
+    struct rkv_bytes text = {why, strlen(why)};
+    struct rkv_frame_header header = {.type = RKV_FRAME_GOODBYE, .status = (uint8_t)status};
+    void *frame = link->ops->append(link, sizeof header + text.size);
+    if (frame)
+        rkv_copy(rkv_frame_begin(frame, header, (struct rkv_bytes){0}, text.size), text);
+    (void)link->ops->flush(link, NULL); /* a courtesy, to a peer that may be gone */
+}
+
+void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
+                          const char *why)
+{
+    struct rkv_peer *peer = connection->peer;
+    rkv_report(status == RKV_UNAVAILABLE ? RKV_DEBUG : RKV_WARNING, "closing %s: %s", peer->name,
+               why);
+    rkv_count(connection->desk, RKV_COUNT_PROTOCOL_ERRORS, status == RKV_PROTOCOL);
+    rkv_send_goodbye(connection->link, status, why);
+    peer->release(peer);
+    connection->peer = NULL;
+    connection->link = NULL;
+    connection->desk->service->connections--;
+    rkv_list_remove(&connection->turn);
+
+    if (connection->upload.call)
+        rkv_call_close(connection->upload.call);
+    connection->upload.call = NULL;
+    for (struct rkv_list *node; (node = rkv_list_take(&connection->replies));)
+        rkv_call_close(RKV_CONTAINER(node, struct rkv_call, node));
+    rkv_connection_reap(connection);
+}
+
+void rkv_connection_reap(struct rkv_connection *connection)
+{
+    if (connection->peer || connection->calls)
+        return;
+    rkv_list_remove(&connection->node);
+    free(connection);
+}
+
+static bool may_read(const struct rkv_connection *connection)
+{
+    return !connection->blocker && !connection->parked &&
+           connection->calls < RKV_CALLS_PER_CONNECTION_MAX &&
+           connection->gets < RKV_GETS_PER_CONNECTION_MAX && !connection->desk->service->draining;
+}
+
+/* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
+static enum rkv_status move_frame(struct rkv_connection *connection, size_t *bytes,
+                                  struct rkv_error *error)
+{
+    struct rkv_link *link = connection->link;
+    *bytes = 0;
+    if (!rkv_list_empty(&connection->replies)) {
+        *bytes = rkv_send_reply_frame(connection);
+        enum rkv_status status = *bytes ? RKV_OK : link->ops->flush(link, error);
+        if (!*bytes && status == RKV_OK)
+            *bytes = rkv_send_reply_frame(connection);
+        return status;
+    }
+    if (!may_read(connection))
+        return RKV_OK;
+    struct rkv_frame frame;
+    enum rkv_status status = link->ops->peek(link, &frame, error);
+    if (status != RKV_OK)
+        return status == RKV_NOT_FOUND ? RKV_OK : status;
+    status = rkv_dispatch(connection, &frame, error);
+    if (status == RKV_OK && !connection->blocker && !connection->parked) {
+        link->ops->consume(link);
+        *bytes = frame.header.bytes;
+    }
+    return status;
+}
+
+void rkv_connection_serve(struct rkv_connection *connection)
+{
+    struct rkv_error error;
+    enum rkv_status status = RKV_OK;
+    size_t bytes = 1;
+    connection->parked = false;
+    for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
+         cost += bytes + FRAME_COST) {
+        status = move_frame(connection, &bytes, &error);
+        connection->moved_bytes += bytes;
+    }
+    if (status == RKV_OK)
+        status = connection->link->ops->flush(connection->link, &error);
+    if (status == RKV_OK && connection->peer->served)
+        status = connection->peer->served(connection->peer, &error);
+    if (status != RKV_OK) {
+        rkv_connection_close(connection, status, error.text);
+        return;
+    }
+    connection->idle_ticks = 0;
+    if (bytes)
+        rkv_connection_wake(connection);
+    else if (connection->parked && rkv_list_empty(&connection->turn))
+        rkv_list_append(&connection->desk->parked, &connection->turn);
+}
+
+static bool replies_hold_memory(const struct rkv_connection *connection)
+{
+    RKV_LIST_EACH (node, &connection->replies) {
+        const struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
+        if (call->has_request && call->request.hold)
+            return true;
+    }
+    return false;
+}
+
+void rkv_connection_tick(struct rkv_connection *connection)
+{
+    const struct rkv_service_options *options = &connection->desk->service->options;
+    if (!connection->peer)
+        return;
+    if (!connection->greeted) {
+        if (++connection->stalled_ticks > rkv_min(GREETING_TICKS_MAX, options->stall_ticks))
+            rkv_connection_close(connection, RKV_TIMEOUT, "it did not greet in time");
+        return;
+    }
+    if (++connection->idle_ticks == IDLE_TICKS && connection->peer->idle)
+        connection->peer->idle(connection->peer);
+
+    bool sending = !rkv_list_empty(&connection->replies) ||
+                   connection->link->ops->backlogged(connection->link);
+    bool receiving = connection->upload.call && (sending || may_read(connection));
+    bool holding =
+        (receiving && connection->upload.call->request.hold) || replies_hold_memory(connection);
+    if ((!sending && !receiving) ||
+        connection->moved_bytes >= (holding ? HOLDING_PROGRESS_BYTES : 1)) {
+        connection->stalled_ticks = 0;
+        connection->moved_bytes = 0;
+        return;
+    }
+    bool urgent = holding && rkv_store_contended(options->store);
+    if (++connection->stalled_ticks <= options->stall_ticks &&
+        !(urgent && connection->stalled_ticks > CONTENDED_TICKS))
+        return;
+    rkv_count(connection->desk, RKV_COUNT_STALLS, 1);
+    if (sending) {
+        rkv_connection_close(connection, RKV_TIMEOUT, "it has stopped reading its replies");
+    } else {
+        rkv_fail(&connection->upload.call->request.error, RKV_TIMEOUT,
+                 "the rest of the value did not arrive in time, and nothing was stored");
+        rkv_upload_refuse(connection, RKV_TIMEOUT);
+        rkv_connection_wake(connection);
+    }
+}

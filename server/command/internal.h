@@ -1,0 +1,164 @@
+/* What the command layer's files share. All of it belongs to one worker's thread. */
+#ifndef RKV_SERVER_COMMAND_INTERNAL_H
+#define RKV_SERVER_COMMAND_INTERNAL_H
+
+#include <stdatomic.h>
+
+#include "common/base/util.h"
+#include "server/command/service.h"
+
+/* A connection's frames are left unread while it is at either limit. */
+#define RKV_CALLS_PER_CONNECTION_MAX 1024
+#define RKV_GETS_PER_CONNECTION_MAX 32
+
+enum rkv_counter {
+    /* 1 to RKV_FRAME_GOODBYE count frames of that type. */
+    RKV_COUNT_CONNECTIONS = RKV_FRAME_GOODBYE + 1,
+    RKV_COUNT_REFUSED,
+    RKV_COUNT_PROTOCOL_ERRORS,
+    RKV_COUNT_STALLS,
+    RKV_COUNT_CLIENT_READS,
+    RKV_COUNT_CLIENT_HITS,
+    RKV_COUNT_CLIENT_RETRIES,
+    RKV_COUNTERS,
+};
+
+/* One worker's share of the service. */
+struct rkv_desk {
+    _Alignas(64) struct rkv_service *service;
+    struct rkv_worker *worker;
+    struct rkv_poller poller;
+    struct rkv_watch *disk_watch;
+    struct rkv_list connections, woken;
+    struct rkv_list busy_calls, parked; /* calls and connections to try again at retry_ns */
+    struct rkv_list spare_calls;
+    unsigned spare_count;
+    uint64_t retry_ns, ticks;
+    _Atomic uint64_t counters[RKV_COUNTERS];
+};
+
+struct rkv_service {
+    struct rkv_service_options options;
+    uint64_t boot_id, started_ms;
+    const struct rkv_rdma_listener *_Atomic rdma;
+    _Atomic unsigned connections;
+    atomic_bool draining;
+    struct rkv_desk *desks;
+};
+
+/* A request from its frame to the last byte of its reply. */
+struct rkv_call {
+    struct rkv_list node; /* in its connection's replies, or its desk's busy or spare calls */
+    struct rkv_task task;
+    struct rkv_connection *connection;
+    struct rkv_frame_header reply; /* type and id from the start */
+    bool has_request;
+    uint64_t busy_since_tick; /* 0 unless it is busy */
+
+    /* The reply's data: bytes `offset` to `end` of `text`, or if that is NULL of the value got. */
+    const uint8_t *text;
+    uint64_t offset, end;
+    bool replying;              /* its first frame has gone */
+    void *memory, *more_memory; /* freed with the call */
+
+    struct rkv_request request;
+};
+
+/* A put whose pieces are arriving. */
+struct rkv_upload {
+    bool active;
+    bool begun;            /* the store has admitted it */
+    struct rkv_call *call; /* NULL once it is refused: then its pieces are dropped */
+    uint32_t id;
+    enum rkv_frame_type next_type; /* PUT while its first frame is still unconsumed */
+    uint64_t bytes_left;
+    size_t frame_bytes_taken; /* of the frame that parked the connection */
+};
+
+struct rkv_connection {
+    struct rkv_list node;
+    struct rkv_list turn; /* in its desk's woken or parked */
+    struct rkv_desk *desk;
+    struct rkv_peer *peer; /* NULL once closed; then it only waits for its calls */
+    struct rkv_link *link;
+    bool greeted;
+    bool parked;              /* its first frame is an upload's, and waits for room */
+    struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
+    struct rkv_upload upload;
+    struct rkv_list replies;
+    unsigned calls, gets;
+    uint64_t moved_bytes; /* since stalled_ticks was 0 */
+    unsigned stalled_ticks, idle_ticks;
+};
+
+static inline void rkv_count(struct rkv_desk *desk, unsigned counter, uint64_t amount)
+{
+    uint64_t count = atomic_load_explicit(&desk->counters[counter], memory_order_relaxed);
+    atomic_store_explicit(&desk->counters[counter], count + amount, memory_order_relaxed);
+}
+
+/* ---- connection.c */
+
+void rkv_connection_serve(struct rkv_connection *connection);
+void rkv_connection_tick(struct rkv_connection *connection);
+
+/* Tells the peer why, if it can. The connection may be freed on return. */
+void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
+                          const char *why);
+
+/* Frees a closed connection whose last call has ended. */
+void rkv_connection_reap(struct rkv_connection *connection);
+
+/* ---- call.c */
+
+/* NULL when memory has run out. */
+struct rkv_call *rkv_call_open(struct rkv_connection *connection, const struct rkv_frame *frame);
+struct rkv_request *rkv_call_begin_request(struct rkv_call *call, enum rkv_request_kind kind,
+                                           struct rkv_bytes key);
+void rkv_call_close(struct rkv_call *call);
+
+/* Steps a new request. A write that has no place in the order yet becomes the blocker. */
+void rkv_call_start(struct rkv_call *call);
+void rkv_call_resume(struct rkv_call *call);
+
+/* Each queues the reply. `text` lasts as long as the call; a failure's is in request.error. */
+void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text);
+void rkv_call_fail(struct rkv_call *call, enum rkv_status status);
+
+/* Whether the call has been busy for too long. */
+bool rkv_call_gives_up(struct rkv_call *call);
+
+/* Puts the next frame of the oldest reply on the link, and returns its bytes; 0 if it has no room.
+ */
+size_t rkv_send_reply_frame(struct rkv_connection *connection);
+
+/* ---- dispatch.c and the handlers. A failure ends the connection. */
+
+enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
+                             struct rkv_error *error);
+
+/* NULL for a type that no client sends. */
+const char *rkv_frame_name(unsigned type);
+
+typedef enum rkv_status rkv_handler(struct rkv_call *call, const struct rkv_frame *frame,
+                                    struct rkv_error *error);
+rkv_handler rkv_handle_hello, rkv_handle_stats, rkv_handle_backup, rkv_handle_scan;
+
+/* Fails the call for lack of memory unless it sets call->memory. */
+bool rkv_call_allocate(struct rkv_call *call, size_t bytes);
+
+/* Replies to a scan whose request has succeeded. */
+void rkv_scan_reply(struct rkv_call *call);
+
+/* ---- upload.c */
+
+/* `call` is NULL for a put that is refused already. */
+void rkv_upload_open(struct rkv_connection *connection, struct rkv_call *call,
+                     const struct rkv_frame *frame);
+enum rkv_status rkv_upload_take(struct rkv_connection *connection, const struct rkv_frame *frame,
+                                struct rkv_error *error);
+
+/* Answers the put now, with the message in its request.error, and drops the rest of its pieces. */
+void rkv_upload_refuse(struct rkv_connection *connection, enum rkv_status status);
+
+#endif

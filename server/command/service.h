@@ -1,0 +1,36 @@
+/* The command layer: turns the frames of every connection into requests of the store. */
+#ifndef RKV_SERVER_SERVICE_H
+#define RKV_SERVER_SERVICE_H
+
+#include "server/net/connection.h"
+#include "server/store/store.h"
+
+struct rkv_rdma_listener;
+
+struct rkv_service_options {
+    struct rkv_store *store;
+    struct rkv_disk *disk;             /* or NULL */
+    struct rkv_worker *const *workers; /* running; the store has a lane for each */
+    unsigned worker_count;
+    unsigned connections_max;
+    unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
+    const char *socket_path;
+    const char *durability;
+};
+
+/* All of these run on a thread that is no worker. What the options point to outlives the service.
+ */
+enum rkv_status rkv_service_open(const struct rkv_service_options *options,
+                                 struct rkv_service **service, struct rkv_error *error);
+
+/* For the greeting and the stats. */
+void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_listener *listener);
+
+/* Takes no more connections or requests, answers those that have begun, and closes every
+ * connection. Accepts NULL. */
+void rkv_service_drain(struct rkv_service *service);
+
+/* After draining, while the workers still run. Accepts NULL. */
+void rkv_service_close(struct rkv_service *service);
+
+#endif

@@ -1,0 +1,52 @@
+/* The server's settings. Flags override the environment, which overrides the file. */
+#ifndef RKV_SERVER_CONFIG_H
+#define RKV_SERVER_CONFIG_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "common/base/error.h"
+
+#define RKV_SETTING_BYTES 4096
+
+/* The choices of each setting, in the order of its table entry. */
+enum {
+    RKV_DURABILITY_NONE,
+    RKV_DURABILITY_ASYNC,
+    RKV_DURABILITY_SYNC
+};
+enum {
+    RKV_WHEN_FULL_REFUSE,
+    RKV_WHEN_FULL_EVICT
+};
+enum {
+    RKV_IO_URING_OFF,
+    RKV_IO_URING_AUTO
+};
+
+/* Empty or 0 where the default depends on other things. */
+struct rkv_config {
+    char bind[RKV_SETTING_BYTES], socket[RKV_SETTING_BYTES];
+    char data_dir[RKV_SETTING_BYTES], backup_dir[RKV_SETTING_BYTES];
+    uint64_t port, insecure;
+    uint64_t memory, slice_size, when_full;
+    uint64_t durability, log_size, disk_budget, when_disk_full;
+    uint64_t threads, poll_us, io_uring;
+    uint64_t max_connections, heartbeat_ms, stall_timeout_ms;
+    uint64_t log_level;
+};
+
+enum rkv_action {
+    RKV_ACTION_SERVE,
+    RKV_ACTION_CHECK,
+    RKV_ACTION_HELP,
+    RKV_ACTION_VERSION,
+};
+
+enum rkv_status rkv_config_load(int argc, char **argv, struct rkv_config *config,
+                                enum rkv_action *action, struct rkv_error *error);
+
+/* Returns false if the output failed. */
+bool rkv_config_print_help(FILE *out);
+
+#endif

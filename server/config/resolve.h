@@ -1,0 +1,22 @@
+/* What the settings leave to be worked out from this machine. */
+#ifndef RKV_SERVER_RESOLVE_H
+#define RKV_SERVER_RESOLVE_H
+
+#include "server/config/config.h"
+#include "server/net/sockets.h"
+
+struct rkv_addresses {
+    struct sockaddr_storage list[RKV_ADDRESSES_MAX];
+    unsigned count;
+};
+
+/* Fills in the threads, the slice size and the data directory, and checks the settings together. */
+enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *error);
+
+/* Makes the socket's path absolute, since clients are told it. Creates the default one's folder. */
+enum rkv_status rkv_config_resolve_socket(struct rkv_config *config, struct rkv_error *error);
+
+enum rkv_status rkv_config_addresses(const struct rkv_config *config,
+                                     struct rkv_addresses *addresses, struct rkv_error *error);
+
+#endif

@@ -1,0 +1,74 @@
+/* kvserver. Exits 0 after SIGTERM or SIGINT, 1 on a failure, and 2 on a bad setting. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "server/config/resolve.h"
+#include "server/disk/disk.h"
+#include "server/report.h"
+#include "server/server.h"
+
+#define EXIT_USAGE 2
+
+/* If this fails, whatever meets the limit says how to raise it. */
+static void raise_limit(unsigned resource)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit))
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    if (setrlimit(resource, &limit))
+        rkv_report(RKV_DEBUG, "could not raise resource limit %u", resource);
+}
+
+static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
+{
+    /* Before any thread starts, so that only this one takes them. */
+    sigset_t stops;
+    RKV_ASSERT(!sigemptyset(&stops) && !sigaddset(&stops, SIGTERM) && !sigaddset(&stops, SIGINT));
+    RKV_ASSERT(pthread_sigmask(SIG_BLOCK, &stops, NULL) == 0);
+    RKV_ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    raise_limit(RLIMIT_NOFILE);
+    raise_limit(RLIMIT_MEMLOCK);
+
+    struct rkv_server *server;
+    enum rkv_status status = rkv_server_start(config, &server, error);
+    if (status != RKV_OK)
+        return status;
+    rkv_report(RKV_INFO, "ready");
+    int number;
+    RKV_ASSERT(sigwait(&stops, &number) == 0);
+    rkv_report(RKV_INFO, "stopping on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+    status = rkv_server_stop(server, error);
+    if (status == RKV_OK)
+        rkv_report(RKV_INFO, "stopped");
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    static struct rkv_config config;
+    struct rkv_error error;
+    enum rkv_action action;
+    enum rkv_status status = rkv_config_load(argc, argv, &config, &action, &error);
+    if (status == RKV_OK && action == RKV_ACTION_HELP)
+        return rkv_config_print_help(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (status == RKV_OK && action == RKV_ACTION_VERSION)
+        return printf("kvserver %s\n", rkv_version()) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (action == RKV_ACTION_CHECK)
+        config.durability = RKV_DURABILITY_SYNC;
+    if (status == RKV_OK)
+        status = rkv_config_resolve(&config, &error);
+    if (status != RKV_OK) {
+        (void)fprintf(stderr, "kvserver: %s\nSee kvserver --help.\n", error.text);
+        return EXIT_USAGE;
+    }
+
+    rkv_report_from((enum rkv_level)config.log_level);
+    status = action == RKV_ACTION_CHECK ? rkv_disk_check(config.data_dir, &error)
+                                        : serve(&config, &error);
+    if (status == RKV_OK)
+        return EXIT_SUCCESS;
+    rkv_report(RKV_ERROR, "%s", error.text);
+    return status == RKV_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+}

@@ -1,0 +1,188 @@
+#include "server/server.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/verbs/cm.h"
+#include "server/command/service.h"
+#include "server/config/resolve.h"
+#include "server/net/rdma/listener.h"
+#include "server/report.h"
+
+struct rkv_server {
+    struct rkv_config *config;
+    struct rkv_addresses addresses;
+    struct rkv_sockets *sockets;
+    struct rkv_disk *disk;
+    struct rkv_store *store;
+    struct rkv_worker *workers[RKV_WORKERS_MAX];
+    struct rkv_service *service;
+    struct rkv_rdma_listener *rdma;
+};
+
+static const char *const durabilities[] = {"none", "async", "sync"};
+
+static unsigned ticks(uint64_t ms)
+{
+    return (unsigned)((ms + RKV_TICK_MS - 1) / RKV_TICK_MS);
+}
+
+/* First, so that a mistake in an address shows before a long recovery. */
+static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_config *config = server->config;
+    struct rkv_addresses *addresses = &server->addresses;
+    enum rkv_status status = rkv_config_addresses(config, addresses, error);
+    if (status == RKV_OK)
+        status = rkv_config_resolve_socket(config, error);
+    if (status == RKV_OK)
+        status = rkv_sockets_open(&server->sockets, error);
+    for (unsigned i = 0; status == RKV_OK && i < addresses->count; i++) {
+        status = rkv_sockets_listen_tcp(server->sockets, &addresses->list[i], error);
+        /* The last of the default addresses is IPv6's, which a machine may lack. */
+        if (status == RKV_UNSUPPORTED && !*config->bind && i > 0) {
+            addresses->count--;
+            status = RKV_OK;
+        }
+    }
+    return status == RKV_OK ? rkv_sockets_listen_unix(server->sockets, config->socket, error)
+                            : status;
+}
+
+static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *error)
+{
+    const struct rkv_config *config = server->config;
+    struct rkv_disk_options disk = {
+        .directory = config->data_dir,
+        .backup_directory = *config->backup_dir ? config->backup_dir : NULL,
+        .sync = config->durability == RKV_DURABILITY_SYNC,
+        .try_io_uring = config->io_uring == RKV_IO_URING_AUTO,
+        .log_bytes_max = config->log_size,
+        .now_ms = rkv_store_now_ms,
+    };
+    if (config->durability != RKV_DURABILITY_NONE) {
+        enum rkv_status status = rkv_disk_open(&disk, &server->disk, error);
+        if (status != RKV_OK)
+            return status;
+    }
+    struct rkv_store_options store = {
+        .memory_bytes = config->memory,
+        .slice_bytes = config->slice_size,
+        .lanes = (unsigned)config->threads,
+        .disk = server->disk,
+        .sync = disk.sync,
+        .evict = config->when_full == RKV_WHEN_FULL_EVICT,
+        .disk_budget_bytes = server->disk ? config->disk_budget : 0,
+        .evict_from_disk = config->when_disk_full == RKV_WHEN_FULL_EVICT,
+    };
+    return rkv_store_open(&store, &server->store, error);
+}
+
+static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error *error)
+{
+    const struct rkv_config *config = server->config;
+    enum rkv_status status = RKV_OK;
+    for (unsigned i = 0; status == RKV_OK && i < config->threads; i++)
+        status = rkv_worker_start(i, config->io_uring == RKV_IO_URING_AUTO,
+                                  config->poll_us * RKV_NS_PER_US, &server->workers[i], error);
+    struct rkv_service_options service = {
+        .store = server->store,
+        .disk = server->disk,
+        .workers = server->workers,
+        .worker_count = (unsigned)config->threads,
+        .connections_max = (unsigned)config->max_connections,
+        .stall_ticks = ticks(config->stall_timeout_ms),
+        .socket_path = config->socket,
+        .durability = durabilities[config->durability],
+    };
+    if (status == RKV_OK)
+        status = rkv_service_open(&service, &server->service, error);
+    return status == RKV_OK ? rkv_store_start_janitor(server->store, error) : status;
+}
+
+static void describe(const struct rkv_server *server)
+{
+    const struct rkv_config *config = server->config;
+    const struct rkv_geometry *geometry = &rkv_store_arena(server->store)->geometry;
+    rkv_report(RKV_INFO, "rdmakv %s: an arena of %s in %u slice%s; %u worker%s, waiting in %s",
+               rkv_version(), rkv_size_text(geometry->arena_bytes).text, geometry->slice_count,
+               geometry->slice_count == 1 ? "" : "s", (unsigned)config->threads,
+               config->threads == 1 ? "" : "s",
+               rkv_loop_describe(rkv_worker_loop(server->workers[0])));
+    if (server->disk)
+        rkv_report(RKV_INFO, "durability %s, in %s", durabilities[config->durability],
+                   config->data_dir);
+    else
+        rkv_report(RKV_INFO,
+                   "durability none: the data ends with this process, and a full arena %s",
+                   config->when_full == RKV_WHEN_FULL_EVICT ? "evicts" : "refuses writes");
+    rkv_report(RKV_INFO, "serving local://%s", config->socket);
+    for (unsigned i = 0; i < server->addresses.count; i++)
+        rkv_report(RKV_INFO, "serving tcp://%s",
+                   rkv_cm_name((const struct sockaddr *)&server->addresses.list[i]).text);
+}
+
+static enum rkv_status start_listening(struct rkv_server *server, struct rkv_error *error)
+{
+    const struct rkv_config *config = server->config;
+    const struct rkv_arena *arena = rkv_store_arena(server->store);
+    struct rkv_rdma_options rdma = {
+        .service = server->service,
+        .workers = server->workers,
+        .worker_count = (unsigned)config->threads,
+        .arena = arena->base,
+        .geometry = &arena->geometry,
+        .addresses = server->addresses.list,
+        .address_count = server->addresses.count,
+        .connections_max = (unsigned)config->max_connections,
+        .heartbeat_ticks = ticks(config->heartbeat_ms),
+    };
+    describe(server);
+    enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
+    if (status != RKV_OK)
+        return status;
+    rkv_service_set_rdma(server->service, server->rdma);
+    return rkv_sockets_start(server->sockets, server->service, server->workers,
+                             (unsigned)config->threads, error);
+}
+
+enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **server,
+                                 struct rkv_error *error)
+{
+    struct rkv_server *made = calloc(1, sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    made->config = config;
+    enum rkv_status status = claim_addresses(made, error);
+    if (status == RKV_OK)
+        status = open_data(made, error);
+    if (status == RKV_OK)
+        status = start_workers(made, error);
+    if (status == RKV_OK)
+        status = start_listening(made, error);
+    if (status == RKV_OK)
+        *server = made;
+    else
+        rkv_server_stop(made, NULL);
+    return status;
+}
+
+enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
+{
+    rkv_sockets_stop(server->sockets);
+    rkv_service_drain(server->service);
+    rkv_rdma_listener_close(server->rdma);
+    if (server->store)
+        rkv_store_stop_janitor(server->store);
+    rkv_service_close(server->service);
+    for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
+        rkv_worker_stop(server->workers[i]);
+    /* The arena dies before the data directory and the addresses are free for a successor. */
+    rkv_store_close(server->store);
+    enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
+    rkv_sockets_close(server->sockets);
+    free(server);
+    return status;
+}
