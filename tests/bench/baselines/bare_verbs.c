@@ -4,6 +4,7 @@
  * caller ends it. The process's exit frees everything. */
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 #define DEPTH 64
 #define SIGNAL_EVERY 16
 #define WARMUP_OPS 200
+#define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
 #define LIFE_SECONDS 300
 
 struct token {
@@ -127,9 +129,14 @@ static void await_completion(struct peer *peer, enum ibv_wc_opcode opcode)
 {
     if (poll_for(peer, opcode))
         return;
-    for (uint64_t until_ns = rkv_now_ns() + peer->spin_ns; rkv_now_ns() < until_ns;)
+    for (uint64_t start_ns = rkv_now_ns(), spun_ns = 0; spun_ns < peer->spin_ns;
+         spun_ns = rkv_now_ns() - start_ns) {
+        /* The other side of an echo may be waiting for this very core. */
+        if (opcode == IBV_WC_RECV && spun_ns > YIELD_AFTER_NS)
+            (void)sched_yield();
         if (poll_for(peer, opcode))
             return;
+    }
     do {
         rkv_require(ibv_req_notify_cq(peer->cq, 0) == 0, "arm");
         if (poll_for(peer, opcode))
