@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from model import VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
-from programs import BASELINES, Server, figures, kvserver, redis, watch
+from programs import BASELINES, DEADLINE_S, Server, figures, kvserver, redis, watch
 
 
 def durable_server(folder: Path, **options: object) -> AbstractContextManager[Server]:
@@ -16,11 +16,11 @@ def durable_server(folder: Path, **options: object) -> AbstractContextManager[Se
 
 def settle(server: Server) -> None:
     """Waits out a checkpoint, which would take the disk from the baseline."""
-    io = Path(f"/proc/{server.pid}/io")
-    before, deadline = "", time.monotonic() + 60
-    while (now := io.read_text()) != before and time.monotonic() < deadline:
-        before = now
-        time.sleep(0.5)
+    deadline = time.monotonic() + DEADLINE_S
+    while int(server.stats()["checkpoint_lag_bytes"]):
+        if time.monotonic() > deadline:
+            raise BenchError("the server's checkpoints did not catch up")
+        time.sleep(0.1)
 
 
 def synced_throughput(setting: Setting) -> Samples:

@@ -9,7 +9,7 @@ from programs import BASELINES, Server, daemon, figures, free_port, kvserver, re
 
 # The defaults of the library and of kvserver. Both sides of a row are given them.
 CLIENT_SPIN_US = 200
-SERVER_POLL_US = 50
+SERVER_POLL_US = 200
 BARE_BYTES = 128
 
 
