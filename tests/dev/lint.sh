@@ -14,6 +14,7 @@ cd "$root" || exit
 (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
 
 c_files=() c_sources=() shell_files=() python_files=() typed_files=() go_modules=()
+mapfile -t files < <(printf '%s\n' "${files[@]}" | sort -u)
 for file in "${files[@]}"; do
     [[ -f $file ]] || continue
     case $file in
