@@ -1,7 +1,4 @@
 # The programs that the black-box tests drive.
-if(NOT TARGET rdmakv_static)
-    return()
-endif()
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
 add_executable(puppet drivers/puppet.c drivers/puppet_load.c)

@@ -1,7 +1,4 @@
 # The clients of the torture campaigns.
-if(NOT TARGET rdmakv_static)
-    return()
-endif()
 foreach(driver history_client call_relay)
     add_executable(${driver} drivers/${driver}.c drivers/call.c)
     target_link_libraries(${driver} PRIVATE rdmakv_static)
