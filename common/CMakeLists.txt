@@ -3,6 +3,8 @@ add_library(rkv_common OBJECT
     base/error.c
     base/status.c
     base/text.c
+    cluster/map.c
+    cluster/slot.c
     format/checksum.c
     format/wire.c
     link/rdma_link.c

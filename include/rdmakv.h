@@ -77,6 +77,7 @@ enum rkv_status {
     RKV_CORRUPT = 18,         /* stored data failed its checksum */
     RKV_FORKED = 19,          /* the client belongs to the parent process */
     RKV_CANCELLED = 20,       /* rkv_cancel() ended it, and it was not applied */
+    RKV_WRONG_SHARD = 21,     /* the key belongs to another server, which the message names */
 };
 
 /* A short fixed phrase for a status, such as "not found". Never NULL. */

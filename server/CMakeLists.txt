@@ -10,7 +10,7 @@ add_library(rkv_server STATIC
     server.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/service.c command/upload.c
-    config/config.c config/file.c config/resolve.c config/settings.c
+    config/config.c config/file.c config/resolve.c config/settings.c config/shards.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_loop rkv_common

@@ -8,12 +8,14 @@
 #include "common/verbs/cm.h"
 #include "server/command/service.h"
 #include "server/config/resolve.h"
+#include "server/config/shards.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
 
 struct rkv_server {
     struct rkv_config *config;
     struct rkv_addresses addresses;
+    struct rkv_membership cluster; /* if the configuration has shards */
     struct rkv_sockets *sockets;
     struct rkv_disk *disk;
     struct rkv_store *store;
@@ -29,7 +31,16 @@ static unsigned ticks(uint64_t ms)
     return (unsigned)((ms + RKV_TICK_MS - 1) / RKV_TICK_MS);
 }
 
-/* First, so that a mistake in an address shows before a long recovery. */
+static enum rkv_status find_place(struct rkv_server *server, struct rkv_error *error)
+{
+    const struct rkv_config *config = server->config;
+    if (*config->shards)
+        return rkv_config_membership(config, &server->cluster, error);
+    return *config->shard_self ? rkv_fail(error, RKV_INVALID, "--shard-self needs --shards")
+                               : RKV_OK;
+}
+
+/* Early, so that a mistake in an address shows before a long recovery. */
 static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_error *error)
 {
     struct rkv_config *config = server->config;
@@ -96,6 +107,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .stall_ticks = ticks(config->stall_timeout_ms),
         .socket_path = config->socket,
         .durability = durabilities[config->durability],
+        .cluster = *config->shards ? &server->cluster : NULL,
     };
     if (status == RKV_OK)
         status = rkv_service_open(&service, &server->service, error);
@@ -155,7 +167,9 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     made->config = config;
-    enum rkv_status status = claim_addresses(made, error);
+    enum rkv_status status = find_place(made, error);
+    if (status == RKV_OK)
+        status = claim_addresses(made, error);
     if (status == RKV_OK)
         status = open_data(made, error);
     if (status == RKV_OK)

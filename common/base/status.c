@@ -24,6 +24,7 @@ const char *rkv_status_text(enum rkv_status status)
         [RKV_CORRUPT] = "stored data is damaged",
         [RKV_FORKED] = "client inherited across fork",
         [RKV_CANCELLED] = "cancelled",
+        [RKV_WRONG_SHARD] = "key belongs to another shard",
     };
     return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
 }

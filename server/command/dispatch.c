@@ -143,6 +143,21 @@ static enum rkv_status check_form(const struct rkv_connection *connection,
     return RKV_OK;
 }
 
+static enum rkv_status check_owner(struct rkv_call *call, struct rkv_bytes key,
+                                   struct rkv_error *error)
+{
+    const struct rkv_membership *cluster = call->connection->desk->service->options.cluster;
+    if (!cluster)
+        return RKV_OK;
+    unsigned slot = rkv_slot_of(key), owner = cluster->map.owners[slot];
+    if (owner == cluster->self)
+        return RKV_OK;
+    call->reply.slot = (uint16_t)slot;
+    call->reply.epoch = cluster->map.epoch;
+    return rkv_fail(error, RKV_WRONG_SHARD, "slot %u belongs to %s", slot,
+                    cluster->map.shards[owner].name);
+}
+
 static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv_error *error)
 {
     if (ttl_of(&frame->header) > RKV_TTL_MS_MAX)
@@ -166,6 +181,8 @@ enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv
     if (!call)
         return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
     status = check_arguments(frame, &call->request.error);
+    if (status == RKV_OK && frame->key.size)
+        status = check_owner(call, frame->key, &call->request.error);
     if (status != RKV_OK) {
         rkv_call_fail(call, status);
         if (frame->header.type != RKV_FRAME_PUT)

@@ -2,6 +2,7 @@
 #ifndef RKV_SERVER_SERVICE_H
 #define RKV_SERVER_SERVICE_H
 
+#include "common/cluster/map.h"
 #include "server/net/connection.h"
 #include "server/store/store.h"
 
@@ -16,6 +17,7 @@ struct rkv_service_options {
     unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
     const char *durability;
+    const struct rkv_membership *cluster; /* NULL unless this server is a shard */
 };
 
 /* All of these run on a thread that is no worker. What the options point to outlives the service.

@@ -1,0 +1,60 @@
+/* Which shard owns each slot, and where the shards listen. Settings and the greeting share one
+ * text form, a list of
+ *
+ *     HOST[:PORT] [resp PORT] [slots FIRST[-LAST]...]
+ *
+ * with commas between. If no shard names slots, they are shared evenly in the order given. */
+#ifndef RKV_COMMON_MAP_H
+#define RKV_COMMON_MAP_H
+
+#include <stdbool.h>
+
+#include "common/base/error.h"
+#include "common/cluster/slot.h"
+
+#define RKV_SHARDS_MAX 64
+#define RKV_SHARD_HOST_BYTES 256
+#define RKV_SHARD_NAME_BYTES (RKV_SHARD_HOST_BYTES + 8)
+#define RKV_MAP_TEXT_BYTES 8192 /* room for the text of any map that parses */
+
+struct rkv_shard {
+    char host[RKV_SHARD_HOST_BYTES]; /* with no brackets */
+    char name[RKV_SHARD_NAME_BYTES]; /* HOST:PORT, with brackets round an IPv6 address */
+    uint16_t port;
+    uint16_t resp_port; /* 0 if the map gives none */
+};
+
+/* Every slot has an owner, and every shard a slot. Shards are in the order of their first slots. */
+struct rkv_map {
+    uint32_t epoch; /* 0 for a map from settings, which never changes */
+    unsigned count;
+    struct rkv_shard shards[RKV_SHARDS_MAX];
+    uint8_t owners[RKV_SLOTS];
+};
+
+/* A map as one of its servers holds it. */
+struct rkv_membership {
+    struct rkv_map map;
+    unsigned self;
+};
+
+/* RKV_INVALID names the mistake, and leaves *map undefined. */
+enum rkv_status rkv_map_parse(const char *text, struct rkv_map *map, struct rkv_error *error);
+
+/* Parses HOST[:PORT] alone. */
+enum rkv_status rkv_shard_parse(const char *address, struct rkv_shard *shard,
+                                struct rkv_error *error);
+
+/* Equal maps give equal text. Each returns the length, and cuts what does not fit. */
+size_t rkv_map_format(const struct rkv_map *map, char *out, size_t capacity);
+size_t rkv_map_format_slots(const struct rkv_map *map, unsigned shard, char *out, size_t capacity);
+
+/* The last slot of the run of one owner's slots that begins at `first`. */
+unsigned rkv_map_run_end(const struct rkv_map *map, unsigned first);
+
+static inline unsigned rkv_map_owner(const struct rkv_map *map, struct rkv_bytes key)
+{
+    return map->owners[rkv_slot_of(key)];
+}
+
+#endif
