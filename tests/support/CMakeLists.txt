@@ -6,3 +6,6 @@ target_compile_definitions(rkv_test_support PRIVATE
 if(TARGET kvserver)
     add_dependencies(rkv_test_support kvserver)
 endif()
+
+add_library(rkv_test_scratch STATIC scratch.c)
+target_link_libraries(rkv_test_scratch PUBLIC PkgConfig::cmocka)
