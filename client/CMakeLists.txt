@@ -36,9 +36,12 @@ add_library(rdmakv_static STATIC)
 foreach(library rdmakv rdmakv_static)
     target_sources(${library} PRIVATE
         $<TARGET_OBJECTS:rkv_client> $<TARGET_OBJECTS:rkv_reader> $<TARGET_OBJECTS:rkv_common>)
-    target_link_libraries(${library} PRIVATE PkgConfig::verbs Threads::Threads)
+    # By name, so that a project that links the installed archive need not run pkg-config.
+    target_link_libraries(${library} PRIVATE
+        $<BUILD_INTERFACE:PkgConfig::verbs> "$<INSTALL_INTERFACE:rdmacm;ibverbs>" Threads::Threads)
     target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME rdmakv)
+    add_library(rdmakv::${library} ALIAS ${library})
 endforeach()
 # Visibility hides all but the header's functions. The map gives those a version.
 set_target_properties(rdmakv PROPERTIES
@@ -48,4 +51,6 @@ set_target_properties(rdmakv PROPERTIES
 )
 target_link_options(rdmakv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map)
 
-add_subdirectory(tools)
+if(NOT RKV_CLIENT_ONLY)
+    add_subdirectory(tools)
+endif()

@@ -25,5 +25,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 
 # Apart from the rest, so that the client library does not need liburing.
-add_library(rkv_loop STATIC loop/epoll.c loop/loop.c loop/uring.c)
-target_link_libraries(rkv_loop PUBLIC rkv_common PRIVATE PkgConfig::uring)
+if(NOT RKV_CLIENT_ONLY)
+    add_library(rkv_loop STATIC loop/epoll.c loop/loop.c loop/uring.c)
+    target_link_libraries(rkv_loop PUBLIC rkv_common PRIVATE PkgConfig::uring)
+endif()
