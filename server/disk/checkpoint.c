@@ -118,9 +118,12 @@ enum rkv_status rkv_checkpoint_collect(struct rkv_disk *disk, struct rkv_error *
     if (!due)
         return RKV_OK;
     enum rkv_status status = rkv_fold_garbage(&disk->tree, &disk->directory.blobs, error);
+    struct rkv_tree_usage usage;
+    if (status == RKV_OK)
+        status = rkv_tree_measure(&disk->tree, &usage, error);
     if (status == RKV_OK) {
         rkv_lock(&disk->mutex);
-        disk->usage.garbage = 0;
+        disk->usage = usage;
         rkv_unlock(&disk->mutex);
     }
     return status;

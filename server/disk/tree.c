@@ -20,12 +20,13 @@ static const struct rkv_bytes state_key = {"state", 5};
 /* ---- Describing damage */
 
 struct diagnosis {
-    struct rkv_txn *txn;
+    const struct rkv_txn *txn;
+    MDB_txn *reader; /* its own: LMDB refuses a transaction that has met damage */
     uint64_t budget, offset;
     bool found;
 };
 
-static void diagnose(void *context)
+static void walk_pages(void *context)
 {
     struct diagnosis *diagnosis = context;
     const struct rkv_txn *txn = diagnosis->txn;
@@ -34,14 +35,25 @@ static void diagnose(void *context)
     MDB_val description;
     MDB_dbi catalogue;
     uint64_t file_bytes;
-    if (!txn->handle || !tree->map || rkv_file_size(tree->fd, &file_bytes) != 0 ||
-        mdb_dbi_open(txn->handle, NULL, 0, &catalogue) != 0 ||
-        mdb_get(txn->handle, catalogue, &name, &description) != 0)
+    if (!tree->map || rkv_file_size(tree->fd, &file_bytes) != 0 ||
+        mdb_txn_begin(tree->env, NULL, MDB_RDONLY, &diagnosis->reader) != 0 ||
+        mdb_dbi_open(diagnosis->reader, NULL, 0, &catalogue) != 0 ||
+        mdb_get(diagnosis->reader, catalogue, &name, &description) != 0)
         return;
     struct rkv_pages pages = {tree->map, tree->page_bytes,
                               rkv_min(file_bytes, tree->map_bytes) / tree->page_bytes};
     diagnosis->found = rkv_pages_find_damage(&pages, rkv_from_mdb(description), txn->near,
                                              diagnosis->budget, &diagnosis->offset);
+}
+
+static bool find_bad_page(const struct rkv_txn *txn, uint64_t budget, uint64_t *offset)
+{
+    struct diagnosis diagnosis = {.txn = txn, .budget = budget};
+    bool found = rkv_guard(walk_pages, &diagnosis) && diagnosis.found;
+    if (diagnosis.reader)
+        mdb_txn_abort(diagnosis.reader);
+    *offset = diagnosis.offset;
+    return found;
 }
 
 static enum rkv_status damaged_at(const struct rkv_tree *tree, uint64_t offset, const char *what,
@@ -62,9 +74,9 @@ enum rkv_status rkv_txn_damaged(struct rkv_txn *txn, const void *address, const 
 {
     if (rkv_txn_maps(txn, address))
         return damaged_at(txn->tree, (uintptr_t)address - (uintptr_t)txn->tree->map, what, error);
-    struct diagnosis diagnosis = {.txn = txn, .budget = DIAGNOSIS_PAGES};
-    if (rkv_guard(diagnose, &diagnosis) && diagnosis.found)
-        return damaged_at(txn->tree, diagnosis.offset, what, error);
+    uint64_t offset;
+    if (find_bad_page(txn, DIAGNOSIS_PAGES, &offset))
+        return damaged_at(txn->tree, offset, what, error);
     rkv_fail(error, RKV_CORRUPT, "%s/" RKV_TREE_FILE " is damaged: %s; " RESTORE,
              txn->tree->folder->path, what);
     return RKV_CORRUPT;
@@ -75,10 +87,10 @@ enum rkv_status rkv_txn_check_pages(struct rkv_txn *txn, enum rkv_database datab
 {
     txn->database = database;
     txn->near = (struct rkv_bytes){NULL, 0};
-    struct diagnosis diagnosis = {.txn = txn, .budget = UINT64_MAX};
-    diagnose(&diagnosis);
-    return diagnosis.found ? damaged_at(txn->tree, diagnosis.offset, "a page is malformed", error)
-                           : RKV_OK;
+    uint64_t offset;
+    if (find_bad_page(txn, UINT64_MAX, &offset))
+        return damaged_at(txn->tree, offset, "a page is malformed", error);
+    return RKV_OK;
 }
 
 static enum rkv_status judge(struct rkv_txn *txn, int code, struct rkv_error *error)
@@ -476,6 +488,8 @@ static enum rkv_status measure(struct rkv_txn *txn, void *context, struct rkv_er
     enum rkv_status status = rkv_txn_move(txn, RKV_DB_KEYS, MDB_FIRST, &key, &value, error);
     if (status == RKV_NOT_FOUND && usage->keys)
         return rkv_txn_damaged(txn, NULL, "its keys cannot be found", error);
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
+        return status;
     status = rkv_txn_move(txn, RKV_DB_EXPIRIES, MDB_FIRST, &key, &value, error);
     if (status == RKV_OK) {
         memcpy(&usage->next_expiry_ms, key.mv_data, sizeof usage->next_expiry_ms);

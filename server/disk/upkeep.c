@@ -123,7 +123,9 @@ void rkv_space_trim(struct rkv_disk *disk)
     bool due = !disk->active->used && disk->reserved_bytes > kept;
     rkv_unlock(&disk->mutex);
     struct rkv_tree_usage usage;
-    due = due && rkv_tree_measure(&disk->tree, &usage, NULL) == RKV_OK && usage.end_bytes <= kept;
+    uint64_t file_bytes;
+    due = due && rkv_tree_measure(&disk->tree, &usage, NULL) == RKV_OK && usage.end_bytes <= kept &&
+          rkv_file_size(disk->tree.fd, &file_bytes) == 0 && file_bytes > kept;
 
     rkv_lock(&disk->mutex);
     due = due && !disk->active->used;

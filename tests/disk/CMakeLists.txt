@@ -1,0 +1,41 @@
+# The simulator goes under LMDB's system calls too, which takes its static library.
+find_library(lmdb_archive NAMES liblmdb.a REQUIRED)
+add_library(rkv_disk_rig OBJECT model.c rig.c simulator.c trace.c)
+target_link_libraries(rkv_disk_rig PUBLIC
+    -Wl,--whole-archive ${lmdb_archive} -Wl,--no-whole-archive rkv_disk PkgConfig::cmocka)
+foreach(call clock_gettime fallocate fdatasync fsync ftruncate io_uring_queue_init io_uring_submit
+             mkdir openat pwrite renameat unlinkat writev)
+    target_link_options(rkv_disk_rig PUBLIC -Wl,--wrap=${call})
+endforeach()
+
+foreach(suite commit damage directory model power space)
+    rkv_test(disk_${suite}_test LABEL native SOURCES ${suite}_test.c LIBRARIES rkv_disk_rig)
+endforeach()
+target_compile_definitions(disk_directory_test PRIVATE
+    RKV_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
+add_executable(make_fixture ../fixtures/make_directory.c)
+target_link_libraries(make_fixture PRIVATE rkv_disk_rig)
+
+# The power test, with `text` replaced in one real source file, must report a loss.
+function(disk_mutant name source text replacement)
+    set(original ${PROJECT_SOURCE_DIR}/server/disk/${source})
+    set(mutated ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
+    file(READ ${original} before)
+    string(REPLACE "${text}" "${replacement}" after "${before}")
+    if(before STREQUAL after)
+        message(FATAL_ERROR "The mutant ${name} needs \"${text}\" in ${original}")
+    endif()
+    file(WRITE ${mutated}.new "${after}")
+    configure_file(${mutated}.new ${mutated} COPYONLY)
+    rkv_test(disk_mutant_${name} LABEL native SOURCES power_test.c ${mutated} LIBRARIES rkv_disk_rig)
+    set_tests_properties(disk_mutant_${name} PROPERTIES
+        ENVIRONMENT "RKV_SEED=1;RKV_ROUNDS=1"
+        PASS_REGULAR_EXPRESSION "the power cut at step [0-9]+ (lost|left)")
+endfunction()
+
+disk_mutant(no_log_sync files.c "O_RDWR | O_DSYNC" "O_RDWR")
+disk_mutant(no_blob_sync blob.c "rkv_file_sync(made->fd)" "0")
+disk_mutant(no_blob_name_sync blob.c "rkv_folder_sync(folder)" "0")
+disk_mutant(no_lmdb_sync tree.c "MDB_NOTLS |" "MDB_NOTLS | MDB_NOSYNC |")
