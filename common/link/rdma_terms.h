@@ -61,6 +61,6 @@ enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_t
 struct rkv_rdma_refusal rkv_rdma_refuse(enum rkv_status status, const char *reason);
 
 /* The failure that a reject's private data stands for, or RKV_NOT_FOUND if it is not ours. */
-enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes refusal, struct rkv_error *error);
+enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes input, struct rkv_error *error);
 
 #endif

@@ -3,3 +3,7 @@ target_link_libraries(rkv_verbs_rig PUBLIC PkgConfig::verbs PkgConfig::cmocka)
 
 rkv_test(verbs_test LABEL rdma SOURCES verbs_test.c LIBRARIES rkv_verbs_rig rkv_common)
 rkv_test(rdma_link_test LABEL rdma SOURCES rdma_link_test.c LIBRARIES rkv_verbs_rig rkv_common)
+rkv_test(rdma_server_test LABEL rdma SOURCES server_test.c
+         LIBRARIES rkv_verbs_rig rkv_test_support rdmakv_static)
+rkv_test(rdma_transport_test LABEL rdma SOURCES transport_test.c
+         LIBRARIES rkv_verbs_rig rkv_test_support rdmakv_static)

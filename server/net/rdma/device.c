@@ -53,7 +53,7 @@ void rkv_device_close(struct rkv_device *device)
 {
     if (!device)
         return;
-    for (size_t i = 0; i < RKV_COUNT(device->regions); i++)
+    for (size_t i = 0; i < RKV_SLICES_MAX; i++)
         rkv_region_close(device->regions[i]);
     rkv_domain_close(device->domain);
     free(device->lanes);
