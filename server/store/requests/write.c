@@ -242,7 +242,7 @@ static enum rkv_step refuse(struct attempt *attempt, enum rkv_status status)
     if (status == RKV_BUSY)
         return RKV_STEP_BUSY;
     rkv_load_forget(request);
-    request->version = attempt->before.version;
+    request->version = attempt->before.exists ? attempt->before.version : 0;
     rkv_request_end(request, status);
     if (!attempt->pending)
         return RKV_STEP_DONE;
