@@ -54,3 +54,6 @@ target_link_options(rdmakv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURC
 if(NOT RKV_CLIENT_ONLY)
     add_subdirectory(tools)
 endif()
+if(RKV_BUILD_TESTS)
+    add_subdirectory(examples)
+endif()

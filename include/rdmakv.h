@@ -48,6 +48,14 @@ extern "C" {
 
 #define RKV_API __attribute__((visibility("default")))
 
+/* clang-format off */
+#ifdef __cplusplus
+#define RKV_SIZED(type) ([] { type rkv_ = {}; rkv_.size = sizeof rkv_; return rkv_; }())
+#else
+#define RKV_SIZED(type) {.size = sizeof(type)}
+#endif
+/* clang-format on */
+
 #define RKV_DEFAULT_PORT 7477
 #define RKV_KEY_BYTES_MAX 500
 #define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
@@ -115,10 +123,7 @@ struct rkv_options {
     void (*warn)(void *context, const char *message);
     void *warn_context;
 };
-#define RKV_OPTIONS_INIT                                                                           \
-    {                                                                                              \
-        .size = sizeof(struct rkv_options)                                                         \
-    }
+#define RKV_OPTIONS_INIT RKV_SIZED(struct rkv_options)
 
 /* `options` may be NULL. Sets *client only on success. It tries once, so it fails at once where
  * nothing listens. */
@@ -161,6 +166,7 @@ enum rkv_op_kind {
     RKV_OP_EXPIRE = 6, /* gives an existing key `ttl_ms`; 0 removes its TTL */
 };
 
+/* A delete or expire of an absent key ends in RKV_NOT_FOUND, whatever its condition. */
 enum rkv_op_flag {
     RKV_IF_ABSENT = 1 << 0,  /* put. A long value is not sent if the key exists. */
     RKV_IF_PRESENT = 1 << 1, /* put */
@@ -198,10 +204,7 @@ struct rkv_op {
     int64_t delta;
     struct rkv_result result;
 };
-#define RKV_OP_INIT                                                                                \
-    {                                                                                              \
-        .size = sizeof(struct rkv_op)                                                              \
-    }
+#define RKV_OP_INIT RKV_SIZED(struct rkv_op)
 
 /* Runs the operations side by side under one deadline, and sets each one's result. Writes are
  * applied in the order given; a read may or may not see the writes of its own batch. Returns RKV_OK
@@ -269,10 +272,7 @@ struct rkv_scan_options {
     struct rkv_bytes before; /* and are before this; each may be empty */
     struct rkv_bytes cursor; /* resume from an rkv_scan_cursor() of a scan with these options */
 };
-#define RKV_SCAN_OPTIONS_INIT                                                                      \
-    {                                                                                              \
-        .size = sizeof(struct rkv_scan_options)                                                    \
-    }
+#define RKV_SCAN_OPTIONS_INIT RKV_SIZED(struct rkv_scan_options)
 
 /* Walks keys in bytewise order. It sees every write acknowledged before it began, and a key that
  * exists throughout exactly once. It is no snapshot, and holds nothing on the server. A server with
@@ -325,10 +325,7 @@ struct rkv_client_stats {
     uint64_t direct_bytes; /* value bytes that the adapter put straight into registered memory */
     uint64_t reconnects;
 };
-#define RKV_CLIENT_STATS_INIT                                                                      \
-    {                                                                                              \
-        .size = sizeof(struct rkv_client_stats)                                                    \
-    }
+#define RKV_CLIENT_STATS_INIT RKV_SIZED(struct rkv_client_stats)
 
 /* Needs nothing from the server. */
 RKV_API enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats);

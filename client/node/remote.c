@@ -94,6 +94,7 @@ static void drop_head(struct rkv_flight *flight)
 static struct rkv_task *land(struct rkv_node *node, struct rkv_flight *flight)
 {
     struct rkv_task *task = flight->task;
+    RKV_ASSERT(task);
     rkv_count_retries(node, &flight->lookup);
     task->flight = NULL;
     flight->task = NULL;
@@ -283,6 +284,7 @@ static void post_chunks(struct rkv_node *node)
     struct rkv_remote *remote = node->remote;
     while (!rkv_list_empty(&remote->streaming) && remote->chunk_reads < CHUNK_READS_MAX) {
         struct rkv_flight *flight = RKV_CONTAINER(remote->streaming.next, struct rkv_flight, link);
+        RKV_ASSERT(flight->task);
         struct rkv_chunk_read chunk;
         if (!rkv_chunk_peek(&flight->walk, &node->reader.geometry, &chunk)) {
             flight->trouble = CHUNKS_OUT_OF_BOUNDS;

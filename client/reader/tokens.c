@@ -10,7 +10,7 @@
 #define COUNTERS 512 /* of four bits */
 #define COUNTER_MAX 15
 #define PROBES 3
-#define AGE_AFTER (WAYS * 40) /* counted uses, after which a set's counts are halved */
+#define AGE_AFTER (WAYS * 24) /* counted uses, after which a set's counts are halved */
 
 struct set {
     uint64_t hashes[WAYS];

@@ -3,9 +3,7 @@ add_library(rkv_test_support STATIC server.c)
 target_link_libraries(rkv_test_support PUBLIC PkgConfig::cmocka)
 target_compile_definitions(rkv_test_support PRIVATE
     RKV_SERVER_PROGRAM="${PROJECT_BINARY_DIR}/bin/kvserver")
-if(TARGET kvserver)
-    add_dependencies(rkv_test_support kvserver)
-endif()
+add_dependencies(rkv_test_support kvserver)
 
 add_library(rkv_test_scratch STATIC scratch.c)
 target_link_libraries(rkv_test_scratch PUBLIC PkgConfig::cmocka)

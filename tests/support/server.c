@@ -86,6 +86,8 @@ static bool launch(struct rkv_test_server *server)
 static void split_flags(struct rkv_test_server *server, const char *flags)
 {
     size_t count = 0;
+    while (server->arguments[count])
+        count++;
     while (*(flags += strspn(flags, " "))) {
         int bytes = (int)strcspn(flags, " ");
         int skip = *flags == '@';
@@ -108,6 +110,9 @@ void rkv_test_server_start(struct rkv_test_server *server, const char *transport
     assert_non_null(mkdtemp(server->folder));
     PRINT(server->socket, "%s/socket", server->folder);
     split_flags(server, flags);
+    /* The server's own default would keep data in the user's home. */
+    if (!strstr(flags, "--data-dir") && !strstr(flags, "--durability"))
+        split_flags(server, "--durability none");
 
     /* Another process may take the port between our letting go and the server's binding it. */
     for (int tries = 1;; tries++) {

@@ -27,7 +27,8 @@ struct rkv_test_server {
 
 /* Starts a server and waits until it is ready. `transport` is "local", "tcp", "rdma" or "rkv".
  * `flags` are split at spaces, and "@" at the start of one stands for the server's folder:
- * "--memory 64M --durability sync --data-dir @/data". */
+ * "--memory 64M --durability sync --data-dir @/data". With neither of the last two, it has no disk.
+ */
 void rkv_test_server_start(struct rkv_test_server *server, const char *transport,
                            const char *flags);
 

@@ -1,0 +1,234 @@
+/* Servers that stop, die, come back or run full, and clients that fork. */
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "tests/client/fixture.h"
+
+#define WORKERS 8
+
+static int serve(void **state)
+{
+    (void)state;
+    rkv_fixture_serve("--memory 16M");
+    return 0;
+}
+
+static long sleeps(void)
+{
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_THREAD, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+TEST(timeouts_against_a_stopped_server_leave_one_sided_reads_working)
+{
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("k"), text("v")));
+    rkv_test_server_pause(&rkv_server);
+    rkv_set_timeout(rkv_client, 200);
+    long before = sleeps();
+    EXPECT_ERROR(RKV_TIMEOUT, "200 ms", rkv_ping(rkv_client));
+    assert_true(sleeps() - before < 20); /* It slept through, and did not poll. */
+    rkv_set_timeout(rkv_client, 20);
+    EXPECT_ERROR(RKV_OUTCOME_UNKNOWN, "was sent", run(OP(ADD, text("n"), .delta = 1)).status);
+    if (on("tcp")) {
+        EXPECT(RKV_TIMEOUT, run(OP(GET, text("k"))).status);
+    } else {
+        rkv_set_timeout(rkv_client, PATIENCE_MS);
+        EXPECT_VALUE(text("k"), text("v"));
+        EXPECT_MISS(text("absent"));
+    }
+    struct rkv_options hasty = {.size = sizeof hasty, .timeout_ms = 50};
+    struct rkv_client *other = NULL;
+    EXPECT(RKV_TIMEOUT, rkv_connect(rkv_server.url, &hasty, &other));
+    assert_null(other);
+
+    /* The late replies are dropped, and the write was applied once. */
+    rkv_test_server_resume(&rkv_server);
+    rkv_set_timeout(rkv_client, PATIENCE_MS);
+    assert_int_equal(run(OP(ADD, text("n"), .delta = 10)).counter, 11);
+    assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
+}
+
+TEST(of_many_writes_that_time_out_only_those_in_doubt_are_applied)
+{
+    static struct rkv_op ops[3000];
+    for (size_t i = 0; i < 3000; i++)
+        ops[i] = OP(ADD, text("n"), .delta = 1);
+    rkv_test_server_pause(&rkv_server);
+    rkv_set_timeout(rkv_client, 50);
+    EXPECT(RKV_OUTCOME_UNKNOWN, rkv_run(rkv_client, ops, 3000));
+    size_t sent = 0;
+    while (sent < 3000 && ops[sent].result.status == RKV_OUTCOME_UNKNOWN)
+        sent++;
+    assert_in_range(sent, 1, 2999);
+    for (size_t i = sent; i < 3000; i++)
+        EXPECT(RKV_TIMEOUT, ops[i].result.status);
+    rkv_test_server_resume(&rkv_server);
+    rkv_set_timeout(rkv_client, PATIENCE_MS);
+    assert_int_equal(run(OP(ADD, text("n"))).counter, sent);
+}
+
+TEST(a_write_whose_server_dies_is_in_doubt_and_is_not_sent_again)
+{
+    uint8_t *bytes = rkv_fixture_bytes(6 * MIB, 1);
+    struct rkv_op writes[] = {OP(PUT, text("sent")),
+                              OP(PUT, text("behind"), .value = {bytes, 6 * MIB})};
+    struct rkv_op later = OP(PUT, text("later"), .value = text("v"));
+    rkv_test_server_pause(&rkv_server);
+    EXPECT(RKV_OK, rkv_submit(rkv_client, writes, 2, writes));
+    EXPECT(RKV_OK, rkv_submit(rkv_client, &later, 1, &later));
+    rkv_test_server_kill(&rkv_server);
+    assert_ptr_equal(rkv_fixture_reap(rkv_client).tag, writes);
+    EXPECT_ERROR(RKV_OUTCOME_UNKNOWN, "reply was lost", writes[0].result.status);
+    EXPECT(RKV_UNAVAILABLE, writes[1].result.status);
+
+    rkv_test_server_restart(&rkv_server);
+    EXPECT(RKV_OK, rkv_fixture_reap(rkv_client).status);
+    EXPECT_VALUE(text("later"), text("v"));
+    assert_int_equal(rkv_fixture_server_count("keys"), 1);
+    free(bytes);
+}
+
+TEST(nothing_of_a_dead_server_is_read_and_its_successor_is_found)
+{
+    struct rkv_client *writer = rkv_fixture_connect(0);
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("k"), text("old")));
+    EXPECT_VALUE(text("k"), text("old"));
+    rkv_test_server_kill(&rkv_server);
+    rkv_set_timeout(rkv_client, 100);
+    enum rkv_status status = run(OP(GET, text("k"))).status;
+    assert_true(status == RKV_UNAVAILABLE || (on("rdma") && status == RKV_TIMEOUT));
+
+    struct rkv_options patient = {.size = sizeof patient, .timeout_ms = UINT32_MAX};
+    struct rkv_client *lazy = NULL;
+    EXPECT_ERROR(RKV_UNAVAILABLE, "kvserver", rkv_connect(rkv_server.url, &patient, &lazy));
+    lazy = rkv_fixture_connect(RKV_LAZY_CONNECT);
+    assert_string_equal(rkv_fixture_stats(lazy).transport, "none");
+    rkv_set_timeout(lazy, 20);
+    EXPECT(RKV_UNAVAILABLE, rkv_put(lazy, text("k"), text("never")));
+
+    rkv_test_server_restart(&rkv_server);
+    rkv_set_timeout(rkv_client, PATIENCE_MS);
+    rkv_set_timeout(lazy, PATIENCE_MS);
+    EXPECT(RKV_OK, rkv_ping(lazy));
+    EXPECT_MISS(text("k"));
+    /* This one slept through it all, and its write must not be left in doubt. */
+    EXPECT(RKV_OK, rkv_put(writer, text("k"), text("new")));
+    EXPECT_VALUE(text("k"), text("new"));
+    assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 1);
+    assert_int_equal(rkv_fixture_stats(lazy).reconnects, 0);
+    rkv_close(lazy);
+    rkv_close(writer);
+}
+
+TEST(a_miss_is_not_believed_after_a_clean_exit_either)
+{
+    EXPECT_MISS(text("k"));
+    assert_int_equal(kill(rkv_server.pid, SIGTERM), 0);
+    assert_int_equal(waitpid(rkv_server.pid, NULL, 0), rkv_server.pid);
+    rkv_server.pid = 0;
+    rkv_test_server_restart(&rkv_server);
+    struct rkv_client *writer = rkv_fixture_connect(0);
+    EXPECT(RKV_OK, rkv_put(writer, text("k"), text("new")));
+    rkv_close(writer);
+    EXPECT_VALUE(text("k"), text("new"));
+}
+
+/* Returns the number of the step that failed, since cmocka cannot report from a child. */
+static int work(void)
+{
+    struct rkv_bytes value;
+    struct rkv_op op = OP(ADD, text("workers"), .delta = 1);
+    size_t count;
+    if (rkv_get(rkv_client, text("k"), &value) != RKV_FORKED || !strstr(rkv_last_error(), "fork") ||
+        rkv_submit(rkv_client, &op, 1, NULL) != RKV_FORKED ||
+        rkv_reap(rkv_client, 0, NULL, 0, &count) != RKV_FORKED || rkv_descriptor(rkv_client) != -1)
+        return 1;
+    rkv_close(rkv_client);
+    struct rkv_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
+    struct rkv_client *own;
+    if (rkv_connect(rkv_server.url, &options, &own) != RKV_OK)
+        return 2;
+    bool worked = rkv_get(own, text("k"), &value) == RKV_OK && same(value, text("v")) &&
+                  rkv_run(own, &op, 1) == RKV_OK;
+    rkv_close(own);
+    return worked ? 0 : 3;
+}
+
+TEST(workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone)
+{
+    pid_t workers[WORKERS];
+    struct rkv_op ops[100];
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("k"), text("v")));
+    assert_true(rkv_descriptor(rkv_client) >= 0);
+    for (size_t round = 0; round <= WORKERS; round++) {
+        for (size_t i = 0; i < 100; i++)
+            ops[i] = i % 2 ? OP(GET, text("k")) : OP(ADD, text("parent"), .delta = 1);
+        EXPECT(RKV_OK, rkv_submit(rkv_client, ops, 100, NULL));
+        if (round < WORKERS) {
+            workers[round] = fork();
+            assert_true(workers[round] >= 0);
+            if (workers[round] == 0)
+                _exit(work());
+        }
+        for (size_t i = 0; round == WORKERS && i < WORKERS; i++) {
+            int status;
+            assert_int_equal(waitpid(workers[i], &status, 0), workers[i]);
+            assert_int_equal(status, 0);
+        }
+        EXPECT(RKV_OK, rkv_fixture_reap(rkv_client).status);
+        for (size_t i = 1; i < 100; i += 2)
+            assert_true(same(ops[i].result.value, text("v")));
+    }
+    EXPECT_VALUE(text("workers"), text("8"));
+    EXPECT_VALUE(text("parent"), text("450"));
+    assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
+}
+
+TEST(keys_that_are_only_read_survive_eviction)
+{
+    rkv_fixture_serve("--memory 8M");
+    uint8_t *bytes = rkv_fixture_bytes(50000, 2);
+    struct rkv_bytes value = {bytes, 50000};
+    struct rkv_client *steady = rkv_fixture_connect(0);
+    const char *keys[] = {"steady", "brief", "unread"};
+    for (size_t i = 0; i < 3; i++)
+        EXPECT(RKV_OK, rkv_put(rkv_client, text(keys[i]), value));
+    for (uint32_t i = 0; i < 400; i++) {
+        struct rkv_bytes got;
+        if (i % 4 == 0)
+            EXPECT(RKV_OK, rkv_get(steady, text("steady"), &got));
+        if (i % 40 == 0) {
+            /* Its first read is reported at once, and the others only as it closes. */
+            struct rkv_client *brief = rkv_fixture_connect(0);
+            EXPECT(RKV_OK, rkv_get(brief, text("steady"), &got));
+            EXPECT(RKV_OK, rkv_get(brief, text("brief"), &got));
+            EXPECT(RKV_OK, rkv_get(brief, text("brief"), &got));
+            rkv_close(brief);
+        }
+        EXPECT(RKV_OK, rkv_put(rkv_client, (struct rkv_bytes){&i, sizeof i}, value));
+    }
+    EXPECT_VALUE(text("steady"), value);
+    EXPECT_VALUE(text("brief"), value);
+    EXPECT_MISS(text("unread"));
+    assert_true(on("tcp") || rkv_fixture_stats(steady).one_sided > 0);
+    rkv_close(steady);
+    free(bytes);
+}
+
+int main(int argc, char **argv)
+{
+    rkv_fixture_init(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(timeouts_against_a_stopped_server_leave_one_sided_reads_working,
+                               serve),
+        cmocka_unit_test_setup(of_many_writes_that_time_out_only_those_in_doubt_are_applied, serve),
+        cmocka_unit_test_setup(a_write_whose_server_dies_is_in_doubt_and_is_not_sent_again, serve),
+        cmocka_unit_test_setup(nothing_of_a_dead_server_is_read_and_its_successor_is_found, serve),
+        cmocka_unit_test_setup(a_miss_is_not_believed_after_a_clean_exit_either, serve),
+        cmocka_unit_test_setup(
+            workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone, serve),
+        cmocka_unit_test_setup(keys_that_are_only_read_survive_eviction, serve),
+    };
+    return cmocka_run_group_tests(tests, NULL, rkv_fixture_end);
+}

@@ -1,0 +1,27 @@
+#!/bin/bash
+# interface.sh HEADER LIBRARY: the library exports just what the header declares, under a versioned
+# soname, and the header is clean C99 and C++11.
+set -euo pipefail
+header=$1
+library=$2
+
+declared=$(sed -nE 's/^RKV_API .*[ *](rkv_[a-z_]+)\(.*/\1/p' "$header" | sort)
+exported=$(nm -D --defined-only "$library" | awk '$2 != "A" {sub(/@.*/, "", $3); print $3}' | sort)
+grep -qx rkv_get <<<"$declared"
+diff <(echo "$declared") <(echo "$exported")
+
+dynamic=$(readelf -d "$library")
+grep -qE 'SONAME.*\[librdmakv\.so\.[0-9]+\]' <<<"$dynamic"
+
+program='
+int main(void)
+{
+    struct rkv_options options = RKV_OPTIONS_INIT;
+    struct rkv_op op = RKV_OP_INIT;
+    struct rkv_scan_options scan = RKV_SCAN_OPTIONS_INIT;
+    struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
+    return options.size + op.size + scan.size + stats.size == 0;
+}'
+flags=(-Wall -Wextra -Wpedantic -Werror -fsyntax-only -include "$header")
+cc -std=c99 "${flags[@]}" -xc - <<<"$program"
+c++ -std=c++11 "${flags[@]}" -xc++ - <<<"$program"
