@@ -107,6 +107,8 @@ static inline void prefetch(const struct rkv_node *node, const struct rkv_lookup
     uint64_t end = lookup->location + rkv_min(lookup->bytes, PREFETCH_BYTES_MAX);
     for (uint64_t at = lookup->location / LINE_BYTES * LINE_BYTES; at < end; at += LINE_BYTES)
         __builtin_prefetch(arena + at);
+    /* Without a side effect, GCC drops every call of this function. */
+    __asm__ volatile("");
 }
 
 void rkv_mapped_read_many(struct rkv_node *node, struct rkv_op **ops, size_t count,
