@@ -1,5 +1,5 @@
 add_library(rkv_client_fixture STATIC fixture.c)
-target_link_libraries(rkv_client_fixture PUBLIC rkv_test_support rdmakv)
+target_link_libraries(rkv_client_fixture PUBLIC rkv_test_scratch rkv_test_support rdmakv)
 
 # A program that takes its transport as an argument, and runs once on each. The test on the
 # default, local, has the program's own name, which is how the seeded campaign finds it.

@@ -4,12 +4,13 @@
 #include "tests/client/fixture.h"
 
 #define BATCHES_MAX 4096
-#define LONG_BYTES (6 * MIB) /* more than one step moves */
+/* More than one step moves, or than the adapter is asked for at once. */
+#define LONG_BYTES (on("rdma") ? 5 * MIB / 2 : 6 * MIB)
 
 static int serve(void **state)
 {
     (void)state;
-    rkv_fixture_serve("--memory 64M --when-full refuse");
+    rkv_fixture_serve("--memory 48M --when-full refuse");
     return 0;
 }
 

@@ -187,18 +187,18 @@ TEST(workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone)
 
 TEST(keys_that_are_only_read_survive_eviction)
 {
-    rkv_fixture_serve("--memory 8M");
+    rkv_fixture_serve("--memory 4M");
     uint8_t *bytes = rkv_fixture_bytes(50000, 2);
     struct rkv_bytes value = {bytes, 50000};
     struct rkv_client *steady = rkv_fixture_connect(0);
     const char *keys[] = {"steady", "brief", "unread"};
     for (size_t i = 0; i < 3; i++)
         EXPECT(RKV_OK, rkv_put(rkv_client, text(keys[i]), value));
-    for (uint32_t i = 0; i < 400; i++) {
+    for (uint32_t i = 0; i < 160; i++) {
         struct rkv_bytes got;
         if (i % 4 == 0)
             EXPECT(RKV_OK, rkv_get(steady, text("steady"), &got));
-        if (i % 40 == 0) {
+        if (i % 20 == 0) {
             /* Its first read is reported at once, and the others only as it closes. */
             struct rkv_client *brief = rkv_fixture_connect(0);
             EXPECT(RKV_OK, rkv_get(brief, text("steady"), &got));

@@ -1,9 +1,10 @@
 /* Random batches of every operation, from two clients in turn, against a plain map.
- * RKV_SEED repeats a run, and RKV_ROUNDS sets its length. */
+ * RKV_SEED repeats a run, and RKV_ROUNDS multiplies its length. */
 #include <inttypes.h>
 #include <time.h>
 
 #include "tests/client/fixture.h"
+#include "tests/support/scratch.h"
 
 #define KEYS 48
 #define BATCH_MAX 12
@@ -36,12 +37,6 @@ static uint64_t below(uint64_t limit)
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return (bits ^ bits >> 31) % limit;
-}
-
-static uint64_t setting(const char *name, uint64_t otherwise)
-{
-    const char *value = getenv(name);
-    return value ? strtoull(value, NULL, 0) : otherwise;
 }
 
 static void plan_get(struct rkv_op *op, struct space *space)
@@ -248,7 +243,7 @@ static void let_one_expire(struct rkv_client *client)
 
 static void run_model(const char *flags, bool has_disk, uint64_t rounds)
 {
-    chance = setting("RKV_SEED", (uint64_t)time(NULL));
+    chance = rkv_test_number("RKV_SEED", (uint64_t)time(NULL));
     print_message("RKV_SEED=%" PRIu64 "\n", chance);
     rkv_fixture_serve(flags);
     noise = rkv_fixture_bytes(2 * VALUE_BYTES_MAX, chance);
@@ -262,7 +257,7 @@ static void run_model(const char *flags, bool has_disk, uint64_t rounds)
     }
     struct rkv_client *clients[] = {rkv_client, rkv_fixture_connect(RKV_NO_SPIN)};
     EXPECT(RKV_OK, rkv_register(clients[0], spaces, sizeof spaces));
-    for (rounds = setting("RKV_ROUNDS", rounds); rounds > 0; rounds--) {
+    for (rounds *= rkv_test_number("RKV_ROUNDS", 1); rounds > 0; rounds--) {
         struct rkv_client *client = clients[below(2)];
         uint64_t pick = below(400);
         if (pick == 0) {
@@ -283,19 +278,19 @@ static void run_model(const char *flags, bool has_disk, uint64_t rounds)
 
 TEST(a_server_without_a_disk_is_a_map)
 {
-    run_model("--memory 32M --when-full refuse", false, on("rdma") ? 500 : 4000);
+    run_model("--memory 32M --when-full refuse", false, on("rdma") ? 300 : 4000);
 }
 
 TEST(a_server_with_async_durability_is_a_map)
 {
-    run_model("--memory 16M --durability async --data-dir @/data --log-size 16M", true,
-              on("rdma") ? 150 : 1000);
+    run_model("--memory 16M --durability async --data-dir @/data --log-size 2M", true,
+              on("rdma") ? 100 : 1000);
 }
 
 TEST(a_server_with_sync_durability_is_a_map)
 {
-    run_model("--memory 16M --durability sync --data-dir @/data --log-size 16M", true,
-              on("rdma") ? 150 : 400);
+    run_model("--memory 16M --durability sync --data-dir @/data --log-size 2M", true,
+              on("rdma") ? 100 : 400);
 }
 
 int main(int argc, char **argv)

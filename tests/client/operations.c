@@ -1,7 +1,7 @@
 /* What the header promises of each blocking call. */
 #include "tests/client/fixture.h"
 
-#define SERVER "--memory 64M --when-full refuse"
+#define SERVER "--memory 32M --when-full refuse"
 #define HOUR_MS 3600000
 
 static int serve(void **state)

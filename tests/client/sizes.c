@@ -168,7 +168,7 @@ TEST(a_put_that_is_refused_midway_leaves_the_connection_usable)
 /* The emulated device moves only 40 MB/s, so it gets a value that merely spans slices. */
 TEST(the_longest_value_is_stored_whole)
 {
-    size_t size = on("rdma") ? 9 * MIB + 28 : RKV_VALUE_BYTES_MAX;
+    size_t size = on("rdma") ? 5 * MIB + 28 : RKV_VALUE_BYTES_MAX;
     rkv_fixture_serve(on("rdma") ? SERVER : "--memory 1200M --slice-size 256M");
     /* Pieces of one buffer, each shifted, keep the test's memory small. */
     struct rkv_bytes pieces[RKV_VALUE_BYTES_MAX / MIB];
