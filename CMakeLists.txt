@@ -11,6 +11,10 @@ set(RKV_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or threa
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+find_program(RKV_CCACHE ccache)
+if(RKV_CCACHE AND RKV_BUILD_TESTS)
+    set(CMAKE_C_COMPILER_LAUNCHER ${RKV_CCACHE})
+endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 # No NDEBUG: a broken invariant must stop a release build too.
