@@ -80,6 +80,8 @@ def test_untidy_files_load_the_same(ctl, text):
         (b'{"key":"c","value":"\xe9"}', "UTF-8"),
         (b'{"key":"c","key":"d","value":"3"}', "duplicate"),
         (b'[{"key":"c","value":"3"}]', "jq"),
+        (b"// a comment", "remove comments"),
+        (b'{"key":"c","value":"3",}', "trailing commas"),
         (b'{"key":"c"}', 'no "value"'),
         (b'{"key":"c","value":3}', "must be a string"),
         (b'{"key":"c","value":"3","value_base64":"Mw=="}', "not both"),

@@ -8,7 +8,8 @@
 #define MANY SIZE_MAX
 
 static const struct rkv_option options[RKV_CTL_OPTIONS] = {
-    [RKV_CTL_TTL] = {"--ttl", "TIME", "expire after this long", RKV_OPTION_DURATION, .min = 1},
+    [RKV_CTL_TTL] = {"--ttl", "TIME", "expire after this long (a counter: only a new one)",
+                     RKV_OPTION_DURATION, .min = 1},
     [RKV_CTL_KEEP_TTL] = {"--keep-ttl", .help = "leave the key's expiry as it is"},
     [RKV_CTL_FILE] = {"--file", "FILE", "take the value from this file", .kind = RKV_OPTION_TEXT},
     [RKV_CTL_IF_ABSENT] = {"--if-absent", .help = "only if the key does not exist"},
@@ -61,7 +62,7 @@ static const struct command {
     {"stat", "KEY", "print size, version and TTL", rkv_ctl_stat, 1, 1, .options = 0},
     {"incr", "KEY [N]", "add N or 1 to a counter, and print the sum", rkv_ctl_incr, 1, 2,
      .options = TAKES(TTL)},
-    {"decr", "KEY [N]", "subtract likewise; a --ttl holds for a new counter", rkv_ctl_decr, 1, 2,
+    {"decr", "KEY [N]", "subtract N or 1 from a counter, and print the result", rkv_ctl_decr, 1, 2,
      .options = TAKES(TTL)},
     {"expire", "KEY TIME", "set a key's TTL", rkv_ctl_expire, 2, 2, .options = TAKES(IF_VERSION)},
     {"persist", "KEY", "remove a key's TTL", rkv_ctl_persist, 1, 1, .options = TAKES(IF_VERSION)},

@@ -45,13 +45,16 @@ bool rkv_dump_record_write(FILE *out, const struct rkv_dump_record *record)
 static enum rkv_status explain_syntax(struct rkv_word line, const json_error_t *syntax,
                                       struct rkv_error *error)
 {
-    const char *advice = "";
-    if (line.text[strspn(line.text, " \t")] == '[')
+    const char *advice = "; JSON has no comments, NaN, single quotes or trailing commas";
+    char first = line.text[strspn(line.text, " \t")];
+    if (first == '[')
         advice = "; if this is one JSON array, convert it with `jq -c '.[]'`";
     else if (memchr(line.text, '\r', line.size))
         advice = "; if lines end in a bare CR, convert them with `tr '\\r' '\\n'`";
     else if (memchr(line.text, '\0', line.size))
         advice = "; if this is UTF-16, convert it to UTF-8 with iconv";
+    else if (first != '{')
+        advice = "; each line must be a JSON object, so remove comments, titles and fences";
     else if (json_error_code(syntax) == json_error_invalid_utf8)
         advice = "; convert the file to UTF-8 with iconv, or give binary data as base64";
     else if (json_error_code(syntax) == json_error_premature_end_of_input)

@@ -14,13 +14,13 @@ from programs import BIN, DEADLINE_S, Server, kvserver
 
 
 def core_percent(pid: int, setting: Setting) -> list[float]:
-    """Over windows that together span a heartbeat."""
+    """Over windows that each span a heartbeat, which a median would otherwise drop."""
     clock = ~pid << 3 | 2  # what clock_getcpuclockid() gives on Linux
     time.sleep(0.2)
     shares = []
-    for _ in range(setting.runs(3)):
+    for _ in range(setting.runs(2)):
         used, start = time.clock_gettime(clock), time.monotonic()
-        time.sleep(setting.size(2, 0.5))
+        time.sleep(setting.size(5, 0.5))
         shares.append(100 * (time.clock_gettime(clock) - used) / (time.monotonic() - start))
     return shares
 
