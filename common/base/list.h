@@ -13,9 +13,11 @@ struct rkv_list {
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* The body may remove `node`, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name being declared */
 #define RKV_LIST_EACH(node, list)                                                                  \
     for (struct rkv_list *node = (list)->next, *node##_after = (node)->next; (node) != (list);     \
          (node) = node##_after, node##_after = (node)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void rkv_list_init(struct rkv_list *list)
 {

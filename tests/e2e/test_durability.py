@@ -5,6 +5,7 @@ import shutil
 import time
 
 import pytest
+
 from harness import Flag, Kind, RkvError, Status, kvctl, program, run, wait_until, wire
 
 MIB = 1 << 20
@@ -288,7 +289,9 @@ def test_a_full_disk_refuses_writes_until_deletes_free_space(serve, connect, fol
     stored = refusal.value.answer.done
     assert client.hits("key", stored, 30_000) == stored > 50
     assert client.erase("key", stored // 2) == stored // 2
-    wait_until(lambda: kvctl(server.url("local"), "put", "again", "x" * 30_000).returncode == 0, "room")
+    wait_until(
+        lambda: kvctl(server.url("local"), "put", "again", "x" * 30_000).returncode == 0, "room"
+    )
     server.kill()
     server.start()
     assert client.hits("key", stored, 30_000) == stored - stored // 2

@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+
 from harness import Kind, RkvError, Status, program, run, wait_until, wire
 
 MIB = 1 << 20
@@ -149,7 +150,11 @@ def test_expired_memory_comes_back_untouched(serve, connect):
 @pytest.mark.parametrize("days", [0, 400])
 def test_a_ttl_holds_for_a_one_sided_reader_whose_clocks_are_wrong(serve, connect, kind, days):
     def skewed(by_days):
-        return ["unshare", "--time", *(f"--{c}={by_days * 86400}" for c in ("boottime", "monotonic"))]
+        return [
+            "unshare",
+            "--time",
+            *(f"--{c}={by_days * 86400}" for c in ("boottime", "monotonic")),
+        ]
 
     server = serve(prefix=skewed(400 - days))
     # The server took its clock from the wall when it started; the reader's wall says otherwise.
