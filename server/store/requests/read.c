@@ -145,7 +145,7 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
             return rkv_request_end(request, request->status);
         state->body = rkv_hold_body(request->hold);
     }
-    if (state->body.data)
+    if (state->exists && (request->hold || state->value_bytes <= RKV_INLINE_BYTES_MAX))
         promote(request, *state);
     return answer(request, state);
 }
