@@ -124,10 +124,9 @@ enum rkv_status rkv_directory_open(struct rkv_directory *directory, const char *
 
     /* Some copying tools drop empty folders. If these held anything, it is missed later, by name.
      */
-    struct rkv_folder *folders[] = {&directory->log, &directory->blobs};
-    const char *names[] = {"log", "blobs"};
-    for (size_t i = 0; i < RKV_COUNT(folders) && status == RKV_OK; i++)
-        status = rkv_folder_open_within(folders[i], root, names[i], writable, error);
+    status = rkv_folder_open_within(&directory->log, root, "log", writable, error);
+    if (status == RKV_OK)
+        status = rkv_folder_open_within(&directory->blobs, root, "blobs", writable, error);
     return status;
 }
 

@@ -155,7 +155,7 @@ bool rkv_pages_find_damage(const struct rkv_pages *pages, struct rkv_bytes descr
         return true;
     }
     struct walk walk = {.pages = pages, .key = key, .budget = budget};
-    struct rkv_bytes unbounded = {NULL, 0};
+    struct rkv_bytes unbounded = {"", 0};
     if (walk_page(&walk, tree.root, tree.depth, unbounded, unbounded))
         return false;
     *offset = walk.bad_page * pages->page_bytes;

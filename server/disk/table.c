@@ -70,13 +70,16 @@ void rkv_table_extend(struct rkv_table *table)
     table->used += bytes;
     table->records++;
     table->version = record->version;
-    /* Splits can leave a page a third full. */
-    if (record->kind == RKV_CHANGE_PUT)
-        table->tree_bytes += 3 * bytes;
-    else if (record->kind != RKV_CHANGE_RETIME)
+    if (record->kind == RKV_CHANGE_PUT) {
+        table->tree_bytes += bytes * 9 / 4;
+        table->tree_items += 1U + (record->flags & RKV_LOGGED_LONG);
+    } else if (record->kind != RKV_CHANGE_RETIME) {
         table->removals++;
-    if (record->expiry_ms)
-        table->tree_bytes += 3 * (sizeof *record + record->key_bytes);
+    }
+    if (record->expiry_ms) {
+        table->tree_bytes += (sizeof *record + record->key_bytes) * 9 / 4;
+        table->tree_items++;
+    }
     if (record->flags & RKV_LOGGED_LONG)
         table->blob_bytes += rkv_reference_in(rkv_logged_value(record)).bytes;
 }

@@ -29,7 +29,8 @@ struct rkv_table {
 
     /* Under the appender's lock. */
     uint64_t used, records, removals, blob_bytes, version;
-    uint64_t tree_bytes; /* the most that folding it can add to LMDB */
+    uint64_t tree_bytes; /* what its items can take in LMDB, on pages that are half full */
+    uint64_t tree_items; /* how many places in LMDB they can go to */
 
     /* Under the index's lock. */
     uint64_t indexed;
@@ -55,8 +56,8 @@ static inline uint64_t rkv_table_memory(const struct rkv_table *table)
     return table->used + table->records * 2 * sizeof(struct rkv_effect);
 }
 
-/* The most that one record adds to `tree_bytes`. */
-#define RKV_TREE_BYTES_PER_RECORD_MAX (3 * RKV_LOGGED_BYTES_MAX + 4 * RKV_KIB)
+/* The most that one record can add to LMDB. */
+#define RKV_TREE_BYTES_PER_RECORD_MAX (3 * RKV_LOGGED_BYTES_MAX)
 
 /* Takes in the record that has been written at `used`. */
 void rkv_table_extend(struct rkv_table *table);

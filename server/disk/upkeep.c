@@ -32,7 +32,11 @@ void rkv_keeper_wake(struct rkv_disk *disk)
 
 uint64_t rkv_space_owed(const struct rkv_disk *disk)
 {
-    return disk->active->tree_bytes + (disk->frozen ? disk->frozen->tree_bytes : 0);
+    const struct rkv_table *frozen = disk->frozen;
+    uint64_t bytes = disk->active->tree_bytes + (frozen ? frozen->tree_bytes : 0);
+    uint64_t items = disk->active->tree_items + (frozen ? frozen->tree_items : 0);
+    /* However small, an item can split a page that was full. */
+    return bytes + rkv_min(items * disk->tree.page_bytes, disk->usage.used_bytes);
 }
 
 /* To take one more put. Beyond the data it counts the reserve that deletes draw on: copies of pages
@@ -52,7 +56,7 @@ bool rkv_space_admits_a_put(const struct rkv_disk *disk)
 static uint64_t wanted_bytes(const struct rkv_disk *disk, uint64_t margins)
 {
     uint64_t margin =
-        rkv_min(disk->log_bytes_max / 128 + rkv_space_owed(disk) / 2, disk->log_bytes_max / 16);
+        rkv_min(disk->log_bytes_max / 128 + rkv_space_owed(disk) / 4, disk->log_bytes_max / 8);
     uint64_t fresh_end = disk->usage.end_bytes + disk->usage.used_bytes / 256 + 128 * RKV_KIB;
     return rkv_round_up(rkv_max(needed_bytes(disk) + margins * margin, fresh_end),
                         RESERVE_STEP_MIN);

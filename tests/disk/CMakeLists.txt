@@ -11,6 +11,8 @@ endforeach()
 foreach(suite commit damage directory model power space)
     rkv_test(disk_${suite}_test LABEL native SOURCES ${suite}_test.c LIBRARIES rkv_disk_rig)
 endforeach()
+# Over a thousand recoveries, which a sanitizer on a busy machine makes slow.
+set_tests_properties(disk_power_test PROPERTIES TIMEOUT 1200)
 target_compile_definitions(disk_directory_test PRIVATE
     RKV_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 

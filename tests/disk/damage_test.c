@@ -1,4 +1,5 @@
 /* Torn tails heal. Damage is named, and never served or skipped. */
+#include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -18,12 +19,11 @@ static struct rkv_path file(const struct rkv_rig *rig, const char *name)
 
 static void flip(const char *path, uint64_t offset, unsigned bit)
 {
-    size_t bytes = 0;
-    char *contents = rkv_read_file(path, &bytes);
-    RKV_ASSERT(contents && offset < bytes);
-    char byte = (char)(contents[offset] ^ 1 << bit);
+    unsigned char byte = 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    RKV_ASSERT(fd >= 0 && pread(fd, &byte, 1, (off_t)offset) == 1 && close(fd) == 0);
+    byte ^= (unsigned char)(1 << bit);
     rkv_write_file(path, offset, (struct rkv_bytes){&byte, 1});
-    free(contents);
 }
 
 static uint64_t offset_of(const char *path, struct rkv_bytes part)

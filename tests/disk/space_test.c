@@ -124,6 +124,25 @@ static void a_crashed_server_recovers_on_a_disk_with_no_room(void **state)
     RKV_DO(rig, rkv_rig_delete(rig, key_of(99).text));
 }
 
+/* Keys that were loaded in order fill their pages, so each one added between them takes a page. */
+static void room_is_held_for_puts_that_each_split_a_page(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t keys = 40000;
+    rig->options.sync = false;
+    rig->options.log_bytes_max = RKV_MIB;
+    RKV_DO(rig, rkv_rig_open(rig));
+    for (uint64_t i = 0; i < keys; i++)
+        RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(2 * i).text, 100, i, 0));
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    rkv_sim_set_room(RKV_MIB);
+    enum rkv_status status = RKV_OK;
+    for (uint64_t i = 0; i < keys && status == RKV_OK; i += 30)
+        status = rkv_rig_put(rig, rkv_numbered(2 * i + 1).text, 260, i, 0);
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    RKV_EXPECT(rig, status, RKV_FULL);
+}
+
 /* As on a file system that copies on write, where reserved space guarantees nothing. */
 static void a_checkpoint_that_finds_no_room_waits_and_loses_nothing(void **state)
 {
@@ -222,6 +241,7 @@ int main(void)
         RKV_SIMULATED(a_full_simulated_disk_refuses_puts_and_recovers),
         RKV_REAL(a_full_tmpfs_refuses_puts_and_recovers),
         RKV_SIMULATED(a_crashed_server_recovers_on_a_disk_with_no_room),
+        RKV_SIMULATED(room_is_held_for_puts_that_each_split_a_page),
         RKV_SIMULATED(a_checkpoint_that_finds_no_room_waits_and_loses_nothing),
         RKV_IN_MEMORY(twenty_overwrites_leave_disk_use_level),
         RKV_REAL(quiet_brings_a_checkpoint_and_expired_keys_go_untouched),
