@@ -9,6 +9,8 @@ add_library(rkv_client OBJECT
     api/calls.c
     api/check.c
     api/client.c
+    api/commands.c
+    api/pages.c
     api/scan.c
     api/wait.c
     connect/dial.c
@@ -17,11 +19,14 @@ add_library(rkv_client OBJECT
     node/copy.c
     node/mapped.c
     node/node.c
+    node/place.c
     node/remote.c
     node/replies.c
     node/requests.c
     node/task.c
     node/use.c
+    router/router.c
+    router/settle.c
     transport/local.c
     transport/rdma.c
     transport/socket.c

@@ -13,6 +13,20 @@
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
  *
+ * CLUSTERS
+ *
+ * A shard tells its clients who owns which keys, so its address stands for the whole cluster, and
+ * each call goes where its keys are. Keys with the same {tag} in them are on the same shard.
+ *
+ *   rkv://HOST:PORT,HOST:PORT  any of the shards, in any order; one must be up. Also rdma, tcp.
+ *   rkv://HOST:PORT/alone      that server only, as with local://. Others' keys: RKV_WRONG_SHARD.
+ *
+ * Servers that disagree on the map, or are listed together but are no shards, give RKV_WRONG_SHARD.
+ * So does one that comes back with other slots; to follow a new map, connect anew. The keys of a
+ * shard that is down fail with RKV_UNAVAILABLE without waiting for their deadline, the others are
+ * served, and it rejoins by itself. Connecting waits for a silent one a fifth of the timeout, and
+ * at least a second. Each RDMA connection locks just under 1 MiB. There are at most 64 shards.
+ *
  * DEADLINES AND FAILURES
  *
  * Every call ends by the client's timeout. Once it has returned, nothing touches its buffers, the
@@ -22,7 +36,8 @@
  * whose time runs out ends with RKV_TIMEOUT, or with RKV_UNAVAILABLE if it had no connection.
  *
  * The one wait that the timeout cannot bound is the system's look-up of a host name. So that is
- * done only in rkv_connect(), and reconnects use the addresses found then.
+ * done only in rkv_connect(), and reconnects use the addresses found then. Only a shard's name
+ * that it could not find, or with RKV_LAZY_CONNECT did not know, is looked up by a later call.
  *
  * THREADS AND FORK
  *
@@ -206,11 +221,11 @@ struct rkv_op {
 };
 #define RKV_OP_INIT RKV_SIZED(struct rkv_op)
 
-/* Runs the operations side by side under one deadline, and sets each one's result. Writes are
- * applied in the order given; a read may or may not see the writes of its own batch. Returns RKV_OK
- * if each ended in RKV_OK, RKV_NOT_FOUND, RKV_CONDITION_FAILED or RKV_UNCHANGED, and else the first
- * other status. Only a refusal of the call itself (RKV_FORKED, a NULL, a wrong `size`) sets no
- * result. Values in the client's memory last as for rkv_get(). */
+/* Runs the operations side by side under one deadline, and sets each one's result. Each server
+ * applies its writes in the order given; a read may or may not see the writes of its own batch.
+ * Returns RKV_OK if each ended in RKV_OK, RKV_NOT_FOUND, RKV_CONDITION_FAILED or RKV_UNCHANGED, and
+ * else the first other status. Only a refusal of the call itself (RKV_FORKED, a NULL, a wrong
+ * `size`) sets no result. Values in the client's memory last as for rkv_get(). */
 RKV_API enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count);
 
 /* Sets *leading to how many keys exist before the first that does not. */
@@ -218,10 +233,10 @@ RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struc
                                           size_t count, size_t *leading);
 
 /* Lets the adapter write into this memory, so that long values arrive there with no copy. It counts
- * against the memlock limit, lasts across reconnects, and costs nothing on other transports. Values
- * over 64 KiB arrive in chunks of 128 KiB; one that straddles two buffers is still copied. A get
- * that times out or is cancelled while the adapter writes there costs the connection. Up to 1,024
- * regions, which may not overlap. */
+ * against the memlock limit, once for each shard, lasts across reconnects, and costs nothing on
+ * other transports. Values over 64 KiB arrive in chunks of 128 KiB; one that straddles two buffers
+ * is still copied. A get that times out or is cancelled while the adapter writes there costs the
+ * connection. Up to 1,024 regions, which may not overlap. */
 RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes);
 
 /* RKV_BUSY while a batch in flight reads into it. */
@@ -293,26 +308,31 @@ RKV_API struct rkv_bytes rkv_scan_cursor(const struct rkv_scan *scan);
 /* Accepts NULL. Close scans before their client. */
 RKV_API void rkv_scan_close(struct rkv_scan *scan);
 
-/* ---- The server as a whole ---- */
+/* ---- The server as a whole ----
+ *
+ * On a cluster these go to every shard at once, and fail if any does. The others have then still
+ * flushed, or begun their backups. */
 
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
 /* Deletes every key. */
 RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
 
-/* Lines of "name value". The text lasts as for rkv_get(). */
+/* Lines of "name value". For a cluster: the sum of each count, the other lines on which all shards
+ * agree, and then each shard's own as "shard1.name value". The text lasts as for rkv_get(). */
 RKV_API enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text);
 
 /* Starts a consistent copy of all acknowledged writes, in a new folder on the server's machine that
  * the server chooses and *path names. The backup_* lines of rkv_server_stats() follow its progress.
- * RKV_BUSY while another is running. The text lasts as for rkv_get(). */
+ * For a cluster, *path has a line for each shard. RKV_BUSY while another is running. The text lasts
+ * as for rkv_get(). */
 RKV_API enum rkv_status rkv_backup(struct rkv_client *client, const char **path);
 
 /* ---- The client's own counts ---- */
 
 struct rkv_client_stats {
     size_t size;
-    const char *transport; /* "rdma", "local" or "tcp"; "none" before the first connection */
+    const char *transport; /* "rdma", "local", "tcp"; "mixed" if shards differ; "none" at first */
     const char *reason;    /* why that one; valid until the client's next call */
     uint64_t reads;        /* gets and exists */
     uint64_t one_sided;    /* those that ended without asking the server */

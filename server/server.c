@@ -9,6 +9,7 @@
 #include "server/command/service.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
+#include "server/disk/slots.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
 
@@ -75,6 +76,9 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     };
     if (config->durability != RKV_DURABILITY_NONE) {
         enum rkv_status status = rkv_disk_open(&disk, &server->disk, error);
+        if (status == RKV_OK)
+            status = rkv_disk_claim_slots(server->disk, config->data_dir,
+                                          *config->shards ? &server->cluster : NULL, error);
         if (status != RKV_OK)
             return status;
     }
@@ -130,6 +134,13 @@ static void describe(const struct rkv_server *server)
         rkv_report(RKV_INFO,
                    "durability none: the data ends with this process, and a full arena %s",
                    config->when_full == RKV_WHEN_FULL_EVICT ? "evicts" : "refuses writes");
+    if (*config->shards) {
+        const struct rkv_membership *cluster = &server->cluster;
+        char slots[200];
+        rkv_map_format_slots(&cluster->map, cluster->self, slots, sizeof slots);
+        rkv_report(RKV_INFO, "shard %u of %u, known as %s, with the slots %s", cluster->self + 1,
+                   cluster->map.count, cluster->map.shards[cluster->self].name, slots);
+    }
     rkv_report(RKV_INFO, "serving local://%s", config->socket);
     for (unsigned i = 0; i < server->addresses.count; i++)
         rkv_report(RKV_INFO, "serving tcp://%s",

@@ -22,6 +22,7 @@ struct starting {
     size_t op_count;
     uint64_t spent_bytes;
     size_t read_count;
+    struct rkv_node *nodes[RKV_MAPPED_READS_MAX];
     struct rkv_op *reads[RKV_MAPPED_READS_MAX];
 };
 
@@ -38,8 +39,10 @@ static void begin(struct rkv_client *client, struct rkv_batch *batch)
     client->lent = group->heap;
 }
 
+/* With no `node`, the router finds it. */
 static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t op_count,
-                     struct rkv_op *op, enum rkv_frame_type type, uint32_t value_bytes)
+                     struct rkv_node *node, struct rkv_op *op, enum rkv_frame_type type,
+                     uint32_t value_bytes)
 {
     /* Tasks are linked, so they get their room once, before the first. */
     if (batch->task_capacity < op_count) {
@@ -58,22 +61,24 @@ static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t 
         .op = op, .group = &batch->group, .type = type, .value_bytes = value_bytes};
     op->result = (struct rkv_result){0};
     batch->group.pending++;
-    rkv_node_start(&client->node, task);
+    if (node)
+        rkv_node_start(node, task);
+    else
+        rkv_router_start(&client->router, task);
 }
 
 static void read_at_once(struct starting *starting)
 {
-    struct rkv_node *node = &starting->client->node;
     struct rkv_heap *heap = &starting->batch->group.heap;
     struct rkv_op *left[RKV_MAPPED_READS_MAX];
     size_t count = starting->read_count;
     starting->read_count = 0;
     memcpy(left, starting->reads, sizeof left);
-    rkv_mapped_read_many(node, left, count, heap);
+    rkv_mapped_read_many(starting->nodes, left, count, heap);
     for (size_t i = 0; i < count; i++) {
         if (left[i])
-            add_task(starting->client, starting->batch, starting->op_count, left[i], RKV_FRAME_GET,
-                     0);
+            add_task(starting->client, starting->batch, starting->op_count, starting->nodes[i],
+                     left[i], RKV_FRAME_GET, 0);
         else
             starting->spent_bytes +=
                 256 + rkv_min(starting->reads[i]->result.value_size, RKV_INLINE_BYTES_MAX);
@@ -100,10 +105,12 @@ static void start_ops(struct rkv_client *client, struct rkv_batch *batch, struct
         }
         bool reads = frame_types[op->kind] == RKV_FRAME_GET;
         client->reads += reads;
-        if (!reads || !client->node.mapped || starting.spent_bytes > AT_ONCE_BYTES) {
-            add_task(client, batch, count, op, frame_types[op->kind], value_bytes);
+        struct rkv_node *node = rkv_router_node(&client->router, op->key);
+        if (!reads || !node || !node->mapped || starting.spent_bytes > AT_ONCE_BYTES) {
+            add_task(client, batch, count, node, op, frame_types[op->kind], value_bytes);
             continue;
         }
+        starting.nodes[starting.read_count] = node;
         starting.reads[starting.read_count++] = op;
         if (starting.read_count == RKV_MAPPED_READS_MAX)
             read_at_once(&starting);
@@ -158,28 +165,29 @@ static enum rkv_status hand_over(struct rkv_client *client, struct rkv_batch *ba
     return batch->group.failed->result.status;
 }
 
-static void abandon(struct rkv_client *client, struct rkv_batch *batch, enum rkv_status status,
-                    const struct rkv_error *why)
+static void abandon(struct rkv_batch *batch, enum rkv_status status, const struct rkv_error *why)
 {
     for (size_t i = 0; i < batch->task_count; i++) {
         if (!batch->tasks[i].ended)
-            rkv_node_abandon(&client->node, &batch->tasks[i], status, why);
+            rkv_router_abandon(&batch->tasks[i], status, why);
     }
 }
 
 static void expire(struct rkv_client *client, struct rkv_batch *batch)
 {
-    const struct rkv_node *node = &client->node;
-    struct rkv_error why;
-    enum rkv_status status;
-    if (rkv_node_connected(node))
-        status = rkv_fail(&why, RKV_TIMEOUT, "%s did not answer within %u ms", node->url.text,
-                          batch->timeout_ms);
-    else
-        status =
-            rkv_fail(&why, RKV_UNAVAILABLE, "no connection within %u ms: %s", batch->timeout_ms,
-                     node->trouble ? node->trouble_text.text : "the server has not answered");
-    abandon(client, batch, status, &why);
+    /* A node at a time, and judged first, since ending a task may cost it its connection. */
+    for (size_t i = 0; i < batch->task_count; i++) {
+        if (batch->tasks[i].ended)
+            continue;
+        const struct rkv_node *node = batch->tasks[i].node;
+        struct rkv_error why;
+        enum rkv_status status =
+            rkv_router_explain_timeout(&client->router, node, batch->timeout_ms, &why);
+        for (size_t j = i; j < batch->task_count; j++) {
+            if (!batch->tasks[j].ended && batch->tasks[j].node == node)
+                rkv_router_abandon(&batch->tasks[j], status, &why);
+        }
+    }
 }
 
 void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
@@ -252,13 +260,13 @@ enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t co
     return rkv_run_until(client, ops, count, 0);
 }
 
-enum rkv_status rkv_run_command(struct rkv_client *client, enum rkv_frame_type type,
-                                struct rkv_op *op, uint64_t deadline_ns)
+enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type type,
+                                 struct rkv_op *ops, struct rkv_node *const *nodes, size_t count,
+                                 uint64_t deadline_ns)
 {
-    if (!rkv_usable(client))
-        return rkv_refuse_client(client);
     begin(client, &client->blocking);
-    add_task(client, &client->blocking, 1, op, type, 0);
+    for (size_t i = 0; i < count; i++)
+        add_task(client, &client->blocking, count, nodes[i], &ops[i], type, 0);
     return await(client, deadline_ns);
 }
 
@@ -337,7 +345,7 @@ enum rkv_status rkv_cancel(struct rkv_client *client, void *tag)
     struct rkv_error why;
     rkv_fail(&why, RKV_CANCELLED, "the batch was cancelled");
     for (struct rkv_batch *batch; (batch = find_batch(&client->running, tag));)
-        abandon(client, batch, RKV_CANCELLED, &why);
+        abandon(batch, RKV_CANCELLED, &why);
     if (!find_batch(&client->ended, tag))
         return RKV_NOT_FOUND;
     rkv_drive(client, any_ended, 0, false);

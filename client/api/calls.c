@@ -1,4 +1,4 @@
-/* The blocking calls that are short for a batch or a command. */
+/* The blocking calls that are short for a batch. */
 #include "client/api/client.h"
 #include "client/node/mapped.h"
 
@@ -19,11 +19,13 @@ static enum rkv_status run_one(struct rkv_client *client, struct rkv_op *op)
 /* The shortest way to a short value in a mapping. */
 static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
 {
-    if (!rkv_usable(client) || !client->node.mapped || !op->key.data ||
-        op->key.size - 1 >= RKV_KEY_BYTES_MAX)
+    if (!rkv_usable(client) || !op->key.data || op->key.size - 1 >= RKV_KEY_BYTES_MAX)
+        return false;
+    struct rkv_node *node = rkv_router_node(&client->router, op->key);
+    if (!node || !node->mapped)
         return false;
     struct rkv_heap heap = {.stock = &client->stock};
-    if (!rkv_mapped_read(&client->node, op, &heap)) {
+    if (!rkv_mapped_read(node, op, &heap)) {
         rkv_heap_clear(&heap);
         return false;
     }
@@ -66,9 +68,12 @@ static enum rkv_status count_leading(struct rkv_client *client, const struct rkv
             ops[i] =
                 (struct rkv_op){.size = sizeof *ops, .kind = RKV_OP_EXISTS, .key = keys[done + i]};
         enum rkv_status status = rkv_run_until(client, ops, part, deadline_ns);
-        if (status != RKV_OK)
+        /* A shard that is down does not matter if its keys all come after a miss. */
+        if (status != RKV_OK && status != RKV_UNAVAILABLE)
             return status;
         for (size_t i = 0; i < part; i++) {
+            if (rkv_status_is_failure(ops[i].result.status))
+                return status;
             if (ops[i].result.status != RKV_OK) {
                 *leading = done + i;
                 return RKV_OK;
@@ -95,34 +100,4 @@ enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_by
             : rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
     rkv_heap_clear(&heap);
     return status;
-}
-
-static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type type,
-                               const char **text)
-{
-    struct rkv_op op = RKV_OP_INIT;
-    enum rkv_status status = rkv_run_command(client, type, &op, 0);
-    if (status == RKV_OK && text)
-        *text = op.result.value.data;
-    return status;
-}
-
-enum rkv_status rkv_ping(struct rkv_client *client)
-{
-    return command(client, RKV_FRAME_PING, NULL);
-}
-
-enum rkv_status rkv_flush(struct rkv_client *client)
-{
-    return command(client, RKV_FRAME_FLUSH, NULL);
-}
-
-enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text)
-{
-    return text ? command(client, RKV_FRAME_STATS, text) : needs_result(__func__);
-}
-
-enum rkv_status rkv_backup(struct rkv_client *client, const char **path)
-{
-    return path ? command(client, RKV_FRAME_BACKUP, path) : needs_result(__func__);
 }

@@ -63,9 +63,59 @@ static enum rkv_status read_options(const struct rkv_options *given, struct rkv_
     return RKV_OK;
 }
 
-static bool dial_ended(const struct rkv_client *client)
+static bool dials_ended(const struct rkv_client *client)
 {
-    return !client->node.dial.url;
+    for (unsigned i = 0; i < client->router.count; i++)
+        if (client->router.nodes[i]->dial.url)
+            return false;
+    return true;
+}
+
+static bool greetings_ended(const struct rkv_client *client)
+{
+    return rkv_router_settled(&client->router) || client->router.trouble || dials_ended(client);
+}
+
+static void dial_the_untried(struct rkv_router *router, uint64_t deadline_ns)
+{
+    for (unsigned i = 0; i < router->count; i++) {
+        struct rkv_node *node = router->nodes[i];
+        if (!rkv_node_connected(node) && !node->dial.url && !node->down)
+            rkv_node_dial(node, deadline_ns);
+    }
+}
+
+/* Until when a shard that is still being dialled is worth waiting for. */
+static uint64_t patient_until_ns(const struct rkv_router *router)
+{
+    uint64_t until_ns = 0;
+    for (unsigned i = 0; i < router->count; i++)
+        if (router->nodes[i]->dial.url)
+            until_ns = rkv_max(until_ns, router->nodes[i]->gives_up_ns);
+    return until_ns;
+}
+
+/* First the addresses given, and then the shards that their servers name. */
+static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_ns)
+{
+    struct rkv_router *router = &client->router;
+    dial_the_untried(router, deadline_ns);
+    rkv_drive(client, greetings_ended, UINT64_MAX, false);
+    if (router->trouble)
+        return rkv_fail(&thread_error, router->trouble, "%s", router->trouble_text.text);
+    if (!rkv_router_settled(router)) {
+        const struct rkv_node *first = router->nodes[0];
+        thread_error = first->trouble_text;
+        if (router->count > 1)
+            rkv_fail_within(&thread_error, first->trouble, "none of %u addresses can be reached",
+                            router->count);
+        return first->trouble;
+    }
+    dial_the_untried(router, deadline_ns);
+    for (uint64_t until_ns;
+         (until_ns = rkv_min(patient_until_ns(router), deadline_ns)) > rkv_now_ns();)
+        rkv_drive(client, dials_ended, until_ns, false);
+    return rkv_router_check_nodes(router, &thread_error);
 }
 
 enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
@@ -78,12 +128,7 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     if (pthread_once(&once, watch_forks) != 0 || atfork_code != 0)
         return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for a fork handler");
     struct rkv_options settings;
-    struct rkv_url where;
     enum rkv_status status = read_options(options, &settings);
-    if (status == RKV_OK)
-        status = rkv_url_parse(url, &where, &thread_error);
-    if (status == RKV_OK)
-        status = rkv_url_resolve(&where, &thread_error);
     if (status != RKV_OK)
         return status;
 
@@ -97,17 +142,12 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->watch = (struct rkv_watch){-1, -1, -1, false, UINT64_MAX};
     rkv_list_init(&made->running);
     rkv_list_init(&made->ended);
-    rkv_node_init(&made->node, &where, &settings);
-
-    if (!(settings.flags & RKV_LAZY_CONNECT)) {
-        rkv_node_dial(&made->node, start_ns + settings.timeout_ms * RKV_NS_PER_MS);
-        rkv_drive(made, dial_ended, UINT64_MAX, false);
-        if (!rkv_node_connected(&made->node)) {
-            status = made->node.trouble;
-            thread_error = made->node.trouble_text;
-            rkv_close(made);
-            return status;
-        }
+    status = rkv_router_open(&made->router, url, &settings, &thread_error);
+    if (status == RKV_OK && !(settings.flags & RKV_LAZY_CONNECT))
+        status = connect_now(made, start_ns + settings.timeout_ms * RKV_NS_PER_MS);
+    if (status != RKV_OK) {
+        rkv_close(made);
+        return status;
     }
     *client = made;
     return RKV_OK;
@@ -115,7 +155,12 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
 
 static bool all_answered(const struct rkv_client *client)
 {
-    return client->node.requests.taken == 0;
+    for (unsigned i = 0; i < client->router.count; i++) {
+        const struct rkv_node *node = client->router.nodes[i];
+        if (node->remote && node->requests.taken > 0)
+            return false;
+    }
+    return true;
 }
 
 void rkv_close(struct rkv_client *client)
@@ -123,10 +168,13 @@ void rkv_close(struct rkv_client *client)
     if (!client)
         return;
     bool inherited = !rkv_usable(client);
-    if (!inherited && rkv_node_part(&client->node) && rkv_list_empty(&client->running))
+    bool lingers = false;
+    for (unsigned i = 0; !inherited && i < client->router.count; i++)
+        lingers |= rkv_node_part(client->router.nodes[i]);
+    if (lingers && rkv_list_empty(&client->running))
         rkv_drive(client, all_answered, rkv_min(rkv_now_ns() + PARTING_NS, rkv_deadline(client)),
                   false);
-    rkv_node_close(&client->node, inherited);
+    rkv_router_close(&client->router, inherited);
     rkv_free_batches(client);
     rkv_watch_close(&client->watch);
     rkv_heap_clear(&client->lent);
@@ -147,7 +195,7 @@ enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_st
     if (!stats || stats->size < sizeof *stats)
         return rkv_fail(&thread_error, RKV_INVALID, "start the stats from RKV_CLIENT_STATS_INIT");
     size_t size = stats->size;
-    *stats = client->node.stats;
+    rkv_router_stats(&client->router, stats);
     stats->size = size;
     stats->reads = client->reads;
     return RKV_OK;
@@ -160,7 +208,7 @@ enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t byt
     if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
         return rkv_fail(&thread_error, RKV_INVALID, "%zu bytes at %p are no memory to register",
                         bytes, memory);
-    return rkv_node_register(&client->node, memory, bytes, &thread_error);
+    return rkv_router_register(&client->router, memory, bytes, &thread_error);
 }
 
 static bool reads_into(const struct rkv_batch *batch, const struct rkv_region *region)
@@ -181,7 +229,7 @@ enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
 {
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
-    struct rkv_region *region = rkv_node_region(&client->node, memory);
+    struct rkv_region *region = rkv_node_region(client->router.nodes[0], memory);
     if (!region)
         return rkv_fail(&thread_error, RKV_INVALID, "no registered memory begins at %p", memory);
     RKV_LIST_EACH (link, &client->running) {
@@ -189,6 +237,6 @@ enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
             return rkv_fail(&thread_error, RKV_BUSY,
                             "a batch still reads into that memory; reap or cancel it first");
     }
-    rkv_node_unregister(&client->node, region);
+    rkv_router_unregister(&client->router, memory);
     return RKV_OK;
 }

@@ -1,9 +1,9 @@
 /* The layer behind the public calls: batches and their deadlines, waiting, and the memory lent to
- * the caller. Whatever concerns one server is the node's. */
+ * the caller. Which server has a key is the router's concern, and one server a node's. */
 #ifndef RKV_CLIENT_CLIENT_H
 #define RKV_CLIENT_CLIENT_H
 
-#include "client/node/node.h"
+#include "client/router/router.h"
 
 #define RKV_BATCHES_MAX 4096
 
@@ -37,7 +37,7 @@ struct rkv_client {
     size_t unreaped;
     struct rkv_watch watch;
     struct rkv_batch blocking; /* of the call in progress */
-    struct rkv_node node;
+    struct rkv_router router;
 };
 
 /* How many forks lie between the library's first use and this process. */
@@ -68,9 +68,11 @@ enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
 
 /* ---- batch.c */
 
-/* Runs a request that has no key, as a blocking call. struct rkv_task says how `op` is used. */
-enum rkv_status rkv_run_command(struct rkv_client *client, enum rkv_frame_type type,
-                                struct rkv_op *op, uint64_t deadline_ns);
+/* Runs requests that have no key, each on its node, as one blocking call. struct rkv_task says how
+ * `ops` are used. */
+enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type type,
+                                 struct rkv_op *ops, struct rkv_node *const *nodes, size_t count,
+                                 uint64_t deadline_ns);
 
 /* rkv_run(), for a call that has begun already. With 0, it has the client's timeout. */
 enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, size_t count,
@@ -79,7 +81,7 @@ enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, siz
 /* Ends the batches whose deadline has come. */
 void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns);
 
-/* Frees every batch. Close the node first. */
+/* Frees every batch. Close the router first. */
 void rkv_free_batches(struct rkv_client *client);
 
 static inline uint64_t rkv_deadline(const struct rkv_client *client)
@@ -97,6 +99,9 @@ static inline struct rkv_batch *rkv_batch_of(struct rkv_list *link)
 /* Moves everything on, at least once, until `done` says so or `until_ns` has come. */
 void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
                uint64_t until_ns, bool woken);
+
+/* Waits until the router has settled, which only a lazy client's may not have. */
+enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns);
 
 /* Brings the descriptor up to date, if there is one. Call it before returning to the caller. */
 void rkv_watch_update(struct rkv_client *client);

@@ -1,51 +1,44 @@
-/* Walking the keys, a page at a time. */
+/* Walking the keys. An ordered scan of a cluster merges the shards' pages, and its cursor is its
+ * last key. Any other goes through one server after another, and has that server's cursor. */
 #include <stdlib.h>
 
-#include "client/api/client.h"
+#include "client/api/pages.h"
 
 #define DEFAULT_PAGE_ITEMS 256
-
-struct held_key {
-    size_t size;
-    uint8_t data[RKV_KEY_BYTES_MAX];
-};
+#define MARK_BYTES 2 /* before one shard's cursor: which it is, and of how many */
 
 struct rkv_scan {
     struct rkv_client *client;
-    uint32_t flags, page_items;
-    struct held_key from, before;
-    struct held_key cursor;      /* that gave the page */
-    struct held_key next_cursor; /* that gives the next one */
-    bool last;                   /* there is no next one */
-    uint8_t *page;
-    size_t page_bytes, page_done;
+    struct rkv_page_terms terms;
+    struct rkv_pages *pages; /* for each node, from the first rkv_scan_next() on */
+    unsigned count;
+    bool merges;
+    unsigned at; /* the one being read, unless it merges */
+    size_t cursor_bytes;
+    uint8_t cursor[MARK_BYTES + RKV_KEY_BYTES_MAX];
 };
 
-static struct rkv_bytes bytes_of(const struct held_key *key)
+static void set_cursor(struct rkv_scan *scan, size_t offset, struct rkv_bytes bytes)
 {
-    return (struct rkv_bytes){key->data, key->size};
-}
-
-static void hold(struct held_key *key, struct rkv_bytes bytes)
-{
-    key->size = bytes.size;
-    rkv_copy(key->data, bytes);
+    rkv_copy(scan->cursor + offset, bytes);
+    scan->cursor_bytes = offset + bytes.size;
 }
 
 /* The server knows only ranges. A prefix is the range up to the first key that outgrows it. */
-static void narrow_to_prefix(struct rkv_scan *scan, struct rkv_bytes prefix)
+static void narrow_to_prefix(struct rkv_page_terms *terms, struct rkv_bytes prefix)
 {
-    if (rkv_bytes_compare(prefix, bytes_of(&scan->from)) > 0)
-        hold(&scan->from, prefix);
-    struct held_key end;
-    hold(&end, prefix);
+    if (rkv_bytes_compare(prefix, rkv_held_bytes(&terms->from)) > 0)
+        rkv_hold(&terms->from, prefix);
+    struct rkv_held_key end;
+    rkv_hold(&end, prefix);
     while (end.size > 0 && end.data[end.size - 1] == UINT8_MAX)
         end.size--;
     if (end.size == 0)
         return;
     end.data[end.size - 1]++;
-    if (scan->before.size == 0 || rkv_bytes_compare(bytes_of(&end), bytes_of(&scan->before)) < 0)
-        scan->before = end;
+    if (terms->before.size == 0 ||
+        rkv_bytes_compare(rkv_held_bytes(&end), rkv_held_bytes(&terms->before)) < 0)
+        terms->before = end;
 }
 
 static enum rkv_status check_options(const struct rkv_scan_options *options)
@@ -61,9 +54,10 @@ static enum rkv_status check_options(const struct rkv_scan_options *options)
     const char *names[] = {"prefix", "from", "before", "cursor"};
     struct rkv_bytes keys[] = {options->prefix, options->from, options->before, options->cursor};
     for (size_t i = 0; i < RKV_COUNT(keys); i++) {
-        if (keys[i].size > RKV_KEY_BYTES_MAX || (keys[i].size > 0 && !keys[i].data))
-            return rkv_fail(error, RKV_INVALID, "the scan's `%s` is NULL, or over %d bytes",
-                            names[i], RKV_KEY_BYTES_MAX);
+        size_t most = RKV_KEY_BYTES_MAX + (i == RKV_COUNT(keys) - 1 ? MARK_BYTES : 0);
+        if (keys[i].size > most || (keys[i].size > 0 && !keys[i].data))
+            return rkv_fail(error, RKV_INVALID, "the scan's `%s` is NULL, or over %zu bytes",
+                            names[i], most);
     }
     return RKV_OK;
 }
@@ -84,109 +78,106 @@ enum rkv_status rkv_scan_open(struct rkv_client *client, const struct rkv_scan_o
     if (!made)
         return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a scan");
     made->client = client;
-    made->flags = options->flags;
-    made->page_items = options->page_items ? options->page_items : DEFAULT_PAGE_ITEMS;
-    hold(&made->from, options->from);
-    hold(&made->before, options->before);
-    hold(&made->cursor, options->cursor);
-    hold(&made->next_cursor, options->cursor);
-    narrow_to_prefix(made, options->prefix);
-    made->last = made->before.size > 0 &&
-                 rkv_bytes_compare(bytes_of(&made->from), bytes_of(&made->before)) >= 0;
+    struct rkv_page_terms *terms = &made->terms;
+    terms->flags = options->flags;
+    terms->items = options->page_items ? options->page_items : DEFAULT_PAGE_ITEMS;
+    rkv_hold(&terms->from, options->from);
+    rkv_hold(&terms->before, options->before);
+    narrow_to_prefix(terms, options->prefix);
+    set_cursor(made, 0, options->cursor);
     *scan = made;
     return RKV_OK;
 }
 
-/* The length of the item at `at`, or 0 if it is malformed. */
-static size_t parse_item(struct rkv_bytes page, size_t at, struct rkv_scan_item *item)
+static enum rkv_status begin(struct rkv_scan *scan, uint64_t deadline_ns)
 {
-    if (page.size - at < sizeof *item)
-        return 0;
-    memcpy(item, (const uint8_t *)page.data + at, sizeof *item);
-    size_t bytes = sizeof *item + item->key_bytes + (item->has_value ? item->value_bytes : 0);
-    bool fits = item->key_bytes > 0 && item->key_bytes <= RKV_KEY_BYTES_MAX &&
-                item->value_bytes <= RKV_VALUE_BYTES_MAX && bytes <= page.size - at;
-    return fits ? bytes : 0;
-}
-
-static bool parse_page(struct rkv_bytes page, struct rkv_bytes *cursor)
-{
-    uint16_t cursor_bytes;
-    if (page.size < sizeof cursor_bytes)
-        return false;
-    memcpy(&cursor_bytes, page.data, sizeof cursor_bytes);
-    size_t at = sizeof cursor_bytes + cursor_bytes;
-    if (cursor_bytes > RKV_KEY_BYTES_MAX || at > page.size)
-        return false;
-    *cursor = (struct rkv_bytes){(const uint8_t *)page.data + sizeof cursor_bytes, cursor_bytes};
-    while (at < page.size) {
-        struct rkv_scan_item item;
-        size_t bytes = parse_item(page, at, &item);
-        if (bytes == 0)
-            return false;
-        at += bytes;
-    }
-    return true;
-}
-
-static enum rkv_status fetch_page(struct rkv_scan *scan, uint64_t deadline_ns)
-{
-    struct rkv_scan_request request = {(uint16_t)scan->from.size, (uint16_t)scan->before.size,
-                                       (uint16_t)scan->next_cursor.size, 0};
-    struct rkv_bytes parts[] = {{&request, sizeof request},
-                                bytes_of(&scan->from),
-                                bytes_of(&scan->before),
-                                bytes_of(&scan->next_cursor)};
-    uint8_t data[sizeof request + 3 * (size_t)RKV_KEY_BYTES_MAX];
-    struct rkv_op op = {.flags = scan->flags, .value = {data, 0}, .delta = scan->page_items};
-    for (size_t i = 0; i < RKV_COUNT(parts); i++) {
-        rkv_copy(data + op.value.size, parts[i]);
-        op.value.size += parts[i].size;
-    }
-    enum rkv_status status = rkv_run_command(scan->client, RKV_FRAME_SCAN, &op, deadline_ns);
+    const struct rkv_router *router = &scan->client->router;
+    enum rkv_status status = rkv_await_nodes(scan->client, deadline_ns);
     if (status != RKV_OK)
         return status;
-
-    struct rkv_bytes page = op.result.value;
-    struct rkv_bytes cursor;
-    if (!parse_page(page, &cursor))
-        return rkv_fail(rkv_thread_error(), RKV_PROTOCOL,
-                        "the server sent a malformed page of keys");
-    /* Copied, since the caller may use the client between items. */
-    uint8_t *copy = realloc(scan->page, page.size);
-    if (!copy)
-        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a page of keys");
-    rkv_copy(copy, page);
-    scan->page = copy;
-    scan->page_bytes = page.size;
-    scan->page_done = sizeof(uint16_t) + cursor.size;
-    scan->cursor = scan->next_cursor;
-    hold(&scan->next_cursor, cursor);
-    scan->last = cursor.size == 0;
+    scan->merges = router->count > 1 && !(scan->terms.flags & RKV_SCAN_ANY_ORDER);
+    struct rkv_bytes cursor = {scan->cursor, scan->cursor_bytes};
+    bool fits = true;
+    if (router->count > 1 && !scan->merges && cursor.size > 0) {
+        scan->at = scan->cursor[0];
+        fits = cursor.size >= MARK_BYTES && scan->cursor[1] == router->count &&
+               scan->at < router->count;
+        cursor = (struct rkv_bytes){scan->cursor + MARK_BYTES, cursor.size - MARK_BYTES};
+    }
+    if (!fits || cursor.size > RKV_KEY_BYTES_MAX)
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "the cursor did not come from such a scan of these servers");
+    scan->pages = calloc(router->count, sizeof *scan->pages);
+    if (!scan->pages)
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a scan");
+    scan->count = router->count;
+    for (unsigned i = 0; i < scan->count; i++) {
+        scan->pages[i].node = router->nodes[i];
+        if (scan->merges || i == scan->at)
+            rkv_hold(&scan->pages[i].next_cursor, cursor);
+    }
     return RKV_OK;
 }
 
+/* Passes the servers that have no more, and brings the cursor up to date. */
+static void move_on(struct rkv_scan *scan)
+{
+    if (scan->merges)
+        return;
+    const struct rkv_pages *pages = &scan->pages[scan->at];
+    for (; scan->at + 1 < scan->count && pages->last && !rkv_pages_have_item(pages); pages++)
+        scan->at++;
+    scan->cursor[0] = (uint8_t)scan->at;
+    scan->cursor[1] = (uint8_t)scan->count;
+    set_cursor(scan, scan->count > 1 ? MARK_BYTES : 0,
+               rkv_held_bytes(rkv_pages_need_fetch(pages) ? &pages->next_cursor : &pages->cursor));
+}
+
+/* Which of these has the next key. NULL if they all have ended, or one *needs_fetch to tell. */
+static struct rkv_pages *choose(struct rkv_pages *pages, size_t count, bool *needs_fetch)
+{
+    struct rkv_pages *chosen = NULL;
+    struct rkv_bytes least = {0};
+    for (size_t i = 0; i < count; i++) {
+        *needs_fetch = rkv_pages_need_fetch(&pages[i]);
+        if (*needs_fetch)
+            return NULL;
+        if (!rkv_pages_have_item(&pages[i]))
+            continue;
+        struct rkv_scan_item item;
+        struct rkv_bytes key;
+        rkv_pages_peek(&pages[i], &item, &key);
+        if (!chosen || rkv_bytes_compare(key, least) < 0) {
+            chosen = &pages[i];
+            least = key;
+        }
+    }
+    return chosen;
+}
+
 /* Gives the page's next item. RKV_NOT_FOUND if its key has gone since the page was made. */
-static enum rkv_status take_item(struct rkv_scan *scan, uint64_t deadline_ns, struct rkv_bytes *key,
+static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_pages *pages,
+                                 uint64_t deadline_ns, struct rkv_bytes *key,
                                  struct rkv_result *result)
 {
-    struct rkv_scan_item item = {0};
-    size_t bytes =
-        parse_item((struct rkv_bytes){scan->page, scan->page_bytes}, scan->page_done, &item);
-    const uint8_t *data = scan->page + scan->page_done + sizeof item;
-    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET, .key = {data, item.key_bytes}};
+    struct rkv_scan_item item;
+    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET};
+    size_t bytes = rkv_pages_peek(pages, &item, &op.key);
     op.result = (struct rkv_result){
         .value_size = item.value_bytes, .version = item.version, .ttl_ms = item.ttl_ms};
-    if (!(scan->flags & RKV_SCAN_KEYS_ONLY)) {
+    if (!(scan->terms.flags & RKV_SCAN_KEYS_ONLY)) {
         enum rkv_status status = RKV_OK;
         if (item.has_value)
-            op.result.value = (struct rkv_bytes){data + item.key_bytes, item.value_bytes};
+            op.result.value =
+                (struct rkv_bytes){(const uint8_t *)op.key.data + op.key.size, item.value_bytes};
         else
             status = rkv_run_until(scan->client, &op, 1, deadline_ns);
         if (status != RKV_OK)
             return status;
     }
-    scan->page_done += bytes;
+    pages->page_done += bytes;
+    if (scan->merges)
+        set_cursor(scan, 0, op.key);
     if (op.result.status == RKV_OK) {
         *key = op.key;
         if (result)
@@ -201,37 +192,43 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
         return rkv_fail(rkv_thread_error(), RKV_INVALID, "rkv_scan_next() needs a scan and a key");
     if (!rkv_usable(scan->client))
         return rkv_refuse_client(scan->client);
+    const struct rkv_page_terms *terms = &scan->terms;
+    if (terms->before.size > 0 &&
+        rkv_bytes_compare(rkv_held_bytes(&terms->from), rkv_held_bytes(&terms->before)) >= 0)
+        return RKV_NOT_FOUND;
     uint64_t deadline_ns = rkv_deadline(scan->client);
-    for (;;) {
-        enum rkv_status status;
-        if (scan->page_done < scan->page_bytes) {
-            status = take_item(scan, deadline_ns, key, item);
-            if (status != RKV_NOT_FOUND)
-                return status;
-        } else if (scan->last) {
+    enum rkv_status status = scan->pages ? RKV_OK : begin(scan, deadline_ns);
+    if (status != RKV_OK)
+        return status;
+    for (bool tried = false;; tried = true) {
+        struct rkv_pages *first = &scan->pages[scan->at];
+        size_t count = scan->merges ? scan->count : 1;
+        bool needs_fetch = false;
+        struct rkv_pages *chosen = choose(first, count, &needs_fetch);
+        if (!chosen && !needs_fetch)
             return RKV_NOT_FOUND;
-        } else {
-            status = fetch_page(scan, deadline_ns);
-            if (status != RKV_OK)
-                return status;
-        }
-        if (scan->page_done == scan->page_bytes && !scan->last && rkv_now_ns() >= deadline_ns)
+        if (!chosen && tried && rkv_now_ns() >= deadline_ns)
             return rkv_fail(rkv_thread_error(), RKV_TIMEOUT,
                             "the scan found no key in time; call again to go on");
+        status = chosen ? take_item(scan, chosen, deadline_ns, key, item)
+                        : rkv_pages_fetch(scan->client, terms, first, count, deadline_ns);
+        move_on(scan);
+        if (status != (chosen ? RKV_NOT_FOUND : RKV_OK))
+            return status;
     }
 }
 
 struct rkv_bytes rkv_scan_cursor(const struct rkv_scan *scan)
 {
-    if (!scan)
-        return (struct rkv_bytes){0};
-    bool page_ended = scan->page_done == scan->page_bytes && !scan->last;
-    return bytes_of(page_ended ? &scan->next_cursor : &scan->cursor);
+    return scan ? (struct rkv_bytes){scan->cursor, scan->cursor_bytes} : (struct rkv_bytes){0};
 }
 
 void rkv_scan_close(struct rkv_scan *scan)
 {
-    if (scan)
-        free(scan->page);
+    if (!scan)
+        return;
+    for (unsigned i = 0; i < scan->count; i++)
+        free(scan->pages[i].page);
+    free(scan->pages);
     free(scan);
 }

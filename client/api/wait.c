@@ -22,13 +22,14 @@ static uint64_t first_deadline(const struct rkv_client *client)
 /* Returns whether it slept. After a signal or a failure, the caller simply looks again. */
 static bool sleep_until(struct rkv_client *client, uint64_t now_ns, uint64_t until_ns)
 {
-    struct pollfd waited = {.events = POLLIN};
+    struct pollfd waited[RKV_SHARDS_MAX];
+    nfds_t count;
     uint64_t wake_ns;
-    if (!rkv_node_arm(&client->node, -1, &waited.fd, &wake_ns))
+    if (!rkv_router_arm(&client->router, -1, waited, &count, &wake_ns))
         return false;
     wake_ns = rkv_min(rkv_min(wake_ns, until_ns), first_deadline(client));
     struct timespec span = rkv_timespec(wake_ns - rkv_min(now_ns, wake_ns));
-    (void)ppoll(&waited, 1, wake_ns == UINT64_MAX ? NULL : &span, NULL);
+    (void)ppoll(waited, count, wake_ns == UINT64_MAX ? NULL : &span, NULL);
     return true;
 }
 
@@ -46,27 +47,27 @@ static uint64_t give_way(struct rkv_client *client, uint64_t now_ns)
 void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
                uint64_t until_ns, bool woken)
 {
-    struct rkv_node *node = &client->node;
+    struct rkv_router *router = &client->router;
     uint64_t now_ns = rkv_now_ns();
     uint64_t moved_ns = now_ns;
     for (;;) {
-        rkv_node_step(node, now_ns, woken);
+        rkv_router_step(router, now_ns, woken);
         woken = false;
         if (first_deadline(client) <= now_ns) {
             rkv_expire_batches(client, now_ns);
-            if (rkv_node_connected(node))
-                rkv_node_step(node, now_ns, false); /* An upload's abort should not wait. */
+            if (router->connected)
+                rkv_router_step(router, now_ns, false); /* An upload's abort should not wait. */
         }
         if (done(client) || now_ns >= until_ns)
             return;
         now_ns = rkv_now_ns();
-        if (node->moved)
+        if (router->moved)
             moved_ns = now_ns;
-        if (node->unfinished)
+        if (router->unfinished)
             continue;
-        if (rkv_node_connected(node) && client->spins_to_skip == 0 &&
+        if (router->connected && client->spins_to_skip == 0 &&
             now_ns - moved_ns < client->spin_ns) {
-            if (!node->remote || now_ns - moved_ns > YIELD_AFTER_NS)
+            if (router->by_socket || now_ns - moved_ns > YIELD_AFTER_NS)
                 now_ns = give_way(client, now_ns);
             continue;
         }
@@ -77,6 +78,28 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
             return;
         now_ns = rkv_now_ns();
     }
+}
+
+static bool search_ended(const struct rkv_client *client)
+{
+    return !client->router.seeking;
+}
+
+enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns)
+{
+    struct rkv_router *router = &client->router;
+    if (rkv_router_settled(router))
+        return RKV_OK;
+    router->seeking = true;
+    rkv_drive(client, search_ended, deadline_ns, false);
+    bool timed_out = router->seeking;
+    router->seeking = false;
+    rkv_watch_update(client);
+    if (timed_out)
+        return rkv_router_explain_timeout(router, NULL, client->timeout_ms, rkv_thread_error());
+    if (router->trouble)
+        *rkv_thread_error() = router->trouble_text;
+    return router->trouble;
 }
 
 /* ---- The descriptor */
@@ -108,10 +131,11 @@ void rkv_watch_update(struct rkv_client *client)
     struct rkv_watch *watch = &client->watch;
     if (watch->poller < 0)
         return;
-    int fd;
+    struct pollfd waited[RKV_SHARDS_MAX];
+    nfds_t count;
     uint64_t wake_ns;
-    bool idle =
-        rkv_list_empty(&client->ended) && rkv_node_arm(&client->node, watch->poller, &fd, &wake_ns);
+    bool idle = rkv_list_empty(&client->ended) &&
+                rkv_router_arm(&client->router, watch->poller, waited, &count, &wake_ns);
     set_bell(watch, !idle);
     if (idle)
         set_timer(watch, rkv_min(wake_ns, first_deadline(client)));

@@ -14,7 +14,7 @@
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = frame->header.status;
-    if (status <= RKV_UNCHANGED || status > RKV_CANCELLED || status == RKV_FORKED)
+    if (status <= RKV_UNCHANGED || status > RKV_WRONG_SHARD || status == RKV_FORKED)
         return rkv_fail(error, RKV_PROTOCOL, "the server sent status %u in a frame of type %u",
                         frame->header.status, frame->header.type);
     if (frame->data.size == 0)
@@ -66,6 +66,24 @@ static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_
     return RKV_OK;
 }
 
+static enum rkv_status read_map(struct rkv_session *session, const uint8_t *bytes,
+                                struct rkv_error *error)
+{
+    const struct rkv_welcome *welcome = &session->welcome;
+    char text[RKV_MAP_TEXT_BYTES] = "";
+    memcpy(text, bytes, rkv_min(welcome->map_bytes, sizeof text - 1));
+    struct rkv_membership *cluster = session->cluster = malloc(sizeof *cluster);
+    if (!cluster)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's map");
+    /* The parser's own message would quote the peer's bytes. */
+    if (strlen(text) != welcome->map_bytes || rkv_map_parse(text, &cluster->map, NULL) != RKV_OK ||
+        welcome->shard >= cluster->map.count)
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting's map of shards is malformed");
+    cluster->map.epoch = welcome->epoch;
+    cluster->self = welcome->shard;
+    return RKV_OK;
+}
+
 static enum rkv_status attach(struct rkv_session *session, struct rkv_error *error)
 {
     struct rkv_transport *transport = session->transport;
@@ -77,7 +95,8 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
         return rkv_fail(error, RKV_UNSUPPORTED,
                         "the server speaks protocol %u, and this library %d; upgrade the older",
                         welcome->version, RKV_PROTOCOL_VERSION);
-    size_t tokens_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
+    size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
+    size_t tokens_at = map_at + welcome->map_bytes;
     if (welcome->welcome_bytes < sizeof *welcome || tokens_at > session->greeting_total ||
         welcome->socket_path_bytes >= sizeof session->socket_path || welcome->features != 0 ||
         welcome->clock_ms > RKV_CLOCK_MS_MAX)
@@ -87,6 +106,8 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     session->clock.server_ms = welcome->clock_ms;
 
     enum rkv_status status = rkv_geometry_check(&welcome->geometry, error);
+    if (status == RKV_OK && welcome->map_bytes)
+        status = read_map(session, session->greeting + map_at, error);
     if (status != RKV_OK)
         return status;
     struct rkv_bytes tokens = {session->greeting + tokens_at, session->greeting_total - tokens_at};
@@ -163,5 +184,6 @@ void rkv_session_close(struct rkv_session *session, bool inherited)
         rkv_session_unwatch(session);
     session->transport->ops->close(session->transport, inherited);
     free(session->greeting);
+    free(session->cluster);
     *session = (struct rkv_session){0};
 }

@@ -14,6 +14,7 @@ struct rkv_session {
     uint32_t life; /* the life word at attach, where the arena is mapped */
     struct rkv_clock_bound clock;
     struct rkv_welcome welcome;
+    struct rkv_membership *cluster; /* NULL unless the server is a shard */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     bool hello_sent;
     uint8_t *greeting; /* while it arrives */

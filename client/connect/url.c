@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "common/base/text.h"
@@ -32,7 +33,7 @@ static enum rkv_status parse_port(const char *rest, struct rkv_url *url, struct 
     uint64_t port = RKV_DEFAULT_PORT;
     size_t bytes = strcspn(rest, "/");
     if (strlen(rest + bytes) > 1 || (bytes > 0 && rest[0] != ':'))
-        return rkv_fail(error, RKV_INVALID, "only :PORT may follow the host");
+        return rkv_fail(error, RKV_INVALID, "only :PORT may follow the host, and then /alone");
     if (bytes > 0) {
         if (bytes <= sizeof digits)
             memcpy(digits, rest + 1, bytes - 1);
@@ -46,7 +47,8 @@ static enum rkv_status parse_port(const char *rest, struct rkv_url *url, struct 
 static enum rkv_status parse_host(const char *host, struct rkv_url *url, struct rkv_error *error)
 {
     if (strchr(host, ','))
-        return rkv_fail(error, RKV_UNSUPPORTED, "a list of servers is not supported; give one");
+        return rkv_fail(error, RKV_UNSUPPORTED,
+                        "a list of servers is not supported here; give one");
     bool bracketed = host[0] == '[';
     if (!bracketed && strchr(host, ':') != strrchr(host, ':'))
         return rkv_fail(error, RKV_INVALID, "put an IPv6 address in brackets, as in [::1]:7477");
@@ -86,6 +88,55 @@ enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_
     rkv_format(built.text, sizeof built.text, "%s", text);
     *url = built;
     return RKV_OK;
+}
+
+enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
+                                   struct rkv_error *error)
+{
+    static const char suffix[] = "/alone";
+    const char *mark = strstr(text, "://");
+    bool local =
+        strncasecmp(text, schemes[RKV_SCHEME_LOCAL], strlen(schemes[RKV_SCHEME_LOCAL])) == 0;
+    bool has_hosts = mark && !local;
+    size_t count = 1;
+    for (const char *at = text; has_hosts && *at; at++)
+        count += *at == ',';
+    if (count > RKV_SHARDS_MAX)
+        return rkv_fail(error, RKV_INVALID, "the address lists %zu servers; the limit is %d", count,
+                        RKV_SHARDS_MAX);
+    list->urls = calloc(count, sizeof *list->urls);
+    if (!list->urls)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the addresses");
+    list->count = (unsigned)count;
+    list->alone = local;
+    if (!has_hosts)
+        return rkv_url_parse(text, list->urls, error);
+
+    const char *host = mark + strlen("://"), *slash = strchr(host, '/');
+    list->alone = slash && strcasecmp(slash, suffix) == 0;
+    if (list->alone && count > 1)
+        return rkv_fail(error, RKV_INVALID, "address \"%.200s\": %s goes with one server", text,
+                        suffix);
+    enum rkv_status status = RKV_OK;
+    for (size_t i = 0; status == RKV_OK && i < count; i++) {
+        char one[2 * sizeof list->urls->text];
+        size_t bytes = strcspn(host, list->alone ? "/" : ",");
+        rkv_format(one, sizeof one, "%.*s://%.*s", (int)(mark - text), text, (int)bytes, host);
+        if (i > 0 && strstr(one + (mark - text) + 1, "://"))
+            return rkv_fail(error, RKV_INVALID,
+                            "address \"%.200s\": give the scheme once, as in rkv://a:1,b:2", text);
+        status = rkv_url_parse(one, &list->urls[i], error);
+        host += bytes + (host[bytes] == ',');
+        host += strspn(host, " ");
+    }
+    return status;
+}
+
+void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, struct rkv_url *url)
+{
+    *url = (struct rkv_url){.scheme = scheme, .port = shard->port};
+    rkv_format(url->place, sizeof url->place, "%s", shard->host);
+    rkv_format(url->text, sizeof url->text, "%s%s", schemes[scheme], shard->name);
 }
 
 enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error)

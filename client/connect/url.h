@@ -4,7 +4,7 @@
 
 #include <netinet/in.h>
 
-#include "common/base/error.h"
+#include "common/cluster/map.h"
 
 #define RKV_URL_ADDRESSES_MAX 8
 #define RKV_SOCKET_PATH_BYTES 108 /* with its terminator */
@@ -31,6 +31,19 @@ struct rkv_url {
     union rkv_address addresses[RKV_URL_ADDRESSES_MAX];
 };
 
+struct rkv_url_list {
+    struct rkv_url *urls; /* for the caller to free, after a failure too */
+    unsigned count;
+    bool alone; /* one server, even if it is a shard */
+};
+
+/* A whole address, as users write it. `list` starts as zeros. */
+enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
+                                   struct rkv_error *error);
+
+void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, struct rkv_url *url);
+
+/* One server's. */
 enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_error *error);
 
 /* For a host name, this takes as long as the system's resolver does. */

@@ -111,25 +111,25 @@ static inline void prefetch(const struct rkv_node *node, const struct rkv_lookup
     __asm__ volatile("");
 }
 
-void rkv_mapped_read_many(struct rkv_node *node, struct rkv_op **ops, size_t count,
+void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, size_t count,
                           struct rkv_heap *heap)
 {
     struct rkv_lookup lookups[RKV_MAPPED_READS_MAX];
     enum rkv_step steps[RKV_MAPPED_READS_MAX];
     RKV_ASSERT(count <= RKV_MAPPED_READS_MAX);
     for (size_t i = 0; i < count; i++) {
-        steps[i] = rkv_lookup_start(&lookups[i], &node->reader, ops[i]->key);
+        steps[i] = rkv_lookup_start(&lookups[i], &nodes[i]->reader, ops[i]->key);
         if (steps[i] == RKV_STEP_READ)
-            prefetch(node, &lookups[i]);
+            prefetch(nodes[i], &lookups[i]);
     }
     for (size_t i = 0; i < count; i++) {
         if (steps[i] == RKV_STEP_READ)
-            steps[i] = advance(node, &lookups[i], node->mapped->scratch);
+            steps[i] = advance(nodes[i], &lookups[i], nodes[i]->mapped->scratch);
         if (steps[i] == RKV_STEP_READ)
-            prefetch(node, &lookups[i]);
+            prefetch(nodes[i], &lookups[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        if (finish(node, ops[i], &lookups[i], steps[i], heap))
+        if (finish(nodes[i], ops[i], &lookups[i], steps[i], heap))
             ops[i] = NULL;
     }
 }

@@ -16,8 +16,8 @@ void rkv_mapped_close(struct rkv_mapped *mapped);
  * only the server can tell, or there is a failure to report. */
 bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap);
 
-/* The same for several. Those that are done become NULL. */
-void rkv_mapped_read_many(struct rkv_node *node, struct rkv_op **ops, size_t count,
+/* The same for several, each on its own node. Those that are done become NULL. */
+void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, size_t count,
                           struct rkv_heap *heap);
 
 /* Works on node->lookups. It fails if the server has ended. */

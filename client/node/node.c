@@ -9,6 +9,7 @@
 #define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX RKV_NS_PER_S
 #define REDIAL_NS_MIN (10 * RKV_NS_PER_S) /* a dial may outlast the calls that wait for it */
+#define PATIENCE_NS_MIN RKV_NS_PER_S
 #define IDLE_NS RKV_NS_PER_MS
 #define CHECK_INTERVAL_NS (100 * RKV_NS_PER_MS)
 
@@ -150,31 +151,69 @@ static bool has_tasks(const struct rkv_node *node)
            !rkv_list_empty(&node->writes);
 }
 
+uint64_t rkv_node_patience_ns(const struct rkv_node *node)
+{
+    uint64_t patience_ns = rkv_max(node->options.timeout_ms * RKV_NS_PER_MS / 5, PATIENCE_NS_MIN);
+    return node->down ? patience_ns / 4 : patience_ns;
+}
+
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
 {
+    struct rkv_error why;
+    enum rkv_status status = node->url.address_count ? RKV_OK : rkv_url_resolve(&node->url, &why);
+    if (status != RKV_OK) {
+        node->down = true;
+        back_off(node, status, &why);
+        return;
+    }
     rkv_dial_start(&node->dial, &node->url, deadline_ns);
+    node->gives_up_ns = rkv_now_ns() + rkv_node_patience_ns(node);
+    node->dial_progress = 0;
+    node->unfinished = true;
+}
+
+/* Any answer renews the patience. With TCP in hand, the dial is sure to end in a connection. */
+static void note_dial_progress(struct rkv_node *node, uint64_t now_ns)
+{
+    const struct rkv_dial *dial = &node->dial;
+    unsigned progress = (unsigned)dial->address * 2 + dial->trying.hello_sent;
+    if (dial->fallback.transport)
+        node->gives_up_ns = dial->deadline_ns;
+    else if (progress != node->dial_progress)
+        node->gives_up_ns = now_ns + rkv_node_patience_ns(node);
+    node->dial_progress = progress;
 }
 
 static void step_dial(struct rkv_node *node, uint64_t now_ns)
 {
+    /* One that no call has moved on since long before its end says nothing about the present. */
+    if (node->fails_fast && node->dial.url && now_ns > node->dial.deadline_ns + BACKOFF_NS_MAX)
+        rkv_dial_stop(&node->dial, false);
     if (!node->dial.url) {
-        if (!has_tasks(node) || now_ns < node->redial_ns)
+        if (!(has_tasks(node) || node->wanted) || now_ns < node->redial_ns)
             return;
         rkv_node_dial(node,
                       now_ns + rkv_max(node->options.timeout_ms * RKV_NS_PER_MS, REDIAL_NS_MIN));
+        if (!node->dial.url)
+            return;
     }
     struct rkv_error why;
     enum rkv_status status = rkv_dial_step(&node->dial, now_ns, &node->session, &why);
-    if (status == RKV_OK && !rkv_node_connected(node))
+    if (status == RKV_OK && !rkv_node_connected(node)) {
+        note_dial_progress(node, now_ns);
         return;
+    }
     if (status == RKV_OK) {
-        status = open_reading(node, &why);
+        status = rkv_place_check(&node->place, node->session.cluster, !node->connected_ns, &why);
+        if (status == RKV_OK)
+            status = open_reading(node, &why);
         if (status != RKV_OK) {
             rkv_fail_within(&why, status, "connect to %s", node->url.text);
             drop_connection(node, false);
         }
     }
-    if (status != RKV_OK) {
+    node->down = status != RKV_OK;
+    if (node->down) {
         back_off(node, status, &why);
         return;
     }
@@ -188,6 +227,26 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
         warn_of_fallback(node);
 }
 
+/* With no connection: ends the tasks, unless they should wait for one. */
+static void fail_fast(struct rkv_node *node, uint64_t now_ns)
+{
+    bool misplaced = node->down && node->trouble == RKV_WRONG_SHARD;
+    if (!(node->fails_fast || misplaced) || !has_tasks(node))
+        return;
+    if (node->dial.url ? now_ns < node->gives_up_ns : !node->down)
+        return;
+    struct rkv_error why = node->trouble_text;
+    if (!node->down)
+        rkv_fail(&why, RKV_UNAVAILABLE, "connect to %s: no answer yet", node->url.text);
+    enum rkv_status status = misplaced ? RKV_WRONG_SHARD : RKV_UNAVAILABLE;
+    rkv_list_splice(&node->asks, &node->lookups);
+    RKV_LIST_EACH (link, &node->asks)
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, &why);
+    RKV_LIST_EACH (link, &node->writes)
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, order), status, &why);
+    node->moved = true;
+}
+
 /* ---- Tasks */
 
 void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
@@ -195,6 +254,8 @@ void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
     const struct rkv_op *op = task->op;
     rkv_list_init(&task->link);
     rkv_list_init(&task->order);
+    task->node = node;
+    node->task_count++;
     node->unfinished = true;
     if (!rkv_task_writes(task)) {
         queue_read(node, task);
@@ -270,6 +331,8 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
         step_dial(node, now_ns);
     if (rkv_node_connected(node))
         step_connected(node, now_ns, woken);
+    else
+        fail_fast(node, now_ns);
 }
 
 bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns)
@@ -281,7 +344,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     if (node->unfinished)
         return false;
     if (!transport) {
-        if (has_tasks(node))
+        if (has_tasks(node) || node->wanted)
             *wake_ns = node->redial_ns;
         return true;
     }
@@ -301,7 +364,8 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     }
     *fd = transport->fd;
     if (!rkv_node_connected(node))
-        *wake_ns = node->dial.try_deadline_ns;
+        *wake_ns = rkv_min(node->dial.try_deadline_ns,
+                           node->fails_fast && has_tasks(node) ? node->gives_up_ns : UINT64_MAX);
     node->unfinished = !idle;
     return idle;
 }

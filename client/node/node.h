@@ -4,6 +4,7 @@
 #define RKV_CLIENT_NODE_H
 
 #include "client/connect/dial.h"
+#include "client/node/place.h"
 #include "client/node/requests.h"
 #include "client/node/use.h"
 #include "client/reader/reader.h"
@@ -28,6 +29,7 @@ struct rkv_node {
     struct rkv_list lookups; /* reads not yet begun */
     struct rkv_list asks;    /* reads that need a request */
     struct rkv_list writes;  /* in the order given */
+    size_t task_count;
 
     bool moved;      /* the last step got something done */
     bool unfinished; /* another step has work, whatever the transport says */
@@ -36,6 +38,15 @@ struct rkv_node {
     bool warned;
     uint64_t stepped_ns, checked_ns, connected_ns;
 
+    /* The router sets these three. */
+    struct rkv_place place;
+    bool wanted; /* it dials even with no task */
+    bool
+        fails_fast; /* its tasks wait for one dial at most, so that a batch's other keys need not */
+
+    bool down;              /* the last dial failed */
+    uint64_t gives_up_ns;   /* when those tasks stop waiting for the present dial */
+    unsigned dial_progress; /* as of then */
     uint64_t redial_ns;
     uint64_t backoff_ns;
     enum rkv_status trouble; /* why there is no connection; RKV_OK before the first try ends */
@@ -59,8 +70,11 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
 /* Drops the connection, with no regard for tasks. */
 void rkv_node_close(struct rkv_node *node, bool inherited);
 
-/* Starts connecting now. */
+/* Starts connecting now. It waits for the resolver if the host's addresses are not yet known. */
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns);
+
+/* How long one of several servers may be silent before the rest go on without it. */
+uint64_t rkv_node_patience_ns(const struct rkv_node *node);
 
 /* Queues a task, which has been counted in its group. */
 void rkv_node_start(struct rkv_node *node, struct rkv_task *task);

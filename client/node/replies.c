@@ -119,6 +119,8 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         enum rkv_status status = rkv_frame_failure(frame, &why);
         if (status != header->status)
             return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
+        if (node->fails_fast)
+            rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
         end_task(requests, slot, status, &why);
         free_slot(requests, slot);
         return RKV_OK;
@@ -159,7 +161,7 @@ static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame 
     if (header->type == RKV_FRAME_GOODBYE)
         return rkv_fail_within(error, rkv_frame_failure(frame, error),
                                "the server closed the connection");
-    struct rkv_slot *slot = &requests->slots[header->id % RKV_SLOTS];
+    struct rkv_slot *slot = &requests->slots[header->id % RKV_REQUEST_SLOTS];
     if (header->id == 0 || header->id != slot->id)
         return broken(error, frame, "answers no request");
     if (header->type != (slot == requests->download ? RKV_FRAME_PIECE : slot->type))

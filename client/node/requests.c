@@ -38,8 +38,8 @@ static uint8_t *begin_request(struct sending *sending, struct rkv_task *task,
     struct rkv_requests *requests = sending->requests;
     uint32_t spare = requests->used - requests->taken;
     uint32_t index = spare ? requests->free_slots[spare - 1] : requests->used;
-    requests->sequence = requests->sequence % (UINT32_MAX / RKV_SLOTS) + 1;
-    header.id = requests->sequence * RKV_SLOTS + index;
+    requests->sequence = requests->sequence % (UINT32_MAX / RKV_REQUEST_SLOTS) + 1;
+    header.id = requests->sequence * RKV_REQUEST_SLOTS + index;
     uint8_t *data =
         append(sending, header, task ? task->op->key : (struct rkv_bytes){0}, data_bytes);
     if (!data)
@@ -190,7 +190,7 @@ static bool send_next(struct sending *sending)
     struct rkv_node *node = sending->node;
     if (sending->requests->upload_id)
         return send_piece(sending);
-    if (sending->requests->taken == RKV_SLOTS)
+    if (sending->requests->taken == RKV_REQUEST_SLOTS)
         return false;
     if (sending->requests->wants_ping)
         return send_ping(sending);

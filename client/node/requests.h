@@ -4,7 +4,7 @@
 
 #include "client/node/task.h"
 
-#define RKV_SLOTS 1024 /* requests that may await replies */
+#define RKV_REQUEST_SLOTS 1024 /* requests that may await replies */
 
 /* Bytes that one step moves in each direction, so that deadlines are looked at in between. */
 #define RKV_STEP_BYTES (4 * RKV_MIB)
@@ -13,7 +13,7 @@ struct rkv_node;
 
 /* Taken from a request's first frame to its reply's last, even if its task gives up meanwhile. */
 struct rkv_slot {
-    uint32_t id; /* 0 if free; the slot's index modulo RKV_SLOTS */
+    uint32_t id; /* 0 if free; the slot's index modulo RKV_REQUEST_SLOTS */
     enum rkv_frame_type type;
     struct rkv_task *task; /* NULL if nobody waits */
     uint64_t sent_ns;
@@ -23,9 +23,9 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
-    uint32_t used;                  /* slots that have ever been taken */
-    uint16_t free_slots[RKV_SLOTS]; /* used - taken of them */
-    struct rkv_slot slots[RKV_SLOTS];
+    uint32_t used;                          /* slots that have ever been taken */
+    uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
+    struct rkv_slot slots[RKV_REQUEST_SLOTS];
 
     /* The put whose pieces are going out. If its task is gone, the server is owed an abort. */
     uint32_t upload_id;

@@ -1,5 +1,7 @@
 #include "client/node/task.h"
 
+#include "client/node/node.h"
+
 void rkv_group_fail(struct rkv_group *group, struct rkv_op *op, enum rkv_status status,
                     const struct rkv_error *why)
 {
@@ -18,6 +20,8 @@ void rkv_task_end(struct rkv_task *task, enum rkv_status status, const struct rk
     RKV_ASSERT(!task->ended && !task->flight && !task->slot);
     struct rkv_group *group = task->group;
     task->ended = true;
+    if (task->node)
+        task->node->task_count--;
     rkv_list_remove(&task->link);
     rkv_list_remove(&task->order);
     if (task->key_writes)

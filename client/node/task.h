@@ -26,6 +26,7 @@ struct rkv_task {
     uint32_t value_bytes; /* of a put or scan, all pieces together */
 
     /* The rest is the node's, and starts as zeros. */
+    struct rkv_node *node; /* NULL until it is routed */
     bool ended;
     bool probing;              /* a put that first finds out, as a read, whether its key exists */
     uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */

@@ -174,6 +174,16 @@ enum rkv_status rkv_map_parse(const char *text, struct rkv_map *map, struct rkv_
     return status;
 }
 
+bool rkv_map_equal(const struct rkv_map *a, const struct rkv_map *b)
+{
+    bool equal = a->epoch == b->epoch && a->count == b->count &&
+                 memcmp(a->owners, b->owners, RKV_SLOTS) == 0;
+    for (unsigned i = 0; equal && i < a->count; i++)
+        equal = strcasecmp(a->shards[i].name, b->shards[i].name) == 0 &&
+                a->shards[i].resp_port == b->shards[i].resp_port;
+    return equal;
+}
+
 unsigned rkv_map_run_end(const struct rkv_map *map, unsigned first)
 {
     unsigned last = first;

@@ -45,6 +45,8 @@ enum rkv_status rkv_map_parse(const char *text, struct rkv_map *map, struct rkv_
 enum rkv_status rkv_shard_parse(const char *address, struct rkv_shard *shard,
                                 struct rkv_error *error);
 
+bool rkv_map_equal(const struct rkv_map *a, const struct rkv_map *b);
+
 /* Equal maps give equal text. Each returns the length, and cuts what does not fit. */
 size_t rkv_map_format(const struct rkv_map *map, char *out, size_t capacity);
 size_t rkv_map_format_slots(const struct rkv_map *map, unsigned shard, char *out, size_t capacity);

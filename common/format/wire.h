@@ -20,8 +20,9 @@
 
 enum rkv_frame_type {
     /* The client's first frame. data: rkv_hello. The reply's data: rkv_welcome, the path of the
-     * server's Unix socket, and over RDMA an rkv_token for each slice. Over a Unix socket, the
-     * descriptors of the life page and then of each slice arrive with or before its last byte. */
+     * server's Unix socket, a shard's map, and over RDMA an rkv_token for each slice. Over a Unix
+     * socket, the descriptors of the life page and then of each slice arrive with or before its
+     * last byte. */
     RKV_FRAME_HELLO = 1,
     /* Reply: number = the server's clock in ms, rounded down. */
     RKV_FRAME_PING = 2,
@@ -48,7 +49,8 @@ enum rkv_frame_type {
     /* One page. flags: enum rkv_scan_flag; number = items wanted, a hint; data: rkv_scan_request,
      * then the bytes of from, before and cursor. Reply: size = of all its data; data: a uint16_t
      * and that many bytes of cursor, none at the end of the scan; then for each item an
-     * rkv_scan_item, its key and its value. A page may be empty without being the last. */
+     * rkv_scan_item, its key and its value. A page may be empty without being the last. In an
+     * ordered scan, any key is a cursor: the page begins after it. */
     RKV_FRAME_SCAN = 9,
     RKV_FRAME_FLUSH = 10,
     /* Reply: size = of all its data; data: lines of "name value". */
@@ -74,9 +76,9 @@ struct rkv_frame_header {
     uint16_t flags;
     uint32_t id;
     uint16_t key_bytes;
-    uint16_t slot;  /* These three are for clusters, and 0 unless a feature that is agreed in */
-    uint32_t epoch; /* the greeting gives them a meaning. */
-    uint32_t lease_ms;
+    uint16_t slot;     /* in an RKV_WRONG_SHARD reply: the key's, */
+    uint32_t epoch;    /* and that of the server's map */
+    uint32_t lease_ms; /* 0 unless a feature that is agreed in the greeting gives it a meaning */
     uint64_t size;
     uint64_t version;
     int64_t number;
@@ -106,8 +108,12 @@ struct rkv_welcome {
     uint8_t wants_use;   /* 1 if the server evicts, and so wants RKV_FRAME_USE */
     uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
     uint8_t reserved[3];
+    /* All 0 unless the server is a shard. Its arena then answers for its own slots alone. */
+    uint32_t epoch;
+    uint16_t map_bytes; /* of the text that common/cluster/map.h describes */
+    uint16_t shard;     /* this server's place in it, from 0 */
 };
-_Static_assert(sizeof(struct rkv_welcome) == 88, "wire format");
+_Static_assert(sizeof(struct rkv_welcome) == 96, "wire format");
 
 /* Lets a peer READ one slice. */
 struct rkv_token {

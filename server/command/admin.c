@@ -6,7 +6,7 @@
 #include "server/command/internal.h"
 #include "server/net/rdma/listener.h"
 
-#define STATS_BYTES_MAX (16 * RKV_KIB)
+#define STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
 enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *frame,
                                  struct rkv_error *error)
@@ -43,13 +43,23 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .wants_use = rkv_store_wants_use(store),
         .serves_rdma = rdma && rkv_rdma_listener_serves(rdma),
     };
-    size_t bytes = sizeof welcome + path.size + tokens.size;
+    char map_text[RKV_MAP_TEXT_BYTES];
+    struct rkv_bytes map = {map_text, 0};
+    const struct rkv_membership *cluster = service->options.cluster;
+    if (cluster) {
+        map.size = rkv_map_format(&cluster->map, map_text, sizeof map_text);
+        welcome.epoch = cluster->map.epoch;
+        welcome.map_bytes = (uint16_t)map.size;
+        welcome.shard = (uint16_t)cluster->self;
+    }
+    size_t bytes = sizeof welcome + path.size + map.size + tokens.size;
     if (!rkv_call_allocate(call, bytes))
         return RKV_OK;
     uint8_t *out = call->memory;
     memcpy(out, &welcome, sizeof welcome);
     rkv_copy(out + sizeof welcome, path);
-    rkv_copy(out + sizeof welcome + path.size, tokens);
+    rkv_copy(out + sizeof welcome + path.size, map);
+    rkv_copy(out + sizeof welcome + path.size + map.size, tokens);
     if (connection->peer->via == RKV_VIA_LOCAL)
         rkv_socket_link_pass(connection->link, arena->fds, arena->fd_count);
     connection->greeted = true;
@@ -112,6 +122,16 @@ static void add_rdma_counts(struct lines *lines, const struct rkv_rdma_listener 
     add_count(lines, "rdma_", "async_events", rdma.async_events);
 }
 
+static void add_shard_lines(struct lines *lines, const struct rkv_membership *cluster)
+{
+    char slots[RKV_MAP_TEXT_BYTES];
+    rkv_map_format_slots(&cluster->map, cluster->self, slots, sizeof slots);
+    add_count(lines, "", "shards", cluster->map.count);
+    add_count(lines, "", "shard", cluster->self + 1);
+    lines->used += rkv_format(lines->text + lines->used, STATS_BYTES_MAX - lines->used,
+                              "shard_slots %s\n", slots);
+}
+
 enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame,
                                  struct rkv_error *error)
 {
@@ -129,6 +149,8 @@ enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *
                             options->durability);
     add_count(&lines, "", "uptime_ms", rkv_store_now_ms() - service->started_ms);
     add_count(&lines, "", "threads", options->worker_count);
+    if (options->cluster)
+        add_shard_lines(&lines, options->cluster);
     add_service_counts(&lines, service);
     lines.used +=
         rkv_store_stats(options->store, lines.text + lines.used, STATS_BYTES_MAX - lines.used);

@@ -16,6 +16,7 @@ add_library(rkv_disk STATIC
     pages.c
     read.c
     replay.c
+    slots.c
     stats.c
     stored.c
     table.c

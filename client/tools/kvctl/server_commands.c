@@ -1,5 +1,6 @@
 /* Commands about the server as a whole. */
 #include <limits.h>
+#include <stdlib.h>
 
 #include "client/tools/kvctl/command.h"
 #include "client/tools/shared/progress.h"
@@ -96,34 +97,57 @@ enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
     return found < ctl->operand_count ? RKV_NOT_FOUND : RKV_OK;
 }
 
+/* `shard` counts from 1, and is 0 for a client of one server. */
+static struct stat_line shard_stat(const char *stats, unsigned shard, const char *name)
+{
+    char full[64];
+    rkv_format(full, sizeof full, "shard%u.%s", shard, name);
+    return find_stat(stats, shard ? full : name);
+}
+
 static struct rkv_size_text size_stat(const char *stats, const char *name)
 {
     uint64_t bytes;
     return rkv_size_text(rkv_parse_count(find_stat(stats, name).text, &bytes) ? bytes : 0);
 }
 
-static enum rkv_status await_backup(struct rkv_ctl *ctl, const char *path)
+static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const char *path)
 {
     for (;;) {
         const char *stats;
         enum rkv_status status = rkv_ctl_check(ctl, rkv_server_stats(ctl->client, &stats));
         if (status != RKV_OK)
             return rkv_fail_within(&ctl->error, status, "waiting for the backup %s", path);
-        if (strcmp(find_stat(stats, "backup_path").text, path) != 0)
+        if (strcmp(shard_stat(stats, shard, "backup_path").text, path) != 0)
             return rkv_fail(&ctl->error, RKV_OUTCOME_UNKNOWN,
                             "the server has restarted or begun another backup; this one is "
                             "complete if %s exists on the server's machine",
                             path);
-        struct stat_line state = find_stat(stats, "backup_state");
+        struct stat_line state = shard_stat(stats, shard, "backup_state");
         if (strcmp(state.text, "done") == 0)
             return RKV_OK;
         if (strcmp(state.text, "running") != 0)
             return rkv_fail(&ctl->error, RKV_IO, "the backup failed: %s",
-                            find_stat(stats, "backup_error").text);
+                            shard_stat(stats, shard, "backup_error").text);
         rkv_progress("backup: %s of %s", size_stat(stats, "backup_bytes").text,
                      size_stat(stats, "backup_bytes_total").text);
         struct timespec pause = rkv_timespec(BACKUP_POLL_NS);
         (void)nanosleep(&pause, NULL);
+    }
+}
+
+static void print_paths(struct rkv_ctl *ctl, char *paths)
+{
+    bool several = strchr(paths, '\n');
+    for (char *path; (path = strtok_r(paths, "\n", &paths));) {
+        if (!ctl->line_mode) {
+            rkv_prose_print(stdout, path); /* unquoted, for --data-dir "$(kvctl backup)" */
+            (void)putchar('\n');
+        } else if (several) {
+            rkv_ctl_item(ctl, &(struct rkv_bytes){path, strlen(path)}, 1);
+        } else {
+            rkv_ctl_text_result(ctl, path);
+        }
     }
 }
 
@@ -133,18 +157,22 @@ enum rkv_status rkv_ctl_backup(struct rkv_ctl *ctl)
     enum rkv_status status = rkv_ctl_check(ctl, rkv_backup(ctl->client, &borrowed));
     if (status != RKV_OK)
         return status;
-    char path[PATH_MAX];
-    rkv_format(path, sizeof path, "%s", borrowed);
-    if (!ctl->options[RKV_CTL_NO_WAIT].given)
-        status = await_backup(ctl, path);
-    if (status != RKV_OK)
-        return status;
-    rkv_progress_clear();
-    if (ctl->line_mode) {
-        rkv_ctl_text_result(ctl, path);
-    } else {
-        rkv_prose_print(stdout, path); /* unquoted, for --data-dir "$(kvctl backup)" */
-        (void)putchar('\n');
+    char *paths = strdup(borrowed);
+    if (!paths)
+        return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
+    unsigned shard = strchr(paths, '\n') ? 1 : 0;
+    for (const char *rest = paths;
+         status == RKV_OK && *rest && !ctl->options[RKV_CTL_NO_WAIT].given; shard++) {
+        char path[PATH_MAX];
+        size_t length = strcspn(rest, "\n");
+        rkv_format(path, sizeof path, "%.*s", (int)length, rest);
+        status = await_backup(ctl, shard, path);
+        rest += length + (rest[length] == '\n');
     }
-    return RKV_OK;
+    if (status == RKV_OK) {
+        rkv_progress_clear();
+        print_paths(ctl, paths);
+    }
+    free(paths);
+    return status;
 }

@@ -30,6 +30,7 @@ class Status(enum.IntEnum):
     CORRUPT = 18
     FORKED = 19
     CANCELLED = 20
+    WRONG_SHARD = 21
 
 
 class Kind(enum.IntEnum):

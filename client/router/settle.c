@@ -1,0 +1,175 @@
+/* From the URL's addresses to the nodes that the greetings call for. The URL only says whom to ask:
+ * its order, and whether it is complete, decide nothing. */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "client/router/router.h"
+
+enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct rkv_error *error)
+{
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        if (node->down && node->trouble != RKV_UNAVAILABLE && node->trouble != RKV_TIMEOUT &&
+            node->trouble != RKV_BUSY)
+            return rkv_fail(error, node->trouble, "%s", node->trouble_text.text);
+    }
+    return RKV_OK;
+}
+
+static enum rkv_status check_agreement(const struct rkv_router *router,
+                                       const struct rkv_node *first, struct rkv_error *error)
+{
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        const struct rkv_membership *claim = node->session.cluster;
+        if (!rkv_node_connected(node))
+            continue;
+        if (!claim)
+            return rkv_fail(error, RKV_WRONG_SHARD,
+                            "the address lists several servers, but %s is no shard; give each the "
+                            "same --shards, or name just one",
+                            node->url.text);
+        struct rkv_place place = {true, &first->session.cluster->map, claim->self};
+        if (rkv_place_check(&place, claim, true, error) != RKV_OK)
+            return rkv_fail_within(error, RKV_WRONG_SHARD, "%s", node->url.text);
+        for (unsigned j = 0; j < i; j++) {
+            const struct rkv_session *other = &router->nodes[j]->session;
+            if (other->cluster && other->cluster->self == claim->self &&
+                other->welcome.boot_id != node->session.welcome.boot_id)
+                return rkv_fail(error, RKV_WRONG_SHARD, "%s and %s both claim to be the shard %s",
+                                router->nodes[j]->url.text, node->url.text,
+                                claim->map.shards[claim->self].name);
+        }
+    }
+    return rkv_router_check_nodes(router, error);
+}
+
+/* The node that has reached this shard, by whatever address, or else one that is trying its own. */
+static struct rkv_node *find_node(const struct rkv_router *router, const struct rkv_map *map,
+                                  unsigned shard)
+{
+    struct rkv_node *trying = NULL;
+    for (unsigned i = 0; i < router->count; i++) {
+        struct rkv_node *node = router->nodes[i];
+        if (rkv_node_connected(node) && node->session.cluster->self == shard)
+            return node;
+        if (!rkv_node_connected(node) && node->url.port == map->shards[shard].port &&
+            strcasecmp(node->url.place, map->shards[shard].host) == 0)
+            trying = node;
+    }
+    return trying;
+}
+
+/* One that is set up as `model` is. NULL without memory. */
+static struct rkv_node *make_node(const struct rkv_node *model, const struct rkv_shard *shard)
+{
+    struct rkv_url url;
+    struct rkv_node *node = calloc(1, sizeof *node);
+    if (!node)
+        return NULL;
+    rkv_url_of_shard(model->url.scheme, shard, &url);
+    rkv_node_init(node, &url, &model->options);
+    for (size_t i = 0; i < model->region_count; i++) {
+        const struct rkv_region *region = &model->regions[i];
+        if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
+            rkv_node_close(node, false);
+            free(node);
+            return NULL;
+        }
+    }
+    return node;
+}
+
+static void close_unless_among(struct rkv_node *node, struct rkv_node *const *kept, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (kept[i] == node)
+            return;
+    rkv_node_close(node, false);
+    free(node);
+}
+
+static bool join_cluster(struct rkv_router *router, const struct rkv_node *first,
+                         const struct rkv_map *map)
+{
+    struct rkv_node *nodes[RKV_SHARDS_MAX];
+    for (unsigned shard = 0; shard < map->count; shard++) {
+        nodes[shard] = find_node(router, map, shard);
+        if (!nodes[shard] && !(nodes[shard] = make_node(first, &map->shards[shard]))) {
+            while (shard-- > 0)
+                close_unless_among(nodes[shard], router->nodes, router->count);
+            return false;
+        }
+    }
+    for (unsigned i = 0; i < router->count; i++)
+        close_unless_among(router->nodes[i], nodes, map->count);
+    router->count = map->count;
+    for (unsigned shard = 0; shard < map->count; shard++) {
+        struct rkv_node *node = router->nodes[shard] = router->by_shard[shard] = nodes[shard];
+        node->place = (struct rkv_place){true, map, shard};
+        node->fails_fast = map->count > 1;
+    }
+    return true;
+}
+
+static enum rkv_status settle(struct rkv_router *router, struct rkv_node *first,
+                              struct rkv_error *error)
+{
+    const struct rkv_membership *claim = first->session.cluster;
+    if (router->count == 1 && !claim) {
+        first->place.known = true;
+        router->sole = first;
+        return RKV_OK;
+    }
+    enum rkv_status status = check_agreement(router, first, error);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_map *map = malloc(sizeof *map);
+    if (map)
+        *map = claim->map;
+    if (map && router->alone) {
+        first->place = (struct rkv_place){true, map, claim->self};
+        router->by_shard[claim->self] = first;
+    } else if (!map || !join_cluster(router, first, map)) {
+        free(map);
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a cluster's nodes");
+    }
+    router->map = map;
+    return RKV_OK;
+}
+
+void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
+{
+    struct rkv_node *first = NULL;
+    bool awaited = false;
+    for (unsigned i = 0; i < router->count; i++) {
+        struct rkv_node *node = router->nodes[i];
+        if (!first && rkv_node_connected(node))
+            first = node;
+        awaited |= node->dial.url != NULL;
+    }
+    if (!first) {
+        router->settle_by_ns = 0;
+        return;
+    }
+    /* The other addresses get a while to show that they belong to the same cluster. */
+    if (!router->settle_by_ns)
+        router->settle_by_ns = now_ns + rkv_node_patience_ns(first);
+    if (awaited && now_ns < router->settle_by_ns)
+        return;
+
+    router->settle_by_ns = 0;
+    router->seeking = false;
+    router->trouble = settle(router, first, &router->trouble_text);
+    while (!rkv_list_empty(&router->unrouted)) {
+        struct rkv_task *task =
+            RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_task, link);
+        if (router->trouble == RKV_OK)
+            rkv_router_start(router, task);
+        else
+            rkv_task_end(task, router->trouble, &router->trouble_text);
+        router->moved = router->unfinished = true;
+    }
+    for (unsigned i = 0; i < router->count; i++)
+        router->nodes[i]->wanted = false;
+}
