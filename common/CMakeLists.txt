@@ -1,5 +1,6 @@
 # What both sides need. An object library, so that librdmakv.a is complete in itself.
 add_library(rkv_common OBJECT
+    auth/secret.c
     base/error.c
     base/status.c
     base/text.c
@@ -18,7 +19,7 @@ add_library(rkv_common OBJECT
     verbs/queue_pair.c
     verbs/region.c
 )
-target_link_libraries(rkv_common PUBLIC PkgConfig::verbs Threads::Threads)
+target_link_libraries(rkv_common PUBLIC PkgConfig::verbs PkgConfig::sodium Threads::Threads)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     target_sources(rkv_common PRIVATE format/checksum_avx2.c)
     set_source_files_properties(format/checksum_avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)

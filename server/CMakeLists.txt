@@ -8,6 +8,7 @@ add_subdirectory(store)
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
 add_library(rkv_server STATIC
     server.c
+    auth/gate.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/service.c command/upload.c
     config/config.c config/file.c config/resolve.c config/settings.c config/shards.c

@@ -86,3 +86,19 @@ struct rkv_size_text rkv_size_text(uint64_t bytes)
         rkv_format(size.text, sizeof size.text, "%" PRIu64 " %s", bytes / factor, units[unit]);
     return size;
 }
+
+size_t rkv_printable_length(const uint8_t *text, size_t size)
+{
+    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    if (*text < 0xc0 || *text > 0xf4)
+        return *text >= ' ' && *text <= '~';
+    size_t length = *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
+    uint32_t code = *text & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if (i == size || (text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+}

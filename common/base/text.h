@@ -16,6 +16,10 @@ bool rkv_parse_count(const char *text, uint64_t *count);
 /* "4096", "4G", "4GiB", "4 gb", "1.5G". Every unit is a power of 1,024. */
 bool rkv_parse_size(const char *text, uint64_t *bytes);
 
+/* The length of the UTF-8 character that begins the `size` bytes, of which there is at least one;
+ * 0 if it is malformed or a control character. */
+size_t rkv_printable_length(const uint8_t *text, size_t size);
+
 struct rkv_size_text {
     char text[24];
 };

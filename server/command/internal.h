@@ -35,6 +35,7 @@ struct rkv_desk {
     unsigned spare_count;
     uint64_t retry_ns, ticks;
     _Atomic uint64_t counters[RKV_COUNTERS];
+    struct rkv_meter meter;
 };
 
 struct rkv_service {

@@ -61,6 +61,7 @@ static void tick_desk(struct rkv_poller *poller)
 {
     struct rkv_desk *desk = desk_of(poller);
     desk->ticks++;
+    rkv_meter_tick(&desk->meter);
     RKV_LIST_EACH (node, &desk->connections)
         rkv_connection_tick(RKV_CONTAINER(node, struct rkv_connection, node));
 }
@@ -128,6 +129,11 @@ enum rkv_status rkv_service_open(const struct rkv_service_options *options,
 void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_listener *listener)
 {
     service->rdma = listener;
+}
+
+struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker)
+{
+    return &service->desks[worker].meter;
 }
 
 struct draining {

@@ -3,6 +3,8 @@
 #define RKV_SERVER_SERVICE_H
 
 #include "common/cluster/map.h"
+#include "server/auth/gate.h"
+#include "server/metrics/meter.h"
 #include "server/net/connection.h"
 #include "server/store/store.h"
 
@@ -13,6 +15,7 @@ struct rkv_service_options {
     struct rkv_disk *disk;             /* or NULL */
     struct rkv_worker *const *workers; /* running; the store has a lane for each */
     unsigned worker_count;
+    struct rkv_gate *gate; /* NULL if clients need no secret */
     unsigned connections_max;
     unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
@@ -27,6 +30,9 @@ enum rkv_status rkv_service_open(const struct rkv_service_options *options,
 
 /* For the greeting and the stats. */
 void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_listener *listener);
+
+/* From any thread. A worker's number is that of its meter. */
+struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker);
 
 /* Takes no more connections or requests, answers those that have begun, and closes every
  * connection. Accepts NULL. */

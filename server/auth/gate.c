@@ -1,0 +1,161 @@
+#include "server/auth/gate.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "server/report.h"
+
+#define STRONG_SECRET_BYTES 16
+
+struct keyring {
+    struct rkv_secrets write, read;
+};
+
+struct rkv_gate {
+    const char *path, *read_only_path;
+    pthread_mutex_t mutex;
+    struct keyring ring;
+    _Atomic uint64_t failures, reloads, failed_reloads;
+};
+
+static enum rkv_status read_file(const char *path, struct rkv_secrets *secrets,
+                                 struct rkv_error *error)
+{
+    enum rkv_status status = rkv_secrets_read(path, secrets, error);
+    if (status != RKV_OK)
+        return status == RKV_DENIED ? RKV_INVALID : status;
+    struct stat about;
+    if (stat(path, &about) == 0 && about.st_mode & (S_IROTH | S_IWOTH))
+        rkv_report(RKV_WARNING, "the secret file %s is open to all users; run chmod o= on it",
+                   path);
+    if (secrets->shortest_bytes < STRONG_SECRET_BYTES)
+        rkv_report(RKV_WARNING, "%s has a secret of under %d bytes, which could be guessed", path,
+                   STRONG_SECRET_BYTES);
+    return RKV_OK;
+}
+
+static bool holds(const struct rkv_secrets *secrets, const struct rkv_secret *secret)
+{
+    bool found = false;
+    for (unsigned i = 0; i < secrets->count; i++)
+        found |= crypto_verify_32(secrets->list[i].key, secret->key) == 0;
+    return found;
+}
+
+static enum rkv_status load(struct rkv_gate *gate, struct rkv_error *error)
+{
+    struct keyring ring = {0};
+    enum rkv_status status = read_file(gate->path, &ring.write, error);
+    if (status == RKV_OK && *gate->read_only_path)
+        status = read_file(gate->read_only_path, &ring.read, error);
+    for (unsigned i = 0; status == RKV_OK && i < ring.read.count; i++)
+        if (holds(&ring.write, &ring.read.list[i]))
+            status = rkv_fail(error, RKV_INVALID,
+                              "%s and %s share a secret; give read-only clients their own",
+                              gate->path, gate->read_only_path);
+    if (status == RKV_OK) {
+        rkv_lock(&gate->mutex);
+        gate->ring = ring;
+        rkv_unlock(&gate->mutex);
+        rkv_report(RKV_INFO, "clients need a secret: %u for reading and writing, %u read-only",
+                   ring.write.count, ring.read.count);
+    }
+    rkv_secret_wipe(&ring, sizeof ring);
+    return status;
+}
+
+enum rkv_status rkv_gate_open(const char *path, const char *read_only_path, struct rkv_gate **gate,
+                              struct rkv_error *error)
+{
+    *gate = NULL;
+    if (!*path && *read_only_path)
+        return rkv_fail(error, RKV_INVALID, "--read-only-secret-file needs a --secret-file too");
+    if (!*path)
+        return RKV_OK;
+    struct rkv_gate *made = malloc(sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the secrets");
+    *made = (struct rkv_gate){
+        .path = path, .read_only_path = read_only_path, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    enum rkv_status status = load(made, error);
+    if (status == RKV_OK)
+        *gate = made;
+    else
+        rkv_gate_close(made);
+    return status;
+}
+
+void rkv_gate_close(struct rkv_gate *gate)
+{
+    if (gate)
+        rkv_secret_wipe(&gate->ring, sizeof gate->ring);
+    free(gate);
+}
+
+void rkv_gate_reload(struct rkv_gate *gate)
+{
+    struct rkv_error error;
+    if (!gate) {
+        rkv_report(RKV_INFO, "SIGHUP reloads only secrets, and there is no --secret-file");
+    } else if (load(gate, &error) == RKV_OK) {
+        gate->reloads++;
+    } else {
+        rkv_report(RKV_ERROR, "keeping the old secrets: %s", error.text);
+        gate->failed_reloads++;
+    }
+}
+
+static enum rkv_access verdict(struct rkv_gate *gate, bool writes, bool reads)
+{
+    gate->failures += !writes && !reads;
+    return writes ? RKV_ACCESS_WRITE : reads ? RKV_ACCESS_READ : RKV_ACCESS_NONE;
+}
+
+enum rkv_access rkv_gate_check_password(struct rkv_gate *gate, struct rkv_bytes password)
+{
+    if (!gate)
+        return RKV_ACCESS_WRITE;
+    struct rkv_secret given = rkv_secret_derive(password);
+    rkv_lock(&gate->mutex);
+    bool writes = holds(&gate->ring.write, &given), reads = holds(&gate->ring.read, &given);
+    rkv_unlock(&gate->mutex);
+    rkv_secret_wipe(&given, sizeof given);
+    return verdict(gate, writes, reads);
+}
+
+static bool proves(const struct rkv_secrets *secrets, const char *transport,
+                   const struct rkv_challenge *challenge, const struct rkv_proof *proof)
+{
+    bool found = false;
+    for (unsigned i = 0; i < secrets->count; i++) {
+        struct rkv_proof right = rkv_secret_prove(&secrets->list[i], transport, challenge);
+        found |= crypto_verify_32(right.bytes, proof->bytes) == 0;
+    }
+    return found;
+}
+
+enum rkv_access rkv_gate_check_proof(struct rkv_gate *gate, const char *transport,
+                                     const struct rkv_challenge *challenge,
+                                     const struct rkv_proof *proof)
+{
+    if (!gate)
+        return RKV_ACCESS_WRITE;
+    rkv_lock(&gate->mutex);
+    bool writes = proves(&gate->ring.write, transport, challenge, proof);
+    bool reads = proves(&gate->ring.read, transport, challenge, proof);
+    rkv_unlock(&gate->mutex);
+    return verdict(gate, writes, reads);
+}
+
+size_t rkv_gate_stats(struct rkv_gate *gate, char *out, size_t capacity)
+{
+    return rkv_format(out, capacity,
+                      "auth_required %s\nauth_failures %" PRIu64 "\nauth_reloads %" PRIu64
+                      "\nauth_failed_reloads %" PRIu64 "\n",
+                      gate ? "yes" : "no", gate ? gate->failures : 0, gate ? gate->reloads : 0,
+                      gate ? gate->failed_reloads : 0);
+}

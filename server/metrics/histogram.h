@@ -1,0 +1,49 @@
+/* Durations, counted by powers of two. One thread at a time adds to a histogram; any may read. */
+#ifndef RKV_SERVER_HISTOGRAM_H
+#define RKV_SERVER_HISTOGRAM_H
+
+#include <stdatomic.h>
+
+#include "common/base/clock.h"
+#include "common/base/util.h"
+
+/* Bucket n ends at 2^n microseconds, but the last has no end. */
+#define RKV_DURATION_BUCKETS 25
+
+struct rkv_durations {
+    _Atomic uint64_t sum_ns;
+    _Atomic uint64_t buckets[RKV_DURATION_BUCKETS];
+};
+
+/* With one writer, this needs no locked instruction. */
+static inline void rkv_bump(_Atomic uint64_t *count, uint64_t amount)
+{
+    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
+    atomic_store_explicit(count, before + amount, memory_order_relaxed);
+}
+
+static inline void rkv_durations_add(struct rkv_durations *durations, uint64_t ns, uint64_t times)
+{
+    uint64_t whole_us = ns ? (ns - 1) / RKV_NS_PER_US : 0;
+    unsigned bucket = whole_us ? 64U - (unsigned)__builtin_clzll(whole_us) : 0;
+    rkv_bump(&durations->buckets[rkv_min(bucket, RKV_DURATION_BUCKETS - 1)], times);
+    rkv_bump(&durations->sum_ns, ns * times);
+}
+
+static inline void rkv_durations_merge(struct rkv_durations *total,
+                                       const struct rkv_durations *part)
+{
+    rkv_bump(&total->sum_ns, part->sum_ns);
+    for (unsigned i = 0; i < RKV_DURATION_BUCKETS; i++)
+        rkv_bump(&total->buckets[i], part->buckets[i]);
+}
+
+static inline uint64_t rkv_durations_count(const struct rkv_durations *durations)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < RKV_DURATION_BUCKETS; i++)
+        count += durations->buckets[i];
+    return count;
+}
+
+#endif
