@@ -3,6 +3,7 @@ add_library(rkv_report STATIC report.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(disk)
 add_subdirectory(net/rdma)
+add_subdirectory(resp)
 add_subdirectory(store)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
@@ -14,7 +15,7 @@ add_library(rkv_server STATIC
     config/config.c config/file.c config/resolve.c config/settings.c config/shards.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
-target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_loop rkv_common
+target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common
                       PRIVATE PkgConfig::inih)
 
 add_executable(kvserver main.c)

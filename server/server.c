@@ -12,6 +12,7 @@
 #include "server/disk/slots.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
+#include "server/resp/port.h"
 
 struct rkv_server {
     struct rkv_config *config;
@@ -22,6 +23,7 @@ struct rkv_server {
     struct rkv_store *store;
     struct rkv_worker *workers[RKV_WORKERS_MAX];
     struct rkv_service *service;
+    struct rkv_resp *resp;
     struct rkv_rdma_listener *rdma;
 };
 
@@ -59,6 +61,9 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
             status = RKV_OK;
         }
     }
+    for (unsigned i = 0; status == RKV_OK && config->resp_port && i < addresses->count; i++)
+        status = rkv_sockets_listen_resp(server->sockets, addresses->list[i],
+                                         (uint16_t)config->resp_port, error);
     return status == RKV_OK ? rkv_sockets_listen_unix(server->sockets, config->socket, error)
                             : status;
 }
@@ -115,6 +120,9 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     };
     if (status == RKV_OK)
         status = rkv_service_open(&service, &server->service, error);
+    if (status == RKV_OK && config->resp_port)
+        status = rkv_resp_open(server->service, &service, (unsigned)config->resp_port,
+                               &server->resp, error);
     return status == RKV_OK ? rkv_store_start_janitor(server->store, error) : status;
 }
 
@@ -145,6 +153,9 @@ static void describe(const struct rkv_server *server)
     for (unsigned i = 0; i < server->addresses.count; i++)
         rkv_report(RKV_INFO, "serving tcp://%s",
                    rkv_cm_name((const struct sockaddr *)&server->addresses.list[i]).text);
+    if (server->resp)
+        rkv_report(RKV_INFO, "serving Redis clients on port %u of the same addresses",
+                   (unsigned)config->resp_port);
 }
 
 static enum rkv_status start_listening(struct rkv_server *server, struct rkv_error *error)
@@ -167,7 +178,7 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     if (status != RKV_OK)
         return status;
     rkv_service_set_rdma(server->service, server->rdma);
-    return rkv_sockets_start(server->sockets, server->service, server->workers,
+    return rkv_sockets_start(server->sockets, server->service, server->resp, server->workers,
                              (unsigned)config->threads, error);
 }
 
@@ -197,10 +208,12 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
 {
     rkv_sockets_stop(server->sockets);
+    rkv_resp_drain(server->resp);
     rkv_service_drain(server->service);
     rkv_rdma_listener_close(server->rdma);
     if (server->store)
         rkv_store_stop_janitor(server->store);
+    rkv_resp_close(server->resp);
     rkv_service_close(server->service);
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);

@@ -17,9 +17,8 @@
 #define HOLDING_PROGRESS_BYTES RKV_MIB
 #define CONTENDED_TICKS (2000 / RKV_TICK_MS)
 
-enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
-                                    struct rkv_peer *peer, struct rkv_connection **connection,
-                                    struct rkv_error *error)
+enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
+                                  struct rkv_error *error)
 {
     struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
     if (service->draining)
@@ -31,6 +30,23 @@ enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_work
                         "the server has its limit of %u connections; raise --max-connections",
                         service->options.connections_max);
     }
+    rkv_count(desk, RKV_COUNT_CONNECTIONS, 1);
+    return RKV_OK;
+}
+
+void rkv_service_leave(struct rkv_service *service)
+{
+    service->connections--;
+}
+
+enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
+                                    struct rkv_peer *peer, struct rkv_connection **connection,
+                                    struct rkv_error *error)
+{
+    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
+    enum rkv_status status = rkv_service_admit(service, worker, error);
+    if (status != RKV_OK)
+        return status;
     struct rkv_connection *made = malloc(sizeof *made);
     if (!made) {
         service->connections--;
@@ -40,7 +56,6 @@ enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_work
     rkv_list_init(&made->turn);
     rkv_list_init(&made->replies);
     rkv_list_append(&desk->connections, &made->node);
-    rkv_count(desk, RKV_COUNT_CONNECTIONS, 1);
     rkv_connection_wake(made);
     *connection = made;
     return RKV_OK;

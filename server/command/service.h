@@ -34,6 +34,11 @@ void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_lis
 /* From any thread. A worker's number is that of its meter. */
 struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker);
 
+/* Counts a connection of another protocol against the limit, which gives RKV_BUSY. On `worker`. */
+enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
+                                  struct rkv_error *error);
+void rkv_service_leave(struct rkv_service *service);
+
 /* Takes no more connections or requests, answers those that have begun, and closes every
  * connection. Accepts NULL. */
 void rkv_service_drain(struct rkv_service *service);

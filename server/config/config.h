@@ -30,6 +30,7 @@ struct rkv_config {
     char data_dir[RKV_SETTING_BYTES], backup_dir[RKV_SETTING_BYTES];
     char shards[RKV_SETTING_BYTES], shard_self[RKV_SETTING_BYTES];
     uint64_t port, insecure;
+    uint64_t resp_port;
     uint64_t memory, slice_size, when_full;
     uint64_t durability, log_size, disk_budget, when_disk_full;
     uint64_t threads, poll_us, io_uring;

@@ -18,6 +18,8 @@ const struct rkv_setting rkv_settings[] = {
      "Addresses for RDMA and TCP; each selects its RDMA device. Default: loopback"},
     {"port", RKV_SETTING_COUNT, FIELD(port), "N", "7477", 1, 65535,
      "The port of both RDMA and TCP"},
+    {"resp-port", RKV_SETTING_COUNT, FIELD(resp_port), "N", NULL, 0, 65535,
+     "A port for Redis clients, on the same addresses. Default: none"},
     {"socket", RKV_SETTING_TEXT, FIELD(socket), "PATH", NULL, 0, 0,
      "The Unix socket for local clients. Default: /tmp/rdmakv-UID/PORT.sock"},
     {"insecure", RKV_SETTING_SWITCH, FIELD(insecure), "", NULL, 0, 1,

@@ -13,6 +13,7 @@
 #include "common/verbs/cm.h"
 #include "server/net/socket_peer.h"
 #include "server/report.h"
+#include "server/resp/port.h"
 
 #define BACKLOG 4096
 
@@ -29,16 +30,18 @@ struct listener {
     struct rkv_sockets *sockets;
     int fd;
     enum rkv_transport_kind via;
+    bool is_resp;
     struct rkv_watch *watch;
     bool backed_up; /* accept() failed with peers still waiting */
 };
 
 struct rkv_sockets {
-    struct listener listeners[RKV_ADDRESSES_MAX + 1];
+    struct listener listeners[2 * RKV_ADDRESSES_MAX + 1];
     unsigned count;
     const char *path;
     int spare_fd; /* given up to turn a peer away when descriptors run out */
     struct rkv_service *service;
+    struct rkv_resp *resp;
     struct rkv_worker *const *workers;
     unsigned worker_count, next_worker;
     struct rkv_poller poller;
@@ -130,6 +133,24 @@ enum rkv_status rkv_sockets_listen_tcp(struct rkv_sockets *sockets,
     return code ? rkv_fail_errno(error, RKV_IO, code, "listen on %s", name.text) : RKV_OK;
 }
 
+enum rkv_status rkv_sockets_listen_resp(struct rkv_sockets *sockets,
+                                        struct sockaddr_storage address, uint16_t port,
+                                        struct rkv_error *error)
+{
+    if (address.ss_family == AF_INET6)
+        ((struct sockaddr_in6 *)&address)->sin6_port = htons(port);
+    else
+        ((struct sockaddr_in *)&address)->sin_port = htons(port);
+    enum rkv_status status = rkv_sockets_listen_tcp(sockets, &address, error);
+    if (status == RKV_OK)
+        sockets->listeners[sockets->count - 1].is_resp = true;
+    if (status == RKV_BUSY)
+        rkv_fail(error, status,
+                 "the port of %s is in use; stop the other server, or choose another --resp-port",
+                 rkv_cm_name((const struct sockaddr *)&address).text);
+    return status;
+}
+
 enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char *path,
                                         struct rkv_error *error)
 {
@@ -156,6 +177,12 @@ static void hand_over(struct listener *listener, int fd, const struct sockaddr_s
     char name[sizeof((struct rkv_peer *)NULL)->name];
     struct ucred credentials = {0};
     socklen_t bytes = sizeof credentials;
+    sockets->next_worker = (sockets->next_worker + 1) % sockets->worker_count;
+    if (listener->is_resp) {
+        rkv_resp_take(sockets->resp, sockets->workers[sockets->next_worker], fd,
+                      rkv_cm_name((const struct sockaddr *)address).text);
+        return;
+    }
     if (listener->via == RKV_VIA_TCP)
         rkv_format(name, sizeof name, "tcp://%s",
                    rkv_cm_name((const struct sockaddr *)address).text);
@@ -163,7 +190,6 @@ static void hand_over(struct listener *listener, int fd, const struct sockaddr_s
         rkv_format(name, sizeof name, "local process %d", credentials.pid);
     else
         rkv_format(name, sizeof name, "a local process");
-    sockets->next_worker = (sockets->next_worker + 1) % sockets->worker_count;
     rkv_socket_peer_start(sockets->service, sockets->workers[sockets->next_worker], fd,
                           listener->via, name);
 }
@@ -179,7 +205,10 @@ static int turn_away(struct listener *listener)
     if (fd < 0)
         return errno;
     rkv_report(RKV_WARNING, "refusing a connection: %s", why);
-    rkv_socket_peer_refuse(fd, RKV_NO_RESOURCES, why);
+    if (listener->is_resp)
+        rkv_resp_refuse(fd, why);
+    else
+        rkv_socket_peer_refuse(fd, RKV_NO_RESOURCES, why);
     return 0;
 }
 
@@ -227,10 +256,11 @@ static void start(void *context)
 }
 
 enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_service *service,
-                                  struct rkv_worker *const *workers, unsigned worker_count,
-                                  struct rkv_error *error)
+                                  struct rkv_resp *resp, struct rkv_worker *const *workers,
+                                  unsigned worker_count, struct rkv_error *error)
 {
     sockets->service = service;
+    sockets->resp = resp;
     sockets->workers = workers;
     sockets->worker_count = worker_count;
     sockets->error = error;

@@ -4,7 +4,9 @@ set(sources
     memory/arena.c memory/arena_write.c memory/heap.c memory/index.c
     reclaim/compact.c reclaim/evict.c reclaim/expire.c reclaim/reclaim.c
     requests/flush.c requests/load.c requests/read.c requests/request.c requests/scan.c
-    requests/upload.c requests/write.c
+    requests/peek.c requests/upload.c requests/write.c
+    transaction/commit.c transaction/observer.c transaction/prepare.c transaction/snapshot.c
+    transaction/transaction.c
 )
 add_library(rkv_store STATIC ${sources})
 target_link_libraries(rkv_store PUBLIC rkv_disk rkv_report rkv_common)

@@ -198,6 +198,24 @@ void rkv_chunks_leave(struct rkv_store *store, const struct rkv_spot *spot)
     }
 }
 
+struct rkv_bytes rkv_hold_bytes_at(const struct rkv_store *store, const struct rkv_hold *hold,
+                                   uint64_t offset)
+{
+    uint32_t number = (uint32_t)(offset / RKV_CHUNK_BYTES);
+    offset %= RKV_CHUNK_BYTES;
+    return (struct rkv_bytes){store->arena.base + hold->chunks[number].location + offset,
+                              rkv_chunk_bytes(hold->value_bytes, number) - offset};
+}
+
+struct rkv_hold *rkv_hold_retain(struct rkv_store *store, struct rkv_hold *hold)
+{
+    struct rkv_partition *partition = rkv_partition_of(store, hold->hash);
+    rkv_lock(&partition->mutex);
+    hold->references++;
+    rkv_unlock(&partition->mutex);
+    return hold;
+}
+
 void rkv_hold_release(struct rkv_store *store, struct rkv_hold *hold)
 {
     if (!hold)

@@ -13,14 +13,16 @@
 struct rkv_slot {
     struct rkv_list writes; /* logged but not published, oldest first */
     struct rkv_list loads;  /* which any write to their key outdates */
-    uint32_t warm_round;    /* the store's, when a write was last published here */
+    struct rkv_list observers;
+    uint32_t warm_round; /* the store's, when a write was last published here */
 };
 
 /* One shard of the index, and its lock. */
 struct rkv_partition {
     _Alignas(64) pthread_mutex_t mutex;
     uint32_t salt;
-    _Atomic uint64_t keys; /* changed under the lock */
+    unsigned observers, claims; /* in its slots */
+    _Atomic uint64_t keys;      /* changed under the lock */
     uint64_t record_bytes, evictions, expirations, moves, disk_loads;
     bool evicted_since_flush;
     struct rkv_list holds;
@@ -75,6 +77,7 @@ struct rkv_store {
     uint32_t flush_position;
 
     _Atomic enum rkv_warm_state warm_state;
+    atomic_bool unwarmed; /* some keys may never have been in memory */
     _Atomic uint32_t warm_round;
     _Atomic uint64_t warm_keys, disk_evictions;
     _Atomic uint64_t disk_wanted_bytes; /* the most that a writer over the budget has asked for */
@@ -195,8 +198,6 @@ void rkv_hold_share(struct rkv_store *store, struct rkv_hold *hold);
 void rkv_chunks_enter(struct rkv_store *store, const struct rkv_spot *spot);
 void rkv_chunks_leave(struct rkv_store *store, const struct rkv_spot *spot);
 
-void rkv_hold_release(struct rkv_store *store, struct rkv_hold *hold);
-
 /* ---- requests/ */
 
 enum rkv_step rkv_request_end(struct rkv_request *request, enum rkv_status status);
@@ -216,6 +217,32 @@ bool rkv_load_is_current(struct rkv_request *request);
 /* Puts a key that the spot lacks into the index, if there is room without reclaiming any. */
 bool rkv_promote(struct rkv_store *store, struct rkv_spot *spot, unsigned lane,
                  struct rkv_bytes key, const struct rkv_key_state *state, enum rkv_warmth warmth);
+
+/* Sets `state`, counting the writes that are still waiting, and `pending` to the one that it comes
+ * from. False if the disk must be asked, and `loader` (or NULL) has no current answer. The
+ * partition is locked. */
+bool rkv_find_state(struct rkv_store *store, uint64_t hash, struct rkv_bytes key,
+                    struct rkv_request *loader, struct rkv_spot *spot, struct rkv_request **pending,
+                    struct rkv_key_state *state);
+
+/* A write's steps, which a transaction takes for each of its own. The first puts a long value on
+ * disk, and is done when request->status says how that went. The rest need the partition locked. */
+enum rkv_step rkv_write_blob(struct rkv_request *request);
+struct rkv_change rkv_write_change(const struct rkv_request *request,
+                                   const struct rkv_key_state *after, uint64_t old_expiry_ms);
+/* `after` has its version. Fills the record, and publishes it or, with `sync`, leaves it pending.
+ */
+enum rkv_step rkv_write_apply(struct rkv_request *request, const struct rkv_key_state *after,
+                              struct rkv_spot *spot);
+/* Ends a pending write as the log says, and tells those who wait for it. */
+void rkv_write_settle(struct rkv_request *request, enum rkv_status status, const char *cause);
+
+/* The partition is locked for these two. */
+void rkv_observers_tell(struct rkv_store *store, uint64_t hash);
+bool rkv_key_is_claimed(const struct rkv_store *store, uint64_t hash);
+
+/* For a flush whose version is in force. The janitor ends the request. */
+void rkv_flush_start_sweep(struct rkv_request *request);
 
 enum rkv_step rkv_step_get(struct rkv_request *request);
 enum rkv_step rkv_step_write(struct rkv_request *request);

@@ -43,6 +43,7 @@ static enum rkv_status make_tables(struct rkv_store *store, struct rkv_error *er
         for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
             rkv_list_init(&partition->slots[slot].writes);
             rkv_list_init(&partition->slots[slot].loads);
+            rkv_list_init(&partition->slots[slot].observers);
         }
     }
     return RKV_OK;
@@ -58,7 +59,8 @@ static enum rkv_status build(struct rkv_store *store, struct rkv_error *error)
     uint32_t index_pages = rkv_index_plan(&store->arena.geometry);
     if (options->disk && rkv_disk_keys(options->disk))
         store->warm_state = RKV_WARM_RUNNING;
-    unsigned flags = store->warm_state == RKV_WARM_RUNNING ? RKV_BUCKET_UNWARMED : 0;
+    store->unwarmed = store->warm_state == RKV_WARM_RUNNING;
+    unsigned flags = store->unwarmed ? RKV_BUCKET_UNWARMED : 0;
 
     /* With no disk to remember the last version, start so far from it that they will never meet. */
     uint64_t random = 0;
@@ -119,6 +121,20 @@ bool rkv_store_poll(struct rkv_store *store)
 bool rkv_store_wants_use(const struct rkv_store *store)
 {
     return rkv_store_evicts(store);
+}
+
+bool rkv_store_count_keys(struct rkv_store *store, uint64_t *keys)
+{
+    bool all = !store->unwarmed && store->flush_state == RKV_FLUSH_NONE;
+    *keys = 0;
+    for (unsigned i = 0; i < store->partition_count; i++) {
+        struct rkv_partition *partition = &store->partitions[i];
+        rkv_lock(&partition->mutex);
+        *keys += partition->keys;
+        all &= !partition->evicted_since_flush;
+        rkv_unlock(&partition->mutex);
+    }
+    return all;
 }
 
 unsigned rkv_store_depth(const struct rkv_store *store)

@@ -86,7 +86,8 @@ struct rkv_request {
     struct rkv_hold *hold;  /* a longer one, likewise; the request owns it */
     uint64_t version;       /* of a condition; then the result's */
     uint64_t ttl_ms;        /* to set; get: what is left */
-    int64_t counter;        /* add: the delta, then the sum */
+    uint64_t expiry_ms;     /* to set, in place of ttl_ms: a time on the server's clock */
+    int64_t counter;        /* add: the delta, then the sum; 0 if the value is no number */
     bool wants_value;       /* get */
     struct rkv_scan_page *page;
     unsigned lane;
@@ -142,6 +143,31 @@ struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_
 /* What a reply says of a key that was found alive. */
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms);
 
+/* ---- Gets with no request, for a caller that has many small ones */
+
+uint64_t rkv_store_hash(const struct rkv_store *store, struct rkv_bytes key);
+
+/* Asks the processor for the memory that requests for these keys are about to need. */
+void rkv_store_prefetch(const struct rkv_store *store, const uint64_t *hashes, size_t count);
+
+/* Shows the value to `visit`, under the key's lock, or returns RKV_NOT_FOUND. RKV_BUSY if it takes
+ * a request: the value is long or may be on disk, or, with `after_writes`, a write of it is
+ * pending. */
+enum rkv_status rkv_store_peek(struct rkv_store *store, uint64_t hash, struct rkv_bytes key,
+                               bool after_writes, void (*visit)(void *, struct rkv_bytes),
+                               void *context);
+
+/* ---- Holds that outlive their request */
+
+struct rkv_hold *rkv_hold_retain(struct rkv_store *store, struct rkv_hold *hold);
+
+/* Accepts NULL. */
+void rkv_hold_release(struct rkv_store *store, struct rkv_hold *hold);
+
+/* From `offset` to the end of a chunk. */
+struct rkv_bytes rkv_hold_bytes_at(const struct rkv_store *store, const struct rkv_hold *hold,
+                                   uint64_t offset);
+
 /* ---- Uploads: a put whose value arrives in pieces. RKV_BUSY means try again in a millisecond. */
 
 enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_bytes);
@@ -159,6 +185,9 @@ void rkv_store_note_use(struct rkv_store *store, uint64_t hash);
 
 /* Whether anything depends on rkv_store_note_use(). */
 bool rkv_store_wants_use(const struct rkv_store *store);
+
+/* Counts the keys in memory, with any that have lately expired. Returns whether that is all. */
+bool rkv_store_count_keys(struct rkv_store *store, uint64_t *keys);
 
 uint64_t rkv_store_value_bytes_max(const struct rkv_store *store);
 unsigned rkv_store_depth(const struct rkv_store *store);

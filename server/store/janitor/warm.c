@@ -102,6 +102,7 @@ bool rkv_warm_some(struct rkv_store *store, struct rkv_warming *warming)
     if (store->warm_state != RKV_WARM_RUNNING)
         return false;
     if (warming->loaded_all) {
+        store->unwarmed = false;
         for (int i = 0; i < SEGMENTS_PER_ROUND && warming->position < RKV_WALK_END; i++)
             warming->position = rkv_walk_segment(store, warming->position, clear_flag, NULL);
         return warming->position < RKV_WALK_END || finish(store, "that is all of them");

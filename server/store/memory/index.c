@@ -181,6 +181,26 @@ bool rkv_index_reserve(struct rkv_index *index, const struct rkv_chain *chain)
                         buckets_for(chain->count + 1) - buckets_for(chain->count));
 }
 
+bool rkv_index_reserve_many(struct rkv_index *index, const struct rkv_chain *chain,
+                            unsigned entries, unsigned *promised)
+{
+    *promised += buckets_for(chain->count + entries) - buckets_for(chain->count);
+    return chain->count + entries <= RKV_CHAIN_ENTRIES_MAX &&
+           stock_spares(index, shard_of(index, chain->segment), *promised);
+}
+
+__attribute__((no_sanitize("thread"))) uint64_t
+rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash)
+{
+    const struct rkv_geometry *geometry = &index->arena->geometry;
+    const volatile uint64_t *directory = (const void *)(index->arena->base + geometry->directory);
+    uint64_t segment = 0;
+    for (unsigned depth = index->depth + 1; !segment && depth-- > 0;)
+        segment = rkv_directory_segment(directory[rkv_low_bits(hash, depth)]);
+    return segment <= geometry->arena_bytes - RKV_SEGMENT_BYTES ? rkv_hash_bucket(segment, hash)
+                                                                : 0;
+}
+
 void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
 {
     struct shard *shard = shard_of(index, chain->segment);

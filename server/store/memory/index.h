@@ -40,6 +40,15 @@ void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_cha
 /* Makes sure that the chain can be written with one more entry. */
 bool rkv_index_reserve(struct rkv_index *index, const struct rkv_chain *chain);
 
+/* The same for `entries` more, beside the overflow buckets that other chains of its shard have been
+ * `promised`, to which it adds. A split never uses up what was promised. */
+bool rkv_index_reserve_many(struct rkv_index *index, const struct rkv_chain *chain,
+                            unsigned entries, unsigned *promised);
+
+/* Where the hash's home bucket probably is. It takes no lock, so it is only good for prefetching.
+ */
+uint64_t rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash);
+
 /* Needs no memory unless the chain has grown. */
 void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain);
 

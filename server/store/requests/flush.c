@@ -14,6 +14,15 @@ static void pass_all_locks(struct rkv_store *store)
     }
 }
 
+void rkv_flush_start_sweep(struct rkv_request *request)
+{
+    struct rkv_store *store = request->store;
+    store->flush = request;
+    store->flush_position = 0;
+    store->flush_state = RKV_FLUSH_SWEEPING;
+    rkv_janitor_wake(store);
+}
+
 static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
 {
     struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
@@ -25,11 +34,8 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         return;
     }
     store->flush_version = ticket->version;
-    store->flush = request;
-    store->flush_position = 0;
     pass_all_locks(store);
-    store->flush_state = RKV_FLUSH_SWEEPING;
-    rkv_janitor_wake(store);
+    rkv_flush_start_sweep(request);
 }
 
 enum rkv_step rkv_step_flush(struct rkv_request *request)

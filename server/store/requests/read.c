@@ -11,10 +11,7 @@ struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_
     if (!hold)
         return (struct rkv_bytes){(const uint8_t *)request->value.data + offset,
                                   request->value.size - offset};
-    uint32_t number = (uint32_t)(offset / RKV_CHUNK_BYTES);
-    offset %= RKV_CHUNK_BYTES;
-    return (struct rkv_bytes){request->store->arena.base + hold->chunks[number].location + offset,
-                              rkv_chunk_bytes(hold->value_bytes, number) - offset};
+    return rkv_hold_bytes_at(request->store, hold, offset);
 }
 
 static bool needs_bytes(const struct rkv_request *request, const struct rkv_key_state *state)

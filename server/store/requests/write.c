@@ -37,16 +37,18 @@ static bool parse_counter(const struct rkv_key_state *state, int64_t *counter)
 
 static uint64_t expiry_for(const struct rkv_request *request)
 {
-    return request->ttl_ms ? rkv_store_now_ms() + request->ttl_ms : 0;
+    return request->ttl_ms ? rkv_store_now_ms() + request->ttl_ms : request->expiry_ms;
 }
 
 static enum rkv_status decide_add(struct attempt *attempt)
 {
     struct rkv_request *request = attempt->request;
     int64_t counter = 0;
-    if (attempt->before.exists && !parse_counter(&attempt->before, &counter))
+    if (attempt->before.exists && !parse_counter(&attempt->before, &counter)) {
+        request->counter = 0;
         return rkv_fail(&request->error, RKV_NOT_A_NUMBER,
                         "the key's value is not a 64-bit integer in decimal");
+    }
     if (__builtin_add_overflow(counter, request->counter, &attempt->sum))
         return rkv_fail(&request->error, RKV_NOT_A_NUMBER, "the counter would overflow 64 bits");
     size_t bytes = rkv_format(attempt->digits, sizeof attempt->digits, "%" PRId64, attempt->sum);
@@ -93,26 +95,22 @@ static enum rkv_status decide(struct attempt *attempt)
     return RKV_OK;
 }
 
-/* Sets `before`, counting the writes that are still waiting. False if the disk must be asked. */
-static bool find_state(struct attempt *attempt)
+bool rkv_find_state(struct rkv_store *store, uint64_t hash, struct rkv_bytes key,
+                    struct rkv_request *loader, struct rkv_spot *spot, struct rkv_request **pending,
+                    struct rkv_key_state *state)
 {
-    struct rkv_request *request = attempt->request;
-    struct rkv_store *store = request->store;
-    struct rkv_spot *spot = &attempt->spot;
-    bool found = rkv_spot_find(store, request->hash, request->key, spot) &&
-                 !rkv_spot_drop_if_dead(store, spot);
-    bool blind = request->kind == RKV_REQUEST_PUT && !request->flags;
-    attempt->pending = rkv_pending_write(store, request->hash, request->key);
-    attempt->before = (struct rkv_key_state){0};
-    if (attempt->pending) {
-        if (!rkv_is_expired(attempt->pending->state.expiry_ms))
-            attempt->before = attempt->pending->state;
+    bool found = rkv_spot_find(store, hash, key, spot) && !rkv_spot_drop_if_dead(store, spot);
+    *pending = rkv_pending_write(store, hash, key);
+    *state = (struct rkv_key_state){0};
+    if (*pending) {
+        if (!rkv_is_expired((*pending)->state.expiry_ms))
+            *state = (*pending)->state;
     } else if (found) {
-        attempt->before = rkv_record_state(&spot->record);
-    } else if (!blind && (spot->chain.flags & RKV_BUCKET_ON_DISK)) {
-        if (!rkv_load_is_current(request))
+        *state = rkv_record_state(&spot->record);
+    } else if (spot->chain.flags & RKV_BUCKET_ON_DISK) {
+        if (!loader || !rkv_load_is_current(loader))
             return false;
-        attempt->before = request->state;
+        *state = loader->state;
     }
     return true;
 }
@@ -165,12 +163,9 @@ static void publish(struct rkv_request *request, struct rkv_spot *spot)
         rkv_slot_of(store, request->hash)->warm_round = store->warm_round;
 }
 
-static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+void rkv_write_settle(struct rkv_request *request, enum rkv_status status, const char *cause)
 {
-    struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
     struct rkv_store *store = request->store;
-    struct rkv_partition *partition = rkv_partition_of(store, request->hash);
-    rkv_lock(&partition->mutex);
     rkv_list_remove(&request->node);
     if (status == RKV_OK) {
         struct rkv_spot spot;
@@ -178,6 +173,7 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         publish(request, &spot);
     } else {
         rkv_fail(&request->error, status, "%s", cause);
+        rkv_observers_tell(store, request->hash);
         if (request->record)
             rkv_heap_free(store->heap, request->record,
                           rkv_record_bytes_at(store, request->record));
@@ -190,8 +186,34 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         waiter->notify(waiter);
     }
     rkv_request_end(request, status);
+}
+
+static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+{
+    struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
+    struct rkv_partition *partition = rkv_partition_of(request->store, request->hash);
+    rkv_lock(&partition->mutex);
+    rkv_write_settle(request, status, cause);
     rkv_unlock(&partition->mutex);
     request->notify(request);
+}
+
+struct rkv_change rkv_write_change(const struct rkv_request *request,
+                                   const struct rkv_key_state *after, uint64_t old_expiry_ms)
+{
+    struct rkv_change change = {.kind = RKV_CHANGE_PUT,
+                                .key = request->key,
+                                .expiry_ms = after->expiry_ms,
+                                .old_expiry_ms = old_expiry_ms};
+    if (request->kind == RKV_REQUEST_DELETE)
+        change.kind = RKV_CHANGE_DELETE;
+    else if (request->kind == RKV_REQUEST_EXPIRE)
+        change.kind = RKV_CHANGE_RETIME;
+    else if (request->blob)
+        change.blob = request->blob;
+    else
+        change.value = after->body;
+    return change;
 }
 
 /* Gives the write its version, and so its place among all the others. */
@@ -204,19 +226,7 @@ static enum rkv_status order(struct attempt *attempt)
         after->version = ++store->last_version;
         return RKV_OK;
     }
-    struct rkv_change change = {.kind = RKV_CHANGE_PUT,
-                                .key = request->key,
-                                .expiry_ms = after->expiry_ms,
-                                .old_expiry_ms = attempt->before.expiry_ms};
-    if (request->kind == RKV_REQUEST_DELETE)
-        change.kind = RKV_CHANGE_DELETE;
-    else if (request->kind == RKV_REQUEST_EXPIRE)
-        change.kind = RKV_CHANGE_RETIME;
-    else if (request->blob)
-        change.blob = request->blob;
-    else
-        change.value = after->body;
-
+    struct rkv_change change = rkv_write_change(request, after, attempt->before.expiry_ms);
     enum rkv_status status = RKV_OK;
     if (change.kind == RKV_CHANGE_PUT && !change.blob)
         status = rkv_budget_admit(store, request->key.size + after->value_bytes, &request->error);
@@ -227,9 +237,32 @@ static enum rkv_status order(struct attempt *attempt)
         return status;
     after->version = request->ticket.version;
     atomic_store_explicit(&store->last_version, after->version, memory_order_relaxed);
-    rkv_load_forget(request);
-    rkv_load_outdate(request);
     return RKV_OK;
+}
+
+enum rkv_step rkv_write_apply(struct rkv_request *request, const struct rkv_key_state *after,
+                              struct rkv_spot *spot)
+{
+    struct rkv_store *store = request->store;
+    if (store->options.disk) {
+        rkv_load_forget(request);
+        rkv_load_outdate(request);
+    }
+    if (spot->partition->observers)
+        rkv_observers_tell(store, request->hash);
+    request->state = *after;
+    request->version = after->version;
+    if (request->record) {
+        rkv_record_write(store, spot->partition, request->record, request->key, after);
+        request->state.body = rkv_record_view(store->arena.base + request->record).body;
+    }
+    if (!store->options.sync) {
+        publish(request, spot);
+        return rkv_request_end(request, RKV_OK);
+    }
+    request->stage = RKV_STAGE_COMMITTING;
+    rkv_list_append(&rkv_slot_of(store, request->hash)->writes, &request->node);
+    return RKV_STEP_ORDERED;
 }
 
 static enum rkv_step refuse(struct attempt *attempt, enum rkv_status status)
@@ -257,7 +290,13 @@ static enum rkv_step try_write(struct attempt *attempt)
     struct rkv_store *store = request->store;
     if (store->flush_state == RKV_FLUSH_COMMITTING)
         return rkv_request_end(request, rkv_fail(&request->error, RKV_BUSY, "a flush is starting"));
-    if (!find_state(attempt))
+    if (rkv_key_is_claimed(store, request->hash))
+        return rkv_request_end(request,
+                               rkv_fail(&request->error, RKV_BUSY, "a transaction has the key"));
+    bool blind = request->kind == RKV_REQUEST_PUT && !request->flags;
+    if (!rkv_find_state(store, request->hash, request->key, request, &attempt->spot,
+                        &attempt->pending, &attempt->before) &&
+        !blind)
         return rkv_load_start(request);
     enum rkv_status status = decide(attempt);
     if (status == RKV_OK)
@@ -269,21 +308,22 @@ static enum rkv_step try_write(struct attempt *attempt)
     if (status != RKV_OK)
         return refuse(attempt, status);
 
-    request->state = attempt->after;
-    request->version = attempt->after.version;
     request->counter = attempt->sum;
-    if (request->record) {
-        rkv_record_write(store, attempt->spot.partition, request->record, request->key,
-                         &attempt->after);
-        request->state.body = rkv_record_view(store->arena.base + request->record).body;
+    return rkv_write_apply(request, &attempt->after, &attempt->spot);
+}
+
+enum rkv_step rkv_write_blob(struct rkv_request *request)
+{
+    if (request->stage == RKV_STAGE_WRITING_BLOB) {
+        request->blob = request->job.blob;
+        request->stage = RKV_STAGE_NEW;
+        return RKV_STEP_DONE;
     }
-    if (!store->options.sync) {
-        publish(request, &attempt->spot);
-        return rkv_request_end(request, RKV_OK);
-    }
-    request->stage = RKV_STAGE_COMMITTING;
-    rkv_list_append(&rkv_slot_of(store, request->hash)->writes, &request->node);
-    return RKV_STEP_ORDERED;
+    request->status = rkv_hold_list_pieces(request);
+    if (request->status != RKV_OK)
+        return RKV_STEP_DONE;
+    request->stage = RKV_STAGE_WRITING_BLOB;
+    return rkv_request_start_job(request, RKV_JOB_WRITE_BLOB);
 }
 
 enum rkv_step rkv_step_write(struct rkv_request *request)
@@ -292,15 +332,10 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
     enum rkv_status status = RKV_OK;
     if (request->stage == RKV_STAGE_LOADING) {
         status = rkv_load_end(request);
-    } else if (request->stage == RKV_STAGE_WRITING_BLOB) {
-        status = request->status;
-        request->blob = request->job.blob;
-        request->stage = RKV_STAGE_NEW;
     } else if (request->hold && store->options.disk && !request->blob) {
-        status = rkv_hold_list_pieces(request);
-        request->stage = RKV_STAGE_WRITING_BLOB;
-        if (status == RKV_OK)
-            return rkv_request_start_job(request, RKV_JOB_WRITE_BLOB);
+        if (rkv_write_blob(request) == RKV_STEP_WAITING)
+            return RKV_STEP_WAITING;
+        status = request->status;
     }
     rkv_feed_index(store);
 

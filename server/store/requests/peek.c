@@ -1,0 +1,60 @@
+/* Short values that are in memory, with no request and no copy but the caller's. */
+#include "server/store/internal.h"
+
+#define PREFETCH_KEYS_MAX 32
+#define PREFETCH_RECORD_BYTES 128
+#define LINE_BYTES 64
+
+uint64_t rkv_store_hash(const struct rkv_store *store, struct rkv_bytes key)
+{
+    return rkv_key_hash(&store->arena.geometry, key);
+}
+
+/* It reads buckets with no lock. What it finds is only prefetched, which is harmless anywhere. */
+__attribute__((no_sanitize("thread"))) void rkv_store_prefetch(const struct rkv_store *store,
+                                                               const uint64_t *hashes, size_t count)
+{
+    const uint8_t *base = store->arena.base;
+    const volatile struct rkv_bucket *buckets[PREFETCH_KEYS_MAX];
+    count = rkv_min(count, PREFETCH_KEYS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t *bucket = base + rkv_index_guess_bucket(store->index, hashes[i]);
+        __builtin_prefetch(bucket);
+        __builtin_prefetch(bucket + LINE_BYTES);
+        buckets[i] = (const void *)bucket;
+    }
+    for (size_t i = 0; i < count; i++)
+        for (unsigned entry = 0; entry < RKV_BUCKET_ENTRIES; entry++) {
+            uint64_t place = buckets[i]->entries[entry].place, location = rkv_place_location(place);
+            if (rkv_place_fingerprint(place) != rkv_hash_fingerprint(hashes[i]) ||
+                location >= store->arena.geometry.arena_bytes - PREFETCH_RECORD_BYTES)
+                continue;
+            for (unsigned at = 0; at < PREFETCH_RECORD_BYTES; at += LINE_BYTES)
+                __builtin_prefetch(base + location + at);
+            __builtin_prefetch((const void *)&store->marks[location / RKV_BYTES_PER_MARK_WORD]);
+            break;
+        }
+}
+
+enum rkv_status rkv_store_peek(struct rkv_store *store, uint64_t hash, struct rkv_bytes key,
+                               bool after_writes, void (*visit)(void *, struct rkv_bytes),
+                               void *context)
+{
+    struct rkv_partition *partition = rkv_partition_of(store, hash);
+    struct rkv_spot spot;
+    enum rkv_status status = RKV_BUSY;
+    rkv_lock(&partition->mutex);
+    bool found = rkv_spot_find(store, hash, key, &spot) && !rkv_spot_drop_if_dead(store, &spot);
+    /* A pending write may have extended the key's life. */
+    bool waits = store->options.sync && rkv_pending_write(store, hash, key) &&
+                 (after_writes || (found && rkv_is_expired(spot.record.expiry_ms)));
+    if (!waits && found && !spot.record.chunked) {
+        rkv_mark_change(store->marks, spot.location, RKV_USED);
+        visit(context, spot.record.body);
+        status = RKV_OK;
+    } else if (!waits && !found && !(spot.chain.flags & RKV_BUCKET_ON_DISK)) {
+        status = RKV_NOT_FOUND;
+    }
+    rkv_unlock(&partition->mutex);
+    return status;
+}

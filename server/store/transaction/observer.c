@@ -1,0 +1,100 @@
+/* Noticing writes of a key, and claims: observers that keep other writers away. */
+#include "server/store/transaction/phases.h"
+
+static void attach(struct rkv_store *store, struct rkv_observer *observer, bool claims)
+{
+    struct rkv_partition *partition = rkv_partition_of(store, observer->hash);
+    atomic_store_explicit(&observer->written, false, memory_order_relaxed);
+    observer->claims = claims;
+    rkv_list_append(&rkv_slot_of(store, observer->hash)->observers, &observer->node);
+    partition->observers++;
+    partition->claims += claims;
+}
+
+static void unclaim(struct rkv_store *store, struct rkv_observer *observer)
+{
+    rkv_partition_of(store, observer->hash)->claims -= observer->claims;
+    observer->claims = false;
+}
+
+static void detach(struct rkv_store *store, struct rkv_observer *observer)
+{
+    unclaim(store, observer);
+    rkv_list_remove(&observer->node);
+    rkv_partition_of(store, observer->hash)->observers--;
+}
+
+void rkv_observer_start(struct rkv_store *store, struct rkv_observer *observer,
+                        struct rkv_bytes key)
+{
+    observer->hash = rkv_store_hash(store, key);
+    struct rkv_partition *partition = rkv_partition_of(store, observer->hash);
+    rkv_lock(&partition->mutex);
+    attach(store, observer, false);
+    rkv_unlock(&partition->mutex);
+}
+
+void rkv_observer_stop(struct rkv_store *store, struct rkv_observer *observer)
+{
+    struct rkv_partition *partition = rkv_partition_of(store, observer->hash);
+    rkv_lock(&partition->mutex);
+    detach(store, observer);
+    rkv_unlock(&partition->mutex);
+}
+
+void rkv_observers_tell(struct rkv_store *store, uint64_t hash)
+{
+    RKV_LIST_EACH (node, &rkv_slot_of(store, hash)->observers) {
+        struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
+        if (observer->hash == hash)
+            observer->written = true;
+    }
+}
+
+bool rkv_key_is_claimed(const struct rkv_store *store, uint64_t hash)
+{
+    if (!rkv_partition_of(store, hash)->claims)
+        return false;
+    RKV_LIST_EACH (node, &rkv_slot_of(store, hash)->observers) {
+        const struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
+        if (observer->claims && observer->hash == hash)
+            return true;
+    }
+    return false;
+}
+
+/* It claims all its keys or none, so two transactions never wait for each other. */
+void rkv_transaction_observe(struct rkv_transaction *transaction)
+{
+    for (size_t i = 0; i < transaction->key_count; i++)
+        attach(transaction->request.store, &transaction->keys[i].observer, transaction->contended);
+    transaction->observing = true;
+}
+
+void rkv_transaction_stop_observing(struct rkv_transaction *transaction)
+{
+    for (size_t i = 0; transaction->observing && i < transaction->key_count; i++)
+        detach(transaction->request.store, &transaction->keys[i].observer);
+    transaction->observing = false;
+}
+
+void rkv_transaction_unclaim(struct rkv_transaction *transaction)
+{
+    for (size_t i = 0; i < transaction->key_count; i++)
+        unclaim(transaction->request.store, &transaction->keys[i].observer);
+}
+
+enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
+{
+    struct rkv_request *request = &transaction->request;
+    if (request->store->flush_state == RKV_FLUSH_COMMITTING)
+        return rkv_fail(&request->error, RKV_BUSY, "a flush is starting");
+    if (!transaction->may_write && !transaction->contended)
+        return RKV_OK;
+    for (size_t i = 0; i < transaction->key_count; i++) {
+        const struct rkv_observer *own = &transaction->keys[i].observer;
+        if (!own->claims && rkv_key_is_claimed(request->store, own->hash))
+            return rkv_fail(&request->error, RKV_BUSY, "another transaction has one of the keys");
+    }
+    return RKV_OK;
+}
