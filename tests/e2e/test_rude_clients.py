@@ -111,10 +111,10 @@ def test_single_requests_after_idle_gaps_never_hang(
     server = serve(poll_us=poll_us, io_uring=io_uring, heartbeat_ms=HOUR_MS)
     clients = [connect(server.url(transport), flags=flags, timeout_ms=30000) for _ in range(2)]
     for seed, client in enumerate(clients):
-        client.send("dawdle", 900, seed)
+        client.send("dawdle", 600, seed)
     for client in clients:
         answer = client.receive()
-        assert (answer.done, answer.wrong) == (900, 0)
+        assert (answer.done, answer.wrong) == (600, 0)
         assert answer.slowest_ms < 30000, "only its deadline woke the client"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import RkvError, kvctl
+from harness import RkvError, kvctl, wait_until
 
 
 def assert_chose(client, transport, warnings):
@@ -13,6 +13,16 @@ def assert_chose(client, transport, warnings):
     assert stats.reason
 
 
+def connect_in_time(connect, url, **options):
+    """rkv:// gives RDMA a few seconds, and rightly falls back if a starved guest misses them."""
+
+    def attempt():
+        client = connect(url, **options)
+        return None if "in time" in client.stats().reason else client
+
+    return wait_until(attempt, "a client connects with no try timing out")
+
+
 def test_a_client_on_the_same_host_goes_local(serve, connect):
     assert_chose(connect(serve().url("rkv")), "local", warnings=0)
 
@@ -20,14 +30,14 @@ def test_a_client_on_the_same_host_goes_local(serve, connect):
 @pytest.mark.rdma
 def test_local_comes_before_rdma_and_rdma_before_tcp(serve, connect):
     server = serve()
-    assert_chose(connect(server.url("rkv")), "local", warnings=0)
+    assert_chose(connect_in_time(connect, server.url("rkv")), "local", warnings=0)
     server.socket_path.unlink()
-    assert_chose(connect(server.url("rkv")), "rdma", warnings=0)
+    assert_chose(connect_in_time(connect, server.url("rkv")), "rdma", warnings=0)
 
 
 @pytest.mark.lab
 def test_a_client_on_another_host_goes_by_rdma(serve, connect):
-    assert_chose(connect(serve().url("rkv"), on_peer=True), "rdma", warnings=0)
+    assert_chose(connect_in_time(connect, serve().url("rkv"), on_peer=True), "rdma", warnings=0)
 
 
 def test_another_servers_socket_at_the_same_path_is_not_taken(serve, connect):

@@ -11,3 +11,4 @@ function(rkv_fuzzer name)
 endfunction()
 
 rkv_fuzzer(frames_fuzz rkv_common)
+rkv_fuzzer(commands_fuzz rkv_server rkv_common)

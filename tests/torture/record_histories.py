@@ -74,14 +74,12 @@ def play_round(
     scenario: Scenario, server: Server, transports: list[str], seed: int, number: int, work: Path
 ) -> str:
     timeout_ms = 250 if scenario.fault == "pause" else 60000
-    # After a kill, the clients need time to reach the next server and see what it has.
-    duration_ms = ROUND_MS * (3 if scenario.fault == "kill" else 1)
     parts = [work / f"client{client}" for client in range(CLIENTS)]
     with ExitStack() as stack:
         clients = []
         for client, part in enumerate(parts):
             url = server.url(transports[client % len(transports)])
-            numbers = (client, seed, number, duration_ms, ROUND_CALLS, timeout_ms)
+            numbers = (client, seed, number, ROUND_MS, ROUND_CALLS, timeout_ms)
             process = Process([program("history_client"), url, part, *numbers, scenario.features])
             stack.callback(process.close)
             clients.append(process)
@@ -93,9 +91,12 @@ def play_round(
         chance = random.Random(seed + number)
         history = disturb(server, scenario.fault, chance) if scenario.fault else ""
         for process in clients:
+            process.write_line("")
+        for process in clients:
             process.finish()
     texts = [part.read_text() for part in parts]
-    assert scenario.fault or all('"ok"' in text for text in texts), "a client was never served"
+    served = all('"ok"' in text for text in texts)
+    assert served or scenario.fault == "pause", "a client was never served"
     return history + "".join(texts)
 
 

@@ -161,7 +161,8 @@ class Server:
     def queue_pairs(self) -> int:
         """As the kernel counts them."""
         listed = json.loads(run("rdma", "-j", "resource", "show", "qp").stdout)
-        return sum(queue_pair.get("pid") == self.pid for queue_pair in listed)
+        threads = os.listdir(f"/proc/{self.pid}/task")  # the owner is the thread that made it
+        return sum(str(queue_pair.get("pid")) in threads for queue_pair in listed)
 
     def is_sanitized(self) -> bool:
         return "san.so" in Path(f"/proc/{self.pid}/maps").read_text()

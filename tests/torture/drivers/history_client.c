@@ -3,7 +3,8 @@
  *   history_client URL FILE CLIENT SEED ROUND DURATION_MS CALLS TIMEOUT_MS FEATURES
  *
  * FEATURES may hold the words long, ttl and flush. It prints "ready", and begins at the next line
- * of input. The keys are "c" or "r", ROUND, ":" and a number under 80. */
+ * of input. At a second line it makes a last few calls. The keys are "c" or "r", ROUND, ":" and a
+ * number under 80. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -19,6 +20,7 @@
 #define KEYS 80
 
 #define BURST_CALLS 16
+#define CLOSING_CALLS 64
 
 struct actor {
     uint64_t number, random, round, puts;
@@ -107,6 +109,16 @@ static void record(FILE *out, const struct actor *actor, const struct call *call
     fputs("}\n", out);
 }
 
+static void act(struct actor *actor, struct rkv_client *client, FILE *out)
+{
+    struct call call;
+    uint64_t key = choose(actor, &call), called_ns = rkv_now_ns();
+    call_make(client, &call);
+    record(out, actor, &call, called_ns, rkv_now_ns());
+    if (call.got_version)
+        actor->versions[key] = call.got_version;
+}
+
 static uint64_t number(const char *text)
 {
     char *end;
@@ -136,13 +148,12 @@ int main(int argc, char **argv)
             struct timespec due = rkv_timespec(began_ns + duration_ns * made / calls);
             clock_nanosleep(CLOCK_BOOTTIME, TIMER_ABSTIME, &due, NULL);
         }
-        struct call call;
-        uint64_t key = choose(&actor, &call), called_ns = rkv_now_ns();
-        call_make(client, &call);
-        record(out, &actor, &call, called_ns, rkv_now_ns());
-        if (call.got_version)
-            actor.versions[key] = call.got_version;
+        act(&actor, client, out);
     }
+    /* However slow the machine, each client sees what a pause or a crash has left. */
+    RKV_ASSERT(getchar() == '\n');
+    for (int i = 0; i < CLOSING_CALLS; i++)
+        act(&actor, client, out);
     rkv_close(client);
     RKV_ASSERT(!ferror(out) && fclose(out) == 0);
     return 0;
