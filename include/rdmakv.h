@@ -12,6 +12,7 @@
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
+ * The variable RDMAKV_TRAFFIC_CLASS, from 0 to 255, sets the RoCE traffic class of connections.
  *
  * CLUSTERS
  *

@@ -8,11 +8,12 @@ add_subdirectory(store)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
 add_library(rkv_server STATIC
-    server.c
+    notify.c server.c
     auth/gate.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/service.c command/upload.c
-    config/config.c config/file.c config/resolve.c config/settings.c config/shards.c
+    config/config.c config/cpus.c config/file.c config/resolve.c config/settings.c config/shards.c
+    config/values.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common

@@ -5,6 +5,7 @@
 
 #include "server/config/resolve.h"
 #include "server/disk/disk.h"
+#include "server/notify.h"
 #include "server/report.h"
 #include "server/server.h"
 
@@ -36,9 +37,11 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     if (status != RKV_OK)
         return status;
     rkv_report(RKV_INFO, "ready");
+    rkv_notify("READY=1");
     int number;
     RKV_ASSERT(sigwait(&stops, &number) == 0);
     rkv_report(RKV_INFO, "stopping on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+    rkv_notify("STOPPING=1");
     status = rkv_server_stop(server, error);
     if (status == RKV_OK)
         rkv_report(RKV_INFO, "stopped");
@@ -57,18 +60,21 @@ int main(int argc, char **argv)
         return printf("kvserver %s\n", rkv_version()) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
     if (action == RKV_ACTION_CHECK)
         config.durability = RKV_DURABILITY_SYNC;
-    if (status == RKV_OK)
-        status = rkv_config_resolve(&config, &error);
+    if (status == RKV_OK && (status = rkv_config_resolve(&config, &error)) != RKV_OK)
+        rkv_config_locate(&config, &error);
     if (status != RKV_OK) {
         (void)fprintf(stderr, "kvserver: %s\nSee kvserver --help.\n", error.text);
         return EXIT_USAGE;
     }
+    if (action == RKV_ACTION_PRINT)
+        return rkv_config_print(&config, stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
 
     rkv_report_from((enum rkv_level)config.log_level);
     status = action == RKV_ACTION_CHECK ? rkv_disk_check(config.data_dir, &error)
                                         : serve(&config, &error);
     if (status == RKV_OK)
         return EXIT_SUCCESS;
+    rkv_config_locate(&config, &error);
     rkv_report(RKV_ERROR, "%s", error.text);
     return status == RKV_INVALID ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -7,6 +7,7 @@
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
 #include "server/command/service.h"
+#include "server/config/cpus.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
 #include "server/disk/slots.h"
@@ -90,6 +91,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     struct rkv_store_options store = {
         .memory_bytes = config->memory,
         .slice_bytes = config->slice_size,
+        .huge_pages = (enum rkv_huge_pages)config->huge_pages,
         .lanes = (unsigned)config->threads,
         .disk = server->disk,
         .sync = disk.sync,
@@ -107,6 +109,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     for (unsigned i = 0; status == RKV_OK && i < config->threads; i++)
         status = rkv_worker_start(i, config->io_uring == RKV_IO_URING_AUTO,
                                   config->poll_us * RKV_NS_PER_US, &server->workers[i], error);
+    if (status == RKV_OK)
+        status = rkv_cpus_pin(config->cpus, server->workers, (unsigned)config->threads, error);
     struct rkv_service_options service = {
         .store = server->store,
         .disk = server->disk,
@@ -171,6 +175,7 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
         .addresses = server->addresses.list,
         .address_count = server->addresses.count,
         .connections_max = (unsigned)config->max_connections,
+        .traffic_class = (uint8_t)config->traffic_class,
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
     describe(server);

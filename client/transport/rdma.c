@@ -8,6 +8,7 @@
 #include "client/transport/transport.h"
 #include "common/base/clock.h"
 #include "common/base/list.h"
+#include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/link/rdma_link.h"
 #include "common/verbs/cm.h"
@@ -447,6 +448,20 @@ static const struct rkv_transport_ops ops = {
     .unpin = unpin,
 };
 
+/* From the environment: it is the fabric's operator who knows the class, not the program. */
+static enum rkv_status choose_traffic_class(struct rdma_transport *self, struct rkv_error *error)
+{
+    const char *text = getenv("RDMAKV_TRAFFIC_CLASS");
+    uint64_t number = 0;
+    if (text && *text && (!rkv_parse_count(text, &number) || number > UINT8_MAX))
+        return rkv_fail(error, RKV_INVALID,
+                        "RDMAKV_TRAFFIC_CLASS is \"%.20s\"; use a whole number from 0 to 255",
+                        text);
+    if (rkv_cm_set_traffic_class(self->id, (uint8_t)number) != 0)
+        return rkv_fail_errno(error, RKV_IO, errno, "cannot set the traffic class");
+    return RKV_OK;
+}
+
 static enum rkv_status resolve_address(struct rdma_transport *self, const struct sockaddr *server,
                                        struct rkv_error *error)
 {
@@ -461,6 +476,9 @@ static enum rkv_status resolve_address(struct rdma_transport *self, const struct
     self->transport.fd = epoll_create1(EPOLL_CLOEXEC);
     if (self->transport.fd < 0 || rdma_create_id(self->events, &self->id, NULL, RDMA_PS_TCP) != 0)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "cannot begin an RDMA connection");
+    status = choose_traffic_class(self, error);
+    if (status != RKV_OK)
+        return status;
     /* It does not write to the address. */
     if (rdma_resolve_addr(self->id, NULL, (struct sockaddr *)server, resolve_ms(self)) != 0)
         return no_route(self, errno, error);

@@ -26,6 +26,15 @@ static inline struct rkv_bytes rkv_cm_private_data(const struct rdma_cm_event *e
     return (struct rkv_bytes){sent->private_data, sent->private_data ? sent->private_data_len : 0};
 }
 
+/* Before resolving or listening. 0 keeps the machine's default. On RoCE, an accepted connection
+ * has its client's class, whatever the listener's is. Returns -1 with errno on failure. */
+static inline int rkv_cm_set_traffic_class(struct rdma_cm_id *id, uint8_t traffic_class)
+{
+    return traffic_class ? rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                                           sizeof traffic_class)
+                         : 0;
+}
+
 /* These take IPv4 and IPv6 addresses. */
 
 bool rkv_cm_is_loopback(const struct sockaddr *address);

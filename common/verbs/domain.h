@@ -15,6 +15,7 @@ struct rkv_domain {
     struct ibv_device_attr limits;
     const char *name;
     bool iwarp;
+    uint8_t traffic_class; /* if not 0, what its queue pairs send in, whatever their path says */
 };
 
 enum rkv_status rkv_domain_open(struct ibv_device *device, struct rkv_domain **domain,

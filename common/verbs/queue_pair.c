@@ -26,6 +26,8 @@ static enum rkv_status advance(struct rkv_queue_pair *pair, struct rdma_cm_id *i
     /* Only those in the mask take effect. iWARP's access flags cover the answers to READs too. */
     if (!domain->iwarp)
         attributes.qp_access_flags = pair->remote_access;
+    if (domain->traffic_class)
+        attributes.ah_attr.grh.traffic_class = domain->traffic_class;
     attributes.max_dest_rd_atomic = reads_in;
     attributes.max_rd_atomic =
         (uint8_t)rkv_min(attributes.max_rd_atomic, read_depth(domain->limits.max_qp_init_rd_atom));

@@ -41,6 +41,8 @@ static enum rkv_action action_of(const char *flag)
         return RKV_ACTION_HELP;
     if (strcmp(flag, "--version") == 0)
         return RKV_ACTION_VERSION;
+    if (strcmp(flag, "--print-config") == 0)
+        return RKV_ACTION_PRINT;
     return strcmp(flag, "--check") == 0 ? RKV_ACTION_CHECK : RKV_ACTION_SERVE;
 }
 
@@ -72,6 +74,8 @@ static enum rkv_status read_flags(int argc, char **argv, struct rkv_config *conf
             value = argv[++i];
         else
             return rkv_fail(error, RKV_INVALID, "--%s needs a value", name);
+        if (!setting && !*value)
+            return rkv_fail(error, RKV_INVALID, "--config needs a value");
         if (!setting) {
             line->file = value;
             continue;
@@ -102,11 +106,32 @@ enum rkv_status rkv_config_load(int argc, char **argv, struct rkv_config *config
     return status == RKV_OK ? read_flags(argc, argv, config, &line, error) : status;
 }
 
+void rkv_config_locate(const struct rkv_config *config, struct rkv_error *error)
+{
+    if (strncmp(error->text, "--", 2) != 0)
+        return;
+    char name[64];
+    rkv_format(name, sizeof name, "%.*s", (int)strcspn(error->text + 2, " :"), error->text + 2);
+    const struct rkv_setting *setting = rkv_setting_find(name, NULL);
+    unsigned line = setting ? config->line_of[setting - rkv_settings] : 0;
+    if (line)
+        rkv_fail_within(error, RKV_INVALID, "%s, line %u", config->file, line);
+}
+
+bool rkv_config_print(const struct rkv_config *config, FILE *out)
+{
+    bool ok = true;
+    for (const struct rkv_setting *setting = rkv_settings; ok && setting->name; setting++)
+        ok = rkv_setting_print(setting, config, out);
+    return ok && fflush(out) == 0;
+}
+
 bool rkv_config_print_help(FILE *out)
 {
     bool ok =
         fputs("Usage: kvserver [--config FILE] [SETTING...]\n"
               "       kvserver --check [--data-dir DIR]   verify a stopped server's files\n"
+              "       kvserver --print-config [SETTING...]   show the settings that would hold\n"
               "       kvserver --help | --version\n\n"
               "Each setting is also a line of the file (memory = 4G) and an environment\n"
               "variable (RDMAKV_MEMORY=4G). Flags override variables, which override the file.\n\n",

@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 
 #define RKV_SETTING_BYTES 4096
+#define RKV_SETTINGS_MAX 64
 
 /* The choices of each setting, in the order of its table entry. */
 enum {
@@ -36,11 +37,17 @@ struct rkv_config {
     uint64_t threads, poll_us, io_uring;
     uint64_t max_connections, heartbeat_ms, stall_timeout_ms;
     uint64_t log_level;
+    char cpus[RKV_SETTING_BYTES];
+    uint64_t traffic_class, huge_pages;
+
+    const char *file;
+    unsigned line_of[RKV_SETTINGS_MAX]; /* by row of the table; 0 if the file did not decide it */
 };
 
 enum rkv_action {
     RKV_ACTION_SERVE,
     RKV_ACTION_CHECK,
+    RKV_ACTION_PRINT,
     RKV_ACTION_HELP,
     RKV_ACTION_VERSION,
 };
@@ -48,7 +55,11 @@ enum rkv_action {
 enum rkv_status rkv_config_load(int argc, char **argv, struct rkv_config *config,
                                 enum rkv_action *action, struct rkv_error *error);
 
-/* Returns false if the output failed. */
+/* If the error begins with a setting's flag, and the file set that, puts the line in front. */
+void rkv_config_locate(const struct rkv_config *config, struct rkv_error *error);
+
+/* These return false if the output failed. */
+bool rkv_config_print(const struct rkv_config *config, FILE *out);
 bool rkv_config_print_help(FILE *out);
 
 #endif

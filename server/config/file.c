@@ -1,4 +1,5 @@
 /* The configuration file: lines of "key = value", parsed by inih. */
+#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <stdlib.h>
@@ -14,7 +15,6 @@ struct reading {
     struct rkv_config *config;
     struct rkv_error *error;
     unsigned line;
-    unsigned set_on_line[RKV_SETTINGS_MAX];
     enum rkv_status status;
 };
 
@@ -35,7 +35,10 @@ static char *next_line(char *line, int capacity, void *context)
                 rkv_fail(reading->error, RKV_INVALID, "the line is over %d bytes long", length);
         if (reading->status != RKV_OK)
             return NULL;
-        line[length++] = (char)letter;
+        if (letter == 0xa0 && length > 0 && line[length - 1] == '\xc2')
+            line[length - 1] = ' '; /* a no-break space, as web pages have */
+        else
+            line[length++] = (char)letter;
     }
     if (letter == '\r' && (letter = getc(reading->file)) != '\n' && letter != EOF)
         RKV_ASSERT(ungetc(letter, reading->file) == letter);
@@ -43,28 +46,55 @@ static char *next_line(char *line, int capacity, void *context)
     return line;
 }
 
-static enum rkv_status take_setting(struct reading *reading, const char *name, const char *value)
+/* Takes the quotes and the comment off a value. inih's own comments would cut one inside quotes. */
+static enum rkv_status unwrap(const char *name, char *text, char **value, struct rkv_error *error)
+{
+    /* The curly ones come with text that was pasted from a document. */
+    static const char *const quotes[][2] = {
+        {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+    for (size_t i = 0; i < RKV_COUNT(quotes); i++) {
+        if (strncmp(text, quotes[i][0], strlen(quotes[i][0])) != 0)
+            continue;
+        *value = text + strlen(quotes[i][0]);
+        char *end = strstr(*value, quotes[i][1]);
+        if (!end)
+            return rkv_fail(error, RKV_INVALID, "the quote in %s's value is not closed", name);
+        const char *rest = end + strlen(quotes[i][1]);
+        rest += strspn(rest, " \t");
+        if (*rest && *rest != '#' && *rest != ';')
+            return rkv_fail(error, RKV_INVALID,
+                            "%s has \"%.60s\" after its closing quote; quote the whole value", name,
+                            rest);
+        *end = '\0';
+        return RKV_OK;
+    }
+    size_t length = 0;
+    while (text[length] && !(strchr("#;", text[length]) &&
+                             (length == 0 || isspace((unsigned char)text[length - 1]))))
+        length++;
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    text[length] = '\0';
+    *value = text;
+    return RKV_OK;
+}
+
+static enum rkv_status take_setting(struct reading *reading, const char *name, const char *written)
 {
     const struct rkv_setting *setting = rkv_setting_find(name, reading->error);
     if (!setting)
         return RKV_INVALID;
-    unsigned *earlier = &reading->set_on_line[setting - rkv_settings];
+    unsigned *earlier = &reading->config->line_of[setting - rkv_settings];
     if (*earlier && setting->type != RKV_SETTING_LIST)
         return rkv_fail(reading->error, RKV_INVALID, "%s is already set on line %u", setting->name,
                         *earlier);
-    bool again = *earlier;
+    char text[LINE_BYTES_MAX], *value = text;
+    rkv_format(text, sizeof text, "%s", written);
+    enum rkv_status status = unwrap(setting->name, text, &value, reading->error);
+    if (status == RKV_OK)
+        status = rkv_setting_apply(setting, value, *earlier, reading->config, reading->error);
     *earlier = reading->line;
-
-    char bare[LINE_BYTES_MAX];
-    size_t length = strlen(value);
-    if (*value == '"' || *value == '\'') {
-        if (length < 2 || value[length - 1] != *value)
-            return rkv_fail(reading->error, RKV_INVALID, "the quote in %s's value is not closed",
-                            setting->name);
-        rkv_format(bare, sizeof bare, "%.*s", (int)length - 2, value + 1);
-        value = bare;
-    }
-    return rkv_setting_apply(setting, value, again, reading->config, reading->error);
+    return status;
 }
 
 static int take_line(void *context, const char *section, const char *name, const char *value)
@@ -81,11 +111,11 @@ enum rkv_status rkv_config_read_file(const char *path, struct rkv_config *config
     struct reading reading = {.file = fopen(path, "re"), .config = config, .error = error};
     if (!reading.file)
         return rkv_fail_errno(error, RKV_INVALID, errno, "open the configuration file %s", path);
+    config->file = path;
     /* Debian's inih takes at run time what upstream's takes when it is compiled. */
-    static char comment_marks[] = "#;";
     ini_allow_multiline = false;
     ini_stop_on_first_error = true;
-    ini_inline_comment_prefixes = comment_marks;
+    ini_allow_inline_comments = false;
     ini_max_line = LINE_BYTES_MAX;
     int result = ini_parse_stream(next_line, &reading, take_line, &reading);
     if (ferror(reading.file))

@@ -12,6 +12,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
+#include "server/config/cpus.h"
+#include "server/store/memory/huge_pages.h"
 
 #define DEFAULT_THREADS_MAX 8
 
@@ -43,11 +45,15 @@ static enum rkv_status default_data_dir(struct rkv_config *config, struct rkv_er
 
 enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *error)
 {
+    struct rkv_cpus cpus;
+    RKV_ASSERT(rkv_cpus_parse(config->cpus, &cpus));
     if (!config->threads)
-        config->threads = default_threads();
+        config->threads = cpus.count ? cpus.count : default_threads();
     if (!config->slice_size)
         for (config->slice_size = RKV_GIB; config->slice_size * RKV_SLICES_MAX < config->memory;)
             config->slice_size *= 2;
+    if (config->huge_pages != RKV_HUGE_PAGES_OFF && config->slice_size < RKV_HUGE_PAGE_BYTES)
+        return rkv_fail(error, RKV_INVALID, "--slice-size must be 2M or more to hold a huge page");
     bool durable = config->durability != RKV_DURABILITY_NONE;
     if (durable && config->when_disk_full == RKV_WHEN_FULL_EVICT && !config->disk_budget)
         return rkv_fail(error, RKV_INVALID, "--when-disk-full evict needs a --disk-budget");
@@ -94,10 +100,11 @@ static enum rkv_status add_address(const struct rkv_config *config, const struct
                    found->ai_addrlen) == 0)
             return RKV_OK;
     if (!config->insecure && !rkv_cm_is_loopback(found->ai_addr))
-        return rkv_fail(error, RKV_INVALID,
-                        "%s is beyond loopback, where anyone who can connect may read and write "
-                        "every key; add --insecure to allow that",
-                        rkv_cm_name(found->ai_addr).host);
+        return rkv_fail(
+            error, RKV_INVALID,
+            "--bind %s is beyond loopback, where anyone who can connect may read and write "
+            "every key; add --insecure to allow that",
+            rkv_cm_name(found->ai_addr).host);
     if (addresses->count == RKV_ADDRESSES_MAX)
         return rkv_fail(error, RKV_INVALID, "--bind has more than %d addresses", RKV_ADDRESSES_MAX);
     addresses->list[addresses->count++] = address;

@@ -1,16 +1,10 @@
 #include "server/config/settings.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <strings.h>
-
-#include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/net/worker.h"
 #include "server/store/memory/arena.h"
 
 #define FIELD(name) offsetof(struct rkv_config, name)
-#define WORD_BYTES_MAX 40
 #define DAY_MS 86400000
 
 const struct rkv_setting rkv_settings[] = {
@@ -24,11 +18,15 @@ const struct rkv_setting rkv_settings[] = {
      "The Unix socket for local clients. Default: /tmp/rdmakv-UID/PORT.sock"},
     {"insecure", RKV_SETTING_SWITCH, FIELD(insecure), "", NULL, 0, 1,
      "Listen beyond loopback, where anyone who can connect may read and write"},
+    {"traffic-class", RKV_SETTING_COUNT, FIELD(traffic_class), "N", "0", 0, 255,
+     "The RoCE traffic class of what the server sends: the DSCP times four; 0 is each client's"},
     {"memory", RKV_SETTING_SIZE, FIELD(memory), "SIZE", "256M", RKV_ARENA_BYTES_MIN,
      RKV_ARENA_BYTES_MAX,
      "The arena: values and index. RDMA locks all of it, once for each device"},
-    {"slice-size", RKV_SETTING_SIZE, FIELD(slice_size), "SIZE", NULL, RKV_PAGE_BYTES,
+    {"slice-size", RKV_SETTING_POWER_OF_TWO, FIELD(slice_size), "SIZE", NULL, RKV_PAGE_BYTES,
      RKV_ARENA_BYTES_MAX, "Each memory region; a power of two. Default: 1G, or more above 512G"},
+    {"huge-pages", RKV_SETTING_CHOICE, FIELD(huge_pages), "off|transparent|hugetlb", "off", 0, 0,
+     "Pages of 2 MiB for the arena: where the kernel has them, or from its reserved pool"},
     {"when-full", RKV_SETTING_CHOICE, FIELD(when_full), "refuse|evict", "evict", 0, 0,
      "What a write to a full arena does, with --durability none"},
     {"durability", RKV_SETTING_CHOICE, FIELD(durability), "none|async|sync", "sync", 0, 0,
@@ -48,7 +46,9 @@ const struct rkv_setting rkv_settings[] = {
     {"shard-self", RKV_SETTING_TEXT, FIELD(shard_self), "HOST:PORT", NULL, 0, 0,
      "Which of the shards this server is. Default: the one that matches its port and address"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,
-     "Workers. Default: half the processors, up to 8"},
+     "Workers. Default: one for each of --cpus, or else half the processors, up to 8"},
+    {"cpus", RKV_SETTING_CPUS, FIELD(cpus), "LIST", NULL, 0, 0,
+     "Pins each worker to one of these processors, such as 0-3,8. Default: no pinning"},
     {"poll-us", RKV_SETTING_COUNT, FIELD(poll_us), "N", "200", 0, 1000000,
      "How long a worker polls after work before it sleeps"},
     {"io-uring", RKV_SETTING_CHOICE, FIELD(io_uring), "off|auto", "auto", 0, 0,
@@ -65,99 +65,15 @@ const struct rkv_setting rkv_settings[] = {
 };
 _Static_assert(RKV_COUNT(rkv_settings) <= RKV_SETTINGS_MAX, "sources keep a bit for each");
 
-static int fold(char letter)
-{
-    return letter == '_' ? '-' : tolower((unsigned char)letter);
-}
-
-/* Letters to add, drop or change. `known` has at most WORD_BYTES_MAX. */
-static size_t distance(const char *typed, const char *known)
-{
-    size_t length = rkv_min(strlen(known), WORD_BYTES_MAX), row[WORD_BYTES_MAX + 1];
-    for (size_t j = 0; j <= WORD_BYTES_MAX; j++)
-        row[j] = j;
-    for (; *typed; typed++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t change = diagonal + (fold(*typed) != known[j - 1]);
-            diagonal = row[j];
-            row[j] = rkv_min(change, rkv_min(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
 const struct rkv_setting *rkv_setting_find(const char *name, struct rkv_error *error)
 {
     const struct rkv_setting *nearest = rkv_settings;
     for (const struct rkv_setting *known = rkv_settings; known->name; known++)
-        if (distance(name, known->name) < distance(name, nearest->name))
+        if (rkv_spelling_distance(name, known->name) < rkv_spelling_distance(name, nearest->name))
             nearest = known;
-    if (distance(name, nearest->name) == 0)
+    if (rkv_spelling_distance(name, nearest->name) == 0)
         return nearest;
     rkv_fail(error, RKV_INVALID, "there is no setting \"%.60s\"; the nearest is \"%s\"", name,
              nearest->name);
     return NULL;
-}
-
-static bool find_word(const char *words, const char *value, uint64_t *index)
-{
-    for (*index = 0; *words; ++*index) {
-        size_t length = strcspn(words, "|");
-        if (strlen(value) == length && strncasecmp(words, value, length) == 0)
-            return true;
-        words += length + (words[length] == '|');
-    }
-    return false;
-}
-
-static enum rkv_status apply_text(const struct rkv_setting *setting, const char *value, bool again,
-                                  char *text, struct rkv_error *error)
-{
-    size_t used = again && setting->type == RKV_SETTING_LIST ? strlen(text) : 0;
-    if (used + 1 + strlen(value) >= RKV_SETTING_BYTES)
-        return rkv_fail(error, RKV_INVALID, "%s is over %d bytes long", setting->name,
-                        RKV_SETTING_BYTES - 2);
-    rkv_format(text + used, RKV_SETTING_BYTES - used, "%s%s", used ? "," : "", value);
-    return RKV_OK;
-}
-
-enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char *value, bool again,
-                                  struct rkv_config *config, struct rkv_error *error)
-{
-    void *field = (char *)config + setting->offset;
-    const char *name = setting->name;
-    uint64_t number = 0;
-    if (!*value)
-        return rkv_fail(error, RKV_INVALID, "%s needs a value", name);
-    switch (setting->type) {
-    case RKV_SETTING_TEXT:
-    case RKV_SETTING_LIST:
-        return apply_text(setting, value, again, field, error);
-    case RKV_SETTING_COUNT:
-        if (!rkv_parse_count(value, &number) || number < setting->min || number > setting->max)
-            return rkv_fail(error, RKV_INVALID,
-                            "%s is \"%.60s\"; use a whole number from %" PRIu64 " to %" PRIu64,
-                            name, value, setting->min, setting->max);
-        break;
-    case RKV_SETTING_SIZE:
-        if (!rkv_parse_size(value, &number) || number < setting->min || number > setting->max)
-            return rkv_fail(error, RKV_INVALID,
-                            "%s is \"%.60s\"; use a size from %s to %s, such as 512M or 4GiB", name,
-                            value, rkv_size_text(setting->min).text,
-                            rkv_size_text(setting->max).text);
-        break;
-    case RKV_SETTING_CHOICE:
-        if (!find_word(setting->form, value, &number))
-            return rkv_fail(error, RKV_INVALID, "%s is \"%.60s\"; use one of %s", name, value,
-                            setting->form);
-        break;
-    case RKV_SETTING_SWITCH:
-        if (!find_word("no|yes|false|true|off|on|0|1", value, &number))
-            return rkv_fail(error, RKV_INVALID, "%s is \"%.60s\"; use yes or no", name, value);
-        number %= 2;
-        break;
-    }
-    *(uint64_t *)field = number;
-    return RKV_OK;
 }

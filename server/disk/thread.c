@@ -1,7 +1,9 @@
 #include "server/disk/thread.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 
@@ -20,6 +22,10 @@ enum rkv_status rkv_thread_start(struct rkv_thread *thread, const char *name, vo
     if (code)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, code, "start the thread %s", name);
     thread->started = true;
+    /* Started by a pinned worker, it would compete with it for the one processor. */
+    cpu_set_t anywhere;
+    if (sched_getaffinity(getpid(), sizeof anywhere, &anywhere) == 0)
+        (void)pthread_setaffinity_np(thread->id, sizeof anywhere, &anywhere);
     (void)pthread_setname_np(thread->id, name); /* only a help in top and gdb */
     return RKV_OK;
 }

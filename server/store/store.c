@@ -52,8 +52,8 @@ static enum rkv_status make_tables(struct rkv_store *store, struct rkv_error *er
 static enum rkv_status build(struct rkv_store *store, struct rkv_error *error)
 {
     const struct rkv_store_options *options = &store->options;
-    enum rkv_status status =
-        rkv_arena_open(&store->arena, options->memory_bytes, options->slice_bytes, error);
+    enum rkv_status status = rkv_arena_open(&store->arena, options->memory_bytes,
+                                            options->slice_bytes, options->huge_pages, error);
     if (status != RKV_OK)
         return status;
     uint32_t index_pages = rkv_index_plan(&store->arena.geometry);

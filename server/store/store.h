@@ -13,6 +13,7 @@ struct rkv_hold;
 
 struct rkv_store_options {
     uint64_t memory_bytes, slice_bytes;
+    enum rkv_huge_pages huge_pages;
     unsigned lanes;             /* threads that should not contend for memory */
     struct rkv_disk *disk;      /* NULL for none; it outlives the store */
     bool sync;                  /* as the disk was opened */

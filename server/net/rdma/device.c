@@ -42,6 +42,7 @@ enum rkv_status rkv_device_open(struct ibv_device *verbs, const struct rkv_rdma_
         rkv_device_close(made);
         return status;
     }
+    made->domain->traffic_class = options->traffic_class;
     made->lane_count = options->worker_count;
     for (unsigned i = 0; i < made->lane_count; i++)
         rkv_lane_init(&made->lanes[i], options->workers[i], made->domain);

@@ -208,6 +208,7 @@ static enum rkv_status listen_on(struct rkv_rdma_listener *self, const struct so
     int code = 0;
     if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &own_family_only,
                         sizeof own_family_only) != 0 ||
+        rkv_cm_set_traffic_class(id, self->options.traffic_class) != 0 ||
         rdma_bind_addr(id, (struct sockaddr *)address) != 0)
         code = errno;
     else if (!id->verbs && !rkv_cm_is_wildcard(address))

@@ -17,6 +17,7 @@ struct rkv_rdma_options {
     const struct sockaddr_storage *addresses; /* with their ports; loopback and wildcards too */
     unsigned address_count;
     unsigned connections_max;
+    uint8_t traffic_class;    /* 0 follows each client */
     unsigned heartbeat_ticks; /* how long a connection may be silent before it is probed */
 };
 

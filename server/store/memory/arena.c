@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/sysinfo.h>
@@ -37,15 +38,38 @@ void rkv_unmap(void *memory, size_t bytes)
         RKV_ASSERT(munmap(memory, bytes) == 0);
 }
 
+/* A mapping gets huge pages only where it is aligned to them. */
+static uint8_t *reserve_aligned(size_t bytes)
+{
+    uint8_t *space = reserve(bytes + RKV_HUGE_PAGE_BYTES, PROT_NONE);
+    if (!space)
+        return NULL;
+    size_t before = -(uintptr_t)space % RKV_HUGE_PAGE_BYTES;
+    if (before)
+        rkv_unmap(space, before);
+    rkv_unmap(space + before + bytes, RKV_HUGE_PAGE_BYTES - before);
+    return space + before;
+}
+
+static int allocate(int fd, uint64_t bytes)
+{
+    int result;
+    while ((result = fallocate(fd, 0, 0, (off_t)bytes)) && errno == EINTR)
+        continue;
+    return result;
+}
+
 /* Maps a new, zeroed memfd at `address`. That mapping is the only writable one it can ever have. */
 static enum rkv_status map_sealed(struct rkv_arena *arena, const char *name, void *address,
-                                  uint64_t bytes, struct rkv_error *error)
+                                  uint64_t bytes, bool hugetlb, struct rkv_error *error)
 {
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING |
+                                    (hugetlb ? MFD_HUGETLB | MFD_HUGE_2MB : 0));
     if (fd < 0)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "create the arena's memory file");
     arena->fds[arena->fd_count++] = fd;
-    if (ftruncate(fd, (off_t)bytes) ||
+    /* The pool's pages are taken now: one that was missing later would be a SIGBUS. */
+    if ((hugetlb ? allocate(fd, bytes) : ftruncate(fd, (off_t)bytes)) ||
         mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map %s of the arena",
                               rkv_size_text(bytes).text);
@@ -60,7 +84,7 @@ static enum rkv_status begin_life(struct rkv_arena *arena, struct rkv_error *err
     pthread_mutex_t *life = reserve(RKV_LIFE_BYTES, PROT_NONE);
     if (!life)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map the life page");
-    enum rkv_status status = map_sealed(arena, "rdmakv-life", life, RKV_LIFE_BYTES, error);
+    enum rkv_status status = map_sealed(arena, "rdmakv-life", life, RKV_LIFE_BYTES, false, error);
     if (status != RKV_OK) {
         rkv_unmap(life, RKV_LIFE_BYTES);
         return status;
@@ -99,9 +123,10 @@ static enum rkv_status check_sizes(uint64_t bytes, uint64_t slice_bytes, struct 
 }
 
 enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t slice_bytes,
-                               struct rkv_error *error)
+                               enum rkv_huge_pages huge_pages, struct rkv_error *error)
 {
-    bytes -= bytes % RKV_PAGE_BYTES;
+    bool hugetlb = huge_pages == RKV_HUGE_PAGES_HUGETLB;
+    bytes -= bytes % (hugetlb ? RKV_HUGE_PAGE_BYTES : RKV_PAGE_BYTES);
     uint64_t seeds[2];
     enum rkv_status status = check_sizes(bytes, slice_bytes, error);
     if (status == RKV_OK)
@@ -110,7 +135,7 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
         return status;
 
     *arena = (struct rkv_arena){
-        .base = reserve(bytes, PROT_NONE),
+        .base = reserve_aligned(bytes),
         .geometry = {.arena_bytes = bytes,
                      .hash_seed = seeds[0],
                      .seal_seed = seeds[1],
@@ -123,10 +148,17 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
     status = begin_life(arena, error);
     for (uint64_t at = 0; status == RKV_OK && at < bytes; at += slice_bytes)
         status = map_sealed(arena, "rdmakv-arena", arena->base + at,
-                            rkv_min(slice_bytes, bytes - at), error);
-    if (status != RKV_OK)
-        rkv_arena_close(arena);
-    return status;
+                            rkv_min(slice_bytes, bytes - at), hugetlb, error);
+    if (status == RKV_OK) {
+        if (huge_pages == RKV_HUGE_PAGES_TRANSPARENT)
+            rkv_huge_pages_advise(arena->base, bytes);
+        return RKV_OK;
+    }
+    int code = errno;
+    rkv_arena_close(arena);
+    return hugetlb && (code == ENOSPC || code == ENOMEM || code == EINVAL || code == ENODEV)
+               ? rkv_huge_pages_explain(bytes, code, error)
+               : status;
 }
 
 void rkv_arena_close(struct rkv_arena *arena)

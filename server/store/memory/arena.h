@@ -6,6 +6,7 @@
 
 #include "common/base/error.h"
 #include "common/format/layout.h"
+#include "server/store/memory/huge_pages.h"
 
 #define RKV_PAGE_BYTES ((uint32_t)1 << 20)
 #define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
@@ -18,11 +19,11 @@ struct rkv_arena {
     unsigned fd_count;
 };
 
-/* `bytes` is rounded down to whole pages; `slice_bytes` is a power of two. The index sets its own
- * part of the geometry. The calling thread holds the life mutex, so it must be the one to close the
- * arena, and live until then. */
+/* `bytes` is rounded down to whole pages, huge ones with hugetlb; `slice_bytes` is a power of two.
+ * The index sets its own part of the geometry. The calling thread holds the life mutex, so it must
+ * be the one to close the arena, and live until then. */
 enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t slice_bytes,
-                               struct rkv_error *error);
+                               enum rkv_huge_pages huge_pages, struct rkv_error *error);
 
 void rkv_arena_close(struct rkv_arena *arena);
 

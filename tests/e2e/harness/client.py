@@ -131,6 +131,11 @@ class Client:
             self._puppet = None
             puppet.close()
 
+    @property
+    def pid(self) -> int:
+        assert isinstance(self._puppet, Process)
+        return self._puppet.pid
+
     def freeze(self) -> None:
         """SIGSTOP, until it is closed or killed."""
         assert isinstance(self._puppet, Process)

@@ -1,0 +1,108 @@
+"""Pinning, huge pages and the traffic class, each judged by what the kernel shows."""
+
+import os
+import re
+import socket
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import RkvError, kvctl, rdma_address
+
+POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
+SHARED_POLICY = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
+
+
+def test_each_worker_is_pinned_and_no_other_thread(serve):
+    allowed = os.sched_getaffinity(0)
+    chosen = sorted(allowed)[-2:]
+    server = serve(cpus=",".join(map(str, chosen)), threads=None, durability="async")
+    assert server.stat("threads") == len(chosen)
+    masks = [os.sched_getaffinity(int(task)) for task in os.listdir(f"/proc/{server.pid}/task")]
+    assert all({cpu} in masks for cpu in chosen)
+    assert masks.count(allowed) >= len(masks) - len(chosen)
+
+
+def arena_kib(pid, field):
+    """Summed over the process's mappings of the arena."""
+    mappings = Path(f"/proc/{pid}/smaps").read_text().split("VmFlags")
+    sizes = (re.search(rf"{field}: +(\d+)", text) for text in mappings if "rdmakv-arena" in text)
+    return sum(int(size[1]) for size in sizes)
+
+
+@pytest.mark.lab
+def test_hugetlb_refuses_without_pages_and_works_with_those_it_asks_for(serve, connect, cleanup):
+    server = serve(start=False, huge_pages="hugetlb", memory="11M", slice_size="4M")
+    cleanup.callback((POOL / "nr_hugepages").write_text, "0")
+    (POOL / "nr_hugepages").write_text("3")
+    log = server.fail_to_start()
+    assert "needs 5 pages of 2 MiB, and 3 are free" in log
+    assert f"`echo 5 > {POOL}/nr_hugepages`" in log
+
+    (POOL / "nr_hugepages").write_text("5")
+    server.start()
+    assert int((POOL / "free_hugepages").read_text()) == 0
+    local, remote = connect(server.url("local")), connect(server.url("rdma"))
+    local.fill("key", 100, 50_000)
+    server.freeze()
+    assert local.hits("key", 100, 50_000) == 100
+    assert remote.hits("key", 5, 50_000) == 5
+    assert arena_kib(local.pid, "Shared_Hugetlb") >= 4096
+
+
+@pytest.mark.lab
+def test_transparent_pages_are_huge_for_local_clients_too(serve, connect, cleanup):
+    server = serve(huge_pages="transparent", memory="9M")
+    assert "using ordinary pages" in server.log and f"echo advise > {SHARED_POLICY}" in server.log
+    assert kvctl(server.url("local"), "put", "a", "b").returncode == 0
+    server.stop()
+
+    cleanup.callback(SHARED_POLICY.write_text, "never")
+    SHARED_POLICY.write_text("advise")
+    assert "ordinary pages" not in server.start().log
+    client = connect(server.url("local"))
+    client.fill("key", 100, 50_000)
+    assert client.hits("key", 100, 50_000) == 100
+    assert arena_kib(server.pid, "ShmemPmdMapped") == 8192
+    assert arena_kib(client.pid, "ShmemPmdMapped") >= 4096
+    assert arena_kib(serve(memory="9M").pid, "ShmemPmdMapped") == 0
+
+
+def classes_on_the_cable(action):
+    """The traffic classes of RoCE's connected packets: those that this guest sent, and received."""
+    every_protocol, roce_port, last_connected_opcode = 3, 4791, 0x1F
+    sent, received = set(), set()
+    with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as tap:
+        tap.bind(("eth0", every_protocol))
+        action()
+        tap.setblocking(False)
+        try:
+            while True:
+                packet, (_, _, direction, *_) = tap.recvfrom(64)
+                fields = struct.unpack_from("!BB7xB12xH4xB", packet.ljust(64))
+                version, traffic_class, protocol, port, opcode = fields
+                roce = (version, protocol, port) == (0x45, socket.IPPROTO_UDP, roce_port)
+                if roce and opcode <= last_connected_opcode:
+                    (sent if direction == socket.PACKET_OUTGOING else received).add(traffic_class)
+        except BlockingIOError:
+            return sent, received
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(("own", "expected"), [(None, 96), (104, 104)])
+def test_packets_carry_the_traffic_class(serve, connect, own, expected):
+    server = serve(traffic_class=own, memory="4M")
+    client = connect(server.url("rdma"), on_peer=True, prefix=["env", "RDMAKV_TRAFFIC_CLASS=96"])
+
+    def exchange():
+        client.put("key", "value")
+        assert client.get("key") == b"value"
+
+    assert classes_on_the_cable(exchange) == ({expected}, {96})
+
+
+@pytest.mark.rdma
+def test_a_client_refuses_a_bad_traffic_class(connect):
+    with pytest.raises(RkvError, match="from 0 to 255"):
+        connect(f"rdma://{rdma_address()}:1", prefix=["env", "RDMAKV_TRAFFIC_CLASS=300"])
