@@ -1,4 +1,5 @@
 # The programs use the public API and common/base, which the static library carries.
+# Only kvctl's doctor goes deeper.
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 add_library(rkv_tools STATIC shared/lines.c shared/options.c shared/progress.c shared/words.c)
@@ -8,6 +9,13 @@ add_executable(kvctl
     kvctl/answer.c
     kvctl/base64.c
     kvctl/commands.c
+    kvctl/doctor/doctor.c
+    kvctl/doctor/machine.c
+    kvctl/doctor/network.c
+    kvctl/doctor/reads.c
+    kvctl/doctor/report.c
+    kvctl/doctor/self.c
+    kvctl/doctor/server.c
     kvctl/dump.c
     kvctl/key_commands.c
     kvctl/line_mode.c
@@ -18,7 +26,7 @@ add_executable(kvctl
     kvctl/scan_commands.c
     kvctl/server_commands.c
 )
-target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::jansson)
+target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::jansson PkgConfig::verbs)
 
 # The benchmarks' baselines draw keys and count latencies with the same code as kvbench.
 add_library(rkv_load STATIC kvbench/generator.c kvbench/histogram.c)

@@ -32,6 +32,7 @@ enum rkv_ctl_option {
 
 struct rkv_ctl {
     const char *url;
+    bool url_given; /* by the option or the environment */
     struct rkv_options connection;
     struct rkv_client *client;
     bool line_mode; /* commands come from standard input, and answers are framed */
@@ -90,5 +91,7 @@ rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
 /* dump.c and load.c */
 rkv_ctl_command rkv_ctl_dump, rkv_ctl_load;
+/* doctor/doctor.c */
+rkv_ctl_command rkv_ctl_doctor;
 
 #endif

@@ -89,6 +89,8 @@ static const struct command {
     {"ping", "", "check that the server answers", rkv_ctl_ping, 0, 0, .options = 0},
     {"stats", "[NAME...]", "print the transport, this client's counts and the server's",
      rkv_ctl_stats, 0, MANY, .options = TAKES(OWN)},
+    {"doctor", "[URL]", "check what RDMA needs, try real READs, and print each fix", rkv_ctl_doctor,
+     0, 1, .offline = true},
     {"help", "[COMMAND]", "list the commands, or explain one", help, 0, 1, .offline = true},
 };
 

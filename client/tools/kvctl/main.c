@@ -1,5 +1,6 @@
 /* kvctl: the shell's client. docs/tools.md is its manual. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/tools/kvctl/command.h"
 
@@ -59,6 +60,7 @@ static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
         return rkv_ctl_finish(ctl, RKV_OK);
     }
     ctl->url = rkv_option_url(&values[SERVER]);
+    ctl->url_given = values[SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
     ctl->connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
     if (!count)
         return rkv_ctl_serve_lines(ctl);

@@ -1,0 +1,130 @@
+/* Reads a server's arena as raw bytes, below the public API. A get would need a long value to be
+ * put first, which a read-only client cannot do, and which in a full cache evicts others. */
+#include <stdlib.h>
+
+#include "client/connect/dial.h"
+#include "client/tools/kvctl/doctor/doctor.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
+
+struct visit {
+    struct rkv_doctor *doctor;
+    struct rkv_session session;
+    struct rkv_landing *landing;
+};
+
+static enum rkv_status await(struct rkv_transport *transport, uint64_t deadline_ns,
+                             struct rkv_error *error)
+{
+    bool idle = true;
+    enum rkv_status status = transport->ops->arm(transport, &idle, error);
+    if (status == RKV_OK && idle && !rkv_doctor_wait(transport->fd, deadline_ns))
+        return rkv_fail(error, RKV_TIMEOUT, "no answer came in time");
+    return status;
+}
+
+static enum rkv_status greet(struct visit *visit, const struct rkv_url *url,
+                             struct rkv_error *error)
+{
+    struct rkv_dial dial = {0};
+    rkv_dial_start(&dial, url, rkv_now_ns() + visit->doctor->timeout_ns);
+    enum rkv_status status;
+    while ((status = rkv_dial_step(&dial, rkv_now_ns(), &visit->session, error)) == RKV_OK &&
+           !visit->session.transport)
+        (void)await(dial.trying.transport, UINT64_MAX,
+                    NULL); /* the dial judges failures and time */
+    return status;
+}
+
+static enum rkv_status read_arena(void *context, void *into, uint32_t bytes,
+                                  struct rkv_error *error)
+{
+    struct visit *visit = context;
+    struct rkv_transport *transport = visit->session.transport;
+    uint64_t deadline_ns = rkv_now_ns() + visit->doctor->timeout_ns;
+    const struct rkv_geometry *geometry = &visit->session.welcome.geometry;
+    if (bytes > rkv_min(geometry->arena_bytes, (uint64_t)1 << geometry->slice_shift))
+        return rkv_fail(error, RKV_PROTOCOL, "the server's first slice is smaller than that");
+    struct rkv_read read = {
+        .bytes = bytes, .into = into, .landing = visit->landing, .context = visit};
+    if (!transport->ops->read(transport, &read))
+        return rkv_fail(error, RKV_BUSY, "the send queue takes no READ");
+    enum rkv_status status = transport->ops->ring(transport, error);
+    while (status == RKV_OK &&
+           (status = transport->ops->progress(transport, true, error)) == RKV_OK) {
+        void *done;
+        if (transport->ops->reap(transport, &done, 1))
+            break;
+        status = await(transport, deadline_ns, error);
+    }
+    return status;
+}
+
+static void visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
+{
+    const struct rkv_device_address *through =
+        rkv_doctor_check_route(doctor, &url->addresses[0].any);
+    if (!through)
+        return;
+    struct rkv_cm_name name = rkv_cm_name(&url->addresses[0].any);
+    struct visit visit = {.doctor = doctor};
+    struct rkv_error error;
+    uint64_t *landing = malloc(RKV_DOCTOR_LARGE_BYTES);
+    url->scheme = RKV_SCHEME_RDMA;
+    enum rkv_status status =
+        landing ? greet(&visit, url, &error) : rkv_fail(&error, RKV_NO_RESOURCES, "out of memory");
+    struct rkv_transport *transport = visit.session.transport;
+    if (status == RKV_OK && transport)
+        status =
+            transport->ops->pin(transport, landing, RKV_DOCTOR_LARGE_BYTES, &visit.landing, &error);
+    if (status == RKV_OK) {
+        rkv_doctor_say(doctor, RKV_PASSED, "server", "%s answers over RDMA", name.text);
+        rkv_doctor_check_reads(doctor, through, name.text, read_arena, &visit, landing);
+    } else {
+        rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
+        if (status == RKV_UNAVAILABLE || status == RKV_TIMEOUT)
+            rkv_doctor_prescribe(doctor, RKV_FIX_SERVER, name.host);
+        if (status == RKV_TIMEOUT)
+            rkv_doctor_prescribe(doctor, RKV_FIX_FABRIC, through->interface);
+    }
+    rkv_session_close(&visit.session, false); /* first, since a READ may still be on its way */
+    free(landing);
+}
+
+static void visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, bool remote)
+{
+    struct visit visit = {.doctor = doctor};
+    struct rkv_error error;
+    if (url->scheme != RKV_SCHEME_LOCAL)
+        url->scheme = RKV_SCHEME_TCP;
+    if (greet(&visit, url, &error) == RKV_OK) {
+        rkv_doctor_say(doctor, RKV_PASSED, "server", "%s answers over %s%s", url->place,
+                       url->scheme == RKV_SCHEME_TCP ? "TCP" : "its socket",
+                       remote ? "" : "; to try RDMA, give its address on the RDMA network");
+    } else {
+        rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
+        rkv_doctor_prescribe(doctor, remote ? RKV_FIX_SERVER : RKV_FIX_LOCAL_SERVER, url->place);
+    }
+    rkv_session_close(&visit.session, false);
+}
+
+bool rkv_doctor_check_server(struct rkv_doctor *doctor, const char *text, bool ready)
+{
+    struct rkv_url url;
+    struct rkv_error error;
+    if (rkv_url_parse(text, &url, &error) != RKV_OK || rkv_url_resolve(&url, &error) != RKV_OK) {
+        rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
+        return false;
+    }
+    bool remote = url.scheme != RKV_SCHEME_LOCAL && !rkv_cm_is_loopback(&url.addresses[0].any);
+    if (!remote && url.scheme == RKV_SCHEME_RDMA) {
+        rkv_doctor_say(doctor, RKV_FAILED, "address", "%s is loopback, which has no RDMA device",
+                       url.place);
+        rkv_doctor_prescribe(doctor, RKV_FIX_SERVER, "ADDRESS");
+    } else if (remote && ready) {
+        visit_over_rdma(doctor, &url);
+    } else {
+        visit_without_rdma(doctor, &url, remote);
+    }
+    return remote;
+}
