@@ -144,7 +144,9 @@ def test_printed_settings_read_back_the_same(load):
 def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
     text = SAMPLE.read_text()
     stanzas = re.findall(r"^# Default: (.+)\n# Cost: .+\n(?:# .+\n)*#([a-z-]+) = (.+)", text, re.M)
-    listed = dict(re.findall(r"^  --(\S+).*\n(.*)", run(program("kvserver"), "--help").stdout, re.M))
+    listed = dict(
+        re.findall(r"^  --(\S+).*\n(.*)", run(program("kvserver"), "--help").stdout, re.M)
+    )
     assert sorted(name for _, name, _ in stanzas) == sorted(listed)
 
     defaults = settings(load(""))

@@ -168,7 +168,9 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
     # Where only that device can be opened, its lack of an address is a failure; so is a dead port.
     verbs = Path("/sys/class/infiniband_verbs").glob("uverbs*")
     node = next(each.name for each in verbs if (each / "ibdev").read_text() == "rxe2\n")
-    script = 'cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband'
+    script = (
+        "cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband"
+    )
     alone = [*hiding("/mnt"), "sh", "-ec", script + '; exec "$@"', node]
     assert doctor(prefix=alone).checks("FAIL") == ["address"]
     ip("link set dark down")

@@ -136,7 +136,9 @@ def test_installing_again_keeps_the_operators_settings(folder):
     install = ("cmake", "--install", BUILD, "--prefix", folder / "a b", "--component", "service")
     run(*install)
     settings = folder / "a b/etc/rdmakv/kvserver.conf"
-    assert f'--config "{settings}"' in (folder / "a b/lib/systemd/system/rdmakv.service").read_text()
+    assert (
+        f'--config "{settings}"' in (folder / "a b/lib/systemd/system/rdmakv.service").read_text()
+    )
     settings.write_text("port = 1\n")
     run(*install)
     assert settings.read_text() == "port = 1\n"
@@ -190,7 +192,9 @@ def test_the_units_filter_allows_every_call_that_a_server_makes(unit, serve, fol
     assert allowed >= {"io_uring_setup", "io_uring_enter", "io_uring_register", "ioctl"}
 
     trace = ["strace", "--daemonize", "--follow-forks", "-o", str(folder / "trace")]
-    server = serve(prefix=trace, durability="sync", log_size="1M", cpus=min(os.sched_getaffinity(0)))
+    server = serve(
+        prefix=trace, durability="sync", log_size="1M", cpus=min(os.sched_getaffinity(0))
+    )
     run(program("kvctl"), "-s", server.url("local"), "put", "long", "x" * 100_000)
     run(program("kvctl"), "-s", server.url("tcp"), "backup")
     server.stop()

@@ -104,14 +104,19 @@ static enum rkv_status build(struct circuit *self, const struct rkv_device_addre
     return status == RKV_OK ? connect_ends(self, port, error) : status;
 }
 
+static void destroy_id(struct rdma_cm_id *id)
+{
+    if (id)
+        (void)rdma_destroy_id(id);
+}
+
 static void dismantle(struct circuit *self)
 {
     rkv_queue_pair_close(self->reader);
     rkv_queue_pair_close(self->source);
-    struct rdma_cm_id *ids[] = {self->reader_id, self->source_id, self->listener};
-    for (size_t i = 0; i < RKV_COUNT(ids); i++)
-        if (ids[i])
-            (void)rdma_destroy_id(ids[i]);
+    destroy_id(self->reader_id);
+    destroy_id(self->source_id);
+    destroy_id(self->listener);
     rkv_region_close(self->landing);
     rkv_region_close(self->exposed);
     rkv_cq_close(self->cq);
