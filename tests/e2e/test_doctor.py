@@ -130,12 +130,14 @@ def test_a_missing_module_and_device_are_mended_by_the_printed_fixes(cleanup):
     report.apply("module")
     report.apply("device")
 
-    # With no udev, only root may open the new nodes.
+    assert len(doctor().said("ok", "read")) == 2
+
+    for node in Path("/dev/infiniband").glob("uverbs*"):
+        node.chmod(0o600)
     nobody = ["setpriv", "--reuid=65534", "--inh-caps=+dac_read_search"]
     report = doctor(prefix=[*nobody, "--ambient-caps=+dac_read_search"])
     assert report.checks("FAIL") == ["device"]
     assert "chmod 666 /dev/infiniband/uverbs" in report.fix("device")["shell"]
-    assert len(doctor().said("ok", "read")) == 2
 
 
 @pytest.mark.lab

@@ -2,29 +2,9 @@
 
 #include <stdlib.h>
 
-#include "client/connect/url.h"
 #include "common/base/clock.h"
-#include "common/base/text.h"
-#include "common/base/util.h"
 
 #define DEFAULT_TIMEOUT_MS 10000
-
-struct one_url {
-    char text[512];
-};
-
-/* Takes the next server of "SCHEME://A,B,C" as an address of its own. False after the last. */
-static bool next_url(const char *list, const char **rest, struct one_url *url)
-{
-    if (!*rest)
-        return false;
-    const char *mark = strstr(list, "://");
-    int scheme_bytes = mark && *rest != list ? (int)(mark + 3 - list) : 0;
-    size_t bytes = mark && mark[3] != '/' ? strcspn(*rest, ",") : strlen(*rest);
-    rkv_format(url->text, sizeof url->text, "%.*s%.*s", scheme_bytes, list, (int)bytes, *rest);
-    *rest = (*rest)[bytes] ? *rest + bytes + 1 : NULL;
-    return true;
-}
 
 /* Once for each port, by its first address. */
 static void read_from_each_port(struct rkv_doctor *doctor)
@@ -41,14 +21,15 @@ static void read_from_each_port(struct rkv_doctor *doctor)
 
 enum rkv_status rkv_ctl_doctor(struct rkv_ctl *ctl)
 {
-    const char *list = ctl->operand_count ? ctl->operands[0].text
-                       : ctl->url_given   ? ctl->url
-                                          : NULL;
-    struct one_url url;
-    struct rkv_url parsed;
-    for (const char *rest = list; next_url(list, &rest, &url);)
-        if (rkv_url_parse(url.text, &parsed, &ctl->error) != RKV_OK)
-            return RKV_INVALID;
+    const char *given = ctl->url_given ? ctl->url : NULL;
+    if (ctl->operand_count)
+        given = ctl->operands[0].text;
+    struct rkv_url_list servers = {0};
+    enum rkv_status status = given ? rkv_url_list_parse(given, &servers, &ctl->error) : RKV_OK;
+    if (status != RKV_OK) {
+        free(servers.urls);
+        return status;
+    }
 
     uint32_t timeout_ms = ctl->connection.timeout_ms;
     struct rkv_doctor doctor = {
@@ -59,8 +40,9 @@ enum rkv_status rkv_ctl_doctor(struct rkv_ctl *ctl)
     rkv_doctor_check_io_uring(&doctor);
 
     bool remote = false;
-    for (const char *rest = list; next_url(list, &rest, &url);)
-        remote |= rkv_doctor_check_server(&doctor, url.text, ready);
+    for (unsigned i = 0; i < servers.count; i++)
+        remote |= rkv_doctor_check_server(&doctor, &servers.urls[i], ready);
+    free(servers.urls);
     if (!ready)
         rkv_doctor_say(&doctor, RKV_SKIPPED, "read", "RDMA cannot work until the above is mended");
     else if (!remote)

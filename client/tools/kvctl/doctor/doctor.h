@@ -2,6 +2,7 @@
 #ifndef RKV_KVCTL_DOCTOR_H
 #define RKV_KVCTL_DOCTOR_H
 
+#include "client/connect/url.h"
 #include "client/tools/kvctl/command.h"
 #include "common/verbs/discovery.h"
 
@@ -91,7 +92,7 @@ void rkv_doctor_check_reads(struct rkv_doctor *doctor, const struct rkv_device_a
 bool rkv_doctor_wait(int fd, uint64_t deadline_ns);
 
 /* server.c. Returns whether this address is one for RDMA. Only RDMA that is `ready` is tried. */
-bool rkv_doctor_check_server(struct rkv_doctor *doctor, const char *url, bool ready);
+bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready);
 
 /* self.c: the READs with no server, from a port to itself. */
 void rkv_doctor_check_self(struct rkv_doctor *doctor, const struct rkv_device_address *port);

@@ -85,6 +85,13 @@ static void check_mtu(struct rkv_doctor *doctor, const char *name, const char *i
         rkv_doctor_prescribe(doctor, RKV_FIX_SMALL_MTU, interface);
 }
 
+static void skip(struct rkv_doctor *doctor, size_t first, const char *reason)
+{
+    static const char *const checks[] = {"namespace", "port", "address", "mtu"};
+    for (size_t i = first; i < RKV_COUNT(checks); i++)
+        rkv_doctor_say(doctor, RKV_SKIPPED, checks[i], "%s", reason);
+}
+
 /* A fault of one port fails the check only if no other is `spare`. */
 static void check_port(struct rkv_doctor *doctor, struct ibv_context *context, uint8_t number,
                        bool spare)
@@ -99,6 +106,7 @@ static void check_port(struct rkv_doctor *doctor, struct ibv_context *context, u
         rkv_doctor_say(doctor, fault, "port", "%s is not active: %s", name,
                        ibv_port_state_str(port.state));
         rkv_doctor_prescribe(doctor, RKV_FIX_PORT, interface.text);
+        skip(doctor, 2, "that port must be active first");
         return;
     }
     rkv_doctor_say(doctor, RKV_PASSED, "port", "%s is active", name);
@@ -116,13 +124,6 @@ static void check_port(struct rkv_doctor *doctor, struct ibv_context *context, u
     if (!used)
         rkv_doctor_prescribe(doctor, RKV_FIX_ADDRESS, interface.text);
     check_mtu(doctor, name, interface.text, &port);
-}
-
-static void skip(struct rkv_doctor *doctor, size_t first, const char *reason)
-{
-    static const char *const checks[] = {"namespace", "port", "address", "mtu"};
-    for (size_t i = first; i < RKV_COUNT(checks); i++)
-        rkv_doctor_say(doctor, RKV_SKIPPED, checks[i], "%s", reason);
 }
 
 bool rkv_doctor_check_ports(struct rkv_doctor *doctor)

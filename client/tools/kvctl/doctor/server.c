@@ -108,23 +108,22 @@ static void visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, b
     rkv_session_close(&visit.session, false);
 }
 
-bool rkv_doctor_check_server(struct rkv_doctor *doctor, const char *text, bool ready)
+bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready)
 {
-    struct rkv_url url;
     struct rkv_error error;
-    if (rkv_url_parse(text, &url, &error) != RKV_OK || rkv_url_resolve(&url, &error) != RKV_OK) {
+    if (rkv_url_resolve(url, &error) != RKV_OK) {
         rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
         return false;
     }
-    bool remote = url.scheme != RKV_SCHEME_LOCAL && !rkv_cm_is_loopback(&url.addresses[0].any);
-    if (!remote && url.scheme == RKV_SCHEME_RDMA) {
+    bool remote = url->scheme != RKV_SCHEME_LOCAL && !rkv_cm_is_loopback(&url->addresses[0].any);
+    if (!remote && url->scheme == RKV_SCHEME_RDMA) {
         rkv_doctor_say(doctor, RKV_FAILED, "address", "%s is loopback, which has no RDMA device",
-                       url.place);
+                       url->place);
         rkv_doctor_prescribe(doctor, RKV_FIX_SERVER, "ADDRESS");
     } else if (remote && ready) {
-        visit_over_rdma(doctor, &url);
+        visit_over_rdma(doctor, url);
     } else {
-        visit_without_rdma(doctor, &url, remote);
+        visit_without_rdma(doctor, url, remote);
     }
     return remote;
 }
