@@ -220,7 +220,7 @@ bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_confi
         return !*text || fprintf(out, "%s = %s%s%s\n", setting->name, quote, text, quote) >= 0;
     }
     uint64_t number = *(const uint64_t *)field;
-    if (number < setting->min)
+    if (number == 0 && !setting->initial && setting->type != RKV_SETTING_SWITCH)
         return true;
     struct word word = size_word(number);
     if (setting->type == RKV_SETTING_COUNT)
