@@ -24,9 +24,9 @@ static enum rkv_status take_snapshot(struct reading *reading, struct rkv_error *
     rkv_lock(&disk->index_mutex);
     enum rkv_status status = rkv_txn_begin(&disk->tree, &reading->txn, error);
     uint64_t visible = disk->visible;
-    struct rkv_table *tables[] = {disk->active, disk->frozen};
+    struct rkv_table *tables[] = {disk->active, disk->frozen, NULL};
     uint64_t end = visible;
-    for (size_t i = 0; i < RKV_COUNT(tables) && tables[i] && status == RKV_OK; i++) {
+    for (size_t i = 0; tables[i] && status == RKV_OK; i++) {
         if (end > tables[i]->start)
             status = rkv_table_index(tables[i], end - tables[i]->start, error);
         rkv_view_add(&reading->view, tables[i]);

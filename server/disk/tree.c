@@ -300,8 +300,8 @@ static enum rkv_status read_state(struct rkv_txn *txn, void *context, struct rkv
 {
     struct rkv_tree *tree = txn->tree;
     struct rkv_tree_state *state = context;
-    MDB_val key;
-    MDB_val value;
+    MDB_val key = {0};
+    MDB_val value = {0};
     MDB_envinfo facts;
     RKV_ASSERT(mdb_env_info(tree->env, &facts) == 0);
     tree->map_bytes = facts.me_mapsize;

@@ -46,7 +46,9 @@ static void work(struct run *run)
     struct rkv_rig *rig = run->rig;
     struct rkv_model *model = run->model;
     RKV_DO(rig, rkv_rig_open(rig));
-    for (size_t i = 1; i <= CHANGES; i++) {
+    /* Until the log has written more than its size, and so has changed and reused segments. */
+    for (size_t i = 1; i <= CHANGES || rkv_rig_stat(rig, "log_written_bytes") <= RKV_SMALL_LOG;
+         i++) {
         model->flush_one_in = i == CHANGES / 2 ? 1 : 1000;
         rkv_model_change(model);
         uint64_t choice = rkv_random(&run->random) % 16;
@@ -65,8 +67,6 @@ static void work(struct run *run)
         }
     }
     rkv_model_settle(model);
-    /* More than a segment, so the log has changed files. */
-    assert_true(rkv_rig_stat(rig, "log_written_bytes") > RKV_SMALL_LOG / 2);
     RKV_DO(rig, rkv_rig_close(rig));
     rkv_model_promise(model, model->count);
 }
@@ -143,7 +143,7 @@ static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
     for (uint64_t round = 0; round < rkv_test_rounds(1); round++) {
         struct run run = {.rig = rig, .seed = seed + round};
         run.random = 4 * run.seed + (sync ? 2U : 0U) + (io_uring ? 1U : 0U);
-        run.model = rkv_model_create(rig, rkv_random(&run.random), KEYS, CHANGES);
+        run.model = rkv_model_create(rig, rkv_random(&run.random), KEYS, 100 * CHANGES);
         run.model->blob_one_in = 6;
         rig->options.sync = sync;
         rig->options.try_io_uring = io_uring;

@@ -16,6 +16,7 @@
 #include "tests/disk/simulator.h"
 
 #define RKV_SMALL_LOG (256 * RKV_KIB)
+#define RKV_CRASHES_MAX 4 /* in one test */
 
 struct rkv_path {
     char text[512];
@@ -27,7 +28,7 @@ struct rkv_rig {
     struct rkv_disk *disk;
     struct rkv_error error; /* of the last call that failed */
     uint64_t version;       /* of the last change */
-    struct rkv_trace *traces[4];
+    struct rkv_trace *traces[RKV_CRASHES_MAX];
     size_t trace_count;
 };
 

@@ -76,7 +76,7 @@ static size_t record(struct rkv_event event)
 
 static size_t record_write(size_t node, const void *data, size_t bytes, uint64_t offset)
 {
-    char *copy = malloc(bytes);
+    char *copy = malloc(bytes + 1);
     RKV_ASSERT(copy);
     memcpy(copy, data, bytes);
     return record((struct rkv_event){RKV_EVENT_WRITE, node, .offset = offset, .bytes = bytes,
