@@ -34,7 +34,7 @@ enum rkv_status rkv_checkpoint_freeze(struct rkv_disk *disk, struct rkv_error *e
 {
     struct rkv_table *fresh;
     enum rkv_status status =
-        rkv_table_create(disk->table_bytes_max + RKV_LOGGED_BYTES_MAX, &fresh, error);
+        rkv_table_create(disk->table_bytes_max + disk->append_bytes_max, &fresh, error);
     if (status != RKV_OK)
         return status;
     rkv_lock(&disk->index_mutex);

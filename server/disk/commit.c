@@ -86,17 +86,24 @@ static uint64_t allowance(const struct rkv_disk *disk)
                          RKV_PROGRESS_WHOLE;
 }
 
-static enum rkv_status admit(struct rkv_disk *disk, const struct rkv_change *change, uint64_t bytes,
+/* What some changes ask of the disk together. */
+struct demand {
+    uint64_t bytes, puts;
+    uint64_t earliest_retimed_ms;
+};
+
+static enum rkv_status admit(struct rkv_disk *disk, const struct demand *demand,
                              struct rkv_error *error)
 {
+    uint64_t bytes = demand->bytes;
     if (disk->failed)
         return rkv_fail(error, RKV_IO, "writes are refused since the disk failed: %s",
                         disk->failure.text);
-    if (change->kind == RKV_CHANGE_RETIME && change->old_expiry_ms &&
-        change->old_expiry_ms <= rkv_max(disk->now_ms(), disk->horizon_ms))
+    if (demand->earliest_retimed_ms != UINT64_MAX &&
+        demand->earliest_retimed_ms <= rkv_max(disk->now_ms(), disk->horizon_ms))
         return rkv_fail(error, RKV_NOT_FOUND, "the key has expired");
-    if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_RETIME) {
-        if (disk->fold_blocked || !rkv_space_admits_a_put(disk))
+    if (demand->puts) {
+        if (disk->fold_blocked || !rkv_space_admits(disk, demand->puts, bytes))
             return refuse_for_space(disk, error);
         disk->grace_until_ns = 0;
     }
@@ -126,43 +133,86 @@ static enum rkv_status admit(struct rkv_disk *disk, const struct rkv_change *cha
     return RKV_OK;
 }
 
-enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
-                                struct rkv_ticket *ticket, struct rkv_error *error)
+static struct rkv_logged head_for(const struct rkv_change *change, struct rkv_bytes *value)
 {
-    enum rkv_status status = validate(change, error);
-    if (status != RKV_OK)
-        return status;
     struct rkv_logged head = {.kind = (uint8_t)change->kind};
-    struct rkv_bytes value = {NULL, 0};
+    *value = (struct rkv_bytes){NULL, 0};
     if (change->kind == RKV_CHANGE_PUT && change->blob) {
         head.flags = RKV_LOGGED_LONG;
-        value = (struct rkv_bytes){&change->blob->reference, sizeof change->blob->reference};
+        *value = (struct rkv_bytes){&change->blob->reference, sizeof change->blob->reference};
     } else if (change->kind == RKV_CHANGE_PUT) {
-        value = change->value;
+        *value = change->value;
     }
     if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_RETIME)
         head.expiry_ms = change->expiry_ms;
     if (change->kind != RKV_CHANGE_FLUSH)
         head.key_bytes = (uint16_t)change->key.size;
-    head.value_bytes = (uint32_t)value.size;
+    head.value_bytes = (uint32_t)value->size;
+    return head;
+}
+
+static enum rkv_status measure(const struct rkv_disk *disk, const struct rkv_change *changes,
+                               size_t count, struct demand *demand, struct rkv_error *error)
+{
+    *demand = (struct demand){.earliest_retimed_ms = UINT64_MAX};
+    for (const struct rkv_change *change = changes; change < changes + count; change++) {
+        enum rkv_status status = validate(change, error);
+        if (status != RKV_OK)
+            return status;
+        struct rkv_bytes value;
+        struct rkv_logged head = head_for(change, &value);
+        demand->bytes += rkv_logged_bytes(&head);
+        demand->puts += change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_RETIME;
+        if (change->kind == RKV_CHANGE_RETIME && change->old_expiry_ms)
+            demand->earliest_retimed_ms =
+                rkv_min(demand->earliest_retimed_ms, change->old_expiry_ms);
+    }
+    if (demand->bytes <= disk->append_bytes_max)
+        return RKV_OK;
+    return rkv_fail(error, RKV_TOO_LARGE,
+                    "these writes take %s of log, and one transaction may take %s (1/16 of "
+                    "--log-size, up to 8 MiB); split them",
+                    rkv_size_text(demand->bytes).text, rkv_size_text(disk->append_bytes_max).text);
+}
+
+static void add_record(struct rkv_table *table, const struct rkv_change *change, uint64_t version,
+                       bool continued)
+{
+    struct rkv_logged *record = rkv_table_record(table, table->used);
+    struct rkv_bytes value;
+    *record = head_for(change, &value);
+    record->version = version;
+    if (continued)
+        record->flags |= RKV_LOGGED_CONTINUED;
+    rkv_copy(record + 1, (struct rkv_bytes){change->key.data, record->key_bytes});
+    rkv_copy((char *)(record + 1) + record->key_bytes, value);
+    rkv_table_extend(table);
+    if (record->flags & RKV_LOGGED_LONG)
+        change->blob->unclaimed = false;
+}
+
+enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_change *changes,
+                                    size_t count, struct rkv_ticket *ticket,
+                                    struct rkv_error *error)
+{
+    RKV_ASSERT(count > 0);
+    struct demand demand;
+    enum rkv_status status = measure(disk, changes, count, &demand, error);
+    if (status != RKV_OK)
+        return status;
 
     rkv_lock(&disk->mutex);
-    status = admit(disk, change, rkv_logged_bytes(&head), error);
+    status = admit(disk, &demand, error);
     if (status == RKV_OK) {
         struct rkv_table *table = disk->active;
-        struct rkv_logged *record = rkv_table_record(table, table->used);
-        ticket->version = head.version = disk->version + 1;
-        *record = head;
-        rkv_copy(record + 1, (struct rkv_bytes){change->key.data, head.key_bytes});
-        rkv_copy((char *)(record + 1) + head.key_bytes, value);
-        rkv_table_extend(table);
-        if (head.flags & RKV_LOGGED_LONG)
-            change->blob->unclaimed = false;
+        ticket->version = disk->version + 1;
+        for (size_t i = 0; i < count; i++)
+            add_record(table, &changes[i], ticket->version + i, i + 1 < count);
         if (disk->sync)
             rkv_list_append(&disk->tickets, &ticket->node);
         else
             atomic_store_explicit(&disk->visible, table->start + table->used, memory_order_release);
-        atomic_store_explicit(&disk->version, head.version, memory_order_relaxed);
+        atomic_store_explicit(&disk->version, table->version, memory_order_relaxed);
         disk->appended = table->start + table->used;
         if (disk->keeper_idle)
             rkv_keeper_wake(disk);
@@ -171,6 +221,12 @@ enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *
     }
     rkv_unlock(&disk->mutex);
     return status;
+}
+
+enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
+                                struct rkv_ticket *ticket, struct rkv_error *error)
+{
+    return rkv_disk_append_all(disk, change, 1, ticket, error);
 }
 
 /* ---- Writing */
@@ -196,12 +252,13 @@ static void start_group(struct rkv_disk *disk)
         pump->whole = end;
         pump->whole_version = end_version;
     }
-    while (pump->whole < cut) {
-        const struct rkv_logged *record = rkv_table_record(table, pump->whole - table->start);
-        if (pump->whole + rkv_logged_bytes(record) > cut)
-            break;
-        pump->whole += rkv_logged_bytes(record);
-        pump->whole_version = record->version;
+    for (uint64_t at = pump->whole; at < cut;) {
+        const struct rkv_logged *record = rkv_table_record(table, at - table->start);
+        at += rkv_logged_bytes(record);
+        if (at <= cut && !(record->flags & RKV_LOGGED_CONTINUED)) {
+            pump->whole = at;
+            pump->whole_version = record->version;
+        }
     }
     pump->started_ns = rkv_now_ns();
     rkv_writer_start(disk->writer, pump->group.write);

@@ -187,6 +187,8 @@ static void choose_sizes(struct rkv_disk *disk, uint64_t log_bytes)
     disk->log_bytes_max = log_bytes;
     /* Two tables, and some room in the log for the segments that they only part fill. */
     disk->table_bytes_max = log_bytes / 16 * 7;
+    disk->append_bytes_max =
+        rkv_max(rkv_min(log_bytes / 16, RKV_UNSYNCED_BYTES_MAX), RKV_LOGGED_BYTES_MAX);
     disk->txn_bytes = rkv_max(rkv_min(log_bytes / 16, TXN_BYTES_MAX), TXN_BYTES_MIN);
 }
 

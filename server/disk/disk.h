@@ -73,6 +73,13 @@ struct rkv_ticket {
 enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
                                 struct rkv_ticket *ticket, struct rkv_error *error);
 
+/* The same for several changes, at least one, which take consecutive versions from the ticket's.
+ * They are all or nothing: in a refusal, to gets and scans, and across a crash. RKV_TOO_LARGE if,
+ * with 24 B each, they come to over 1/16 of the log or 8 MiB. A long value counts as 16 B. */
+enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_change *changes,
+                                    size_t count, struct rkv_ticket *ticket,
+                                    struct rkv_error *error);
+
 /* Calls the tickets of groups that are now durable, and starts writing what has been appended. Each
  * worker calls it on every turn of its loop, so it is cheap when there is nothing to do. Returns
  * whether it did anything, or is about to: after true, call it again before sleeping. The thread

@@ -58,9 +58,10 @@ struct rkv_backup {
 /* Whoever holds `busy` writes the log: a worker, or without `sync` a thread of the disk's. */
 struct rkv_pump {
     _Atomic bool busy, writing;
-    _Atomic uint64_t cut;          /* the position up to which groups have been started */
-    struct rkv_group group;        /* the last of them */
-    uint64_t whole, whole_version; /* the end and version of the last record that they complete */
+    _Atomic uint64_t cut;   /* the position up to which groups have been started */
+    struct rkv_group group; /* the last of them */
+    uint64_t whole,
+        whole_version; /* the end and version of the last transaction that they complete */
     uint64_t started_ns;
     _Atomic uint64_t awaited_version, linger_until_ns; /* see lingering() in commit.c */
 };
@@ -69,7 +70,7 @@ struct rkv_disk {
     /* Set when it is opened. */
     bool sync;
     uint64_t (*now_ms)(void);
-    uint64_t log_bytes_max, table_bytes_max, txn_bytes;
+    uint64_t log_bytes_max, table_bytes_max, txn_bytes, append_bytes_max;
     int signal_fd;
     struct rkv_directory directory;
     struct rkv_tree tree;
@@ -103,6 +104,7 @@ struct rkv_disk {
 
     struct rkv_tree_usage usage;
     uint64_t reserved_bytes; /* how much of LMDB's file has disk space behind it */
+    uint64_t refused_bytes;  /* what a transaction that waits for room needs of it */
     uint64_t grace_until_ns; /* see refuse_for_space() in commit.c */
     bool cramped;            /* the disk would not give LMDB's file the room that it needs */
     bool log_cramped;        /* nor the log another segment */
@@ -147,6 +149,7 @@ void *rkv_keeper_run(void *argument);
 void rkv_keeper_wake(struct rkv_disk *disk);              /* locked */
 uint64_t rkv_space_owed(const struct rkv_disk *disk);     /* locked; to unfolded changes */
 bool rkv_space_admits_a_put(const struct rkv_disk *disk); /* locked */
+bool rkv_space_admits(struct rkv_disk *disk, uint64_t puts, uint64_t logged_bytes); /* locked */
 void rkv_space_extend(struct rkv_disk *disk);
 void rkv_space_trim(struct rkv_disk *disk);
 

@@ -52,14 +52,27 @@ bool rkv_space_admits_a_put(const struct rkv_disk *disk)
     return needed_bytes(disk) <= disk->reserved_bytes;
 }
 
+bool rkv_space_admits(struct rkv_disk *disk, uint64_t puts, uint64_t logged_bytes)
+{
+    if (puts == 1)
+        return rkv_space_admits_a_put(disk);
+    /* As rkv_space_owed() will count them, if each has an expiry. */
+    uint64_t more =
+        logged_bytes * 9 / 2 + rkv_min(2 * puts * disk->tree.page_bytes, disk->usage.used_bytes);
+    bool admitted = needed_bytes(disk) + more <= disk->reserved_bytes;
+    disk->refused_bytes = admitted ? 0 : more;
+    return admitted;
+}
+
 /* With `margins` times as much to spare as lasts writers until the keeper's next turn. */
 static uint64_t wanted_bytes(const struct rkv_disk *disk, uint64_t margins)
 {
     uint64_t margin =
         rkv_min(disk->log_bytes_max / 128 + rkv_space_owed(disk) / 4, disk->log_bytes_max / 8);
     uint64_t fresh_end = disk->usage.end_bytes + disk->usage.used_bytes / 256 + 128 * RKV_KIB;
-    return rkv_round_up(rkv_max(needed_bytes(disk) + margins * margin, fresh_end),
-                        RESERVE_STEP_MIN);
+    return rkv_round_up(
+        rkv_max(needed_bytes(disk) + disk->refused_bytes + margins * margin, fresh_end),
+        RESERVE_STEP_MIN);
 }
 
 static int reserve(const struct rkv_disk *disk, uint64_t from, uint64_t bytes)
