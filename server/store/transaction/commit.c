@@ -178,11 +178,9 @@ static enum rkv_status append(struct rkv_transaction *transaction, size_t count)
                                  ? rkv_budget_admit(request->store, bytes, &request->error)
                                  : RKV_OK;
     request->ticket.committed = committed;
-    if (status == RKV_OK && count > 1)
-        status = rkv_fail(&request->error, RKV_UNSUPPORTED, "the log takes one change at a time");
     if (status == RKV_OK)
-        status = rkv_disk_append(request->store->options.disk, changes, &request->ticket,
-                                 &request->error);
+        status = rkv_disk_append_all(request->store->options.disk, changes, count, &request->ticket,
+                                     &request->error);
     free(changes);
     return status;
 }
