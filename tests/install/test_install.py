@@ -58,6 +58,7 @@ def test_the_package_names_what_it_needs(deb, root):
     assert names >= {"adduser", "ibverbs-providers", "libibverbs1", "librdmacm1", "liburing2"}
     assert names >= {"libc6", "liblmdb0", "libinih1", "libjansson4"}
     assert (root / "DEBIAN/conffiles").read_text() == "/etc/rdmakv/kvserver.conf\n"
+    assert "ldconfig" in (root / "DEBIAN/triggers").read_text()
     assert "Apache License" in (root / "usr/share/doc/rdmakv/copyright").read_text()
     listing = run("dpkg-deb", "--contents", deb).stdout.splitlines()
     assert all(" root/root " in line for line in listing)
