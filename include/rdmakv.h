@@ -127,6 +127,7 @@ enum rkv_option_flag {
     RKV_NO_SPIN = 1 << 0,        /* sleep at once when waiting */
     RKV_NO_TOKEN_CACHE = 1 << 1, /* every RDMA GET starts at the index */
     RKV_LAZY_CONNECT = 1 << 2,   /* rkv_connect() succeeds while the server is down */
+    RKV_FAIL_FAST = 1 << 3,      /* treat a lone server that is down as a shard that is down */
 };
 
 struct rkv_options {
@@ -138,6 +139,10 @@ struct rkv_options {
     /* Told once if rkv:// falls back to TCP. By default that goes to standard error. */
     void (*warn)(void *context, const char *message);
     void *warn_context;
+    /* Asked every 50 ms during a blocking call other than rkv_reap(), from its thread. If it gives
+     * non-zero, the call ends as by rkv_cancel(). It must not use the client. */
+    int (*interrupted)(void *context);
+    void *interrupted_context;
 };
 #define RKV_OPTIONS_INIT RKV_SIZED(struct rkv_options)
 
@@ -228,6 +233,11 @@ struct rkv_op {
  * else the first other status. Only a refusal of the call itself (RKV_FORKED, a NULL, a wrong
  * `size`) sets no result. Values in the client's memory last as for rkv_get(). */
 RKV_API enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count);
+
+/* Does a get or an exists only if that takes no wait and no long copy: the server is local, and the
+ * value at most 64 KiB. Then it sets the result and gives 1. Otherwise it gives 0 and reports
+ * nothing, not even a mistake: pass the operation to rkv_run(). Values last as for rkv_get(). */
+RKV_API int rkv_try_read(struct rkv_client *client, struct rkv_op *op);
 
 /* Sets *leading to how many keys exist before the first that does not. */
 RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_bytes *keys,

@@ -232,7 +232,10 @@ static enum rkv_status await(struct rkv_client *client, uint64_t deadline_ns)
     struct rkv_batch *batch = &client->blocking;
     if (batch->group.pending > 0) {
         enlist(client, batch, deadline_ns);
-        rkv_drive(client, blocking_ended, UINT64_MAX, false);
+        if (!rkv_drive_call(client, blocking_ended, UINT64_MAX)) {
+            abandon(batch, RKV_CANCELLED, rkv_thread_error());
+            rkv_drive(client, blocking_ended, 0, false); /* An upload's abort should not wait. */
+        }
         rkv_list_remove(&batch->group.link);
         rkv_watch_update(client);
     }

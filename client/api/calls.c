@@ -46,6 +46,14 @@ enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct 
     return status;
 }
 
+int rkv_try_read(struct rkv_client *client, struct rkv_op *op)
+{
+    struct rkv_error why;
+    uint32_t value_bytes;
+    return op && op->size == sizeof *op && (op->kind == RKV_OP_GET || op->kind == RKV_OP_EXISTS) &&
+           rkv_check_op(op, &value_bytes, &why) == RKV_OK && get_mapped(client, op);
+}
+
 enum rkv_status rkv_put(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes value)
 {
     struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_PUT, .key = key, .value = value};

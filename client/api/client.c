@@ -6,7 +6,7 @@
 #define DEFAULT_TIMEOUT_MS 10000
 #define DEFAULT_SPIN_US 200
 #define DEFAULT_TOKEN_KEYS 65536
-#define KNOWN_FLAGS (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT)
+#define KNOWN_FLAGS (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST)
 #define PARTING_NS (20 * RKV_NS_PER_MS)
 
 unsigned rkv_forks;
@@ -100,7 +100,8 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
 {
     struct rkv_router *router = &client->router;
     dial_the_untried(router, deadline_ns);
-    rkv_drive(client, greetings_ended, UINT64_MAX, false);
+    if (!rkv_drive_call(client, greetings_ended, UINT64_MAX))
+        return RKV_CANCELLED;
     if (router->trouble)
         return rkv_fail(&thread_error, router->trouble, "%s", router->trouble_text.text);
     if (!rkv_router_settled(router)) {
@@ -114,7 +115,8 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
     dial_the_untried(router, deadline_ns);
     for (uint64_t until_ns;
          (until_ns = rkv_min(patient_until_ns(router), deadline_ns)) > rkv_now_ns();)
-        rkv_drive(client, dials_ended, until_ns, false);
+        if (!rkv_drive_call(client, dials_ended, until_ns))
+            return RKV_CANCELLED;
     return rkv_router_check_nodes(router, &thread_error);
 }
 
@@ -138,6 +140,8 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->forks = rkv_forks;
     made->timeout_ms = settings.timeout_ms;
     made->spin_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
+    made->interrupted = settings.interrupted;
+    made->interrupted_context = settings.interrupted_context;
     made->lent.stock = &made->stock;
     made->watch = (struct rkv_watch){-1, -1, -1, false, UINT64_MAX};
     rkv_list_init(&made->running);

@@ -29,6 +29,8 @@ struct rkv_client {
     uint32_t timeout_ms;
     uint64_t spin_ns;
     unsigned spins_to_skip;
+    int (*interrupted)(void *context);
+    void *interrupted_context;
     uint64_t reads;
     struct rkv_heap lent; /* holds the values that the last call returned */
     struct rkv_stock stock;
@@ -99,6 +101,10 @@ static inline struct rkv_batch *rkv_batch_of(struct rkv_list *link)
 /* Moves everything on, at least once, until `done` says so or `until_ns` has come. */
 void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
                uint64_t until_ns, bool woken);
+
+/* The same for a blocking call. False, with the message, if the caller has interrupted it. */
+bool rkv_drive_call(struct rkv_client *client, bool (*done)(const struct rkv_client *),
+                    uint64_t until_ns);
 
 /* Waits until the router has settled, which only a lazy client's may not have. */
 enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns);

@@ -12,6 +12,7 @@
 #define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
 #define CROWDED_NS RKV_NS_PER_MS
 #define CROWDED_WAITS 256
+#define INTERRUPT_CHECK_NS (50 * RKV_NS_PER_MS)
 
 static uint64_t first_deadline(const struct rkv_client *client)
 {
@@ -80,6 +81,21 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
     }
 }
 
+bool rkv_drive_call(struct rkv_client *client, bool (*done)(const struct rkv_client *),
+                    uint64_t until_ns)
+{
+    for (;;) {
+        uint64_t check_ns = client->interrupted ? rkv_now_ns() + INTERRUPT_CHECK_NS : UINT64_MAX;
+        rkv_drive(client, done, rkv_min(until_ns, check_ns), false);
+        if (!client->interrupted || done(client) || until_ns <= check_ns)
+            return true;
+        if (client->interrupted(client->interrupted_context)) {
+            rkv_fail(rkv_thread_error(), RKV_CANCELLED, "the call was interrupted");
+            return false;
+        }
+    }
+}
+
 static bool search_ended(const struct rkv_client *client)
 {
     return !client->router.seeking;
@@ -91,10 +107,12 @@ enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns)
     if (rkv_router_settled(router))
         return RKV_OK;
     router->seeking = true;
-    rkv_drive(client, search_ended, deadline_ns, false);
+    bool interrupted = !rkv_drive_call(client, search_ended, deadline_ns);
     bool timed_out = router->seeking;
     router->seeking = false;
     rkv_watch_update(client);
+    if (interrupted)
+        return RKV_CANCELLED;
     if (timed_out)
         return rkv_router_explain_timeout(router, NULL, client->timeout_ms, rkv_thread_error());
     if (router->trouble)

@@ -18,6 +18,7 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
 {
     node->url = *url;
     node->options = *options;
+    node->fails_fast = options->flags & RKV_FAIL_FAST;
     node->stats.transport = "none";
     node->stats.reason = "not yet connected";
     rkv_list_init(&node->lookups);

@@ -134,8 +134,10 @@ bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited
 {
     *count = 0;
     *wake_ns = router->settle_by_ns ? router->settle_by_ns : UINT64_MAX;
-    if (!rkv_router_settled(router))
+    if (!rkv_router_settled(router)) {
         note_demand(router);
+        *wake_ns = rkv_min(*wake_ns, rkv_router_gives_up_ns(router));
+    }
     for (unsigned i = 0; i < router->count; i++) {
         int fd;
         uint64_t node_wake_ns;

@@ -76,6 +76,9 @@ static inline struct rkv_node *rkv_router_node(const struct rkv_router *router,
  * fails the tasks that wait. */
 void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns);
 
+/* With RKV_FAIL_FAST, when calls stop waiting for a first connection; else UINT64_MAX. */
+uint64_t rkv_router_gives_up_ns(const struct rkv_router *router);
+
 /* The trouble of a node that is more than just down, and so should keep a client from starting. */
 enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct rkv_error *error);
 

@@ -107,7 +107,7 @@ static bool join_cluster(struct rkv_router *router, const struct rkv_node *first
     for (unsigned shard = 0; shard < map->count; shard++) {
         struct rkv_node *node = router->nodes[shard] = router->by_shard[shard] = nodes[shard];
         node->place = (struct rkv_place){true, map, shard};
-        node->fails_fast = map->count > 1;
+        node->fails_fast |= map->count > 1;
     }
     return true;
 }
@@ -138,6 +138,46 @@ static enum rkv_status settle(struct rkv_router *router, struct rkv_node *first,
     return RKV_OK;
 }
 
+uint64_t rkv_router_gives_up_ns(const struct rkv_router *router)
+{
+    uint64_t last_ns = 0;
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        if (!node->fails_fast || !node->wanted || !(node->dial.url || node->down))
+            return UINT64_MAX;
+        last_ns = rkv_max(last_ns, node->dial.url ? node->gives_up_ns : 0);
+    }
+    return last_ns;
+}
+
+/* Ends the search, for good or ill as `trouble` says, and lets go of the tasks that awaited it. */
+static void end_search(struct rkv_router *router)
+{
+    router->seeking = false;
+    while (!rkv_list_empty(&router->unrouted)) {
+        struct rkv_task *task =
+            RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_task, link);
+        if (router->trouble == RKV_OK)
+            rkv_router_start(router, task);
+        else
+            rkv_task_end(task, router->trouble, &router->trouble_text);
+        router->moved = router->unfinished = true;
+    }
+    for (unsigned i = 0; i < router->count; i++)
+        router->nodes[i]->wanted = false;
+}
+
+static void give_up(struct rkv_router *router)
+{
+    const struct rkv_node *node = router->nodes[0];
+    router->trouble = RKV_UNAVAILABLE;
+    router->trouble_text = node->trouble_text;
+    if (!node->down)
+        rkv_fail(&router->trouble_text, RKV_UNAVAILABLE, "connect to %s: no answer yet",
+                 node->url.text);
+    end_search(router);
+}
+
 void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
 {
     struct rkv_node *first = NULL;
@@ -150,6 +190,8 @@ void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
     }
     if (!first) {
         router->settle_by_ns = 0;
+        if (now_ns >= rkv_router_gives_up_ns(router))
+            give_up(router);
         return;
     }
     /* The other addresses get a while to show that they belong to the same cluster. */
@@ -159,17 +201,6 @@ void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
         return;
 
     router->settle_by_ns = 0;
-    router->seeking = false;
     router->trouble = settle(router, first, &router->trouble_text);
-    while (!rkv_list_empty(&router->unrouted)) {
-        struct rkv_task *task =
-            RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_task, link);
-        if (router->trouble == RKV_OK)
-            rkv_router_start(router, task);
-        else
-            rkv_task_end(task, router->trouble, &router->trouble_text);
-        router->moved = router->unfinished = true;
-    }
-    for (unsigned i = 0; i < router->count; i++)
-        router->nodes[i]->wanted = false;
+    end_search(router);
 }

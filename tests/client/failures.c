@@ -216,6 +216,81 @@ TEST(keys_that_are_only_read_survive_eviction)
     free(bytes);
 }
 
+static int interrupt_at_zero(void *countdown)
+{
+    return --*(int *)countdown == 0;
+}
+
+TEST(an_interrupted_call_ends_early_and_the_client_goes_on)
+{
+    int countdown = -1;
+    struct rkv_options options = RKV_OPTIONS_INIT;
+    options.timeout_ms = PATIENCE_MS;
+    options.interrupted = interrupt_at_zero;
+    options.interrupted_context = &countdown;
+    struct rkv_client *client, *other = NULL;
+    EXPECT(RKV_OK, rkv_connect(rkv_server.url, &options, &client));
+    rkv_test_server_pause(&rkv_server);
+    countdown = 2;
+    EXPECT_ERROR(RKV_CANCELLED, "interrupted", rkv_ping(client));
+    assert_int_equal(countdown, 0);
+    countdown = 1;
+    EXPECT(RKV_OUTCOME_UNKNOWN, rkv_put(client, text("k"), text("v")));
+    countdown = 1;
+    EXPECT(RKV_CANCELLED, rkv_connect(rkv_server.url, &options, &other));
+    assert_null(other);
+    rkv_test_server_resume(&rkv_server);
+    EXPECT(RKV_OK, rkv_delete(client, text("k")));
+    rkv_close(client);
+}
+
+/* A call that had waited for its deadline would say "no connection within". */
+static void expect_fast_failure(enum rkv_status status)
+{
+    EXPECT(RKV_UNAVAILABLE, status);
+    assert_null(strstr(rkv_last_error(), "within"));
+}
+
+TEST(a_client_that_fails_fast_waits_for_no_dead_server)
+{
+    struct rkv_bytes value;
+    struct rkv_client *clients[] = {rkv_fixture_connect(RKV_FAIL_FAST),
+                                    rkv_fixture_connect(RKV_FAIL_FAST | RKV_LAZY_CONNECT)};
+    rkv_test_server_kill(&rkv_server);
+    for (size_t i = 0; i < 2; i++) {
+        expect_fast_failure(rkv_get(clients[i], text("k"), &value));
+        expect_fast_failure(rkv_put(clients[i], text("k"), text("v")));
+        expect_fast_failure(rkv_ping(clients[i]));
+    }
+    rkv_test_server_restart(&rkv_server);
+    for (size_t i = 0; i < 2; i++) {
+        for (int ms = 0; ms < PATIENCE_MS && rkv_ping(clients[i]) != RKV_OK; ms++)
+            usleep(1000);
+        EXPECT(RKV_NOT_FOUND, rkv_get(clients[i], text("k"), &value));
+        rkv_close(clients[i]);
+    }
+}
+
+TEST(a_tried_read_is_done_only_if_it_is_short_and_mapped)
+{
+    uint8_t *bytes = rkv_fixture_bytes(65537, 1);
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("short"), (struct rkv_bytes){bytes, 65536}));
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("long"), (struct rkv_bytes){bytes, 65537}));
+    rkv_test_server_pause(&rkv_server);
+    assert_false(rkv_try_read(rkv_client, &OP(GET, text("long"))));
+    assert_false(rkv_try_read(rkv_client, &OP(PUT, text("short"))));
+    assert_false(rkv_try_read(rkv_client, &OP(GET, text("short"), .flags = RKV_IF_ABSENT)));
+    struct rkv_op miss = OP(EXISTS, text("absent")), hit = OP(GET, text("short"));
+    assert_int_equal(rkv_try_read(rkv_client, &miss), on("local"));
+    assert_int_equal(rkv_try_read(rkv_client, &hit), on("local"));
+    if (on("local")) {
+        EXPECT(RKV_NOT_FOUND, miss.result.status);
+        assert_true(same(hit.result.value, (struct rkv_bytes){bytes, 65536}));
+    }
+    rkv_test_server_resume(&rkv_server);
+    free(bytes);
+}
+
 int main(int argc, char **argv)
 {
     rkv_fixture_init(argc, argv);
@@ -229,6 +304,9 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(
             workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone, serve),
         cmocka_unit_test_setup(keys_that_are_only_read_survive_eviction, serve),
+        cmocka_unit_test_setup(an_interrupted_call_ends_early_and_the_client_goes_on, serve),
+        cmocka_unit_test_setup(a_client_that_fails_fast_waits_for_no_dead_server, serve),
+        cmocka_unit_test_setup(a_tried_read_is_done_only_if_it_is_short_and_mapped, serve),
     };
     return cmocka_run_group_tests(tests, NULL, rkv_fixture_end);
 }
