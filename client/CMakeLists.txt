@@ -63,3 +63,7 @@ endif()
 if(RKV_BUILD_TESTS)
     add_subdirectory(examples)
 endif()
+# Python does not load a module that was built with a sanitizer.
+if(SKBUILD OR (RKV_BUILD_TESTS AND NOT RKV_SANITIZE))
+    add_subdirectory(python)
+endif()

@@ -1,0 +1,360 @@
+/* Operations of one kind on many keys, with all that they point to held until they have ended. */
+#include "client/python/native/binding.h"
+
+static bool is_list(PyObject *object)
+{
+    return PyList_Check(object) || PyTuple_Check(object);
+}
+
+/* ---- Making */
+
+static bool take_keys(struct rkv_py_batch *self, PyObject *keys, const struct rkv_op *model)
+{
+    if (PyUnicode_Check(keys) || PyBytes_Check(keys)) {
+        PyErr_SetString(PyExc_TypeError, "a batch takes a list of keys, not one key");
+        return false;
+    }
+    self->keys = PySequence_Tuple(keys);
+    if (!self->keys)
+        return false;
+    size_t count = (size_t)PyTuple_GET_SIZE(self->keys);
+    self->ops = PyMem_New(struct rkv_op, count);
+    if (!self->ops) {
+        PyErr_NoMemory();
+        return false;
+    }
+    self->count = count;
+    for (size_t i = 0; i < count; i++) {
+        self->ops[i] = *model;
+        if (!rkv_py_key(PyTuple_GET_ITEM(self->keys, i), &self->ops[i].key))
+            return false;
+    }
+    return true;
+}
+
+static bool make_room(struct rkv_py_batch *self, size_t views, size_t parts)
+{
+    _Static_assert(sizeof(struct rkv_bytes) == sizeof(struct rkv_buffer), "they share their room");
+    self->views = PyMem_New(Py_buffer, views);
+    self->parts.buffers = PyMem_New(struct rkv_buffer, parts);
+    if (self->views && self->parts.buffers)
+        return true;
+    PyErr_NoMemory();
+    return false;
+}
+
+static const Py_buffer *hold(struct rkv_py_batch *self, PyObject *object, bool writable)
+{
+    if (!rkv_py_view(object, writable, &self->views[self->view_count]))
+        return NULL;
+    return &self->views[self->view_count++];
+}
+
+/* An operation's parts have consecutive indices. */
+static void add_part(struct rkv_py_batch *self, struct rkv_op *op, size_t index, void *data,
+                     Py_ssize_t size)
+{
+    if (op->kind == RKV_OP_GET) {
+        self->parts.buffers[index] = (struct rkv_buffer){data, (size_t)size};
+        if (op->buffer_count++ == 0)
+            op->buffers = &self->parts.buffers[index];
+    } else {
+        self->parts.pieces[index] = (struct rkv_bytes){data, (size_t)size};
+        if (op->piece_count++ == 0)
+            op->pieces = &self->parts.pieces[index];
+    }
+}
+
+static bool take_rows(struct rkv_py_batch *self, PyObject *array, bool writable)
+{
+    const Py_buffer *view = make_room(self, 1, self->count) ? hold(self, array, writable) : NULL;
+    if (!view)
+        return false;
+    Py_ssize_t rows = (Py_ssize_t)self->count;
+    self->row_bytes = rows ? view->len / rows : 0;
+    if (self->row_bytes * rows != view->len) {
+        PyErr_Format(PyExc_ValueError, "%zd bytes do not make %zd equal rows, one for each key",
+                     view->len, rows);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < rows; i++)
+        add_part(self, &self->ops[i], (size_t)i, (char *)view->buf + i * self->row_bytes,
+                 self->row_bytes);
+    return true;
+}
+
+/* For each key a buffer or a tuple of them: a copy that no other thread can change. */
+static PyObject *snapshot(PyObject *list, size_t *parts)
+{
+    PyObject *items = PySequence_List(list);
+    for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
+        PyObject *item = PyList_GET_ITEM(items, i);
+        if (is_list(item)) {
+            item = PySequence_Tuple(item);
+            if (!item || PyList_SetItem(items, i, item) < 0) {
+                Py_DECREF(items);
+                return NULL;
+            }
+        }
+        *parts += PyTuple_Check(item) ? (size_t)PyTuple_GET_SIZE(item) : 1;
+    }
+    return items;
+}
+
+static bool take_item(struct rkv_py_batch *self, struct rkv_op *op, PyObject *item)
+{
+    bool several = PyTuple_Check(item);
+    Py_ssize_t count = several ? PyTuple_GET_SIZE(item) : 1;
+    if (count == 0 && op->kind == RKV_OP_GET) {
+        PyErr_SetString(PyExc_ValueError, "a value cannot go into an empty list of buffers");
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        const Py_buffer *view =
+            hold(self, several ? PyTuple_GET_ITEM(item, i) : item, op->kind == RKV_OP_GET);
+        if (!view)
+            return false;
+        add_part(self, op, self->view_count - 1, view->buf, view->len);
+    }
+    return true;
+}
+
+static bool take_items(struct rkv_py_batch *self, PyObject *list)
+{
+    size_t parts = 0;
+    PyObject *items = snapshot(list, &parts);
+    if (!items)
+        return false;
+    bool taken = (size_t)PyList_GET_SIZE(items) == self->count;
+    if (!taken)
+        PyErr_Format(PyExc_ValueError, "there are %zu keys but %zd buffers", self->count,
+                     PyList_GET_SIZE(items));
+    taken = taken && make_room(self, parts, parts);
+    for (size_t i = 0; taken && i < self->count; i++)
+        taken = take_item(self, &self->ops[i], PyList_GET_ITEM(items, i));
+    Py_DECREF(items);
+    return taken;
+}
+
+/* The "K" format would wrap a negative number round. */
+static int to_unsigned(PyObject *object, void *number)
+{
+    PyObject *integer = PyNumber_Index(object);
+    if (!integer)
+        return 0;
+    *(uint64_t *)number = PyLong_AsUnsignedLongLong(integer);
+    Py_DECREF(integer);
+    return !PyErr_Occurred();
+}
+
+static PyObject *make(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+{
+    /* Whatever does not run must not look done. */
+    struct rkv_op model = {.size = sizeof model, .result.status = RKV_CANCELLED};
+    PyObject *keys, *data = Py_None;
+    int kind;
+    long long delta = 0;
+    if (!PyArg_ParseTuple(arguments, "iO|OIO&O&LO&O&", &kind, &keys, &data, &model.flags,
+                          to_unsigned, &model.version, to_unsigned, &model.ttl_ms, &delta,
+                          to_unsigned, &model.offset, to_unsigned, &model.length))
+        return NULL;
+    model.kind = (enum rkv_op_kind)kind;
+    model.delta = delta;
+    struct rkv_py_batch *self = (struct rkv_py_batch *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->row_bytes = -1;
+    bool made = take_keys(self, keys, &model);
+    if (made && (data != Py_None || kind == RKV_OP_PUT))
+        made = is_list(data) ? take_items(self, data) : take_rows(self, data, kind == RKV_OP_GET);
+    if (!made)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* ---- Running */
+
+struct rkv_py_batch *rkv_py_batch_start(PyObject *object)
+{
+    struct rkv_py_batch *batch = (struct rkv_py_batch *)object;
+    if (!Py_IS_TYPE(object, &rkv_py_batch_type) || batch->started) {
+        PyErr_SetString(PyExc_TypeError, "this takes a Batch that has not run");
+        return NULL;
+    }
+    batch->started = true;
+    return batch;
+}
+
+static void release_views(struct rkv_py_batch *self)
+{
+    while (self->view_count > 0)
+        PyBuffer_Release(&self->views[--self->view_count]);
+}
+
+/* It copies before it makes the list, which could run the collector, and so another thread. */
+static PyObject *copy_values(const struct rkv_py_batch *self)
+{
+    PyObject **copies = PyMem_New(PyObject *, self->count);
+    size_t copied = 0;
+    for (; copies && copied < self->count; copied++) {
+        const struct rkv_result *result = &self->ops[copied].result;
+        copies[copied] =
+            result->status == RKV_OK ? rkv_py_bytes(result->value) : Py_NewRef(Py_None);
+        if (!copies[copied])
+            break;
+    }
+    PyObject *values = copies && copied == self->count ? PyList_New((Py_ssize_t)copied) : NULL;
+    for (size_t i = 0; i < copied; i++) {
+        if (values)
+            PyList_SET_ITEM(values, (Py_ssize_t)i, copies[i]);
+        else
+            Py_DECREF(copies[i]);
+    }
+    PyMem_Free(copies);
+    return values;
+}
+
+void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const char *message)
+{
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    if (status == RKV_OK && !batch->views &&
+        (batch->count == 0 || batch->ops->kind == RKV_OP_GET)) {
+        batch->values = copy_values(batch);
+        if (!batch->values) {
+            PyErr_Clear();
+            status = RKV_NO_RESOURCES;
+            message = "no memory for the values";
+        }
+    }
+    batch->status = status;
+    if (status != RKV_OK)
+        batch->message = PyBytes_FromString(message);
+    release_views(batch);
+    PyErr_Restore(type, error, traceback);
+}
+
+static void dealloc(struct rkv_py_batch *self)
+{
+    release_views(self);
+    PyMem_Free(self->parts.buffers);
+    PyMem_Free(self->views);
+    PyMem_Free(self->ops);
+    Py_XDECREF(self->keys);
+    Py_XDECREF(self->values);
+    Py_XDECREF(self->message);
+    Py_TYPE(self)->tp_free(self);
+}
+
+/* ---- Results */
+
+static bool succeeded(const struct rkv_py_batch *self)
+{
+    if (self->status == RKV_OK)
+        return true;
+    rkv_py_raise(self->status,
+                 self->message ? PyBytes_AS_STRING(self->message) : rkv_status_text(self->status));
+    return false;
+}
+
+static PyObject *check(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    return succeeded(self) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *values(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!succeeded(self))
+        return NULL;
+    return self->values ? Py_NewRef(self->values)
+                        : rkv_py_raise(RKV_INVALID, "the batch has fetched no values");
+}
+
+static PyObject *first(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!succeeded(self))
+        return NULL;
+    if (self->count == 0)
+        return rkv_py_raise(RKV_INVALID, "the batch is empty");
+    const struct rkv_result *result = &self->ops->result;
+    return Py_BuildValue("iKKKL", result->status, (unsigned long long)result->value_size,
+                         (unsigned long long)result->version, (unsigned long long)result->ttl_ms,
+                         (long long)result->counter);
+}
+
+static bool is_filled(const struct rkv_op *op)
+{
+    size_t room = 0;
+    for (size_t i = 0; i < op->buffer_count; i++)
+        room += op->buffers[i].size;
+    return op->buffer_count == 0 || op->result.value.size == room;
+}
+
+static PyObject *done(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *list = PyList_New((Py_ssize_t)self->count);
+    for (size_t i = 0; list && i < self->count; i++) {
+        const struct rkv_op *op = &self->ops[i];
+        PyList_SET_ITEM(list, (Py_ssize_t)i,
+                        PyBool_FromLong(op->result.status == RKV_OK && is_filled(op)));
+    }
+    return list;
+}
+
+static PyObject *statuses(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)self->count);
+    for (size_t i = 0; bytes && i < self->count; i++)
+        PyBytes_AS_STRING(bytes)[i] = (char)self->ops[i].result.status;
+    return bytes;
+}
+
+/* A run of equal sizes shares one object. */
+static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *list = succeeded(self) ? PyList_New((Py_ssize_t)self->count) : NULL;
+    PyObject *number = NULL;
+    size_t last_size = 0;
+    for (size_t i = 0; list && i < self->count; i++) {
+        const struct rkv_result *result = &self->ops[i].result;
+        if (result->status != RKV_OK) {
+            PyList_SET_ITEM(list, (Py_ssize_t)i, Py_NewRef(Py_None));
+            continue;
+        }
+        if (!number || result->value.size != last_size) {
+            last_size = result->value.size;
+            Py_XDECREF(number);
+            number =
+                self->row_bytes < 0 || last_size == (size_t)self->row_bytes
+                    ? PyLong_FromSize_t(last_size)
+                    : PyErr_Format(PyExc_ValueError, "%R has %zu bytes, but a row has %zd",
+                                   PyTuple_GET_ITEM(self->keys, i), last_size, self->row_bytes);
+        }
+        if (number)
+            PyList_SET_ITEM(list, (Py_ssize_t)i, Py_NewRef(number));
+        else
+            Py_CLEAR(list);
+    }
+    Py_XDECREF(number);
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    {"check", RKV_PY_METHOD(check), METH_NOARGS, "check($self, /)\n--\n\n"},
+    {"values", RKV_PY_METHOD(values), METH_NOARGS, "values($self, /)\n--\n\n"},
+    {"first", RKV_PY_METHOD(first), METH_NOARGS, "first($self, /)\n--\n\n"},
+    {"sizes", RKV_PY_METHOD(sizes), METH_NOARGS, "sizes($self, /)\n--\n\n"},
+    {"done", RKV_PY_METHOD(done), METH_NOARGS, "done($self, /)\n--\n\n"},
+    {"statuses", RKV_PY_METHOD(statuses), METH_NOARGS, "statuses($self, /)\n--\n\n"},
+    {0},
+};
+
+PyTypeObject rkv_py_batch_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "rdmakv._native.Batch",
+    .tp_basicsize = sizeof(struct rkv_py_batch),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = make,
+    .tp_dealloc = (destructor)dealloc,
+    .tp_methods = methods,
+};

@@ -1,0 +1,121 @@
+/* rdmakv._native: what the Python package needs from C. It uses only the library's public header.
+ * The GIL guards every field here, and each function needs it. */
+#ifndef RKV_PYTHON_BINDING_H
+#define RKV_PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+#include "rdmakv.h"
+
+/* Casts any kind of method to the type that a method table holds. */
+#define RKV_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+struct rkv_py_waiter;
+struct rkv_py_scan;
+
+/* The library takes one thread at a time, so threads queue for their turn. */
+struct rkv_py_turns {
+    bool taken;  /* by a thread that may not have woken yet */
+    bool inside; /* it has, and may be in the library without the GIL */
+    unsigned long owner;
+    struct rkv_py_waiter *waiters; /* oldest first */
+};
+
+struct rkv_py_connection {
+    PyObject ob_base;
+    struct rkv_client *client; /* NULL while closed, or until a forked child's first call */
+    bool open;
+    unsigned forks; /* rkv_py_forks when `client` and `turns` were made */
+    struct rkv_py_turns turns;
+    struct rkv_options options;
+    PyObject *url, *secret_file; /* bytes; the second may be NULL */
+    PyObject *flying;            /* the set of submitted batches that are not yet reaped */
+    PyObject *regions;           /* registered memory: what holds it, by its address */
+    struct rkv_py_scan *scans;
+};
+
+struct rkv_py_batch {
+    PyObject ob_base;
+    struct rkv_op *ops;
+    size_t count;
+    bool started;
+    enum rkv_status status;
+    PyObject *message; /* of a failure */
+    PyObject *values;  /* a list, once gets with no buffers have ended */
+    PyObject *keys;    /* a tuple that keeps the keys' bytes alive */
+    Py_buffer *views;
+    size_t view_count;
+    union {
+        struct rkv_bytes *pieces;
+        struct rkv_buffer *buffers;
+    } parts;
+    Py_ssize_t row_bytes; /* if one buffer was cut into rows, or else -1 */
+};
+
+extern PyTypeObject rkv_py_connection_type, rkv_py_batch_type, rkv_py_scan_type;
+
+/* ---- module.c */
+
+/* How many forks lie between the import and this process. */
+extern unsigned rkv_py_forks;
+
+/* Raises the class for `status`, unless a signal's handler has raised already. Returns NULL. */
+PyObject *rkv_py_raise(enum rkv_status status, const char *message);
+
+/* None for RKV_OK, or else the library's last error raised. */
+PyObject *rkv_py_none_or_raise(enum rkv_status status);
+
+PyObject *rkv_py_text(const char *text);
+
+/* ---- buffers.c. Those that give a bool have raised if it is false. */
+
+/* The bytes last as long as the object. */
+bool rkv_py_key(PyObject *object, struct rkv_bytes *key);
+
+/* Holds a contiguous buffer or a CPU tensor, until PyBuffer_Release(). */
+bool rkv_py_view(PyObject *object, bool writable, Py_buffer *view);
+
+/* Copies what the library has lent. A long copy lets go of the GIL, and so needs the turn. */
+PyObject *rkv_py_bytes(struct rkv_bytes bytes);
+
+/* ---- turns.c */
+
+/* With a `timeout_ms` of 0 it waits for as long as the calls before it take. */
+bool rkv_py_take_turn(struct rkv_py_turns *turns, uint32_t timeout_ms);
+void rkv_py_end_turn(struct rkv_py_turns *turns);
+
+/* ---- connection.c */
+
+/* Takes the turn and gives a client of this process, or raises and gives NULL. */
+struct rkv_client *rkv_py_enter(struct rkv_py_connection *connection);
+
+static inline void rkv_py_leave(struct rkv_py_connection *connection)
+{
+    rkv_py_end_turn(&connection->turns);
+}
+
+/* ---- calls.c */
+
+extern PyMethodDef rkv_py_connection_methods[];
+
+PyObject *rkv_py_close(struct rkv_py_connection *connection, PyObject *unused);
+
+/* ---- batch.c */
+
+/* The argument as a batch that has not run, now marked as started; or raises and gives NULL. */
+struct rkv_py_batch *rkv_py_batch_start(PyObject *object);
+
+/* Copies the values out of the library and lets go of the buffers. It never raises: a lack of
+ * memory becomes the batch's status. */
+void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const char *message);
+
+/* ---- scan.c */
+
+PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments);
+
+/* Before the client closes. */
+void rkv_py_close_scans(struct rkv_py_connection *connection);
+
+#endif

@@ -1,0 +1,85 @@
+/* The module itself, and the way from a status to an exception. */
+#include "client/python/native/binding.h"
+
+#include <pthread.h>
+
+unsigned rkv_py_forks;
+
+static void count_fork(void)
+{
+    rkv_py_forks++;
+}
+
+PyObject *rkv_py_text(const char *text)
+{
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+PyObject *rkv_py_raise(enum rkv_status status, const char *message)
+{
+    if (PyErr_Occurred())
+        return NULL;
+    PyObject *text = rkv_py_text(message);
+    PyObject *errors = text ? PyImport_ImportModule("rdmakv.errors") : NULL;
+    PyObject *error =
+        errors ? PyObject_CallMethod(errors, "from_status", "iO", status, text) : NULL;
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    Py_XDECREF(errors);
+    Py_XDECREF(text);
+    return NULL;
+}
+
+PyObject *rkv_py_none_or_raise(enum rkv_status status)
+{
+    if (status != RKV_OK || PyErr_Occurred())
+        return rkv_py_raise(status, rkv_last_error());
+    Py_RETURN_NONE;
+}
+
+static bool add_members(PyObject *module)
+{
+    /* clang-format off */
+#define CONSTANT(name) {#name, RKV_##name}
+    /* clang-format on */
+    static const struct {
+        const char *name;
+        long value;
+    } constants[] = {
+        CONSTANT(NO_SPIN),    CONSTANT(NO_TOKEN_CACHE),  CONSTANT(LAZY_CONNECT),
+        CONSTANT(FAIL_FAST),  CONSTANT(OP_GET),          CONSTANT(OP_EXISTS),
+        CONSTANT(OP_PUT),     CONSTANT(OP_DELETE),       CONSTANT(OP_ADD),
+        CONSTANT(OP_EXPIRE),  CONSTANT(IF_ABSENT),       CONSTANT(IF_PRESENT),
+        CONSTANT(IF_VERSION), CONSTANT(IF_CHANGED),      CONSTANT(KEEP_TTL),
+        CONSTANT(RANGE),      CONSTANT(SCAN_ANY_ORDER),  CONSTANT(SCAN_KEYS_ONLY),
+        CONSTANT(OK),         CONSTANT(NOT_FOUND),       CONSTANT(CONDITION_FAILED),
+        CONSTANT(UNCHANGED),  CONSTANT(VALUE_BYTES_MAX),
+    };
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(constants); i++) {
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    }
+    return PyModule_AddStringConstant(module, "VERSION", rkv_version()) == 0 &&
+           PyModule_AddType(module, &rkv_py_connection_type) == 0 &&
+           PyModule_AddType(module, &rkv_py_batch_type) == 0 &&
+           PyModule_AddType(module, &rkv_py_scan_type) == 0;
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    static PyModuleDef definition = {
+        PyModuleDef_HEAD_INIT,
+        .m_name = "rdmakv._native",
+        .m_doc = "The compiled part of rdmakv.",
+        .m_size = -1,
+    };
+    if (pthread_atfork(NULL, NULL, count_fork) != 0)
+        return PyErr_NoMemory();
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !add_members(module))
+        Py_CLEAR(module);
+    return module;
+}

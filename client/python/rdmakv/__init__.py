@@ -1,0 +1,60 @@
+"""The client of the rdmakv key-value server.
+
+with rdmakv.Client("rkv://localhost") as client:
+    client.put("greeting", b"hello", ttl=60)
+    client.get("greeting")
+"""
+
+from ._async_client import AsyncClient
+from ._client import Client
+from ._native import VERSION, Scan
+from ._types import ClientStats, Item
+from .errors import (
+    AbandonedError,
+    BufferTooSmallError,
+    BusyError,
+    CorruptError,
+    DeniedError,
+    DeviceError,
+    Error,
+    ForkedError,
+    FullError,
+    InvalidError,
+    NoResourcesError,
+    NotANumberError,
+    OutcomeUnknownError,
+    ProtocolError,
+    TimedOutError,
+    TooLargeError,
+    UnavailableError,
+    UnsupportedError,
+    WrongShardError,
+)
+
+__version__ = VERSION
+__all__ = [
+    "AbandonedError",
+    "AsyncClient",
+    "BufferTooSmallError",
+    "BusyError",
+    "Client",
+    "ClientStats",
+    "CorruptError",
+    "DeniedError",
+    "DeviceError",
+    "Error",
+    "ForkedError",
+    "FullError",
+    "InvalidError",
+    "Item",
+    "NoResourcesError",
+    "NotANumberError",
+    "OutcomeUnknownError",
+    "ProtocolError",
+    "Scan",
+    "TimedOutError",
+    "TooLargeError",
+    "UnavailableError",
+    "UnsupportedError",
+    "WrongShardError",
+]

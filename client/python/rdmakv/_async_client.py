@@ -1,0 +1,265 @@
+"""The asyncio client, which the library's descriptor drives."""
+
+import asyncio
+import copy
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from . import _batches as batches
+from . import _native as native
+from ._client import Client
+from ._native import Batch
+from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Value
+from .errors import ForkedError, InvalidError
+
+_T = TypeVar("_T")
+_Self = TypeVar("_Self", bound="AsyncClient")
+_BATCHES_MAX = 4096  # the library's limit; further calls wait
+_PAGE_ITEMS = 256
+_PAGE_BYTES = 4 << 20
+
+
+def _next_page(scan: Iterator[_T]) -> list[_T]:
+    page = []
+    size = 0
+    for item in scan:
+        page.append(item)
+        size += len(item[1]) if isinstance(item, tuple) else 0
+        if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
+            break
+    return page
+
+
+class AsyncClient:
+    """Client's methods as coroutines, for the tasks of one event loop.
+
+    It connects at `async with`, or at its first call. Once a cancelled call has ended, nothing
+    touches its buffers; a cancelled write may have been applied.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        timeout: Seconds = 10.0,
+        secret_file: Path | None = None,
+        lazy: bool = False,
+        fail_fast: bool = False,
+        token_cache: bool = True,
+    ) -> None:
+        self._make = lambda: Client(
+            url,
+            timeout=timeout,
+            secret_file=secret_file,
+            lazy=lazy,
+            fail_fast=fail_fast,
+            token_cache=token_cache,
+        )
+        self._pid = os.getpid()
+        self._closed = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._client: Client | None = None
+        self._aside: Client | None = None  # for the calls that the library can only block on
+        self._descriptor = -1
+        self._opening = asyncio.Lock()
+        self._room = asyncio.Semaphore(_BATCHES_MAX)
+        self._waiting: dict[Batch, asyncio.Future[None]] = {}
+
+    async def __aenter__(self: _Self) -> _Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Calls in flight raise AbandonedError."""
+        self._closed = True
+        client, aside = self._client, self._aside
+        self._client = self._aside = None
+        # A forked child shares the parent's epoll set, and must take nothing out of it.
+        if client and self._loop and self._pid == os.getpid():
+            self._loop.remove_reader(self._descriptor)
+            client.close()
+            self._wake(list(self._waiting))
+        if aside:
+            await asyncio.to_thread(aside.close)
+
+    def _check(self) -> None:
+        if self._closed:
+            raise InvalidError("the client is closed")
+        if self._pid != os.getpid():
+            raise ForkedError("this AsyncClient belongs to the parent process; make another")
+        if self._loop not in (None, asyncio.get_running_loop()):
+            raise InvalidError("this AsyncClient belongs to another event loop; make another")
+
+    async def _open(self) -> Client:
+        self._check()
+        if self._client is None:
+            async with self._opening:
+                if self._client is None:
+                    client = await asyncio.to_thread(self._make)
+                    self._check()
+                    self._descriptor = client._descriptor()
+                    self._loop = asyncio.get_running_loop()
+                    self._loop.add_reader(self._descriptor, self._reap, client)
+                    self._client = client
+        return self._client
+
+    def _reap(self, client: Client) -> None:
+        self._wake(client._reap())
+
+    def _wake(self, ended: list[Batch]) -> None:
+        for batch in ended:
+            future = self._waiting.pop(batch, None)
+            if future and not future.done():
+                future.set_result(None)
+
+    async def _run(self, batch: Batch) -> Batch:
+        async with self._room:
+            client = await self._open()
+            future = self._waiting[batch] = asyncio.get_running_loop().create_future()
+            try:
+                client._submit(batch)
+                await future
+            finally:
+                # The caller may free or reuse its buffers as soon as this has ended.
+                if batch in self._waiting and self._pid == os.getpid() and client._cancel(batch):
+                    while batch in self._waiting:
+                        self._reap(client)
+                self._waiting.pop(batch, None)
+        return batch
+
+    async def _in_thread(self, call: Callable[[Client], _T]) -> _T:
+        client = await self._open()
+        if self._aside is None:
+            aside = await asyncio.to_thread(copy.copy, client)
+            self._check()
+            self._aside = self._aside or aside
+        return await asyncio.to_thread(call, self._aside)
+
+    async def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
+        scan = await self._in_thread(start)
+        while page := await asyncio.to_thread(_next_page, scan):
+            for item in page:
+                yield item
+
+    # One key
+
+    async def get(self, key: Key) -> bytes | None:
+        return (await self.get_many((key,)))[0]
+
+    async def get_into(
+        self, key: Key, into: Value, *, offset: int = 0, length: int | None = None
+    ) -> int | None:
+        return (await self._run(batches.get(key, (into,), offset, length))).sizes()[0]
+
+    async def get_item(
+        self, key: Key, *, offset: int = 0, length: int | None = None, if_changed: int | None = None
+    ) -> Item | None:
+        batch = batches.get(key, None, offset, length, if_changed)
+        return batches.to_item(await self._run(batch), True)
+
+    async def info(self, key: Key) -> Item | None:
+        return batches.to_item(await self._run(Batch(native.OP_EXISTS, (key,))), False)
+
+    async def exists(self, key: Key) -> bool:
+        return (await self.exists_many((key,)))[0]
+
+    async def put(
+        self,
+        key: Key,
+        value: Value,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+        if_present: bool = False,
+        if_version: int | None = None,
+        keep_ttl: bool = False,
+    ) -> int | None:
+        batch = batches.put((key,), (value,), ttl, if_absent, if_present, if_version, keep_ttl)
+        return batches.to_version(await self._run(batch))
+
+    async def delete(self, key: Key, *, if_version: int | None = None) -> bool:
+        batch = batches.change(native.OP_DELETE, key, if_version)
+        return batches.to_flags(await self._run(batch))[0]
+
+    async def expire(self, key: Key, ttl: Seconds | None, *, if_version: int | None = None) -> bool:
+        batch = batches.change(native.OP_EXPIRE, key, if_version, ttl)
+        return batches.to_flags(await self._run(batch))[0]
+
+    async def increment(self, key: Key, by: int = 1, *, ttl: Seconds | None = None) -> int:
+        return batches.to_counter(await self._run(batches.increment(key, by, ttl)))
+
+    # Batches
+
+    async def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
+        return (await self._run(Batch(native.OP_GET, keys))).values()
+
+    async def get_many_into(
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
+    ) -> list[int | None]:
+        return (await self._run(batches.get_into(keys, into))).sizes()
+
+    async def put_many(
+        self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
+    ) -> list[bool]:
+        return batches.to_flags(await self._run(batches.put_pairs(items, ttl, if_absent)))
+
+    async def put_many_from(
+        self,
+        keys: Iterable[Key],
+        values: "Memory | Sequence[Value]",
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+    ) -> list[bool]:
+        return batches.to_flags(await self._run(batches.put(keys, values, ttl, if_absent)))
+
+    async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
+        return batches.to_flags(await self._run(Batch(native.OP_DELETE, keys)))
+
+    async def exists_many(self, keys: Iterable[Key]) -> list[bool]:
+        return batches.to_flags(await self._run(Batch(native.OP_EXISTS, keys)))
+
+    async def count_leading(self, keys: Iterable[Key]) -> int:
+        return batches.count_leading(await self.exists_many(keys))
+
+    # The client itself
+
+    async def register(self, memory: Memory) -> None:
+        """It holds up the loop while the pages are pinned, so do it once, at the start."""
+        (await self._open()).register(memory)
+
+    async def unregister(self, memory: Memory) -> None:
+        (await self._open()).unregister(memory)
+
+    async def client_stats(self) -> ClientStats:
+        return (await self._open()).client_stats()
+
+    # The server as a whole. These use a second connection, from a worker thread.
+
+    def scan(
+        self, prefix: Key = b"", *, start: Key = b"", stop: Key = b"", ordered: bool = False
+    ) -> AsyncIterator[tuple[bytes, bytes]]:
+        return self._walk(lambda aside: aside.scan(prefix, start=start, stop=stop, ordered=ordered))
+
+    def scan_keys(
+        self, prefix: Key = b"", *, start: Key = b"", stop: Key = b"", ordered: bool = False
+    ) -> AsyncIterator[bytes]:
+        return self._walk(
+            lambda aside: aside.scan_keys(prefix, start=start, stop=stop, ordered=ordered)
+        )
+
+    async def ping(self) -> None:
+        await self._in_thread(Client.ping)
+
+    async def flush(self) -> None:
+        await self._in_thread(Client.flush)
+
+    async def backup(self) -> str:
+        return await self._in_thread(Client.backup)
+
+    async def server_stats(self) -> dict[str, int | str]:
+        return await self._in_thread(Client.server_stats)

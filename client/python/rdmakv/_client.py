@@ -1,0 +1,208 @@
+"""The blocking client."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from . import _batches as batches
+from . import _native as native
+from ._native import Batch, Connection, Scan
+from ._types import Item, Key, Memory, Pairs, Path, Seconds, Value
+
+_Self = TypeVar("_Self", bound="Client")
+_TIMEOUT_MS_MAX = 2**32 - 1
+
+
+class Client(Connection):
+    """A connection to a server or a cluster, which is made anew whenever it is lost.
+
+    Threads may share one, and take turns. In a forked child, or once unpickled, it makes a
+    connection of its own.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        timeout: Seconds = 10.0,
+        secret_file: Path | None = None,
+        lazy: bool = False,
+        fail_fast: bool = False,
+        spin: bool = True,
+        token_cache: bool = True,
+    ) -> None:
+        """Connects to `url`, or else $RDMAKV_URL, or else rkv://localhost.
+
+        timeout: of each call.
+        secret_file: holds the server's secret; by default $RDMAKV_SECRET_FILE.
+        lazy: connect at the first call, so that the server may be down now.
+        fail_fast: with no connection, a call raises at once instead of waiting for one.
+        spin: poll briefly before sleeping.
+        token_cache: over RDMA, remember where keys are.
+        """
+        self._url = os.environ.get("RDMAKV_URL", "rkv://localhost") if url is None else url
+        self._options: dict[str, Any] = {
+            "secret_file": secret_file,
+            "fail_fast": fail_fast,
+            "spin": spin,
+            "token_cache": token_cache,
+        }
+        flags = (
+            (native.LAZY_CONNECT if lazy else 0)
+            | (native.FAIL_FAST if fail_fast else 0)
+            | (0 if spin else native.NO_SPIN)
+            | (0 if token_cache else native.NO_TOKEN_CACHE)
+        )
+        super().__init__(
+            self._url,
+            flags,
+            batches.milliseconds(timeout, "timeout", _TIMEOUT_MS_MAX),
+            secret_file,
+        )
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<rdmakv.Client {self._url}{', closed' if self.closed else ''}>"
+
+    def __reduce__(self) -> tuple[Callable[[str], "Client"], tuple[str]]:
+        make = functools.partial(type(self), timeout=self.timeout, lazy=True, **self._options)
+        return make, (self._url,)
+
+    @property
+    def timeout(self) -> float:
+        """In seconds, for calls that start from now on."""
+        return self._timeout_ms / 1000
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self._timeout_ms = batches.milliseconds(seconds, "timeout", _TIMEOUT_MS_MAX)
+
+    # One key. get() is inherited, and calls no Python code.
+
+    def get_into(
+        self, key: Key, into: Value, *, offset: int = 0, length: int | None = None
+    ) -> int | None:
+        """Puts the value, or a range of it, in a buffer or several. Gives its size, or None."""
+        return self._run(batches.get(key, (into,), offset, length)).sizes()[0]
+
+    def get_item(
+        self, key: Key, *, offset: int = 0, length: int | None = None, if_changed: int | None = None
+    ) -> Item | None:
+        """The value or a range, with version and TTL. No bytes if its version is `if_changed`."""
+        return batches.to_item(self._run(batches.get(key, None, offset, length, if_changed)), True)
+
+    def info(self, key: Key) -> Item | None:
+        """Size, version and TTL, without the bytes."""
+        return batches.to_item(self._run(Batch(native.OP_EXISTS, (key,))), False)
+
+    def exists(self, key: Key) -> bool:
+        return self.exists_many((key,))[0]
+
+    def __contains__(self, key: Key) -> bool:
+        return self.exists(key)
+
+    def put(
+        self,
+        key: Key,
+        value: Value,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+        if_present: bool = False,
+        if_version: int | None = None,
+        keep_ttl: bool = False,
+    ) -> int | None:
+        """Gives the new version, which is never 0, or None if a condition was not met."""
+        batch = batches.put((key,), (value,), ttl, if_absent, if_present, if_version, keep_ttl)
+        return batches.to_version(self._run(batch))
+
+    def delete(self, key: Key, *, if_version: int | None = None) -> bool:
+        """False if there was no such key, or it had another version."""
+        return batches.to_flags(self._run(batches.change(native.OP_DELETE, key, if_version)))[0]
+
+    def expire(self, key: Key, ttl: Seconds | None, *, if_version: int | None = None) -> bool:
+        """Gives a key a new TTL, or with None takes its TTL away. False as for delete()."""
+        batch = batches.change(native.OP_EXPIRE, key, if_version, ttl)
+        return batches.to_flags(self._run(batch))[0]
+
+    def increment(self, key: Key, by: int = 1, *, ttl: Seconds | None = None) -> int:
+        """Adds to a decimal counter, and gives the sum. `ttl` is for a key that this creates."""
+        return batches.to_counter(self._run(batches.increment(key, by, ttl)))
+
+    # Batches. A failure of any key raises, and the other keys' writes may have been applied.
+
+    def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
+        return self._run(Batch(native.OP_GET, keys)).values()
+
+    def get_many_into(
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
+    ) -> list[int | None]:
+        """Fills one array, a row for each key, or a list of buffers. Gives each size, or None."""
+        return self._run(batches.get_into(keys, into)).sizes()
+
+    def put_many(
+        self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
+    ) -> list[bool]:
+        """Takes a mapping or pairs. Gives False for each key that `if_absent` left alone."""
+        return batches.to_flags(self._run(batches.put_pairs(items, ttl, if_absent)))
+
+    def put_many_from(
+        self,
+        keys: Iterable[Key],
+        values: "Memory | Sequence[Value]",
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+    ) -> list[bool]:
+        """put_many() from one array, a row for each key, or from a list of buffers."""
+        return batches.to_flags(self._run(batches.put(keys, values, ttl, if_absent)))
+
+    def delete_many(self, keys: Iterable[Key]) -> list[bool]:
+        return batches.to_flags(self._run(Batch(native.OP_DELETE, keys)))
+
+    def exists_many(self, keys: Iterable[Key]) -> list[bool]:
+        return batches.to_flags(self._run(Batch(native.OP_EXISTS, keys)))
+
+    def count_leading(self, keys: Iterable[Key]) -> int:
+        """How many keys exist before the first that does not."""
+        return batches.count_leading(self.exists_many(keys))
+
+    # The server as a whole
+
+    def scan(
+        self,
+        prefix: Key = b"",
+        *,
+        start: Key = b"",
+        stop: Key = b"",
+        ordered: bool = False,
+        cursor: bytes = b"",
+    ) -> Scan[tuple[bytes, bytes]]:
+        """Keys and values, from `start` to before `stop`. `ordered` needs a server with a disk."""
+        return self._scan(0 if ordered else native.SCAN_ANY_ORDER, prefix, start, stop, cursor)
+
+    def scan_keys(
+        self,
+        prefix: Key = b"",
+        *,
+        start: Key = b"",
+        stop: Key = b"",
+        ordered: bool = False,
+        cursor: bytes = b"",
+    ) -> Scan[bytes]:
+        """scan() without the values."""
+        flags = native.SCAN_KEYS_ONLY | (0 if ordered else native.SCAN_ANY_ORDER)
+        return self._scan(flags, prefix, start, stop, cursor)
+
+    def server_stats(self) -> dict[str, int | str]:
+        lines = (line.partition(" ") for line in self._server_stats().splitlines())
+        return {
+            name: int(text) if text.isdecimal() and not name.endswith("boot_id") else text
+            for name, _, text in lines
+        }

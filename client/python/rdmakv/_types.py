@@ -1,0 +1,48 @@
+"""The types of arguments and results."""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from mmap import mmap
+from os import PathLike
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict
+
+
+class _Buffer(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+class _Array(Protocol):
+    """An array or a tensor. Before Python 3.12, no method marks a buffer."""
+
+    def __array__(self) -> Any: ...
+
+
+Key: TypeAlias = str | bytes
+Memory: TypeAlias = "bytes | bytearray | memoryview | array[Any] | mmap | _Buffer | _Array"
+Value: TypeAlias = "Memory | Sequence[Memory]"  # a list or tuple stands for its parts, joined
+Pairs: TypeAlias = "Mapping[str, Value] | Mapping[bytes, Value] | Mapping[Key, Value] | Iterable[tuple[Key, Value]]"
+Path: TypeAlias = str | PathLike[str]
+Seconds: TypeAlias = float | timedelta
+
+
+class Item(NamedTuple):
+    value: bytes | None  # None if it was not asked for, or has not changed
+    size: int  # of the whole value
+    version: int
+    ttl: float | None  # seconds left; None for a key that never expires
+
+
+class ClientStats(TypedDict):
+    transport: str
+    reason: str
+    reads: int
+    one_sided: int
+    warm: int
+    retries: int
+    requests: int
+    round_trips: int
+    rdma_reads: int
+    doorbells: int
+    direct_bytes: int
+    reconnects: int

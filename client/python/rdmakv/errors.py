@@ -1,0 +1,124 @@
+"""An exception class for each kind of failure. Misses and unmet conditions are not failures."""
+
+
+class Error(Exception):
+    """The base of them all. A write that raises was not applied, unless its class says so."""
+
+    status = 0  # the number in enum rkv_status
+
+
+class InvalidError(Error, ValueError):
+    """A bad key, argument or address, or a client that is closed."""
+
+    status = 4
+
+
+class TooLargeError(Error, ValueError):
+    """A value over the limit, or over what this server can ever hold."""
+
+    status = 5
+
+
+class BufferTooSmallError(Error, ValueError):
+    """The value does not fit where it was to go."""
+
+    status = 6
+
+
+class FullError(Error):
+    """The server's memory or disk is full."""
+
+    status = 7
+
+
+class TimedOutError(Error, TimeoutError):
+    """The call's time ran out."""
+
+    status = 8
+
+
+class UnavailableError(Error, ConnectionError):
+    """There is no connection. Later calls try to make one."""
+
+    status = 9
+
+
+class OutcomeUnknownError(Error):
+    """A write was sent but its reply was lost or late, so it may or may not have been applied."""
+
+    status = 10
+
+
+class UnsupportedError(Error):
+    """Not on this server, transport or machine."""
+
+    status = 11
+
+
+class NotANumberError(Error, ValueError):
+    """A counter is not a 64-bit decimal integer, or would overflow."""
+
+    status = 12
+
+
+class BusyError(Error):
+    """A queue is at its limit; try again later."""
+
+    status = 13
+
+
+class NoResourcesError(Error):
+    """Out of memory, locked memory or descriptors."""
+
+    status = 14
+
+
+class DeniedError(Error, PermissionError):
+    """The secret is wrong or missing, or does not permit this."""
+
+    status = 15
+
+
+class ProtocolError(Error):
+    """The peer broke the protocol."""
+
+    status = 16
+
+
+class DeviceError(Error):
+    """A disk or device failed."""
+
+    status = 17
+
+
+class CorruptError(Error):
+    """Stored data failed its checksum."""
+
+    status = 18
+
+
+class ForkedError(Error):
+    """The scan or AsyncClient belongs to the parent process."""
+
+    status = 19
+
+
+class AbandonedError(Error):
+    """The client was closed during the call. A write may have been applied all the same."""
+
+    status = 20
+
+
+class WrongShardError(Error):
+    """The key belongs to another server, or the servers disagree on their map."""
+
+    status = 21
+
+
+_CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
+
+
+def from_status(status: int, message: str) -> Error:
+    error = _CLASSES.get(status, Error)(message)
+    error.status = status
+    return error
