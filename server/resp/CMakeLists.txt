@@ -1,8 +1,12 @@
+# Apart, since it needs no store, and so can be fuzzed.
+add_library(rkv_resp_syntax STATIC protocol/glob.c protocol/numbers.c protocol/parser.c)
+target_link_libraries(rkv_resp_syntax PUBLIC rkv_common)
+
 add_library(rkv_resp OBJECT
     call.c client.c dispatch.c input.c port.c transact.c
     commands/about.c commands/clients.c commands/cluster.c commands/expiry.c commands/keys.c
     commands/listing.c commands/multi.c commands/session.c commands/set.c commands/strings.c
     commands/table.c
-    protocol/glob.c protocol/numbers.c protocol/output.c protocol/parser.c
+    protocol/output.c
 )
-target_link_libraries(rkv_resp PUBLIC rkv_store rkv_common)
+target_link_libraries(rkv_resp PUBLIC rkv_resp_syntax rkv_store rkv_common)

@@ -126,7 +126,7 @@ uint64_t rkv_client_allowance(const struct rkv_resp_client *client)
 
 bool rkv_client_is_backlogged(const struct rkv_resp_client *client)
 {
-    /* Its own buffer is lent to it, and a long value pins the arena until it is sent. */
+    /* A long value pins the arena until it is sent, so the next command waits for that. */
     uint64_t bytes = client->out.bytes + client->call_bytes;
     return bytes >= OWN_BYTES / 4 &&
            (client->out.holds ||

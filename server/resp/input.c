@@ -70,7 +70,7 @@ static size_t make_room(struct rkv_resp_client *client)
     struct rkv_resp_desk *desk = client->desk;
     struct rkv_input *in = &client->in;
     size_t left = unread(in);
-    if (left <= RKV_RESP_READ_BYTES / 16) {
+    if (left <= RKV_RESP_READ_BYTES * 5 / 8) {
         if (!desk->read_buffer && !(desk->read_buffer = malloc(RKV_RESP_READ_BYTES))) {
             client->out.failed = true;
             return 0;

@@ -59,6 +59,43 @@ need_go() {
     command -v go >/dev/null || need golang-go ca-certificates
 }
 
+# Debian starts a service when it installs Redis, and the tests and benchmarks run their own.
+need_redis() {
+    ! is_installed redis-server || return 0
+    need redis-server
+    is_installed redis-server || return 0
+    say "turning off the redis-server service that came with the package"
+    as_root invoke-rc.d redis-server stop >/dev/null 2>&1 || say "it had not started"
+    as_root update-rc.d redis-server disable >/dev/null 2>&1 || say "could not disable it at boot"
+}
+
+# Installs redis-py and ioredis into the cache, and exports $RKV_REDIS_CLIENTS.
+need_redis_clients() {
+    local redis_py=8.2.1 ioredis=6.2.0 log
+    command -v npm >/dev/null || need nodejs npm
+    export RKV_REDIS_CLIENTS=$cache/redis-clients-$redis_py-$ioredis
+    [[ ! -e $RKV_REDIS_CLIENTS/installed ]] || return 0
+    need python3-venv ca-certificates
+    say "installing redis-py $redis_py and ioredis $ioredis, into $RKV_REDIS_CLIENTS"
+    log=$({ "$python" -m venv "$RKV_REDIS_CLIENTS" &&
+        "$RKV_REDIS_CLIENTS/bin/pip" install "redis==$redis_py" &&
+        npm install --prefix "$RKV_REDIS_CLIENTS" --ignore-scripts --no-audit "ioredis@$ioredis"; } 2>&1) ||
+        die "that failed:"$'\n'"$log"
+    touch "$RKV_REDIS_CLIENTS/installed"
+}
+
+# Exports $RKV_VALKEY, unless it is set already or there is no micromamba to install Valkey with.
+need_valkey() {
+    local folder=$cache/valkey-9.1.0
+    [[ -z ${RKV_VALKEY:-} ]] || return 0
+    if [[ ! -x $folder/bin/valkey-server ]] && command -v micromamba >/dev/null; then
+        say "installing conda-forge's Valkey, into $folder"
+        micromamba create -y -q -p "$folder" -c conda-forge valkey-server=9.1.0 >&2 ||
+            say "that failed, so the rows that compare with it will too"
+    fi
+    [[ ! -x $folder/bin/valkey-server ]] || export RKV_VALKEY=$folder/bin/valkey-server
+}
+
 need_lab() {
     local emulator=qemu-system-x86
     [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm

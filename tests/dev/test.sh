@@ -13,6 +13,8 @@ done
 
 need "${build_packages[@]}" "${test_packages[@]}"
 [[ ${suites[*]} != *rdma* ]] || need_lab
+need_redis
+need_redis_clients
 
 reports=$root/build/reports
 rm -rf "$reports"

@@ -12,3 +12,4 @@ endfunction()
 
 rkv_fuzzer(frames_fuzz rkv_common)
 rkv_fuzzer(commands_fuzz rkv_server rkv_common)
+rkv_fuzzer(resp_fuzz rkv_resp_syntax rkv_common)

@@ -29,6 +29,8 @@ STREAMS = {
     + frame(wire.SCAN, data=struct.pack("<4H", 1, 1, 0, 0) + b"az", flags=ANY_ORDER, number=9)
     + frame(wire.FLUSH),
     "use": PUT + frame(wire.USE, data=struct.pack("<5Q", 3, 2, 1, 77, 78)),
+    "resp": b"*3\r\n$4\r\nkeys\r\n$9\r\na*[^b-d]?\r\n$4\r\naxyz\r\n*0\r\n*1\r\n$3\r\n-12\r\n",
+    "resp-inline": b"set \"a\\x41\\n\" 'b\\'' 1.5e3\r\n\r\n",
 }
 
 if __name__ == "__main__":

@@ -263,6 +263,11 @@ void rkv_heap_free(struct rkv_heap *heap, uint64_t location, uint32_t bytes)
     rkv_unlock(&lane->mutex);
 }
 
+void rkv_heap_prefetch(const struct rkv_heap *heap, uint64_t location)
+{
+    __builtin_prefetch(&heap->edges[location / 512]);
+}
+
 bool rkv_heap_has_room(struct rkv_heap *heap, uint32_t bytes)
 {
     bool found = heap->pool_pages > SPARE_PAGES;

@@ -26,6 +26,9 @@ uint64_t rkv_heap_take_page(struct rkv_heap *heap);
 
 void rkv_heap_free(struct rkv_heap *heap, uint64_t location, uint32_t bytes);
 
+/* Asks the processor for what freeing the block would look at. */
+void rkv_heap_prefetch(const struct rkv_heap *heap, uint64_t location);
+
 /* Whether a block, or with RKV_PAGE_BYTES a page, could be had just now. */
 bool rkv_heap_has_room(struct rkv_heap *heap, uint32_t bytes);
 

@@ -5,11 +5,11 @@
 #define SEGMENTS_PER_SWEEP 16
 
 /* Returns once no write that began before the call is still under its lock. */
-static void pass_all_locks(struct rkv_store *store)
+static void pass_all_locks(struct rkv_store *store, bool flushed)
 {
     for (unsigned i = 0; i < store->partition_count; i++) {
         rkv_lock(&store->partitions[i].mutex);
-        store->partitions[i].evicted_since_flush = false;
+        store->partitions[i].evicted_since_flush &= !flushed;
         rkv_unlock(&store->partitions[i].mutex);
     }
 }
@@ -34,7 +34,7 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         return;
     }
     store->flush_version = ticket->version;
-    pass_all_locks(store);
+    pass_all_locks(store, true);
     rkv_flush_start_sweep(request);
 }
 
@@ -44,7 +44,7 @@ enum rkv_step rkv_step_flush(struct rkv_request *request)
     enum rkv_flush_state none = RKV_FLUSH_NONE;
     if (!atomic_compare_exchange_strong(&store->flush_state, &none, RKV_FLUSH_COMMITTING))
         return rkv_request_end(request, rkv_fail(&request->error, RKV_BUSY, "a flush is running"));
-    pass_all_locks(store);
+    pass_all_locks(store, false);
 
     request->stage = RKV_STAGE_COMMITTING;
     request->ticket.committed = committed;

@@ -2,7 +2,7 @@
 #include "server/store/internal.h"
 
 #define PREFETCH_KEYS_MAX 32
-#define PREFETCH_RECORD_BYTES 128
+#define PREFETCH_RECORD_BYTES 256
 #define LINE_BYTES 64
 
 uint64_t rkv_store_hash(const struct rkv_store *store, struct rkv_bytes key)
@@ -29,8 +29,10 @@ __attribute__((no_sanitize("thread"))) void rkv_store_prefetch(const struct rkv_
             if (rkv_place_fingerprint(place) != rkv_hash_fingerprint(hashes[i]) ||
                 location >= store->arena.geometry.arena_bytes - PREFETCH_RECORD_BYTES)
                 continue;
-            for (unsigned at = 0; at < PREFETCH_RECORD_BYTES; at += LINE_BYTES)
-                __builtin_prefetch(base + location + at);
+            uint64_t end = location + rkv_min(rkv_place_bytes(place), PREFETCH_RECORD_BYTES);
+            for (uint64_t at = location - location % LINE_BYTES; at < end; at += LINE_BYTES)
+                __builtin_prefetch(base + at);
+            rkv_heap_prefetch(store->heap, location);
             __builtin_prefetch((const void *)&store->marks[location / RKV_BYTES_PER_MARK_WORD]);
             break;
         }

@@ -1,6 +1,6 @@
 """The rows, by topic. To add one, append a Row to a module's ROWS."""
 
-from rows import cache, disk, idle, local, rdma
+from rows import cache, disk, idle, local, rdma, resp
 
 TOPICS = {
     "rdma": rdma.ROWS,
@@ -8,4 +8,5 @@ TOPICS = {
     "idle": idle.ROWS,
     "disk": disk.ROWS,
     "cache": cache.ROWS,
+    "resp": resp.ROWS,
 }

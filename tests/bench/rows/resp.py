@@ -1,0 +1,80 @@
+"""The Redis port under redis-benchmark, beside Valkey; and what idle connections cost."""
+
+import csv
+import os
+import resource
+import socket
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from model import VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
+from programs import DEADLINE_S, daemon, flags, free_port, kvserver, run
+
+KEYS = 100_000
+
+
+def requests_per_s(port: int, command: str, pipeline: int, requests: int) -> float:
+    options = ["-t", command, "-c", 50, "-P", pipeline, "-n", requests, "-r", KEYS]
+    output = run("redis-benchmark", "-p", port, "-d", VALUE_BYTES, "--csv", *options)
+    return float(next(csv.DictReader(output.splitlines()))["rps"])
+
+
+def against_valkey(command: str, pipeline: int, setting: Setting) -> Samples:
+    valkey = os.environ.get("RKV_VALKEY")
+    if not valkey:
+        raise BenchError("it needs Valkey 9: install micromamba, or set $RKV_VALKEY to the server")
+    ours, theirs = free_port(), free_port()
+    options = {"dir": setting.folder, "save": "", "bind": "127.0.0.1", "port": theirs}
+    requests = setting.size(200_000 if pipeline == 1 else 3_000_000, 5000)
+    with kvserver(resp_port=ours), daemon("eady to accept", valkey, *flags(options)):
+        # Ten random writes for each key leave hardly any to miss.
+        for port in (ours, theirs):
+            requests_per_s(port, "set", 32, setting.size(10 * KEYS, 5000))
+        return alternate(
+            setting.runs(),
+            partial(requests_per_s, ours, command, pipeline, requests),
+            partial(requests_per_s, theirs, command, pipeline, requests),
+        )
+
+
+def resident_mib(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS:")) / 1024
+
+
+def idle_connections(setting: Setting) -> Samples:
+    port, most = free_port(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with kvserver(resp_port=port) as server, ExitStack() as connections:
+        before = resident_mib(server.pid)
+        for _ in range(setting.size(10_000, 200)):
+            connection = socket.create_connection(("127.0.0.1", port), DEADLINE_S)
+            connections.enter_context(connection).sendall(b"PING\r\n")
+            if (reply := connection.recv(100)) != b"+PONG\r\n":
+                raise BenchError(f"a PING was answered with {reply!r}")
+        grown = resident_mib(server.pid) - before
+    return Samples([grown], note="the server's resident memory, without the kernel's sockets")
+
+
+ROWS = [
+    Row(
+        f"resp-{command}{suffix}",
+        f"redis-benchmark {command.upper()}, 50 clients{detail}",
+        "ops/s",
+        "Valkey 9",
+        Target("ratio", "at least", 1),
+        partial(against_valkey, command, pipeline),
+    )
+    for pipeline, suffix, detail in ((1, "", ""), (32, "-pipelined", ", pipelines of 32"))
+    for command in ("get", "set")
+] + [
+    Row(
+        "resp-idle",
+        "10,000 idle Redis connections",
+        "MiB",
+        "",
+        Target("figure", "under", 100),
+        idle_connections,
+    )
+]

@@ -1,0 +1,43 @@
+"""with_redis_py.py single|cluster PORT: redis-py at its defaults."""
+
+import contextlib
+import sys
+
+import redis  # type: ignore
+
+
+def single(port: int) -> None:
+    client = redis.Redis(host="127.0.0.1", port=port, client_name="tester")
+    assert client.set("k", "v", ex=1000)
+    assert client.set("k", "w", get=True, keepttl=True) == b"v"
+    assert 0 < client.ttl("k") <= 1000
+    assert client.mset({"a": 1, "b": 2})
+    assert client.mget("a", "b", "c") == [b"1", b"2", None]
+    assert client.incrbyfloat("a", 0.5) == 1.5
+    assert client.pipeline().incr("b").get("b").delete("k").execute() == [3, b"3", 1]
+    assert sorted(client.scan_iter()) == [b"a", b"b"]
+    assert client.info()["db0"]["keys"] == client.dbsize() == 2
+    assert client.config_get("save") == {"save": ""}
+    assert client.client_getname() in ("tester", b"tester")
+    assert [entry["name"] for entry in client.client_list()] == ["tester"]
+    assert client.client_info()["lib-name"].startswith("redis-py")
+    assert client.command()["mset"]["step_count"] == 2
+    with client.pipeline() as pipeline:
+        pipeline.watch("b")
+        client.incr("b")
+        pipeline.multi()
+        with contextlib.suppress(redis.WatchError):
+            pipeline.set("b", 0).execute()
+    assert client.get("b") == b"4"
+
+
+def cluster(port: int) -> None:
+    client = redis.RedisCluster(host="127.0.0.1", port=port)
+    values = {f"py{i}": b"%d" % i for i in range(50)}
+    for key, value in values.items():
+        client.set(key, value)
+    assert client.mget_nonatomic(list(values)) == list(values.values())
+    assert len(list(client.scan_iter("py*"))) == len(values)
+
+
+{"single": single, "cluster": cluster}[sys.argv[1]](int(sys.argv[2]))
