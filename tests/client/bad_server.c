@@ -69,6 +69,39 @@ TEST(a_bad_greeting_is_refused)
     }
 }
 
+struct claim {
+    const char *map;
+    uint16_t map_bytes, shard;
+};
+
+static void greet_as_shard(int fd, const void *context)
+{
+    const struct claim *claim = context;
+    struct {
+        struct rkv_welcome welcome;
+        char map[16];
+    } greeting = {rkv_mock_welcome(), ""};
+    greeting.welcome.map_bytes = claim->map_bytes;
+    greeting.welcome.shard = claim->shard;
+    memcpy(greeting.map, claim->map, strlen(claim->map));
+    struct rkv_frame_header header = {
+        .type = RKV_FRAME_HELLO, .id = rkv_mock_receive(fd).id, .size = sizeof greeting};
+    rkv_mock_send(fd, header, &greeting, sizeof greeting);
+}
+
+TEST(a_malformed_map_of_shards_is_refused)
+{
+    /* Each has one shard, so that the client has no other to dial. */
+    static const struct claim cases[] = {
+        {"a:1", 3, 0},  {"a:1", 3, 1},    {"a:1", 4, 0},
+        {"a:1", 17, 0}, {"\033:1", 3, 0}, {"a:1 slots 0-9", 13, 0},
+    };
+    for (size_t i = 0; i < RKV_COUNT(cases); i++) {
+        EXPECT(i == 0 ? RKV_OK : RKV_PROTOCOL, meet("tcp", greet_as_shard, &cases[i]));
+        part();
+    }
+}
+
 static void speak_http(int fd, const void *context)
 {
     (void)context;
@@ -309,6 +342,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_bad_greeting_is_refused),
+        cmocka_unit_test(a_malformed_map_of_shards_is_refused),
         cmocka_unit_test(a_stranger_or_a_refusal_is_reported_in_safe_words),
         cmocka_unit_test(a_bad_reply_to_a_get_is_a_protocol_error),
         cmocka_unit_test(a_bad_reply_to_a_write_leaves_it_in_doubt),

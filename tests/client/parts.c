@@ -57,6 +57,41 @@ TEST(bad_urls_are_refused_with_the_fix)
     }
 }
 
+TEST(a_list_of_servers_shares_its_scheme)
+{
+    struct rkv_url_list list = {0};
+    EXPECT(RKV_OK, rkv_url_list_parse("rdma://a:1, [::1]:2,c/", &list, NULL));
+    assert_true(list.count == 3 && !list.alone && list.urls[2].port == RKV_DEFAULT_PORT);
+    assert_string_equal(list.urls[1].text, "rdma://[::1]:2");
+    free(list.urls);
+    const char *alone[] = {"tcp://a:1/alone", "local:///a,b"};
+    for (size_t i = 0; i < RKV_COUNT(alone); i++) {
+        list = (struct rkv_url_list){0};
+        EXPECT(RKV_OK, rkv_url_list_parse(alone[i], &list, NULL));
+        assert_true(list.count == 1 && list.alone);
+        free(list.urls);
+    }
+}
+
+TEST(bad_lists_are_refused_with_the_fix)
+{
+    char many[80] = "rkv://";
+    memset(many + strlen(many), ',', RKV_SHARDS_MAX);
+    const char *cases[][2] = {
+        {"rkv://a:1,", "host has 0"},      {"rkv://a:1,rkv://b:2", "scheme once"},
+        {"rkv://a,b/alone", "one server"}, {"rkv://a:1/lone", "/alone"},
+        {"a:1,b:2", "must begin with"},    {many, "limit is 64"},
+    };
+    for (size_t i = 0; i < RKV_COUNT(cases); i++) {
+        struct rkv_url_list list = {0};
+        struct rkv_error error;
+        EXPECT(RKV_INVALID, rkv_url_list_parse(cases[i][0], &list, &error));
+        free(list.urls);
+        if (!strstr(error.text, cases[i][1]))
+            fail_msg("%s", error.text);
+    }
+}
+
 TEST(the_token_cache_comes_near_the_ideal_hit_ratio_and_follows_a_change)
 {
     enum {
@@ -126,6 +161,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(urls_are_taken_apart),
         cmocka_unit_test(bad_urls_are_refused_with_the_fix),
+        cmocka_unit_test(a_list_of_servers_shares_its_scheme),
+        cmocka_unit_test(bad_lists_are_refused_with_the_fix),
         cmocka_unit_test(the_token_cache_comes_near_the_ideal_hit_ratio_and_follows_a_change),
         cmocka_unit_test(a_value_near_its_expiry_is_in_doubt_the_more_the_older_the_bound),
         cmocka_unit_test(the_mapped_copy_moves_just_its_bytes_at_every_length),

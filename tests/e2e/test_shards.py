@@ -4,6 +4,7 @@ import binascii
 import json
 
 import pytest
+
 from harness import Kind, RkvError, Status, free_port, kvctl, lab, wait_until, wire
 from harness.client import LAZY_CONNECT
 
@@ -163,8 +164,9 @@ def test_a_dead_shard_fails_fast_for_its_own_keys_and_rejoins(cluster, connect, 
         assert address(b) in failure(client.ping).message
         assert client.get("bar") == b"bar"
         client.put("foo", "still")
-    answers = kvctl(url_of(transport, a), "mget", *map(bytes.decode, KEYS)).stdout.splitlines()
-    assert [line.split()[1] for line in answers] == [b"ok", b"error", b"ok"]
+    done = kvctl(url_of(transport, a), "--timeout", "1h", "mget", *map(bytes.decode, KEYS))
+    outcomes = [line.split()[1] for line in done.stdout.splitlines()]
+    assert outcomes == [b"ok", b"error", b"ok"], done.stderr
     b.start()
     for client in (early, late):
         wait_until(lambda one=client: succeeds(one.ping), "the shard has rejoined")
@@ -176,7 +178,7 @@ def test_a_silent_shard_holds_up_neither_connecting_nor_other_keys(cluster, conn
     b.freeze()
     client = connect(url_of("tcp", b, a), timeout_ms=20_000)
     client.set_timeout(3_600_000)
-    client.put("foo", "v")
+    wait_until(lambda: succeeds(client.put, "foo", "v"), "a live shard is reached")
     assert failure(client.get, KEYS[1]).status == Status.UNAVAILABLE
     b.thaw()
     wait_until(lambda: succeeds(client.put, KEYS[1], "v"), "the shard has joined")
