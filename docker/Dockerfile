@@ -1,0 +1,38 @@
+# kvserver, kvctl and kvbench. From the top of the checkout:
+#
+#   docker build -f docker/Dockerfile -t rdmakv .
+#
+# Both images must be Debian 12. Ones that already hold packages/*.txt need no network.
+ARG BASE_IMAGE=debian:bookworm-slim
+ARG BUILD_IMAGE=${BASE_IMAGE}
+
+FROM ${BUILD_IMAGE} AS build
+LABEL rdmakv.stage=build
+COPY docker/packages /packages
+RUN /packages/install /packages/build.txt
+COPY CMakeLists.txt /source/
+COPY packaging /source/packaging
+COPY include /source/include
+COPY common /source/common
+COPY client /source/client
+COPY server /source/server
+ARG BUILD_TYPE=Release
+RUN cmake -S /source -B /build -G Ninja -DCMAKE_BUILD_TYPE="${BUILD_TYPE}" \
+    && cmake --build /build \
+    && cmake --install /build --component programs --strip --prefix /installed
+
+FROM ${BASE_IMAGE}
+LABEL rdmakv.stage=run
+COPY docker/packages /packages
+RUN /packages/install /packages/run.txt && rm -r /packages \
+    && useradd --uid 7477 --user-group --no-create-home --shell /usr/sbin/nologin rdmakv \
+    && install -d -o rdmakv -g rdmakv /data /run/rdmakv
+COPY --from=build /installed/bin /usr/local/bin/
+COPY docker/demo /usr/local/bin/
+ENV RDMAKV_DATA_DIR=/data RDMAKV_SOCKET=/run/rdmakv/kvserver.sock
+USER 7477:7477
+VOLUME /data
+# By the socket, which reaches this server alone whatever its address and its cluster.
+HEALTHCHECK --interval=5s --timeout=15s --start-period=10m \
+    CMD kvctl -s "local://${RDMAKV_SOCKET}" ping || exit 1
+CMD ["kvserver"]

@@ -1,0 +1,74 @@
+# ./dev cluster [--lab] [up [rdma|tcp] | down | test]
+
+in_lab=''
+[[ ${1:-} != --lab ]] || { in_lab=yes && shift; }
+(($#)) || set -- up
+case $* in
+up | 'up rdma' | 'up tcp' | down) job=("$root/docker/cluster" "$@") ;;
+test) job=("$root/tests/docker/check") ;;
+*)
+    say "usage: ./dev cluster [--lab] [up [rdma|tcp] | down | test]"
+    exit 2
+    ;;
+esac
+
+if [[ ! $in_lab ]] && ! docker info >/dev/null 2>&1; then
+    say "no Docker engine answers here (see 'docker info')"
+    in_lab=yes
+fi
+if [[ ! $in_lab && $1 == test ]] && ! modprobe --dry-run --quiet rdma_rxe 2>/dev/null; then
+    say "this kernel has no rdma_rxe module, which the test needs"
+    in_lab=yes
+fi
+if [[ ! $in_lab ]]; then
+    need iproute2 kmod
+    docker compose version >/dev/null 2>&1 || command -v docker-compose >/dev/null || need docker-compose
+    exec "${job[@]}"
+fi
+if [[ $1 == down ]]; then
+    say "a cluster in the lab ends with its guest, so there is nothing to remove"
+    exit 0
+fi
+
+# Unpacked, not installed: the package would start a daemon here, and change the firewall.
+unpack_engine() (
+    cd "$1" || exit
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" download docker.io containerd runc
+    for package in ./*.deb; do dpkg-deb -x "$package" .; done
+    rm ./*.deb
+)
+
+# make_base LIST FOLDER: a root file system that holds the packages, since the guest has no network.
+make_base() {
+    mmdebstrap --quiet --variant=essential --include="passwd,mawk,$(paste -sd, "$1")" \
+        --dpkgopt='path-exclude=/usr/share/'{doc,man,locale,info}'/*' bookworm "$2/root.tar"
+}
+
+# cached NAME COMMAND...: sets $made to a folder in the cache, which COMMAND fills once.
+cached() {
+    made=$cache/$1
+    mkdir -p "$cache"
+    exec 9>"$made.lock"
+    flock 9
+    if [[ ! -d $made ]]; then
+        say "making $made"
+        rm -rf "$made.part"
+        mkdir "$made.part"
+        "${@:2}" "$made.part"
+        mv "$made.part" "$made"
+    fi
+    exec 9>&-
+}
+
+say "using Docker in an emulated guest; the cluster ends with it, and compiling there takes minutes"
+need_lab
+need docker-compose mmdebstrap uidmap libseccomp2 libdevmapper1.02.1
+[[ -d $cache/engine-$(uname -m) ]] || update_package_lists
+cached "engine-$(uname -m)" unpack_engine
+inputs=("$made")
+for list in "$root"/docker/packages/{run,build}.txt; do
+    cached "base-$(uname -m)-$(sha256sum <"$list" | cut -c -12)" make_base "$list"
+    inputs+=("$made")
+done
+exec "$root/tests/lab/vm" --timeout 3600 ${RKV_CLUSTER_DISK:+--disk "$RKV_CLUSTER_DISK"} \
+    "$root/tests/docker/with-engine" "${inputs[@]}" "${job[@]}"
