@@ -143,6 +143,10 @@ struct rkv_options {
      * non-zero, the call ends as by rkv_cancel(). It must not use the client. */
     int (*interrupted)(void *context);
     void *interrupted_context;
+    /* The file whose first line is the secret; default $RDMAKV_SECRET_FILE, and "" for none. Each
+     * reconnect reads it again. A wrong, missing or unreadable secret ends the calls that waited
+     * for the connection with RKV_DENIED, as does a write with a read-only one. */
+    const char *secret_file;
 };
 #define RKV_OPTIONS_INIT RKV_SIZED(struct rkv_options)
 

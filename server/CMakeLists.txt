@@ -7,9 +7,11 @@ add_subdirectory(resp)
 add_subdirectory(store)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     notify.c server.c
-    auth/gate.c
+    auth/challenges.c auth/gate.c command/admission.c
+    metrics/exposition.c metrics/http.c metrics/monitor.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/service.c command/upload.c
     config/config.c config/cpus.c config/file.c config/resolve.c config/settings.c config/shards.c
@@ -17,7 +19,7 @@ add_library(rkv_server STATIC
     net/socket_peer.c net/sockets.c net/worker.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common
-                      PRIVATE PkgConfig::inih)
+                      PRIVATE PkgConfig::inih PkgConfig::microhttpd)
 
 add_executable(kvserver main.c)
 target_link_libraries(kvserver PRIVATE rkv_server rkv_common)

@@ -25,9 +25,10 @@ static void raise_limit(unsigned resource)
 static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
 {
     /* Before any thread starts, so that only this one takes them. */
-    sigset_t stops;
-    RKV_ASSERT(!sigemptyset(&stops) && !sigaddset(&stops, SIGTERM) && !sigaddset(&stops, SIGINT));
-    RKV_ASSERT(pthread_sigmask(SIG_BLOCK, &stops, NULL) == 0);
+    sigset_t awaited;
+    RKV_ASSERT(!sigemptyset(&awaited) && !sigaddset(&awaited, SIGTERM) &&
+               !sigaddset(&awaited, SIGINT) && !sigaddset(&awaited, SIGHUP));
+    RKV_ASSERT(pthread_sigmask(SIG_BLOCK, &awaited, NULL) == 0);
     RKV_ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
@@ -39,7 +40,12 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     rkv_report(RKV_INFO, "ready");
     rkv_notify("READY=1");
     int number;
-    RKV_ASSERT(sigwait(&stops, &number) == 0);
+    for (;;) {
+        RKV_ASSERT(sigwait(&awaited, &number) == 0);
+        if (number != SIGHUP)
+            break;
+        rkv_server_reload(server);
+    }
     rkv_report(RKV_INFO, "stopping on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
     rkv_notify("STOPPING=1");
     status = rkv_server_stop(server, error);
@@ -69,6 +75,7 @@ int main(int argc, char **argv)
     if (action == RKV_ACTION_PRINT)
         return rkv_config_print(&config, stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
 
+    rkv_report_as_json(config.log_format == RKV_LOG_JSON);
     rkv_report_from((enum rkv_level)config.log_level);
     status = action == RKV_ACTION_CHECK ? rkv_disk_check(config.data_dir, &error)
                                         : serve(&config, &error);

@@ -2,6 +2,9 @@
 #ifndef RKV_SERVER_REPORT_H
 #define RKV_SERVER_REPORT_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 enum rkv_level {
     RKV_DEBUG,
     RKV_INFO,
@@ -9,12 +12,17 @@ enum rkv_level {
     RKV_ERROR,
 };
 
-/* One line, from any thread. Past 100 lines in a second all but errors are dropped, so that peers
- * cannot flood the output. */
+/* One line, from any thread. Whatever is not printable is escaped. Past 100 lines of a level in a
+ * second the rest are dropped, so that peers can neither flood the output nor crowd out errors. */
 void rkv_report(enum rkv_level level, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Lines below `level` are dropped. The default is RKV_INFO. */
 void rkv_report_from(enum rkv_level level);
+
+/* An object a line, with time, level and message. The default is plain text. */
+void rkv_report_as_json(bool json);
+
+uint64_t rkv_reports_dropped(void);
 
 #endif

@@ -11,6 +11,7 @@
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
 #include "server/disk/slots.h"
+#include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
 #include "server/resp/port.h"
@@ -19,7 +20,9 @@ struct rkv_server {
     struct rkv_config *config;
     struct rkv_addresses addresses;
     struct rkv_membership cluster; /* if the configuration has shards */
+    struct rkv_gate *gate;
     struct rkv_sockets *sockets;
+    struct rkv_monitor *monitor;
     struct rkv_disk *disk;
     struct rkv_store *store;
     struct rkv_worker *workers[RKV_WORKERS_MAX];
@@ -114,6 +117,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     struct rkv_service_options service = {
         .store = server->store,
         .disk = server->disk,
+        .gate = server->gate,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
         .connections_max = (unsigned)config->max_connections,
@@ -168,6 +172,7 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     const struct rkv_arena *arena = rkv_store_arena(server->store);
     struct rkv_rdma_options rdma = {
         .service = server->service,
+        .gate = server->gate,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
         .arena = arena->base,
@@ -196,22 +201,35 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
     made->config = config;
     enum rkv_status status = find_place(made, error);
     if (status == RKV_OK)
+        status =
+            rkv_gate_open(config->secret_file, config->read_only_secret_file, &made->gate, error);
+    if (status == RKV_OK)
         status = claim_addresses(made, error);
+    if (status == RKV_OK && config->metrics_port)
+        status = rkv_monitor_open(config, &made->addresses, &made->monitor, error);
     if (status == RKV_OK)
         status = open_data(made, error);
     if (status == RKV_OK)
         status = start_workers(made, error);
     if (status == RKV_OK)
         status = start_listening(made, error);
-    if (status == RKV_OK)
-        *server = made;
-    else
+    if (status != RKV_OK) {
         rkv_server_stop(made, NULL);
-    return status;
+        return status;
+    }
+    rkv_monitor_serving(made->monitor, made->service, made->disk);
+    *server = made;
+    return RKV_OK;
+}
+
+void rkv_server_reload(struct rkv_server *server)
+{
+    rkv_gate_reload(server->gate);
 }
 
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
 {
+    rkv_monitor_stopping(server->monitor);
     rkv_sockets_stop(server->sockets);
     rkv_resp_drain(server->resp);
     rkv_service_drain(server->service);
@@ -225,7 +243,9 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     /* The arena dies before the data directory and the addresses are free for a successor. */
     rkv_store_close(server->store);
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
+    rkv_monitor_close(server->monitor);
     rkv_sockets_close(server->sockets);
+    rkv_gate_close(server->gate);
     free(server);
     return status;
 }

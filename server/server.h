@@ -10,6 +10,9 @@ struct rkv_server;
 enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **server,
                                  struct rkv_error *error);
 
+/* Reads the secret files again. */
+void rkv_server_reload(struct rkv_server *server);
+
 /* Frees it even if the last checkpoint fails. */
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error);
 

@@ -1,7 +1,9 @@
 /* A client's life: connecting, closing, its settings and its counts. */
 #include "client/api/client.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define DEFAULT_TIMEOUT_MS 10000
 #define DEFAULT_SPIN_US 200
@@ -45,11 +47,13 @@ static enum rkv_status read_options(const struct rkv_options *given, struct rkv_
 {
     *options = (struct rkv_options)RKV_OPTIONS_INIT;
     if (given) {
-        enum rkv_status status =
-            rkv_check_struct(given, sizeof *given, "RKV_OPTIONS_INIT", &thread_error);
+        /* A caller that was built with an earlier header has a shorter struct. */
+        size_t least = offsetof(struct rkv_options, interrupted);
+        size_t known = rkv_max(least, rkv_min(given->size, sizeof *given));
+        enum rkv_status status = rkv_check_struct(given, known, "RKV_OPTIONS_INIT", &thread_error);
         if (status != RKV_OK)
             return status;
-        *options = *given;
+        memcpy(options, given, known);
     }
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)
         return rkv_fail(&thread_error, RKV_INVALID, "the options' flags 0x%x include unknown ones",
@@ -61,6 +65,16 @@ static enum rkv_status read_options(const struct rkv_options *given, struct rkv_
     if (options->token_cache_keys == 0)
         options->token_cache_keys = DEFAULT_TOKEN_KEYS;
     return RKV_OK;
+}
+
+/* A copy that still names the file after the process has changed its working directory. */
+static char *keep_path(const char *path)
+{
+    char *folder = *path && *path != '/' ? getcwd(NULL, 0) : NULL, *kept;
+    if (asprintf(&kept, "%s%s%s", folder ? folder : "", folder ? "/" : "", path) < 0)
+        kept = NULL;
+    free(folder);
+    return kept;
 }
 
 static bool dials_ended(const struct rkv_client *client)
@@ -135,8 +149,13 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
         return status;
 
     struct rkv_client *made = calloc(1, sizeof *made);
-    if (!made)
+    char *secret_file = keep_path(rkv_dial_secret_file(settings.secret_file));
+    if (!made || !secret_file) {
+        free(secret_file);
+        free(made);
         return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for a client");
+    }
+    settings.secret_file = made->secret_file = secret_file;
     made->forks = rkv_forks;
     made->timeout_ms = settings.timeout_ms;
     made->spin_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
@@ -183,6 +202,7 @@ void rkv_close(struct rkv_client *client)
     rkv_watch_close(&client->watch);
     rkv_heap_clear(&client->lent);
     rkv_stock_free(&client->stock);
+    free(client->secret_file);
     free(client);
 }
 

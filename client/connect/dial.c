@@ -1,9 +1,17 @@
 #include "client/connect/dial.h"
 
+#include <stdlib.h>
+
 #include "common/base/util.h"
 
 /* The longest that rkv:// waits for a better way, when it has TCP in hand. */
 #define UPGRADE_NS_MAX (5 * RKV_NS_PER_S)
+
+const char *rkv_dial_secret_file(const char *given)
+{
+    const char *path = given ? given : secure_getenv("RDMAKV_SECRET_FILE");
+    return path ? path : "";
+}
 
 void rkv_dial_start(struct rkv_dial *dial, const struct rkv_url *url, uint64_t deadline_ns)
 {
@@ -17,7 +25,21 @@ void rkv_dial_stop(struct rkv_dial *dial, bool inherited)
 {
     rkv_session_close(&dial->trying, inherited);
     rkv_session_close(&dial->fallback, inherited);
+    rkv_secret_wipe(&dial->secret, sizeof dial->secret);
+    dial->has_secret = false;
     dial->url = NULL;
+}
+
+static enum rkv_status read_secret(struct rkv_dial *dial, struct rkv_error *error)
+{
+    if (dial->has_secret || !dial->secret_file || !*dial->secret_file)
+        return RKV_OK;
+    struct rkv_secrets secrets = {0};
+    enum rkv_status status = rkv_secrets_read(dial->secret_file, &secrets, error);
+    dial->secret = secrets.list[0];
+    dial->has_secret = status == RKV_OK;
+    rkv_secret_wipe(&secrets, sizeof secrets);
+    return status;
 }
 
 static enum rkv_status open_transport(struct rkv_dial *dial, uint64_t now_ns,
@@ -49,9 +71,13 @@ static enum rkv_status open_transport(struct rkv_dial *dial, uint64_t now_ns,
 static enum rkv_status try_way(struct rkv_dial *dial, uint64_t now_ns, bool *greeted,
                                struct rkv_error *error)
 {
-    enum rkv_status status = dial->trying.transport ? RKV_OK : open_transport(dial, now_ns, error);
-    if (status == RKV_OK)
-        status = rkv_session_greet(&dial->trying, now_ns, greeted, error);
+    enum rkv_status status = read_secret(dial, error);
+    if (status == RKV_OK && !dial->trying.transport)
+        status = open_transport(dial, now_ns, error);
+    if (status != RKV_OK)
+        return status;
+    dial->trying.transport->secret = dial->has_secret ? &dial->secret : NULL;
+    status = rkv_session_greet(&dial->trying, now_ns, greeted, error);
     if (status != RKV_OK)
         return status;
     if (!*greeted && now_ns >= dial->try_deadline_ns)
@@ -106,8 +132,12 @@ enum rkv_status rkv_dial_step(struct rkv_dial *dial, uint64_t now_ns, struct rkv
         }
 
         rkv_session_close(&dial->trying, false);
-        if (!dial->fallback.transport) {
-            if (++dial->address < dial->url->address_count)
+        /* No other way gets round a denial. That of a socket which rkv:// only tried is different:
+         * it may be another server's, or closed to this user. */
+        bool denied =
+            status == RKV_DENIED && !(dial->fallback.transport && dial->way == RKV_SCHEME_LOCAL);
+        if (!dial->fallback.transport || denied) {
+            if (!denied && ++dial->address < dial->url->address_count)
                 continue;
             rkv_fail(error, status, "connect to %s: %s", dial->url->text, why.text);
             rkv_dial_stop(dial, false);

@@ -9,6 +9,9 @@ struct rkv_dial {
     const struct rkv_url *url; /* NULL when not dialling */
     enum rkv_scheme way;       /* being tried */
     size_t address;
+    const char *secret_file; /* the owner's to set; NULL or empty for none */
+    struct rkv_secret secret;
+    bool has_secret; /* it has been read for this dial */
     struct rkv_session trying;
     struct rkv_session fallback; /* rkv://'s greeted TCP, while better ways are tried */
     uint64_t deadline_ns;
@@ -16,6 +19,9 @@ struct rkv_dial {
     struct rkv_error not_local;
     struct rkv_error reason; /* for the transport that was chosen */
 };
+
+/* `given` unless that is NULL, or else $RDMAKV_SECRET_FILE, or else empty. */
+const char *rkv_dial_secret_file(const char *given);
 
 void rkv_dial_start(struct rkv_dial *dial, const struct rkv_url *url, uint64_t deadline_ns);
 

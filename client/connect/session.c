@@ -32,12 +32,28 @@ static void send_hello(struct rkv_session *session, uint64_t now_ns)
     struct rkv_link *link = session->transport->link;
     struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
     struct rkv_frame_header header = {.type = RKV_FRAME_HELLO, .id = HELLO_ID};
-    void *out = link->ops->append(link, sizeof header + sizeof hello);
+    struct rkv_bytes proof = {&session->proof, session->challenged ? sizeof session->proof : 0};
+    void *out = link->ops->append(link, sizeof header + proof.size + sizeof hello);
     if (!out)
         return;
-    memcpy(rkv_frame_begin(out, header, (struct rkv_bytes){0}, sizeof hello), &hello, sizeof hello);
+    memcpy(rkv_frame_begin(out, header, proof, sizeof hello), &hello, sizeof hello);
     session->hello_sent = true;
     session->clock.asked_ns = now_ns;
+}
+
+/* False unless it is a challenge that can be answered. */
+static bool take_challenge(struct rkv_session *session, const struct rkv_frame *frame)
+{
+    const struct rkv_transport *transport = session->transport;
+    struct rkv_challenge challenge;
+    if (frame->header.type != RKV_FRAME_HELLO || frame->header.status != RKV_DENIED ||
+        frame->key.size != sizeof challenge || !transport->secret || session->challenged)
+        return false;
+    memcpy(&challenge, frame->key.data, sizeof challenge);
+    session->proof = rkv_secret_prove(transport->secret, transport->name, &challenge);
+    session->challenged = true;
+    session->hello_sent = false;
+    return true;
 }
 
 static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_frame *frame,
@@ -145,6 +161,10 @@ enum rkv_status rkv_session_greet(struct rkv_session *session, uint64_t now_ns, 
             return link->ops->flush(link, error);
         if (status != RKV_OK)
             return health == RKV_OK ? status : health;
+        if (take_challenge(session, &frame)) {
+            send_hello(session, now_ns);
+            continue;
+        }
         status = take_frame(session, &frame, &whole, error);
         if (status != RKV_OK)
             return status;

@@ -17,6 +17,8 @@ struct rkv_session {
     struct rkv_membership *cluster; /* NULL unless the server is a shard */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     bool hello_sent;
+    bool challenged; /* then the hello goes again, with the proof */
+    struct rkv_proof proof;
     uint8_t *greeting; /* while it arrives */
     size_t greeting_bytes, greeting_total;
     bool watched;

@@ -19,6 +19,7 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
     node->url = *url;
     node->options = *options;
     node->fails_fast = options->flags & RKV_FAIL_FAST;
+    node->dial.secret_file = options->secret_file;
     node->stats.transport = "none";
     node->stats.reason = "not yet connected";
     rkv_list_init(&node->lookups);
@@ -214,6 +215,7 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
         }
     }
     node->down = status != RKV_OK;
+    node->denied = status == RKV_DENIED;
     if (node->down) {
         back_off(node, status, &why);
         return;
@@ -232,14 +234,15 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
 static void fail_fast(struct rkv_node *node, uint64_t now_ns)
 {
     bool misplaced = node->down && node->trouble == RKV_WRONG_SHARD;
-    if (!(node->fails_fast || misplaced) || !has_tasks(node))
+    if (!(node->fails_fast || misplaced || node->denied) || !has_tasks(node))
         return;
     if (node->dial.url ? now_ns < node->gives_up_ns : !node->down)
         return;
     struct rkv_error why = node->trouble_text;
     if (!node->down)
         rkv_fail(&why, RKV_UNAVAILABLE, "connect to %s: no answer yet", node->url.text);
-    enum rkv_status status = misplaced ? RKV_WRONG_SHARD : RKV_UNAVAILABLE;
+    bool refused = misplaced || (node->down && node->trouble == RKV_DENIED);
+    enum rkv_status status = refused ? node->trouble : RKV_UNAVAILABLE;
     rkv_list_splice(&node->asks, &node->lookups);
     RKV_LIST_EACH (link, &node->asks)
         rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, &why);
@@ -327,7 +330,7 @@ static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
 
 void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
 {
-    node->moved = node->unfinished = false;
+    node->moved = node->unfinished = node->denied = false;
     if (!rkv_node_connected(node))
         step_dial(node, now_ns);
     if (rkv_node_connected(node))

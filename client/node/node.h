@@ -36,6 +36,7 @@ struct rkv_node {
     bool proven;     /* this connection has answered a request */
     bool unconfirmed_use;
     bool warned;
+    bool denied; /* the last step's dial was, which ends the calls that waited for it */
     uint64_t stepped_ns, checked_ns, connected_ns;
 
     /* The router sets these three. */

@@ -170,7 +170,7 @@ static void end_search(struct rkv_router *router)
 static void give_up(struct rkv_router *router)
 {
     const struct rkv_node *node = router->nodes[0];
-    router->trouble = RKV_UNAVAILABLE;
+    router->trouble = node->down && node->trouble == RKV_DENIED ? RKV_DENIED : RKV_UNAVAILABLE;
     router->trouble_text = node->trouble_text;
     if (!node->down)
         rkv_fail(&router->trouble_text, RKV_UNAVAILABLE, "connect to %s: no answer yet",
@@ -184,6 +184,13 @@ void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
     bool awaited = false;
     for (unsigned i = 0; i < router->count; i++) {
         struct rkv_node *node = router->nodes[i];
+        if (node->denied) {
+            router->trouble = node->trouble;
+            router->trouble_text = node->trouble_text;
+            router->settle_by_ns = 0;
+            end_search(router);
+            return;
+        }
         if (!first && rkv_node_connected(node))
             first = node;
         awaited |= node->dial.url != NULL;

@@ -25,6 +25,9 @@ add_executable(kvctl
     kvctl/record.c
     kvctl/scan_commands.c
     kvctl/server_commands.c
+    kvctl/top/screen.c
+    kvctl/top/top.c
+    kvctl/top/view.c
 )
 target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::jansson PkgConfig::verbs)
 

@@ -43,6 +43,8 @@ struct rdma_transport {
     struct rkv_rdma_counters counters;
     struct rkv_cm_name server;
     uint64_t deadline_ns;
+    struct rkv_rdma_terms offer;
+    bool challenged;        /* the offer has the answer, and needs a new id to carry it */
     enum rkv_status status; /* a failure before it was connected */
     struct rkv_error failure;
 };
@@ -142,18 +144,54 @@ static enum rkv_status no_route(const struct rdma_transport *self, int code,
                           self->server.host, self->server.host);
 }
 
-static enum rkv_status request_connection(struct rdma_transport *self, struct rkv_error *error)
+/* From the environment: it is the fabric's operator who knows the class, not the program. */
+static enum rkv_status choose_traffic_class(struct rdma_transport *self, struct rkv_error *error)
+{
+    const char *text = getenv("RDMAKV_TRAFFIC_CLASS");
+    uint64_t number = 0;
+    if (text && *text && (!rkv_parse_count(text, &number) || number > UINT8_MAX))
+        return rkv_fail(error, RKV_INVALID,
+                        "RDMAKV_TRAFFIC_CLASS is \"%.20s\"; use a whole number from 0 to 255",
+                        text);
+    if (rkv_cm_set_traffic_class(self->id, (uint8_t)number) != 0)
+        return rkv_fail_errno(error, RKV_IO, errno, "cannot set the traffic class");
+    return RKV_OK;
+}
+
+static enum rkv_status find_route(struct rdma_transport *self, const struct sockaddr *server,
+                                  struct rkv_error *error)
+{
+    if (rdma_create_id(self->events, &self->id, NULL, RDMA_PS_TCP) != 0)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "cannot begin an RDMA connection");
+    enum rkv_status status = choose_traffic_class(self, error);
+    if (status != RKV_OK)
+        return status;
+    /* It does not write to the address. */
+    if (rdma_resolve_addr(self->id, NULL, (struct sockaddr *)server, resolve_ms(self)) != 0)
+        return no_route(self, errno, error);
+    return RKV_OK;
+}
+
+static enum rkv_status open_device(struct rdma_transport *self, struct rkv_error *error)
 {
     enum rkv_status status = rkv_domain_open(self->id->verbs->device, &self->domain, error);
     if (status == RKV_OK)
         status = rkv_channel_open(self->domain, &self->channel, error);
     if (status == RKV_OK)
-        status = rkv_cq_open(self->channel, RKV_RDMA_LINK_COMPLETIONS + RKV_RDMA_READS_MAX,
-                             (unsigned)gettid(), &self->cq, error);
-    if (status == RKV_OK)
         status = watch(self, self->channel->verbs->fd, SOURCE_COMPLETIONS, error);
     if (status == RKV_OK)
         status = watch(self, self->domain->context->async_fd, SOURCE_DEVICE, error);
+    return status;
+}
+
+static enum rkv_status request_connection(struct rdma_transport *self, struct rkv_error *error)
+{
+    enum rkv_status status = self->domain ? RKV_OK : open_device(self, error);
+    if (status == RKV_OK && self->domain->context->device != self->id->verbs->device)
+        status = rkv_fail(error, RKV_UNAVAILABLE, "the route changed devices while connecting");
+    if (status == RKV_OK)
+        status = rkv_cq_open(self->channel, RKV_RDMA_LINK_COMPLETIONS + RKV_RDMA_READS_MAX,
+                             (unsigned)gettid(), &self->cq, error);
     if (status != RKV_OK)
         return status;
     struct rkv_rdma_link_options options = {
@@ -161,9 +199,8 @@ static enum rkv_status request_connection(struct rdma_transport *self, struct rk
     status = rkv_rdma_link_open(&options, &self->link, error);
     if (status != RKV_OK)
         return status;
-    struct rkv_rdma_terms offer = rkv_rdma_offer();
     return rkv_queue_pair_connect(rkv_rdma_link_pair(self->link), self->id,
-                                  (struct rkv_bytes){&offer, sizeof offer}, error);
+                                  (struct rkv_bytes){&self->offer, sizeof self->offer}, error);
 }
 
 static enum rkv_status finish_connection(struct rdma_transport *self,
@@ -190,8 +227,36 @@ static enum rkv_status explain_reject(const struct rdma_transport *self,
         return status;
     return rkv_fail(error, RKV_UNAVAILABLE,
                     "connection refused: no server accepts RDMA at %s (reason %d); start kvserver "
-                    "there with `--bind %s --insecure`",
+                    "there with `--bind %s`, and --secret-file or --insecure",
                     self->server.text, event->status, self->server.host);
+}
+
+static enum rkv_status take_reject(struct rdma_transport *self, const struct rdma_cm_event *event,
+                                   struct rkv_error *error)
+{
+    struct rkv_rdma_challenge asked;
+    if (self->transport.link || !self->transport.secret || self->offer.serial ||
+        !rkv_rdma_read_challenge(rkv_cm_private_data(event), &asked) || !asked.serial)
+        return explain_reject(self, event, error);
+    self->offer.serial = asked.serial;
+    self->offer.proof = rkv_secret_prove(self->transport.secret, "rdma", &asked.challenge);
+    self->challenged = true;
+    return RKV_OK;
+}
+
+/* A rejected id and its queue pair cannot be used again, and their completion queue may hold the
+ * flushed receives. */
+static enum rkv_status connect_again(struct rdma_transport *self, struct rkv_error *error)
+{
+    struct sockaddr_storage server = self->id->route.addr.dst_storage;
+    self->challenged = false;
+    rkv_rdma_link_close(self->link);
+    (void)rdma_destroy_id(self->id);
+    rkv_cq_close(self->cq);
+    self->link = NULL;
+    self->id = NULL;
+    self->cq = NULL;
+    return find_route(self, (const struct sockaddr *)&server, error);
 }
 
 static enum rkv_status handle_event(struct rdma_transport *self, const struct rdma_cm_event *event,
@@ -210,7 +275,7 @@ static enum rkv_status handle_event(struct rdma_transport *self, const struct rd
     case RDMA_CM_EVENT_ROUTE_ERROR:
         return no_route(self, abs(event->status), error);
     case RDMA_CM_EVENT_REJECTED:
-        return explain_reject(self, event, error);
+        return take_reject(self, event, error);
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:
         return rkv_fail(error, RKV_UNAVAILABLE,
@@ -237,6 +302,8 @@ static enum rkv_status take_connection_events(struct rdma_transport *self, struc
         if (self->status == RKV_OK)
             status = handle_event(self, event, error);
         (void)rdma_ack_cm_event(event);
+        if (self->challenged)
+            status = connect_again(self, error);
     } while (status == RKV_OK);
     unlock_setup();
     return status == RKV_NOT_FOUND ? RKV_OK : status;
@@ -448,20 +515,6 @@ static const struct rkv_transport_ops ops = {
     .unpin = unpin,
 };
 
-/* From the environment: it is the fabric's operator who knows the class, not the program. */
-static enum rkv_status choose_traffic_class(struct rdma_transport *self, struct rkv_error *error)
-{
-    const char *text = getenv("RDMAKV_TRAFFIC_CLASS");
-    uint64_t number = 0;
-    if (text && *text && (!rkv_parse_count(text, &number) || number > UINT8_MAX))
-        return rkv_fail(error, RKV_INVALID,
-                        "RDMAKV_TRAFFIC_CLASS is \"%.20s\"; use a whole number from 0 to 255",
-                        text);
-    if (rkv_cm_set_traffic_class(self->id, (uint8_t)number) != 0)
-        return rkv_fail_errno(error, RKV_IO, errno, "cannot set the traffic class");
-    return RKV_OK;
-}
-
 static enum rkv_status resolve_address(struct rdma_transport *self, const struct sockaddr *server,
                                        struct rkv_error *error)
 {
@@ -474,15 +527,10 @@ static enum rkv_status resolve_address(struct rdma_transport *self, const struct
                         "kvserver prints as it starts, or rkv:// on the same host",
                         self->server.host);
     self->transport.fd = epoll_create1(EPOLL_CLOEXEC);
-    if (self->transport.fd < 0 || rdma_create_id(self->events, &self->id, NULL, RDMA_PS_TCP) != 0)
+    if (self->transport.fd < 0)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "cannot begin an RDMA connection");
-    status = choose_traffic_class(self, error);
-    if (status != RKV_OK)
-        return status;
-    /* It does not write to the address. */
-    if (rdma_resolve_addr(self->id, NULL, (struct sockaddr *)server, resolve_ms(self)) != 0)
-        return no_route(self, errno, error);
-    return watch(self, self->events->fd, SOURCE_CONNECTION, error);
+    status = find_route(self, server, error);
+    return status == RKV_OK ? watch(self, self->events->fd, SOURCE_CONNECTION, error) : status;
 }
 
 enum rkv_status rkv_rdma_transport_open(const struct sockaddr *server, uint64_t deadline_ns,
@@ -496,6 +544,7 @@ enum rkv_status rkv_rdma_transport_open(const struct sockaddr *server, uint64_t 
     self->transport = (struct rkv_transport){.ops = &ops, .name = "rdma", .fd = -1};
     self->server = rkv_cm_name(server);
     self->deadline_ns = deadline_ns;
+    self->offer = rkv_rdma_offer();
     rkv_list_init(&self->landings);
 
     lock_setup();

@@ -5,6 +5,7 @@
 
 #include <sys/socket.h>
 
+#include "common/auth/secret.h"
 #include "common/link/link.h"
 
 struct rkv_transport;
@@ -54,6 +55,9 @@ struct rkv_transport {
     const char *name;      /* "rdma", "local" or "tcp" */
     struct rkv_link *link; /* NULL while connecting */
     int fd;                /* after arm(), readable when progress() has work; never changes */
+    /* For the server's challenge, or NULL. Set before the first progress(); it lasts until greeted.
+     */
+    const struct rkv_secret *secret;
     /* Set by attach() where the arena is mapped. */
     const uint8_t *arena;
     const _Atomic uint32_t *life_word;

@@ -17,6 +17,13 @@ struct contents {
     size_t size;
 };
 
+static bool sodium_works;
+
+static void start_sodium(void)
+{
+    sodium_works = sodium_init() >= 0;
+}
+
 static enum rkv_status read_all(int fd, const char *path, struct contents *file,
                                 struct rkv_error *error)
 {
@@ -36,23 +43,11 @@ static enum rkv_status read_all(int fd, const char *path, struct contents *file,
                     RKV_SECRET_FILE_BYTES_MAX);
 }
 
-static bool is_text(const struct contents *file)
-{
-    for (size_t at = 0, length; at < file->size; at += length) {
-        const uint8_t *next = file->bytes + at;
-        bool spacing = *next == '\n' || *next == '\r' || *next == '\t';
-        length = spacing ? 1 : rkv_printable_length(next, file->size - at);
-        if (!length)
-            return false;
-    }
-    return true;
-}
-
 static enum rkv_status split(const struct contents *file, const char *path,
                              struct rkv_secrets *secrets, struct rkv_error *error)
 {
     /* Random bytes may hold a newline, and cutting there would leave two weak secrets. */
-    bool has_lines = is_text(file);
+    bool has_lines = rkv_is_text((struct rkv_bytes){file->bytes, file->size});
     *secrets = (struct rkv_secrets){.shortest_bytes = SIZE_MAX};
     for (const uint8_t *line = file->bytes, *end = line + file->size, *next; line < end;
          line = next) {
@@ -84,7 +79,9 @@ static enum rkv_status split(const struct contents *file, const char *path,
 enum rkv_status rkv_secrets_read(const char *path, struct rkv_secrets *secrets,
                                  struct rkv_error *error)
 {
-    if (sodium_init() < 0)
+    /* Only once, since it takes a lock that a child of fork() could find held. */
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (pthread_once(&once, start_sodium) != 0 || !sodium_works)
         return rkv_fail(error, RKV_NO_RESOURCES, "libsodium could not start");
     /* Opening a pipe would otherwise wait for its writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);

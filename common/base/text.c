@@ -1,4 +1,5 @@
 #include "common/base/text.h"
+#include "common/base/util.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -87,18 +88,53 @@ struct rkv_size_text rkv_size_text(uint64_t bytes)
     return size;
 }
 
-size_t rkv_printable_length(const uint8_t *text, size_t size)
+/* The length of the UTF-8 character at `at`, or 0 if there is none. */
+static size_t decode(const uint8_t *at, size_t left, uint32_t *point)
 {
-    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    if (*text < 0xc0 || *text > 0xf4)
-        return *text >= ' ' && *text <= '~';
-    size_t length = *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-    uint32_t code = *text & (0x7fU >> length);
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    *point = *at;
+    if (*at < 0x80)
+        return 1;
+    size_t length = *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : 2;
+    if (*at < 0xc2 || *at > 0xf4 || length > left)
+        return 0;
+    *point &= 0x7fU >> length;
     for (size_t i = 1; i < length; i++) {
-        if (i == size || (text[i] & 0xc0) != 0x80)
+        if ((at[i] & 0xc0) != 0x80)
             return 0;
-        code = code << 6 | (text[i] & 0x3fU);
+        *point = *point << 6 | (at[i] & 0x3fU);
     }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+    bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
+    return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
+}
+
+size_t rkv_printable_length(const uint8_t *at, size_t left)
+{
+    /* Controls, odd spaces, and marks that are invisible or reorder their neighbours. */
+    static const uint32_t hidden[][2] = {
+        {0, 0x1f},        {0x7f, 0xa0},     {0x61c, 0x61c},   {0x1680, 0x1680}, {0x2000, 0x200f},
+        {0x2028, 0x202f}, {0x205f, 0x206f}, {0x3000, 0x3000}, {0xfeff, 0xfeff},
+    };
+    if (*at >= ' ' && *at <= '~')
+        return 1;
+    uint32_t point;
+    size_t length = decode(at, left, &point);
+    for (size_t i = 0; i < RKV_COUNT(hidden); i++)
+        if (point >= hidden[i][0] && point <= hidden[i][1])
+            return 0;
+    return length;
+}
+
+bool rkv_is_text(struct rkv_bytes bytes)
+{
+    const uint8_t *data = bytes.data;
+    for (size_t at = 0; at < bytes.size;) {
+        uint32_t point;
+        size_t length = decode(data + at, bytes.size - at, &point);
+        if (!length || point == 0x7f ||
+            (point < ' ' && point != '\t' && point != '\n' && point != '\r'))
+            return false;
+        at += length;
+    }
+    return true;
 }

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "rdmakv.h"
+
 /* snprintf that cuts what does not fit. Returns the length written. `capacity` is at least 1. */
 size_t rkv_format(char *out, size_t capacity, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
@@ -16,9 +18,12 @@ bool rkv_parse_count(const char *text, uint64_t *count);
 /* "4096", "4G", "4GiB", "4 gb", "1.5G". Every unit is a power of 1,024. */
 bool rkv_parse_size(const char *text, uint64_t *bytes);
 
-/* The length of the UTF-8 character that begins the `size` bytes, of which there is at least one;
- * 0 if it is malformed or a control character. */
-size_t rkv_printable_length(const uint8_t *text, size_t size);
+/* The length of the UTF-8 character at `at` if a terminal may show it as it is, else 0. `left` is
+ * at least 1. */
+size_t rkv_printable_length(const uint8_t *at, size_t left);
+
+/* Whether it is UTF-8 with no control character but tab, CR and LF. */
+bool rkv_is_text(struct rkv_bytes bytes);
 
 struct rkv_size_text {
     char text[24];

@@ -22,7 +22,9 @@ enum rkv_frame_type {
     /* The client's first frame. data: rkv_hello. The reply's data: rkv_welcome, the path of the
      * server's Unix socket, a shard's map, and over RDMA an rkv_token for each slice. Over a Unix
      * socket, the descriptors of the life page and then of each slice arrive with or before its
-     * last byte. */
+     * last byte.
+     * On a socket, a server with a secret first replies RKV_DENIED, with a challenge as the key.
+     * The client then sends its HELLO again, with the proof as the key. */
     RKV_FRAME_HELLO = 1,
     /* Reply: number = the server's clock in ms, rounded down. */
     RKV_FRAME_PING = 2,

@@ -74,6 +74,23 @@ struct rkv_rdma_refusal rkv_rdma_refuse(enum rkv_status status, const char *reas
     return refusal;
 }
 
+struct rkv_rdma_refusal rkv_rdma_challenge(const struct rkv_rdma_challenge *challenge)
+{
+    struct rkv_rdma_refusal refusal = rkv_rdma_refuse(RKV_DENIED, "");
+    refusal.kind = RKV_RDMA_CHALLENGED;
+    memcpy(refusal.detail, challenge, sizeof *challenge);
+    return refusal;
+}
+
+bool rkv_rdma_read_challenge(struct rkv_bytes input, struct rkv_rdma_challenge *challenge)
+{
+    struct rkv_rdma_refusal refusal = {0};
+    if (input.size >= sizeof refusal)
+        memcpy(&refusal, input.data, sizeof refusal);
+    memcpy(challenge, refusal.detail, sizeof *challenge);
+    return refusal.magic == RKV_RDMA_MAGIC && refusal.kind == RKV_RDMA_CHALLENGED;
+}
+
 enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes input, struct rkv_error *error)
 {
     struct rkv_rdma_refusal refusal;
@@ -82,6 +99,8 @@ enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes input, struct rkv_error *
     memcpy(&refusal, input.data, sizeof refusal);
     if (refusal.magic != RKV_RDMA_MAGIC)
         return RKV_NOT_FOUND;
+    if (refusal.kind == RKV_RDMA_CHALLENGED)
+        return rkv_fail(error, RKV_DENIED, RKV_SECRET_NEEDED);
     if (refusal.kind != RKV_RDMA_REFUSED)
         return rkv_fail(error, RKV_DENIED,
                         "the server asks for a proof that this client cannot give; upgrade it");

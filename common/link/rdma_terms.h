@@ -3,6 +3,7 @@
 #ifndef RKV_COMMON_RDMA_TERMS_H
 #define RKV_COMMON_RDMA_TERMS_H
 
+#include "common/auth/secret.h"
 #include "common/format/wire.h"
 
 #define RKV_RDMA_MAGIC 0x52564b52 /* "RKVR" */
@@ -29,13 +30,19 @@ struct rkv_rdma_terms {
     uint16_t receives; /* posted, the spare ones included */
     uint32_t message_bytes;
     uint32_t reserved;
-    uint8_t proof[40]; /* room for the answer to a challenge; zeros */
+    uint64_t serial; /* of the challenge that an offer answers, or 0 */
+    struct rkv_proof proof;
 };
 _Static_assert(sizeof(struct rkv_rdma_terms) == 56, "all that a connect can carry");
 
 enum rkv_rdma_refusal_kind {
-    RKV_RDMA_REFUSED = 1, /* `detail` is text, padded with zeros */
-    /* 2 is kept for a challenge, in `detail`, that the next offer must answer. */
+    RKV_RDMA_REFUSED = 1,    /* `detail` is text, padded with zeros */
+    RKV_RDMA_CHALLENGED = 2, /* `detail` is an rkv_rdma_challenge, for the next offer to answer */
+};
+
+struct rkv_rdma_challenge {
+    uint64_t serial;
+    struct rkv_challenge challenge;
 };
 
 struct rkv_rdma_refusal {
@@ -59,6 +66,11 @@ enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_t
 
 /* Cuts a `reason` that does not fit. */
 struct rkv_rdma_refusal rkv_rdma_refuse(enum rkv_status status, const char *reason);
+
+struct rkv_rdma_refusal rkv_rdma_challenge(const struct rkv_rdma_challenge *challenge);
+
+/* False unless a reject's private data is a challenge. */
+bool rkv_rdma_read_challenge(struct rkv_bytes input, struct rkv_rdma_challenge *challenge);
 
 /* The failure that a reject's private data stands for, or RKV_NOT_FOUND if it is not ours. */
 enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes input, struct rkv_error *error);

@@ -5,8 +5,7 @@
 #include "common/link/socket_link.h"
 #include "server/command/internal.h"
 #include "server/net/rdma/listener.h"
-
-#define STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
+#include "server/report.h"
 
 enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *frame,
                                  struct rkv_error *error)
@@ -74,7 +73,7 @@ struct lines {
 
 static void add_count(struct lines *lines, const char *prefix, const char *name, uint64_t count)
 {
-    lines->used += rkv_format(lines->text + lines->used, STATS_BYTES_MAX - lines->used,
+    lines->used += rkv_format(lines->text + lines->used, RKV_STATS_BYTES_MAX - lines->used,
                               "%s%s %" PRIu64 "\n", prefix, name, count);
 }
 
@@ -89,20 +88,32 @@ static void add_service_counts(struct lines *lines, const struct rkv_service *se
         [RKV_COUNT_CLIENT_HITS] = "client_hits",
         [RKV_COUNT_CLIENT_RETRIES] = "client_retries",
     };
-    uint64_t requests = 0;
     add_count(lines, "", "connections", service->connections);
     for (unsigned counter = 0; counter < RKV_COUNTERS; counter++) {
         uint64_t count = 0;
         for (unsigned i = 0; i < service->options.worker_count; i++)
             count += service->desks[i].counters[counter];
-        if (names[counter]) {
-            add_count(lines, "", names[counter], count);
-        } else if (rkv_frame_name(counter) && counter != RKV_FRAME_PIECE) {
-            add_count(lines, "requests_", rkv_frame_name(counter), count);
-            requests += count;
-        }
+        add_count(lines, "", names[counter], count);
     }
-    add_count(lines, "", "requests", requests);
+    add_count(lines, "", "reports_dropped", rkv_reports_dropped());
+}
+
+static void add_request_counts(struct lines *lines, const struct rkv_service *service)
+{
+    struct rkv_meter_row all = {.requests = 0};
+    for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++)
+        rkv_service_add_requests(service, RKV_METER_RESP, command, &all);
+    add_count(lines, "requests_", "resp", all.requests);
+    for (unsigned type = 0; type < RKV_METER_COMMANDS_MAX; type++) {
+        uint64_t before = all.requests;
+        all.name = NULL;
+        rkv_service_add_requests(service, RKV_METER_NATIVE, type, &all);
+        if (all.name)
+            add_count(lines, "requests_", all.name, all.requests - before);
+    }
+    add_count(lines, "", "requests", all.requests);
+    add_count(lines, "", "timed_requests", rkv_durations_count(&all.durations));
+    add_count(lines, "", "timed_request_us", all.durations.sum_ns / RKV_NS_PER_US);
 }
 
 static void add_rdma_counts(struct lines *lines, const struct rkv_rdma_listener *listener)
@@ -128,22 +139,16 @@ static void add_shard_lines(struct lines *lines, const struct rkv_membership *cl
     rkv_map_format_slots(&cluster->map, cluster->self, slots, sizeof slots);
     add_count(lines, "", "shards", cluster->map.count);
     add_count(lines, "", "shard", cluster->self + 1);
-    lines->used += rkv_format(lines->text + lines->used, STATS_BYTES_MAX - lines->used,
+    lines->used += rkv_format(lines->text + lines->used, RKV_STATS_BYTES_MAX - lines->used,
                               "shard_slots %s\n", slots);
 }
 
-enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame,
-                                 struct rkv_error *error)
+size_t rkv_service_stats(const struct rkv_service *service, char out[RKV_STATS_BYTES_MAX])
 {
-    (void)frame, (void)error;
-    struct rkv_desk *desk = call->connection->desk;
-    const struct rkv_service *service = desk->service;
     const struct rkv_service_options *options = &service->options;
-    if (!rkv_call_allocate(call, STATS_BYTES_MAX))
-        return RKV_OK;
-    struct lines lines = {.text = call->memory};
-    const char *loop = rkv_loop_describe(rkv_worker_loop(desk->worker));
-    lines.used = rkv_format(lines.text, STATS_BYTES_MAX,
+    struct lines lines = {.text = out};
+    const char *loop = rkv_loop_describe(rkv_worker_loop(service->desks[0].worker));
+    lines.used = rkv_format(lines.text, RKV_STATS_BYTES_MAX,
                             "version %s\nboot_id %016" PRIx64 "\nevent_loop %.*s\ndurability %s\n",
                             rkv_version(), service->boot_id, (int)strcspn(loop, " "), loop,
                             options->durability);
@@ -152,13 +157,26 @@ enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *
     if (options->cluster)
         add_shard_lines(&lines, options->cluster);
     add_service_counts(&lines, service);
+    add_request_counts(&lines, service);
     lines.used +=
-        rkv_store_stats(options->store, lines.text + lines.used, STATS_BYTES_MAX - lines.used);
+        rkv_gate_stats(options->gate, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
+    lines.used +=
+        rkv_store_stats(options->store, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
     add_rdma_counts(&lines, service->rdma);
     if (options->disk)
-        lines.used +=
-            rkv_disk_stats(options->disk, lines.text + lines.used, STATS_BYTES_MAX - lines.used);
-    rkv_call_reply(call, (struct rkv_bytes){lines.text, lines.used});
+        lines.used += rkv_disk_stats(options->disk, lines.text + lines.used,
+                                     RKV_STATS_BYTES_MAX - lines.used);
+    return lines.used;
+}
+
+enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame,
+                                 struct rkv_error *error)
+{
+    (void)frame, (void)error;
+    if (!rkv_call_allocate(call, RKV_STATS_BYTES_MAX))
+        return RKV_OK;
+    size_t bytes = rkv_service_stats(call->connection->desk->service, call->memory);
+    rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
     return RKV_OK;
 }
 

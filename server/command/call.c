@@ -77,6 +77,7 @@ bool rkv_call_allocate(struct rkv_call *call, size_t bytes)
 
 static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset, uint64_t end)
 {
+    rkv_meter_end(&call->timing);
     call->text = text;
     call->offset = offset;
     call->end = end;

@@ -53,6 +53,7 @@ enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_work
         return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
     }
     *made = (struct rkv_connection){.desk = desk, .peer = peer, .link = peer->link};
+    rkv_admission_begin(made);
     rkv_list_init(&made->turn);
     rkv_list_init(&made->replies);
     rkv_list_append(&desk->connections, &made->node);

@@ -143,6 +143,20 @@ static enum rkv_status check_form(const struct rkv_connection *connection,
     return RKV_OK;
 }
 
+/* It lists what is allowed, so that a new type of frame is refused until it is added. */
+static enum rkv_status check_access(const struct rkv_connection *connection, unsigned type,
+                                    struct rkv_error *error)
+{
+    if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
+        type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
+        type == RKV_FRAME_STATS)
+        return RKV_OK;
+    return rkv_fail(error, RKV_DENIED,
+                    "this client's secret is read-only; %s needs one from the server's "
+                    "--secret-file",
+                    rules[type].name);
+}
+
 static enum rkv_status check_owner(struct rkv_call *call, struct rkv_bytes key,
                                    struct rkv_error *error)
 {
@@ -165,22 +179,26 @@ static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv
     return rules[frame->header.type].has_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
 }
 
-enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
-                             struct rkv_error *error)
+static enum rkv_status dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
+                                struct rkv_error *error)
 {
     enum rkv_status status = check_form(connection, frame, error);
     if (status != RKV_OK)
         return status;
     if (connection->upload.active)
         return rkv_upload_take(connection, frame, error);
-    rkv_count(connection->desk, frame->header.type, 1);
+    struct rkv_timing timing = rkv_meter_begin(&connection->desk->meter, RKV_METER_NATIVE,
+                                               frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)
         return take_use(connection, frame->data, error);
 
     struct rkv_call *call = rkv_call_open(connection, frame);
     if (!call)
         return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
-    status = check_arguments(frame, &call->request.error);
+    call->timing = timing;
+    status = check_access(connection, frame->header.type, &call->request.error);
+    if (status == RKV_OK)
+        status = check_arguments(frame, &call->request.error);
     if (status == RKV_OK && frame->key.size)
         status = check_owner(call, frame->key, &call->request.error);
     if (status != RKV_OK) {
@@ -195,4 +213,16 @@ enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv
     if (status != RKV_OK && frame->header.type != RKV_FRAME_PUT)
         rkv_call_close(call);
     return status;
+}
+
+enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
+                             struct rkv_error *error)
+{
+    if (connection->access != RKV_ACCESS_NONE)
+        return dispatch(connection, frame, error);
+    enum rkv_status status = rkv_admission_take(connection, frame, error);
+    if (status != RKV_OK || connection->access == RKV_ACCESS_NONE)
+        return status;
+    return dispatch(connection, &(struct rkv_frame){.header = frame->header, .data = frame->data},
+                    error);
 }

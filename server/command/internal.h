@@ -12,8 +12,7 @@
 #define RKV_GETS_PER_CONNECTION_MAX 32
 
 enum rkv_counter {
-    /* 1 to RKV_FRAME_GOODBYE count frames of that type. */
-    RKV_COUNT_CONNECTIONS = RKV_FRAME_GOODBYE + 1,
+    RKV_COUNT_CONNECTIONS,
     RKV_COUNT_REFUSED,
     RKV_COUNT_PROTOCOL_ERRORS,
     RKV_COUNT_STALLS,
@@ -53,6 +52,7 @@ struct rkv_call {
     struct rkv_task task;
     struct rkv_connection *connection;
     struct rkv_frame_header reply; /* type and id from the start */
+    struct rkv_timing timing;
     bool has_request;
     uint64_t busy_since_tick; /* 0 unless it is busy */
 
@@ -82,7 +82,8 @@ struct rkv_connection {
     struct rkv_desk *desk;
     struct rkv_peer *peer; /* NULL once closed; then it only waits for its calls */
     struct rkv_link *link;
-    bool greeted;
+    enum rkv_access access;
+    bool challenged, greeted;
     bool parked;              /* its first frame is an upload's, and waits for room */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     struct rkv_upload upload;
@@ -90,12 +91,13 @@ struct rkv_connection {
     unsigned calls, gets;
     uint64_t moved_bytes; /* since stalled_ticks was 0 */
     unsigned stalled_ticks, idle_ticks;
+    uint32_t admitted_frame_bytes_max;
+    struct rkv_challenge challenge;
 };
 
 static inline void rkv_count(struct rkv_desk *desk, unsigned counter, uint64_t amount)
 {
-    uint64_t count = atomic_load_explicit(&desk->counters[counter], memory_order_relaxed);
-    atomic_store_explicit(&desk->counters[counter], count + amount, memory_order_relaxed);
+    rkv_bump(&desk->counters[counter], amount);
 }
 
 /* ---- connection.c */
@@ -109,6 +111,14 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
 
 /* Frees a closed connection whose last call has ended. */
 void rkv_connection_reap(struct rkv_connection *connection);
+
+/* ---- admission.c */
+
+void rkv_admission_begin(struct rkv_connection *connection);
+
+/* For each frame until the connection has some access. The one that gains it is the greeting. */
+enum rkv_status rkv_admission_take(struct rkv_connection *connection, const struct rkv_frame *frame,
+                                   struct rkv_error *error);
 
 /* ---- call.c */
 

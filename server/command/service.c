@@ -112,6 +112,10 @@ enum rkv_status rkv_service_open(const struct rkv_service_options *options,
                                   .worker = options->workers[i],
                                   .poller = {.poll = poll_desk, .arm = arm_desk, .tick = tick_desk},
                                   .ticks = 1};
+        /* So that these show from the start, with a count of 0. */
+        for (unsigned type = 0; type < RKV_METER_COMMANDS_MAX; type++)
+            if (type != RKV_FRAME_PIECE)
+                desk->meter.rows[RKV_METER_NATIVE][type].name = rkv_frame_name(type);
         rkv_list_init(&desk->connections);
         rkv_list_init(&desk->woken);
         rkv_list_init(&desk->busy_calls);
@@ -134,6 +138,20 @@ void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_lis
 struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker)
 {
     return &service->desks[worker].meter;
+}
+
+void rkv_service_add_requests(const struct rkv_service *service, enum rkv_meter_protocol protocol,
+                              unsigned command, struct rkv_meter_row *total)
+{
+    for (unsigned i = 0; i < service->options.worker_count; i++) {
+        const struct rkv_meter_row *row = &service->desks[i].meter.rows[protocol][command];
+        const char *name = row->name;
+        if (!name)
+            continue;
+        total->name = name;
+        rkv_bump(&total->requests, row->requests);
+        rkv_durations_merge(&total->durations, &row->durations);
+    }
 }
 
 struct draining {

@@ -8,6 +8,8 @@
 #include "server/net/connection.h"
 #include "server/store/store.h"
 
+#define RKV_STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
+
 struct rkv_rdma_listener;
 
 struct rkv_service_options {
@@ -38,6 +40,13 @@ struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker
 enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
                                   struct rkv_error *error);
 void rkv_service_leave(struct rkv_service *service);
+
+/* From any thread: adds what every worker has counted of one command to *total. */
+void rkv_service_add_requests(const struct rkv_service *service, enum rkv_meter_protocol protocol,
+                              unsigned command, struct rkv_meter_row *total);
+
+/* From any thread: writes lines of "name value", and returns their length. */
+size_t rkv_service_stats(const struct rkv_service *service, char out[RKV_STATS_BYTES_MAX]);
 
 /* Takes no more connections or requests, answers those that have begun, and closes every
  * connection. Accepts NULL. */

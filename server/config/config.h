@@ -21,6 +21,10 @@ enum {
     RKV_WHEN_FULL_EVICT
 };
 enum {
+    RKV_LOG_TEXT,
+    RKV_LOG_JSON
+};
+enum {
     RKV_IO_URING_OFF,
     RKV_IO_URING_AUTO
 };
@@ -30,13 +34,14 @@ struct rkv_config {
     char bind[RKV_SETTING_BYTES], socket[RKV_SETTING_BYTES];
     char data_dir[RKV_SETTING_BYTES], backup_dir[RKV_SETTING_BYTES];
     char shards[RKV_SETTING_BYTES], shard_self[RKV_SETTING_BYTES];
+    char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
     uint64_t port, insecure;
     uint64_t resp_port;
     uint64_t memory, slice_size, when_full;
     uint64_t durability, log_size, disk_budget, when_disk_full;
     uint64_t threads, poll_us, io_uring;
     uint64_t max_connections, heartbeat_ms, stall_timeout_ms;
-    uint64_t log_level;
+    uint64_t log_level, log_format, metrics_port;
     char cpus[RKV_SETTING_BYTES];
     uint64_t traffic_class, huge_pages;
 

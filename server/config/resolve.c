@@ -99,11 +99,12 @@ static enum rkv_status add_address(const struct rkv_config *config, const struct
         if (memcmp((const uint8_t *)&addresses->list[i], (const uint8_t *)&address,
                    found->ai_addrlen) == 0)
             return RKV_OK;
-    if (!config->insecure && !rkv_cm_is_loopback(found->ai_addr))
+    if (!config->insecure && !*config->secret_file && !rkv_cm_is_loopback(found->ai_addr))
         return rkv_fail(
             error, RKV_INVALID,
             "--bind %s is beyond loopback, where anyone who can connect may read and write "
-            "every key; add --insecure to allow that",
+            "every key; add --secret-file FILE to keep strangers out, or --insecure"
+            " to allow that",
             rkv_cm_name(found->ai_addr).host);
     if (addresses->count == RKV_ADDRESSES_MAX)
         return rkv_fail(error, RKV_INVALID, "--bind has more than %d addresses", RKV_ADDRESSES_MAX);

@@ -307,7 +307,7 @@ static void end_group(struct rkv_disk *disk, int code)
         return;
     }
     disk->counts.syncs++;
-    disk->counts.sync_ns += took_ns;
+    rkv_durations_add(&disk->sync_durations, took_ns, 1);
     disk->durable = pump->cut;
     disk->durable_slot = pump->group.slot;
     disk->unsynced_since_ns = disk->uncut_since_ns;

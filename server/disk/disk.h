@@ -151,6 +151,12 @@ uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
 /* Keys in LMDB, as of the last checkpoint. Straight after rkv_disk_open(), that is all of them. */
 uint64_t rkv_disk_keys(struct rkv_disk *disk);
 
+/* Whether it refuses every write until a restart. */
+bool rkv_disk_has_failed(struct rkv_disk *disk);
+
+/* Of the log's groups, as they go on being counted. */
+const struct rkv_durations *rkv_disk_sync_durations(const struct rkv_disk *disk);
+
 /* Writes lines of "name value" and returns their length. Among them: backup_state (none, running,
  * done or failed), backup_path, backup_bytes, backup_bytes_total and, if it failed, backup_error.
  */

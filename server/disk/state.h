@@ -17,6 +17,7 @@
 #include "server/disk/table.h"
 #include "server/disk/thread.h"
 #include "server/disk/tree.h"
+#include "server/metrics/histogram.h"
 
 #define RKV_POOL_THREADS 4
 
@@ -122,8 +123,9 @@ struct rkv_disk {
     struct rkv_error failure; /* constant once `failed` is set */
 
     struct {
-        uint64_t syncs, sync_ns, busy, full, checkpoints, checkpoint_ns, reaped, replayed;
+        uint64_t syncs, busy, full, checkpoints, checkpoint_ns, reaped, replayed;
     } counts;
+    struct rkv_durations sync_durations;
     _Atomic uint64_t damaged_reads;
 };
 

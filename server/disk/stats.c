@@ -25,6 +25,19 @@ uint64_t rkv_disk_keys(struct rkv_disk *disk)
     return keys;
 }
 
+bool rkv_disk_has_failed(struct rkv_disk *disk)
+{
+    rkv_lock(&disk->mutex);
+    bool failed = disk->failed;
+    rkv_unlock(&disk->mutex);
+    return failed;
+}
+
+const struct rkv_durations *rkv_disk_sync_durations(const struct rkv_disk *disk)
+{
+    return &disk->sync_durations;
+}
+
 size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
 {
     static const char *const backup_states[] = {"none", "running", "done", "failed"};
@@ -53,7 +66,7 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"log_unsynced_bytes", disk->appended - disk->durable},
         {"log_changes", disk->version - disk->log.boot},
         {"log_syncs", disk->counts.syncs},
-        {"log_sync_us", disk->counts.sync_ns / RKV_NS_PER_US},
+        {"log_sync_us", disk->sync_durations.sum_ns / RKV_NS_PER_US},
         {"log_replayed_changes", disk->counts.replayed},
         {"checkpoints", disk->counts.checkpoints},
         {"checkpoint_us", disk->counts.checkpoint_ns / RKV_NS_PER_US},

@@ -1,8 +1,9 @@
-/* Where a listener hands an admitted peer to the command layer. */
+/* Where a listener hands a peer to the command layer. */
 #ifndef RKV_SERVER_CONNECTION_H
 #define RKV_SERVER_CONNECTION_H
 
 #include "common/link/link.h"
+#include "server/auth/gate.h"
 #include "server/net/worker.h"
 
 struct rkv_service; /* the command layer */
@@ -16,7 +17,8 @@ enum rkv_transport_kind {
 
 struct rkv_peer {
     enum rkv_transport_kind via;
-    char name[64]; /* for reports */
+    enum rkv_access access; /* RDMA: what it has proved. A socket's peer has yet to. */
+    char name[64];          /* for reports */
     struct rkv_link *link;
     const struct rkv_token *tokens; /* RDMA: one for each slice, on this peer's device */
     /* The one way that a connection ends, whoever began it: called once, on the worker, never from

@@ -108,6 +108,24 @@ need_lab() {
     fi
 }
 
+# Debian 12 has it only in the package of the Prometheus server, which would start a service.
+need_promtool() {
+    if [[ -x $cache/promtool ]] || command -v promtool >/dev/null || ! command -v apt-get >/dev/null; then
+        return
+    fi
+    say "fetching promtool from Debian's prometheus package, into $cache"
+    local folder download=(apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus)
+    mkdir -p "$cache"
+    folder=$(mktemp -d -p "$cache")
+    (
+        cd "$folder" || exit
+        "${download[@]}" 2>/dev/null || { update_package_lists && "${download[@]}"; }
+        dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool
+    )
+    mv "$folder/usr/bin/promtool" "$cache/"
+    rm -r "$folder"
+}
+
 # folder_of FLAVOUR: where it is built.
 folder_of() {
     if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi

@@ -12,6 +12,7 @@ done
 ((${#suites[@]})) || suites=(rdma native asan tsan)
 
 need "${build_packages[@]}" "${test_packages[@]}"
+need_promtool
 [[ ${suites[*]} != *rdma* ]] || need_lab
 need_redis
 need_redis_clients

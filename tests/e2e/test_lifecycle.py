@@ -34,7 +34,8 @@ def test_it_gives_the_exact_flags_that_would_serve_rdma(serve, connect):
 
 @pytest.mark.lab
 def test_listening_beyond_loopback_needs_insecure(serve):
-    assert "--insecure" in serve(start=False, insecure=None).fail_to_start(status=2)
+    log = serve(start=False, insecure=None).fail_to_start(status=2)
+    assert "--insecure" in log and "--secret-file" in log
 
 
 @pytest.mark.parametrize(

@@ -300,6 +300,57 @@ static void a_heartbeat_finds_a_client_whose_host_died(void **state)
     assert_true(rkv_test_stat(bystander, "rdma_heartbeats") > 1);
 }
 
+/* Makes the offer, which must be rejected. Returns why, and gives the challenge if it is one. */
+static enum rkv_status be_rejected(const struct rkv_rdma_terms *offer,
+                                   struct rkv_rdma_challenge *asked)
+{
+    request_connection((struct rkv_bytes){offer, sizeof *offer});
+    struct rdma_cm_event *event = rkv_test_next_event(&rogue.end);
+    assert_int_equal(event->event, RDMA_CM_EVENT_REJECTED);
+    struct rkv_bytes reject = rkv_cm_private_data(event);
+    enum rkv_status status = rkv_rdma_read_refusal(reject, &rkv_test_error);
+    assert_int_equal(rkv_rdma_read_challenge(reject, asked), offer->serial == 0);
+    assert_int_equal(rdma_ack_cm_event(event), 0);
+    close_rogue();
+    return status;
+}
+
+static void only_a_fresh_and_right_proof_earns_a_queue_pair(void **state)
+{
+    (void)state;
+    char path[] = "/tmp/rkv-secret-XXXXXX";
+    struct rkv_bytes text = TEXT("correct-horse-battery-staple");
+    int fd = mkstemp(path);
+    assert_int_equal(write(fd, text.data, text.size), text.size);
+    assert_int_equal(close(fd), 0);
+    /* The server and the bystander both take it from here. */
+    assert_int_equal(setenv("RDMAKV_SECRET_FILE", path, 1), 0);
+    start("--durability none --memory 4M --threads 1");
+    assert_int_equal(unsetenv("RDMAKV_SECRET_FILE") | unlink(path), 0);
+
+    struct rkv_rdma_terms offer = rkv_rdma_offer();
+    struct rkv_rdma_challenge asked, none;
+    struct rkv_secret right = rkv_secret_derive(text), wrong = rkv_secret_derive(TEXT("guess"));
+    assert_int_equal(be_rejected(&offer, &asked), RKV_DENIED);
+    offer.serial = asked.serial;
+    offer.proof = rkv_secret_prove(&wrong, "rdma", &asked.challenge);
+    assert_int_equal(be_rejected(&offer, &none), RKV_DENIED);
+    assert_int_equal(rkv_test_stat(bystander, "rdma_queue_pairs"), 1);
+    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 1);
+
+    offer = rkv_rdma_offer();
+    assert_int_equal(be_rejected(&offer, &asked), RKV_DENIED);
+    offer.serial = asked.serial;
+    offer.proof = rkv_secret_prove(&right, "rdma", &asked.challenge);
+    request_connection((struct rkv_bytes){&offer, sizeof offer});
+    rkv_test_establish(&rogue.end, rogue.end.pair, NULL);
+    close_rogue();
+
+    assert_int_equal(be_rejected(&offer, &none), RKV_UNAVAILABLE);
+    RKV_TEST_SAYS(rkv_test_error.text, "expired or been used");
+    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 2);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, start_server, stop_server)
 
 int main(void)
@@ -314,6 +365,7 @@ int main(void)
         CASE(sending_without_credit_ends_that_connection),
         CASE(another_protocol_is_refused_with_a_reason),
         CASE(a_client_that_gives_up_halfway_leaves_nothing),
+        cmocka_unit_test_teardown(only_a_fresh_and_right_proof_earns_a_queue_pair, stop_server),
         cmocka_unit_test_teardown(a_client_that_never_greets_is_dropped, stop_server),
         cmocka_unit_test_teardown(a_heartbeat_finds_a_client_whose_host_died, stop_server),
     };

@@ -35,6 +35,7 @@ enum {
     LRU_BLOCKS,
     TOKEN_CACHE,
     SPIN_US,
+    SECRET_FILE,
     TIMEOUT,
     JSON,
     HISTOGRAM,
@@ -82,6 +83,8 @@ static const struct rkv_option options[OPTIONS] = {
                      RKV_OPTION_COUNT, .max = UINT32_MAX},
     [SPIN_US] = {"--spin-us", "N", "polling before a wait sleeps; default 200", RKV_OPTION_COUNT,
                  .max = UINT32_MAX},
+    [SECRET_FILE] = {"--secret-file", "FILE", "holds the secret; default: $RDMAKV_SECRET_FILE",
+                     .kind = RKV_OPTION_TEXT},
     [TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s", RKV_OPTION_DURATION, 't', 1,
                  UINT32_MAX},
     [JSON] = {"--json", .help = "print one JSON object"},
@@ -113,6 +116,7 @@ static uint64_t number_or(const struct rkv_option_value *value, uint64_t fallbac
 static struct rkv_options connection_options(const struct rkv_option_value *values)
 {
     struct rkv_options connection = RKV_OPTIONS_INIT;
+    connection.secret_file = values[SECRET_FILE].word.text;
     connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
     connection.token_cache_keys = (uint32_t)values[TOKEN_CACHE].number;
     connection.spin_us = (uint32_t)values[SPIN_US].number;

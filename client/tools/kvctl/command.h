@@ -24,6 +24,7 @@ enum rkv_ctl_option {
     RKV_CTL_CURSOR,
     RKV_CTL_KEYS_ONLY,
     RKV_CTL_OWN,
+    RKV_CTL_INTERVAL,
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
     RKV_CTL_HELP,
@@ -89,6 +90,8 @@ rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_s
 rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
+/* top/top.c */
+rkv_ctl_command rkv_ctl_top;
 /* dump.c and load.c */
 rkv_ctl_command rkv_ctl_dump, rkv_ctl_load;
 /* doctor/doctor.c */

@@ -6,6 +6,7 @@
 
 enum {
     SERVER,
+    SECRET_FILE,
     TIMEOUT,
     ESCAPES,
     HELP,
@@ -16,6 +17,8 @@ enum {
 static const struct rkv_option options[OPTIONS] = {
     [SERVER] = {"--server", "URL", "default: $RDMAKV_URL, or " RKV_DEFAULT_URL, RKV_OPTION_TEXT,
                 .letter = 's'},
+    [SECRET_FILE] = {"--secret-file", "FILE", "holds the secret; default: $RDMAKV_SECRET_FILE",
+                     .kind = RKV_OPTION_TEXT},
     [TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s", RKV_OPTION_DURATION, 't', 1,
                  UINT32_MAX},
     [ESCAPES] = {"--escapes", .help = "decode \\xHH, \\n, \\r, \\t, \\\" and \\\\ in arguments",
@@ -61,6 +64,7 @@ static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
     }
     ctl->url = rkv_option_url(&values[SERVER]);
     ctl->url_given = values[SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
+    ctl->connection.secret_file = values[SECRET_FILE].word.text;
     ctl->connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
     if (!count)
         return rkv_ctl_serve_lines(ctl);

@@ -102,63 +102,11 @@ enum rkv_status rkv_word_take(char **line, const char *end, struct rkv_word *wor
     return RKV_OK;
 }
 
-/* The length of the UTF-8 character at `at`, or 0 if there is none. */
-static size_t decode(const uint8_t *at, size_t left, uint32_t *point)
-{
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    *point = *at;
-    if (*at < 0x80)
-        return 1;
-    size_t length = *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : 2;
-    if (*at < 0xc2 || *at > 0xf4 || length > left)
-        return 0;
-    *point &= 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        *point = *point << 6 | (at[i] & 0x3fU);
-    }
-    bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
-    return *point < smallest[length] || *point > 0x10ffff || surrogate ? 0 : length;
-}
-
-/* The length of the character at `at` if it may be shown as it is, else 0. */
-static size_t showable(const uint8_t *at, size_t left)
-{
-    /* Controls, odd spaces, and marks that are invisible or reorder their neighbours. */
-    static const uint32_t hidden[][2] = {
-        {0, 0x1f},        {0x7f, 0xa0},     {0x61c, 0x61c},   {0x1680, 0x1680}, {0x2000, 0x200f},
-        {0x2028, 0x202f}, {0x205f, 0x206f}, {0x3000, 0x3000}, {0xfeff, 0xfeff},
-    };
-    if (*at >= ' ' && *at <= '~')
-        return 1;
-    uint32_t point;
-    size_t length = decode(at, left, &point);
-    for (size_t i = 0; i < RKV_COUNT(hidden); i++)
-        if (point >= hidden[i][0] && point <= hidden[i][1])
-            return 0;
-    return length;
-}
-
-bool rkv_is_text(struct rkv_bytes bytes)
-{
-    const uint8_t *data = bytes.data;
-    for (size_t at = 0; at < bytes.size;) {
-        uint32_t point;
-        size_t length = decode(data + at, bytes.size - at, &point);
-        if (!length || point == 0x7f ||
-            (point < ' ' && point != '\t' && point != '\n' && point != '\r'))
-            return false;
-        at += length;
-    }
-    return true;
-}
-
 static void print_escaped(FILE *out, struct rkv_bytes bytes, bool in_quotes)
 {
     const uint8_t *data = bytes.data;
     for (size_t at = 0; at < bytes.size;) {
-        size_t length = showable(data + at, bytes.size - at);
+        size_t length = rkv_printable_length(data + at, bytes.size - at);
         const char *named = data[at] ? strchr(escape_bytes, data[at]) : NULL;
         if (named && (in_quotes || !length))
             (void)fprintf(out, "\\%c", escape_letters[named - escape_bytes]);
@@ -176,7 +124,7 @@ static bool may_go_bare(struct rkv_bytes bytes)
     if (!bytes.size || (bytes.size > 1 && data[0] == '-' && data[1] == '-'))
         return false;
     for (size_t at = 0; at < bytes.size;) {
-        size_t length = showable(data + at, bytes.size - at);
+        size_t length = rkv_printable_length(data + at, bytes.size - at);
         if (!length || strchr(" \"'\\", data[at]))
             return false;
         at += length;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 
 struct rkv_word {
     char *text; /* a zero byte follows it, and it may hold others */
@@ -36,9 +37,6 @@ void rkv_word_print(FILE *out, struct rkv_bytes bytes);
 
 /* For prose: escapes only what could harm a terminal or break the line. */
 void rkv_prose_print(FILE *out, const char *text);
-
-/* Whether it is UTF-8 with no control character but tab, CR and LF. */
-bool rkv_is_text(struct rkv_bytes bytes);
 
 /* The value of a hexadecimal digit, or -1. */
 int rkv_hex_digit(char digit);

@@ -144,7 +144,10 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for a connection");
     *self = (struct rkv_endpoint){
         .member = {.stirred = stirred, .tick = tick},
-        .peer = {.via = RKV_VIA_RDMA, .tokens = request->tokens, .release = release},
+        .peer = {.via = RKV_VIA_RDMA,
+                 .access = request->access,
+                 .tokens = request->tokens,
+                 .release = release},
         .request = *request,
         .accept_task.run = run_accept,
         .loss_task.run = run_loss,

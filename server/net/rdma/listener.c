@@ -8,6 +8,7 @@
 #include "common/base/util.h"
 #include "common/verbs/discovery.h"
 #include "common/verbs/memlock.h"
+#include "server/auth/challenges.h"
 #include "server/net/rdma/device.h"
 #include "server/net/rdma/endpoint.h"
 #include "server/report.h"
@@ -30,6 +31,7 @@ struct rkv_rdma_listener {
     _Atomic unsigned device_count;
     _Atomic unsigned endpoint_count;
     unsigned next_worker;
+    struct rkv_challenges *challenges; /* with a gate */
 };
 
 /* Something for a worker to do on behalf of the thread that opens or closes the listener. */
@@ -73,6 +75,40 @@ static enum rkv_status add_device(struct rkv_rdma_listener *self, struct ibv_dev
 
 /* ---- Connection events, on the first worker */
 
+/* For an offer that rkv_rdma_answer() has accepted. RKV_NOT_FOUND if it answers no challenge. */
+static enum rkv_status authenticate(struct rkv_rdma_listener *self,
+                                    const struct rdma_cm_event *event, enum rkv_access *access,
+                                    struct rkv_error *error)
+{
+    *access = RKV_ACCESS_WRITE;
+    if (!rkv_gate_required(self->options.gate))
+        return RKV_OK;
+    struct rkv_rdma_terms offer;
+    memcpy(&offer, event->param.conn.private_data, sizeof offer);
+    if (offer.serial == 0)
+        return RKV_NOT_FOUND;
+    struct rkv_challenge challenge;
+    if (!rkv_challenges_recall(self->challenges, offer.serial,
+                               rkv_cm_name(rdma_get_peer_addr(event->id)).host, rkv_now_ns(),
+                               &challenge))
+        return rkv_fail(error, RKV_TIMEOUT, "the challenge has expired or been used; connect anew");
+    *access = rkv_gate_check_proof(self->options.gate, "rdma", &challenge, &offer.proof);
+    if (*access == RKV_ACCESS_NONE)
+        return rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET);
+    rkv_challenges_spend(self->challenges, offer.serial);
+    return RKV_OK;
+}
+
+static void send_challenge(struct rkv_rdma_listener *self, struct rdma_cm_id *id)
+{
+    struct rkv_rdma_challenge asked;
+    asked.serial = rkv_challenges_issue(self->challenges, rkv_cm_name(rdma_get_peer_addr(id)).host,
+                                        rkv_now_ns(), &asked.challenge);
+    struct rkv_rdma_refusal refusal = rkv_rdma_challenge(&asked);
+    (void)rdma_reject(id, &refusal, sizeof refusal); /* fails if the client has given up */
+    (void)rdma_destroy_id(id);
+}
+
 /* No queue pair exists for a peer, and so no key is of use to it, until it has passed this. */
 static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_cm_event *event,
                              struct rkv_error *error)
@@ -85,6 +121,8 @@ static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_c
         .census = &self->endpoint_count,
     };
     enum rkv_status status = rkv_rdma_answer(rkv_cm_private_data(event), &request.terms, error);
+    if (status == RKV_OK)
+        status = authenticate(self, event, &request.access, error);
     if (status != RKV_OK)
         return status;
     if (self->endpoint_count >= self->options.connections_max)
@@ -143,7 +181,9 @@ static void handle_event(struct rkv_rdma_listener *self, struct rdma_cm_event *e
         rkv_endpoint_lose(id->context, loss_reason(event->event));
     /* Destroying an id waits for this. */
     (void)rdma_ack_cm_event(event);
-    if (admission != RKV_OK)
+    if (admission == RKV_NOT_FOUND && self->challenges)
+        send_challenge(self, id);
+    else if (admission != RKV_OK)
         rkv_endpoint_refuse(id, admission, error.text);
     if (removed)
         stop_listening(self, id);
@@ -289,11 +329,12 @@ static void report_device(const struct rkv_rdma_listener *self,
                           const struct rkv_device_address *found)
 {
     const char *device = ibv_get_device_name(found->device);
+    const char *guard = self->options.gate ? "" : " --insecure (or, safer, --secret-file FILE)";
     if (found->address.ss_family == AF_UNSPEC) {
         rkv_report(RKV_INFO,
                    "RDMA device %s has no IP address; to serve it, give its interface one, and "
-                   "add: --bind ADDRESS --insecure",
-                   device);
+                   "add: --bind ADDRESS%s",
+                   device, guard);
         return;
     }
     const char *state = found->active ? "" : ", which is down";
@@ -302,8 +343,8 @@ static void report_device(const struct rkv_rdma_listener *self,
         rkv_report(RKV_INFO, "%s leads to RDMA device %s port %u (%s)%s", name.host, device,
                    found->port, found->interface, state);
     else
-        rkv_report(RKV_INFO, "to serve RDMA on %s port %u (%s)%s, add: --bind %s --insecure",
-                   device, found->port, found->interface, state, name.host);
+        rkv_report(RKV_INFO, "to serve RDMA on %s port %u (%s)%s, add: --bind %s%s", device,
+                   found->port, found->interface, state, name.host, guard);
 }
 
 static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rdma_options *options,
@@ -311,6 +352,8 @@ static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rd
 {
     struct rkv_discovery *discovery = NULL;
     enum rkv_status status = rkv_discover(self->events, &discovery, error);
+    if (status == RKV_OK && rkv_gate_required(options->gate))
+        status = rkv_challenges_open(&self->challenges, error);
     for (unsigned i = 0; i < options->address_count && status == RKV_OK; i++)
         status = listen_on(self, (const struct sockaddr *)&options->addresses[i], error);
     if (status == RKV_OK)
@@ -415,6 +458,7 @@ void rkv_rdma_listener_close(struct rkv_rdma_listener *listener)
         (void)rdma_destroy_id(listener->ids[i]);
     if (listener->events)
         rdma_destroy_event_channel(listener->events);
+    free(listener->challenges);
     free(listener->ids);
     free(listener);
 }

@@ -10,6 +10,7 @@ struct rkv_rdma_listener;
 
 struct rkv_rdma_options {
     struct rkv_service *service;
+    struct rkv_gate *gate;             /* NULL if clients need no secret */
     struct rkv_worker *const *workers; /* running; the first also handles connection events */
     unsigned worker_count;
     uint8_t *arena; /* its slices lie end to end */

@@ -70,9 +70,11 @@ class Server:
         return f"{transport}://{f'[{host}]' if ':' in host else host}:{self.port}"
 
     def raw(self, transport: str = "local", greet: bool = True) -> wire.RawConnection:
+        path = self.options.get("secret_file")
+        secret = Path(str(path)).read_bytes().splitlines()[0] if path else b""
         if transport == "local":
-            return wire.RawConnection(str(self.socket_path), greet)
-        return wire.RawConnection((self.host, self.port), greet)
+            return wire.RawConnection(str(self.socket_path), greet, secret)
+        return wire.RawConnection((self.host, self.port), greet, secret)
 
     @property
     def pid(self) -> int:

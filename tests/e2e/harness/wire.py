@@ -1,5 +1,7 @@
 """The request protocol on a bare socket, for tests that must say what the library never would."""
 
+import hashlib
+import hmac
 import socket
 import struct
 from typing import NamedTuple
@@ -24,6 +26,7 @@ class Reply(NamedTuple):
     version: int
     number: int
     data: bytes
+    key: bytes
 
 
 def frame(
@@ -45,12 +48,19 @@ def frame(
     return header + key + data
 
 
-def hello(magic: int = MAGIC, version: int = 1) -> bytes:
-    return frame(HELLO, data=struct.pack("<IHHQ", magic, version, version, 0))
+def hello(magic: int = MAGIC, version: int = 1, proof: bytes = b"") -> bytes:
+    return frame(HELLO, proof, struct.pack("<IHHQ", magic, version, version, 0))
+
+
+def prove(secret: bytes, transport: str, challenge: bytes) -> bytes:
+    message = f"rdmakv {transport} ".encode() + challenge
+    return hmac.digest(hashlib.sha256(secret).digest(), message, "sha256")
 
 
 class RawConnection:
-    def __init__(self, address: str | tuple[str, int], greet: bool = True) -> None:
+    def __init__(
+        self, address: str | tuple[str, int], greet: bool = True, secret: bytes = b""
+    ) -> None:
         """`address` is the path of a Unix socket, or a host and port."""
         if isinstance(address, str):
             self.socket = socket.socket(socket.AF_UNIX)
@@ -60,6 +70,9 @@ class RawConnection:
             self.socket = socket.create_connection(address, PATIENCE_S)
         if greet:
             welcome = self.ask(hello())
+            if welcome.key:
+                transport = "local" if isinstance(address, str) else "tcp"
+                welcome = self.ask(hello(proof=prove(secret, transport, welcome.key)))
             assert welcome.status == 0, welcome.data
 
     def __enter__(self) -> "RawConnection":
@@ -88,7 +101,8 @@ class RawConnection:
         if (body := self._read(total - HEADER.size)) is None:
             return None
         size, version, number = numbers
-        return Reply(kind, status, flags, id, size, version, number, body[key_bytes:])
+        key, data = body[:key_bytes], body[key_bytes:]
+        return Reply(kind, status, flags, id, size, version, number, data, key)
 
     def ask(self, request: bytes) -> Reply:
         """The reply to one request, with its pieces joined."""

@@ -74,8 +74,8 @@ static const char *const fixes[][RKV_COUNT(places)] = {
          "docker run --security-opt seccomp=FILE, with Docker's default profile plus "
          "io_uring_setup, io_uring_enter and io_uring_register"},
     [RKV_FIX_SERVER] = {"on the server, run `kvctl doctor`, check the port, and start: kvserver "
-                        "--bind {} --insecure",
-                        "on the server, put bind = {} and insecure = yes in "
+                        "--bind {} --insecure (or, safer, --secret-file FILE)",
+                        "on the server, put bind = {} and a secret-file (or insecure = yes) in "
                         "/etc/rdmakv/kvserver.conf, and then: sudo systemctl restart rdmakv",
                         "give the server's container --network host --device /dev/infiniband "
                         "--ulimit memlock=-1 -e RDMAKV_BIND={} -e RDMAKV_INSECURE=yes"},

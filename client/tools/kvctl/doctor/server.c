@@ -26,7 +26,8 @@ static enum rkv_status await(struct rkv_transport *transport, uint64_t deadline_
 static enum rkv_status greet(struct visit *visit, const struct rkv_url *url,
                              struct rkv_error *error)
 {
-    struct rkv_dial dial = {0};
+    struct rkv_dial dial = {.secret_file =
+                                rkv_dial_secret_file(visit->doctor->ctl->connection.secret_file)};
     rkv_dial_start(&dial, url, rkv_now_ns() + visit->doctor->timeout_ns);
     enum rkv_status status;
     while ((status = rkv_dial_step(&dial, rkv_now_ns(), &visit->session, error)) == RKV_OK &&
@@ -97,13 +98,16 @@ static void visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, b
     struct rkv_error error;
     if (url->scheme != RKV_SCHEME_LOCAL)
         url->scheme = RKV_SCHEME_TCP;
-    if (greet(&visit, url, &error) == RKV_OK) {
+    enum rkv_status status = greet(&visit, url, &error);
+    if (status == RKV_OK) {
         rkv_doctor_say(doctor, RKV_PASSED, "server", "%s answers over %s%s", url->place,
                        url->scheme == RKV_SCHEME_TCP ? "TCP" : "its socket",
                        remote ? "" : "; to try RDMA, give its address on the RDMA network");
     } else {
         rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
-        rkv_doctor_prescribe(doctor, remote ? RKV_FIX_SERVER : RKV_FIX_LOCAL_SERVER, url->place);
+        if (status != RKV_DENIED) /* whose message has the fix */
+            rkv_doctor_prescribe(doctor, remote ? RKV_FIX_SERVER : RKV_FIX_LOCAL_SERVER,
+                                 url->place);
     }
     rkv_session_close(&visit.session, false);
 }

@@ -1,0 +1,17 @@
+/* What kvctl top knows of each server, and how it shows that. */
+#ifndef RKV_KVCTL_VIEW_H
+#define RKV_KVCTL_VIEW_H
+
+#include "client/tools/kvctl/top/screen.h"
+
+struct rkv_watched {
+    char name[320];
+    struct rkv_client *client;
+    char *stats, *earlier; /* its last two answers; NULL for each that is lacking */
+    struct rkv_error trouble;
+};
+
+void rkv_view_draw(struct rkv_screen *screen, const char *url, const struct rkv_watched *servers,
+                   size_t count);
+
+#endif

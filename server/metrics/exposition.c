@@ -1,0 +1,157 @@
+#include "server/metrics/exposition.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+
+/* A line of the stats, as a metric. One whose name ends in _total is a counter. */
+static const struct metric {
+    const char *stat, *name, *help;
+    unsigned per_unit; /* if the stat counts parts of the metric's unit */
+    const char *word;  /* if the stat is a word: the one for which the metric is 1 */
+} metrics[] = {
+    {"uptime_ms", "uptime_seconds", .help = "Time since the server began to serve",
+     .per_unit = 1000},
+    {"threads", "workers", .help = "Worker threads"},
+    {"connections", "connections", .help = "Open client connections"},
+    {"connections_total", "connections_total", .help = "Connections taken"},
+    {"connections_refused", "connections_refused_total", .help = "Refused at the limit"},
+    {"protocol_errors", "protocol_errors_total", .help = "Connections ended for a bad frame"},
+    {"stalled_transfers", "stalled_transfers_total", .help = "Uploads and replies given up on"},
+    {"auth_failures", "auth_failures_total", .help = "Wrong proofs and passwords"},
+    {"auth_reloads", "auth_reloads_total", .help = "Times that the secrets were read again"},
+    {"auth_failed_reloads", "auth_failed_reloads_total", .help = "Reloads that met a bad file"},
+    {"reports_dropped", "reports_dropped_total", .help = "Log lines dropped by the rate limit"},
+    {"client_reads", "one_sided_reads_total", .help = "One-sided reads that clients report"},
+    {"client_hits", "one_sided_hits_total", .help = "Of those, the ones that found their key"},
+    {"client_retries", "one_sided_retries_total", .help = "Failed checks that clients report"},
+    {"keys", "keys", .help = "Keys in memory"},
+    {"arena_bytes", "arena_bytes", .help = "Size of the arena"},
+    {"arena_used_bytes", "arena_used_bytes", .help = "Records, index and uploads"},
+    {"arena_free_bytes", "arena_free_bytes", .help = "Free pages and holes"},
+    {"record_bytes", "record_bytes", .help = "Live records in the arena"},
+    {"upload_bytes", "upload_bytes", .help = "Long values on their way into the arena"},
+    {"index_bytes", "index_bytes", .help = "The index's part of the arena"},
+    {"index_segments", "index_segments", .help = "Segments of the index"},
+    {"index_splits", "index_splits_total", .help = "Splits of a segment"},
+    {"evictions", "evictions_total", .help = "Keys evicted from memory"},
+    {"expirations", "expirations_total", .help = "Expired keys freed from memory"},
+    {"moves", "moves_total", .help = "Records moved to empty a page"},
+    {"warm_state", "warming", .help = "1 while the arena is filled from disk", .word = "running"},
+    {"rdma_devices", "rdma_devices", .help = "RDMA devices served"},
+    {"rdma_queue_pairs", "rdma_queue_pairs", .help = "Queue pairs of clients"},
+    {"rdma_messages_in", "rdma_messages_received_total", .help = "RDMA messages received"},
+    {"rdma_messages_out", "rdma_messages_sent_total", .help = "RDMA messages sent"},
+    {"rdma_doorbells", "rdma_doorbells_total", .help = "Posts to a send queue"},
+    {"rdma_heartbeats", "rdma_heartbeats_total", .help = "Probes of silent clients"},
+    {"rdma_completion_errors", "rdma_completion_errors_total", .help = "Failed work requests"},
+    {"rdma_async_events", "rdma_async_events_total", .help = "Events raised by devices"},
+    {"disk_state", "disk_failed", .help = "1 once the disk has failed", .word = "failed"},
+    {"disk_state", "disk_full", .help = "1 while puts are refused for space", .word = "full"},
+    {"disk_keys", "disk_keys", .help = "Keys on disk at the last checkpoint"},
+    {"disk_used_bytes", "disk_used_bytes", .help = "Stored data"},
+    {"disk_budget_bytes", "disk_budget_bytes", .help = "The bound on stored data, or 0"},
+    {"disk_loads", "disk_loads_total", .help = "Keys brought back into memory"},
+    {"disk_evictions", "disk_evictions_total", .help = "Keys deleted to keep the disk budget"},
+    {"disk_busy_refusals", "disk_busy_total",
+     .help = "Times that a write had to wait for the disk"},
+    {"disk_full_refusals", "disk_full_total", .help = "Writes refused for space"},
+    {"disk_damaged_reads", "disk_damaged_reads_total", .help = "Reads that failed a checksum"},
+    {"log_changes", "log_changes_total", .help = "Changes appended to the log"},
+    {"log_written_bytes", "log_written_bytes_total", .help = "Bytes written to the log"},
+    {"log_unsynced_bytes", "log_unsynced_bytes", .help = "Appended and not yet durable"},
+    {"checkpoints", "checkpoints_total", .help = "Finished checkpoints"},
+    {"checkpoint_us", "checkpoint_seconds_total", .help = "Time in checkpoints",
+     .per_unit = 1000000},
+    {"checkpoint_lag_bytes", "checkpoint_lag_bytes", .help = "Changes that await a checkpoint"},
+    {"backup_state", "backup_failed", .help = "1 if the latest backup failed", .word = "failed"},
+};
+
+static void introduce(FILE *out, const char *name, const char *type, const char *help)
+{
+    (void)fprintf(out, "# HELP rdmakv_%s %s.\n# TYPE rdmakv_%s %s\n", name, help, name, type);
+}
+
+/* `stats` begins with a newline. */
+static void expose_stat(FILE *out, const struct metric *metric, const char *stats)
+{
+    char start[64], value[32];
+    size_t start_bytes = rkv_format(start, sizeof start, "\n%s ", metric->stat);
+    const char *line = strstr(stats, start);
+    if (!line)
+        return;
+    line += start_bytes;
+    rkv_format(value, sizeof value, "%.*s", (int)strcspn(line, "\n"), line);
+    uint64_t parts;
+    if (metric->word)
+        rkv_format(value, sizeof value, "%d", strcmp(value, metric->word) == 0);
+    else if (metric->per_unit && rkv_parse_count(value, &parts))
+        rkv_format(value, sizeof value, "%.6f", (double)parts / metric->per_unit);
+    introduce(out, metric->name, strstr(metric->name, "_total") ? "counter" : "gauge",
+              metric->help);
+    (void)fprintf(out, "rdmakv_%s %s\n", metric->name, value);
+}
+
+static void expose_durations(FILE *out, const char *name, const char *labels,
+                             const struct rkv_durations *durations)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < RKV_DURATION_BUCKETS; i++) {
+        char bound[16] = "+Inf";
+        if (i + 1 < RKV_DURATION_BUCKETS)
+            rkv_format(bound, sizeof bound, "%.7g", (double)(1U << i) / 1e6);
+        count += durations->buckets[i];
+        (void)fprintf(out, "rdmakv_%s_bucket{%s%sle=\"%s\"} %" PRIu64 "\n", name, labels,
+                      *labels ? "," : "", bound, count);
+    }
+    const char *open = *labels ? "{" : "", *close = *labels ? "}" : "";
+    (void)fprintf(out, "rdmakv_%s_sum%s%s%s %.9f\nrdmakv_%s_count%s%s%s %" PRIu64 "\n", name, open,
+                  labels, close, (double)durations->sum_ns / 1e9, name, open, labels, close, count);
+}
+
+/* The format keeps a metric's lines together, so counts and durations each take a pass. */
+static void expose_requests(FILE *out, const struct rkv_service *service, bool timed)
+{
+    static const char *const protocols[] = {"native", "resp"};
+    const char *name = timed ? "request_duration_seconds" : "requests_total";
+    introduce(out, name, timed ? "histogram" : "counter",
+              timed ? "From taking a request to having its reply; sampled at high rates"
+                    : "Requests, which one-sided reads are not");
+    for (unsigned protocol = 0; protocol < RKV_METER_PROTOCOLS; protocol++) {
+        for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++) {
+            struct rkv_meter_row row = {.requests = 0};
+            rkv_service_add_requests(service, protocol, command, &row);
+            if (!row.name)
+                continue;
+            char labels[96];
+            rkv_format(labels, sizeof labels, "protocol=\"%s\",command=\"%s\"", protocols[protocol],
+                       row.name);
+            if (!timed)
+                (void)fprintf(out, "rdmakv_%s{%s} %" PRIu64 "\n", name, labels, row.requests);
+            else if (rkv_durations_count(&row.durations))
+                expose_durations(out, name, labels, &row.durations);
+        }
+    }
+}
+
+void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, FILE *out)
+{
+    introduce(out, "build_info", "gauge", "The server's release");
+    (void)fprintf(out, "rdmakv_build_info{version=\"%s\"} 1\n", rkv_version());
+    introduce(out, "ready", "gauge", "1 while /readyz succeeds");
+    (void)fprintf(out, "rdmakv_ready %d\n", ready);
+    if (!service)
+        return;
+    char stats[1 + RKV_STATS_BYTES_MAX] = "\n";
+    rkv_service_stats(service, stats + 1);
+    for (size_t i = 0; i < RKV_COUNT(metrics); i++)
+        expose_stat(out, &metrics[i], stats);
+    expose_requests(out, service, false);
+    expose_requests(out, service, true);
+    if (disk) {
+        introduce(out, "sync_duration_seconds", "histogram",
+                  "Writing and syncing a group of the log");
+        expose_durations(out, "sync_duration_seconds", "", rkv_disk_sync_durations(disk));
+    }
+}

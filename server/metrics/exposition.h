@@ -1,0 +1,12 @@
+/* The server's figures, in Prometheus's text format. docs/monitoring.md lists them. */
+#ifndef RKV_SERVER_EXPOSITION_H
+#define RKV_SERVER_EXPOSITION_H
+
+#include <stdio.h>
+
+#include "server/command/service.h"
+
+/* `service` is NULL while there is none, and `disk` if it has none. The stream keeps failures. */
+void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, FILE *out);
+
+#endif

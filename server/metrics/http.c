@@ -1,0 +1,256 @@
+/* libmicrohttpd speaks the protocol. Accepting and deadlines are done here, because its own timeout
+ * starts anew with each byte, and at its own limit new visitors would wait behind idle ones. */
+#include "server/metrics/http.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "common/verbs/cm.h"
+#include "server/report.h"
+
+#define VISITS_MAX 64
+#define VISIT_MS_MAX 10000
+#define VISIT_BYTES (16 * RKV_KIB) /* for the headers of a request and its answer */
+#define ACCEPTS_PER_ROUND 8
+#define PAUSE_MS 250
+
+/* One connection, which carries one request. */
+struct visit {
+    int fd;
+    uint64_t deadline_ns; /* 0 if this place is free */
+    bool answered;
+};
+
+struct rkv_http {
+    struct rkv_http_options options;
+    struct MHD_Daemon *daemon;
+    pthread_t thread;
+    bool running;
+    int bell; /* an eventfd that stops the thread */
+    int listeners[RKV_ADDRESSES_MAX];
+    unsigned listener_count;
+    struct visit visits[VISITS_MAX];
+};
+
+static struct visit *visit_of(struct rkv_http *http, struct MHD_Connection *connection)
+{
+    const union MHD_ConnectionInfo *about =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
+    for (unsigned i = 0; about && i < VISITS_MAX; i++)
+        if (http->visits[i].deadline_ns && http->visits[i].fd == about->connect_fd)
+            return &http->visits[i];
+    return NULL;
+}
+
+static void note_closing(void *context, struct MHD_Connection *connection, void **unused,
+                         enum MHD_ConnectionNotificationCode event)
+{
+    (void)unused;
+    struct visit *visit = visit_of(context, connection);
+    if (visit && event == MHD_CONNECTION_NOTIFY_CLOSED)
+        visit->deadline_ns = 0;
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *type,
+                               char *body, size_t bytes)
+{
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(bytes, body, MHD_RESPMEM_MUST_FREE);
+    if (!response) {
+        free(body);
+        return MHD_NO;
+    }
+    bool queued = MHD_add_response_header(response, "Content-Type", type) &&
+                  MHD_add_response_header(response, "Allow", "GET, HEAD") &&
+                  MHD_add_response_header(response, "Connection", "close") &&
+                  MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return queued ? MHD_YES : MHD_NO;
+}
+
+/* It answers as soon as the headers are in, so no body is ever read. */
+static enum MHD_Result handle(void *context, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_bytes, void **state)
+{
+    (void)version, (void)upload, (void)state;
+    *upload_bytes = 0;
+    struct rkv_http *http = context;
+    struct visit *visit = visit_of(http, connection);
+    char *body = NULL;
+    size_t bytes = 0;
+    FILE *out = visit ? open_memstream(&body, &bytes) : NULL;
+    if (!out)
+        return MHD_NO;
+    visit->answered = true;
+    const char *type = "text/plain; charset=utf-8";
+    unsigned status = MHD_HTTP_METHOD_NOT_ALLOWED;
+    if (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0)
+        status = http->options.answer(http->options.context, path, out, &type);
+    else
+        (void)fputs("only GET and HEAD are served\n", out);
+    bool failed = ferror(out);
+    if (fclose(out) == 0 && !failed)
+        return respond(connection, status, type, body, bytes);
+    free(body);
+    return MHD_NO;
+}
+
+/* The library sees the end of the stream, and closes the socket. */
+static void dismiss(struct visit *visit, const char *status)
+{
+    if (!visit->answered)
+        (void)dprintf(visit->fd, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+                      status);
+    (void)shutdown(visit->fd, SHUT_RDWR); /* both fail if the visitor has left */
+    visit->deadline_ns = 0;
+}
+
+/* At the limit the oldest makes way, so that idle connections cannot keep out a health check. */
+static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_storage *address,
+                         socklen_t bytes)
+{
+    struct visit *oldest = http->visits;
+    for (unsigned i = 1; i < VISITS_MAX; i++)
+        if (http->visits[i].deadline_ns < oldest->deadline_ns)
+            oldest = &http->visits[i];
+    if (oldest->deadline_ns)
+        dismiss(oldest, "503 Too Many Connections");
+    uint64_t visit_ns = rkv_min(http->options.visit_ms, VISIT_MS_MAX) * RKV_NS_PER_MS;
+    *oldest = (struct visit){.fd = fd, .deadline_ns = rkv_now_ns() + visit_ns};
+    /* It closes the socket if it fails. */
+    if (!MHD_add_connection(http->daemon, fd, (const struct sockaddr *)address, bytes))
+        oldest->deadline_ns = 0;
+}
+
+/* False if descriptors or memory have run out. */
+static bool accept_some(struct rkv_http *http, int listener)
+{
+    for (unsigned i = 0; i < ACCEPTS_PER_ROUND; i++) {
+        struct sockaddr_storage address;
+        socklen_t bytes = sizeof address;
+        int fd =
+            accept4(listener, (struct sockaddr *)&address, &bytes, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0)
+            return errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
+        take_visitor(http, fd, &address, bytes);
+    }
+    return true;
+}
+
+/* Returns how long to sleep in ms, or -1 for ever. */
+static int serve_visitors(struct rkv_http *http)
+{
+    int sleep_ms = -1;
+    uint64_t now_ns = rkv_now_ns();
+    for (struct visit *visit = http->visits; visit < http->visits + VISITS_MAX; visit++) {
+        if (visit->deadline_ns && now_ns > visit->deadline_ns)
+            dismiss(visit, "408 Request Timeout");
+        if (visit->deadline_ns)
+            sleep_ms = PAUSE_MS;
+    }
+    if (!MHD_run(http->daemon))
+        rkv_report(RKV_WARNING, "the metrics port could not serve its visitors");
+    MHD_UNSIGNED_LONG_LONG due_ms;
+    return MHD_get_timeout(http->daemon, &due_ms) ? (int)rkv_min(due_ms, PAUSE_MS) : sleep_ms;
+}
+
+static void *run(void *argument)
+{
+    struct rkv_http *http = argument;
+    (void)pthread_setname_np(pthread_self(), "metrics"); /* only a help to whoever runs top */
+    struct pollfd watched[2 + RKV_ADDRESSES_MAX] = {
+        {.fd = http->bell, .events = POLLIN},
+        {.fd = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+         .events = POLLIN},
+    };
+    for (unsigned i = 0; i < http->listener_count; i++)
+        watched[2 + i] = (struct pollfd){.fd = http->listeners[i], .events = POLLIN};
+    while (!watched[0].revents) {
+        if (poll(watched, 2 + http->listener_count, serve_visitors(http)) <= 0)
+            continue;
+        for (unsigned i = 0; i < http->listener_count; i++)
+            if (watched[2 + i].revents && !accept_some(http, http->listeners[i]))
+                (void)poll(watched, 1, PAUSE_MS); /* or the listener would keep it spinning */
+    }
+    return NULL;
+}
+
+static enum rkv_status listen_at(struct rkv_http *http, struct sockaddr_storage address,
+                                 struct rkv_error *error)
+{
+    bool ipv6 = address.ss_family == AF_INET6;
+    if (ipv6)
+        ((struct sockaddr_in6 *)&address)->sin6_port = htons(http->options.port);
+    else
+        ((struct sockaddr_in *)&address)->sin_port = htons(http->options.port);
+    struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)&address);
+    int yes = 1, fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0)
+        http->listeners[http->listener_count++] = fd;
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) ||
+        (ipv6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof yes)) ||
+        bind(fd, (const struct sockaddr *)&address, sizeof address) || listen(fd, 2 * VISITS_MAX))
+        return rkv_fail_errno(error, RKV_IO, errno,
+                              "cannot listen on %s; choose another --metrics-port", name.text);
+    rkv_report(RKV_INFO, "serving http://%s/metrics", name.text);
+    return RKV_OK;
+}
+
+static enum rkv_status start(struct rkv_http *http, struct rkv_error *error)
+{
+    const struct rkv_addresses *addresses = http->options.addresses;
+    for (unsigned i = 0; i < addresses->count; i++) {
+        enum rkv_status status = listen_at(http, addresses->list[i], error);
+        if (status != RKV_OK)
+            return status;
+    }
+    /* Its own limit leaves room for dismissed visitors that it has yet to close. */
+    http->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, handle, http,
+        MHD_OPTION_CONNECTION_LIMIT, 2U * VISITS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        (size_t)VISIT_BYTES, MHD_OPTION_NOTIFY_CONNECTION, note_closing, http, MHD_OPTION_END);
+    http->bell = eventfd(0, EFD_CLOEXEC);
+    if (!http->daemon || http->bell < 0)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "start the metrics port");
+    int code = pthread_create(&http->thread, NULL, run, http);
+    http->running = code == 0;
+    return code ? rkv_fail_errno(error, RKV_NO_RESOURCES, code, "start the metrics thread")
+                : RKV_OK;
+}
+
+enum rkv_status rkv_http_start(const struct rkv_http_options *options, struct rkv_http **http,
+                               struct rkv_error *error)
+{
+    struct rkv_http *made = malloc(sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
+    *made = (struct rkv_http){.options = *options, .bell = -1};
+    enum rkv_status status = start(made, error);
+    if (status == RKV_OK)
+        *http = made;
+    else
+        rkv_http_stop(made);
+    return status;
+}
+
+void rkv_http_stop(struct rkv_http *http)
+{
+    if (!http)
+        return;
+    if (http->running)
+        RKV_ASSERT(eventfd_write(http->bell, 1) == 0 && pthread_join(http->thread, NULL) == 0);
+    if (http->daemon)
+        MHD_stop_daemon(http->daemon);
+    if (http->bell >= 0)
+        close(http->bell);
+    for (unsigned i = 0; i < http->listener_count; i++)
+        close(http->listeners[i]);
+    free(http);
+}

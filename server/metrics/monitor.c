@@ -1,0 +1,91 @@
+#include "server/metrics/monitor.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+
+#include "server/metrics/exposition.h"
+#include "server/metrics/http.h"
+
+struct rkv_monitor {
+    struct rkv_http *http;
+    pthread_mutex_t mutex;
+    const char *phase; /* NULL while serving */
+    struct rkv_service *service;
+    struct rkv_disk *disk;
+};
+
+static unsigned answer(void *context, const char *path, FILE *body, const char **type)
+{
+    struct rkv_monitor *monitor = context;
+    unsigned status = MHD_HTTP_OK;
+    rkv_lock(&monitor->mutex);
+    const char *unready = monitor->phase;
+    if (monitor->disk && rkv_disk_has_failed(monitor->disk))
+        unready = "the disk has failed";
+    /* The stream keeps its failures, for whoever closes it. */
+    if (strcmp(path, "/metrics") == 0) {
+        *type = "text/plain; version=0.0.4; charset=utf-8";
+        rkv_expose(monitor->service, monitor->disk, !unready, body);
+    } else if (strcmp(path, "/healthz") == 0) {
+        (void)fputs("ok\n", body);
+    } else if (strcmp(path, "/readyz") == 0) {
+        status = unready ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
+        (void)fprintf(body, "%s\n", unready ? unready : "ready");
+    } else {
+        status = MHD_HTTP_NOT_FOUND;
+        (void)fputs("there are /metrics, /healthz and /readyz\n", body);
+    }
+    rkv_unlock(&monitor->mutex);
+    return status;
+}
+
+enum rkv_status rkv_monitor_open(const struct rkv_config *config,
+                                 const struct rkv_addresses *addresses,
+                                 struct rkv_monitor **monitor, struct rkv_error *error)
+{
+    struct rkv_monitor *made = malloc(sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
+    *made = (struct rkv_monitor){.mutex = PTHREAD_MUTEX_INITIALIZER, .phase = "starting"};
+    struct rkv_http_options options = {.addresses = addresses,
+                                       .port = (uint16_t)config->metrics_port,
+                                       .visit_ms = config->stall_timeout_ms,
+                                       .answer = answer,
+                                       .context = made};
+    enum rkv_status status = rkv_http_start(&options, &made->http, error);
+    if (status == RKV_OK)
+        *monitor = made;
+    else
+        free(made);
+    return status;
+}
+
+static void enter(struct rkv_monitor *monitor, const char *phase, struct rkv_service *service,
+                  struct rkv_disk *disk)
+{
+    if (!monitor)
+        return;
+    rkv_lock(&monitor->mutex);
+    monitor->phase = phase;
+    monitor->service = service;
+    monitor->disk = disk;
+    rkv_unlock(&monitor->mutex);
+}
+
+void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *service,
+                         struct rkv_disk *disk)
+{
+    enter(monitor, NULL, service, disk);
+}
+
+void rkv_monitor_stopping(struct rkv_monitor *monitor)
+{
+    enter(monitor, "stopping", NULL, NULL);
+}
+
+void rkv_monitor_close(struct rkv_monitor *monitor)
+{
+    if (monitor)
+        rkv_http_stop(monitor->http);
+    free(monitor);
+}

@@ -1,0 +1,226 @@
+"""The metrics port and the server's log."""
+
+import contextlib
+import fcntl
+import http.client
+import json
+import os
+import re
+import resource
+import select
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE_S, RkvError, free_port, kvctl, wait_until, wire
+from harness.process import ROOT
+
+DURABLE = {"durability": "sync", "log_size": "1M"}
+STAMP = "2000-01-01T00:00:00Z"
+
+
+@pytest.fixture
+def watched(serve):
+    return lambda **options: serve(metrics_port=free_port(), **options)
+
+
+def fetch(server, path, method="GET"):
+    """The status and the body; (0, "") while nothing listens."""
+    port = server.options["metrics_port"]
+    with contextlib.closing(http.client.HTTPConnection(server.host, port, PATIENCE_S)) as link:
+        try:
+            link.request(method, path)
+        except ConnectionRefusedError:
+            return 0, ""
+        response = link.getresponse()
+        return response.status, response.read().decode()
+
+
+def visit(server):
+    return socket.create_connection((server.host, server.options["metrics_port"]), PATIENCE_S)
+
+
+def samples(server):
+    lines = fetch(server, "/metrics")[1].splitlines()
+    pairs = (line.removeprefix("rdmakv_").split() for line in lines if not line.startswith("#"))
+    return {name: float(value) for name, value in pairs}
+
+
+def check_with_promtool(text):
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rdmakv"
+    promtool = shutil.which("promtool", path=f"{cache}:{os.environ['PATH']}")
+    assert promtool, "this test needs promtool; ./dev test fetches it"
+    done = subprocess.run(
+        [promtool, "check", "metrics"], input=text, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
+    server = watched(resp_port=free_port(), **DURABLE)
+    client = connect(server.url("local"))
+    client.fill("key", 30, 100, batch=1)
+    assert client.hits("key", 40, 100) == 30
+    client.close()
+    with socket.create_connection((server.host, server.options["resp_port"]), PATIENCE_S) as redis:
+        redis.sendall(b"EXISTS key0\r\n")
+        assert redis.recv(100) == b":1\r\n"
+    wait_until(lambda: samples(server)["one_sided_reads_total"], "the client's report has come")
+
+    got = samples(server)
+    puts = 'protocol="native",command="put"'
+    assert got[f"requests_total{{{puts}}}"] == got["keys"] == got["one_sided_hits_total"] == 30
+    assert got[f'request_duration_seconds_bucket{{{puts},le="+Inf"}}'] == 30
+    assert got['request_duration_seconds_count{protocol="resp",command="exists"}'] == 1
+    assert got["sync_duration_seconds_count"] == server.stat("log_syncs") >= 30
+    # Each put waited for a sync of its own.
+    assert got[f"request_duration_seconds_sum{{{puts}}}"] > got["sync_duration_seconds_sum"] > 0
+    assert got["arena_bytes"] == 32 << 20 > got["arena_used_bytes"] > got["index_bytes"] > 0
+    assert (got["ready"], got["disk_failed"]) == (1, 0)
+
+    text = fetch(server, "/metrics")[1]
+    check_with_promtool(text)
+    documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/monitoring.md").read_text())
+    assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == set(documented)
+
+
+def test_at_a_high_rate_counts_stay_exact_and_a_sample_stands_for_the_durations(watched):
+    server = watched()
+    with server.raw() as connection:
+        for _ in range(100):
+            connection.socket.sendall(wire.frame(wire.PING) * 500)
+            assert all(connection.receive() for _ in range(500))
+    got, pings = samples(server), '{protocol="native",command="ping"}'
+    assert got[f"requests_total{pings}"] == 50000
+    assert 45000 < got[f"request_duration_seconds_count{pings}"] < 55000
+
+
+@contextlib.contextmanager
+def held_up_by_its_log(server):
+    """Starts it with a pipe for a log. hold(LINE) leaves room for that line and for no other."""
+    reading, writing = os.pipe()
+    capacity = fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
+
+    def hold(line):
+        os.write(writing, bytes(capacity - len(f"{STAMP} info: {line}\n")))
+
+    def release(until):
+        text = b""
+        while until not in text:
+            assert select.select([reading], [], [], PATIENCE_S)[0], text
+            text += os.read(reading, capacity)
+
+    hold(f"serving http://{server.host}:{server.options['metrics_port']}/metrics")
+    server.process = subprocess.Popen(server.command(), stderr=writing)
+    try:
+        yield hold, release
+    finally:
+        server.process.kill()
+        server.process.wait()
+        server.process = None
+        os.close(reading)
+        os.close(writing)
+
+
+def test_it_is_alive_but_not_ready_while_it_recovers(watched, connect):
+    server = watched(**DURABLE)
+    connect(server.url("tcp")).put("key", "value")
+    server.kill()
+    with held_up_by_its_log(server) as (_, release):
+        wait_until(lambda: fetch(server, "/healthz")[0] == 200, "it is alive")
+        assert fetch(server, "/readyz") == (503, "starting\n")
+        assert samples(server)["ready"] == 0
+        release(b"info: ready")
+        assert fetch(server, "/readyz") == (200, "ready\n")
+
+
+def test_it_is_alive_but_not_ready_while_it_stops(watched):
+    server = watched(start=False, log_level="debug")
+    with held_up_by_its_log(server) as (hold, release):
+        release(b"info: ready")
+        with server.raw():
+            hold("stopping on SIGTERM")
+            server.process.terminate()
+            wait_until(lambda: fetch(server, "/readyz") == (503, "stopping\n"), "it is not ready")
+            assert fetch(server, "/healthz")[0] == 200
+            release(b"info: stopped")
+        assert server.process.wait(PATIENCE_S) == 0
+
+
+def test_it_is_not_ready_once_its_disk_has_failed(watched, connect):
+    server = watched(**DURABLE)
+    client = connect(server.url("tcp"))
+    client.put("key", "value")
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (0, 0))
+    with pytest.raises(RkvError):
+        client.put("key", "other")
+    assert fetch(server, "/readyz") == (503, "the disk has failed\n")
+    assert (fetch(server, "/healthz")[0], samples(server)["disk_failed"]) == (200, 1)
+    server.kill()
+
+
+def test_the_metrics_port_refuses_what_it_does_not_serve(watched, serve):
+    server = watched()
+    assert fetch(server, "/")[0] == 404
+    assert fetch(server, "/metrics", "DELETE")[0] == 405
+    assert fetch(server, "/healthz?probe=1", "HEAD") == (200, "")
+    for request, status in [
+        (b"POST /metrics HTTP/1.1\r\nHost: x\r\nContent-Length: 99999999999\r\n\r\n", b" 405 "),
+        (b"GET /" + b"x" * 17000, b" 414 "),
+    ]:
+        with visit(server) as visitor:
+            visitor.sendall(request)
+            assert status in visitor.recv(100)
+    rival = serve(start=False, metrics_port=server.options["metrics_port"])
+    assert "--metrics-port" in rival.fail_to_start()
+
+
+def test_idle_visitors_keep_out_no_one(watched):
+    server = watched()
+    with contextlib.ExitStack() as stack:
+        visitors = [stack.enter_context(visit(server)) for _ in range(100)]
+        assert fetch(server, "/readyz")[0] == 200
+        assert b" 503 " in visitors[0].recv(100)
+
+
+def test_a_visitor_that_trickles_runs_out_of_time(watched):
+    with visit(watched(stall_timeout_ms=500)) as slow:
+        for byte in b"GET /" + b"x" * 1200:
+            if select.select([slow], [], [], 0.1)[0]:
+                break
+            slow.sendall(bytes([byte]))
+        assert b" 408 " in slow.recv(100)
+
+
+def test_a_json_log_is_an_object_a_line_and_no_text_can_forge_one(serve, folder):
+    awkward = folder / 'a"\\\n\x1b[2J\udcffé'
+    for log_format in ("text", "json"):
+        server = serve(start=False, log_format=log_format, secret_file=awkward)
+        [line] = server.fail_to_start(status=2).splitlines()
+        if log_format == "json":
+            entry = json.loads(line)
+            assert (entry["level"], len(entry["time"])) == ("error", len(STAMP))
+            line = entry["message"]
+        assert 'a"\\\\x0a\\x1b[2J\\xffé' in line
+
+
+def test_a_flood_of_warnings_is_cut_to_a_hundred_a_second(serve):
+    server = serve(threads=1)
+
+    def floods():
+        with contextlib.ExitStack() as stack:
+            server.freeze()
+            peers = [stack.enter_context(server.raw(greet=False)) for _ in range(250)]
+            for peer in peers:
+                peer.socket.sendall(wire.frame(wire.PING))
+            server.thaw()
+            assert all(peer.receive() for peer in peers)
+        return server.stat("reports_dropped")
+
+    dropped = wait_until(floods, "some lines are dropped")
+    assert "too many messages" in server.log
+    assert server.log.count("must greet first") + dropped == server.stat("protocol_errors")
+    assert kvctl(server.url("tcp"), "-t", "60s", "ping").returncode == 0
