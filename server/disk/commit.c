@@ -111,12 +111,15 @@ static enum rkv_status admit(struct rkv_disk *disk, const struct demand *demand,
         return disk->fold_blocked ? full(disk, error) : busy(disk, "checkpoints lag", error);
     if (disk->appended + bytes - disk->pump.cut > rkv_log_room(&disk->log)) {
         uint32_t slot;
+        disk->unlogged_bytes = rkv_max(disk->unlogged_bytes, bytes);
         if (disk->log_cramped || !rkv_log_vacancy(&disk->log, &slot))
             rkv_checkpoint_request(disk);
         else
             rkv_keeper_wake(disk);
         return disk->fold_blocked ? full(disk, error) : busy(disk, "the log is full", error);
     }
+    if (bytes >= disk->unlogged_bytes)
+        disk->unlogged_bytes = 0;
     if (disk->appended + bytes - disk->durable > RKV_UNSYNCED_BYTES_MAX)
         return busy(disk, "syncs lag", error);
     if (!disk->sync) {

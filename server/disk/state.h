@@ -106,6 +106,7 @@ struct rkv_disk {
     struct rkv_tree_usage usage;
     uint64_t reserved_bytes; /* how much of LMDB's file has disk space behind it */
     uint64_t refused_bytes;  /* what a transaction that waits for room needs of it */
+    uint64_t unlogged_bytes; /* the largest transaction that waits for room in the log */
     uint64_t grace_until_ns; /* see refuse_for_space() in commit.c */
     bool cramped;            /* the disk would not give LMDB's file the room that it needs */
     bool log_cramped;        /* nor the log another segment */

@@ -161,10 +161,10 @@ static bool grow_log(struct rkv_disk *disk)
 {
     uint32_t slot;
     rkv_lock(&disk->mutex);
-    uint64_t uncut = disk->appended - disk->pump.cut;
+    uint64_t waiting = disk->appended - disk->pump.cut + disk->unlogged_bytes;
     uint64_t spare = (uint64_t)SPARE_SEGMENTS * disk->log.segment_bytes;
     bool due =
-        disk->log.free_bytes < uncut + spare - spare / 4 && rkv_log_vacancy(&disk->log, &slot);
+        disk->log.free_bytes < waiting + spare - spare / 4 && rkv_log_vacancy(&disk->log, &slot);
     uint64_t log_bytes = disk->log.file_bytes;
     rkv_unlock(&disk->mutex);
     if (!due)

@@ -13,6 +13,17 @@ static void note_commit(struct rkv_ticket *ticket, enum rkv_status status, const
     ticket->committed = NULL;
 }
 
+static enum rkv_status commit(struct rkv_rig *rig, const struct rkv_change *changes, size_t count)
+{
+    struct rkv_ticket ticket = {.committed = note_commit};
+    enum rkv_status status;
+    RKV_AWAIT(rig, (status = rkv_disk_append_all(rig->disk, changes, count, &ticket,
+                                                 &rig->error)) != RKV_BUSY);
+    if (status == RKV_OK && rig->options.sync)
+        RKV_AWAIT(rig, !ticket.committed);
+    return status;
+}
+
 /* Gives every key the value of `round`. */
 static enum rkv_status put_all(struct rkv_rig *rig, uint64_t round, size_t value_bytes)
 {
@@ -25,13 +36,7 @@ static enum rkv_status put_all(struct rkv_rig *rig, uint64_t round, size_t value
         changes[i] = (struct rkv_change){
             .kind = RKV_CHANGE_PUT, .key = rkv_text(keys[i].text), .value = {value, value_bytes}};
     }
-    struct rkv_ticket ticket = {.committed = note_commit};
-    enum rkv_status status;
-    RKV_AWAIT(rig, (status = rkv_disk_append_all(rig->disk, changes, KEYS, &ticket, &rig->error)) !=
-                       RKV_BUSY);
-    if (status == RKV_OK && rig->options.sync)
-        RKV_AWAIT(rig, !ticket.committed);
-    return status;
+    return commit(rig, changes, KEYS);
 }
 
 /* The round whose value every key has, or 0 if none exists. */
@@ -101,12 +106,33 @@ static void one_that_is_too_large_changes_nothing(void **state)
     assert_int_equal(round_of_all(rig), 1);
 }
 
+static void the_log_grows_for_one_that_is_larger_than_its_spare_segments(void **state)
+{
+    static char value[RKV_INLINE_BYTES_MAX];
+    struct rkv_rig *rig = *state;
+    struct rkv_path keys[15];
+    struct rkv_change changes[RKV_COUNT(keys)];
+    rig->options.log_bytes_max = 16 * RKV_MIB;
+    RKV_DO(rig, rkv_rig_open(rig));
+    assert_true(rkv_rig_stat(rig, "log_file_bytes") < RKV_COUNT(keys) * sizeof value);
+    rkv_fill(value, sizeof value, 1);
+    for (size_t i = 0; i < RKV_COUNT(keys); i++) {
+        keys[i] = rkv_numbered(i);
+        changes[i] = (struct rkv_change){
+            .kind = RKV_CHANGE_PUT, .key = rkv_text(keys[i].text), .value = {value, sizeof value}};
+    }
+    RKV_DO(rig, commit(rig, changes, RKV_COUNT(changes)));
+    for (size_t i = 0; i < RKV_COUNT(keys); i++)
+        RKV_DO(rig, rkv_rig_verify(rig, keys[i].text, sizeof value, 1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RKV_SIMULATED(a_power_cut_keeps_all_of_a_transaction_or_none),
         RKV_SIMULATED(so_does_one_without_sync),
         RKV_IN_MEMORY(one_that_is_too_large_changes_nothing),
+        RKV_IN_MEMORY(the_log_grows_for_one_that_is_larger_than_its_spare_segments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
