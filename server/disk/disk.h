@@ -94,7 +94,7 @@ int rkv_disk_descriptor(const struct rkv_disk *disk);
 
 struct rkv_disk_item {
     struct rkv_bytes key;
-    struct rkv_bytes value; /* verified; empty for a long value, and in a scan without values */
+    struct rkv_bytes value; /* verified; empty for a long value, and if it was not asked for */
     uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
     uint64_t version, expiry_ms;
 };
@@ -121,6 +121,7 @@ struct rkv_disk_job {
     struct rkv_bytes key;
     bool after_key;   /* scan: leave out `key` itself */
     bool with_values; /* scan */
+    bool head_only;   /* get: neither read the value nor set `blob` */
     const struct iovec *pieces;
     size_t piece_count;
     struct rkv_blob *blob;

@@ -64,15 +64,16 @@ static enum rkv_status visit(struct reading *reading, const struct rkv_effect *e
     struct rkv_bytes body = put ? rkv_logged_value(put) : stored->body;
     bool elsewhere = put ? put->flags & RKV_LOGGED_LONG : stored->elsewhere;
     item.value_bytes = elsewhere ? rkv_reference_in(body).bytes : body.size;
+    bool gets_value = job->kind == RKV_JOB_GET && !job->head_only;
     enum rkv_status status = RKV_OK;
     if (item.value_bytes > RKV_INLINE_BYTES_MAX) {
-        if (job->kind == RKV_JOB_GET) {
+        if (gets_value) {
             reading->blob_id = rkv_reference_in(body).id;
             status = rkv_blob_open(&reading->disk->directory.blobs, rkv_reference_in(body),
                                    &job->blob, error);
             reading->blob_missing = status == RKV_NOT_FOUND;
         }
-    } else if (job->kind == RKV_JOB_GET || job->with_values) {
+    } else if (gets_value || job->with_values) {
         item.value = body;
         if (!put)
             status = rkv_stored_value(&reading->txn, stored, reading->buffer, &item.value, error);

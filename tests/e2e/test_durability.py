@@ -268,6 +268,29 @@ def test_damage_is_named_by_check_and_by_a_get_and_never_served(serve, connect):
     assert client.get("hurt") == b"mended"
 
 
+def test_a_key_whose_value_is_damaged_or_lost_can_be_deleted_or_replaced(serve, connect):
+    server = serve(durability="sync")
+    client = connect(server.url("local"))
+    client.put("deleted", "a value that will be damaged")
+    client.put("replaced", "a value that will be damaged")
+    client.fill("long", 1, LONG)
+    server.stop()
+    file = server.data_dir / "data.mdb"
+    file.write_bytes(file.read_bytes().replace(b"will be damaged", b"will be DAMAGED"))
+    (blob,) = (server.data_dir / "blobs").iterdir()
+    blob.unlink()
+    server.start()
+    with pytest.raises(RkvError, match="CORRUPT"):
+        client.get("deleted")
+    assert client.delete("deleted")
+    assert client.op(Kind.PUT, "replaced", "mended", flags=Flag.IF_PRESENT).status == Status.OK
+    assert client.erase("long", 1) == 1
+    assert client.get("deleted") is None
+    assert client.get("replaced") == b"mended"
+    server.stop()
+    assert check(server).returncode == 0
+
+
 def test_a_foreign_directory_is_refused_untouched(serve, folder):
     (folder / "mine").mkdir()
     (folder / "mine" / "notes").write_text("mine")

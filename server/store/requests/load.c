@@ -13,7 +13,7 @@ static bool keep_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
                                             .version = item->version,
                                             .expiry_ms = item->expiry_ms,
                                             .value_bytes = item->value_bytes};
-    if (item->value_bytes > RKV_INLINE_BYTES_MAX)
+    if (job->head_only || item->value_bytes > RKV_INLINE_BYTES_MAX)
         return false;
     request->loaded = malloc(item->value.size + 1);
     if (request->loaded) {
@@ -37,7 +37,10 @@ enum rkv_step rkv_load_start(struct rkv_request *request)
     request->outdated = false;
     request->state = (struct rkv_key_state){0};
     request->stage = RKV_STAGE_LOADING;
-    request->job = (struct rkv_disk_job){.key = request->key, .visit = keep_item};
+    /* These do not need the old value, and must be able to rid a key of a damaged one. */
+    bool head_only = request->kind == RKV_REQUEST_PUT || request->kind == RKV_REQUEST_DELETE;
+    request->job =
+        (struct rkv_disk_job){.key = request->key, .head_only = head_only, .visit = keep_item};
     return rkv_request_start_job(request, RKV_JOB_GET);
 }
 
