@@ -1,6 +1,7 @@
 """What each call does. The RDMA runs share few servers and avoid NumPy, since the lab is slow."""
 
 import asyncio
+import copy
 import ctypes
 import inspect
 import logging
@@ -128,6 +129,21 @@ def test_an_address_list_reaches_a_cluster(serve, connect):
     assert all(0 < shard.stat("keys") < 100 for shard in shards)
     with pytest.raises(rdmakv.WrongShardError):
         connect(shards[0].url("local")).get_many(items)
+
+
+def test_a_secret_admits_a_client_and_its_copies(serve, connect, folder):
+    right, wrong = folder / "right", folder / "wrong"
+    for path in (right, wrong):
+        path.touch(0o600)
+        path.write_text(path.name * 8)
+    url = serve(secret_file=right).url("tcp")
+    for secret_file in (wrong, ""):
+        with pytest.raises(rdmakv.DeniedError):
+            connect(url, secret_file=secret_file)
+    client = connect(url, secret_file=right)
+    assert client.put("k", b"v")
+    with copy.copy(client) as other:
+        assert other.get("k") == b"v"
 
 
 def test_each_failure_has_its_class_and_says_why(server, connect, client):

@@ -121,7 +121,7 @@ static int init(struct rkv_py_connection *self, PyObject *arguments, PyObject *P
     if (secret_file != Py_None) {
         if (!PyUnicode_FSConverter(secret_file, &self->secret_file))
             return -1;
-        /* SECRET */
+        options.secret_file = PyBytes_AS_STRING(self->secret_file);
     }
     options.warn = log_warning;
     options.interrupted = check_signals;

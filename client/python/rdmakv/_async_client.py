@@ -133,10 +133,9 @@ class AsyncClient:
 
     async def _in_thread(self, call: Callable[[Client], _T]) -> _T:
         client = await self._open()
-        if self._aside is None:
-            aside = await asyncio.to_thread(copy.copy, client)
-            self._check()
-            self._aside = self._aside or aside
+        aside = self._aside or await asyncio.to_thread(lambda: copy.copy(client))
+        self._check()
+        self._aside = self._aside or aside
         return await asyncio.to_thread(call, self._aside)
 
     async def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
