@@ -96,6 +96,18 @@ need_valkey() {
     [[ ! -x $folder/bin/valkey-server ]] || export RKV_VALKEY=$folder/bin/valkey-server
 }
 
+# need_pypi FOLDER LIST: a virtual environment that holds the packages pinned in LIST, and no others.
+need_pypi() {
+    local log
+    ! cmp -s "$2" "$1/installed" || return 0
+    need python3-venv ca-certificates
+    say "installing the packages of ${2#"$root"/} with pip, into $1"
+    log=$({ "$python" -m venv --clear "$1" &&
+        "$1/bin/pip" install --no-deps --no-compile --only-binary :all: -r "$2"; } 2>&1) ||
+        die "that failed:"$'\n'"$log"
+    cp "$2" "$1/installed"
+}
+
 need_lab() {
     local emulator=qemu-system-x86
     [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm

@@ -1,6 +1,6 @@
 """The rows, by topic. To add one, append a Row to a module's ROWS."""
 
-from rows import cache, disk, idle, local, rdma, resp
+from rows import cache, disk, idle, local, python, rdma, resp
 
 TOPICS = {
     "rdma": rdma.ROWS,
@@ -9,4 +9,5 @@ TOPICS = {
     "disk": disk.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,
+    "python": python.ROWS,
 }
