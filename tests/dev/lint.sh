@@ -22,7 +22,7 @@ for file in "${files[@]}"; do
     *.h) c_files+=("$file") ;;
     *.sh) shell_files+=("$file") ;;
     */test_*.py | */conftest.py) python_files+=("$file") ;;
-    *.py) python_files+=("$file") typed_files+=("$file") ;;
+    *.py | *.pyi) python_files+=("$file") typed_files+=("$file") ;;
     *.go) [[ " ${go_modules[*]} " == *" ${file%/*} "* ]] || go_modules+=("${file%/*}") ;;
     *) if [[ -x $file ]] && head -n 1 "$file" | grep -aq '^#!.*sh$'; then shell_files+=("$file"); fi ;;
     esac
@@ -84,6 +84,11 @@ for folder in $(printf '%s\n' "${typed_files[@]}" | cut -d / -f 1-2 | sort -u); 
     mapfile -t group < <(printf '%s\n' "${typed_files[@]}" | grep -E "^$folder(/|$)")
     check "mypy $folder" env MYPYPATH=tests/e2e "$python" -m mypy --strict --no-error-summary "${group[@]}"
 done
+check_stub() {
+    build lint rdmakv_python && env PYTHONPATH="$(folder_of lint)/python" MYPYPATH=client/python \
+        "$python" -m mypy.stubtest --concise rdmakv._native
+}
+[[ " ${files[*]}" != *" client/python/"* ]] || check "the Python module against its stub" check_stub
 for module in "${go_modules[@]}"; do
     need_go
     check "gofmt and go vet" check_go "$module"

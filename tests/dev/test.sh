@@ -3,9 +3,9 @@
 suites=() word=''
 while (($#)); do
     case $1 in
-    native | asan | tsan | rdma | asan_rdma) suites+=("$1") ;;
+    native | asan | tsan | rdma | asan_rdma | backends) suites+=("$1") ;;
     -k) word=${2:?-k needs a word} && shift ;;
-    *) die "there is no suite '$1'; they are native, asan, tsan, rdma and asan_rdma" ;;
+    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma and backends" ;;
     esac
     shift
 done
@@ -14,8 +14,15 @@ done
 need "${build_packages[@]}" "${test_packages[@]}"
 need_promtool
 [[ ${suites[*]} != *rdma* ]] || need_lab
-need_redis
-need_redis_clients
+if [[ ${suites[*]} != backends ]]; then
+    need_redis
+    need_redis_clients
+fi
+hosts=$cache/python-backends
+if [[ ${suites[*]} == *backends* ]]; then
+    need libssl-dev # SGLang compiles its hash function when it first runs
+    need_pypi "$hosts" "$root/tests/python/backends/requirements.txt"
+fi
 
 reports=$root/build/reports
 rm -rf "$reports"
@@ -31,6 +38,13 @@ on_a_device() {
         "${lab[@]}" "$reports/$2" rdma+lab "$word" || status=1
     fi
     return "$status"
+}
+
+# The Python back ends, inside the real LMCache and SGLang.
+backends() {
+    build release kvserver rdmakv_python &&
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions "$hosts/bin/python" \
+            -m pytest tests/python/backends -q -k "$word" --junitxml "$reports/backends-pytest.xml"
 }
 
 # run SUITE COMMAND...: its output is shown only if it fails.
@@ -50,6 +64,7 @@ trap 'jobs -pr | xargs -r kill 2>/dev/null' EXIT
 built=()
 for suite in "${suites[@]}"; do
     case $suite in
+    backends) continue ;;
     native | rdma) flavour=release ;;
     *) flavour=${suite%_rdma} ;;
     esac
@@ -65,5 +80,9 @@ for suite in "${suites[@]}"; do
     *) run "$suite" tests/dev/suite "$folder" "$reports/$suite" native "$word" & ;;
     esac
 done
+if [[ ${suites[*]} == *backends* ]]; then
+    say "backends: running; its log is ${reports#"$root"/}/backends.log"
+    run backends backends
+fi
 wait
 "$python" tests/dev/tally.py "$reports"

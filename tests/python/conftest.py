@@ -17,7 +17,8 @@ from harness.process import BUILD  # noqa: E402
 # A build with a sanitizer has no module for Python to load, so there is nothing here to run on it.
 if "RKV_SANITIZE:STRING=\n" in (BUILD / "CMakeCache.txt").read_text():
     sys.path.insert(0, str(BUILD / "python"))
-    collect_ignore = ["backends"]  # ./dev test backends names that folder outright
+    # Only ./dev test backends has the hosts, and it names their folder.
+    collect_ignore = [] if any("python/backends" in word for word in sys.argv) else ["backends"]
 else:
     collect_ignore_glob = ["*"]
 
