@@ -207,7 +207,7 @@ struct rkv_result {
     struct rkv_bytes value; /* get: the bytes; with `buffers`, data is NULL and size is the count */
     uint64_t value_size;    /* get, exists: of the whole value */
     uint64_t version;       /* read or written; after an unmet condition, the key's own or 0 */
-    uint64_t ttl_ms;        /* get, exists: time left, or 0 for a key that never expires */
+    uint64_t ttl_ms;        /* get, exists: time left, less up to a round trip; 0 for no TTL */
     int64_t counter;        /* add: the sum */
 };
 

@@ -43,6 +43,11 @@ func lasting(ms int64, e event) event {
 	return e
 }
 
+func slowToConnect(ms int64, e event) event {
+	e.Connect = ms * 1e6
+	return e
+}
+
 var (
 	miss    = event{Op: "get", Status: "miss"}
 	deleted = event{Op: "delete", Status: "ok"}
@@ -61,6 +66,7 @@ func TestAcceptsWhatMayHappen(t *testing.T) {
 		"an unknown write, late":  inTurn(put(1), unsure, hit(1), hit(2), swap(2, 3)),
 		"an unknown write, never": inTurn(put(1), unsure, restart, hit(1)),
 		"an unknown write, kept":  inTurn(put(1), unsure, restart, hit(2)),
+		"a TTL that is in doubt":  inTurn(lasting(500, put(1)), slowToConnect(100, lasting(400, hit(1)))),
 		"expiry":                  inTurn(lasting(15, put(1)), lasting(5, hit(1)), miss),
 	} {
 		if err := check(history, rules{}); err != nil {
@@ -90,6 +96,8 @@ func TestRejectsWhatMayNot(t *testing.T) {
 		"a write after its restart": inTurn(put(1), unsure, restart, hit(1), hit(2)),
 		"early expiry":              inTurn(lasting(500, put(1)), miss),
 		"late expiry":               inTurn(lasting(5, put(1)), lasting(1, hit(1))),
+		"a TTL beyond the doubt":    inTurn(lasting(500, put(1)), slowToConnect(50, lasting(400, hit(1)))),
+		"an overstated TTL":         inTurn(lasting(500, put(1)), slowToConnect(100, lasting(550, hit(1)))),
 		"a lost TTL":                inTurn(lasting(500, put(1)), hit(1)),
 		"another TTL":               inTurn(lasting(500, put(1)), lasting(100, hit(1))),
 	} {

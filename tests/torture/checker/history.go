@@ -25,6 +25,10 @@ type event struct {
 	Version uint64 `json:"version"`
 	TTL     int64  `json:"ttl_ms"`
 
+	// How long the client took to connect. It knows the server's clock no better than that, so its
+	// one-sided reads may understate the time left by as much.
+	Connect int64 `json:"connect_ns"`
+
 	// ok, miss, unmet, unknown, refused (surely not applied) or corrupt (bytes never written)
 	Status     string `json:"status"`
 	Got        int64  `json:"got"`

@@ -51,7 +51,7 @@ func (r rules) read(s state, e event) []state {
 		return nil
 	}
 	left := e.GotTTL * int64(time.Millisecond)
-	if left != 0 && (e.Return+left+int64(r.slack) < s.earliest || e.Call+left-int64(r.slack) > s.latest) {
+	if left != 0 && (e.Return+left+e.Connect+int64(r.slack) < s.earliest || e.Call+left-int64(r.slack) > s.latest) {
 		return nil
 	}
 	return []state{s}

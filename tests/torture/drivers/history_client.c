@@ -24,6 +24,7 @@
 
 struct actor {
     uint64_t number, random, round, puts;
+    uint64_t connect_ns;
     bool long_values, ttls, flushes;
     uint64_t versions[KEYS]; /* as last seen */
 };
@@ -102,9 +103,9 @@ static void record(FILE *out, const struct actor *actor, const struct call *call
     fprintf(out,
             "{\"client\":%" PRIu64 ",\"call\":%" PRIu64 ",\"return\":%" PRIu64
             ",\"op\":\"%s\",\"key\":\"%s\",\"if\":\"%s\",\"value\":%" PRId64 ",\"version\":%" PRIu64
-            ",\"ttl_ms\":%" PRIu64 ",",
+            ",\"ttl_ms\":%" PRIu64 ",\"connect_ns\":%" PRIu64 ",",
             actor->number, called_ns, returned_ns, call->op, call->key, call->condition,
-            call->value, call->version, call->ttl_ms);
+            call->value, call->version, call->ttl_ms, actor->connect_ns);
     call_print_outcome(out, call);
     fputs("}\n", out);
 }
@@ -136,7 +137,9 @@ int main(int argc, char **argv)
     actor.ttls = strstr(argv[9], "ttl");
     actor.flushes = strstr(argv[9], "flush");
     uint64_t duration_ns = number(argv[6]) * RKV_NS_PER_MS, calls = number(argv[7]);
+    uint64_t dialled_ns = rkv_now_ns();
     struct rkv_client *client = call_connect(argv[1], (uint32_t)number(argv[8]));
+    actor.connect_ns = rkv_now_ns() - dialled_ns;
     FILE *out = fopen(argv[2], "w");
     RKV_ASSERT(out);
     RKV_ASSERT(puts("ready") >= 0 && fflush(stdout) == 0 && getchar() == '\n');
