@@ -48,6 +48,20 @@ SCENARIOS = [
     Scenario(
         "spilling", DURABLE, "long", 4 * MIB, 40 * MIB, must_count=["evictions", "disk_loads"]
     ),
+    Scenario(
+        "spilling-expiring",
+        DURABLE,
+        "long,ttl,flush",
+        4 * MIB,
+        must_count=["evictions", "disk_loads", "expirations", "requests_flush"],
+    ),
+    Scenario(
+        "spilling-async",
+        {**DURABLE, "durability": "async"},
+        "long,ttl,flush",
+        4 * MIB,
+        must_count=["evictions", "disk_loads", "expirations", "requests_flush"],
+    ),
     Scenario("crashing", DURABLE, "long,flush", 4 * MIB, fault="kill", must_see=["unknown"]),
 ]
 
