@@ -217,7 +217,8 @@ def test_one_bad_request_does_not_fail_the_others_in_its_group(serve, connect):
         (wire.frame(wire.ADD, b"first", number=1, id=2), Status.NOT_A_NUMBER),
         (wire.frame(wire.PUT, b"first", flags=Flag.IF_ABSENT, id=3), Status.CONDITION_FAILED),
         (wire.frame(wire.PUT, b"huge", size=1 << 31, id=4), Status.TOO_LARGE),
-        (wire.frame(wire.PUT, b"last", b"v", size=1, id=5), Status.OK),
+        (wire.frame(wire.PUT, b"wraps", b"v", size=(1 << 32) + 1, id=5), Status.TOO_LARGE),
+        (wire.frame(wire.PUT, b"last", b"v", size=1, id=6), Status.OK),
     ]
     with server.raw() as connection:
         connection.socket.sendall(b"".join(frame for frame, _ in requests))
