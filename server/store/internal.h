@@ -322,4 +322,8 @@ bool rkv_budget_keep(struct rkv_store *store, struct rkv_key_cursor *cursor);
 /* Whether the disk budget lets `bytes` more be written. */
 enum rkv_status rkv_budget_admit(struct rkv_store *store, uint64_t bytes, struct rkv_error *error);
 
+/* The same for a long value, which counts those that are still arriving. */
+enum rkv_status rkv_budget_admit_upload(struct rkv_store *store, uint64_t bytes,
+                                        struct rkv_error *error);
+
 #endif

@@ -50,6 +50,17 @@ enum rkv_status rkv_budget_admit(struct rkv_store *store, uint64_t bytes, struct
         rkv_size_text(budget).text);
 }
 
+enum rkv_status rkv_budget_admit_upload(struct rkv_store *store, uint64_t bytes,
+                                        struct rkv_error *error)
+{
+    uint64_t budget = store->options.disk_budget_bytes, on_their_way = store->upload_bytes;
+    enum rkv_status status = rkv_budget_admit(store, bytes, error);
+    if (status == RKV_OK && budget &&
+        rkv_disk_used_bytes(store->options.disk) + on_their_way + bytes > budget && on_their_way)
+        return rkv_fail(error, RKV_BUSY, "other long values may take the rest of the disk budget");
+    return status;
+}
+
 static enum rkv_warmth warmth_of(struct rkv_store *store, struct rkv_bytes key)
 {
     uint64_t hash = rkv_key_hash(&store->arena.geometry, key);
@@ -165,7 +176,8 @@ bool rkv_budget_keep(struct rkv_store *store, struct rkv_key_cursor *cursor)
     bool evicting = status == RKV_OK && due && evicts && used > high;
     if (evicting)
         status = evict(store, cursor, used - low, &error);
-    if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED)
+    /* A disk that has failed has said so itself, and would be reported on every round. */
+    if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED && status != RKV_IO)
         rkv_report(RKV_ERROR, "keeping the disk budget: %s", error.text);
     return status == RKV_OK && (evicting || store->disk_wanted_bytes);
 }

@@ -10,7 +10,8 @@ enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_byt
                         "a value of %llu bytes is over the limit of 512 MiB",
                         (unsigned long long)value_bytes);
     if (value_bytes > RKV_INLINE_BYTES_MAX) {
-        enum rkv_status status = rkv_budget_admit(request->store, value_bytes, &request->error);
+        enum rkv_status status =
+            rkv_budget_admit_upload(request->store, value_bytes, &request->error);
         return status == RKV_OK ? rkv_hold_create(request, value_bytes) : status;
     }
     request->buffer = malloc(value_bytes + 1);
