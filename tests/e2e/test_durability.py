@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,6 +107,48 @@ def test_ten_times_the_arena_reads_back_whole(serve, connect, transport):
     assert client.hits("small", *small) == small[0]
     assert client.hits("long", *long, batch=4) == long[0]
     assert client.hits("absent", 500, 1) == 0
+
+
+def test_the_map_grows_by_itself(serve, connect):
+    def mapped_bytes():
+        lines = Path(f"/proc/{server.pid}/maps").read_text().splitlines()
+        start, end = next(line for line in lines if "data.mdb" in line).split()[0].split("-")
+        return int(end, 16) - int(start, 16)
+
+    server = serve(durability="async", memory="4M", log_size="1M")
+    client = connect(server.url("local"))
+    at_first = mapped_bytes()
+    count = 2 * at_first // 3000
+    client.fill("key", count, 3000)
+    assert mapped_bytes() > at_first and client.hits("key", count, 3000) == count
+
+
+@pytest.mark.parametrize("io_uring", ["auto", "off"])
+def test_no_worker_makes_a_call_that_waits_for_the_disk(serve, connect, folder, io_uring):
+    # LeakSanitizer cannot work under a tracer.
+    trace = ["env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--daemonize", "--follow-forks"]
+    trace += ["--decode-fds=path", "--trace=%file,%desc", "-o", str(folder / "trace")]
+    server = serve(prefix=trace, durability="sync", memory="4M", log_size="1M", io_uring=io_uring)
+    tasks = Path(f"/proc/{server.pid}/task").iterdir()
+    workers = {task.name for task in tasks if (task / "comm").read_text().startswith("worker-")}
+    client = connect(server.url("local"))
+    client.fill("long", 4, LONG)
+    client.fill("small", 100, 30_000)
+    assert client.hits("long", 4, LONG) + client.hits("small", 100, 30_000) == 104
+    assert client.erase("long", 4) == 4 and server.stat("disk_loads") > 0
+    for command in (["scan"], ["backup"], ["flush"]):
+        assert kvctl(server.url("local"), *command).returncode == 0
+    server.stop()
+    lines = (folder / "trace").read_text().splitlines()
+    touching = {line.split()[0] for line in lines if f"<{server.data_dir}" in line}
+    assert len(workers) == 2 and len(touching) > 2 and not workers & touching
+
+
+def test_long_puts_that_arrive_together_stay_within_the_disk_budget(serve):
+    server = serve(durability="sync", memory="64M", disk_budget="8M")
+    load = ["--workload", "put", "--clients", 8, "--keys", 1000, "--ops", 8, "--value-size", "3M"]
+    run(program("kvbench"), "-s", server.url("local"), *load, "--no-load", check=False)
+    assert 3 * MIB <= server.stat("disk_used_bytes") <= 8 * MIB
 
 
 def test_a_cold_key_comes_back_and_is_then_read_one_sidedly(serve, connect, one_sided):

@@ -8,6 +8,7 @@ that returns, and a value that a reader saw and that then vanished.
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -161,6 +162,10 @@ def main(folder: Path, cuts: int, seed: int, checker: str) -> None:
                 guest.lab.wait()
             history.flush()
             subprocess.run([checker, "-slack", CLOCK_SLACK, history_path], check=True)
+    log = (folder / "log").read_text()
+    # A quick run is too short to be sure of the rest.
+    for count in ("evictions", "moves", "expirations", "checkpoints")[: 4 if cuts >= 10 else 1]:
+        assert re.search(rf"^{count} [1-9]", log, re.M), f"the server counted no {count}"
 
 
 if __name__ == "__main__":

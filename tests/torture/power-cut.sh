@@ -2,7 +2,7 @@
 
 need_go
 need_lab
-build release kvserver call_relay
+build release kvserver kvctl call_relay
 build_checker
 
 cuts=50
