@@ -181,7 +181,8 @@ def test_rotation_needs_no_restart_and_survives_a_bad_file(guarded, join, file, 
     assert ask_redis(server, b"AUTH " + SECRET, b"AUTH " + NEWER) == [b"-WRONGPASS", b"+OK"]
     early.put("still", "connected")
     assert early.stats().reconnects == 0
-    assert (server.stat("auth_reloads"), server.stat("auth_failed_reloads")) == (2, 2)
+    wait_until(lambda: server.stat("auth_reloads") == 2, "the reloads are counted")
+    assert server.stat("auth_failed_reloads") == 2
 
 
 def test_a_denied_reconnect_fails_at_once_and_the_next_reads_the_file_again(
@@ -264,6 +265,12 @@ def test_a_secret_file_that_will_not_do_stops_the_start(serve, file, folder):
         ({"read_only_secret_file": file("reader", READER)}, "needs a --secret-file"),
     ]:
         assert complaint in serve(start=False, **options).fail_to_start(status=2)
+
+
+def test_beyond_loopback_the_error_names_both_ways_out(serve):
+    # No machine has this address, so even a server that let it pass could not listen there.
+    log = serve(start=False, bind="192.0.2.1").fail_to_start(status=2)
+    assert "--secret-file" in log and "--insecure" in log
 
 
 def test_a_weak_or_exposed_secret_earns_a_warning(serve, file):
