@@ -55,7 +55,7 @@ static const struct rkv_membership *cluster_of(struct rkv_command *command)
 }
 
 #define RKV_RUNS_EACH(first, map)                                                                  \
-    for (unsigned first = 0; (first) < RKV_SLOTS; (first) = rkv_map_run_end(map, first) + 1)
+    for (unsigned(first) = 0; (first) < RKV_SLOTS; (first) = rkv_map_run_end(map, first) + 1)
 
 static size_t count_runs(const struct rkv_map *map, unsigned shard)
 {
