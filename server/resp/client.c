@@ -248,6 +248,9 @@ static const char *check_progress(struct rkv_resp_client *client)
         client->moved_bytes = 0;
         return NULL;
     }
+    /* It is waiting for a turn, so the delay is the server's. */
+    if (!rkv_list_empty(&client->turn) && !client->parking)
+        return NULL;
     bool urgent = holds_arena && rkv_store_contended(options->store);
     if (++client->stalled_ticks <= options->stall_ticks &&
         !(urgent && client->stalled_ticks > CONTENDED_TICKS))

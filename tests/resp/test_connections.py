@@ -100,7 +100,7 @@ def test_claimed_lengths_cost_nothing_and_time_out(serve_resp, talk):
 def test_a_client_that_never_reads_is_bounded_and_then_dropped(serve_resp, talk, size):
     server = serve_resp(threads=1, stall_timeout_ms=500)
     deaf, other = talk(server), talk(server)
-    other("set", "k", bytes(size))
+    assert other("setrange", "k", size - 1, "x") == size
     deaf.send(b"get k\r\n" * 5000)
 
     def is_dropped():
