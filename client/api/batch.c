@@ -293,9 +293,10 @@ enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t
         return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
     client->unreaped++;
     batch->tag = tag;
-    batch->group.ended = &client->ended;
     begin(client, batch);
     start_ops(client, batch, ops, count);
+    /* Only now: a task that ends as it starts is not the batch's last. */
+    batch->group.ended = &client->ended;
     if (batch->group.pending == 0) {
         rkv_list_append(&client->ended, &batch->group.link);
     } else {

@@ -130,6 +130,30 @@ TEST(a_lazy_client_routes_the_batch_that_it_took_before_it_knew_the_map)
         assert_true(same(ops[i].result.value, text(names[i])));
 }
 
+TEST(a_submitted_batch_that_begins_with_a_foreign_key_ends_once_and_whole)
+{
+    char alone[160];
+    assert_true(snprintf(alone, sizeof alone, "%s/alone", url) > 0);
+    struct rkv_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
+    struct rkv_client *client;
+    EXPECT(RKV_OK, rkv_connect(alone, &options, &client));
+    struct rkv_op puts[] = {OP(PUT, text(keys[0])), OP(PUT, text(keys[1]))};
+    for (size_t length = 2; length > 0; length--) {
+        struct rkv_completion completions[2];
+        size_t count;
+        rkv_test_server_pause(&shards[1]);
+        EXPECT(RKV_OK, rkv_submit(client, puts, length, puts));
+        EXPECT(RKV_OK, rkv_reap(client, 0, completions, 2, &count));
+        rkv_test_server_resume(&shards[1]);
+        assert_int_equal(count, length == 1);
+        if (count == 0)
+            completions[0] = rkv_fixture_reap(client);
+        EXPECT(RKV_WRONG_SHARD, completions[0].status);
+        assert_int_not_equal(puts[1].result.version, 0);
+    }
+    rkv_close(client);
+}
+
 TEST(registered_memory_takes_values_from_every_shard)
 {
     uint8_t *value = rkv_fixture_bytes(SHARDS * LONG_BYTES, 1);
@@ -247,6 +271,7 @@ int main(int argc, char **argv)
         CLUSTER_TEST(a_frozen_shard_holds_up_no_other_part_of_a_batch),
         CLUSTER_TEST(cancelling_leaves_only_the_frozen_shards_write_in_doubt),
         CLUSTER_TEST(a_lazy_client_routes_the_batch_that_it_took_before_it_knew_the_map),
+        CLUSTER_TEST(a_submitted_batch_that_begins_with_a_foreign_key_ends_once_and_whole),
         CLUSTER_TEST(registered_memory_takes_values_from_every_shard),
         CLUSTER_TEST(a_leading_count_needs_only_the_shards_before_its_first_miss),
         CLUSTER_TEST(scans_resume_from_their_cursors_and_miss_no_key),
