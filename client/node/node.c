@@ -385,6 +385,8 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_task *task, enum rkv_sta
         if (task->ended)
             return;
     }
+    if (node->remote)
+        rkv_remote_probe(node->remote);
     if (node->mapped)
         rkv_mapped_forget(node, task);
     if (!rkv_requests_forget(&node->requests, task)) {

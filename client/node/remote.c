@@ -33,7 +33,7 @@ struct rkv_flight {
 };
 
 struct posted {
-    struct rkv_flight *flight; /* NULL if it has given up */
+    struct rkv_flight *flight; /* NULL if it has given up, or for a probe */
     uint8_t *into;
     uint32_t ring_bytes; /* 0 if it lands in the caller's memory */
     bool is_chunk;
@@ -48,6 +48,7 @@ struct rkv_remote {
     size_t ring_next, ring_used;
     uint32_t posted_count, reaped_count;
     uint32_t chunk_reads, ring_chunks;
+    bool wants_probe;
     struct posted posted[READS_MAX];
     struct rkv_flight flights[FLIGHTS];
 };
@@ -256,7 +257,8 @@ static struct posted *post(struct rkv_node *node, struct rkv_flight *flight, str
     remote->posted_count++;
     remote->ring_used += taken;
     remote->ring_next = (remote->ring_next + taken) % RING_BYTES;
-    flight->reads++;
+    if (flight)
+        flight->reads++;
     node->stats.rdma_reads++;
     return posted;
 }
@@ -343,11 +345,20 @@ enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error)
     /* Chunks go first. They cannot starve lookups, since only lookups lead to more of them. */
     post_chunks(node);
     post_lookups(node);
+    /* Any READ in flight serves as the probe. With none, there is room for one. */
+    if (remote->wants_probe && remote->posted_count == remote->reaped_count)
+        (void)post(node, NULL, (struct rkv_read){.bytes = 1});
+    remote->wants_probe = false;
     if (remote->posted_count == before)
         return RKV_OK;
     node->stats.doorbells++;
     node->moved = true;
     return transport->ops->ring(transport, error);
+}
+
+void rkv_remote_probe(struct rkv_remote *remote)
+{
+    remote->wants_probe = true;
 }
 
 bool rkv_remote_forget(struct rkv_node *node, struct rkv_task *task)

@@ -13,6 +13,10 @@ void rkv_remote_close(struct rkv_remote *remote);
 /* Judges the READs that have completed, and posts more for node->lookups. */
 enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error);
 
+/* Has the next step post a READ, which fails the connection if the server's host is dead. A queue
+ * pair with nothing in flight never notices, and one without credits can send nothing else. */
+void rkv_remote_probe(struct rkv_remote *remote);
+
 /* Parts a task from its flight. False if READs are on their way into the caller's memory, which
  * only closing the transport can stop. */
 bool rkv_remote_forget(struct rkv_node *node, struct rkv_task *task);

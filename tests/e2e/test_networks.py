@@ -94,6 +94,39 @@ def test_a_zero_copy_get_that_timed_out_never_touches_its_buffer(serve, connect,
     assert client.ask("get-into", b"long0", 0).whole
 
 
+def test_a_writer_with_no_credits_notices_that_the_servers_host_died(serve, connect):
+    def puts():
+        try:
+            client.put("k", "v")
+        except RkvError:
+            return False
+        return True
+
+    def drops():
+        shown = run("tc", "-s", "-j", "qdisc", "show", "dev", "eth0", "root").stdout
+        return json.loads(shown)[0]["drops"]
+
+    server = serve()
+    client = connect(server.url("rdma"), on_peer=True)
+    server.freeze()
+    client.set_timeout(50)
+    assert not any(puts() for _ in range(20))
+    client.set_timeout(60000)
+    assert client.get("k") is None  # behind those, so the adapter has acknowledged them all
+
+    # A host that dies says no goodbye.
+    run("tc", "qdisc", "add", "dev", "eth0", "root", "pfifo", "limit", "0")
+    try:
+        server.kill()
+        wait_until(drops, "the kernel's goodbye is lost")
+        server.start()
+    finally:
+        run("tc", "qdisc", "delete", "dev", "eth0", "root")
+    client.set_timeout(2000)
+    wait_until(puts, "a write reaches the successor")
+    assert client.stats().reconnects == 1
+
+
 @pytest.mark.last
 def test_heartbeats_drop_a_client_whose_guest_died(serve, connect):
     server = serve(heartbeat_ms=500)
