@@ -32,7 +32,7 @@ static void drop_connection(struct rkv_node *node, bool inherited)
 {
     /* First, since until then the adapter may write to the landings. */
     rkv_session_close(&node->session, inherited);
-    rkv_remote_close(node->remote);
+    rkv_remote_close(node->remote, inherited);
     rkv_mapped_close(node->mapped);
     node->remote = NULL;
     node->mapped = NULL;

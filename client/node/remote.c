@@ -68,17 +68,21 @@ enum rkv_status rkv_remote_open(struct rkv_node *node, struct rkv_error *error)
     if (ring == MAP_FAILED)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map memory for READs");
     remote->ring = ring;
+    /* Before Linux 5.12, pinning does this anyway. So no child has it, whatever the kernel. */
+    if (madvise(ring, RING_BYTES, MADV_DONTFORK) != 0)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "keep memory for READs from forks");
     struct rkv_transport *transport = node->session.transport;
     return transport->ops->pin(transport, ring, RING_BYTES, &remote->landing, error);
 }
 
-void rkv_remote_close(struct rkv_remote *remote)
+void rkv_remote_close(struct rkv_remote *remote, bool inherited)
 {
     if (!remote)
         return;
     for (size_t i = 0; i < FLIGHTS; i++)
         free(remote->flights[i].head);
-    if (remote->ring)
+    /* A child may have mapped something else at that address. */
+    if (remote->ring && !inherited)
         munmap(remote->ring, RING_BYTES);
     free(remote);
 }

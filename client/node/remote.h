@@ -8,7 +8,7 @@
 enum rkv_status rkv_remote_open(struct rkv_node *node, struct rkv_error *error);
 
 /* Accepts NULL. Close the transport first. */
-void rkv_remote_close(struct rkv_remote *remote);
+void rkv_remote_close(struct rkv_remote *remote, bool inherited);
 
 /* Judges the READs that have completed, and posts more for node->lookups. */
 enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error);

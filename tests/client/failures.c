@@ -135,7 +135,7 @@ TEST(a_miss_is_not_believed_after_a_clean_exit_either)
 }
 
 /* Returns the number of the step that failed, since cmocka cannot report from a child. */
-static int work(void)
+static int work(bool closes_late)
 {
     struct rkv_bytes value;
     struct rkv_op op = OP(ADD, text("workers"), .delta = 1);
@@ -144,11 +144,14 @@ static int work(void)
         rkv_submit(rkv_client, &op, 1, NULL) != RKV_FORKED ||
         rkv_reap(rkv_client, 0, NULL, 0, &count) != RKV_FORKED || rkv_descriptor(rkv_client) != -1)
         return 1;
-    rkv_close(rkv_client);
+    if (!closes_late)
+        rkv_close(rkv_client);
     struct rkv_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
     struct rkv_client *own;
     if (rkv_connect(rkv_server.url, &options, &own) != RKV_OK)
         return 2;
+    if (closes_late)
+        rkv_close(rkv_client);
     bool worked = rkv_get(own, text("k"), &value) == RKV_OK && same(value, text("v")) &&
                   rkv_run(own, &op, 1) == RKV_OK;
     rkv_close(own);
@@ -169,7 +172,7 @@ TEST(workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone)
             workers[round] = fork();
             assert_true(workers[round] >= 0);
             if (workers[round] == 0)
-                _exit(work());
+                _exit(work(round % 2));
         }
         for (size_t i = 0; round == WORKERS && i < WORKERS; i++) {
             int status;
