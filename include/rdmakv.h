@@ -45,7 +45,7 @@
  * One thread at a time may use a client; give each thread its own. The library starts no threads
  * and handles no signals. After fork(), the child's calls on an inherited client fail with
  * RKV_FORKED. The child may pass it to rkv_close(), which leaves the parent's connection alone, and
- * may connect anew.
+ * may connect anew. But a client that another thread was in a call on is not fit even to close.
  *
  * STRUCTS
  *
