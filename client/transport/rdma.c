@@ -266,8 +266,11 @@ static enum rkv_status handle_event(struct rdma_transport *self, const struct rd
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         return rdma_resolve_route(self->id, resolve_ms(self)) == 0 ? RKV_OK
                                                                    : no_route(self, errno, error);
-    case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return request_connection(self, error);
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: {
+        /* RKV_DENIED would pass for the server's word, and keep rkv:// from falling back. */
+        enum rkv_status status = request_connection(self, error);
+        return status == RKV_DENIED ? RKV_UNSUPPORTED : status;
+    }
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         return finish_connection(self, event, error);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/util.h"
 #include "common/verbs/memlock.h"
 
 enum rkv_status rkv_verbs_fail(struct rkv_error *error, int code, const char *action,
@@ -14,6 +15,11 @@ enum rkv_status rkv_verbs_fail(struct rkv_error *error, int code, const char *ac
     if (code == EMFILE || code == ENFILE)
         return rkv_fail(error, RKV_NO_RESOURCES,
                         "cannot %s on %s: out of descriptors; raise `ulimit -n`", action, device);
+    /* An adapter's queues are locked memory too, and a limit of zero gives EPERM. */
+    if (code == EPERM && rkv_memlock_check(1, NULL) != RKV_OK) {
+        (void)rkv_memlock_check(RKV_MIB, error);
+        return rkv_fail_within(error, RKV_NO_RESOURCES, "cannot %s on %s", action, device);
+    }
     if (code == ENOMEM && rkv_memlock_limited())
         return rkv_fail(error, RKV_NO_RESOURCES,
                         "cannot %s on %s: out of memory, or of locked memory (see `ulimit -l`)",

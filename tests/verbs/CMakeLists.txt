@@ -1,6 +1,7 @@
 add_library(rkv_verbs_rig STATIC rig.c)
 target_link_libraries(rkv_verbs_rig PUBLIC PkgConfig::verbs PkgConfig::cmocka)
 
+rkv_test(verbs_failure_test LABEL native SOURCES failure_test.c LIBRARIES rkv_common)
 rkv_test(verbs_test LABEL rdma SOURCES verbs_test.c LIBRARIES rkv_verbs_rig rkv_common)
 rkv_test(rdma_link_test LABEL rdma SOURCES rdma_link_test.c LIBRARIES rkv_verbs_rig rkv_common)
 rkv_test(rdma_server_test LABEL rdma SOURCES server_test.c
