@@ -18,7 +18,7 @@
 #define BACKLOG 4096
 
 /* A killed server's io_uring holds its sockets open for a moment after the process is gone. */
-#define IN_USE_TRIES 100
+#define IN_USE_TRIES 300
 #define IN_USE_PAUSE_MS 10
 
 /* A host that has died is noticed after about a minute of silence. */
