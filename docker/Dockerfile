@@ -33,6 +33,6 @@ ENV RDMAKV_DATA_DIR=/data RDMAKV_SOCKET=/run/rdmakv/kvserver.sock
 USER 7477:7477
 VOLUME /data
 # By the socket, which reaches this server alone whatever its address and its cluster.
-HEALTHCHECK --interval=5s --timeout=15s --start-period=10m \
+HEALTHCHECK --interval=15s --timeout=30s --start-period=10m \
     CMD kvctl -s "local://${RDMAKV_SOCKET}" ping || exit 1
 CMD ["kvserver"]

@@ -13,7 +13,11 @@ static void a_newer_and_larger_offer_is_met_with_our_terms(void **state)
 {
     (void)state;
     struct rkv_rdma_terms ours = rkv_rdma_offer();
-    struct rkv_rdma_terms offer = {RKV_RDMA_MAGIC, 9, UINT16_MAX, UINT32_MAX, 0, {1}};
+    struct rkv_rdma_terms offer = {.magic = RKV_RDMA_MAGIC,
+                                   .version = 9,
+                                   .receives = UINT16_MAX,
+                                   .message_bytes = UINT32_MAX,
+                                   .serial = 1};
     struct rkv_rdma_terms answer;
     assert_int_equal(rkv_rdma_answer(BYTES(offer), &answer, NULL), RKV_OK);
     assert_memory_equal(&answer, &ours, sizeof ours);
