@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from talk import Null, encode
+from talk import Error, Null, encode
 
 from harness import wait_until
 
@@ -124,6 +124,17 @@ def test_replies_and_transactions_have_limits(serve_resp, talk):
     assert "EXECABORT" in client.transaction(("del", "other"), ("mget", *["k"] * 1100)).text
     assert "EXECABORT" in client.transaction(*[("set", "k", bytes(1 << 20))] * 65).text
     assert client("strlen", "k") == 65536
+
+
+def test_the_limit_on_a_reply_covers_lists_of_clients(serve_resp, talk):
+    """Each list ends in a part with room to spare, so the reply itself never has to ask for one."""
+    server = serve_resp()
+    for client in [talk(server) for _ in range(40)]:
+        labels = [("setname",), ("setinfo", "lib-name"), ("setinfo", "lib-ver")]
+        client.pipeline([("client", *label, "x" * 256) for label in labels])
+    reply = client.transaction(*[("client", "list")] * 2500)
+    assert isinstance(reply, Error)
+    assert "the reply is over" in reply.text
 
 
 def test_both_protocols_share_the_limit_on_connections(serve_resp, talk, connect):

@@ -52,14 +52,19 @@ static void free_part(struct rkv_output *out, struct rkv_part *part)
         free(part);
 }
 
+static bool may_grow(const struct rkv_output *out, uint64_t capacity)
+{
+    return !out->failed &&
+           (!out->heap_bytes_max || out->heap_bytes + capacity <= out->heap_bytes_max);
+}
+
 static struct rkv_part *new_part(struct rkv_output *out, uint64_t capacity)
 {
     struct rkv_part *part = NULL;
     if (out->spare && *out->spare && capacity == PART_BYTES_MAX) {
         part = *out->spare;
         *out->spare = NULL;
-    } else if (!out->failed &&
-               (!out->heap_bytes_max || out->heap_bytes + capacity <= out->heap_bytes_max)) {
+    } else if (may_grow(out, capacity)) {
         part = malloc(sizeof *part + capacity);
     }
     if (part)
@@ -243,12 +248,16 @@ void rkv_output_take(struct rkv_output *out, struct rkv_output *from)
 {
     while (from->first) {
         struct rkv_part *part = unlink_first(from);
-        if (part->hold || part->end - part->start > COPIED_BYTES_MAX) {
+        uint64_t bytes = part->end - part->start;
+        if (!part->hold && bytes <= COPIED_BYTES_MAX) {
+            rkv_reply_raw(out, (struct rkv_bytes){part->data + part->start, bytes});
+            free_part(from, part);
+        } else if (may_grow(out, part->capacity)) {
             link_part(out, part);
-            continue;
+        } else {
+            out->failed = true;
+            free_part(from, part);
         }
-        rkv_reply_raw(out, (struct rkv_bytes){part->data + part->start, part->end - part->start});
-        free_part(from, part);
     }
     out->failed |= from->failed;
 }
