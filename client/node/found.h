@@ -21,7 +21,8 @@ static inline enum rkv_finding rkv_judge(struct rkv_node *node, struct rkv_op *o
         return step == RKV_STEP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
     *view = rkv_record_view(copy);
     if (view->expiry_ms) {
-        op->result.ttl_ms = rkv_expiry_left_ms(node->session.clock, view->expiry_ms, rkv_now_ns());
+        uint64_t left_ms = rkv_expiry_left_ms(node->session.clock, view->expiry_ms, rkv_now_ns());
+        op->result.ttl_ms = rkv_min(left_ms, RKV_TTL_MS_MAX); /* as the server reports it */
         if (op->result.ttl_ms == 0) {
             node->requests.wants_ping = true; /* The doubt may come from an old bound. */
             return RKV_FINDING_ASK;

@@ -6,7 +6,7 @@ import time
 import pytest
 from talk import Error, Null
 
-from harness import free_port, run
+from harness import free_port, kvctl, run
 
 
 def test_both_ports_see_the_same_data(serve_resp, talk, connect, one_sided):
@@ -23,6 +23,17 @@ def test_both_ports_see_the_same_data(serve_resp, talk, connect, one_sided):
     server.freeze()
     found = [native.get(key) for key in ("native", "a", "b", "moved", "long", "dated")]
     assert found == [b"2", b"x", b"y", long, None, b"z"]
+
+
+def test_a_key_with_the_farthest_expiry_survives_a_dump_and_a_load(serve_resp, talk, folder):
+    source, target = serve_resp(), serve_resp()
+    assert talk(source)("set", "k", "v", "pxat", 2**63 - 1) == "OK"
+    for server, command in [(source, "dump"), (target, "load")]:
+        done = kvctl(server.url("tcp"), command, folder / "dump")
+        assert done.returncode == 0, done.stderr
+    assert 2**52 < talk(target)("pttl", "k") <= 2**53
+    for transport in ("local", "tcp"):
+        assert int(kvctl(source.url(transport), "ttl", "k").stdout) == 2**53
 
 
 def test_a_long_value_streams_with_no_copy_on_the_heap(serve_resp, talk):

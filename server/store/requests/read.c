@@ -1,6 +1,7 @@
 /* A get by request: what a client falls back on, and all that a TCP client has. */
 #include <stdlib.h>
 
+#include "common/format/wire.h"
 #include "server/store/internal.h"
 
 #define CHUNKS_PER_STEP 64
@@ -51,7 +52,9 @@ static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_st
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms)
 {
     /* It was alive a moment ago, and 0 would mean for ever. */
-    return expiry_ms ? expiry_ms - rkv_min(rkv_store_now_ms(), expiry_ms - 1) : 0;
+    uint64_t left_ms = expiry_ms ? expiry_ms - rkv_min(rkv_store_now_ms(), expiry_ms - 1) : 0;
+    /* A Redis client can set a longer one than a native client could write back. */
+    return rkv_min(left_ms, RKV_TTL_MS_MAX);
 }
 
 /* Brings the loaded key into memory, unless a write has overtaken it or no room can be made. */
