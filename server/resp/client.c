@@ -118,6 +118,8 @@ static void count_heap(struct rkv_resp_client *client)
 
 uint64_t rkv_client_allowance(const struct rkv_resp_client *client)
 {
+    if (client->access == RKV_ACCESS_NONE)
+        return OWN_BYTES;
     const struct rkv_resp *resp = client->desk->resp;
     uint64_t others = resp->heap_bytes - client->counted_bytes;
     uint64_t left = resp->heap_bytes_max - rkv_min(others, resp->heap_bytes_max);

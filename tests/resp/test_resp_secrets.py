@@ -2,6 +2,8 @@
 
 from talk import Error
 
+from harness import wait_until
+
 
 def test_secrets_admit_writers_and_readers(serve_resp, talk, folder):
     secrets = {"secret_file": "a-secret-for-the-writers", "read_only_secret_file": "r" * 32}
@@ -37,3 +39,18 @@ def test_secrets_admit_writers_and_readers(serve_resp, talk, folder):
     assert b"unauthenticated bulk length" in greedy.rest()
     assert b"did not authenticate in time" in talk(server).rest()
     assert not any(secret in server.log for secret in secrets.values())
+
+
+def test_a_stranger_that_never_reads_gets_little_memory(serve_resp, talk, folder):
+    (folder / "secret").write_text("the-secret-of-this-test")
+    server = serve_resp(threads=1, stall_timeout_ms=1000, secret_file=folder / "secret")
+    other = talk(server)
+    assert other("auth", "the-secret-of-this-test") == "OK"
+    assert other("echo", bytes(1 << 20)) == bytes(1 << 20)
+    talk(server).send(b"hello\r\n" * 50_000)
+
+    def is_dropped():
+        assert int(other.info("mem_clients_normal")) < 512 << 10
+        return other.info("stalled_clients") == "1"
+
+    wait_until(is_dropped, "it is dropped")
