@@ -4,6 +4,15 @@ from talk import Error
 
 from harness import wait_until
 
+WRITES = [
+    *(f"{name} k" for name in ("del", "unlink", "incr", "decr", "getdel", "getex", "persist")),
+    *(f"{name} k 2" for name in ("set", "setnx", "getset", "mset", "msetnx", "append")),
+    *(f"{name} k 2" for name in ("incrby", "decrby", "incrbyfloat", "rename", "renamenx", "copy")),
+    *(f"{name} k 2" for name in ("expire", "pexpire", "expireat", "pexpireat")),
+    *(f"{name} k 2 2" for name in ("setex", "psetex", "setrange")),
+    *("flushdb", "flushall", "client kill id 1"),
+]
+
 
 def test_secrets_admit_writers_and_readers(serve_resp, talk, folder):
     secrets = {"secret_file": "a-secret-for-the-writers", "read_only_secret_file": "r" * 32}
@@ -54,3 +63,13 @@ def test_a_stranger_that_never_reads_gets_little_memory(serve_resp, talk, folder
         return other.info("stalled_clients") == "1"
 
     wait_until(is_dropped, "it is dropped")
+
+
+def test_every_write_is_refused_to_a_reader(serve_resp, talk, folder):
+    for name in ("writer", "reader"):
+        (folder / name).write_text(f"the-secret-of-a-{name}")
+    server = serve_resp(secret_file=folder / "writer", read_only_secret_file=folder / "reader")
+    reader = talk(server)
+    assert reader("auth", "the-secret-of-a-reader") == "OK"
+    replies = reader.pipeline([write.split() for write in WRITES])
+    assert [str(reply) for reply in replies if "NOPERM" not in str(reply)] == []
