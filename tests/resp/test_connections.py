@@ -1,6 +1,7 @@
 """Framing, and clients that are broken, slow or greedy."""
 
 import socket
+import time
 
 import pytest
 from talk import Error, Null, encode
@@ -155,3 +156,13 @@ def test_idle_connections_are_cheap(serve_resp, talk):
 def test_a_port_in_use_is_named(serve_resp):
     second = serve_resp(start=False, resp_port=serve_resp().resp_port)
     assert "--resp-port" in second.fail_to_start()
+
+
+def test_time_and_the_table_of_commands(serve_resp, talk):
+    client = talk(serve_resp())
+    before = time.time()
+    seconds, micros = client("time")
+    assert before - 1 <= int(seconds) + int(micros) / 1e6 <= time.time() + 1
+    names = client("command", "list")
+    assert len(names) == client("command", "count") and b"incrbyfloat" in names
+    assert client("command", "getkeys", "mset", "a", "1", "b", "2") == [b"a", b"b"]
