@@ -133,10 +133,13 @@ class AsyncClient:
 
     async def _in_thread(self, call: Callable[[Client], _T]) -> _T:
         client = await self._open()
-        aside = self._aside or await asyncio.to_thread(lambda: copy.copy(client))
-        self._check()
-        self._aside = self._aside or aside
-        return await asyncio.to_thread(call, self._aside)
+        aside = self._aside
+        if aside is None:
+            made: Client = await asyncio.to_thread(lambda: copy.copy(client))
+            self._check()
+            aside = made if self._aside is None else self._aside  # another task's
+            self._aside = aside
+        return await asyncio.to_thread(call, aside)
 
     async def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
         scan = await self._in_thread(start)

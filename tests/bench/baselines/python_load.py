@@ -14,6 +14,7 @@ from typing import Any
 
 numpy = importlib.import_module("numpy")
 ROWS, ROW_FLOATS, LONG_BYTES = 1000, 768, 32 << 20
+WARM_UP = 16  # long gets, as many as kvbench is given
 
 
 def connect(side: str, address: str) -> Any:
@@ -69,13 +70,13 @@ def long_gets(side: str, client: Any, keys: int, calls: int) -> float:
     array = numpy.frombuffer(mmap.mmap(-1, LONG_BYTES, mmap.MAP_PRIVATE), numpy.uint8)
     client.register(array)
     times = []
-    for call in range(keys + calls):
+    for call in range(WARM_UP + calls):
         began = time.perf_counter()
         size = client.get_into(f"long:{call % keys}", array)
         times.append(time.perf_counter() - began)
         assert size == LONG_BYTES and array[0] == array[-1] == call % keys + 1
     client.delete_many(f"long:{i}" for i in range(keys))
-    return median(times[keys:])
+    return median(times[WARM_UP:])
 
 
 def main(work: str, side: str, address: str, keys: str, calls: str) -> None:
