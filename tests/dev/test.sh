@@ -30,7 +30,7 @@ mkdir -p "$reports"
 
 # on_a_device BUILD SUITE. Tests that change devices or need a second machine always use the lab.
 on_a_device() {
-    local address status=0 lab=("$root/tests/lab/vm" --pair tests/dev/suite "$1")
+    local address status=0 lab=("$root/tests/lab/vm" --pair --timeout 3600 tests/dev/suite "$1")
     if address=$(rdma_address); then
         RKV_TEST_ADDR=$address tests/dev/suite "$1" "$reports/$2-host" rdma "$word" || status=1
         "${lab[@]}" "$reports/$2-lab" lab "$word" || status=1

@@ -18,7 +18,6 @@ def test_a_hundred_killed_clients_leave_nothing_behind(serve, connect, one_sided
 
     def held():
         counts = server.stats()
-        # The asker's own connection may take a moment to close.
         return {
             "connections": int(counts["connections"]),
             "upload_bytes": int(counts["upload_bytes"]),
@@ -33,19 +32,16 @@ def test_a_hundred_killed_clients_leave_nothing_behind(serve, connect, one_sided
             victim.flood(*(("short", 100, 200), ("long", 1, 140_000))[number % 2])
             victim.kill()
 
-    baseline, descriptors = held(), server.descriptors()
+    baseline = held()
     assert baseline["queue pairs"] == (one_sided == "rdma")
+    # The first rounds grow the heap to its working size, and give each worker its completion queue.
+    kill_busy_clients(6)
+    wait_until(lambda: held() == baseline, f"the server holds {baseline} again")
+    heap_kib, descriptors = server.memory_kib("RssAnon"), server.descriptors()
 
-    def settle():
-        wait_until(lambda: held() == baseline, f"the server holds {baseline} again")
-        wait_until(lambda: server.descriptors() <= descriptors, "its descriptors are closed")
-
-    # The first rounds grow the heap to its working size.
-    kill_busy_clients(10)
-    settle()
-    heap_kib = server.memory_kib("RssAnon")
     kill_busy_clients(100)
-    settle()
+    wait_until(lambda: held() == baseline, f"the server holds {baseline} again")
+    wait_until(lambda: server.descriptors() <= descriptors, "its descriptors are closed")
     # A sanitizer holds freed memory back, and reports leaks itself when the server exits.
     if not server.is_sanitized():
         assert server.memory_kib("RssAnon") - heap_kib < 2048

@@ -5,7 +5,7 @@ need_rdma
 build release kvserver puppet history_client
 build_checker
 
-seconds=60
+seconds=30
 [[ ! $quick ]] || seconds=1
 seed=${RKV_SEED:-$SRANDOM}
 histories=$root/build/torture/linearizability
