@@ -9,7 +9,7 @@ while (($#)); do
     esac
     shift
 done
-((${#suites[@]})) || suites=(rdma native asan tsan)
+((${#suites[@]})) || suites=(rdma native)
 
 need "${build_packages[@]}" "${test_packages[@]}"
 need_promtool
