@@ -4,6 +4,8 @@ import select
 
 import pytest
 import rdmakv
+from rdmakv import _native as native
+from rdmakv._cache import Cache
 from rdmakv.lmcache_native import Connector
 
 from harness import PATIENCE_S, wait_until
@@ -65,6 +67,22 @@ def test_a_frozen_server_costs_one_timeout(server, plug_in):
     assert plugin.drain_completions() == [(number, False, "the server does not answer", [False])]
     server.thaw()
     wait_until(lambda: store()[0], "the cache is back")
+
+
+def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect):
+    server = serve(memory="64M")
+    client, cache = connect(server.url("local")), Cache(server.url("local"))
+    size = 16 << 20  # more than one step copies
+    client.put("long", bytes(size))
+    server.freeze()
+    flying = [
+        native.Batch(native.OP_GET, ["long"], [bytearray(size)]),
+        cache.put([b"new"], [b"value"]),
+    ]
+    for batch in flying:
+        client._submit(batch)
+    client.close()
+    assert [cache.outcome(batch) for batch in flying] == [[False], [False]]
 
 
 def test_settings_apply_and_bad_ones_raise_at_once(server, client, plug_in):

@@ -234,6 +234,14 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
     PyErr_Restore(type, error, traceback);
 }
 
+void rkv_py_batch_abandon(struct rkv_py_batch *batch, const char *message)
+{
+    /* An operation in flight says RKV_OK, and a get has its size before it has its bytes. */
+    for (size_t i = 0; i < batch->count; i++)
+        batch->ops[i].result = (struct rkv_result){.status = RKV_CANCELLED};
+    rkv_py_batch_end(batch, RKV_CANCELLED, message);
+}
+
 static void dealloc(struct rkv_py_batch *self)
 {
     release_views(self);

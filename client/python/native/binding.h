@@ -111,6 +111,9 @@ struct rkv_py_batch *rkv_py_batch_start(PyObject *object);
  * memory becomes the batch's status. */
 void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const char *message);
 
+/* Ends one that the library has refused or dropped, whose results therefore mean nothing. */
+void rkv_py_batch_abandon(struct rkv_py_batch *batch, const char *message);
+
 /* ---- scan.c */
 
 PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments);
