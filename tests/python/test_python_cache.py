@@ -8,7 +8,7 @@ from rdmakv import _native as native
 from rdmakv._cache import Cache
 from rdmakv.lmcache_native import Connector
 
-from harness import PATIENCE_S, wait_until
+from harness import PATIENCE_S, free_port, wait_until
 
 
 @pytest.fixture
@@ -69,6 +69,20 @@ def test_a_frozen_server_costs_one_timeout(server, plug_in):
     wait_until(lambda: store()[0], "the cache is back")
 
 
+def test_a_shard_that_dies_during_a_write_costs_the_others_nothing(serve, plug_in):
+    ports = [free_port(), free_port()]
+    addresses = ",".join(f"127.0.0.1:{port}" for port in ports)
+    _, second = (serve(port=port, shards=addresses) for port in ports)
+    plugin = plug_in(f"tcp://{addresses}")
+    keys = ["{bar}", "{foo}"]  # one of each shard
+    assert finish(plugin, plugin.submit_batch_set(keys, [b"", b""]))[0]
+    second.freeze()
+    number = plugin.submit_batch_set(["{foo}2"], [b""])
+    second.kill()
+    assert "reply was lost" in finish(plugin, number)[1]
+    assert finish(plugin, plugin.submit_batch_exists(keys))[::2] == (True, [True, False])
+
+
 def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect):
     server = serve(memory="64M")
     client, cache = connect(server.url("local")), Cache(server.url("local"))
@@ -82,7 +96,7 @@ def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect
     for batch in flying:
         client._submit(batch)
     client.close()
-    assert [cache.outcome(batch) for batch in flying] == [[False], [False]]
+    assert [cache.outcome(batch, 0) for batch in flying] == [[False], [False]]
 
 
 def test_settings_apply_and_bad_ones_raise_at_once(server, client, plug_in):

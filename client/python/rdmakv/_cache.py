@@ -40,6 +40,7 @@ class Cache:
         self.url = url
         self.options: dict[str, Any] = {"timeout": timeout, "secret_file": secret_file}
         self.paused = False
+        self._timeout_s = batches.milliseconds(timeout, "timeout") / 1000
         self._ttl = ttl
         self._prefix = prefix
         self._lock = threading.Lock()
@@ -75,10 +76,16 @@ class Cache:
         """A key's name decides its content, so a second writer need not send it."""
         return batches.put(names, values, self._ttl, if_absent=True)
 
-    def outcome(self, batch: Batch) -> list[bool]:
-        """For each key, whether it was found, filled its buffers, or is now stored."""
+    def outcome(self, batch: Batch, began: float) -> list[bool]:
+        """For each key, whether it was found, filled its buffers, or is now stored.
+
+        `began` is time.monotonic() from before the batch started.
+        """
         try:
             batch.check()
+        except OutcomeUnknownError as error:
+            # Before the deadline, it means a lost connection, and the other shards may be well.
+            self.note(error, pause=time.monotonic() - began >= self._timeout_s)
         except Error as error:
             self.note(error)
         return [
@@ -87,7 +94,7 @@ class Cache:
         ]
 
     def note(self, error: Exception, pause: bool = False) -> None:
-        pause = pause or isinstance(error, TimedOutError | OutcomeUnknownError)
+        pause = pause or isinstance(error, TimedOutError)
         with self._lock:
             if time.monotonic() >= self._next_log:
                 self._next_log = time.monotonic() + _LOG_EVERY_S
@@ -128,7 +135,8 @@ class Lane:
         """Gives `count` booleans, whatever happens."""
         try:
             if not self._cache.paused:
-                return self._cache.outcome(self.client()._run(make()))
+                began = time.monotonic()
+                return self._cache.outcome(self.client()._run(make()), began)
         except Exception as error:
             self._cache.note(error)
         return [False] * count

@@ -4,6 +4,7 @@ import itertools
 import os
 import select
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ class Connector:
         self._client: Client | None = None
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
-        self._flying: dict[Batch, tuple[int, bool]] = {}  # id, and whether it is a lookup
+        self._flying: dict[Batch, tuple[int, bool, float]] = {}  # id, if a lookup, when it began
         self._refused: list[Completion] = []
         # LMCache asks for one descriptor, once, perhaps before there can be a client.
         self._bell, self._clapper = os.pipe()  # holds a byte while there are refusals
@@ -54,8 +55,8 @@ class Connector:
             if completions:
                 os.read(self._bell, 1)
             for batch in self._client._reap() if self._client else ():
-                number, lookup = self._flying.pop(batch)
-                flags = self._cache.outcome(batch)
+                number, lookup, began = self._flying.pop(batch)
+                flags = self._cache.outcome(batch, began)
                 try:
                     batch.check()
                     completions.append((number, True, "", flags))
@@ -84,8 +85,9 @@ class Connector:
             try:
                 if not self._cache.paused:
                     batch = make(self._cache.names(_SPACE, keys))
+                    began = time.monotonic()
                     self._connect()._submit(batch)
-                    self._flying[batch] = (number, lookup)
+                    self._flying[batch] = (number, lookup, began)
                     return number
             except Exception as error:
                 self._cache.note(error)

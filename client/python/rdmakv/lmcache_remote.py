@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,7 +53,8 @@ class Connector(host.RemoteConnector):  # type: ignore[misc]
     async def _run(self, count: int, make: Callable[[], Batch]) -> builtins.list[bool]:
         try:
             if not self._cache.paused:
-                return self._cache.outcome(await self._client._run(make()))
+                began = time.monotonic()
+                return self._cache.outcome(await self._client._run(make()), began)
         except Exception as error:
             self._cache.note(error)
         return [False] * count
