@@ -130,6 +130,12 @@ def test_an_address_list_reaches_a_cluster(serve, connect):
     with pytest.raises(rdmakv.WrongShardError):
         connect(shards[0].url("local")).get_many(items)
 
+    client.put("{bar}", b"")  # of the first shard, as {foo} is of the second
+    shards[1].kill()
+    assert client.count_leading(["{bar}", "{bar}absent", "{foo}"]) == 1
+    with pytest.raises(rdmakv.UnavailableError):
+        client.count_leading(["{bar}", "{foo}", "{bar}absent"])
+
 
 def test_a_secret_admits_a_client_and_its_copies(serve, connect, folder):
     right, wrong = folder / "right", folder / "wrong"

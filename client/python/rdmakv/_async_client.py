@@ -226,7 +226,7 @@ class AsyncClient:
         return batches.to_flags(await self._run(Batch(native.OP_EXISTS, keys)))
 
     async def count_leading(self, keys: Iterable[Key]) -> int:
-        return batches.count_leading(await self.exists_many(keys))
+        return batches.to_leading(await self._run(Batch(native.OP_EXISTS, keys)))
 
     # The client itself
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from . import _native as native
 from ._native import Batch
 from ._types import Item, Key, Pairs, Seconds
-from .errors import InvalidError
+from .errors import InvalidError, UnavailableError
 
 
 def milliseconds(span: Seconds, name: str, limit_ms: int = 2**63) -> int:
@@ -78,6 +78,17 @@ def to_flags(batch: Batch) -> list[bool]:
 
 def count_leading(flags: list[bool]) -> int:
     return flags.index(False) if False in flags else len(flags)
+
+
+def to_leading(batch: Batch) -> int:
+    """A shard that is down does not matter if its keys all come after a miss."""
+    leading = count_leading(batch.done())
+    try:
+        batch.check()
+    except UnavailableError:
+        if batch.statuses()[leading] != native.NOT_FOUND:
+            raise
+    return leading
 
 
 def to_version(batch: Batch) -> int | None:

@@ -171,7 +171,7 @@ class Client(Connection):
 
     def count_leading(self, keys: Iterable[Key]) -> int:
         """How many keys exist before the first that does not."""
-        return batches.count_leading(self.exists_many(keys))
+        return batches.to_leading(self._run(Batch(native.OP_EXISTS, keys)))
 
     # The server as a whole
 
