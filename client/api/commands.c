@@ -31,8 +31,8 @@ static bool find_line(const char *text, struct rkv_bytes name, struct stat_line 
 
 static bool add_count(const struct stat_line *line, uint64_t *sum)
 {
-    static const char *const not_amounts[] = {"boot_id", "uptime_ms", "shard", "shards",
-                                              "shard_slots"};
+    static const char *const not_amounts[] = {
+        "boot_id", "uptime_ms", "shard", "shards", "shard_slots", "value_bytes_max", "log_direct"};
     for (size_t i = 0; i < RKV_COUNT(not_amounts); i++)
         if (rkv_bytes_equal(line->name, (struct rkv_bytes){not_amounts[i], strlen(not_amounts[i])}))
             return false;

@@ -221,6 +221,8 @@ def test_stats_backup_and_flush_cover_every_shard(cluster, connect):
     stats = dict(line.split(" ", 1) for line in output(url, "stats").splitlines())
     assert (stats["keys"], stats["shards"], stats["durability"]) == ("100", "3", "sync")
     assert "boot_id" not in stats
+    for name in ("value_bytes_max", "log_direct"):  # no amounts, and so not summed
+        assert stats[name] == servers[0].stats()[name]
     for number, server in enumerate(servers, 1):
         assert stats[f"shard{number}.address"] == address(server)
         assert stats[f"shard{number}.keys"] == server.stats()["keys"]
