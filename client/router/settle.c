@@ -89,6 +89,15 @@ static void close_unless_among(struct rkv_node *node, struct rkv_node *const *ke
     free(node);
 }
 
+/* A name may stand for several shards, so a reconnect must start at the address that answered. */
+static void prefer_present_address(struct rkv_node *node)
+{
+    union rkv_address *addresses = node->url.addresses;
+    union rkv_address present = addresses[node->dial.address];
+    addresses[node->dial.address] = addresses[0];
+    addresses[0] = present;
+}
+
 static bool join_cluster(struct rkv_router *router, const struct rkv_node *first,
                          const struct rkv_map *map)
 {
@@ -108,6 +117,8 @@ static bool join_cluster(struct rkv_router *router, const struct rkv_node *first
         struct rkv_node *node = router->nodes[shard] = router->by_shard[shard] = nodes[shard];
         node->place = (struct rkv_place){true, map, shard};
         node->fails_fast |= map->count > 1;
+        if (rkv_node_connected(node))
+            prefer_present_address(node);
     }
     return true;
 }
