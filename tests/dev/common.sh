@@ -71,7 +71,8 @@ need_redis() {
 
 # Installs redis-py and ioredis into the cache, and exports $RKV_REDIS_CLIENTS.
 need_redis_clients() {
-    local redis_py=8.2.1 ioredis=6.2.0 log
+    # Later releases of ioredis ask for a newer Node than Debian 12 has.
+    local redis_py=8.2.1 ioredis=5.8.2 log
     command -v npm >/dev/null || need nodejs npm
     export RKV_REDIS_CLIENTS=$cache/redis-clients-$redis_py-$ioredis
     [[ ! -e $RKV_REDIS_CLIENTS/installed ]] || return 0
