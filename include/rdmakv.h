@@ -128,6 +128,7 @@ enum rkv_option_flag {
     RKV_NO_TOKEN_CACHE = 1 << 1, /* every RDMA GET starts at the index */
     RKV_LAZY_CONNECT = 1 << 2,   /* rkv_connect() succeeds while the server is down */
     RKV_FAIL_FAST = 1 << 3,      /* treat a lone server that is down as a shard that is down */
+    RKV_SEND_ON_REAP = 1 << 4,   /* rkv_submit() only queues, so that many batches share one send */
 };
 
 struct rkv_options {

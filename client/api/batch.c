@@ -3,10 +3,13 @@
 
 #include "client/api/client.h"
 #include "client/node/mapped.h"
+#include "client/node/remote.h"
 
 #define KEPT_TASKS_MAX 16384 /* between blocking calls */
 /* What a batch copies from a mapping as it starts. The rest waits for steps, and their clock. */
 #define AT_ONCE_BYTES (32 * RKV_MIB)
+/* It comes on top of the timeout. */
+#define AT_ONCE_SPIN_NS_MAX (500 * RKV_NS_PER_US)
 
 static const enum rkv_frame_type frame_types[] = {
     [RKV_OP_GET] = RKV_FRAME_GET, [RKV_OP_EXISTS] = RKV_FRAME_GET,
@@ -258,8 +261,34 @@ enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, siz
     return await(client, deadline_ns);
 }
 
+/* The shortest way to a short value over RDMA, for a client with nothing else to move on. */
+static bool read_remote(struct rkv_client *client, struct rkv_op *op)
+{
+    uint32_t value_bytes;
+    if (!rkv_usable(client) || !op || op->size != sizeof *op ||
+        (op->kind != RKV_OP_GET && op->kind != RKV_OP_EXISTS) || !op->key.data ||
+        op->key.size - 1 >= RKV_KEY_BYTES_MAX)
+        return false;
+    struct rkv_node *node = rkv_router_node(&client->router, op->key);
+    struct rkv_error why;
+    if (!node || !node->remote || !client->spin_ns || client->unreaped ||
+        client->watch.poller >= 0 || rkv_check_op(op, &value_bytes, &why) != RKV_OK)
+        return false;
+    struct rkv_heap heap = {.stock = &client->stock};
+    if (!rkv_remote_read(node, op, &heap, rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX))) {
+        rkv_heap_clear(&heap);
+        return false;
+    }
+    client->reads++;
+    rkv_heap_clear(&client->lent);
+    client->lent = heap;
+    return true;
+}
+
 enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)
 {
+    if (count == 1 && read_remote(client, ops))
+        return RKV_OK;
     return rkv_run_until(client, ops, count, 0);
 }
 
@@ -301,7 +330,8 @@ enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t
         rkv_list_append(&client->ended, &batch->group.link);
     } else {
         enlist(client, batch, 0);
-        rkv_drive(client, any_ended, 0, false);
+        if (!client->sends_on_reap)
+            rkv_drive(client, any_ended, 0, false);
     }
     rkv_watch_update(client);
     return RKV_OK;

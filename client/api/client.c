@@ -8,7 +8,8 @@
 #define DEFAULT_TIMEOUT_MS 10000
 #define DEFAULT_SPIN_US 200
 #define DEFAULT_TOKEN_KEYS 65536
-#define KNOWN_FLAGS (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST)
+#define KNOWN_FLAGS                                                                                \
+    (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST | RKV_SEND_ON_REAP)
 #define PARTING_NS (20 * RKV_NS_PER_MS)
 
 unsigned rkv_forks;
@@ -158,6 +159,7 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     settings.secret_file = made->secret_file = secret_file;
     made->forks = rkv_forks;
     made->timeout_ms = settings.timeout_ms;
+    made->sends_on_reap = settings.flags & RKV_SEND_ON_REAP;
     made->spin_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
     made->interrupted = settings.interrupted;
     made->interrupted_context = settings.interrupted_context;

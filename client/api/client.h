@@ -40,6 +40,7 @@ struct rkv_client {
     struct rkv_watch watch;
     struct rkv_batch blocking; /* of the call in progress */
     struct rkv_router router;
+    bool sends_on_reap;
     char *secret_file; /* which the nodes' options point to */
 };
 

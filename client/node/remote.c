@@ -14,6 +14,8 @@
 #define RING_CHUNKS_MAX 3 /* which leaves room for the longest record */
 /* Lookups wait until no more READs than this are out, so that many go to each doorbell. */
 #define REFILL_READS 32
+/* On a fabric that is slower than the spin, trying at once would only double the READs. */
+#define SKIP_AFTER_A_LATE_READ 32
 
 enum chunk_trouble {
     CHUNKS_FINE,
@@ -49,6 +51,7 @@ struct rkv_remote {
     uint32_t posted_count, reaped_count;
     uint32_t chunk_reads, ring_chunks;
     bool wants_probe;
+    unsigned reads_to_skip; /* by rkv_remote_read() */
     struct posted posted[READS_MAX];
     struct rkv_flight flights[FLIGHTS];
 };
@@ -358,6 +361,77 @@ enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error)
     node->stats.doorbells++;
     node->moved = true;
     return transport->ops->ring(transport, error);
+}
+
+/* ---- One lookup, at once */
+
+/* The copy, which lasts until the next READ is posted. Or NULL, perhaps leaving the READ in flight
+ * for a later step to drop. */
+static const void *read_at_once(struct rkv_node *node, const struct rkv_lookup *lookup,
+                                uint64_t spin_ns, uint64_t *until_ns)
+{
+    struct rkv_remote *remote = node->remote;
+    struct rkv_transport *transport = node->session.transport;
+    struct posted *posted =
+        post(node, NULL, (struct rkv_read){.location = lookup->location, .bytes = lookup->bytes});
+    if (!posted || transport->ops->ring(transport, NULL) != RKV_OK)
+        return NULL;
+    node->stats.doorbells++;
+    node->stats.round_trips++;
+    for (void *context; transport->ops->progress(transport, false, NULL) == RKV_OK;) {
+        if (transport->ops->reap(transport, &context, 1)) {
+            RKV_ASSERT(context == posted);
+            remote->reaped_count++;
+            remote->ring_used = 0;
+            node->proven = true;
+            return posted->into;
+        }
+        uint64_t now_ns = rkv_now_ns();
+        if (!*until_ns)
+            *until_ns = now_ns + spin_ns;
+        if (now_ns >= *until_ns)
+            break;
+    }
+    remote->reads_to_skip = SKIP_AFTER_A_LATE_READ;
+    return NULL;
+}
+
+__attribute__((flatten)) bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op,
+                                              struct rkv_heap *heap, uint64_t spin_ns)
+{
+    struct rkv_remote *remote = node->remote;
+    if (remote->reads_to_skip) {
+        remote->reads_to_skip--;
+        return false;
+    }
+    if (node->task_count || remote->posted_count != remote->reaped_count || remote->wants_probe)
+        return false;
+    struct rkv_lookup lookup;
+    const void *copy = NULL;
+    uint64_t until_ns = 0;
+    enum rkv_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
+    while (step == RKV_STEP_READ) {
+        copy = read_at_once(node, &lookup, spin_ns, &until_ns);
+        if (!copy)
+            return false;
+        step = rkv_lookup_advance(&lookup, &node->reader, copy);
+    }
+    rkv_count_retries(node, &lookup);
+
+    struct rkv_record_view view;
+    struct rkv_sink sink = {0};
+    enum rkv_finding finding = rkv_judge(node, op, step, copy, &view);
+    if (finding == RKV_FINDING_ASK ||
+        (finding == RKV_FINDING_BYTES &&
+         (view.chunked || rkv_deliver(&sink, op, &view, heap, NULL) != RKV_OK)))
+        return false;
+    if (rkv_count_read(node, op, &lookup)) {
+        /* A step sends the report, and takes in the credits that earlier ones have earned. */
+        uint64_t now_ns = rkv_now_ns();
+        if (rkv_use_due(&node->use, now_ns))
+            rkv_node_step(node, now_ns, false);
+    }
+    return true;
 }
 
 void rkv_remote_probe(struct rkv_remote *remote)

@@ -145,6 +145,9 @@ int rkv_file_open_durable(const struct rkv_folder *folder, const char *name, int
     int flags = O_RDWR | O_DSYNC;
     int code = rkv_file_open(folder, name, flags | O_DIRECT, fd);
     *direct = code == 0;
+    /* Cached pages would have to be dropped by each direct write. It is only advice. */
+    if (*direct)
+        (void)posix_fadvise(*fd, 0, 0, POSIX_FADV_DONTNEED);
     return code == EINVAL ? rkv_file_open(folder, name, flags, fd) : code;
 }
 

@@ -206,6 +206,19 @@ TEST(a_long_value_that_is_replaced_during_its_get_still_comes_whole)
     free(bytes);
 }
 
+TEST(with_send_on_reap_batches_wait_for_the_next_reap)
+{
+    struct rkv_client *client = rkv_fixture_connect(RKV_SEND_ON_REAP);
+    struct rkv_op ops[] = {OP(ADD, text("n"), .delta = 1), OP(ADD, text("n"), .delta = 1)};
+    for (size_t i = 0; i < 2; i++)
+        EXPECT(RKV_OK, rkv_submit(client, &ops[i], 1, &ops[i]));
+    assert_int_equal(rkv_fixture_stats(client).requests, 0);
+    for (size_t i = 0; i < 2; i++)
+        EXPECT(RKV_OK, rkv_fixture_reap(client).status);
+    assert_int_equal(ops[1].result.counter, 2);
+    rkv_close(client);
+}
+
 int main(int argc, char **argv)
 {
     rkv_fixture_init(argc, argv);
@@ -214,6 +227,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(batches_up_to_the_limit_are_applied_in_order_and_each_reaped_once,
                                serve),
         cmocka_unit_test_setup(a_submitted_batch_keeps_the_value_that_it_was_given, serve),
+        cmocka_unit_test_setup(with_send_on_reap_batches_wait_for_the_next_reap, serve),
         cmocka_unit_test_setup(the_descriptor_wakes_for_a_deadline, serve),
         cmocka_unit_test_setup(cancelling_tells_writes_that_were_sent_from_those_that_were_not,
                                serve),

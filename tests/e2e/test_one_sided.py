@@ -14,7 +14,7 @@ def test_a_stopped_server_still_gives_hits_and_misses_of_keys_never_read(serve, 
     server = serve(heartbeat_ms=HEARTBEAT_MS, stall_timeout_ms=STALL_TIMEOUT_MS)
     reader, writer = connect(server.url(one_sided)), connect(server.url("local"))
     # Enough to split the index after the reader has learnt its shape.
-    writer.fill("key", 5000, 100)
+    writer.fill("key", 6000, 100)
     assert server.stat("index_splits") > 0
 
     server.freeze()

@@ -124,6 +124,7 @@ static struct rkv_options connection_options(const struct rkv_option_value *valu
         connection.flags |= RKV_NO_TOKEN_CACHE;
     if (!number_or(&values[SPIN_US], 1))
         connection.flags |= RKV_NO_SPIN;
+    connection.flags |= RKV_SEND_ON_REAP;
     return connection;
 }
 
