@@ -147,24 +147,20 @@ def test_expired_memory_comes_back_untouched(serve, connect):
 
 @pytest.mark.lab
 @pytest.mark.parametrize("kind", ["local", "rdma"])
-@pytest.mark.parametrize("days", [0, 400])
-def test_a_ttl_holds_for_a_one_sided_reader_whose_clocks_are_wrong(serve, connect, kind, days):
-    def skewed(by_days):
-        return [
-            "unshare",
-            "--time",
-            *(f"--{c}={by_days * 86400}" for c in ("boottime", "monotonic")),
-        ]
-
-    server = serve(prefix=skewed(400 - days))
+@pytest.mark.parametrize("skew_s, hours", [(-5, -3), (400 * 86400, 3)])
+def test_a_ttl_holds_for_a_one_sided_reader_whose_clocks_are_wrong(
+    serve, connect, kind, skew_s, hours
+):
+    skewed = ["unshare", "--fork", "--kill-child", "--time", f"--boottime={skew_s}"]
+    server = serve()
     # The server took its clock from the wall when it started; the reader's wall says otherwise.
-    run("date", "--set", "-3 hours" if days else "+3 hours")
+    run("date", "--set", f"{hours:+} hours")
     try:
-        reader = connect(server.url(kind), prefix=skewed(days))
+        reader = connect(server.url(kind), prefix=[*skewed, f"--monotonic={skew_s}"])
         reader.put("lasting", "value", ttl_ms=3_600_000)
-        reader.put("brief", "value", ttl_ms=1000)
+        reader.put("brief", "value", ttl_ms=1500)
         server.freeze()  # so that nothing retires the record
-        time.sleep(1.1)
+        time.sleep(1.6)
         assert 3_000_000 < reader.op(Kind.GET, "lasting").ttl_ms < 3_599_000
         reader.set_timeout(300)
         with pytest.raises(RkvError, match="TIMEOUT"):
@@ -173,7 +169,7 @@ def test_a_ttl_holds_for_a_one_sided_reader_whose_clocks_are_wrong(serve, connec
         reader.set_timeout(60_000)
         assert reader.get("brief") is None
     finally:
-        run("date", "--set", "+3 hours" if days else "-3 hours")
+        run("date", "--set", f"{-hours:+} hours")
 
 
 def test_a_server_that_refuses_moves_records_to_make_one_large_hole(serve, connect):
