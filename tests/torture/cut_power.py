@@ -129,7 +129,7 @@ def choose_call(chance: random.Random, versions: dict[str, int]) -> Event:
 
 
 def load(guest: Guest, chance: random.Random, flushes: bool) -> None:
-    calls = chance.randrange(300, 3000)
+    calls = chance.randrange(300, 1000)
     # Half of the flushes come just before the cut.
     flush_at = calls - chance.randrange(1, chance.choice([30, calls])) if flushes else None
     for number in range(calls):

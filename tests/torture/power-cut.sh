@@ -5,7 +5,7 @@ need_lab
 build release kvserver kvctl call_relay
 build_checker
 
-cuts=50
+cuts=${RKV_CUTS:-50}
 [[ ! $quick ]] || cuts=2
 seed=${RKV_SEED:-$SRANDOM}
 folder=$root/build/torture/power-cut
