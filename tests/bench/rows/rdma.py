@@ -11,6 +11,8 @@ from programs import BASELINES, Server, daemon, figures, free_port, kvserver, re
 CLIENT_SPIN_US = 200
 SERVER_POLL_US = 200
 BARE_BYTES = 128
+# An emulated guest's speed can halve from one second to the next, so its runs are many and short.
+SHORT_RUNS = 21
 
 
 def key_count(setting: Setting) -> int:
@@ -18,7 +20,7 @@ def key_count(setting: Setting) -> int:
 
 
 def op_count(setting: Setting) -> int:
-    return setting.size(3000 if setting.software_rdma else 200_000, 300)
+    return setting.size(1000 if setting.software_rdma else 200_000, 300)
 
 
 @contextmanager
@@ -54,7 +56,9 @@ def get_us(setting: Setting, server: Server, warm: bool) -> float:
 def get_beside_read(setting: Setting, warm: bool) -> Samples:
     with loaded_server(setting) as server:
         samples = alternate(
-            setting.runs(), lambda: get_us(setting, server, warm), lambda: bare_us(setting, "read")
+            setting.runs(SHORT_RUNS),
+            lambda: get_us(setting, server, warm),
+            lambda: bare_us(setting, "read"),
         )
     check = perftest.latency_us("ib_read_lat", setting.rdma_address, BARE_BYTES, op_count(setting))
     samples.note = f"{key_count(setting):,} keys; `ib_read_lat`: {check:.4g} µs"
@@ -64,7 +68,7 @@ def get_beside_read(setting: Setting, warm: bool) -> Samples:
 def put(setting: Setting) -> Samples:
     with loaded_server(setting) as server:
         samples = alternate(
-            setting.runs(),
+            setting.runs(SHORT_RUNS),
             lambda: server.bench(
                 workload="put",
                 no_load=True,
