@@ -200,6 +200,7 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
     enum rkv_status status = scan->pages ? RKV_OK : begin(scan, deadline_ns);
     if (status != RKV_OK)
         return status;
+    RKV_ASSERT(scan->pages);
     for (bool tried = false;; tried = true) {
         struct rkv_pages *first = &scan->pages[scan->at];
         size_t count = scan->merges ? scan->count : 1;

@@ -76,6 +76,7 @@ static enum rkv_status try_way(struct rkv_dial *dial, uint64_t now_ns, bool *gre
         status = open_transport(dial, now_ns, error);
     if (status != RKV_OK)
         return status;
+    RKV_ASSERT(dial->trying.transport);
     dial->trying.transport->secret = dial->has_secret ? &dial->secret : NULL;
     status = rkv_session_greet(&dial->trying, now_ns, greeted, error);
     if (status != RKV_OK)

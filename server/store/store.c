@@ -181,12 +181,13 @@ size_t rkv_store_stats(struct rkv_store *store, char *out, size_t capacity)
         {"disk_budget_bytes", store->options.disk_budget_bytes},
         {"warm_keys", store->warm_keys},
     };
+    /* Loaded apart: GCC 12 reads an atomic subscript as a plain one. */
+    enum rkv_warm_state warm_state = store->warm_state;
     static const char *const warm_states[] = {"none", "running", "done"};
     size_t used = 0;
     for (size_t i = 0; i < RKV_COUNT(counts); i++)
         used += rkv_format(out + used, capacity - used, "%s %" PRIu64 "\n", counts[i].name,
                            counts[i].value);
-    used +=
-        rkv_format(out + used, capacity - used, "warm_state %s\n", warm_states[store->warm_state]);
+    used += rkv_format(out + used, capacity - used, "warm_state %s\n", warm_states[warm_state]);
     return used;
 }
