@@ -90,6 +90,7 @@ enum rkv_status rkv_writes_plan(struct rkv_transaction *transaction)
     transaction->writes = malloc(count * sizeof(struct rkv_helper));
     if (!transaction->writes)
         return rkv_transaction_lacks_memory(transaction);
+    transaction->write_count = 0;
     for (size_t i = 0; i < transaction->key_count; i++)
         if (is_written(transaction, &transaction->keys[i]))
             plan(transaction, &transaction->keys[i],

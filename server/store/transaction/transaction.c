@@ -110,6 +110,7 @@ uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_tr
     if (size >= key->buffer_bytes && grow_buffer(transaction, key, size + 1) != RKV_OK)
         return NULL;
     uint64_t kept = rkv_min(old.size, size);
+    RKV_ASSERT(!kept || old.hold || old.bytes);
     for (uint64_t at = 0; !in_place && at < kept;) {
         struct rkv_bytes run = old.hold
                                    ? rkv_hold_bytes_at(transaction->request.store, old.hold, at)
