@@ -11,6 +11,7 @@ set(RKV_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or threa
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# The tests build the same sources in several folders.
 find_program(RKV_CCACHE ccache)
 if(RKV_CCACHE AND RKV_BUILD_TESTS)
     set(CMAKE_C_COMPILER_LAUNCHER ${RKV_CCACHE})

@@ -275,14 +275,8 @@ static bool read_remote(struct rkv_client *client, struct rkv_op *op)
         client->watch.poller >= 0 || rkv_check_op(op, &value_bytes, &why) != RKV_OK)
         return false;
     struct rkv_heap heap = {.stock = &client->stock};
-    if (!rkv_remote_read(node, op, &heap, rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX))) {
-        rkv_heap_clear(&heap);
-        return false;
-    }
-    client->reads++;
-    rkv_heap_clear(&client->lent);
-    client->lent = heap;
-    return true;
+    uint64_t spin_ns = rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX);
+    return rkv_end_direct_read(client, &heap, rkv_remote_read(node, op, &heap, spin_ns));
 }
 
 enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)

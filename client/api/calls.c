@@ -25,14 +25,7 @@ static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
     if (!node || !node->mapped)
         return false;
     struct rkv_heap heap = {.stock = &client->stock};
-    if (!rkv_mapped_read(node, op, &heap)) {
-        rkv_heap_clear(&heap);
-        return false;
-    }
-    client->reads++;
-    rkv_heap_clear(&client->lent);
-    client->lent = heap;
-    return true;
+    return rkv_end_direct_read(client, &heap, rkv_mapped_read(node, op, &heap));
 }
 
 enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes *value)

@@ -60,6 +60,17 @@ static inline bool rkv_usable(const struct rkv_client *client)
     return client && client->forks == rkv_forks;
 }
 
+/* After a read that was tried with no task. If it is `done`, lends its heap. Returns `done`. */
+static inline bool rkv_end_direct_read(struct rkv_client *client, struct rkv_heap *heap, bool done)
+{
+    rkv_heap_clear(done ? &client->lent : heap);
+    if (done) {
+        client->reads++;
+        client->lent = *heap;
+    }
+    return done;
+}
+
 /* ---- check.c */
 
 /* For a struct that begins with its size, of which this release knows `known` bytes. */
