@@ -14,6 +14,7 @@ add_library(rkv_client OBJECT
     api/scan.c
     api/wait.c
     connect/dial.c
+    connect/local.c
     connect/session.c
     connect/url.c
     node/copy.c
@@ -27,10 +28,6 @@ add_library(rkv_client OBJECT
     node/use.c
     router/router.c
     router/settle.c
-    transport/local.c
-    transport/rdma.c
-    transport/socket.c
-    transport/tcp.c
     values/heap.c
     values/sink.c
 )

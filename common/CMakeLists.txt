@@ -11,6 +11,9 @@ add_library(rkv_common OBJECT
     link/rdma_link.c
     link/rdma_terms.c
     link/socket_link.c
+    transport/rdma.c
+    transport/socket.c
+    transport/tcp.c
     verbs/cm.c
     verbs/completion.c
     verbs/discovery.c

@@ -6,7 +6,7 @@
 
 #include "client/connect/url.h"
 #include "client/reader/expiry.h"
-#include "client/transport/transport.h"
+#include "common/transport/transport.h"
 
 /* All zeros is no session. Set `transport` to begin one. It may be moved. */
 struct rkv_session {

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "client/transport/transport.h"
 #include "common/base/util.h"
+#include "common/transport/transport.h"
 #include "common/verbs/memlock.h"
 #include "tests/support/server.h"
 #include "tests/verbs/stats.h"

@@ -5,12 +5,12 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "client/transport/transport.h"
 #include "common/base/clock.h"
 #include "common/base/list.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/link/rdma_link.h"
+#include "common/transport/transport.h"
 #include "common/verbs/cm.h"
 #include "common/verbs/region.h"
 

@@ -1,7 +1,7 @@
-/* One connection, as the client's engine sees it: a link for frames, a way to read the arena if the
+/* One connection, as the side that dials sees it: a link for frames, a way to read the arena if the
  * transport has one, and a descriptor to sleep on. No call waits for the peer. */
-#ifndef RKV_CLIENT_TRANSPORT_H
-#define RKV_CLIENT_TRANSPORT_H
+#ifndef RKV_COMMON_TRANSPORT_H
+#define RKV_COMMON_TRANSPORT_H
 
 #include <sys/socket.h>
 
@@ -68,7 +68,5 @@ enum rkv_status rkv_rdma_transport_open(const struct sockaddr *server, uint64_t 
                                         struct rkv_transport **transport, struct rkv_error *error);
 enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server,
                                        struct rkv_transport **transport, struct rkv_error *error);
-enum rkv_status rkv_local_transport_open(const char *path, struct rkv_transport **transport,
-                                         struct rkv_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-#include "client/transport/socket.h"
+#include "common/transport/socket.h"
 
 #include <errno.h>
 #include <poll.h>

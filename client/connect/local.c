@@ -8,10 +8,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/transport/socket.h"
+#include "client/connect/local.h"
 #include "common/base/list.h"
 #include "common/base/util.h"
 #include "common/link/socket_link.h"
+#include "common/transport/socket.h"
 
 #define HUGE_PAGE_BYTES (2 * RKV_MIB)
 

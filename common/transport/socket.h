@@ -1,9 +1,9 @@
 /* What the TCP and local transports share: a stream socket, and an epoll descriptor around it,
  * which is readable when the socket is readable, or writable while that matters. */
-#ifndef RKV_CLIENT_SOCKET_H
-#define RKV_CLIENT_SOCKET_H
+#ifndef RKV_COMMON_TRANSPORT_SOCKET_H
+#define RKV_COMMON_TRANSPORT_SOCKET_H
 
-#include "client/transport/transport.h"
+#include "common/transport/transport.h"
 
 struct rkv_socket_transport {
     struct rkv_transport base;

@@ -4,9 +4,9 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-#include "client/transport/socket.h"
 #include "common/base/list.h"
 #include "common/base/util.h"
+#include "common/transport/socket.h"
 
 static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geometry *geometry,
                               struct rkv_bytes tokens, struct rkv_error *error)

@@ -1,0 +1,34 @@
+/* The commands of `kvctl cluster`. They edit the charter, and the members act on it. A thread of
+ * their own runs them, so that they delay no lease. */
+#ifndef RKV_SERVER_CLUSTER_ADMIN_H
+#define RKV_SERVER_CLUSTER_ADMIN_H
+
+#include "common/base/list.h"
+#include "server/cluster/registry.h"
+
+#define RKV_ORDER_BYTES_MAX 4000
+
+struct rkv_admin;
+
+struct rkv_order {
+    struct rkv_list node; /* the admin's */
+    char command[RKV_ORDER_BYTES_MAX + 1];
+    bool may_change; /* false for a read-only client */
+
+    enum rkv_status status;
+    char *answer; /* with RKV_OK: JSON, for the caller to free */
+    struct rkv_error error;
+    void (*done)(struct rkv_order *order); /* on the admin's thread; its last touch of the order */
+};
+
+enum rkv_status rkv_admin_open(const struct rkv_registry_options *options, struct rkv_admin **admin,
+                               struct rkv_error *error);
+
+/* From any thread. RKV_BUSY if too many orders wait; then done() is not called. */
+enum rkv_status rkv_admin_start(struct rkv_admin *admin, struct rkv_order *order,
+                                struct rkv_error *error);
+
+/* Accepts NULL. No order may be outstanding. */
+void rkv_admin_close(struct rkv_admin *admin);
+
+#endif

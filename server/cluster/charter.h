@@ -1,0 +1,99 @@
+/* What etcd has decided about a cluster. It is one JSON value, changed only by compare-and-swap, so
+ * each reader sees one whole state. This file has no I/O. */
+#ifndef RKV_SERVER_CLUSTER_CHARTER_H
+#define RKV_SERVER_CLUSTER_CHARTER_H
+
+#include "common/cluster/map.h"
+
+#define RKV_CHARTER_FORMAT 1
+#define RKV_LEASE_MS_DEFAULT 1500
+#define RKV_LEASE_MS_MIN 200
+#define RKV_LEASE_MS_MAX 60000
+
+/* One server's place in a shard. */
+struct rkv_seat {
+    char address[RKV_SHARD_NAME_BYTES]; /* as struct rkv_shard names it */
+    uint16_t resp_port;
+    uint64_t boot; /* the run of that server which has every acknowledged write; 0 for none */
+};
+
+/* The servers of one shard. */
+struct rkv_crew {
+    uint32_t id;   /* from 1; never used again */
+    uint64_t term; /* rises whenever `primary`, or its boot, changes */
+    unsigned count;
+    struct rkv_seat seats[RKV_COPIES_MAX];
+    unsigned primary; /* a seat, whose boot is never 0 */
+    int successor;    /* the seat that the primary is asked to hand over to, or -1 */
+    bool leaving;     /* it is dissolved once it owns no slots and has no part in a move */
+};
+
+enum rkv_move_phase {
+    RKV_MOVE_NONE,
+    RKV_MOVE_COPYING,  /* `from` owns the slots */
+    RKV_MOVE_CLEANING, /* `to` owns them, and `from` deletes its keys */
+    RKV_MOVE_UNDOING,  /* `from` keeps them, and `to` deletes what it has copied */
+};
+
+struct rkv_move {
+    enum rkv_move_phase phase;
+    uint32_t from, to; /* ids of crews */
+    uint64_t attempt;  /* the era that `to` took for its latest try; 0 before the first */
+    bool slots[RKV_SLOTS];
+};
+
+struct rkv_charter {
+    uint64_t cluster; /* random, and not 0 */
+    uint32_t epoch;   /* of the map that clients see, from 1 */
+    uint32_t lease_ms;
+    uint64_t era; /* the last one given out; an era is a range of versions */
+    uint32_t last_id;
+    unsigned count;
+    struct rkv_crew crews[RKV_SHARDS_MAX];
+    uint32_t owners[RKV_SLOTS]; /* ids */
+    uint32_t goals[RKV_SLOTS];  /* the owners once every planned move is done */
+    struct rkv_move move;
+};
+
+/* What a running server says of itself. etcd drops it when the server stops renewing it. */
+struct rkv_presence {
+    char address[RKV_SHARD_NAME_BYTES];
+    uint16_t resp_port;
+    uint64_t boot;
+    bool stranger;        /* its directory holds keys from outside this cluster */
+    bool whole;           /* and if not: it is no half-made copy */
+    uint64_t keys;        /* about */
+    uint64_t version;     /* its newest */
+    char state[24];       /* such as "serving", "following" or "copying" */
+    uint64_t done, total; /* keys that a copy or move into it has gone through; 0 with none */
+    char trouble[200];
+};
+
+/* RKV_CORRUPT names what is wrong, and RKV_UNSUPPORTED a newer format. Whatever parses keeps the
+ * rules that the comments above state. */
+enum rkv_status rkv_charter_parse(struct rkv_bytes json, struct rkv_charter *charter,
+                                  struct rkv_error *error);
+enum rkv_status rkv_presence_parse(struct rkv_bytes json, struct rkv_presence *presence,
+                                   struct rkv_error *error);
+
+/* For the caller to free; NULL when memory has run out. */
+char *rkv_charter_format(const struct rkv_charter *charter);
+char *rkv_presence_format(const struct rkv_presence *presence);
+
+/* Each gives NULL if there is none. */
+struct rkv_crew *rkv_charter_crew(struct rkv_charter *charter, uint32_t id);
+struct rkv_crew *rkv_charter_crew_of(struct rkv_charter *charter, const char *address,
+                                     unsigned *seat);
+
+/* The map that clients see, with its epoch: crews that own no slots are left out. `self` is the
+ * shard whose primary has `address` and `boot`, or RKV_NO_SHARD. */
+void rkv_charter_map(const struct rkv_charter *charter, const char *address, uint64_t boot,
+                     struct rkv_membership *membership);
+
+/* Finishes an edit of `before`. It dissolves the crews that may leave. With no move under way, it
+ * starts the next that the goals call for: all the slots from one crew to one other. It raises the
+ * epoch if the map has changed, or a term. RKV_TOO_LARGE if the map's text would not fit. */
+enum rkv_status rkv_charter_settle(const struct rkv_charter *before, struct rkv_charter *after,
+                                   struct rkv_error *error);
+
+#endif

@@ -1,0 +1,68 @@
+/* A cluster's keys in etcd: its charter, and a presence for each running server. Every call waits
+ * for etcd, for at most `timeout_ms`, and every read is linearizable. One thread owns a registry.
+ * RKV_UNAVAILABLE means that no endpoint answered; a write may then still take effect later. */
+#ifndef RKV_SERVER_CLUSTER_REGISTRY_H
+#define RKV_SERVER_CLUSTER_REGISTRY_H
+
+#include "server/cluster/charter.h"
+
+#define RKV_PRESENCES_MAX 1024
+
+struct rkv_registry;
+
+/* Empty strings for what is not used. They outlive the registry. */
+struct rkv_registry_options {
+    const char *endpoints; /* URLs, with commas between */
+    const char *name;      /* of the cluster; its keys begin with /rdmakv/NAME/ */
+    const char *ca_file, *cert_file, *key_file;
+    const char *user, *password_file;
+};
+
+/* It checks the options and reads their files, but does not call etcd. */
+enum rkv_status rkv_registry_open(const struct rkv_registry_options *options,
+                                  struct rkv_registry **registry, struct rkv_error *error);
+
+/* Accepts NULL. */
+void rkv_registry_close(struct rkv_registry *registry);
+
+/* One moment of etcd. It starts as zeros. */
+struct rkv_reading {
+    uint64_t asked_ns; /* before the request that was answered went out */
+    int64_t revision;  /* of the charter's last change; 0 while there is no cluster */
+    struct rkv_charter charter;
+    unsigned count;
+    struct rkv_presence presences[RKV_PRESENCES_MAX];
+};
+
+/* Reads the charter, unless the reading has its revision already, and at the same moment the
+ * presences of these addresses, or with NULL of all. A failure leaves the reading as it was. */
+enum rkv_status rkv_registry_read(struct rkv_registry *registry, const char *const *addresses,
+                                  unsigned count, unsigned timeout_ms, struct rkv_reading *reading,
+                                  struct rkv_error *error);
+
+/* NULL if the reading has none. */
+const struct rkv_presence *rkv_reading_presence(const struct rkv_reading *reading,
+                                                const char *address);
+
+/* Settles `after` against the reading's charter, and stores it if that is still etcd's; if not,
+ * RKV_CONDITION_FAILED. Since a try at one endpoint may have succeeded before the next was asked,
+ * that does not prove that nothing was stored. It always makes a new revision. */
+enum rkv_status rkv_registry_swap(struct rkv_registry *registry, const struct rkv_reading *reading,
+                                  struct rkv_charter *after, unsigned timeout_ms,
+                                  struct rkv_error *error);
+
+/* Stores this server's presence under an etcd lease of `ttl_s`, which it takes if it has none, or
+ * one of another length. */
+enum rkv_status rkv_registry_announce(struct rkv_registry *registry,
+                                      const struct rkv_presence *presence, unsigned ttl_s,
+                                      unsigned timeout_ms, struct rkv_error *error);
+
+/* Renews that lease. RKV_NOT_FOUND if it has ended, or there is none. */
+enum rkv_status rkv_registry_renew(struct rkv_registry *registry, unsigned timeout_ms,
+                                   struct rkv_error *error);
+
+/* Revokes it, if there is one. */
+enum rkv_status rkv_registry_withdraw(struct rkv_registry *registry, unsigned timeout_ms,
+                                      struct rkv_error *error);
+
+#endif
