@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/connect/local.h"
 #include "common/base/util.h"
 
 /* The longest that rkv:// waits for a better way, when it has TCP in hand. */

@@ -13,6 +13,7 @@
 #include "common/cluster/slot.h"
 
 #define RKV_SHARDS_MAX 64
+#define RKV_COPIES_MAX 5 /* of a shard, its primary included */
 #define RKV_SHARD_HOST_BYTES 256
 #define RKV_SHARD_NAME_BYTES (RKV_SHARD_HOST_BYTES + 8)
 #define RKV_MAP_TEXT_BYTES 8192 /* room for the text of any map that parses */

@@ -16,6 +16,8 @@
 
 /* Every link carries frames this long; rkv_link.frame_bytes_max may allow more. */
 #define RKV_FRAME_BYTES_MIN 4096
+/* In place of a shard's number, for a member of an etcd cluster that is no primary. */
+#define RKV_NO_SHARD 0xffff
 #define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
 
 enum rkv_frame_type {
@@ -26,7 +28,9 @@ enum rkv_frame_type {
      * On a socket, a server with a secret first replies RKV_DENIED, with a challenge as the key.
      * The client then sends its HELLO again, with the proof as the key. */
     RKV_FRAME_HELLO = 1,
-    /* Reply: number = the server's clock in ms, rounded down. */
+    /* Reply: number = the server's clock in ms, rounded down. From a member of an etcd cluster
+     * also a read lease: for lease_ms from when the ping was sent, the arena answers for the slots
+     * that the map of this epoch gives the server. 0 is no lease. */
     RKV_FRAME_PING = 2,
     /* key; RKV_IF_CHANGED with version; up to `size` bytes from offset `number`, so size 0 only
      * asks whether it exists. Reply, also with RKV_UNCHANGED: version, size = of the whole value,
@@ -63,6 +67,18 @@ enum rkv_frame_type {
     RKV_FRAME_USE = 13,
     /* From the server, with id 0: why it is closing the connection. */
     RKV_FRAME_GOODBYE = 14,
+    /* Reply: epoch; slot = the server's shard, or RKV_NO_SHARD; size = of all its data; data: the
+     * map's text, which is empty until there is a cluster. A member that has refused a write with
+     * RKV_WRONG_SHARD or RKV_UNAVAILABLE refuses the connection's later writes with RKV_UNAVAILABLE
+     * until this frame comes, so that writes which are sent again keep their order. */
+    RKV_FRAME_MAP = 15,
+    /* data: a command of docs/replication.md, in words. Reply: size = of all its data; data: JSON.
+     */
+    RKV_FRAME_CLUSTER = 16,
+    /* Between servers; see server/cluster/stream.h. */
+    RKV_FRAME_FOLLOW = 17,
+    RKV_FRAME_FETCH = 18,
+    RKV_FRAME_ACK = 19,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -78,9 +94,11 @@ struct rkv_frame_header {
     uint16_t flags;
     uint32_t id;
     uint16_t key_bytes;
-    uint16_t slot;     /* in an RKV_WRONG_SHARD reply: the key's, */
-    uint32_t epoch;    /* and that of the server's map */
-    uint32_t lease_ms; /* 0 unless a feature that is agreed in the greeting gives it a meaning */
+    uint16_t slot; /* in an RKV_WRONG_SHARD reply: the key's */
+    /* In an RKV_WRONG_SHARD or RKV_UNAVAILABLE reply: that of the server's map. In a SCAN or FLUSH:
+     * if not 0, that of the client's; a server with another replies RKV_WRONG_SHARD. */
+    uint32_t epoch;
+    uint32_t lease_ms;
     uint64_t size;
     uint64_t version;
     int64_t number;
@@ -109,11 +127,12 @@ struct rkv_welcome {
     uint8_t depth;       /* no segment was deeper when this was sent */
     uint8_t wants_use;   /* 1 if the server evicts, and so wants RKV_FRAME_USE */
     uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
-    uint8_t reserved[3];
+    uint8_t leased;      /* 1 in an etcd cluster: the map changes, and READs need a lease */
+    uint8_t reserved[2];
     /* All 0 unless the server is a shard. Its arena then answers for its own slots alone. */
     uint32_t epoch;
     uint16_t map_bytes; /* of the text that common/cluster/map.h describes */
-    uint16_t shard;     /* this server's place in it, from 0 */
+    uint16_t shard;     /* this server's place in it, from 0, or RKV_NO_SHARD */
 };
 _Static_assert(sizeof(struct rkv_welcome) == 96, "wire format");
 

@@ -10,6 +10,7 @@
 
 #define RKV_STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
+struct rkv_member;
 struct rkv_rdma_listener;
 
 struct rkv_service_options {
@@ -22,7 +23,8 @@ struct rkv_service_options {
     unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
     const char *durability;
-    const struct rkv_membership *cluster; /* NULL unless this server is a shard */
+    const struct rkv_membership *cluster; /* NULL unless this server is a static shard */
+    struct rkv_member *member;            /* NULL outside an etcd cluster */
 };
 
 /* All of these run on a thread that is no worker. What the options point to outlives the service.
