@@ -6,6 +6,8 @@
 #include "client/api/client.h"
 #include "common/base/text.h"
 
+#define COMMAND_BYTES_MAX 4000 /* so that any link carries it in one frame */
+
 struct stat_line {
     struct rkv_bytes name, value;
 };
@@ -155,4 +157,25 @@ enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text)
 enum rkv_status rkv_backup(struct rkv_client *client, const char **path)
 {
     return path ? command(client, RKV_FRAME_BACKUP, path) : needs_result(__func__);
+}
+
+enum rkv_status rkv_cluster(struct rkv_client *client, const char *command, const char **json)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    if (!command || !json)
+        return needs_result(__func__);
+    struct rkv_op op = {.size = sizeof op, .value = {command, strlen(command)}};
+    if (op.value.size > COMMAND_BYTES_MAX)
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "the command has %zu bytes; the limit is %d", op.value.size,
+                        COMMAND_BYTES_MAX);
+    uint64_t deadline_ns = rkv_deadline(client);
+    enum rkv_status status = rkv_await_nodes(client, deadline_ns);
+    if (status == RKV_OK)
+        status =
+            rkv_run_commands(client, RKV_FRAME_CLUSTER, &op, client->router.nodes, 1, deadline_ns);
+    if (status == RKV_OK)
+        *json = op.result.value.data;
+    return status;
 }

@@ -9,7 +9,7 @@
 #include "common/base/util.h"
 
 #define HELLO_ID 1
-#define GREETING_BYTES_MAX (64 * RKV_KIB)
+#define GREETING_BYTES_MAX (64 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {

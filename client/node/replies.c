@@ -87,7 +87,7 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
     } else if (slot->type == RKV_FRAME_ADD) {
         result.counter = header->number;
     } else if (slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-               slot->type == RKV_FRAME_BACKUP) {
+               slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER) {
         if (header->size >
             (slot->type == RKV_FRAME_SCAN ? RKV_SCAN_PAGE_BYTES_MAX : TEXT_BYTES_MAX))
             return broken(error, frame, "claims too many bytes");
@@ -102,7 +102,7 @@ static bool wants_bytes(const struct rkv_slot *slot)
     if (slot->type == RKV_FRAME_GET)
         return slot->task->op->kind == RKV_OP_GET;
     return slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-           slot->type == RKV_FRAME_BACKUP;
+           slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER;
 }
 
 static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,

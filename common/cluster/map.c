@@ -63,7 +63,45 @@ static enum rkv_status take_range(struct rkv_map *map, char *word, struct rkv_er
     return RKV_OK;
 }
 
-/* What follows a shard's address. */
+static bool is_listed(const struct rkv_map *map, const char *name)
+{
+    for (unsigned i = 0; i <= map->count; i++) {
+        if (strcasecmp(map->shards[i].name, name) == 0)
+            return true;
+        for (unsigned j = 0; j < map->replicas[i].count; j++)
+            if (strcasecmp(map->replicas[i].servers[j].name, name) == 0)
+                return true;
+    }
+    return false;
+}
+
+static enum rkv_status take_address(const struct rkv_map *map, const char *address,
+                                    struct rkv_shard *server, struct rkv_error *error)
+{
+    struct rkv_shard parsed;
+    enum rkv_status status = rkv_shard_parse(address, &parsed, error);
+    if (status != RKV_OK)
+        return status;
+    if (is_listed(map, parsed.name))
+        return rkv_fail(error, RKV_INVALID, "%s is listed twice", parsed.name);
+    *server = parsed;
+    return RKV_OK;
+}
+
+static enum rkv_status take_replica(struct rkv_map *map, const char *address,
+                                    struct rkv_shard **server, struct rkv_error *error)
+{
+    struct rkv_replicas *replicas = &map->replicas[map->count];
+    const char *name = map->shards[map->count].name;
+    if (!address)
+        return rkv_fail(error, RKV_INVALID, "%s needs an address after \"replica\"", name);
+    if (replicas->count == RKV_COUNT(replicas->servers))
+        return rkv_fail(error, RKV_INVALID, "%s has more than %u replicas", name, replicas->count);
+    *server = &replicas->servers[replicas->count++];
+    return take_address(map, address, *server, error);
+}
+
+/* What follows a shard's address. A Redis port is that of the server last named. */
 static enum rkv_status take_words(struct rkv_map *map, char *rest, struct rkv_error *error)
 {
     struct rkv_shard *shard = &map->shards[map->count];
@@ -81,6 +119,9 @@ static enum rkv_status take_words(struct rkv_map *map, char *rest, struct rkv_er
             status = word ? take_range(map, word, error)
                           : rkv_fail(error, RKV_INVALID, "%s needs a range after \"slots\"",
                                      shard->name);
+        } else if (strcasecmp(word, "replica") == 0) {
+            in_slots = false;
+            status = take_replica(map, strtok_r(rest, BLANKS, &rest), &shard, error);
         } else if (in_slots) {
             status = take_range(map, word, error);
         } else {
@@ -100,11 +141,7 @@ static enum rkv_status take_shard(struct rkv_map *map, char *entry, struct rkv_e
         return RKV_OK;
     if (map->count == RKV_SHARDS_MAX)
         return rkv_fail(error, RKV_INVALID, "there are more than %d shards", RKV_SHARDS_MAX);
-    struct rkv_shard *shard = &map->shards[map->count];
-    enum rkv_status status = rkv_shard_parse(address, shard, error);
-    for (unsigned i = 0; status == RKV_OK && i < map->count; i++)
-        if (strcasecmp(map->shards[i].name, shard->name) == 0)
-            return rkv_fail(error, RKV_INVALID, "%s is listed twice", shard->name);
+    enum rkv_status status = take_address(map, address, &map->shards[map->count], error);
     if (status == RKV_OK)
         status = take_words(map, entry, error);
     map->count++;
@@ -143,6 +180,9 @@ static void sort_shards(struct rkv_map *map)
         struct rkv_shard displaced = map->shards[placed];
         map->shards[placed] = map->shards[found];
         map->shards[found] = displaced;
+        struct rkv_replicas its_replicas = map->replicas[placed];
+        map->replicas[placed] = map->replicas[found];
+        map->replicas[found] = its_replicas;
         for (unsigned later = slot; found != placed && later < RKV_SLOTS; later++)
             if (map->owners[later] == found || map->owners[later] == placed)
                 map->owners[later] = (uint8_t)(found + placed - map->owners[later]);
@@ -174,13 +214,29 @@ enum rkv_status rkv_map_parse(const char *text, struct rkv_map *map, struct rkv_
     return status;
 }
 
+bool rkv_map_has_replicas(const struct rkv_map *map)
+{
+    for (unsigned i = 0; i < map->count; i++)
+        if (map->replicas[i].count > 0)
+            return true;
+    return false;
+}
+
+static bool servers_equal(const struct rkv_shard *a, const struct rkv_shard *b)
+{
+    return strcasecmp(a->name, b->name) == 0 && a->resp_port == b->resp_port;
+}
+
 bool rkv_map_equal(const struct rkv_map *a, const struct rkv_map *b)
 {
     bool equal = a->epoch == b->epoch && a->count == b->count &&
                  memcmp(a->owners, b->owners, RKV_SLOTS) == 0;
-    for (unsigned i = 0; equal && i < a->count; i++)
-        equal = strcasecmp(a->shards[i].name, b->shards[i].name) == 0 &&
-                a->shards[i].resp_port == b->shards[i].resp_port;
+    for (unsigned i = 0; equal && i < a->count; i++) {
+        equal = servers_equal(&a->shards[i], &b->shards[i]) &&
+                a->replicas[i].count == b->replicas[i].count;
+        for (unsigned j = 0; equal && j < a->replicas[i].count; j++)
+            equal = servers_equal(&a->replicas[i].servers[j], &b->replicas[i].servers[j]);
+    }
     return equal;
 }
 
@@ -207,17 +263,26 @@ size_t rkv_map_format_slots(const struct rkv_map *map, unsigned shard, char *out
     return used;
 }
 
+static size_t format_server(const char *lead, const struct rkv_shard *server, char *out,
+                            size_t capacity)
+{
+    size_t used = rkv_format(out, capacity, "%s%s", lead, server->name);
+    if (server->resp_port)
+        used += rkv_format(out + used, capacity - used, " resp %u", server->resp_port);
+    return used;
+}
+
 size_t rkv_map_format(const struct rkv_map *map, char *out, size_t capacity)
 {
     size_t used = 0;
     *out = '\0';
     for (unsigned i = 0; i < map->count; i++) {
-        const struct rkv_shard *shard = &map->shards[i];
-        used += rkv_format(out + used, capacity - used, "%s%s", i ? ", " : "", shard->name);
-        if (shard->resp_port)
-            used += rkv_format(out + used, capacity - used, " resp %u", shard->resp_port);
+        used += format_server(i ? ", " : "", &map->shards[i], out + used, capacity - used);
         used += rkv_format(out + used, capacity - used, " slots ");
         used += rkv_map_format_slots(map, i, out + used, capacity - used);
+        for (unsigned j = 0; j < map->replicas[i].count; j++)
+            used += format_server(" replica ", &map->replicas[i].servers[j], out + used,
+                                  capacity - used);
     }
     return used;
 }

@@ -78,11 +78,39 @@ TEST(the_order_of_shards_that_name_their_slots_does_not_matter)
     assert_false(rkv_map_equal(&map, &other));
 }
 
+TEST(replicas_stay_with_their_shard_and_have_their_own_ports)
+{
+    assert_string_equal(in_full("c:3 replica d:4 resp 40 slots 10-16383 REPLICA [::1]:5,"
+                                "a:1 resp 10 slots 0-9 replica b:2"),
+                        "a:1 resp 10 slots 0-9 replica b:2, "
+                        "c:3 slots 10-16383 replica d:4 resp 40 replica [::1]:5");
+    assert_true(rkv_map_has_replicas(&map));
+    assert_int_equal(map.replicas[1].count, 2);
+    other.replicas[1].servers[1].resp_port = 50;
+    assert_false(rkv_map_equal(&map, &other));
+    in_full("a:1,b:2");
+    assert_false(rkv_map_has_replicas(&map));
+}
+
+TEST(the_largest_cluster_fits)
+{
+    size_t used = 0;
+    for (int i = 0; i < RKV_SHARDS_MAX * RKV_COPIES_MAX; i++)
+        used += rkv_format(text + used, sizeof text - used, "%s%0100d:65535 resp 65535",
+                           i % RKV_COPIES_MAX ? " replica " : ",", i);
+    assert_non_null(strstr(in_full(text), "0319:65535 resp 65535"));
+}
+
 TEST(each_mistake_is_named)
 {
     static const char *const cases[][2] = {
         {" , ", "no shard is named"},
         {"a:1,A:1", "listed twice"},
+        {"a:1 replica b:2, b:2", "listed twice"},
+        {"a:1 replica a:1", "listed twice"},
+        {"a:1 replica", "needs an address"},
+        {"a:1 replica b:0", "not HOST:PORT"},
+        {"a replica b replica c replica d replica e replica f", "more than 4 replicas"},
         {"a:0", "not HOST:PORT"},
         {"::1", "brackets"},
         {"[::1", "not HOST:PORT"},
@@ -119,6 +147,8 @@ int main(void)
         cmocka_unit_test(only_the_first_tag_counts_and_only_if_it_holds_something),
         cmocka_unit_test(shards_that_name_no_slots_share_them_evenly),
         cmocka_unit_test(the_order_of_shards_that_name_their_slots_does_not_matter),
+        cmocka_unit_test(replicas_stay_with_their_shard_and_have_their_own_ports),
+        cmocka_unit_test(the_largest_cluster_fits),
         cmocka_unit_test(each_mistake_is_named),
         cmocka_unit_test(the_limits_hold),
     };
