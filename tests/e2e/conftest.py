@@ -10,7 +10,16 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Client, Server, lab, rdma_address  # noqa: E402
+from harness import (  # noqa: E402
+    Client,
+    Cluster,
+    Etcd,
+    Namespaces,
+    Network,
+    Server,
+    lab,
+    rdma_address,
+)
 
 RDMA = pytest.param("rdma", marks=pytest.mark.rdma)
 
@@ -22,6 +31,10 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("lab"):
         lab.require()
+
+
+def uses_rdma(request):
+    return any(request.node.get_closest_marker(mark) for mark in ("rdma", "lab"))
 
 
 @pytest.fixture(params=["local", "tcp", RDMA])
@@ -61,7 +74,7 @@ def serve(request, folder, cleanup):
         server.stop()
 
     def serve(start=True, **options):
-        if any(request.node.get_closest_marker(mark) for mark in ("rdma", "lab")):
+        if uses_rdma(request):
             options = {"bind": rdma_address(), "insecure": True, **options}
         server = Server(folder / str(next(numbers)), **options)
         cleanup.callback(finish, server)
@@ -80,3 +93,56 @@ def connect(cleanup):
         return client
 
     return connect
+
+
+@pytest.fixture
+def namespaces(cleanup):
+    """A network whose hosts can be parted: make_cluster(network=namespaces)."""
+    network = Namespaces()
+    cleanup.callback(network.close)
+    return network
+
+
+@pytest.fixture
+def make_etcd(request, folder, cleanup):
+    """make_etcd(3, tls=True, auth=True) gives a running Etcd; by default one member, on loopback.
+
+    In a test marked rdma or lab, it is on the RDMA device's address."""
+    numbers = itertools.count()
+
+    def make_etcd(members=1, **options):
+        if uses_rdma(request) and not options.get("network"):
+            options["network"] = Network(rdma_address())
+        if "RKV_LAB" in os.environ and members > 1:
+            options.setdefault("election_ms", 2000)
+        etcd = Etcd(folder / f"etcd{next(numbers)}", members, **options)
+        cleanup.callback(etcd.kill)
+        return etcd.start()
+
+    return make_etcd
+
+
+@pytest.fixture
+def make_cluster(folder, cleanup, make_etcd):
+    """make_cluster(shards=2, replicas=1, memory="8M") gives a Cluster that has settled.
+
+    With create=False its servers are still spares. With no `etcd` it gets one of its own.
+    A lease of None is the product's default."""
+    numbers = itertools.count()
+    short_ms = 3000 if "RKV_LAB" in os.environ else 1000
+
+    def finish(cluster):
+        print(cluster.logs())
+        cluster.stop()
+
+    def make_cluster(
+        shards=1, replicas=0, *, create=True, lease_ms=short_ms, etcd=None, network=None, **options
+    ):
+        etcd = etcd or make_etcd(network=network)
+        cluster = Cluster(folder / f"cluster{next(numbers)}", etcd, **options)
+        cleanup.callback(finish, cluster)
+        for _ in range(shards * (1 + replicas)):
+            cluster.add_member()
+        return cluster.create(replicas, lease_ms) if create else cluster
+
+    return make_cluster

@@ -1,14 +1,22 @@
 """Real servers and clients, for black-box tests and torture campaigns."""
 
 from .client import Client, Flag, Kind, RkvError, Status
+from .cluster import Cluster, Member, seat_of
+from .etcd import Etcd
+from .network import Namespaces, Network
 from .process import PATIENCE_S, Process, kvctl, program, run, wait_until
 from .server import Server, free_port, rdma_address
 
 __all__ = [
     "PATIENCE_S",
     "Client",
+    "Cluster",
+    "Etcd",
     "Flag",
     "Kind",
+    "Member",
+    "Namespaces",
+    "Network",
     "Process",
     "RkvError",
     "Server",
@@ -18,5 +26,6 @@ __all__ = [
     "program",
     "rdma_address",
     "run",
+    "seat_of",
     "wait_until",
 ]

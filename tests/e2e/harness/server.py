@@ -30,6 +30,13 @@ def free_port() -> int:
         return port
 
 
+def free_ports(count: int) -> list[int]:
+    ports: set[int] = set()
+    while len(ports) < count:
+        ports.add(free_port())
+    return list(ports)
+
+
 class Server:
     """Keeps its socket, log and data in `folder`. Keyword options are flags: when_full="refuse".
 
