@@ -76,6 +76,18 @@ enum rkv_status rkv_charter_parse(struct rkv_bytes json, struct rkv_charter *cha
 enum rkv_status rkv_presence_parse(struct rkv_bytes json, struct rkv_presence *presence,
                                    struct rkv_error *error);
 
+/* Whether it keeps those rules. RKV_CORRUPT, or RKV_TOO_LARGE if the map's text might not fit. */
+enum rkv_status rkv_charter_check(const struct rkv_charter *charter, struct rkv_error *error);
+
+/* Whether it is HOST:PORT just as struct rkv_shard names it. */
+bool rkv_address_is_canonical(const char *address);
+
+/* How many of a charter's owners, or goals, are `id`. */
+unsigned rkv_slots_count(const uint32_t ids[RKV_SLOTS], uint32_t id);
+
+/* "none", "copying", "cleaning" or "undoing". */
+const char *rkv_move_phase_name(enum rkv_move_phase phase);
+
 /* For the caller to free; NULL when memory has run out. */
 char *rkv_charter_format(const struct rkv_charter *charter);
 char *rkv_presence_format(const struct rkv_presence *presence);
@@ -92,7 +104,8 @@ void rkv_charter_map(const struct rkv_charter *charter, const char *address, uin
 
 /* Finishes an edit of `before`. It dissolves the crews that may leave. With no move under way, it
  * starts the next that the goals call for: all the slots from one crew to one other. It raises the
- * epoch if the map has changed, or a term. RKV_TOO_LARGE if the map's text would not fit. */
+ * epoch if the map has changed, or a term. RKV_TOO_LARGE if the map's text would not fit, and
+ * RKV_INVALID if the edit breaks another rule. */
 enum rkv_status rkv_charter_settle(const struct rkv_charter *before, struct rkv_charter *after,
                                    struct rkv_error *error);
 

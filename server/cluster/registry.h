@@ -1,6 +1,7 @@
 /* A cluster's keys in etcd: its charter, and a presence for each running server. Every call waits
  * for etcd, for at most `timeout_ms`, and every read is linearizable. One thread owns a registry.
- * RKV_UNAVAILABLE means that no endpoint answered; a write may then still take effect later. */
+ * RKV_UNAVAILABLE means that no endpoint answered; a write may then still take effect later.
+ * RKV_DENIED means that etcd refused the user. */
 #ifndef RKV_SERVER_CLUSTER_REGISTRY_H
 #define RKV_SERVER_CLUSTER_REGISTRY_H
 
@@ -45,8 +46,7 @@ const struct rkv_presence *rkv_reading_presence(const struct rkv_reading *readin
                                                 const char *address);
 
 /* Settles `after` against the reading's charter, and stores it if that is still etcd's; if not,
- * RKV_CONDITION_FAILED. Since a try at one endpoint may have succeeded before the next was asked,
- * that does not prove that nothing was stored. It always makes a new revision. */
+ * RKV_CONDITION_FAILED, and this call stored nothing. It always makes a new revision. */
 enum rkv_status rkv_registry_swap(struct rkv_registry *registry, const struct rkv_reading *reading,
                                   struct rkv_charter *after, unsigned timeout_ms,
                                   struct rkv_error *error);

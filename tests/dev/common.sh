@@ -59,14 +59,24 @@ need_go() {
     command -v go >/dev/null || need golang-go ca-certificates
 }
 
-# Debian starts a service when it installs Redis, and the tests and benchmarks run their own.
+# need_without_service PACKAGE SERVICE: Debian starts the service when it installs the package, and
+# the tests and benchmarks run their own.
+need_without_service() {
+    ! is_installed "$1" || return 0
+    need "$1"
+    is_installed "$1" || return 0
+    say "turning off the $2 service that came with the package"
+    as_root invoke-rc.d "$2" stop >/dev/null 2>&1 || say "it had not started"
+    as_root update-rc.d "$2" disable >/dev/null 2>&1 || say "could not disable it at boot"
+}
+
 need_redis() {
-    ! is_installed redis-server || return 0
-    need redis-server
-    is_installed redis-server || return 0
-    say "turning off the redis-server service that came with the package"
-    as_root invoke-rc.d redis-server stop >/dev/null 2>&1 || say "it had not started"
-    as_root update-rc.d redis-server disable >/dev/null 2>&1 || say "could not disable it at boot"
+    need_without_service redis-server redis-server
+}
+
+need_etcd() {
+    command -v etcd >/dev/null || need_without_service etcd-server etcd
+    command -v etcdctl >/dev/null || need etcd-client
 }
 
 # Installs redis-py and ioredis into the cache, and exports $RKV_REDIS_CLIENTS.

@@ -15,6 +15,7 @@ need "${build_packages[@]}" "${test_packages[@]}"
 need_promtool
 [[ ${suites[*]} != *rdma* ]] || need_lab
 if [[ ${suites[*]} != backends ]]; then
+    need_etcd
     need_redis
     need_redis_clients
 fi

@@ -1,0 +1,12 @@
+/* The answer to every command: the JSON of `kvctl cluster status`, which docs/tools.md describes.
+ */
+#ifndef RKV_SERVER_CLUSTER_ADMIN_STATUS_H
+#define RKV_SERVER_CLUSTER_ADMIN_STATUS_H
+
+#include "server/cluster/admin/plan.h"
+
+/* The plan's charter, with the reading's presences. For the caller to free; NULL when memory has
+ * run out. */
+char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan);
+
+#endif

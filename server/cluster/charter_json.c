@@ -1,0 +1,249 @@
+/* A charter and a presence as etcd stores them. Numbers of 64 bits are strings, since many readers
+ * of JSON would round them. Unknown fields are ignored. */
+#include "server/cluster/charter.h"
+
+#include <inttypes.h>
+
+#include "common/base/util.h"
+#include "server/cluster/fields.h"
+
+static const char *const phase_names[] = {
+    [RKV_MOVE_NONE] = "none",
+    [RKV_MOVE_COPYING] = "copying",
+    [RKV_MOVE_CLEANING] = "cleaning",
+    [RKV_MOVE_UNDOING] = "undoing",
+};
+
+const char *rkv_move_phase_name(enum rkv_move_phase phase)
+{
+    return phase_names[phase];
+}
+
+/* ---- Writing ---- */
+
+/* [[FIRST, LAST], ...] */
+static json_t *ranges_json(const bool chosen[RKV_SLOTS])
+{
+    json_t *ranges = json_array();
+    for (int slot = 0; slot < RKV_SLOTS; slot++) {
+        if (!chosen[slot])
+            continue;
+        int first = slot;
+        while (slot + 1 < RKV_SLOTS && chosen[slot + 1])
+            slot++;
+        rkv_json_append(&ranges, json_pack("[ii]", first, slot));
+    }
+    return ranges;
+}
+
+static json_t *share_json(const uint32_t ids[RKV_SLOTS], uint32_t id)
+{
+    bool chosen[RKV_SLOTS];
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        chosen[slot] = ids[slot] == id;
+    return ranges_json(chosen);
+}
+
+static json_t *crew_json(const struct rkv_charter *charter, const struct rkv_crew *crew)
+{
+    json_t *seats = json_array();
+    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++)
+        rkv_json_append(&seats, json_pack("{ss si so}", "address", seat->address, "resp_port",
+                                          seat->resp_port, "boot", rkv_json_digits(seat->boot)));
+    return json_pack("{sI so so si so sb so so}", "id", (json_int_t)crew->id, "term",
+                     rkv_json_digits(crew->term), "seats", seats, "primary", (int)crew->primary,
+                     "successor", crew->successor < 0 ? json_null() : json_integer(crew->successor),
+                     "leaving", crew->leaving, "slots", share_json(charter->owners, crew->id),
+                     "goal", share_json(charter->goals, crew->id));
+}
+
+static json_t *move_json(const struct rkv_move *move)
+{
+    if (move->phase == RKV_MOVE_NONE)
+        return json_null();
+    return json_pack("{ss sI sI so so}", "phase", phase_names[move->phase], "from",
+                     (json_int_t)move->from, "to", (json_int_t)move->to, "attempt",
+                     rkv_json_digits(move->attempt), "slots", ranges_json(move->slots));
+}
+
+char *rkv_charter_format(const struct rkv_charter *charter)
+{
+    json_t *crews = json_array();
+    for (unsigned i = 0; i < charter->count; i++)
+        rkv_json_append(&crews, crew_json(charter, &charter->crews[i]));
+    return rkv_json_finish(json_pack(
+        "{si so sI sI so sI so so}", "format", RKV_CHARTER_FORMAT, "cluster",
+        rkv_json_digits(charter->cluster), "epoch", (json_int_t)charter->epoch, "lease_ms",
+        (json_int_t)charter->lease_ms, "era", rkv_json_digits(charter->era), "last_id",
+        (json_int_t)charter->last_id, "shards", crews, "move", move_json(&charter->move)));
+}
+
+char *rkv_presence_format(const struct rkv_presence *presence)
+{
+    return rkv_json_finish(json_pack(
+        "{si ss si so sb sb so so so so so so}", "format", RKV_CHARTER_FORMAT, "address",
+        presence->address, "resp_port", presence->resp_port, "boot",
+        rkv_json_digits(presence->boot), "stranger", presence->stranger, "whole", presence->whole,
+        "keys", rkv_json_digits(presence->keys), "version", rkv_json_digits(presence->version),
+        "state", rkv_json_printable(presence->state), "done", rkv_json_digits(presence->done),
+        "total", rkv_json_digits(presence->total), "trouble",
+        rkv_json_printable(presence->trouble)));
+}
+
+/* ---- Reading ---- */
+
+static void read_ranges(struct rkv_fields *fields, const json_t *object, const char *name,
+                        bool chosen[RKV_SLOTS])
+{
+    const json_t *ranges = rkv_field_array(fields, object, name, RKV_SLOTS);
+    json_int_t first, last, least = 0;
+    memset(chosen, 0, RKV_SLOTS);
+    for (size_t i = 0; i < json_array_size(ranges); i++, least = last + 1) {
+        if (json_unpack(json_array_get(ranges, i), "[II!]", &first, &last) != 0 || first < least ||
+            first > last || last >= RKV_SLOTS) {
+            rkv_fields_reject(fields, name);
+            return;
+        }
+        memset(chosen + first, true, (size_t)(last - first + 1));
+    }
+}
+
+static void read_share(struct rkv_fields *fields, const json_t *object, const char *name,
+                       uint32_t id, uint32_t ids[RKV_SLOTS])
+{
+    bool chosen[RKV_SLOTS];
+    read_ranges(fields, object, name, chosen);
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        if (chosen[slot] && ids[slot])
+            rkv_fields_reject(fields, name);
+        if (chosen[slot])
+            ids[slot] = id;
+    }
+}
+
+static void read_crew(struct rkv_fields *fields, const json_t *object, struct rkv_charter *charter)
+{
+    struct rkv_crew *crew = &charter->crews[charter->count++];
+    crew->id = (uint32_t)rkv_field_number(fields, object, "id", UINT32_MAX);
+    crew->term = rkv_field_number(fields, object, "term", UINT64_MAX);
+    const json_t *seats = rkv_field_array(fields, object, "seats", RKV_COPIES_MAX);
+    for (; crew->count < json_array_size(seats); crew->count++) {
+        const json_t *item = json_array_get(seats, crew->count);
+        struct rkv_seat *seat = &crew->seats[crew->count];
+        rkv_field_text(fields, item, "address", seat->address, sizeof seat->address);
+        seat->resp_port = (uint16_t)rkv_field_number(fields, item, "resp_port", UINT16_MAX);
+        seat->boot = rkv_field_number(fields, item, "boot", UINT64_MAX);
+    }
+    crew->primary = (unsigned)rkv_field_number(fields, object, "primary", RKV_COPIES_MAX);
+    crew->successor = json_is_null(json_object_get(object, "successor"))
+                          ? -1
+                          : (int)rkv_field_number(fields, object, "successor", RKV_COPIES_MAX);
+    crew->leaving = rkv_field_flag(fields, object, "leaving");
+    read_share(fields, object, "slots", crew->id, charter->owners);
+    read_share(fields, object, "goal", crew->id, charter->goals);
+}
+
+static void read_move(struct rkv_fields *fields, const json_t *object, struct rkv_move *move)
+{
+    char phase[16];
+    if (json_is_null(object))
+        return;
+    if (!json_is_object(object))
+        rkv_fields_reject(fields, "move");
+    rkv_field_text(fields, object, "phase", phase, sizeof phase);
+    for (unsigned i = 0; i < RKV_COUNT(phase_names); i++)
+        if (strcmp(phase, phase_names[i]) == 0)
+            move->phase = (enum rkv_move_phase)i;
+    if (move->phase == RKV_MOVE_NONE)
+        rkv_fields_reject(fields, "phase");
+    move->from = (uint32_t)rkv_field_number(fields, object, "from", UINT32_MAX);
+    move->to = (uint32_t)rkv_field_number(fields, object, "to", UINT32_MAX);
+    move->attempt = rkv_field_number(fields, object, "attempt", UINT64_MAX);
+    read_ranges(fields, object, "slots", move->slots);
+}
+
+static enum rkv_status load(struct rkv_bytes json, json_t **root, struct rkv_error *error)
+{
+    json_error_t why;
+    *root = json_loadb(json.size ? json.data : "", json.size, JSON_REJECT_DUPLICATES, &why);
+    if (!*root)
+        return rkv_fail(error, RKV_CORRUPT, "it is not JSON, at byte %d", why.position);
+    uint64_t format = rkv_field_or_zero(*root, "format");
+    if (format > RKV_CHARTER_FORMAT)
+        return rkv_fail(error, RKV_UNSUPPORTED,
+                        "it has format %" PRIu64 ", and this release reads %d; upgrade this server",
+                        format, RKV_CHARTER_FORMAT);
+    return format ? RKV_OK : rkv_fail(error, RKV_CORRUPT, "it names no \"format\"");
+}
+
+static enum rkv_status verdict(const struct rkv_fields *fields, struct rkv_error *error)
+{
+    if (fields->bad)
+        return rkv_fail(error, RKV_CORRUPT, "\"%s\" is missing or malformed", fields->bad);
+    return RKV_OK;
+}
+
+static enum rkv_status read_charter(const json_t *root, struct rkv_charter *charter,
+                                    struct rkv_error *error)
+{
+    struct rkv_fields fields = {0};
+    memset(charter, 0, sizeof *charter);
+    charter->cluster = rkv_field_number(&fields, root, "cluster", UINT64_MAX);
+    charter->epoch = (uint32_t)rkv_field_number(&fields, root, "epoch", UINT32_MAX);
+    charter->lease_ms = (uint32_t)rkv_field_number(&fields, root, "lease_ms", UINT32_MAX);
+    charter->era = rkv_field_number(&fields, root, "era", UINT64_MAX);
+    charter->last_id = (uint32_t)rkv_field_number(&fields, root, "last_id", UINT32_MAX);
+    const json_t *crews = rkv_field_array(&fields, root, "shards", RKV_SHARDS_MAX);
+    for (size_t i = 0; i < json_array_size(crews); i++)
+        read_crew(&fields, json_array_get(crews, i), charter);
+    read_move(&fields, json_object_get(root, "move"), &charter->move);
+    enum rkv_status status = verdict(&fields, error);
+    if (status == RKV_OK && rkv_charter_check(charter, error) != RKV_OK)
+        return RKV_CORRUPT;
+    return status;
+}
+
+enum rkv_status rkv_charter_parse(struct rkv_bytes json, struct rkv_charter *charter,
+                                  struct rkv_error *error)
+{
+    json_t *root;
+    enum rkv_status status = load(json, &root, error);
+    if (status == RKV_OK)
+        status = read_charter(root, charter, error);
+    json_decref(root);
+    return status == RKV_OK ? status : rkv_fail_within(error, status, "the cluster's charter");
+}
+
+static enum rkv_status read_presence(const json_t *root, struct rkv_presence *presence,
+                                     struct rkv_error *error)
+{
+    struct rkv_fields fields = {0};
+    memset(presence, 0, sizeof *presence);
+    rkv_field_text(&fields, root, "address", presence->address, sizeof presence->address);
+    if (!rkv_address_is_canonical(presence->address))
+        rkv_fields_reject(&fields, "address");
+    presence->resp_port = (uint16_t)rkv_field_number(&fields, root, "resp_port", UINT16_MAX);
+    presence->boot = rkv_field_number(&fields, root, "boot", UINT64_MAX);
+    if (!presence->boot)
+        rkv_fields_reject(&fields, "boot");
+    presence->stranger = rkv_field_flag(&fields, root, "stranger");
+    presence->whole = rkv_field_flag(&fields, root, "whole");
+    presence->keys = rkv_field_number(&fields, root, "keys", UINT64_MAX);
+    presence->version = rkv_field_number(&fields, root, "version", UINT64_MAX);
+    rkv_field_text(&fields, root, "state", presence->state, sizeof presence->state);
+    presence->done = rkv_field_number(&fields, root, "done", UINT64_MAX);
+    presence->total = rkv_field_number(&fields, root, "total", UINT64_MAX);
+    rkv_field_text(&fields, root, "trouble", presence->trouble, sizeof presence->trouble);
+    return verdict(&fields, error);
+}
+
+enum rkv_status rkv_presence_parse(struct rkv_bytes json, struct rkv_presence *presence,
+                                   struct rkv_error *error)
+{
+    json_t *root;
+    enum rkv_status status = load(json, &root, error);
+    if (status == RKV_OK)
+        status = read_presence(root, presence, error);
+    json_decref(root);
+    return status == RKV_OK ? status : rkv_fail_within(error, status, "a server's presence");
+}
