@@ -1,8 +1,8 @@
 # The baselines of ./dev bench.
 pkg_check_modules(hiredis IMPORTED_TARGET hiredis)
 
-add_library(rkv_baseline STATIC baselines/baseline.c)
-target_link_libraries(rkv_baseline PUBLIC rkv_load)
+add_library(rkv_baseline STATIC baselines/bare_link.c baselines/baseline.c baselines/work.c)
+target_link_libraries(rkv_baseline PUBLIC rkv_load PkgConfig::verbs)
 
 function(rkv_baseline name)
     add_executable(${name} baselines/${name}.c)
@@ -10,8 +10,11 @@ function(rkv_baseline name)
 endfunction()
 
 rkv_baseline(bare_copy)
+rkv_baseline(bare_server)
 rkv_baseline(bare_sync)
-rkv_baseline(bare_verbs PkgConfig::verbs)
+rkv_baseline(beside_verbs)
+rkv_baseline(count_work)
+target_link_options(count_work PRIVATE LINKER:--wrap=ibv_alloc_pd)
 if(hiredis_FOUND)
     rkv_baseline(redis_load PkgConfig::hiredis)
 endif()

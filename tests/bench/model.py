@@ -17,6 +17,14 @@ class BenchError(Exception):
 
 
 @dataclass(frozen=True)
+class Host:
+    """Where a server runs."""
+
+    address: str = ""  # of its RDMA device
+    shell: tuple[str, ...] = ()  # takes a line of shell to it, as ssh does; empty for this host
+
+
+@dataclass(frozen=True)
 class Setting:
     """The circumstances of one row's run."""
 
@@ -25,6 +33,7 @@ class Setting:
     rdma_address: str
     software_rdma: bool
     trace: Path | None
+    server_host: Host  # another one only if the row has `two_hosts`
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
@@ -38,12 +47,19 @@ class Samples:
     ours: list[float]
     baseline: list[float] = field(default_factory=list)
     note: str = ""
+    others: dict[str, list[float]] = field(default_factory=dict)  # further series, by name
 
 
-def alternate(runs: int, ours: Callable[[], float], baseline: Callable[[], float]) -> Samples:
+def alternate(
+    runs: int,
+    ours: Callable[[], float],
+    baseline: Callable[[], float],
+    **others: Callable[[], float],
+) -> Samples:
     """Runs A B, B A, A B..., so that a machine that drifts favours neither."""
-    samples = Samples([])
+    samples = Samples([], others={name: [] for name in others})
     sides = [(samples.ours, ours), (samples.baseline, baseline)]
+    sides += [(samples.others[name], measure) for name, measure in others.items()]
     for _ in range(runs):
         for figures, measure in sides:
             figures.append(measure())
@@ -58,6 +74,7 @@ class Target:
     of: Literal["ratio", "speedup", "figure"]
     sense: Literal["at most", "at least", "under"]
     bound: float
+    or_under: str = ""  # it is also met if ours is under this one of the other series
 
     def score(self, samples: Samples) -> float:
         ours = median(samples.ours)
@@ -68,6 +85,8 @@ class Target:
         return top / bottom if bottom else float("nan")
 
     def is_met(self, samples: Samples) -> bool:
+        if self.or_under and median(samples.ours) < median(samples.others[self.or_under]):
+            return True
         score = self.score(samples)
         return {
             "at most": score <= self.bound,
@@ -82,9 +101,11 @@ class Row:
     title: str
     unit: str
     baseline: str
-    target: Target
+    target: Target | None
     measure: Callable[[Setting], Samples]
-    needs: Literal["", "rdma", "trace"] = ""
+    needs: Literal["", "rdma", "lab", "trace"] = ""
+    counted: bool = False  # its figure does not depend on time, so the machine may be busy
+    two_hosts: bool = False  # its servers can run on another host
 
 
 @dataclass
@@ -93,3 +114,5 @@ class Result:
     samples: Samples | None = None
     error: str = ""
     device: str = ""  # for a row over RDMA
+    machine: str = ""
+    quick: bool = False

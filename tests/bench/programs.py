@@ -2,23 +2,28 @@
 
 import json
 import os
+import re
+import secrets
+import shlex
 import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from model import VALUE_BYTES, BenchError, Setting
+from model import VALUE_BYTES, BenchError, Host, Setting
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build/bin"
 BASELINES = ROOT / "build/tests"
 DEADLINE_S = 300
+REMOTE_LIFE_S = 1800  # of a server on another host, should this one fail to stop it
+HERE = Host()
 
 Figures = dict[str, float]
 
@@ -58,24 +63,46 @@ def free_port() -> int:
 
 
 @contextmanager
-def daemon(ready: str, *command: object) -> Iterator[int]:
+def daemon(ready: str, *command: object, host: Host = HERE) -> Iterator[int]:
     """Yields the process's id once its output holds `ready`."""
+    words = [str(word) for word in command]
+    name = Path(words[0]).name
+    if host.shell:
+        line = f"echo process $$ begins; exec timeout {REMOTE_LIFE_S} {shlex.join(words)} 2>&1"
+        words = [*host.shell, line]
     with tempfile.TemporaryFile("ab+") as log:
-        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
+
+        def said() -> str:
+            return os.pread(log.fileno(), 1 << 20, 0).decode("latin-1")
+
+        process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + DEADLINE_S
-            while ready not in (said := os.pread(log.fileno(), 1 << 20, 0).decode("latin-1")):
+            while ready not in said() or (host.shell and " begins" not in said()):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    raise BenchError(f"{Path(str(command[0])).name} did not start: {said[-500:]}")
-                time.sleep(0.001)
+                    raise BenchError(f"{name} did not start: {said()[-500:]}")
+                time.sleep(0.01 if "RKV_LAB" in os.environ else 0.001)
             yield process.pid
         finally:
-            process.terminate()
-            process.send_signal(signal.SIGCONT)
             try:
+                far = re.search(r"process (\d+) begins", said()) if host.shell else None
+                if far and process.poll() is None:
+                    run(*host.shell, f"kill {far[1]} || true")
+                else:
+                    process.terminate()
+                    process.send_signal(signal.SIGCONT)
                 process.wait(DEADLINE_S)
             finally:
                 process.kill()
+
+
+def status_bytes(pid: int, *fields: str) -> int:
+    """The sum of those sizes in /proc/PID/status."""
+    text = Path(f"/proc/{pid}/status").read_text()
+    sizes = dict(re.findall(r"(\w+):\s*(\d+) kB", text))
+    if not sizes:
+        raise BenchError("the server has ended")
+    return 1024 * sum(int(sizes[field]) for field in fields)
 
 
 @dataclass(frozen=True)
@@ -105,42 +132,84 @@ class Server:
 
 
 @contextmanager
-def kvserver(rdma_address: str = "", **options: object) -> Iterator[Server]:
-    """A server that is reached over RDMA if there is an address, and else locally."""
+def kvserver(
+    where: str | Host = "", under: Sequence[object] = (), /, **options: object
+) -> Iterator[Server]:
+    """A server that is reached over RDMA if it is given an address, and else locally.
+
+    `under` is a program that runs it."""
+    host = where if isinstance(where, Host) else Host(where)
     with tempfile.TemporaryDirectory(prefix="rkv-bench-") as sockets:
         port = free_port()
         path = f"{sockets}/kv.sock"
-        options = {"durability": "none", "threads": 1, "port": port, "socket": path} | options
+        local = {} if host.shell else {"socket": path}
+        options = {"durability": "none", "threads": 1, "port": port} | local | options
         url = f"local://{path}"
-        if rdma_address:
-            options |= {"bind": rdma_address, "insecure": True}
-            host = f"[{rdma_address}]" if ":" in rdma_address else rdma_address
-            url = f"rdma://{host}:{port}"
-        with daemon("info: ready", BIN / "kvserver", *flags(options)) as pid:
+        if host.address:
+            options |= {"bind": host.address, "insecure": True}
+            name = f"[{host.address}]" if ":" in host.address else host.address
+            url = f"rdma://{name}:{port}"
+        with daemon("info: ready", *under, BIN / "kvserver", *flags(options), host=host) as pid:
             yield Server(pid, url)
 
 
 @dataclass(frozen=True)
 class Redis:
-    endpoint: str  # a socket's path, or a port
+    pid: int
+    endpoint: str  # a socket's path, or HOST:PORT
+    password: str = ""
 
     def cli(self, *command: str) -> str:
-        return run("redis-cli", "-s" if "/" in self.endpoint else "-p", self.endpoint, *command)
+        """Over a socket only."""
+        return run("redis-cli", "-s", self.endpoint, *command)
 
-    def bench(self, command: str, keys: int, seconds: float = 0, clients: int = 1) -> Figures:
-        arguments = [command, keys, VALUE_BYTES, "uniform", clients, round(seconds * 1000)]
-        return figures(BASELINES / "redis_load", self.endpoint, *arguments)
+    def info(self, name: str) -> int:
+        found = re.search(rf"^{name}:(\d+)", self.cli("INFO"), re.MULTILINE)
+        if not found:
+            raise BenchError(f"INFO has no {name}")
+        return int(found[1])
+
+    def bench(
+        self, command: str, keys: int, seconds: float = 0, clients: int = 1, pipeline: int = 1
+    ) -> Figures:
+        arguments = [command, keys, VALUE_BYTES, pipeline, clients, round(seconds * 1000)]
+        login = ["env", f"REDISCLI_AUTH={self.password}"] if self.password else []
+        return figures(*login, BASELINES / "redis_load", self.endpoint, *arguments)
+
+
+def valkey_program() -> str:
+    program = os.environ.get("RKV_VALKEY")
+    if not program:
+        raise BenchError("it needs Valkey 9: install micromamba, or set $RKV_VALKEY to the server")
+    return program
+
+
+# Redis 7 writes "Ready to accept connections", or "now ready to accept connections at".
+REDIS_READY = "eady to accept"
 
 
 @contextmanager
-def redis(setting: Setting, tcp: bool = False, **options: object) -> Iterator[Redis]:
+def redis(setting: Setting, program: str = "redis-server", /, **options: object) -> Iterator[Redis]:
+    """Reached over a Unix socket."""
     with tempfile.TemporaryDirectory(prefix="rkv-bench-") as sockets:
-        port = free_port() if tcp else 0
         path = f"{sockets}/redis.sock"
-        options |= {"dir": setting.folder, "save": "", "bind": "127.0.0.1", "port": port}
-        # Redis 7 writes "Ready to accept connections", or "now ready to accept connections at".
-        with daemon("eady to accept", "redis-server", "--unixsocket", path, *flags(options)):
-            yield Redis(str(port) if tcp else path)
+        options |= {"dir": setting.folder, "save": "", "port": 0}
+        with daemon(REDIS_READY, program, "--unixsocket", path, *flags(options)) as pid:
+            yield Redis(pid, path)
+
+
+def valkey(setting: Setting, **options: object) -> AbstractContextManager[Redis]:
+    return redis(setting, valkey_program(), **options)
+
+
+@contextmanager
+def redis_over_tcp(host: Host) -> Iterator[Redis]:
+    """On loopback, unless the host is another: then it has a password."""
+    address, port = host.address if host.shell else "127.0.0.1", free_port()
+    password = secrets.token_hex(16) if host.shell else ""
+    options = flags({"save": "", "bind": address, "port": port, "requirepass": password})
+    with daemon(REDIS_READY, "redis-server", *options, host=host) as pid:
+        yield Redis(pid, f"{address}:{port}", password)
 
 
 def watch(work: Callable[[], object], probe: Callable[[], float]) -> list[float]:

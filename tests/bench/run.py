@@ -1,25 +1,35 @@
-"""Runs the benchmarks, each beside its baseline, and prints a Markdown table.
+"""Runs the benchmarks, each beside its baseline, and prints Markdown tables.
 
-Rows over RDMA use the device at $RKV_TEST_ADDR, or else all run in one boot of the lab. The exit
-status is 1 if a row could not be measured. A missed target shows in the table only.
+Rows over RDMA use the device at $RKV_TEST_ADDR, or else run in the lab. The exit status is 1 if a
+row could not be measured. A missed target shows in the table only.
+
+./dev bench --publish FILE... writes the results in those files into the documentation.
 """
 
 import argparse
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import report
-from model import BenchError, Result, Row, Setting
+import saved
+from model import BenchError, Host, Result, Row, Setting
 from programs import ROOT
-from rows import TOPICS
+from rows import ALL_ROWS, TOPICS
 
-ALL_ROWS = [row for rows in TOPICS.values() for row in rows]
+GROUPS = {
+    "timed": [row for row in ALL_ROWS if not row.counted],
+    "counted": [row for row in ALL_ROWS if row.counted],
+}
+LAB_SECONDS = 7200
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
@@ -33,18 +43,32 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="ROW", help="a row or a topic; by default all")
+    add(
+        "names",
+        nargs="*",
+        metavar="ROW",
+        help="a row, a topic, `timed` or `counted`; by default all",
+    )
     add("--trace", type=Path, metavar="FILE", help="an unpacked LLM trace, for the hit ratios")
     add("--quick", action="store_true", help="only check that the rows work")
-    add("--json", type=Path, metavar="FILE", help="write every sample there too")
+    add("--json", type=Path, metavar="FILE", help="save every sample there, after each row")
     add("--dir", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
+    add("--limit", type=int, default=0, metavar="SECONDS", help="give up on a row after this long")
+    add("--remote", metavar="COMMAND", help="runs a line of shell on the servers' host: 'ssh HOST'")
+    add("--remote-address", metavar="ADDRESS", help="of that host's RDMA device")
     add("--in-lab", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
 
-    known = TOPICS | {row.name: [row] for row in ALL_ROWS}
+    known = TOPICS | GROUPS | {row.name: [row] for row in ALL_ROWS}
     for name in arguments.names:
         if name not in known:
             parser.error(f"there is no row or topic '{name}'. There are:\n{names}")
+    if arguments.limit < 0:
+        parser.error("--limit takes 0, for none, or more")
+    if bool(arguments.remote) != bool(arguments.remote_address):
+        parser.error("--remote and --remote-address go together")
+    if arguments.remote and not os.environ.get("RKV_TEST_ADDR"):
+        parser.error("--remote needs an active RDMA device on this host too")
     if arguments.trace and not arguments.trace.is_file():
         parser.error(f"there is no file {arguments.trace}")
     for folder in (arguments.dir, arguments.json.parent if arguments.json else arguments.dir):
@@ -59,58 +83,85 @@ def is_software_rdma() -> bool:
     return all(device.name.startswith(("rxe", "siw")) for device in devices)
 
 
+def give_up(*_: object) -> None:
+    raise BenchError("it ran past --limit")
+
+
 def measure(row: Row, arguments: argparse.Namespace) -> Result:
-    result = Result(row)
+    result = Result(row, machine=report.machine(), quick=arguments.quick)
     if row.needs == "trace" and not arguments.trace:
         result.error = "it needs --trace FILE"
         return result
-    address = os.environ["RKV_TEST_ADDR"] if row.needs == "rdma" else ""
-    software = arguments.in_lab or is_software_rdma()
+    address = os.environ["RKV_TEST_ADDR"] if row.needs in ("rdma", "lab") else ""
+    software, host = is_software_rdma(), Host(address)
     if address:
-        device = "software RDMA" if software else "RDMA"
-        result.device = "emulated soft-RoCE" if arguments.in_lab else device
+        device = "software RDMA" if software else "an RDMA adapter"
+        result.device = "emulated soft-RoCE" if "RKV_LAB" in os.environ else device
+    if arguments.remote and row.two_hosts:
+        host = Host(arguments.remote_address, tuple(shlex.split(arguments.remote)))
+        result.device += ", between two hosts"
 
     print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir.resolve()) as folder:
-        setting = Setting(Path(folder), arguments.quick, address, software, arguments.trace)
-        try:
+    signal.alarm(arguments.limit)
+    try:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir.resolve()) as folder:
+            setting = Setting(
+                Path(folder), arguments.quick, address, software, arguments.trace, host
+            )
             result.samples = row.measure(setting)
-        except (BenchError, OSError) as error:
-            result.error = str(error)
-    print(result.error or f"took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+    except (BenchError, OSError) as error:
+        result.error = str(error)
+    except Exception as error:  # A fault in one row must not lose the others.
+        traceback.print_exc()
+        result.error = repr(error)
+    signal.alarm(0)
+    outcome = result.error or report.brief(result)
+    print(f"{outcome} [{time.monotonic() - start:.0f} s]", file=sys.stderr, flush=True)
     return result
 
 
-def measure_in_lab(rows: list[Row], quick: bool) -> list[Result]:
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as folder:
-        saved = Path(folder) / "results.json"
-        command = [str(ROOT / "dev"), "lab", sys.executable, "-B", str(Path(__file__).resolve())]
-        command += ["--in-lab", "--dir", "/scratch", "--json", str(saved)]
-        command += ["--quick"] * quick + [row.name for row in rows]
-        status = subprocess.run(command, stdout=sys.stderr, cwd=ROOT, check=False).returncode
-        if not saved.exists():
-            return [Result(row, error=f"the lab exited with {status}") for row in rows]
-        found = {entry["name"]: entry for entry in json.loads(saved.read_text())["rows"]}
-    return [report.from_json(row, found[row.name]) for row in rows]
+def measure_in_lab(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Result]:
+    """The guest prints each result as a line. If it stops, another takes the rows that are left."""
+    command = [str(ROOT / "dev"), "lab", "--timeout", str(LAB_SECONDS), sys.executable, "-B"]
+    command += [str(Path(__file__).resolve()), "--in-lab", "--dir", "/scratch"]
+    command += ["--quick"] * arguments.quick + ["--limit", str(arguments.limit)]
+    left = list(rows)
+    while left:
+        names = [row.name for row in left]
+        with subprocess.Popen(command + names, stdout=subprocess.PIPE, cwd=ROOT) as lab:
+            assert lab.stdout
+            try:
+                for line in lab.stdout:
+                    result = saved.from_json(left.pop(0), json.loads(line))
+                    result.machine = report.machine()
+                    yield result
+                status = lab.wait()
+            finally:
+                lab.terminate()
+        if left:
+            yield Result(left.pop(0), error=f"the lab exited with {status}")
+
+
+def measure_all(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Result]:
+    here = {"lab": "RKV_LAB" in os.environ, "rdma": bool(os.environ.get("RKV_TEST_ADDR"))}
+    yield from (measure(row, arguments) for row in rows if here.get(row.needs, True))
+    yield from measure_in_lab([row for row in rows if not here.get(row.needs, True)], arguments)
 
 
 def main() -> int:
     arguments, rows = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
-    has_device = bool(os.environ.get("RKV_TEST_ADDR"))
-    for_lab = [row for row in rows if row.needs == "rdma" and not has_device]
-    results = [measure(row, arguments) for row in rows if row not in for_lab]
-    if for_lab:
-        results += measure_in_lab(for_lab, arguments.quick)
-    results.sort(key=lambda result: rows.index(result.row))
-
+    signal.signal(signal.SIGALRM, give_up)
+    results = []
+    for result in measure_all(rows, arguments):
+        results.append(result)
+        if arguments.in_lab:
+            print(json.dumps(saved.to_json(result)), flush=True)
+        if arguments.json:
+            saved.write(arguments.json, results)
     if not arguments.in_lab:
-        print(report.markdown(results, arguments.quick))
-    if arguments.json:
-        entries = [report.to_json(result) for result in results]
-        document = {"machine": report.machine(), "quick": arguments.quick, "rows": entries}
-        arguments.json.write_text(json.dumps(document, indent=2) + "\n")
+        print(report.markdown(results))
 
     def is_excused(row: Row) -> bool:
         return row.needs == "trace" and not arguments.trace and row.name not in arguments.names

@@ -42,7 +42,14 @@ def test_the_token_cache_decides_the_round_trips(serve):
 @pytest.mark.parametrize("way", ["", "--batch 7 --register", "--clients 2 --in-flight 5 --batch 3"])
 @pytest.mark.parametrize(
     ("workload", "reads", "writes"),
-    [("put", 0, 1), ("a", 0.5, 0.5), ("b", 0.95, 0.05), ("d", 0.95, 0.05), ("f", 1, 0.5)],
+    [
+        ("put", 0, 1),
+        ("insert", 0, 1),
+        ("a", 0.5, 0.5),
+        ("b", 0.95, 0.05),
+        ("d", 0.95, 0.05),
+        ("f", 1, 0.5),
+    ],
 )
 def test_each_mix_has_its_proportions(ctl, workload, reads, writes, way):
     result = bench(ctl.url, f"--workload {workload} --keys 100 --ops 4000 {way}")
@@ -50,7 +57,7 @@ def test_each_mix_has_its_proportions(ctl, workload, reads, writes, way):
     assert result["writes"] / 4000 == pytest.approx(writes, abs=0.03)
     assert result["hit_ratio"] == (1 if reads else 0)
     assert ctl.server.stat("requests_put") == 100 + result["writes"]
-    assert ctl.server.stat("keys") == 100 + (result["writes"] if workload == "d" else 0)
+    assert ctl.server.stat("keys") == 100 + (result["writes"] if workload in ("d", "insert") else 0)
 
 
 def test_scans_need_a_disk(ctl, ctl_for):

@@ -11,6 +11,7 @@
 static const struct rkv_workload workloads[] = {
     {"get", "reads", {[RKV_STEP_READ] = 100}, PLAIN},
     {"put", "overwrites", {[RKV_STEP_UPDATE] = 100}, PLAIN},
+    {"insert", "writes of new keys", {[RKV_STEP_INSERT] = 100}, PLAIN},
     {"a", "YCSB A: 50% reads, 50% updates", {[RKV_STEP_READ] = 50, [RKV_STEP_UPDATE] = 50}, YCSB},
     {"b", "YCSB B: 95% reads, 5% updates", {[RKV_STEP_READ] = 95, [RKV_STEP_UPDATE] = 5}, YCSB},
     {"c", "YCSB C: reads", {[RKV_STEP_READ] = 100}, YCSB},

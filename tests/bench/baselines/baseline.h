@@ -8,6 +8,7 @@
 #include "common/base/clock.h"
 
 #define RKV_PAGE_BYTES 4096
+#define RKV_BASELINE_LIFE_SECONDS 300
 
 _Noreturn void rkv_baseline_fail(const char *what);
 

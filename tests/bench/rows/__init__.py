@@ -1,13 +1,18 @@
 """The rows, by topic. To add one, append a Row to a module's ROWS."""
 
-from rows import cache, disk, idle, local, python, rdma, resp
+from rows import cache, costs, disk, idle, local, peers, python, rdma, resp, scale, tail
 
 TOPICS = {
     "rdma": rdma.ROWS,
+    "peers": peers.ROWS,
     "local": local.ROWS,
-    "idle": idle.ROWS,
+    "tail": tail.ROWS,
     "disk": disk.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,
     "python": python.ROWS,
+    "idle": idle.ROWS,
+    "costs": costs.ROWS,
+    "scale": scale.ROWS,
 }
+ALL_ROWS = [row for rows in TOPICS.values() for row in rows]

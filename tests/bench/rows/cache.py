@@ -61,6 +61,7 @@ ROWS = [
         "",
         Target("figure", "at least", 85),
         size_shift,
+        counted=True,
     ),
     *(
         Row(
@@ -71,6 +72,7 @@ ROWS = [
             Target("ratio", "at least", 0.95),
             partial(trace_hits, blocks),
             needs="trace",
+            counted=True,
         )
         for blocks in (4000, 16000, 32000)
     ),

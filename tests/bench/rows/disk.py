@@ -1,13 +1,22 @@
 """Synced writes, restarts, and memory with more data than arena."""
 
-import re
 import tempfile
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from model import VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
-from programs import BASELINES, DEADLINE_S, Server, figures, kvserver, redis, watch
+from model import MIB, VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
+from programs import (
+    BASELINES,
+    DEADLINE_S,
+    Server,
+    figures,
+    kvserver,
+    redis,
+    status_bytes,
+    valkey,
+    watch,
+)
 
 
 def durable_server(folder: Path, **options: object) -> AbstractContextManager[Server]:
@@ -26,9 +35,9 @@ def settle(server: Server) -> None:
 def synced_throughput(setting: Setting) -> Samples:
     keys, seconds = setting.size((1_000_000, 10.0), (20_000, 0.5))
     checkpoints = []
-    # Rewriting its log would only slow Redis down.
+    # Rewriting its log would only slow Valkey down.
     logged = {"appendonly": "yes", "appendfsync": "always", "auto_aof_rewrite_percentage": 0}
-    with durable_server(setting.folder) as server, redis(setting, False, **logged) as peer:
+    with durable_server(setting.folder) as server, valkey(setting, **logged) as peer:
         server.load(keys)
         peer.bench("load", keys)
 
@@ -104,10 +113,7 @@ def restart(setting: Setting) -> Samples:
 
 def anonymous_mib(pid: int) -> float:
     """The arena is shared memory and LMDB's pages are a file's, so neither counts."""
-    found = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    if not found:
-        raise BenchError("the server has ended")
-    return int(found[1]) / 1024
+    return status_bytes(pid, "RssAnon") / MIB
 
 
 def memory_outside(setting: Setting) -> Samples:
@@ -137,8 +143,8 @@ ROWS = [
         "disk-put-rate",
         "Synced PUTs, 50 in flight",
         "a second",
-        "Redis, `appendfsync always`, 50 clients",
-        Target("ratio", "at least", 2),
+        "Valkey, `appendfsync always`, 50 clients",
+        Target("ratio", "at least", 3),
         synced_throughput,
     ),
     Row(
@@ -164,5 +170,6 @@ ROWS = [
         "a tenth of the keys",
         Target("ratio", "at most", 1.2),
         memory_outside,
+        counted=True,
     ),
 ]

@@ -1,61 +1,114 @@
-"""GET from the mapped arena, beside Redis and memcpy."""
+"""Clients on the server's host, with no disk, beside Valkey and memcpy."""
 
-from statistics import median
+from functools import partial
 
-from model import MIB, Row, Samples, Setting, Target, alternate
-from programs import BASELINES, Figures, figures, kvserver, redis
+from model import MIB, BenchError, Row, Samples, Setting, Target, alternate
+from programs import BASELINES, figures, kvserver, status_bytes, valkey
+
+BATCH = 32
 
 
-def short_get(setting: Setting) -> Samples:
-    keys, seconds = setting.size((1_000_000, 1.5), (20_000, 0.2))
-    rates: dict[str, list[float]] = {"rdmakv": [], "Redis": []}
-
-    def median_us(side: str, result: Figures) -> float:
-        rates[side].append(result["ops_per_s"])
-        return result["p50_us"]
-
-    with kvserver(memory="256M") as server, redis(setting) as peer:
+def short_values(work: str, batch: int, setting: Setting) -> Samples:
+    """One at a time it gives the median latency, and in batches the rate."""
+    keys, seconds = setting.size((1_000_000, 1.0), (20_000, 0.2))
+    figure = "p50_us" if batch == 1 else "ops_per_s"
+    options = {"keys": keys, "batch": batch, "duration": round(seconds * 1000)}
+    command = "get" if work == "get" else "set"
+    with kvserver(memory="256M") as server, valkey(setting) as peer:
         server.load(keys)
         peer.bench("load", keys)
-        duration = round(seconds * 1000)
-        samples = alternate(
-            setting.runs(),
-            lambda: median_us("rdmakv", server.gets(keys=keys, warmup=keys, duration=duration)),
-            lambda: median_us("Redis", peer.bench("get", keys, seconds)),
+
+        def ours() -> float:
+            if work == "get":  # A new mapping faults once on each page.
+                return server.gets(**options, warmup=keys)[figure]
+            return server.bench(**options, workload="put", no_load=True, warmup=1000)[figure]
+
+        return alternate(
+            setting.runs(), ours, lambda: peer.bench(command, keys, seconds, pipeline=batch)[figure]
         )
-    samples.note = "GETs a second, with the generator, timing and checks: " + ", ".join(
-        f"{side} {median(rate):,.0f}" for side, rate in rates.items()
-    )
-    return samples
 
 
-def long_get(setting: Setting) -> Samples:
+def long_values(work: str, setting: Setting) -> Samples:
     size, keys, ops = 32 * MIB, 4, setting.size(60, 8)
-    work = {"keys": keys, "value_size": size}
+    options = {"keys": keys, "value_size": size, "ops": ops, "warmup": 16}
     with kvserver(memory="256M") as server:
-        server.bench(**work, ops=0)
+        server.load(keys, value_size=size)
+
+        def ours() -> float:
+            if work == "get":
+                return size / server.gets(**options, register=True)["p50_us"]
+            return size / server.bench(**options, workload="put", no_load=True)["p50_us"]
+
         return alternate(
             setting.runs(),
-            lambda: size / server.gets(**work, ops=ops, warmup=16, register=True)["p50_us"],
+            ours,
             lambda: size / figures(BASELINES / "bare_copy", size, keys, ops)["p50_us"],
         )
 
 
+def memory_per_key(setting: Setting) -> Samples:
+    keys = setting.size(1_000_000, 20_000)
+
+    def ours() -> float:
+        with kvserver(memory="256M") as server:
+            before = status_bytes(server.pid, "RssAnon")
+            server.load(keys)
+            if int(server.stats()["keys"]) != keys:
+                raise BenchError("the server did not keep every key")
+            return (status_bytes(server.pid, "RssAnon", "RssShmem") - before) / keys
+
+    def baseline() -> float:
+        with valkey(setting) as peer:
+            before = status_bytes(peer.pid, "RssAnon")
+            peer.bench("load", keys)
+            return (status_bytes(peer.pid, "RssAnon") - before) / keys
+
+    samples = alternate(1, ours, baseline)
+    samples.note = "the arena's resident pages, index included, and what either heap grew by"
+    return samples
+
+
 ROWS = [
-    Row(
-        "local-get",
-        "Local GET, 1 M keys, uniform, median",
-        "µs",
-        "Redis over a Unix socket",
-        Target("speedup", "at least", 40),
-        short_get,
+    *(
+        Row(
+            f"local-{work}",
+            f"{work.upper()}, median",
+            "µs",
+            "Valkey",
+            Target("speedup", "at least", bound),
+            partial(short_values, work, 1),
+        )
+        for work, bound in (("get", 60), ("put", 8))
+    ),
+    *(
+        Row(
+            f"local-{work}-batch",
+            f"{work.upper()}s in batches of {BATCH}",
+            "a second",
+            "Valkey, pipelined",
+            Target("ratio", "at least", bound),
+            partial(short_values, work, BATCH),
+        )
+        for work, bound in (("get", 8), ("put", 3))
+    ),
+    *(
+        Row(
+            f"local-{work}-long",
+            f"32 MiB {work.upper()}, median",
+            "MB/s",
+            "`memcpy`",
+            Target("ratio", "at least", bound),
+            partial(long_values, work),
+        )
+        for work, bound in (("get", 0.75), ("put", 0.4))
     ),
     Row(
-        "local-get-long",
-        "Local 32 MiB GET, median",
-        "MB/s",
-        "`memcpy`",
-        Target("ratio", "at least", 0.7),
-        long_get,
+        "memory-per-key",
+        "Memory for each key",
+        "B",
+        "Valkey",
+        Target("ratio", "at most", 1.2),
+        memory_per_key,
+        counted=True,
     ),
 ]

@@ -1,15 +1,23 @@
 """The Redis port under redis-benchmark, beside Valkey; and what idle connections cost."""
 
 import csv
-import os
 import resource
 import socket
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
-from model import VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
-from programs import DEADLINE_S, daemon, flags, free_port, kvserver, run
+from model import MIB, VALUE_BYTES, BenchError, Row, Samples, Setting, Target, alternate
+from programs import (
+    DEADLINE_S,
+    REDIS_READY,
+    daemon,
+    flags,
+    free_port,
+    kvserver,
+    run,
+    status_bytes,
+    valkey_program,
+)
 
 KEYS = 100_000
 
@@ -21,13 +29,10 @@ def requests_per_s(port: int, command: str, pipeline: int, requests: int) -> flo
 
 
 def against_valkey(command: str, pipeline: int, setting: Setting) -> Samples:
-    valkey = os.environ.get("RKV_VALKEY")
-    if not valkey:
-        raise BenchError("it needs Valkey 9: install micromamba, or set $RKV_VALKEY to the server")
     ours, theirs = free_port(), free_port()
     options = {"dir": setting.folder, "save": "", "bind": "127.0.0.1", "port": theirs}
-    requests = setting.size(200_000 if pipeline == 1 else 3_000_000, 5000)
-    with kvserver(resp_port=ours), daemon("eady to accept", valkey, *flags(options)):
+    requests = setting.size(100_000 if pipeline == 1 else 2_000_000, 5000)
+    with kvserver(resp_port=ours), daemon(REDIS_READY, valkey_program(), *flags(options)):
         # Ten random writes for each key leave hardly any to miss.
         for port in (ours, theirs):
             requests_per_s(port, "set", 32, setting.size(10 * KEYS, 5000))
@@ -39,8 +44,7 @@ def against_valkey(command: str, pipeline: int, setting: Setting) -> Samples:
 
 
 def resident_mib(pid: int) -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS:")) / 1024
+    return status_bytes(pid, "VmRSS") / MIB
 
 
 def idle_connections(setting: Setting) -> Samples:
@@ -62,8 +66,8 @@ ROWS = [
         f"resp-{command}{suffix}",
         f"redis-benchmark {command.upper()}, 50 clients{detail}",
         "ops/s",
-        "Valkey 9",
-        Target("ratio", "at least", 1),
+        "Valkey",
+        Target("ratio", "at least", 1 if pipeline == 1 else 1.3),
         partial(against_valkey, command, pipeline),
     )
     for pipeline, suffix, detail in ((1, "", ""), (32, "-pipelined", ", pipelines of 32"))
@@ -76,5 +80,6 @@ ROWS = [
         "",
         Target("figure", "under", 100),
         idle_connections,
+        counted=True,
     )
 ]
