@@ -9,9 +9,10 @@ from model import MIB, BenchError, Setting
 from programs import BASELINES, Figures, figures, kvserver
 
 CALLGRIND = ["valgrind", "--tool=callgrind", "--quiet", "--dump-line=no", "--vgdb=no"]
-# A server that polls, or probes its clients, would count time and not work. So would its ticks.
-STILL = {"poll_us": 0, "io_uring": "off", "heartbeat_ms": 3_600_000, "stall_timeout_ms": 3_600_000}
-SERVER_COUNTS = ["--toggle-collect=on_tick", "--collect-atstart=yes"]
+# Whatever a clock sets off would count time and not work: polling, heartbeats, a worker's ticks,
+# and the reports of use that a server asks for if it evicts.
+STILL = {"poll_us": 0, "io_uring": "off", "heartbeat_ms": 3_600_000, "when_full": "refuse"}
+NO_TICKS = ["--toggle-collect=on_tick", "--toggle-collect=tick_desk", "--collect-atstart=yes"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def total(profile: Path) -> int:
 def client_instructions(work: Work, setting: Setting) -> float:
     profile = setting.folder / "client.callgrind"
     counts = [*CALLGRIND, "--toggle-collect=counted_call", f"--callgrind-out-file={profile}"]
-    with kvserver(setting.rdma_address, memory=work.memory()) as server:
+    with kvserver(setting.rdma_address, memory=work.memory(), **STILL) as server:
         server.load(work.keys)
         arguments = work.arguments(server.url, setting)
         ops = figures(*counts, BASELINES / "count_work", "plain", *arguments)["ops"]
@@ -52,7 +53,7 @@ def server_instructions(work: Work, setting: Setting) -> float:
     """Of all its threads, between the two requests for stats that count_work makes."""
     with tempfile.TemporaryDirectory(dir=setting.folder) as folder:
         cut = ["--dump-before=rkv_service_stats", f"--callgrind-out-file={folder}/part"]
-        under = [*CALLGRIND, *SERVER_COUNTS, *cut]
+        under = [*CALLGRIND, *NO_TICKS, *cut]
         with kvserver(setting.rdma_address, under, memory=work.memory(), **STILL) as server:
             server.load(work.keys)
             arguments = work.arguments(server.url, setting)
@@ -64,6 +65,6 @@ def server_instructions(work: Work, setting: Setting) -> float:
 
 
 def wire(work: Work, setting: Setting) -> Figures:
-    with kvserver(setting.rdma_address, memory=work.memory()) as server:
+    with kvserver(setting.rdma_address, memory=work.memory(), **STILL) as server:
         server.load(work.keys)
         return figures(BASELINES / "count_work", "wire", *work.arguments(server.url, setting))

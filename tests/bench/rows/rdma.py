@@ -21,11 +21,11 @@ def op_count(setting: Setting) -> int:
 
 
 def arena_bytes(setting: Setting) -> int:
-    return 32 * MIB + 256 * key_count(setting)
+    return max(setting.size(256, 32) * MIB, 512 * key_count(setting))
 
 
 def pinning(setting: Setting) -> tuple[list[object], list[object]]:
-    """For the client and the servers. Whether they share a core can halve a software echo's time."""
+    """For the client and the servers: a software echo's time depends on where they run."""
     cores = sorted(os.sched_getaffinity(0))
     if setting.server_host.shell or not setting.software_rdma:
         return [], []
