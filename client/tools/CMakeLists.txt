@@ -8,6 +8,8 @@ target_link_libraries(rkv_tools PUBLIC rdmakv_static)
 add_executable(kvctl
     kvctl/answer.c
     kvctl/base64.c
+    kvctl/cluster/cluster.c
+    kvctl/cluster/report.c
     kvctl/commands.c
     kvctl/doctor/doctor.c
     kvctl/doctor/machine.c

@@ -27,6 +27,15 @@ enum rkv_ctl_option {
     RKV_CTL_INTERVAL,
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
+    RKV_CTL_REPLICAS,
+    RKV_CTL_LEASE_MS,
+    RKV_CTL_TO,
+    RKV_CTL_SHARD,
+    RKV_CTL_SLOTS,
+    RKV_CTL_CANCEL,
+    RKV_CTL_FORCE,
+    RKV_CTL_JSON,
+    RKV_CTL_WAIT,
     RKV_CTL_HELP,
     RKV_CTL_OPTIONS,
 };
@@ -52,6 +61,7 @@ struct rkv_ctl {
 int rkv_ctl_execute(struct rkv_ctl *ctl, struct rkv_word *words, size_t count);
 enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl);
 void rkv_ctl_print_commands(FILE *out);
+const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option);
 
 /* line_mode.c: returns the exit status. */
 int rkv_ctl_serve_lines(struct rkv_ctl *ctl);
@@ -90,6 +100,9 @@ rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_s
 rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
+/* cluster/cluster.c */
+rkv_ctl_command rkv_ctl_cluster;
+extern const char rkv_ctl_cluster_help[];
 /* top/top.c */
 rkv_ctl_command rkv_ctl_top;
 /* dump.c and load.c */

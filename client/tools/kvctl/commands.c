@@ -37,9 +37,25 @@ static const struct rkv_option options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_OWN] = {"--own", .help = "only this client's counts, without asking the server"},
     [RKV_CTL_INTERVAL] = {"--interval", "TIME", "between updates; default 1s", RKV_OPTION_DURATION,
                           .min = 50, .max = 3600000},
-    [RKV_CTL_NO_WAIT] = {"--no-wait", .help = "print the path as soon as the backup has begun"},
+    [RKV_CTL_NO_WAIT] = {"--no-wait", .help = "return as soon as the work has begun"},
     [RKV_CTL_FROM_LINE] = {"--from-line", "N", "skip the lines before this one", RKV_OPTION_COUNT,
                            .min = 1},
+    [RKV_CTL_REPLICAS] = {"--replicas", "N", "create: replicas to a shard; default 0",
+                          .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_LEASE_MS] = {"--lease-ms", "N", "create: how long a primary's lease is; default 1500",
+                          .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_TO] = {"--to", "SHARD", "the shard that gains the replica or the slots",
+                    .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_SHARD] = {"--shard", "SHARD", "remove: the shard, by its number",
+                       .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_SLOTS] = {"--slots", "A-B", "rebalance: the slots to move", .kind = RKV_OPTION_TEXT},
+    [RKV_CTL_CANCEL] = {"--cancel", .help = "rebalance: give up the planned moves"},
+    [RKV_CTL_FORCE] = {"--force", .help = "failover: when all that were in sync are gone; may "
+                                          "lose writes"},
+    [RKV_CTL_JSON] = {"--json", .help = "print the cluster's status as JSON"},
+    [RKV_CTL_WAIT] = {"--wait", "TIME",
+                      "give up after this long with no progress; makes status wait",
+                      .kind = RKV_OPTION_DURATION},
     [RKV_CTL_HELP] = {"--help", .help = "show this help"},
 };
 
@@ -50,7 +66,8 @@ static const struct command {
     rkv_ctl_command *run;
     size_t operands_min, operands_max;
     uint64_t options;
-    bool offline; /* runs without a connection */
+    bool offline;        /* runs without a connection */
+    const char *details; /* for its help, or NULL */
 } commands[] = {
     {"put", "KEY [VALUE]", "store VALUE, or else standard input", rkv_ctl_put, 1, 2,
      .options = TAKES(TTL) | TAKES(KEEP_TTL) | TAKES(FILE) | TAKES(IF_ABSENT) | TAKES(IF_PRESENT) |
@@ -88,6 +105,11 @@ static const struct command {
     {"backup", "", "make a consistent copy on the server's machine, and print its path",
      rkv_ctl_backup, 0, 0, .options = TAKES(NO_WAIT)},
     {"flush", "", "delete every key", rkv_ctl_flush, 0, 0, .options = 0},
+    {"cluster", "ACTION...", "manage a cluster on etcd: create, status, add, remove, and more",
+     rkv_ctl_cluster, 1, MANY,
+     .options = TAKES(REPLICAS) | TAKES(LEASE_MS) | TAKES(TO) | TAKES(SHARD) | TAKES(SLOTS) |
+                TAKES(CANCEL) | TAKES(FORCE) | TAKES(JSON) | TAKES(WAIT) | TAKES(NO_WAIT),
+     .details = rkv_ctl_cluster_help},
     {"top", "", "watch the server, or every shard, live; q quits", rkv_ctl_top, 0, 0,
      .options = TAKES(INTERVAL)},
     {"ping", "", "check that the server answers", rkv_ctl_ping, 0, 0, .options = 0},
@@ -97,6 +119,11 @@ static const struct command {
      0, 1, .offline = true},
     {"help", "[COMMAND]", "list the commands, or explain one", help, 0, 1, .offline = true},
 };
+
+const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option)
+{
+    return &options[option];
+}
 
 static struct rkv_option_set options_of(const struct command *command)
 {
@@ -131,6 +158,8 @@ static enum rkv_status explain(const struct rkv_ctl *ctl, const struct command *
 {
     (void)fprintf(help_stream(ctl), "Usage: kvctl %s [OPTION...] %s\n\n%s: %s\n\n", command->name,
                   command->operands, command->name, command->summary);
+    if (command->details)
+        (void)fputs(command->details, help_stream(ctl));
     rkv_options_print(options_of(command), help_stream(ctl));
     return RKV_OK;
 }

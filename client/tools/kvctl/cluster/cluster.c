@@ -1,0 +1,227 @@
+/* kvctl cluster. A member judges the words and edits the charter; this waits for the outcome. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/tools/kvctl/cluster/report.h"
+#include "client/tools/shared/progress.h"
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "common/cluster/map.h"
+
+#define COMMAND_BYTES_MAX 4000
+#define POLL_NS (100 * RKV_NS_PER_MS)
+#define PATIENCE_MS 60000 /* and three leases, which a failover may take */
+#define LOG_EVERY_NS (5 * RKV_NS_PER_S)
+
+const char rkv_ctl_cluster_help[] =
+    "  create [ADDR...]          make the cluster, of these servers or of all spares; each "
+    "shard's\n"
+    "                            primary is followed by its --replicas\n"
+    "  status                    show every shard and server\n"
+    "  add ADDR...               add a shard with no slots; the first server is its primary\n"
+    "  add --to SHARD ADDR       add a replica\n"
+    "  remove ADDR               make a server a spare; a primary hands over first\n"
+    "  remove --shard SHARD      move a shard's slots away, and make its servers spares\n"
+    "  rebalance                 even out the slots\n"
+    "  rebalance --slots A-B --to SHARD\n"
+    "                            move these slots\n"
+    "  rebalance --cancel        leave every slot with its present owner\n"
+    "  failover ADDR             make this replica its shard's primary\n"
+    "\nA change waits until the cluster has settled, and goes on by itself if kvctl is ended.\n"
+    "Exit status: 0 done, 1 ordered but not settled, 2 refused or an error.\n\n";
+
+struct errand {
+    struct rkv_ctl *ctl;
+    char command[COMMAND_BYTES_MAX + 2];
+    json_t *report; /* the latest answer */
+    struct rkv_holdup holdup;
+    uint64_t moved_ns, logged_ns;
+};
+
+static enum rkv_status join_words(struct errand *errand)
+{
+    static const enum rkv_ctl_option passed_on[] = {
+        RKV_CTL_REPLICAS, RKV_CTL_LEASE_MS, RKV_CTL_TO,    RKV_CTL_SHARD,
+        RKV_CTL_SLOTS,    RKV_CTL_CANCEL,   RKV_CTL_FORCE,
+    };
+    struct rkv_ctl *ctl = errand->ctl;
+    char *out = errand->command;
+    size_t used = 0, capacity = sizeof errand->command;
+    for (size_t i = 0; i < ctl->operand_count + RKV_COUNT(passed_on); i++) {
+        struct rkv_word word;
+        if (i < ctl->operand_count) {
+            word = ctl->operands[i];
+        } else {
+            enum rkv_ctl_option which = passed_on[i - ctl->operand_count];
+            const struct rkv_option *option = rkv_ctl_option(which);
+            if (!ctl->options[which].given)
+                continue;
+            used += rkv_format(out + used, capacity - used, " %s", option->name);
+            if (!option->placeholder)
+                continue;
+            word = ctl->options[which].word;
+        }
+        if (!word.size || strcspn(word.text, " \t\r\n") != word.size)
+            return rkv_fail(&ctl->error, RKV_INVALID, "'%.60s' is not one word", word.text);
+        used += rkv_format(out + used, capacity - used, "%s%s", used ? " " : "", word.text);
+    }
+    if (used > COMMAND_BYTES_MAX)
+        return rkv_fail(&ctl->error, RKV_INVALID,
+                        "the command is over %d bytes; name fewer servers, and `add` the rest",
+                        COMMAND_BYTES_MAX);
+    return RKV_OK;
+}
+
+static enum rkv_status ask(struct errand *errand, const char *command)
+{
+    const char *text;
+    enum rkv_status status =
+        rkv_ctl_check(errand->ctl, rkv_cluster(errand->ctl->client, command, &text));
+    if (status != RKV_OK)
+        return status;
+    json_t *report = json_loads(text, 0, NULL);
+    if (!json_is_array(json_object_get(report, "shards"))) {
+        json_decref(report);
+        return rkv_fail(&errand->ctl->error, RKV_PROTOCOL, "the server's answer is no status");
+    }
+    json_decref(errand->report);
+    errand->report = report;
+    return RKV_OK;
+}
+
+static void tell(struct errand *errand)
+{
+    const char *message = rkv_report_text(errand->report, "message");
+    if (*message && !errand->ctl->options[RKV_CTL_JSON].given)
+        rkv_report_line(errand->ctl, "%s", message);
+    (void)fflush(stdout); /* checked when the answer is finished */
+}
+
+static void show_progress(struct errand *errand, uint64_t now_ns)
+{
+    char line[sizeof errand->holdup.text];
+    size_t size = rkv_format(line, sizeof line, "%s", errand->holdup.text);
+    for (size_t i = 0; i < size; i++)
+        if (line[i] < ' ' || line[i] > '~')
+            line[i] = '?';
+    rkv_progress("%.78s", line);
+    if (isatty(STDERR_FILENO) || now_ns - errand->logged_ns < LOG_EVERY_NS)
+        return;
+    errand->logged_ns = now_ns;
+    (void)fprintf(stderr, "kvctl: waiting: %s\n", line);
+}
+
+/* Sleeps a moment. RKV_CONDITION_FAILED once nothing has advanced for too long. */
+static enum rkv_status bide(struct errand *errand, enum rkv_status last)
+{
+    struct rkv_ctl *ctl = errand->ctl;
+    uint64_t now_ns = rkv_now_ns();
+    struct rkv_holdup holdup = rkv_report_holdup(errand->report);
+    if (last != RKV_OK)
+        rkv_format(holdup.text, sizeof holdup.text, "%s", ctl->error.text);
+    /* Only counts tell of progress: a message may change while nothing else does. */
+    if (holdup.work != errand->holdup.work)
+        errand->moved_ns = now_ns;
+    errand->holdup = holdup;
+    uint64_t patience_ms = ctl->options[RKV_CTL_WAIT].given
+                               ? ctl->options[RKV_CTL_WAIT].number
+                               : PATIENCE_MS + 3 * rkv_report_number(errand->report, "lease_ms");
+    if ((now_ns - errand->moved_ns) / RKV_NS_PER_MS >= patience_ms)
+        return rkv_fail(&ctl->error, RKV_CONDITION_FAILED,
+                        "the cluster has not settled, and nothing has advanced for %.1f s: %s",
+                        (double)patience_ms / 1000, holdup.text);
+    show_progress(errand, now_ns);
+    struct timespec pause = rkv_timespec(POLL_NS);
+    (void)nanosleep(&pause, NULL);
+    return RKV_OK;
+}
+
+/* A member or etcd may be lost for a while, and the cluster settle all the same. */
+static bool may_pass(enum rkv_status status)
+{
+    return status == RKV_UNAVAILABLE || status == RKV_TIMEOUT || status == RKV_BUSY;
+}
+
+/* Repeats a command until the answer's `flag` is as wanted. */
+static enum rkv_status repeat_until(struct errand *errand, const char *command, const char *flag,
+                                    bool wanted)
+{
+    for (enum rkv_status last = RKV_OK; rkv_report_flag(errand->report, flag) != wanted;) {
+        enum rkv_status status = bide(errand, last);
+        if (status != RKV_OK)
+            return status;
+        last = ask(errand, command);
+        if (last != RKV_OK && !may_pass(last))
+            return last;
+    }
+    return RKV_OK;
+}
+
+/* A cluster also settles when a handover is given up. */
+static enum rkv_status confirm_failover(struct errand *errand)
+{
+    struct rkv_ctl *ctl = errand->ctl;
+    struct rkv_shard server;
+    if (!rkv_word_is(ctl->operands[0], "failover") || ctl->operand_count != 2 ||
+        rkv_shard_parse(ctl->operands[1].text, &server, NULL) != RKV_OK ||
+        rkv_report_leads(errand->report, server.name))
+        return RKV_OK;
+    return rkv_fail(&ctl->error, RKV_CONDITION_FAILED,
+                    "%s did not become the primary; see `kvctl cluster status`", server.name);
+}
+
+static enum rkv_status print_json(struct errand *errand)
+{
+    struct rkv_ctl *ctl = errand->ctl;
+    char *text = json_dumps(errand->report,
+                            JSON_ENSURE_ASCII | (ctl->line_mode ? JSON_COMPACT : JSON_INDENT(2)));
+    if (!text)
+        return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
+    rkv_progress_clear();
+    if (ctl->line_mode)
+        rkv_ctl_item(ctl, &(struct rkv_bytes){text, strlen(text)}, 1);
+    else
+        (void)puts(text);
+    free(text);
+    return RKV_OK;
+}
+
+static enum rkv_status run(struct errand *errand)
+{
+    struct rkv_ctl *ctl = errand->ctl;
+    bool only_looks = rkv_word_is(ctl->operands[0], "status");
+    bool waits = !only_looks || ctl->options[RKV_CTL_WAIT].given;
+    enum rkv_status status = join_words(errand);
+    if (status == RKV_OK)
+        status = ask(errand, errand->command);
+    if (status != RKV_OK)
+        return status;
+    tell(errand);
+    errand->moved_ns = errand->logged_ns = rkv_now_ns();
+    if (rkv_report_flag(errand->report, "again")) {
+        status = repeat_until(errand, errand->command, "again", false);
+        if (status != RKV_OK)
+            return rkv_fail_within(&ctl->error, status, "run this command again to finish it");
+        tell(errand);
+    }
+    if (waits && !ctl->options[RKV_CTL_NO_WAIT].given) {
+        status = repeat_until(errand, "status", "settled", true);
+        if (status == RKV_OK)
+            status = confirm_failover(errand);
+    }
+    if (rkv_ctl_is_error(status))
+        return rkv_fail_within(&ctl->error, status, "waiting for the cluster to settle");
+    if (ctl->options[RKV_CTL_JSON].given && print_json(errand) != RKV_OK)
+        return RKV_NO_RESOURCES;
+    if (only_looks && !ctl->options[RKV_CTL_JSON].given)
+        rkv_report_print(ctl, errand->report);
+    return status;
+}
+
+enum rkv_status rkv_ctl_cluster(struct rkv_ctl *ctl)
+{
+    struct errand errand = {.ctl = ctl};
+    enum rkv_status status = run(&errand);
+    json_decref(errand.report);
+    return status;
+}
