@@ -10,6 +10,7 @@ add_library(rkv_common OBJECT
     format/wire.c
     link/rdma_link.c
     link/rdma_terms.c
+    link/ring_link.c
     link/socket_link.c
     transport/rdma.c
     transport/socket.c

@@ -1,4 +1,5 @@
-/* Frames over a Unix socket, and the arena mapped read-only from the descriptors that it passes. */
+/* A greeting over a Unix socket, whose descriptors give the arena, mapped read-only, and rings for
+ * all later frames. A server that cannot make rings goes on using the socket. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 #include "client/connect/local.h"
 #include "common/base/list.h"
 #include "common/base/util.h"
+#include "common/link/ring_link.h"
 #include "common/link/socket_link.h"
 #include "common/transport/socket.h"
 
@@ -18,7 +20,8 @@
 
 struct local {
     struct rkv_socket_transport stream;
-    uint8_t *space; /* holds the slices end to end, and the life page after them */
+    struct rkv_link *socket_link; /* set aside, once the rings are the link */
+    uint8_t *space;               /* holds the slices end to end, and the life page after them */
     size_t space_bytes;
     size_t fd_count;
     int fds[RKV_SOCKET_DESCRIPTORS_MAX];
@@ -31,11 +34,27 @@ static struct local *local_of(struct rkv_transport *base)
 
 static enum rkv_status progress(struct rkv_transport *base, bool woken, struct rkv_error *error)
 {
+    if (local_of(base)->socket_link) {
+        if (woken)
+            rkv_ring_link_readable(base->link, false);
+        else
+            rkv_ring_link_disarm(base->link);
+        base->peer_runs_apart = !rkv_ring_link_shares_core(base->link);
+        return RKV_OK;
+    }
     bool connecting = !base->link;
     enum rkv_status status = rkv_socket_progress(base, woken, error);
     if (connecting && base->link)
         rkv_socket_link_collect(base->link, local_of(base)->fds, &local_of(base)->fd_count);
     return status;
+}
+
+static enum rkv_status arm(struct rkv_transport *base, bool *idle, struct rkv_error *error)
+{
+    if (!local_of(base)->socket_link)
+        return rkv_socket_arm(base, idle, error);
+    *idle = !rkv_ring_link_arm(base->link);
+    return RKV_OK;
 }
 
 static void close_descriptors(struct local *local)
@@ -45,7 +64,7 @@ static void close_descriptors(struct local *local)
 }
 
 /* A file that is too short, or that could become so, would kill a reader with SIGBUS. */
-static enum rkv_status map(int fd, uint8_t *at, uint64_t bytes, struct rkv_error *error)
+static enum rkv_status check_file(int fd, uint64_t bytes, struct rkv_error *error)
 {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
@@ -57,9 +76,33 @@ static enum rkv_status map(int fd, uint8_t *at, uint64_t bytes, struct rkv_error
         return rkv_fail(error, RKV_PROTOCOL,
                         "the server passed %lld bytes of memory in place of %" PRIu64,
                         (long long)file.st_size, bytes);
+    return RKV_OK;
+}
+
+static enum rkv_status map(int fd, uint8_t *at, uint64_t bytes, struct rkv_error *error)
+{
+    enum rkv_status status = check_file(fd, bytes, error);
+    if (status != RKV_OK)
+        return status;
     if (mmap(at, bytes, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map the server's memory");
     return RKV_OK;
+}
+
+static enum rkv_status join_rings(struct local *local, int fd, struct rkv_error *error)
+{
+    struct rkv_transport *base = &local->stream.base;
+    struct rkv_link *socket_link = base->link;
+    bool idle;
+    enum rkv_status status = check_file(fd, RKV_RINGS_BYTES, error);
+    /* This stops any watch for room in the socket. */
+    if (status == RKV_OK)
+        status = rkv_socket_arm(base, &idle, error);
+    if (status == RKV_OK)
+        status = rkv_ring_link_join(local->stream.socket, fd, &base->link, error);
+    if (status == RKV_OK)
+        local->socket_link = socket_link;
+    return status;
 }
 
 static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geometry *geometry,
@@ -68,11 +111,13 @@ static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geome
     (void)tokens;
     struct local *local = local_of(base);
     rkv_socket_link_collect(base->link, NULL, NULL);
-    if (local->fd_count != geometry->slice_count + 1)
+    bool has_rings = base->features & RKV_FEATURE_RINGS;
+    uint32_t fds_due = geometry->slice_count + (has_rings ? 2 : 1);
+    if (local->fd_count != fds_due)
         return rkv_fail(error, RKV_PROTOCOL,
                         "%zu of the server's %u descriptors arrived; if this process is short of "
                         "descriptors, raise ulimit -n",
-                        local->fd_count, geometry->slice_count + 1);
+                        local->fd_count, fds_due);
 
     /* Aligned, so that a server's huge pages are huge here too. */
     uint64_t life_offset = rkv_round_up(geometry->arena_bytes, HUGE_PAGE_BYTES);
@@ -91,6 +136,8 @@ static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geome
     for (uint32_t i = 0; status == RKV_OK && i < geometry->slice_count; i++)
         status = map(local->fds[i + 1], arena + i * slice_bytes,
                      rkv_min(slice_bytes, geometry->arena_bytes - i * slice_bytes), error);
+    if (status == RKV_OK && has_rings)
+        status = join_rings(local, local->fds[fds_due - 1], error);
     close_descriptors(local);
     if (status != RKV_OK)
         return status;
@@ -102,6 +149,10 @@ static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geome
 static void close_transport(struct rkv_transport *base, bool inherited)
 {
     struct local *local = local_of(base);
+    if (local->socket_link) {
+        rkv_ring_link_close(base->link);
+        base->link = local->socket_link;
+    }
     rkv_socket_stop(&local->stream, inherited);
     close_descriptors(local);
     if (local->space)
@@ -111,7 +162,7 @@ static void close_transport(struct rkv_transport *base, bool inherited)
 
 static const struct rkv_transport_ops local_ops = {
     .progress = progress,
-    .arm = rkv_socket_arm,
+    .arm = arm,
     .attach = attach,
     .close = close_transport,
 };
@@ -136,6 +187,7 @@ enum rkv_status rkv_local_transport_open(const char *path, struct rkv_transport 
     }
     local->stream.base.ops = &local_ops;
     local->stream.base.name = "local";
+    local->stream.base.features = RKV_FEATURE_RINGS;
     *transport = &local->stream.base;
     return RKV_OK;
 }

@@ -30,7 +30,8 @@ enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_erro
 static void send_hello(struct rkv_session *session, uint64_t now_ns)
 {
     struct rkv_link *link = session->transport->link;
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
+    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION,
+                              session->transport->features};
     struct rkv_frame_header header = {.type = RKV_FRAME_HELLO, .id = HELLO_ID};
     struct rkv_bytes proof = {&session->proof, session->challenged ? sizeof session->proof : 0};
     void *out = link->ops->append(link, sizeof header + proof.size + sizeof hello);
@@ -114,8 +115,8 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
     size_t tokens_at = map_at + welcome->map_bytes;
     if (welcome->welcome_bytes < sizeof *welcome || tokens_at > session->greeting_total ||
-        welcome->socket_path_bytes >= sizeof session->socket_path || welcome->features != 0 ||
-        welcome->clock_ms > RKV_CLOCK_MS_MAX)
+        welcome->socket_path_bytes >= sizeof session->socket_path ||
+        (welcome->features & ~transport->features) || welcome->clock_ms > RKV_CLOCK_MS_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "the greeting's fields do not fit together");
     memcpy(session->socket_path, session->greeting + welcome->welcome_bytes,
            welcome->socket_path_bytes);
@@ -127,6 +128,7 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     if (status != RKV_OK)
         return status;
     struct rkv_bytes tokens = {session->greeting + tokens_at, session->greeting_total - tokens_at};
+    transport->features = welcome->features;
     status = transport->ops->attach(transport, &welcome->geometry, tokens, error);
     if (status != RKV_OK)
         return status;

@@ -123,7 +123,8 @@ void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken)
         router->moved |= node->moved;
         router->unfinished |= node->unfinished;
         router->connected |= rkv_node_connected(node);
-        router->by_socket |= rkv_node_connected(node) && !node->remote;
+        router->by_socket |=
+            rkv_node_connected(node) && !node->remote && !node->session.transport->peer_runs_apart;
     }
     if (!settled)
         rkv_router_try_settling(router, now_ns);

@@ -105,11 +105,17 @@ struct rkv_frame_header {
 };
 _Static_assert(sizeof(struct rkv_frame_header) == 48, "wire format");
 
+enum rkv_feature {
+    /* Over a Unix socket: a last descriptor comes with the greeting, and all later frames go
+     * through the rings in it; see common/link/ring_link.h. */
+    RKV_FEATURE_RINGS = 1 << 0,
+};
+
 /* This and rkv_welcome may grow: a reader ignores the bytes that it does not know. */
 struct rkv_hello {
     uint32_t magic;
     uint16_t version_min, version_max;
-    uint64_t features; /* offered; none is defined */
+    uint64_t features; /* offered: enum rkv_feature */
 };
 _Static_assert(sizeof(struct rkv_hello) == 16, "wire format");
 

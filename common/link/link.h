@@ -25,6 +25,9 @@ struct rkv_link_ops {
     enum rkv_status (*flush)(struct rkv_link *link, struct rkv_error *error);
     /* Whether appended frames still wait for the peer to make room. */
     bool (*backlogged)(const struct rkv_link *link);
+    /* Optional. Gives the keys of the next frames, unless an earlier call gave the first of them.
+     * They are unchecked, may change, and last until the next call: good only for prefetching. */
+    size_t (*foresee)(struct rkv_link *link, struct rkv_bytes *keys, size_t capacity);
 };
 
 struct rkv_link {

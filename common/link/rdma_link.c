@@ -470,7 +470,7 @@ void rkv_rdma_link_complete(struct rkv_link *link, const struct ibv_wc *completi
         blame_peer(self, &error);
 }
 
-static const struct rkv_link_ops ops = {peek, consume, append, flush, backlogged};
+static const struct rkv_link_ops ops = {peek, consume, append, flush, backlogged, NULL};
 
 static void lay_out(struct rdma_link *self)
 {

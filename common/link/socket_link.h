@@ -5,7 +5,7 @@
 #include "common/link/link.h"
 
 #define RKV_SOCKET_FRAME_BYTES_MAX 131072
-#define RKV_SOCKET_DESCRIPTORS_MAX (RKV_SLICES_MAX + 1)
+#define RKV_SOCKET_DESCRIPTORS_MAX (RKV_SLICES_MAX + 2)
 
 /* Buffers grow with the traffic, to twice the longest frame each. Owns `fd` on success. */
 enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_error *error);

@@ -58,6 +58,10 @@ struct rkv_transport {
     /* For the server's challenge, or NULL. Set before the first progress(); it lasts until greeted.
      */
     const struct rkv_secret *secret;
+    uint64_t features; /* those to offer; by attach(), those agreed */
+    /* Set by progress(): the peer answers from another core, with no help from this one's kernel.
+     */
+    bool peer_runs_apart;
     /* Set by attach() where the arena is mapped. */
     const uint8_t *arena;
     const _Atomic uint32_t *life_word;

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
-#include "common/link/socket_link.h"
 #include "server/command/internal.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
@@ -55,12 +54,14 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     if (!rkv_call_allocate(call, bytes))
         return RKV_OK;
     uint8_t *out = call->memory;
+    if (connection->peer->share)
+        connection->awaits_rings = connection->peer->share(
+            connection->peer, arena->fds, arena->fd_count, hello.features & RKV_FEATURE_RINGS);
+    welcome.features |= connection->awaits_rings ? RKV_FEATURE_RINGS : 0;
     memcpy(out, &welcome, sizeof welcome);
     rkv_copy(out + sizeof welcome, path);
     rkv_copy(out + sizeof welcome + path.size, map);
     rkv_copy(out + sizeof welcome + path.size + map.size, tokens);
-    if (connection->peer->via == RKV_VIA_LOCAL)
-        rkv_socket_link_pass(connection->link, arena->fds, arena->fd_count);
     connection->greeted = true;
     rkv_call_reply(call, (struct rkv_bytes){out, bytes});
     return RKV_OK;

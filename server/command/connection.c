@@ -9,6 +9,8 @@
 #define TURN_BYTES (512 * RKV_KIB)
 #define FRAME_COST RKV_KIB
 
+#define PREFETCHED_KEYS 32
+
 #define GREETING_TICKS_MAX (10000 / RKV_TICK_MS)
 #define IDLE_TICKS (1000 / RKV_TICK_MS)
 
@@ -112,9 +114,23 @@ void rkv_connection_reap(struct rkv_connection *connection)
 
 static bool may_read(const struct rkv_connection *connection)
 {
-    return !connection->blocker && !connection->parked &&
+    return !connection->blocker && !connection->parked && !connection->awaits_rings &&
            connection->calls < RKV_CALLS_PER_CONNECTION_MAX &&
            connection->gets < RKV_GETS_PER_CONNECTION_MAX && !connection->desk->service->draining;
+}
+
+/* So that a batch's cache misses overlap. */
+static void prefetch_keys(struct rkv_connection *connection)
+{
+    struct rkv_bytes keys[PREFETCHED_KEYS];
+    uint64_t hashes[PREFETCHED_KEYS];
+    size_t count = connection->link->ops->foresee(connection->link, keys, PREFETCHED_KEYS);
+    if (count < 2)
+        return;
+    struct rkv_store *store = connection->desk->service->options.store;
+    for (size_t i = 0; i < count; i++)
+        hashes[i] = rkv_key_hash(&rkv_store_arena(store)->geometry, keys[i]);
+    rkv_store_prefetch(store, hashes, count);
 }
 
 /* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
@@ -132,6 +148,8 @@ static enum rkv_status move_frame(struct rkv_connection *connection, size_t *byt
     }
     if (!may_read(connection))
         return RKV_OK;
+    if (link->ops->foresee)
+        prefetch_keys(connection);
     struct rkv_frame frame;
     enum rkv_status status = link->ops->peek(link, &frame, error);
     if (status != RKV_OK)
@@ -142,6 +160,16 @@ static enum rkv_status move_frame(struct rkv_connection *connection, size_t *byt
         *bytes = frame.header.bytes;
     }
     return status;
+}
+
+static void change_link(struct rkv_connection *connection)
+{
+    if (!rkv_list_empty(&connection->replies) ||
+        connection->link->ops->backlogged(connection->link))
+        return;
+    connection->peer->use_rings(connection->peer);
+    connection->link = connection->peer->link;
+    connection->awaits_rings = false;
 }
 
 void rkv_connection_serve(struct rkv_connection *connection)
@@ -157,6 +185,8 @@ void rkv_connection_serve(struct rkv_connection *connection)
     }
     if (status == RKV_OK)
         status = connection->link->ops->flush(connection->link, &error);
+    if (status == RKV_OK && connection->awaits_rings)
+        change_link(connection);
     if (status == RKV_OK && connection->peer->served)
         status = connection->peer->served(connection->peer, &error);
     if (status != RKV_OK) {

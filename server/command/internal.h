@@ -84,6 +84,7 @@ struct rkv_connection {
     struct rkv_link *link;
     enum rkv_access access;
     bool challenged, greeted;
+    bool awaits_rings;        /* which become its link once the greeting has gone */
     bool parked;              /* its first frame is an upload's, and waits for room */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     struct rkv_upload upload;

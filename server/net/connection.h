@@ -28,6 +28,11 @@ struct rkv_peer {
      * been idle for a second. */
     enum rkv_status (*served)(struct rkv_peer *peer, struct rkv_error *error);
     void (*idle)(struct rkv_peer *peer);
+    /* A local peer's. share() passes the descriptors, which outlive the peer, with the next frame;
+     * and returns whether it adds that of new rings. If so, once that frame has gone, and with no
+     * other read meanwhile, use_rings() must make them the peer's link. */
+    bool (*share)(struct rkv_peer *peer, const int *fds, size_t count, bool wants_rings);
+    void (*use_rings)(struct rkv_peer *peer);
 };
 
 /* All of these run on `worker`. `peer` lasts until its release(), which a failure never calls.

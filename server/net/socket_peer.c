@@ -3,9 +3,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/link/ring_link.h"
 #include "common/link/socket_link.h"
 #include "server/report.h"
+
+/* How long after its last turn a peer on another core is awaited without a system call. */
+#define SPIN_NS (10 * RKV_NS_PER_US)
 
 struct socket_peer {
     struct rkv_peer peer;
@@ -15,7 +20,14 @@ struct socket_peer {
     struct rkv_connection *connection;
     struct rkv_watch *watch;
     int fd;
-    bool watching_room;
+    bool watching_room, hung_up;
+    struct rkv_link *socket_link, *rings; /* the peer's link is one of these */
+    int *passing; /* the arena's descriptors and then the rings', until they have gone */
+    int rings_fd;
+    /* Only rings that were lately busy are polled, so idle clients cost the others nothing. */
+    struct rkv_poller poller;
+    bool polled;
+    uint64_t served_ns;
 };
 
 static struct socket_peer *socket_of(struct rkv_peer *peer)
@@ -23,11 +35,99 @@ static struct socket_peer *socket_of(struct rkv_peer *peer)
     return RKV_CONTAINER(peer, struct socket_peer, peer);
 }
 
+static bool uses_rings(const struct socket_peer *self)
+{
+    return self->peer.link == self->rings;
+}
+
+/* ---- A local peer's rings */
+
+static void stop_polling(struct socket_peer *self)
+{
+    if (self->polled)
+        rkv_worker_remove_poller(&self->poller);
+    self->polled = false;
+}
+
+static bool arm_rings(struct rkv_poller *poller)
+{
+    struct socket_peer *self = RKV_CONTAINER(poller, struct socket_peer, poller);
+    stop_polling(self);
+    if (!rkv_ring_link_arm(self->rings))
+        return false;
+    rkv_connection_wake(self->connection);
+    return true;
+}
+
+static bool poll_rings(struct rkv_poller *poller)
+{
+    struct socket_peer *self = RKV_CONTAINER(poller, struct socket_peer, poller);
+    if (rkv_ring_link_poll(self->rings)) {
+        rkv_connection_wake(self->connection);
+        return true;
+    }
+    uint64_t quiet_ns = rkv_worker_turn_ns(self->worker) - self->served_ns;
+    if (quiet_ns > rkv_worker_poll_ns(self->worker))
+        return arm_rings(poller);
+    if (quiet_ns < SPIN_NS && !rkv_ring_link_shares_core(self->rings))
+        rkv_worker_keep_core(self->worker);
+    return false;
+}
+
+static void start_polling(struct socket_peer *self)
+{
+    self->served_ns = rkv_worker_turn_ns(self->worker);
+    if (self->polled)
+        return;
+    rkv_ring_link_disarm(self->rings);
+    rkv_worker_add_poller(self->worker, &self->poller);
+    self->polled = true;
+}
+
+static bool share(struct rkv_peer *peer, const int *fds, size_t count, bool wants_rings)
+{
+    struct socket_peer *self = socket_of(peer);
+    struct rkv_error why = {"out of memory"};
+    int *passing = wants_rings ? calloc(count + 1, sizeof *fds) : NULL;
+    if (passing && rkv_ring_link_create(self->fd, &self->rings_fd, &self->rings, &why) == RKV_OK) {
+        self->passing = memcpy(passing, fds, count * sizeof *fds);
+        passing[count] = self->rings_fd;
+        rkv_socket_link_pass(self->socket_link, passing, count + 1);
+        return true;
+    }
+    if (wants_rings)
+        rkv_report(RKV_WARNING, "serving %s over its socket: %s", peer->name, why.text);
+    free(passing);
+    rkv_socket_link_pass(self->socket_link, fds, count);
+    return false;
+}
+
+static void end_passing(struct socket_peer *self)
+{
+    if (self->passing)
+        close(self->rings_fd);
+    free(self->passing);
+    self->passing = NULL;
+}
+
+static void use_rings(struct rkv_peer *peer)
+{
+    struct socket_peer *self = socket_of(peer);
+    end_passing(self);
+    peer->link = self->rings;
+    rkv_ring_link_readable(self->rings, self->hung_up);
+    rkv_connection_wake(self->connection);
+}
+
+/* ---- The socket */
+
 static void ready(void *context, uint32_t events)
 {
     struct socket_peer *self = context;
+    self->hung_up |= (events & (POLLRDHUP | POLLHUP | POLLERR)) != 0;
     if (events != POLLOUT)
-        rkv_socket_link_readable(self->peer.link, events & (POLLRDHUP | POLLHUP | POLLERR));
+        (uses_rings(self) ? rkv_ring_link_readable : rkv_socket_link_readable)(self->peer.link,
+                                                                               self->hung_up);
     rkv_connection_wake(self->connection);
 }
 
@@ -46,7 +146,9 @@ static enum rkv_status watch(struct socket_peer *self, bool room, struct rkv_err
 static enum rkv_status served(struct rkv_peer *peer, struct rkv_error *error)
 {
     struct socket_peer *self = socket_of(peer);
-    bool backlogged = peer->link->ops->backlogged(peer->link);
+    if (uses_rings(self))
+        start_polling(self);
+    bool backlogged = self->socket_link->ops->backlogged(self->socket_link);
     if (self->watch && (self->watching_room || !backlogged))
         return RKV_OK;
     return watch(self, backlogged, error);
@@ -55,9 +157,11 @@ static enum rkv_status served(struct rkv_peer *peer, struct rkv_error *error)
 static void idle(struct rkv_peer *peer)
 {
     struct socket_peer *self = socket_of(peer);
-    rkv_socket_link_trim(peer->link);
+    rkv_socket_link_trim(self->socket_link);
+    if (uses_rings(self))
+        rkv_ring_link_trim(self->rings);
     /* After a failure, served() tries again and reports it. */
-    if (self->watching_room && !peer->link->ops->backlogged(peer->link) &&
+    if (self->watching_room && !self->socket_link->ops->backlogged(self->socket_link) &&
         watch(self, false, NULL) != RKV_OK)
         rkv_connection_wake(self->connection);
 }
@@ -66,7 +170,10 @@ static void release(struct rkv_peer *peer)
 {
     struct socket_peer *self = socket_of(peer);
     rkv_loop_unwatch(rkv_worker_loop(self->worker), self->watch);
-    rkv_socket_link_close(peer->link);
+    stop_polling(self);
+    end_passing(self);
+    rkv_ring_link_close(self->rings);
+    rkv_socket_link_close(self->socket_link);
     free(self);
 }
 
@@ -95,11 +202,19 @@ void rkv_socket_peer_start(struct rkv_service *service, struct rkv_worker *worke
         return;
     }
     *self = (struct socket_peer){
-        .peer = {.via = via, .link = link, .release = release, .served = served, .idle = idle},
+        .peer = {.via = via,
+                 .link = link,
+                 .release = release,
+                 .served = served,
+                 .idle = idle,
+                 .share = via == RKV_VIA_LOCAL ? share : NULL,
+                 .use_rings = use_rings},
         .task.run = start,
         .service = service,
         .worker = worker,
         .fd = fd,
+        .socket_link = link,
+        .poller = {.poll = poll_rings, .arm = arm_rings},
     };
     rkv_format(self->peer.name, sizeof self->peer.name, "%s", name);
     rkv_worker_post(worker, &self->task);

@@ -18,8 +18,8 @@ struct rkv_worker {
     pthread_t thread;
     struct rkv_loop *loop;
     struct rkv_list pollers;
-    uint64_t sleep_ns_max;
-    bool stopping;
+    uint64_t turn_ns, sleep_ns_max;
+    bool keeps_core, stopping;
 
     int doorbell; /* an eventfd, rung only while the worker sleeps */
     pthread_mutex_t mutex;
@@ -89,6 +89,7 @@ static bool sleep_up_to(struct rkv_worker *worker, uint64_t ns)
     ns = worker->has_tasks ? 0 : rkv_min(ns, worker->sleep_ns_max);
     bool found = rkv_loop_run(worker->loop, ns) > 0;
     worker->sleeping = false;
+    worker->turn_ns = rkv_now_ns();
     return found;
 }
 
@@ -103,9 +104,10 @@ static void *work(void *argument)
     bool worked = false;
     while (!worker->stopping) {
         worker->sleep_ns_max = UINT64_MAX;
+        worker->keeps_core = false;
         worked |= run_tasks(worker);
         worked |= ask_pollers(worker, false);
-        uint64_t now = rkv_now_ns();
+        uint64_t now = worker->turn_ns = rkv_now_ns();
         if (now >= next_tick) {
             next_tick = now + RKV_TICK_MS * RKV_NS_PER_MS;
             tick(worker);
@@ -117,7 +119,7 @@ static void *work(void *argument)
         } else if (now < poll_until) {
             worked = rkv_loop_run(worker->loop, 0) > 0;
             /* The thread whose next request we wait for may need this very core. */
-            if (!worked)
+            if (!worked && !worker->keeps_core)
                 sched_yield();
         } else {
             worked = sleep_up_to(worker, next_tick - now);
@@ -262,6 +264,21 @@ void rkv_worker_add_poller(struct rkv_worker *worker, struct rkv_poller *poller)
 void rkv_worker_remove_poller(struct rkv_poller *poller)
 {
     rkv_list_remove(&poller->node);
+}
+
+uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker)
+{
+    return worker->turn_ns;
+}
+
+uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker)
+{
+    return worker->poll_ns;
+}
+
+void rkv_worker_keep_core(struct rkv_worker *worker)
+{
+    worker->keeps_core = true;
 }
 
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns)

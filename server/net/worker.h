@@ -47,8 +47,15 @@ unsigned rkv_worker_number(const struct rkv_worker *worker);
 
 struct rkv_loop *rkv_worker_loop(struct rkv_worker *worker);
 void rkv_worker_add_poller(struct rkv_worker *worker, struct rkv_poller *poller);
-/* A poller's own callbacks may remove it, and no other. */
+/* A poller's callbacks may remove it or one that was added later, and no other. */
 void rkv_worker_remove_poller(struct rkv_poller *poller);
+
+/* The clock, as read on this turn or the last; and how long the worker polls after work. */
+uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker);
+uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker);
+
+/* If this turn finds no work, it does not offer the core to other threads. */
+void rkv_worker_keep_core(struct rkv_worker *worker);
 
 /* Keeps the next sleep under `ns`. */
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns);

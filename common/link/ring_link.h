@@ -1,0 +1,42 @@
+/* A link through two rings in memory that a server shares with one local client. A Unix socket
+ * beside them carries only wake-ups, and tells each end of the other's death. Neither end trusts
+ * anything that it reads there. docs/protocol.md describes the layout. */
+#ifndef RKV_COMMON_RING_LINK_H
+#define RKV_COMMON_RING_LINK_H
+
+#include "common/link/link.h"
+
+#define RKV_RING_BYTES 262144
+#define RKV_RING_CONTROL_BYTES 4096
+#define RKV_RINGS_BYTES (RKV_RING_CONTROL_BYTES + 2 * RKV_RING_BYTES)
+
+/* The server's end. The caller passes *memory_fd to the client, and closes it. */
+enum rkv_status rkv_ring_link_create(int socket, int *memory_fd, struct rkv_link **link,
+                                     struct rkv_error *error);
+
+/* The client's end. The caller has checked that the file keeps RKV_RINGS_BYTES. */
+enum rkv_status rkv_ring_link_join(int socket, int memory_fd, struct rkv_link **link,
+                                   struct rkv_error *error);
+
+/* Leaves the socket open and the rings untouched, so a forked child may call it. Accepts NULL. */
+void rkv_ring_link_close(struct rkv_link *link);
+
+/* Whether frames have come since the last look, or the room that append() lacked. */
+bool rkv_ring_link_poll(struct rkv_link *link);
+
+/* Asks the peer to make the socket readable when there is such news, and then polls. */
+bool rkv_ring_link_arm(struct rkv_link *link);
+
+/* Withdraws that request, which spares the peer a system call. */
+void rkv_ring_link_disarm(struct rkv_link *link);
+
+/* Call it when the socket may be readable. It disarms. */
+void rkv_ring_link_readable(struct rkv_link *link, bool hung_up);
+
+/* Whether the peer last ran on this core, where spinning would only keep it waiting. */
+bool rkv_ring_link_shares_core(struct rkv_link *link);
+
+/* Gives back the memory that this end has no present use for. */
+void rkv_ring_link_trim(struct rkv_link *link);
+
+#endif
