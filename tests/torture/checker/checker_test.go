@@ -115,3 +115,19 @@ func TestAnEvictedKeyMayVanishButNotReturn(t *testing.T) {
 		t.Error("a key came back")
 	}
 }
+
+func TestLagLetsAReadUnderstateATTLAndNothingElse(t *testing.T) {
+	lagging := rules{lag: 100 * time.Millisecond}
+	if err := check(inTurn(lasting(500, put(1)), lasting(400, hit(1))), lagging); err != nil {
+		t.Error(err)
+	}
+	for name, history := range map[string][]event{
+		"a TTL beyond the lag": inTurn(lasting(500, put(1)), lasting(300, hit(1))),
+		"an overstated TTL":    inTurn(lasting(500, put(1)), lasting(550, hit(1))),
+		"early expiry":         inTurn(lasting(50, put(1)), miss),
+	} {
+		if check(history, lagging) == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+}

@@ -79,9 +79,10 @@ func main() {
 	var r rules
 	flag.BoolVar(&r.evicts, "evicts", false, "let any key vanish at any time")
 	flag.DurationVar(&r.slack, "slack", 3*time.Millisecond, "the error allowed in times of expiry")
+	flag.DurationVar(&r.lag, "lag", 0, "how much more a read may understate the time left: a read lease")
 	flag.Parse()
 	if flag.NArg() == 0 {
-		fmt.Fprintln(os.Stderr, "usage: checker [-evicts] [-slack DURATION] HISTORY...")
+		fmt.Fprintln(os.Stderr, "usage: checker [-evicts] [-slack DURATION] [-lag DURATION] HISTORY...")
 		os.Exit(2)
 	}
 	total := 0

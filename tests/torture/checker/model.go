@@ -10,6 +10,7 @@ import (
 type rules struct {
 	evicts bool          // any key may vanish at any time
 	slack  time.Duration // how far the server's clock may stray from the history's
+	lag    time.Duration // how late a client may learn that clock, besides when it connected
 }
 
 // The state of one key. The zero value is an absent key.
@@ -51,7 +52,7 @@ func (r rules) read(s state, e event) []state {
 		return nil
 	}
 	left := e.GotTTL * int64(time.Millisecond)
-	if left != 0 && (e.Return+left+e.Connect+int64(r.slack) < s.earliest || e.Call+left-int64(r.slack) > s.latest) {
+	if left != 0 && (e.Return+left+e.Connect+int64(r.lag+r.slack) < s.earliest || e.Call+left-int64(r.slack) > s.latest) {
 		return nil
 	}
 	return []state{s}
