@@ -14,6 +14,18 @@ function(rkv_test name)
     endif()
 endfunction()
 
+# Copies a file of the product to the same path under `folder`, less the line that ends in a comment.
+function(rkv_mutate file comment folder)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
+    file(READ ${PROJECT_SOURCE_DIR}/${file} original)
+    string(REGEX REPLACE "[^\n]*/\\* ${comment} \\*/\n" "" mutated "${original}")
+    if(mutated STREQUAL original)
+        message(FATAL_ERROR "${file} has no line that ends in /* ${comment} */")
+    endif()
+    file(WRITE ${folder}/new "${mutated}")
+    configure_file(${folder}/new ${folder}/${file} COPYONLY)
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})
     get_filename_component(folder ${suite} DIRECTORY)

@@ -18,6 +18,8 @@ if [[ ${suites[*]} != backends ]]; then
     need_etcd
     need_redis
     need_redis_clients
+    need_go
+    build_checker >/dev/null
 fi
 hosts=$cache/python-backends
 if [[ ${suites[*]} == *backends* ]]; then

@@ -14,6 +14,7 @@ from harness import (  # noqa: E402
     Client,
     Cluster,
     Etcd,
+    Guests,
     Namespaces,
     Network,
     Server,
@@ -24,7 +25,10 @@ from harness import (  # noqa: E402
 RDMA = pytest.param("rdma", marks=pytest.mark.rdma)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if "RKV_CAMPAIGN" not in os.environ:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("campaign")])
+        items[:] = [item for item in items if not item.get_closest_marker("campaign")]
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
@@ -96,9 +100,29 @@ def connect(cleanup):
 
 
 @pytest.fixture
+def attach(cleanup):
+    """attach(cluster, transport, ...) gives a Client, as cluster.connect() does."""
+
+    def attach(cluster, *arguments, **options):
+        client = cluster.connect(*arguments, **options)
+        cleanup.callback(client.close)
+        return client
+
+    return attach
+
+
+@pytest.fixture
 def namespaces(cleanup):
     """A network whose hosts can be parted: make_cluster(network=namespaces)."""
     network = Namespaces()
+    cleanup.callback(network.close)
+    return network
+
+
+@pytest.fixture
+def guests(cleanup):
+    """The same of the lab's two guests: cluster.add_member(on=guests.peer)."""
+    network = Guests()
     cleanup.callback(network.close)
     return network
 

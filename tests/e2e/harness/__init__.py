@@ -1,8 +1,9 @@
 """Real servers and clients, for black-box tests and torture campaigns."""
 
-from .client import Client, Flag, Kind, RkvError, Status
+from .client import Client, Flag, Kind, RkvError, Status, eventually, failure
 from .cluster import Cluster, Member, seat_of
 from .etcd import Etcd
+from .guests import Guests
 from .network import Namespaces, Network
 from .process import PATIENCE_S, Process, kvctl, program, run, wait_until
 from .server import Server, free_port, rdma_address
@@ -13,6 +14,7 @@ __all__ = [
     "Cluster",
     "Etcd",
     "Flag",
+    "Guests",
     "Kind",
     "Member",
     "Namespaces",
@@ -21,6 +23,8 @@ __all__ = [
     "RkvError",
     "Server",
     "Status",
+    "eventually",
+    "failure",
     "free_port",
     "kvctl",
     "program",

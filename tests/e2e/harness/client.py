@@ -1,11 +1,11 @@
 """A process that holds one connection of the real library: drivers/puppet.c."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
 from . import lab
-from .process import PATIENCE_S, Conversation, Process, freeze, program
+from .process import PATIENCE_S, Conversation, Process, freeze, program, wait_until
 
 
 class Status(enum.IntEnum):
@@ -63,6 +63,22 @@ class RkvError(Exception):
         self.status, self.message, self.answer = status, message, answer
 
 
+def failure(call: Callable[..., object], *arguments: object) -> Status | None:
+    """The status with which a call of a Client fails."""
+    try:
+        call(*arguments)
+    except RkvError as error:
+        return error.status
+    return None
+
+
+def eventually(call: Callable[..., object], *arguments: object) -> object:
+    """Its first result that is no error."""
+    results = []
+    wait_until(lambda: not failure(lambda: results.append(call(*arguments))), "a call succeeds")
+    return results[0]
+
+
 def _word(value: object) -> str:
     if isinstance(value, bytes):
         return "x" + value.hex()
@@ -82,8 +98,9 @@ class Client:
         flags: int = 0,
         prefix: Sequence[str] = (),
         on_peer: bool = False,
+        driver: str = "puppet",
     ) -> None:
-        command = [*prefix, program("puppet")]
+        command = [*prefix, program(driver)]
         self._puppet: Conversation | None = lab.on_peer(command) if on_peer else Process(command)
         self.output: list[str] = []  # whatever it printed besides its answers
         try:

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from . import wire
 from .client import Client
 from .etcd import Etcd
+from .guests import Peer
 from .network import Host
 from .process import PATIENCE_S, program, wait_until
 from .server import Server, free_ports
@@ -19,7 +21,8 @@ Report = dict[str, Any]
 
 class Member(Server):
     def __init__(self, folder: Path, machine: Host, options: dict[str, object]) -> None:
-        super().__init__(folder, (), **{"bind": machine.address, **options})
+        options = {"bind": machine.address, **options}
+        super().__init__(folder, (), **options)
         machine.run("mkdir", "-p", folder)
         self.machine = machine
         self.address = f"{self.host}:{self.port}"
@@ -40,12 +43,17 @@ class Member(Server):
         return self.process
 
     def freeze(self) -> None:
+        assert self.process, "the server is not running"
         self.frozen = True
-        self.machine.signal(self.pid, signal.SIGSTOP)
+        self.machine.freeze(self.process)
 
     def thaw(self) -> None:
-        self.machine.signal(self.pid, signal.SIGCONT)
+        assert self.process, "the server is not running"
+        self.process.send_signal(signal.SIGCONT)
         self.frozen = False
+
+    def raw(self, transport: str = "local", greet: bool = True) -> wire.RawConnection:
+        return super().raw("tcp" if isinstance(self.machine, Peer) else transport, greet)
 
     def wipe(self) -> None:
         """Gives it an empty disk."""
@@ -94,13 +102,10 @@ class Cluster:
 
     def await_registered(self) -> None:
         """Until etcd has a presence of each running member."""
-
-        def are_registered() -> bool:
-            keys = self.etcd.ctl("get", "--prefix", "--keys-only", "/rdmakv/").split()
-            running = (member for member in self.members if member.process)
-            return all(any(key.endswith(m.address) for key in keys) for m in running)
-
-        wait_until(are_registered, "the members have registered")
+        self.await_status(
+            lambda status: all(seat_of(status, m).get("alive") for m in self.members if m.process),
+            "the members have registered",
+        )
 
     def stop(self) -> None:
         """Requires a clean exit of each member that was not killed."""
@@ -197,7 +202,7 @@ class Cluster:
     def crew(self, shard: int = 0, status: Report | None = None) -> list[Member]:
         """The primary, and then its replicas."""
         seats = (status or self.status())["shards"][shard]["members"]
-        ordered = sorted(seats, key=lambda seat: seat["role"] != "primary")
+        ordered = sorted(seats, key=lambda seat: bool(seat["role"] != "primary"))
         return [self.member(seat["address"]) for seat in ordered]
 
     def primary(self, shard: int = 0) -> Member:

@@ -13,7 +13,7 @@ USER, PASSWORD = "rdmakv", "a password for tests"
 
 class EtcdMember:
     def __init__(self, folder: Path, host: Host, scheme: str, ports: list[int]) -> None:
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=True)
         self.name, self.machine, self.port = folder.name, host, ports[0]
         self.url = f"{scheme}://{host.address}:{ports[0]}"
         self.peer_url = f"http://{host.address}:{ports[1]}"
@@ -53,11 +53,11 @@ class EtcdMember:
 
     def freeze(self) -> None:
         assert self.process
-        self.machine.signal(self.process.pid, signal.SIGSTOP)
+        self.machine.freeze(self.process)
 
     def thaw(self) -> None:
         assert self.process
-        self.machine.signal(self.process.pid, signal.SIGCONT)
+        self.process.send_signal(signal.SIGCONT)
 
 
 class Etcd:

@@ -1,16 +1,15 @@
 """The hosts that a cluster runs on, and the faults of the network between them."""
 
 import os
-import signal
 import subprocess
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
-from .process import PATIENCE_S, Process, run
+from .process import Process, freeze, run
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,8 @@ class Host:
     def run(self, *command: object, check: bool = True) -> subprocess.CompletedProcess[str]:
         return run(*self.prefix, *command, check=check)
 
-    def signal(self, pid: int, number: signal.Signals) -> None:
-        """After SIGSTOP, it returns once every thread has stopped."""
-        os.kill(pid, number)
-        if number == signal.SIGSTOP:
-            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    def freeze(self, process: "subprocess.Popen[bytes]") -> None:
+        freeze(process.pid)
 
     def dials(self) -> int:
         """How many connections the host has tried to open, by TCP and by RDMA."""
@@ -67,6 +63,10 @@ class Network:
 
     def _plug(self, host: Host, state: str) -> None:
         raise NotImplementedError("hosts that share an address have no cables")
+
+    def lost_packets(self) -> int:
+        """To partitions and lossy links, so far."""
+        return 0
 
     @contextmanager
     def lossy(
@@ -166,8 +166,26 @@ class Namespaces(Network):
             "flush chain bridge faults wire",
             *(f"add rule bridge faults wire {rule}" for rule in rules),
         ]
-        command = [*self._switch.prefix, "nft", "-f", "-"]
-        subprocess.run(command, input="\n".join(script).encode(), timeout=PATIENCE_S, check=True)
+        self._switch.run("nft", "; ".join(script))
+
+    @contextmanager
+    def rationed(self, size: int, sender: Host, receiver: Host) -> Iterator[Callable[[], bool]]:
+        """Lets this many bytes pass and loses the rest, which stalls a copy at a known point.
+        Yields a function that tells whether they have passed."""
+        way = f"ip saddr {sender.address} ip daddr {receiver.address}"
+        script = [
+            "add table bridge ration",
+            "add chain bridge ration wire { type filter hook forward priority 0; }",
+            f"add rule bridge ration wire {way} quota over {size} bytes counter drop",
+        ]
+        self._switch.run("nft", "; ".join(script))
+        try:
+            yield (
+                lambda: "packets 0 "
+                not in self._switch.run("nft", "list table bridge ration").stdout
+            )
+        finally:
+            self._switch.run("nft", "delete table bridge ration")
 
     def _plug(self, host: Host, state: str) -> None:
         self._switch.run("ip", "link", "set", f"port{self._hosts.index(host) + 1}", state)

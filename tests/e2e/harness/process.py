@@ -105,6 +105,13 @@ class Process(Conversation):
             self._child = subprocess.Popen(list(map(str, command)), stdin=fd, stdout=fd, stderr=fd)
         self.pid = self._child.pid
 
+    def require_running(self) -> None:
+        if self._child.poll() is not None:
+            rest = "\n".join(iter(self.read_line, None))
+            raise AssertionError(
+                f"{self._child.args!r} ended with {self._child.returncode}:\n{rest}"
+            )
+
     def close(self) -> None:
         """Kills the program."""
         self._child.kill()
