@@ -25,8 +25,11 @@ add_library(rkv_client OBJECT
     node/replies.c
     node/requests.c
     node/task.c
+    node/upkeep.c
     node/use.c
+    router/follow.c
     router/router.c
+    router/search.c
     router/settle.c
     values/heap.c
     values/sink.c

@@ -42,7 +42,6 @@ static void begin(struct rkv_client *client, struct rkv_batch *batch)
     client->lent = group->heap;
 }
 
-/* With no `node`, the router finds it. */
 static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t op_count,
                      struct rkv_node *node, struct rkv_op *op, enum rkv_frame_type type,
                      uint32_t value_bytes)
@@ -64,10 +63,7 @@ static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t 
         .op = op, .group = &batch->group, .type = type, .value_bytes = value_bytes};
     op->result = (struct rkv_result){0};
     batch->group.pending++;
-    if (node)
-        rkv_node_start(node, task);
-    else
-        rkv_router_start(&client->router, task);
+    rkv_router_start(&client->router, task, node);
 }
 
 static void read_at_once(struct starting *starting)

@@ -10,6 +10,7 @@
 #define DEFAULT_TOKEN_KEYS 65536
 #define KNOWN_FLAGS                                                                                \
     (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST | RKV_SEND_ON_REAP)
+#define PRIMARY_PATIENCE_NS RKV_NS_PER_S /* short, since a silent one may soon be replaced */
 #define PARTING_NS (20 * RKV_NS_PER_MS)
 
 unsigned rkv_forks;
@@ -128,6 +129,8 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
         return first->trouble;
     }
     dial_the_untried(router, deadline_ns);
+    if (router->follows)
+        deadline_ns = rkv_min(deadline_ns, rkv_now_ns() + PRIMARY_PATIENCE_NS);
     for (uint64_t until_ns;
          (until_ns = rkv_min(patient_until_ns(router), deadline_ns)) > rkv_now_ns();)
         if (!rkv_drive_call(client, dials_ended, until_ns))

@@ -40,6 +40,7 @@ struct rkv_client {
     struct rkv_watch watch;
     struct rkv_batch blocking; /* of the call in progress */
     struct rkv_router router;
+    uint64_t asked_ns; /* when rkv_await_member() began */
     bool sends_on_reap;
     char *secret_file; /* which the nodes' options point to */
 };
@@ -121,6 +122,14 @@ bool rkv_drive_call(struct rkv_client *client, bool (*done)(const struct rkv_cli
 
 /* Waits until the router has settled, which only a lazy client's may not have. */
 enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns);
+
+/* The same, and until an etcd cluster has a map, and the writes so far are with their owners. */
+enum rkv_status rkv_await_owners(struct rkv_client *client, uint64_t deadline_ns);
+
+/* The same as rkv_await_nodes(), and then finds a server: of an etcd cluster, one that has just
+ * answered. Start its task before the next step. */
+enum rkv_status rkv_await_member(struct rkv_client *client, uint64_t deadline_ns,
+                                 struct rkv_node **node);
 
 /* Brings the descriptor up to date, if there is one. Call it before returning to the caller. */
 void rkv_watch_update(struct rkv_client *client);

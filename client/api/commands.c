@@ -8,6 +8,16 @@
 
 #define COMMAND_BYTES_MAX 4000 /* so that any link carries it in one frame */
 
+#define MEMBER_TRIES 8
+
+/* One command, to the owners of one map. */
+struct round {
+    const struct rkv_router *router;
+    unsigned count;
+    struct rkv_node *nodes[RKV_SHARDS_MAX]; /* which last only while that map does */
+    struct rkv_op ops[RKV_SHARDS_MAX];
+};
+
 struct stat_line {
     struct rkv_bytes name, value;
 };
@@ -33,8 +43,17 @@ static bool find_line(const char *text, struct rkv_bytes name, struct stat_line 
 
 static bool add_count(const struct stat_line *line, uint64_t *sum)
 {
-    static const char *const not_amounts[] = {
-        "boot_id", "uptime_ms", "shard", "shards", "shard_slots", "value_bytes_max", "log_direct"};
+    static const char *const not_amounts[] = {"boot_id",
+                                              "uptime_ms",
+                                              "shard",
+                                              "shards",
+                                              "shard_slots",
+                                              "value_bytes_max",
+                                              "log_direct",
+                                              "cluster_epoch",
+                                              "cluster_term",
+                                              "cluster_copies",
+                                              "cluster_lease_left_ms"};
     for (size_t i = 0; i < RKV_COUNT(not_amounts); i++)
         if (rkv_bytes_equal(line->name, (struct rkv_bytes){not_amounts[i], strlen(not_amounts[i])}))
             return false;
@@ -75,14 +94,15 @@ static void print_total(FILE *out, const struct stat_line *line, const struct rk
         print_line(out, line);
 }
 
-static void print_stats(FILE *out, const struct rkv_router *router, const struct rkv_op *ops)
+static void print_stats(FILE *out, const struct round *round)
 {
+    const struct rkv_op *ops = round->ops;
     struct stat_line line;
     for (const char *text = ops[0].result.value.data; take_line(&text, &line);)
-        print_total(out, &line, ops, router->count);
-    for (unsigned i = 0; i < router->count; i++) {
+        print_total(out, &line, ops, round->count);
+    for (unsigned i = 0; i < round->count; i++) {
         (void)fprintf(out, "shard%u.address %s\nshard%u.transport %s\n", i + 1,
-                      router->map->shards[i].name, i + 1, router->nodes[i]->stats.transport);
+                      round->router->map->shards[i].name, i + 1, round->nodes[i]->stats.transport);
         for (const char *text = ops[i].result.value.data; take_line(&text, &line);) {
             (void)fprintf(out, "shard%u.", i + 1);
             print_line(out, &line);
@@ -91,16 +111,17 @@ static void print_stats(FILE *out, const struct rkv_router *router, const struct
 }
 
 static enum rkv_status join_texts(struct rkv_client *client, enum rkv_frame_type type,
-                                  const struct rkv_op *ops, const char **text)
+                                  const struct round *round, const char **text)
 {
     char *joined = NULL, *lent = NULL;
     size_t bytes = 0;
     FILE *out = open_memstream(&joined, &bytes);
     if (out) {
         if (type == RKV_FRAME_STATS)
-            print_stats(out, &client->router, ops);
-        for (unsigned i = 0; type == RKV_FRAME_BACKUP && i < client->router.count; i++)
-            (void)fprintf(out, "%s%s", i ? "\n" : "", (const char *)ops[i].result.value.data);
+            print_stats(out, round);
+        for (unsigned i = 0; type == RKV_FRAME_BACKUP && i < round->count; i++)
+            (void)fprintf(out, "%s%s", i ? "\n" : "",
+                          (const char *)round->ops[i].result.value.data);
         bool failed = ferror(out);
         if (fclose(out) == 0 && !failed)
             lent = rkv_heap_take(&client->lent, bytes + 1);
@@ -112,6 +133,104 @@ static enum rkv_status join_texts(struct rkv_client *client, enum rkv_frame_type
                 : rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for the answers");
 }
 
+/* For a request that was not applied, since the cluster changed under it each time. */
+static enum rkv_status give_up(void)
+{
+    return rkv_fail(rkv_thread_error(), RKV_UNAVAILABLE,
+                    "the cluster kept changing while its servers were asked; try again");
+}
+
+/* Asks any one server. With `repeatable`, a lost reply is no reason to stop. */
+static enum rkv_status ask_member(struct rkv_client *client, enum rkv_frame_type type,
+                                  struct rkv_op *op, bool repeatable, uint64_t deadline_ns)
+{
+    for (unsigned tries = 1;; tries++) {
+        struct rkv_node *node;
+        enum rkv_status status = rkv_await_member(client, deadline_ns, &node);
+        if (status != RKV_OK)
+            return status;
+        status = rkv_run_commands(client, type, op, &node, 1, deadline_ns);
+        bool lost = repeatable && status == RKV_OUTCOME_UNKNOWN;
+        if (!lost && !(status == RKV_WRONG_SHARD && client->router.follows))
+            return status;
+        if (tries == MEMBER_TRIES || rkv_now_ns() >= deadline_ns)
+            return lost ? rkv_fail(rkv_thread_error(), RKV_TIMEOUT, "no member answered in time")
+                        : give_up();
+    }
+}
+
+/* Whether a round should be done again by the new map. If not, *status is the call's. */
+static bool was_overtaken(const struct round *round, enum rkv_frame_type type, uint32_t epoch,
+                          enum rkv_status *status)
+{
+    if (rkv_router_epoch(round->router) == epoch)
+        return false;
+    bool begun = false;
+    for (unsigned i = 0; i < round->count; i++) {
+        enum rkv_status its = round->ops[i].result.status;
+        begun |= its == RKV_OK;
+        if (its == RKV_OK || its == RKV_WRONG_SHARD)
+            continue;
+        if (*status == RKV_WRONG_SHARD)
+            *status = rkv_fail(rkv_thread_error(), its,
+                               "the cluster changed, and one shard says: %s", rkv_status_text(its));
+        return false;
+    }
+    if (type == RKV_FRAME_BACKUP && begun && *status != RKV_OK)
+        *status = rkv_fail(rkv_thread_error(), RKV_UNAVAILABLE,
+                           "the cluster changed, and only some shards have begun their backups");
+    /* The totals of stats need the map that they were asked by. */
+    return type == RKV_FRAME_STATS || *status == RKV_WRONG_SHARD;
+}
+
+/* Leaves out the shards with no slot in `left`, and notes in `asked` which op covers each slot. */
+static void narrow_to_slots(struct round *round, const bool *left, uint8_t *asked)
+{
+    const uint8_t *owners = round->router->map->owners;
+    uint8_t places[RKV_SHARDS_MAX];
+    bool needed[RKV_SHARDS_MAX] = {0};
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        needed[owners[slot]] |= left[slot];
+    unsigned count = 0;
+    for (unsigned shard = 0; shard < round->count; shard++) {
+        places[shard] = (uint8_t)count;
+        if (needed[shard])
+            round->nodes[count++] = round->nodes[shard];
+    }
+    round->count = count;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        asked[slot] = places[owners[slot]];
+}
+
+static enum rkv_status ask_owners(struct rkv_client *client, enum rkv_frame_type type,
+                                  struct round *round, uint64_t deadline_ns)
+{
+    /* A shard that has flushed does not flush again, unless it has gained slots that have not. */
+    bool left[RKV_SLOTS];
+    uint8_t asked[RKV_SLOTS];
+    bool by_slot = type == RKV_FRAME_FLUSH && client->router.follows && !client->router.alone;
+    if (by_slot)
+        memset(left, true, sizeof left);
+    do {
+        enum rkv_status status = rkv_await_owners(client, deadline_ns);
+        if (status != RKV_OK)
+            return status;
+        uint32_t epoch = rkv_router_epoch(&client->router);
+        round->count = rkv_router_owners(&client->router, round->nodes);
+        if (by_slot)
+            narrow_to_slots(round, left, asked);
+        for (unsigned i = 0; i < round->count; i++)
+            round->ops[i] = (struct rkv_op)RKV_OP_INIT;
+        status =
+            rkv_run_commands(client, type, round->ops, round->nodes, round->count, deadline_ns);
+        if (!was_overtaken(round, type, epoch, &status))
+            return status;
+        for (unsigned slot = 0; by_slot && slot < RKV_SLOTS; slot++)
+            left[slot] = left[slot] && round->ops[asked[slot]].result.status != RKV_OK;
+    } while (rkv_now_ns() < deadline_ns);
+    return give_up();
+}
+
 static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type type,
                                const char **text)
 {
@@ -121,16 +240,20 @@ static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type ty
     enum rkv_status status = rkv_await_nodes(client, deadline_ns);
     if (status != RKV_OK)
         return status;
-    struct rkv_op ops[RKV_SHARDS_MAX];
-    unsigned count = client->router.count;
-    for (unsigned i = 0; i < count; i++)
-        ops[i] = (struct rkv_op)RKV_OP_INIT;
-    status = rkv_run_commands(client, type, ops, client->router.nodes, count, deadline_ns);
+    struct round round;
+    round.router = &client->router;
+    if (client->router.follows && !client->router.map && !rkv_frame_writes(type)) {
+        round.count = 1;
+        round.ops[0] = (struct rkv_op)RKV_OP_INIT;
+        status = ask_member(client, type, round.ops, false, deadline_ns);
+    } else {
+        status = ask_owners(client, type, &round, deadline_ns);
+    }
     if (status != RKV_OK || !text)
         return status;
-    if (count > 1)
-        return join_texts(client, type, ops, text);
-    *text = ops[0].result.value.data;
+    if (round.count > 1)
+        return join_texts(client, type, &round, text);
+    *text = round.ops[0].result.value.data;
     return RKV_OK;
 }
 
@@ -165,16 +288,16 @@ enum rkv_status rkv_cluster(struct rkv_client *client, const char *command, cons
         return rkv_refuse_client(client);
     if (!command || !json)
         return needs_result(__func__);
-    struct rkv_op op = {.size = sizeof op, .value = {command, strlen(command)}};
+    /* Copied, since it may be the last call's text, which a second try would outlive. */
+    char words[COMMAND_BYTES_MAX + 1];
+    struct rkv_op op = {.size = sizeof op, .value = {words, strlen(command)}};
     if (op.value.size > COMMAND_BYTES_MAX)
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "the command has %zu bytes; the limit is %d", op.value.size,
                         COMMAND_BYTES_MAX);
-    uint64_t deadline_ns = rkv_deadline(client);
-    enum rkv_status status = rkv_await_nodes(client, deadline_ns);
-    if (status == RKV_OK)
-        status =
-            rkv_run_commands(client, RKV_FRAME_CLUSTER, &op, client->router.nodes, 1, deadline_ns);
+    memcpy(words, command, op.value.size + 1);
+    enum rkv_status status = ask_member(client, RKV_FRAME_CLUSTER, &op,
+                                        strcmp(words, "status") == 0, rkv_deadline(client));
     if (status == RKV_OK)
         *json = op.result.value.data;
     return status;

@@ -17,7 +17,7 @@ struct rkv_page_terms {
 
 /* One server's pages. It starts as zeros, but for `node` and perhaps the cursors. */
 struct rkv_pages {
-    struct rkv_node *node;
+    struct rkv_node *node;           /* which lasts only while the router's epoch does */
     struct rkv_held_key cursor;      /* that gave the page */
     struct rkv_held_key next_cursor; /* that gives the next one */
     bool last;                       /* there is no next one */

@@ -1,5 +1,6 @@
 /* Walking the keys. An ordered scan of a cluster merges the shards' pages, and its cursor is its
- * last key. Any other goes through one server after another, and has that server's cursor. */
+ * last key. Any other goes through one server after another, and has that server's cursor.
+ * A scan of an etcd cluster is always ordered, so that it can go on from that key by a new map. */
 #include <stdlib.h>
 
 #include "client/api/pages.h"
@@ -12,6 +13,7 @@ struct rkv_scan {
     struct rkv_page_terms terms;
     struct rkv_pages *pages; /* for each node, from the first rkv_scan_next() on */
     unsigned count;
+    uint32_t epoch; /* the router's, when the pages were made */
     bool merges;
     unsigned at; /* the one being read, unless it merges */
     size_t cursor_bytes;
@@ -89,30 +91,45 @@ enum rkv_status rkv_scan_open(struct rkv_client *client, const struct rkv_scan_o
     return RKV_OK;
 }
 
+static void drop_pages(struct rkv_scan *scan)
+{
+    for (unsigned i = 0; i < scan->count; i++)
+        free(scan->pages[i].page);
+    free(scan->pages);
+    scan->pages = NULL;
+    scan->count = 0;
+}
+
 static enum rkv_status begin(struct rkv_scan *scan, uint64_t deadline_ns)
 {
     const struct rkv_router *router = &scan->client->router;
-    enum rkv_status status = rkv_await_nodes(scan->client, deadline_ns);
+    drop_pages(scan);
+    enum rkv_status status = rkv_await_owners(scan->client, deadline_ns);
     if (status != RKV_OK)
         return status;
-    scan->merges = router->count > 1 && !(scan->terms.flags & RKV_SCAN_ANY_ORDER);
+    struct rkv_node *nodes[RKV_SHARDS_MAX];
+    unsigned count = rkv_router_owners(router, nodes);
+    RKV_ASSERT(count > 0);
+    scan->epoch = rkv_router_epoch(router);
+    if (scan->epoch)
+        scan->terms.flags &= ~(uint32_t)RKV_SCAN_ANY_ORDER;
+    scan->merges = (count > 1 || scan->epoch) && !(scan->terms.flags & RKV_SCAN_ANY_ORDER);
     struct rkv_bytes cursor = {scan->cursor, scan->cursor_bytes};
     bool fits = true;
-    if (router->count > 1 && !scan->merges && cursor.size > 0) {
+    if (count > 1 && !scan->merges && cursor.size > 0) {
         scan->at = scan->cursor[0];
-        fits = cursor.size >= MARK_BYTES && scan->cursor[1] == router->count &&
-               scan->at < router->count;
+        fits = cursor.size >= MARK_BYTES && scan->cursor[1] == count && scan->at < count;
         cursor = (struct rkv_bytes){scan->cursor + MARK_BYTES, cursor.size - MARK_BYTES};
     }
     if (!fits || cursor.size > RKV_KEY_BYTES_MAX)
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "the cursor did not come from such a scan of these servers");
-    scan->pages = calloc(router->count, sizeof *scan->pages);
+    scan->pages = calloc(count, sizeof *scan->pages);
     if (!scan->pages)
         return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a scan");
-    scan->count = router->count;
+    scan->count = count;
     for (unsigned i = 0; i < scan->count; i++) {
-        scan->pages[i].node = router->nodes[i];
+        scan->pages[i].node = nodes[i];
         if (scan->merges || i == scan->at)
             rkv_hold(&scan->pages[i].next_cursor, cursor);
     }
@@ -165,6 +182,11 @@ static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_pages *pages,
     size_t bytes = rkv_pages_peek(pages, &item, &op.key);
     op.result = (struct rkv_result){
         .value_size = item.value_bytes, .version = item.version, .ttl_ms = item.ttl_ms};
+    /* While a slot moves, two servers have its keys. */
+    if (scan->epoch && rkv_router_node(&scan->client->router, op.key) != pages->node) {
+        pages->page_done += bytes;
+        return RKV_NOT_FOUND;
+    }
     if (!(scan->terms.flags & RKV_SCAN_KEYS_ONLY)) {
         enum rkv_status status = RKV_OK;
         if (item.has_value)
@@ -197,11 +219,13 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
         rkv_bytes_compare(rkv_held_bytes(&terms->from), rkv_held_bytes(&terms->before)) >= 0)
         return RKV_NOT_FOUND;
     uint64_t deadline_ns = rkv_deadline(scan->client);
-    enum rkv_status status = scan->pages ? RKV_OK : begin(scan, deadline_ns);
-    if (status != RKV_OK)
-        return status;
-    RKV_ASSERT(scan->pages);
+    const struct rkv_router *router = &scan->client->router;
     for (bool tried = false;; tried = true) {
+        bool current = scan->pages && scan->epoch == rkv_router_epoch(router);
+        enum rkv_status status = current ? RKV_OK : begin(scan, deadline_ns);
+        if (status != RKV_OK)
+            return status;
+        RKV_ASSERT(scan->pages);
         struct rkv_pages *first = &scan->pages[scan->at];
         size_t count = scan->merges ? scan->count : 1;
         bool needs_fetch = false;
@@ -214,7 +238,8 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
         status = chosen ? take_item(scan, chosen, deadline_ns, key, item)
                         : rkv_pages_fetch(scan->client, terms, first, count, deadline_ns);
         move_on(scan);
-        if (status != (chosen ? RKV_NOT_FOUND : RKV_OK))
+        bool overtaken = status == RKV_WRONG_SHARD && scan->epoch != rkv_router_epoch(router);
+        if (!overtaken && status != (chosen ? RKV_NOT_FOUND : RKV_OK))
             return status;
     }
 }
@@ -228,8 +253,6 @@ void rkv_scan_close(struct rkv_scan *scan)
 {
     if (!scan)
         return;
-    for (unsigned i = 0; i < scan->count; i++)
-        free(scan->pages[i].page);
-    free(scan->pages);
+    drop_pages(scan);
     free(scan);
 }

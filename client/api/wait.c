@@ -12,6 +12,7 @@
 #define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
 #define CROWDED_NS RKV_NS_PER_MS
 #define CROWDED_WAITS 256
+#define MEMBER_PATIENCE_NS (100 * RKV_NS_PER_MS) /* with one, before others are asked too */
 #define INTERRUPT_CHECK_NS (50 * RKV_NS_PER_MS)
 
 static uint64_t first_deadline(const struct rkv_client *client)
@@ -23,7 +24,7 @@ static uint64_t first_deadline(const struct rkv_client *client)
 /* Returns whether it slept. After a signal or a failure, the caller simply looks again. */
 static bool sleep_until(struct rkv_client *client, uint64_t now_ns, uint64_t until_ns)
 {
-    struct pollfd waited[RKV_SHARDS_MAX];
+    struct pollfd waited[RKV_NODES_MAX];
     nfds_t count;
     uint64_t wake_ns;
     if (!rkv_router_arm(&client->router, -1, waited, &count, &wake_ns))
@@ -120,6 +121,57 @@ enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns)
     return router->trouble;
 }
 
+static bool owners_known(const struct rkv_client *client)
+{
+    return client->router.map && !client->router.holds_writes;
+}
+
+static bool member_heard(const struct rkv_client *client)
+{
+    return rkv_search_heard(&client->router, client->asked_ns);
+}
+
+/* After `patience_ns`, the router asks around. */
+static enum rkv_status search(struct rkv_client *client, bool (*done)(const struct rkv_client *),
+                              uint64_t patience_ns, uint64_t deadline_ns)
+{
+    struct rkv_router *router = &client->router;
+    router->search.wanted_ns = rkv_now_ns() + patience_ns;
+    bool interrupted = !rkv_drive_call(client, done, deadline_ns);
+    router->search.wanted_ns = 0;
+    if (!interrupted && done(client))
+        return RKV_OK;
+    rkv_watch_update(client);
+    return interrupted
+               ? RKV_CANCELLED
+               : rkv_router_explain_timeout(router, NULL, client->timeout_ms, rkv_thread_error());
+}
+
+enum rkv_status rkv_await_owners(struct rkv_client *client, uint64_t deadline_ns)
+{
+    enum rkv_status status = rkv_await_nodes(client, deadline_ns);
+    if (status != RKV_OK || !client->router.follows || client->router.alone || owners_known(client))
+        return status;
+    return search(client, owners_known, 0, deadline_ns);
+}
+
+enum rkv_status rkv_await_member(struct rkv_client *client, uint64_t deadline_ns,
+                                 struct rkv_node **node)
+{
+    struct rkv_router *router = &client->router;
+    enum rkv_status status = rkv_await_nodes(client, deadline_ns);
+    *node = router->nodes[0];
+    if (status != RKV_OK || !router->follows || router->alone)
+        return status;
+    client->asked_ns = rkv_now_ns();
+    struct rkv_node *likely = rkv_search_heard(router, 0);
+    if (likely)
+        likely->upkeep.wants_map = true;
+    status = search(client, member_heard, likely ? MEMBER_PATIENCE_NS : 0, deadline_ns);
+    *node = rkv_search_heard(router, client->asked_ns);
+    return status;
+}
+
 /* ---- The descriptor */
 
 static void set_bell(struct rkv_watch *watch, bool rung)
@@ -149,7 +201,7 @@ void rkv_watch_update(struct rkv_client *client)
     struct rkv_watch *watch = &client->watch;
     if (watch->poller < 0)
         return;
-    struct pollfd waited[RKV_SHARDS_MAX];
+    struct pollfd waited[RKV_NODES_MAX];
     nfds_t count;
     uint64_t wake_ns;
     bool idle = rkv_list_empty(&client->ended) &&

@@ -83,22 +83,33 @@ static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_
     return RKV_OK;
 }
 
-static enum rkv_status read_map(struct rkv_session *session, const uint8_t *bytes,
-                                struct rkv_error *error)
+enum rkv_status rkv_session_read_map(struct rkv_session *session, struct rkv_bytes text,
+                                     uint32_t epoch, unsigned shard, struct rkv_error *error)
 {
-    const struct rkv_welcome *welcome = &session->welcome;
-    char text[RKV_MAP_TEXT_BYTES] = "";
-    memcpy(text, bytes, rkv_min(welcome->map_bytes, sizeof text - 1));
-    struct rkv_membership *cluster = session->cluster = malloc(sizeof *cluster);
-    if (!cluster)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's map");
-    /* The parser's own message would quote the peer's bytes. */
-    if (strlen(text) != welcome->map_bytes || rkv_map_parse(text, &cluster->map, NULL) != RKV_OK ||
-        welcome->shard >= cluster->map.count)
-        return rkv_fail(error, RKV_PROTOCOL, "the greeting's map of shards is malformed");
-    cluster->map.epoch = welcome->epoch;
-    cluster->self = welcome->shard;
-    return RKV_OK;
+    free(session->cluster);
+    session->cluster = NULL;
+    if (text.size == 0)
+        return RKV_OK;
+    char *copy = strndup(text.data, text.size);
+    struct rkv_membership *cluster = malloc(sizeof *cluster);
+    bool leased = session->welcome.leased;
+    enum rkv_status status = RKV_OK;
+    if (!copy || !cluster) {
+        status = rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's map");
+    } else if (strlen(copy) != text.size || rkv_map_parse(copy, &cluster->map, NULL) != RKV_OK ||
+               (shard >= cluster->map.count && !(leased && shard == RKV_NO_SHARD)) ||
+               (leased && epoch == 0)) {
+        /* The parser's own message would quote the peer's bytes. */
+        status = rkv_fail(error, RKV_PROTOCOL, "the server's map of shards is malformed");
+    } else {
+        cluster->map.epoch = epoch;
+        cluster->self = shard;
+        session->cluster = cluster;
+        cluster = NULL;
+    }
+    free(cluster);
+    free(copy);
+    return status;
 }
 
 static enum rkv_status attach(struct rkv_session *session, struct rkv_error *error)
@@ -123,8 +134,9 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     session->clock.server_ms = welcome->clock_ms;
 
     enum rkv_status status = rkv_geometry_check(&welcome->geometry, error);
-    if (status == RKV_OK && welcome->map_bytes)
-        status = read_map(session, session->greeting + map_at, error);
+    struct rkv_bytes map = {session->greeting + map_at, welcome->map_bytes};
+    if (status == RKV_OK)
+        status = rkv_session_read_map(session, map, welcome->epoch, welcome->shard, error);
     if (status != RKV_OK)
         return status;
     struct rkv_bytes tokens = {session->greeting + tokens_at, session->greeting_total - tokens_at};

@@ -14,7 +14,7 @@ struct rkv_session {
     uint32_t life; /* the life word at attach, where the arena is mapped */
     struct rkv_clock_bound clock;
     struct rkv_welcome welcome;
-    struct rkv_membership *cluster; /* NULL unless the server is a shard */
+    struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     bool hello_sent;
     bool challenged; /* then the hello goes again, with the proof */
@@ -28,6 +28,10 @@ struct rkv_session {
 /* Moves the greeting on, and sets *greeted once the transport is attached. */
 enum rkv_status rkv_session_greet(struct rkv_session *session, uint64_t now_ns, bool *greeted,
                                   struct rkv_error *error);
+
+/* Sets `cluster` from a greeting or a MAP's reply. An empty text is no map. */
+enum rkv_status rkv_session_read_map(struct rkv_session *session, struct rkv_bytes text,
+                                     uint32_t epoch, unsigned shard, struct rkv_error *error);
 
 /* Keeps the transport's descriptor in this epoll set, until unwatched or closed. */
 enum rkv_status rkv_session_watch(struct rkv_session *session, int watcher,

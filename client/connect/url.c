@@ -139,6 +139,28 @@ void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, str
     rkv_format(url->text, sizeof url->text, "%s%s", schemes[scheme], shard->name);
 }
 
+bool rkv_url_same_server(const struct rkv_url *a, const struct rkv_url *b)
+{
+    return a->port == b->port && strcasecmp(a->place, b->place) == 0;
+}
+
+static bool same_address(const union rkv_address *a, const union rkv_address *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return false;
+    return a->any.sa_family == AF_INET ? a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr
+                                       : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
+
+bool rkv_url_shares_address(const struct rkv_url *a, const struct rkv_url *b)
+{
+    for (size_t i = 0; i < a->address_count; i++)
+        for (size_t j = 0; j < b->address_count; j++)
+            if (same_address(&a->addresses[i], &b->addresses[j]))
+                return true;
+    return false;
+}
+
 enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error)
 {
     if (url->scheme == RKV_SCHEME_LOCAL)

@@ -46,6 +46,12 @@ void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, str
 /* One server's. */
 enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_error *error);
 
+/* By name and port, whatever the schemes. */
+bool rkv_url_same_server(const struct rkv_url *a, const struct rkv_url *b);
+
+/* Whether the two were resolved to some address in common. */
+bool rkv_url_shares_address(const struct rkv_url *a, const struct rkv_url *b);
+
 /* For a host name, this takes as long as the system's resolver does. */
 enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error);
 

@@ -90,6 +90,15 @@ __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op
                                                   rkv_op_bytes(op, view.value_bytes)};
         }
     }
+    return true;
+}
+
+/* Whether what finish() found by `now_ns` may be given to the caller. */
+static inline bool accept_read(struct rkv_node *node, const struct rkv_op *op,
+                               const struct rkv_lookup *lookup, uint64_t now_ns)
+{
+    if (!rkv_lease_covers_direct(&node->lease, now_ns))
+        return false;
     if (rkv_count_read(node, op, lookup))
         report_use(node);
     return true;
@@ -98,7 +107,8 @@ __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op
 bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap)
 {
     struct rkv_lookup lookup;
-    return finish(node, op, &lookup, rkv_lookup_start(&lookup, &node->reader, op->key), heap);
+    return finish(node, op, &lookup, rkv_lookup_start(&lookup, &node->reader, op->key), heap) &&
+           accept_read(node, op, &lookup, rkv_lease_now_ns(&node->lease));
 }
 
 static inline void prefetch(const struct rkv_node *node, const struct rkv_lookup *lookup)
@@ -128,8 +138,13 @@ void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, si
         if (steps[i] == RKV_STEP_READ)
             prefetch(nodes[i], &lookups[i]);
     }
+    bool found[RKV_MAPPED_READS_MAX];
+    for (size_t i = 0; i < count; i++)
+        found[i] = finish(nodes[i], ops[i], &lookups[i], steps[i], heap);
+    /* A client's nodes all need leases, or none does. */
+    uint64_t now_ns = count ? rkv_lease_now_ns(&nodes[0]->lease) : 0;
     for (size_t i = 0; i < count; i++) {
-        if (finish(nodes[i], ops[i], &lookups[i], steps[i], heap))
+        if (found[i] && accept_read(nodes[i], ops[i], &lookups[i], now_ns))
             ops[i] = NULL;
     }
 }
@@ -164,6 +179,9 @@ static void look_up(struct rkv_node *node, enum rkv_step step)
         requeue(node, &node->lookups);
         return;
     }
+    /* The record's checksums tie its chunks to it, so they need no lease of their own. */
+    if (!rkv_lease_covers(&node->lease, task->epoch, rkv_lease_now_ns(&node->lease)))
+        step = RKV_STEP_ASK;
     struct rkv_record_view view;
     struct rkv_error why;
     enum rkv_finding finding = rkv_judge(node, task->op, step, mapped->head, &view);

@@ -13,6 +13,11 @@
 #define IDLE_NS RKV_NS_PER_MS
 #define CHECK_INTERVAL_NS (100 * RKV_NS_PER_MS)
 
+/* In an etcd cluster, which promises service within seconds of a server's or a link's return. */
+#define MEMBER_BACKOFF_NS_MAX (400 * RKV_NS_PER_MS)
+#define MEMBER_DIAL_NS (2500 * RKV_NS_PER_MS) /* with no answer; the kernel's retries grow rare */
+#define MEMBER_LOOK_UP_NS (2 * RKV_NS_PER_S)  /* between those that fail, since they may block */
+
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
                    const struct rkv_options *options)
 {
@@ -25,6 +30,15 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
     rkv_list_init(&node->lookups);
     rkv_list_init(&node->asks);
     rkv_list_init(&node->writes);
+    rkv_list_init(&node->upkeep.refused);
+}
+
+void rkv_node_follow(struct rkv_node *node, bool alone)
+{
+    node->upkeep.on = true;
+    node->upkeep.alone = alone;
+    node->upkeep.shard = RKV_NO_SHARD;
+    rkv_upkeep_reset(node);
 }
 
 /* Forgets all that was learnt from this boot of the server. */
@@ -39,6 +53,7 @@ static void drop_connection(struct rkv_node *node, bool inherited)
     rkv_reader_close(&node->reader);
     for (size_t i = 0; i < node->region_count; i++)
         node->regions[i].landing = NULL;
+    free(node->requests.map_text);
     memset(&node->requests, 0, sizeof node->requests);
     memset(&node->use, 0, sizeof node->use);
 }
@@ -66,7 +81,10 @@ static void back_off(struct rkv_node *node, enum rkv_status status, const struct
     /* Jitter keeps the clients of a restarted server from all coming back at once. */
     uint64_t chance = rkv_checksum(&now_ns, sizeof now_ns, (uintptr_t)node);
     node->redial_ns = now_ns + node->backoff_ns / 2 + chance % (node->backoff_ns / 2 + 1);
-    node->backoff_ns = rkv_min(rkv_max(node->backoff_ns * 2, BACKOFF_NS_MIN), BACKOFF_NS_MAX);
+    node->backoff_ns = rkv_min(rkv_max(node->backoff_ns * 2, BACKOFF_NS_MIN),
+                               node->upkeep.on ? MEMBER_BACKOFF_NS_MAX : BACKOFF_NS_MAX);
+    if (node->upkeep.on)
+        rkv_upkeep_reset(node);
     node->moved = true;
 }
 
@@ -97,7 +115,7 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
     }
 }
 
-static void disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
+void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
 {
     rkv_fail_within(why, status, "%s", node->url.text);
     if (node->remote)
@@ -153,6 +171,11 @@ static bool has_tasks(const struct rkv_node *node)
            !rkv_list_empty(&node->writes);
 }
 
+static bool needs_connection(const struct rkv_node *node)
+{
+    return has_tasks(node) || node->wanted || node->upkeep.wants_map;
+}
+
 uint64_t rkv_node_patience_ns(const struct rkv_node *node)
 {
     uint64_t patience_ns = rkv_max(node->options.timeout_ms * RKV_NS_PER_MS / 5, PATIENCE_NS_MIN);
@@ -166,9 +189,11 @@ void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
     if (status != RKV_OK) {
         node->down = true;
         back_off(node, status, &why);
+        node->redial_ns += node->upkeep.on ? MEMBER_LOOK_UP_NS : 0;
         return;
     }
     rkv_dial_start(&node->dial, &node->url, deadline_ns);
+    node->upkeep.dialled_ns = node->dial_moved_ns = rkv_now_ns();
     node->gives_up_ns = rkv_now_ns() + rkv_node_patience_ns(node);
     node->dial_progress = 0;
     node->unfinished = true;
@@ -177,13 +202,33 @@ void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
 /* Any answer renews the patience. With TCP in hand, the dial is sure to end in a connection. */
 static void note_dial_progress(struct rkv_node *node, uint64_t now_ns)
 {
-    const struct rkv_dial *dial = &node->dial;
+    struct rkv_dial *dial = &node->dial;
     unsigned progress = (unsigned)dial->address * 2 + dial->trying.hello_sent;
     if (dial->fallback.transport)
         node->gives_up_ns = dial->deadline_ns;
     else if (progress != node->dial_progress)
         node->gives_up_ns = now_ns + rkv_node_patience_ns(node);
+    if (progress != node->dial_progress)
+        node->dial_moved_ns = now_ns;
     node->dial_progress = progress;
+    if (node->upkeep.on && !dial->fallback.transport)
+        dial->try_deadline_ns = rkv_min(dial->deadline_ns, node->dial_moved_ns + MEMBER_DIAL_NS);
+}
+
+static enum rkv_status check_greeting(struct rkv_node *node, struct rkv_error *error)
+{
+    struct rkv_session *session = &node->session;
+    if (node->upkeep.on && !session->welcome.leased)
+        return rkv_fail(error, RKV_UNAVAILABLE, "it is no longer a member of an etcd cluster");
+    if (!node->place.known)
+        return RKV_OK;
+    if (session->welcome.leased)
+        return rkv_fail(error, RKV_WRONG_SHARD, "it has joined an etcd cluster; connect anew");
+    enum rkv_status status =
+        rkv_place_check(&node->place, session->cluster, !node->connected_ns, error);
+    free(session->cluster);
+    session->cluster = NULL;
+    return status;
 }
 
 static void step_dial(struct rkv_node *node, uint64_t now_ns)
@@ -192,7 +237,7 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
     if (node->fails_fast && node->dial.url && now_ns > node->dial.deadline_ns + BACKOFF_NS_MAX)
         rkv_dial_stop(&node->dial, false);
     if (!node->dial.url) {
-        if (!(has_tasks(node) || node->wanted) || now_ns < node->redial_ns)
+        if (!needs_connection(node) || now_ns < node->redial_ns)
             return;
         rkv_node_dial(node,
                       now_ns + rkv_max(node->options.timeout_ms * RKV_NS_PER_MS, REDIAL_NS_MIN));
@@ -206,7 +251,7 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
         return;
     }
     if (status == RKV_OK) {
-        status = rkv_place_check(&node->place, node->session.cluster, !node->connected_ns, &why);
+        status = check_greeting(node, &why);
         if (status == RKV_OK)
             status = open_reading(node, &why);
         if (status != RKV_OK) {
@@ -226,8 +271,26 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
     node->connected_ns = node->checked_ns = now_ns;
     node->proven = node->unconfirmed_use = false;
     node->moved = true;
+    if (node->upkeep.on)
+        rkv_upkeep_reset(node);
     if (node->url.scheme == RKV_SCHEME_BEST && !node->mapped && !node->remote && !node->warned)
         warn_of_fallback(node);
+}
+
+void rkv_node_fail_queued(struct rkv_node *node, enum rkv_status status,
+                          const struct rkv_error *why)
+{
+    rkv_list_splice(&node->asks, &node->lookups);
+    RKV_LIST_EACH (link, &node->asks)
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, why);
+    RKV_LIST_EACH (link, &node->writes) {
+        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        if (task == node->requests.upload)
+            continue;
+        rkv_node_withdraw(node, task);
+        rkv_task_end(task, status, why);
+    }
+    node->moved = true;
 }
 
 /* With no connection: ends the tasks, unless they should wait for one. */
@@ -242,13 +305,7 @@ static void fail_fast(struct rkv_node *node, uint64_t now_ns)
     if (!node->down)
         rkv_fail(&why, RKV_UNAVAILABLE, "connect to %s: no answer yet", node->url.text);
     bool refused = misplaced || (node->down && node->trouble == RKV_DENIED);
-    enum rkv_status status = refused ? node->trouble : RKV_UNAVAILABLE;
-    rkv_list_splice(&node->asks, &node->lookups);
-    RKV_LIST_EACH (link, &node->asks)
-        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, &why);
-    RKV_LIST_EACH (link, &node->writes)
-        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, order), status, &why);
-    node->moved = true;
+    rkv_node_fail_queued(node, refused ? node->trouble : RKV_UNAVAILABLE, &why);
 }
 
 /* ---- Tasks */
@@ -259,12 +316,14 @@ void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
     rkv_list_init(&task->link);
     rkv_list_init(&task->order);
     task->node = node;
-    node->task_count++;
+    if (node->task_count++ == 0)
+        node->upkeep.nudge_ns = 0;
     node->unfinished = true;
     if (!rkv_task_writes(task)) {
         queue_read(node, task);
         return;
     }
+    task->serial = node->write_count++;
     rkv_list_append(&node->writes, &task->order);
     if (op->key.size == 0)
         return;
@@ -281,6 +340,22 @@ void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
     }
 }
 
+void rkv_node_withdraw(struct rkv_node *node, struct rkv_task *task)
+{
+    /* Only a put's probe can be under way, and that reads nothing into the caller's memory. */
+    if (task->flight)
+        RKV_ASSERT(rkv_remote_forget(node, task));
+    RKV_ASSERT(!rkv_requests_forget(&node->requests, task));
+    rkv_list_remove(&task->link);
+    rkv_list_remove(&task->order);
+    if (task->key_writes)
+        --*task->key_writes;
+    task->key_writes = NULL;
+    task->probing = false;
+    task->node = NULL;
+    node->task_count--;
+}
+
 /* The transport has failed, but its last frames may hold replies, or a better reason. */
 static void lose_transport(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
 {
@@ -292,7 +367,25 @@ static void lose_transport(struct rkv_node *node, enum rkv_status status, struct
         node->unfinished = false;
         said = rkv_replies_take(node, &last);
     } while (said == RKV_OK && node->unfinished);
-    disconnect(node, said == RKV_OK ? status : said, said == RKV_OK ? why : &last);
+    rkv_node_disconnect(node, said == RKV_OK ? status : said, said == RKV_OK ? why : &last);
+}
+
+/* With `may_begin` false, it only goes on with the reads that are under way. */
+static enum rkv_status step_reads(struct rkv_node *node, bool may_begin, struct rkv_error *error)
+{
+    struct rkv_list waiting;
+    rkv_list_init(&waiting);
+    if (!may_begin)
+        rkv_list_splice(&waiting, &node->lookups);
+    enum rkv_status status = RKV_OK;
+    if (node->mapped)
+        status = rkv_mapped_step(node, error);
+    else if (node->remote)
+        status = rkv_remote_step(node, error);
+    else
+        rkv_list_splice(&node->asks, &node->lookups);
+    rkv_list_splice(&node->lookups, &waiting);
+    return status;
 }
 
 static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
@@ -313,15 +406,10 @@ static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
     }
     status = rkv_replies_take(node, &why);
     if (status != RKV_OK) {
-        disconnect(node, status, &why);
+        rkv_node_disconnect(node, status, &why);
         return;
     }
-    if (node->mapped)
-        status = rkv_mapped_step(node, &why);
-    else if (node->remote)
-        status = rkv_remote_step(node, &why);
-    else
-        rkv_list_splice(&node->asks, &node->lookups);
+    status = step_reads(node, !node->upkeep.on || rkv_upkeep_prepare(node, now_ns), &why);
     if (status == RKV_OK)
         status = rkv_requests_send(node, now_ns, &why);
     if (status != RKV_OK)
@@ -333,9 +421,12 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
     node->moved = node->unfinished = node->denied = false;
     if (!rkv_node_connected(node))
         step_dial(node, now_ns);
-    if (rkv_node_connected(node))
+    bool connected = rkv_node_connected(node);
+    if (connected)
         step_connected(node, now_ns, woken);
-    else
+    if (node->upkeep.on)
+        rkv_upkeep_review(node, now_ns);
+    if (!connected)
         fail_fast(node, now_ns);
 }
 
@@ -344,12 +435,12 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     struct rkv_session *session = rkv_node_connected(node) ? &node->session : &node->dial.trying;
     struct rkv_transport *transport = session->transport;
     *fd = -1;
-    *wake_ns = UINT64_MAX;
+    *wake_ns = rkv_upkeep_wake_ns(node);
     if (node->unfinished)
         return false;
     if (!transport) {
-        if (has_tasks(node) || node->wanted)
-            *wake_ns = node->redial_ns;
+        if (needs_connection(node))
+            *wake_ns = rkv_min(*wake_ns, node->redial_ns);
         return true;
     }
     struct rkv_error why;
@@ -368,7 +459,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     }
     *fd = transport->fd;
     if (!rkv_node_connected(node))
-        *wake_ns = rkv_min(node->dial.try_deadline_ns,
+        *wake_ns = rkv_min(rkv_min(*wake_ns, node->dial.try_deadline_ns),
                            node->fails_fast && has_tasks(node) ? node->gives_up_ns : UINT64_MAX);
     node->unfinished = !idle;
     return idle;
@@ -381,7 +472,7 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_task *task, enum rkv_sta
     if (task->flight && !rkv_remote_forget(node, task)) {
         struct rkv_error reason;
         rkv_fail(&reason, status, "closed, to stop the READs of a get that gave up");
-        disconnect(node, RKV_UNAVAILABLE, &reason);
+        rkv_node_disconnect(node, RKV_UNAVAILABLE, &reason);
         if (task->ended)
             return;
     }

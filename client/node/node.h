@@ -4,8 +4,10 @@
 #define RKV_CLIENT_NODE_H
 
 #include "client/connect/dial.h"
+#include "client/node/lease.h"
 #include "client/node/place.h"
 #include "client/node/requests.h"
+#include "client/node/upkeep.h"
 #include "client/node/use.h"
 #include "client/reader/reader.h"
 
@@ -24,12 +26,14 @@ struct rkv_node {
     struct rkv_reader reader;   /* open if that transport reads one-sidedly, by one of: */
     struct rkv_mapped *mapped;
     struct rkv_remote *remote;
+    struct rkv_lease lease;
     struct rkv_client_stats stats;
 
     struct rkv_list lookups; /* reads not yet begun */
     struct rkv_list asks;    /* reads that need a request */
     struct rkv_list writes;  /* in the order given */
     size_t task_count;
+    uint64_t write_count;
 
     bool moved;      /* the last step got something done */
     bool unfinished; /* another step has work, whatever the transport says */
@@ -48,10 +52,13 @@ struct rkv_node {
     bool down;              /* the last dial failed */
     uint64_t gives_up_ns;   /* when those tasks stop waiting for the present dial */
     unsigned dial_progress; /* as of then */
+    uint64_t dial_moved_ns; /* when that last changed */
     uint64_t redial_ns;
     uint64_t backoff_ns;
     enum rkv_status trouble; /* why there is no connection; RKV_OK before the first try ends */
     struct rkv_error trouble_text;
+
+    struct rkv_upkeep upkeep;
 
     struct rkv_region *regions;
     size_t region_count;
@@ -70,6 +77,19 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
 
 /* Drops the connection, with no regard for tasks. */
 void rkv_node_close(struct rkv_node *node, bool inherited);
+
+/* From now on its server must be a member of an etcd cluster. It has no shard yet. */
+void rkv_node_follow(struct rkv_node *node, bool alone);
+
+/* Drops the connection. Writes that were sent end as unknown, and other tasks are queued again. */
+void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why);
+
+/* Ends the tasks that are queued, and of which nothing has been sent. */
+void rkv_node_fail_queued(struct rkv_node *node, enum rkv_status status,
+                          const struct rkv_error *why);
+
+/* Takes such a task away, so that it can be started on another node. */
+void rkv_node_withdraw(struct rkv_node *node, struct rkv_task *task);
 
 /* Starts connecting now. It waits for the resolver if the host's addresses are not yet known. */
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns);

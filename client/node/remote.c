@@ -151,13 +151,16 @@ static void start_chunks(struct rkv_node *node, struct rkv_flight *flight, const
 
 /* Acts on the reader's latest step. */
 static void follow(struct rkv_node *node, struct rkv_flight *flight, enum rkv_step step,
-                   const void *copy)
+                   const void *copy, uint64_t now_ns)
 {
     if (step == RKV_STEP_READ) {
         rkv_list_append(&node->remote->seeking, &flight->link);
         return;
     }
     struct rkv_task *task = flight->task;
+    /* The record's checksums tie its chunks to it, so they need no lease of their own. */
+    if (!rkv_lease_covers(&node->lease, task->epoch, now_ns))
+        step = RKV_STEP_ASK;
     struct rkv_record_view view;
     struct rkv_error why;
     enum rkv_finding finding = rkv_judge(node, task->op, step, copy, &view);
@@ -215,6 +218,7 @@ static void take_completions(struct rkv_node *node)
     struct rkv_transport *transport = node->session.transport;
     void *contexts[READS_MAX];
     size_t count = transport->ops->reap(transport, contexts, READS_MAX);
+    uint64_t now_ns = count ? rkv_lease_now_ns(&node->lease) : 0;
     for (size_t i = 0; i < count; i++) {
         struct posted *posted = &remote->posted[remote->reaped_count++ % READS_MAX];
         RKV_ASSERT(contexts[i] == posted);
@@ -229,7 +233,7 @@ static void take_completions(struct rkv_node *node)
             take_chunk(node, posted);
         else
             follow(node, flight, rkv_lookup_advance(&flight->lookup, &node->reader, posted->into),
-                   posted->into);
+                   posted->into, now_ns);
     }
     node->moved |= count > 0;
     node->proven |= count > 0;
@@ -417,6 +421,8 @@ __attribute__((flatten)) bool rkv_remote_read(struct rkv_node *node, struct rkv_
         step = rkv_lookup_advance(&lookup, &node->reader, copy);
     }
     rkv_count_retries(node, &lookup);
+    if (!rkv_lease_covers_direct(&node->lease, rkv_lease_now_ns(&node->lease)))
+        return false;
 
     struct rkv_record_view view;
     struct rkv_sink sink = {0};

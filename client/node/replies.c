@@ -1,4 +1,6 @@
 /* Nothing in a reply is believed until it has been checked against its request. */
+#include <stdlib.h>
+
 #include "client/node/node.h"
 
 #define TEXT_BYTES_MAX RKV_MIB
@@ -25,19 +27,50 @@ static void free_slot(struct rkv_requests *requests, struct rkv_slot *slot)
     slot->id = 0;
     requests->free_slots[requests->used - requests->taken] = (uint16_t)(slot - requests->slots);
     requests->taken--;
+    requests->out[slot->type]--;
 }
 
-static enum rkv_status take_data(struct rkv_requests *requests, struct rkv_slot *slot,
+static enum rkv_status begin_map(struct rkv_requests *requests, const struct rkv_frame *frame,
+                                 struct rkv_error *error)
+{
+    if (frame->header.status != RKV_OK || frame->header.size >= RKV_MAP_TEXT_BYTES)
+        return broken(error, frame, "is no map");
+    requests->map_header = frame->header;
+    requests->map_text = malloc(frame->header.size + 1);
+    return requests->map_text
+               ? RKV_OK
+               : rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's map");
+}
+
+static enum rkv_status end_map(struct rkv_node *node, struct rkv_error *error)
+{
+    struct rkv_requests *requests = &node->requests;
+    const struct rkv_frame_header *header = &requests->map_header;
+    enum rkv_status status =
+        rkv_session_read_map(&node->session, (struct rkv_bytes){requests->map_text, header->size},
+                             header->epoch, header->slot, error);
+    free(requests->map_text);
+    requests->map_text = NULL;
+    node->upkeep.news = node->upkeep.unsorted = true;
+    return status;
+}
+
+static enum rkv_status take_data(struct rkv_node *node, struct rkv_slot *slot,
                                  const struct rkv_frame *frame, uint64_t done, uint64_t bytes,
                                  struct rkv_error *error)
 {
+    struct rkv_requests *requests = &node->requests;
     bool more = frame->header.flags & RKV_FRAME_MORE;
+    bool is_map = slot->type == RKV_FRAME_MAP;
     if (more && frame->data.size == 0)
         return broken(error, frame, "is an empty piece");
-    if (frame->data.size > bytes - done || (slot->task && !more && frame->data.size < bytes - done))
+    if (frame->data.size > bytes - done ||
+        ((slot->task || is_map) && !more && frame->data.size < bytes - done))
         return broken(error, frame, "has not the length that its reply must have");
     if (slot->task && frame->data.size > 0)
         rkv_sink_write(&slot->task->sink, done, frame->data);
+    if (is_map)
+        rkv_copy(requests->map_text + done, frame->data);
     if (more) {
         requests->download = slot;
         requests->download_done = done + frame->data.size;
@@ -48,7 +81,7 @@ static enum rkv_status take_data(struct rkv_requests *requests, struct rkv_slot 
         requests->download = NULL;
     end_task(requests, slot, RKV_OK, NULL);
     free_slot(requests, slot);
-    return RKV_OK;
+    return is_map ? end_map(node, error) : RKV_OK;
 }
 
 /* Whether the request could end so, short of failing. */
@@ -119,17 +152,26 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         enum rkv_status status = rkv_frame_failure(frame, &why);
         if (status != header->status)
             return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
-        if (node->fails_fast)
+        if (node->fails_fast || (node->upkeep.on && slot->type != RKV_FRAME_CLUSTER))
             rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
-        end_task(requests, slot, status, &why);
+        if (!node->upkeep.on || !rkv_upkeep_take_refusal(node, slot, status, &why))
+            end_task(requests, slot, status, &why);
         free_slot(requests, slot);
         return RKV_OK;
     }
     if (slot->type == RKV_FRAME_PING) {
         if ((uint64_t)header->number > RKV_CLOCK_MS_MAX)
             return broken(error, frame, "has an impossible time");
-        rkv_clock_tighten(&node->session.clock,
-                          (struct rkv_clock_bound){(uint64_t)header->number, slot->sent_ns});
+        if (node->upkeep.on)
+            rkv_upkeep_take_lease(node, header, slot->sent_ns);
+        else
+            rkv_clock_tighten(&node->session.clock,
+                              (struct rkv_clock_bound){(uint64_t)header->number, slot->sent_ns});
+    } else if (slot->type == RKV_FRAME_MAP) {
+        enum rkv_status status = begin_map(requests, frame, error);
+        return status == RKV_OK ? take_data(node, slot, frame, 0, header->size, error) : status;
+    } else {
+        node->upkeep.failing_since_ns = 0;
     }
 
     struct rkv_task *task = slot->task;
@@ -150,7 +192,7 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         if (status != RKV_OK)
             end_task(requests, slot, status, &why);
     }
-    return take_data(requests, slot, frame, 0, bytes, error);
+    return take_data(node, slot, frame, 0, bytes, error);
 }
 
 static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame *frame,
@@ -170,8 +212,7 @@ static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame 
         return take_reply(node, slot, frame, error);
     if (header->status != RKV_OK || header->flags & RKV_FRAME_ABORT)
         return broken(error, frame, "breaks off a reply");
-    return take_data(requests, slot, frame, requests->download_done, requests->download_bytes,
-                     error);
+    return take_data(node, slot, frame, requests->download_done, requests->download_bytes, error);
 }
 
 enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error)
@@ -189,7 +230,9 @@ enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error)
         link->ops->consume(link);
         bytes += frame.header.bytes;
         node->moved = true;
-        node->proven = true;
+        /* A server that gives its map and then hangs up must not be dialled in a tight loop. */
+        node->proven |= frame.header.type != RKV_FRAME_MAP;
+        node->requests.heard = true;
     }
     node->unfinished = true;
     return RKV_OK;

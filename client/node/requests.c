@@ -46,6 +46,7 @@ static uint8_t *begin_request(struct sending *sending, struct rkv_task *task,
         return NULL;
     requests->used += !spare;
     requests->taken++;
+    requests->out[header.type]++;
     requests->slots[index] = (struct rkv_slot){header.id, header.type, task, sending->now_ns};
     if (task) {
         task->slot = &requests->slots[index];
@@ -74,6 +75,7 @@ static bool send_read(struct sending *sending, struct rkv_task *task)
         header.number = (int64_t)rkv_op_offset(op, RKV_VALUE_BYTES_MAX);
     } else if (task->type == RKV_FRAME_SCAN) {
         header.flags = (uint16_t)op->flags;
+        header.epoch = task->epoch;
         header.number = op->delta;
         body = op->value;
     }
@@ -125,6 +127,7 @@ static bool send_piece(struct sending *sending)
     uint8_t *data = append(sending, header, (struct rkv_bytes){0}, bytes);
     if (!data)
         return false;
+    requests->heard |= bytes > 0;
     if (requests->upload)
         fill_piece(requests, data, bytes);
     else
@@ -150,6 +153,7 @@ static bool send_write(struct sending *sending, struct rkv_task *task)
     struct rkv_frame_header header = {
         .type = (uint8_t)task->type,
         .flags = (uint16_t)op->flags,
+        .epoch = task->type == RKV_FRAME_FLUSH ? task->epoch : 0,
         .version = op->flags & RKV_IF_VERSION ? op->version : 0,
         .size = task->type == RKV_FRAME_ADD ? op->ttl_ms : task->value_bytes,
     };
@@ -184,6 +188,21 @@ static bool send_ping(struct sending *sending)
     return true;
 }
 
+/* It lets the server take writes again, so it may not follow one that might yet be refused. */
+static bool map_is_due(const struct rkv_node *node)
+{
+    return node->upkeep.wants_map && node->requests.out[RKV_FRAME_MAP] == 0 &&
+           rkv_requests_writes_out(&node->requests) == 0;
+}
+
+static bool send_map(struct sending *sending)
+{
+    if (!begin_request(sending, NULL, (struct rkv_frame_header){.type = RKV_FRAME_MAP}, 0))
+        return false;
+    sending->node->upkeep.wants_map = false;
+    return true;
+}
+
 /* False once nothing more can go. */
 static bool send_next(struct sending *sending)
 {
@@ -192,11 +211,13 @@ static bool send_next(struct sending *sending)
         return send_piece(sending);
     if (sending->requests->taken == RKV_REQUEST_SLOTS)
         return false;
+    if (map_is_due(node))
+        return send_map(sending);
     if (sending->requests->wants_ping)
         return send_ping(sending);
     if (!rkv_list_empty(&node->asks))
         return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_task, link));
-    if (rkv_list_empty(&node->writes))
+    if (rkv_list_empty(&node->writes) || rkv_upkeep_holds_writes(&node->upkeep))
         return false;
     struct rkv_task *task = RKV_CONTAINER(node->writes.next, struct rkv_task, order);
     return !task->probing && send_write(sending, task);

@@ -23,6 +23,7 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
+    uint16_t out[RKV_FRAME_CLUSTER + 1];    /* those taken, by type */
     uint32_t used;                          /* slots that have ever been taken */
     uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
     struct rkv_slot slots[RKV_REQUEST_SLOTS];
@@ -35,9 +36,22 @@ struct rkv_requests {
     struct rkv_slot *download; /* the reply whose pieces are coming in */
     uint64_t download_done, download_bytes;
 
+    /* A MAP's reply, while it arrives. */
+    struct rkv_frame_header map_header;
+    char *map_text;
+
+    bool heard; /* a frame has come, or the link has taken more of an upload */
     bool wants_ping;
     uint64_t pinged_ns;
 };
+
+static inline unsigned rkv_requests_writes_out(const struct rkv_requests *requests)
+{
+    unsigned count = 0;
+    for (unsigned type = 0; type < RKV_COUNT(requests->out); type++)
+        count += rkv_frame_writes(type) ? requests->out[type] : 0;
+    return count;
+}
 
 /* Sends what the slots and the link have room for. */
 enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct rkv_error *error);

@@ -24,11 +24,14 @@ struct rkv_task {
      * op->result.value the reply's data. */
     enum rkv_frame_type type;
     uint32_t value_bytes; /* of a put or scan, all pieces together */
+    /* In an etcd cluster, of a map by which its node is the right one. 0 if there is none. */
+    uint32_t epoch;
 
     /* The rest is the node's, and starts as zeros. */
     struct rkv_node *node; /* NULL until it is routed */
     bool ended;
     bool probing;              /* a put that first finds out, as a read, whether its key exists */
+    uint64_t serial;           /* of a write: its place in the node's order */
     uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */
     struct rkv_list link;      /* awaits a lookup, or a slot for a read request */
     struct rkv_list order;     /* a write that is not yet sent in full */
@@ -42,10 +45,15 @@ static inline bool rkv_status_is_failure(enum rkv_status status)
     return status > RKV_UNCHANGED;
 }
 
+static inline bool rkv_frame_writes(enum rkv_frame_type type)
+{
+    return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
+           type != RKV_FRAME_STATS && type != RKV_FRAME_MAP;
+}
+
 static inline bool rkv_task_writes(const struct rkv_task *task)
 {
-    return task->type != RKV_FRAME_GET && task->type != RKV_FRAME_PING &&
-           task->type != RKV_FRAME_SCAN && task->type != RKV_FRAME_STATS;
+    return rkv_frame_writes(task->type);
 }
 
 /* Ends an operation in failure. */

@@ -41,23 +41,84 @@ void rkv_router_close(struct rkv_router *router, bool inherited)
         free(router->nodes[i]);
     }
     free(router->map);
+    free(router->search.seeds);
+}
+
+struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url)
+{
+    struct rkv_node *node = calloc(1, sizeof *node);
+    if (!node)
+        return NULL;
+    rkv_node_init(node, url, &model->options);
+    for (size_t i = 0; i < model->region_count; i++) {
+        const struct rkv_region *region = &model->regions[i];
+        if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
+            rkv_node_close(node, false);
+            free(node);
+            return NULL;
+        }
+    }
+    return node;
+}
+
+static void add_counts(struct rkv_client_stats *sum, const struct rkv_client_stats *more)
+{
+    sum->one_sided += more->one_sided;
+    sum->warm += more->warm;
+    sum->retries += more->retries;
+    sum->requests += more->requests;
+    sum->round_trips += more->round_trips;
+    sum->rdma_reads += more->rdma_reads;
+    sum->doorbells += more->doorbells;
+    sum->direct_bytes += more->direct_bytes;
+    sum->reconnects += more->reconnects;
+}
+
+void rkv_router_remove_node(struct rkv_router *router, unsigned index)
+{
+    struct rkv_node *node = router->nodes[index];
+    RKV_ASSERT(node->task_count == 0 && router->count > 1);
+    add_counts(&router->past, &node->stats);
+    rkv_node_close(node, false);
+    free(node);
+    for (router->count--; index < router->count; index++)
+        router->nodes[index] = router->nodes[index + 1];
+}
+
+unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nodes[RKV_SHARDS_MAX])
+{
+    if (router->sole || router->alone) {
+        nodes[0] = router->nodes[0];
+        return 1;
+    }
+    memcpy(nodes, router->by_shard, sizeof router->by_shard);
+    return router->map ? router->map->count : 0;
 }
 
 /* ---- Tasks */
 
-void rkv_router_start(struct rkv_router *router, struct rkv_task *task)
+void rkv_router_hold(struct rkv_router *router, struct rkv_task *task)
 {
-    struct rkv_node *node = rkv_router_node(router, task->op->key);
+    rkv_list_init(&task->order);
+    rkv_list_append(&router->unrouted, &task->link);
+}
+
+void rkv_router_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node)
+{
+    if (router->follows) {
+        rkv_follow_start(router, task, node);
+        return;
+    }
     if (node) {
         rkv_node_start(node, task);
         return;
     }
-    rkv_list_init(&task->link);
-    rkv_list_init(&task->order);
     if (!router->map) {
-        rkv_list_append(&router->unrouted, &task->link);
+        rkv_router_hold(router, task);
         return;
     }
+    rkv_list_init(&task->link);
+    rkv_list_init(&task->order);
     struct rkv_error why;
     unsigned slot = rkv_slot_of(task->op->key);
     rkv_fail(&why, RKV_WRONG_SHARD,
@@ -79,6 +140,16 @@ enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
                                            const struct rkv_node *node, uint32_t timeout_ms,
                                            struct rkv_error *error)
 {
+    if (!node && router->holds_writes)
+        return rkv_fail(error, RKV_TIMEOUT,
+                        "not sent within %u ms, since the former owner of some keys had yet to "
+                        "answer earlier writes",
+                        timeout_ms);
+    if (!node && router->follows && !router->map && rkv_search_heard(router, 0))
+        return rkv_fail(error, RKV_UNAVAILABLE, RKV_NO_CLUSTER_TEXT);
+    if (node && rkv_node_connected(node) && rkv_upkeep_refusing(&node->upkeep, rkv_now_ns()))
+        return rkv_fail(error, RKV_UNAVAILABLE, "refused for %u ms: %s", timeout_ms,
+                        node->upkeep.refusal.text);
     if (node && rkv_node_connected(node))
         return rkv_fail(error, RKV_TIMEOUT, "%s did not answer within %u ms", node->url.text,
                         timeout_ms);
@@ -97,8 +168,8 @@ enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
 static bool needs_steps(const struct rkv_router *router, const struct rkv_node *node, bool watching)
 {
     return router->count == 1 || !router->map || node->task_count || node->requests.taken ||
-           node->requests.wants_ping || node->unfinished || node->dial.url ||
-           (watching && node->session.watched);
+           node->requests.wants_ping || node->upkeep.wants_map || node->unfinished ||
+           node->dial.url || (watching && node->session.watched);
 }
 
 static void note_demand(struct rkv_router *router)
@@ -128,9 +199,11 @@ void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken)
     }
     if (!settled)
         rkv_router_try_settling(router, now_ns);
+    if (router->follows)
+        rkv_follow_step(router, now_ns);
 }
 
-bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_SHARDS_MAX],
+bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_NODES_MAX],
                     nfds_t *count, uint64_t *wake_ns)
 {
     *count = 0;
@@ -138,6 +211,11 @@ bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited
     if (!rkv_router_settled(router)) {
         note_demand(router);
         *wake_ns = rkv_min(*wake_ns, rkv_router_gives_up_ns(router));
+    }
+    if (router->follows) {
+        if (router->unfinished)
+            return false;
+        *wake_ns = rkv_min(*wake_ns, rkv_search_wake_ns(router));
     }
     for (unsigned i = 0; i < router->count; i++) {
         int fd;
@@ -179,25 +257,18 @@ void rkv_router_unregister(struct rkv_router *router, const void *memory)
 
 void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *stats)
 {
-    *stats = router->nodes[0]->stats;
-    for (unsigned i = 1; i < router->count; i++) {
-        const struct rkv_client_stats *more = &router->nodes[i]->stats;
-        if (strcmp(stats->transport, "none") == 0) {
-            stats->transport = more->transport;
-            stats->reason = more->reason;
-        } else if (router->nodes[i]->connected_ns &&
-                   strcmp(stats->transport, more->transport) != 0) {
+    *stats = router->past;
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        add_counts(stats, &node->stats);
+        if (rkv_router_epoch(router) && node->upkeep.shard == RKV_NO_SHARD)
+            continue;
+        if (!stats->transport || strcmp(stats->transport, "none") == 0) {
+            stats->transport = node->stats.transport;
+            stats->reason = node->stats.reason;
+        } else if (node->connected_ns && strcmp(stats->transport, node->stats.transport) != 0) {
             stats->transport = "mixed";
             stats->reason = "the shards differ; ask each by an address that ends in /alone";
         }
-        stats->one_sided += more->one_sided;
-        stats->warm += more->warm;
-        stats->retries += more->retries;
-        stats->requests += more->requests;
-        stats->round_trips += more->round_trips;
-        stats->rdma_reads += more->rdma_reads;
-        stats->doorbells += more->doorbells;
-        stats->direct_bytes += more->direct_bytes;
-        stats->reconnects += more->reconnects;
     }
 }

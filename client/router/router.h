@@ -1,5 +1,6 @@
 /* A client's nodes, and which of them has a key. It starts with a node for each address of the URL,
- * and settles on the nodes that the servers' greetings call for. No call waits. */
+ * and settles on the nodes that the servers' greetings call for. With an etcd cluster, those go on
+ * changing. No call waits. */
 #ifndef RKV_CLIENT_ROUTER_H
 #define RKV_CLIENT_ROUTER_H
 
@@ -7,9 +8,24 @@
 
 #include "client/node/node.h"
 
+/* The primaries of two maps, and the addresses of a URL. */
+#define RKV_NODES_MAX (3 * RKV_SHARDS_MAX)
+#define RKV_NO_CLUSTER_TEXT "the servers have no cluster yet; run `kvctl cluster create`"
+
+/* For a newer map of an etcd cluster. */
+struct rkv_search {
+    uint64_t wanted_ns; /* while a caller waits for a map or a member: from when on; else 0 */
+    uint64_t until_ns, round_ns, relief_ns;
+    unsigned next_primary, next_place;
+    struct rkv_url *seeds; /* the URL's addresses */
+    unsigned seed_count;
+};
+
 struct rkv_router {
     struct rkv_node *sole; /* once settled on a server that is no shard */
     struct rkv_map *map;   /* once settled on shards */
+    bool follows;          /* once settled on an etcd cluster, which may have no map yet */
+    bool holds_writes;     /* in `unrouted`, since some node is stale */
     unsigned count;
 
     /* Of the nodes that the last step touched. */
@@ -21,11 +37,14 @@ struct rkv_router {
     bool warned;
     bool seeking;             /* a caller waits for it to settle, with no task */
     uint64_t settle_by_ns;    /* 0 until the first greeting; then the others have until this */
-    struct rkv_list unrouted; /* tasks that wait for it to settle */
+    struct rkv_list unrouted; /* tasks that wait for it to settle, or for a map */
     enum rkv_status trouble;  /* why it last could not */
     struct rkv_error trouble_text;
 
-    struct rkv_node *nodes[RKV_SHARDS_MAX];    /* of a whole cluster: in the map's order */
+    struct rkv_search search;
+    struct rkv_client_stats past; /* the counts of nodes that are gone */
+
+    struct rkv_node *nodes[RKV_NODES_MAX];
     struct rkv_node *by_shard[RKV_SHARDS_MAX]; /* NULL for the others, if alone */
 };
 
@@ -36,19 +55,29 @@ enum rkv_status rkv_router_open(struct rkv_router *router, const char *url,
                                 const struct rkv_options *options, struct rkv_error *error);
 void rkv_router_close(struct rkv_router *router, bool inherited);
 
-/* Queues a task that has a key, and has been counted in its group. */
-void rkv_router_start(struct rkv_router *router, struct rkv_task *task);
+/* One that is set up as `model` is. NULL without memory. */
+struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url);
+void rkv_router_remove_node(struct rkv_router *router, unsigned index);
+
+/* Queues a task that has been counted in its group. If it has a key, `node` is what
+ * rkv_router_node() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
+ * change so that another node must be asked. */
+void rkv_router_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node);
+void rkv_router_hold(struct rkv_router *router, struct rkv_task *task);
+
+/* The nodes that have the keys, in the map's order. Returns how many: 0 with no cluster yet. */
+unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nodes[RKV_SHARDS_MAX]);
 
 /* As the node's calls of the same names. Arming fills `waited`, and sets *count. */
 void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken);
-bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_SHARDS_MAX],
+bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_NODES_MAX],
                     nfds_t *count, uint64_t *wake_ns);
 void rkv_router_abandon(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
 enum rkv_status rkv_router_register(struct rkv_router *router, void *memory, size_t bytes,
                                     struct rkv_error *error);
 void rkv_router_unregister(struct rkv_router *router, const void *memory);
 
-/* How a call ends whose time ran out at `node`, or with NULL before the router settled. */
+/* How a call ends whose time ran out at `node`, or with NULL before it was routed. */
 enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
                                            const struct rkv_node *node, uint32_t timeout_ms,
                                            struct rkv_error *error);
@@ -58,10 +87,16 @@ void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *
 
 static inline bool rkv_router_settled(const struct rkv_router *router)
 {
-    return router->sole || router->map;
+    return router->sole || router->map || router->follows;
 }
 
-/* NULL before it has settled, or if it is alone and the key is another's. */
+/* 0 unless the set of owners can change. */
+static inline uint32_t rkv_router_epoch(const struct rkv_router *router)
+{
+    return router->follows && router->map && !router->alone ? router->map->epoch : 0;
+}
+
+/* NULL before it has a map or a sole server, or if it is alone and the key is another's. */
 static inline struct rkv_node *rkv_router_node(const struct rkv_router *router,
                                                struct rkv_bytes key)
 {
@@ -81,5 +116,23 @@ uint64_t rkv_router_gives_up_ns(const struct rkv_router *router);
 
 /* The trouble of a node that is more than just down, and so should keep a client from starting. */
 enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct rkv_error *error);
+
+/* ---- follow.c */
+
+enum rkv_status rkv_follow_begin(struct rkv_router *router, struct rkv_error *error);
+void rkv_follow_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node);
+
+/* After the nodes' steps. It may make and free nodes. */
+void rkv_follow_step(struct rkv_router *router, uint64_t now_ns);
+
+/* ---- search.c */
+
+/* NULL without room. */
+struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv_url *url);
+void rkv_search_step(struct rkv_router *router, uint64_t now_ns);
+uint64_t rkv_search_wake_ns(const struct rkv_router *router);
+
+/* A connected member that has been asked for its map, and has answered since then; or NULL. */
+struct rkv_node *rkv_search_heard(const struct rkv_router *router, uint64_t since_ns);
 
 #endif

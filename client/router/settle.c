@@ -9,8 +9,9 @@ enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct r
 {
     for (unsigned i = 0; i < router->count; i++) {
         const struct rkv_node *node = router->nodes[i];
-        if (node->down && node->trouble != RKV_UNAVAILABLE && node->trouble != RKV_TIMEOUT &&
-            node->trouble != RKV_BUSY)
+        bool matters = !router->follows || node->upkeep.shard != RKV_NO_SHARD;
+        if (matters && node->down && node->trouble != RKV_UNAVAILABLE &&
+            node->trouble != RKV_TIMEOUT && node->trouble != RKV_BUSY)
             return rkv_fail(error, node->trouble, "%s", node->trouble_text.text);
     }
     return RKV_OK;
@@ -60,26 +61,6 @@ static struct rkv_node *find_node(const struct rkv_router *router, const struct 
     return trying;
 }
 
-/* One that is set up as `model` is. NULL without memory. */
-static struct rkv_node *make_node(const struct rkv_node *model, const struct rkv_shard *shard)
-{
-    struct rkv_url url;
-    struct rkv_node *node = calloc(1, sizeof *node);
-    if (!node)
-        return NULL;
-    rkv_url_of_shard(model->url.scheme, shard, &url);
-    rkv_node_init(node, &url, &model->options);
-    for (size_t i = 0; i < model->region_count; i++) {
-        const struct rkv_region *region = &model->regions[i];
-        if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
-            rkv_node_close(node, false);
-            free(node);
-            return NULL;
-        }
-    }
-    return node;
-}
-
 static void close_unless_among(struct rkv_node *node, struct rkv_node *const *kept, unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
@@ -103,8 +84,10 @@ static bool join_cluster(struct rkv_router *router, const struct rkv_node *first
 {
     struct rkv_node *nodes[RKV_SHARDS_MAX];
     for (unsigned shard = 0; shard < map->count; shard++) {
+        struct rkv_url url;
+        rkv_url_of_shard(first->url.scheme, &map->shards[shard], &url);
         nodes[shard] = find_node(router, map, shard);
-        if (!nodes[shard] && !(nodes[shard] = make_node(first, &map->shards[shard]))) {
+        if (!nodes[shard] && !(nodes[shard] = rkv_router_make_node(first, &url))) {
             while (shard-- > 0)
                 close_unless_among(nodes[shard], router->nodes, router->count);
             return false;
@@ -127,6 +110,9 @@ static enum rkv_status settle(struct rkv_router *router, struct rkv_node *first,
                               struct rkv_error *error)
 {
     const struct rkv_membership *claim = first->session.cluster;
+    for (unsigned i = 0; i < router->count; i++)
+        if (router->nodes[i]->session.welcome.leased)
+            return rkv_follow_begin(router, error);
     if (router->count == 1 && !claim) {
         first->place.known = true;
         router->sole = first;
@@ -165,11 +151,11 @@ uint64_t rkv_router_gives_up_ns(const struct rkv_router *router)
 static void end_search(struct rkv_router *router)
 {
     router->seeking = false;
-    while (!rkv_list_empty(&router->unrouted)) {
+    while (!router->follows && !rkv_list_empty(&router->unrouted)) {
         struct rkv_task *task =
             RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_task, link);
         if (router->trouble == RKV_OK)
-            rkv_router_start(router, task);
+            rkv_router_start(router, task, rkv_router_node(router, task->op->key));
         else
             rkv_task_end(task, router->trouble, &router->trouble_text);
         router->moved = router->unfinished = true;
@@ -212,10 +198,10 @@ void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns)
             give_up(router);
         return;
     }
-    /* The other addresses get a while to show that they belong to the same cluster. */
+    /* The other addresses get a while to show that they belong to the same static cluster. */
     if (!router->settle_by_ns)
         router->settle_by_ns = now_ns + rkv_node_patience_ns(first);
-    if (awaited && now_ns < router->settle_by_ns)
+    if (awaited && !first->session.welcome.leased && now_ns < router->settle_by_ns)
         return;
 
     router->settle_by_ns = 0;

@@ -1,0 +1,216 @@
+/* Following an etcd cluster: taking the newest map that any member gives, and moving the tasks to
+ * their keys' new owners.
+ *
+ * A slot's unfinished writes are all at one node, or after those in `unrouted`. That keeps their
+ * order. So a node with writes that are now another's is stale: it sends no more, and once it has
+ * the replies to those that it sent, the rest move together. Until then new writes wait. */
+#include <stdlib.h>
+
+#include "client/router/router.h"
+
+enum rkv_status rkv_follow_begin(struct rkv_router *router, struct rkv_error *error)
+{
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        if (rkv_node_connected(node) && !node->session.welcome.leased)
+            return rkv_fail(error, RKV_WRONG_SHARD,
+                            "the address lists members of an etcd cluster, but %s is none",
+                            node->url.text);
+    }
+    struct rkv_search *search = &router->search;
+    search->seeds = calloc(RKV_SHARDS_MAX, sizeof *search->seeds);
+    if (!search->seeds)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a cluster's addresses");
+    for (unsigned i = 0; i < router->count; i++) {
+        search->seeds[search->seed_count++] = router->nodes[i]->url;
+        rkv_node_follow(router->nodes[i], router->alone);
+    }
+    router->follows = true;
+    return RKV_OK;
+}
+
+/* ---- Maps */
+
+static bool find_primaries(struct rkv_router *router, const struct rkv_map *map,
+                           struct rkv_node **primaries)
+{
+    for (unsigned shard = 0; shard < map->count; shard++) {
+        struct rkv_url url;
+        rkv_url_of_shard(router->search.seeds[0].scheme, &map->shards[shard], &url);
+        for (unsigned i = 0; i < router->count; i++)
+            if (router->nodes[i]->url.scheme == url.scheme &&
+                rkv_url_same_server(&router->nodes[i]->url, &url))
+                primaries[shard] = router->nodes[i];
+        if (!primaries[shard] && !(primaries[shard] = rkv_search_add_node(router, &url)))
+            return false;
+    }
+    return true;
+}
+
+/* Without the memory for it, the old map stays, and the new one is soon offered again. */
+static void adopt(struct rkv_router *router, const struct rkv_membership *claim, uint64_t now_ns)
+{
+    const struct rkv_map *map = &claim->map;
+    struct rkv_node *primaries[RKV_SHARDS_MAX] = {0};
+    if (router->alone && claim->self != RKV_NO_SHARD)
+        primaries[claim->self] = router->nodes[0];
+    if (!router->alone && !find_primaries(router, map, primaries))
+        return;
+    if (!router->map && !(router->map = malloc(sizeof *router->map)))
+        return;
+    *router->map = *map;
+    memcpy(router->by_shard, primaries, sizeof primaries);
+    for (unsigned i = 0; i < router->count; i++) {
+        unsigned shard = 0;
+        while (shard < map->count && primaries[shard] != router->nodes[i])
+            shard++;
+        rkv_upkeep_place(router->nodes[i], map->epoch, shard < map->count ? shard : RKV_NO_SHARD,
+                         now_ns);
+    }
+}
+
+static void take_news(struct rkv_router *router, struct rkv_node *node, uint64_t now_ns)
+{
+    struct rkv_membership *claim = node->session.cluster;
+    node->session.cluster = NULL;
+    node->upkeep.news = false;
+    node->upkeep.heard_ns = now_ns;
+    if (claim && (!router->map || claim->map.epoch > router->map->epoch ||
+                  (router->alone && (claim->self != node->upkeep.shard ||
+                                     !rkv_map_equal(&claim->map, router->map)))))
+        adopt(router, claim, now_ns);
+    /* An address may lead to another server than the map means, whose lease is for other keys. */
+    rkv_upkeep_confirm(node, claim && router->map && claim->self != RKV_NO_SHARD &&
+                                 claim->self == node->upkeep.shard &&
+                                 rkv_map_equal(&claim->map, router->map));
+    free(claim);
+}
+
+/* ---- Tasks */
+
+static void route(struct rkv_router *router, struct rkv_task *task, struct rkv_node *owner)
+{
+    /* A lone server is asked about the keys of others too, since the map may be out of date. */
+    RKV_ASSERT(owner || router->alone);
+    task->epoch = owner ? router->map->epoch : 0;
+    rkv_node_start(owner ? owner : router->nodes[0], task);
+}
+
+void rkv_follow_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node)
+{
+    if (task->op->key.size == 0) {
+        task->epoch = task->type == RKV_FRAME_CLUSTER ? 0 : rkv_router_epoch(router);
+        rkv_node_start(node, task);
+    } else if (router->alone || (router->map && !(router->holds_writes && rkv_task_writes(task)))) {
+        route(router, task, node);
+    } else {
+        rkv_router_hold(router, task);
+    }
+}
+
+static bool belongs(const struct rkv_router *router, const struct rkv_node *node,
+                    const struct rkv_task *task)
+{
+    if (task->epoch && task->epoch == router->map->epoch)
+        return true;
+    if (task->op->key.size > 0)
+        return rkv_router_node(router, task->op->key) == node;
+    return !task->epoch && rkv_node_connected(node);
+}
+
+static void move_task(struct rkv_router *router, struct rkv_node *node, struct rkv_task *task)
+{
+    rkv_node_withdraw(node, task);
+    if (task->op->key.size > 0) {
+        route(router, task, rkv_router_node(router, task->op->key));
+        return;
+    }
+    struct rkv_error why;
+    rkv_fail(&why, RKV_WRONG_SHARD, "the cluster changed while %s was being asked", node->url.text);
+    rkv_task_end(task, RKV_WRONG_SHARD, &why);
+}
+
+static void sort_reads(struct rkv_router *router, struct rkv_node *node, struct rkv_list *queue)
+{
+    RKV_LIST_EACH (link, queue) {
+        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, link);
+        if (task->probing)
+            continue;
+        if (!belongs(router, node, task))
+            move_task(router, node, task);
+        else if (task->op->key.size > 0)
+            task->epoch = router->map->epoch;
+    }
+}
+
+static bool has_stray_writes(const struct rkv_router *router, struct rkv_node *node)
+{
+    for (uint32_t i = 0; i < node->requests.used; i++) {
+        const struct rkv_task *task = node->requests.slots[i].task;
+        if (task && task->op->key.size > 0 && rkv_task_writes(task) && !belongs(router, node, task))
+            return true;
+    }
+    RKV_LIST_EACH (link, &node->writes) {
+        if (!belongs(router, node, RKV_CONTAINER(link, struct rkv_task, order)))
+            return true;
+    }
+    return false;
+}
+
+static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
+{
+    sort_reads(router, node, &node->lookups);
+    sort_reads(router, node, &node->asks);
+    sort_reads(router, node, &node->upkeep.refused);
+    bool awaits_replies = rkv_requests_writes_out(&node->requests) > 0;
+    node->upkeep.stale = awaits_replies && has_stray_writes(router, node);
+    if (awaits_replies)
+        return;
+    RKV_LIST_EACH (link, &node->writes) {
+        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        if (!belongs(router, node, task))
+            move_task(router, node, task);
+    }
+}
+
+static void release_tasks(struct rkv_router *router)
+{
+    RKV_LIST_EACH (link, &router->unrouted) {
+        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, link);
+        rkv_list_remove(link);
+        route(router, task, router->map ? rkv_router_node(router, task->op->key) : NULL);
+        router->moved = router->unfinished = true;
+    }
+}
+
+static void refuse_tasks(struct rkv_router *router)
+{
+    struct rkv_error why;
+    rkv_fail(&why, RKV_UNAVAILABLE, RKV_NO_CLUSTER_TEXT);
+    RKV_LIST_EACH (link, &router->unrouted)
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), RKV_UNAVAILABLE, &why);
+}
+
+void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)
+{
+    for (unsigned i = 0; i < router->count; i++)
+        if (router->nodes[i]->upkeep.news)
+            take_news(router, router->nodes[i], now_ns);
+    router->holds_writes = false;
+    for (unsigned i = 0; i < router->count; i++) {
+        struct rkv_node *node = router->nodes[i];
+        struct rkv_upkeep *upkeep = &node->upkeep;
+        if (upkeep->unsorted || (upkeep->stale && rkv_requests_writes_out(&node->requests) == 0)) {
+            if (!router->alone)
+                sort_tasks(router, node);
+            upkeep->unsorted = false;
+            router->moved = router->unfinished = true;
+        }
+        router->holds_writes |= upkeep->stale;
+    }
+    if (router->alone || (router->map && !router->holds_writes))
+        release_tasks(router);
+    rkv_search_step(router, now_ns);
+    if (!router->map && router->nodes[0]->fails_fast)
+        refuse_tasks(router);
+}

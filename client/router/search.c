@@ -1,0 +1,151 @@
+/* Asking around for a newer map while a primary does not serve. The other primaries are asked in
+ * turn, and so are a few scouts: nodes that own no keys, and are closed once the search is over. */
+#include <stdlib.h>
+
+#include "client/router/router.h"
+
+#define SCOUTS 3
+#define ROUND_NS (100 * RKV_NS_PER_MS)
+#define RELIEF_NS (500 * RKV_NS_PER_MS) /* after which the oldest scout makes way for another */
+#define SEARCH_NS (300 * RKV_NS_PER_MS) /* from the last sign of distress */
+#define LINGER_NS RKV_NS_PER_S
+#define REPLICAS_MAX (RKV_COPIES_MAX - 1)
+
+struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv_url *url)
+{
+    /* A dead server's name may be slow to look up, so what the URL's names gave is kept. */
+    struct rkv_url known = *url;
+    for (unsigned i = 0; i < router->search.seed_count; i++) {
+        const struct rkv_url *seed = &router->search.seeds[i];
+        if (rkv_url_same_server(seed, url)) {
+            known.address_count = seed->address_count;
+            memcpy(known.addresses, seed->addresses, sizeof known.addresses);
+        }
+    }
+    struct rkv_node *node =
+        router->count < RKV_NODES_MAX ? rkv_router_make_node(router->nodes[0], &known) : NULL;
+    if (!node)
+        return NULL;
+    rkv_node_follow(node, false);
+    node->upkeep.epoch = rkv_router_epoch(router);
+    router->nodes[router->count++] = node;
+    return node;
+}
+
+static bool is_scout(const struct rkv_node *node)
+{
+    return node->upkeep.shard == RKV_NO_SHARD;
+}
+
+/* Closes the oldest that have no task, until `kept` are left. */
+static void dismiss_scouts(struct rkv_router *router, unsigned kept)
+{
+    unsigned scouts = 0;
+    for (unsigned i = 0; i < router->count; i++)
+        scouts += is_scout(router->nodes[i]);
+    for (unsigned i = 0; i < router->count && scouts > kept;) {
+        if (is_scout(router->nodes[i]) && router->nodes[i]->task_count == 0) {
+            rkv_router_remove_node(router, i);
+            scouts--;
+        } else {
+            i++;
+        }
+    }
+}
+
+/* The places of all shards' replicas are numbered first, and then the URL's addresses. */
+static bool find_candidate(const struct rkv_router *router, unsigned place, struct rkv_url *url)
+{
+    const struct rkv_search *search = &router->search;
+    unsigned replica_places = router->map ? router->map->count * REPLICAS_MAX : 0;
+    if (place >= replica_places) {
+        *url = search->seeds[place - replica_places];
+    } else {
+        const struct rkv_replicas *replicas = &router->map->replicas[place / REPLICAS_MAX];
+        if (place % REPLICAS_MAX >= replicas->count)
+            return false;
+        rkv_url_of_shard(search->seeds[0].scheme, &replicas->servers[place % REPLICAS_MAX], url);
+    }
+    if (url->scheme == RKV_SCHEME_BEST)
+        url->scheme = RKV_SCHEME_TCP; /* A greeting is not worth a queue pair or a mapping. */
+    for (unsigned i = 0; i < router->count; i++)
+        if (rkv_url_same_server(&router->nodes[i]->url, url))
+            return false;
+    return true;
+}
+
+static bool add_scout(struct rkv_router *router)
+{
+    struct rkv_search *search = &router->search;
+    unsigned places = (router->map ? router->map->count * REPLICAS_MAX : 0) + search->seed_count;
+    for (unsigned tried = 0; tried < places; tried++) {
+        struct rkv_url url;
+        if (find_candidate(router, search->next_place++ % places, &url))
+            return rkv_search_add_node(router, &url) != NULL;
+    }
+    return false;
+}
+
+static void ask_around(struct rkv_router *router, uint64_t now_ns)
+{
+    struct rkv_search *search = &router->search;
+    unsigned scouts = 0;
+    for (unsigned i = 0; i < router->count; i++)
+        scouts += is_scout(router->nodes[i]);
+    if (scouts < SCOUTS) {
+        while (scouts < SCOUTS && add_scout(router))
+            scouts++;
+        search->relief_ns = now_ns + RELIEF_NS;
+    } else if (now_ns >= search->relief_ns) {
+        if (add_scout(router))
+            dismiss_scouts(router, scouts);
+        search->relief_ns = now_ns + RELIEF_NS;
+    }
+    for (unsigned i = 0; i < router->count; i++)
+        router->nodes[i]->upkeep.wants_map |= is_scout(router->nodes[i]);
+    if (router->map)
+        router->by_shard[search->next_primary++ % router->map->count]->upkeep.wants_map = true;
+    search->round_ns = now_ns + ROUND_NS;
+    router->unfinished = true;
+}
+
+void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
+{
+    struct rkv_search *search = &router->search;
+    bool distressed = (!router->map && !rkv_list_empty(&router->unrouted)) ||
+                      (search->wanted_ns && now_ns >= search->wanted_ns);
+    for (unsigned i = 0; i < router->count; i++) {
+        struct rkv_upkeep *upkeep = &router->nodes[i]->upkeep;
+        /* A shard's own replicas are the first to know of its next primary. */
+        if (upkeep->distressed && now_ns >= search->until_ns && !is_scout(router->nodes[i]))
+            search->next_place = upkeep->shard * REPLICAS_MAX;
+        distressed |= upkeep->distressed;
+        upkeep->distressed = false;
+    }
+    if (router->alone)
+        return;
+    if (distressed)
+        search->until_ns = now_ns + SEARCH_NS;
+    if (now_ns < search->until_ns && now_ns >= search->round_ns)
+        ask_around(router, now_ns);
+    else if (router->map && router->count > router->map->count &&
+             now_ns >= search->until_ns + LINGER_NS && !search->wanted_ns)
+        dismiss_scouts(router, 0);
+}
+
+uint64_t rkv_search_wake_ns(const struct rkv_router *router)
+{
+    const struct rkv_search *search = &router->search;
+    if (search->wanted_ns)
+        return rkv_max(search->wanted_ns, search->round_ns);
+    bool goes_on = search->round_ns < search->until_ns && search->until_ns > rkv_now_ns();
+    return goes_on ? search->round_ns : UINT64_MAX;
+}
+
+struct rkv_node *rkv_search_heard(const struct rkv_router *router, uint64_t since_ns)
+{
+    for (unsigned i = 0; i < router->count; i++)
+        if (rkv_node_connected(router->nodes[i]) && router->nodes[i]->upkeep.heard_ns >= since_ns)
+            return router->nodes[i];
+    return NULL;
+}
