@@ -52,7 +52,7 @@ enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *
     if (!config->slice_size)
         for (config->slice_size = RKV_GIB; config->slice_size * RKV_SLICES_MAX < config->memory;)
             config->slice_size *= 2;
-    if (config->huge_pages != RKV_HUGE_PAGES_OFF && config->slice_size < RKV_HUGE_PAGE_BYTES)
+    if (config->huge_pages == RKV_HUGE_PAGES_HUGETLB && config->slice_size < RKV_HUGE_PAGE_BYTES)
         return rkv_fail(error, RKV_INVALID, "--slice-size must be 2M or more to hold a huge page");
     bool durable = config->durability != RKV_DURABILITY_NONE;
     if (durable && config->when_disk_full == RKV_WHEN_FULL_EVICT && !config->disk_budget)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import RkvError, kvctl, rdma_address
+from harness import RkvError, rdma_address, wait_until
 
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 SHARED_POLICY = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
@@ -51,22 +51,42 @@ def test_hugetlb_refuses_without_pages_and_works_with_those_it_asks_for(serve, c
     assert arena_kib(local.pid, "Shared_Hugetlb") >= 4096
 
 
-@pytest.mark.lab
-def test_transparent_pages_are_huge_for_local_clients_too(serve, connect, cleanup):
-    server = serve(huge_pages="transparent", memory="9M")
-    assert "using ordinary pages" in server.log and f"echo advise > {SHARED_POLICY}" in server.log
-    assert kvctl(server.url("local"), "put", "a", "b").returncode == 0
-    server.stop()
+def test_the_arena_gets_its_memory_a_little_ahead_of_its_use(serve, connect):
+    ahead, plain = serve(memory="128M"), serve(memory="128M", huge_pages="off")
+    for server in (ahead, plain):
+        connect(server.url("local")).fill("key", 100, 50_000)
+    used_kib = arena_kib(plain.pid, "Rss")
+    assert 4096 < used_kib < 8192
+    wait_until(lambda: arena_kib(ahead.pid, "Rss") > used_kib + 1024, "the pager is ahead")
+    assert arena_kib(ahead.pid, "Rss") <= 8192 + (36 << 10)
 
-    cleanup.callback(SHARED_POLICY.write_text, "never")
-    SHARED_POLICY.write_text("advise")
-    assert "ordinary pages" not in server.start().log
+
+@pytest.mark.lab
+def test_transparent_pages_are_huge_for_local_clients_too(serve, connect):
+    assert "[never]" in SHARED_POLICY.read_text()
+    server = serve(bind="127.0.0.1", memory="9M")
+    assert "ordinary pages" not in server.log
     client = connect(server.url("local"))
     client.fill("key", 100, 50_000)
+    wait_until(lambda: arena_kib(server.pid, "ShmemPmdMapped") >= 6144, "the pages are huge")
     assert client.hits("key", 100, 50_000) == 100
-    assert arena_kib(server.pid, "ShmemPmdMapped") == 8192
     assert arena_kib(client.pid, "ShmemPmdMapped") >= 4096
-    assert arena_kib(serve(memory="9M").pid, "ShmemPmdMapped") == 0
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("policy", ["never", "advise", "deny"])
+def test_a_registered_arena_stays_whole_under_each_policy(serve, connect, cleanup, policy):
+    cleanup.callback(SHARED_POLICY.write_text, "never")
+    SHARED_POLICY.write_text(policy)
+    server = serve(memory="9M")
+    assert (f"echo advise > {SHARED_POLICY}" in server.log) == (policy == "deny")
+    remote = connect(server.url("rdma"))
+    connect(server.url("local")).fill("key", 100, 50_000)
+    if policy != "never":
+        assert arena_kib(server.pid, "ShmemPmdMapped") == (8192 if policy == "advise" else 0)
+        assert arena_kib(serve(memory="9M", huge_pages="off").pid, "ShmemPmdMapped") == 0
+    server.freeze()
+    assert remote.hits("key", 100, 50_000) == 100
 
 
 def classes_on_the_cable(action):

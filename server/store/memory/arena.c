@@ -149,11 +149,12 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
     for (uint64_t at = 0; status == RKV_OK && at < bytes; at += slice_bytes)
         status = map_sealed(arena, "rdmakv-arena", arena->base + at,
                             rkv_min(slice_bytes, bytes - at), hugetlb, error);
-    if (status == RKV_OK) {
-        if (huge_pages == RKV_HUGE_PAGES_TRANSPARENT)
-            rkv_huge_pages_advise(arena->base, bytes);
-        return RKV_OK;
+    if (status == RKV_OK && huge_pages == RKV_HUGE_PAGES_TRANSPARENT) {
+        rkv_huge_pages_advise(arena->base, bytes);
+        status = rkv_pager_start(arena->base, bytes, &arena->pager, error);
     }
+    if (status == RKV_OK)
+        return RKV_OK;
     int code = errno;
     rkv_arena_close(arena);
     return hugetlb && (code == ENOSPC || code == ENOMEM || code == EINVAL || code == ENODEV)
@@ -165,6 +166,7 @@ void rkv_arena_close(struct rkv_arena *arena)
 {
     if (arena->life)
         rkv_unlock(arena->life);
+    rkv_pager_stop(arena->pager);
     rkv_unmap(arena->life, RKV_LIFE_BYTES);
     rkv_unmap(arena->base, arena->geometry.arena_bytes);
     for (unsigned i = 0; i < arena->fd_count; i++)

@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/format/layout.h"
 #include "server/store/memory/huge_pages.h"
+#include "server/store/memory/pager.h"
 
 #define RKV_PAGE_BYTES ((uint32_t)1 << 20)
 #define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
@@ -17,6 +18,7 @@ struct rkv_arena {
     pthread_mutex_t *life;
     int fds[RKV_SLICES_MAX + 1]; /* the life page's, then each slice's */
     unsigned fd_count;
+    struct rkv_pager *pager; /* NULL without transparent huge pages */
 };
 
 /* `bytes` is rounded down to whole pages, huge ones with hugetlb; `slice_bytes` is a power of two.

@@ -34,6 +34,7 @@ struct page {
 
 struct rkv_heap {
     uint8_t *base;
+    struct rkv_pager *pager;
     uint32_t page_count;
     unsigned lane_count;
     struct page *pages;
@@ -176,6 +177,7 @@ static uint64_t pop_page(struct rkv_heap *heap, uint32_t leave)
         heap->pool_pages--;
     }
     rkv_unlock(&heap->pool_mutex);
+    rkv_pager_note_use(heap->pager, (uint64_t)(page + 1) * RKV_PAGE_BYTES);
     return (uint64_t)page * RKV_PAGE_BYTES;
 }
 
@@ -379,6 +381,7 @@ enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, uns
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the allocator");
     *made = (struct rkv_heap){
         .base = arena->base,
+        .pager = arena->pager,
         .page_count = (uint32_t)(arena->geometry.arena_bytes / RKV_PAGE_BYTES),
         .lane_count = lanes,
         .pool_mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -395,6 +398,7 @@ enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, uns
         made->lanes[i] = (struct lane){.mutex = PTHREAD_MUTEX_INITIALIZER};
     for (uint32_t page = made->page_count; page-- > index_pages;)
         push_page(made, page);
+    rkv_pager_note_use(made->pager, (uint64_t)index_pages * RKV_PAGE_BYTES);
     *heap = made;
     return RKV_OK;
 }

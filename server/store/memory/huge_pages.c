@@ -1,6 +1,8 @@
 #include "server/store/memory/huge_pages.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +14,13 @@
 /* The arena is shared memory, which the better known "enabled" beside this does not govern. */
 #define SHARED_POLICY "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
 #define POOL "/sys/kernel/mm/hugepages/hugepages-2048kB/"
+
+#define COLLAPSE_TRIES 3
+
+/* Linux 6.1 has it, and older headers do not. */
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
 
 struct line {
     char text[128];
@@ -33,11 +42,26 @@ static struct line read_line(const char *path)
 void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 {
     struct line policy = read_line(SHARED_POLICY);
+    bool collapses = madvise(memory, 0, MADV_COLLAPSE) == 0;
     if (madvise(memory, bytes, MADV_HUGEPAGE))
-        rkv_report(RKV_WARNING, "using ordinary pages: this kernel has no transparent huge pages");
-    else if (strstr(policy.text, "[never]") || strstr(policy.text, "[deny]"))
-        rkv_report(RKV_WARNING, "using ordinary pages: transparent huge pages are off for shared "
-                                "memory; as root, run `echo advise > " SHARED_POLICY "`");
+        rkv_report(RKV_INFO, "using ordinary pages: this kernel has no transparent huge pages");
+    else if ((strstr(policy.text, "[never]") && !collapses) || strstr(policy.text, "[deny]"))
+        rkv_report(RKV_INFO, "using ordinary pages: transparent huge pages are off for shared "
+                             "memory; as root, run `echo advise > " SHARED_POLICY "`");
+}
+
+/* Every failure leaves ordinary pages, which work as well, only slower. */
+void rkv_huge_page_make(void *page)
+{
+    /* A range with no page at all is refused. */
+    (void)madvise(page, 1, MADV_POPULATE_WRITE);
+    for (int tries = 0; tries < COLLAPSE_TRIES; tries++) {
+        if (madvise(page, RKV_HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0)
+            return;
+        if (errno != EAGAIN)
+            break;
+    }
+    (void)madvise(page, RKV_HUGE_PAGE_BYTES, MADV_POPULATE_WRITE);
 }
 
 enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rkv_error *error)

@@ -12,8 +12,12 @@ enum rkv_huge_pages {
     RKV_HUGE_PAGES_HUGETLB,     /* from the reserved pool, or not at all */
 };
 
-/* Asks for transparent ones. Warns, with the fix, if the kernel will give none. */
+/* Asks for transparent ones. Says why, with the fix, if the kernel will give none. */
 void rkv_huge_pages_advise(void *memory, uint64_t bytes);
+
+/* Puts memory behind the huge page at `page`, in one piece if it can. Its bytes stay as they are,
+ * and other threads may use them meanwhile. */
+void rkv_huge_page_make(void *page);
 
 /* Describes a failure, with errno value `code`, to get an arena from the pool. */
 enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rkv_error *error);
