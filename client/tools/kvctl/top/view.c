@@ -173,6 +173,11 @@ static void draw_troubles(struct rkv_screen *screen, struct group all)
         struct text disk = word(server->stats, "disk_state");
         if (*disk.text && strcmp(disk.text, "ok") != 0)
             rkv_screen_line(screen, true, "The disk of %s: %s", server->name, disk.text);
+        struct text state = word(server->stats, "cluster_state");
+        if (*state.text && strcmp(state.text, "serving") != 0)
+            rkv_screen_line(screen, true, "%s is %s", server->name, state.text);
+        else if (strcmp(word(server->stats, "cluster_lease_left_ms").text, "0") == 0)
+            rkv_screen_line(screen, true, "%s has no lease from etcd", server->name);
         if (server->stats || !*server->trouble.text)
             continue;
         rkv_screen_line(screen, true, "Lost %s; still trying", server->name);
