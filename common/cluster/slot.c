@@ -1,45 +1,80 @@
+/* Every read of a cluster begins here, so the CRC takes a word at a time. */
 #include "common/cluster/slot.h"
 
+#include <stdbool.h>
 #include <string.h>
 
-/* The remainder of each byte by x^16 + x^12 + x^5 + 1, as in XMODEM. */
-static const uint16_t remainders[256] = {
-    0x0000, 0x1021, 0x2042, 0x3063, 0x4084, 0x50a5, 0x60c6, 0x70e7, 0x8108, 0x9129, 0xa14a, 0xb16b,
-    0xc18c, 0xd1ad, 0xe1ce, 0xf1ef, 0x1231, 0x0210, 0x3273, 0x2252, 0x52b5, 0x4294, 0x72f7, 0x62d6,
-    0x9339, 0x8318, 0xb37b, 0xa35a, 0xd3bd, 0xc39c, 0xf3ff, 0xe3de, 0x2462, 0x3443, 0x0420, 0x1401,
-    0x64e6, 0x74c7, 0x44a4, 0x5485, 0xa56a, 0xb54b, 0x8528, 0x9509, 0xe5ee, 0xf5cf, 0xc5ac, 0xd58d,
-    0x3653, 0x2672, 0x1611, 0x0630, 0x76d7, 0x66f6, 0x5695, 0x46b4, 0xb75b, 0xa77a, 0x9719, 0x8738,
-    0xf7df, 0xe7fe, 0xd79d, 0xc7bc, 0x48c4, 0x58e5, 0x6886, 0x78a7, 0x0840, 0x1861, 0x2802, 0x3823,
-    0xc9cc, 0xd9ed, 0xe98e, 0xf9af, 0x8948, 0x9969, 0xa90a, 0xb92b, 0x5af5, 0x4ad4, 0x7ab7, 0x6a96,
-    0x1a71, 0x0a50, 0x3a33, 0x2a12, 0xdbfd, 0xcbdc, 0xfbbf, 0xeb9e, 0x9b79, 0x8b58, 0xbb3b, 0xab1a,
-    0x6ca6, 0x7c87, 0x4ce4, 0x5cc5, 0x2c22, 0x3c03, 0x0c60, 0x1c41, 0xedae, 0xfd8f, 0xcdec, 0xddcd,
-    0xad2a, 0xbd0b, 0x8d68, 0x9d49, 0x7e97, 0x6eb6, 0x5ed5, 0x4ef4, 0x3e13, 0x2e32, 0x1e51, 0x0e70,
-    0xff9f, 0xefbe, 0xdfdd, 0xcffc, 0xbf1b, 0xaf3a, 0x9f59, 0x8f78, 0x9188, 0x81a9, 0xb1ca, 0xa1eb,
-    0xd10c, 0xc12d, 0xf14e, 0xe16f, 0x1080, 0x00a1, 0x30c2, 0x20e3, 0x5004, 0x4025, 0x7046, 0x6067,
-    0x83b9, 0x9398, 0xa3fb, 0xb3da, 0xc33d, 0xd31c, 0xe37f, 0xf35e, 0x02b1, 0x1290, 0x22f3, 0x32d2,
-    0x4235, 0x5214, 0x6277, 0x7256, 0xb5ea, 0xa5cb, 0x95a8, 0x8589, 0xf56e, 0xe54f, 0xd52c, 0xc50d,
-    0x34e2, 0x24c3, 0x14a0, 0x0481, 0x7466, 0x6447, 0x5424, 0x4405, 0xa7db, 0xb7fa, 0x8799, 0x97b8,
-    0xe75f, 0xf77e, 0xc71d, 0xd73c, 0x26d3, 0x36f2, 0x0691, 0x16b0, 0x6657, 0x7676, 0x4615, 0x5634,
-    0xd94c, 0xc96d, 0xf90e, 0xe92f, 0x99c8, 0x89e9, 0xb98a, 0xa9ab, 0x5844, 0x4865, 0x7806, 0x6827,
-    0x18c0, 0x08e1, 0x3882, 0x28a3, 0xcb7d, 0xdb5c, 0xeb3f, 0xfb1e, 0x8bf9, 0x9bd8, 0xabbb, 0xbb9a,
-    0x4a75, 0x5a54, 0x6a37, 0x7a16, 0x0af1, 0x1ad0, 0x2ab3, 0x3a92, 0xfd2e, 0xed0f, 0xdd6c, 0xcd4d,
-    0xbdaa, 0xad8b, 0x9de8, 0x8dc9, 0x7c26, 0x6c07, 0x5c64, 0x4c45, 0x3ca2, 0x2c83, 0x1ce0, 0x0cc1,
-    0xef1f, 0xff3e, 0xcf5d, 0xdf7c, 0xaf9b, 0xbfba, 0x8fd9, 0x9ff8, 0x6e17, 0x7e36, 0x4e55, 0x5e74,
-    0x2e93, 0x3eb2, 0x0ed1, 0x1ef0,
+#define EACH_BYTE 0x0101010101010101ULL
+
+/* The sums of `base` with each subset of the terms, in the order of binary counting. */
+#define SUMS1(base, a) (base), (base) ^ (a)
+#define SUMS2(base, a, b) SUMS1(base, a), SUMS1((base) ^ (b), a)
+#define SUMS3(base, a, b, c) SUMS2(base, a, b), SUMS2((base) ^ (c), a, b)
+#define SUMS4(base, a, b, c, d) SUMS3(base, a, b, c), SUMS3((base) ^ (d), a, b, c)
+#define SUMS5(base, a, b, c, d, e) SUMS4(base, a, b, c, d), SUMS4((base) ^ (e), a, b, c, d)
+#define SUMS6(base, a, b, c, d, e, f) SUMS5(base, a, b, c, d, e), SUMS5((base) ^ (f), a, b, c, d, e)
+#define SUMS7(base, a, b, c, d, e, f, g)                                                           \
+    SUMS6(base, a, b, c, d, e, f), SUMS6((base) ^ (g), a, b, c, d, e, f)
+#define BYTES(a, b, c, d, e, f, g, h) SUMS7(0, a, b, c, d, e, f, g), SUMS7(h, a, b, c, d, e, f, g)
+
+/* Row n has the CRC of each byte followed by n zeros. The terms are x^16 to x^79, modulo
+ * x^16 + x^12 + x^5 + 1, as in XMODEM. */
+static const uint16_t remainders[8][256] = {
+    {BYTES(0x1021, 0x2042, 0x4084, 0x8108, 0x1231, 0x2462, 0x48c4, 0x9188)},
+    {BYTES(0x3331, 0x6662, 0xccc4, 0x89a9, 0x0373, 0x06e6, 0x0dcc, 0x1b98)},
+    {BYTES(0x3730, 0x6e60, 0xdcc0, 0xa9a1, 0x4363, 0x86c6, 0x1dad, 0x3b5a)},
+    {BYTES(0x76b4, 0xed68, 0xcaf1, 0x85c3, 0x1ba7, 0x374e, 0x6e9c, 0xdd38)},
+    {BYTES(0xaa51, 0x4483, 0x8906, 0x022d, 0x045a, 0x08b4, 0x1168, 0x22d0)},
+    {BYTES(0x45a0, 0x8b40, 0x06a1, 0x0d42, 0x1a84, 0x3508, 0x6a10, 0xd420)},
+    {BYTES(0xb861, 0x60e3, 0xc1c6, 0x93ad, 0x377b, 0x6ef6, 0xddec, 0xabf9)},
+    {BYTES(0x47d3, 0x8fa6, 0x0f6d, 0x1eda, 0x3db4, 0x7b68, 0xf6d0, 0xfd81)},
 };
+
+static inline unsigned crc_of_word(uint64_t word)
+{
+    return remainders[7][(uint8_t)word] ^ remainders[6][(uint8_t)(word >> 8)] ^
+           remainders[5][(uint8_t)(word >> 16)] ^ remainders[4][(uint8_t)(word >> 24)] ^
+           remainders[3][(uint8_t)(word >> 32)] ^ remainders[2][(uint8_t)(word >> 40)] ^
+           remainders[1][(uint8_t)(word >> 48)] ^ remainders[0][word >> 56];
+}
+
+static inline bool has_brace(uint64_t word)
+{
+    word ^= '{' * EACH_BYTE;
+    return ((word - EACH_BYTE) & ~word & 0x80 * EACH_BYTE) != 0;
+}
+
+/* Sets *braced if there is a '{'. */
+static inline unsigned crc_of(const uint8_t *bytes, size_t size, bool *braced)
+{
+    unsigned crc = 0;
+    size_t odd = size % sizeof(uint64_t);
+    for (size_t i = 0; i < odd; i++) {
+        *braced |= bytes[i] == '{';
+        crc ^= remainders[odd - 1 - i][bytes[i]];
+    }
+    for (size_t at = odd; at < size; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, bytes + at, sizeof word);
+        *braced |= has_brace(word);
+        crc = crc_of_word(word ^ __builtin_bswap16((uint16_t)crc));
+    }
+    return crc;
+}
+
+__attribute__((noinline)) static unsigned crc_of_tag(struct rkv_bytes key, unsigned crc_of_key)
+{
+    const uint8_t *bytes = key.data;
+    const uint8_t *open = memchr(bytes, '{', key.size);
+    const uint8_t *close = open ? memchr(open, '}', key.size - (size_t)(open - bytes)) : NULL;
+    bool braced = false;
+    return close && close > open + 1 ? crc_of(open + 1, (size_t)(close - open - 1), &braced)
+                                     : crc_of_key;
+}
 
 unsigned rkv_slot_of(struct rkv_bytes key)
 {
-    const uint8_t *bytes = key.data;
-    size_t size = key.size;
-    const uint8_t *open = size ? memchr(bytes, '{', size) : NULL;
-    const uint8_t *close = open ? memchr(open, '}', size - (size_t)(open - bytes)) : NULL;
-    if (close && close > open + 1) {
-        bytes = open + 1;
-        size = (size_t)(close - bytes);
-    }
-    uint16_t crc = 0;
-    for (size_t i = 0; i < size; i++)
-        crc = (uint16_t)(crc << 8 ^ remainders[crc >> 8 ^ bytes[i]]);
-    return crc % RKV_SLOTS;
+    bool braced = false;
+    unsigned crc = crc_of(key.data, key.size, &braced);
+    return (braced ? crc_of_tag(key, crc) : crc) % RKV_SLOTS;
 }

@@ -47,6 +47,37 @@ TEST(keys_have_the_slots_that_redis_gives_them)
     assert_int_equal(rkv_slot_of((struct rkv_bytes){0}), 0);
 }
 
+static unsigned slot_bit_by_bit(const uint8_t *bytes, size_t size)
+{
+    unsigned crc = 0;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= (unsigned)bytes[i] << 8;
+        for (int bit = 0; bit < 8; bit++)
+            crc = (crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0)) & 0xffff;
+    }
+    return crc % RKV_SLOTS;
+}
+
+TEST(any_byte_and_any_tag_count_at_any_place_of_any_key)
+{
+    uint8_t key[26];
+    for (size_t size = 1; size <= sizeof key; size++) {
+        for (size_t at = 0; at < size; at++) {
+            memset(key, 'k', sizeof key);
+            for (unsigned byte = 0; byte <= UINT8_MAX; byte++) {
+                key[at] = (uint8_t)byte;
+                assert_int_equal(rkv_slot_of((struct rkv_bytes){key, size}),
+                                 slot_bit_by_bit(key, size));
+            }
+            key[at] = '{';
+            key[size - 1] = '}';
+            if (at + 2 < size)
+                assert_int_equal(rkv_slot_of((struct rkv_bytes){key, size}),
+                                 slot_bit_by_bit(key + at + 1, size - at - 2));
+        }
+    }
+}
+
 TEST(only_the_first_tag_counts_and_only_if_it_holds_something)
 {
     assert_int_equal(slot("a{foo}b"), slot("foo"));
