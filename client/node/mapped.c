@@ -93,22 +93,21 @@ __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op
     return true;
 }
 
-/* Whether what finish() found by `now_ns` may be given to the caller. */
-static inline bool accept_read(struct rkv_node *node, const struct rkv_op *op,
-                               const struct rkv_lookup *lookup, uint64_t now_ns)
+static inline void count_read(struct rkv_node *node, const struct rkv_op *op,
+                              const struct rkv_lookup *lookup)
 {
-    if (!rkv_lease_covers_direct(&node->lease, now_ns))
-        return false;
     if (rkv_count_read(node, op, lookup))
         report_use(node);
-    return true;
 }
 
 bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap)
 {
     struct rkv_lookup lookup;
-    return finish(node, op, &lookup, rkv_lookup_start(&lookup, &node->reader, op->key), heap) &&
-           accept_read(node, op, &lookup, rkv_lease_now_ns(&node->lease));
+    if (!finish(node, op, &lookup, rkv_lookup_start(&lookup, &node->reader, op->key), heap) ||
+        !rkv_lease_covers_direct(&node->lease))
+        return false;
+    count_read(node, op, &lookup);
+    return true;
 }
 
 static inline void prefetch(const struct rkv_node *node, const struct rkv_lookup *lookup)
@@ -144,8 +143,10 @@ void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, si
     /* A client's nodes all need leases, or none does. */
     uint64_t now_ns = count ? rkv_lease_now_ns(&nodes[0]->lease) : 0;
     for (size_t i = 0; i < count; i++) {
-        if (found[i] && accept_read(nodes[i], ops[i], &lookups[i], now_ns))
-            ops[i] = NULL;
+        if (!found[i] || !rkv_lease_covers_direct_at(&nodes[i]->lease, now_ns))
+            continue;
+        count_read(nodes[i], ops[i], &lookups[i]);
+        ops[i] = NULL;
     }
 }
 

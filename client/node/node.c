@@ -38,6 +38,7 @@ void rkv_node_follow(struct rkv_node *node, bool alone)
     node->upkeep.on = true;
     node->upkeep.alone = alone;
     node->upkeep.shard = RKV_NO_SHARD;
+    node->lease.counts_ticks = rkv_ticks_are_steady();
     rkv_upkeep_reset(node);
 }
 

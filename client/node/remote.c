@@ -421,7 +421,7 @@ __attribute__((flatten)) bool rkv_remote_read(struct rkv_node *node, struct rkv_
         step = rkv_lookup_advance(&lookup, &node->reader, copy);
     }
     rkv_count_retries(node, &lookup);
-    if (!rkv_lease_covers_direct(&node->lease, rkv_lease_now_ns(&node->lease)))
+    if (!rkv_lease_covers_direct(&node->lease))
         return false;
 
     struct rkv_record_view view;

@@ -22,7 +22,8 @@
 
 static void drop_lease(struct rkv_node *node)
 {
-    node->lease = (struct rkv_lease){.needed = node->upkeep.on};
+    node->lease =
+        (struct rkv_lease){.needed = node->upkeep.on, .counts_ticks = node->lease.counts_ticks};
     node->upkeep.lease_misses = 0;
     node->upkeep.renew_ns = 0;
 }
@@ -66,6 +67,7 @@ void rkv_upkeep_take_lease(struct rkv_node *node, const struct rkv_frame_header 
     }
     uint64_t span_ns = rkv_min(pong->lease_ms, LEASE_MS_MAX) * RKV_NS_PER_MS;
     node->lease.epoch = pong->epoch;
+    node->lease.sure_ticks = 0; /* The new lease may be the shorter. */
     node->lease.until_ns = sent_ns + span_ns - span_ns / RKV_DRIFT_PARTS;
     /* Its clock may have been stepped while it was no primary, so no earlier bound is kept. */
     node->session.clock = (struct rkv_clock_bound){(uint64_t)pong->number, sent_ns};

@@ -102,7 +102,7 @@ static inline struct rkv_node *rkv_router_node(const struct rkv_router *router,
 {
     if (router->sole || !router->map)
         return router->sole;
-    return router->by_shard[rkv_map_owner(router->map, key)];
+    return router->by_shard[router->map->count > 1 ? rkv_map_owner(router->map, key) : 0];
 }
 
 /* ---- settle.c */
