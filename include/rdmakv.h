@@ -22,23 +22,31 @@
  *   rkv://HOST:PORT,HOST:PORT  any of the shards, in any order; one must be up. Also rdma, tcp.
  *   rkv://HOST:PORT/alone      that server only, as with local://. Others' keys: RKV_WRONG_SHARD.
  *
- * Servers that disagree on the map, or are listed together but are no shards, give RKV_WRONG_SHARD.
- * So does one that comes back with other slots; to follow a new map, connect anew. The keys of a
- * shard that is down fail with RKV_UNAVAILABLE without waiting for their deadline, the others are
- * served, and it rejoins by itself. Connecting waits for a silent one a fifth of the timeout, and
- * at least a second. Each RDMA connection locks just under 1 MiB. There are at most 64 shards.
+ * Each RDMA connection locks just under 1 MiB. There are at most 64 shards.
+ *
+ * In a static cluster, servers that disagree on the map, or are listed together but are no shards,
+ * give RKV_WRONG_SHARD. So does one that comes back with other slots; to follow a new map, connect
+ * anew. The keys of a shard that is down fail with RKV_UNAVAILABLE without waiting for their
+ * deadline, the others are served, and it rejoins by itself. Connecting waits for a silent one a
+ * fifth of the timeout, and at least a second.
+ *
+ * In an etcd cluster, any member will do as the address: a primary, a replica or a spare. Calls
+ * follow failovers and moves of slots by themselves, and wait for them until their deadline. A
+ * one-sided read counts only under a lease from its primary, which reads renew as they go.
  *
  * DEADLINES AND FAILURES
  *
  * Every call ends by the client's timeout. Once it has returned, nothing touches its buffers, the
  * adapter included. A lost connection is made anew by later calls, with back-off. Reads are retried
- * within their deadline. A write is never sent twice: if it was sent and its reply was lost or
- * late, it ends with RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied. A call
- * whose time runs out ends with RKV_TIMEOUT, or with RKV_UNAVAILABLE if it had no connection.
+ * within their deadline. A write is sent again only if a member of an etcd cluster has refused it.
+ * If it was sent and its reply was lost or late, it ends with RKV_OUTCOME_UNKNOWN. Any other error
+ * means that it was not applied. A call whose time runs out ends with RKV_TIMEOUT, or with
+ * RKV_UNAVAILABLE if it had no connection or was being refused.
  *
  * The one wait that the timeout cannot bound is the system's look-up of a host name. So that is
  * done only in rkv_connect(), and reconnects use the addresses found then. Only a shard's name
- * that it could not find, or with RKV_LAZY_CONNECT did not know, is looked up by a later call.
+ * that it could not find, or with RKV_LAZY_CONNECT did not know, is looked up by a later call. In
+ * an etcd cluster, so is that of a member newly dialled, or of a primary that has failed for 5 s.
  *
  * THREADS AND FORK
  *
@@ -89,7 +97,7 @@ enum rkv_status {
     RKV_BUFFER_TOO_SMALL = 6, /* value_size says what is needed */
     RKV_FULL = 7,             /* the server's memory or disk is full */
     RKV_TIMEOUT = 8,
-    RKV_UNAVAILABLE = 9,      /* no connection */
+    RKV_UNAVAILABLE = 9,      /* no connection, or no primary that can serve */
     RKV_OUTCOME_UNKNOWN = 10, /* a write may or may not have been applied */
     RKV_UNSUPPORTED = 11,     /* not on this server, transport or machine */
     RKV_NOT_A_NUMBER = 12,    /* a counter is not a 64-bit decimal integer, or would overflow */
@@ -127,7 +135,7 @@ enum rkv_option_flag {
     RKV_NO_SPIN = 1 << 0,        /* sleep at once when waiting */
     RKV_NO_TOKEN_CACHE = 1 << 1, /* every RDMA GET starts at the index */
     RKV_LAZY_CONNECT = 1 << 2,   /* rkv_connect() succeeds while the server is down */
-    RKV_FAIL_FAST = 1 << 3,      /* treat a lone server that is down as a shard that is down */
+    RKV_FAIL_FAST = 1 << 3,      /* do not wait for a server to return, or for a failover */
     RKV_SEND_ON_REAP = 1 << 4,   /* rkv_submit() only queues, so that many batches share one send */
 };
 
@@ -162,6 +170,11 @@ RKV_API void rkv_close(struct rkv_client *client);
 
 /* For calls and batches that start from now on. 0 restores the default. */
 RKV_API void rkv_set_timeout(struct rkv_client *client, uint32_t timeout_ms);
+
+/* An address for a further client. In an etcd cluster it lists up to eight members of this client's
+ * map, since those first given may be gone. Otherwise it is the one given. It asks no server. The
+ * text lasts as for rkv_get(). */
+RKV_API enum rkv_status rkv_current_url(struct rkv_client *client, const char **url);
 
 /* ---- One key at a time ---- */
 
@@ -233,7 +246,8 @@ struct rkv_op {
 #define RKV_OP_INIT RKV_SIZED(struct rkv_op)
 
 /* Runs the operations side by side under one deadline, and sets each one's result. Each server
- * applies its writes in the order given; a read may or may not see the writes of its own batch.
+ * applies its writes in the order given, and a key's writes keep that order when it changes
+ * servers. A read may or may not see the writes of its own batch.
  * Returns RKV_OK if each ended in RKV_OK, RKV_NOT_FOUND, RKV_CONDITION_FAILED or RKV_UNCHANGED, and
  * else the first other status. Only a refusal of the call itself (RKV_FORKED, a NULL, a wrong
  * `size`) sets no result. Values in the client's memory last as for rkv_get(). */
@@ -308,7 +322,7 @@ struct rkv_scan_options {
 /* Walks keys in bytewise order. It sees every write acknowledged before it began, and a key that
  * exists throughout exactly once. It is no snapshot, and holds nothing on the server. A server with
  * no disk keeps no order: there rkv_scan_next() gives RKV_UNSUPPORTED without RKV_SCAN_ANY_ORDER.
- */
+ * In an etcd cluster it is always in order, and goes on through failovers and moves. */
 RKV_API enum rkv_status rkv_scan_open(struct rkv_client *client,
                                       const struct rkv_scan_options *options,
                                       struct rkv_scan **scan);
@@ -326,12 +340,12 @@ RKV_API void rkv_scan_close(struct rkv_scan *scan);
 
 /* ---- The server as a whole ----
  *
- * On a cluster these go to every shard at once, and fail if any does. The others have then still
- * flushed, or begun their backups. */
+ * On a cluster these go to every shard's primary at once, and fail if any does. The others have
+ * then still flushed, or begun their backups. */
 
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
-/* Deletes every key. */
+/* Deletes every key. RKV_BUSY while an etcd cluster is moving slots. */
 RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
 
 /* Lines of "name value". For a cluster: the sum of each count, the other lines on which all shards

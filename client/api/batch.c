@@ -121,10 +121,10 @@ static void start_ops(struct rkv_client *client, struct rkv_batch *batch, struct
 static void enlist(struct rkv_client *client, struct rkv_batch *batch, uint64_t deadline_ns)
 {
     batch->timeout_ms = client->timeout_ms;
-    batch->deadline_ns = deadline_ns ? deadline_ns : rkv_deadline(client);
+    batch->group.deadline_ns = deadline_ns ? deadline_ns : rkv_deadline(client);
     struct rkv_list *later = &client->running;
     while (later->previous != &client->running &&
-           rkv_batch_of(later->previous)->deadline_ns > batch->deadline_ns)
+           rkv_batch_of(later->previous)->group.deadline_ns > batch->group.deadline_ns)
         later = later->previous;
     rkv_list_append(later, &batch->group.link);
 }
@@ -194,7 +194,7 @@ void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
     /* Ending one batch can end others, so always look at the list's head again. */
     while (!rkv_list_empty(&client->running)) {
         struct rkv_batch *batch = rkv_batch_of(client->running.next);
-        if (batch->deadline_ns > now_ns)
+        if (batch->group.deadline_ns > now_ns)
             return;
         expire(client, batch);
         if (batch == &client->blocking)

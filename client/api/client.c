@@ -154,12 +154,15 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
 
     struct rkv_client *made = calloc(1, sizeof *made);
     char *secret_file = keep_path(rkv_dial_secret_file(settings.secret_file));
-    if (!made || !secret_file) {
+    char *given_url = strdup(url);
+    if (!made || !secret_file || !given_url) {
+        free(given_url);
         free(secret_file);
         free(made);
         return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for a client");
     }
     settings.secret_file = made->secret_file = secret_file;
+    made->url = given_url;
     made->forks = rkv_forks;
     made->timeout_ms = settings.timeout_ms;
     made->sends_on_reap = settings.flags & RKV_SEND_ON_REAP;
@@ -208,6 +211,7 @@ void rkv_close(struct rkv_client *client)
     rkv_heap_clear(&client->lent);
     rkv_stock_free(&client->stock);
     free(client->secret_file);
+    free(client->url);
     free(client);
 }
 
@@ -215,6 +219,23 @@ void rkv_set_timeout(struct rkv_client *client, uint32_t timeout_ms)
 {
     if (client)
         client->timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS;
+}
+
+enum rkv_status rkv_current_url(struct rkv_client *client, const char **url)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    if (!url)
+        return rkv_fail(&thread_error, RKV_INVALID, "rkv_current_url() needs a result");
+    if (rkv_router_epoch(&client->router)) {
+        char *made = rkv_search_make_url(&client->router);
+        if (!made)
+            return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for an address");
+        free(client->url);
+        client->url = made;
+    }
+    *url = client->url;
+    return RKV_OK;
 }
 
 enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats)

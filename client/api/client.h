@@ -10,7 +10,6 @@
 struct rkv_batch {
     struct rkv_group group; /* its link is in the client's `running` or `ended` */
     void *tag;
-    uint64_t deadline_ns;
     uint32_t timeout_ms;
     struct rkv_heap borrowed; /* the previous call's values, which may be arguments of this one */
     struct rkv_task *tasks;   /* for the operations that could not be done at once */
@@ -42,6 +41,7 @@ struct rkv_client {
     struct rkv_router router;
     uint64_t asked_ns; /* when rkv_await_member() began */
     bool sends_on_reap;
+    char *url;         /* as given, or as rkv_current_url() last gave it */
     char *secret_file; /* which the nodes' options point to */
 };
 

@@ -18,7 +18,7 @@
 static uint64_t first_deadline(const struct rkv_client *client)
 {
     return rkv_list_empty(&client->running) ? UINT64_MAX
-                                            : rkv_batch_of(client->running.next)->deadline_ns;
+                                            : rkv_batch_of(client->running.next)->group.deadline_ns;
 }
 
 /* Returns whether it slept. After a signal or a failure, the caller simply looks again. */

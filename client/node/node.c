@@ -125,8 +125,9 @@ void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct r
         rkv_mapped_recall(node);
     recall_requests(node, status, why);
     drop_connection(node, false);
-    /* A server that greets and then hangs up must not be dialled in a tight loop. */
-    if (node->proven || rkv_now_ns() > node->connected_ns + BACKOFF_NS_MAX)
+    /* A server that greets and then hangs up must not be dialled in a tight loop. Nor must a member
+     * that answers first, since its maps, pongs and refusals end no call. */
+    if ((node->proven && !node->upkeep.on) || rkv_now_ns() > node->connected_ns + BACKOFF_NS_MAX)
         node->backoff_ns = 0;
     back_off(node, status, why);
 }
@@ -278,11 +279,11 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
         warn_of_fallback(node);
 }
 
-void rkv_node_fail_queued(struct rkv_node *node, enum rkv_status status,
+void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rkv_status status,
                           const struct rkv_error *why)
 {
-    rkv_list_splice(&node->asks, &node->lookups);
-    RKV_LIST_EACH (link, &node->asks)
+    size_t before = node->task_count;
+    RKV_LIST_EACH (link, reads)
         rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, why);
     RKV_LIST_EACH (link, &node->writes) {
         struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
@@ -291,14 +292,14 @@ void rkv_node_fail_queued(struct rkv_node *node, enum rkv_status status,
         rkv_node_withdraw(node, task);
         rkv_task_end(task, status, why);
     }
-    node->moved = true;
+    node->moved |= node->task_count < before;
 }
 
 /* With no connection: ends the tasks, unless they should wait for one. */
 static void fail_fast(struct rkv_node *node, uint64_t now_ns)
 {
     bool misplaced = node->down && node->trouble == RKV_WRONG_SHARD;
-    if (!(node->fails_fast || misplaced || node->denied) || !has_tasks(node))
+    if (!(rkv_node_gives_up(node, now_ns) || misplaced || node->denied) || !has_tasks(node))
         return;
     if (node->dial.url ? now_ns < node->gives_up_ns : !node->down)
         return;
@@ -306,7 +307,8 @@ static void fail_fast(struct rkv_node *node, uint64_t now_ns)
     if (!node->down)
         rkv_fail(&why, RKV_UNAVAILABLE, "connect to %s: no answer yet", node->url.text);
     bool refused = misplaced || (node->down && node->trouble == RKV_DENIED);
-    rkv_node_fail_queued(node, refused ? node->trouble : RKV_UNAVAILABLE, &why);
+    rkv_list_splice(&node->asks, &node->lookups);
+    rkv_node_fail_queued(node, &node->asks, refused ? node->trouble : RKV_UNAVAILABLE, &why);
 }
 
 /* ---- Tasks */
@@ -459,9 +461,11 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
         return false;
     }
     *fd = transport->fd;
-    if (!rkv_node_connected(node))
-        *wake_ns = rkv_min(rkv_min(*wake_ns, node->dial.try_deadline_ns),
-                           node->fails_fast && has_tasks(node) ? node->gives_up_ns : UINT64_MAX);
+    if (!rkv_node_connected(node)) {
+        *wake_ns = rkv_min(*wake_ns, node->dial.try_deadline_ns);
+        if (has_tasks(node) && rkv_node_gives_up(node, rkv_now_ns()))
+            *wake_ns = rkv_min(*wake_ns, node->gives_up_ns);
+    }
     node->unfinished = !idle;
     return idle;
 }

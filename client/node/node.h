@@ -84,8 +84,8 @@ void rkv_node_follow(struct rkv_node *node, bool alone);
 /* Drops the connection. Writes that were sent end as unknown, and other tasks are queued again. */
 void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why);
 
-/* Ends the tasks that are queued, and of which nothing has been sent. */
-void rkv_node_fail_queued(struct rkv_node *node, enum rkv_status status,
+/* Ends the tasks of one queue of reads, and the writes of which nothing has been sent. */
+void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rkv_status status,
                           const struct rkv_error *why);
 
 /* Takes such a task away, so that it can be started on another node. */
@@ -128,6 +128,14 @@ void rkv_node_unregister(struct rkv_node *node, struct rkv_region *region);
 static inline bool rkv_node_connected(const struct rkv_node *node)
 {
     return node->session.transport != NULL;
+}
+
+/* Whether tasks end as soon as the server is found not to serve. Those of an etcd cluster first
+ * wait to hear if it has a successor. */
+static inline bool rkv_node_gives_up(const struct rkv_node *node, uint64_t now_ns)
+{
+    return node->fails_fast &&
+           (!node->upkeep.on || node->upkeep.alone || now_ns < node->upkeep.searched_until_ns);
 }
 
 static inline bool rkv_region_overlaps(const struct rkv_region *region, const void *memory,

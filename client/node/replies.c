@@ -230,8 +230,7 @@ enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error)
         link->ops->consume(link);
         bytes += frame.header.bytes;
         node->moved = true;
-        /* A server that gives its map and then hangs up must not be dialled in a tight loop. */
-        node->proven |= frame.header.type != RKV_FRAME_MAP;
+        node->proven = true;
         node->requests.heard = true;
     }
     node->unfinished = true;

@@ -11,6 +11,7 @@ struct rkv_group {
     struct rkv_list link;
     struct rkv_list *ended; /* `link` moves here when the last task ends; may be NULL */
     size_t pending;
+    uint64_t deadline_ns; /* set before any step; the batch's owner enforces it */
     struct rkv_heap heap;
     bool lost_write;             /* its later writes must not overtake one that may yet apply */
     const struct rkv_op *failed; /* the first in the batch's order, or NULL */
@@ -31,6 +32,7 @@ struct rkv_task {
     struct rkv_node *node; /* NULL until it is routed */
     bool ended;
     bool probing;              /* a put that first finds out, as a read, whether its key exists */
+    bool refused;              /* by a member of an etcd cluster, at least once */
     uint64_t serial;           /* of a write: its place in the node's order */
     uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */
     struct rkv_list link;      /* awaits a lookup, or a slot for a read request */

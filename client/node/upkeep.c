@@ -15,6 +15,7 @@
 #define NUDGE_NS (100 * RKV_NS_PER_MS)      /* tells a slow request from a silent server */
 #define SUSPECT_NS (250 * RKV_NS_PER_MS)    /* of silence, before others are asked */
 #define LEAVE_NS (500 * RKV_NS_PER_MS)      /* for the last replies of a former owner */
+#define IDLE_NS RKV_NS_PER_S                /* after which a write waits for a sign of life */
 #define DEAD_NS (5 * RKV_NS_PER_S)          /* TCP's own retries would from now on be too rare */
 #define LOOK_UP_AGAIN_NS (5 * RKV_NS_PER_S) /* a look-up may block, so a failover goes first */
 
@@ -154,6 +155,7 @@ bool rkv_upkeep_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum 
         start_pause(upkeep);
     upkeep->refusal = *why;
     rkv_requests_forget(&node->requests, task);
+    task->refused = true;
     if (rkv_task_writes(task))
         queue_write_again(node, task);
     else
@@ -168,10 +170,16 @@ static void end_pause(struct rkv_node *node, uint64_t now_ns)
     if (now_ns < upkeep->retry_ns || upkeep->wants_map || node->requests.out[RKV_FRAME_MAP] > 0 ||
         upkeep->unsorted)
         return;
+    /* A write that is out at its deadline ends as unknown, which one more try is not worth. */
+    if (upkeep->pause_ns >= STUBBORN_PAUSE_NS && !rkv_list_empty(&node->writes)) {
+        const struct rkv_task *next = RKV_CONTAINER(node->writes.next, struct rkv_task, order);
+        if (next->refused && next->group->deadline_ns < now_ns + upkeep->pause_ns) {
+            upkeep->retry_ns = next->group->deadline_ns;
+            return;
+        }
+    }
     upkeep->paused = false;
     rkv_list_splice(&node->asks, &upkeep->refused);
-    if (node->fails_fast && upkeep->pause_ns >= STUBBORN_PAUSE_NS)
-        rkv_node_fail_queued(node, RKV_UNAVAILABLE, &upkeep->refusal);
 }
 
 /* ---- Steps */
@@ -181,10 +189,24 @@ void rkv_upkeep_reset(struct rkv_node *node)
     struct rkv_upkeep *upkeep = &node->upkeep;
     drop_lease(node);
     upkeep->news = rkv_node_connected(node);
+    upkeep->active_ns = rkv_now_ns();
     upkeep->unsorted = true;
-    upkeep->confirmed = upkeep->paused = upkeep->wants_map = false;
+    upkeep->confirmed = upkeep->doubted = upkeep->paused = upkeep->wants_map = false;
     upkeep->quiet_since_ns = upkeep->leave_by_ns = 0;
     rkv_list_splice(&node->asks, &upkeep->refused);
+}
+
+/* The server may have fallen silent and been replaced meanwhile. A write that went there would
+ * needlessly end as unknown, so a ping goes first. */
+static void doubt_if_idle(struct rkv_node *node, uint64_t now_ns)
+{
+    struct rkv_upkeep *upkeep = &node->upkeep;
+    /* A frame that is found after a long absence may be as old. */
+    if (node->requests.heard && (upkeep->doubted || now_ns < upkeep->stepped_ns + IDLE_NS))
+        upkeep->active_ns = now_ns;
+    upkeep->doubted = now_ns > upkeep->active_ns + IDLE_NS && !rkv_list_empty(&node->writes);
+    if (upkeep->doubted)
+        ping(node);
 }
 
 bool rkv_upkeep_prepare(struct rkv_node *node, uint64_t now_ns)
@@ -197,6 +219,7 @@ bool rkv_upkeep_prepare(struct rkv_node *node, uint64_t now_ns)
                link->ops->backlogged(link)) {
         upkeep->quiet_since_ns += now_ns - upkeep->stepped_ns; /* It was we who kept it waiting. */
     }
+    doubt_if_idle(node, now_ns);
     node->requests.heard = false;
     if (!upkeep->nudge_ns)
         upkeep->nudge_ns = now_ns + NUDGE_NS;
@@ -204,6 +227,8 @@ bool rkv_upkeep_prepare(struct rkv_node *node, uint64_t now_ns)
         ping(node);
     if (upkeep->paused)
         end_pause(node, now_ns);
+    if (upkeep->paused && upkeep->pause_ns >= STUBBORN_PAUSE_NS && rkv_node_gives_up(node, now_ns))
+        rkv_node_fail_queued(node, &upkeep->refused, RKV_UNAVAILABLE, &upkeep->refusal);
     return prepare_lookups(node, now_ns);
 }
 

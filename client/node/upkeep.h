@@ -8,19 +8,21 @@
 struct rkv_upkeep {
     /* The router sets these. */
     bool on;
-    bool alone;           /* so a key of another shard is an error */
-    unsigned shard;       /* whose primary this is, or RKV_NO_SHARD */
-    uint32_t epoch;       /* of the router's map */
-    bool confirmed;       /* on this connection, the server has said the same of both */
-    bool stale;           /* some of its writes are now another's, so it sends no more */
-    uint64_t leave_by_ns; /* once deposed: when replies are no longer waited for; else 0 */
-    bool wants_map;       /* it dials for that, if need be */
+    bool alone;                 /* so a key of another shard is an error */
+    unsigned shard;             /* whose primary this is, or RKV_NO_SHARD */
+    uint32_t epoch;             /* of the router's map */
+    bool confirmed;             /* on this connection, the server has said the same of both */
+    bool stale;                 /* some of its writes are now another's, so it sends no more */
+    uint64_t leave_by_ns;       /* once deposed: when replies are no longer waited for; else 0 */
+    bool wants_map;             /* it dials for that, if need be */
+    uint64_t searched_until_ns; /* till then the router knows that the others have no newer map */
 
     /* The router clears these. */
     bool news;       /* the server has given its map, which is session.cluster */
     bool unsorted;   /* its queues may hold another's tasks */
     bool distressed; /* a primary is not serving, so another member may know better */
 
+    bool doubted;            /* it has long been idle, so no write goes until the server is heard */
     bool paused;             /* by a refusal: no write goes until the map has come, and retry_ns */
     struct rkv_list refused; /* reads that wait for the same */
     uint64_t retry_ns, pause_ns;
@@ -30,7 +32,9 @@ struct rkv_upkeep {
     uint64_t renew_ns;
     uint64_t nudge_ns;       /* when to ping a server that keeps tasks waiting; 0 if not yet set */
     uint64_t quiet_since_ns; /* 0 unless it owes an answer */
-    uint64_t heard_ns, stepped_ns, dialled_ns;
+    uint64_t heard_ns;       /* when it last gave its map */
+    uint64_t active_ns;      /* when it last gave anything */
+    uint64_t stepped_ns, dialled_ns;
     uint64_t failing_since_ns; /* or since its name was last looked up; 0 while it serves */
 };
 
@@ -63,7 +67,7 @@ void rkv_upkeep_take_lease(struct rkv_node *node, const struct rkv_frame_header 
 
 static inline bool rkv_upkeep_holds_writes(const struct rkv_upkeep *upkeep)
 {
-    return upkeep->paused || upkeep->stale || upkeep->wants_map;
+    return upkeep->doubted || upkeep->paused || upkeep->stale || upkeep->wants_map;
 }
 
 #endif

@@ -211,6 +211,6 @@ void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)
     if (router->alone || (router->map && !router->holds_writes))
         release_tasks(router);
     rkv_search_step(router, now_ns);
-    if (!router->map && router->nodes[0]->fails_fast)
+    if (!router->map && rkv_node_gives_up(router->nodes[0], now_ns))
         refuse_tasks(router);
 }

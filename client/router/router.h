@@ -15,7 +15,8 @@
 /* For a newer map of an etcd cluster. */
 struct rkv_search {
     uint64_t wanted_ns; /* while a caller waits for a map or a member: from when on; else 0 */
-    uint64_t until_ns, round_ns, relief_ns;
+    uint64_t began_ns, until_ns, round_ns, relief_ns;
+    bool informed; /* its first round has been answered, or waited for long enough */
     unsigned next_primary, next_place;
     struct rkv_url *seeds; /* the URL's addresses */
     unsigned seed_count;
@@ -131,6 +132,9 @@ void rkv_follow_step(struct rkv_router *router, uint64_t now_ns);
 struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv_url *url);
 void rkv_search_step(struct rkv_router *router, uint64_t now_ns);
 uint64_t rkv_search_wake_ns(const struct rkv_router *router);
+
+/* An address that lists some members of the map, for the caller to free. NULL without memory. */
+char *rkv_search_make_url(const struct rkv_router *router);
 
 /* A connected member that has been asked for its map, and has answered since then; or NULL. */
 struct rkv_node *rkv_search_heard(const struct rkv_router *router, uint64_t since_ns);

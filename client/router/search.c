@@ -3,12 +3,15 @@
 #include <stdlib.h>
 
 #include "client/router/router.h"
+#include "common/base/text.h"
 
 #define SCOUTS 3
 #define ROUND_NS (100 * RKV_NS_PER_MS)
 #define RELIEF_NS (500 * RKV_NS_PER_MS) /* after which the oldest scout makes way for another */
 #define SEARCH_NS (300 * RKV_NS_PER_MS) /* from the last sign of distress */
+#define ANSWER_NS (250 * RKV_NS_PER_MS) /* that calls which fail fast wait for the first round */
 #define LINGER_NS RKV_NS_PER_S
+#define LISTED_MAX 8 /* since connecting dials them all */
 #define REPLICAS_MAX (RKV_COPIES_MAX - 1)
 
 struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv_url *url)
@@ -109,6 +112,26 @@ static void ask_around(struct rkv_router *router, uint64_t now_ns)
     router->unfinished = true;
 }
 
+static bool owes_map(const struct rkv_node *node)
+{
+    if (rkv_node_connected(node))
+        return node->upkeep.wants_map || node->requests.out[RKV_FRAME_MAP] > 0;
+    return !node->down && (node->upkeep.wants_map || node->dial.url);
+}
+
+/* A client that is seldom used would otherwise fail each call before it had any answer. */
+static void inform_nodes(struct rkv_router *router, uint64_t now_ns)
+{
+    struct rkv_search *search = &router->search;
+    bool awaited = false;
+    for (unsigned i = 0; i < router->count; i++)
+        awaited |= owes_map(router->nodes[i]);
+    if (!search->informed && (!awaited || now_ns >= search->began_ns + ANSWER_NS))
+        search->informed = router->unfinished = true;
+    for (unsigned i = 0; search->informed && i < router->count; i++)
+        router->nodes[i]->upkeep.searched_until_ns = search->until_ns;
+}
+
 void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
 {
     struct rkv_search *search = &router->search;
@@ -124,6 +147,10 @@ void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
     }
     if (router->alone)
         return;
+    if (distressed && now_ns >= search->until_ns) {
+        search->began_ns = search->round_ns = now_ns;
+        search->informed = false;
+    }
     if (distressed)
         search->until_ns = now_ns + SEARCH_NS;
     if (now_ns < search->until_ns && now_ns >= search->round_ns)
@@ -131,6 +158,8 @@ void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
     else if (router->map && router->count > router->map->count &&
              now_ns >= search->until_ns + LINGER_NS && !search->wanted_ns)
         dismiss_scouts(router, 0);
+    if (now_ns < search->until_ns)
+        inform_nodes(router, now_ns);
 }
 
 uint64_t rkv_search_wake_ns(const struct rkv_router *router)
@@ -140,6 +169,26 @@ uint64_t rkv_search_wake_ns(const struct rkv_router *router)
         return rkv_max(search->wanted_ns, search->round_ns);
     bool goes_on = search->round_ns < search->until_ns && search->until_ns > rkv_now_ns();
     return goes_on ? search->round_ns : UINT64_MAX;
+}
+
+char *rkv_search_make_url(const struct rkv_router *router)
+{
+    const struct rkv_map *map = router->map;
+    struct rkv_url first;
+    rkv_url_of_shard(router->search.seeds[0].scheme, &map->shards[0], &first);
+    char text[sizeof first.text + (size_t)LISTED_MAX * RKV_SHARD_NAME_BYTES];
+    rkv_format(text, sizeof text, "%s", first.text);
+    for (unsigned place = 1, listed = 1; place < map->count * RKV_COPIES_MAX && listed < LISTED_MAX;
+         place++) {
+        unsigned shard = place % map->count, copy = place / map->count;
+        if (copy > map->replicas[shard].count)
+            continue;
+        size_t used = strlen(text);
+        rkv_format(text + used, sizeof text - used, ",%s",
+                   copy ? map->replicas[shard].servers[copy - 1].name : map->shards[shard].name);
+        listed++;
+    }
+    return strdup(text);
 }
 
 struct rkv_node *rkv_search_heard(const struct rkv_router *router, uint64_t since_ns)

@@ -175,6 +175,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keys_have_the_slots_that_redis_gives_them),
+        cmocka_unit_test(any_byte_and_any_tag_count_at_any_place_of_any_key),
         cmocka_unit_test(only_the_first_tag_counts_and_only_if_it_holds_something),
         cmocka_unit_test(shards_that_name_no_slots_share_them_evenly),
         cmocka_unit_test(the_order_of_shards_that_name_their_slots_does_not_matter),

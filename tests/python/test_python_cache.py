@@ -96,7 +96,7 @@ def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect
     for batch in flying:
         client._submit(batch)
     client.close()
-    assert [cache.outcome(batch, 0) for batch in flying] == [[False], [False]]
+    assert [cache.outcome(batch, 0, client) for batch in flying] == [[False], [False]]
 
 
 def test_settings_apply_and_bad_ones_raise_at_once(server, client, plug_in):

@@ -223,6 +223,16 @@ static PyObject *command(struct rkv_py_connection *self,
     return rkv_py_none_or_raise(status);
 }
 
+static PyObject *leave_with_text(struct rkv_py_connection *self, enum rkv_status status,
+                                 const char *text)
+{
+    PyObject *answer = status == RKV_OK && !PyErr_Occurred()
+                           ? rkv_py_text(text)
+                           : rkv_py_raise(status, rkv_last_error());
+    rkv_py_leave(self);
+    return answer;
+}
+
 static PyObject *question(struct rkv_py_connection *self,
                           enum rkv_status (*call)(struct rkv_client *, const char **))
 {
@@ -233,11 +243,7 @@ static PyObject *question(struct rkv_py_connection *self,
     PyThreadState *thread = PyEval_SaveThread();
     enum rkv_status status = call(client, &text);
     PyEval_RestoreThread(thread);
-    PyObject *answer = status == RKV_OK && !PyErr_Occurred()
-                           ? rkv_py_text(text)
-                           : rkv_py_raise(status, rkv_last_error());
-    rkv_py_leave(self);
-    return answer;
+    return leave_with_text(self, status, text);
 }
 
 static PyObject *ping(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
@@ -258,6 +264,23 @@ static PyObject *backup(struct rkv_py_connection *self, PyObject *Py_UNUSED(unus
 static PyObject *server_stats(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
 {
     return question(self, rkv_server_stats);
+}
+
+static PyObject *current_url(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
+{
+    return question(self, rkv_current_url);
+}
+
+static PyObject *cluster(struct rkv_py_connection *self, PyObject *argument)
+{
+    const char *words, *json = NULL;
+    struct rkv_client *client = PyArg_Parse(argument, "s", &words) ? rkv_py_enter(self) : NULL;
+    if (!client)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    enum rkv_status status = rkv_cluster(client, words, &json);
+    PyEval_RestoreThread(thread);
+    return leave_with_text(self, status, json);
 }
 
 static PyObject *client_stats(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
@@ -295,6 +318,9 @@ PyMethodDef rkv_py_connection_methods[] = {
      "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine."},
     {"client_stats", RKV_PY_METHOD(client_stats), METH_NOARGS,
      "client_stats($self, /)\n--\n\nThe transport in use and why, and this client's counts."},
+    {"current_url", RKV_PY_METHOD(current_url), METH_NOARGS,
+     "current_url($self, /)\n--\n\n"
+     "An address for a further client. In an etcd cluster, it lists members of the present map."},
     {"close", RKV_PY_METHOD(rkv_py_close), METH_NOARGS,
      "close($self, /)\n--\n\nWaits for other threads' calls, and disconnects."},
     {"_run", RKV_PY_METHOD(run), METH_O, "_run($self, batch, /)\n--\n\n"},
@@ -303,6 +329,7 @@ PyMethodDef rkv_py_connection_methods[] = {
     {"_cancel", RKV_PY_METHOD(cancel), METH_O, "_cancel($self, batch, /)\n--\n\n"},
     {"_descriptor", RKV_PY_METHOD(descriptor), METH_NOARGS, "_descriptor($self, /)\n--\n\n"},
     {"_server_stats", RKV_PY_METHOD(server_stats), METH_NOARGS, "_server_stats($self, /)\n--\n\n"},
+    {"_cluster", RKV_PY_METHOD(cluster), METH_O, "_cluster($self, command, /)\n--\n\n"},
     {"_scan", RKV_PY_METHOD(rkv_py_scan_open), METH_VARARGS,
      "_scan($self, flags, prefix, start, stop, cursor, /)\n--\n\n"},
     {0},

@@ -1,10 +1,10 @@
 """The asyncio client, which the library's descriptor drives."""
 
 import asyncio
-import copy
+import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import _batches as batches
 from . import _native as native
@@ -48,8 +48,9 @@ class AsyncClient:
         fail_fast: bool = False,
         token_cache: bool = True,
     ) -> None:
-        self._make = lambda: Client(
-            url,
+        self._url = url
+        self._make = functools.partial(
+            Client,
             timeout=timeout,
             secret_file=secret_file,
             lazy=lazy,
@@ -99,7 +100,7 @@ class AsyncClient:
         if self._client is None:
             async with self._opening:
                 if self._client is None:
-                    client = await asyncio.to_thread(self._make)
+                    client = await asyncio.to_thread(self._make, self._url)
                     self._check()
                     self._descriptor = client._descriptor()
                     self._loop = asyncio.get_running_loop()
@@ -135,7 +136,7 @@ class AsyncClient:
         client = await self._open()
         aside = self._aside
         if aside is None:
-            made: Client = await asyncio.to_thread(lambda: copy.copy(client))
+            made = await asyncio.to_thread(self._make, client.current_url(), lazy=True)
             self._check()
             aside = made if self._aside is None else self._aside  # another task's
             self._aside = aside
@@ -240,6 +241,9 @@ class AsyncClient:
     async def client_stats(self) -> ClientStats:
         return (await self._open()).client_stats()
 
+    async def current_url(self) -> str:
+        return (await self._open()).current_url()
+
     # The server as a whole. These use a second connection, from a worker thread.
 
     def scan(
@@ -265,3 +269,6 @@ class AsyncClient:
 
     async def server_stats(self) -> dict[str, int | str]:
         return await self._in_thread(Client.server_stats)
+
+    async def cluster(self, command: str = "status") -> dict[str, Any]:
+        return await self._in_thread(lambda aside: aside.cluster(command))

@@ -1,5 +1,6 @@
 """What the back ends share: a cache in which every failure is a miss, and a prompt one."""
 
+import contextlib
 import hashlib
 import logging
 import threading
@@ -76,10 +77,10 @@ class Cache:
         """A key's name decides its content, so a second writer need not send it."""
         return batches.put(names, values, self._ttl, if_absent=True)
 
-    def outcome(self, batch: Batch, began: float) -> list[bool]:
+    def outcome(self, batch: Batch, began: float, client: Client) -> list[bool]:
         """For each key, whether it was found, filled its buffers, or is now stored.
 
-        `began` is time.monotonic() from before the batch started.
+        `began` is time.monotonic() from before `client` started the batch.
         """
         try:
             batch.check()
@@ -88,6 +89,9 @@ class Cache:
             self.note(error, pause=time.monotonic() - began >= self._timeout_s)
         except Error as error:
             self.note(error)
+        if self.paused:
+            with contextlib.suppress(Error):  # it may have been closed
+                self.url = client.current_url()  # the members first given may be gone for good
         return [
             done or status == native.CONDITION_FAILED
             for done, status in zip(batch.done(), batch.statuses(), strict=True)
@@ -136,7 +140,8 @@ class Lane:
         try:
             if not self._cache.paused:
                 began = time.monotonic()
-                return self._cache.outcome(self.client()._run(make()), began)
+                client = self.client()
+                return self._cache.outcome(client._run(make()), began, client)
         except Exception as error:
             self._cache.note(error)
         return [False] * count

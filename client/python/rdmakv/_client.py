@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -37,7 +38,7 @@ class Client(Connection):
         timeout: of each call.
         secret_file: holds the server's secret; by default $RDMAKV_SECRET_FILE.
         lazy: connect at the first call, so that the server may be down now.
-        fail_fast: with no connection, a call raises at once instead of waiting for one.
+        fail_fast: a call raises instead of waiting for a connection, or for a failover.
         spin: poll briefly before sleeping.
         token_cache: over RDMA, remember where keys are.
         """
@@ -206,3 +207,7 @@ class Client(Connection):
             name: int(text) if text.isdecimal() and not name.endswith("boot_id") else text
             for name, _, text in lines
         }
+
+    def cluster(self, command: str = "status") -> dict[str, Any]:
+        """Gives an etcd cluster a command of `kvctl cluster`, without waiting for it to settle."""
+        return dict(json.loads(self._cluster(command)))

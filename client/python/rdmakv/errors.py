@@ -38,7 +38,7 @@ class TimedOutError(Error, TimeoutError):
 
 
 class UnavailableError(Error, ConnectionError):
-    """There is no connection. Later calls try to make one."""
+    """There is no connection, or the key's shard has no primary that can serve. Try again."""
 
     status = 9
 
@@ -62,7 +62,7 @@ class NotANumberError(Error, ValueError):
 
 
 class BusyError(Error):
-    """A queue is at its limit; try again later."""
+    """A queue is at its limit, or a cluster is moving slots; try again later."""
 
     status = 13
 
@@ -110,7 +110,7 @@ class AbandonedError(Error):
 
 
 class WrongShardError(Error):
-    """The key belongs to another server, or the servers disagree on their map."""
+    """The address reaches one server and the key is another's, or static shards disagree."""
 
     status = 21
 

@@ -56,7 +56,7 @@ class Connector:
                 os.read(self._bell, 1)
             for batch in self._client._reap() if self._client else ():
                 number, lookup, began = self._flying.pop(batch)
-                flags = self._cache.outcome(batch, began)
+                flags = self._cache.outcome(batch, began, self._connect())
                 try:
                     batch.check()
                     completions.append((number, True, "", flags))

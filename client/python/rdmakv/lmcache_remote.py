@@ -54,7 +54,8 @@ class Connector(host.RemoteConnector):  # type: ignore[misc]
         try:
             if not self._cache.paused:
                 began = time.monotonic()
-                return self._cache.outcome(await self._client._run(make()), began)
+                client = await self._client._open()
+                return self._cache.outcome(await self._client._run(make()), began, client)
         except Exception as error:
             self._cache.note(error)
         return [False] * count
