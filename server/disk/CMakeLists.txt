@@ -1,11 +1,14 @@
 pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET GLOBAL lmdb)
 
 add_library(rkv_disk STATIC
+    append.c
+    backlog.c
     backup.c
     blob.c
     check.c
     checkpoint.c
     commit.c
+    copies.c
     directory.c
     disk.c
     files.c

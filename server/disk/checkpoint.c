@@ -13,6 +13,11 @@
 /* Expired keys may add this much to a checkpoint's work, beyond doubling it. */
 #define REAP_KEYS_MIN 50000
 
+uint64_t rkv_horizon_now(const struct rkv_disk *disk)
+{
+    return rkv_min(disk->now_ms(), disk->horizon_max_ms);
+}
+
 void rkv_checkpoint_request(struct rkv_disk *disk)
 {
     if (!disk->checkpoint_wanted)
@@ -49,7 +54,7 @@ enum rkv_status rkv_checkpoint_freeze(struct rkv_disk *disk, struct rkv_error *e
                               disk->checkpoint_awaited > disk->checkpoints_started;
     /* Read under the appenders' lock: a retime that is not in the frozen table can only be of a key
      * that outlives the horizon, so the fold cannot reap a key from under it. */
-    disk->horizon_ms = rkv_max(disk->horizon_ms, disk->now_ms());
+    disk->horizon_ms = rkv_max(disk->horizon_ms, rkv_horizon_now(disk));
     rkv_wake_one(&disk->flusher_work);
     rkv_unlock(&disk->mutex);
     rkv_unlock(&disk->index_mutex);

@@ -33,7 +33,7 @@ void rkv_disk_fail(struct rkv_disk *disk, const struct rkv_error *cause)
     disk->failed = true;
     rkv_wake_all(&disk->progress);
     rkv_unlock(&disk->mutex);
-    RKV_ASSERT(eventfd_write(disk->signal_fd, 1) == 0);
+    rkv_disk_signal(disk);
     if (first)
         rkv_report(RKV_ERROR, "%s; no write is accepted until the server is restarted",
                    cause->text);
@@ -48,7 +48,7 @@ static uint64_t first_version(const struct rkv_tree_state *state)
     /* A clock before 2020, or so late that versions would near 2^63, is ignored. */
     uint64_t by_clock =
         seconds < INT32_MAX - (1 << 24) ? seconds << 32 | (uint64_t)now.tv_nsec * 4 : 0;
-    return rkv_max(by_clock, state->version + VERSION_GAP);
+    return rkv_max(by_clock, rkv_max(state->version + VERSION_GAP, state->boot + 1));
 }
 
 static enum rkv_status store_state(struct rkv_disk *disk, struct rkv_tree_state state,
@@ -114,7 +114,11 @@ static enum rkv_status begin_boot(struct rkv_disk *disk, struct rkv_error *error
     uint64_t random[2];
     if (getrandom(random, sizeof random, 0) != sizeof random)
         return rkv_fail_errno(error, RKV_IO, errno, "get random bytes");
-    disk->version = state.boot = state.version = first_version(&state);
+    state.boot = first_version(&state);
+    /* A member's version names its place in the shard's history, and new ones come from etcd. */
+    if (!disk->sharing.backlog_bytes)
+        state.version = state.boot;
+    disk->version = disk->backlog.oldest_version = state.version;
     disk->next_blob_id = random[0];
     state.salt = random[1];
     state.folded = state.clean = 0;
@@ -166,6 +170,7 @@ static void stop_threads(struct rkv_disk *disk)
 static void destroy(struct rkv_disk *disk)
 {
     rkv_writer_destroy(disk->writer);
+    rkv_backlog_close(&disk->backlog);
     rkv_table_release(disk->active);
     rkv_table_release(disk->frozen);
     rkv_log_close(&disk->log);
@@ -187,8 +192,8 @@ static void choose_sizes(struct rkv_disk *disk, uint64_t log_bytes)
     disk->log_bytes_max = log_bytes;
     /* Two tables, and some room in the log for the segments that they only part fill. */
     disk->table_bytes_max = log_bytes / 16 * 7;
-    disk->append_bytes_max =
-        rkv_max(rkv_min(log_bytes / 16, RKV_UNSYNCED_BYTES_MAX), RKV_LOGGED_BYTES_MAX);
+    disk->append_bytes_max = rkv_max(rkv_min(log_bytes / 16, RKV_UNSYNCED_BYTES_MAX),
+                                     RKV_LOGGED_BYTES_MAX + sizeof(struct rkv_logged));
     disk->txn_bytes = rkv_max(rkv_min(log_bytes / 16, TXN_BYTES_MAX), TXN_BYTES_MIN);
 }
 
@@ -218,6 +223,9 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to open %s", options->directory);
     made->sync = options->sync;
     made->now_ms = options->now_ms;
+    made->sharing = options->sharing;
+    made->gate = RKV_GATE_OPEN;
+    made->horizon_max_ms = made->sharing.backlog_bytes ? 0 : UINT64_MAX;
     made->signal_fd = -1;
     rkv_mutex_init(&made->mutex);
     rkv_mutex_init(&made->index_mutex);
@@ -242,6 +250,8 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
                                made->directory.fresh ? RKV_TREE_CREATE : RKV_TREE_WRITE,
                                4 * made->log_bytes_max, error);
     }
+    if (status == RKV_OK && made->sharing.backlog_bytes)
+        status = rkv_backlog_open(&made->backlog, made->sharing.backlog_bytes, error);
     if (status == RKV_OK)
         status = recover(made, error);
     if (status == RKV_OK)

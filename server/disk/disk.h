@@ -17,6 +17,16 @@ struct rkv_disk;
 /* A long value's file, held open: it stays readable even if its key is overwritten. */
 struct rkv_blob;
 
+/* What a member of an etcd cluster adds; see server/disk/copies.h. */
+struct rkv_disk_sharing {
+    uint64_t backlog_bytes;
+    void *context;
+    /* May refuse a change, under the lock that orders them all. A flush has an empty key. */
+    enum rkv_status (*screen)(void *context, struct rkv_bytes key, struct rkv_error *error);
+    /* From rkv_disk_poll(), with no lock held: more has been appended, or committed. */
+    void (*moved)(void *context);
+};
+
 struct rkv_disk_options {
     const char *directory;        /* created if absent, and locked */
     const char *backup_directory; /* NULL for "backups" within it */
@@ -24,6 +34,7 @@ struct rkv_disk_options {
     bool try_io_uring;
     uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory for unfolded changes */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
+    struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
 };
 
 /* Waits: replays the log, and makes what it replayed durable. */
@@ -44,6 +55,7 @@ enum rkv_change_kind {
     RKV_CHANGE_DELETE = 2,
     RKV_CHANGE_RETIME = 3, /* an existing key keeps its value, under a new expiry and version */
     RKV_CHANGE_FLUSH = 4,
+    RKV_CHANGE_MARK = 5, /* changes no key, and only carries a version */
 };
 
 struct rkv_change {
@@ -54,10 +66,13 @@ struct rkv_change {
         *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
     uint64_t expiry_ms; /* 0 for never */
     uint64_t old_expiry_ms; /* retime: the key's expiry until now */
+    bool keeps_version;     /* it was made on another server, as `version` */
+    uint64_t version;
 };
 
 struct rkv_ticket {
     struct rkv_list node; /* the disk's */
+    uint64_t end;         /* likewise */
     uint64_t version;     /* set by rkv_disk_append() */
     /* Called once, from rkv_disk_poll() alone, in version order, one at a time, with no lock held
      * that the disk's other calls need. RKV_OK, or RKV_OUTCOME_UNKNOWN with its cause. */
@@ -97,6 +112,7 @@ struct rkv_disk_item {
     struct rkv_bytes value; /* verified; empty for a long value, and if it was not asked for */
     uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
     uint64_t version, expiry_ms;
+    uint64_t blob_id; /* of a long value */
 };
 
 enum rkv_job_kind {
@@ -108,6 +124,9 @@ enum rkv_job_kind {
     RKV_JOB_WRITE_BLOB,
     /* Fills `pieces`, whose sizes add up to the value's, from `blob`, and verifies them. */
     RKV_JOB_READ_BLOB,
+    /* The same from the file `blob_id`, which held the value of `key`. RKV_NOT_FOUND if it has been
+     * removed, since the key has a newer one. */
+    RKV_JOB_COPY_BLOB,
     /* Ends once all that was committed before it is folded, and the space that frees is counted. */
     RKV_JOB_CHECKPOINT,
 };
@@ -119,9 +138,11 @@ struct rkv_disk_job {
     struct rkv_list node; /* the disk's */
     enum rkv_job_kind kind;
     struct rkv_bytes key;
-    bool after_key;   /* scan: leave out `key` itself */
-    bool with_values; /* scan */
-    bool head_only;   /* get: neither read the value nor set `blob` */
+    bool after_key;    /* scan: leave out `key` itself */
+    bool with_values;  /* scan */
+    bool head_only;    /* get: neither read the value nor set `blob` */
+    bool with_expired; /* also visit keys that have expired and are not yet reaped */
+    uint64_t blob_id;
     const struct iovec *pieces;
     size_t piece_count;
     struct rkv_blob *blob;

@@ -246,3 +246,19 @@ int rkv_file_rename(const struct rkv_folder *folder, const char *from, const cha
 {
     return outcome(renameat(folder->fd, from, folder->fd, to));
 }
+
+int rkv_file_replace(const struct rkv_folder *folder, const char *name, struct rkv_bytes content)
+{
+    char unfinished[64];
+    rkv_format(unfinished, sizeof unfinished, "%s.new", name);
+    int fd = -1;
+    int code = rkv_file_open(folder, unfinished, O_WRONLY | O_CREAT | O_TRUNC, &fd);
+    if (!code)
+        code = rkv_file_write(fd, content.data, content.size, 0);
+    if (!code)
+        code = rkv_file_sync(fd);
+    rkv_file_close(&fd);
+    if (!code)
+        code = rkv_file_rename(folder, unfinished, name);
+    return code ? code : rkv_folder_sync(folder);
+}

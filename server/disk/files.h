@@ -50,6 +50,9 @@ int rkv_file_reserve(int fd, uint64_t offset, uint64_t bytes);
 int rkv_file_remove(const struct rkv_folder *folder, const char *name);
 int rkv_file_rename(const struct rkv_folder *folder, const char *from, const char *to);
 
+/* Gives a small file new content, durably, and whole or not at all. */
+int rkv_file_replace(const struct rkv_folder *folder, const char *name, struct rkv_bytes content);
+
 /* Describes `code` as "ACTION PATH/NAME: cause", and gives the status that fits it. */
 enum rkv_status rkv_file_fail(struct rkv_error *error, int code, const char *action,
                               const struct rkv_folder *folder, const char *name);

@@ -316,7 +316,8 @@ static enum rkv_status fill_transaction(struct rkv_txn *txn, void *context, stru
     if (folding->phase == FOLDED) {
         const struct rkv_table *table = folding->fold->table;
         folding->state.folded = table->start + table->used;
-        folding->state.version = rkv_max(folding->state.version, table->version);
+        if (table->used)
+            folding->state.version = table->version;
     }
     return RKV_OK;
 }

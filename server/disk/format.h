@@ -17,6 +17,18 @@ static inline uint64_t rkv_sum_of_rest(const void *structure, size_t bytes, uint
     return rkv_checksum((const char *)structure + sizeof(uint64_t), bytes - sizeof(uint64_t), seed);
 }
 
+/* A value kept elsewhere: in pieces up to RKV_INLINE_BYTES_MAX, and in a blob beyond. */
+struct rkv_reference {
+    uint64_t id, bytes;
+};
+
+static inline struct rkv_reference rkv_reference_in(struct rkv_bytes bytes)
+{
+    struct rkv_reference reference;
+    memcpy(&reference, bytes.data, sizeof reference);
+    return reference;
+}
+
 /* ---- The log: one stream of records for each boot, cut into groups at any byte */
 
 /* Groups start and end on this boundary, so that no write shares a sector with a synced one. */
@@ -69,6 +81,24 @@ static inline struct rkv_bytes rkv_logged_value(const struct rkv_logged *record)
     return (struct rkv_bytes){(const char *)(record + 1) + record->key_bytes, record->value_bytes};
 }
 
+static inline bool rkv_change_has_key(unsigned kind)
+{
+    return kind != RKV_CHANGE_FLUSH && kind != RKV_CHANGE_MARK;
+}
+
+static inline bool rkv_logged_is_well_formed(const struct rkv_logged *record)
+{
+    if (record->kind < RKV_CHANGE_PUT || record->kind > RKV_CHANGE_MARK ||
+        record->flags > (RKV_LOGGED_LONG | RKV_LOGGED_CONTINUED) ||
+        record->key_bytes > RKV_KEY_BYTES_MAX ||
+        (record->key_bytes != 0) != rkv_change_has_key(record->kind))
+        return false;
+    if (record->flags & RKV_LOGGED_LONG)
+        return record->kind == RKV_CHANGE_PUT &&
+               record->value_bytes == sizeof(struct rkv_reference);
+    return record->value_bytes <= RKV_INLINE_BYTES_MAX;
+}
+
 /* Says how far the log was synced. It is never synced itself: it may be stale, but not wrong. */
 struct rkv_witness {
     uint64_t sum;
@@ -76,18 +106,6 @@ struct rkv_witness {
 };
 
 /* ---- LMDB */
-
-/* A value kept elsewhere: in pieces up to RKV_INLINE_BYTES_MAX, and in a blob beyond. */
-struct rkv_reference {
-    uint64_t id, bytes;
-};
-
-static inline struct rkv_reference rkv_reference_in(struct rkv_bytes bytes)
-{
-    struct rkv_reference reference;
-    memcpy(&reference, bytes.data, sizeof reference);
-    return reference;
-}
 
 #define RKV_STORED_ELSEWHERE ((uint64_t)1 << 63)
 
@@ -106,10 +124,10 @@ _Static_assert(sizeof(struct rkv_stored_head) == 24, "disk format");
 
 struct rkv_tree_state {
     uint64_t sum;
-    uint64_t boot;    /* the version below this boot's first */
+    uint64_t boot;    /* rises with each; outside a cluster, the version below its first */
     uint64_t salt;    /* random for each boot */
     uint64_t folded;  /* how much of this boot's stream LMDB holds */
-    uint64_t version; /* the highest in that part, or `boot` */
+    uint64_t version; /* the last in that part, or the one that this boot began with */
     uint64_t keys;
     uint64_t digest; /* the sum of the keys' checksums */
     uint64_t blob_bytes;

@@ -24,6 +24,40 @@ static enum rkv_status write_blob(struct rkv_disk *disk, struct rkv_disk_job *jo
     }
 }
 
+struct search {
+    struct rkv_disk_job job;
+    bool in_use;
+};
+
+static bool compare_blob(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    RKV_CONTAINER(job, struct search, job)->in_use =
+        item->value_bytes > RKV_INLINE_BYTES_MAX && item->blob_id == job->blob_id;
+    return false;
+}
+
+static enum rkv_status copy_blob(struct rkv_disk *disk, const struct rkv_disk_job *job,
+                                 char *buffer, struct rkv_error *error)
+{
+    struct rkv_reference reference = {.id = job->blob_id};
+    for (size_t i = 0; i < job->piece_count; i++)
+        reference.bytes += job->pieces[i].iov_len;
+    struct rkv_blob *blob = NULL;
+    enum rkv_status status = rkv_blob_open(&disk->directory.blobs, reference, &blob, error);
+    if (status == RKV_OK)
+        status = rkv_blob_read(&disk->directory.blobs, blob, job->pieces, job->piece_count, error);
+    rkv_blob_close(&disk->directory.blobs, blob);
+    if (status != RKV_NOT_FOUND)
+        return status;
+    struct search search = {.job = {.kind = RKV_JOB_GET,
+                                    .key = job->key,
+                                    .head_only = true,
+                                    .blob_id = job->blob_id,
+                                    .visit = compare_blob}};
+    status = rkv_read_job(disk, &search.job, buffer, error);
+    return search.in_use ? RKV_CORRUPT : status == RKV_OK ? RKV_NOT_FOUND : status;
+}
+
 static void run_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer)
 {
     struct rkv_error error;
@@ -34,6 +68,8 @@ static void run_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffe
     else if (job->kind == RKV_JOB_READ_BLOB)
         status =
             rkv_blob_read(&disk->directory.blobs, job->blob, job->pieces, job->piece_count, &error);
+    else if (job->kind == RKV_JOB_COPY_BLOB)
+        status = copy_blob(disk, job, buffer, &error);
     else
         status = rkv_read_job(disk, job, buffer, &error);
     if (status == RKV_CORRUPT) {

@@ -57,7 +57,7 @@ static enum rkv_status visit(struct reading *reading, const struct rkv_effect *e
         .version = entry ? entry->latest->version : stored->version,
         .expiry_ms = entry ? entry->latest->expiry_ms : stored->expiry_ms,
     };
-    if ((item.expiry_ms && item.expiry_ms <= reading->now_ms) ||
+    if ((item.expiry_ms && item.expiry_ms <= reading->now_ms && !job->with_expired) ||
         (job->kind == RKV_JOB_SCAN && job->after_key && rkv_bytes_equal(item.key, job->key)))
         return RKV_NOT_FOUND;
 
@@ -67,8 +67,9 @@ static enum rkv_status visit(struct reading *reading, const struct rkv_effect *e
     bool gets_value = job->kind == RKV_JOB_GET && !job->head_only;
     enum rkv_status status = RKV_OK;
     if (item.value_bytes > RKV_INLINE_BYTES_MAX) {
+        item.blob_id = rkv_reference_in(body).id;
         if (gets_value) {
-            reading->blob_id = rkv_reference_in(body).id;
+            reading->blob_id = item.blob_id;
             status = rkv_blob_open(&reading->disk->directory.blobs, rkv_reference_in(body),
                                    &job->blob, error);
             reading->blob_missing = status == RKV_NOT_FOUND;

@@ -111,25 +111,12 @@ static enum rkv_status missing(const struct replay *replay, size_t next, struct 
     return damaged(replay, slot, 0, what, error);
 }
 
-static bool well_formed(const struct rkv_logged *record)
-{
-    if (record->kind < RKV_CHANGE_PUT || record->kind > RKV_CHANGE_FLUSH ||
-        record->flags > (RKV_LOGGED_LONG | RKV_LOGGED_CONTINUED) ||
-        record->key_bytes > RKV_KEY_BYTES_MAX ||
-        (record->key_bytes == 0) != (record->kind == RKV_CHANGE_FLUSH))
-        return false;
-    if (record->flags & RKV_LOGGED_LONG)
-        return record->kind == RKV_CHANGE_PUT &&
-               record->value_bytes == sizeof(struct rkv_reference);
-    return record->value_bytes <= RKV_INLINE_BYTES_MAX;
-}
-
 /* Counts into the table each whole transaction among its first `bytes`. */
 static bool take_records(struct rkv_table *table, uint64_t bytes)
 {
     for (uint64_t at = table->used; at + sizeof(struct rkv_logged) <= bytes;) {
         const struct rkv_logged *record = rkv_table_record(table, at);
-        if (!well_formed(record))
+        if (!rkv_logged_is_well_formed(record))
             return false;
         at += rkv_logged_bytes(record);
         if (at <= bytes && !(record->flags & RKV_LOGGED_CONTINUED))

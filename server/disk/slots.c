@@ -8,7 +8,6 @@
 #include "server/disk/files.h"
 
 #define RECORD "SLOTS" /* one line of ranges; a server with every slot keeps none */
-#define RECORD_UNFINISHED "SLOTS.new"
 #define ALL_SLOTS "0-16383"
 #define WAY_ON                                                                                     \
     "Start it as before. To move keys, kvctl dump them, and load them into servers with empty "    \
@@ -66,20 +65,6 @@ static int read_record(const struct rkv_folder *root, char slots[RKV_MAP_TEXT_BY
     return code;
 }
 
-static int replace_record(const struct rkv_folder *root, const char *slots)
-{
-    int fd = -1;
-    int code = rkv_file_open(root, RECORD_UNFINISHED, O_WRONLY | O_CREAT | O_TRUNC, &fd);
-    if (!code)
-        code = rkv_file_write(fd, slots, strlen(slots), 0);
-    if (!code)
-        code = rkv_file_write(fd, "\n", 1, strlen(slots));
-    if (!code)
-        code = rkv_file_sync(fd);
-    rkv_file_close(&fd);
-    return code ? code : rkv_file_rename(root, RECORD_UNFINISHED, RECORD);
-}
-
 static enum rkv_status claim(struct rkv_disk *disk, const struct rkv_folder *root,
                              const struct rkv_membership *cluster, struct rkv_error *error)
 {
@@ -108,8 +93,11 @@ static enum rkv_status claim(struct rkv_disk *disk, const struct rkv_folder *roo
             error, RKV_INVALID,
             "%.160s holds a key of slot %u, but --shards gives this server %.80s. " WAY_ON,
             root->path, search.slot, has);
-    code = has_all ? rkv_file_remove(root, RECORD) : replace_record(root, has);
-    if (!code)
+    size_t length = strlen(has);
+    has[length++] = '\n';
+    code = has_all ? rkv_file_remove(root, RECORD)
+                   : rkv_file_replace(root, RECORD, (struct rkv_bytes){has, length});
+    if (!code && has_all)
         code = rkv_folder_sync(root);
     return code ? rkv_file_fail(error, code, "write", root, RECORD) : RKV_OK;
 }

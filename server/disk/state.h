@@ -1,6 +1,8 @@
 /* An open disk, as its parts share it:
  *
- *   commit.c      admits changes, writes them to the log in groups, and calls their tickets
+ *   append.c      admits changes, and gives them their order
+ *   commit.c      writes them to the log in groups, and calls their tickets
+ *   copies.c      what replication needs of the log
  *   checkpoint.c  freezes the table of changes, and folds it into LMDB
  *   upkeep.c      keeps room ahead in the log and in LMDB, and decides when to fold
  *   read.c        gets and scans, over the tables and LMDB
@@ -12,6 +14,8 @@
 #ifndef RKV_SERVER_DISK_STATE_H
 #define RKV_SERVER_DISK_STATE_H
 
+#include "server/disk/backlog.h"
+#include "server/disk/copies.h"
 #include "server/disk/directory.h"
 #include "server/disk/log.h"
 #include "server/disk/table.h"
@@ -61,10 +65,10 @@ struct rkv_pump {
     _Atomic bool busy, writing;
     _Atomic uint64_t cut;   /* the position up to which groups have been started */
     struct rkv_group group; /* the last of them */
-    uint64_t whole,
-        whole_version; /* the end and version of the last transaction that they complete */
+    uint64_t whole;         /* the end of the last transaction that they complete */
+    uint64_t took_ns;       /* to write the last */
     uint64_t started_ns;
-    _Atomic uint64_t awaited_version, linger_until_ns; /* see lingering() in commit.c */
+    _Atomic uint64_t awaited_changes, linger_until_ns; /* see lingering() in commit.c */
 };
 
 struct rkv_disk {
@@ -72,6 +76,7 @@ struct rkv_disk {
     bool sync;
     uint64_t (*now_ms)(void);
     uint64_t log_bytes_max, table_bytes_max, txn_bytes, append_bytes_max;
+    struct rkv_disk_sharing sharing;
     int signal_fd;
     struct rkv_directory directory;
     struct rkv_tree tree;
@@ -93,8 +98,14 @@ struct rkv_disk {
     pthread_cond_t progress, flusher_work, checkpoint_work, keeper_work;
     struct rkv_log log;
     struct rkv_list tickets;
-    _Atomic uint64_t version; /* the last one issued */
-    _Atomic uint64_t appended;
+    uint64_t version;       /* of the last record */
+    uint64_t version_floor; /* none lower is issued */
+    _Atomic uint64_t changes, appended;
+    _Atomic uint64_t announced; /* `appended`, when sharing.moved() was last called for it */
+    _Atomic uint64_t synced;    /* the end of the last transaction that is durable */
+    _Atomic uint64_t gate;      /* nothing past it is committed */
+    struct rkv_backlog backlog;
+    uint64_t horizon_max_ms;
     _Atomic uint64_t visible; /* committed: gets see this much */
     _Atomic uint64_t settled; /* durable, and its tickets have returned */
     uint64_t durable;
@@ -107,7 +118,7 @@ struct rkv_disk {
     uint64_t reserved_bytes; /* how much of LMDB's file has disk space behind it */
     uint64_t refused_bytes;  /* what a transaction that waits for room needs of it */
     uint64_t unlogged_bytes; /* the largest transaction that waits for room in the log */
-    uint64_t grace_until_ns; /* see refuse_for_space() in commit.c */
+    uint64_t grace_until_ns; /* see refuse_for_space() in append.c */
     bool cramped;            /* the disk would not give LMDB's file the room that it needs */
     bool log_cramped;        /* nor the log another segment */
     bool fold_blocked;       /* a checkpoint is waiting for room */
@@ -137,12 +148,18 @@ void rkv_disk_fail(struct rkv_disk *disk, const struct rkv_error *cause);
 
 /* commit.c */
 void *rkv_flusher_run(void *argument);
+void rkv_tickets_abandon(struct rkv_disk *disk, const char *cause); /* holding the pump */
+
+/* append.c. Without a ticket the changes are not screened. Sets *end to the position after them. */
+enum rkv_status rkv_append(struct rkv_disk *disk, const struct rkv_change *changes, size_t count,
+                           struct rkv_ticket *ticket, uint64_t *end, struct rkv_error *error);
 uint64_t rkv_active_fill(const struct rkv_disk *disk); /* locked; against table_bytes_max */
 
 /* checkpoint.c */
 void *rkv_checkpointer_run(void *argument);
-void rkv_checkpoint_request(struct rkv_disk *disk); /* locked */
-void rkv_checkpoint_await(struct rkv_disk *disk);   /* one that starts from now on */
+uint64_t rkv_horizon_now(const struct rkv_disk *disk); /* locked; what a fold might reap up to */
+void rkv_checkpoint_request(struct rkv_disk *disk);    /* locked */
+void rkv_checkpoint_await(struct rkv_disk *disk);      /* one that starts from now on */
 enum rkv_status rkv_checkpoint_freeze(struct rkv_disk *disk, struct rkv_error *error);
 enum rkv_status rkv_checkpoint_fold(struct rkv_disk *disk, struct rkv_error *error);
 enum rkv_status rkv_checkpoint_collect(struct rkv_disk *disk, struct rkv_error *error);

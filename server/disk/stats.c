@@ -64,7 +64,7 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"log_bytes_max", disk->log_bytes_max},
         {"log_written_bytes", disk->log.written_bytes},
         {"log_unsynced_bytes", disk->appended - disk->durable},
-        {"log_changes", disk->version - disk->log.boot},
+        {"log_changes", disk->changes},
         {"log_syncs", disk->counts.syncs},
         {"log_sync_us", disk->sync_durations.sum_ns / RKV_NS_PER_US},
         {"log_replayed_changes", disk->counts.replayed},

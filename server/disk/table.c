@@ -73,7 +73,7 @@ void rkv_table_extend(struct rkv_table *table)
     if (record->kind == RKV_CHANGE_PUT) {
         table->tree_bytes += bytes * 9 / 4;
         table->tree_items += 1U + (record->flags & RKV_LOGGED_LONG);
-    } else if (record->kind != RKV_CHANGE_RETIME) {
+    } else if (record->kind == RKV_CHANGE_DELETE || record->kind == RKV_CHANGE_FLUSH) {
         table->removals++;
     }
     if (record->expiry_ms) {
@@ -179,16 +179,18 @@ static bool add_run(struct rkv_table *table, uint64_t bytes, size_t count)
     struct rkv_run *run = make_run(count);
     struct rkv_effect *spare = malloc((count / 2 + 1) * sizeof *spare);
     bool made = run && spare && table->run_count < RKV_RUNS_MAX;
-    for (; made && run->count < count; run->count++) {
+    while (made && table->indexed < bytes) {
         const struct rkv_logged *record = rkv_table_record(table, table->indexed);
-        struct rkv_effect *entry = &run->entries[run->count];
+        table->indexed += rkv_logged_bytes(record);
+        if (record->kind == RKV_CHANGE_MARK)
+            continue;
+        struct rkv_effect *entry = &run->entries[run->count++];
         set_prefix(entry->prefix, rkv_logged_key(record));
         entry->latest = record;
         entry->put = record->kind == RKV_CHANGE_PUT ? record : NULL;
-        table->indexed += rkv_logged_bytes(record);
     }
     if (made) {
-        RKV_ASSERT(table->indexed == bytes);
+        RKV_ASSERT(table->indexed == bytes && run->count == count);
         run->count = sort(run->entries, count, spare);
         table->runs[table->run_count++] = run;
     } else {
@@ -204,7 +206,7 @@ enum rkv_status rkv_table_index(struct rkv_table *table, uint64_t bytes, struct 
     for (uint64_t at = table->indexed; at < bytes;) {
         const struct rkv_logged *record = rkv_table_record(table, at);
         at += rkv_logged_bytes(record);
-        count++;
+        count += record->kind != RKV_CHANGE_MARK;
         if (record->kind == RKV_CHANGE_FLUSH) {
             drop_runs(table);
             table->flushed = true;
@@ -212,6 +214,8 @@ enum rkv_status rkv_table_index(struct rkv_table *table, uint64_t bytes, struct 
             count = 0;
         }
     }
+    if (!count)
+        table->indexed = rkv_max(table->indexed, bytes);
     if ((count && !add_run(table, bytes, count)) || !merge_runs(table))
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to sort unfolded changes");
     return RKV_OK;

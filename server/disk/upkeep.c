@@ -4,7 +4,6 @@
  * are pre-written, and LMDB's file is allocated past its end. So whatever else fills the disk, what
  * was accepted can be folded, deletes can follow it, and the server can start again. */
 #include <errno.h>
-#include <sys/eventfd.h>
 
 #include "common/base/clock.h"
 #include "server/disk/state.h"
@@ -224,7 +223,8 @@ static bool checkpoint_is_due(const struct rkv_disk *disk, struct watch *watch)
         return now_ms - watch->changed_ms >= QUIET_MS ||
                now_ms - watch->filling_ms >= UNFOLDED_MS ||
                table->blob_bytes >= 2 * disk->log_bytes_max || (disk->cramped && table->removals);
-    if (now_ms - watch->reaped_ms < REAP_EVERY_MS || disk->usage.next_expiry_ms > disk->now_ms())
+    if (now_ms - watch->reaped_ms < REAP_EVERY_MS ||
+        disk->usage.next_expiry_ms > rkv_horizon_now(disk))
         return false;
     watch->reaped_ms = now_ms;
     return true;
@@ -248,7 +248,7 @@ void *rkv_keeper_run(void *argument)
         rkv_unlock(&disk->mutex);
 
         if (stranded)
-            RKV_ASSERT(eventfd_write(disk->signal_fd, 1) == 0);
+            rkv_disk_signal(disk);
         if (durable != watch.witnessed)
             rkv_log_witness(&disk->log, durable, slot);
         watch.witnessed = durable;

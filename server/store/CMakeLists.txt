@@ -1,5 +1,5 @@
 set(sources
-    hold.c keys.c record.c store.c
+    authority.c handover.c hold.c keys.c record.c store.c
     janitor/budget.c janitor/janitor.c janitor/warm.c
     memory/arena.c memory/arena_write.c memory/heap.c memory/huge_pages.c memory/index.c
     memory/pager.c

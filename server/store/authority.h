@@ -18,10 +18,8 @@ enum rkv_slot_state {
 /* It starts as zeros. */
 struct rkv_authority {
     _Atomic uint64_t until_ns; /* the end of the lease; 0 unless it is a primary that serves */
-    /* Rises before the store may show a write that the shard has not committed. */
-    _Atomic uint64_t tenure;
-    atomic_bool paused;                /* every write waits */
-    atomic_bool moving;                /* slots are coming or going, so a flush must wait */
+    atomic_bool paused;        /* every write waits */
+    atomic_bool moving;        /* slots are coming or going, so a flush must wait */
     _Atomic unsigned copies, required; /* in sync, and the fewest with which writes go on */
     _Atomic uint8_t slots[RKV_SLOTS];  /* enum rkv_slot_state */
 };
@@ -31,8 +29,7 @@ static inline bool rkv_authority_owns(const struct rkv_authority *authority, str
     return atomic_load(&authority->slots[rkv_slot_of(key)]) != RKV_SLOT_FOREIGN;
 }
 
-/* Before a request, and for one that only read, after it too. An empty key stands for the whole
- * shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE without a lease. */
+/* An empty key stands for the whole shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE without a lease. */
 enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struct rkv_bytes key,
                                     struct rkv_error *error);
 

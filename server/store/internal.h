@@ -1,4 +1,5 @@
-/* What the store's files share. Locks nest in this order: reclaim, partition, index, heap, disk. */
+/* What the store's files share. Locks nest in this order: warm, reclaim, partition, index, heap,
+ * disk. */
 #ifndef RKV_SERVER_STORE_INTERNAL_H
 #define RKV_SERVER_STORE_INTERNAL_H
 
@@ -7,10 +8,10 @@
 #include "server/store/memory/marks.h"
 #include "server/store/store.h"
 
-#define RKV_SLOTS 64
+#define RKV_BINS 64
 
 /* Requests in flight for some of a partition's keys. */
-struct rkv_slot {
+struct rkv_bin {
     struct rkv_list writes; /* logged but not published, oldest first */
     struct rkv_list loads;  /* which any write to their key outdates */
     struct rkv_list observers;
@@ -21,14 +22,14 @@ struct rkv_slot {
 struct rkv_partition {
     _Alignas(64) pthread_mutex_t mutex;
     uint32_t salt;
-    unsigned observers, claims; /* in its slots */
+    unsigned observers, claims; /* in its bins */
     _Atomic uint64_t keys;      /* changed under the lock */
     uint64_t record_bytes, evictions, expirations, moves, disk_loads;
     bool evicted_since_flush;
     struct rkv_list holds;
     uint16_t *ghosts; /* tags of keys lately evicted */
     size_t ghost_count;
-    struct rkv_slot slots[RKV_SLOTS];
+    struct rkv_bin bins[RKV_BINS];
 };
 
 struct rkv_hold {
@@ -61,6 +62,19 @@ enum rkv_warm_state {
     RKV_WARM_DONE,
 };
 
+/* Where the janitor has got to in the disk's keys. */
+struct rkv_key_cursor {
+    size_t bytes;
+    uint8_t key[RKV_KEY_BYTES_MAX];
+};
+
+struct rkv_warming {
+    struct rkv_key_cursor cursor;
+    bool loaded_all;
+    uint32_t position;
+    uint64_t reported_ms;
+};
+
 struct rkv_store {
     struct rkv_store_options options;
     struct rkv_arena arena;
@@ -76,6 +90,9 @@ struct rkv_store {
     struct rkv_request *flush;
     uint32_t flush_position;
 
+    pthread_mutex_t warm_mutex; /* held for each round */
+    struct rkv_warming warming;
+    uint64_t coolings;
     _Atomic enum rkv_warm_state warm_state;
     atomic_bool unwarmed; /* some keys may never have been in memory */
     _Atomic uint32_t warm_round;
@@ -94,6 +111,20 @@ struct rkv_store {
     _Alignas(64) _Atomic uint64_t last_version;
 };
 
+/* Whether the server may answer for the key. Under the partition's lock, that holds for all that is
+ * read before the unlock, since the arena changes hands only through every lock. */
+static inline enum rkv_status rkv_store_answers_for(const struct rkv_store *store,
+                                                    struct rkv_bytes key, struct rkv_error *error)
+{
+    const struct rkv_authority *authority = store->options.authority;
+    return authority ? rkv_authority_check(authority, key, error) : RKV_OK;
+}
+
+static inline bool rkv_store_owns(const struct rkv_store *store, struct rkv_bytes key)
+{
+    return !store->options.authority || rkv_authority_owns(store->options.authority, key);
+}
+
 /* ---- keys.c: the partition is locked for all of these */
 
 /* A key's place in the index. */
@@ -111,9 +142,9 @@ static inline struct rkv_partition *rkv_partition_of(const struct rkv_store *sto
     return &store->partitions[hash & (store->partition_count - 1)];
 }
 
-static inline struct rkv_slot *rkv_slot_of(const struct rkv_store *store, uint64_t hash)
+static inline struct rkv_bin *rkv_bin_of(const struct rkv_store *store, uint64_t hash)
 {
-    return &rkv_partition_of(store, hash)->slots[(hash >> 40) % RKV_SLOTS];
+    return &rkv_partition_of(store, hash)->bins[(hash >> 40) % RKV_BINS];
 }
 
 /* Reads the chain, and points at no entry. */
@@ -302,21 +333,8 @@ struct rkv_errand {
 
 enum rkv_status rkv_janitor_run_job(struct rkv_errand *errand, struct rkv_error *error);
 
-/* Where the janitor has got to in the disk's keys. */
-struct rkv_key_cursor {
-    size_t bytes;
-    uint8_t key[RKV_KEY_BYTES_MAX];
-};
-
-struct rkv_warming {
-    struct rkv_key_cursor cursor;
-    bool loaded_all;
-    uint32_t position;
-    uint64_t reported_ms;
-};
-
 /* Each does a little, and returns whether there is more to do at once. */
-bool rkv_warm_some(struct rkv_store *store, struct rkv_warming *warming);
+bool rkv_warm_some(struct rkv_store *store);
 bool rkv_budget_keep(struct rkv_store *store, struct rkv_key_cursor *cursor);
 
 /* Whether the disk budget lets `bytes` more be written. */

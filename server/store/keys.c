@@ -77,7 +77,7 @@ struct rkv_request *rkv_pending_write(const struct rkv_store *store, uint64_t ha
 {
     if (!store->options.sync)
         return NULL;
-    struct rkv_list *writes = &rkv_slot_of(store, hash)->writes;
+    struct rkv_list *writes = &rkv_bin_of(store, hash)->writes;
     for (struct rkv_list *node = writes->previous; node != writes; node = node->previous) {
         struct rkv_request *write = RKV_CONTAINER(node, struct rkv_request, node);
         if (write->hash == hash && rkv_bytes_equal(write->key, key))

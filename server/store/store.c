@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "server/store/internal.h"
 
-static uint64_t clock_offset_ns;
+static _Atomic uint64_t clock_offset_ns;
 
 static void set_clock(void)
 {
@@ -17,6 +17,12 @@ uint64_t rkv_store_now_ms(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     RKV_ASSERT(pthread_once(&once, set_clock) == 0);
     return (rkv_now_ns() + clock_offset_ns) / RKV_NS_PER_MS;
+}
+
+void rkv_store_step_clock(int64_t ms)
+{
+    (void)rkv_store_now_ms(); /* which sets it first */
+    clock_offset_ns += (uint64_t)ms * RKV_NS_PER_MS;
 }
 
 static size_t mark_bytes(const struct rkv_store *store)
@@ -40,10 +46,10 @@ static enum rkv_status make_tables(struct rkv_store *store, struct rkv_error *er
         struct rkv_partition *partition = &store->partitions[i];
         *partition = (struct rkv_partition){.mutex = PTHREAD_MUTEX_INITIALIZER};
         rkv_list_init(&partition->holds);
-        for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-            rkv_list_init(&partition->slots[slot].writes);
-            rkv_list_init(&partition->slots[slot].loads);
-            rkv_list_init(&partition->slots[slot].observers);
+        for (unsigned bin = 0; bin < RKV_BINS; bin++) {
+            rkv_list_init(&partition->bins[bin].writes);
+            rkv_list_init(&partition->bins[bin].loads);
+            rkv_list_init(&partition->bins[bin].observers);
         }
     }
     return RKV_OK;
@@ -57,9 +63,9 @@ static enum rkv_status build(struct rkv_store *store, struct rkv_error *error)
     if (status != RKV_OK)
         return status;
     uint32_t index_pages = rkv_index_plan(&store->arena.geometry);
-    if (options->disk && rkv_disk_keys(options->disk))
+    if (options->disk && !options->authority && rkv_disk_keys(options->disk))
         store->warm_state = RKV_WARM_RUNNING;
-    store->unwarmed = store->warm_state == RKV_WARM_RUNNING;
+    store->unwarmed = store->warm_state == RKV_WARM_RUNNING || options->authority;
     unsigned flags = store->unwarmed ? RKV_BUCKET_UNWARMED : 0;
 
     /* With no disk to remember the last version, start so far from it that they will never meet. */
@@ -83,7 +89,9 @@ enum rkv_status rkv_store_open(const struct rkv_store_options *options, struct r
     struct rkv_store *made = aligned_alloc(_Alignof(struct rkv_store), sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the store");
-    *made = (struct rkv_store){.options = *options, .reclaim_mutex = PTHREAD_MUTEX_INITIALIZER};
+    *made = (struct rkv_store){.options = *options,
+                               .warm_mutex = PTHREAD_MUTEX_INITIALIZER,
+                               .reclaim_mutex = PTHREAD_MUTEX_INITIALIZER};
     enum rkv_status status = build(made, error);
     if (status == RKV_OK)
         *store = made;

@@ -4,6 +4,7 @@
 #define RKV_SERVER_STORE_H
 
 #include "server/disk/disk.h"
+#include "server/store/authority.h"
 #include "server/store/memory/arena.h"
 
 struct rkv_store;
@@ -20,10 +21,14 @@ struct rkv_store_options {
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
     uint64_t disk_budget_bytes; /* 0 for none */
     bool evict_from_disk;
+    const struct rkv_authority *authority; /* NULL outside an etcd cluster */
 };
 
-/* The server's clock: Unix time at the first call, and never stepping afterwards. */
+/* The server's clock: Unix time at the first call, and never stepping while it serves. */
 uint64_t rkv_store_now_ms(void);
+
+/* For a member of a cluster that is no primary. */
+void rkv_store_step_clock(int64_t ms);
 
 /* The same thread opens and closes a store; see rkv_arena_open(). */
 enum rkv_status rkv_store_open(const struct rkv_store_options *options, struct rkv_store **store,
@@ -112,10 +117,11 @@ struct rkv_request {
     } stage;
     struct rkv_bytes key;
     uint64_t hash;
-    struct rkv_list node;    /* in its slot's writes or loads, or in another's waiters */
+    struct rkv_list node;    /* in its bin's writes or loads, or in another's waiters */
     struct rkv_list waiters; /* whose answers rest on this write */
     struct rkv_key_state state;
-    bool loading, outdated; /* in its slot's loads; and overtaken by a write since */
+    bool warms;             /* the janitor's, which needs no lease */
+    bool loading, outdated; /* in its bin's loads; and overtaken by a write since */
     struct rkv_hold *pinned;
     uint64_t record; /* the location of the one that it will publish, or 0 */
     struct rkv_blob *blob;
@@ -178,6 +184,22 @@ enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *pi
 
 /* Whether someone has lately waited for memory that uploads and sends were holding. */
 bool rkv_store_contended(const struct rkv_store *store);
+
+/* ---- For a member of an etcd cluster. Its arena holds keys of its own slots alone, so those of
+ * other slots may be changed on the disk directly. It starts cooled. */
+
+/* Waits for the round of warming that is under way, and starts no other. */
+void rkv_store_stop_warming(struct rkv_store *store);
+
+/* Waits: the same, then drops the keys of foreign slots, and sends every miss to the disk. Flushes
+ * must be refused meanwhile. The slots that the disk has by now may then be taken. */
+void rkv_store_cool(struct rkv_store *store);
+
+/* Warms it from the first key, if it was cooled or its warming was stopped. */
+void rkv_store_warm(struct rkv_store *store);
+
+/* Waits: drops the keys of foreign slots, which no reader may still hold a lease for. */
+void rkv_store_drop_foreign(struct rkv_store *store);
 
 /* ---- The rest */
 

@@ -131,7 +131,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, struct rkv_key_c
     for (size_t i = 0; i < victims; i++) {
         struct rkv_request *request = &sample->deletes[i].request;
         store->disk_evictions += request->status == RKV_OK;
-        if (request->status > RKV_CONDITION_FAILED)
+        if (request->status > RKV_CONDITION_FAILED && request->status != RKV_WRONG_SHARD)
             status = rkv_fail(error, request->status, "%s", request->error.text);
         rkv_request_finish(request);
     }
@@ -157,7 +157,9 @@ bool rkv_budget_keep(struct rkv_store *store, struct rkv_key_cursor *cursor)
     uint64_t budget = store->options.disk_budget_bytes;
     if (!budget)
         return false;
-    bool evicts = store->options.evict_from_disk;
+    /* A replica gets its primary's deletes. */
+    bool evicts = store->options.evict_from_disk &&
+                  rkv_store_answers_for(store, (struct rkv_bytes){0}, NULL) == RKV_OK;
     uint64_t wanted = store->disk_wanted_bytes, version = store->last_version;
     /* Evict from 15/16 down to 7/8, so that writers seldom have to wait. */
     uint64_t high = budget - rkv_max(wanted, budget / 16),
@@ -177,7 +179,8 @@ bool rkv_budget_keep(struct rkv_store *store, struct rkv_key_cursor *cursor)
     if (evicting)
         status = evict(store, cursor, used - low, &error);
     /* A disk that has failed has said so itself, and would be reported on every round. */
-    if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED && status != RKV_IO)
+    if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED &&
+        status != RKV_IO && status != RKV_UNAVAILABLE)
         rkv_report(RKV_ERROR, "keeping the disk budget: %s", error.text);
     return status == RKV_OK && (evicting || store->disk_wanted_bytes);
 }

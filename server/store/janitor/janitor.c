@@ -21,7 +21,6 @@ struct rkv_janitor {
     enum rkv_status job_status;
     bool job_done;
 
-    struct rkv_warming warming;
     struct rkv_key_cursor budget_cursor;
 };
 
@@ -128,7 +127,7 @@ static void *work(void *argument)
     while (!janitor->stopping) {
         if (rkv_flush_sweep(store))
             continue;
-        bool hurry = rkv_warm_some(store, &janitor->warming);
+        bool hurry = rkv_warm_some(store);
         hurry |= rkv_budget_keep(store, &janitor->budget_cursor);
         bool expiring = expire_for_a_while(store);
         /* Waiting for a chore may have used up the wake-up that a flush sent. */

@@ -37,8 +37,9 @@ static void settle(struct rkv_store *store, struct rkv_bytes key, const struct r
     rkv_lock(&partition->mutex);
     if (!rkv_spot_find(store, hash, key, &spot)) {
         /* The scan may have missed a write that was published during this round. */
-        bool current = state && state->version > store->flush_version &&
-                       rkv_slot_of(store, hash)->warm_round != store->warm_round &&
+        bool current = state && rkv_store_owns(store, key) &&
+                       state->version > store->flush_version &&
+                       rkv_bin_of(store, hash)->warm_round != store->warm_round &&
                        !rkv_pending_write(store, hash, key);
         if (!current || !rkv_promote(store, &spot, 0, key, state, RKV_COLD))
             rkv_spot_remove(store, &spot, true);
@@ -75,8 +76,9 @@ static void load_long_value(struct rkv_store *store, struct rkv_bytes key)
 {
     struct rkv_chore get;
     rkv_request_begin(&get.request, store, RKV_REQUEST_GET, key);
-    get.request.wants_value = true;
-    rkv_janitor_run(store, &get, 1);
+    get.request.wants_value = get.request.warms = true;
+    if (rkv_store_owns(store, key))
+        rkv_janitor_run(store, &get, 1);
     rkv_request_finish(&get.request);
     settle(store, key, NULL);
 }
@@ -92,15 +94,15 @@ static void clear_flag(struct rkv_store *store, struct rkv_spot *spot, void *con
 
 static bool finish(struct rkv_store *store, const char *how)
 {
-    store->warm_state = RKV_WARM_DONE;
+    /* Unless it is being stopped. */
+    enum rkv_warm_state running = RKV_WARM_RUNNING;
+    atomic_compare_exchange_strong(&store->warm_state, &running, RKV_WARM_DONE);
     rkv_report(RKV_INFO, "warmed %" PRIu64 " keys; %s", store->warm_keys, how);
     return false;
 }
 
-bool rkv_warm_some(struct rkv_store *store, struct rkv_warming *warming)
+static bool run_round(struct rkv_store *store, struct rkv_warming *warming)
 {
-    if (store->warm_state != RKV_WARM_RUNNING)
-        return false;
     if (warming->loaded_all) {
         store->unwarmed = false;
         for (int i = 0; i < SEGMENTS_PER_ROUND && warming->position < RKV_WALK_END; i++)
@@ -133,4 +135,14 @@ bool rkv_warm_some(struct rkv_store *store, struct rkv_warming *warming)
         load_long_value(store, (struct rkv_bytes){warming->cursor.key, warming->cursor.bytes});
     warming->loaded_all = round.outcome == REACHED_END;
     return true;
+}
+
+bool rkv_warm_some(struct rkv_store *store)
+{
+    if (store->warm_state != RKV_WARM_RUNNING)
+        return false;
+    rkv_lock(&store->warm_mutex);
+    bool more = store->warm_state == RKV_WARM_RUNNING && run_round(store, &store->warming);
+    rkv_unlock(&store->warm_mutex);
+    return more;
 }

@@ -30,7 +30,7 @@ enum rkv_step rkv_load_start(struct rkv_request *request)
 {
     struct rkv_store *store = request->store;
     rkv_partition_of(store, request->hash)->disk_loads++;
-    rkv_list_append(&rkv_slot_of(store, request->hash)->loads, &request->node);
+    rkv_list_append(&rkv_bin_of(store, request->hash)->loads, &request->node);
     free(request->loaded);
     request->loaded = NULL;
     request->loading = true;
@@ -76,7 +76,7 @@ bool rkv_load_is_current(struct rkv_request *request)
 
 void rkv_load_outdate(struct rkv_request *write)
 {
-    RKV_LIST_EACH (node, &rkv_slot_of(write->store, write->hash)->loads) {
+    RKV_LIST_EACH (node, &rkv_bin_of(write->store, write->hash)->loads) {
         struct rkv_request *load = RKV_CONTAINER(node, struct rkv_request, node);
         if (load->hash == write->hash)
             load->outdated = true;

@@ -50,6 +50,7 @@ enum rkv_status rkv_store_peek(struct rkv_store *store, uint64_t hash, struct rk
     /* A pending write may have extended the key's life. */
     bool waits = store->options.sync && rkv_pending_write(store, hash, key) &&
                  (after_writes || (found && rkv_is_expired(spot.record.expiry_ms)));
+    waits |= rkv_store_answers_for(store, key, NULL) != RKV_OK; /* the request says why */
     if (!waits && found && !spot.record.chunked) {
         rkv_mark_change(store->marks, spot.location, RKV_USED);
         visit(context, spot.record.body);

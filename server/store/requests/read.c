@@ -101,6 +101,10 @@ static enum rkv_step read_blob(struct rkv_request *request)
 static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
 {
     struct rkv_store *store = request->store;
+    enum rkv_status status =
+        request->warms ? RKV_OK : rkv_store_answers_for(store, request->key, &request->error);
+    if (status != RKV_OK)
+        return rkv_request_end(request, status);
     struct rkv_spot spot;
     bool found = rkv_spot_find(store, request->hash, request->key, &spot) &&
                  !rkv_spot_drop_if_dead(store, &spot);

@@ -10,10 +10,11 @@ static bool is_past_end(const struct rkv_scan_page *page, struct rkv_bytes key)
 
 static bool visit_on_disk(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
-    struct rkv_scan_page *page = RKV_CONTAINER(job, struct rkv_request, job)->page;
+    const struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
+    struct rkv_scan_page *page = request->page;
     if (is_past_end(page, item->key))
         return false;
-    if (page->add(page, item))
+    if (!rkv_store_owns(request->store, item->key) || page->add(page, item))
         return true;
     rkv_copy(page->cursor, item->key);
     page->cursor_bytes = item->key.size;
@@ -84,6 +85,10 @@ static enum rkv_status scan_memory(struct rkv_request *request)
 
 enum rkv_step rkv_step_scan(struct rkv_request *request)
 {
+    enum rkv_status status =
+        rkv_store_answers_for(request->store, (struct rkv_bytes){0}, &request->error);
+    if (status != RKV_OK)
+        return rkv_request_end(request, status);
     if (request->stage == RKV_STAGE_LOADING)
         return rkv_request_end(request,
                                request->status == RKV_NOT_FOUND ? RKV_OK : request->status);

@@ -160,7 +160,7 @@ static void publish(struct rkv_request *request, struct rkv_spot *spot)
     else
         rkv_spot_remove(store, spot, request->state.exists);
     if (store->options.disk)
-        rkv_slot_of(store, request->hash)->warm_round = store->warm_round;
+        rkv_bin_of(store, request->hash)->warm_round = store->warm_round;
 }
 
 void rkv_write_settle(struct rkv_request *request, enum rkv_status status, const char *cause)
@@ -182,7 +182,8 @@ void rkv_write_settle(struct rkv_request *request, enum rkv_status status, const
         struct rkv_request *waiter = RKV_CONTAINER(node, struct rkv_request, node);
         /* A refusal that rested on this write has lost its ground. A get just looks again. */
         if (status != RKV_OK && waiter->stage == RKV_STAGE_ENDED)
-            waiter->status = rkv_fail(&waiter->error, RKV_IO, "%s", cause);
+            waiter->status =
+                rkv_fail(&waiter->error, store->options.authority ? status : RKV_IO, "%s", cause);
         waiter->notify(waiter);
     }
     rkv_request_end(request, status);
@@ -261,7 +262,7 @@ enum rkv_step rkv_write_apply(struct rkv_request *request, const struct rkv_key_
         return rkv_request_end(request, RKV_OK);
     }
     request->stage = RKV_STAGE_COMMITTING;
-    rkv_list_append(&rkv_slot_of(store, request->hash)->writes, &request->node);
+    rkv_list_append(&rkv_bin_of(store, request->hash)->writes, &request->node);
     return RKV_STEP_ORDERED;
 }
 
@@ -277,7 +278,7 @@ static enum rkv_step refuse(struct attempt *attempt, enum rkv_status status)
     rkv_load_forget(request);
     request->version = attempt->before.exists ? attempt->before.version : 0;
     rkv_request_end(request, status);
-    if (!attempt->pending)
+    if (!attempt->pending || status == RKV_UNAVAILABLE || status == RKV_WRONG_SHARD)
         return RKV_STEP_DONE;
     /* The refusal reveals a write that a power cut could still undo. */
     rkv_list_append(&attempt->pending->waiters, &request->node);
@@ -288,6 +289,9 @@ static enum rkv_step try_write(struct attempt *attempt)
 {
     struct rkv_request *request = attempt->request;
     struct rkv_store *store = request->store;
+    enum rkv_status status = rkv_store_answers_for(store, request->key, &request->error);
+    if (status != RKV_OK)
+        return rkv_request_end(request, status);
     if (store->flush_state == RKV_FLUSH_COMMITTING)
         return rkv_request_end(request, rkv_fail(&request->error, RKV_BUSY, "a flush is starting"));
     if (rkv_key_is_claimed(store, request->hash))
@@ -298,7 +302,7 @@ static enum rkv_step try_write(struct attempt *attempt)
                         &attempt->pending, &attempt->before) &&
         !blind)
         return rkv_load_start(request);
-    enum rkv_status status = decide(attempt);
+    status = decide(attempt);
     if (status == RKV_OK)
         status = reserve(attempt);
     if (attempt->lacking_bytes)

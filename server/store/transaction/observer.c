@@ -6,7 +6,7 @@ static void attach(struct rkv_store *store, struct rkv_observer *observer, bool 
     struct rkv_partition *partition = rkv_partition_of(store, observer->hash);
     atomic_store_explicit(&observer->written, false, memory_order_relaxed);
     observer->claims = claims;
-    rkv_list_append(&rkv_slot_of(store, observer->hash)->observers, &observer->node);
+    rkv_list_append(&rkv_bin_of(store, observer->hash)->observers, &observer->node);
     partition->observers++;
     partition->claims += claims;
 }
@@ -44,7 +44,7 @@ void rkv_observer_stop(struct rkv_store *store, struct rkv_observer *observer)
 
 void rkv_observers_tell(struct rkv_store *store, uint64_t hash)
 {
-    RKV_LIST_EACH (node, &rkv_slot_of(store, hash)->observers) {
+    RKV_LIST_EACH (node, &rkv_bin_of(store, hash)->observers) {
         struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
         if (observer->hash == hash)
             observer->written = true;
@@ -55,7 +55,7 @@ bool rkv_key_is_claimed(const struct rkv_store *store, uint64_t hash)
 {
     if (!rkv_partition_of(store, hash)->claims)
         return false;
-    RKV_LIST_EACH (node, &rkv_slot_of(store, hash)->observers) {
+    RKV_LIST_EACH (node, &rkv_bin_of(store, hash)->observers) {
         const struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
         if (observer->claims && observer->hash == hash)
             return true;
@@ -87,6 +87,13 @@ void rkv_transaction_unclaim(struct rkv_transaction *transaction)
 enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
 {
     struct rkv_request *request = &transaction->request;
+    enum rkv_status status = RKV_OK;
+    if (!transaction->key_count)
+        status = rkv_store_answers_for(request->store, (struct rkv_bytes){0}, &request->error);
+    for (size_t i = 0; status == RKV_OK && i < transaction->key_count; i++)
+        status = rkv_store_answers_for(request->store, transaction->keys[i].name, &request->error);
+    if (status != RKV_OK)
+        return status;
     if (request->store->flush_state == RKV_FLUSH_COMMITTING)
         return rkv_fail(&request->error, RKV_BUSY, "a flush is starting");
     if (!transaction->may_write && !transaction->contended)
