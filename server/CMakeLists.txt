@@ -14,12 +14,12 @@ add_library(rkv_server STATIC
     auth/challenges.c auth/gate.c command/admission.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
-    command/service.c command/upload.c
+    command/cluster.c command/followers.c command/owner.c command/service.c command/upload.c
     config/config.c config/cpus.c config/file.c config/resolve.c config/settings.c config/shards.c
     config/values.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
-target_link_libraries(rkv_server PUBLIC rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common
+target_link_libraries(rkv_server PUBLIC rkv_member rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common
                       PRIVATE PkgConfig::inih PkgConfig::microhttpd)
 
 add_executable(kvserver main.c)

@@ -6,6 +6,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
+#include "server/cluster/member.h"
+#include "server/cluster/papers.h"
 #include "server/command/service.h"
 #include "server/config/cpus.h"
 #include "server/config/resolve.h"
@@ -20,6 +22,7 @@ struct rkv_server {
     struct rkv_config *config;
     struct rkv_addresses addresses;
     struct rkv_membership cluster; /* if the configuration has shards */
+    struct rkv_member *member;     /* if it has etcd */
     struct rkv_gate *gate;
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
@@ -41,10 +44,18 @@ static unsigned ticks(uint64_t ms)
 static enum rkv_status find_place(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
-    if (*config->shards)
-        return rkv_config_membership(config, &server->cluster, error);
-    return *config->shard_self ? rkv_fail(error, RKV_INVALID, "--shard-self needs --shards")
-                               : RKV_OK;
+    if (*config->shard_self && !*config->shards)
+        return rkv_fail(error, RKV_INVALID, "--shard-self needs --shards");
+    if (*config->etcd) {
+        char address[RKV_SHARD_NAME_BYTES];
+        enum rkv_status status = rkv_config_advertised(config, address, error);
+        return status == RKV_OK ? rkv_member_open(config, address, &server->member, error) : status;
+    }
+    enum rkv_status status =
+        *config->shards ? rkv_config_membership(config, &server->cluster, error) : RKV_OK;
+    if (status != RKV_OK || config->durability == RKV_DURABILITY_NONE)
+        return status;
+    return rkv_papers_check_absent(config->data_dir, error);
 }
 
 /* Early, so that a mistake in an address shows before a long recovery. */
@@ -83,6 +94,8 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .log_bytes_max = config->log_size,
         .now_ms = rkv_store_now_ms,
     };
+    if (server->member)
+        disk.sharing = rkv_member_sharing(server->member);
     if (config->durability != RKV_DURABILITY_NONE) {
         enum rkv_status status = rkv_disk_open(&disk, &server->disk, error);
         if (status == RKV_OK)
@@ -101,8 +114,12 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .evict = config->when_full == RKV_WHEN_FULL_EVICT,
         .disk_budget_bytes = server->disk ? config->disk_budget : 0,
         .evict_from_disk = config->when_disk_full == RKV_WHEN_FULL_EVICT,
+        .authority = server->member ? rkv_member_authority(server->member) : NULL,
     };
-    return rkv_store_open(&store, &server->store, error);
+    enum rkv_status status = rkv_store_open(&store, &server->store, error);
+    if (status != RKV_OK || !server->member)
+        return status;
+    return rkv_member_attach(server->member, server->disk, server->store, error);
 }
 
 static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error *error)
@@ -125,6 +142,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .socket_path = config->socket,
         .durability = durabilities[config->durability],
         .cluster = *config->shards ? &server->cluster : NULL,
+        .member = server->member,
     };
     if (status == RKV_OK)
         status = rkv_service_open(&service, &server->service, error);
@@ -213,6 +231,8 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
         status = start_workers(made, error);
     if (status == RKV_OK)
         status = start_listening(made, error);
+    if (status == RKV_OK && made->member)
+        status = rkv_member_start(made->member, error);
     if (status != RKV_OK) {
         rkv_server_stop(made, NULL);
         return status;
@@ -230,6 +250,7 @@ void rkv_server_reload(struct rkv_server *server)
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
 {
     rkv_monitor_stopping(server->monitor);
+    rkv_member_retire(server->member);
     rkv_sockets_stop(server->sockets);
     rkv_resp_drain(server->resp);
     rkv_service_drain(server->service);
@@ -243,6 +264,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     /* The arena dies before the data directory and the addresses are free for a successor. */
     rkv_store_close(server->store);
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
+    rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
     rkv_sockets_close(server->sockets);
     rkv_gate_close(server->gate);

@@ -3,11 +3,35 @@
 #define RKV_SERVER_CLUSTER_MEMBER_H
 
 #include "server/cluster/admin.h"
-#include "server/store/authority.h"
+#include "server/cluster/replication/feed.h"
+#include "server/config/config.h"
+#include "server/store/store.h"
 
 struct rkv_member;
 
-/* These are for any thread. */
+/* ---- Its life, in this order, on a thread that is no worker. `config` outlives it. */
+
+/* Before the disk is opened, since it sets the store's clock. It does not call etcd. */
+enum rkv_status rkv_member_open(const struct rkv_config *config, const char *address,
+                                struct rkv_member **member, struct rkv_error *error);
+
+struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member);
+
+/* Before the workers start. */
+enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
+                                  struct rkv_store *store, struct rkv_error *error);
+
+/* Once the server listens: it registers, and plays its part. */
+enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error);
+
+/* The rest accept NULL. This comes before connections are closed, so that a primary does not take
+ * its replicas for dead. The log is synced on return. */
+void rkv_member_retire(struct rkv_member *member);
+
+/* After the disk is closed. */
+void rkv_member_close(struct rkv_member *member);
+
+/* ---- For any thread */
 
 const struct rkv_authority *rkv_member_authority(const struct rkv_member *member);
 
@@ -18,5 +42,15 @@ void rkv_member_unlock_map(struct rkv_member *member);
 
 /* HOST:PORT, as the map names this server. */
 const char *rkv_member_address(const struct rkv_member *member);
+
+/* How long, from any earlier moment, a client may trust the arena for the slots of the map with
+ * *epoch, which is 0 while there is no cluster. */
+uint32_t rkv_member_lease_ms(struct rkv_member *member, uint32_t *epoch);
+
+struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
+struct rkv_roster *rkv_member_roster(const struct rkv_member *member);
+
+/* Writes lines of "name value", and returns their length. */
+size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity);
 
 #endif

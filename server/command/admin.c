@@ -1,7 +1,9 @@
 /* Requests about the server as a whole: the greeting, stats and backups. */
 #include <inttypes.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/cluster/member.h"
 #include "server/command/internal.h"
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
@@ -40,16 +42,12 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .depth = (uint8_t)rkv_store_depth(store),
         .wants_use = rkv_store_wants_use(store),
         .serves_rdma = rdma && rkv_rdma_listener_serves(rdma),
+        .leased = service->options.member != NULL,
     };
     char map_text[RKV_MAP_TEXT_BYTES];
-    struct rkv_bytes map = {map_text, 0};
-    const struct rkv_membership *cluster = service->options.cluster;
-    if (cluster) {
-        map.size = rkv_map_format(&cluster->map, map_text, sizeof map_text);
-        welcome.epoch = cluster->map.epoch;
-        welcome.map_bytes = (uint16_t)map.size;
-        welcome.shard = (uint16_t)cluster->self;
-    }
+    struct rkv_bytes map = {map_text,
+                            rkv_service_map(service, map_text, &welcome.epoch, &welcome.shard)};
+    welcome.map_bytes = (uint16_t)map.size;
     size_t bytes = sizeof welcome + path.size + map.size + tokens.size;
     if (!rkv_call_allocate(call, bytes))
         return RKV_OK;
@@ -153,10 +151,13 @@ size_t rkv_service_stats(const struct rkv_service *service, char out[RKV_STATS_B
                             "version %s\nboot_id %016" PRIx64 "\nevent_loop %.*s\ndurability %s\n",
                             rkv_version(), service->boot_id, (int)strcspn(loop, " "), loop,
                             options->durability);
-    add_count(&lines, "", "uptime_ms", rkv_store_now_ms() - service->started_ms);
+    add_count(&lines, "", "uptime_ms", (rkv_now_ns() - service->started_ns) / RKV_NS_PER_MS);
     add_count(&lines, "", "threads", options->worker_count);
     if (options->cluster)
         add_shard_lines(&lines, options->cluster);
+    if (options->member)
+        lines.used += rkv_member_stats(options->member, lines.text + lines.used,
+                                       RKV_STATS_BYTES_MAX - lines.used);
     add_service_counts(&lines, service);
     add_request_counts(&lines, service);
     lines.used +=

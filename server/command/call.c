@@ -93,6 +93,8 @@ void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status)
 {
     call->reply.status = (uint8_t)status;
+    if (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)
+        rkv_call_redirect(call);
     queue_reply(call, call->request.error.text, 0, strlen(call->request.error.text));
 }
 
@@ -105,7 +107,8 @@ static void reply_with_result(struct rkv_call *call)
         return;
     }
     if (reply->type == RKV_FRAME_SCAN) {
-        rkv_scan_reply(call);
+        if (!rkv_call_fail_if_outdated(call))
+            rkv_scan_reply(call);
         return;
     }
     reply->status = (uint8_t)request->status;
@@ -127,6 +130,8 @@ bool rkv_call_gives_up(struct rkv_call *call)
 /* Returns whether later frames may be read. */
 static bool advance(struct rkv_call *call)
 {
+    if (call->epoch && call->request.stage == RKV_STAGE_NEW && rkv_call_fail_if_outdated(call))
+        return true;
     enum rkv_step step = rkv_request_step(&call->request);
     if (step == RKV_STEP_BUSY && rkv_call_gives_up(call)) {
         rkv_call_fail(call, RKV_BUSY);
@@ -145,14 +150,21 @@ void rkv_call_start(struct rkv_call *call)
         call->connection->blocker = call;
 }
 
+bool rkv_call_close_if_orphaned(struct rkv_call *call)
+{
+    struct rkv_connection *connection = call->connection;
+    if (connection->peer)
+        return false;
+    rkv_call_close(call);
+    rkv_connection_reap(connection);
+    return true;
+}
+
 void rkv_call_resume(struct rkv_call *call)
 {
     struct rkv_connection *connection = call->connection;
-    if (!connection->peer) {
-        rkv_call_close(call);
-        rkv_connection_reap(connection);
+    if (rkv_call_close_if_orphaned(call))
         return;
-    }
     bool unblocks = advance(call) && connection->blocker == call;
     if (unblocks) {
         connection->blocker = NULL;

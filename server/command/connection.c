@@ -1,6 +1,7 @@
 /* A connection's turns, its deadlines and its end. */
 #include <stdlib.h>
 
+#include "server/cluster/replication/feed.h"
 #include "server/command/internal.h"
 #include "server/report.h"
 
@@ -96,6 +97,8 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
     connection->desk->service->connections--;
     rkv_list_remove(&connection->turn);
 
+    if (connection->feed)
+        rkv_feed_hang_up(connection->feed);
     if (connection->upload.call)
         rkv_call_close(connection->upload.call);
     connection->upload.call = NULL;
@@ -109,6 +112,7 @@ void rkv_connection_reap(struct rkv_connection *connection)
     if (connection->peer || connection->calls)
         return;
     rkv_list_remove(&connection->node);
+    rkv_feed_close(connection->feed);
     free(connection);
 }
 
@@ -182,6 +186,8 @@ void rkv_connection_serve(struct rkv_connection *connection)
          cost += bytes + FRAME_COST) {
         status = move_frame(connection, &bytes, &error);
         connection->moved_bytes += bytes;
+        if (connection->feed && bytes)
+            rkv_feed_hear(connection->feed);
     }
     if (status == RKV_OK)
         status = connection->link->ops->flush(connection->link, &error);

@@ -1,5 +1,6 @@
 /* Checks each frame, and starts what it asks for. Arguments that a caller could get wrong earn an
  * error reply; a frame that no client library would send ends the connection. */
+#include "server/cluster/member.h"
 #include "server/command/internal.h"
 
 #define CONDITIONS (RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION)
@@ -18,6 +19,9 @@ static enum rkv_status handle_ping(struct rkv_call *call, const struct rkv_frame
                                    struct rkv_error *error)
 {
     (void)frame, (void)error;
+    struct rkv_member *member = call->connection->desk->service->options.member;
+    if (member)
+        call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
     call->reply.number = (int64_t)rkv_store_now_ms();
     rkv_call_reply(call, (struct rkv_bytes){0});
     return RKV_OK;
@@ -111,6 +115,11 @@ static const struct rule {
     [RKV_FRAME_STATS] = {"stats", false, false, 0, rkv_handle_stats},
     [RKV_FRAME_BACKUP] = {"backup", false, false, 0, rkv_handle_backup},
     [RKV_FRAME_USE] = {"use", false, true, 0, NULL},
+    [RKV_FRAME_MAP] = {"map", false, false, 0, rkv_handle_map},
+    [RKV_FRAME_CLUSTER] = {"cluster", false, true, 0, rkv_handle_cluster},
+    [RKV_FRAME_FOLLOW] = {"follow", false, true, 0, rkv_handle_follow},
+    [RKV_FRAME_FETCH] = {"fetch", true, false, 0, rkv_handle_fetch},
+    [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -149,7 +158,7 @@ static enum rkv_status check_access(const struct rkv_connection *connection, uns
 {
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
         type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
-        type == RKV_FRAME_STATS)
+        type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER)
         return RKV_OK;
     return rkv_fail(error, RKV_DENIED,
                     "this client's secret is read-only; %s needs one from the server's "
@@ -157,26 +166,12 @@ static enum rkv_status check_access(const struct rkv_connection *connection, uns
                     rules[type].name);
 }
 
-static enum rkv_status check_owner(struct rkv_call *call, struct rkv_bytes key,
-                                   struct rkv_error *error)
-{
-    const struct rkv_membership *cluster = call->connection->desk->service->options.cluster;
-    if (!cluster)
-        return RKV_OK;
-    unsigned slot = rkv_slot_of(key), owner = cluster->map.owners[slot];
-    if (owner == cluster->self)
-        return RKV_OK;
-    call->reply.slot = (uint16_t)slot;
-    call->reply.epoch = cluster->map.epoch;
-    return rkv_fail(error, RKV_WRONG_SHARD, "slot %u belongs to %s", slot,
-                    cluster->map.shards[owner].name);
-}
-
 static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv_error *error)
 {
     if (ttl_of(&frame->header) > RKV_TTL_MS_MAX)
         return rkv_fail(error, RKV_INVALID, "the TTL is over the limit of 2^53 ms");
-    return rules[frame->header.type].has_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
+    bool needs_key = rules[frame->header.type].has_key && frame->header.type != RKV_FRAME_FETCH;
+    return needs_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
 }
 
 static enum rkv_status dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
@@ -191,6 +186,8 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
                                                frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)
         return take_use(connection, frame->data, error);
+    if (frame->header.type == RKV_FRAME_ACK)
+        return rkv_take_ack(connection, frame, error);
 
     struct rkv_call *call = rkv_call_open(connection, frame);
     if (!call)
@@ -199,8 +196,8 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
         status = check_arguments(frame, &call->request.error);
-    if (status == RKV_OK && frame->key.size)
-        status = check_owner(call, frame->key, &call->request.error);
+    if (status == RKV_OK)
+        status = rkv_check_owner(call, frame, &call->request.error);
     if (status != RKV_OK) {
         rkv_call_fail(call, status);
         if (frame->header.type != RKV_FRAME_PUT)

@@ -39,7 +39,7 @@ struct rkv_desk {
 
 struct rkv_service {
     struct rkv_service_options options;
-    uint64_t boot_id, started_ms;
+    uint64_t boot_id, started_ns;
     const struct rkv_rdma_listener *_Atomic rdma;
     _Atomic unsigned connections;
     atomic_bool draining;
@@ -54,6 +54,7 @@ struct rkv_call {
     struct rkv_frame_header reply; /* type and id from the start */
     struct rkv_timing timing;
     bool has_request;
+    uint32_t epoch;           /* of the map that a scan or flush relies on, or 0 */
     uint64_t busy_since_tick; /* 0 unless it is busy */
 
     /* The reply's data: bytes `offset` to `end` of `text`, or if that is NULL of the value got. */
@@ -87,6 +88,9 @@ struct rkv_connection {
     bool awaits_rings;        /* which become its link once the greeting has gone */
     bool parked;              /* its first frame is an upload's, and waits for room */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
+    bool fenced;              /* a write was sent elsewhere, and later ones must follow it */
+    bool fetching;
+    struct rkv_feed *feed; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
     struct rkv_list replies;
     unsigned calls, gets;
@@ -137,6 +141,9 @@ void rkv_call_resume(struct rkv_call *call);
 void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text);
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status);
 
+/* For a call that was waiting. Returns whether its connection had ended. */
+bool rkv_call_close_if_orphaned(struct rkv_call *call);
+
 /* Whether the call has been busy for too long. */
 bool rkv_call_gives_up(struct rkv_call *call);
 
@@ -155,12 +162,34 @@ const char *rkv_frame_name(unsigned type);
 typedef enum rkv_status rkv_handler(struct rkv_call *call, const struct rkv_frame *frame,
                                     struct rkv_error *error);
 rkv_handler rkv_handle_hello, rkv_handle_stats, rkv_handle_backup, rkv_handle_scan;
+rkv_handler rkv_handle_map, rkv_handle_cluster, rkv_handle_follow, rkv_handle_fetch;
+
+enum rkv_status rkv_take_ack(struct rkv_connection *connection, const struct rkv_frame *frame,
+                             struct rkv_error *error);
+
+/* Fails the call, and gives NULL, outside an etcd cluster. */
+struct rkv_member *rkv_call_need_member(struct rkv_call *call);
+
+/* Returns the length of the text, which is 0 for a server with no map. */
+size_t rkv_service_map(const struct rkv_service *service, char text[RKV_MAP_TEXT_BYTES],
+                       uint32_t *epoch, uint16_t *shard);
 
 /* Fails the call for lack of memory unless it sets call->memory. */
 bool rkv_call_allocate(struct rkv_call *call, size_t bytes);
 
 /* Replies to a scan whose request has succeeded. */
 void rkv_scan_reply(struct rkv_call *call);
+
+/* ---- owner.c */
+
+enum rkv_status rkv_check_owner(struct rkv_call *call, const struct rkv_frame *frame,
+                                struct rkv_error *error);
+
+/* Returns whether it has failed the call, since the map has another epoch than it relies on. */
+bool rkv_call_fail_if_outdated(struct rkv_call *call);
+
+/* Completes a reply of RKV_WRONG_SHARD or RKV_UNAVAILABLE. */
+void rkv_call_redirect(struct rkv_call *call);
 
 /* ---- upload.c */
 

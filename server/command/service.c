@@ -103,7 +103,7 @@ enum rkv_status rkv_service_open(const struct rkv_service_options *options,
     }
     made->options = *options;
     made->desks = desks;
-    made->started_ms = rkv_store_now_ms();
+    made->started_ns = rkv_now_ns();
     struct opening opening = {.status = rkv_random(&made->boot_id, sizeof made->boot_id, error),
                               .error = error};
     for (unsigned i = 0; i < options->worker_count; i++) {

@@ -28,12 +28,23 @@ enum {
     RKV_IO_URING_OFF,
     RKV_IO_URING_AUTO
 };
+enum {
+    RKV_PEERS_AUTO,
+    RKV_PEERS_RDMA,
+    RKV_PEERS_TCP
+};
 
 /* Empty or 0 where the default depends on other things. */
 struct rkv_config {
     char bind[RKV_SETTING_BYTES], socket[RKV_SETTING_BYTES];
     char data_dir[RKV_SETTING_BYTES], backup_dir[RKV_SETTING_BYTES];
     char shards[RKV_SETTING_BYTES], shard_self[RKV_SETTING_BYTES];
+    char etcd[RKV_SETTING_BYTES], etcd_user[RKV_SETTING_BYTES],
+        etcd_password_file[RKV_SETTING_BYTES];
+    char etcd_ca_file[RKV_SETTING_BYTES], etcd_cert_file[RKV_SETTING_BYTES];
+    char etcd_key_file[RKV_SETTING_BYTES];
+    char cluster_name[RKV_SETTING_BYTES], advertise[RKV_SETTING_BYTES];
+    uint64_t min_copies, backlog_size, peer_transport;
     char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
     uint64_t port, insecure;
     uint64_t resp_port;

@@ -43,8 +43,25 @@ static enum rkv_status default_data_dir(struct rkv_config *config, struct rkv_er
     return RKV_OK;
 }
 
+static enum rkv_status check_membership(const struct rkv_config *config, struct rkv_error *error)
+{
+    /* Otherwise a server that was meant to be replicated would take writes alone. */
+    if (!*config->etcd && config->min_copies > 1)
+        return rkv_fail(error, RKV_INVALID, "--min-copies needs --etcd");
+    if (*config->etcd && *config->shards)
+        return rkv_fail(error, RKV_INVALID,
+                        "--shards cannot go with --etcd, which keeps the map of slots itself");
+    if (*config->etcd && config->durability != RKV_DURABILITY_SYNC)
+        return rkv_fail(
+            error, RKV_INVALID,
+            "--durability must be sync with --etcd, since replicas copy the synced log");
+    return RKV_OK;
+}
+
 enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *error)
 {
+    if (check_membership(config, error) != RKV_OK)
+        return RKV_INVALID;
     struct rkv_cpus cpus;
     RKV_ASSERT(rkv_cpus_parse(config->cpus, &cpus));
     if (!config->threads)

@@ -1,6 +1,8 @@
 #include "server/config/settings.h"
 
 #include "common/base/util.h"
+#include "common/cluster/map.h"
+#include "server/disk/copies.h"
 #include "server/net/worker.h"
 #include "server/store/memory/arena.h"
 
@@ -49,6 +51,29 @@ const struct rkv_setting rkv_settings[] = {
      0, 0, "Every server of a sharded cluster, the same on each. Default: this one has all keys"},
     {"shard-self", RKV_SETTING_TEXT, FIELD(shard_self), "HOST:PORT", NULL, 0, 0,
      "Which of the shards this server is. Default: the one that matches its port and address"},
+    {"etcd", RKV_SETTING_LIST, FIELD(etcd), "URL[,URL...]", NULL, 0, 0,
+     "Joins a replicated cluster, which these members of etcd keep. Default: none"},
+    {"etcd-ca-file", RKV_SETTING_TEXT, FIELD(etcd_ca_file), "FILE", NULL, 0, 0,
+     "Vouches for etcd's certificates, with https. Default: the system's authorities"},
+    {"etcd-cert-file", RKV_SETTING_TEXT, FIELD(etcd_cert_file), "FILE", NULL, 0, 0,
+     "This server's certificate, for an etcd that asks for one"},
+    {"etcd-key-file", RKV_SETTING_TEXT, FIELD(etcd_key_file), "FILE", NULL, 0, 0,
+     "The key of that certificate"},
+    {"etcd-user", RKV_SETTING_TEXT, FIELD(etcd_user), "NAME", NULL, 0, 0,
+     "For an etcd with authentication"},
+    {"etcd-password-file", RKV_SETTING_TEXT, FIELD(etcd_password_file), "FILE", NULL, 0, 0,
+     "Holds that user's password"},
+    {"cluster-name", RKV_SETTING_TEXT, FIELD(cluster_name), "NAME", "default", 0, 0,
+     "Tells apart clusters that share an etcd"},
+    {"advertise", RKV_SETTING_TEXT, FIELD(advertise), "HOST", NULL, 0, 0,
+     "Where clients and other members reach this one. Default: the first of --bind"},
+    {"min-copies", RKV_SETTING_COUNT, FIELD(min_copies), "N", "1", 1, RKV_COPIES_MAX,
+     "A primary refuses writes with fewer copies in sync, its own included"},
+    {"backlog-size", RKV_SETTING_SIZE, FIELD(backlog_size), "SIZE", "64M", RKV_BACKLOG_BYTES_MIN,
+     16 * RKV_GIB,
+     "Recent writes kept in memory; a replica that is further behind needs a snapshot"},
+    {"peer-transport", RKV_SETTING_CHOICE, FIELD(peer_transport), "auto|rdma|tcp", "auto", 0, 0,
+     "How this member copies from others; auto is RDMA where it works"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,
      "Workers. Default: one for each of --cpus, or else half the processors, up to 8"},
     {"cpus", RKV_SETTING_CPUS, FIELD(cpus), "LIST", NULL, 0, 0,

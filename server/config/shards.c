@@ -57,6 +57,34 @@ enum rkv_status rkv_config_membership(const struct rkv_config *config,
 {
     if (rkv_map_parse(config->shards, &membership->map, error) != RKV_OK)
         return rkv_fail_within(error, RKV_INVALID, "--shards");
+    if (rkv_map_has_replicas(&membership->map))
+        return rkv_fail(error, RKV_INVALID,
+                        "--shards names replicas, which need --etcd in its place");
     return *config->shard_self ? find_named(config, membership, error)
                                : find_by_address(config, membership, error);
+}
+
+enum rkv_status rkv_config_advertised(const struct rkv_config *config,
+                                      char address[RKV_SHARD_NAME_BYTES], struct rkv_error *error)
+{
+    const char *flag = *config->advertise ? "--advertise" : "--bind";
+    const char *host = *config->advertise ? config->advertise
+                       : *config->bind    ? config->bind
+                                          : "127.0.0.1";
+    host += strspn(host, ", \t[");
+    int length = (int)strcspn(host, *config->advertise ? "]" : ", \t]");
+    const char *colon = memchr(host, ':', (size_t)length);
+    char text[RKV_SETTING_BYTES + 16];
+    rkv_format(text, sizeof text, colon ? "[%.*s]:%" PRIu64 : "%.*s:%" PRIu64, length, host,
+               config->port);
+    struct rkv_shard self;
+    if ((colon && !strchr(colon + 1, ':')) || rkv_shard_parse(text, &self, NULL) != RKV_OK)
+        return rkv_fail(error, RKV_INVALID,
+                        "%s %.80s: give an address or a host name, without a port", flag, host);
+    if (!self.host[strspn(self.host, "0.:")])
+        return rkv_fail(error, RKV_INVALID,
+                        "%s %s is no address that others can dial; give --advertise HOST", flag,
+                        self.host);
+    memcpy(address, self.name, sizeof self.name);
+    return RKV_OK;
 }

@@ -9,4 +9,8 @@
 enum rkv_status rkv_config_membership(const struct rkv_config *config,
                                       struct rkv_membership *membership, struct rkv_error *error);
 
+/* HOST:PORT, as an etcd cluster is to name this server. */
+enum rkv_status rkv_config_advertised(const struct rkv_config *config,
+                                      char address[RKV_SHARD_NAME_BYTES], struct rkv_error *error);
+
 #endif

@@ -1,0 +1,203 @@
+/* The member's life, and what other threads ask of it. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+#include "server/cluster/member/state.h"
+#include "server/report.h"
+#include "server/store/memory/arena.h"
+
+#define FINISH_MS_MAX 500
+
+static void alert(void *context)
+{
+    struct rkv_member *member = context;
+    rkv_lock(&member->mutex);
+    member->wanted = true;
+    rkv_wake_one(&member->alerted);
+    rkv_unlock(&member->mutex);
+}
+
+static enum rkv_status screen(void *context, struct rkv_bytes key, struct rkv_error *error)
+{
+    const struct rkv_member *member = context;
+    return rkv_authority_check_write(&member->authority, key, error);
+}
+
+static void moved(void *context)
+{
+    const struct rkv_member *member = context;
+    if (member->roster)
+        rkv_roster_notice(member->roster);
+    if (member->duty)
+        rkv_duty_notice(member->duty);
+}
+
+enum rkv_status rkv_member_open(const struct rkv_config *config, const char *address,
+                                struct rkv_member **member, struct rkv_error *error)
+{
+    struct rkv_member *made = calloc(1, sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's state");
+    made->config = config;
+    rkv_format(made->address, sizeof made->address, "%s", address);
+    made->authority.required = (unsigned)config->min_copies;
+    made->standing = (struct rkv_standing){.role = "none", .state = "waiting"};
+    rkv_mutex_init(&made->mutex);
+    rkv_condition_init(&made->alerted);
+    struct rkv_registry_options etcd = {.endpoints = config->etcd,
+                                        .name = config->cluster_name,
+                                        .ca_file = config->etcd_ca_file,
+                                        .cert_file = config->etcd_cert_file,
+                                        .key_file = config->etcd_key_file,
+                                        .user = config->etcd_user,
+                                        .password_file = config->etcd_password_file};
+    enum rkv_status status = rkv_registry_open(&etcd, &made->registry, error);
+    if (status == RKV_OK)
+        status = rkv_admin_open(&etcd, &made->admin, error);
+    if (status == RKV_OK)
+        status = rkv_random(&made->boot, sizeof made->boot, error);
+    if (status == RKV_OK)
+        status = rkv_papers_read(config->data_dir, &made->papers, error);
+    if (status != RKV_OK) {
+        rkv_member_close(made);
+        return status;
+    }
+    made->boot |= 1;
+    rkv_store_step_clock(made->papers.skew_ms);
+    *member = made;
+    return RKV_OK;
+}
+
+struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
+{
+    return (struct rkv_disk_sharing){member->config->backlog_size, member, screen, moved};
+}
+
+enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
+                                  struct rkv_store *store, struct rkv_error *error)
+{
+    member->disk = disk;
+    member->store = store;
+    member->has_keys = rkv_disk_keys(disk) > 0;
+    struct rkv_duty_options duty = {member->config, member->address, disk, store, alert, member};
+    /* Again, now that the directory is locked against whoever wrote them. */
+    enum rkv_status status = rkv_papers_read(member->config->data_dir, &member->papers, error);
+    if (status == RKV_OK)
+        status = rkv_roster_open(disk, member->authority.required, alert, member, &member->roster,
+                                 error);
+    return status == RKV_OK ? rkv_duty_open(&duty, &member->duty, error) : status;
+}
+
+enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error)
+{
+    rkv_report(RKV_INFO, "a member of the cluster \"%s\", known as %s",
+               member->config->cluster_name, member->address);
+    return rkv_thread_start(&member->thread, "rkv-member", rkv_member_run, member, error);
+}
+
+static void await_commit(struct rkv_disk *disk, uint64_t until_ns)
+{
+    for (;;) {
+        struct rkv_positions positions = rkv_disk_positions(disk);
+        if (positions.committed == positions.appended || rkv_now_ns() >= until_ns ||
+            rkv_disk_has_failed(disk))
+            return;
+        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
+        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
+    }
+}
+
+void rkv_member_retire(struct rkv_member *member)
+{
+    if (!member || !member->thread.started)
+        return;
+    rkv_lock(&member->mutex);
+    member->stopping = true;
+    rkv_wake_one(&member->alerted);
+    rkv_unlock(&member->mutex);
+    rkv_thread_join(&member->thread);
+
+    /* Writes that have begun get their answers, if the replicas are there. */
+    member->authority.until_ns = 0;
+    rkv_duty_assign(member->duty, NULL);
+    await_commit(member->disk, rkv_now_ns() + FINISH_MS_MAX * RKV_NS_PER_MS);
+    rkv_stand_down(member);
+    struct rkv_error error;
+    if (rkv_registry_withdraw(member->registry, RKV_ETCD_TIMEOUT_MS, &error) != RKV_OK)
+        rkv_report(RKV_WARNING, "etcd was not told of the shutdown: %s", error.text);
+    await_commit(member->disk, UINT64_MAX);
+}
+
+void rkv_member_close(struct rkv_member *member)
+{
+    if (!member)
+        return;
+    rkv_duty_close(member->duty);
+    rkv_roster_close(member->roster);
+    rkv_admin_close(member->admin);
+    rkv_registry_close(member->registry);
+    free(member);
+}
+
+const struct rkv_authority *rkv_member_authority(const struct rkv_member *member)
+{
+    return &member->authority;
+}
+
+const struct rkv_membership *rkv_member_lock_map(struct rkv_member *member)
+{
+    rkv_lock(&member->mutex);
+    return member->membership.map.epoch ? &member->membership : NULL;
+}
+
+void rkv_member_unlock_map(struct rkv_member *member)
+{
+    rkv_unlock(&member->mutex);
+}
+
+const char *rkv_member_address(const struct rkv_member *member)
+{
+    return member->address;
+}
+
+uint32_t rkv_member_lease_ms(struct rkv_member *member, uint32_t *epoch)
+{
+    rkv_lock(&member->mutex);
+    uint64_t until_ns = member->authority.until_ns;
+    *epoch = member->membership.map.epoch;
+    rkv_unlock(&member->mutex);
+    uint64_t left_ns = until_ns - rkv_min(until_ns, rkv_now_ns());
+    return (uint32_t)((left_ns - left_ns / RKV_DRIFT_PARTS) / RKV_NS_PER_MS);
+}
+
+struct rkv_admin *rkv_member_admin(const struct rkv_member *member)
+{
+    return member->admin;
+}
+
+struct rkv_roster *rkv_member_roster(const struct rkv_member *member)
+{
+    return member->roster;
+}
+
+size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
+{
+    uint32_t epoch, lease_ms = rkv_member_lease_ms(member, &epoch);
+    rkv_lock(&member->mutex);
+    struct rkv_standing standing = member->standing;
+    rkv_unlock(&member->mutex);
+    struct rkv_progress progress = rkv_duty_progress(member->duty);
+    struct rkv_positions positions = rkv_disk_positions(member->disk);
+    return rkv_format(
+        out, capacity,
+        "cluster_address %s\ncluster_role %s\ncluster_state %s\ncluster_epoch %u\n"
+        "cluster_term %" PRIu64 "\ncluster_copies %u\ncluster_lease_left_ms %u\n"
+        "cluster_etcd %s\nreplication_transport %s\nreplication_pending_bytes %" PRIu64
+        "\nreplication_snapshots %" PRIu64 "\nreplication_log_catchups %" PRIu64
+        "\nreplication_dials %" PRIu64 "\n",
+        member->address, standing.role, standing.state, epoch, standing.term, standing.copies,
+        lease_ms, standing.reaches_etcd ? "reachable" : "unreachable",
+        progress.connected ? progress.transport : "none", positions.appended - positions.committed,
+        progress.snapshots, progress.log_catchups, progress.dials);
+}

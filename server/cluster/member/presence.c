@@ -1,0 +1,108 @@
+/* Telling etcd that this server runs, and how it is getting on. etcd keeps every revision until it
+ * is compacted, so figures that keep changing are told seldom. */
+#include "common/base/text.h"
+#include "server/cluster/member/state.h"
+
+#define TTL_S_MIN 2 /* etcd's own least, at its default election timeout */
+#define RENEWALS_PER_TTL 5
+#define PROGRESS_MS 1000
+#define FIGURES_MS 10000
+
+static const char *state_of(const struct rkv_member *member, const struct rkv_progress *progress)
+{
+    if (rkv_disk_has_failed(member->disk))
+        return "failed";
+    if (!member->crew)
+        return member->stranger ? "stranger" : "spare";
+    if (member->reign.term)
+        return member->reign.serving ? "serving" : "taking-over";
+    if (!progress->connected)
+        return "waiting";
+    if (progress->copying)
+        return "copying";
+    return member->crew->seats[member->seat].boot == member->boot ? "following" : "catching-up";
+}
+
+static void describe(struct rkv_member *member, struct rkv_presence *presence)
+{
+    struct rkv_progress progress = rkv_duty_progress(member->duty);
+    const struct rkv_crew *crew = member->crew;
+    const char *state = state_of(member, &progress);
+    *presence = (struct rkv_presence){.resp_port = (uint16_t)member->config->resp_port,
+                                      .boot = member->boot,
+                                      .stranger = member->stranger,
+                                      .keys = rkv_disk_keys(member->disk),
+                                      .version = rkv_disk_positions(member->disk).version};
+    /* The disk's count is as old as its last checkpoint. */
+    uint64_t in_memory;
+    if (member->reign.serving && rkv_store_count_keys(member->store, &in_memory))
+        presence->keys = in_memory;
+    presence->whole = presence->version || !(presence->keys || progress.snapshots);
+    if (progress.connected && progress.copying) {
+        presence->done = progress.done;
+        presence->total = progress.total;
+    }
+    rkv_format(presence->address, sizeof presence->address, "%s", member->address);
+    rkv_format(presence->state, sizeof presence->state, "%s", state);
+    rkv_format(presence->trouble, sizeof presence->trouble, "%s",
+               *member->trouble.text ? member->trouble.text : progress.fault.text);
+
+    rkv_lock(&member->mutex);
+    member->standing.role = !crew ? "spare" : member->reign.term ? "primary" : "replica";
+    member->standing.state = state;
+    member->standing.term = crew ? crew->term : 0;
+    member->standing.copies = crew ? rkv_crew_copies(crew) : 0;
+    rkv_unlock(&member->mutex);
+}
+
+static bool is_news(const struct rkv_herald *herald, const struct rkv_presence *now)
+{
+    const struct rkv_presence *said = &herald->said;
+    uint64_t age_ms = (rkv_now_ns() - herald->said_ns) / RKV_NS_PER_MS;
+    if (strcmp(now->state, said->state) != 0 || now->whole != said->whole)
+        return true;
+    if (now->version != said->version && herald->urgent)
+        return true;
+    if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0)
+        return age_ms >= PROGRESS_MS;
+    return (now->keys != said->keys || now->version != said->version) && age_ms >= FIGURES_MS;
+}
+
+void rkv_keep_presence(struct rkv_member *member)
+{
+    struct rkv_herald *herald = &member->herald;
+    struct rkv_presence presence;
+    struct rkv_error error;
+    describe(member, &presence);
+    if (!member->boot_recorded)
+        return;
+    const struct rkv_presence *held = rkv_reading_presence(&member->reading, member->address);
+    if (!held || held->boot != member->boot)
+        herald->since_ns = 0;
+    unsigned ttl_s =
+        (unsigned)rkv_max((rkv_lease_ns(member) + RKV_NS_PER_S - 1) / RKV_NS_PER_S, TTL_S_MIN);
+    uint64_t now_ns = rkv_now_ns();
+
+    enum rkv_status status = RKV_OK;
+    if (herald->since_ns &&
+        now_ns >= herald->renewed_ns + ttl_s * RKV_NS_PER_S / RENEWALS_PER_TTL) {
+        status = rkv_registry_renew(member->registry, RKV_ETCD_TIMEOUT_MS, &error);
+        if (status == RKV_OK)
+            herald->renewed_ns = now_ns;
+        if (status == RKV_NOT_FOUND)
+            herald->since_ns = 0;
+    }
+    if (!herald->since_ns || ttl_s != herald->ttl_s || is_news(herald, &presence)) {
+        status =
+            rkv_registry_announce(member->registry, &presence, ttl_s, RKV_ETCD_TIMEOUT_MS, &error);
+        if (status == RKV_OK) {
+            herald->said = presence;
+            herald->said_ns = now_ns;
+            herald->ttl_s = ttl_s;
+            herald->since_ns = herald->since_ns ? herald->since_ns : rkv_now_ns();
+        }
+    }
+    if (status != RKV_OK)
+        rkv_fail(&member->trouble, status, "etcd has not taken this server's presence: %s",
+                 error.text);
+}

@@ -1,0 +1,280 @@
+/* A term as a shard's primary. Its lease runs from when it asked etcd a question whose answer still
+ * named it. A successor is named later than that, and so outwaits it. */
+#include <inttypes.h>
+
+#include "server/cluster/member/state.h"
+#include "server/report.h"
+
+/* Expired keys stay on the disk this long, for the retimes that are still on their way. */
+#define REAPING_DELAY_MS 5000
+
+#define ERA_VERSIONS ((uint64_t)1 << RKV_ERA_SHIFT)
+
+/* ---- Slots and the lease */
+
+static uint64_t versions_left(const struct rkv_member *member)
+{
+    uint64_t end = (member->reign.era + 1) << RKV_ERA_SHIFT;
+    return end - rkv_min(rkv_disk_positions(member->disk).version, end);
+}
+
+/* Notes the slots that have changed hands. */
+static void compare_slots(struct rkv_member *member)
+{
+    struct rkv_reign *reign = &member->reign;
+    bool lost = false;
+    if (rkv_now_ns() >= reign->gained_ns)
+        memset(reign->gained, 0, sizeof reign->gained);
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        bool has = member->reading.charter.owners[slot] == reign->crew;
+        if (has == (member->authority.slots[slot] != RKV_SLOT_FOREIGN))
+            continue;
+        lost |= !has;
+        reign->gained[slot] = has;
+        if (has)
+            reign->gained_ns = rkv_leases_end_ns(member);
+    }
+    if (lost)
+        reign->lost_ns = rkv_leases_end_ns(member);
+    /* Warming passes over foreign keys, and then readers would take them for absent. */
+    if (lost || rkv_is_importing(member))
+        rkv_store_stop_warming(member->store);
+}
+
+static enum rkv_slot_state state_of(const struct rkv_member *member, unsigned slot)
+{
+    const struct rkv_reign *reign = &member->reign;
+    const struct rkv_charter *charter = &member->reading.charter;
+    if (!reign->term || charter->owners[slot] != reign->crew)
+        return RKV_SLOT_FOREIGN;
+    bool sealed = reign->sealed && reign->sealed == charter->move.attempt &&
+                  charter->move.slots[slot] && charter->move.from == reign->crew;
+    return sealed || reign->gained[slot] ? RKV_SLOT_PAUSED : RKV_SLOT_OWNED;
+}
+
+static void grant(struct rkv_member *member)
+{
+    struct rkv_authority *authority = &member->authority;
+    const struct rkv_reign *reign = &member->reign;
+    const struct rkv_move *move = &member->reading.charter.move;
+    authority->moving =
+        rkv_now_ns() < reign->gained_ns ||
+        (move->phase != RKV_MOVE_NONE && (move->from == reign->crew || move->to == reign->crew));
+    authority->paused = member->crew->successor >= 0;
+    authority->copies = rkv_crew_copies(member->crew);
+    if (reign->serving && versions_left(member) > ERA_VERSIONS / 4)
+        authority->until_ns = member->reading.asked_ns + rkv_lease_ns(member);
+}
+
+void rkv_publish(struct rkv_member *member)
+{
+    const struct rkv_reading *reading = &member->reading;
+    bool is_new = member->published != reading->revision;
+    if (is_new && reading->revision)
+        rkv_charter_map(&reading->charter, member->address, member->boot, &member->next);
+    else if (is_new)
+        member->next.map.epoch = 0;
+    member->published = reading->revision;
+    if (member->reign.serving)
+        compare_slots(member);
+
+    rkv_lock(&member->mutex);
+    if (is_new)
+        member->membership = member->next;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        uint8_t state = (uint8_t)state_of(member, slot);
+        if (member->authority.slots[slot] != state)
+            member->authority.slots[slot] = state;
+    }
+    if (member->reign.term)
+        grant(member);
+    rkv_unlock(&member->mutex);
+}
+
+/* ---- The end of a term */
+
+static void await_rest(struct rkv_duty *duty)
+{
+    rkv_duty_assign(duty, NULL);
+    while (!rkv_duty_progress(duty).ended) {
+        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
+        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
+    }
+}
+
+void rkv_stand_down(struct rkv_member *member)
+{
+    rkv_lock(&member->mutex);
+    member->authority.until_ns = 0;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        member->authority.slots[slot] = RKV_SLOT_FOREIGN;
+    rkv_unlock(&member->mutex);
+    rkv_roster_clear(member->roster);
+    /* Before the gate opens, since nothing may be acknowledged that the replicas lack. */
+    rkv_disk_abandon(member->disk, "the server ceased to be the primary before the write was "
+                                   "replicated, so it may or may not take effect");
+    rkv_store_stop_warming(member->store);
+    rkv_disk_set_gate(member->disk, RKV_GATE_OPEN);
+    rkv_disk_signal(member->disk);
+    await_rest(member->duty);
+}
+
+void rkv_resign(struct rkv_member *member)
+{
+    if (!member->reign.term)
+        return;
+    rkv_report(RKV_INFO, "no longer the primary of shard %u", member->reign.crew);
+    rkv_stand_down(member);
+    memset(&member->reign, 0, sizeof member->reign);
+    rkv_publish(member);
+    rkv_store_cool(member->store);
+}
+
+/* ---- The start of one */
+
+static void begin(struct rkv_member *member)
+{
+    const struct rkv_crew *crew = member->crew;
+    member->reign.crew = crew->id;
+    member->reign.term = crew->term;
+    /* A first term follows nobody, unless slots were moved in before it noticed. */
+    member->reign.inherited_ns = crew->term > 1 ? rkv_leases_end_ns(member) : 0;
+    member->herald.urgent = false;
+    rkv_report(RKV_INFO, "taking over shard %u, in its term %" PRIu64, crew->id, crew->term);
+}
+
+bool rkv_draft_era(struct rkv_member *member)
+{
+    uint64_t own = rkv_disk_positions(member->disk).version >> RKV_ERA_SHIFT;
+    uint64_t era = rkv_max(member->draft.era, own) + 1;
+    if (era >= RKV_ERA_MAX) {
+        rkv_fail(&member->trouble, RKV_FULL, "the cluster has used up its versions");
+        return false;
+    }
+    member->draft.era = era;
+    return true;
+}
+
+/* Returns whether the draft was stored. */
+static bool swap(struct rkv_member *member)
+{
+    if (!rkv_member_swap(member))
+        return false;
+    if (member->draft.era != member->reading.charter.era) {
+        member->reign.era = member->draft.era;
+        rkv_disk_raise_versions(member->disk, member->reign.era << RKV_ERA_SHIFT);
+    }
+    return true;
+}
+
+/* The mark gives the log a version of this term, so that no other history can pass for it. */
+static bool append_mark(struct rkv_member *member)
+{
+    static const struct rkv_change changes[] = {{.kind = RKV_CHANGE_FLUSH},
+                                                {.kind = RKV_CHANGE_MARK}};
+    /* A shard with no slots has only what its servers held before they were seated. */
+    bool keeps = rkv_slots_count(member->reading.charter.owners, member->reign.crew) ||
+                 rkv_is_importing(member);
+    struct rkv_error error;
+    enum rkv_status status = rkv_disk_append_own(member->disk, changes + keeps, 2 - keeps,
+                                                 &member->reign.mark_end, &error);
+    rkv_disk_signal(member->disk);
+    if (status != RKV_OK && status != RKV_BUSY)
+        member->trouble = error;
+    return status == RKV_OK;
+}
+
+/* Returns whether the log is this term's. */
+static bool open_term(struct rkv_member *member)
+{
+    rkv_duty_assign(member->duty, NULL);
+    if (!member->reign.era) {
+        rkv_member_draft(member)->seats[member->seat].resp_port =
+            (uint16_t)member->config->resp_port;
+        if (rkv_draft_era(member))
+            swap(member);
+        return false;
+    }
+    return rkv_duty_progress(member->duty).ended && append_mark(member);
+}
+
+static void try_to_serve(struct rkv_member *member)
+{
+    struct rkv_reign *reign = &member->reign;
+    struct rkv_positions positions = rkv_disk_positions(member->disk);
+    /* What it inherited may be all that clients have been told of; it is never taken back. */
+    if (rkv_now_ns() < reign->inherited_ns || positions.committed < reign->mark_end ||
+        !rkv_roster_all_have(member->roster, reign->mark_end)) {
+        bool is_soon = rkv_now_ns() < reign->inherited_ns + rkv_lease_ns(member);
+        rkv_look_again_by(member, is_soon ? reign->inherited_ns : UINT64_MAX);
+        return;
+    }
+    reign->serving = true;
+    rkv_report(RKV_INFO, "serving as the primary of shard %u", reign->crew);
+    rkv_publish(member);
+}
+
+/* ---- Its course */
+
+/* Writes are paused. It waits for those under way, so that none is left in doubt. */
+static bool hand_over(struct rkv_member *member, struct rkv_crew *crew)
+{
+    rkv_duty_assign(member->duty, NULL);
+    struct rkv_positions positions = rkv_disk_positions(member->disk);
+    if (crew->seats[crew->successor].boot) {
+        rkv_look_again_by(member, 0);
+        if (positions.synced < positions.appended ||
+            !rkv_roster_all_have(member->roster, positions.appended))
+            return false;
+        crew->primary = (unsigned)crew->successor;
+        crew->term++;
+    }
+    crew->successor = -1;
+    return true;
+}
+
+static void keep_store(struct rkv_member *member)
+{
+    if (rkv_is_importing(member))
+        return;
+    rkv_disk_allow_reaping(member->disk, rkv_store_now_ms() - REAPING_DELAY_MS);
+    if (rkv_now_ns() >= member->reign.lost_ns)
+        rkv_store_warm(member->store);
+}
+
+static bool make_edit(struct rkv_member *member, struct rkv_crew *crew)
+{
+    if (rkv_roster_review(member->roster, crew, rkv_lease_ns(member)))
+        return true;
+    if (!member->reign.serving)
+        return false;
+    if (versions_left(member) < ERA_VERSIONS / 2)
+        return rkv_draft_era(member);
+    return crew->successor >= 0 ? hand_over(member, crew) : rkv_keep_move(member);
+}
+
+void rkv_lead(struct rkv_member *member)
+{
+    struct rkv_reign *reign = &member->reign;
+    if (!reign->term)
+        begin(member);
+    rkv_publish(member);
+    if (!reign->mark_end && !open_term(member))
+        return;
+    struct rkv_crew *crew = rkv_member_draft(member);
+    /* Its last edit may still be on its way. Until a new revision rules that out, nothing that it
+     * rested on may be let go: no replica leaves the gate, and no sealed slot takes writes. */
+    bool in_doubt = member->doubted == member->reading.revision;
+    rkv_roster_update(member->roster, &member->reading.charter, member->crew);
+    if (!reign->serving)
+        try_to_serve(member);
+    if (reign->serving)
+        keep_store(member);
+    /* With a failed disk it answers reads until a replica takes over, and blames none of them. */
+    if (in_doubt)
+        rkv_member_swap(member);
+    else if (!rkv_disk_has_failed(member->disk) && make_edit(member, crew) && swap(member) &&
+             reign->era == member->draft.move.attempt && reign->era != reign->import.follow.attempt)
+        rkv_begin_import(member);
+    rkv_disk_signal(member->disk);
+}

@@ -1,0 +1,156 @@
+/* The member's thread. */
+#include <strings.h>
+
+#include "server/cluster/member/state.h"
+#include "server/report.h"
+
+#define TURNS_PER_LEASE 12
+#define TURN_MS_MAX 250
+#define TURN_MS_MIN 5 /* however often it is alerted */
+
+struct rkv_crew *rkv_member_draft(struct rkv_member *member)
+{
+    member->draft = member->reading.charter;
+    return rkv_charter_crew(&member->draft, member->crew->id);
+}
+
+bool rkv_member_swap(struct rkv_member *member)
+{
+    struct rkv_error error;
+    bool repeated = member->doubted == member->reading.revision;
+    member->doubted = member->reading.revision;
+    enum rkv_status status = rkv_registry_swap(member->registry, &member->reading, &member->draft,
+                                               RKV_ETCD_TIMEOUT_MS, &error);
+    if (status != RKV_OK && status != RKV_CONDITION_FAILED)
+        rkv_fail(&member->trouble, status, "etcd has not taken a change: %s", error.text);
+    else if (!repeated)
+        rkv_look_again_by(member, 0);
+    return status == RKV_OK;
+}
+
+void rkv_member_aim(struct rkv_member *member, enum rkv_chore_kind kind,
+                    const struct rkv_crew *source)
+{
+    struct rkv_chore *chore = &member->chore;
+    const struct rkv_charter *charter = &member->reading.charter;
+    memset(chore, 0, sizeof *chore);
+    chore->kind = kind;
+    chore->lease_ms = charter->lease_ms;
+    if (!source)
+        return;
+    chore->follow = (struct rkv_follow){.cluster = charter->cluster,
+                                        .term = source->term,
+                                        .boot = member->boot,
+                                        .crew = source->id};
+    const char *address = source->seats[source->primary].address;
+    memcpy(chore->source, address, strlen(address));
+}
+
+static bool is_watched(const struct rkv_member *member, const struct rkv_crew *crew)
+{
+    bool same = crew->count == member->watched.count;
+    for (unsigned i = 0; same && i < crew->count; i++)
+        same = strcasecmp(crew->seats[i].address, member->watched.seats[i].address) == 0;
+    return same;
+}
+
+/* The charter, with the presences of this server's crew as of the same moment. */
+static enum rkv_status read_etcd(struct rkv_member *member, struct rkv_error *error)
+{
+    for (;;) {
+        const char *addresses[RKV_COPIES_MAX] = {member->address};
+        for (unsigned i = 0; i < member->watched.count; i++)
+            addresses[i] = member->watched.seats[i].address;
+        enum rkv_status status = rkv_registry_read(member->registry, addresses,
+                                                   (unsigned)rkv_max(member->watched.count, 1),
+                                                   RKV_ETCD_TIMEOUT_MS, &member->reading, error);
+        if (status != RKV_OK)
+            return status;
+        const struct rkv_crew *crew =
+            member->reading.revision
+                ? rkv_charter_crew_of(&member->reading.charter, member->address, NULL)
+                : NULL;
+        if (!crew)
+            member->watched.count = 0;
+        if (!crew || is_watched(member, crew))
+            return RKV_OK;
+        member->watched = *crew;
+    }
+}
+
+static void act(struct rkv_member *member)
+{
+    rkv_find_seat(member);
+    const struct rkv_crew *crew = member->crew;
+    bool leads =
+        crew && member->seat == crew->primary && crew->seats[member->seat].boot == member->boot;
+    if (!leads || member->reign.crew != crew->id || member->reign.term != crew->term)
+        rkv_resign(member);
+    if (leads) {
+        member->vacant_ns = 0;
+        rkv_lead(member);
+        return;
+    }
+    rkv_publish(member);
+    if (crew)
+        rkv_follow_or_claim(member);
+    else
+        rkv_duty_assign(member->duty, NULL);
+}
+
+static void report_trouble(struct rkv_member *member)
+{
+    if (*member->trouble.text && strcmp(member->trouble.text, member->reported.text) != 0)
+        rkv_report(RKV_WARNING, "%s", member->trouble.text);
+    member->reported = member->trouble;
+}
+
+static void take_turn(struct rkv_member *member)
+{
+    struct rkv_error error;
+    bool reached = read_etcd(member, &error) == RKV_OK;
+    if (!reached && (member->standing.reaches_etcd || !*member->trouble.text))
+        rkv_fail(&member->trouble, RKV_UNAVAILABLE, "etcd cannot be read: %s", error.text);
+    else if (reached && !member->standing.reaches_etcd)
+        rkv_report(RKV_INFO, "etcd answers");
+    rkv_lock(&member->mutex);
+    member->standing.reaches_etcd = reached;
+    rkv_unlock(&member->mutex);
+    if (reached) {
+        member->trouble.text[0] = '\0';
+        act(member);
+        rkv_keep_presence(member);
+    }
+    report_trouble(member);
+}
+
+/* False once it is stopping. */
+static bool await_turn(struct rkv_member *member, uint64_t earliest_ns)
+{
+    rkv_lock(&member->mutex);
+    while (!member->stopping) {
+        uint64_t now_ns = rkv_now_ns();
+        uint64_t due_ns = member->wanted ? earliest_ns : rkv_max(member->next_turn_ns, earliest_ns);
+        if (now_ns >= due_ns)
+            break;
+        rkv_wait_ms(&member->alerted, &member->mutex, (due_ns - now_ns) / RKV_NS_PER_MS + 1);
+    }
+    member->wanted = false;
+    bool stopping = member->stopping;
+    rkv_unlock(&member->mutex);
+    return !stopping;
+}
+
+void *rkv_member_run(void *argument)
+{
+    struct rkv_member *member = argument;
+    for (uint64_t earliest_ns = 0; await_turn(member, earliest_ns);) {
+        uint64_t now_ns = rkv_now_ns();
+        member->next_turn_ns =
+            now_ns + rkv_min(rkv_lease_ns(member) / TURNS_PER_LEASE, TURN_MS_MAX * RKV_NS_PER_MS);
+        take_turn(member);
+        earliest_ns = member->standing.reaches_etcd ? now_ns + TURN_MS_MIN * RKV_NS_PER_MS
+                                                    : member->next_turn_ns;
+    }
+    return NULL;
+}

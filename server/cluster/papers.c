@@ -1,0 +1,86 @@
+#include "server/cluster/papers.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "server/disk/files.h"
+#include "server/disk/format.h"
+
+#define NAME "CLUSTER"
+
+static enum rkv_status read_in(const struct rkv_folder *root, struct rkv_papers *papers,
+                               struct rkv_error *error)
+{
+    int fd = -1;
+    int code = rkv_file_open(root, NAME, O_RDONLY | O_NONBLOCK, &fd);
+    if (!code)
+        code = rkv_file_read(fd, papers, sizeof *papers, 0);
+    rkv_file_close(&fd);
+    if (code == ENOENT)
+        return RKV_OK;
+    if (code && code != ENODATA)
+        return rkv_file_fail(error, code, "read", root, NAME);
+    if (code || papers->sum != rkv_sum_of_rest(papers, sizeof *papers, 0))
+        return rkv_fail(error, RKV_CORRUPT,
+                        "%.300s/" NAME " is damaged; start this member on an empty directory, or "
+                        "remove the file to open its keys with no --etcd",
+                        root->path);
+    return RKV_OK;
+}
+
+enum rkv_status rkv_papers_read(const char *directory, struct rkv_papers *papers,
+                                struct rkv_error *error)
+{
+    *papers = (struct rkv_papers){0};
+    if (access(directory, R_OK | X_OK) != 0)
+        return RKV_OK; /* opening the disk makes it, or says what is wrong */
+    struct rkv_folder root = {.fd = -1};
+    enum rkv_status status = rkv_folder_open(&root, directory, false, error);
+    if (status == RKV_OK)
+        status = read_in(&root, papers, error);
+    rkv_folder_close(&root);
+    return status;
+}
+
+enum rkv_status rkv_papers_write(const char *directory, struct rkv_papers papers,
+                                 struct rkv_error *error)
+{
+    struct rkv_folder root = {.fd = -1};
+    papers.sum = rkv_sum_of_rest(&papers, sizeof papers, 0);
+    enum rkv_status status = rkv_folder_open(&root, directory, false, error);
+    int code = status == RKV_OK
+                   ? rkv_file_replace(&root, NAME, (struct rkv_bytes){&papers, sizeof papers})
+                   : 0;
+    if (code)
+        status = rkv_file_fail(error, code, "write", &root, NAME);
+    rkv_folder_close(&root);
+    return status;
+}
+
+bool rkv_papers_name(const struct rkv_papers *papers, uint64_t boot)
+{
+    for (unsigned i = 0; boot && i < RKV_BOOTS_KEPT; i++)
+        if (papers->boots[i] == boot)
+            return true;
+    return false;
+}
+
+void rkv_papers_add(struct rkv_papers *papers, uint64_t boot, uint64_t kept)
+{
+    unsigned dropped = RKV_BOOTS_KEPT - 1;
+    dropped -= kept && papers->boots[dropped] == kept;
+    memmove(papers->boots + 1, papers->boots, dropped * sizeof *papers->boots);
+    papers->boots[0] = boot;
+}
+
+enum rkv_status rkv_papers_check_absent(const char *directory, struct rkv_error *error)
+{
+    struct rkv_papers papers;
+    enum rkv_status status = rkv_papers_read(directory, &papers, error);
+    if (status != RKV_OK || !papers.cluster)
+        return status;
+    return rkv_fail(error, RKV_INVALID,
+                    "%.250s belongs to a member of a cluster, so start it with --etcd. To take its "
+                    "keys out of the cluster for good, remove the file " NAME " there",
+                    directory);
+}

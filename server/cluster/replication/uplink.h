@@ -1,0 +1,44 @@
+/* A follower's connection to its source. It has one request out at a time, and pings beside it. */
+#ifndef RKV_SERVER_CLUSTER_UPLINK_H
+#define RKV_SERVER_CLUSTER_UPLINK_H
+
+#include "common/transport/transport.h"
+#include "server/cluster/replication/chores.h"
+
+struct rkv_reply {
+    struct rkv_frame_header header;
+    char *data; /* for the caller to free */
+    size_t bytes;
+};
+
+struct rkv_uplink {
+    /* Set by the caller. */
+    struct rkv_labour *labour;
+    /* Optional. Whether there is a position to acknowledge; it is asked on every wait. */
+    bool (*next_ack)(struct rkv_uplink *uplink, uint64_t *position);
+    bool adopts_clock; /* steps the store's clock to the source's */
+
+    /* How far the store's clock is ahead of the source's, for certain, as of the greeting. */
+    int64_t clock_lead_ms;
+
+    struct rkv_transport *transport;
+    struct rkv_secrets secrets;
+    bool serves_rdma, greeted, pinging, awaiting, acking;
+    uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
+    struct rkv_reply reply;
+    size_t reply_bytes_max;
+    struct rkv_challenge challenge;
+};
+
+/* Dials the chore's source, and greets it. From then on the labour's waits tend it. */
+enum rkv_status rkv_uplink_open(struct rkv_uplink *uplink, struct rkv_error *error);
+
+/* Harmless if it is not open. */
+void rkv_uplink_close(struct rkv_uplink *uplink);
+
+/* Sends a request and waits for its reply, whose status it returns. */
+enum rkv_status rkv_uplink_call(struct rkv_uplink *uplink, const struct rkv_frame *request,
+                                size_t reply_bytes_max, struct rkv_reply *reply,
+                                struct rkv_error *error);
+
+#endif
