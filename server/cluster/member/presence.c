@@ -76,9 +76,6 @@ void rkv_keep_presence(struct rkv_member *member)
     describe(member, &presence);
     if (!member->boot_recorded)
         return;
-    const struct rkv_presence *held = rkv_reading_presence(&member->reading, member->address);
-    if (!held || held->boot != member->boot)
-        herald->since_ns = 0;
     unsigned ttl_s =
         (unsigned)rkv_max((rkv_lease_ns(member) + RKV_NS_PER_S - 1) / RKV_NS_PER_S, TTL_S_MIN);
     uint64_t now_ns = rkv_now_ns();

@@ -75,8 +75,9 @@ void rkv_publish(struct rkv_member *member)
     else if (is_new)
         member->next.map.epoch = 0;
     member->published = reading->revision;
-    if (member->reign.serving)
+    if (member->reign.shown)
         compare_slots(member);
+    member->reign.shown = member->reign.term;
 
     rkv_lock(&member->mutex);
     if (is_new)
@@ -137,7 +138,6 @@ static void begin(struct rkv_member *member)
     const struct rkv_crew *crew = member->crew;
     member->reign.crew = crew->id;
     member->reign.term = crew->term;
-    /* A first term follows nobody, unless slots were moved in before it noticed. */
     member->reign.inherited_ns = crew->term > 1 ? rkv_leases_end_ns(member) : 0;
     member->herald.urgent = false;
     rkv_report(RKV_INFO, "taking over shard %u, in its term %" PRIu64, crew->id, crew->term);
@@ -195,15 +195,19 @@ static bool open_term(struct rkv_member *member)
             swap(member);
         return false;
     }
-    return rkv_duty_progress(member->duty).ended && append_mark(member);
+    if (!rkv_duty_progress(member->duty).ended)
+        return false;
+    /* The arena would miss whatever committed with no ticket after it had begun to warm. */
+    struct rkv_positions positions = rkv_disk_positions(member->disk);
+    return positions.committed == positions.appended && append_mark(member);
 }
 
 static void try_to_serve(struct rkv_member *member)
 {
     struct rkv_reign *reign = &member->reign;
     struct rkv_positions positions = rkv_disk_positions(member->disk);
-    /* What it inherited may be all that clients have been told of; it is never taken back. */
-    if (rkv_now_ns() < reign->inherited_ns || positions.committed < reign->mark_end ||
+    /* Every replica has what it inherited before a client sees any, so none is taken back. */
+    if (rkv_now_ns() < reign->inherited_ns || positions.synced < reign->mark_end ||
         !rkv_roster_all_have(member->roster, reign->mark_end)) {
         bool is_soon = rkv_now_ns() < reign->inherited_ns + rkv_lease_ns(member);
         rkv_look_again_by(member, is_soon ? reign->inherited_ns : UINT64_MAX);
@@ -219,6 +223,7 @@ static void try_to_serve(struct rkv_member *member)
 /* Writes are paused. It waits for those under way, so that none is left in doubt. */
 static bool hand_over(struct rkv_member *member, struct rkv_crew *crew)
 {
+    member->reign.import.kind = RKV_CHORE_NONE;
     rkv_duty_assign(member->duty, NULL);
     struct rkv_positions positions = rkv_disk_positions(member->disk);
     if (crew->seats[crew->successor].boot) {

@@ -21,6 +21,7 @@ struct rkv_reign {
     uint64_t term;
     uint64_t era;      /* 0 until it has one */
     uint64_t mark_end; /* 0 until its first record is in the log */
+    bool shown;        /* the authority has its slots */
     bool serving;
 
     /* Until then, another server's readers may hold a lease for: */

@@ -80,6 +80,9 @@ static enum rkv_status read_etcd(struct rkv_member *member, struct rkv_error *er
 
 static void act(struct rkv_member *member)
 {
+    const struct rkv_presence *own = rkv_reading_presence(&member->reading, member->address);
+    if (!own || own->boot != member->boot)
+        member->herald.since_ns = 0;
     rkv_find_seat(member);
     const struct rkv_crew *crew = member->crew;
     bool leads =

@@ -54,6 +54,7 @@ enum rkv_step rkv_step_flush(struct rkv_request *request)
             rkv_disk_append(store->options.disk, &change, &request->ticket, &request->error);
         if (status != RKV_OK) {
             store->flush_state = RKV_FLUSH_NONE;
+            request->stage = RKV_STAGE_NEW;
             return rkv_request_end(request, status);
         }
     } else {
