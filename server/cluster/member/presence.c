@@ -6,7 +6,8 @@
 #define TTL_S_MIN 2 /* etcd's own least, at its default election timeout */
 #define RENEWALS_PER_TTL 5
 #define PROGRESS_MS 1000
-#define FIGURES_MS 10000
+#define FIGURES_MS 300000
+#define KEYS_PARTS 16 /* a count that is out by one part in this is told as progress is */
 
 static const char *state_of(const struct rkv_member *member, const struct rkv_progress *progress)
 {
@@ -63,7 +64,9 @@ static bool is_news(const struct rkv_herald *herald, const struct rkv_presence *
         return true;
     if (now->version != said->version && herald->urgent)
         return true;
-    if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0)
+    uint64_t keys_gap = rkv_max(now->keys, said->keys) - rkv_min(now->keys, said->keys);
+    if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0 ||
+        keys_gap > said->keys / KEYS_PARTS)
         return age_ms >= PROGRESS_MS;
     return (now->keys != said->keys || now->version != said->version) && age_ms >= FIGURES_MS;
 }
