@@ -3,7 +3,7 @@ add_library(rkv_resp_syntax STATIC protocol/glob.c protocol/numbers.c protocol/p
 target_link_libraries(rkv_resp_syntax PUBLIC rkv_common)
 
 add_library(rkv_resp OBJECT
-    call.c client.c dispatch.c input.c port.c transact.c
+    call.c client.c dispatch.c input.c port.c route.c transact.c
     commands/about.c commands/clients.c commands/cluster.c commands/expiry.c commands/keys.c
     commands/listing.c commands/multi.c commands/session.c commands/set.c commands/strings.c
     commands/table.c

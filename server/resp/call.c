@@ -2,7 +2,7 @@
  * the writes is fixed lets later commands start, so that a pipeline's writes share a sync. */
 #include <stdlib.h>
 
-#include "server/resp/internal.h"
+#include "server/resp/route.h"
 
 #define SPARE_CALLS_MAX 1024
 
@@ -28,8 +28,20 @@ static void notified(struct rkv_task *task)
         rkv_client_wake(client);
 }
 
+bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
+{
+    const struct rkv_resp *resp = call->client->desk->resp;
+    call->has_begun = call->has_begun || !rkv_slot_is_arriving(resp, call->slot);
+    if (!call->has_begun)
+        rkv_fail(&call->transaction.request.error, RKV_BUSY,
+                 "this server is still taking over slot %d", call->slot);
+    return !call->has_begun;
+}
+
 static enum rkv_step step_request(struct rkv_resp_call *call)
 {
+    if (rkv_resp_call_awaits_slot(call))
+        return RKV_STEP_BUSY;
     return rkv_request_step(&call->transaction.request);
 }
 
@@ -93,7 +105,7 @@ static void answer(struct rkv_resp_call *call)
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
-    else
+    else if (!rkv_reply_rerouted(out, call->client->desk->resp, call->slot, request))
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);
@@ -151,12 +163,14 @@ static void enter(struct rkv_resp_call *call)
 
 void rkv_resp_call_start(struct rkv_resp_call *call)
 {
+    call->slot = call->client->slot;
     step(call);
     enter(call);
 }
 
 void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status)
 {
+    call->slot = call->client->slot;
     call->transaction.request.status = status;
     call->state = RKV_CALL_ENDED;
     enter(call);

@@ -92,6 +92,7 @@ void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, con
                                        .desk = desk,
                                        .fd = fd,
                                        .access = rkv_first_access(resp),
+                                       .slot = RKV_NO_SLOT,
                                        .in.starved = true,
                                        .out.spare = &desk->spare_part,
                                        .id = ++resp->last_id,

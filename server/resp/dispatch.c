@@ -89,11 +89,11 @@ static const char *check_rights(const struct rkv_command *command)
 static bool check_shard(const struct rkv_command *command, struct rkv_error *error)
 {
     struct rkv_resp_client *client = command->client;
-    int slot;
-    if (!rkv_route(command, &slot, error))
+    if (!rkv_route(command, &client->slot, error))
         return false;
-    if (client->in_multi && slot >= 0 && !(command->verb->flags & RKV_VERB_UNQUEUED))
-        client->multi_slot = client->multi_slot == -1 || client->multi_slot == slot ? slot : -2;
+    if (client->in_multi && client->slot != RKV_NO_SLOT && client->slot != client->multi_slot &&
+        !(command->verb->flags & RKV_VERB_UNQUEUED))
+        client->multi_slot = client->multi_slot == RKV_NO_SLOT ? client->slot : RKV_SEVERAL_SLOTS;
     return true;
 }
 
@@ -132,7 +132,7 @@ static void run(struct rkv_command *command)
     struct rkv_resp_client *client = command->client;
     struct rkv_error error;
     const char *why = find_verb(command, &error) ? check_rights(command) : error.text;
-    if (!why && client->desk->resp->options.cluster && !check_shard(command, &error))
+    if (!why && rkv_resp_is_clustered(client->desk->resp) && !check_shard(command, &error))
         why = error.text;
     if (why) {
         reject(command, why);

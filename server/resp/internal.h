@@ -9,6 +9,8 @@
 
 #define RKV_RESP_READ_BYTES (128 * RKV_KIB)
 #define RKV_RESP_LABEL_BYTES 256
+#define RKV_NO_SLOT (-1)
+#define RKV_SEVERAL_SLOTS (-2)
 
 enum rkv_resp_counter {
     RKV_RESP_CONNECTIONS,
@@ -76,6 +78,7 @@ struct rkv_script {
     bool writes;
     struct rkv_watched *watched;
     size_t watched_count;
+    uint32_t watched_epoch; /* of the map, when the first key was watched */
 };
 
 enum rkv_label {
@@ -99,6 +102,7 @@ struct rkv_resp_client {
     enum rkv_access access;
 
     struct rkv_timing timing; /* of the command that is being dispatched, until a call takes it */
+    int slot;                 /* of that command's keys, in a cluster */
     struct rkv_input in;
     struct rkv_output out;
     struct rkv_list calls;         /* whose replies are not yet in `out`, oldest first */
@@ -107,7 +111,7 @@ struct rkv_resp_client {
     uint64_t call_bytes, counted_bytes;
 
     bool in_multi, multi_failed;
-    int multi_slot; /* of its keys, on a shard; -1 for none yet, -2 for several */
+    int multi_slot; /* of its keys, in a cluster; perhaps RKV_SEVERAL_SLOTS */
     struct rkv_script multi;
 
     uint64_t moved_bytes; /* since stalled_ticks was 0 */
@@ -133,6 +137,8 @@ struct rkv_resp_call {
         RKV_CALL_ENDED,
     } state;
     bool resp3, is_transaction, is_exec;
+    bool has_begun; /* the store has seen it */
+    int slot;
     uint64_t busy_since_tick, bytes;
     struct rkv_timing timing;
     struct rkv_output reply; /* as far as it is known */
@@ -221,6 +227,10 @@ void rkv_resp_call_start(struct rkv_resp_call *call);
 
 /* The same for one whose request has failed already. */
 void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status);
+
+/* Whether its step must say RKV_STEP_BUSY, since this server is still taking its slot over. That
+ * lasts a lease, which is longer than most clients would retry. */
+bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call);
 
 /* Whether it has been busy for too long. */
 bool rkv_resp_call_gives_up(struct rkv_resp_call *call);

@@ -96,6 +96,10 @@ void rkv_script_clear(struct rkv_script *script, struct rkv_store *store)
 
 static bool watched_keys_stand(struct rkv_resp_call *call)
 {
+    /* Under another map, another server may have taken writes that no observer here saw. */
+    if (call->script.watched &&
+        call->script.watched_epoch != rkv_resp_epoch(call->client->desk->resp))
+        return false;
     for (const struct rkv_watched *watched = call->script.watched; watched; watched = watched->next)
         if (!watched->noted || watched->observer.written ||
             watched->existed != rkv_transaction_find(&call->transaction, key_of(watched))->exists)
@@ -141,6 +145,8 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
 
 static enum rkv_step step(struct rkv_resp_call *call)
 {
+    if (rkv_resp_call_awaits_slot(call))
+        return RKV_STEP_BUSY;
     return rkv_transaction_step(&call->transaction);
 }
 
@@ -214,6 +220,7 @@ void rkv_transact_multi(struct rkv_resp_client *client)
     if (!call)
         return;
     call->is_exec = true;
+    client->slot = client->multi_slot;
     call->script = client->multi;
     client->multi = (struct rkv_script){0};
     start(call);

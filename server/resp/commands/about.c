@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "server/cluster/member.h"
 #include "server/resp/commands/commands.h"
 
 #define STATS_BYTES (4 * RKV_KIB)
@@ -64,13 +65,27 @@ static void add_server(struct info *info, const struct rkv_resp *resp)
     begin_section(info, "Server");
     add_text(info, "redis_version", RKV_REDIS_VERSION);
     add_text(info, "rdmakv_version", rkv_version());
-    add_text(info, "redis_mode", resp->options.cluster ? "cluster" : "standalone");
+    add_text(info, "redis_mode", rkv_resp_is_clustered(resp) ? "cluster" : "standalone");
     add_count(info, "arch_bits", 8 * sizeof(void *));
     add_count(info, "process_id", (uint64_t)getpid());
     add_text(info, "run_id", text);
     add_count(info, "tcp_port", resp->port);
     add_count(info, "uptime_in_seconds", uptime_s);
     add_count(info, "uptime_in_days", uptime_s / 86400);
+}
+
+static void add_replication(struct info *info, const struct rkv_resp *resp)
+{
+    struct rkv_shard primary;
+    bool is_replica = rkv_resp_is_replica(resp, &primary);
+    unsigned copies = resp->options.member ? rkv_member_authority(resp->options.member)->copies : 0;
+    begin_section(info, "Replication");
+    add_text(info, "role", is_replica ? "slave" : "master");
+    if (is_replica) {
+        add_text(info, "master_host", primary.host);
+        add_count(info, "master_port", primary.resp_port);
+    }
+    add_count(info, "connected_slaves", copies && !is_replica ? copies - 1 : 0);
 }
 
 void rkv_run_info(struct rkv_command *command)
@@ -110,12 +125,10 @@ void rkv_run_info(struct rkv_command *command)
     add_count(&info, "protocol_errors", rkv_resp_total(resp, RKV_RESP_PROTOCOL_ERRORS));
     add_count(&info, "stalled_clients", rkv_resp_total(resp, RKV_RESP_STALLS));
 
-    begin_section(&info, "Replication");
-    add_text(&info, "role", "master");
-    add_count(&info, "connected_slaves", 0);
+    add_replication(&info, resp);
 
     begin_section(&info, "Cluster");
-    add_count(&info, "cluster_enabled", options->cluster != NULL);
+    add_count(&info, "cluster_enabled", rkv_resp_is_clustered(resp));
 
     uint64_t keys;
     if (!rkv_store_count_keys(options->store, &keys) && options->disk)
@@ -153,7 +166,7 @@ void rkv_run_config_get(struct rkv_command *command)
     } settings[] = {
         {"appendonly", options->disk ? "yes" : "no", 0},
         {"appendfsync", strcmp(options->durability, "sync") ? "everysec" : "always", 0},
-        {"cluster-enabled", options->cluster ? "yes" : "no", 0},
+        {"cluster-enabled", rkv_resp_is_clustered(resp) ? "yes" : "no", 0},
         {"cluster-require-full-coverage", "no", 0},
         {"client-query-buffer-limit", NULL, resp->request_bytes_max},
         {"databases", NULL, 1},

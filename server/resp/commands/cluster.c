@@ -1,99 +1,150 @@
-/* A shard as Redis Cluster's clients expect it: the map, and where a key belongs. */
+/* The map as Redis Cluster's clients expect it. It leaves out the servers that have no Redis port,
+ * and the whole shard if that is its primary. */
 #include <inttypes.h>
+#include <strings.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
+#include "server/cluster/member.h"
 #include "server/resp/commands/commands.h"
+
+#define ANY_SHARD RKV_SHARDS_MAX
+
+#define RKV_RUNS_EACH(first, map)                                                                  \
+    for (unsigned(first) = 0; (first) < RKV_SLOTS; (first) = rkv_map_run_end(map, first) + 1)
+
+struct view {
+    const struct rkv_resp *resp;
+    struct rkv_output *out;
+    const struct rkv_map *map; /* NULL while there is no cluster */
+    unsigned shards;
+    struct rkv_shard self;
+};
+
+/* The servers of one shard that are listed, its primary first. */
+struct nodes {
+    unsigned count;
+    const struct rkv_shard *servers[RKV_COPIES_MAX];
+};
 
 struct node_id {
     char text[41];
 };
 
-/* Every shard works out the same one from the map. */
-static struct node_id id_of(const struct rkv_shard *shard)
+/* Every server works out the same one from the map. */
+static struct node_id id_of(const struct rkv_shard *server)
 {
     struct node_id id;
     for (size_t i = 0; i < 5; i++)
         rkv_format(id.text + 8 * i, 9, "%08" PRIx32,
-                   (uint32_t)rkv_checksum(shard->name, strlen(shard->name), i));
+                   (uint32_t)rkv_checksum(server->name, strlen(server->name), i));
     return id;
 }
 
-/* A map need not give the ports, if every shard has the same. */
-static unsigned port_of(const struct rkv_resp *resp, const struct rkv_shard *shard)
+static bool is_enabled(struct rkv_command *command)
 {
-    return shard->resp_port ? shard->resp_port : resp->port;
+    bool enabled = rkv_resp_is_clustered(command->client->desk->resp);
+    if (!enabled)
+        rkv_reply_error(command->out, "ERR This instance has cluster support disabled");
+    return enabled;
 }
 
-bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *error)
+static void show(struct rkv_command *command, void (*reply)(const struct view *))
 {
     const struct rkv_resp *resp = command->client->desk->resp;
-    const struct rkv_membership *cluster = resp->options.cluster;
-    *slot = -1;
-    RKV_KEYS_EACH (i, command->verb, command->count) {
-        int own = (int)rkv_slot_of(command->words[i]);
-        if (*slot >= 0 && own != *slot) {
-            rkv_fail(error, RKV_INVALID, RKV_CROSSSLOT);
-            return false;
-        }
-        *slot = own;
-    }
-    if (*slot < 0 || cluster->map.owners[*slot] == cluster->self)
-        return true;
-    const struct rkv_shard *owner = &cluster->map.shards[cluster->map.owners[*slot]];
-    rkv_fail(error, RKV_WRONG_SHARD, "MOVED %d %s:%u", *slot, owner->host, port_of(resp, owner));
-    return false;
-}
-
-/* NULL once it has replied that there is none. */
-static const struct rkv_membership *cluster_of(struct rkv_command *command)
-{
-    const struct rkv_membership *cluster = command->client->desk->resp->options.cluster;
-    if (!cluster)
-        rkv_reply_error(command->out, "ERR This instance has cluster support disabled");
-    return cluster;
-}
-
-#define RKV_RUNS_EACH(first, map)                                                                  \
-    for (unsigned(first) = 0; (first) < RKV_SLOTS; (first) = rkv_map_run_end(map, first) + 1)
-
-static size_t count_runs(const struct rkv_map *map, unsigned shard)
-{
-    size_t runs = 0;
-    RKV_RUNS_EACH (first, map)
-        runs += shard == RKV_SHARDS_MAX || map->owners[first] == shard;
-    return runs;
-}
-
-void rkv_run_cluster_slots(struct rkv_command *command)
-{
-    const struct rkv_membership *cluster = cluster_of(command);
-    struct rkv_output *out = command->out;
-    if (!cluster)
+    struct view view = {.resp = resp, .out = command->out};
+    if (!is_enabled(command))
         return;
-    const struct rkv_map *map = &cluster->map;
-    rkv_reply_array(out, count_runs(map, RKV_SHARDS_MAX));
-    RKV_RUNS_EACH (first, map) {
-        const struct rkv_shard *shard = &map->shards[map->owners[first]];
-        rkv_reply_array(out, 3);
+    const struct rkv_membership *cluster = rkv_resp_lock_map(resp);
+    if (cluster) {
+        view.map = &cluster->map;
+        view.shards = cluster->map.count;
+    }
+    if (resp->options.member)
+        RKV_ASSERT(rkv_shard_parse(rkv_member_address(resp->options.member), &view.self, NULL) ==
+                   RKV_OK);
+    else if (cluster)
+        view.self = cluster->map.shards[cluster->self];
+    view.self.resp_port = (uint16_t)resp->port;
+    reply(&view);
+    rkv_resp_unlock_map(resp);
+}
+
+static struct nodes nodes_of(const struct view *view, unsigned shard)
+{
+    const struct rkv_replicas *replicas = &view->map->replicas[shard];
+    struct nodes nodes = {0};
+    if (rkv_resp_port_of(view->resp, &view->map->shards[shard]))
+        nodes.servers[nodes.count++] = &view->map->shards[shard];
+    for (unsigned i = 0; nodes.count && i < replicas->count; i++)
+        if (rkv_resp_port_of(view->resp, &replicas->servers[i]))
+            nodes.servers[nodes.count++] = &replicas->servers[i];
+    return nodes;
+}
+
+static bool is_self(const struct view *view, const struct rkv_shard *server)
+{
+    return strcasecmp(server->name, view->self.name) == 0;
+}
+
+/* Of what is listed. */
+struct census {
+    unsigned shards, nodes, runs, slots;
+    bool has_self;
+};
+
+static struct census count(const struct view *view, unsigned only)
+{
+    struct census census = {0};
+    for (unsigned shard = 0; shard < view->shards; shard++) {
+        struct nodes nodes = nodes_of(view, shard);
+        if (!nodes.count || (only != ANY_SHARD && shard != only))
+            continue;
+        census.shards++;
+        census.nodes += nodes.count;
+        for (unsigned i = 0; i < nodes.count; i++)
+            census.has_self |= is_self(view, nodes.servers[i]);
+        RKV_RUNS_EACH (first, view->map)
+            if (view->map->owners[first] == shard) {
+                census.runs++;
+                census.slots += rkv_map_run_end(view->map, first) - first + 1;
+            }
+    }
+    return census;
+}
+
+static void reply_slots(const struct view *view)
+{
+    struct rkv_output *out = view->out;
+    rkv_reply_array(out, count(view, ANY_SHARD).runs);
+    if (!view->shards)
+        return;
+    RKV_RUNS_EACH (first, view->map) {
+        struct nodes nodes = nodes_of(view, view->map->owners[first]);
+        if (!nodes.count)
+            continue;
+        rkv_reply_array(out, 2 + nodes.count);
         rkv_reply_integer(out, first);
-        rkv_reply_integer(out, rkv_map_run_end(map, first));
-        rkv_reply_array(out, 4);
-        rkv_reply_text(out, shard->host);
-        rkv_reply_integer(out, port_of(command->client->desk->resp, shard));
-        rkv_reply_text(out, id_of(shard).text);
-        rkv_reply_map(out, 0);
+        rkv_reply_integer(out, rkv_map_run_end(view->map, first));
+        for (unsigned i = 0; i < nodes.count; i++) {
+            rkv_reply_array(out, 4);
+            rkv_reply_text(out, nodes.servers[i]->host);
+            rkv_reply_integer(out, rkv_resp_port_of(view->resp, nodes.servers[i]));
+            rkv_reply_text(out, id_of(nodes.servers[i]).text);
+            rkv_reply_map(out, 0);
+        }
     }
 }
 
-static void reply_node(struct rkv_command *command, const struct rkv_shard *shard)
+static void reply_node(const struct view *view, const struct rkv_shard *server, const char *role)
 {
-    struct rkv_output *out = command->out;
-    struct node_id id = id_of(shard);
+    struct rkv_output *out = view->out;
+    struct node_id id = id_of(server);
     const char *const texts[][2] = {{"id", id.text},
-                                    {"ip", shard->host},
-                                    {"endpoint", shard->host},
-                                    {"role", "master"},
+                                    {"ip", server->host},
+                                    {"endpoint", server->host},
+                                    {"role", role},
                                     {"health", "online"}};
     rkv_reply_map(out, RKV_COUNT(texts) + 2);
     for (size_t i = 0; i < RKV_COUNT(texts); i++) {
@@ -101,87 +152,136 @@ static void reply_node(struct rkv_command *command, const struct rkv_shard *shar
         rkv_reply_text(out, texts[i][1]);
     }
     rkv_reply_text(out, "port");
-    rkv_reply_integer(out, port_of(command->client->desk->resp, shard));
+    rkv_reply_integer(out, rkv_resp_port_of(view->resp, server));
     rkv_reply_text(out, "replication-offset");
     rkv_reply_integer(out, 0);
 }
 
-void rkv_run_cluster_shards(struct rkv_command *command)
+static void reply_shards(const struct view *view)
 {
-    const struct rkv_membership *cluster = cluster_of(command);
-    struct rkv_output *out = command->out;
-    if (!cluster)
-        return;
-    const struct rkv_map *map = &cluster->map;
-    rkv_reply_array(out, map->count);
-    for (unsigned shard = 0; shard < map->count; shard++) {
+    struct rkv_output *out = view->out;
+    rkv_reply_array(out, count(view, ANY_SHARD).shards);
+    for (unsigned shard = 0; shard < view->shards; shard++) {
+        struct nodes nodes = nodes_of(view, shard);
+        if (!nodes.count)
+            continue;
         rkv_reply_map(out, 2);
         rkv_reply_text(out, "slots");
-        rkv_reply_array(out, 2 * count_runs(map, shard));
-        RKV_RUNS_EACH (first, map)
-            if (map->owners[first] == shard) {
+        rkv_reply_array(out, 2 * (size_t)count(view, shard).runs);
+        RKV_RUNS_EACH (first, view->map)
+            if (view->map->owners[first] == shard) {
                 rkv_reply_integer(out, first);
-                rkv_reply_integer(out, rkv_map_run_end(map, first));
+                rkv_reply_integer(out, rkv_map_run_end(view->map, first));
             }
         rkv_reply_text(out, "nodes");
-        rkv_reply_array(out, 1);
-        reply_node(command, &map->shards[shard]);
+        rkv_reply_array(out, nodes.count);
+        for (unsigned i = 0; i < nodes.count; i++)
+            reply_node(view, nodes.servers[i], i ? "replica" : "master");
     }
+}
+
+/* All of its line but the slots. `primary` is NULL unless it is a replica. */
+static void print_node(const struct view *view, const struct rkv_shard *server,
+                       const struct rkv_shard *primary, unsigned epoch, struct rkv_output *lines)
+{
+    rkv_output_print(lines, "%s %s:%u@%u %s%s %s 0 0 %u connected", id_of(server).text,
+                     server->host, rkv_resp_port_of(view->resp, server), server->port,
+                     is_self(view, server) ? "myself," : "", primary ? "slave" : "master",
+                     primary ? id_of(primary).text : "-", epoch);
+}
+
+static void print_slots(const struct rkv_map *map, unsigned shard, struct rkv_output *lines)
+{
+    RKV_RUNS_EACH (first, map) {
+        unsigned last = rkv_map_run_end(map, first);
+        if (map->owners[first] == shard)
+            rkv_output_print(lines, " %u", first);
+        if (map->owners[first] == shard && last > first)
+            rkv_output_print(lines, "-%u", last);
+    }
+}
+
+static void reply_nodes(const struct view *view)
+{
+    struct rkv_output lines = {0};
+    for (unsigned shard = 0; shard < view->shards; shard++) {
+        struct nodes nodes = nodes_of(view, shard);
+        unsigned epoch = view->map->epoch ? view->map->epoch : shard + 1;
+        for (unsigned i = 0; i < nodes.count; i++) {
+            print_node(view, nodes.servers[i], i ? nodes.servers[0] : NULL, epoch, &lines);
+            if (!i)
+                print_slots(view->map, shard, &lines);
+            rkv_output_print(&lines, "\n");
+        }
+    }
+    /* Clients look for the line of the node that they asked. */
+    if (!count(view, ANY_SHARD).has_self) {
+        print_node(view, &view->self, NULL, 0, &lines);
+        rkv_output_print(&lines, "\n");
+    }
+    rkv_reply_lines(view->out, &lines);
+}
+
+static bool has_lost_its_lease(const struct rkv_resp *resp)
+{
+    uint64_t until_ns =
+        resp->options.member ? rkv_member_authority(resp->options.member)->until_ns : 0;
+    return until_ns && rkv_now_ns() >= until_ns;
+}
+
+static void reply_info(const struct view *view)
+{
+    struct rkv_output lines = {0};
+    struct census census = count(view, ANY_SHARD);
+    rkv_output_print(&lines,
+                     "cluster_state:%s\r\ncluster_slots_assigned:%u\r\ncluster_slots_ok:%u\r\n"
+                     "cluster_known_nodes:%u\r\ncluster_size:%u\r\ncluster_current_epoch:%u\r\n",
+                     census.slots && !has_lost_its_lease(view->resp) ? "ok" : "fail", census.slots,
+                     census.slots, census.nodes + !census.has_self, census.shards,
+                     view->shards ? view->map->epoch : 0);
+    rkv_reply_lines(view->out, &lines);
+}
+
+static void reply_id(const struct view *view)
+{
+    rkv_reply_text(view->out, id_of(&view->self).text);
+}
+
+void rkv_run_cluster_slots(struct rkv_command *command)
+{
+    show(command, reply_slots);
+}
+
+void rkv_run_cluster_shards(struct rkv_command *command)
+{
+    show(command, reply_shards);
 }
 
 void rkv_run_cluster_nodes(struct rkv_command *command)
 {
-    const struct rkv_membership *cluster = cluster_of(command);
-    struct rkv_output lines = {0};
-    if (!cluster)
-        return;
-    const struct rkv_map *map = &cluster->map;
-    for (unsigned i = 0; i < map->count; i++) {
-        const struct rkv_shard *shard = &map->shards[i];
-        rkv_output_print(&lines, "%s %s:%u@%u %smaster - 0 0 %u connected", id_of(shard).text,
-                         shard->host, port_of(command->client->desk->resp, shard), shard->port,
-                         i == cluster->self ? "myself," : "", i + 1);
-        RKV_RUNS_EACH (first, map) {
-            unsigned last = rkv_map_run_end(map, first);
-            if (map->owners[first] == i)
-                rkv_output_print(&lines, " %u", first);
-            if (map->owners[first] == i && last > first)
-                rkv_output_print(&lines, "-%u", last);
-        }
-        rkv_output_print(&lines, "\n");
-    }
-    rkv_reply_lines(command->out, &lines);
+    show(command, reply_nodes);
 }
 
 void rkv_run_cluster_info(struct rkv_command *command)
 {
-    const struct rkv_membership *cluster = cluster_of(command);
-    struct rkv_output lines = {0};
-    if (!cluster)
-        return;
-    rkv_output_print(&lines,
-                     "cluster_state:ok\r\ncluster_slots_assigned:%d\r\ncluster_slots_ok:%d\r\n"
-                     "cluster_known_nodes:%u\r\ncluster_size:%u\r\n",
-                     RKV_SLOTS, RKV_SLOTS, cluster->map.count, cluster->map.count);
-    rkv_reply_lines(command->out, &lines);
+    show(command, reply_info);
 }
 
 void rkv_run_cluster_myid(struct rkv_command *command)
 {
-    const struct rkv_membership *cluster = cluster_of(command);
-    if (cluster)
-        rkv_reply_text(command->out, id_of(&cluster->map.shards[cluster->self]).text);
+    show(command, reply_id);
 }
 
 void rkv_run_cluster_keyslot(struct rkv_command *command)
 {
-    if (cluster_of(command))
+    if (is_enabled(command))
         rkv_reply_integer(command->out, rkv_slot_of(command->words[2]));
 }
 
-/* READONLY, READWRITE and ASKING, which change nothing where no slot has a replica or moves. */
+/* READONLY, READWRITE and ASKING, which change nothing: a slot is served by its primary alone, and
+ * changes hands at one moment. */
 void rkv_run_cluster_mode(struct rkv_command *command)
 {
-    if (cluster_of(command))
+    if (is_enabled(command))
         rkv_reply_ok(command->out);
 }

@@ -2,7 +2,7 @@
 #ifndef RKV_SERVER_RESP_COMMANDS_H
 #define RKV_SERVER_RESP_COMMANDS_H
 
-#include "server/resp/internal.h"
+#include "server/resp/route.h"
 
 /* The release of Redis whose replies these are. */
 #define RKV_REDIS_VERSION "7.0.15"
@@ -137,8 +137,5 @@ rkv_run_fn rkv_run_info, rkv_run_config_get, rkv_run_command, rkv_run_command_co
 /* cluster.c */
 rkv_run_fn rkv_run_cluster_slots, rkv_run_cluster_shards, rkv_run_cluster_nodes,
     rkv_run_cluster_info, rkv_run_cluster_myid, rkv_run_cluster_keyslot, rkv_run_cluster_mode;
-
-/* Whether its keys are all in one slot of this shard's. `slot` is -1 if it has none. */
-bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *error);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/cluster/member.h"
 #include "server/resp/commands/commands.h"
 
 #define PAGE_KEYS 4096
@@ -217,6 +218,12 @@ static enum rkv_step end(struct rkv_resp_call *call)
     return RKV_STEP_DONE;
 }
 
+static bool is_serving(const struct rkv_resp *resp)
+{
+    return !resp->options.member || rkv_authority_check(rkv_member_authority(resp->options.member),
+                                                        (struct rkv_bytes){0}, NULL) == RKV_OK;
+}
+
 static enum rkv_step step(struct rkv_resp_call *call)
 {
     struct listing *listing = call->memory;
@@ -229,7 +236,9 @@ static enum rkv_step step(struct rkv_resp_call *call)
         /* A walk does not see writes that are still waiting for the log. */
         if (client->call_count && client->calls.next != &call->node)
             return RKV_STEP_BUSY;
-        if (listing->kind == DBSIZE && rkv_store_count_keys(request->store, &listing->found))
+        /* If it is not serving, the walk says why. */
+        if (listing->kind == DBSIZE && is_serving(client->desk->resp) &&
+            rkv_store_count_keys(request->store, &listing->found))
             return RKV_STEP_DONE;
         listing->found = 0;
         listing->stage = BETWEEN_PAGES;

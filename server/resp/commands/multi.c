@@ -17,7 +17,7 @@ void rkv_run_multi(struct rkv_command *command)
         return;
     }
     client->in_multi = true;
-    client->multi_slot = -1;
+    client->multi_slot = RKV_NO_SLOT;
     rkv_reply_ok(command->out);
 }
 
@@ -28,7 +28,7 @@ void rkv_run_exec(struct rkv_command *command)
         rkv_reply_error(command->out, "ERR EXEC without MULTI");
         return;
     }
-    if (client->multi_slot == -2)
+    if (client->multi_slot == RKV_SEVERAL_SLOTS)
         rkv_reply_error(command->out, RKV_CROSSSLOT);
     else if (client->multi_failed)
         rkv_reply_error(command->out,
@@ -57,6 +57,8 @@ bool rkv_quick_watch(struct rkv_command *command)
         why = "WATCH inside MULTI is not allowed";
     else if (client->multi.watched_count + command->count - 1 > WATCHED_KEYS_MAX)
         why = "a client may watch at most 65536 keys";
+    if (!why && !client->multi.watched_count)
+        client->multi.watched_epoch = rkv_resp_epoch(client->desk->resp);
     for (size_t i = 1; !why && i < command->count; i++)
         if (rkv_key_fits(command->words[i]) &&
             (client->multi.bytes > rkv_client_allowance(client) ||

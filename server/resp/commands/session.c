@@ -94,9 +94,10 @@ void rkv_run_hello(struct rkv_command *command)
     rkv_reply_text(out, "id");
     rkv_reply_integer(out, (int64_t)client->id);
     rkv_reply_text(out, "mode");
-    rkv_reply_text(out, client->desk->resp->options.cluster ? "cluster" : "standalone");
+    rkv_reply_text(out, rkv_resp_is_clustered(client->desk->resp) ? "cluster" : "standalone");
     rkv_reply_text(out, "role");
-    rkv_reply_text(out, "master");
+    rkv_reply_text(out, rkv_resp_is_replica(client->desk->resp, &(struct rkv_shard){0}) ? "replica"
+                                                                                        : "master");
     rkv_reply_text(out, "modules");
     rkv_reply_array(out, 0);
 }

@@ -138,7 +138,8 @@ static void answer_setnx(struct rkv_resp_call *call, struct rkv_output *out)
 static enum rkv_step step_put(struct rkv_resp_call *call)
 {
     struct rkv_request *request = &call->transaction.request;
-    enum rkv_step step = rkv_request_step(request);
+    enum rkv_step step =
+        rkv_resp_call_awaits_slot(call) ? RKV_STEP_BUSY : rkv_request_step(request);
     if (step == RKV_STEP_DONE || step == RKV_STEP_ORDERED || call->memory || !request->value.size)
         return step;
     call->memory = malloc(request->value.size);
