@@ -9,6 +9,7 @@ import pytest
 shared = runpy.run_path(str(Path(__file__).parents[1] / "e2e/conftest.py"))
 folder, cleanup, connect = (shared[name] for name in ("folder", "cleanup", "connect"))
 serve, one_sided = shared["serve"], shared["one_sided"]
+make_etcd, make_cluster = shared["make_etcd"], shared["make_cluster"]
 
 from talk import Talk  # noqa: E402
 
@@ -34,8 +35,8 @@ def talk(cleanup):
 
 
 @pytest.fixture
-def run_client():
-    """Runs a script of clients/, with the libraries that ./dev test has installed."""
+def client_command():
+    """That of a script of clients/, with the libraries that ./dev test has installed."""
     assert "RKV_REDIS_CLIENTS" in os.environ, "this test needs Redis clients; use ./dev test"
     installed, scripts = Path(os.environ["RKV_REDIS_CLIENTS"]), Path(__file__).parent / "clients"
     commands = {
@@ -47,4 +48,9 @@ def run_client():
             scripts / "with_ioredis.js",
         ],
     }
-    return lambda library, *words: run(*commands[library], *words)
+    return commands.get
+
+
+@pytest.fixture
+def run_client(client_command):
+    return lambda library, *words: run(*client_command(library), *words)

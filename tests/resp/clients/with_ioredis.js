@@ -1,4 +1,4 @@
-// with_ioredis.js single|cluster PORT: ioredis at its defaults.
+// with_ioredis.js single|cluster|follow PORT: ioredis at its defaults.
 const { deepStrictEqual: equal } = require("node:assert");
 const Redis = require("ioredis");
 
@@ -21,4 +21,29 @@ async function cluster(port) {
   await client.quit();
 }
 
-({ single, cluster })[process.argv[2]](Number(process.argv[3]));
+// Writes new keys. For each line of input it checks them all, and prints the errors since.
+async function follow(port) {
+  const client = new Redis.Cluster([{ host: "127.0.0.1", port }]);
+  const written = [];
+  const errors = new Set();
+  let asked = false;
+  let ended = false;
+  client.on("error", (error) => errors.add(error.message));
+  process.stdin.on("data", () => (asked = true)).on("end", () => (ended = true));
+  for (let number = 0; !ended; number++) {
+    await client.set(`key${number}`, number).then(
+      () => written.push(number),
+      (error) => errors.add(error.message),
+    );
+    await new Promise((resolve) => setTimeout(resolve, 5));
+    if (!asked) continue;
+    asked = false;
+    equal(written.length > 0, true);
+    for (const n of written) equal(await client.get(`key${n}`), `${n}`);
+    console.log("checked", ...errors);
+    errors.clear();
+  }
+  client.disconnect();
+}
+
+({ single, cluster, follow })[process.argv[2]](Number(process.argv[3]));

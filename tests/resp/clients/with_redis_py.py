@@ -1,6 +1,8 @@
-"""with_redis_py.py single|cluster PORT: redis-py at its defaults."""
+"""with_redis_py.py single|cluster|follow PORT: redis-py at its defaults."""
 
 import contextlib
+import itertools
+import select
 import sys
 
 import redis  # type: ignore
@@ -40,4 +42,23 @@ def cluster(port: int) -> None:
     assert len(list(client.scan_iter("py*"))) == len(values)
 
 
-{"single": single, "cluster": cluster}[sys.argv[1]](int(sys.argv[2]))
+def follow(port: int) -> None:
+    """Writes new keys. For each line of input it checks them all, and prints the errors since."""
+    client = redis.RedisCluster(host="127.0.0.1", port=port)
+    written, errors = [], set()
+    for number in itertools.count():
+        try:
+            client.set(f"key{number}", number)
+            written.append(number)
+        except (redis.RedisError, redis.exceptions.RedisClusterException) as error:
+            errors.add(repr(error))
+        if select.select([sys.stdin], [], [], 0.005)[0]:
+            if not sys.stdin.readline():
+                return
+            assert written
+            assert [int(client.get(f"key{n}")) for n in written] == written
+            print("checked", *errors, flush=True)
+            errors.clear()
+
+
+{"single": single, "cluster": cluster, "follow": follow}[sys.argv[1]](int(sys.argv[2]))

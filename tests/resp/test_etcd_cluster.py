@@ -1,0 +1,230 @@
+"""The Redis port of the members of an etcd cluster."""
+
+import pytest
+from talk import Error, Null, encode
+
+from harness import Process, free_port, run, wait_until
+
+# These keys are in the slots 5061 and 12182.
+LOW, HIGH = "bar", "foo"
+
+
+def add_member(cluster):
+    port = free_port()
+    member = cluster.add_member(resp_port=port)
+    member.resp_port = port
+    return member
+
+
+@pytest.fixture
+def cluster_of(make_cluster):
+    def cluster_of(shards, replicas=0, lease_ms=1500, **options):
+        cluster = make_cluster(0, create=False, **options)
+        for _ in range(shards * (1 + replicas)):
+            add_member(cluster)
+        return cluster.create(replicas, lease_ms)
+
+    return cluster_of
+
+
+def moved(slot, member):
+    return Error(f"MOVED {slot} 127.0.0.1:{member.resp_port}")
+
+
+def is_down(reply):
+    return isinstance(reply, Error) and reply.text.startswith("CLUSTERDOWN ")
+
+
+def layout(talk):
+    runs = talk("cluster", "slots")
+    return [(first, last, [node[1] for node in nodes]) for first, last, *nodes in runs]
+
+
+def await_layout(talk, *runs):
+    wanted = [(first, last, [member.resp_port for member in crew]) for first, last, crew in runs]
+    wait_until(lambda: layout(talk) == wanted, f"its map is {wanted}")
+
+
+def test_before_there_is_a_cluster_it_is_down(make_cluster, talk):
+    client = talk(add_member(make_cluster(0, create=False)))
+    assert is_down(client("get", LOW)) and is_down(client("dbsize"))
+    assert client("cluster", "slots") == client("cluster", "shards") == []
+    assert b"cluster_state:fail" in client("cluster", "info")
+    assert client("cluster", "nodes").startswith(client("cluster", "myid"))
+    assert (client("ping"), client.info("redis_mode")) == ("PONG", "cluster")
+
+
+def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
+    cluster = cluster_of(2, 1)
+    low, high, spare = cluster.crew(0), cluster.crew(1), add_member(cluster)
+    for member in cluster.members:
+        client = talk(member)
+        await_layout(client, (0, 8191, low), (8192, 16383, high))
+        assert client("readonly") == "OK"
+        for words in (("set", LOW, 1), ("get", LOW), ("set", LOW, "x" * 200_000), ("del", LOW)):
+            assert (client(*words) == moved(5061, low[0])) == (member is not low[0])
+        (own,) = (line for line in client("cluster", "nodes").splitlines() if b"myself" in line)
+        assert own.startswith(client("cluster", "myid"))
+        assert (
+            (b"slave" in own) == (client.info("role") == "slave") == (member in (low[1], high[1]))
+        )
+
+    primary, replica = map(talk, low)
+    assert b"slave " + primary("cluster", "myid") in replica("cluster", "nodes")
+    assert replica.info("master_port") == str(low[0].resp_port)
+    assert primary.info("connected_slaves") == "1"
+    assert is_down(replica("flushall")) and is_down(replica("keys", "*"))
+    assert replica("hello", 3)[b"role"] == b"replica"
+    nodes = replica("cluster", "shards")[1][b"nodes"]
+    assert [(node[b"role"], node[b"port"]) for node in nodes] == [
+        (b"master", high[0].resp_port),
+        (b"replica", high[1].resp_port),
+    ]
+    assert b"cluster_known_nodes:5\r\ncluster_size:2" in talk(spare)("cluster", "info")
+    report = run("redis-cli", "--cluster", "check", f"127.0.0.1:{low[1].resp_port}").stdout
+    assert "All nodes agree" in report and "All 16384 slots covered" in report
+
+
+def test_a_server_with_no_redis_port_is_never_named(make_cluster, talk):
+    cluster = make_cluster(0, create=False)
+    first = add_member(cluster)
+    for _ in range(3):
+        cluster.add_member()
+    cluster.create(1)
+    client = talk(first)
+    assert layout(client) == [(0, 8191, [first.resp_port])]
+    reply = client("get", HIGH)
+    assert is_down(reply) and "--resp-port" in reply.text
+
+
+def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
+    cluster = cluster_of(1, 1, lease_ms=3000)
+    old, new = cluster.crew()
+    assert talk(old).transaction(("set", LOW, 1), ("set", "{bar}2", 2)) == ["OK", "OK"]
+    commands = [("get", LOW), ("set", "a", "b"), ("set", "long", "x" * 200_000), ("del", "{bar}2")]
+    clients = [talk(new) for _ in commands]
+    old.kill()
+    await_layout(clients[0], (0, 16383, [new, old]))
+    for client, words in zip(clients, commands, strict=True):
+        client.send(encode(*words))
+    assert [client.read() for client in clients] == [b"1", "OK", "OK", 1]
+    assert clients[0].pipeline([("get", "a"), ("strlen", "long")]) == [b"b", 200_000]
+
+
+def test_a_command_that_cannot_wait_so_long_is_to_be_tried_again(cluster_of, talk):
+    cluster = cluster_of(1, 1, lease_ms=6000, stall_timeout_ms=500)
+    old, new = cluster.crew()
+    client = talk(new)
+    cluster.ctl("failover", new.address, "--no-wait")
+    await_layout(client, (0, 16383, [new, old]))
+    assert client("incr", LOW).text.startswith("TRYAGAIN ")
+    cluster.settle()
+    assert client("incr", LOW) == 1
+
+
+def test_without_a_lease_nothing_is_read_or_written(cluster_of, talk):
+    cluster = cluster_of(1)
+    (member,) = cluster.members
+    client = talk(member)
+    assert client("set", LOW, 1) == "OK"
+    cluster.etcd.members[0].freeze()
+    wait_until(lambda: b"cluster_state:fail" in client("cluster", "info"), "its lease has ended")
+    for command in (
+        f"get {LOW},get absent,mget {LOW},exists {LOW},ttl {LOW},set {LOW} 2,incr {LOW},del {LOW},"
+        "dbsize,keys *,scan 0,randomkey,flushall"
+    ).split(","):
+        assert is_down(client(*command.split())), command
+    assert is_down(client.transaction(("get", LOW)))
+    cluster.etcd.members[0].thaw()
+    wait_until(lambda: not is_down(client("get", LOW)), "it serves again")
+    assert client("get", LOW) == b"1"
+
+
+def test_too_few_copies_stop_writes_but_not_reads(cluster_of, talk):
+    cluster = cluster_of(1, 1, min_copies=2)
+    primary, replica = cluster.crew()
+    client = talk(primary)
+    wait_until(lambda: client("set", LOW, 1) == "OK", "it has two copies")
+    replica.kill()
+    wait_until(lambda: primary.stat("cluster_copies") == 1, "the replica is out of sync")
+    for reply in (client("set", LOW, 2), client("incr", LOW)):
+        assert is_down(reply) and "--min-copies" in reply.text
+    assert client("get", LOW) == b"1"
+
+
+def test_a_thawed_primary_never_gives_the_old_value(cluster_of, talk):
+    cluster = cluster_of(1, 1)
+    old, new = cluster.crew()
+    stale = talk(old)
+    assert stale("set", LOW, "old") == "OK"
+    old.freeze()
+    cluster.await_seat(new, role="primary", state="serving")
+    assert talk(new)("set", LOW, "new") == "OK"
+    stale.send(encode("get", LOW) + encode("mget", LOW) + encode("set", LOW, "stale"))
+    old.thaw()
+    for reply in (stale.read() for _ in range(3)):
+        assert is_down(reply) or reply == moved(5061, new)
+    wait_until(lambda: stale("get", LOW) == moved(5061, new), "it names its successor")
+    assert talk(new)("get", LOW) == b"new"
+
+
+def test_a_transaction_does_not_outlive_its_slot(cluster_of, talk):
+    cluster = cluster_of(2)
+    here, there = cluster.members
+    queued, watcher, other = talk(here), talk(here), talk(there)
+    assert watcher.pipeline([("set", LOW, 1), ("watch", LOW)]) == ["OK", "OK"]
+    assert queued.pipeline([("multi",), ("incr", LOW)]) == ["OK", "QUEUED"]
+    cluster.ctl("rebalance", "--slots", 5061, "--to", 2)
+    assert queued("exec") == moved(5061, there)
+    assert other("incr", LOW) == 2
+    assert (queued("dbsize"), other("dbsize")) == (0, 1)
+    cluster.ctl("rebalance", "--slots", 5061, "--to", 1)
+    assert watcher.transaction(("set", LOW, 0)) == Null("*")
+    assert watcher("watch", LOW) == "OK"
+    assert watcher.transaction(("incr", LOW)) == [3]
+
+
+def test_redis_cli_follows_a_failover_and_a_move(cluster_of):
+    cluster = cluster_of(2, 1)
+    (dead, heir), (_, entry) = cluster.crew(0), cluster.crew(1)
+
+    def cli(*words):
+        return run("redis-cli", "-c", "-p", entry.resp_port, *words).stdout
+
+    assert cli("set", LOW, 1) == "OK\n"
+    dead.kill()
+    cluster.await_seat(heir, role="primary")
+    epoch = cluster.status()["epoch"]
+    wait_until(lambda: min(m.stat("cluster_epoch") for m in (entry, heir)) >= epoch, "they know")
+    assert cli("incr", LOW) == "2\n"
+    cluster.ctl("rebalance", "--slots", "5000-5999", "--to", 2)
+    assert cli("incr", LOW) == "3\n"
+
+
+@pytest.mark.parametrize("library", ["redis-py", "ioredis"])
+def test_one_client_of_a_library_follows_every_change(cluster_of, client_command, cleanup, library):
+    cluster = cluster_of(2, 1)
+    (_, heir), (dead, survivor) = cluster.crew(0), cluster.crew(1)
+    client = Process([*client_command(library), "follow", heir.resp_port])
+    cleanup.callback(client.close)
+
+    def errors():
+        """Since the last time. It first checks every write that was acknowledged."""
+        client.write_line("check")
+        line = client.read_line()
+        assert line.startswith("checked"), line + client.finish()
+        return line.removeprefix("checked").strip()
+
+    assert not errors()
+    cluster.ctl("failover", heir.address)
+    assert not errors()
+    third = add_member(cluster)
+    cluster.await_registered()
+    cluster.ctl("add", third.address)
+    cluster.ctl("rebalance")
+    assert not errors()
+    dead.kill()
+    cluster.await_seat(survivor, role="primary", state="serving")
+    print("while a primary was dead:", errors())
+    assert not errors()
+    client.finish()
