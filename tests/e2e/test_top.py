@@ -74,6 +74,18 @@ def test_it_shows_the_shards_that_answer_and_names_the_one_that_does_not(serve, 
     terminal.leave_by("C-c")
 
 
+def test_it_follows_an_etcd_cluster_through_a_failover_and_the_loss_of_etcd(make_cluster, terminal):
+    cluster = make_cluster(2, 1)
+    (dead, heir), (other, _) = cluster.crew(0), cluster.crew(1)
+    terminal.start(heir.url("rkv"))
+    terminal.shows(rf"(?s)2 of 2 shards.*{dead} +0 .*{other} +0 ")
+    dead.kill()
+    assert dead.address not in terminal.shows(rf"(?s)2 of 2 shards.*{heir} +0 .*{other} +0 ")
+    cluster.etcd.kill()
+    terminal.shows(rf"{other} has no lease")
+    terminal.leave_by("q")
+
+
 def test_without_a_terminal_it_points_to_stats(serve):
     done = kvctl(serve().url("tcp"), "-t", "60s", "top")
     assert (done.returncode, done.stdout) == (2, b"") and b"kvctl stats" in done.stderr

@@ -9,6 +9,7 @@ shared = runpy.run_path(str(Path(__file__).parents[1] / "e2e/conftest.py"))
 folder, cleanup, serve, transport = (
     shared[name] for name in ("folder", "cleanup", "serve", "transport")
 )
+make_etcd, make_cluster = shared["make_etcd"], shared["make_cluster"]
 
 from harness import kvctl  # noqa: E402
 
