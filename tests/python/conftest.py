@@ -10,6 +10,9 @@ shared = runpy.run_path(str(Path(__file__).parents[1] / "e2e/conftest.py"))
 folder, cleanup, serve, transport = (
     shared[name] for name in ("folder", "cleanup", "serve", "transport")
 )
+one_sided, make_etcd, make_cluster = (
+    shared[name] for name in ("one_sided", "make_etcd", "make_cluster")
+)
 
 from harness import PATIENCE_S  # noqa: E402
 from harness.process import BUILD  # noqa: E402
