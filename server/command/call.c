@@ -5,6 +5,10 @@
 
 #define SPARE_CALLS_MAX 256
 
+/* A busy call holds up its connection's pings too. After 5 s without a word a client takes a member
+ * for dead, and the write's outcome for unknown. */
+#define MEMBER_BUSY_TICKS_MAX (3000 / RKV_TICK_MS)
+
 static void run_task(struct rkv_task *task)
 {
     rkv_call_resume(RKV_CONTAINER(task, struct rkv_call, task));
@@ -124,7 +128,9 @@ bool rkv_call_gives_up(struct rkv_call *call)
     const struct rkv_desk *desk = call->connection->desk;
     if (!call->busy_since_tick)
         call->busy_since_tick = desk->ticks;
-    return desk->ticks - call->busy_since_tick > desk->service->options.stall_ticks;
+    const struct rkv_service_options *options = &desk->service->options;
+    uint64_t waited = desk->ticks - call->busy_since_tick;
+    return waited > options->stall_ticks || (options->member && waited > MEMBER_BUSY_TICKS_MAX);
 }
 
 /* Returns whether later frames may be read. */
