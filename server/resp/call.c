@@ -31,11 +31,10 @@ static void notified(struct rkv_task *task)
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
 {
     const struct rkv_resp *resp = call->client->desk->resp;
-    call->has_begun = call->has_begun || !rkv_slot_is_arriving(resp, call->slot);
-    if (!call->has_begun)
-        rkv_fail(&call->transaction.request.error, RKV_BUSY,
-                 "this server is still taking over slot %d", call->slot);
-    return !call->has_begun;
+    if (call->in_store || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
+        return false;
+    rkv_fail(&call->transaction.request.error, RKV_BUSY, "slot %d is changing hands", call->slot);
+    return true;
 }
 
 static enum rkv_step step_request(struct rkv_resp_call *call)
@@ -140,6 +139,7 @@ static void step(struct rkv_resp_call *call)
         call->transaction.request.status = RKV_BUSY;
         step = RKV_STEP_DONE;
     }
+    call->in_store = step != RKV_STEP_BUSY;
     call->state = step == RKV_STEP_DONE   ? RKV_CALL_ENDED
                   : step == RKV_STEP_BUSY ? RKV_CALL_READY
                                           : RKV_CALL_NOTIFIED_LATER;

@@ -137,7 +137,7 @@ struct rkv_resp_call {
         RKV_CALL_ENDED,
     } state;
     bool resp3, is_transaction, is_exec;
-    bool has_begun; /* the store has seen it */
+    bool in_store; /* it is under way there, and not just to be tried again */
     int slot;
     uint64_t busy_since_tick, bytes;
     struct rkv_timing timing;
@@ -228,7 +228,7 @@ void rkv_resp_call_start(struct rkv_resp_call *call);
 /* The same for one whose request has failed already. */
 void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status);
 
-/* Whether its step must say RKV_STEP_BUSY, since this server is still taking its slot over. That
+/* Whether its step must say RKV_STEP_BUSY, since its slot is in transit. That
  * lasts a lease, which is longer than most clients would retry. */
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call);
 

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "common/base/clock.h"
 #include "server/cluster/member.h"
 #include "server/resp/commands/commands.h"
 
@@ -85,6 +86,11 @@ static bool is_taken_over(const struct rkv_resp *resp, int slot)
     return authority->slots[slot] != RKV_SLOT_FOREIGN && authority->until_ns;
 }
 
+static bool has_just_yielded(const struct rkv_resp *resp)
+{
+    return rkv_now_ns() < rkv_member_authority(resp->options.member)->yielded_ns;
+}
+
 bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *error)
 {
     const struct rkv_resp *resp = command->client->desk->resp;
@@ -97,14 +103,15 @@ bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *e
         }
         *slot = own;
     }
-    return *slot == RKV_NO_SLOT || (resp->options.member && is_taken_over(resp, *slot)) ||
-           is_mapped_here(resp, *slot, error);
+    if (*slot == RKV_NO_SLOT || (resp->options.member && is_taken_over(resp, *slot)))
+        return true;
+    return is_mapped_here(resp, *slot, error) || (resp->options.member && has_just_yielded(resp));
 }
 
-bool rkv_slot_is_arriving(const struct rkv_resp *resp, int slot)
+bool rkv_slot_is_in_transit(const struct rkv_resp *resp, int slot)
 {
     return resp->options.member && slot != RKV_NO_SLOT && !is_taken_over(resp, slot) &&
-           is_mapped_here(resp, slot, NULL);
+           (is_mapped_here(resp, slot, NULL) || has_just_yielded(resp));
 }
 
 static bool is_changing_hands(const struct rkv_resp *resp, int slot)

@@ -22,12 +22,13 @@ unsigned rkv_resp_port_of(const struct rkv_resp *resp, const struct rkv_shard *s
 /* Whether the map lists this server as a replica, and if so of which primary. */
 bool rkv_resp_is_replica(const struct rkv_resp *resp, struct rkv_shard *primary);
 
-/* Whether a command's keys are in one slot, which the map gives to this server. The error is the
- * reply. The store checks again as it runs the command, since both map and lease may change. */
+/* Whether a command's keys are in one slot, which is this server's or in transit. The error is
+ * the reply. The store checks again as it runs the command, since both map and lease may change. */
 bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *error);
 
-/* Whether the map gives the slot to this server, which has yet to take it over. */
-bool rkv_slot_is_arriving(const struct rkv_resp *resp, int slot);
+/* Whether this server has yet to take the slot over, or may have given it up to one that has yet to
+ * hear so, and would send a client straight back. */
+bool rkv_slot_is_in_transit(const struct rkv_resp *resp, int slot);
 
 /* If a request of a member failed for the state of the cluster, replies as Redis Cluster would. */
 bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp *resp, int slot,

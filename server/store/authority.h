@@ -17,9 +17,10 @@ enum rkv_slot_state {
 
 /* It starts as zeros. */
 struct rkv_authority {
-    _Atomic uint64_t until_ns; /* the end of the lease; 0 unless it is a primary that serves */
-    atomic_bool paused;        /* every write waits */
-    atomic_bool moving;        /* slots are coming or going, so a flush must wait */
+    _Atomic uint64_t until_ns;   /* the end of the lease; 0 unless it is a primary that serves */
+    _Atomic uint64_t yielded_ns; /* until then, whoever gained its slots may not have heard */
+    atomic_bool paused;          /* every write waits */
+    atomic_bool moving;          /* slots are coming or going, so a flush must wait */
     _Atomic unsigned copies, required; /* in sync, and the fewest with which writes go on */
     _Atomic uint8_t slots[RKV_SLOTS];  /* enum rkv_slot_state */
 };

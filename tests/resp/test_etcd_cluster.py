@@ -1,5 +1,7 @@
 """The Redis port of the members of an etcd cluster."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from talk import Error, Null, encode
 
@@ -120,6 +122,42 @@ def test_a_command_that_cannot_wait_so_long_is_to_be_tried_again(cluster_of, tal
     assert client("incr", LOW).text.startswith("TRYAGAIN ")
     cluster.settle()
     assert client("incr", LOW) == 1
+
+
+@pytest.mark.parametrize("change", ["failover", "move"])
+def test_a_planned_change_is_one_redirect_and_no_error(cluster_of, talk, change):
+    cluster = cluster_of(1, 1) if change == "failover" else cluster_of(2)
+    clients = [talk(member) for member in cluster.members]
+    count = 0
+    with ThreadPoolExecutor() as pool:
+        for old, new in [(0, 1), (1, 0)] * 2:
+            heir = cluster.members[new]
+            move = ("rebalance", "--slots", 5061, "--to", new + 1)
+            order = pool.submit(
+                cluster.ctl, *(move if change == "move" else (change, heir.address))
+            )
+            ended = False
+            while not isinstance(reply := clients[old]("incr", LOW), Error):
+                count += 1
+                assert reply == count
+                assert not ended, order.result()
+                ended = order.done()
+            assert reply == moved(5061, heir)
+            count += 1
+            assert clients[new]("incr", LOW) == count
+            order.result()
+
+
+def test_a_held_command_is_answered_when_its_server_stops(cluster_of, talk):
+    cluster = cluster_of(1, 1, lease_ms=60_000, stall_timeout_ms=600_000)
+    old, new = cluster.crew()
+    client = talk(new)
+    cluster.ctl("failover", new.address, "--no-wait")
+    await_layout(client, (0, 16383, [new, old]))
+    client.send(encode("ping") + encode("incr", LOW))
+    assert client.read() == "PONG"
+    new.stop()
+    assert client.read().text.startswith(("TRYAGAIN ", "CLUSTERDOWN "))
 
 
 def test_without_a_lease_nothing_is_read_or_written(cluster_of, talk):

@@ -8,6 +8,8 @@
 /* Expired keys stay on the disk this long, for the retimes that are still on their way. */
 #define REAPING_DELAY_MS 5000
 
+#define YIELD_MS_MAX 1000
+
 #define ERA_VERSIONS ((uint64_t)1 << RKV_ERA_SHIFT)
 
 /* ---- Slots and the lease */
@@ -16,6 +18,13 @@ static uint64_t versions_left(const struct rkv_member *member)
 {
     uint64_t end = (member->reign.era + 1) << RKV_ERA_SHIFT;
     return end - rkv_min(rkv_disk_positions(member->disk).version, end);
+}
+
+/* Before a slot turns foreign. Its new owner reads etcd several times within this. */
+static void yield_slots(struct rkv_member *member)
+{
+    member->authority.yielded_ns =
+        rkv_now_ns() + rkv_min(rkv_lease_ns(member) / 3, YIELD_MS_MAX * RKV_NS_PER_MS);
 }
 
 /* Notes the slots that have changed hands. */
@@ -34,8 +43,10 @@ static void compare_slots(struct rkv_member *member)
         if (has)
             reign->gained_ns = rkv_leases_end_ns(member);
     }
-    if (lost)
+    if (lost) {
         reign->lost_ns = rkv_leases_end_ns(member);
+        yield_slots(member);
+    }
     /* Warming passes over foreign keys, and then readers would take them for absent. */
     if (lost || rkv_is_importing(member))
         rkv_store_stop_warming(member->store);
@@ -105,6 +116,7 @@ static void await_rest(struct rkv_duty *duty)
 
 void rkv_stand_down(struct rkv_member *member)
 {
+    yield_slots(member);
     rkv_lock(&member->mutex);
     member->authority.until_ns = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
