@@ -6,3 +6,14 @@ target_link_libraries(puppet PRIVATE rdmakv_static)
 
 add_executable(deny_io_uring drivers/deny_io_uring.c)
 target_link_libraries(deny_io_uring PRIVATE rkv_common PkgConfig::seccomp)
+
+# The puppet again, on a client library that believes every read lease to last.
+set(mutant puppet_without_lease_check)
+rkv_mutate(client/node/lease.h "check: lease" ${CMAKE_CURRENT_BINARY_DIR}/mutant)
+get_target_property(sources rkv_client SOURCES)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/client/)
+add_executable(${mutant} drivers/puppet.c drivers/puppet_load.c ${sources})
+target_include_directories(${mutant} BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/mutant)
+target_compile_options(${mutant} PRIVATE -O0 -Wno-unused-parameter)
+target_link_libraries(${mutant} PRIVATE rkv_reader rkv_common)
+set_target_properties(${mutant} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
