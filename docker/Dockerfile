@@ -28,7 +28,7 @@ RUN /packages/install /packages/run.txt && rm -r /packages \
     && useradd --uid 7477 --user-group --no-create-home --shell /usr/sbin/nologin rdmakv \
     && install -d -o rdmakv -g rdmakv /data /run/rdmakv
 COPY --from=build /installed/bin /usr/local/bin/
-COPY docker/demo /usr/local/bin/
+COPY docker/demo docker/failover /usr/local/bin/
 ENV RDMAKV_DATA_DIR=/data RDMAKV_SOCKET=/run/rdmakv/kvserver.sock
 USER 7477:7477
 VOLUME /data

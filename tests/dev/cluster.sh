@@ -1,13 +1,13 @@
-# ./dev cluster [--lab] [up [rdma|tcp] | down | test]
+# ./dev cluster [--lab] [up [rdma|tcp] | failover [rdma|tcp] | down | test]
 
 in_lab=''
 [[ ${1:-} != --lab ]] || { in_lab=yes && shift; }
 (($#)) || set -- up
 case $* in
-up | 'up rdma' | 'up tcp' | down) job=("$root/docker/cluster" "$@") ;;
+up | 'up rdma' | 'up tcp' | failover | 'failover rdma' | 'failover tcp' | down) job=("$root/docker/cluster" "$@") ;;
 test) job=("$root/tests/docker/check") ;;
 *)
-    say "usage: ./dev cluster [--lab] [up [rdma|tcp] | down | test]"
+    say "usage: ./dev cluster [--lab] [up [rdma|tcp] | failover [rdma|tcp] | down | test]"
     exit 2
     ;;
 esac
@@ -38,9 +38,9 @@ unpack_engine() (
     rm ./*.deb
 )
 
-# make_base LIST FOLDER: a root file system that holds the packages, since the guest has no network.
+# make_base PACKAGES FOLDER: a root file system that holds the packages, since the guest has no network.
 make_base() {
-    mmdebstrap --quiet --variant=essential --include="passwd,mawk,$(paste -sd, "$1")" \
+    mmdebstrap --quiet --variant=essential --include="passwd,mawk,$1" \
         --dpkgopt='path-exclude=/usr/share/'{doc,man,locale,info}'/*' bookworm "$2/root.tar"
 }
 
@@ -60,15 +60,20 @@ cached() {
     exec 9>&-
 }
 
-say "using Docker in an emulated guest; the cluster ends with it, and compiling there takes minutes"
+say "using Docker in an emulated guest; the cluster ends with it, and it takes minutes to start"
 need_lab
 need docker-compose mmdebstrap uidmap libseccomp2 libdevmapper1.02.1
 [[ -d $cache/engine-$(uname -m) ]] || update_package_lists
 cached "engine-$(uname -m)" unpack_engine
 inputs=("$made")
-for list in "$root"/docker/packages/{run,build}.txt; do
-    cached "base-$(uname -m)-$(sha256sum <"$list" | cut -c -12)" make_base "$list"
+for list in run build etcd; do
+    packages=$(paste -sd, "$root/docker/packages/$list.txt")
+    [[ $list != build ]] || packages+=,ccache
+    cached "base-$(uname -m)-$(sha256sum <<<"$packages" | cut -c -12)" make_base "$packages"
     inputs+=("$made")
 done
-exec "$root/tests/lab/vm" --timeout 3600 ${RKV_CLUSTER_DISK:+--disk "$RKV_CLUSTER_DISK"} \
-    "$root/tests/docker/with-engine" "${inputs[@]}" "${job[@]}"
+say "compiling here, for the guest to reuse"
+"$root/tests/docker/precompile" "${inputs[2]}" "$root/build/docker"
+exec "$root/tests/lab/vm" --cpus "${RKV_CLUSTER_CPUS:-2}" --timeout 5400 \
+    ${RKV_CLUSTER_DISK:+--disk "$RKV_CLUSTER_DISK"} \
+    "$root/tests/docker/with-engine" "${inputs[@]}" "$root/build/docker" "${job[@]}"
