@@ -257,27 +257,29 @@ enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, siz
     return await(client, deadline_ns);
 }
 
-/* The shortest way to a short value over RDMA, for a client with nothing else to move on. */
-static bool read_remote(struct rkv_client *client, struct rkv_op *op)
+/* The shortest way to a short value: in a mapping, or over RDMA for a client with nothing else to
+ * move on. */
+static bool read_directly(struct rkv_client *client, struct rkv_op *op)
 {
+    struct rkv_error why;
     uint32_t value_bytes;
     if (!rkv_usable(client) || !op || op->size != sizeof *op ||
-        (op->kind != RKV_OP_GET && op->kind != RKV_OP_EXISTS) || !op->key.data ||
-        op->key.size - 1 >= RKV_KEY_BYTES_MAX)
+        (op->kind != RKV_OP_GET && op->kind != RKV_OP_EXISTS) ||
+        rkv_check_op(op, &value_bytes, &why) != RKV_OK)
         return false;
     struct rkv_node *node = rkv_router_node(&client->router, op->key);
-    struct rkv_error why;
-    if (!node || !node->remote || !client->spin_ns || client->unreaped ||
-        client->watch.poller >= 0 || rkv_check_op(op, &value_bytes, &why) != RKV_OK)
-        return false;
     struct rkv_heap heap = {.stock = &client->stock};
+    if (node && node->mapped)
+        return rkv_end_direct_read(client, &heap, rkv_mapped_read(node, op, &heap));
+    if (!node || !node->remote || !client->spin_ns || client->unreaped || client->watch.poller >= 0)
+        return false;
     uint64_t spin_ns = rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX);
     return rkv_end_direct_read(client, &heap, rkv_remote_read(node, op, &heap, spin_ns));
 }
 
 enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)
 {
-    if (count == 1 && read_remote(client, ops))
+    if (count == 1 && read_directly(client, ops))
         return RKV_OK;
     return rkv_run_until(client, ops, count, 0);
 }
