@@ -2,20 +2,19 @@
 
 #include <stdlib.h>
 
+#include "client/node/ahead.h"
 #include "client/node/copy.h"
 #include "client/node/found.h"
 #include "client/reader/chunks.h"
 
-#define LINE_BYTES 64
-#define PREFETCH_BYTES_MAX 512
 #define LOOKUP_COST_BYTES 1024 /* of a step's budget */
 
 struct rkv_mapped {
     struct rkv_task *task; /* whose chunks are being copied */
     struct rkv_lookup lookup;
     struct rkv_chunk_walk walk;
-    _Alignas(LINE_BYTES) uint8_t head[RKV_RECORD_BYTES_MAX];
-    _Alignas(LINE_BYTES) uint8_t scratch[RKV_CHUNK_BYTES];
+    _Alignas(RKV_LINE_BYTES) uint8_t head[RKV_RECORD_BYTES_MAX];
+    _Alignas(RKV_LINE_BYTES) uint8_t scratch[RKV_CHUNK_BYTES];
 };
 
 enum rkv_status rkv_mapped_open(struct rkv_node *node, struct rkv_error *error)
@@ -60,7 +59,7 @@ static bool deliver_to_buffers(struct rkv_op *op, const struct rkv_record_view *
 /* A record is copied to the heap, so that its value can be handed out where it lies. */
 __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op *op,
                                             struct rkv_lookup *lookup, enum rkv_step step,
-                                            struct rkv_heap *heap)
+                                            struct rkv_heap *heap, struct rkv_ahead next)
 {
     bool to_heap = op->kind == RKV_OP_GET && !op->buffers;
     void *copy = NULL;
@@ -70,8 +69,12 @@ __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op
                    : node->mapped->scratch;
         if (!copy)
             return false;
-        step = advance(node, lookup, copy);
+        rkv_ahead_step(&next);
+        rkv_copy_mapped(copy, node->session.transport->arena + lookup->location, lookup->bytes);
+        rkv_ahead_step(&next);
+        step = rkv_lookup_advance(lookup, &node->reader, copy);
     }
+    rkv_ahead_step(&next);
     rkv_count_retries(node, lookup);
     if (!rkv_session_alive(&node->session))
         return false;
@@ -103,21 +106,12 @@ static inline void count_read(struct rkv_node *node, const struct rkv_op *op,
 bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap)
 {
     struct rkv_lookup lookup;
-    if (!finish(node, op, &lookup, rkv_lookup_start(&lookup, &node->reader, op->key), heap) ||
+    enum rkv_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
+    if (!finish(node, op, &lookup, step, heap, (struct rkv_ahead){0}) ||
         !rkv_lease_covers_direct(&node->lease))
         return false;
     count_read(node, op, &lookup);
     return true;
-}
-
-static inline void prefetch(const struct rkv_node *node, const struct rkv_lookup *lookup)
-{
-    const uint8_t *arena = node->session.transport->arena;
-    uint64_t end = lookup->location + rkv_min(lookup->bytes, PREFETCH_BYTES_MAX);
-    for (uint64_t at = lookup->location / LINE_BYTES * LINE_BYTES; at < end; at += LINE_BYTES)
-        __builtin_prefetch(arena + at);
-    /* Without a side effect, GCC drops every call of this function. */
-    __asm__ volatile("");
 }
 
 void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, size_t count,
@@ -125,21 +119,27 @@ void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, si
 {
     struct rkv_lookup lookups[RKV_MAPPED_READS_MAX];
     enum rkv_step steps[RKV_MAPPED_READS_MAX];
+    struct rkv_ahead rests[RKV_MAPPED_READS_MAX];
     RKV_ASSERT(count <= RKV_MAPPED_READS_MAX);
     for (size_t i = 0; i < count; i++) {
         steps[i] = rkv_lookup_start(&lookups[i], &nodes[i]->reader, ops[i]->key);
         if (steps[i] == RKV_STEP_READ)
-            prefetch(nodes[i], &lookups[i]);
+            rkv_ahead_begin(nodes[i]->session.transport->arena, &lookups[i]);
     }
     for (size_t i = 0; i < count; i++) {
         if (steps[i] == RKV_STEP_READ)
             steps[i] = advance(nodes[i], &lookups[i], nodes[i]->mapped->scratch);
-        if (steps[i] == RKV_STEP_READ)
-            prefetch(nodes[i], &lookups[i]);
+        rests[i] = steps[i] == RKV_STEP_READ
+                       ? rkv_ahead_begin(nodes[i]->session.transport->arena, &lookups[i])
+                       : (struct rkv_ahead){0};
     }
     bool found[RKV_MAPPED_READS_MAX];
-    for (size_t i = 0; i < count; i++)
-        found[i] = finish(nodes[i], ops[i], &lookups[i], steps[i], heap);
+    for (size_t i = 0; i < count; i++) {
+        if (steps[i] == RKV_STEP_READ)
+            rkv_ahead_target(ops[i], &lookups[i]);
+        found[i] = finish(nodes[i], ops[i], &lookups[i], steps[i], heap,
+                          i + 1 < count ? rests[i + 1] : (struct rkv_ahead){0});
+    }
     /* A client's nodes all need leases, or none does. */
     uint64_t now_ns = count ? rkv_lease_now_ns(&nodes[0]->lease) : 0;
     for (size_t i = 0; i < count; i++) {

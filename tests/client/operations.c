@@ -195,6 +195,38 @@ TEST(only_the_deleted_fifth_of_ten_misses)
     assert_int_equal(leading, 4);
 }
 
+/* The reader looks ahead at the next record, and at its buffer. */
+TEST(a_batch_of_mixed_lengths_fills_each_buffer_and_no_byte_past_it)
+{
+    static const size_t sizes[] = {3072, 0, 480, 481, 65536, 1, 5000, 65537, 1024};
+    enum {
+        COUNT = 40,
+        ROOM = 66000
+    };
+    uint8_t *source = rkv_fixture_bytes(ROOM + COUNT, 1), *target = calloc(COUNT, ROOM);
+    size_t numbers[COUNT];
+    struct rkv_buffer buffers[COUNT];
+    struct rkv_op ops[COUNT];
+    for (size_t i = 0; i < COUNT; i++) {
+        numbers[i] = i;
+        struct rkv_bytes key = {&numbers[i], sizeof *numbers};
+        buffers[i] = (struct rkv_buffer){target + i * ROOM, sizes[i % 9]};
+        if (i % 7)
+            EXPECT(RKV_OK, rkv_put(rkv_client, key, (struct rkv_bytes){source + i, sizes[i % 9]}));
+        ops[i] = OP(GET, key, .buffers = &buffers[i], .buffer_count = 1);
+    }
+    EXPECT(RKV_OK, rkv_run(rkv_client, ops, COUNT));
+    for (size_t i = 0; i < COUNT; i++) {
+        size_t filled = i % 7 ? sizes[i % 9] : 0;
+        assert_int_equal(ops[i].result.status, i % 7 ? RKV_OK : RKV_NOT_FOUND);
+        assert_memory_equal(target + i * ROOM, source + i, filled);
+        for (size_t at = filled; at < ROOM; at++)
+            assert_int_equal(target[i * ROOM + at], 0);
+    }
+    free(target);
+    free(source);
+}
+
 /* The client connects before the index grows, so its directory goes out of date. */
 TEST(huge_batches_work_and_their_reads_need_no_request)
 {
@@ -374,6 +406,8 @@ int main(int argc, char **argv)
                                serve),
         cmocka_unit_test_setup(a_range_is_cut_at_the_end_and_spread_over_buffers, serve),
         cmocka_unit_test_setup(only_the_deleted_fifth_of_ten_misses, serve),
+        cmocka_unit_test_setup(a_batch_of_mixed_lengths_fills_each_buffer_and_no_byte_past_it,
+                               serve),
         cmocka_unit_test_setup(huge_batches_work_and_their_reads_need_no_request, serve),
         cmocka_unit_test_setup(a_warm_get_takes_one_round_trip_and_sees_another_clients_write,
                                serve),

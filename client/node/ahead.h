@@ -1,0 +1,58 @@
+/* Prefetching for a batch of mapped reads. A processor has room for only a few misses at once, and
+ * a prefetch beyond those waits. So a long record is asked for in shares, between the stages of the
+ * work on the record before it. */
+#ifndef RKV_CLIENT_AHEAD_H
+#define RKV_CLIENT_AHEAD_H
+
+#include "client/reader/lookup.h"
+
+#define RKV_LINE_BYTES 64
+#define RKV_AHEAD_SHORT_BYTES 512 /* asked for at once; of a longer one, only its start */
+#define RKV_AHEAD_START_BYTES 128
+#define RKV_AHEAD_SHARE_BYTES 1024
+#define RKV_AHEAD_TARGET_BYTES 4096
+
+/* What is left to ask for. All zeros is nothing. */
+struct rkv_ahead {
+    const uint8_t *at;
+    size_t bytes;
+};
+
+static inline void rkv_prefetch(const uint8_t *at, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i += RKV_LINE_BYTES)
+        __builtin_prefetch(at + i);
+    /* Without a side effect, GCC drops every call of this function. */
+    __asm__ volatile("");
+}
+
+/* Asks for the start of what the lookup wants, and returns the rest. */
+static inline struct rkv_ahead rkv_ahead_begin(const uint8_t *arena,
+                                               const struct rkv_lookup *lookup)
+{
+    size_t skew = lookup->location % RKV_LINE_BYTES, bytes = skew + lookup->bytes;
+    size_t now = lookup->bytes > RKV_AHEAD_SHORT_BYTES ? RKV_AHEAD_START_BYTES : bytes;
+    const uint8_t *first = arena + lookup->location - skew;
+    rkv_prefetch(first, now);
+    return (struct rkv_ahead){first + now, bytes - now};
+}
+
+static inline void rkv_ahead_step(struct rkv_ahead *ahead)
+{
+    if (!ahead->bytes)
+        return;
+    size_t share = rkv_min(ahead->bytes, RKV_AHEAD_SHARE_BYTES);
+    rkv_prefetch(ahead->at, share);
+    *ahead = (struct rkv_ahead){ahead->at + share, ahead->bytes - share};
+}
+
+/* Asks for the caller's buffer, in which a long record's value is about to land. */
+static inline void rkv_ahead_target(const struct rkv_op *op, const struct rkv_lookup *lookup)
+{
+    if (op->kind == RKV_OP_GET && op->buffers && op->buffer_count &&
+        lookup->bytes > RKV_AHEAD_SHORT_BYTES)
+        rkv_prefetch(op->buffers->data,
+                     rkv_min(rkv_min(op->buffers->size, lookup->bytes), RKV_AHEAD_TARGET_BYTES));
+}
+
+#endif
