@@ -108,7 +108,10 @@ int main(int argc, char **argv)
     if (status == RKV_OK)
         status = rkv_admin_open(&options, &admin, &error);
     answer(status);
-    for (char line[RKV_ORDER_BYTES_MAX]; status == RKV_OK && fgets(line, sizeof line, stdin);) {
+    /* Even after a failure: the harness sends SIGCONT before it ends the input, and that would hang
+     * a leak check that was under way. */
+    for (char line[RKV_ORDER_BYTES_MAX]; fgets(line, sizeof line, stdin);) {
+        RKV_ASSERT(status == RKV_OK);
         bool orders = strncmp(line, "order ", 6) == 0, looks = strncmp(line, "look ", 5) == 0;
         answer(orders || looks ? give_order(admin, line + 5, orders) : call(line));
     }
