@@ -134,6 +134,8 @@ def test_a_cluster_grows_and_shrinks_with_its_keys(make_cluster):
 
     status = shell.order("remove", "--shard", 1)
     assert slots(status) == {2: "0-16383"} and seat_of(status, first)["role"] == "spare"
+    cluster.await_seat(first, keys=0)
+    cluster.await_status(lambda status: seat_of(status, third)["keys"] > 450, "it counts its keys")
     first.stop()
     second.kill()
     cluster.await_seat(third, role="primary", state="serving")

@@ -56,8 +56,20 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
     rkv_unlock(&member->mutex);
 }
 
-static bool is_news(const struct rkv_herald *herald, const struct rkv_presence *now)
+/* Then its version is the one sign of progress, for a kvctl that waits. */
+static bool works_uncounted(const struct rkv_member *member, const struct rkv_presence *now)
 {
+    const struct rkv_move *move = &member->reading.charter.move;
+    uint32_t deleter = move->phase == RKV_MOVE_CLEANING  ? move->from
+                       : move->phase == RKV_MOVE_UNDOING ? move->to
+                                                         : 0;
+    return strcmp(now->state, "catching-up") == 0 ||
+           (member->reign.serving && member->reign.crew == deleter);
+}
+
+static bool is_news(const struct rkv_member *member, const struct rkv_presence *now)
+{
+    const struct rkv_herald *herald = &member->herald;
     const struct rkv_presence *said = &herald->said;
     uint64_t age_ms = (rkv_now_ns() - herald->said_ns) / RKV_NS_PER_MS;
     if (strcmp(now->state, said->state) != 0 || now->whole != said->whole)
@@ -66,7 +78,8 @@ static bool is_news(const struct rkv_herald *herald, const struct rkv_presence *
         return true;
     uint64_t keys_gap = rkv_max(now->keys, said->keys) - rkv_min(now->keys, said->keys);
     if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0 ||
-        keys_gap > said->keys / KEYS_PARTS)
+        keys_gap > said->keys / KEYS_PARTS ||
+        (now->version != said->version && works_uncounted(member, now)))
         return age_ms >= PROGRESS_MS;
     return (now->keys != said->keys || now->version != said->version) && age_ms >= FIGURES_MS;
 }
@@ -92,7 +105,7 @@ void rkv_keep_presence(struct rkv_member *member)
         if (status == RKV_NOT_FOUND)
             herald->since_ns = 0;
     }
-    if (!herald->since_ns || ttl_s != herald->ttl_s || is_news(herald, &presence)) {
+    if (!herald->since_ns || ttl_s != herald->ttl_s || is_news(member, &presence)) {
         status =
             rkv_registry_announce(member->registry, &presence, ttl_s, RKV_ETCD_TIMEOUT_MS, &error);
         if (status == RKV_OK) {
