@@ -345,7 +345,7 @@ RKV_API void rkv_scan_close(struct rkv_scan *scan);
 
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
-/* Deletes every key. RKV_BUSY while an etcd cluster is moving slots. */
+/* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */
 RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
 
 /* Lines of "name value". For a cluster: the sum of each count, the other lines on which all shards

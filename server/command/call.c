@@ -140,7 +140,7 @@ static bool advance(struct rkv_call *call)
         return true;
     enum rkv_step step = rkv_request_step(&call->request);
     if (step == RKV_STEP_BUSY && rkv_call_gives_up(call)) {
-        rkv_call_fail(call, RKV_BUSY);
+        rkv_call_fail(call, rkv_call_awaits_new_owner(call) ? RKV_UNAVAILABLE : RKV_BUSY);
         return true;
     }
     if (step == RKV_STEP_BUSY)

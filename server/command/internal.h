@@ -188,6 +188,10 @@ enum rkv_status rkv_check_owner(struct rkv_call *call, const struct rkv_frame *f
 /* Returns whether it has failed the call, since the map has another epoch than it relies on. */
 bool rkv_call_fail_if_outdated(struct rkv_call *call);
 
+/* Whether it is a write whose key is changing hands. That is refused as RKV_UNAVAILABLE, so that
+ * the client sends it again, in order. */
+bool rkv_call_awaits_new_owner(const struct rkv_call *call);
+
 /* Completes a reply of RKV_WRONG_SHARD or RKV_UNAVAILABLE. */
 void rkv_call_redirect(struct rkv_call *call);
 

@@ -58,6 +58,14 @@ bool rkv_call_fail_if_outdated(struct rkv_call *call)
     return true;
 }
 
+bool rkv_call_awaits_new_owner(const struct rkv_call *call)
+{
+    const struct rkv_member *member = call->connection->desk->service->options.member;
+    return member && is_write(call->reply.type) && call->request.key.size > 0 &&
+           rkv_authority_check_write(rkv_member_authority(member), call->request.key, NULL) !=
+               RKV_OK;
+}
+
 void rkv_call_redirect(struct rkv_call *call)
 {
     struct rkv_member *member = call->connection->desk->service->options.member;
