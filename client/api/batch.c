@@ -59,8 +59,11 @@ static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t 
         return;
     }
     struct rkv_task *task = &batch->tasks[batch->task_count++];
-    *task = (struct rkv_task){
-        .op = op, .group = &batch->group, .type = type, .value_bytes = value_bytes};
+    rkv_zero(task, sizeof *task);
+    task->op = op;
+    task->group = &batch->group;
+    task->type = type;
+    task->value_bytes = value_bytes;
     op->result = (struct rkv_result){0};
     batch->group.pending++;
     rkv_router_start(&client->router, task, node);

@@ -37,6 +37,16 @@ static inline void rkv_copy(void *to, struct rkv_bytes from)
         memcpy(to, from.data, from.size);
 }
 
+/* For hot paths. Told a length of a few hundred bytes, GCC uses `rep stos`, which takes several
+ * times as long as the C library. */
+static inline void rkv_zero(void *memory, size_t bytes)
+{
+#ifndef __clang__
+    __asm__("" : "+r"(bytes));
+#endif
+    memset(memory, 0, bytes);
+}
+
 /* Bytewise order, with a prefix before what extends it. */
 static inline int rkv_bytes_compare(struct rkv_bytes a, struct rkv_bytes b)
 {

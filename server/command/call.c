@@ -29,7 +29,7 @@ struct rkv_call *rkv_call_open(struct rkv_connection *connection, const struct r
     if (!call)
         return NULL;
     desk->spare_count -= spare != NULL;
-    memset(call, 0, offsetof(struct rkv_call, request));
+    rkv_zero(call, offsetof(struct rkv_call, request));
     rkv_list_init(&call->node);
     call->task.run = run_task;
     call->connection = connection;

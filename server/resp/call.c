@@ -55,7 +55,7 @@ struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rk
         return NULL;
     }
     desk->spare_count -= spare != NULL;
-    memset(call, 0, offsetof(struct rkv_resp_call, transaction));
+    rkv_zero(call, offsetof(struct rkv_resp_call, transaction));
     call->task.run = notified;
     call->client = client;
     call->step = step_request;

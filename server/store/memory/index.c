@@ -214,13 +214,15 @@ void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
     struct rkv_entry link = {0};
     for (unsigned i = needs; i-- > 0;) {
         unsigned first = i * (RKV_BUCKET_ENTRIES - 1);
-        struct rkv_bucket bucket = {
-            .generation = chain->generation,
-            .scope = rkv_scope(chain->segment, chain->depth,
-                               chain->flags | (link.place ? RKV_BUCKET_CHAINED : 0)),
-        };
-        memcpy(bucket.entries, &chain->entries[first],
-               rkv_min(chain->count - first, RKV_BUCKET_ENTRIES) * sizeof link);
+        /* Field by field: an initializer and a memcpy become string instructions, slow to start. */
+        struct rkv_bucket bucket;
+        bucket.generation = chain->generation;
+        bucket.scope = rkv_scope(chain->segment, chain->depth,
+                                 chain->flags | (link.place ? RKV_BUCKET_CHAINED : 0));
+        for (unsigned e = 0; e < RKV_BUCKET_ENTRIES; e++) {
+            static const struct rkv_entry unused;
+            bucket.entries[e] = *(first + e < chain->count ? &chain->entries[first + e] : &unused);
+        }
         if (link.place)
             bucket.entries[RKV_BUCKET_ENTRIES - 1] = link;
         bucket.checksum =

@@ -7,7 +7,7 @@ void rkv_request_begin(struct rkv_request *request, struct rkv_store *store,
                        enum rkv_request_kind kind, struct rkv_bytes key)
 {
     RKV_ASSERT(key.size <= sizeof request->key_space);
-    memset(request, 0, offsetof(struct rkv_request, error));
+    rkv_zero(request, offsetof(struct rkv_request, error));
     request->error.text[0] = '\0';
     request->store = store;
     request->kind = kind;
