@@ -358,7 +358,7 @@ RKV_API enum rkv_status rkv_server_stats(struct rkv_client *client, const char *
  * as for rkv_get(). */
 RKV_API enum rkv_status rkv_backup(struct rkv_client *client, const char **path);
 
-/* Has one member of an etcd cluster carry out a command of docs/replication.md, such as "status" or
+/* Has one member of an etcd cluster carry out a command of `kvctl cluster`, such as "status" or
  * "add --to 2 db7:7477", of up to 4,000 bytes. It needs no cluster yet, and does not wait for the
  * cluster to settle. Any command but "status" counts as a write. The JSON lasts as for rkv_get().
  */

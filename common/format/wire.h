@@ -72,7 +72,7 @@ enum rkv_frame_type {
      * RKV_WRONG_SHARD or RKV_UNAVAILABLE refuses the connection's later writes with RKV_UNAVAILABLE
      * until this frame comes, so that writes which are sent again keep their order. */
     RKV_FRAME_MAP = 15,
-    /* data: a command of docs/replication.md, in words. Reply: size = of all its data; data: JSON.
+    /* data: a command of `kvctl cluster`, in words. Reply: size = of all its data; data: JSON.
      */
     RKV_FRAME_CLUSTER = 16,
     /* Between servers; see server/cluster/replication/stream.h. */
