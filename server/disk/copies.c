@@ -47,6 +47,13 @@ void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms)
     rkv_unlock(&disk->mutex);
 }
 
+void rkv_disk_forbid_reaping(struct rkv_disk *disk)
+{
+    rkv_lock(&disk->mutex);
+    disk->horizon_ms = disk->horizon_max_ms = 0;
+    rkv_unlock(&disk->mutex);
+}
+
 enum rkv_status rkv_disk_append_own(struct rkv_disk *disk, const struct rkv_change *changes,
                                     size_t count, uint64_t *end, struct rkv_error *error)
 {

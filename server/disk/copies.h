@@ -36,6 +36,9 @@ void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first);
  * another server accepted in time may be on its way. */
 void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms);
 
+/* Takes that back, before the clock is stepped. */
+void rkv_disk_forbid_reaping(struct rkv_disk *disk);
+
 /* As rkv_disk_append_all(), but unscreened and with no ticket. Sets *end to the position after. */
 enum rkv_status rkv_disk_append_own(struct rkv_disk *disk, const struct rkv_change *changes,
                                     size_t count, uint64_t *end, struct rkv_error *error);

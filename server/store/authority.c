@@ -6,10 +6,11 @@ static enum rkv_status check(const struct rkv_authority *authority, struct rkv_b
                              enum rkv_slot_state *state, struct rkv_error *error)
 {
     unsigned slot = key.size ? rkv_slot_of(key) : 0;
+    /* First, so that no slot's state is older than the lease that vouches for it. */
+    uint64_t until_ns = authority->until_ns;
     *state = key.size ? atomic_load(&authority->slots[slot]) : RKV_SLOT_OWNED;
     if (*state == RKV_SLOT_FOREIGN)
         return rkv_fail(error, RKV_WRONG_SHARD, "this server is not the primary of slot %u", slot);
-    uint64_t until_ns = authority->until_ns;
     if (rkv_now_ns() >= until_ns)
         return rkv_fail(error, RKV_UNAVAILABLE, "%s",
                         until_ns ? "this server's lease has ended, since etcd does not answer it"

@@ -316,14 +316,14 @@ void rkv_janitor_wake(struct rkv_store *store);
 void rkv_janitor_free(struct rkv_store *store);
 
 /* A request of the janitor's own. */
-struct rkv_chore {
+struct rkv_janitor_call {
     struct rkv_request request;
     atomic_bool ready;
     enum rkv_step step;
 };
 
 /* Runs the requests side by side to their ends. The caller finishes them. */
-void rkv_janitor_run(struct rkv_store *store, struct rkv_chore *chores, size_t count);
+void rkv_janitor_run(struct rkv_store *store, struct rkv_janitor_call *chores, size_t count);
 
 /* A disk job of the janitor's own. */
 struct rkv_errand {

@@ -84,7 +84,9 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
     text = fetch(server, "/metrics")[1]
     check_with_promtool(text)
     documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/monitoring.md").read_text())
-    assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == set(documented)
+    # test_cluster_member.py checks those that only members have.
+    alone = {name for name in documented if not name.startswith(("cluster_", "replication_"))}
+    assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == alone
 
 
 def test_at_a_high_rate_counts_stay_exact_and_a_sample_stands_for_the_durations(watched):

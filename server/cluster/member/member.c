@@ -127,6 +127,7 @@ void rkv_member_retire(struct rkv_member *member)
     if (rkv_registry_withdraw(member->registry, RKV_ETCD_TIMEOUT_MS, &error) != RKV_OK)
         rkv_report(RKV_WARNING, "etcd was not told of the shutdown: %s", error.text);
     await_commit(member->disk, UINT64_MAX);
+    rkv_duty_stop(member->duty);
 }
 
 void rkv_member_close(struct rkv_member *member)

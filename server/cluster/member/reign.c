@@ -254,7 +254,10 @@ static void keep_store(struct rkv_member *member)
 {
     if (rkv_is_importing(member))
         return;
-    rkv_disk_allow_reaping(member->disk, rkv_store_now_ms() - REAPING_DELAY_MS);
+    /* Past its lease, a successor may have given keys new expiry times. */
+    uint64_t now_ms = rkv_store_now_ms();
+    if (rkv_now_ns() < member->authority.until_ns)
+        rkv_disk_allow_reaping(member->disk, now_ms - REAPING_DELAY_MS);
     if (rkv_now_ns() >= member->reign.lost_ns)
         rkv_store_warm(member->store);
 }

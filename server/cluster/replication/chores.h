@@ -19,6 +19,10 @@ struct rkv_labour {
 
 void rkv_labour_report(struct rkv_labour *labour);
 
+/* Round a call that may block and cannot be cancelled. A takeover does not wait for it, so the
+ * chore must wait, and see whether it is cancelled, before it next changes the disk. */
+void rkv_labour_step_aside(struct rkv_labour *labour, bool aside);
+
 /* Moves the log on, and sleeps until something happens, for at most `ms`. Any of these waits ends
  * with RKV_CANCELLED once there is another chore. */
 enum rkv_status rkv_labour_wait(struct rkv_labour *labour, uint64_t ms, struct rkv_error *error);

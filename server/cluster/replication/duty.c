@@ -19,6 +19,7 @@ struct rkv_duty {
     int wake_fd;
     atomic_bool listening; /* a chore runs, and may wait for the log */
     atomic_bool replaced;  /* `chore` is not the one that runs */
+    atomic_bool aside;
 
     pthread_mutex_t mutex;
     pthread_cond_t assigned;
@@ -141,6 +142,11 @@ void rkv_labour_report(struct rkv_labour *labour)
         duty->options.alert(duty->options.context);
 }
 
+void rkv_labour_step_aside(struct rkv_labour *labour, bool aside)
+{
+    labour->duty->aside = aside;
+}
+
 /* The counts stay. */
 static struct rkv_progress afresh(const struct rkv_progress *old)
 {
@@ -211,15 +217,20 @@ enum rkv_status rkv_duty_open(const struct rkv_duty_options *options, struct rkv
     return status;
 }
 
-void rkv_duty_close(struct rkv_duty *duty)
+void rkv_duty_stop(struct rkv_duty *duty)
 {
-    if (!duty)
-        return;
     rkv_lock(&duty->mutex);
     duty->closing = duty->replaced = true;
     rkv_wake_one(&duty->assigned);
     rkv_unlock(&duty->mutex);
     rkv_thread_join(&duty->thread);
+}
+
+void rkv_duty_close(struct rkv_duty *duty)
+{
+    if (!duty)
+        return;
+    rkv_duty_stop(duty);
     if (duty->wake_fd >= 0)
         close(duty->wake_fd);
     free(duty);
@@ -244,6 +255,7 @@ struct rkv_progress rkv_duty_progress(struct rkv_duty *duty)
 {
     rkv_lock(&duty->mutex);
     struct rkv_progress progress = duty->replaced ? afresh(&duty->progress) : duty->progress;
+    progress.ended |= duty->chore.kind == RKV_CHORE_NONE && duty->aside;
     rkv_unlock(&duty->mutex);
     return progress;
 }

@@ -49,13 +49,16 @@ struct rkv_duty_options {
 enum rkv_status rkv_duty_open(const struct rkv_duty_options *options, struct rkv_duty **duty,
                               struct rkv_error *error);
 
-/* Accepts NULL. The log must be synced, since a write that the thread began would end with it. */
+/* Ends the thread. The log must be synced, since a write that it began would end with it. */
+void rkv_duty_stop(struct rkv_duty *duty);
+
+/* Accepts NULL. */
 void rkv_duty_close(struct rkv_duty *duty);
 
 /* Cancels the present chore, unless it is the same. NULL is no chore. It does not wait. */
 void rkv_duty_assign(struct rkv_duty *duty, const struct rkv_chore *chore);
 
-/* Of the chore that was assigned last. With none, `ended` says that the thread is at rest. */
+/* Of the chore that was assigned last. With none, `ended` says that the disk is left alone. */
 struct rkv_progress rkv_duty_progress(struct rkv_duty *duty);
 
 /* From any thread: the log has grown, or committed. */

@@ -26,7 +26,7 @@ struct rkv_feed {
         CLOSING, /* the log has yet to reach `goal` */
         TAILING,
     } stage;
-    bool answered, sent_page_last;
+    bool answered, sent_page_last, sent_value;
     uint64_t position, goal;
 
     /* The disk's while the job runs. */
@@ -223,6 +223,7 @@ static bool start_value(struct rkv_feed *feed)
         return true;
     }
     rkv_roster_allow_for(feed->roster, &feed->follower, fetch->value_bytes);
+    feed->sent_value = true;
     fetch->bytes = fetch->value_bytes;
     return start_job(feed, fetch->bytes,
                      (struct rkv_disk_job){.kind = RKV_JOB_COPY_BLOB,
@@ -284,6 +285,9 @@ static enum rkv_status cut_log(struct rkv_feed *feed, uint64_t until)
 static bool start_batch(struct rkv_feed *feed)
 {
     struct rkv_follower *follower = &feed->follower;
+    if (feed->sent_value)
+        rkv_roster_allow_for(feed->roster, follower, 0);
+    feed->sent_value = false;
     /* The first batch goes at once even if it is empty, so that the follower can acknowledge it. */
     if (feed->stage == TAILING && feed->answered &&
         rkv_roster_park(feed->roster, follower, feed->position))
@@ -310,6 +314,10 @@ bool rkv_feed_step(struct rkv_feed *feed, struct rkv_fetch *fetch)
         feed->working = false;
         if (fetch->status == RKV_OK && !fetch->key.size)
             end_page(feed);
+        /* It would store a gap in the key's history, which a promotion must never expose. This
+         * happens only to one that lacks part of what a new primary inherited. */
+        if (fetch->status == RKV_NOT_FOUND && rkv_roster_is_in_sync(feed->roster, &feed->follower))
+            rkv_feed_hang_up(feed);
     } else if (!feed->follower.dismissed && !(fetch->key.size ? start_value : start_batch)(feed)) {
         return false;
     }

@@ -112,7 +112,7 @@ static enum rkv_status fetch_value(struct rkv_intake *intake, struct rkv_change 
     enum rkv_status status =
         rkv_uplink_call(&intake->uplink, &request, reference.bytes, &reply, error);
     if (status == RKV_NOT_FOUND) {
-        /* What replaced it is committed, and must arrive before this copy counts as in sync. */
+        /* This copy is not in sync, and will not be until it has what replaced the value. */
         change->kind = RKV_CHANGE_DELETE;
         return RKV_OK;
     }
@@ -280,7 +280,6 @@ enum rkv_status rkv_intake_open(struct rkv_intake *intake, struct rkv_error *err
 {
     struct rkv_labour *labour = intake->uplink.labour;
     intake->uplink.next_ack = next_ack;
-    intake->uplink.adopts_clock = !attempt_of(intake);
     enum rkv_status status =
         intake->uplink.transport ? RKV_OK : rkv_uplink_open(&intake->uplink, error);
     if (status != RKV_OK)
@@ -296,9 +295,15 @@ enum rkv_status rkv_intake_open(struct rkv_intake *intake, struct rkv_error *err
                    rkv_format(data.address, sizeof data.address, "%s", labour->options->address);
     struct rkv_frame request = {.header = {.type = RKV_FRAME_FOLLOW}, .data = {&data, bytes}};
     struct rkv_reply reply;
+    uint64_t asked_ms = rkv_store_now_ms();
     status = rkv_uplink_call(&intake->uplink, &request, 0, &reply, error);
     free(reply.data);
-    return status;
+    if (status != RKV_OK)
+        return status;
+    intake->uplink.adopts_clock = !attempt_of(intake);
+    if (intake->uplink.adopts_clock)
+        rkv_disk_forbid_reaping(disk_of(intake)); /* that was by another clock, perhaps */
+    return rkv_uplink_compare_clocks(&intake->uplink, asked_ms, reply.header.number, error);
 }
 
 void rkv_intake_close(struct rkv_intake *intake)

@@ -7,7 +7,7 @@
 #include "server/disk/copies.h"
 #include "server/report.h"
 
-/* Writes start to wait for a follower only when it is this close. */
+/* Writes start to wait for a follower only when it is this close, and under a lease behind. */
 #define LAG_BYTES_MAX (4 * RKV_MIB)
 
 /* A follower that stores a long value more slowly than this counts as stalled. */
@@ -17,16 +17,17 @@
 struct rkv_place {
     char address[RKV_SHARD_NAME_BYTES]; /* empty if it is not in use */
     uint64_t seat_boot;                 /* not 0 while etcd has it in sync */
-    bool joining;                       /* the gate waits for it, though etcd does not say so */
+    bool joining;                       /* writes wait for it, though etcd does not say so */
     uint64_t threshold;                 /* what was committed without it */
 
     struct rkv_follower *follower;
     uint64_t boot; /* of the latest follower */
     bool whole;    /* it has acknowledged something */
     uint64_t acked;
-    const char *fault;    /* one that lasts until it connects again */
-    const char *verdict;  /* why etcd was asked to drop it */
-    uint64_t progress_ns; /* may lie ahead */
+    uint64_t marker, marker_ns; /* what was committed a while ago, and when */
+    const char *fault;          /* one that lasts until it connects again */
+    const char *verdict;        /* why etcd was asked to drop it */
+    uint64_t progress_ns;       /* may lie ahead */
 };
 
 struct rkv_roster {
@@ -156,6 +157,7 @@ static enum rkv_status enrol_target(struct rkv_roster *roster, const struct rkv_
     memcpy(follower->slots, roster->move.slots, sizeof follower->slots);
     /* Flushes are refused by now, so none lies beyond this. */
     follower->start = rkv_disk_positions(roster->disk).appended;
+    vacate(&roster->places[REPLICAS_MAX]);
     attach(&roster->places[REPLICAS_MAX], follow, follower);
     return RKV_OK;
 }
@@ -248,7 +250,7 @@ void rkv_roster_acknowledge(struct rkv_roster *roster, struct rkv_follower *foll
     if (place) {
         place->whole = true;
         place->acked = rkv_max(place->acked, position);
-        place->progress_ns = rkv_now_ns();
+        place->progress_ns = rkv_max(place->progress_ns, rkv_now_ns());
         if (holds_gate(place))
             set_gate(roster);
     }
@@ -263,6 +265,14 @@ void rkv_roster_allow_for(struct rkv_roster *roster, struct rkv_follower *follow
     if (follower->place)
         follower->place->progress_ns = rkv_now_ns() + bytes * RKV_NS_PER_S / SLOWEST_BYTES_PER_S;
     rkv_unlock(&roster->mutex);
+}
+
+bool rkv_roster_is_in_sync(struct rkv_roster *roster, const struct rkv_follower *follower)
+{
+    rkv_lock(&roster->mutex);
+    bool in_sync = follower->place && follower->place->seat_boot;
+    rkv_unlock(&roster->mutex);
+    return in_sync;
 }
 
 /* ---- Decisions */
@@ -347,8 +357,18 @@ static const char *diagnose(struct rkv_place *place, const struct rkv_positions 
 static bool keeps_up(struct rkv_place *place, const struct rkv_positions *positions,
                      uint64_t lease_ns)
 {
-    return place->follower && place->whole && !diagnose(place, positions, lease_ns) &&
-           place->acked + LAG_BYTES_MAX >= positions->committed;
+    if (!place->follower || !place->whole || diagnose(place, positions, lease_ns))
+        return false;
+    if (place->joining || place->acked >= positions->committed)
+        return true;
+    /* Bytes alone do not tell, since a long value takes few of the log's. */
+    uint64_t now_ns = rkv_now_ns();
+    bool reached = place->acked >= place->marker, late = now_ns > place->marker_ns + lease_ns;
+    if (reached || late) {
+        place->marker = positions->committed;
+        place->marker_ns = now_ns;
+    }
+    return reached && !late && place->acked + LAG_BYTES_MAX >= positions->committed;
 }
 
 /* Returns the boot that the seat should name. */
@@ -397,7 +417,7 @@ bool rkv_roster_target_is_ready(struct rkv_roster *roster, uint64_t lease_ns, ui
     rkv_lock(&roster->mutex);
     struct rkv_positions positions = rkv_disk_positions(roster->disk);
     struct rkv_place *place = &roster->places[REPLICAS_MAX];
-    bool ready = keeps_up(place, &positions, lease_ns);
+    bool ready = place->joining = keeps_up(place, &positions, lease_ns);
     *position = place->acked;
     rkv_unlock(&roster->mutex);
     return ready;

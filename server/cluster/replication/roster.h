@@ -51,8 +51,11 @@ bool rkv_roster_park(struct rkv_roster *roster, struct rkv_follower *follower, u
 void rkv_roster_acknowledge(struct rkv_roster *roster, struct rkv_follower *follower,
                             uint64_t position);
 
-/* It has asked for a long value, and gets time to store it. */
+/* It has asked for a long value, and gets time to store it; with 0, it has done so. */
 void rkv_roster_allow_for(struct rkv_roster *roster, struct rkv_follower *follower, uint64_t bytes);
+
+/* Whether etcd may promote it. */
+bool rkv_roster_is_in_sync(struct rkv_roster *roster, const struct rkv_follower *follower);
 
 /* The log has grown, or committed. */
 void rkv_roster_notice(struct rkv_roster *roster);

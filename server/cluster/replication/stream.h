@@ -1,6 +1,7 @@
 /* What servers say to each other. docs/protocol.md describes it.
  *
- * FOLLOW  data: rkv_follow, then the follower's address. RKV_BUSY means ask again soon.
+ * FOLLOW  data: rkv_follow, then the follower's address. Reply: number = the shard's clock in ms;
+ *         or RKV_BUSY, which means ask again soon.
  * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
  *         With a key: version = the file of one of its long values, and size = its length. Reply:
  *         version = its checksum, and the value; or RKV_NOT_FOUND if a later record replaced it.

@@ -29,19 +29,19 @@ static bool send_frame(struct rkv_uplink *uplink, const struct rkv_frame *frame)
     return out;
 }
 
-/* The source read its clock between `asked_ms` and now, by the store's. */
-static enum rkv_status compare_clocks(struct rkv_uplink *uplink, uint64_t asked_ms,
-                                      uint64_t source_ms, struct rkv_error *error)
+enum rkv_status rkv_uplink_compare_clocks(struct rkv_uplink *uplink, uint64_t asked_ms,
+                                          int64_t source_ms, struct rkv_error *error)
 {
-    if (source_ms > CLOCK_MS_MAX)
+    if ((uint64_t)source_ms > CLOCK_MS_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "its clock is impossible");
-    int64_t least = (int64_t)asked_ms - (int64_t)source_ms;
-    int64_t most = (int64_t)rkv_store_now_ms() - (int64_t)source_ms;
+    int64_t least = (int64_t)asked_ms - source_ms, most = (int64_t)rkv_store_now_ms() - source_ms;
     int64_t lead = least > 1 ? least - 1 : most < -1 ? most + 1 : 0;
-    if (uplink->adopts_clock)
+    if (uplink->adopts_clock) {
         rkv_store_step_clock(-lead);
-    else if (!uplink->greeted)
+        uplink->pinged_clock_ms -= (uint64_t)lead;
+    } else {
         uplink->clock_lead_ms = lead;
+    }
     return RKV_OK;
 }
 
@@ -99,8 +99,9 @@ static enum rkv_status take_frames(struct rkv_uplink *uplink, bool *idle, struct
             status = refusal(RKV_UNAVAILABLE, frame.data, error);
         } else if (frame.header.type == RKV_FRAME_PING && uplink->pinging) {
             uplink->pinging = false;
-            status = compare_clocks(uplink, uplink->pinged_clock_ms, (uint64_t)frame.header.number,
-                                    error);
+            if (uplink->adopts_clock)
+                status = rkv_uplink_compare_clocks(uplink, uplink->pinged_clock_ms,
+                                                   frame.header.number, error);
         } else {
             status = take_reply(uplink, &frame, error);
         }
@@ -184,7 +185,6 @@ static enum rkv_status greet(struct rkv_uplink *uplink, struct rkv_error *error)
     struct rkv_frame frame = {.header = {.type = RKV_FRAME_HELLO}, .data = {&hello, sizeof hello}};
     struct rkv_reply reply;
     struct rkv_proof proof;
-    uint64_t asked_ms = rkv_store_now_ms();
     enum rkv_status status = rkv_uplink_call(uplink, &frame, GREETING_BYTES_MAX, &reply, error);
     if (status == RKV_DENIED && transport->secret &&
         reply.header.key_bytes == sizeof uplink->challenge) {
@@ -200,9 +200,8 @@ static enum rkv_status greet(struct rkv_uplink *uplink, struct rkv_error *error)
     if (welcome.magic != RKV_PROTOCOL_MAGIC || !welcome.leased)
         return rkv_fail(error, RKV_PROTOCOL, "it is no member of an rdmakv cluster");
     uplink->serves_rdma = welcome.serves_rdma;
-    status = compare_clocks(uplink, asked_ms, welcome.clock_ms, error);
     uplink->greeted = true;
-    return status;
+    return RKV_OK;
 }
 
 void rkv_uplink_close(struct rkv_uplink *uplink)
@@ -265,7 +264,9 @@ enum rkv_status rkv_uplink_open(struct rkv_uplink *uplink, struct rkv_error *err
     rkv_format(port, sizeof port, "%u", source.port);
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *all;
+    rkv_labour_step_aside(labour, true);
     int code = getaddrinfo(source.host, port, &hints, &all);
+    rkv_labour_step_aside(labour, false);
     if (code)
         return rkv_fail(error, RKV_UNAVAILABLE, "%s", gai_strerror(code));
 

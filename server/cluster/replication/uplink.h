@@ -16,9 +16,9 @@ struct rkv_uplink {
     struct rkv_labour *labour;
     /* Optional. Whether there is a position to acknowledge; it is asked on every wait. */
     bool (*next_ack)(struct rkv_uplink *uplink, uint64_t *position);
-    bool adopts_clock; /* steps the store's clock to the source's */
+    bool adopts_clock; /* steps the store's clock to the source's; only for a known primary */
 
-    /* How far the store's clock is ahead of the source's, for certain, as of the greeting. */
+    /* How far the store's clock is ahead of the source's, for certain, if it does not. */
     int64_t clock_lead_ms;
 
     struct rkv_transport *transport;
@@ -35,6 +35,10 @@ enum rkv_status rkv_uplink_open(struct rkv_uplink *uplink, struct rkv_error *err
 
 /* Harmless if it is not open. */
 void rkv_uplink_close(struct rkv_uplink *uplink);
+
+/* The source read its clock between `asked_ms` and now, by the store's. */
+enum rkv_status rkv_uplink_compare_clocks(struct rkv_uplink *uplink, uint64_t asked_ms,
+                                          int64_t source_ms, struct rkv_error *error);
 
 /* Sends a request and waits for its reply, whose status it returns. */
 enum rkv_status rkv_uplink_call(struct rkv_uplink *uplink, const struct rkv_frame *request,

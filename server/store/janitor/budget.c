@@ -22,7 +22,7 @@ struct sample {
     struct rkv_errand errand;
     size_t count;
     struct candidate candidates[SAMPLE_KEYS];
-    struct rkv_chore deletes[VICTIMS_PER_SAMPLE];
+    struct rkv_janitor_call deletes[VICTIMS_PER_SAMPLE];
 };
 
 enum rkv_status rkv_budget_admit(struct rkv_store *store, uint64_t bytes, struct rkv_error *error)

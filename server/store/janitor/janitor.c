@@ -55,11 +55,11 @@ static void doze(struct rkv_janitor *janitor, uint64_t ms)
 static void chore_ready(struct rkv_request *request)
 {
     struct rkv_store *store = request->store;
-    RKV_CONTAINER(request, struct rkv_chore, request)->ready = true;
+    RKV_CONTAINER(request, struct rkv_janitor_call, request)->ready = true;
     rkv_janitor_wake(store);
 }
 
-void rkv_janitor_run(struct rkv_store *store, struct rkv_chore *chores, size_t count)
+void rkv_janitor_run(struct rkv_store *store, struct rkv_janitor_call *chores, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         chores[i].request.notify = chore_ready;
@@ -68,7 +68,7 @@ void rkv_janitor_run(struct rkv_store *store, struct rkv_chore *chores, size_t c
     }
     for (;;) {
         size_t unfinished = 0;
-        for (struct rkv_chore *chore = chores; chore < chores + count; chore++) {
+        for (struct rkv_janitor_call *chore = chores; chore < chores + count; chore++) {
             if (chore->step == RKV_STEP_BUSY && store->janitor->stopping)
                 chore->step = rkv_request_end(&chore->request, RKV_CANCELLED);
             else if (chore->step == RKV_STEP_BUSY || atomic_exchange(&chore->ready, false))

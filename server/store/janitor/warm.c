@@ -74,7 +74,7 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 
 static void load_long_value(struct rkv_store *store, struct rkv_bytes key)
 {
-    struct rkv_chore get;
+    struct rkv_janitor_call get;
     rkv_request_begin(&get.request, store, RKV_REQUEST_GET, key);
     get.request.wants_value = get.request.warms = true;
     if (rkv_store_owns(store, key))

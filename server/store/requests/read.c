@@ -118,6 +118,9 @@ static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
         return rkv_request_end(request, RKV_NOT_FOUND);
     if (write) {
         rkv_load_forget(request);
+        /* The write may wait for a replica, and whoever could drop that for the janitor. */
+        if (request->warms)
+            return rkv_request_end(request, RKV_NOT_FOUND);
         rkv_list_append(&write->waiters, &request->node);
         return RKV_STEP_WAITING;
     }

@@ -12,6 +12,7 @@ HEADER = struct.Struct("<IBBHIHHIIQQq")
 HELLO, PING, GET, PUT, DELETE, ADD, EXPIRE, PIECE, SCAN, FLUSH, STATS, BACKUP, USE, GOODBYE = range(
     1, 15
 )
+MAP, CLUSTER, FOLLOW, FETCH, ACK = range(15, 20)
 MORE, ABORT = 1 << 15, 1 << 14
 MAGIC = 0x31564B52
 FRAME_BYTES_MAX = 128 * 1024
@@ -74,6 +75,14 @@ class RawConnection:
                 transport = "local" if isinstance(address, str) else "tcp"
                 welcome = self.ask(hello(proof=prove(secret, transport, welcome.key)))
             assert welcome.status == 0, welcome.data
+
+    @classmethod
+    def accepted(cls, listener: socket.socket) -> "RawConnection":
+        """The server's end, for a mock."""
+        connection = cls.__new__(cls)
+        connection.socket = listener.accept()[0]
+        connection.socket.settimeout(PATIENCE_S)
+        return connection
 
     def __enter__(self) -> "RawConnection":
         return self
