@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 T = TypeVar("T")
 VALUE_BYTES = 64
@@ -65,6 +65,22 @@ def alternate(
             figures.append(measure())
         sides.reverse()
     return samples
+
+
+_outcomes: dict[str, object] = {}
+
+
+def shared(name: str, measure: Callable[[], T]) -> T:
+    """For rows that are measured together: the first does the work, and a failure fails all."""
+    if name not in _outcomes:
+        try:
+            _outcomes[name] = measure()
+        except BenchError as error:
+            _outcomes[name] = error
+    outcome = _outcomes[name]
+    if isinstance(outcome, BenchError):
+        raise outcome
+    return cast(T, outcome)
 
 
 @dataclass(frozen=True)

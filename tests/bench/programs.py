@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -94,6 +95,37 @@ def daemon(ready: str, *command: object, host: Host = HERE) -> Iterator[int]:
                 process.wait(DEADLINE_S)
             finally:
                 process.kill()
+
+
+@contextmanager
+def dialogue(name: str, *command: object, mark: str = "") -> Iterator[Callable[[str], str]]:
+    """Yields a function that gives the program a line, and returns its next that has `mark`."""
+    words, pipe = [str(word) for word in command], subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, text=True) as process,
+    ):
+
+        def ask(question: str) -> str:
+            assert process.stdin and process.stdout
+            watchdog = threading.Timer(DEADLINE_S, process.kill)
+            watchdog.start()
+            try:
+                if process.poll() is None:
+                    print(question, file=process.stdin, flush=True)
+                for line in process.stdout:
+                    if line.startswith(mark):
+                        return line.removeprefix(mark)
+            finally:
+                watchdog.cancel()
+            status = process.wait()
+            log.seek(0)
+            raise BenchError(f"{name} exited with {status}: {log.read()[-500:]}")
+
+        try:
+            yield ask
+        finally:
+            process.kill()
 
 
 def status_bytes(pid: int, *fields: str) -> int:

@@ -25,6 +25,7 @@ CHARTED = {
     "peers": "From Python over RDMA",
     "local": "On the server's host",
     "disk": "With a disk",
+    "cluster": "In a cluster",
     "resp": "The Redis port",
     "python": "From Python on the server's host",
 }
@@ -37,6 +38,7 @@ HEADLINES = {
     "local-put": "PUT on the server's host, no disk",
     "disk-put-rate": "Synced PUTs, 50 in flight",
     "resp-get-pipelined": "Pipelined GET on the Redis port",
+    "cluster-failover": "From a primary's death to the next acknowledged write",
 }
 # What the estimate assumes.
 ROUND_TRIP_US, BYTES_PER_US, INSTRUCTIONS_PER_US = 2.5, 11_500, 4000

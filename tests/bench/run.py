@@ -101,7 +101,6 @@ def measure(row: Row, arguments: argparse.Namespace) -> Result:
         host = Host(arguments.remote_address, tuple(shlex.split(arguments.remote)))
         result.device += ", between two hosts"
 
-    print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
     signal.alarm(arguments.limit)
     try:
@@ -117,11 +116,13 @@ def measure(row: Row, arguments: argparse.Namespace) -> Result:
         result.error = repr(error)
     signal.alarm(0)
     outcome = result.error or report.brief(result)
-    print(f"{outcome} [{time.monotonic() - start:.0f} s]", file=sys.stderr, flush=True)
+    print(f"{row.name}: {outcome} [{time.monotonic() - start:.0f} s]", file=sys.stderr, flush=True)
     return result
 
 
-def measure_in_lab(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Result]:
+def measure_in_lab(
+    rows: list[Row], arguments: argparse.Namespace, meanwhile: Iterator[Result]
+) -> Iterator[Result]:
     """The guest prints each result as a line. If it stops, another takes the rows that are left."""
     command = [str(ROOT / "dev"), "lab", "--timeout", str(LAB_SECONDS), sys.executable, "-B"]
     command += [str(Path(__file__).resolve()), "--in-lab", "--dir", "/scratch"]
@@ -132,6 +133,7 @@ def measure_in_lab(rows: list[Row], arguments: argparse.Namespace) -> Iterator[R
         with subprocess.Popen(command + names, stdout=subprocess.PIPE, cwd=ROOT) as lab:
             assert lab.stdout
             try:
+                yield from meanwhile
                 for line in lab.stdout:
                     result = saved.from_json(left.pop(0), json.loads(line))
                     result.machine = report.machine()
@@ -141,12 +143,22 @@ def measure_in_lab(rows: list[Row], arguments: argparse.Namespace) -> Iterator[R
                 lab.terminate()
         if left:
             yield Result(left.pop(0), error=f"the lab exited with {status}")
+    yield from meanwhile
 
 
 def measure_all(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Result]:
     here = {"lab": "RKV_LAB" in os.environ, "rdma": bool(os.environ.get("RKV_TEST_ADDR"))}
-    yield from (measure(row, arguments) for row in rows if here.get(row.needs, True))
-    yield from measure_in_lab([row for row in rows if not here.get(row.needs, True)], arguments)
+
+    def split(group: str) -> tuple[list[Row], Iterator[Result]]:
+        chosen = [row for row in rows if row in GROUPS[group]]
+        in_lab = [row for row in chosen if not here.get(row.needs, True)]
+        return in_lab, (measure(row, arguments) for row in chosen if row not in in_lab)
+
+    in_lab, on_host = split("timed")
+    yield from on_host
+    yield from measure_in_lab(in_lab, arguments, iter(()))
+    in_lab, on_host = split("counted")
+    yield from measure_in_lab(in_lab, arguments, meanwhile=on_host)
 
 
 def main() -> int:

@@ -1,4 +1,5 @@
-/* Makes calls one at a time, on each of its connections in turn, for what can be counted.
+/* Makes calls one at a time, on each of its connections in turn, for what can be counted. It reads
+ * lines of "warm|cold|put|batch KEYS CONNECTIONS CALLS", and answers each with a line of JSON.
  *
  * With "wire", it stands between the library and its provider, and prints what passed for each
  * operation. With "plain" it adds nothing to a call, and callgrind counts within counted_call(). */
@@ -10,20 +11,20 @@
 #include "tests/bench/baselines/work.h"
 
 #define CONNECTIONS_MAX 1000
-#define WARMUP_CALLS 64
+#define WARMUP_CALLS 8
+#define READ_SPIN_US 200
 
 static struct rkv_work work;
 static bool watches_wire;
 static struct ibv_context_ops provider;
 static struct {
-    uint64_t doorbells, work_requests, bytes;
+    uint64_t doorbells, bytes;
 } wire;
 
 static int post_send(struct ibv_qp *pair, struct ibv_send_wr *chain, struct ibv_send_wr **refused)
 {
     wire.doorbells++;
     for (const struct ibv_send_wr *request = chain; request; request = request->next) {
-        wire.work_requests++;
         for (int i = 0; i < request->num_sge; i++)
             wire.bytes += request->sg_list[i].length;
     }
@@ -59,7 +60,14 @@ __attribute__((noinline)) void counted_call(struct rkv_client *client, enum rkv_
     *status = rkv_run(client, work.ops, work.count);
 }
 
-/* The server's counts are cut wherever it gives its stats. */
+/* The client's counts are cut here. */
+void counted_all(void);
+__attribute__((noinline)) void counted_all(void)
+{
+    __asm__ volatile("");
+}
+
+/* The server's are cut wherever it gives its stats. */
 static void mark(struct rkv_client *client)
 {
     const char *text;
@@ -67,41 +75,61 @@ static void mark(struct rkv_client *client)
         rkv_baseline_fail(rkv_last_error());
 }
 
-int main(int argc, char **argv)
+static void add_stats(struct rkv_client **clients, uint64_t count, struct rkv_client_stats *sum)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        struct rkv_client_stats stats = rkv_work_stats(clients[i]);
+        sum->round_trips += stats.round_trips;
+        sum->requests += stats.requests;
+    }
+}
+
+static void count_calls(const char *url, uint64_t count, uint64_t calls)
 {
     static struct rkv_client *clients[CONNECTIONS_MAX];
-    rkv_require(argc == 8, "usage: count_work wire|plain warm|cold|put|batch URL KEYS CONNECTIONS "
-                           "SPIN_US CALLS");
-    watches_wire = strcmp(argv[1], "wire") == 0;
-    rkv_work_init(&work, argv[2], rkv_baseline_number(argv[4]));
-    uint64_t count = rkv_baseline_number(argv[5]), calls = rkv_baseline_number(argv[7]);
     rkv_require(count >= 1 && count <= CONNECTIONS_MAX && calls, "a count is out of range");
+    /* A spin on a reply would count time and not work. */
     for (uint64_t i = 0; i < count; i++)
-        clients[i] = rkv_work_connect(&work, argv[3], (uint32_t)rkv_baseline_number(argv[6]));
+        clients[i] = rkv_work_connect(&work, url, work.writes ? 0 : READ_SPIN_US);
     for (uint64_t i = 0; i < WARMUP_CALLS + count; i++) {
         rkv_work_choose(&work);
         rkv_work_check(&work, rkv_run(clients[i % count], work.ops, work.count));
     }
 
     mark(clients[0]);
+    mark(clients[0]);
     memset(&wire, 0, sizeof wire);
-    struct rkv_client_stats before = rkv_work_stats(clients[0]);
+    struct rkv_client_stats first = rkv_work_stats(clients[0]), before = {0}, after = {0};
+    add_stats(clients, count, &before);
     for (uint64_t i = 0; i < calls; i++) {
         enum rkv_status status;
         rkv_work_choose(&work);
         counted_call(clients[i % count], &status);
         rkv_work_check(&work, status);
     }
-    rkv_work_check_path(&work, clients[0], &before);
+    rkv_work_check_path(&work, clients[0], &first);
+    add_stats(clients, count, &after);
     double ops = (double)(calls * work.count);
-    (void)printf("{\"ops\": %.9g, \"doorbells\": %.9g, \"work_requests\": %.9g, \"bytes\": %.9g, "
-                 "\"round_trips\": %.9g}\n",
-                 ops, (double)wire.doorbells / ops, (double)wire.work_requests / ops,
-                 (double)wire.bytes / ops,
-                 (double)((rkv_work_stats(clients[0]).round_trips - before.round_trips) * count) /
-                     ops);
+    double doorbells = (double)wire.doorbells / ops, bytes = (double)wire.bytes / ops;
     mark(clients[0]);
+    counted_all();
     for (uint64_t i = 0; i < count; i++)
         rkv_close(clients[i]);
+    (void)printf("{\"ops\": %.9g, \"doorbells\": %.9g, \"bytes\": %.9g, \"requests\": %.9g, "
+                 "\"round_trips\": %.9g}\n",
+                 ops, doorbells, bytes, (double)(after.requests - before.requests) / ops,
+                 (double)(after.round_trips - before.round_trips) / ops);
+    rkv_require(fflush(stdout) == 0, "write the counts");
+}
+
+int main(int argc, char **argv)
+{
+    rkv_require(argc == 3, "usage: count_work wire|plain URL");
+    watches_wire = strcmp(argv[1], "wire") == 0;
+    char kind[8], keys[16], connections[16], calls[16];
+    while (scanf("%7s %15s %15s %15s", kind, keys, connections, calls) == 4) {
+        rkv_work_init(&work, kind, rkv_baseline_number(keys));
+        count_calls(argv[2], rkv_baseline_number(connections), rkv_baseline_number(calls));
+    }
     return 0;
 }

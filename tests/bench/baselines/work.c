@@ -6,6 +6,7 @@
 #include "tests/bench/baselines/baseline.h"
 
 #define TIMEOUT_MS 120000
+#define KEYS_TO_LEARN_THE_INDEX 2048
 
 static void require_ok(enum rkv_status status)
 {
@@ -49,8 +50,9 @@ struct rkv_client *rkv_work_connect(struct rkv_work *work, const char *url, uint
         options.token_cache_keys = (uint32_t)(4 * work->keys);
     struct rkv_client *client;
     require_ok(rkv_connect(url, &options, &client));
-    for (uint64_t first = 0; !work->writes && first < work->keys; first += RKV_WORK_BATCH) {
-        unsigned count = (unsigned)rkv_min(RKV_WORK_BATCH, work->keys - first);
+    uint64_t keys = work->cold ? rkv_min(work->keys, KEYS_TO_LEARN_THE_INDEX) : work->keys;
+    for (uint64_t first = 0; !work->writes && first < keys; first += RKV_WORK_BATCH) {
+        unsigned count = (unsigned)rkv_min(RKV_WORK_BATCH, keys - first);
         for (unsigned i = 0; i < count; i++)
             prepare(work, i, first + i);
         require_ok(rkv_run(client, work->ops, count));

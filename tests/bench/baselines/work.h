@@ -20,7 +20,7 @@ struct rkv_work {
 /* `kind` is "warm", "cold" or "put" for one operation, or "batch" for several warm GETs. */
 void rkv_work_init(struct rkv_work *work, const char *kind, uint64_t keys);
 
-/* Also reads each key, so that the client knows the index and, unless cold, every record. With
+/* Also reads keys, so that the client knows the index and, unless cold, every record. With
  * `spin_us` 0, a wait sleeps at once. */
 struct rkv_client *rkv_work_connect(struct rkv_work *work, const char *url, uint32_t spin_us);
 

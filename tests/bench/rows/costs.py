@@ -2,23 +2,21 @@
 
 from functools import partial
 
-from counting import Work, client_instructions, server_instructions, wire
+from counting import Work, counts_of, few_keys
 from model import Row, Samples, Setting
 
-KEYS = 2000
 SERVER, TRIPS, DOORBELLS, BYTES = "server's instructions", "round trips", "doorbells", "bytes"
 
 
 def costs(kind: str, setting: Setting) -> Samples:
-    work = Work(kind, setting.size(KEYS, 50))
-    posted = wire(work, setting)
+    counts = counts_of(Work(kind, few_keys(setting)), setting)
     others = {
-        SERVER: [server_instructions(work, setting)],
-        TRIPS: [posted["round_trips"]],
-        DOORBELLS: [posted["doorbells"]],
-        BYTES: [posted["bytes"]],
+        SERVER: [counts.server],
+        TRIPS: [counts.round_trips],
+        DOORBELLS: [counts.doorbells],
+        BYTES: [counts.bytes],
     }
-    return Samples([client_instructions(work, setting)], others=others)
+    return Samples([counts.client], others=others)
 
 
 ROWS = [

@@ -51,7 +51,7 @@ def synced_throughput(setting: Setting) -> Samples:
 
         def baseline() -> float:
             settle(server)
-            return peer.bench("set", keys, seconds / 2, clients=50)["ops_per_s"]
+            return peer.bench("set", keys, seconds / 4, clients=50)["ops_per_s"]
 
         settle(server)
         samples = alternate(setting.runs(3), ours, baseline)

@@ -10,7 +10,7 @@ BATCH = 32
 
 def short_values(work: str, batch: int, setting: Setting) -> Samples:
     """One at a time it gives the median latency, and in batches the rate."""
-    keys, seconds = setting.size((1_000_000, 1.0), (20_000, 0.2))
+    keys, seconds = setting.size((1_000_000, 0.5), (20_000, 0.2))
     figure = "p50_us" if batch == 1 else "ops_per_s"
     options = {"keys": keys, "batch": batch, "duration": round(seconds * 1000)}
     command = "get" if work == "get" else "set"

@@ -3,16 +3,14 @@
 Both listen on every address, so they run only in a lab guest, which has no network."""
 
 import os
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from model import MIB, BenchError, Row, Samples, Setting, Target, alternate
-from programs import ROOT, daemon, free_port, kvserver
+from model import MIB, BenchError, Row, Samples, Setting, Target, alternate, shared
+from programs import ROOT, daemon, dialogue, free_port, kvserver
 
 DRIVER = ROOT / "tests/bench/baselines/peer_store.py"
 PEERS = {"mooncake": "Mooncake Store", "infinistore": "InfiniStore"}
@@ -22,9 +20,6 @@ ENVIRONMENT = [
     "MC_WORKERS_PER_CTX=1",
 ]
 REST_S = 0.3  # Mooncake's threads poll for a while after work, which would slow the next side.
-
-# A peer takes long to start, so its first row measures the others too.
-measured: dict[str, dict[str, Samples] | BenchError] = {}
 
 
 def python() -> Path:
@@ -54,27 +49,13 @@ def serving(peer: str, address: str) -> Iterator[int]:
 @contextmanager
 def driver(store: str, address: str, port: object) -> Iterator[Callable[[str], float]]:
     """Yields a function from a line of work to a call's microseconds."""
-    words, pipe = command("drive", store, address, port), subprocess.PIPE
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=log, text=True) as process,
-    ):
+    with dialogue(f"{store}'s client", *command("drive", store, address, port), mark="us ") as ask:
 
         def time_us(work: str) -> float:
-            assert process.stdin and process.stdout
             time.sleep(REST_S)
-            if process.poll() is None:
-                print(work, file=process.stdin, flush=True)
-            for line in process.stdout:
-                if line.startswith("us "):
-                    return float(line.split()[1])
-            log.seek(0)
-            raise BenchError(f"{store}'s client exited with {process.wait()}: {log.read()[-500:]}")
+            return float(ask(work))
 
-        try:
-            yield time_us
-        finally:
-            process.kill()
+        yield time_us
 
 
 def measure_all(peer: str, setting: Setting) -> dict[str, Samples]:
@@ -90,23 +71,16 @@ def measure_all(peer: str, setting: Setting) -> dict[str, Samples]:
             return alternate(setting.runs(runs), partial(ours, work), partial(theirs, work))
 
         def rates(work: str) -> Samples:
-            took = times(f"{work} {long} 1 1", 5)
+            took = times(f"{work} {long} 1 1", 3)
             return Samples([long / us for us in took.ours], [long / us for us in took.baseline])
 
-        short = times(f"get 4096 {setting.size(100, 10)} {setting.size(200, 20)}", 7)
+        short = times(f"get 4096 {setting.size(50, 10)} {setting.size(100, 20)}", 5)
         return {"get": short, "get-long": rates("get"), "put-long": rates("put")}
 
 
 def beside(peer: str, work: str, setting: Setting) -> Samples:
-    if peer not in measured:
-        try:
-            measured[peer] = measure_all(peer, setting)
-        except BenchError as error:
-            measured[peer] = error
-    outcome = measured[peer]
-    if isinstance(outcome, BenchError):
-        raise outcome
-    return outcome[work]
+    """A peer takes long to start, so its first row measures the others too."""
+    return shared(peer, lambda: measure_all(peer, setting))[work]
 
 
 ROWS = [

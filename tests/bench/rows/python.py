@@ -30,7 +30,7 @@ def short_get(setting: Setting) -> Samples:
 
 
 def embeddings(setting: Setting) -> Samples:
-    return beside_redis(setting, "rows", *setting.size((20_000, 1000, 100), (2000, 10, 3)))
+    return beside_redis(setting, "rows", *setting.size((20_000, 500, 100), (2000, 10, 3)))
 
 
 def long_get(setting: Setting) -> Samples:

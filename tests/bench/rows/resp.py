@@ -31,7 +31,7 @@ def requests_per_s(port: int, command: str, pipeline: int, requests: int) -> flo
 def against_valkey(command: str, pipeline: int, setting: Setting) -> Samples:
     ours, theirs = free_port(), free_port()
     options = {"dir": setting.folder, "save": "", "bind": "127.0.0.1", "port": theirs}
-    requests = setting.size(100_000 if pipeline == 1 else 2_000_000, 5000)
+    requests = setting.size(50_000 if pipeline == 1 else 1_000_000, 5000)
     with kvserver(resp_port=ours), daemon(REDIS_READY, valkey_program(), *flags(options)):
         # Ten random writes for each key leave hardly any to miss.
         for port in (ours, theirs):
