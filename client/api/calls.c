@@ -33,7 +33,7 @@ enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct 
     if (!value)
         return needs_result(__func__);
     struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET, .key = key};
-    enum rkv_status status = run_one(client, &op);
+    enum rkv_status status = get_mapped(client, &op) ? op.result.status : run_one(client, &op);
     if (status == RKV_OK)
         *value = op.result.value;
     return status;
