@@ -254,6 +254,7 @@ enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_chan
                                     size_t count, struct rkv_ticket *ticket,
                                     struct rkv_error *error)
 {
+    RKV_ASSERT(ticket);
     return rkv_append(disk, changes, count, ticket, &ticket->end, error);
 }
 

@@ -121,7 +121,7 @@ def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
 def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, attach):
     cluster = make_cluster(shards=2, replicas=1, create=False)
     cluster.await_registered()
-    for member, hours in zip(cluster.members, (5, -3, -7, 2)):
+    for member, hours in zip(cluster.members, (5, -3, -7, 2), strict=True):
         start_with_clock_off(member, hours * HOUR_MS)
     cluster.create(1, 1000)
     ahead, its_replica, behind, _ = cluster.members
@@ -172,7 +172,11 @@ def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
         assert peer.ask(follow("x" * 300)).status == Status.INVALID
         assert peer.ask(wire.frame(wire.FOLLOW, data=b"short")).status == Status.INVALID
         assert peer.ask(follow()).status == Status.OK
-        for size, status in ((1, Status.INVALID), (1 << 40, Status.INVALID), (1 << 17, Status.NOT_FOUND)):
+        for size, status in (
+            (1, Status.INVALID),
+            (1 << 40, Status.INVALID),
+            (1 << 17, Status.NOT_FOUND),
+        ):
             assert peer.ask(wire.frame(wire.FETCH, b"key", size=size, version=5)).status == status
 
     fetch, ack = wire.frame(wire.FETCH), wire.frame(wire.ACK, version=1 << 60)
@@ -202,6 +206,7 @@ def test_a_replica_names_what_is_wrong_with_a_batch_and_tries_again(make_cluster
     with primary.raw("tcp", greet=False) as connection:
         welcome = connection.ask(wire.hello()).data
     primary.stop()
+    cluster.ctl("add", "--to", 1, replica.address, "--no-wait")
     bad = {
         "a batch was damaged on its way": batch(record())[:-1] + b"!",
         "a batch has a malformed record": batch(record(value=b"12345678")[:-8]),
@@ -211,7 +216,6 @@ def test_a_replica_names_what_is_wrong_with_a_batch_and_tries_again(make_cluster
     }
     with socket.create_server((primary.host, primary.port)) as listener:
         listener.settimeout(PATIENCE_S)
-        cluster.ctl("add", "--to", 1, replica.address, "--no-wait", via=replica)
         for complaint, answer in bad.items():
             with wire.RawConnection.accepted(listener) as follower:
                 for request in iter(follower.receive, None):

@@ -112,7 +112,7 @@ static inline void rkv_look_again_by(struct rkv_member *member, uint64_t ns)
 
 /* ---- turn.c */
 
-void *rkv_member_run(void *member);
+void *rkv_member_run(void *argument);
 
 /* Copies the reading's charter to the draft, and gives this server's crew in that. */
 struct rkv_crew *rkv_member_draft(struct rkv_member *member);

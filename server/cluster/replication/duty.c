@@ -220,7 +220,8 @@ enum rkv_status rkv_duty_open(const struct rkv_duty_options *options, struct rkv
 void rkv_duty_stop(struct rkv_duty *duty)
 {
     rkv_lock(&duty->mutex);
-    duty->closing = duty->replaced = true;
+    duty->closing = true;
+    duty->replaced = true;
     rkv_wake_one(&duty->assigned);
     rkv_unlock(&duty->mutex);
     rkv_thread_join(&duty->thread);
