@@ -20,6 +20,7 @@ need_peers() {
 }
 
 need_redis
+need_etcd
 need "${build_packages[@]}" "${bench_packages[@]}"
 need_valkey
 need_pypi "$cache/python-bench" "$root/tests/bench/baselines/requirements.txt"

@@ -1,6 +1,6 @@
 """The rows, by topic. To add one, append a Row to a module's ROWS."""
 
-from rows import cache, costs, disk, idle, local, peers, python, rdma, resp, scale, tail
+from rows import cache, cluster, costs, disk, idle, local, peers, python, rdma, resp, scale, tail
 
 TOPICS = {
     "rdma": rdma.ROWS,
@@ -8,6 +8,7 @@ TOPICS = {
     "local": local.ROWS,
     "tail": tail.ROWS,
     "disk": disk.ROWS,
+    "cluster": cluster.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,
     "python": python.ROWS,

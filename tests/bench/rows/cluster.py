@@ -1,0 +1,171 @@
+"""What an etcd cluster costs: the gap at a failover, the read lease, and a second copy."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from os import kill
+from pathlib import Path
+from signal import SIGKILL
+
+from model import BenchError, Row, Samples, Setting, Target, alternate
+from programs import BIN, Server, daemon, flags, free_port, kvserver, run
+
+PATIENCE_S = 120
+
+
+@contextmanager
+def etcd(folder: Path) -> Iterator[str]:
+    """One member with its default settings. Yields its URL."""
+    url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    options: dict[str, object] = {
+        "data_dir": tempfile.mkdtemp(dir=folder),
+        "listen_client_urls": url,
+        "advertise_client_urls": url,
+        "listen_peer_urls": peer,
+        "initial_advertise_peer_urls": peer,
+        "initial_cluster": f"default={peer}",
+    }
+    with daemon("serving insecure client requests", "etcd", *flags(options)):
+        yield url
+
+
+@dataclass(frozen=True)
+class Shard:
+    members: dict[str, Server]  # by address
+
+    def primary(self) -> Server:
+        status = json.loads(next(iter(self.members.values())).ctl("cluster", "status", "--json"))
+        seats = status["shards"][0]["members"]
+        return self.members[next(seat["address"] for seat in seats if seat["role"] == "primary")]
+
+
+def durable(folder: Path) -> dict[str, object]:
+    return {"durability": "sync", "data_dir": Path(tempfile.mkdtemp(dir=folder), "data")}
+
+
+def persist(what: str, *command: object) -> None:
+    """Runs the command until it succeeds."""
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            run(*command)
+        except BenchError as error:
+            if time.monotonic() > deadline:
+                raise BenchError(f"{what}: {error}") from error
+            time.sleep(0.02)
+        else:
+            return
+
+
+@contextmanager
+def shard(setting: Setting, replicas: int, **options: object) -> Iterator[Shard]:
+    """A cluster of one shard, with default settings."""
+    with ExitStack() as stack:
+        options["etcd"] = stack.enter_context(etcd(setting.folder))
+        members = {}
+        for _ in range(1 + replicas):
+            own = durable(setting.folder) | ({} if setting.rdma_address else {"port": free_port()})
+            server = stack.enter_context(kvserver(setting.rdma_address, **own, **options))
+            address = f"127.0.0.1:{own['port']}" if "port" in own else server.url.split("//")[1]
+            members[address] = server
+        create = ("cluster", "create", "--replicas", replicas, *members)
+        persist("no cluster formed", BIN / "kvctl", "-s", f"tcp://{next(iter(members))}", *create)
+        yield Shard(members)
+
+
+def failover_gap(setting: Setting) -> Samples:
+    def gap_s() -> float:
+        with shard(setting, 1) as crew:
+            primary = crew.primary()
+            primary.load(setting.size(100_000, 1000))
+            put = (BIN / "kvctl", "-s", f"tcp://{','.join(crew.members)}", "put", "key", "value")
+            run(*put)
+            died = time.monotonic()
+            kill(primary.pid, SIGKILL)
+            persist("writes did not resume", *put)
+            return time.monotonic() - died
+
+    samples = Samples([gap_s() for _ in range(setting.runs())])
+    samples.note = f"the longest was {max(samples.ours):.2f} s"
+    return samples
+
+
+def leased_get(setting: Setting) -> Samples:
+    """The mean, so that it includes the lease's renewals."""
+    keys, duration_ms = setting.size((200_000, 2000), (20_000, 200))
+    if setting.rdma_address:
+        keys = 2000
+    with (
+        shard(setting, 1) as crew,
+        kvserver(setting.rdma_address, **durable(setting.folder)) as single,
+    ):
+        member = crew.primary()
+        for server in (member, single):
+            server.load(keys)
+
+        def mean_us(server: Server) -> float:
+            return 1e6 / server.gets(keys=keys, warmup=keys, duration=duration_ms)["ops_per_s"]
+
+        return alternate(setting.runs(), lambda: mean_us(member), lambda: mean_us(single))
+
+
+def replicated_put(setting: Setting) -> Samples:
+    keys, duration_ms = setting.size((200_000, 3000), (20_000, 300))
+    with shard(setting, 1) as replicated, shard(setting, 0) as alone:
+        ours, baseline = replicated.primary(), alone.primary()
+        for server in (ours, baseline):
+            server.load(keys)
+
+        def rate(server: Server) -> float:
+            # A checkpoint would take the disk from the other side.
+            deadline = time.monotonic() + PATIENCE_S
+            for each in (*replicated.members.values(), baseline):
+                while int(each.stats()["checkpoint_lag_bytes"]) and time.monotonic() < deadline:
+                    time.sleep(0.1)
+            load = {"workload": "put", "keys": keys, "in_flight": 50, "duration": duration_ms}
+            return server.bench(no_load=True, **load)["ops_per_s"]
+
+        samples = alternate(setting.runs(3), lambda: rate(ours), lambda: rate(baseline))
+        if ours.stats()["cluster_copies"] != "2":
+            raise BenchError("the replica fell out of sync")
+        return samples
+
+
+ROWS = [
+    Row(
+        "cluster-failover",
+        "From a primary's death to the next acknowledged write",
+        "s",
+        "",
+        Target("figure", "at most", 5),
+        failover_gap,
+    ),
+    Row(
+        "cluster-get",
+        "Local GET under a read lease, one shard, mean",
+        "µs",
+        "a single server",
+        Target("ratio", "at most", 1.1),
+        leased_get,
+    ),
+    Row(
+        "cluster-get-rdma",
+        "RDMA GET under a read lease, one shard, mean",
+        "µs",
+        "a single server",
+        Target("ratio", "at most", 1.1),
+        leased_get,
+        "rdma",
+    ),
+    Row(
+        "cluster-put",
+        "Synced PUTs with one replica on the same host, 50 in flight",
+        "ops/s",
+        "no replica",
+        Target("ratio", "at least", 0.4),
+        replicated_put,
+    ),
+]
