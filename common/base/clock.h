@@ -28,4 +28,11 @@ static inline struct timespec rkv_timespec(uint64_t ns)
     return (struct timespec){(time_t)(ns / RKV_NS_PER_S), (long)(ns % RKV_NS_PER_S)};
 }
 
+/* A millisecond, or less after a signal, for a loop that looks again. */
+static inline void rkv_nap(void)
+{
+    struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
+    (void)nanosleep(&pause, NULL);
+}
+
 #endif

@@ -4,7 +4,6 @@
 #include "server/command/internal.h"
 
 #define RETRY_NS RKV_NS_PER_MS
-#define DRAIN_MS_MAX 2000
 
 static struct rkv_desk *desk_of(struct rkv_poller *poller)
 {
@@ -154,21 +153,16 @@ void rkv_service_add_requests(const struct rkv_service *service, enum rkv_meter_
     }
 }
 
-struct draining {
-    struct rkv_desk *desk;
-    bool patient, left;
-};
-
-static void drain_desk(void *context)
+static bool drain_desk(void *context, unsigned worker, bool patient)
 {
-    struct draining *draining = context;
-    RKV_LIST_EACH (node, &draining->desk->connections) {
+    struct rkv_desk *desk = &((struct rkv_service *)context)->desks[worker];
+    RKV_LIST_EACH (node, &desk->connections) {
         struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
         bool answering = connection->calls > (connection->upload.call ? 1U : 0U);
-        if (connection->peer && !(answering && draining->patient))
+        if (connection->peer && !(answering && patient))
             rkv_connection_close(connection, RKV_UNAVAILABLE, "the server is shutting down");
     }
-    draining->left |= !rkv_list_empty(&draining->desk->connections);
+    return rkv_list_empty(&desk->connections);
 }
 
 void rkv_service_drain(struct rkv_service *service)
@@ -176,18 +170,7 @@ void rkv_service_drain(struct rkv_service *service)
     if (!service)
         return;
     service->draining = true;
-    uint64_t patient_until = rkv_now_ns() + DRAIN_MS_MAX * RKV_NS_PER_MS;
-    for (;;) {
-        struct draining draining = {.patient = rkv_now_ns() < patient_until};
-        for (unsigned i = 0; i < service->options.worker_count; i++) {
-            draining.desk = &service->desks[i];
-            rkv_worker_call(draining.desk->worker, drain_desk, &draining);
-        }
-        if (!draining.left)
-            return;
-        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
-    }
+    rkv_workers_drain(service->options.workers, service->options.worker_count, drain_desk, service);
 }
 
 static void close_desk(void *context)

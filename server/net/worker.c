@@ -245,6 +245,31 @@ void rkv_worker_call(struct rkv_worker *worker, void (*function)(void *context),
     await(&call.done);
 }
 
+struct draining {
+    rkv_closer *close_some;
+    void *context;
+    unsigned worker;
+    bool patient, done;
+};
+
+static void drain(void *context)
+{
+    struct draining *draining = context;
+    draining->done &= draining->close_some(draining->context, draining->worker, draining->patient);
+}
+
+void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_closer *close_some,
+                       void *context)
+{
+    for (uint64_t patient_until_ns = rkv_now_ns() + 2 * RKV_NS_PER_S;; rkv_nap()) {
+        struct draining draining = {close_some, context, 0, rkv_now_ns() < patient_until_ns, true};
+        for (; draining.worker < count; draining.worker++)
+            rkv_worker_call(workers[draining.worker], drain, &draining);
+        if (draining.done)
+            return;
+    }
+}
+
 unsigned rkv_worker_number(const struct rkv_worker *worker)
 {
     return worker->number;

@@ -41,6 +41,12 @@ void rkv_worker_post(struct rkv_worker *worker, struct rkv_task *task);
 /* From a thread that is no worker: runs `function` on the worker, and waits for it. */
 void rkv_worker_call(struct rkv_worker *worker, void (*function)(void *context), void *context);
 
+/* Likewise: runs close_some() on each worker, again and again, until it has returned on all of
+ * them that nothing is left. It is `patient` for the first two seconds. */
+typedef bool rkv_closer(void *context, unsigned worker, bool patient);
+void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_closer *close_some,
+                       void *context);
+
 unsigned rkv_worker_number(const struct rkv_worker *worker);
 
 /* The rest is for the worker's own thread. */

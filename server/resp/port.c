@@ -5,7 +5,6 @@
 #include "server/resp/commands/commands.h"
 
 #define RETRY_NS RKV_NS_PER_MS
-#define DRAIN_MS_MAX 2000
 #define REQUEST_BYTES_MIN (64 * RKV_MIB)
 #define REQUEST_BYTES_MAX (RKV_GIB + 64 * RKV_MIB) /* the longest value, and a copy of it */
 #define LARGEST_REQUESTS_AT_ONCE 2
@@ -118,21 +117,16 @@ uint64_t rkv_resp_total(const struct rkv_resp *resp, enum rkv_resp_counter count
     return total;
 }
 
-struct draining {
-    struct rkv_resp_desk *desk;
-    bool patient, left;
-};
-
-static void drain_desk(void *context)
+static bool drain_desk(void *context, unsigned worker, bool patient)
 {
-    struct draining *draining = context;
-    RKV_LIST_EACH (node, &draining->desk->clients) {
+    struct rkv_resp_desk *desk = &((struct rkv_resp *)context)->desks[worker];
+    RKV_LIST_EACH (node, &desk->clients) {
         struct rkv_resp_client *client = RKV_CONTAINER(node, struct rkv_resp_client, node);
         bool answering = client->call_count || client->out.bytes;
-        if (client->fd >= 0 && !(answering && draining->patient))
+        if (client->fd >= 0 && !(answering && patient))
             rkv_client_close(client, NULL);
     }
-    draining->left |= !rkv_list_empty(&draining->desk->clients);
+    return rkv_list_empty(&desk->clients);
 }
 
 void rkv_resp_drain(struct rkv_resp *resp)
@@ -140,18 +134,7 @@ void rkv_resp_drain(struct rkv_resp *resp)
     if (!resp)
         return;
     resp->draining = true;
-    uint64_t patient_until = rkv_now_ns() + DRAIN_MS_MAX * RKV_NS_PER_MS;
-    for (;;) {
-        struct draining draining = {.patient = rkv_now_ns() < patient_until};
-        for (unsigned i = 0; i < resp->options.worker_count; i++) {
-            draining.desk = &resp->desks[i];
-            rkv_worker_call(draining.desk->worker, drain_desk, &draining);
-        }
-        if (!draining.left)
-            return;
-        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
-    }
+    rkv_workers_drain(resp->options.workers, resp->options.worker_count, drain_desk, resp);
 }
 
 static void close_desk(void *context)

@@ -64,10 +64,8 @@ void rkv_store_cool(struct rkv_store *store)
     rkv_store_stop_warming(store);
     store->warm_state = RKV_WARM_NONE;
     /* A flush's sweep would clear the flags. */
-    while (store->flush_state != RKV_FLUSH_NONE) {
-        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
-    }
+    while (store->flush_state != RKV_FLUSH_NONE)
+        rkv_nap();
     store->unwarmed = true;
     sweep(store, RKV_BUCKET_UNWARMED);
     /* Keys that come from another shard may be older than this one's last flush, of which nothing

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import socket
 import struct
 import urllib.request
@@ -116,6 +117,23 @@ def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
     member.start()
     cluster.settle()
     assert attach(cluster).get("key") == b"value"
+
+
+def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_cluster, attach):
+    """The fixture never changes. Its replica took a snapshot and then the log, and was killed."""
+    fixture = ROOT / "tests/fixtures/format-1-replica"
+    cluster = make_cluster(shards=0, create=False)
+    primary, replica = cluster.add_member(start=False), cluster.add_member(start=False)
+    shutil.copytree(fixture / "data", replica.data_dir)
+    (replica.data_dir / "blobs").mkdir()  # git keeps no empty folder
+    charter = (fixture / "charter.json").read_text().strip()
+    charter = charter.replace("127.0.0.1:7481", primary.address)
+    charter = charter.replace("127.0.0.1:7482", replica.address)
+    cluster.etcd.ctl("put", "/rdmakv/default/charter", charter)
+    replica.start()
+    cluster.settle()
+    client = attach(cluster)
+    assert [client.get(key) for key in ("early", "late", "deleted")] == [b"before", b"after", None]
 
 
 def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, attach):

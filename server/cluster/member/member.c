@@ -103,8 +103,7 @@ static void await_commit(struct rkv_disk *disk, uint64_t until_ns)
         if (positions.committed == positions.appended || rkv_now_ns() >= until_ns ||
             rkv_disk_has_failed(disk))
             return;
-        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
+        rkv_nap();
     }
 }
 

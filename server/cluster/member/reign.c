@@ -108,10 +108,8 @@ void rkv_publish(struct rkv_member *member)
 static void await_rest(struct rkv_duty *duty)
 {
     rkv_duty_assign(duty, NULL);
-    while (!rkv_duty_progress(duty).ended) {
-        struct timespec pause = rkv_timespec(RKV_NS_PER_MS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
-    }
+    while (!rkv_duty_progress(duty).ended)
+        rkv_nap();
 }
 
 void rkv_stand_down(struct rkv_member *member)
