@@ -40,6 +40,14 @@ static inline enum rkv_status rkv_deliver(struct rkv_sink *sink, struct rkv_op *
                                           const struct rkv_record_view *view, struct rkv_heap *heap,
                                           struct rkv_error *error)
 {
+    bool whole = !op->buffers && !(op->flags & RKV_RANGE);
+    char *memory = whole ? rkv_heap_take(heap, view->value_bytes + 1) : NULL;
+    if (memory) {
+        memcpy(memory, view->body.data, view->value_bytes);
+        memory[view->value_bytes] = '\0';
+        op->result.value = (struct rkv_bytes){memory, view->value_bytes};
+        return RKV_OK;
+    }
     enum rkv_status status = rkv_sink_open(sink, op, view->value_bytes, heap, error);
     if (status == RKV_OK)
         rkv_sink_write(

@@ -94,7 +94,8 @@ void rkv_remote_close(struct rkv_remote *remote, bool inherited)
 
 static void drop_head(struct rkv_flight *flight)
 {
-    free(flight->head);
+    if (flight->head)
+        free(flight->head);
     flight->head = NULL;
 }
 
@@ -212,7 +213,7 @@ static void take_chunk(struct rkv_node *node, const struct posted *posted)
     settle_chunks(node, flight);
 }
 
-static void take_completions(struct rkv_node *node)
+__attribute__((flatten, hot)) static void take_completions(struct rkv_node *node)
 {
     struct rkv_remote *remote = node->remote;
     struct rkv_transport *transport = node->session.transport;
@@ -321,7 +322,7 @@ static void post_chunks(struct rkv_node *node)
     }
 }
 
-static void post_lookups(struct rkv_node *node)
+__attribute__((flatten, hot)) static void post_lookups(struct rkv_node *node)
 {
     struct rkv_remote *remote = node->remote;
     if (remote->posted_count - remote->reaped_count > REFILL_READS)
@@ -351,6 +352,11 @@ enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error)
 {
     struct rkv_remote *remote = node->remote;
     struct rkv_transport *transport = node->session.transport;
+    /* A wait for a reply spins through here. */
+    if (remote->posted_count == remote->reaped_count && !remote->wants_probe &&
+        rkv_list_empty(&node->lookups) && rkv_list_empty(&remote->seeking) &&
+        rkv_list_empty(&remote->streaming))
+        return RKV_OK;
     take_completions(node);
     uint32_t before = remote->posted_count;
     /* Chunks go first. They cannot starve lookups, since only lookups lead to more of them. */
@@ -376,19 +382,17 @@ static const void *read_at_once(struct rkv_node *node, const struct rkv_lookup *
 {
     struct rkv_remote *remote = node->remote;
     struct rkv_transport *transport = node->session.transport;
-    struct posted *posted =
-        post(node, NULL, (struct rkv_read){.location = lookup->location, .bytes = lookup->bytes});
-    if (!posted || transport->ops->ring(transport, NULL) != RKV_OK)
-        return NULL;
+    struct posted *posted = &remote->posted[remote->posted_count % READS_MAX];
+    struct rkv_read read = {lookup->location, lookup->bytes, remote->ring, remote->landing, posted};
+    node->stats.rdma_reads++;
     node->stats.doorbells++;
     node->stats.round_trips++;
+    if (transport->ops->read_alone(transport, &read))
+        return remote->ring;
     for (void *context; transport->ops->progress(transport, false, NULL) == RKV_OK;) {
         if (transport->ops->reap(transport, &context, 1)) {
             RKV_ASSERT(context == posted);
-            remote->reaped_count++;
-            remote->ring_used = 0;
-            node->proven = true;
-            return posted->into;
+            return remote->ring;
         }
         uint64_t now_ns = rkv_now_ns();
         if (!*until_ns)
@@ -396,12 +400,16 @@ static const void *read_at_once(struct rkv_node *node, const struct rkv_lookup *
         if (now_ns >= *until_ns)
             break;
     }
+    remote->ring_next = remote->ring_used = rkv_round_up(read.bytes, 64);
+    *posted = (struct posted){.into = remote->ring, .ring_bytes = (uint32_t)remote->ring_used};
+    remote->posted_count++;
     remote->reads_to_skip = SKIP_AFTER_A_LATE_READ;
     return NULL;
 }
 
-__attribute__((flatten)) bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op,
-                                              struct rkv_heap *heap, uint64_t spin_ns)
+/* Without `hot`, GCC takes what follows so many early returns to be rare, and makes it small. */
+__attribute__((flatten, hot)) bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op,
+                                                   struct rkv_heap *heap, uint64_t spin_ns)
 {
     struct rkv_remote *remote = node->remote;
     if (remote->reads_to_skip) {
@@ -418,6 +426,7 @@ __attribute__((flatten)) bool rkv_remote_read(struct rkv_node *node, struct rkv_
         copy = read_at_once(node, &lookup, spin_ns, &until_ns);
         if (!copy)
             return false;
+        node->proven = true;
         step = rkv_lookup_advance(&lookup, &node->reader, copy);
     }
     rkv_count_retries(node, &lookup);

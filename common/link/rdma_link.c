@@ -8,6 +8,7 @@
 #define HEADER_BYTES ((uint32_t)sizeof(struct rkv_rdma_header))
 #define INLINE_BYTES 256
 #define NO_BUFFER UINT8_MAX
+#define LONE_READ_POLLS 128 /* a few microseconds, in which an adapter usually answers */
 
 /* Slots and buffers come back only with a later signalled completion. With these intervals, one is
  * always on its way before either runs out. */
@@ -367,7 +368,11 @@ static void *append(struct rkv_link *link, size_t bytes)
 
 static enum rkv_status flush(struct rkv_link *link, struct rkv_error *error)
 {
-    transmit(from_link(link));
+    struct rdma_link *self = from_link(link);
+    /* Every turn of a spin comes here. */
+    if (self->in.spent_count || queue_size(&self->out.waiting) ||
+        self->in.owed >= credit_batch(self))
+        transmit(self);
     return rkv_rdma_link_status(link, error);
 }
 
@@ -468,6 +473,31 @@ void rkv_rdma_link_complete(struct rkv_link *link, const struct ibv_wc *completi
         complete_sends(&self->out, number);
     else if (self->status == RKV_OK && receive(self, completion, &error) != RKV_OK)
         blame_peer(self, &error);
+}
+
+__attribute__((flatten)) bool rkv_rdma_link_read_alone(struct rkv_link *link, struct rkv_cq *cq,
+                                                       const struct rkv_rdma_read *read)
+{
+    struct rdma_link *self = from_link(link);
+    struct reads *reads = self->reads;
+    RKV_ASSERT(reads->queued == reads->reaped && rkv_rdma_link_read(link, read));
+    if (rkv_rdma_link_ring(link, NULL) != RKV_OK)
+        return false;
+    for (unsigned polls = 0; polls < LONE_READ_POLLS; polls++) {
+        struct rkv_completions found;
+        struct rkv_error error;
+        if (rkv_cq_poll(cq, &found, &error) != RKV_OK)
+            rkv_rdma_link_fail(link, RKV_UNAVAILABLE, error.text);
+        for (unsigned i = 0; i < found.count; i++)
+            rkv_rdma_link_complete(link, &found.entries[i]);
+        if (self->status != RKV_OK)
+            return false;
+        if (reads->completed == reads->posted) {
+            reads->reaped++;
+            return true;
+        }
+    }
+    return false;
 }
 
 static const struct rkv_link_ops ops = {peek, consume, append, flush, backlogged, NULL};

@@ -88,4 +88,9 @@ enum rkv_status rkv_rdma_link_ring(struct rkv_link *link, struct rkv_error *erro
 /* Gives the contexts of READs that succeeded, oldest first. */
 size_t rkv_rdma_link_reap(struct rkv_link *link, void **contexts, size_t capacity);
 
+/* Queues, rings, polls `cq` for a moment and reaps, in one call. No other READ may be unreaped, and
+ * no other link may use `cq`. After false, the READ is in flight like any other. */
+bool rkv_rdma_link_read_alone(struct rkv_link *link, struct rkv_cq *cq,
+                              const struct rkv_rdma_read *read);
+
 #endif

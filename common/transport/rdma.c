@@ -406,11 +406,11 @@ static enum rkv_status attach(struct rkv_transport *transport, const struct rkv_
     return RKV_OK;
 }
 
-static bool queue_read(struct rkv_transport *transport, const struct rkv_read *read)
+static inline struct rkv_rdma_read address_read(const struct rdma_transport *self,
+                                                const struct rkv_read *read)
 {
-    struct rdma_transport *self = from_transport(transport);
     const struct rkv_token *token = &self->tokens[read->location >> self->slice_shift];
-    struct rkv_rdma_read request = {
+    return (struct rkv_rdma_read){
         .address = token->address + rkv_low_bits(read->location, self->slice_shift),
         .rkey = token->rkey,
         .bytes = read->bytes,
@@ -418,7 +418,20 @@ static bool queue_read(struct rkv_transport *transport, const struct rkv_read *r
         .lkey = read->landing->lkey,
         .context = read->context,
     };
+}
+
+static bool queue_read(struct rkv_transport *transport, const struct rkv_read *read)
+{
+    struct rdma_transport *self = from_transport(transport);
+    struct rkv_rdma_read request = address_read(self, read);
     return rkv_rdma_link_read(self->link, &request);
+}
+
+static bool read_alone(struct rkv_transport *transport, const struct rkv_read *read)
+{
+    struct rdma_transport *self = from_transport(transport);
+    struct rkv_rdma_read request = address_read(self, read);
+    return rkv_rdma_link_read_alone(self->link, self->cq, &request);
 }
 
 static enum rkv_status ring(struct rkv_transport *transport, struct rkv_error *error)
@@ -514,6 +527,7 @@ static const struct rkv_transport_ops ops = {
     .read = queue_read,
     .ring = ring,
     .reap = reap,
+    .read_alone = read_alone,
     .pin = pin,
     .unpin = unpin,
 };

@@ -44,6 +44,9 @@ struct rkv_transport_ops {
     enum rkv_status (*ring)(struct rkv_transport *transport, struct rkv_error *error);
     /* Gives the contexts of READs that progress() found complete, oldest first. */
     size_t (*reap)(struct rkv_transport *transport, void **contexts, size_t capacity);
+    /* All of those for one READ, while no other is unreaped, with a moment's polling. After false,
+     * it is in flight like any other, or the transport has failed. */
+    bool (*read_alone)(struct rkv_transport *transport, const struct rkv_read *read);
     enum rkv_status (*pin)(struct rkv_transport *transport, void *memory, size_t bytes,
                            struct rkv_landing **landing, struct rkv_error *error);
     /* No READ into it may be in flight. */

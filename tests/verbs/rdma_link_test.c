@@ -273,6 +273,50 @@ static void reads_go_in_chains_and_never_crowd_out_sends(void **state)
     rkv_region_close(source);
 }
 
+static void a_lone_read_ends_once_and_loses_no_message(void **state)
+{
+    (void)state;
+    struct rkv_region *source;
+    struct rkv_region *landing;
+    RKV_TEST_OK(
+        rkv_region_allocate(server->domain, 4096, RKV_REGION_EXPOSED, &source, &rkv_test_error));
+    RKV_TEST_OK(
+        rkv_region_allocate(client->domain, 4096, RKV_REGION_LANDING, &landing, &rkv_test_error));
+    struct rkv_rdma_read read = {.address = (uintptr_t)source->memory,
+                                 .rkey = source->mr->rkey,
+                                 .bytes = 1,
+                                 .into = landing->memory,
+                                 .lkey = landing->mr->lkey};
+    void *context;
+    pass(client, server, 0, SMALL);
+    for (uint32_t i = 1; i <= RKV_RDMA_READS_MAX + 1; i++) {
+        source->memory[0] = (uint8_t)i;
+        while (!append(server, i, SMALL))
+            pump(server);
+        flush(server);
+        if (!rkv_rdma_link_read_alone(client->link, client->cq, &read)) {
+            while (rkv_rdma_link_reap(client->link, &context, 1) == 0)
+                pump(client);
+        }
+        assert_int_equal(landing->memory[0], i);
+        assert_int_equal(rkv_rdma_link_reap(client->link, &context, 1), 0);
+        while (!take(client, i)) {
+            pump(server);
+            flush(server);
+            pump(client);
+        }
+        flush(client);
+    }
+
+    read.rkey ^= 1;
+    assert_false(rkv_rdma_link_read_alone(client->link, client->cq, &read));
+    while (rkv_rdma_link_status(client->link, NULL) == RKV_OK)
+        pump(client);
+    assert_int_equal(rkv_rdma_link_reap(client->link, &context, 1), 0);
+    rkv_region_close(landing);
+    rkv_region_close(source);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, connect_ends, close_ends)
 
 int main(void)
@@ -287,6 +331,7 @@ int main(void)
         CASE(an_idle_peer_has_room_for_every_credit_message),
         CASE(a_probe_needs_nothing_of_the_peer_but_its_adapter),
         CASE(reads_go_in_chains_and_never_crowd_out_sends),
+        CASE(a_lone_read_ends_once_and_loses_no_message),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
