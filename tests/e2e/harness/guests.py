@@ -11,7 +11,7 @@ from typing import IO
 
 from . import lab
 from .network import Host, Network
-from .process import ROOT, run
+from .process import ROOT
 from .server import rdma_address
 
 
@@ -49,15 +49,16 @@ class Peer(Host):
 
 
 class Guests(Network):
-    """Whatever is not put on `peer` is in this guest. Only the cable between them can fail."""
+    """Whatever is not put on `peer` is in this guest. Only the cable between them can fail.
+
+    It cannot be unplugged: once a connection has ended while its interface was down, Linux 6.1's
+    soft-RoCE makes no more connections on that device."""
 
     def __init__(self) -> None:
         lab.require()
         super().__init__(rdma_address())
         self.peer = Peer(os.environ["RKV_TEST_PEER_ADDR"])
         self._percents: dict[Host, float] = {}
-        run("sysctl", "-q", "net.ipv6.conf.eth0.keep_addr_on_down=1")
-        self.peer.run("sysctl", "-q", "net.ipv6.conf.eth0.keep_addr_on_down=1")
 
     @property
     def hosts(self) -> list[Host]:
@@ -74,9 +75,6 @@ class Guests(Network):
                 netem = f"netem limit 100000 loss {percent}%"
                 host.run(*f"tc qdisc replace dev eth0 root {netem}".split())
                 self._percents[host] = percent
-
-    def _plug(self, host: Host, state: str) -> None:
-        host.run("ip", "link", "set", "eth0", state)
 
     def lost_packets(self) -> int:
         show = "tc -s -j qdisc show dev eth0 root".split()

@@ -62,7 +62,7 @@ class Network:
         raise NotImplementedError("hosts that share an address cannot be parted")
 
     def _plug(self, host: Host, state: str) -> None:
-        raise NotImplementedError("hosts that share an address have no cables")
+        raise NotImplementedError("these hosts cannot be unplugged")
 
     def lost_packets(self) -> int:
         """To partitions and lossy links, so far."""
