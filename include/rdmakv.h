@@ -7,7 +7,7 @@
  * A batch is not a snapshot.
  *
  *   rdma://HOST:PORT      reads by one-sided RDMA READ, writes by send/recv
- *   local:///SOCKET/PATH  reads from a read-only mapping of the server's memory
+ *   local:///SOCKET/PATH  reads from a read-only mapping, writes through shared memory
  *   tcp://HOST:PORT       everything by request
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works
  *
@@ -58,7 +58,8 @@
  * STRUCTS
  *
  * A struct that begins with `size` may grow in later releases. Start from its _INIT macro, which
- * sets the size and leaves every other field zero, the default.
+ * sets the size and leaves every other field zero, the default. The other structs never change; new
+ * results would go at the end of struct rkv_op.
  */
 #ifndef RDMAKV_H
 #define RDMAKV_H
@@ -101,7 +102,7 @@ enum rkv_status {
     RKV_OUTCOME_UNKNOWN = 10, /* a write may or may not have been applied */
     RKV_UNSUPPORTED = 11,     /* not on this server, transport or machine */
     RKV_NOT_A_NUMBER = 12,    /* a counter is not a 64-bit decimal integer, or would overflow */
-    RKV_BUSY = 13,            /* a queue is at its limit; try again later */
+    RKV_BUSY = 13,            /* a queue is full, a backup runs or slots move; try again later */
     RKV_NO_RESOURCES = 14,    /* out of memory, locked memory or descriptors */
     RKV_DENIED = 15,          /* not permitted */
     RKV_PROTOCOL = 16,        /* the peer broke the protocol */
@@ -264,9 +265,9 @@ RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struc
 
 /* Lets the adapter write into this memory, so that long values arrive there with no copy. It counts
  * against the memlock limit, once for each shard, lasts across reconnects, and costs nothing on
- * other transports. Values over 64 KiB arrive in chunks of 128 KiB; one that straddles two buffers
- * is still copied. A get that times out or is cancelled while the adapter writes there costs the
- * connection. Up to 1,024 regions, which may not overlap. */
+ * other transports. Values over 64 KiB arrive in chunks of 131,008 B; one that straddles two
+ * buffers is still copied. A get that times out or is cancelled while the adapter writes there
+ * costs the connection. Up to 1,024 regions, which may not overlap. */
 RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes);
 
 /* RKV_BUSY while a batch in flight reads into it. */
@@ -348,7 +349,7 @@ RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 /* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */
 RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
 
-/* Lines of "name value". For a cluster: the sum of each count, the other lines on which all shards
+/* Lines of "name value". With several shards: the sum of each count, the other lines on which all
  * agree, and then each shard's own as "shard1.name value". The text lasts as for rkv_get(). */
 RKV_API enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text);
 
@@ -360,8 +361,9 @@ RKV_API enum rkv_status rkv_backup(struct rkv_client *client, const char **path)
 
 /* Has one member of an etcd cluster carry out a command of `kvctl cluster`, such as "status" or
  * "add --to 2 db7:7477", of up to 4,000 bytes. It needs no cluster yet, and does not wait for the
- * cluster to settle. Any command but "status" counts as a write. The JSON lasts as for rkv_get().
- */
+ * cluster to settle. Any command but "status" counts as a write. If the JSON has "again": true,
+ * only a first step was taken, as when a primary is removed; repeat the command until it has not.
+ * The JSON lasts as for rkv_get(). */
 RKV_API enum rkv_status rkv_cluster(struct rkv_client *client, const char *command,
                                     const char **json);
 

@@ -50,7 +50,7 @@ static enum rkv_status read_options(const struct rkv_options *given, struct rkv_
     *options = (struct rkv_options)RKV_OPTIONS_INIT;
     if (given) {
         /* A caller that was built with an earlier header has a shorter struct. */
-        size_t least = offsetof(struct rkv_options, interrupted);
+        size_t least = offsetof(struct rkv_options, secret_file) + sizeof given->secret_file;
         size_t known = rkv_max(least, rkv_min(given->size, sizeof *given));
         enum rkv_status status = rkv_check_struct(given, known, "RKV_OPTIONS_INIT", &thread_error);
         if (status != RKV_OK)

@@ -1,4 +1,5 @@
 /* Requests with no key. A cluster's client sends them to every shard, and joins the answers. */
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,22 +42,24 @@ static bool find_line(const char *text, struct rkv_bytes name, struct stat_line 
     return false;
 }
 
+/* By rule, so that it also holds for the stats of later servers. */
+static bool is_amount(struct rkv_bytes name)
+{
+    static const char *const others[] = {"cluster_*", "shard*",    "*_id",
+                                         "*_max",     "uptime_ms", "log_direct"};
+    char text[128];
+    rkv_format(text, sizeof text, "%.*s", (int)rkv_min(name.size, sizeof text),
+               (const char *)name.data);
+    for (size_t i = 0; i < RKV_COUNT(others); i++)
+        if (fnmatch(others[i], text, 0) == 0)
+            return false;
+    return true;
+}
+
 static bool add_count(const struct stat_line *line, uint64_t *sum)
 {
-    static const char *const not_amounts[] = {"boot_id",
-                                              "uptime_ms",
-                                              "shard",
-                                              "shards",
-                                              "shard_slots",
-                                              "value_bytes_max",
-                                              "log_direct",
-                                              "cluster_epoch",
-                                              "cluster_term",
-                                              "cluster_copies",
-                                              "cluster_lease_left_ms"};
-    for (size_t i = 0; i < RKV_COUNT(not_amounts); i++)
-        if (rkv_bytes_equal(line->name, (struct rkv_bytes){not_amounts[i], strlen(not_amounts[i])}))
-            return false;
+    if (!is_amount(line->name))
+        return false;
     char digits[24];
     uint64_t count;
     rkv_format(digits, sizeof digits, "%.*s", (int)line->value.size,

@@ -94,9 +94,9 @@ struct rkv_frame_header {
     uint16_t flags;
     uint32_t id;
     uint16_t key_bytes;
-    uint16_t slot; /* in an RKV_WRONG_SHARD reply: the key's */
-    /* In an RKV_WRONG_SHARD or RKV_UNAVAILABLE reply: that of the server's map. In a SCAN or FLUSH:
-     * if not 0, that of the client's; a server with another replies RKV_WRONG_SHARD. */
+    uint16_t slot; /* in an RKV_WRONG_SHARD reply, the key's; in a MAP reply, a shard */
+    /* In a PING, MAP, RKV_WRONG_SHARD or RKV_UNAVAILABLE reply: that of the server's map. In a SCAN
+     * or FLUSH: if not 0, that of the client's; a server with another replies RKV_WRONG_SHARD. */
     uint32_t epoch;
     uint32_t lease_ms;
     uint64_t size;

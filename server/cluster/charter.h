@@ -6,6 +6,7 @@
 #include "common/cluster/map.h"
 
 #define RKV_CHARTER_FORMAT 1
+#define RKV_PRESENCE_FORMAT 1 /* a presence with a later one is passed over, as if it were down */
 #define RKV_LEASE_MS_DEFAULT 1500
 #define RKV_LEASE_MS_MIN 200
 #define RKV_LEASE_MS_MAX 60000

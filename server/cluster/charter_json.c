@@ -1,5 +1,6 @@
 /* A charter and a presence as etcd stores them. Numbers of 64 bits are strings, since many readers
- * of JSON would round them. Unknown fields are ignored. */
+ * of JSON would round them. Unknown fields are ignored, and lost when an older member rewrites the
+ * charter. So one that must last needs a new format, written only once every member reads it. */
 #include "server/cluster/charter.h"
 
 #include <inttypes.h>
@@ -81,7 +82,7 @@ char *rkv_charter_format(const struct rkv_charter *charter)
 char *rkv_presence_format(const struct rkv_presence *presence)
 {
     return rkv_json_finish(json_pack(
-        "{si ss si so sb sb so so so so so so}", "format", RKV_CHARTER_FORMAT, "address",
+        "{si ss si so sb sb so so so so so so}", "format", RKV_PRESENCE_FORMAT, "address",
         presence->address, "resp_port", presence->resp_port, "boot",
         rkv_json_digits(presence->boot), "stranger", presence->stranger, "whole", presence->whole,
         "keys", rkv_json_digits(presence->keys), "version", rkv_json_digits(presence->version),
@@ -162,17 +163,18 @@ static void read_move(struct rkv_fields *fields, const json_t *object, struct rk
     read_ranges(fields, object, "slots", move->slots);
 }
 
-static enum rkv_status load(struct rkv_bytes json, json_t **root, struct rkv_error *error)
+static enum rkv_status load(struct rkv_bytes json, unsigned known, json_t **root,
+                            struct rkv_error *error)
 {
     json_error_t why;
     *root = json_loadb(json.size ? json.data : "", json.size, JSON_REJECT_DUPLICATES, &why);
     if (!*root)
         return rkv_fail(error, RKV_CORRUPT, "it is not JSON, at byte %d", why.position);
     uint64_t format = rkv_field_or_zero(*root, "format");
-    if (format > RKV_CHARTER_FORMAT)
+    if (format > known)
         return rkv_fail(error, RKV_UNSUPPORTED,
-                        "it has format %" PRIu64 ", and this release reads %d; upgrade this server",
-                        format, RKV_CHARTER_FORMAT);
+                        "it has format %" PRIu64 ", and this release reads %u; upgrade this server",
+                        format, known);
     return format ? RKV_OK : rkv_fail(error, RKV_CORRUPT, "it names no \"format\"");
 }
 
@@ -207,7 +209,7 @@ enum rkv_status rkv_charter_parse(struct rkv_bytes json, struct rkv_charter *cha
                                   struct rkv_error *error)
 {
     json_t *root;
-    enum rkv_status status = load(json, &root, error);
+    enum rkv_status status = load(json, RKV_CHARTER_FORMAT, &root, error);
     if (status == RKV_OK)
         status = read_charter(root, charter, error);
     json_decref(root);
@@ -241,7 +243,7 @@ enum rkv_status rkv_presence_parse(struct rkv_bytes json, struct rkv_presence *p
                                    struct rkv_error *error)
 {
     json_t *root;
-    enum rkv_status status = load(json, &root, error);
+    enum rkv_status status = load(json, RKV_PRESENCE_FORMAT, &root, error);
     if (status == RKV_OK)
         status = read_presence(root, presence, error);
     json_decref(root);

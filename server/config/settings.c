@@ -42,7 +42,7 @@ const struct rkv_setting rkv_settings[] = {
     {"backup-dir", RKV_SETTING_TEXT, FIELD(backup_dir), "DIR", NULL, 0, 0,
      "Where kvctl backup puts its copies. Default: backups, in the data directory"},
     {"log-size", RKV_SETTING_SIZE, FIELD(log_size), "SIZE", NULL, 256 * RKV_KIB, 16 * RKV_GIB,
-     "Bounds the log, and memory for writes awaiting a checkpoint. Default: 256M"},
+     "Bounds the write-ahead log, and memory for writes awaiting a checkpoint. Default: 256M"},
     {"disk-budget", RKV_SETTING_SIZE, FIELD(disk_budget), "SIZE", NULL, 4 * RKV_MIB, RKV_GIB << 30,
      "Bounds the stored data. Default: no bound"},
     {"when-disk-full", RKV_SETTING_CHOICE, FIELD(when_disk_full), "refuse|evict", "refuse", 0, 0,
@@ -92,7 +92,7 @@ const struct rkv_setting rkv_settings[] = {
      "The least that is reported on standard error"},
     {"log-format", RKV_SETTING_CHOICE, FIELD(log_format), "text|json", "text", 0, 0,
      "Plain lines, or a JSON object a line"},
-    {"metrics-port", RKV_SETTING_COUNT, FIELD(metrics_port), "N", NULL, 1, 65535,
+    {"metrics-port", RKV_SETTING_COUNT, FIELD(metrics_port), "N", NULL, 0, 65535,
      "Serves /metrics, /healthz and /readyz over HTTP, with no secret. Default: none"},
     {0},
 };

@@ -23,7 +23,8 @@ def check_single_keys(client):
     assert "clé" in client
     assert client.put(b"\xff\0", b"")
     assert client.get(b"\xff\0") == b""
-    assert client.get_item("clé", offset=1, length=3)[:2] == (b"val", 6)
+    item = client.get_item("clé", offset=1, length=3)
+    assert (item.value, item.size) == (b"val", 6)
     assert client.get_item("clé", offset=4).value == b"ue"
     assert [client.delete("clé"), client.delete("clé")] == [True, False]
     assert client.get_item("clé") is client.info("clé") is None
@@ -33,10 +34,10 @@ def check_conditions(client):
     assert client.put("c", b"0", if_present=True) is None
     first = client.put("c", b"1", if_absent=True)
     assert client.put("c", b"2", if_absent=True) is None
-    assert client.get_item("c", if_changed=first) == (None, 1, first, None)
+    assert client.get_item("c", if_changed=first) == rdmakv.Item(None, 1, first, None)
     second = client.put("c", b"3", if_version=first)
     assert client.put("c", b"4", if_version=first) is None
-    assert client.get_item("c", if_changed=first) == (b"3", 1, second, None)
+    assert client.get_item("c", if_changed=first) == rdmakv.Item(b"3", 1, second, None)
     assert not client.delete("c", if_version=first)
     assert client.delete("c", if_version=second)
 
@@ -185,7 +186,7 @@ def test_each_failure_has_its_class_and_says_why(server, connect, client):
 
 
 def test_every_failing_status_has_a_class():
-    classes = {rdmakv.errors.from_status(status, "").__class__ for status in Status if status > 3}
+    classes = {rdmakv.errors._from_status(status, "").__class__ for status in Status if status > 3}
     assert len(classes - {rdmakv.Error}) == len(Status) - 4
 
 

@@ -190,7 +190,8 @@ def in_asyncio(url, body):
 def test_each_coroutine_does_what_its_blocking_twin_does(server):
     async def body(client):
         version = await client.put("k", b"value", ttl=100)
-        assert (await client.get_item("k", length=2))[:3] == (b"va", 5, version)
+        item = await client.get_item("k", length=2)
+        assert (item.value, item.size, item.version) == (b"va", 5, version)
         assert await client.expire("k", None)
         assert (await client.info("k")).ttl is None
         assert await client.increment("n", 5) == 5

@@ -22,7 +22,7 @@ PyObject *rkv_py_raise(enum rkv_status status, const char *message)
     PyObject *text = rkv_py_text(message);
     PyObject *errors = text ? PyImport_ImportModule("rdmakv.errors") : NULL;
     PyObject *error =
-        errors ? PyObject_CallMethod(errors, "from_status", "iO", status, text) : NULL;
+        errors ? PyObject_CallMethod(errors, "_from_status", "iO", status, text) : NULL;
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);

@@ -42,7 +42,7 @@ class Client(Connection):
         spin: poll briefly before sleeping.
         token_cache: over RDMA, remember where keys are.
         """
-        self._url = os.environ.get("RDMAKV_URL", "rkv://localhost") if url is None else url
+        self._url = (os.environ.get("RDMAKV_URL") or "rkv://localhost") if url is None else url
         self._options: dict[str, Any] = {
             "secret_file": secret_file,
             "fail_fast": fail_fast,
@@ -209,5 +209,8 @@ class Client(Connection):
         }
 
     def cluster(self, command: str = "status") -> dict[str, Any]:
-        """Gives an etcd cluster a command of `kvctl cluster`, without waiting for it to settle."""
+        """Gives an etcd cluster a command of `kvctl cluster`, without waiting for it to settle.
+
+        If the answer has "again", only a first step was taken: repeat the command.
+        """
         return dict(json.loads(self._cluster(command)))

@@ -2,10 +2,11 @@
 
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from mmap import mmap
 from os import PathLike
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypedDict
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 
 class _Buffer(Protocol):
@@ -27,7 +28,8 @@ Path: TypeAlias = str | PathLike[str]
 Seconds: TypeAlias = float | timedelta
 
 
-class Item(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Item:
     value: bytes | None  # None if it was not asked for, or has not changed
     size: int  # of the whole value
     version: int

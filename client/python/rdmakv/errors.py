@@ -118,7 +118,7 @@ class WrongShardError(Error):
 _CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
 
 
-def from_status(status: int, message: str) -> Error:
+def _from_status(status: int, message: str) -> Error:
     error = _CLASSES.get(status, Error)(message)
     error.status = status
     return error

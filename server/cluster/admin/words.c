@@ -16,7 +16,6 @@ enum option {
     SLOTS = 1 << 4,
     CANCEL = 1 << 5,
     FORCE = 1 << 6,
-    JSON = 1 << 7,
 };
 
 static const struct {
@@ -26,7 +25,7 @@ static const struct {
 } options[] = {
     {"--replicas", REPLICAS, true}, {"--lease-ms", LEASE, true}, {"--to", TO, true},
     {"--shard", SHARD, true},       {"--slots", SLOTS, true},    {"--cancel", CANCEL, false},
-    {"--force", FORCE, false},      {"--json", JSON, false},
+    {"--force", FORCE, false},
 };
 
 static const struct form {
@@ -35,7 +34,7 @@ static const struct form {
     unsigned required, optional; /* options */
     unsigned fewest, most;       /* addresses */
 } forms[] = {
-    {"status", "status", RKV_VERB_STATUS, 0, JSON, 0, 0},
+    {"status", "status", RKV_VERB_STATUS, 0, 0, 0, 0},
     {"create", "create [--replicas N] [--lease-ms N] [ADDR...]", RKV_VERB_CREATE, 0,
      REPLICAS | LEASE, 0, RKV_SERVERS_MAX},
     {"add", "add ADDR...", RKV_VERB_ADD_SHARD, 0, 0, 1, RKV_SERVERS_MAX},

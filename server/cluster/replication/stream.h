@@ -36,11 +36,11 @@ enum rkv_batch_flag {
 };
 
 struct rkv_batch {
-    uint64_t sum;      /* of all that follows, the records included */
-    uint64_t position; /* in the sender's log, after these records */
-    uint64_t version;  /* at that position, in the batch that completes a replica's copy */
-    uint64_t reap_until_ms;
-    uint64_t done, total; /* keys gone through, and about how many there are */
+    uint64_t sum;           /* of all that follows, the records included */
+    uint64_t position;      /* in the sender's log, after these records */
+    uint64_t version;       /* at that position, in the batch that completes a replica's copy */
+    uint64_t reap_until_ms; /* a replica may drop keys that expired by then; 0 for no news */
+    uint64_t done, total;   /* keys gone through, and about how many there are */
     uint64_t flags;
 };
 _Static_assert(sizeof(struct rkv_batch) == 56, "wire format");

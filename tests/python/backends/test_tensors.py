@@ -13,7 +13,8 @@ def test_a_tensor_of_any_type_goes_there_and_back(client, dtype):
     assert client.get_many_into(list("dcba"), target) == [source[0].nbytes] * 4
     assert torch.equal(target.float(), source.float().flip(0))
     client.put("one", source[1, 7])
-    assert client.get("one") == client.get_item("b", offset=7 * dtype.itemsize)[0][: dtype.itemsize]
+    item = client.get_item("b", offset=7 * dtype.itemsize)
+    assert client.get("one") == item.value[: dtype.itemsize]
     with pytest.raises(RuntimeError, match="not resizable"):
         target.untyped_storage().resize_(0)
     client.unregister(target)

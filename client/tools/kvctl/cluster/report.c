@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "client/tools/shared/progress.h"
+#include "common/base/text.h"
 #include "common/base/util.h"
 
 #define SLOTS_SHOWN_BYTES 60
@@ -17,7 +18,11 @@ const char *rkv_report_text(const json_t *object, const char *name)
 
 uint64_t rkv_report_number(const json_t *object, const char *name)
 {
-    return (uint64_t)json_integer_value(json_object_get(object, name));
+    const json_t *value = json_object_get(object, name);
+    uint64_t number;
+    if (json_is_string(value) && rkv_parse_count(json_string_value(value), &number))
+        return number;
+    return (uint64_t)json_integer_value(value);
 }
 
 bool rkv_report_flag(const json_t *object, const char *name)
