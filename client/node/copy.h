@@ -12,6 +12,7 @@
 
 typedef uint8_t rkv_block16 __attribute__((vector_size(16), aligned(1), may_alias));
 
+/* It also fills an RDMA link's messages, which lie at every offset from their source. */
 void rkv_copy_long(void *to, const void *from, size_t bytes);
 
 /* Later loads, of the next block or the life word, are ordered after the copy's. */

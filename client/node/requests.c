@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/node/copy.h"
 #include "client/node/node.h"
 
 #define HEADER_BYTES sizeof(struct rkv_frame_header)
@@ -88,15 +89,18 @@ static bool send_read(struct sending *sending, struct rkv_task *task)
 }
 
 /* Copies the upload's next bytes, and ends it if they are its last. */
-static void fill_piece(struct rkv_requests *requests, uint8_t *out, size_t bytes)
+static void fill_piece(struct rkv_node *node, uint8_t *out, size_t bytes)
 {
+    struct rkv_requests *requests = &node->requests;
     struct rkv_task *task = requests->upload;
     const struct rkv_bytes *pieces = task->op->pieces ? task->op->pieces : &task->op->value;
     requests->upload_left -= bytes;
     while (bytes > 0) {
         struct rkv_bytes piece = pieces[requests->upload_piece];
         size_t part = rkv_min(bytes, piece.size - requests->upload_piece_done);
-        if (part > 0)
+        if (part >= RKV_COPY_LONG_BYTES && node->remote)
+            rkv_copy_long(out, (const uint8_t *)piece.data + requests->upload_piece_done, part);
+        else if (part > 0)
             memcpy(out, (const uint8_t *)piece.data + requests->upload_piece_done, part);
         out += part;
         bytes -= part;
@@ -129,7 +133,7 @@ static bool send_piece(struct sending *sending)
         return false;
     requests->heard |= bytes > 0;
     if (requests->upload)
-        fill_piece(requests, data, bytes);
+        fill_piece(sending->node, data, bytes);
     else
         requests->upload_id = 0;
     return true;
@@ -172,7 +176,7 @@ static bool send_write(struct sending *sending, struct rkv_task *task)
     requests->upload = task;
     requests->upload_left = task->value_bytes;
     requests->upload_piece = requests->upload_piece_done = 0;
-    fill_piece(requests, data, bytes);
+    fill_piece(sending->node, data, bytes);
     return true;
 }
 
