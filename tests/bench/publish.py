@@ -79,7 +79,7 @@ def costs(results: list[Result]) -> str:
 
 def estimate(results: list[Result]) -> str:
     def millions(instructions: float) -> str:
-        return f"{INSTRUCTIONS_PER_US / instructions:.2g} M"
+        return f"{INSTRUCTIONS_PER_US / instructions:.1f} M"
 
     lines = []
     for title, client, n in counts(results):
