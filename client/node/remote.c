@@ -412,6 +412,9 @@ __attribute__((flatten, hot)) bool rkv_remote_read(struct rkv_node *node, struct
                                                    struct rkv_heap *heap, uint64_t spin_ns)
 {
     struct rkv_remote *remote = node->remote;
+    /* A range is usually of a chunked value, whose record a task would have to read again. */
+    if (op->flags & RKV_RANGE)
+        return false;
     if (remote->reads_to_skip) {
         remote->reads_to_skip--;
         return false;
