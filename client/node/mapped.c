@@ -53,6 +53,7 @@ __attribute__((noinline)) static void report_use(struct rkv_node *node)
 static bool deliver_to_buffers(struct rkv_op *op, const struct rkv_record_view *view)
 {
     struct rkv_sink sink = {0};
+    RKV_ASSERT(op->buffers);
     return rkv_deliver(&sink, op, view, NULL, NULL) == RKV_OK;
 }
 

@@ -17,8 +17,10 @@
 
 #define BACKLOG 4096
 
-/* A killed server's io_uring holds its sockets open for a moment after the process is gone. */
-#define IN_USE_TRIES 300
+/* A killed server's io_uring holds its sockets open after the process is gone: for a moment, or for
+ * seconds if the kernel must first tear down RDMA connections whose peers do not answer. */
+#define IN_USE_TRIES 1000
+#define IN_USE_QUIET_TRIES 100
 #define IN_USE_PAUSE_MS 10
 
 /* A host that has died is noticed after about a minute of silence. */
@@ -101,6 +103,11 @@ static int listen_at(struct rkv_sockets *sockets, const void *address, socklen_t
         struct timespec pause = rkv_timespec(tries ? IN_USE_PAUSE_MS * RKV_NS_PER_MS : 0);
         if (tries)
             (void)nanosleep(&pause, NULL); /* cut short, it only tries sooner */
+        if (tries == IN_USE_QUIET_TRIES)
+            rkv_report(
+                RKV_WARNING,
+                "an address is taken; waiting up to %d s, in case a killed server still has it",
+                IN_USE_TRIES * IN_USE_PAUSE_MS / 1000);
         if (family == AF_UNIX)
             remove_if_dead(address);
         code = bind(fd, address, bytes) ? errno : 0;
