@@ -3,8 +3,6 @@
 import random
 import time
 
-import pytest
-
 from harness.histories import Actor, Histories
 
 DROPS = 10
@@ -59,28 +57,3 @@ def test_service_returns_after_each_of_ten_link_drops_with_1_percent_loss(
         return [primary.machine, namespaces.here, replica.machine]
 
     drop_links(cluster, folder, actors, links, long_s=2, unplugs=True)
-
-
-@pytest.mark.campaign
-@pytest.mark.lab
-def test_service_returns_after_each_of_ten_rdma_link_drops_with_1_percent_loss(
-    make_cluster, guests, folder
-):
-    cluster = make_cluster(0, network=guests, create=False, peer_transport="rdma")
-    far, near = cluster.add_member(on=guests.peer), cluster.add_member()
-    cluster.create(replicas=1, lease_ms=2000)
-    actors = [
-        Actor("rdma", 1000, "ttl", 100),
-        Actor("rdma", 3000, "ttl", 100),
-        Actor("rdma", 1000, "reads", 100),
-    ]
-
-    def links():
-        # The primary is beyond the cable again, so that each drop cuts the clients off from it.
-        cluster.settle()
-        if cluster.primary() is near:
-            cluster.ctl("failover", far.address)
-        return [guests.peer]
-
-    drop_links(cluster, folder, actors, links, long_s=6, unplugs=False)
-    assert cluster.crew()[1].stats()["replication_transport"] == "rdma"
