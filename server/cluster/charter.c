@@ -60,7 +60,7 @@ void rkv_charter_map(const struct rkv_charter *charter, const char *address, uin
                      struct rkv_membership *membership)
 {
     struct rkv_map *map = &membership->map;
-    uint32_t ids[RKV_SHARDS_MAX];
+    uint32_t ids[RKV_SHARDS_MAX] = {0};
     memset(map, 0, sizeof *map);
     map->epoch = charter->epoch;
     membership->self = RKV_NO_SHARD;

@@ -267,6 +267,7 @@ enum rkv_status rkv_gateway_post(struct rkv_gateway *gateway,
     curl_slist_free_all(call.headers);
     if (status == RKV_UNAVAILABLE) {
         /* Or a silent endpoint would fail every call that is too short to reach another. */
+        RKV_ASSERT(gateway->count);
         gateway->favourite = (gateway->favourite + 1) % gateway->count;
         return explain_silence(&call, error);
     }
