@@ -123,7 +123,7 @@ void rkv_member_retire(struct rkv_member *member)
     await_commit(member->disk, rkv_now_ns() + FINISH_MS_MAX * RKV_NS_PER_MS);
     rkv_stand_down(member);
     struct rkv_error error;
-    if (rkv_registry_withdraw(member->registry, RKV_ETCD_TIMEOUT_MS, &error) != RKV_OK)
+    if (rkv_registry_withdraw(member->registry, rkv_etcd_timeout_ms(member), &error) != RKV_OK)
         rkv_report(RKV_WARNING, "etcd was not told of the shutdown: %s", error.text);
     await_commit(member->disk, UINT64_MAX);
     rkv_duty_stop(member->duty);

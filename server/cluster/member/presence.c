@@ -99,15 +99,15 @@ void rkv_keep_presence(struct rkv_member *member)
     enum rkv_status status = RKV_OK;
     if (herald->since_ns &&
         now_ns >= herald->renewed_ns + ttl_s * RKV_NS_PER_S / RENEWALS_PER_TTL) {
-        status = rkv_registry_renew(member->registry, RKV_ETCD_TIMEOUT_MS, &error);
+        status = rkv_registry_renew(member->registry, rkv_etcd_timeout_ms(member), &error);
         if (status == RKV_OK)
             herald->renewed_ns = now_ns;
         if (status == RKV_NOT_FOUND)
             herald->since_ns = 0;
     }
     if (!herald->since_ns || ttl_s != herald->ttl_s || is_news(member, &presence)) {
-        status =
-            rkv_registry_announce(member->registry, &presence, ttl_s, RKV_ETCD_TIMEOUT_MS, &error);
+        status = rkv_registry_announce(member->registry, &presence, ttl_s,
+                                       rkv_etcd_timeout_ms(member), &error);
         if (status == RKV_OK) {
             herald->said = presence;
             herald->said_ns = now_ns;

@@ -13,8 +13,6 @@
 /* Safety holds while no clock runs more than one part in this faster than another. */
 #define RKV_DRIFT_PARTS 32
 
-#define RKV_ETCD_TIMEOUT_MS 1000
-
 /* One term as a primary. It is all zeros otherwise. */
 struct rkv_reign {
     uint32_t crew;
@@ -97,6 +95,12 @@ static inline uint64_t rkv_lease_ns(const struct rkv_member *member)
     uint32_t ms =
         member->reading.revision ? member->reading.charter.lease_ms : RKV_LEASE_MS_DEFAULT;
     return ms * RKV_NS_PER_MS;
+}
+
+/* A longer lease is how an operator allows for a slower etcd. */
+static inline unsigned rkv_etcd_timeout_ms(const struct rkv_member *member)
+{
+    return (unsigned)rkv_max(1000, rkv_lease_ns(member) / RKV_NS_PER_MS * 2 / 3);
 }
 
 /* When every lease has ended that rests on an older charter than the reading's. */

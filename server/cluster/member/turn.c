@@ -20,7 +20,7 @@ bool rkv_member_swap(struct rkv_member *member)
     bool repeated = member->doubted == member->reading.revision;
     member->doubted = member->reading.revision;
     enum rkv_status status = rkv_registry_swap(member->registry, &member->reading, &member->draft,
-                                               RKV_ETCD_TIMEOUT_MS, &error);
+                                               rkv_etcd_timeout_ms(member), &error);
     if (status != RKV_OK && status != RKV_CONDITION_FAILED)
         rkv_fail(&member->trouble, status, "etcd has not taken a change: %s", error.text);
     else if (!repeated)
@@ -61,9 +61,9 @@ static enum rkv_status read_etcd(struct rkv_member *member, struct rkv_error *er
         const char *addresses[RKV_COPIES_MAX] = {member->address};
         for (unsigned i = 0; i < member->watched.count; i++)
             addresses[i] = member->watched.seats[i].address;
-        enum rkv_status status = rkv_registry_read(member->registry, addresses,
-                                                   (unsigned)rkv_max(member->watched.count, 1),
-                                                   RKV_ETCD_TIMEOUT_MS, &member->reading, error);
+        enum rkv_status status = rkv_registry_read(
+            member->registry, addresses, (unsigned)rkv_max(member->watched.count, 1),
+            rkv_etcd_timeout_ms(member), &member->reading, error);
         if (status != RKV_OK)
             return status;
         const struct rkv_crew *crew =
