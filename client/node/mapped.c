@@ -203,7 +203,6 @@ static void look_up(struct rkv_node *node, enum rkv_step step)
     }
 }
 
-/* A chunk fits the cache, so checking it just after its copy costs no second trip to memory. */
 static void copy_chunk(struct rkv_node *node)
 {
     struct rkv_mapped *mapped = node->mapped;
@@ -215,8 +214,9 @@ static void copy_chunk(struct rkv_node *node)
     }
     void *direct = read.keep == read.bytes ? rkv_sink_span(sink, read.position, read.keep) : NULL;
     void *copy = direct ? direct : mapped->scratch;
-    rkv_copy_mapped(copy, node->session.transport->arena + read.location, read.bytes);
-    if (!rkv_chunk_valid(&read, &node->reader.geometry, copy)) {
+    uint64_t computed = rkv_checksum_copy(copy, node->session.transport->arena + read.location,
+                                          read.bytes, node->reader.geometry.seal_seed);
+    if (!rkv_chunk_matches(&read, computed)) {
         look_up(node, rkv_lookup_retry(&mapped->lookup, &node->reader));
         return;
     }

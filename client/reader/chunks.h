@@ -49,13 +49,17 @@ static inline bool rkv_chunk_peek(const struct rkv_chunk_walk *walk,
     return rkv_geometry_holds(geometry, chunk.location, bytes);
 }
 
-static inline bool rkv_chunk_valid(const struct rkv_chunk_read *read,
-                                   const struct rkv_geometry *geometry, const void *copy)
+static inline bool rkv_chunk_matches(const struct rkv_chunk_read *read, uint64_t computed)
 {
-    uint64_t computed = rkv_checksum(copy, read->bytes, geometry->seal_seed);
     bool valid = true;
     valid &= computed == read->checksum; /* check: chunk checksum */
     return valid;
+}
+
+static inline bool rkv_chunk_valid(const struct rkv_chunk_read *read,
+                                   const struct rkv_geometry *geometry, const void *copy)
+{
+    return rkv_chunk_matches(read, rkv_checksum(copy, read->bytes, geometry->seal_seed));
 }
 
 #endif

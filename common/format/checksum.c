@@ -1,7 +1,6 @@
 #include "common/format/checksum.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "common/format/checksum_copy.h"
 
 uint64_t rkv_checksum(const void *data, size_t bytes, uint64_t seed)
 {
@@ -10,4 +9,13 @@ uint64_t rkv_checksum(const void *data, size_t bytes, uint64_t seed)
         return rkv_checksum_avx2(data, bytes, seed);
 #endif
     return XXH3_64bits_withSeed(data, bytes, seed);
+}
+
+uint64_t rkv_checksum_copy(void *to, const void *from, size_t bytes, uint64_t seed)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return rkv_checksum_copy_avx2(to, from, bytes, seed);
+#endif
+    return rkv_copy_and_sum(to, from, bytes, seed);
 }

@@ -8,7 +8,12 @@
 /* XXH3_64bits_withSeed, with the widest vector instructions that this CPU has. */
 uint64_t rkv_checksum(const void *data, size_t bytes, uint64_t seed);
 
-/* The same function; call it only on a CPU that has AVX2. */
+/* Copies, and returns the checksum of the copy, so the source may change meanwhile. On long runs it
+ * is faster than one after the other, since the summing hides the waits for memory. */
+uint64_t rkv_checksum_copy(void *to, const void *from, size_t bytes, uint64_t seed);
+
+/* The same functions; call them only on a CPU that has AVX2. */
 uint64_t rkv_checksum_avx2(const void *data, size_t bytes, uint64_t seed);
+uint64_t rkv_checksum_copy_avx2(void *to, const void *from, size_t bytes, uint64_t seed);
 
 #endif

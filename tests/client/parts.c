@@ -156,6 +156,25 @@ TEST(the_mapped_copy_moves_just_its_bytes_at_every_length)
     }
 }
 
+TEST(the_summing_copy_moves_just_its_bytes_and_gives_their_checksum)
+{
+    static uint8_t source[RKV_CHUNK_BYTES + 64], target[RKV_CHUNK_BYTES + 4];
+    for (size_t i = 0; i < sizeof source; i++)
+        source[i] = (uint8_t)(1 + i % 251);
+    /* Every length through four pieces, then the longest ones. */
+    for (size_t bytes = 0; bytes <= RKV_CHUNK_BYTES; bytes++) {
+        if (bytes == 4200)
+            bytes = RKV_CHUNK_BYTES - 65;
+        const uint8_t *from = source + bytes % 64;
+        uint64_t seed = bytes % 3 * 0x9e3779b97f4a7c15;
+        memset(target, 0, bytes + 4);
+        assert_int_equal(rkv_checksum_copy(target + 3, from, bytes, seed),
+                         rkv_checksum(from, bytes, seed));
+        assert_true(memcmp(target + 3, from, bytes) == 0);
+        assert_true(target[2] == 0 && target[3 + bytes] == 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +185,7 @@ int main(void)
         cmocka_unit_test(the_token_cache_comes_near_the_ideal_hit_ratio_and_follows_a_change),
         cmocka_unit_test(a_value_near_its_expiry_is_in_doubt_the_more_the_older_the_bound),
         cmocka_unit_test(the_mapped_copy_moves_just_its_bytes_at_every_length),
+        cmocka_unit_test(the_summing_copy_moves_just_its_bytes_and_gives_their_checksum),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
