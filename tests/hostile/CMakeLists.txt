@@ -1,4 +1,4 @@
-# The linker takes world.c's rkv_arena_write, and a mutant's keys.c, in place of rkv_store's.
+# The linker takes world.c's rkv_arena_write, and a mutant's own file, in place of rkv_store's.
 add_library(rkv_hostile OBJECT oracle.c world.c)
 target_link_options(rkv_hostile INTERFACE -Wl,--wrap=getentropy,--wrap=clock_gettime)
 add_library(rkv_hostile_readers OBJECT readers.c)
@@ -32,6 +32,7 @@ function(hostile_mutant file comment)
 endfunction()
 
 hostile_mutant(server/store/keys.c "step: retire")
+hostile_mutant(server/store/memory/index.c "check: sorted bucket")
 hostile_mutant(client/reader/lookup.h "check: computed seal")
 hostile_mutant(client/reader/lookup.h "check: stored seal")
 hostile_mutant(client/reader/lookup.h "check: bucket checksum")

@@ -10,10 +10,26 @@
 #define ARENA_BYTES_PER_SHARD (4 * RKV_MIB)
 #define SHARD_BITS_MAX 8
 
+/* A split hashes every key of its segment, and each is a cache miss. So the writes to a shard take
+ * turns at that, and only the last of them rewrites the buckets. */
+#define SORT_STEP_BUCKETS 16
+
+/* Which entries of a crowded segment belong in its sibling. */
+struct sorting {
+    uint32_t segment;
+    unsigned depth;
+    unsigned sorted; /* buckets; 0 if no split has begun */
+    struct {
+        uint64_t checksum; /* of the home bucket then; any write to its chain changes it */
+        uint64_t leaving;  /* a bit for each entry */
+    } buckets[RKV_SEGMENT_BUCKETS];
+};
+
 struct shard {
     _Alignas(64) unsigned depth; /* of its deepest segment */
     unsigned spare_count;
     uint64_t first_spare; /* overflow buckets not in use, linked through their first word */
+    struct sorting sorting;
 };
 
 struct rkv_index {
@@ -253,37 +269,60 @@ static void keep_entries(struct rkv_chain *chain, uint64_t mask)
     chain->count = kept;
 }
 
-/* Sets a bit for each entry that belongs in the sibling, and returns the overflow buckets needed.
- */
-static unsigned sort_entries(const struct rkv_index *index, uint64_t parent, uint64_t *leaving)
+static uint64_t home_checksum(const struct rkv_index *index, uint64_t location)
+{
+    return ((const struct rkv_bucket *)(index->arena->base + location))->checksum;
+}
+
+static void sort_buckets(const struct rkv_index *index, struct sorting *sorting, uint64_t first,
+                         uint64_t end)
 {
     const struct rkv_arena *arena = index->arena;
+    uint64_t parent = segment_location(index, sorting->segment);
     struct rkv_chain chain;
-    /* Every record is a cache miss, so ask for them all before looking at any. */
-    for (uint64_t b = 0; b < RKV_SEGMENT_BUCKETS; b++) {
+    /* Ask for all the records before looking at any. */
+    for (uint64_t b = first; b < end; b++) {
         read_chain(index, parent + b * RKV_BUCKET_BYTES, &chain);
         for (unsigned i = 0; i < chain.count; i++)
             __builtin_prefetch(arena->base + rkv_place_location(chain.entries[i].place) + 16);
     }
-    unsigned overflow = 0;
-    for (uint64_t b = 0; b < RKV_SEGMENT_BUCKETS; b++) {
+    for (uint64_t b = first; b < end; b++) {
         read_chain(index, parent + b * RKV_BUCKET_BYTES, &chain);
-        leaving[b] = 0;
+        uint64_t leaving = 0;
         for (unsigned i = 0; i < chain.count; i++) {
             const uint8_t *record = arena->base + rkv_place_location(chain.entries[i].place);
             uint64_t hash = rkv_key_hash(&arena->geometry, rkv_record_view(record).key);
-            leaving[b] |= (hash >> chain.depth & 1) << i;
+            leaving |= (hash >> chain.depth & 1) << i;
         }
-        overflow += buckets_for((unsigned)__builtin_popcountll(leaving[b])) - 1;
+        sorting->buckets[b].checksum = home_checksum(index, chain.buckets[0]);
+        sorting->buckets[b].leaving = leaving;
+    }
+}
+
+/* Sorts again what has been written since its turn. Returns the sibling's overflow buckets. */
+static unsigned finish_sorting(const struct rkv_index *index, struct sorting *sorting)
+{
+    uint64_t parent = segment_location(index, sorting->segment);
+    unsigned overflow = 0;
+    for (uint64_t b = 0; b < RKV_SEGMENT_BUCKETS; b++) {
+        uint64_t checksum = home_checksum(index, parent + b * RKV_BUCKET_BYTES);
+        bool current = true;
+        current &= checksum == sorting->buckets[b].checksum; /* check: sorted bucket */
+        if (!current)
+            sort_buckets(index, sorting, b, b + 1);
+        overflow += buckets_for((unsigned)__builtin_popcountll(sorting->buckets[b].leaving)) - 1;
     }
     return overflow;
 }
 
-static void split(struct rkv_index *index, uint32_t segment, unsigned depth)
+static void split(struct rkv_index *index, struct shard *shard)
 {
-    struct shard *shard = shard_of(index, segment);
-    uint64_t parent = segment_location(index, segment), leaving[RKV_SEGMENT_BUCKETS];
-    if (!stock_spares(index, shard, sort_entries(index, parent, leaving)))
+    struct sorting *sorting = &shard->sorting;
+    uint32_t segment = sorting->segment;
+    unsigned depth = sorting->depth;
+    uint64_t parent = segment_location(index, segment);
+    sorting->sorted = 0;
+    if (!stock_spares(index, shard, finish_sorting(index, sorting)))
         return;
     uint64_t sibling = take_segment(index);
     if (!sibling)
@@ -293,7 +332,7 @@ static void split(struct rkv_index *index, uint32_t segment, unsigned depth)
     struct rkv_chain chain;
     for (uint64_t b = 0; b < RKV_SEGMENT_BUCKETS; b++) {
         read_chain(index, parent + b * RKV_BUCKET_BYTES, &chain);
-        keep_entries(&chain, leaving[b]);
+        keep_entries(&chain, sorting->buckets[b].leaving);
         chain.segment = segment | 1U << depth;
         chain.depth++;
         chain.count_written = 0;
@@ -303,7 +342,7 @@ static void split(struct rkv_index *index, uint32_t segment, unsigned depth)
     publish_segment(index, segment | 1U << depth, sibling);
     for (uint64_t b = 0; b < RKV_SEGMENT_BUCKETS; b++) {
         read_chain(index, parent + b * RKV_BUCKET_BYTES, &chain);
-        keep_entries(&chain, ~leaving[b]);
+        keep_entries(&chain, ~sorting->buckets[b].leaving);
         chain.depth++;
         rkv_index_write(index, &chain);
     }
@@ -315,20 +354,47 @@ static void split(struct rkv_index *index, uint32_t segment, unsigned depth)
     index->splits++;
 }
 
-void rkv_index_grow(struct rkv_index *index, const struct rkv_chain *chain)
+/* Takes the place of any split that the shard has begun. */
+static bool begin_split(struct rkv_index *index, const struct rkv_chain *chain, unsigned buckets)
 {
-    bool crowded = index->entry_counts[chain->segment] > SPLIT_AT_ENTRIES ||
-                   chain->count > RKV_CHAIN_ENTRIES_MAX / 2;
-    if (!crowded || chain->depth == index->arena->geometry.depth_max)
-        return;
+    if (chain->depth == index->arena->geometry.depth_max)
+        return false;
     /* In a full arena, do not sort the entries only to find no room. */
     rkv_lock(&index->mutex);
     bool has_room = refill(index);
     rkv_unlock(&index->mutex);
-    if (has_room)
-        split(index, chain->segment, chain->depth);
-    else
+    if (!has_room) {
         index->hungry = true;
+        return false;
+    }
+    struct sorting *sorting = &shard_of(index, chain->segment)->sorting;
+    sorting->segment = chain->segment;
+    sorting->depth = chain->depth;
+    sorting->sorted = buckets;
+    sort_buckets(index, sorting, 0, buckets);
+    return true;
+}
+
+void rkv_index_split(struct rkv_index *index, const struct rkv_chain *chain)
+{
+    if (begin_split(index, chain, RKV_SEGMENT_BUCKETS))
+        split(index, shard_of(index, chain->segment));
+}
+
+void rkv_index_grow(struct rkv_index *index, const struct rkv_chain *chain)
+{
+    struct shard *shard = shard_of(index, chain->segment);
+    struct sorting *sorting = &shard->sorting;
+    if (chain->count > RKV_CHAIN_ENTRIES_MAX / 2) {
+        rkv_index_split(index, chain);
+    } else if (sorting->sorted == RKV_SEGMENT_BUCKETS) {
+        split(index, shard);
+    } else if (sorting->sorted) {
+        sort_buckets(index, sorting, sorting->sorted, sorting->sorted + SORT_STEP_BUCKETS);
+        sorting->sorted += SORT_STEP_BUCKETS;
+    } else if (index->entry_counts[chain->segment] > SPLIT_AT_ENTRIES) {
+        (void)begin_split(index, chain, SORT_STEP_BUCKETS); /* A later insert tries again. */
+    }
 }
 
 uint64_t rkv_walk_hash(uint32_t position, unsigned bucket)

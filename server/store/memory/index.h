@@ -52,8 +52,12 @@ uint64_t rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash);
 /* Needs no memory unless the chain has grown. */
 void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain);
 
-/* Splits the chain's segment if it is crowded and there is room, which outdates the chain. */
+/* Takes a step in the split that the chain's shard has begun, or begins one if the chain's segment
+ * is crowded and there is room. It may outdate any chain of the shard. */
 void rkv_index_grow(struct rkv_index *index, const struct rkv_chain *chain);
+
+/* Splits the chain's segment at once, if there is room. */
+void rkv_index_split(struct rkv_index *index, const struct rkv_chain *chain);
 
 /* Whether the index has lacked a page since it was last fed. Neither call needs a shard's lock. */
 bool rkv_index_hungry(const struct rkv_index *index);

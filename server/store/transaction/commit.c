@@ -80,8 +80,7 @@ static enum room reserve_chain(struct rkv_store *store, uint64_t hash, unsigned 
     unsigned depth = chain.depth;
     if (depth == store->arena.geometry.depth_max)
         return ROOM_NONE;
-    chain.count = RKV_CHAIN_ENTRIES_MAX; /* as crowded as it is about to be */
-    rkv_index_grow(store->index, &chain);
+    rkv_index_split(store->index, &chain);
     rkv_index_read(store->index, hash, &chain);
     return chain.depth > depth ? ROOM_MADE : ROOM_NEEDS_PAGE;
 }
