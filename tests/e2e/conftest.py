@@ -147,16 +147,18 @@ def make_etcd(request, folder, cleanup):
 
 
 @pytest.fixture
-def make_cluster(folder, cleanup, make_etcd):
+def make_cluster(request, folder, cleanup, make_etcd):
     """make_cluster(shards=2, replicas=1, memory="8M") gives a Cluster that has settled.
 
     With create=False its servers are still spares. With no `etcd` it gets one of its own.
     A lease of None is the product's default."""
     numbers = itertools.count()
     short_ms = 3000 if "RKV_LAB" in os.environ else 1000
+    failed_before = request.session.testsfailed
 
     def finish(cluster):
-        print(cluster.logs())
+        if request.session.testsfailed > failed_before:
+            print(cluster.logs())
         cluster.stop()
 
     def make_cluster(

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness.histories import Actor, Histories
-from harness.nemesis import TO_LINKS, TO_PROCESSES, Nemesis
+from harness.nemesis import TO_LINKS, TO_PROCESSES, TO_THE_CABLE, Nemesis
 from harness.process import BUILD
 
 SEED = int(os.environ.get("RKV_SEED") or random.randrange(1 << 32))
@@ -89,3 +89,34 @@ def test_many_faults_leave_every_history_linearizable(make_cluster, make_etcd, n
     rare = {"moves cancelled", "moves interrupted", "disks lost"} if faults >= 100 else set()
     nemesis = Nemesis(cluster, SEED, TO_PROCESSES + TO_LINKS, takeover_s=2.2)
     torment(cluster, "native", nemesis, NATIVE_ACTORS, faults, 4, EFFECTS | rare)
+
+
+@pytest.mark.campaign
+@pytest.mark.lab
+def test_faults_over_rdma_leave_every_history_linearizable(make_cluster, make_etcd, guests):
+    # One member, since three in an emulated guest can take longer to answer than a server waits.
+    etcd = make_etcd(1, network=guests)
+    cluster = make_cluster(0, etcd=etcd, create=False, peer_transport="rdma", memory="16M")
+    # Each shard has a member in each guest, and each guest begins with one primary.
+    for host in (guests.here, guests.peer):
+        cluster.add_member(on=host)
+    cluster.create(replicas=1, lease_ms=3000)
+    second = [cluster.add_member(on=host).address for host in (guests.peer, guests.here)]
+    cluster.await_registered()
+    cluster.ctl("add", *second)
+    cluster.ctl("rebalance")
+    deck = [
+        *("kill primary", "freeze primary", "kill replica", "wipe replica", "promote replica"),
+        *("kill etcd", "move slots", "interrupt source", *TO_THE_CABLE),
+    ]
+    actors = [
+        Actor("rdma", 2000, calls_per_s=40),
+        Actor("rdma", 20000, calls_per_s=40),
+        Actor("local", 2000, calls_per_s=40),
+        Actor("rdma", 500, "reads", 80),
+    ]
+    nemesis = Nemesis(cluster, SEED, deck, takeover_s=8)
+    faults = int(os.environ.get("RKV_RDMA_FAULTS", len(deck)))
+    torment(cluster, "rdma", nemesis, actors, faults, 3, EFFECTS)
+    for shard in range(2):
+        assert cluster.crew(shard)[1].stats()["replication_transport"] == "rdma"

@@ -3,6 +3,9 @@
 import random
 import time
 
+import pytest
+
+from harness import wait_until
 from harness.histories import Actor, Histories
 
 DROPS = 10
@@ -57,3 +60,33 @@ def test_service_returns_after_each_of_ten_link_drops_with_1_percent_loss(
         return [primary.machine, namespaces.here, replica.machine]
 
     drop_links(cluster, folder, actors, links, long_s=2, unplugs=True)
+
+
+@pytest.mark.campaign
+@pytest.mark.lab
+def test_service_returns_after_each_of_ten_rdma_link_drops_with_1_percent_loss(
+    make_cluster, guests, folder
+):
+    cluster = make_cluster(0, network=guests, create=False, peer_transport="rdma")
+    far = cluster.add_member(on=guests.peer)
+    cluster.add_member()
+    cluster.create(replicas=1, lease_ms=2000)
+    actors = [
+        Actor("rdma", 1000, "ttl", 100),
+        Actor("rdma", 3000, "ttl", 100),
+        Actor("rdma", 1000, "reads", 100),
+    ]
+
+    def primary_is_far():
+        if cluster.crew(0, cluster.settle())[0] is far:
+            return True
+        cluster.try_ctl("failover", far.address)
+        return False
+
+    def links():
+        # So that each drop cuts the clients off from it.
+        wait_until(primary_is_far, "the primary is beyond the cable")
+        return [guests.peer]
+
+    drop_links(cluster, folder, actors, links, long_s=6, unplugs=False)
+    assert cluster.crew()[1].stats()["replication_transport"] == "rdma"

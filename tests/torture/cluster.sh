@@ -1,8 +1,9 @@
-# Faults against clusters on a real etcd, in network namespaces.
+# Faults against clusters on a real etcd: in network namespaces, and over RDMA between lab guests.
 
 need_go
 need_etcd
-build release kvserver kvctl puppet history_client
+[[ $quick ]] || need_lab
+build release kvserver kvctl puppet history_client call_relay
 build_checker
 
 export RKV_SEED=${RKV_SEED:-$SRANDOM} RKV_CAMPAIGN=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
@@ -15,3 +16,11 @@ if [[ $quick ]]; then
     return
 fi
 "${pytest[@]}" -m 'campaign and not lab'
+tests/lab/vm --pair "${pytest[@]}" -m 'campaign and lab'
+
+folder=$root/build/torture/cluster-power-cut
+say "after a failure, the disk image and the history stay in $folder"
+rm -rf "$folder"
+mkdir -p "$folder"
+"$python" tests/torture/cut_power.py "$folder" "${RKV_CUTS:-3}" "$RKV_SEED" "$checker" cluster
+rm -rf "$folder"

@@ -1,8 +1,9 @@
-"""cut_power.py FOLDER CUTS SEED CHECKER: the host's side of the power-cut campaign.
+"""cut_power.py FOLDER CUTS SEED CHECKER [cluster]: the host's side of cutting a guest's power.
 
 The host chooses every call and hears every outcome as it happens. Each boot first reads all keys.
 The history of all boots together must be linearizable, which rules out a lost write, a deleted key
-that returns, and a value that a reader saw and that then vanished.
+that returns, and a value that a reader saw and that then vanished. The guest holds one server, or
+a whole cluster with its etcd.
 """
 
 import json
@@ -30,7 +31,7 @@ Event = dict[str, Any]
 class Guest:
     """One boot, and the calls that it has yet to answer."""
 
-    def __init__(self, folder: Path, history: TextIO) -> None:
+    def __init__(self, folder: Path, history: TextIO, command: list[str]) -> None:
         self.history = history
         self.pid_path = folder / "pid"
         self.pending: dict[int, Event] = {}
@@ -38,10 +39,10 @@ class Guest:
         self.acknowledged = 0
         self.versions: dict[str, int] = {}
         options = ["--disk", str(folder / "disk"), "--pidfile", str(self.pid_path), "--stdin"]
-        options += ["--memory", "1G", "--timeout", "600"]
+        options += ["--memory", "2G", "--timeout", "600"]
         with (folder / "log").open("a") as log:
             self.lab = subprocess.Popen(
-                [HERE.parent / "lab/vm", *options, HERE / "power-cut-guest"],
+                [HERE.parent / "lab/vm", *options, *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -137,12 +138,16 @@ def load(guest: Guest, chance: random.Random, flushes: bool) -> None:
         guest.send(flush if number == flush_at else choose_call(chance, guest.versions))
 
 
-def main(folder: Path, cuts: int, seed: int, checker: str) -> None:
+def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> None:
     chance = random.Random(seed)
     history_path = folder / "history.jsonl"
     with history_path.open("w") as history:
         for boot in range(cuts + 1):
-            guest = Guest(folder, history)
+            command = [str(HERE / "power-cut-guest")]
+            if cluster:
+                command = ["env", f"PYTHONPATH={HERE.parent / 'e2e'}", sys.executable]
+                command += [str(HERE / "power_cut_cluster.py"), str(seed + boot)]
+            guest = Guest(folder, history, command)
             try:
                 guest.await_ready()
                 guest.read_everything()
@@ -162,6 +167,8 @@ def main(folder: Path, cuts: int, seed: int, checker: str) -> None:
                 guest.lab.wait()
             history.flush()
             subprocess.run([checker, "-slack", CLOCK_SLACK, history_path], check=True)
+    if cluster:
+        return
     log = (folder / "log").read_text()
     # A quick run is too short to be sure of the rest.
     for count in ("evictions", "moves", "expirations", "checkpoints")[: 4 if cuts >= 10 else 1]:
@@ -169,4 +176,4 @@ def main(folder: Path, cuts: int, seed: int, checker: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4], len(sys.argv) > 5)
