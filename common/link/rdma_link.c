@@ -403,6 +403,11 @@ bool rkv_rdma_link_probe(struct rkv_link *link)
     return true;
 }
 
+bool rkv_rdma_link_heard(const struct rkv_link *link)
+{
+    return from_link(link)->in.heard;
+}
+
 bool rkv_rdma_link_settled(const struct rkv_link *link)
 {
     const struct rdma_link *self = from_link(link);

@@ -67,6 +67,9 @@ enum rkv_status rkv_rdma_link_status(const struct rkv_link *link, struct rkv_err
  */
 bool rkv_rdma_link_probe(struct rkv_link *link);
 
+/* Whether any message has come from the peer. */
+bool rkv_rdma_link_heard(const struct rkv_link *link);
+
 /* Whether everything posted is known to have arrived, or never will. A probe brings that about. */
 bool rkv_rdma_link_settled(const struct rkv_link *link);
 

@@ -235,7 +235,9 @@ static enum rkv_status take_reject(struct rdma_transport *self, const struct rdm
                                    struct rkv_error *error)
 {
     struct rkv_rdma_challenge asked;
-    if (self->transport.link || !self->transport.secret || self->offer.serial ||
+    if (self->transport.link) /* it closed before it heard the handshake's end */
+        return rkv_fail(error, RKV_UNAVAILABLE, "the server closed the connection");
+    if (!self->transport.secret || self->offer.serial ||
         !rkv_rdma_read_challenge(rkv_cm_private_data(event), &asked) || !asked.serial)
         return explain_reject(self, event, error);
     self->offer.serial = asked.serial;

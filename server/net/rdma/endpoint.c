@@ -49,6 +49,10 @@ static void run_free(struct rkv_task *task)
 static void destroy(struct rkv_endpoint *self)
 {
     const struct rkv_endpoint_request *request = &self->request;
+    /* Messages can overtake the handshake's end. The kernel would then reject a connection that the
+     * client has used, in place of disconnecting it. This fails if the end has come. */
+    if (self->member.link && rkv_rdma_link_heard(self->member.link))
+        (void)rdma_notify(request->id, IBV_EVENT_COMM_EST);
     if (self->member.link)
         rkv_lane_leave(request->lane, &self->member);
     (void)rdma_disconnect(request->id); /* fails if it never connected */
