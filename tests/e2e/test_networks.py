@@ -114,8 +114,9 @@ def test_a_writer_with_no_credits_notices_that_the_servers_host_died(serve, conn
     client.set_timeout(60000)
     assert client.get("k") is None  # behind those, so the adapter has acknowledged them all
 
-    # A host that dies says no goodbye.
-    run("tc", "qdisc", "add", "dev", "eth0", "root", "pfifo", "limit", "0")
+    # A host that dies says no goodbye. Only netem loses it: soft-RoCE sends what a full queue
+    # refuses again without end, and the kernel meanwhile keeps the dead server's port.
+    run("tc", "qdisc", "add", "dev", "eth0", "root", "netem", "loss", "100%")
     try:
         server.kill()
         wait_until(drops, "the kernel's goodbye is lost")
