@@ -176,11 +176,24 @@ static void change_link(struct rkv_connection *connection)
     connection->awaits_rings = false;
 }
 
+/* Sets *unblocked if replies were waiting for room and the flush has emptied the link: no event
+ * will announce that room. */
+static enum rkv_status end_turn(struct rkv_connection *connection, bool *unblocked,
+                                struct rkv_error *error)
+{
+    struct rkv_link *link = connection->link;
+    bool blocked = !rkv_list_empty(&connection->replies) && link->ops->backlogged(link);
+    enum rkv_status status = link->ops->flush(link, error);
+    *unblocked = blocked && !link->ops->backlogged(link);
+    return status;
+}
+
 void rkv_connection_serve(struct rkv_connection *connection)
 {
     struct rkv_error error;
     enum rkv_status status = RKV_OK;
     size_t bytes = 1;
+    bool unblocked = false;
     connection->parked = false;
     for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
          cost += bytes + FRAME_COST) {
@@ -190,7 +203,7 @@ void rkv_connection_serve(struct rkv_connection *connection)
             rkv_feed_hear(connection->feed);
     }
     if (status == RKV_OK)
-        status = connection->link->ops->flush(connection->link, &error);
+        status = end_turn(connection, &unblocked, &error);
     if (status == RKV_OK && connection->awaits_rings)
         change_link(connection);
     if (status == RKV_OK && connection->peer->served)
@@ -200,7 +213,7 @@ void rkv_connection_serve(struct rkv_connection *connection)
         return;
     }
     connection->idle_ticks = 0;
-    if (bytes)
+    if (bytes || unblocked)
         rkv_connection_wake(connection);
     else if (connection->parked && rkv_list_empty(&connection->turn))
         rkv_list_append(&connection->desk->parked, &connection->turn);

@@ -7,6 +7,10 @@ target_link_libraries(puppet PRIVATE rdmakv_static)
 add_executable(deny_io_uring drivers/deny_io_uring.c)
 target_link_libraries(deny_io_uring PRIVATE rkv_common PkgConfig::seccomp)
 
+add_executable(kvserver_with_a_full_socket ${PROJECT_SOURCE_DIR}/server/main.c drivers/full_socket.c)
+target_link_libraries(kvserver_with_a_full_socket PRIVATE rkv_server rkv_common)
+target_link_options(kvserver_with_a_full_socket PRIVATE LINKER:--wrap=send)
+
 # The puppet again, on a client library that believes every read lease to last.
 set(mutant puppet_without_lease_check)
 rkv_mutate(client/node/lease.h "check: lease" ${CMAKE_CURRENT_BINARY_DIR}/mutant)

@@ -135,3 +135,13 @@ def test_ten_times_the_queue_depth_causes_no_rnr_event(serve, connect):
     assert client.hits("key", count, size, batch=count) == count
     assert rnr_events() == before
     assert server.stat("rdma_completion_errors") == 0
+
+
+def test_a_long_reply_goes_on_when_a_full_socket_empties_at_once(serve, connect):
+    server = serve(start=False)
+    server.executable = "kvserver_with_a_full_socket"
+    client = connect(server.start().url("tcp"))
+    client.fill("long", 1, 2_000_000)
+    assert client.hits("long", 1, 2_000_000) == 1
+    assert "a socket was full" in server.log
+    assert client.stats().reconnects == 0

@@ -45,6 +45,7 @@ class Server:
     def __init__(self, folder: Path, prefix: Sequence[str] = (), **options: object) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.prefix = prefix
+        self.executable = "kvserver"
         self.log_path = folder / "log"
         self.socket_path = folder / "sock"
         self.data_dir = folder / "data"
@@ -64,7 +65,7 @@ class Server:
         self.process: subprocess.Popen[bytes] | None = None
 
     def command(self) -> list[str]:
-        words = [*self.prefix, program("kvserver")]
+        words = [*self.prefix, program(self.executable)]
         for name, value in self.options.items():
             if value is not None:
                 words += ["--" + name.replace("_", "-"), *([] if value is True else [str(value)])]
