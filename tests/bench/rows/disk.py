@@ -123,7 +123,7 @@ def memory_outside(setting: Setting) -> Samples:
     def peak(count: int) -> float:
         with (
             tempfile.TemporaryDirectory(dir=setting.folder) as folder,
-            durable_server(Path(folder), memory=memory, log_size="32M") as server,
+            durable_server(Path(folder), memory=memory, log_size="8M") as server,
         ):
 
             def work() -> None:
@@ -134,7 +134,7 @@ def memory_outside(setting: Setting) -> Samples:
             return max(watch(work, lambda: anonymous_mib(server.pid)))
 
     samples = alternate(1, lambda: peak(10 * keys), lambda: peak(keys))
-    samples.note = f"peak while loading and reading, with an arena of {memory} and a log of 32M"
+    samples.note = f"peak while loading and reading, with an arena of {memory} and a log of 8M"
     return samples
 
 
