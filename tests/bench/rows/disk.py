@@ -119,11 +119,12 @@ def anonymous_mib(pid: int) -> float:
 def memory_outside(setting: Setting) -> Samples:
     """The log is small enough for either load to fill it, so that only the data's size differs."""
     keys, memory = setting.size((1_000_000, "64M"), (50_000, "4M"))
+    log = "8M"
 
     def peak(count: int) -> float:
         with (
             tempfile.TemporaryDirectory(dir=setting.folder) as folder,
-            durable_server(Path(folder), memory=memory, log_size="8M") as server,
+            durable_server(Path(folder), memory=memory, log_size=log) as server,
         ):
 
             def work() -> None:
@@ -134,7 +135,7 @@ def memory_outside(setting: Setting) -> Samples:
             return max(watch(work, lambda: anonymous_mib(server.pid)))
 
     samples = alternate(1, lambda: peak(10 * keys), lambda: peak(keys))
-    samples.note = f"peak while loading and reading, with an arena of {memory} and a log of 8M"
+    samples.note = f"peak while loading and reading, with an arena of {memory} and a log of {log}"
     return samples
 
 
