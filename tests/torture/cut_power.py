@@ -21,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 KEYS = [f"{'c' if number % 5 == 0 else 'r'}{number}" for number in range(300)]
 HOT_KEYS = KEYS[:10]
 CALLS_IN_FLIGHT = 12
+FILLING_CALLS_MAX = 20_000
 HOUR_MS = 3_600_000
 # TTLs differ by hours, so the error of a clock that is set anew at each boot cannot blur them.
 CLOCK_SLACK = "5m"
@@ -129,6 +130,18 @@ def choose_call(chance: random.Random, versions: dict[str, int]) -> Event:
     return call
 
 
+def counted(folder: Path, count: str) -> bool:
+    return bool(re.search(rf"^{count} [1-9]", (folder / "log").read_text(), re.M))
+
+
+def fill_arena(guest: Guest, chance: random.Random, folder: Path) -> None:
+    """One load may be too small to evict, or end before the guest next prints its counts."""
+    for _ in range(FILLING_CALLS_MAX):
+        if counted(folder, "evictions"):
+            return
+        guest.send(choose_call(chance, guest.versions))
+
+
 def load(guest: Guest, chance: random.Random, flushes: bool) -> None:
     calls = chance.randrange(300, 1000)
     # Half of the flushes come just before the cut.
@@ -151,6 +164,8 @@ def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> Non
             try:
                 guest.await_ready()
                 guest.read_everything()
+                if boot == 0 and not cluster:
+                    fill_arena(guest, random.Random(f"fill {seed}"), folder)
                 if boot == cuts:
                     guest.shut_down()
                 else:
@@ -169,10 +184,9 @@ def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> Non
             subprocess.run([checker, "-slack", CLOCK_SLACK, history_path], check=True)
     if cluster:
         return
-    log = (folder / "log").read_text()
     # A quick run is too short to be sure of the rest.
     for count in ("evictions", "moves", "expirations", "checkpoints")[: 4 if cuts >= 10 else 1]:
-        assert re.search(rf"^{count} [1-9]", log, re.M), f"the server counted no {count}"
+        assert counted(folder, count), f"the server counted no {count}"
 
 
 if __name__ == "__main__":
