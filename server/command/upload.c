@@ -62,8 +62,10 @@ enum rkv_status rkv_upload_take(struct rkv_connection *connection, const struct 
     upload->next_type = RKV_FRAME_PIECE;
     upload->frame_bytes_taken = 0;
     upload->bytes_left -= frame->data.size;
-    if (!last)
+    if (!last) {
+        rkv_worker_expect_more(connection->desk->worker);
         return RKV_OK;
+    }
     struct rkv_call *call = upload->call;
     if (call && upload->bytes_left)
         return rkv_fail(error, RKV_PROTOCOL, "a value is shorter than its put said");

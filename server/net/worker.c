@@ -12,13 +12,16 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
+/* In the middle of a value, a worker polls this many times as long. */
+#define EXPECTING_POLLS 8
+
 struct rkv_worker {
     unsigned number;
     uint64_t poll_ns;
     pthread_t thread;
     struct rkv_loop *loop;
     struct rkv_list pollers;
-    uint64_t turn_ns, sleep_ns_max;
+    uint64_t turn_ns, poll_until_ns, sleep_ns_max;
     bool keeps_core, stopping;
 
     int doorbell; /* an eventfd, rung only while the worker sleeps */
@@ -100,7 +103,7 @@ static void *work(void *argument)
     rkv_format(name, sizeof name, "worker-%u", worker->number);
     (void)pthread_setname_np(pthread_self(), name); /* only a help to whoever runs top */
 
-    uint64_t next_tick = 0, poll_until = 0;
+    uint64_t next_tick = 0;
     bool worked = false;
     while (!worker->stopping) {
         worker->sleep_ns_max = UINT64_MAX;
@@ -113,10 +116,10 @@ static void *work(void *argument)
             tick(worker);
         }
         if (worked) {
-            poll_until = now + worker->poll_ns;
+            worker->poll_until_ns = rkv_max(worker->poll_until_ns, now + worker->poll_ns);
             worked = false;
             rkv_loop_run(worker->loop, 0);
-        } else if (now < poll_until) {
+        } else if (now < worker->poll_until_ns) {
             worked = rkv_loop_run(worker->loop, 0) > 0;
             /* The thread whose next request we wait for may need this very core. */
             if (!worked && !worker->keeps_core)
@@ -299,6 +302,11 @@ uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker)
 uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker)
 {
     return worker->poll_ns;
+}
+
+void rkv_worker_expect_more(struct rkv_worker *worker)
+{
+    worker->poll_until_ns = worker->turn_ns + EXPECTING_POLLS * worker->poll_ns;
 }
 
 void rkv_worker_keep_core(struct rkv_worker *worker)

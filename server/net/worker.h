@@ -60,6 +60,9 @@ void rkv_worker_remove_poller(struct rkv_poller *poller);
 uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker);
 uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker);
 
+/* The rest of a value is on its way: poll for longer, so that its pieces need no wake-ups. */
+void rkv_worker_expect_more(struct rkv_worker *worker);
+
 /* If this turn finds no work, it does not offer the core to other threads. */
 void rkv_worker_keep_core(struct rkv_worker *worker);
 

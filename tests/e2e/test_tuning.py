@@ -1,14 +1,15 @@
-"""Pinning, huge pages and the traffic class, each judged by what the kernel shows."""
+"""Pinning, polling, huge pages and the traffic class, each judged by what the kernel shows."""
 
 import os
 import re
 import socket
 import struct
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import RkvError, rdma_address, wait_until
+from harness import RkvError, Status, rdma_address, wait_until, wire
 
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 SHARED_POLICY = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
@@ -22,6 +23,23 @@ def test_each_worker_is_pinned_and_no_other_thread(serve):
     masks = [os.sched_getaffinity(int(task)) for task in os.listdir(f"/proc/{server.pid}/task")]
     assert all({cpu} in masks for cpu in chosen)
     assert masks.count(allowed) >= len(masks) - len(chosen)
+
+
+def test_a_worker_polls_longer_for_the_rest_of_a_value_but_not_for_ever(serve):
+    poll_s = 0.05
+    server = serve(threads=1, poll_us=round(poll_s * 1e6))
+
+    def worker_sleeps():
+        stats = Path(f"/proc/{server.pid}/task").glob("*/stat")
+        return any("(worker-0) S" in stat.read_text() for stat in stats)
+
+    with server.raw() as connection:
+        began = time.monotonic()
+        first_piece = wire.frame(wire.PUT, b"key", b"1", size=2, flags=wire.MORE)
+        connection.ask(wire.frame(wire.PING) + first_piece)
+        wait_until(worker_sleeps, "the worker gives up polling")
+        assert time.monotonic() - began >= 7 * poll_s
+        assert connection.ask(wire.frame(wire.PIECE, data=b"2")).status == Status.OK
 
 
 def arena_kib(pid, field):
