@@ -1,9 +1,10 @@
-/* Prefetching for a batch of mapped reads. A processor has room for only a few misses at once, and
- * a prefetch beyond those waits. So a long record is asked for in shares, between the stages of the
- * work on the record before it. */
+/* Prefetching for mapped reads. A processor has room for only a few misses at once, and a prefetch
+ * beyond those waits. So in a batch, a long record is asked for in shares, between the stages of
+ * the work on the record before it. */
 #ifndef RKV_CLIENT_AHEAD_H
 #define RKV_CLIENT_AHEAD_H
 
+#include "client/node/copy.h"
 #include "client/reader/lookup.h"
 
 #define RKV_LINE_BYTES 64
@@ -24,6 +25,23 @@ static inline void rkv_prefetch(const uint8_t *at, size_t bytes)
         __builtin_prefetch(at + i);
     /* Without a side effect, GCC drops every call of this function. */
     __asm__ volatile("");
+}
+
+/* Asks for the record that the home bucket seems to name, so that it is on its way while the bucket
+ * is copied and checked. The guess is used for nothing else, and a prefetch cannot fault. */
+RKV_RACY static inline void rkv_ahead_guess(const uint8_t *arena, const struct rkv_lookup *lookup)
+{
+    const volatile struct rkv_bucket *bucket = (const void *)(arena + lookup->location);
+    uint64_t guess = 0;
+#pragma GCC unroll 7
+    for (unsigned i = 0; i < RKV_BUCKET_ENTRIES; i++) {
+        uint64_t place = bucket->entries[i].place;
+        guess = rkv_place_fingerprint(place ^ lookup->hash) == 0 ? place : guess;
+    }
+    uintptr_t record = (uintptr_t)arena + rkv_place_location(guess);
+    __builtin_prefetch((const void *)record);
+    __builtin_prefetch((const void *)(record + RKV_LINE_BYTES));
+    __builtin_prefetch((const void *)(record + rkv_place_bytes(guess) - 1));
 }
 
 /* Asks for the start of what the lookup wants, and returns the rest. */

@@ -104,10 +104,13 @@ static inline void count_read(struct rkv_node *node, const struct rkv_op *op,
         report_use(node);
 }
 
-bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap)
+__attribute__((flatten, hot)) bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op,
+                                                   struct rkv_heap *heap)
 {
     struct rkv_lookup lookup;
     enum rkv_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
+    if (step == RKV_STEP_READ && lookup.state == RKV_LOOKUP_AWAITS_HOME)
+        rkv_ahead_guess(node->session.transport->arena, &lookup);
     if (!finish(node, op, &lookup, step, heap, (struct rkv_ahead){0}) ||
         !rkv_lease_covers_direct(&node->lease))
         return false;
