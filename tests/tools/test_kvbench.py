@@ -163,3 +163,9 @@ def test_a_trace_is_replayed_beside_exact_lru(ctl, folder):
 )
 def test_a_run_that_cannot_start_says_why(ctl, options, message):
     assert message in bench(ctl.url, options, status=2)
+
+
+@pytest.mark.parametrize("option", ["--duration", "--ttl", "--timeout"])
+def test_a_time_needs_its_unit(ctl, option):
+    done = run(program("kvbench"), "-s", ctl.url, "--keys", 1, "--ops", 1, option, 60, check=False)
+    assert done.returncode == 2 and f"{option} takes a time with a unit" in done.stderr

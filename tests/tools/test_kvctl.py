@@ -78,7 +78,7 @@ def test_ttls(ctl):
     assert 23 * hour < int(ctl("ttl", "key")) <= 24 * hour + 1000
     ctl("persist", "key")
     assert ctl("ttl", "key") == b"none\n"
-    ctl("expire", "key", 1)
+    ctl("expire", "key", "1ms")
     wait_until(lambda: kvctl(ctl.url, "exists", "key").returncode == 1, "the key expires")
 
 
@@ -171,6 +171,9 @@ def test_two_dashes_end_the_options(ctl):
         (["put", "k" * 501, "v"], "500"),
         (["mput", "k", "v", "lonely"], "pairs"),
         (["expire", "k", "0"], "persist"),
+        (["expire", "k", "60"], "with a unit"),
+        (["put", "k", "v", "--ttl", "60"], "with a unit"),
+        (["--timeout", "5000", "del", "k"], "with a unit"),
         (["del", "k", "-s", "local:///elsewhere"], "before the command"),
         (["keys", "--cursor", "xyz"], "cursor"),
         (["-e", "put", "k", r"\q"], "unknown escape"),

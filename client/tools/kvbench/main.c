@@ -104,7 +104,7 @@ static void print_help(void)
     (void)puts("\nWorkloads:");
     rkv_workloads_print(stdout);
     (void)puts(
-        "\nLatency is that of a whole batch.\n"
+        "\nLatency is that of a whole batch. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
         "Exit status: 0 no errors, 1 some operations failed or read a wrong value, 2 no run.");
 }
 

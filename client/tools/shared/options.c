@@ -12,7 +12,7 @@ static bool parse_duration(const char *text, uint64_t *ms)
     static const struct {
         const char *name;
         uint64_t ms;
-    } units[] = {{"", 1},        {"ms", 1},      {"s", 1000},    {"m", 60000},
+    } units[] = {{"ms", 1},      {"s", 1000},    {"m", 60000},
                  {"min", 60000}, {"h", 3600000}, {"d", 86400000}};
     char digits[24];
     size_t length = strspn(text, "0123456789");
@@ -23,6 +23,11 @@ static bool parse_duration(const char *text, uint64_t *ms)
     digits[length] = '\0';
     if (!rkv_parse_count(digits, &count))
         return false;
+    /* No unit is the default: some would mean seconds by it, and others milliseconds. */
+    if (!text[length]) {
+        *ms = 0;
+        return count == 0;
+    }
     for (size_t i = 0; i < RKV_COUNT(units); i++)
         if (strcasecmp(text + length, units[i].name) == 0)
             return !__builtin_mul_overflow(count, units[i].ms, ms);
@@ -38,7 +43,8 @@ enum rkv_status rkv_option_number(const struct rkv_option *option, struct rkv_wo
     } kinds[] = {
         [RKV_OPTION_COUNT] = {rkv_parse_count, "a whole number in digits", ""},
         [RKV_OPTION_SIZE] = {rkv_parse_size, "a size such as 100, 4K or 32M", " bytes"},
-        [RKV_OPTION_DURATION] = {parse_duration, "a time such as 250ms, 30s, 5m, 2h or 7d", " ms"},
+        [RKV_OPTION_DURATION] = {parse_duration,
+                                 "a time with a unit, such as 250ms, 30s, 5m, 2h or 7d", " ms"},
     };
     RKV_ASSERT(kinds[option->kind].parse);
     if (strlen(word.text) != word.size || !kinds[option->kind].parse(word.text, number))

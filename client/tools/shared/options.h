@@ -11,7 +11,7 @@ enum rkv_option_kind {
     RKV_OPTION_TEXT,
     RKV_OPTION_COUNT,
     RKV_OPTION_SIZE,
-    RKV_OPTION_DURATION, /* in milliseconds */
+    RKV_OPTION_DURATION, /* written with a unit, and kept in milliseconds */
 };
 
 struct rkv_option {

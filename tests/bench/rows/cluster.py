@@ -107,7 +107,9 @@ def leased_get(setting: Setting) -> Samples:
             server.load(keys)
 
         def mean_us(server: Server) -> float:
-            return 1e6 / server.gets(keys=keys, warmup=keys, duration=duration_ms)["ops_per_s"]
+            return (
+                1e6 / server.gets(keys=keys, warmup=keys, duration=f"{duration_ms}ms")["ops_per_s"]
+            )
 
         return alternate(setting.runs(), lambda: mean_us(member), lambda: mean_us(single))
 
@@ -125,7 +127,12 @@ def replicated_put(setting: Setting) -> Samples:
             for each in (*replicated.members.values(), baseline):
                 while int(each.stats()["checkpoint_lag_bytes"]) and time.monotonic() < deadline:
                     time.sleep(0.1)
-            load = {"workload": "put", "keys": keys, "in_flight": 50, "duration": duration_ms}
+            load = {
+                "workload": "put",
+                "keys": keys,
+                "in_flight": 50,
+                "duration": f"{duration_ms}ms",
+            }
             return server.bench(no_load=True, **load)["ops_per_s"]
 
         samples = alternate(setting.runs(3), lambda: rate(ours), lambda: rate(baseline))

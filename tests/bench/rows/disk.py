@@ -44,7 +44,11 @@ def synced_throughput(setting: Setting) -> Samples:
         def ours() -> float:
             before = int(server.stats()["checkpoints"])
             result = server.bench(
-                workload="put", no_load=True, keys=keys, in_flight=50, duration=int(seconds * 1000)
+                workload="put",
+                no_load=True,
+                keys=keys,
+                in_flight=50,
+                duration=f"{int(seconds * 1000)}ms",
             )
             checkpoints.append(int(server.stats()["checkpoints"]) - before)
             return result["ops_per_s"]

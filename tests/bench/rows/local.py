@@ -12,7 +12,7 @@ def short_values(work: str, batch: int, setting: Setting) -> Samples:
     """One at a time it gives the median latency, and in batches the rate."""
     keys, seconds = setting.size((1_000_000, 0.5), (20_000, 0.2))
     figure = "p50_us" if batch == 1 else "ops_per_s"
-    options = {"keys": keys, "batch": batch, "duration": round(seconds * 1000)}
+    options = {"keys": keys, "batch": batch, "duration": f"{round(seconds * 1000)}ms"}
     command = "get" if work == "get" else "set"
     with kvserver(memory="256M") as server, valkey(setting) as peer:
         server.load(keys)

@@ -86,7 +86,7 @@ def ours(work: str, upkeep: Upkeep, setting: Setting, seconds: float) -> float:
                     no_load=True,
                     keys=upkeep.keys,
                     warmup=upkeep.keys if workload == "get" else 100,
-                    duration=round(1000 * duration),
+                    duration=f"{round(1000 * duration)}ms",
                 )
 
             write = partial(client, "insert" if upkeep.inserts else "put")
