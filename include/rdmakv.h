@@ -342,12 +342,12 @@ RKV_API void rkv_scan_close(struct rkv_scan *scan);
 /* ---- The server as a whole ----
  *
  * On a cluster these go to every shard's primary at once, and fail if any does. The others have
- * then still flushed, or begun their backups. */
+ * then still deleted their keys, or begun their backups. */
 
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
 /* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */
-RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
+RKV_API enum rkv_status rkv_delete_all(struct rkv_client *client);
 
 /* Lines of "name value". With several shards: the sum of each count, the other lines on which all
  * agree, and then each shard's own as "shard1.name value". The text lasts as for rkv_get(). */

@@ -270,7 +270,7 @@ enum rkv_status rkv_ping(struct rkv_client *client)
     return command(client, RKV_FRAME_PING, NULL);
 }
 
-enum rkv_status rkv_flush(struct rkv_client *client)
+enum rkv_status rkv_delete_all(struct rkv_client *client)
 {
     return command(client, RKV_FRAME_FLUSH, NULL);
 }

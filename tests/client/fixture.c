@@ -38,7 +38,7 @@ void rkv_fixture_serve(const char *flags)
     }
     rkv_client = rkv_fixture_connect(0);
     if (again)
-        EXPECT(RKV_OK, rkv_flush(rkv_client));
+        EXPECT(RKV_OK, rkv_delete_all(rkv_client));
 }
 
 int rkv_fixture_end(void **state)

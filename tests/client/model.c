@@ -261,7 +261,7 @@ static void run_model(const char *flags, bool has_disk, uint64_t rounds)
         struct rkv_client *client = clients[below(2)];
         uint64_t pick = below(400);
         if (pick == 0) {
-            EXPECT(RKV_OK, rkv_flush(client));
+            EXPECT(RKV_OK, rkv_delete_all(client));
             for (size_t i = 0; i < KEYS; i++)
                 items[i].present = false;
         } else if (pick < 8) {

@@ -284,7 +284,7 @@ TEST(a_warm_get_takes_one_round_trip_and_sees_another_clients_write)
     EXPECT(RKV_OK, rkv_get(other, text("k"), &value));
     EXPECT(RKV_OK, rkv_get(other, text("k"), &value));
     assert_int_equal(rkv_fixture_stats(other).warm, 0);
-    EXPECT(RKV_OK, rkv_flush(other));
+    EXPECT(RKV_OK, rkv_delete_all(other));
     EXPECT_MISS(text("k"));
     rkv_close(other);
 }

@@ -60,7 +60,7 @@ static int connect_and_flush(void **state)
 {
     (void)state;
     reconnect(0);
-    EXPECT(RKV_OK, rkv_flush(rkv_client));
+    EXPECT(RKV_OK, rkv_delete_all(rkv_client));
     return 0;
 }
 

@@ -99,7 +99,7 @@ def test_python_calls_work_on_each_transport(server, connect, transport):
     check_long_values(client, transport)
     asyncio.run(check_asyncio(server.url(transport)))
     client.ping()
-    client.flush()
+    client.delete_all()
     assert client.server_stats()["keys"] == 0
 
 

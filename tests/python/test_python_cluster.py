@@ -62,7 +62,7 @@ def test_a_scan_gives_each_key_once_through_a_move_and_a_failover(make_cluster, 
     found += [next(scan) for _ in range(600)]
     cluster.primary(1).kill()
     assert found + list(scan) == list(ITEMS.items())
-    client.flush()
+    client.delete_all()
     assert not list(client.scan_keys())
 
 

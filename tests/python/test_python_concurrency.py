@@ -212,7 +212,7 @@ def test_each_coroutine_does_what_its_blocking_twin_does(server):
         assert ["501" in str(failure) for failure in failures] == [False, True, False]
         assert isinstance(failures[2], rdmakv.NotANumberError)
         await client.ping()
-        await client.flush()
+        await client.delete_all()
         assert (await client.server_stats())["keys"] == 0
 
     in_asyncio(server.url("tcp"), body)

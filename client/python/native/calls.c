@@ -251,9 +251,9 @@ static PyObject *ping(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused
     return command(self, rkv_ping);
 }
 
-static PyObject *flush(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
+static PyObject *delete_all(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
 {
-    return command(self, rkv_flush);
+    return command(self, rkv_delete_all);
 }
 
 static PyObject *backup(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
@@ -313,7 +313,8 @@ PyMethodDef rkv_py_connection_methods[] = {
      "unregister($self, memory, /)\n--\n\nUndoes register()."},
     {"ping", RKV_PY_METHOD(ping), METH_NOARGS,
      "ping($self, /)\n--\n\nRaises unless the server answers."},
-    {"flush", RKV_PY_METHOD(flush), METH_NOARGS, "flush($self, /)\n--\n\nDeletes every key."},
+    {"delete_all", RKV_PY_METHOD(delete_all), METH_NOARGS,
+     "delete_all($self, /)\n--\n\nDeletes every key."},
     {"backup", RKV_PY_METHOD(backup), METH_NOARGS,
      "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine."},
     {"client_stats", RKV_PY_METHOD(client_stats), METH_NOARGS,

@@ -261,8 +261,8 @@ class AsyncClient:
     async def ping(self) -> None:
         await self._in_thread(Client.ping)
 
-    async def flush(self) -> None:
-        await self._in_thread(Client.flush)
+    async def delete_all(self) -> None:
+        await self._in_thread(Client.delete_all)
 
     async def backup(self) -> str:
         return await self._in_thread(Client.backup)

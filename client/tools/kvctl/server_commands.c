@@ -25,7 +25,7 @@ enum rkv_status rkv_ctl_ping(struct rkv_ctl *ctl)
 
 enum rkv_status rkv_ctl_flush(struct rkv_ctl *ctl)
 {
-    return rkv_ctl_check(ctl, rkv_flush(ctl->client));
+    return rkv_ctl_check(ctl, rkv_delete_all(ctl->client));
 }
 
 /* Takes one "name value" from *stats. False at the end. */

@@ -202,7 +202,7 @@ static const struct {
     enum rkv_status (*run)(struct rkv_client *client);
 } commands[] = {
     {"connect", do_connect},   {"timeout", do_timeout},   {"op", do_op},
-    {"ping", rkv_ping},        {"flush", rkv_flush},      {"stats", do_stats},
+    {"ping", rkv_ping},        {"flush", rkv_delete_all}, {"stats", do_stats},
     {"register", do_register}, {"get-into", do_get_into}, {"unpainted", do_unpainted},
     {"fill", puppet_fill},     {"check", puppet_check},   {"erase", puppet_erase},
     {"flood", puppet_flood},   {"churn", puppet_churn},   {"dawdle", puppet_dawdle},

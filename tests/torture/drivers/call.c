@@ -90,7 +90,7 @@ void call_make(struct rkv_client *client, struct call *call)
     static const uint32_t flags[] = {0, RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION};
 
     if (strcmp(call->op, "flush") == 0) {
-        call->status = name_outcome(rkv_flush(client), call);
+        call->status = name_outcome(rkv_delete_all(client), call);
         return;
     }
     struct rkv_op op = RKV_OP_INIT;
