@@ -387,7 +387,8 @@ struct rkv_client_stats {
 #define RKV_CLIENT_STATS_INIT RKV_SIZED(struct rkv_client_stats)
 
 /* Needs nothing from the server. */
-RKV_API enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats);
+RKV_API enum rkv_status rkv_get_client_stats(struct rkv_client *client,
+                                             struct rkv_client_stats *stats);
 
 #ifdef __cplusplus
 }

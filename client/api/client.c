@@ -238,7 +238,7 @@ enum rkv_status rkv_current_url(struct rkv_client *client, const char **url)
     return RKV_OK;
 }
 
-enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats)
+enum rkv_status rkv_get_client_stats(struct rkv_client *client, struct rkv_client_stats *stats)
 {
     if (!rkv_usable(client))
         return rkv_refuse_client(client);

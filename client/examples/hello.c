@@ -22,7 +22,7 @@ int main(int argc, char **argv)
     if (status == RKV_OK) {
         /* The bytes are the client's, and last until its next call. */
         printf("%.*s\n", (int)value.size, (const char *)value.data);
-        status = rkv_client_stats(client, &stats);
+        status = rkv_get_client_stats(client, &stats);
     }
     if (status == RKV_OK)
         printf("over %s, %s\n", stats.transport, stats.one_sided ? "one-sided" : "by request");

@@ -53,7 +53,7 @@ int rkv_fixture_end(void **state)
 struct rkv_client_stats rkv_fixture_stats(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    EXPECT(RKV_OK, rkv_client_stats(client, &stats));
+    EXPECT(RKV_OK, rkv_get_client_stats(client, &stats));
     return stats;
 }
 

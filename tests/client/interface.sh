@@ -22,6 +22,10 @@ int main(void)
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
     return options.size + op.size + scan.size + stats.size == 0;
 }'
-flags=(-Wall -Wextra -Wpedantic -Werror -fsyntax-only -include "$header")
+flags=(-Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only -include "$header")
 cc -std=c99 "${flags[@]}" -xc - <<<"$program"
 c++ -std=c++11 "${flags[@]}" -xc++ - <<<"$program"
+
+# In C++, a function hides a type of the same name.
+types=$(grep -oE '\b(struct|enum) rkv_\w+' "$header" | sort -u | sed -E 's/.* (.*)/\1 *a_\1;/')
+c++ -std=c++11 "${flags[@]}" -xc++ - <<<"$types"

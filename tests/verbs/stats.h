@@ -31,7 +31,7 @@ static inline void rkv_test_await_stat(struct rkv_client *client, const char *na
 static inline uint64_t rkv_test_reconnects(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    assert_int_equal(rkv_client_stats(client, &stats), RKV_OK);
+    assert_int_equal(rkv_get_client_stats(client, &stats), RKV_OK);
     return stats.reconnects;
 }
 

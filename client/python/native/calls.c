@@ -289,7 +289,7 @@ static PyObject *client_stats(struct rkv_py_connection *self, PyObject *Py_UNUSE
     if (!client)
         return NULL;
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_client_stats(client, &stats);
+    enum rkv_status status = rkv_get_client_stats(client, &stats);
 #define COUNT(name) #name, (unsigned long long)stats.name
     PyObject *counts =
         status != RKV_OK

@@ -23,7 +23,7 @@ static void add_counts(struct rkv_client_stats *into, const struct rkv_client_st
 static void add_library_counts(struct rkv_tally *tally, struct rkv_client *client, uint64_t sign)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_client_stats(client, &stats);
+    enum rkv_status status = rkv_get_client_stats(client, &stats);
     if (status == RKV_OK)
         add_counts(&tally->library, &stats, sign);
     else

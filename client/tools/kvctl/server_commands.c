@@ -64,7 +64,7 @@ static size_t print_stat(struct rkv_ctl *ctl, const char *name, const char *text
 enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
 {
     struct rkv_client_stats own = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_ctl_check(ctl, rkv_client_stats(ctl->client, &own));
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_get_client_stats(ctl->client, &own));
     if (status != RKV_OK)
         return status;
     const struct {

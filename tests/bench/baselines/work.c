@@ -81,7 +81,7 @@ void rkv_work_check(const struct rkv_work *work, enum rkv_status status)
 struct rkv_client_stats rkv_work_stats(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    require_ok(rkv_client_stats(client, &stats));
+    require_ok(rkv_get_client_stats(client, &stats));
     return stats;
 }
 

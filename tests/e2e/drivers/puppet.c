@@ -138,7 +138,7 @@ static enum rkv_status do_op(struct rkv_client *client)
 static enum rkv_status do_stats(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_client_stats(client, &stats);
+    enum rkv_status status = rkv_get_client_stats(client, &stats);
     text_field("transport", stats.transport);
     text_field("reason", stats.reason);
     puppet_field("reads", stats.reads);
