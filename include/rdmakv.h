@@ -202,8 +202,8 @@ enum rkv_op_kind {
     RKV_OP_EXISTS = 2, /* gives value_size, version and ttl_ms, but no bytes */
     RKV_OP_PUT = 3,
     RKV_OP_DELETE = 4,
-    RKV_OP_ADD = 5,    /* adds `delta` to a counter: decimal text, 0 if absent */
-    RKV_OP_EXPIRE = 6, /* gives an existing key `ttl_ms`; 0 removes its TTL */
+    RKV_OP_INCREMENT = 5, /* adds `delta` to a counter: decimal text, 0 if absent */
+    RKV_OP_EXPIRE = 6,    /* gives an existing key `ttl_ms`; 0 removes its TTL */
 };
 
 /* A delete or expire of an absent key ends in RKV_NOT_FOUND, whatever its condition. */
@@ -223,7 +223,7 @@ struct rkv_result {
     uint64_t value_size;    /* get, exists: of the whole value */
     uint64_t version;       /* read or written; after an unmet condition, the key's own or 0 */
     uint64_t ttl_ms;        /* get, exists: time left, less up to a round trip; 0 for no TTL */
-    int64_t counter;        /* add: the sum */
+    int64_t counter;        /* increment: the sum */
 };
 
 struct rkv_op {
@@ -240,7 +240,7 @@ struct rkv_op {
     size_t buffer_count;
     uint64_t offset, length;
     uint64_t version;
-    uint64_t ttl_ms; /* put, expire, and an add that creates its key; 0 is for ever */
+    uint64_t ttl_ms; /* put, expire, and an increment that creates its key; 0 is for ever */
     int64_t delta;
     struct rkv_result result;
 };

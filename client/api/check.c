@@ -11,7 +11,7 @@ static const struct {
     [RKV_OP_EXISTS] = {"exists", 0},
     [RKV_OP_PUT] = {"put", RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION | RKV_KEEP_TTL},
     [RKV_OP_DELETE] = {"delete", RKV_IF_VERSION},
-    [RKV_OP_ADD] = {"add", 0},
+    [RKV_OP_INCREMENT] = {"increment", 0},
     [RKV_OP_EXPIRE] = {"expire", RKV_IF_VERSION},
 };
 

@@ -38,7 +38,7 @@ int main(int argc, char **argv)
     }
     struct rkv_client *client = NULL;
     struct rkv_op visit = RKV_OP_INIT;
-    visit.kind = RKV_OP_ADD;
+    visit.kind = RKV_OP_INCREMENT;
     visit.key = (struct rkv_bytes){"visits", 6};
     visit.delta = 1;
     visit.ttl_ms = 3600000; /* from the visit that creates the key */

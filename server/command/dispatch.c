@@ -106,7 +106,7 @@ static const struct rule {
     [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_RANGE, handle_get},
     [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
-    [RKV_FRAME_ADD] = {"add", true, false, 0, handle_change},
+    [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},
     [RKV_FRAME_EXPIRE] = {"expire", true, false, RKV_IF_VERSION, handle_change},
     [RKV_FRAME_PIECE] = {"piece", false, true, RKV_FRAME_MORE | RKV_FRAME_ABORT, NULL},
     [RKV_FRAME_SCAN] = {"scan", false, true, RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY,

@@ -53,10 +53,10 @@ TEST(batches_up_to_the_limit_are_applied_in_order_and_each_reaped_once)
 {
     static struct rkv_op ops[BATCHES_MAX];
     for (size_t i = 0; i < BATCHES_MAX; i++) {
-        ops[i] = OP(ADD, text("n"), .delta = 1);
+        ops[i] = OP(INCREMENT, text("n"), .delta = 1);
         EXPECT(RKV_OK, rkv_submit(rkv_client, &ops[i], 1, &ops[i]));
     }
-    struct rkv_op extra = OP(ADD, text("n"), .delta = 1);
+    struct rkv_op extra = OP(INCREMENT, text("n"), .delta = 1);
     EXPECT_ERROR(RKV_BUSY, "reap", rkv_submit(rkv_client, &extra, 1, NULL));
     assert_int_equal(run(extra).counter, BATCHES_MAX + 1);
     for (size_t reaped = 0, count = 0; reaped < BATCHES_MAX; reaped += count) {
@@ -209,7 +209,8 @@ TEST(a_long_value_that_is_replaced_during_its_get_still_comes_whole)
 TEST(with_send_on_reap_batches_wait_for_the_next_reap)
 {
     struct rkv_client *client = rkv_fixture_connect(RKV_SEND_ON_REAP);
-    struct rkv_op ops[] = {OP(ADD, text("n"), .delta = 1), OP(ADD, text("n"), .delta = 1)};
+    struct rkv_op ops[] = {OP(INCREMENT, text("n"), .delta = 1),
+                           OP(INCREMENT, text("n"), .delta = 1)};
     for (size_t i = 0; i < 2; i++)
         EXPECT(RKV_OK, rkv_submit(client, &ops[i], 1, &ops[i]));
     assert_int_equal(rkv_fixture_stats(client).requests, 0);

@@ -29,7 +29,7 @@ TEST(timeouts_against_a_stopped_server_leave_one_sided_reads_working)
     EXPECT_ERROR(RKV_TIMEOUT, "200 ms", rkv_ping(rkv_client));
     assert_true(sleeps() - before < 20); /* It slept through, and did not poll. */
     rkv_set_timeout(rkv_client, 20);
-    EXPECT_ERROR(RKV_OUTCOME_UNKNOWN, "was sent", run(OP(ADD, text("n"), .delta = 1)).status);
+    EXPECT_ERROR(RKV_OUTCOME_UNKNOWN, "was sent", run(OP(INCREMENT, text("n"), .delta = 1)).status);
     if (on("tcp")) {
         EXPECT(RKV_TIMEOUT, run(OP(GET, text("k"))).status);
     } else {
@@ -45,7 +45,7 @@ TEST(timeouts_against_a_stopped_server_leave_one_sided_reads_working)
     /* The late replies are dropped, and the write was applied once. */
     rkv_test_server_resume(&rkv_server);
     rkv_set_timeout(rkv_client, PATIENCE_MS);
-    assert_int_equal(run(OP(ADD, text("n"), .delta = 10)).counter, 11);
+    assert_int_equal(run(OP(INCREMENT, text("n"), .delta = 10)).counter, 11);
     assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
 }
 
@@ -53,7 +53,7 @@ TEST(of_many_writes_that_time_out_only_those_in_doubt_are_applied)
 {
     static struct rkv_op ops[3000];
     for (size_t i = 0; i < 3000; i++)
-        ops[i] = OP(ADD, text("n"), .delta = 1);
+        ops[i] = OP(INCREMENT, text("n"), .delta = 1);
     rkv_test_server_pause(&rkv_server);
     rkv_set_timeout(rkv_client, 50);
     EXPECT(RKV_OUTCOME_UNKNOWN, rkv_run(rkv_client, ops, 3000));
@@ -65,7 +65,7 @@ TEST(of_many_writes_that_time_out_only_those_in_doubt_are_applied)
         EXPECT(RKV_TIMEOUT, ops[i].result.status);
     rkv_test_server_resume(&rkv_server);
     rkv_set_timeout(rkv_client, PATIENCE_MS);
-    assert_int_equal(run(OP(ADD, text("n"))).counter, sent);
+    assert_int_equal(run(OP(INCREMENT, text("n"))).counter, sent);
 }
 
 TEST(a_write_whose_server_dies_is_in_doubt_and_is_not_sent_again)
@@ -138,7 +138,7 @@ TEST(a_miss_is_not_believed_after_a_clean_exit_either)
 static int work(bool closes_late)
 {
     struct rkv_bytes value;
-    struct rkv_op op = OP(ADD, text("workers"), .delta = 1);
+    struct rkv_op op = OP(INCREMENT, text("workers"), .delta = 1);
     size_t count;
     if (rkv_get(rkv_client, text("k"), &value) != RKV_FORKED || !strstr(rkv_last_error(), "fork") ||
         rkv_submit(rkv_client, &op, 1, NULL) != RKV_FORKED ||
@@ -166,7 +166,7 @@ TEST(workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone)
     assert_true(rkv_descriptor(rkv_client) >= 0);
     for (size_t round = 0; round <= WORKERS; round++) {
         for (size_t i = 0; i < 100; i++)
-            ops[i] = i % 2 ? OP(GET, text("k")) : OP(ADD, text("parent"), .delta = 1);
+            ops[i] = i % 2 ? OP(GET, text("k")) : OP(INCREMENT, text("parent"), .delta = 1);
         EXPECT(RKV_OK, rkv_submit(rkv_client, ops, 100, NULL));
         if (round < WORKERS) {
             workers[round] = fork();

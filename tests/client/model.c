@@ -76,8 +76,9 @@ static void plan_put(struct rkv_op *op, struct space *space)
 /* A batch may or may not see its own writes, so each key is either read or written in it. */
 static void plan(struct rkv_op *op, struct space *space, size_t parity)
 {
-    const enum rkv_op_kind writes[] = {RKV_OP_PUT, RKV_OP_PUT,    RKV_OP_PUT,    RKV_OP_ADD,
-                                       RKV_OP_ADD, RKV_OP_DELETE, RKV_OP_DELETE, RKV_OP_EXPIRE};
+    const enum rkv_op_kind writes[] = {RKV_OP_PUT,       RKV_OP_PUT,       RKV_OP_PUT,
+                                       RKV_OP_INCREMENT, RKV_OP_INCREMENT, RKV_OP_DELETE,
+                                       RKV_OP_DELETE,    RKV_OP_EXPIRE};
     size_t index = below(KEYS);
     struct item *item = space->item = &items[index];
     *op = OP(GET, text(item->key), .version = below(3) && item->present ? item->version : 12345);
@@ -93,7 +94,7 @@ static void plan(struct rkv_op *op, struct space *space, size_t parity)
     op->delta = below(10) ? (int64_t)below(2000) - 1000 : INT64_MAX;
     if (op->kind == RKV_OP_PUT)
         plan_put(op, space);
-    else if (op->kind != RKV_OP_ADD && below(3) == 0)
+    else if (op->kind != RKV_OP_INCREMENT && below(3) == 0)
         op->flags = RKV_IF_VERSION;
 }
 
@@ -132,7 +133,7 @@ static void check_read(const struct rkv_op *op, const struct space *space)
 
 static enum rkv_status write_outcome(const struct rkv_op *op, const struct item *item, int64_t *sum)
 {
-    if (op->kind == RKV_OP_ADD) {
+    if (op->kind == RKV_OP_INCREMENT) {
         if (item->present && item->value.data != item->digits)
             return RKV_NOT_A_NUMBER;
         int64_t held = item->present ? strtoll(item->digits, NULL, 10) : 0;
@@ -161,13 +162,13 @@ static void apply_write(const struct rkv_op *op, const struct space *space)
         return;
     }
     assert_true(op->result.version != 0 && op->result.version != item->version);
-    if (!item->present || (op->kind != RKV_OP_ADD && !(op->flags & RKV_KEEP_TTL)))
+    if (!item->present || (op->kind != RKV_OP_INCREMENT && !(op->flags & RKV_KEEP_TTL)))
         item->ttl_days = op->ttl_ms / DAY_MS;
     item->present = true;
     item->version = op->result.version;
     if (op->kind == RKV_OP_PUT)
         item->value = space->whole;
-    if (op->kind == RKV_OP_ADD) {
+    if (op->kind == RKV_OP_INCREMENT) {
         assert_int_equal(op->result.counter, sum);
         snprintf(item->digits, sizeof item->digits, "%" PRId64, sum);
         item->value = text(item->digits);

@@ -74,7 +74,8 @@ TEST(operations_from_a_later_header_work_unless_they_use_its_fields)
     struct {
         struct rkv_op op;
         uint64_t later;
-    } ops[] = {{OP(PUT, text("a"), .value = text("1")), 0}, {OP(ADD, text("a"), .delta = 1), 0}};
+    } ops[] = {{OP(PUT, text("a"), .value = text("1")), 0},
+               {OP(INCREMENT, text("a"), .delta = 1), 0}};
     ops[0].op.size = ops[1].op.size = sizeof *ops;
     EXPECT(RKV_OK, rkv_run(rkv_client, &ops[0].op, 2));
     assert_int_equal(ops[1].op.result.counter, 2);
@@ -85,7 +86,7 @@ TEST(operations_from_a_later_header_work_unless_they_use_its_fields)
 TEST(a_batch_reports_its_first_failure_and_runs_the_rest)
 {
     struct rkv_op ops[] = {OP(PUT, text("word"), .value = text("x")),
-                           OP(ADD, text("word"), .delta = 1), OP(GET, text("")),
+                           OP(INCREMENT, text("word"), .delta = 1), OP(GET, text("")),
                            OP(PUT, text("last"), .value = text("y"))};
     EXPECT(RKV_NOT_A_NUMBER, rkv_run(rkv_client, ops, 4));
     assert_null(strstr(rkv_last_error(), "the key has"));

@@ -39,7 +39,7 @@ def test_every_kind_of_write_survives_a_kill(serve, connect, transport, io_uring
     client.fill("small", 500, 64)
     client.fill("long", 3, LONG)
     assert client.erase("small", 100) == 100
-    assert client.op(Kind.ADD, "counter", delta=41).counter == 41
+    assert client.op(Kind.INCREMENT, "counter", delta=41).counter == 41
     retimed = client.op(Kind.EXPIRE, "long0", ttl_ms=3_600_000)
     server.kill()
     server.start()
@@ -47,7 +47,7 @@ def test_every_kind_of_write_survives_a_kill(serve, connect, transport, io_uring
     assert client.hits("small", 100, 64) == 0
     assert client.hits("small", 400, 64, first=100) == 400
     assert client.hits("long", 3, LONG) == 3
-    assert client.op(Kind.ADD, "counter", delta=1).counter == 42
+    assert client.op(Kind.INCREMENT, "counter", delta=1).counter == 42
     found = client.op(Kind.EXISTS, "long0")
     assert found.version == retimed.version and 0 < found.ttl_ms <= 3_600_000
 
@@ -172,7 +172,7 @@ def test_writes_see_keys_that_are_only_on_disk(serve, connect, durability):
     loads = server.stat("disk_loads")
     assert client.op(Kind.PUT, "a", "x", flags=Flag.IF_ABSENT).status == Status.CONDITION_FAILED
     assert client.op(Kind.PUT, "b", "x", flags=Flag.IF_VERSION, version=versions["b"]).status == 0
-    assert client.op(Kind.ADD, "c", delta=1).counter == 8
+    assert client.op(Kind.INCREMENT, "c", delta=1).counter == 8
     assert client.delete("d") and client.get("d") is None
     assert client.op(Kind.PUT, "e", "x", flags=Flag.KEEP_TTL).status == Status.OK
     assert client.op(Kind.EXPIRE, "f").status == Status.OK

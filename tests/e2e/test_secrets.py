@@ -83,7 +83,7 @@ def test_each_secret_gives_its_own_rights_and_no_other_gives_any(
     writer.fill("long", 1, 200_000)
 
     reader = join(url, file("bare", READER))
-    for kind in (Kind.PUT, Kind.DELETE, Kind.ADD, Kind.EXPIRE):
+    for kind in (Kind.PUT, Kind.DELETE, Kind.INCREMENT, Kind.EXPIRE):
         assert "read-only" in denial(reader.op, kind, "key")
     denial(reader.fill, "long", 1, 200_000, seed=1)
     denial(reader.flush)

@@ -71,7 +71,7 @@ def test_the_cache_mix_uses_every_command(ctl):
     result = bench(ctl.url, "--workload cache --keys 500 --ops 3000 --ttl 1h --clients 2")
     assert 0.5 < result["hit_ratio"] < 1
     assert result["conflicts"] > 0
-    assert ctl.server.stat("requests_add") > 0
+    assert ctl.server.stat("requests_increment") > 0
     assert ctl.server.stat("requests_delete") > 0
     records = [json.loads(line) for line in ctl("dump").splitlines()]
     assert all(len(record["key"]) == 36 and record["ttl_ms"] for record in records)

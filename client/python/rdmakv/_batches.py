@@ -68,7 +68,7 @@ def change(kind: int, key: Key, if_version: int | None, ttl: Seconds | None = No
 
 
 def increment(key: Key, by: int, ttl: Seconds | None) -> Batch:
-    return Batch(native.OP_ADD, (key,), None, 0, 0, _ttl_ms(ttl), by)
+    return Batch(native.OP_INCREMENT, (key,), None, 0, 0, _ttl_ms(ttl), by)
 
 
 def to_flags(batch: Batch) -> list[bool]:

@@ -23,7 +23,7 @@ OP_GET: int
 OP_EXISTS: int
 OP_PUT: int
 OP_DELETE: int
-OP_ADD: int
+OP_INCREMENT: int
 OP_EXPIRE: int
 
 IF_ABSENT: int

@@ -74,7 +74,7 @@ static void make_op(struct rkv_stream *stream, struct rkv_step *step, struct rkv
         [RKV_STEP_READ] = RKV_OP_GET,          [RKV_STEP_READ_LATEST] = RKV_OP_GET,
         [RKV_STEP_UPDATE] = RKV_OP_PUT,        [RKV_STEP_INSERT] = RKV_OP_PUT,
         [RKV_STEP_SCAN] = RKV_OP_GET,          [RKV_STEP_MODIFY] = RKV_OP_GET,
-        [RKV_STEP_PUT_IF_ABSENT] = RKV_OP_PUT, [RKV_STEP_COUNT] = RKV_OP_ADD,
+        [RKV_STEP_PUT_IF_ABSENT] = RKV_OP_PUT, [RKV_STEP_COUNT] = RKV_OP_INCREMENT,
         [RKV_STEP_DELETE] = RKV_OP_DELETE,
     };
     const struct rkv_plan *plan = stream->plan;
@@ -84,8 +84,8 @@ static void make_op(struct rkv_stream *stream, struct rkv_step *step, struct rkv
     op->kind = kinds[step->kind];
     op->key = (struct rkv_bytes){step->name, plan->key_bytes};
     op->flags = step->kind == RKV_STEP_PUT_IF_ABSENT ? RKV_IF_ABSENT : 0;
-    op->delta = op->kind == RKV_OP_ADD;
-    op->ttl_ms = op->kind == RKV_OP_PUT || op->kind == RKV_OP_ADD ? plan->ttl_ms : 0;
+    op->delta = op->kind == RKV_OP_INCREMENT;
+    op->ttl_ms = op->kind == RKV_OP_PUT || op->kind == RKV_OP_INCREMENT ? plan->ttl_ms : 0;
     op->buffer_count = op->kind == RKV_OP_GET && plan->registered;
     op->buffers = op->buffer_count ? &step->value : NULL;
     op->version = 0;

@@ -179,7 +179,7 @@ enum rkv_status rkv_ctl_persist(struct rkv_ctl *ctl)
 
 static enum rkv_status add(struct rkv_ctl *ctl, int sign)
 {
-    struct rkv_op op = make_op(ctl, RKV_OP_ADD);
+    struct rkv_op op = make_op(ctl, RKV_OP_INCREMENT);
     op.delta = sign;
     if (ctl->operand_count == 2) {
         struct rkv_word word = ctl->operands[1];

@@ -38,7 +38,7 @@ class Kind(enum.IntEnum):
     EXISTS = 2
     PUT = 3
     DELETE = 4
-    ADD = 5
+    INCREMENT = 5
     EXPIRE = 6
 
 

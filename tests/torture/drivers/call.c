@@ -84,8 +84,8 @@ static const char *name_outcome(enum rkv_status status, const struct call *call)
 void call_make(struct rkv_client *client, struct call *call)
 {
     static const char *const ops[] = {"get", "put", "delete", "add", "expire", NULL};
-    static const enum rkv_op_kind kinds[] = {RKV_OP_GET, RKV_OP_PUT, RKV_OP_DELETE, RKV_OP_ADD,
-                                             RKV_OP_EXPIRE};
+    static const enum rkv_op_kind kinds[] = {RKV_OP_GET, RKV_OP_PUT, RKV_OP_DELETE,
+                                             RKV_OP_INCREMENT, RKV_OP_EXPIRE};
     static const char *const conditions[] = {"always", "absent", "present", "version", NULL};
     static const uint32_t flags[] = {0, RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION};
 
@@ -99,7 +99,7 @@ void call_make(struct rkv_client *client, struct call *call)
     op.key = (struct rkv_bytes){call->key, strlen(call->key)};
     op.version = call->version;
     op.ttl_ms = call->ttl_ms;
-    op.delta = op.kind == RKV_OP_ADD ? call->value : 0;
+    op.delta = op.kind == RKV_OP_INCREMENT ? call->value : 0;
     uint8_t *bytes = NULL;
     if (op.kind == RKV_OP_PUT) {
         op.value.size = encode(op.key, call->value, &bytes);
