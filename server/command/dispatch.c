@@ -103,7 +103,7 @@ static const struct rule {
 } rules[] = {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
     [RKV_FRAME_PING] = {"ping", false, false, 0, handle_ping},
-    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_RANGE, handle_get},
+    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED, handle_get},
     [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
     [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},

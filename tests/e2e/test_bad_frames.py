@@ -19,6 +19,7 @@ MALFORMED = {
     "a length just over the limit": frame(wire.PUT, claimed_bytes=wire.FRAME_BYTES_MAX + 1),
     "a length of 2^31": frame(wire.PUT, b"key0", claimed_bytes=1 << 31),
     "a length of 2^32 - 1": frame(wire.PUT, b"key0", claimed_bytes=(1 << 32) - 1),
+    "a get with the library's own RKV_RANGE": frame(wire.GET, b"key0", flags=1 << 5),
     "a piece of nothing": frame(wire.PIECE, data=b"stray"),
     "more data than the put announced": frame(wire.PUT, b"key0", b"overwritten", size=3),
     "less data than the put announced": frame(wire.PUT, b"key0", b"over", size=11),
