@@ -49,10 +49,10 @@ foreach(library rdmakv rdmakv_static)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME rdmakv)
     add_library(rdmakv::${library} ALIAS ${library})
 endforeach()
-# Visibility hides all but the header's functions. The map gives those a version.
+# The map names each of the header's functions, gives it a version, and hides all else.
 set_target_properties(rdmakv PROPERTIES
     VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
+    SOVERSION 0 # whatever the release, since each runs the programs of those before it
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map
 )
 target_link_options(rdmakv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map)

@@ -13,7 +13,7 @@ install(FILES ${PROJECT_SOURCE_DIR}/include/rdmakv.h TYPE INCLUDE COMPONENT deve
 
 install(EXPORT rdmakv NAMESPACE rdmakv:: FILE rdmakv-targets.cmake
     DESTINATION ${package_folder} COMPONENT development)
-write_basic_package_version_file(rdmakv-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(rdmakv-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES rdmakv-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/rdmakv-config-version.cmake
     DESTINATION ${package_folder} COMPONENT development)
 

@@ -1,17 +1,17 @@
 #!/bin/bash
-# interface.sh HEADER LIBRARY: the library exports just what the header declares, under a versioned
+# interface.sh HEADER LIBRARY: the library exports just what the header declares, under its one
 # soname, and the header is clean C99 and C++11.
 set -euo pipefail
 header=$1
 library=$2
 
-declared=$(sed -nE 's/^RKV_API .*[ *](rkv_[a-z_]+)\(.*/\1/p' "$header" | sort)
+declared=$(cc -E -P "$header" | grep -oE '\brkv_\w+\(' | tr -d '(' | sort)
 exported=$(nm -D --defined-only "$library" | awk '$2 != "A" {sub(/@.*/, "", $3); print $3}' | sort)
 grep -qx rkv_get <<<"$declared"
 diff <(echo "$declared") <(echo "$exported")
 
 dynamic=$(readelf -d "$library")
-grep -qE 'SONAME.*\[librdmakv\.so\.[0-9]+\]' <<<"$dynamic"
+grep -qE 'SONAME.*\[librdmakv\.so\.0\]' <<<"$dynamic"
 
 program='
 int main(void)

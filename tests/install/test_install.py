@@ -106,6 +106,24 @@ def test_find_package_builds_programs(root, outside, serve):
     build_and_greet(outside, serve().url("tcp"), f"-DCMAKE_PREFIX_PATH={root}/usr")
 
 
+def test_a_later_major_release_keeps_the_soname_and_stands_in_for_this_one(folder):
+    source, built = folder / "source", folder / "built"
+    for part in ("client", "common", "include", "packaging"):
+        shutil.copytree(ROOT / part, source / part)
+    text = (ROOT / "CMakeLists.txt").read_text()
+    (source / "CMakeLists.txt").write_text(re.sub(r"(?<=rdmakv VERSION )\S+", "99.0.0", text))
+    slowly("cmake", "-G", "Ninja", "-S", source, "-B", built, "-DRKV_CLIENT_ONLY=ON")
+    assert "SONAME = librdmakv.so.0\n" in (built / "build.ninja").read_text()
+
+    (folder / "ask.cmake").write_text(
+        "set(PACKAGE_FIND_VERSION 0.1)\n"
+        "set(PACKAGE_FIND_VERSION_MAJOR 0)\n"
+        f"include({built}/packaging/rdmakv-config-version.cmake)\n"
+        'message("${PACKAGE_VERSION} ${PACKAGE_VERSION_COMPATIBLE}")\n'
+    )
+    assert run("cmake", "-P", folder / "ask.cmake").stderr == "99.0.0 TRUE\n"
+
+
 def test_a_project_takes_the_client_alone_from_git(folder, outside, serve):
     # A copy, so that it is the working tree that is tested. It has no server to build.
     repository = folder / "repository"
