@@ -165,8 +165,9 @@ struct rkv_options {
 RKV_API enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
                                     struct rkv_client **client);
 
-/* Accepts NULL. Batches still in flight are abandoned, and their buffers are free on return. Over
- * RDMA it may wait up to 20 ms, to tell the server which keys were read last. */
+/* Accepts NULL. Batches still in flight are abandoned: their buffers are free on return, and their
+ * writes may have been applied. Over RDMA it may wait up to 20 ms, to tell the server which keys
+ * were read last. */
 RKV_API void rkv_close(struct rkv_client *client);
 
 /* For calls and batches that start from now on. 0 restores the default. */

@@ -255,12 +255,19 @@ def test_closing_ends_the_calls_in_flight(server):
     async def body(client):
         server.freeze()
         value = bytearray(10)
-        task = asyncio.ensure_future(client.put("k", value))
+        calls = client.put("k", value), client.delete("k"), client.increment("n")
+        writes = [asyncio.ensure_future(call) for call in calls]
+        reads = [asyncio.ensure_future(call) for call in (client.get("k"), client.exists("k"))]
         await asyncio.sleep(0)
         assert is_held(value)
         await client.close()
-        with pytest.raises(rdmakv.AbandonedError):
-            await task
+        for task in writes:
+            with pytest.raises(rdmakv.OutcomeUnknownError, match="closed") as caught:
+                await task
+            assert caught.value.status == Status.OUTCOME_UNKNOWN
+        for task in reads:
+            with pytest.raises(rdmakv.AbandonedError, match="closed"):
+                await task
         assert not is_held(value)
         with pytest.raises(rdmakv.InvalidError, match="closed"):
             await client.get("k")

@@ -234,12 +234,16 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
     PyErr_Restore(type, error, traceback);
 }
 
-void rkv_py_batch_abandon(struct rkv_py_batch *batch, const char *message)
+void rkv_py_batch_abandon(struct rkv_py_batch *batch, bool submitted, const char *message)
 {
+    /* RKV_CANCELLED promises that nothing was applied, which a submitted write cannot. */
+    bool writes =
+        batch->count > 0 && batch->ops->kind != RKV_OP_GET && batch->ops->kind != RKV_OP_EXISTS;
+    enum rkv_status status = submitted && writes ? RKV_OUTCOME_UNKNOWN : RKV_CANCELLED;
     /* An operation in flight says RKV_OK, and a get has its size before it has its bytes. */
     for (size_t i = 0; i < batch->count; i++)
-        batch->ops[i].result = (struct rkv_result){.status = RKV_CANCELLED};
-    rkv_py_batch_end(batch, RKV_CANCELLED, message);
+        batch->ops[i].result = (struct rkv_result){.status = status};
+    rkv_py_batch_end(batch, status, message);
 }
 
 static void dealloc(struct rkv_py_batch *self)

@@ -112,7 +112,7 @@ struct rkv_py_batch *rkv_py_batch_start(PyObject *object);
 void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const char *message);
 
 /* Ends one that the library has refused or dropped, whose results therefore mean nothing. */
-void rkv_py_batch_abandon(struct rkv_py_batch *batch, const char *message);
+void rkv_py_batch_abandon(struct rkv_py_batch *batch, bool submitted, const char *message);
 
 /* ---- scan.c */
 

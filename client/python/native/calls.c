@@ -51,7 +51,7 @@ static PyObject *run(struct rkv_py_connection *self, PyObject *object)
     }
     struct rkv_client *client = rkv_py_enter(self);
     if (!client) {
-        rkv_py_batch_abandon(batch, "the batch did not start");
+        rkv_py_batch_abandon(batch, false, "the batch did not start");
         return NULL;
     }
     enum rkv_status status = run_ops(client, batch->ops, batch->count);

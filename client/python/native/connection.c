@@ -52,7 +52,7 @@ static void close_client(struct rkv_py_connection *self)
     /* Only now is the adapter done with their memory. */
     while (PySet_GET_SIZE(self->flying) > 0) {
         PyObject *batch = PySet_Pop(self->flying);
-        rkv_py_batch_abandon((struct rkv_py_batch *)batch, "the client was closed");
+        rkv_py_batch_abandon((struct rkv_py_batch *)batch, true, "the client was closed");
         Py_DECREF(batch);
     }
     PyDict_Clear(self->regions);

@@ -75,7 +75,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Calls in flight raise AbandonedError."""
+        """Reads in flight raise AbandonedError, and writes OutcomeUnknownError."""
         self._closed = True
         client, aside = self._client, self._aside
         self._client = self._aside = None

@@ -85,7 +85,7 @@ class Cache:
         try:
             batch.check()
         except OutcomeUnknownError as error:
-            # Before the deadline, it means a lost connection, and the other shards may be well.
+            # Before the deadline, it means a close or a lost connection; other shards may be well.
             self.note(error, pause=time.monotonic() - began >= self._timeout_s)
         except Error as error:
             self.note(error)

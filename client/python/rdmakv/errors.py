@@ -44,7 +44,7 @@ class UnavailableError(Error, ConnectionError):
 
 
 class OutcomeUnknownError(Error):
-    """A write was sent but its reply was lost or late, so it may or may not have been applied."""
+    """A write may have been applied: its reply was lost or late, or its client was closed."""
 
     status = 10
 
@@ -104,7 +104,7 @@ class ForkedError(Error):
 
 
 class AbandonedError(Error):
-    """The client was closed during the call. A write may have been applied all the same."""
+    """The client was closed during a read. A write raises OutcomeUnknownError instead."""
 
     status = 20
 
