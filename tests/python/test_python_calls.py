@@ -55,8 +55,11 @@ def check_ttls_and_counters(client):
 
 
 def check_batches(client):
-    assert client.put_many({"a": b"1", "b": [b"2", b"2"]}) == [True, True]
-    assert client.put_many([("b", b"x"), ("d", b"4")], if_absent=True) == [False, True]
+    versions = client.put_many({"a": b"1", "b": [b"2", b"2"]})
+    assert versions == [client.info("a").version, client.info("b").version]
+    versions = client.put_many([("b", b"x"), ("d", b"4")], if_absent=True)
+    assert versions == [None, client.info("d").version]
+    assert client.put_many_from(["d"], b"4") == [client.info("d").version]
     assert client.get_many(iter(["a", "b", "x", b"d"])) == [b"1", b"22", None, b"4"]
     assert client.count_leading(["a", "b", "x", "d"]) == 2
     rows = bytearray(3)

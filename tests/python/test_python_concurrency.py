@@ -195,7 +195,9 @@ def test_each_coroutine_does_what_its_blocking_twin_does(server):
         assert await client.expire("k", None)
         assert (await client.info("k")).ttl is None
         assert await client.increment("n", 5) == 5
-        assert await client.put_many({"a": b"1"}) == await client.put_many_from(["b"], b"2")
+        assert await client.put_many({"a": b"1"}) == [(await client.info("a")).version]
+        assert await client.put_many_from(["b"], b"2") == [(await client.info("b")).version]
+        assert await client.put_many({"a": b"x"}, if_absent=True) == [None]
         rows = bytearray(2)
         await client.register(rows)
         assert await client.get_many_into(["b", "a"], rows) == [1, 1]

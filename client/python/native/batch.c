@@ -351,11 +351,27 @@ static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
     return list;
 }
 
+static PyObject *versions(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *list = succeeded(self) ? PyList_New((Py_ssize_t)self->count) : NULL;
+    for (size_t i = 0; list && i < self->count; i++) {
+        const struct rkv_result *result = &self->ops[i].result;
+        PyObject *version = result->status == RKV_OK ? PyLong_FromUnsignedLongLong(result->version)
+                                                     : Py_NewRef(Py_None);
+        if (version)
+            PyList_SET_ITEM(list, (Py_ssize_t)i, version);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 static PyMethodDef methods[] = {
     {"check", RKV_PY_METHOD(check), METH_NOARGS, "check($self, /)\n--\n\n"},
     {"values", RKV_PY_METHOD(values), METH_NOARGS, "values($self, /)\n--\n\n"},
     {"first", RKV_PY_METHOD(first), METH_NOARGS, "first($self, /)\n--\n\n"},
     {"sizes", RKV_PY_METHOD(sizes), METH_NOARGS, "sizes($self, /)\n--\n\n"},
+    {"versions", RKV_PY_METHOD(versions), METH_NOARGS, "versions($self, /)\n--\n\n"},
     {"done", RKV_PY_METHOD(done), METH_NOARGS, "done($self, /)\n--\n\n"},
     {"statuses", RKV_PY_METHOD(statuses), METH_NOARGS, "statuses($self, /)\n--\n\n"},
     {0},

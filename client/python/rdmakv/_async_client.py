@@ -207,8 +207,8 @@ class AsyncClient:
 
     async def put_many(
         self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
-    ) -> list[bool]:
-        return batches.to_flags(await self._run(batches.put_pairs(items, ttl, if_absent)))
+    ) -> list[int | None]:
+        return (await self._run(batches.put_pairs(items, ttl, if_absent))).versions()
 
     async def put_many_from(
         self,
@@ -217,8 +217,8 @@ class AsyncClient:
         *,
         ttl: Seconds | None = None,
         if_absent: bool = False,
-    ) -> list[bool]:
-        return batches.to_flags(await self._run(batches.put(keys, values, ttl, if_absent)))
+    ) -> list[int | None]:
+        return (await self._run(batches.put(keys, values, ttl, if_absent))).versions()
 
     async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(await self._run(Batch(native.OP_DELETE, keys)))

@@ -149,9 +149,9 @@ class Client(Connection):
 
     def put_many(
         self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
-    ) -> list[bool]:
-        """Takes a mapping or pairs. Gives False for each key that `if_absent` left alone."""
-        return batches.to_flags(self._run(batches.put_pairs(items, ttl, if_absent)))
+    ) -> list[int | None]:
+        """Takes a mapping or pairs. Gives each new version, or None where `if_absent` failed."""
+        return self._run(batches.put_pairs(items, ttl, if_absent)).versions()
 
     def put_many_from(
         self,
@@ -160,9 +160,9 @@ class Client(Connection):
         *,
         ttl: Seconds | None = None,
         if_absent: bool = False,
-    ) -> list[bool]:
+    ) -> list[int | None]:
         """put_many() from one array, a row for each key, or from a list of buffers."""
-        return batches.to_flags(self._run(batches.put(keys, values, ttl, if_absent)))
+        return self._run(batches.put(keys, values, ttl, if_absent)).versions()
 
     def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(self._run(Batch(native.OP_DELETE, keys)))
