@@ -225,3 +225,8 @@ def test_both_clients_take_the_same_arguments():
             for kind in (rdmakv.Client, rdmakv.AsyncClient)
         )
         assert [word for word in blocking if word != "cursor"] == awaited, name
+
+
+def test_the_package_shows_only_what_it_declares():
+    shown = {name for name, item in vars(rdmakv).items() if not inspect.ismodule(item)}
+    assert {name for name in shown if not name.startswith("_")} == set(rdmakv.__all__)

@@ -262,7 +262,9 @@ def test_closing_ends_the_calls_in_flight(server):
         reads = [asyncio.ensure_future(call) for call in (client.get("k"), client.exists("k"))]
         await asyncio.sleep(0)
         assert is_held(value)
+        assert client.closed is False
         await client.close()
+        assert client.closed is True
         for task in writes:
             with pytest.raises(rdmakv.OutcomeUnknownError, match="closed") as caught:
                 await task

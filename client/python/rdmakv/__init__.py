@@ -5,9 +5,10 @@ with rdmakv.Client("rkv://localhost") as client:
     client.get("greeting")
 """
 
+from . import _native
 from ._async_client import AsyncClient
 from ._client import Client
-from ._native import VERSION, Scan
+from ._native import Scan
 from ._types import ClientStats, Item
 from .errors import (
     AbandonedError,
@@ -31,7 +32,7 @@ from .errors import (
     WrongShardError,
 )
 
-__version__ = VERSION
+__version__ = _native.VERSION
 __all__ = [
     "AbandonedError",
     "AsyncClient",

@@ -74,6 +74,10 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     async def close(self) -> None:
         """Reads in flight raise AbandonedError, and writes OutcomeUnknownError."""
         self._closed = True
