@@ -292,7 +292,8 @@ RKV_API enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops
 RKV_API int rkv_descriptor(struct rkv_client *client);
 
 /* Moves batches on, and returns up to `capacity` that have ended, waiting up to `wait_ms` for the
- * first. Values in the client's memory last as for rkv_get(). */
+ * first. Values in the client's memory last as for rkv_get(). rkv_last_error() then describes only
+ * the last failed completion; to have the cause of each, reap one at a time. */
 RKV_API enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
                                  struct rkv_completion *completions, size_t capacity,
                                  size_t *count);
@@ -378,7 +379,7 @@ struct rkv_client_stats {
     uint64_t one_sided;    /* those that ended without asking the server */
     uint64_t warm;         /* those among them that a cached token served */
     uint64_t retries;      /* lookups begun again because the server was writing there */
-    uint64_t requests;     /* requests that await a reply */
+    uint64_t requests;     /* sent to a server so far, to be answered */
     uint64_t round_trips; /* dependent network waits, summed over operations; 0 for a mapped read */
     uint64_t rdma_reads;  /* READ work requests */
     uint64_t doorbells;   /* calls that posted READs */

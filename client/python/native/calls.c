@@ -316,7 +316,8 @@ PyMethodDef rkv_py_connection_methods[] = {
     {"delete_all", RKV_PY_METHOD(delete_all), METH_NOARGS,
      "delete_all($self, /)\n--\n\nDeletes every key."},
     {"backup", RKV_PY_METHOD(backup), METH_NOARGS,
-     "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine."},
+     "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine.\n\n"
+     "It does not wait: the copy is complete once server_stats() has backup_state \"done\"."},
     {"client_stats", RKV_PY_METHOD(client_stats), METH_NOARGS,
      "client_stats($self, /)\n--\n\nThe transport in use and why, and this client's counts."},
     {"current_url", RKV_PY_METHOD(current_url), METH_NOARGS,
