@@ -94,7 +94,7 @@ static void add_service_counts(struct lines *lines, const struct rkv_service *se
             count += service->desks[i].counters[counter];
         add_count(lines, "", names[counter], count);
     }
-    add_count(lines, "", "reports_dropped", rkv_reports_dropped());
+    add_count(lines, "", "log_lines_dropped", rkv_reports_dropped());
 }
 
 static void add_request_counts(struct lines *lines, const struct rkv_service *service)

@@ -180,7 +180,7 @@ bool rkv_disk_has_failed(struct rkv_disk *disk);
 const struct rkv_durations *rkv_disk_sync_durations(const struct rkv_disk *disk);
 
 /* Writes lines of "name value" and returns their length. Among them: backup_state (none, running,
- * done or failed), backup_path, backup_bytes, backup_bytes_total and, if it failed, backup_error.
+ * done or failed), backup_path, backup_bytes, backup_size_bytes and, if it failed, backup_error.
  */
 size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity);
 

@@ -74,7 +74,7 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"checkpoint_memory_bytes",
          rkv_table_memory(disk->active) + (frozen ? rkv_table_memory(frozen) : 0)},
         {"backup_bytes", rkv_min(backup->bytes, backup->bytes_total)},
-        {"backup_bytes_total", backup->bytes_total},
+        {"backup_size_bytes", backup->bytes_total},
     };
     bool full = disk->fold_blocked || (disk->reported_full && !rkv_space_admits_a_put(disk));
     size_t used = rkv_format(out, capacity, "disk_state %s\nlog_writer %s\nbackup_state %s\n",

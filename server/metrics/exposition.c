@@ -5,7 +5,8 @@
 
 #include "common/base/text.h"
 
-/* A line of the stats, as a metric. One whose name ends in _total is a counter. */
+/* A line of the stats, as a metric. One whose name ends in _total is a counter. OpenMetrics drops
+ * that ending from its family, so the rest must be no other metric's name. */
 static const struct metric {
     const char *stat, *name, *help;
     unsigned per_unit; /* if the stat counts parts of the metric's unit */
@@ -13,16 +14,16 @@ static const struct metric {
 } metrics[] = {
     {"uptime_ms", "uptime_seconds", .help = "Time since the server began to serve",
      .per_unit = 1000},
-    {"threads", "workers", .help = "Worker threads"},
+    {"threads", "threads", .help = "Worker threads"},
     {"connections", "connections", .help = "Open client connections"},
-    {"connections_total", "connections_total", .help = "Connections taken"},
+    {"connections_total", "connections_accepted_total", .help = "Connections taken"},
     {"connections_refused", "connections_refused_total", .help = "Refused at the limit"},
     {"protocol_errors", "protocol_errors_total", .help = "Connections ended for a bad frame"},
     {"stalled_transfers", "stalled_transfers_total", .help = "Uploads and replies given up on"},
     {"auth_failures", "auth_failures_total", .help = "Wrong proofs and passwords"},
     {"auth_reloads", "auth_reloads_total", .help = "Times that the secrets were read again"},
     {"auth_failed_reloads", "auth_failed_reloads_total", .help = "Reloads that met a bad file"},
-    {"reports_dropped", "reports_dropped_total", .help = "Log lines dropped by the rate limit"},
+    {"log_lines_dropped", "log_lines_dropped_total", .help = "Log lines dropped by the rate limit"},
     {"cluster_role", "cluster_primary", .help = "1 on a shard's primary", .word = "primary"},
     {"cluster_state", "cluster_following", .help = "1 on a replica that is in sync",
      .word = "following"},
@@ -54,7 +55,7 @@ static const struct metric {
     {"index_splits", "index_splits_total", .help = "Splits of a segment"},
     {"evictions", "evictions_total", .help = "Keys evicted from memory"},
     {"expirations", "expirations_total", .help = "Expired keys freed from memory"},
-    {"moves", "moves_total", .help = "Records moved to empty a page"},
+    {"moves", "record_moves_total", .help = "Records moved to empty a page"},
     {"warm_state", "warming", .help = "1 while the arena is filled from disk", .word = "running"},
     {"rdma_devices", "rdma_devices", .help = "RDMA devices served"},
     {"rdma_queue_pairs", "rdma_queue_pairs", .help = "Queue pairs of clients"},
@@ -71,9 +72,9 @@ static const struct metric {
     {"disk_budget_bytes", "disk_budget_bytes", .help = "The bound on stored data, or 0"},
     {"disk_loads", "disk_loads_total", .help = "Keys brought back into memory"},
     {"disk_evictions", "disk_evictions_total", .help = "Keys deleted to keep the disk budget"},
-    {"disk_busy_refusals", "disk_busy_total",
+    {"disk_busy_refusals", "disk_busy_refusals_total",
      .help = "Times that a write had to wait for the disk"},
-    {"disk_full_refusals", "disk_full_total", .help = "Writes refused for space"},
+    {"disk_full_refusals", "disk_full_refusals_total", .help = "Writes refused for space"},
     {"disk_damaged_reads", "disk_damaged_reads_total", .help = "Reads that failed a checksum"},
     {"log_changes", "log_changes_total", .help = "Changes appended to the log"},
     {"log_written_bytes", "log_written_bytes_total", .help = "Bytes written to the log"},

@@ -89,6 +89,27 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
     assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == alone
 
 
+def test_no_two_families_of_metrics_collide_in_openmetrics(watched):
+    types = re.findall(r"# TYPE (\w+) (\w+)", fetch(watched(**DURABLE), "/metrics")[1])
+    # A member's metrics are counters and gauges, and the manual lists them all.
+    documented = set(re.findall(r"`(rdmakv_\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    for name in documented - dict(types).keys():
+        types.append((name, "counter" if name.endswith("_total") else "gauge"))
+    endings = {
+        "gauge": [""],
+        "counter": ["", "_total", "_created"],
+        "histogram": ["", "_bucket", "_sum", "_count", "_created"],
+    }
+    taken = [name.removesuffix("_total") + end for name, kind in types for end in endings[kind]]
+    assert not {name for name in taken if taken.count(name) > 1}
+
+
+def test_a_backups_size_is_among_the_stats(serve):
+    server = serve(**DURABLE)
+    assert kvctl(server.url("tcp"), "-t", "60s", "backup").returncode == 0
+    assert server.stat("backup_size_bytes") >= server.stat("backup_bytes") > 0
+
+
 def test_at_a_high_rate_counts_stay_exact_and_a_sample_stands_for_the_durations(watched):
     server = watched()
     with server.raw() as connection:
@@ -220,7 +241,7 @@ def test_a_flood_of_warnings_is_cut_to_a_hundred_a_second(serve):
                 peer.socket.sendall(wire.frame(wire.PING))
             server.thaw()
             assert all(peer.receive() for peer in peers)
-        return server.stat("reports_dropped")
+        return server.stat("log_lines_dropped")
 
     dropped = wait_until(floods, "some lines are dropped")
     assert "too many messages" in server.log

@@ -130,7 +130,7 @@ static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const c
             return rkv_fail(&ctl->error, RKV_IO, "the backup failed: %s",
                             shard_stat(stats, shard, "backup_error").text);
         rkv_progress("backup: %s of %s", size_stat(stats, "backup_bytes").text,
-                     size_stat(stats, "backup_bytes_total").text);
+                     size_stat(stats, "backup_size_bytes").text);
         struct timespec pause = rkv_timespec(BACKUP_POLL_NS);
         (void)nanosleep(&pause, NULL);
     }
