@@ -21,6 +21,13 @@ static enum rkv_status apply_defaults(struct rkv_config *config, struct rkv_erro
     return status;
 }
 
+/* For a Service named rdmakv, Kubernetes gives every pod RDMAKV_PORT=tcp://IP:PORT. One named
+ * rdmakv-resp or rdmakv-metrics meets the other ports' variables likewise. */
+static bool is_service_link(const char *name, const char *value)
+{
+    return strcmp(strrchr(name, '_'), "_PORT") == 0 && strncmp(value, "tcp://", 6) == 0;
+}
+
 static enum rkv_status read_environment(struct rkv_config *config, struct rkv_error *error)
 {
     for (const struct rkv_setting *setting = rkv_settings; setting->name; setting++) {
@@ -29,7 +36,9 @@ static enum rkv_status read_environment(struct rkv_config *config, struct rkv_er
         for (char *letter = name; *letter; letter++)
             *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
         const char *value = getenv(name);
-        if (value && *value && rkv_setting_apply(setting, value, false, config, error) != RKV_OK)
+        if (!value || !*value || is_service_link(name, value))
+            continue;
+        if (rkv_setting_apply(setting, value, false, config, error) != RKV_OK)
             return rkv_fail_within(error, RKV_INVALID, "%s", name);
     }
     return RKV_OK;

@@ -43,6 +43,14 @@ def test_flags_override_the_environment_which_overrides_the_file(load):
     assert settings(load(text, RDMAKV_BIND="e"))["bind"] == "e"
 
 
+def test_the_variables_of_a_kubernetes_service_are_no_settings(load):
+    links = {f"RDMAKV_{name}PORT": "tcp://127.0.0.1:7477" for name in ("", "RESP_", "METRICS_")}
+    assert settings(load("port = 99", **links)) == settings(load("port = 99"))
+    assert "RDMAKV_PORT: port is" in complaint(load("", RDMAKV_PORT="127.0.0.1:7477"))
+    assert "RDMAKV_MEMORY: memory is" in complaint(load("", RDMAKV_MEMORY="tcp://127.0.0.1:7477"))
+    assert "--port is" in complaint(load("", "--port", "tcp://127.0.0.1:7477"))
+
+
 def test_the_environment_may_name_the_file(folder):
     (folder / "a").write_text("port = 99")
     command = ("env", f"RDMAKV_CONFIG={folder}/a", program("kvserver"), "--print-config")
