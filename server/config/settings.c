@@ -15,7 +15,7 @@ const struct rkv_setting rkv_settings[] = {
     {"port", RKV_SETTING_COUNT, FIELD(port), "N", "7477", 1, 65535,
      "The port of both RDMA and TCP"},
     {"resp-port", RKV_SETTING_COUNT, FIELD(resp_port), "N", NULL, 0, 65535,
-     "A port for Redis clients, on the same addresses. Default: none"},
+     "A port for Redis clients, on the same addresses. Default: 0, which is off"},
     {"socket", RKV_SETTING_TEXT, FIELD(socket), "PATH", NULL, 0, 0,
      "The Unix socket for local clients. Default: /tmp/rdmakv-UID/PORT.sock"},
     {"secret-file", RKV_SETTING_TEXT, FIELD(secret_file), "FILE", NULL, 0, 0,
@@ -42,9 +42,10 @@ const struct rkv_setting rkv_settings[] = {
     {"backup-dir", RKV_SETTING_TEXT, FIELD(backup_dir), "DIR", NULL, 0, 0,
      "Where kvctl backup puts its copies. Default: backups, in the data directory"},
     {"log-size", RKV_SETTING_SIZE, FIELD(log_size), "SIZE", NULL, 256 * RKV_KIB, 16 * RKV_GIB,
-     "Bounds the write-ahead log, and memory for writes awaiting a checkpoint. Default: 256M"},
-    {"disk-budget", RKV_SETTING_SIZE, FIELD(disk_budget), "SIZE", NULL, 4 * RKV_MIB, RKV_GIB << 30,
-     "Bounds the stored data. Default: no bound"},
+     "Bounds the write-ahead log, and memory for writes awaiting a checkpoint. "
+     "Default: 256M, or an eighth of a small file system"},
+    {"disk-budget", RKV_SETTING_SIZE_OR_ZERO, FIELD(disk_budget), "SIZE", NULL, 4 * RKV_MIB,
+     RKV_GIB << 30, "Bounds the stored data. Default: 0, which is no bound"},
     {"when-disk-full", RKV_SETTING_CHOICE, FIELD(when_disk_full), "refuse|evict", "refuse", 0, 0,
      "What a write past the disk budget does"},
     {"shards", RKV_SETTING_LIST, FIELD(shards), "'HOST:PORT [resp PORT] [slots A-B...],...'", NULL,
@@ -93,7 +94,7 @@ const struct rkv_setting rkv_settings[] = {
     {"log-format", RKV_SETTING_CHOICE, FIELD(log_format), "text|json", "text", 0, 0,
      "Plain lines, or a JSON object a line"},
     {"metrics-port", RKV_SETTING_COUNT, FIELD(metrics_port), "N", NULL, 0, 65535,
-     "Serves /metrics, /healthz and /readyz over HTTP, with no secret. Default: none"},
+     "Serves /metrics, /healthz and /readyz over HTTP, with no secret. Default: 0, which is off"},
     {0},
 };
 _Static_assert(RKV_COUNT(rkv_settings) <= RKV_SETTINGS_MAX, "sources keep a bit for each");

@@ -9,6 +9,7 @@ enum rkv_setting_type {
     RKV_SETTING_LIST, /* text, to which each repeat adds after a comma */
     RKV_SETTING_COUNT,
     RKV_SETTING_SIZE,
+    RKV_SETTING_SIZE_OR_ZERO, /* 0 is allowed too, below `min` */
     RKV_SETTING_POWER_OF_TWO, /* a size */
     RKV_SETTING_CPUS,         /* text, such as "0-3,8" */
     RKV_SETTING_CHOICE,       /* one of the words of `form`, which '|' separates */

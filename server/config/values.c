@@ -128,13 +128,14 @@ static enum rkv_status parse_size(const struct rkv_setting *setting, const char 
                                   uint64_t *bytes, struct rkv_error *error)
 {
     bool power = setting->type == RKV_SETTING_POWER_OF_TWO;
-    if (rkv_parse_size(value, bytes) && *bytes == clamp(setting, *bytes) &&
+    bool zero = setting->type == RKV_SETTING_SIZE_OR_ZERO;
+    if (rkv_parse_size(value, bytes) && (*bytes == clamp(setting, *bytes) || (zero && !*bytes)) &&
         !(power && (*bytes & (*bytes - 1))))
         return RKV_OK;
     char allowed[160];
-    rkv_format(allowed, sizeof allowed, "a %s from %s to %s, such as 512M or 4GiB",
-               power ? "power of two" : "size", rkv_size_text(setting->min).text,
-               rkv_size_text(setting->max).text);
+    rkv_format(allowed, sizeof allowed, "%sa %s from %s to %s, such as 512M or 4GiB",
+               zero ? "0, or " : "", power ? "power of two" : "size",
+               rkv_size_text(setting->min).text, rkv_size_text(setting->max).text);
     uint64_t near;
     if (!guess_size(setting, value, &near))
         return refuse(setting, value, allowed, "", error);
@@ -200,6 +201,7 @@ enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char 
     case RKV_SETTING_COUNT:
         return parse_count(setting, value, field, error);
     case RKV_SETTING_SIZE:
+    case RKV_SETTING_SIZE_OR_ZERO:
     case RKV_SETTING_POWER_OF_TWO:
         return parse_size(setting, value, field, error);
     case RKV_SETTING_CHOICE:

@@ -167,6 +167,22 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
             assert name in settings(load(f"{name} = {example}"))
 
 
+@pytest.mark.parametrize("name", ["resp-port", "metrics-port", "disk-budget", "log-size"])
+def test_the_help_gives_the_samples_default(name):
+    default = re.search(rf"# Default: (.+)\n# Cost: .+\n#{name} = ", SAMPLE.read_text())[1]
+    said = re.search(rf"  --{name} .*\n(.*)", run(program("kvserver"), "--help").stdout)[1]
+    assert said.endswith(f"Default: {default}.") and default != "none"
+
+
+def test_zero_takes_back_a_port_or_a_disk_budget(load):
+    text = "resp-port = 1\nmetrics-port = 2\ndisk-budget = 1G\n"
+    flags = ("--resp-port=0", "--metrics-port=0", "--disk-budget=0")
+    assert settings(load(text, *flags)) == settings(load(""))
+    assert "use 0, or a size from 4" in complaint(load("disk-budget = 1M"))
+    assert "needs a --disk-budget" in complaint(load("disk-budget = 0\nwhen-disk-full = evict"))
+    assert "use a size" in complaint(load("memory = 0"))
+
+
 @pytest.mark.parametrize("abstract", [False, True])
 def test_the_service_manager_hears_of_readiness_and_of_the_stop(serve, folder, cleanup, abstract):
     manager = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
