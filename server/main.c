@@ -22,6 +22,25 @@ static void raise_limit(unsigned resource)
         rkv_report(RKV_DEBUG, "could not raise resource limit %u", resource);
 }
 
+/* No error, so that one file can serve at every durability. A default says nothing, since
+ * --print-config writes those too. */
+static void warn_of_idle_settings(const struct rkv_config *config)
+{
+    if (config->durability != RKV_DURABILITY_NONE) {
+        if (config->when_full == RKV_WHEN_FULL_REFUSE)
+            rkv_report(RKV_WARNING, "--when-full has no effect with a disk, which keeps what "
+                                    "leaves memory; --disk-budget bounds the data");
+        return;
+    }
+    const char *why = "has no effect with --durability none, which keeps no files";
+    if (config->log_size)
+        rkv_report(RKV_WARNING, "--log-size %s", why);
+    if (config->disk_budget)
+        rkv_report(RKV_WARNING, "--disk-budget %s; --memory bounds the data", why);
+    if (config->when_disk_full == RKV_WHEN_FULL_EVICT)
+        rkv_report(RKV_WARNING, "--when-disk-full %s; see --when-full", why);
+}
+
 static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
 {
     /* Before any thread starts, so that only this one takes them. */
@@ -32,6 +51,7 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     RKV_ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
+    warn_of_idle_settings(config);
 
     struct rkv_server *server;
     enum rkv_status status = rkv_server_start(config, &server, error);

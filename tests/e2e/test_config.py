@@ -183,6 +183,17 @@ def test_zero_takes_back_a_port_or_a_disk_budget(load):
     assert "use a size" in complaint(load("memory = 0"))
 
 
+@pytest.mark.parametrize(
+    ("durability", "idle"),
+    [("none", ["log-size", "disk-budget", "when-disk-full"]), ("async", ["when-full"])],
+)
+def test_a_setting_with_no_effect_earns_a_warning(serve, durability, idle):
+    options = {"log_size": "1M", "disk_budget": "8M", "when_disk_full": "evict"}
+    server = serve(durability=durability, when_full="refuse", **options)
+    assert re.findall(r"warning: --(\S+) has no effect", server.log) == idle
+    assert "no effect" not in serve(durability=durability).log
+
+
 @pytest.mark.parametrize("abstract", [False, True])
 def test_the_service_manager_hears_of_readiness_and_of_the_stop(serve, folder, cleanup, abstract):
     manager = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
