@@ -150,6 +150,10 @@ def test_stats_has_both_sides(ctl):
     assert (stats["transport"], stats["requests_put"], stats["own_reads"]) == ("local", "1", "0")
     assert stats["transport_reason"]
     ctl("stats", "no_such_count", status=1)
+    assert ctl("stats", "nope", "keys", "keys", status=1) == b"keys 1\n"
+    assert ctl.stderr == "kvctl: there is no stat 'nope'\n"
+    ctl("stats", *(letter * 100 for letter in "abcdefgh"), status=1)
+    assert "aaa' or 'bbb" in ctl.stderr
 
 
 def test_two_dashes_end_the_options(ctl):

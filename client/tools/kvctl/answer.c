@@ -88,7 +88,8 @@ static void complain(const struct rkv_ctl *ctl, enum rkv_status status)
     if (status == RKV_OUTCOME_UNKNOWN)
         (void)fprintf(stderr, "%s: ", rkv_status_text(status));
     bool explained =
-        rkv_ctl_is_error(status) || (status == RKV_CONDITION_FAILED && *ctl->error.text);
+        rkv_ctl_is_error(status) ||
+        ((status == RKV_CONDITION_FAILED || status == RKV_NOT_FOUND) && *ctl->error.text);
     rkv_prose_print(stderr, explained ? ctl->error.text : rkv_status_text(status));
     (void)fputc('\n', stderr);
 }

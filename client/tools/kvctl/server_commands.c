@@ -50,15 +50,29 @@ static struct stat_line find_stat(const char *stats, const char *name)
     return line;
 }
 
-/* Returns how many of the names that were asked for it answers. */
-static size_t print_stat(struct rkv_ctl *ctl, const char *name, const char *text)
+/* The first *found operands have been answered. Those that this stat answers join them. */
+static void print_stat(struct rkv_ctl *ctl, const char *name, const char *text, size_t *found)
 {
-    size_t asked = 0;
-    for (size_t i = 0; i < ctl->operand_count; i++)
-        asked += rkv_word_is(ctl->operands[i], name);
-    if (asked || !ctl->operand_count)
+    size_t before = *found;
+    for (size_t i = before; i < ctl->operand_count; i++) {
+        struct rkv_word word = ctl->operands[i];
+        if (rkv_word_is(word, name)) {
+            ctl->operands[i] = ctl->operands[*found];
+            ctl->operands[(*found)++] = word;
+        }
+    }
+    if (*found > before || !ctl->operand_count)
         rkv_ctl_named_item(ctl, name, text);
-    return asked;
+}
+
+static enum rkv_status name_missing_stats(struct rkv_ctl *ctl, size_t found)
+{
+    char names[200];
+    size_t used = 0;
+    for (size_t i = found; i < ctl->operand_count; i++)
+        used += rkv_format(names + used, sizeof names - used, "%s'%.60s'", used ? " or " : "",
+                           ctl->operands[i].text);
+    return rkv_fail(&ctl->error, RKV_NOT_FOUND, "there is no stat %s", names);
 }
 
 enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
@@ -82,10 +96,11 @@ enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
         {"own_direct_bytes", own.direct_bytes},
         {"own_reconnects", own.reconnects},
     };
-    size_t found = print_stat(ctl, "transport", own.transport);
-    found += print_stat(ctl, "transport_reason", own.reason ? own.reason : "");
+    size_t found = 0;
+    print_stat(ctl, "transport", own.transport, &found);
+    print_stat(ctl, "transport_reason", own.reason ? own.reason : "", &found);
     for (size_t i = 0; i < RKV_COUNT(counts); i++)
-        found += print_stat(ctl, counts[i].name, rkv_number_text(counts[i].count).text);
+        print_stat(ctl, counts[i].name, rkv_number_text(counts[i].count).text, &found);
 
     const char *stats = "";
     if (!ctl->options[RKV_CTL_OWN].given)
@@ -93,8 +108,8 @@ enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
     if (status != RKV_OK)
         return status;
     for (struct stat_line line; take_stat(&stats, &line);)
-        found += print_stat(ctl, line.name, line.text);
-    return found < ctl->operand_count ? RKV_NOT_FOUND : RKV_OK;
+        print_stat(ctl, line.name, line.text, &found);
+    return found < ctl->operand_count ? name_missing_stats(ctl, found) : RKV_OK;
 }
 
 /* `shard` counts from 1, and is 0 for a client of one server. */
