@@ -106,6 +106,7 @@ def test_no_two_families_of_metrics_collide_in_openmetrics(watched):
 
 def test_a_backups_size_is_among_the_stats(serve):
     server = serve(**DURABLE)
+    assert kvctl(server.url("tcp"), "put", "key", "value").returncode == 0
     assert kvctl(server.url("tcp"), "-t", "60s", "backup").returncode == 0
     assert server.stat("backup_size_bytes") >= server.stat("backup_bytes") > 0
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import rdmakv
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, Status
 
 MIB = 1 << 20
 
