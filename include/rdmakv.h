@@ -165,8 +165,9 @@ struct rkv_options {
 RKV_API enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
                                     struct rkv_client **client);
 
-/* Accepts NULL. Batches still in flight are abandoned, and their buffers are free on return. Over
- * RDMA it may wait up to 20 ms, to tell the server which keys were read last. */
+/* Accepts NULL. Batches still in flight are abandoned: their buffers are free on return, and their
+ * writes may have been applied. Over RDMA it may wait up to 20 ms, to tell the server which keys
+ * were read last. */
 RKV_API void rkv_close(struct rkv_client *client);
 
 /* For calls and batches that start from now on. 0 restores the default. */
@@ -202,8 +203,8 @@ enum rkv_op_kind {
     RKV_OP_EXISTS = 2, /* gives value_size, version and ttl_ms, but no bytes */
     RKV_OP_PUT = 3,
     RKV_OP_DELETE = 4,
-    RKV_OP_ADD = 5,    /* adds `delta` to a counter: decimal text, 0 if absent */
-    RKV_OP_EXPIRE = 6, /* gives an existing key `ttl_ms`; 0 removes its TTL */
+    RKV_OP_INCREMENT = 5, /* adds `delta` to a counter: decimal text, 0 if absent */
+    RKV_OP_EXPIRE = 6,    /* gives an existing key `ttl_ms`; 0 removes its TTL */
 };
 
 /* A delete or expire of an absent key ends in RKV_NOT_FOUND, whatever its condition. */
@@ -223,7 +224,7 @@ struct rkv_result {
     uint64_t value_size;    /* get, exists: of the whole value */
     uint64_t version;       /* read or written; after an unmet condition, the key's own or 0 */
     uint64_t ttl_ms;        /* get, exists: time left, less up to a round trip; 0 for no TTL */
-    int64_t counter;        /* add: the sum */
+    int64_t counter;        /* increment: the sum */
 };
 
 struct rkv_op {
@@ -240,7 +241,7 @@ struct rkv_op {
     size_t buffer_count;
     uint64_t offset, length;
     uint64_t version;
-    uint64_t ttl_ms; /* put, expire, and an add that creates its key; 0 is for ever */
+    uint64_t ttl_ms; /* put, expire, and an increment that creates its key; 0 is for ever */
     int64_t delta;
     struct rkv_result result;
 };
@@ -291,7 +292,8 @@ RKV_API enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops
 RKV_API int rkv_descriptor(struct rkv_client *client);
 
 /* Moves batches on, and returns up to `capacity` that have ended, waiting up to `wait_ms` for the
- * first. Values in the client's memory last as for rkv_get(). */
+ * first. Values in the client's memory last as for rkv_get(). rkv_last_error() then describes only
+ * the last failed completion; to have the cause of each, reap one at a time. */
 RKV_API enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
                                  struct rkv_completion *completions, size_t capacity,
                                  size_t *count);
@@ -342,12 +344,12 @@ RKV_API void rkv_scan_close(struct rkv_scan *scan);
 /* ---- The server as a whole ----
  *
  * On a cluster these go to every shard's primary at once, and fail if any does. The others have
- * then still flushed, or begun their backups. */
+ * then still deleted their keys, or begun their backups. */
 
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
 /* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */
-RKV_API enum rkv_status rkv_flush(struct rkv_client *client);
+RKV_API enum rkv_status rkv_delete_all(struct rkv_client *client);
 
 /* Lines of "name value". With several shards: the sum of each count, the other lines on which all
  * agree, and then each shard's own as "shard1.name value". The text lasts as for rkv_get(). */
@@ -377,7 +379,7 @@ struct rkv_client_stats {
     uint64_t one_sided;    /* those that ended without asking the server */
     uint64_t warm;         /* those among them that a cached token served */
     uint64_t retries;      /* lookups begun again because the server was writing there */
-    uint64_t requests;     /* requests that await a reply */
+    uint64_t requests;     /* sent to a server so far, to be answered */
     uint64_t round_trips; /* dependent network waits, summed over operations; 0 for a mapped read */
     uint64_t rdma_reads;  /* READ work requests */
     uint64_t doorbells;   /* calls that posted READs */
@@ -387,7 +389,8 @@ struct rkv_client_stats {
 #define RKV_CLIENT_STATS_INIT RKV_SIZED(struct rkv_client_stats)
 
 /* Needs nothing from the server. */
-RKV_API enum rkv_status rkv_client_stats(struct rkv_client *client, struct rkv_client_stats *stats);
+RKV_API enum rkv_status rkv_get_client_stats(struct rkv_client *client,
+                                             struct rkv_client_stats *stats);
 
 #ifdef __cplusplus
 }

@@ -38,7 +38,7 @@ void rkv_fixture_serve(const char *flags)
     }
     rkv_client = rkv_fixture_connect(0);
     if (again)
-        EXPECT(RKV_OK, rkv_flush(rkv_client));
+        EXPECT(RKV_OK, rkv_delete_all(rkv_client));
 }
 
 int rkv_fixture_end(void **state)
@@ -53,7 +53,7 @@ int rkv_fixture_end(void **state)
 struct rkv_client_stats rkv_fixture_stats(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    EXPECT(RKV_OK, rkv_client_stats(client, &stats));
+    EXPECT(RKV_OK, rkv_get_client_stats(client, &stats));
     return stats;
 }
 

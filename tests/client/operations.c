@@ -74,7 +74,8 @@ TEST(operations_from_a_later_header_work_unless_they_use_its_fields)
     struct {
         struct rkv_op op;
         uint64_t later;
-    } ops[] = {{OP(PUT, text("a"), .value = text("1")), 0}, {OP(ADD, text("a"), .delta = 1), 0}};
+    } ops[] = {{OP(PUT, text("a"), .value = text("1")), 0},
+               {OP(INCREMENT, text("a"), .delta = 1), 0}};
     ops[0].op.size = ops[1].op.size = sizeof *ops;
     EXPECT(RKV_OK, rkv_run(rkv_client, &ops[0].op, 2));
     assert_int_equal(ops[1].op.result.counter, 2);
@@ -85,7 +86,7 @@ TEST(operations_from_a_later_header_work_unless_they_use_its_fields)
 TEST(a_batch_reports_its_first_failure_and_runs_the_rest)
 {
     struct rkv_op ops[] = {OP(PUT, text("word"), .value = text("x")),
-                           OP(ADD, text("word"), .delta = 1), OP(GET, text("")),
+                           OP(INCREMENT, text("word"), .delta = 1), OP(GET, text("")),
                            OP(PUT, text("last"), .value = text("y"))};
     EXPECT(RKV_NOT_A_NUMBER, rkv_run(rkv_client, ops, 4));
     assert_null(strstr(rkv_last_error(), "the key has"));
@@ -284,7 +285,7 @@ TEST(a_warm_get_takes_one_round_trip_and_sees_another_clients_write)
     EXPECT(RKV_OK, rkv_get(other, text("k"), &value));
     EXPECT(RKV_OK, rkv_get(other, text("k"), &value));
     assert_int_equal(rkv_fixture_stats(other).warm, 0);
-    EXPECT(RKV_OK, rkv_flush(other));
+    EXPECT(RKV_OK, rkv_delete_all(other));
     EXPECT_MISS(text("k"));
     rkv_close(other);
 }

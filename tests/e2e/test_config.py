@@ -43,6 +43,14 @@ def test_flags_override_the_environment_which_overrides_the_file(load):
     assert settings(load(text, RDMAKV_BIND="e"))["bind"] == "e"
 
 
+def test_the_variables_of_a_kubernetes_service_are_no_settings(load):
+    links = {f"RDMAKV_{name}PORT": "tcp://127.0.0.1:7477" for name in ("", "RESP_", "METRICS_")}
+    assert settings(load("port = 99", **links)) == settings(load("port = 99"))
+    assert "RDMAKV_PORT: port is" in complaint(load("", RDMAKV_PORT="127.0.0.1:7477"))
+    assert "RDMAKV_MEMORY: memory is" in complaint(load("", RDMAKV_MEMORY="tcp://127.0.0.1:7477"))
+    assert "--port is" in complaint(load("", "--port", "tcp://127.0.0.1:7477"))
+
+
 def test_the_environment_may_name_the_file(folder):
     (folder / "a").write_text("port = 99")
     command = ("env", f"RDMAKV_CONFIG={folder}/a", program("kvserver"), "--print-config")
@@ -157,6 +165,33 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
             assert default == example == defaults[name], name
         else:
             assert name in settings(load(f"{name} = {example}"))
+
+
+@pytest.mark.parametrize("name", ["resp-port", "metrics-port", "disk-budget", "log-size"])
+def test_the_help_gives_the_samples_default(name):
+    default = re.search(rf"# Default: (.+)\n# Cost: .+\n#{name} = ", SAMPLE.read_text())[1]
+    said = re.search(rf"  --{name} .*\n(.*)", run(program("kvserver"), "--help").stdout)[1]
+    assert said.endswith(f"Default: {default}.") and default != "none"
+
+
+def test_zero_takes_back_a_port_or_a_disk_budget(load):
+    text = "resp-port = 1\nmetrics-port = 2\ndisk-budget = 1G\n"
+    flags = ("--resp-port=0", "--metrics-port=0", "--disk-budget=0")
+    assert settings(load(text, *flags)) == settings(load(""))
+    assert "use 0, or a size from 4" in complaint(load("disk-budget = 1M"))
+    assert "needs a --disk-budget" in complaint(load("disk-budget = 0\nwhen-disk-full = evict"))
+    assert "use a size" in complaint(load("memory = 0"))
+
+
+@pytest.mark.parametrize(
+    ("durability", "idle"),
+    [("none", ["log-size", "disk-budget", "when-disk-full"]), ("async", ["when-full"])],
+)
+def test_a_setting_with_no_effect_earns_a_warning(serve, durability, idle):
+    options = {"log_size": "1M", "disk_budget": "8M", "when_disk_full": "evict"}
+    server = serve(durability=durability, when_full="refuse", **options)
+    assert re.findall(r"warning: --(\S+) has no effect", server.log) == idle
+    assert "no effect" not in serve(durability=durability).log
 
 
 @pytest.mark.parametrize("abstract", [False, True])

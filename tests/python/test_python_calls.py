@@ -55,8 +55,11 @@ def check_ttls_and_counters(client):
 
 
 def check_batches(client):
-    assert client.put_many({"a": b"1", "b": [b"2", b"2"]}) == [True, True]
-    assert client.put_many([("b", b"x"), ("d", b"4")], if_absent=True) == [False, True]
+    versions = client.put_many({"a": b"1", "b": [b"2", b"2"]})
+    assert versions == [client.info("a").version, client.info("b").version]
+    versions = client.put_many([("b", b"x"), ("d", b"4")], if_absent=True)
+    assert versions == [None, client.info("d").version]
+    assert client.put_many_from(["d"], b"4") == [client.info("d").version]
     assert client.get_many(iter(["a", "b", "x", b"d"])) == [b"1", b"22", None, b"4"]
     assert client.count_leading(["a", "b", "x", "d"]) == 2
     rows = bytearray(3)
@@ -99,7 +102,7 @@ def test_python_calls_work_on_each_transport(server, connect, transport):
     check_long_values(client, transport)
     asyncio.run(check_asyncio(server.url(transport)))
     client.ping()
-    client.flush()
+    client.delete_all()
     assert client.server_stats()["keys"] == 0
 
 
@@ -222,3 +225,8 @@ def test_both_clients_take_the_same_arguments():
             for kind in (rdmakv.Client, rdmakv.AsyncClient)
         )
         assert [word for word in blocking if word != "cursor"] == awaited, name
+
+
+def test_the_package_shows_only_what_it_declares():
+    shown = {name for name, item in vars(rdmakv).items() if not inspect.ismodule(item)}
+    assert {name for name in shown if not name.startswith("_")} == set(rdmakv.__all__)

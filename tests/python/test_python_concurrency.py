@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import rdmakv
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, Status
 
 MIB = 1 << 20
 
@@ -195,7 +195,9 @@ def test_each_coroutine_does_what_its_blocking_twin_does(server):
         assert await client.expire("k", None)
         assert (await client.info("k")).ttl is None
         assert await client.increment("n", 5) == 5
-        assert await client.put_many({"a": b"1"}) == await client.put_many_from(["b"], b"2")
+        assert await client.put_many({"a": b"1"}) == [(await client.info("a")).version]
+        assert await client.put_many_from(["b"], b"2") == [(await client.info("b")).version]
+        assert await client.put_many({"a": b"x"}, if_absent=True) == [None]
         rows = bytearray(2)
         await client.register(rows)
         assert await client.get_many_into(["b", "a"], rows) == [1, 1]
@@ -212,7 +214,7 @@ def test_each_coroutine_does_what_its_blocking_twin_does(server):
         assert ["501" in str(failure) for failure in failures] == [False, True, False]
         assert isinstance(failures[2], rdmakv.NotANumberError)
         await client.ping()
-        await client.flush()
+        await client.delete_all()
         assert (await client.server_stats())["keys"] == 0
 
     in_asyncio(server.url("tcp"), body)
@@ -255,12 +257,21 @@ def test_closing_ends_the_calls_in_flight(server):
     async def body(client):
         server.freeze()
         value = bytearray(10)
-        task = asyncio.ensure_future(client.put("k", value))
+        calls = client.put("k", value), client.delete("k"), client.increment("n")
+        writes = [asyncio.ensure_future(call) for call in calls]
+        reads = [asyncio.ensure_future(call) for call in (client.get("k"), client.exists("k"))]
         await asyncio.sleep(0)
         assert is_held(value)
+        assert client.closed is False
         await client.close()
-        with pytest.raises(rdmakv.AbandonedError):
-            await task
+        assert client.closed is True
+        for task in writes:
+            with pytest.raises(rdmakv.OutcomeUnknownError, match="closed") as caught:
+                await task
+            assert caught.value.status == Status.OUTCOME_UNKNOWN
+        for task in reads:
+            with pytest.raises(rdmakv.AbandonedError, match="closed"):
+                await task
         assert not is_held(value)
         with pytest.raises(rdmakv.InvalidError, match="closed"):
             await client.get("k")

@@ -71,7 +71,7 @@ def test_the_cache_mix_uses_every_command(ctl):
     result = bench(ctl.url, "--workload cache --keys 500 --ops 3000 --ttl 1h --clients 2")
     assert 0.5 < result["hit_ratio"] < 1
     assert result["conflicts"] > 0
-    assert ctl.server.stat("requests_add") > 0
+    assert ctl.server.stat("requests_increment") > 0
     assert ctl.server.stat("requests_delete") > 0
     records = [json.loads(line) for line in ctl("dump").splitlines()]
     assert all(len(record["key"]) == 36 and record["ttl_ms"] for record in records)
@@ -163,3 +163,9 @@ def test_a_trace_is_replayed_beside_exact_lru(ctl, folder):
 )
 def test_a_run_that_cannot_start_says_why(ctl, options, message):
     assert message in bench(ctl.url, options, status=2)
+
+
+@pytest.mark.parametrize("option", ["--duration", "--ttl", "--timeout"])
+def test_a_time_needs_its_unit(ctl, option):
+    done = run(program("kvbench"), "-s", ctl.url, "--keys", 1, "--ops", 1, option, 60, check=False)
+    assert done.returncode == 2 and f"{option} takes a time with a unit" in done.stderr

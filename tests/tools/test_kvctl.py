@@ -78,7 +78,7 @@ def test_ttls(ctl):
     assert 23 * hour < int(ctl("ttl", "key")) <= 24 * hour + 1000
     ctl("persist", "key")
     assert ctl("ttl", "key") == b"none\n"
-    ctl("expire", "key", 1)
+    ctl("expire", "key", "1ms")
     wait_until(lambda: kvctl(ctl.url, "exists", "key").returncode == 1, "the key expires")
 
 
@@ -150,6 +150,10 @@ def test_stats_has_both_sides(ctl):
     assert (stats["transport"], stats["requests_put"], stats["own_reads"]) == ("local", "1", "0")
     assert stats["transport_reason"]
     ctl("stats", "no_such_count", status=1)
+    assert ctl("stats", "nope", "keys", "keys", status=1) == b"keys 1\n"
+    assert ctl.stderr == "kvctl: there is no stat 'nope'\n"
+    ctl("stats", *(letter * 100 for letter in "abcdefgh"), status=1)
+    assert "aaa' or 'bbb" in ctl.stderr
 
 
 def test_two_dashes_end_the_options(ctl):
@@ -171,6 +175,9 @@ def test_two_dashes_end_the_options(ctl):
         (["put", "k" * 501, "v"], "500"),
         (["mput", "k", "v", "lonely"], "pairs"),
         (["expire", "k", "0"], "persist"),
+        (["expire", "k", "60"], "with a unit"),
+        (["put", "k", "v", "--ttl", "60"], "with a unit"),
+        (["--timeout", "5000", "del", "k"], "with a unit"),
         (["del", "k", "-s", "local:///elsewhere"], "before the command"),
         (["keys", "--cursor", "xyz"], "cursor"),
         (["-e", "put", "k", r"\q"], "unknown escape"),

@@ -51,7 +51,7 @@ static PyObject *run(struct rkv_py_connection *self, PyObject *object)
     }
     struct rkv_client *client = rkv_py_enter(self);
     if (!client) {
-        rkv_py_batch_abandon(batch, "the batch did not start");
+        rkv_py_batch_abandon(batch, false, "the batch did not start");
         return NULL;
     }
     enum rkv_status status = run_ops(client, batch->ops, batch->count);
@@ -251,9 +251,9 @@ static PyObject *ping(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused
     return command(self, rkv_ping);
 }
 
-static PyObject *flush(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
+static PyObject *delete_all(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
 {
-    return command(self, rkv_flush);
+    return command(self, rkv_delete_all);
 }
 
 static PyObject *backup(struct rkv_py_connection *self, PyObject *Py_UNUSED(unused))
@@ -289,7 +289,7 @@ static PyObject *client_stats(struct rkv_py_connection *self, PyObject *Py_UNUSE
     if (!client)
         return NULL;
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_client_stats(client, &stats);
+    enum rkv_status status = rkv_get_client_stats(client, &stats);
 #define COUNT(name) #name, (unsigned long long)stats.name
     PyObject *counts =
         status != RKV_OK
@@ -313,9 +313,11 @@ PyMethodDef rkv_py_connection_methods[] = {
      "unregister($self, memory, /)\n--\n\nUndoes register()."},
     {"ping", RKV_PY_METHOD(ping), METH_NOARGS,
      "ping($self, /)\n--\n\nRaises unless the server answers."},
-    {"flush", RKV_PY_METHOD(flush), METH_NOARGS, "flush($self, /)\n--\n\nDeletes every key."},
+    {"delete_all", RKV_PY_METHOD(delete_all), METH_NOARGS,
+     "delete_all($self, /)\n--\n\nDeletes every key."},
     {"backup", RKV_PY_METHOD(backup), METH_NOARGS,
-     "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine."},
+     "backup($self, /)\n--\n\nStarts a backup, and gives its folder on the server's machine.\n\n"
+     "It does not wait: the copy is complete once server_stats() has backup_state \"done\"."},
     {"client_stats", RKV_PY_METHOD(client_stats), METH_NOARGS,
      "client_stats($self, /)\n--\n\nThe transport in use and why, and this client's counts."},
     {"current_url", RKV_PY_METHOD(current_url), METH_NOARGS,

@@ -74,8 +74,12 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     async def close(self) -> None:
-        """Calls in flight raise AbandonedError."""
+        """Reads in flight raise AbandonedError, and writes OutcomeUnknownError."""
         self._closed = True
         client, aside = self._client, self._aside
         self._client = self._aside = None
@@ -207,8 +211,8 @@ class AsyncClient:
 
     async def put_many(
         self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
-    ) -> list[bool]:
-        return batches.to_flags(await self._run(batches.put_pairs(items, ttl, if_absent)))
+    ) -> list[int | None]:
+        return (await self._run(batches.put_pairs(items, ttl, if_absent))).versions()
 
     async def put_many_from(
         self,
@@ -217,8 +221,8 @@ class AsyncClient:
         *,
         ttl: Seconds | None = None,
         if_absent: bool = False,
-    ) -> list[bool]:
-        return batches.to_flags(await self._run(batches.put(keys, values, ttl, if_absent)))
+    ) -> list[int | None]:
+        return (await self._run(batches.put(keys, values, ttl, if_absent))).versions()
 
     async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(await self._run(Batch(native.OP_DELETE, keys)))
@@ -261,8 +265,8 @@ class AsyncClient:
     async def ping(self) -> None:
         await self._in_thread(Client.ping)
 
-    async def flush(self) -> None:
-        await self._in_thread(Client.flush)
+    async def delete_all(self) -> None:
+        await self._in_thread(Client.delete_all)
 
     async def backup(self) -> str:
         return await self._in_thread(Client.backup)

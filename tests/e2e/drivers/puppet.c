@@ -138,7 +138,7 @@ static enum rkv_status do_op(struct rkv_client *client)
 static enum rkv_status do_stats(struct rkv_client *client)
 {
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    enum rkv_status status = rkv_client_stats(client, &stats);
+    enum rkv_status status = rkv_get_client_stats(client, &stats);
     text_field("transport", stats.transport);
     text_field("reason", stats.reason);
     puppet_field("reads", stats.reads);
@@ -202,7 +202,7 @@ static const struct {
     enum rkv_status (*run)(struct rkv_client *client);
 } commands[] = {
     {"connect", do_connect},   {"timeout", do_timeout},   {"op", do_op},
-    {"ping", rkv_ping},        {"flush", rkv_flush},      {"stats", do_stats},
+    {"ping", rkv_ping},        {"flush", rkv_delete_all}, {"stats", do_stats},
     {"register", do_register}, {"get-into", do_get_into}, {"unpainted", do_unpainted},
     {"fill", puppet_fill},     {"check", puppet_check},   {"erase", puppet_erase},
     {"flood", puppet_flood},   {"churn", puppet_churn},   {"dawdle", puppet_dawdle},
