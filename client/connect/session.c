@@ -9,7 +9,6 @@
 #include "common/base/util.h"
 
 #define HELLO_ID 1
-#define GREETING_BYTES_MAX (64 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
@@ -67,7 +66,7 @@ static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_
     if (header->type == RKV_FRAME_GOODBYE || header->status != RKV_OK)
         return rkv_frame_failure(frame, error);
     if (!session->greeting) {
-        if (header->size < sizeof session->welcome || header->size > GREETING_BYTES_MAX)
+        if (header->size < sizeof session->welcome || header->size > RKV_GREETING_BYTES_MAX)
             return rkv_fail(error, RKV_PROTOCOL, "the greeting claims an impossible length");
         session->greeting_total = header->size;
         session->greeting = malloc(header->size);

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "common/base/error.h"
+#include "common/cluster/map.h"
 #include "common/format/layout.h"
 
 #define RKV_PROTOCOL_MAGIC 0x31564b52 /* "RKV1" */
@@ -16,6 +17,8 @@
 
 /* Every link carries frames this long; rkv_link.frame_bytes_max may allow more. */
 #define RKV_FRAME_BYTES_MIN 4096
+/* The most data that a peer takes in the reply to its HELLO. */
+#define RKV_GREETING_BYTES_MAX ((size_t)65536 + RKV_MAP_TEXT_BYTES)
 /* In place of a shard's number, for a member of an etcd cluster that is no primary. */
 #define RKV_NO_SHARD 0xffff
 #define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
@@ -65,7 +68,8 @@ enum rkv_frame_type {
     RKV_FRAME_BACKUP = 12,
     /* No reply. data: rkv_use, then the uint64_t hashes of keys that were read one-sidedly. */
     RKV_FRAME_USE = 13,
-    /* From the server, with id 0: why it is closing the connection. */
+    /* From the server, with id 0: why it is closing the connection. status: a failure, never
+     * RKV_OK; data: its message. */
     RKV_FRAME_GOODBYE = 14,
     /* Reply: epoch; slot = the server's shard, or RKV_NO_SHARD; size = of all its data; data: the
      * map's text, which is empty until there is a cluster. A member that has refused a write with
@@ -135,7 +139,8 @@ struct rkv_welcome {
     uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
     uint8_t leased;      /* 1 in an etcd cluster: the map changes, and READs need a lease */
     uint8_t reserved[2];
-    /* All 0 unless the server is a shard. Its arena then answers for its own slots alone. */
+    /* All 0 from a lone server. Any other's arena answers only for the slots of `shard`. A spare or
+     * a replica has RKV_NO_SHARD, and like any member no epoch or map until there is a cluster. */
     uint32_t epoch;
     uint16_t map_bytes; /* of the text that common/cluster/map.h describes */
     uint16_t shard;     /* this server's place in it, from 0, or RKV_NO_SHARD */

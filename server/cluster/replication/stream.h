@@ -5,7 +5,10 @@
  * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
  *         With a key: version = the file of one of its long values, and size = its length. Reply:
  *         version = its checksum, and the value; or RKV_NOT_FOUND if a later record replaced it.
- * ACK     version = the position of a batch that is durable, and no longer loose. No reply. */
+ * ACK     version = the position of a batch that is durable, and no longer loose. No reply.
+ *
+ * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
+ * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
 #ifndef RKV_SERVER_CLUSTER_STREAM_H
 #define RKV_SERVER_CLUSTER_STREAM_H
 
@@ -24,7 +27,8 @@ struct rkv_follow {
     uint64_t boot;
     uint64_t version; /* a replica's newest; 0 if it has no whole copy */
     uint64_t attempt; /* of a move; 0 for a replica */
-    uint32_t crew, reserved;
+    uint32_t crew;    /* the charter's id of the shard that it copies from */
+    uint32_t reserved;
 };
 _Static_assert(sizeof(struct rkv_follow) == 48, "wire format");
 

@@ -11,7 +11,6 @@
 #define PING_ID 2
 #define PINGS_PER_LEASE 5
 #define RDMA_DIAL_MS_MIN 2000
-#define GREETING_BYTES_MAX (64 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 #define CLOCK_MS_MAX ((uint64_t)1 << 53)
 
 static uint64_t lease_ns(const struct rkv_uplink *uplink)
@@ -185,12 +184,12 @@ static enum rkv_status greet(struct rkv_uplink *uplink, struct rkv_error *error)
     struct rkv_frame frame = {.header = {.type = RKV_FRAME_HELLO}, .data = {&hello, sizeof hello}};
     struct rkv_reply reply;
     struct rkv_proof proof;
-    enum rkv_status status = rkv_uplink_call(uplink, &frame, GREETING_BYTES_MAX, &reply, error);
+    enum rkv_status status = rkv_uplink_call(uplink, &frame, RKV_GREETING_BYTES_MAX, &reply, error);
     if (status == RKV_DENIED && transport->secret &&
         reply.header.key_bytes == sizeof uplink->challenge) {
         proof = rkv_secret_prove(transport->secret, transport->name, &uplink->challenge);
         frame.key = (struct rkv_bytes){&proof, sizeof proof};
-        status = rkv_uplink_call(uplink, &frame, GREETING_BYTES_MAX, &reply, error);
+        status = rkv_uplink_call(uplink, &frame, RKV_GREETING_BYTES_MAX, &reply, error);
     }
     if (status != RKV_OK)
         return status;
