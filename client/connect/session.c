@@ -13,17 +13,18 @@
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = frame->header.status;
-    if (status <= RKV_UNCHANGED || status > RKV_WRONG_SHARD || status == RKV_FORKED)
-        return rkv_fail(error, RKV_PROTOCOL, "the server sent status %u in a frame of type %u",
-                        frame->header.status, frame->header.type);
-    if (frame->data.size == 0)
-        return rkv_fail(error, status, "the server says: %s", rkv_status_text(status));
+    struct rkv_error said;
     const uint8_t *text = frame->data.data;
-    size_t bytes = rkv_min(frame->data.size, sizeof error->text - 1);
+    size_t bytes = rkv_min(frame->data.size, sizeof said.text - 1);
     for (size_t i = 0; i < bytes; i++)
-        error->text[i] = (char)(text[i] < ' ' || text[i] > '~' ? '?' : text[i]);
-    error->text[bytes] = '\0';
-    return status;
+        said.text[i] = (char)(text[i] < ' ' || text[i] > '~' ? '?' : text[i]);
+    said.text[bytes] = '\0';
+    if (status <= RKV_UNCHANGED || status > RKV_WRONG_SHARD || status == RKV_FORKED)
+        return rkv_fail(error, RKV_PROTOCOL, "the server sent status %u in a frame of type %u%s%s",
+                        frame->header.status, frame->header.type, bytes ? ": " : "", said.text);
+    if (bytes == 0)
+        return rkv_fail(error, status, "the server says: %s", rkv_status_text(status));
+    return rkv_fail(error, status, "%s", said.text);
 }
 
 static void send_hello(struct rkv_session *session, uint64_t now_ns)

@@ -123,6 +123,21 @@ TEST(a_stranger_or_a_refusal_is_reported_in_safe_words)
     part();
 }
 
+static void refuse_with_a_new_status(int fd, const void *context)
+{
+    (void)context;
+    struct rkv_frame_header header = {
+        .type = RKV_FRAME_HELLO, .status = 200, .id = rkv_mock_receive(fd).id};
+    rkv_mock_send(fd, header, "upgrade\033[2J", 11);
+}
+
+TEST(a_refusal_with_an_unknown_status_keeps_its_message)
+{
+    EXPECT_ERROR(RKV_PROTOCOL, "status 200 in a frame of type 1: upgrade?[2J",
+                 meet("tcp", refuse_with_a_new_status, NULL));
+    part();
+}
+
 /* Up to two frames in answer to any request. An id here is added to the request's. */
 struct answer {
     const char *name;
@@ -344,6 +359,7 @@ int main(void)
         cmocka_unit_test(a_bad_greeting_is_refused),
         cmocka_unit_test(a_malformed_map_of_shards_is_refused),
         cmocka_unit_test(a_stranger_or_a_refusal_is_reported_in_safe_words),
+        cmocka_unit_test(a_refusal_with_an_unknown_status_keeps_its_message),
         cmocka_unit_test(a_bad_reply_to_a_get_is_a_protocol_error),
         cmocka_unit_test(a_bad_reply_to_a_write_leaves_it_in_doubt),
         cmocka_unit_test(a_malformed_page_of_keys_is_refused),
