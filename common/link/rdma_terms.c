@@ -40,6 +40,7 @@ enum rkv_status rkv_rdma_answer(struct rkv_bytes offer, struct rkv_rdma_terms *t
     if (status != RKV_OK)
         return status;
     *terms = rkv_rdma_offer();
+    terms->version = (uint16_t)rkv_min(terms->version, offered.version);
     terms->receives = (uint16_t)rkv_min(terms->receives, offered.receives);
     terms->message_bytes = (uint32_t)rkv_min(terms->message_bytes, offered.message_bytes);
     return RKV_OK;

@@ -23,6 +23,15 @@ static void a_newer_and_larger_offer_is_met_with_our_terms(void **state)
     assert_memory_equal(&answer, &ours, sizeof ours);
 }
 
+static void an_offer_of_the_first_version_is_answered_in_that_version(void **state)
+{
+    (void)state;
+    struct rkv_rdma_terms answer, offer = rkv_rdma_offer();
+    offer.version = 1;
+    assert_int_equal(rkv_rdma_answer(BYTES(offer), &answer, NULL), RKV_OK);
+    assert_int_equal(answer.version, 1);
+}
+
 static void terms_out_of_bounds_are_refused(void **state)
 {
     (void)state;
@@ -68,6 +77,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_newer_and_larger_offer_is_met_with_our_terms),
+        cmocka_unit_test(an_offer_of_the_first_version_is_answered_in_that_version),
         cmocka_unit_test(terms_out_of_bounds_are_refused),
         cmocka_unit_test(a_refusal_shows_its_reason_as_plain_text),
     };
