@@ -183,7 +183,8 @@ static inline bool rkv_record_well_formed(const void *copy, uint32_t bytes)
 {
     uint32_t shape = ((const struct rkv_record *)copy)->shape;
     unsigned flags = rkv_shape_flags(shape);
-    if (rkv_shape_record_bytes(shape) != bytes || flags & RKV_RECORD_IS_CHUNK)
+    if (rkv_shape_record_bytes(shape) != bytes ||
+        flags & ~(unsigned)(RKV_RECORD_EXPIRES | RKV_RECORD_CHUNKED))
         return false;
     if (!(flags & RKV_RECORD_CHUNKED))
         return true;

@@ -165,6 +165,7 @@ static inline uint64_t rkv_seal(const struct rkv_geometry *geometry, uint64_t lo
 
 #define RKV_INLINE_BYTES_MAX 65536 /* longer values are chunked */
 
+/* A reader that meets any flag but the first two, known to it or not, must ask the server. */
 enum rkv_record_flag {
     RKV_RECORD_EXPIRES = 1 << 0, /* a uint64_t follows the header: the server's clock, in ms */
     RKV_RECORD_CHUNKED = 1 << 1, /* the body is a uint64_t length and an rkv_chunk for each chunk */
