@@ -1,7 +1,9 @@
 /* The memory that clients read. docs/protocol.md argues why these rules are enough.
  *
  * A location is a byte offset in the arena. Slice `location >> slice_shift` holds it, and no
- * bucket, record, chunk or 4 KiB page of the directory crosses the end of a slice. */
+ * bucket, record, chunk or 4 KiB page of the directory crosses the end of a slice.
+ *
+ * Every client reads the same arena, so none of this can be negotiated or changed. */
 #ifndef RKV_COMMON_LAYOUT_H
 #define RKV_COMMON_LAYOUT_H
 
@@ -256,6 +258,7 @@ struct rkv_chunk {
     uint64_t location; /* of the value's bytes */
     uint64_t checksum; /* rkv_checksum() of them, seeded with seal_seed */
 };
+_Static_assert(sizeof(struct rkv_chunk) == 16, "arena format");
 
 static inline uint32_t rkv_chunk_count(uint64_t value_bytes)
 {

@@ -44,6 +44,7 @@ struct rkv_rdma_challenge {
     uint64_t serial;
     struct rkv_challenge challenge;
 };
+_Static_assert(sizeof(struct rkv_rdma_challenge) == 40, "wire format");
 
 struct rkv_rdma_refusal {
     uint32_t magic;

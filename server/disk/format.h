@@ -21,6 +21,7 @@ static inline uint64_t rkv_sum_of_rest(const void *structure, size_t bytes, uint
 struct rkv_reference {
     uint64_t id, bytes;
 };
+_Static_assert(sizeof(struct rkv_reference) == 16, "disk format");
 
 static inline struct rkv_reference rkv_reference_in(struct rkv_bytes bytes)
 {
@@ -104,6 +105,7 @@ struct rkv_witness {
     uint64_t sum;
     uint64_t boot, position, slot;
 };
+_Static_assert(sizeof(struct rkv_witness) == 32, "disk format");
 
 /* ---- LMDB */
 
@@ -133,6 +135,7 @@ struct rkv_tree_state {
     uint64_t blob_bytes;
     uint64_t clean; /* 1: the log holds nothing more, and no blob is an orphan */
 };
+_Static_assert(sizeof(struct rkv_tree_state) == 72, "disk format");
 
 /* ---- Blobs: blocks of the value, each followed by its checksum */
 
