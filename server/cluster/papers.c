@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "server/disk/files.h"
+#include "server/disk/directory.h"
 #include "server/disk/format.h"
 
 #define NAME "CLUSTER"
@@ -37,7 +37,11 @@ enum rkv_status rkv_papers_read(const char *directory, struct rkv_papers *papers
     struct rkv_folder root = {.fd = -1};
     enum rkv_status status = rkv_folder_open(&root, directory, false, error);
     if (status == RKV_OK)
+        status = rkv_directory_check_format(&root, error);
+    if (status == RKV_OK)
         status = read_in(&root, papers, error);
+    else if (status == RKV_NOT_FOUND)
+        status = RKV_OK; /* opening the disk sets it up, or refuses it as foreign */
     rkv_folder_close(&root);
     return status;
 }

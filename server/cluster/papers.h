@@ -16,7 +16,7 @@ struct rkv_papers {
 };
 _Static_assert(sizeof(struct rkv_papers) == 152, "disk format");
 
-/* Gives zeros if there is no such file, or no such directory. */
+/* Gives zeros if there is no such file, or no data directory. It refuses a newer format first. */
 enum rkv_status rkv_papers_read(const char *directory, struct rkv_papers *papers,
                                 struct rkv_error *error);
 

@@ -37,6 +37,17 @@ static enum rkv_status read_mark(const struct rkv_folder *root, int fd, struct r
     return RKV_OK;
 }
 
+enum rkv_status rkv_directory_check_format(const struct rkv_folder *root, struct rkv_error *error)
+{
+    int fd;
+    int code = rkv_file_open(root, MARK, O_RDONLY | O_NONBLOCK, &fd);
+    if (code)
+        return code == ENOENT ? RKV_NOT_FOUND : rkv_file_fail(error, code, "open", root, MARK);
+    enum rkv_status status = read_mark(root, fd, error);
+    rkv_file_close(&fd);
+    return status;
+}
+
 struct survey {
     bool unfinished;
     char ours[32], foreign[64];
@@ -105,17 +116,11 @@ enum rkv_status rkv_directory_open(struct rkv_directory *directory, const char *
                         "another --data-dir",
                         path);
     }
-    int fd;
-    int code = rkv_file_open(root, MARK, O_RDONLY | O_NONBLOCK, &fd);
-    if (!code) {
-        status = read_mark(root, fd, error);
-        rkv_file_close(&fd);
-    } else if (code != ENOENT) {
-        status = rkv_file_fail(error, code, "open", root, MARK);
-    } else if (writable) {
+    status = rkv_directory_check_format(root, error);
+    if (status == RKV_NOT_FOUND && writable) {
         directory->fresh = true;
         status = begin_making(root, error);
-    } else {
+    } else if (status == RKV_NOT_FOUND) {
         status = rkv_fail(error, RKV_INVALID,
                           "%s is not an rdmakv data directory: it has no " MARK " file", path);
     }

@@ -11,6 +11,10 @@ struct rkv_directory {
     bool fresh; /* the caller must make the tree, then call rkv_directory_finish() */
 };
 
+/* Comes before any other file is parsed, and needs no lock. RKV_UNSUPPORTED if the format is newer,
+ * RKV_INVALID if it is foreign, and RKV_NOT_FOUND, with no message, if there is no FORMAT. */
+enum rkv_status rkv_directory_check_format(const struct rkv_folder *root, struct rkv_error *error);
+
 /* Locks it, and refuses a foreign or newer one untouched. Only with `writable` is anything made.
  * Close it even after a failure. */
 enum rkv_status rkv_directory_open(struct rkv_directory *directory, const char *path, bool writable,

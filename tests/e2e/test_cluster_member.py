@@ -105,6 +105,27 @@ def test_a_directory_changes_sides_only_when_its_owner_says_so(
     assert connect(escaped.start().url("local")).get("ours") == b"replicated"
 
 
+@pytest.mark.parametrize("options", [UNREACHED, {"durability": "sync"}], ids=["member", "lone"])
+@pytest.mark.parametrize(
+    "mark, status, words",
+    [
+        (b"rdmakv data directory, format 2\n", 1, "has format 2, which is newer"),
+        (b"someone else's", 2, "is not an rdmakv data directory"),
+        (None, 2, "is not an rdmakv data directory"),
+    ],
+    ids=["newer", "foreign", "unmarked"],
+)
+def test_a_directory_of_another_format_is_not_called_damaged(serve, options, mark, status, words):
+    server = serve(start=False, **options)
+    server.data_dir.mkdir()
+    files = {"CLUSTER": b"laid out in another way", **({"FORMAT": mark} if mark else {})}
+    for name, contents in files.items():
+        (server.data_dir / name).write_bytes(contents)
+    log = server.fail_to_start(status)
+    assert words in log and "remove" not in log
+    assert {path.name: path.read_bytes() for path in server.data_dir.iterdir()} == files
+
+
 def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
     cluster = make_cluster()
     member = cluster.members[0]
