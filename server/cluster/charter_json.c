@@ -232,10 +232,10 @@ static enum rkv_status read_presence(const json_t *root, struct rkv_presence *pr
     presence->whole = rkv_field_flag(&fields, root, "whole");
     presence->keys = rkv_field_number(&fields, root, "keys", UINT64_MAX);
     presence->version = rkv_field_number(&fields, root, "version", UINT64_MAX);
-    rkv_field_text(&fields, root, "state", presence->state, sizeof presence->state);
+    rkv_field_words(&fields, root, "state", presence->state, sizeof presence->state);
     presence->done = rkv_field_number(&fields, root, "done", UINT64_MAX);
     presence->total = rkv_field_number(&fields, root, "total", UINT64_MAX);
-    rkv_field_text(&fields, root, "trouble", presence->trouble, sizeof presence->trouble);
+    rkv_field_words(&fields, root, "trouble", presence->trouble, sizeof presence->trouble);
     return verdict(&fields, error);
 }
 

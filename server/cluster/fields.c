@@ -43,6 +43,19 @@ void rkv_field_text(struct rkv_fields *fields, const json_t *object, const char 
     rkv_format(out, capacity, "%s", text);
 }
 
+void rkv_field_words(struct rkv_fields *fields, const json_t *object, const char *name, char *out,
+                     size_t capacity)
+{
+    const char *text = json_string_value(json_object_get(object, name));
+    if (!text) {
+        rkv_fields_reject(fields, name);
+        text = "";
+    }
+    size_t size = rkv_format(out, capacity, "%s", text);
+    while (size > 0 && ((uint8_t)text[size] & 0xc0) == 0x80) /* continues a UTF-8 character */
+        out[--size] = '\0';
+}
+
 json_t *rkv_field_array(struct rkv_fields *fields, const json_t *object, const char *name,
                         size_t most)
 {

@@ -21,6 +21,9 @@ uint64_t rkv_field_number(struct rkv_fields *fields, const json_t *object, const
 bool rkv_field_flag(struct rkv_fields *fields, const json_t *object, const char *name);
 void rkv_field_text(struct rkv_fields *fields, const json_t *object, const char *name, char *out,
                     size_t capacity);
+/* For words that people read: what does not fit is cut off, between two characters. */
+void rkv_field_words(struct rkv_fields *fields, const json_t *object, const char *name, char *out,
+                     size_t capacity);
 /* NULL if it is bad. */
 json_t *rkv_field_array(struct rkv_fields *fields, const json_t *object, const char *name,
                         size_t most);

@@ -10,6 +10,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/random.h>
@@ -19,6 +20,7 @@
 #include "common/base/util.h"
 #include "server/cluster/etcd.h"
 #include "server/cluster/fields.h"
+#include "server/report.h"
 
 #define NAME_BYTES_MAX 64
 #define NAMED_READS_MAX 100 /* etcd allows a transaction 128 operations */
@@ -152,6 +154,17 @@ static bool is_wanted(const char *address, const char *const *addresses, unsigne
     return !addresses;
 }
 
+/* A newer format is reported once in a process, which has two registries and reads all the time. */
+static bool parse_presence(struct rkv_bytes value, struct rkv_presence *presence)
+{
+    static atomic_bool reported;
+    struct rkv_error why;
+    enum rkv_status status = rkv_presence_parse(value, presence, &why);
+    if (status == RKV_UNSUPPORTED && !atomic_exchange(&reported, true))
+        rkv_report(RKV_WARNING, "counting a newer server as down: %s", why.text);
+    return status == RKV_OK;
+}
+
 /* One that does not parse counts as absent, so that a stray key cannot stop the cluster. */
 static enum rkv_status take_presences(struct rkv_reading *draft, const json_t *range,
                                       const char *const *addresses, unsigned count,
@@ -169,8 +182,7 @@ static enum rkv_status take_presences(struct rkv_reading *draft, const json_t *r
         enum rkv_status status = rkv_etcd_decode(json_array_get(pairs, i), &value, error);
         if (status != RKV_OK)
             return status;
-        if (rkv_presence_parse(value, presence, NULL) == RKV_OK &&
-            is_wanted(presence->address, addresses, count) &&
+        if (parse_presence(value, presence) && is_wanted(presence->address, addresses, count) &&
             !rkv_reading_presence(draft, presence->address))
             draft->count++;
         free((void *)value.data);

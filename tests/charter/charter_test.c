@@ -17,17 +17,27 @@ static const char sample[] =
     "'successor':null,'leaving':true,'slots':[[100,199]],'goal':[[10,199]]}],"
     "'move':{'phase':'copying','from':1,'to':2,'attempt':'9','slots':[[10,99]]}}";
 
-/* The sample with one replacement, and real quotes. */
-static struct rkv_bytes sample_with(const char *old, const char *new)
+static const char sample_presence[] =
+    "{'format':1,'address':'[::1]:2','resp_port':6,'boot':'18446744073709551615','stranger':false,"
+    "'whole':true,'keys':'7','version':'68719476737','state':'copying','done':'3','total':'4',"
+    "'trouble':'slow'}";
+
+/* With one replacement, and real quotes. */
+static struct rkv_bytes json_with(const char *json, const char *old, const char *new)
 {
     static char text[2 * sizeof sample];
-    const char *at = strstr(sample, old);
+    const char *at = strstr(json, old);
     assert_non_null(at);
-    size_t size = rkv_format(text, sizeof text, "%.*s%s%s", (int)(at - sample), sample, new,
-                             at + strlen(old));
+    size_t size =
+        rkv_format(text, sizeof text, "%.*s%s%s", (int)(at - json), json, new, at + strlen(old));
     for (char *quote; (quote = strchr(text, '\''));)
         *quote = '"';
     return (struct rkv_bytes){text, size};
+}
+
+static struct rkv_bytes sample_with(const char *old, const char *new)
+{
+    return json_with(sample, old, new);
 }
 
 static void the_stored_form_is_read_and_written_exactly(void **state)
@@ -137,6 +147,45 @@ static void only_the_named_run_of_a_primary_has_a_shard(void **state)
     assert_int_equal(membership.self, RKV_NO_SHARD);
 }
 
+static void a_stored_presence_is_read_and_written_exactly(void **state)
+{
+    (void)state;
+    struct rkv_presence read;
+    struct rkv_bytes text = json_with(sample_presence, "", "");
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_OK);
+    assert_string_equal(read.address, "[::1]:2");
+    assert_true(read.resp_port == 6 && read.boot == UINT64_MAX && !read.stranger && read.whole);
+    assert_true(read.keys == 7 && read.version == 68719476737 && read.done == 3 && read.total == 4);
+    assert_string_equal(read.state, "copying");
+    assert_string_equal(read.trouble, "slow");
+    char *written = rkv_presence_format(&read);
+    assert_string_equal(written, text.data);
+    free(written);
+    text = json_with(sample_presence, "'keys'", "'new':[],'keys'");
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_OK);
+    text = json_with(sample_presence, "'format':1", "'format':2");
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_UNSUPPORTED);
+    text = json_with(sample_presence, "'slow'", "5");
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_CORRUPT);
+}
+
+static void long_words_in_a_presence_are_cut_between_characters(void **state)
+{
+    (void)state;
+    struct rkv_presence read;
+    struct rkv_bytes text = json_with(sample_presence, "copying", "copying-from-a-distant-shard");
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_OK);
+    assert_string_equal(read.state, "copying-from-a-distant-");
+
+    char trouble[301] = "";
+    for (size_t at = 0; at < 300; at += 2)
+        rkv_format(trouble + at, 3, "\xc3\xa9");
+    text = json_with(sample_presence, "slow", trouble);
+    assert_int_equal(rkv_presence_parse(text, &read, &error), RKV_OK);
+    trouble[198] = '\0';
+    assert_string_equal(read.trouble, trouble);
+}
+
 static void a_presence_survives_any_words_of_trouble(void **state)
 {
     (void)state;
@@ -219,6 +268,8 @@ int main(void)
         cmocka_unit_test(each_flaw_is_named),
         cmocka_unit_test(whatever_parses_gives_a_map_that_clients_take),
         cmocka_unit_test(only_the_named_run_of_a_primary_has_a_shard),
+        cmocka_unit_test(a_stored_presence_is_read_and_written_exactly),
+        cmocka_unit_test(long_words_in_a_presence_are_cut_between_characters),
         cmocka_unit_test(a_presence_survives_any_words_of_trouble),
         cmocka_unit_test(the_epoch_rises_only_for_what_clients_must_notice),
         cmocka_unit_test(settling_refuses_what_could_not_be_read_or_sent),

@@ -126,6 +126,16 @@ def test_a_directory_of_another_format_is_not_called_damaged(serve, options, mar
     assert {path.name: path.read_bytes() for path in server.data_dir.iterdir()} == files
 
 
+def test_a_presence_of_a_newer_format_counts_as_down_and_is_reported_once(make_cluster):
+    cluster = make_cluster(replicas=1)
+    primary, replica = cluster.crew()
+    replica.stop()
+    cluster.etcd.ctl("put", f"/rdmakv/default/servers/{replica.address}", '{"format":2}')
+    for _ in range(3):
+        cluster.await_seat(replica, state="down")
+    assert primary.log.count("presence: it has format 2, and this release reads 1") == 1
+
+
 def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
     cluster = make_cluster()
     member = cluster.members[0]
