@@ -1,4 +1,4 @@
-/* Whose directory it is, backups, and the directory that every release must open. */
+/* Whose directory it is, backups, and the directories that every release must open. */
 #include <errno.h>
 #include <glob.h>
 #include <stdio.h>
@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/disk/slots.h"
 #include "tests/disk/model.h"
+#include "tests/fixtures/contents.h"
 
 static void expect_refused_untouched(struct rkv_rig *rig, enum rkv_status status, const char *why)
 {
@@ -179,15 +181,39 @@ static void copy_fixture(const char *from, const char *to)
     globfree(&found);
 }
 
-/* tests/fixtures/make_directory.c says how it came to hold this. */
+/* tests/fixtures/make_directory.c says how each came to hold what it does. */
+static void open_fixture(struct rkv_rig *rig, const char *name, uint64_t replayed, uint64_t keys)
+{
+    copy_fixture(rkv_join(RKV_FIXTURES, name).text, rig->data.text);
+    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    RKV_DO(rig, rkv_rig_open(rig));
+    assert_int_equal(rkv_rig_stat(rig, "log_replayed_changes"), replayed);
+    assert_int_equal(rkv_disk_keys(rig->disk), keys);
+}
+
+static struct rkv_found expect_key(struct rkv_rig *rig, const char *key, uint64_t version,
+                                   uint64_t expiry_ms)
+{
+    struct rkv_found found;
+    RKV_DO(rig, rkv_rig_get(rig, rkv_text(key), &found));
+    assert_int_equal(found.version, version);
+    assert_int_equal(found.expiry_ms, expiry_ms);
+    return found;
+}
+
+static void expect_pattern(struct rkv_found found, size_t bytes)
+{
+    char *value = rkv_pattern(bytes);
+    uint64_t sum = rkv_checksum(value, bytes, 0);
+    free(value);
+    assert_int_equal(found.bytes, bytes);
+    assert_int_equal(found.sum, sum);
+}
+
 static void the_fixture_of_format_1_opens(void **state)
 {
     struct rkv_rig *rig = *state;
-    copy_fixture(RKV_FIXTURES "/format-1", rig->data.text);
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
-    RKV_DO(rig, rkv_rig_open(rig));
-    assert_int_equal(rkv_rig_stat(rig, "log_replayed_changes"), 4);
-    assert_int_equal(rkv_disk_keys(rig->disk), 8);
+    open_fixture(rig, "format-1", 4, 8);
     RKV_DO(rig, rkv_rig_verify(rig, "folded", 100, 1));
     RKV_DO(rig, rkv_rig_verify(rig, "empty", 0, 0));
     RKV_DO(rig, rkv_rig_verify(rig, "pieces", 5000, 2));
@@ -195,17 +221,49 @@ static void the_fixture_of_format_1_opens(void **state)
     RKV_DO(rig, rkv_rig_verify(rig, "overwritten", 20, 8));
     RKV_DO(rig, rkv_rig_verify(rig, "logged", 5000, 9));
     RKV_DO(rig, rkv_rig_verify(rig, "retimed", 10, 5));
+    RKV_DO(rig, rkv_rig_verify(rig, "expiring", 10, 4));
     RKV_EXPECT(rig, rkv_rig_verify(rig, "deleted", 10, 6), RKV_NOT_FOUND);
-    struct rkv_found found;
-    RKV_DO(rig, rkv_rig_get(rig, rkv_text("expiring"), &found));
-    assert_int_equal(found.expiry_ms, 4102444800000);
-    RKV_DO(rig, rkv_rig_get(rig, rkv_text("retimed"), &found));
-    assert_int_equal(found.expiry_ms, 4102444800001);
+    expect_key(rig, "folded", 0xd226202be374941, 0);
+    expect_key(rig, "empty", 0xd226202be374942, 0);
+    expect_key(rig, "pieces", 0xd226202be374943, 0);
+    expect_key(rig, "blob", 0xd226202be374944, 0);
+    expect_key(rig, "expiring", 0xd226202be374945, 4102444800000);
+    expect_key(rig, "retimed", 0xd226202be374949, 4102444800001);
+    expect_key(rig, "overwritten", 0xd226202be37494b, 0);
+    struct rkv_found last = expect_key(rig, "logged", 0xd226202be37494c, 0);
     RKV_DO(rig, rkv_rig_put(rig, "new", 1, 0, 0));
-    assert_true(rig->version > found.version);
-    rkv_test_ms = found.expiry_ms;
+    assert_true(rig->version > last.version);
+    rkv_test_ms = 4102444800001;
     RKV_DO(rig, rkv_rig_checkpoint(rig));
     assert_int_equal(rkv_disk_keys(rig->disk), 7);
+}
+
+static void the_long_log_of_format_1_is_replayed(void **state)
+{
+    struct rkv_rig *rig = *state;
+    open_fixture(rig, "format-1-long-log", 6, 5);
+    RKV_EXPECT(rig, rkv_rig_get(rig, rkv_text("flushed"), &(struct rkv_found){0}), RKV_NOT_FOUND);
+    expect_pattern(expect_key(rig, "long", 0xd28c10fc8bff6a7, 4102444800000), 65537);
+    expect_pattern(expect_key(rig, "whole", 0xd28c10fc8bff6a8, 0), 65536);
+    expect_pattern(expect_key(rig, "cut", 0xd28c10fc8bff6a9, 0), 50000);
+    expect_pattern(expect_key(rig, "first", 0xd28c10fc8bff6aa, 0), 10);
+    expect_pattern(expect_key(rig, "second", 0xd28c10fc8bff6ab, 0), 20);
+    RKV_DO(rig, rkv_rig_close(rig));
+    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+}
+
+static void the_stopped_shard_of_format_1_opens_with_its_slots(void **state)
+{
+    struct rkv_rig *rig = *state;
+    static struct rkv_membership cluster;
+    open_fixture(rig, "format-1-stopped", 0, 2);
+    RKV_DO(rig, rkv_map_parse(RKV_FIXTURE_SHARDS, &cluster.map, &rig->error));
+    RKV_DO(rig, rkv_disk_claim_slots(rig->disk, rig->data.text, &cluster, &rig->error));
+    RKV_EXPECT(rig, rkv_disk_claim_slots(rig->disk, rig->data.text, NULL, &rig->error),
+               RKV_INVALID);
+    rkv_expect_text(rig->error.text, "holds the keys of slots 0-99 5000 8192-16383,");
+    expect_pattern(expect_key(rig, "{a}short", 0xd28c087258cf775, 4102444800000), 100);
+    expect_pattern(expect_key(rig, "{a}blocks", 0xd28c087258cf776, 0), 263144);
 }
 
 int main(void)
@@ -219,6 +277,8 @@ int main(void)
         RKV_SIMULATED(a_backup_under_writes_is_one_moment_and_survives_a_power_cut),
         RKV_SIMULATED(a_failed_backup_leaves_nothing_and_the_next_one_works),
         RKV_REAL(the_fixture_of_format_1_opens),
+        RKV_REAL(the_long_log_of_format_1_is_replayed),
+        RKV_REAL(the_stopped_shard_of_format_1_opens_with_its_slots),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

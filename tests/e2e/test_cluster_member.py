@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 
 from harness import PATIENCE_S, Kind, Status, eventually, free_port, wait_until, wire
-from harness.process import ROOT
+from harness.process import ROOT, program, run
 
 HOUR_MS = 3_600_000
 PAPERS = struct.Struct("<QQq16Q")
@@ -157,6 +157,7 @@ def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_clus
     primary, replica = cluster.add_member(start=False), cluster.add_member(start=False)
     shutil.copytree(fixture / "data", replica.data_dir)
     (replica.data_dir / "blobs").mkdir()  # git keeps no empty folder
+    assert "is sound" in run(program("kvserver"), "--check", "--data-dir", replica.data_dir).stderr
     charter = (fixture / "charter.json").read_text().strip()
     charter = charter.replace("127.0.0.1:7481", primary.address)
     charter = charter.replace("127.0.0.1:7482", replica.address)
@@ -165,6 +166,8 @@ def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_clus
     cluster.settle()
     client = attach(cluster)
     assert [client.get(key) for key in ("early", "late", "deleted")] == [b"before", b"after", None]
+    versions = [client.op(Kind.GET, key).version for key in ("early", "late")]
+    assert versions == [0x1000000001, 0x1000000002]
 
 
 def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, attach):
