@@ -1,7 +1,9 @@
 /* The memory that clients read. docs/protocol.md argues why these rules are enough.
  *
  * A location is a byte offset in the arena. Slice `location >> slice_shift` holds it, and no
- * bucket, record, chunk or 4 KiB page of the directory crosses the end of a slice. */
+ * bucket, record, chunk or 4 KiB page of the directory crosses the end of a slice.
+ *
+ * Every client reads the same arena, so none of this can be negotiated or changed. */
 #ifndef RKV_COMMON_LAYOUT_H
 #define RKV_COMMON_LAYOUT_H
 
@@ -114,8 +116,8 @@ enum rkv_bucket_flag {
      * that entry's seal. */
     RKV_BUCKET_CHAINED = 1 << 0,
     /* In a home bucket, either means that a key not found here may be on disk: ask the server. */
-    RKV_BUCKET_EVICTED = 1 << 1,
-    RKV_BUCKET_UNWARMED = 1 << 2,
+    RKV_BUCKET_EVICTED = 1 << 1,  /* a key was left on disk alone; only a flush clears it */
+    RKV_BUCKET_UNWARMED = 1 << 2, /* keys are yet to be loaded; cleared once all have been */
 };
 #define RKV_BUCKET_ON_DISK (RKV_BUCKET_EVICTED | RKV_BUCKET_UNWARMED)
 
@@ -165,6 +167,7 @@ static inline uint64_t rkv_seal(const struct rkv_geometry *geometry, uint64_t lo
 
 #define RKV_INLINE_BYTES_MAX 65536 /* longer values are chunked */
 
+/* A reader that meets any flag but the first two, known to it or not, must ask the server. */
 enum rkv_record_flag {
     RKV_RECORD_EXPIRES = 1 << 0, /* a uint64_t follows the header: the server's clock, in ms */
     RKV_RECORD_CHUNKED = 1 << 1, /* the body is a uint64_t length and an rkv_chunk for each chunk */
@@ -255,6 +258,7 @@ struct rkv_chunk {
     uint64_t location; /* of the value's bytes */
     uint64_t checksum; /* rkv_checksum() of them, seeded with seal_seed */
 };
+_Static_assert(sizeof(struct rkv_chunk) == 16, "arena format");
 
 static inline uint32_t rkv_chunk_count(uint64_t value_bytes)
 {

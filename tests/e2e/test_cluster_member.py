@@ -10,7 +10,7 @@ import urllib.request
 import pytest
 
 from harness import PATIENCE_S, Kind, Status, eventually, free_port, wait_until, wire
-from harness.process import ROOT
+from harness.process import ROOT, program, run
 
 HOUR_MS = 3_600_000
 PAPERS = struct.Struct("<QQq16Q")
@@ -105,6 +105,37 @@ def test_a_directory_changes_sides_only_when_its_owner_says_so(
     assert connect(escaped.start().url("local")).get("ours") == b"replicated"
 
 
+@pytest.mark.parametrize("options", [UNREACHED, {"durability": "sync"}], ids=["member", "lone"])
+@pytest.mark.parametrize(
+    "mark, status, words",
+    [
+        (b"rdmakv data directory, format 2\n", 1, "has format 2, which is newer"),
+        (b"someone else's", 2, "is not an rdmakv data directory"),
+        (None, 2, "is not an rdmakv data directory"),
+    ],
+    ids=["newer", "foreign", "unmarked"],
+)
+def test_a_directory_of_another_format_is_not_called_damaged(serve, options, mark, status, words):
+    server = serve(start=False, **options)
+    server.data_dir.mkdir()
+    files = {"CLUSTER": b"laid out in another way", **({"FORMAT": mark} if mark else {})}
+    for name, contents in files.items():
+        (server.data_dir / name).write_bytes(contents)
+    log = server.fail_to_start(status)
+    assert words in log and "remove" not in log
+    assert {path.name: path.read_bytes() for path in server.data_dir.iterdir()} == files
+
+
+def test_a_presence_of_a_newer_format_counts_as_down_and_is_reported_once(make_cluster):
+    cluster = make_cluster(replicas=1)
+    primary, replica = cluster.crew()
+    replica.stop()
+    cluster.etcd.ctl("put", f"/rdmakv/default/servers/{replica.address}", '{"format":2}')
+    for _ in range(3):
+        cluster.await_seat(replica, state="down")
+    assert primary.log.count("presence: it has format 2, and this release reads 1") == 1
+
+
 def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
     cluster = make_cluster()
     member = cluster.members[0]
@@ -126,6 +157,7 @@ def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_clus
     primary, replica = cluster.add_member(start=False), cluster.add_member(start=False)
     shutil.copytree(fixture / "data", replica.data_dir)
     (replica.data_dir / "blobs").mkdir()  # git keeps no empty folder
+    assert "is sound" in run(program("kvserver"), "--check", "--data-dir", replica.data_dir).stderr
     charter = (fixture / "charter.json").read_text().strip()
     charter = charter.replace("127.0.0.1:7481", primary.address)
     charter = charter.replace("127.0.0.1:7482", replica.address)
@@ -134,6 +166,8 @@ def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_clus
     cluster.settle()
     client = attach(cluster)
     assert [client.get(key) for key in ("early", "late", "deleted")] == [b"before", b"after", None]
+    versions = [client.op(Kind.GET, key).version for key in ("early", "late")]
+    assert versions == [0x1000000001, 0x1000000002]
 
 
 def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, attach):
