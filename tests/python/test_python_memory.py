@@ -110,10 +110,8 @@ def test_a_million_calls_leak_nothing(server, client):
 
     def census():
         gc.collect()
-        exact = [
-            *map(sys.getrefcount, (key, value, rows, client)),
-            len(os.listdir("/proc/self/fd")),
-        ]
+        descriptors = [os.readlink(entry) for entry in os.scandir("/proc/self/fd")]
+        exact = [*map(sys.getrefcount, (key, value, rows, client)), *sorted(descriptors)]
         return exact, sys.getallocatedblocks(), heap_bytes()
 
     work(100)
