@@ -58,7 +58,7 @@ def synced_throughput(setting: Setting) -> Samples:
             return peer.bench("set", keys, seconds / 4, clients=50)["ops_per_s"]
 
         settle(server)
-        samples = alternate(setting.runs(3), ours, baseline)
+        samples = alternate(setting.runs(), ours, baseline)
     samples.note = f"checkpoints that ended during each run of {seconds:g} s: {checkpoints}"
     return samples
 

@@ -61,7 +61,7 @@ def driver(store: str, address: str, port: object) -> Iterator[Callable[[str], f
 def measure_all(peer: str, setting: Setting) -> dict[str, Samples]:
     address, long = setting.rdma_address, setting.size(32 * MIB, 4 * MIB)
     with (
-        kvserver(address, memory="384M") as server,
+        kvserver(address, memory="512M") as server,
         serving(peer, address) as port,
         driver("rdmakv", address, server.url.rpartition(":")[2]) as ours,
         driver(peer, address, port) as theirs,
@@ -71,7 +71,7 @@ def measure_all(peer: str, setting: Setting) -> dict[str, Samples]:
             return alternate(setting.runs(runs), partial(ours, work), partial(theirs, work))
 
         def rates(work: str) -> Samples:
-            took = times(f"{work} {long} 1 1", 3)
+            took = times(f"{work} {long} 1 1", 9)
             return Samples([long / us for us in took.ours], [long / us for us in took.baseline])
 
         short = times(f"get 4096 {setting.size(50, 10)} {setting.size(100, 20)}", 5)

@@ -89,7 +89,7 @@ def long_values(work: str, program: str, setting: Setting) -> Samples:
             return size / server.bench(**options, workload="put", no_load=True)["mean_us"]
 
         samples = alternate(
-            setting.runs(),
+            setting.runs(15),
             ours,
             lambda: perftest.bytes_per_s(program, host, MIB, ops * size // MIB) / 1e6,
         )
