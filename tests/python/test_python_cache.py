@@ -1,6 +1,7 @@
 """What the back ends do when things fail. Their hosts' own tests are in backends/."""
 
 import select
+import time
 
 import pytest
 import rdmakv
@@ -85,7 +86,7 @@ def test_a_shard_that_dies_during_a_write_costs_the_others_nothing(serve, plug_i
 
 def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect):
     server = serve(memory="64M")
-    client, cache = connect(server.url("local")), Cache(server.url("local"))
+    client, cache = connect(server.url("local")), Cache(server.url("local"), 10 * PATIENCE_S)
     size = 16 << 20  # more than one step copies
     client.put("long", bytes(size))
     server.freeze()
@@ -93,10 +94,12 @@ def test_what_is_in_flight_at_a_close_is_neither_found_nor_stored(serve, connect
         native.Batch(native.OP_GET, ["long"], [bytearray(size)]),
         cache.put([b"new"], [b"value"]),
     ]
+    began = time.monotonic()
     for batch in flying:
         client._submit(batch)
     client.close()
-    assert [cache.outcome(batch, 0, client) for batch in flying] == [[False], [False]]
+    assert [cache.outcome(batch, began, client) for batch in flying] == [[False], [False]]
+    assert not cache.paused
 
 
 def test_settings_apply_and_bad_ones_raise_at_once(server, client, plug_in):
