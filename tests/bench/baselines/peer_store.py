@@ -142,7 +142,7 @@ async def drive(name: str, address: str, port: int) -> None:
         return key, value, await store.put(key, size)
 
     async def get(key: str, value: bytes) -> float:
-        store.memory[:8] = store.memory[len(value) - 8 : len(value)] = bytes(8)
+        ctypes.memset(store.pointer, 0, len(value))
         took = await store.get(key, len(value))
         require(store.memory[: len(value)] == value, f"{key} came back with other bytes")
         return took

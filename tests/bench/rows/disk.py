@@ -55,7 +55,7 @@ def synced_throughput(setting: Setting) -> Samples:
 
         def baseline() -> float:
             settle(server)
-            return peer.bench("set", keys, seconds / 4, clients=50)["ops_per_s"]
+            return peer.bench("set", keys, seconds, clients=50)["ops_per_s"]
 
         settle(server)
         samples = alternate(setting.runs(), ours, baseline)

@@ -19,7 +19,7 @@ from programs import (
     valkey_program,
 )
 
-KEYS = 100_000
+KEYS = 1_000_000
 
 
 def requests_per_s(port: int, command: str, pipeline: int, requests: int) -> float:

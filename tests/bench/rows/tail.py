@@ -15,17 +15,23 @@ from model import BenchError, Row, Samples, Setting, Target, alternate
 from programs import Figures, kvserver, valkey
 
 HEAD_START_S = 0.1  # of the writer, which also goes on for as long after the reader
+HIT_RATIO_MIN = 0.8  # a miss is cheaper than a hit
 
 
 @dataclass(frozen=True)
 class Upkeep:
     name: str
     title: str
-    keys: int  # loaded beforehand, and read
+    keys: int  # loaded last, and read
     inserts: bool
     counter: str = ""  # of kvserver, which must grow during the run
+    their_counter: str = ""  # the same of Valkey, which counts no rehashing
+    filling: int = 0  # keys loaded first
     ours: dict[str, object] = field(default_factory=dict)
     theirs: dict[str, object] = field(default_factory=dict)
+
+    def loads(self) -> list[int]:
+        return [self.filling, self.keys] if self.filling else [self.keys]
 
 
 UPKEEP = [
@@ -33,9 +39,11 @@ UPKEEP = [
     Upkeep(
         "eviction",
         "a full server evicts",
-        200_000,
+        20_000,
         True,
         "evictions",
+        "evicted_keys",
+        200_000,
         {"memory": "16M"},
         {"maxmemory": "16mb", "maxmemory_policy": "allkeys-lru"},
     ),
@@ -46,6 +54,8 @@ UPKEEP = [
         100_000,
         False,
         "checkpoints",
+        "aof_rewrites",
+        0,
         {"durability": "async", "log_size": "16M"},
         {
             "appendonly": "yes",
@@ -78,16 +88,21 @@ def ours(work: str, upkeep: Upkeep, setting: Setting, seconds: float) -> float:
     with tempfile.TemporaryDirectory(dir=setting.folder) as folder:
         disk = {"data_dir": Path(folder) / "data"} if "durability" in upkeep.ours else {}
         with kvserver(**upkeep.ours, **disk) as server:
-            server.load(upkeep.keys)
+            for keys in upkeep.loads():
+                server.load(keys)
 
             def client(workload: str, duration: float) -> Figures:
-                return server.bench(
+                reads = workload == "get"
+                result = server.bench(
                     workload=workload,
                     no_load=True,
-                    keys=upkeep.keys,
-                    warmup=upkeep.keys if workload == "get" else 100,
+                    keys=upkeep.keys if reads else max(upkeep.loads()),
+                    warmup=upkeep.keys if reads else 100,
                     duration=f"{round(1000 * duration)}ms",
                 )
+                if reads and not setting.quick and result["hit_ratio"] < HIT_RATIO_MIN:
+                    raise BenchError(f"GETs missed: the hit ratio was {result['hit_ratio']}")
+                return result
 
             write = partial(client, "insert" if upkeep.inserts else "put")
             alone = work == "get" and not upkeep.counter
@@ -103,14 +118,20 @@ def theirs(work: str, upkeep: Upkeep, setting: Setting, seconds: float) -> float
         tempfile.TemporaryDirectory(dir=setting.folder) as folder,
         valkey(replace(setting, folder=Path(folder)), **upkeep.theirs) as peer,
     ):
-        peer.bench("load", upkeep.keys)
-        write = partial(peer.bench, "insert" if upkeep.inserts else "set", upkeep.keys)
-        return p999_us(work, seconds, partial(peer.bench, "peek", upkeep.keys), write)
+        for keys in upkeep.loads():
+            peer.bench("load", keys)
+        write = partial(peer.bench, "insert" if upkeep.inserts else "set", max(upkeep.loads()))
+        counter = "" if setting.quick else upkeep.their_counter
+        before = counter and peer.info(counter)
+        result = p999_us(work, seconds, partial(peer.bench, "peek", upkeep.keys), write)
+        if counter and peer.info(counter) == before:
+            raise BenchError(f"Valkey counted no {counter} during a run")
+        return result
 
 
 def tail(work: str, upkeep: Upkeep, setting: Setting) -> Samples:
     seconds = setting.size(2 if upkeep.name == "checkpoint" else 1, 0.2)
-    quiet = Upkeep("quiet", "", min(upkeep.keys, 100_000), inserts=False)
+    quiet = Upkeep("quiet", "", upkeep.keys, inserts=False)
     return alternate(
         setting.runs(3),
         partial(ours, work, upkeep, setting, seconds),
