@@ -43,9 +43,9 @@ UPKEEP = [
         True,
         "evictions",
         "evicted_keys",
-        200_000,
-        {"memory": "16M"},
-        {"maxmemory": "16mb", "maxmemory_policy": "allkeys-lru"},
+        700_000,
+        {"memory": "64M"},
+        {"maxmemory": "64mb", "maxmemory_policy": "allkeys-lru"},
     ),
     # Neither waits for a sync, whose time would hide the rest.
     Upkeep(
