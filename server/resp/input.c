@@ -8,7 +8,7 @@
 #include "server/report.h"
 #include "server/resp/commands/commands.h"
 
-#define BATCH_COMMANDS 32
+#define BATCH_COMMANDS 8 /* whose keys are prefetched together; more made SET slower */
 #define BATCH_WORDS 256
 
 /* What one turn may cost, so that a busy client delays the others little. */
