@@ -26,23 +26,31 @@ static void flip(const char *path, uint64_t offset, unsigned bit)
     rkv_write_file(path, offset, (struct rkv_bytes){&byte, 1});
 }
 
-static uint64_t offset_of(const char *path, struct rkv_bytes part)
+/* A split leaves dead copies of what it moved in the free middle of an LMDB page. */
+static bool is_free_in_page(const char *contents, uint64_t offset)
 {
-    size_t bytes = 0;
-    char *contents = rkv_read_file(path, &bytes);
-    RKV_ASSERT(contents);
-    const char *found = memmem(contents, bytes, part.data, part.size);
-    RKV_ASSERT(found);
-    uint64_t offset = (uint64_t)(found - contents);
-    free(contents);
-    return offset;
+    uint64_t within = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    uint16_t upper; /* where the page's items start */
+    memcpy(&upper, contents + offset - within + 14, sizeof upper);
+    return within < upper;
 }
 
 static uint64_t offset_of_value(const char *path, uint64_t seed)
 {
     char start[16];
     rkv_fill(start, sizeof start, seed);
-    return offset_of(path, (struct rkv_bytes){start, sizeof start});
+    size_t bytes = 0;
+    char *contents = rkv_read_file(path, &bytes);
+    RKV_ASSERT(contents);
+    bool is_tree = strstr(path, "data.mdb");
+    uint64_t offset = 0;
+    do {
+        const char *found = memmem(contents + offset + 1, bytes - offset - 1, start, sizeof start);
+        RKV_ASSERT(found);
+        offset = (uint64_t)(found - contents);
+    } while (is_tree && is_free_in_page(contents, offset));
+    free(contents);
+    return offset;
 }
 
 static void expect_named(const struct rkv_rig *rig, const char *name, uint64_t offset)
