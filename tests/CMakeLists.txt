@@ -14,16 +14,21 @@ function(rkv_test name)
     endif()
 endfunction()
 
-# Copies a file of the product to the same path under `folder`, less the line that ends in a comment.
-function(rkv_mutate file comment folder)
+# Copies a file of the product to the same path under `folder`, with each match of `pattern` replaced.
+function(rkv_patch file pattern replacement folder)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${file})
     file(READ ${PROJECT_SOURCE_DIR}/${file} original)
-    string(REGEX REPLACE "[^\n]*/\\* ${comment} \\*/\n" "" mutated "${original}")
-    if(mutated STREQUAL original)
-        message(FATAL_ERROR "${file} has no line that ends in /* ${comment} */")
+    string(REGEX REPLACE "${pattern}" "${replacement}" patched "${original}")
+    if(patched STREQUAL original)
+        message(FATAL_ERROR "${folder} needs a match of \"${pattern}\" in ${file}")
     endif()
-    file(WRITE ${folder}/new "${mutated}")
+    file(WRITE ${folder}/new "${patched}")
     configure_file(${folder}/new ${folder}/${file} COPYONLY)
+endfunction()
+
+# The same, less the line that ends in a comment.
+function(rkv_mutate file comment folder)
+    rkv_patch(${file} "[^\n]*/\\* ${comment} \\*/\n" "" ${folder})
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -19,25 +19,18 @@ target_compile_definitions(disk_directory_test PRIVATE
 add_executable(make_fixture ../fixtures/make_directory.c)
 target_link_libraries(make_fixture PRIVATE rkv_disk_rig)
 
-# The power test, with `text` replaced in one real source file, must report a loss.
-function(disk_mutant name source text replacement)
-    set(original ${PROJECT_SOURCE_DIR}/server/disk/${source})
-    set(mutated ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
-    file(READ ${original} before)
-    string(REPLACE "${text}" "${replacement}" after "${before}")
-    if(before STREQUAL after)
-        message(FATAL_ERROR "The mutant ${name} needs \"${text}\" in ${original}")
-    endif()
-    file(WRITE ${mutated}.new "${after}")
-    configure_file(${mutated}.new ${mutated} COPYONLY)
-    rkv_test(disk_mutant_${name} LABEL native SOURCES power_test.c ${mutated} LIBRARIES rkv_disk_rig)
+# The power test, with `pattern` replaced in one real source file, must report a loss.
+function(disk_mutant name source pattern replacement)
+    set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name})
+    rkv_patch(server/disk/${source} "${pattern}" "${replacement}" ${folder})
+    rkv_test(disk_mutant_${name} LABEL native SOURCES power_test.c ${folder}/server/disk/${source}
+             LIBRARIES rkv_disk_rig)
     set_tests_properties(disk_mutant_${name} PROPERTIES
         ENVIRONMENT "RKV_SEED=1;RKV_ROUNDS=1"
         PASS_REGULAR_EXPRESSION "the power cut at step [0-9]+ (lost|left)")
 endfunction()
 
-disk_mutant(no_log_sync files.c "O_RDWR | O_DSYNC" "O_RDWR")
-disk_mutant(no_blob_sync blob.c "rkv_file_sync(made->fd)" "0")
-disk_mutant(no_blob_name_sync blob.c "rkv_folder_sync(folder)" "0")
-disk_mutant(no_lmdb_sync tree.c "MDB_NOTLS |" "MDB_NOTLS | MDB_NOSYNC |")
+disk_mutant(no_log_sync files.c "O_RDWR [|] O_DSYNC" "O_RDWR")
+disk_mutant(no_blob_sync blob.c "rkv_file_sync[(]made->fd[)]" "0")
+disk_mutant(no_blob_name_sync blob.c "rkv_folder_sync[(]folder[)]" "0")
+disk_mutant(no_lmdb_sync tree.c "MDB_NOTLS [|]" "MDB_NOTLS | MDB_NOSYNC |")

@@ -7,16 +7,8 @@ rkv_test(rdma_contract_test LABEL rdma SOURCES contract.c rdma_pair.c
 rkv_test(rdma_terms_test LABEL native SOURCES rdma_terms_test.c LIBRARIES rkv_common)
 
 # The same, as a release with a later version would build it.
-set(header common/link/rdma_terms.h)
 set(later ${CMAKE_CURRENT_BINARY_DIR}/later)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
-file(READ ${PROJECT_SOURCE_DIR}/${header} text)
-string(REGEX REPLACE "(#define RKV_RDMA_VERSION) ([0-9]+)" "\\1 (\\2 + 1)" raised "${text}")
-if(raised STREQUAL text)
-    message(FATAL_ERROR "${header} does not define RKV_RDMA_VERSION as a number")
-endif()
-file(WRITE ${later}/new "${raised}")
-configure_file(${later}/new ${later}/${header} COPYONLY)
+rkv_patch(common/link/rdma_terms.h "(#define RKV_RDMA_VERSION) ([0-9]+)" "\\1 (\\2 + 1)" ${later})
 set(sources link/rdma_terms.c base/error.c base/text.c)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/common/)
 rkv_test(rdma_terms_later_test LABEL native SOURCES rdma_terms_test.c ${sources})
