@@ -112,8 +112,10 @@ size_t rkv_printable_length(const uint8_t *at, size_t left)
 {
     /* Controls, odd spaces, and marks that are invisible or reorder their neighbours. */
     static const uint32_t hidden[][2] = {
-        {0, 0x1f},        {0x7f, 0xa0},     {0x61c, 0x61c},   {0x1680, 0x1680}, {0x2000, 0x200f},
-        {0x2028, 0x202f}, {0x205f, 0x206f}, {0x3000, 0x3000}, {0xfeff, 0xfeff},
+        {0, 0x1f},        {0x7f, 0xa0},       {0xad, 0xad},     {0x34f, 0x34f},   {0x61c, 0x61c},
+        {0x115f, 0x1160}, {0x1680, 0x1680},   {0x180e, 0x180e}, {0x2000, 0x200f}, {0x2028, 0x202f},
+        {0x205f, 0x206f}, {0x3000, 0x3000},   {0x3164, 0x3164}, {0xfeff, 0xfeff}, {0xffa0, 0xffa0},
+        {0xfff9, 0xfffb}, {0xe0000, 0xe007f},
     };
     if (*at >= ' ' && *at <= '~')
         return 1;
@@ -123,6 +125,26 @@ size_t rkv_printable_length(const uint8_t *at, size_t left)
         if (point >= hidden[i][0] && point <= hidden[i][1])
             return 0;
     return length;
+}
+
+size_t rkv_escape(char *out, size_t capacity, struct rkv_bytes bytes)
+{
+    const uint8_t *data = bytes.data;
+    size_t used = 0;
+    for (size_t at = 0; at < bytes.size;) {
+        size_t length = rkv_printable_length(data + at, bytes.size - at);
+        if (used + (length ? length : RKV_ESCAPE_GROWTH) >= capacity)
+            break;
+        if (length) {
+            memcpy(out + used, data + at, length);
+            used += length;
+            at += length;
+        } else {
+            used += rkv_format(out + used, capacity - used, "\\x%02x", data[at++]);
+        }
+    }
+    out[used] = '\0';
+    return used;
 }
 
 bool rkv_is_text(struct rkv_bytes bytes)

@@ -1,4 +1,4 @@
-/* Numbers and sizes as people type and read them. */
+/* Numbers, sizes and text as people type and read them. */
 #ifndef RKV_COMMON_TEXT_H
 #define RKV_COMMON_TEXT_H
 
@@ -22,7 +22,15 @@ bool rkv_parse_size(const char *text, uint64_t *bytes);
  * at least 1. */
 size_t rkv_printable_length(const uint8_t *at, size_t left);
 
-/* Whether it is UTF-8 with no control character but tab, CR and LF. */
+#define RKV_ESCAPE_GROWTH 4
+
+/* Copies `bytes` as a string that can neither break a line nor drive a terminal: each byte of what
+ * is not printable becomes \xHH. A `capacity` of RKV_ESCAPE_GROWTH * size + 1 holds it all; a
+ * smaller one, of at least 1, cuts it between characters. Returns the length written. */
+size_t rkv_escape(char *out, size_t capacity, struct rkv_bytes bytes);
+
+/* Whether it is UTF-8 with no ASCII control character but tab, CR and LF. That does not make it
+ * safe to print. */
 bool rkv_is_text(struct rkv_bytes bytes);
 
 struct rkv_size_text {
