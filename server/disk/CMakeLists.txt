@@ -1,4 +1,9 @@
 pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET GLOBAL lmdb)
+# LMDB 1.0, whose previews are numbered from 0.9.70, lays its file out differently.
+if(lmdb_VERSION VERSION_GREATER_EQUAL 0.9.70)
+    message(FATAL_ERROR "This is LMDB ${lmdb_VERSION}, but data directories have the file format of "
+                        "LMDB 0.9. Install that, and put its lmdb.pc first in PKG_CONFIG_PATH.")
+endif()
 
 add_library(rkv_disk STATIC
     append.c
@@ -16,6 +21,7 @@ add_library(rkv_disk STATIC
     guard.c
     jobs.c
     log.c
+    missing.c
     pages.c
     read.c
     replay.c

@@ -63,17 +63,17 @@ static uint64_t block_sum(struct rkv_reference reference, uint64_t index, const 
                         rkv_checksum(place, sizeof place, 0));
 }
 
-static int write_blocks(const struct rkv_blob *blob, const struct iovec *pieces)
+static int write_blocks(int fd, struct rkv_reference reference, const struct iovec *pieces)
 {
     char *block = malloc(RKV_BLOB_BLOCK_BYTES);
     struct scatter at = {pieces, 0};
     int code = block ? 0 : ENOMEM;
     size_t bytes;
-    for (uint64_t index = 0; !code && (bytes = payload_bytes(blob->reference, index)); index++) {
+    for (uint64_t index = 0; !code && (bytes = payload_bytes(reference, index)); index++) {
         transfer(&at, block, bytes, false);
-        uint64_t sum = block_sum(blob->reference, index, block);
+        uint64_t sum = block_sum(reference, index, block);
         memcpy(block + bytes, &sum, sizeof sum);
-        code = rkv_file_write(blob->fd, block, bytes + sizeof sum, index * RKV_BLOB_BLOCK_BYTES);
+        code = rkv_file_write(fd, block, bytes + sizeof sum, index * RKV_BLOB_BLOCK_BYTES);
     }
     free(block);
     return code;
@@ -93,66 +93,56 @@ enum rkv_status rkv_blob_write(const struct rkv_folder *folder, uint64_t id,
     if (!made)
         return rkv_file_fail(error, ENOMEM, "write", folder, name.text);
     made->reference = (struct rkv_reference){id, bytes};
-    int code = rkv_file_open(folder, name.text, O_RDWR | O_CREAT | O_EXCL, &made->fd);
+    int fd;
+    int code = rkv_file_open(folder, name.text, O_WRONLY | O_CREAT | O_EXCL, &fd);
     made->unclaimed = code == 0;
     if (!code)
-        code = write_blocks(made, pieces);
+        code = write_blocks(fd, made->reference, pieces);
     bool written = code == 0;
     if (!code)
-        code = rkv_file_sync(made->fd);
+        code = rkv_file_sync(fd);
+    rkv_file_close(&fd);
     if (!code)
         code = rkv_folder_sync(folder);
     if (!code) {
         *blob = made;
         return RKV_OK;
     }
-    rkv_blob_close(folder, made);
+    rkv_blob_free(folder, made);
     enum rkv_status status =
         rkv_file_fail(error, code, written ? "sync" : "write", folder, name.text);
     return written && status != RKV_FULL ? RKV_OUTCOME_UNKNOWN : status;
 }
 
-enum rkv_status rkv_blob_open(const struct rkv_folder *folder, struct rkv_reference reference,
-                              struct rkv_blob **blob, struct rkv_error *error)
-{
-    struct name name = name_of(reference.id);
-    struct rkv_blob *made = calloc(1, sizeof *made);
-    int code = made ? rkv_file_open(folder, name.text, O_RDONLY, &made->fd) : ENOMEM;
-    if (!code) {
-        made->reference = reference;
-        *blob = made;
-        return RKV_OK;
-    }
-    free(made);
-    if (code == ENOENT)
-        return rkv_fail(error, RKV_NOT_FOUND, "%s/%s is missing, and with it a long value",
-                        folder->path, name.text);
-    return rkv_file_fail(error, code, "open", folder, name.text);
-}
-
 /* Reads and verifies each block, and hands it to `pieces` if not NULL, and `copy` if not -1. */
-static enum rkv_status read_blocks(const struct rkv_folder *folder, const struct rkv_blob *blob,
+static enum rkv_status read_blocks(const struct rkv_folder *folder, struct rkv_reference reference,
                                    const struct iovec *pieces, const struct rkv_folder *copy_folder,
                                    int copy, struct rkv_error *error)
 {
-    struct name name = name_of(blob->reference.id);
+    struct name name = name_of(reference.id);
+    int fd;
+    int code = rkv_file_open(folder, name.text, O_RDONLY, &fd);
+    if (code == ENOENT)
+        return rkv_fail(error, RKV_NOT_FOUND, "%s/%s is missing, and with it a long value",
+                        folder->path, name.text);
+    if (code)
+        return rkv_file_fail(error, code, "open", folder, name.text);
     char *block = malloc(RKV_BLOB_BLOCK_BYTES);
-    if (!block)
-        return rkv_file_fail(error, ENOMEM, "read", folder, name.text);
     struct scatter at = {pieces, 0};
-    enum rkv_status status = RKV_OK;
+    enum rkv_status status =
+        block ? RKV_OK : rkv_file_fail(error, ENOMEM, "read", folder, name.text);
     size_t bytes;
-    for (uint64_t index = 0; status == RKV_OK && (bytes = payload_bytes(blob->reference, index));
+    for (uint64_t index = 0; block && status == RKV_OK && (bytes = payload_bytes(reference, index));
          index++) {
         uint64_t offset = index * RKV_BLOB_BLOCK_BYTES;
         uint64_t sum = 0;
-        int code = rkv_file_read(blob->fd, block, bytes + sizeof sum, offset);
+        code = rkv_file_read(fd, block, bytes + sizeof sum, offset);
         if (!code)
             memcpy(&sum, block + bytes, sizeof sum);
         if (code && code != ENODATA)
             status = rkv_fail_errno(error, RKV_IO, code, "read %s/%s at offset %lu", folder->path,
                                     name.text, offset);
-        else if (code || sum != block_sum(blob->reference, index, block))
+        else if (code || sum != block_sum(reference, index, block))
             status = rkv_fail(error, RKV_CORRUPT, "%s/%s is damaged at offset %lu: a block %s",
                               folder->path, name.text, offset,
                               code ? "is cut short" : "fails its checksum");
@@ -162,34 +152,32 @@ static enum rkv_status read_blocks(const struct rkv_folder *folder, const struct
             status = rkv_file_fail(error, code, "write", copy_folder, name.text);
     }
     free(block);
+    rkv_file_close(&fd);
     return status;
 }
 
-enum rkv_status rkv_blob_read(const struct rkv_folder *folder, const struct rkv_blob *blob,
+enum rkv_status rkv_blob_read(const struct rkv_folder *folder, uint64_t id,
                               const struct iovec *pieces, size_t count, struct rkv_error *error)
 {
-    if (!blob || total_bytes(pieces, count) != blob->reference.bytes)
-        return rkv_fail(error, RKV_INVALID, "the buffers do not match the long value's length");
-    return read_blocks(folder, blob, pieces, NULL, -1, error);
+    struct rkv_reference reference = {id, total_bytes(pieces, count)};
+    return read_blocks(folder, reference, pieces, NULL, -1, error);
 }
 
 enum rkv_status rkv_blob_verify(const struct rkv_folder *folder, struct rkv_reference reference,
                                 const struct rkv_folder *copy_to, struct rkv_error *error)
 {
     struct name name = name_of(reference.id);
-    struct rkv_blob *blob = NULL;
-    enum rkv_status status = rkv_blob_open(folder, reference, &blob, error);
-    if (!blob)
-        return status == RKV_NOT_FOUND ? RKV_CORRUPT : status;
+    enum rkv_status status = RKV_OK;
     int copy = -1;
     int code = copy_to ? rkv_file_open(copy_to, name.text, O_WRONLY | O_CREAT, &copy) : 0;
     if (!code)
-        status = read_blocks(folder, blob, NULL, copy_to, copy, error);
+        status = read_blocks(folder, reference, NULL, copy_to, copy, error);
     if (copy >= 0 && status == RKV_OK)
         code = rkv_file_sync(copy);
     rkv_file_close(&copy);
-    rkv_blob_close(folder, blob);
-    return code ? rkv_file_fail(error, code, "write", copy_to, name.text) : status;
+    if (code)
+        return rkv_file_fail(error, code, "write", copy_to, name.text);
+    return status == RKV_NOT_FOUND ? RKV_CORRUPT : status;
 }
 
 enum rkv_status rkv_blob_remove(const struct rkv_folder *folder, uint64_t id,
@@ -200,14 +188,13 @@ enum rkv_status rkv_blob_remove(const struct rkv_folder *folder, uint64_t id,
     return code ? rkv_file_fail(error, code, "remove", folder, name.text) : RKV_OK;
 }
 
-void rkv_blob_close(const struct rkv_folder *folder, struct rkv_blob *blob)
+void rkv_blob_free(const struct rkv_folder *folder, struct rkv_blob *blob)
 {
     if (!blob)
         return;
     /* If this fails, the file costs only space, until the next recovery sweeps it. */
     if (blob->unclaimed)
         (void)rkv_blob_remove(folder, blob->reference.id, NULL);
-    rkv_file_close(&blob->fd);
     free(blob);
 }
 

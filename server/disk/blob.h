@@ -5,9 +5,8 @@
 #include "server/disk/tree.h"
 
 struct rkv_blob {
-    struct rkv_list node; /* while it waits to be closed */
+    struct rkv_list node; /* while it waits to be freed */
     struct rkv_reference reference;
-    int fd;
     bool unclaimed; /* no change refers to it, so its file goes when it does */
 };
 
@@ -17,15 +16,13 @@ enum rkv_status rkv_blob_write(const struct rkv_folder *folder, uint64_t id,
                                const struct iovec *pieces, size_t count, struct rkv_blob **blob,
                                struct rkv_error *error);
 
-/* RKV_NOT_FOUND, described as damage, if there is no such file. */
-enum rkv_status rkv_blob_open(const struct rkv_folder *folder, struct rkv_reference reference,
-                              struct rkv_blob **blob, struct rkv_error *error);
-
-enum rkv_status rkv_blob_read(const struct rkv_folder *folder, const struct rkv_blob *blob,
+/* Fills `pieces`, whose sizes add up to the value's. RKV_NOT_FOUND, described as damage, if there
+ * is no such file. */
+enum rkv_status rkv_blob_read(const struct rkv_folder *folder, uint64_t id,
                               const struct iovec *pieces, size_t count, struct rkv_error *error);
 
-/* Waits, if that frees a file. Accepts NULL. */
-void rkv_blob_close(const struct rkv_folder *folder, struct rkv_blob *blob);
+/* Waits, if that removes a file. Accepts NULL. */
+void rkv_blob_free(const struct rkv_folder *folder, struct rkv_blob *blob);
 
 /* Verifies a whole file. With `copy_to`, also copies it there and syncs the copy. */
 enum rkv_status rkv_blob_verify(const struct rkv_folder *folder, struct rkv_reference reference,

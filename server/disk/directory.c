@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "server/disk/format.h"
 
-#define MARK "FORMAT"
+#define MARK RKV_FORMAT_FILE
 #define MARK_UNFINISHED "FORMAT.new"
 #define MARK_TEXT "rdmakv data directory, format "
 

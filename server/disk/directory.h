@@ -4,6 +4,7 @@
 
 #include "server/disk/files.h"
 
+#define RKV_FORMAT_FILE "FORMAT"
 #define RKV_TREE_FILE "data.mdb"
 
 struct rkv_directory {

@@ -257,6 +257,8 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
     if (status == RKV_OK)
         status = begin_boot(made, error);
     if (status == RKV_OK)
+        status = rkv_missing_prepare(made, error);
+    if (status == RKV_OK)
         status = start_threads(made, options->try_io_uring, error);
     if (status != RKV_OK) {
         stop_threads(made);
@@ -271,6 +273,7 @@ enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error)
 {
     RKV_ASSERT(rkv_list_empty(&disk->tickets));
     stop_threads(disk);
+    rkv_missing_check_all(disk);
     enum rkv_status status = disk->failed ? rkv_fail(error, RKV_IO, "%s", disk->failure.text)
                                           : fold_everything(disk, error);
     /* Blobs that were released unused must stay removed, since a clean start looks for none. */

@@ -12,9 +12,13 @@
 #include "common/base/error.h"
 #include "common/base/list.h"
 
+/* The most descriptors that a disk has open at once, however many requests wait for it: 64 for the
+ * log, one for each thread that reads or writes long values, and those of LMDB and of a backup. */
+#define RKV_DISK_DESCRIPTORS_MAX 96
+
 struct rkv_disk;
 
-/* A long value's file, held open: it stays readable even if its key is overwritten. */
+/* A long value's file that has been written, for a put to refer to. */
 struct rkv_blob;
 
 /* What a member of an etcd cluster adds; see server/disk/copies.h. */
@@ -116,16 +120,14 @@ struct rkv_disk_item {
 };
 
 enum rkv_job_kind {
-    /* Visits `key`, or ends RKV_NOT_FOUND. For a long value it also sets `blob`. */
+    /* Visits `key`, or ends RKV_NOT_FOUND. */
     RKV_JOB_GET,
     /* Visits keys in order from `key` (or the first, if it is empty) until visit() says stop. */
     RKV_JOB_SCAN,
     /* Makes `pieces` durable in a new file, and sets `blob`. */
     RKV_JOB_WRITE_BLOB,
-    /* Fills `pieces`, whose sizes add up to the value's, from `blob`, and verifies them. */
-    RKV_JOB_READ_BLOB,
-    /* The same from the file `blob_id`, which held the value of `key`. RKV_NOT_FOUND if it has been
-     * removed, since the key has a newer one. */
+    /* Fills `pieces`, whose sizes add up to the value's, from the file `blob_id`, which held the
+     * value of `key`. RKV_NOT_FOUND if that has been removed, since the key has changed. */
     RKV_JOB_COPY_BLOB,
     /* Ends once all that was committed before it is folded, and the space that frees is counted. */
     RKV_JOB_CHECKPOINT,
@@ -140,7 +142,7 @@ struct rkv_disk_job {
     struct rkv_bytes key;
     bool after_key;    /* scan: leave out `key` itself */
     bool with_values;  /* scan */
-    bool head_only;    /* get: neither read the value nor set `blob` */
+    bool head_only;    /* get: do not read the value */
     bool with_expired; /* also visit keys that have expired and are not yet reaped */
     uint64_t blob_id;
     const struct iovec *pieces;

@@ -200,6 +200,28 @@ int rkv_file_size(int fd, uint64_t *bytes)
     return code;
 }
 
+int rkv_file_inode(int fd, struct rkv_inode *inode)
+{
+    struct stat facts = {0};
+    int code = outcome(fstat(fd, &facts));
+    *inode = (struct rkv_inode){facts.st_dev, facts.st_ino};
+    return code;
+}
+
+bool rkv_file_is_gone(const struct rkv_folder *folder, const char *name,
+                      const struct rkv_inode *inode)
+{
+    struct stat facts;
+    if (fstatat(folder ? folder->fd : AT_FDCWD, name, &facts, 0) < 0)
+        return errno == ENOENT || errno == ENOTDIR;
+    return inode && (facts.st_dev != inode->device || facts.st_ino != inode->number);
+}
+
+void rkv_file_read_ahead(int fd, uint64_t offset, uint64_t bytes)
+{
+    (void)posix_fadvise(fd, (off_t)offset, (off_t)bytes, POSIX_FADV_WILLNEED); /* only advice */
+}
+
 int rkv_file_truncate(int fd, uint64_t bytes)
 {
     return outcome(ftruncate(fd, (off_t)bytes));

@@ -43,6 +43,21 @@ int rkv_file_sync(int fd);
 int rkv_file_size(int fd, uint64_t *bytes);
 int rkv_file_truncate(int fd, uint64_t bytes);
 
+/* Which file a name or a descriptor stands for. */
+struct rkv_inode {
+    uint64_t device, number;
+};
+
+int rkv_file_inode(int fd, struct rkv_inode *inode);
+
+/* Whether `name` is known to stand for no file now, or for another than `inode`, which is open.
+ * With no `inode`, any file will do. With no `folder`, the name is a path. */
+bool rkv_file_is_gone(const struct rkv_folder *folder, const char *name,
+                      const struct rkv_inode *inode);
+
+/* Has the kernel start reading a range into its cache. */
+void rkv_file_read_ahead(int fd, uint64_t offset, uint64_t bytes);
+
 /* Takes disk space for a range, and leaves what it holds alone. */
 int rkv_file_reserve(int fd, uint64_t offset, uint64_t bytes);
 

@@ -39,16 +39,11 @@ static bool compare_blob(struct rkv_disk_job *job, const struct rkv_disk_item *i
 static enum rkv_status copy_blob(struct rkv_disk *disk, const struct rkv_disk_job *job,
                                  char *buffer, struct rkv_error *error)
 {
-    struct rkv_reference reference = {.id = job->blob_id};
-    for (size_t i = 0; i < job->piece_count; i++)
-        reference.bytes += job->pieces[i].iov_len;
-    struct rkv_blob *blob = NULL;
-    enum rkv_status status = rkv_blob_open(&disk->directory.blobs, reference, &blob, error);
-    if (status == RKV_OK)
-        status = rkv_blob_read(&disk->directory.blobs, blob, job->pieces, job->piece_count, error);
-    rkv_blob_close(&disk->directory.blobs, blob);
+    enum rkv_status status =
+        rkv_blob_read(&disk->directory.blobs, job->blob_id, job->pieces, job->piece_count, error);
     if (status != RKV_NOT_FOUND)
         return status;
+    /* A checkpoint has removed the file, or else it is lost. */
     struct search search = {.job = {.kind = RKV_JOB_GET,
                                     .key = job->key,
                                     .head_only = true,
@@ -65,9 +60,6 @@ static void run_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffe
     enum rkv_status status;
     if (job->kind == RKV_JOB_WRITE_BLOB)
         status = write_blob(disk, job, &error);
-    else if (job->kind == RKV_JOB_READ_BLOB)
-        status =
-            rkv_blob_read(&disk->directory.blobs, job->blob, job->pieces, job->piece_count, &error);
     else if (job->kind == RKV_JOB_COPY_BLOB)
         status = copy_blob(disk, job, buffer, &error);
     else
@@ -95,8 +87,7 @@ static void *work(void *argument)
         }
         rkv_unlock(&pool->mutex);
         if (blob)
-            rkv_blob_close(&pool->disk->directory.blobs,
-                           RKV_CONTAINER(blob, struct rkv_blob, node));
+            rkv_blob_free(&pool->disk->directory.blobs, RKV_CONTAINER(blob, struct rkv_blob, node));
         else
             run_job(pool->disk, RKV_CONTAINER(job, struct rkv_disk_job, node), buffer);
         rkv_lock(&pool->mutex);
@@ -129,7 +120,7 @@ void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job)
 
 void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob)
 {
-    /* Even closing can wait for the disk, if the file has lost its name. */
+    /* Removing its file would wait for the disk. */
     if (blob)
         enqueue(&disk->blob_workers, &disk->blob_workers.released_blobs, &blob->node);
 }

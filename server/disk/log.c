@@ -59,6 +59,8 @@ enum rkv_status rkv_log_prepare(const struct rkv_log *log, uint32_t slot,
     *segment = (struct rkv_segment){.bytes = (uint32_t)bytes};
     if (!code)
         code = rkv_file_open_durable(log->folder, name.text, &segment->fd, &segment->direct);
+    if (!code && (code = rkv_file_inode(segment->fd, &segment->inode)))
+        rkv_file_close(&segment->fd);
     return code ? rkv_file_fail(error, code, "prepare", log->folder, name.text) : RKV_OK;
 }
 

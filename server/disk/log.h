@@ -14,6 +14,7 @@
 
 struct rkv_segment {
     int fd;
+    struct rkv_inode inode;
     uint32_t bytes; /* 0 if the slot has no file */
     uint64_t end;   /* the position after its last group; 0 when it is free */
     bool direct;

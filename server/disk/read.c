@@ -1,5 +1,4 @@
 /* Gets and scans: the tables of unfolded changes, laid over a snapshot of LMDB. */
-#include "server/disk/blob.h"
 #include "server/disk/guard.h"
 #include "server/disk/state.h"
 #include "server/disk/stored.h"
@@ -12,8 +11,6 @@ struct reading {
     struct rkv_txn txn;
     uint64_t now_ms;
     bool more;
-    bool blob_missing;
-    uint64_t blob_id;
 };
 
 static enum rkv_status take_snapshot(struct reading *reading, struct rkv_error *error)
@@ -68,12 +65,6 @@ static enum rkv_status visit(struct reading *reading, const struct rkv_effect *e
     enum rkv_status status = RKV_OK;
     if (item.value_bytes > RKV_INLINE_BYTES_MAX) {
         item.blob_id = rkv_reference_in(body).id;
-        if (gets_value) {
-            reading->blob_id = item.blob_id;
-            status = rkv_blob_open(&reading->disk->directory.blobs, rkv_reference_in(body),
-                                   &job->blob, error);
-            reading->blob_missing = status == RKV_NOT_FOUND;
-        }
     } else if (gets_value || job->with_values) {
         item.value = body;
         if (!put)
@@ -136,27 +127,15 @@ enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, ch
                              struct rkv_error *error)
 {
     bool is_get = job->kind == RKV_JOB_GET;
-    if (is_get)
-        job->blob = NULL;
     /* A scan may start just past a longest key, which LMDB's limit of 511 bytes leaves room for. */
     if (job->key.size > RKV_KEY_BYTES_MAX + (is_get ? 0U : 1U) || (is_get && !job->key.size))
         return rkv_fail(error, RKV_INVALID, "a key has 1 to %d bytes, not %zu", RKV_KEY_BYTES_MAX,
                         job->key.size);
-    /* A checkpoint may remove a blob between the snapshot and its opening. A later snapshot then
-     * names another; one that names the same shows that the file is lost. */
-    bool missed = false;
-    for (uint64_t missed_id = 0;; missed = true) {
-        struct reading reading = {.disk = disk, .job = job, .buffer = buffer};
-        reading.now_ms = disk->now_ms();
-        enum rkv_status status = take_snapshot(&reading, error);
-        if (status == RKV_OK)
-            status = rkv_txn_run(&reading.txn, is_get ? get : scan, &reading, error);
-        rkv_txn_end(&reading.txn);
-        rkv_view_release(&reading.view);
-        if (!reading.blob_missing)
-            return status;
-        if (missed && missed_id == reading.blob_id)
-            return RKV_CORRUPT;
-        missed_id = reading.blob_id;
-    }
+    struct reading reading = {.disk = disk, .job = job, .buffer = buffer, .now_ms = disk->now_ms()};
+    enum rkv_status status = take_snapshot(&reading, error);
+    if (status == RKV_OK)
+        status = rkv_txn_run(&reading.txn, is_get ? get : scan, &reading, error);
+    rkv_txn_end(&reading.txn);
+    rkv_view_release(&reading.view);
+    return status;
 }

@@ -5,6 +5,7 @@
  *   copies.c      what replication needs of the log
  *   checkpoint.c  freezes the table of changes, and folds it into LMDB
  *   upkeep.c      keeps room ahead in the log and in LMDB, and decides when to fold
+ *   missing.c     notices files that have been deleted or replaced
  *   read.c        gets and scans, over the tables and LMDB
  *   jobs.c        the threads that run jobs
  *   backup.c      copies a snapshot
@@ -80,6 +81,7 @@ struct rkv_disk {
     int signal_fd;
     struct rkv_directory directory;
     struct rkv_tree tree;
+    struct rkv_inode tree_inode, blobs_inode;
     struct rkv_writer *writer;
     struct rkv_thread flusher, checkpointer, keeper;
     struct rkv_pool readers, blob_workers;
@@ -172,6 +174,12 @@ bool rkv_space_admits_a_put(const struct rkv_disk *disk); /* locked */
 bool rkv_space_admits(struct rkv_disk *disk, uint64_t puts, uint64_t logged_bytes); /* locked */
 void rkv_space_extend(struct rkv_disk *disk);
 void rkv_space_trim(struct rkv_disk *disk);
+
+/* missing.c. The checks fail the disk. One is for the files that a group in `slot` depends on, and
+ * the other for the keeper, or for when it has stopped. */
+enum rkv_status rkv_missing_prepare(struct rkv_disk *disk, struct rkv_error *error);
+void rkv_missing_check_group(struct rkv_disk *disk, uint32_t slot);
+void rkv_missing_check_all(struct rkv_disk *disk);
 
 /* read.c. `buffer` has RKV_INLINE_BYTES_MAX. */
 enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,

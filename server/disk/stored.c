@@ -152,9 +152,12 @@ enum rkv_status rkv_stored_value(struct rkv_txn *txn, const struct rkv_stored *s
             if (status != RKV_OK || piece.mv_size != rkv_min(RKV_PIECE_BYTES, reference.bytes - at))
                 return rkv_txn_damaged(txn, stored->key.data, "a piece of this key's value is lost",
                                        error);
-            memcpy(buffer + at, piece.mv_data, piece.mv_size);
             if (at == 0)
                 place = piece.mv_data;
+            /* The pieces were written together, and usually lie so. */
+            if (at == 0 && reference.bytes > 2 * RKV_PIECE_BYTES)
+                rkv_txn_read_ahead(txn, place, reference.bytes + reference.bytes / 64);
+            memcpy(buffer + at, piece.mv_data, piece.mv_size);
         }
         *value = (struct rkv_bytes){buffer, reference.bytes};
     }

@@ -11,6 +11,11 @@
 #include "server/disk/thread.h"
 
 #define DIAGNOSIS_PAGES 64
+/* A transaction that has stepped over this many items is reading in bulk. */
+#define BULK_STEPS 256
+#define BULK_READ_BYTES (256 * RKV_KIB)
+/* Previews of LMDB 1.0 are numbered from here. */
+#define LMDB_1_PATCH 70
 #define RESTORE "restore the directory from a backup"
 
 static const char *const names[RKV_DB_COUNT] = {"state",    "keys",  "pieces",
@@ -107,7 +112,7 @@ static enum rkv_status judge(struct rkv_txn *txn, int code, struct rkv_error *er
     if (code > 0)
         return rkv_file_fail(error, code, "use", folder, RKV_TREE_FILE);
     if (code == MDB_INVALID || code == MDB_VERSION_MISMATCH)
-        return damaged_at(txn->tree, 0, "one of its two meta pages is not LMDB's", error);
+        return damaged_at(txn->tree, 0, "one of its two meta pages is not LMDB 0.9's", error);
     if (code != MDB_MAP_FULL && code != MDB_PANIC && code != MDB_READERS_FULL &&
         code != MDB_TXN_FULL)
         return rkv_txn_damaged(txn, NULL, mdb_strerror(code), error);
@@ -223,6 +228,25 @@ static int open_cursor(struct rkv_txn *txn, enum rkv_database database)
     return mdb_cursor_open(txn->handle, txn->tree->databases[database], &txn->cursors[database]);
 }
 
+void rkv_txn_read_ahead(struct rkv_txn *txn, const void *address, uint64_t bytes)
+{
+    if (rkv_txn_maps(txn, address))
+        rkv_file_read_ahead(txn->tree->fd, (uint64_t)((const char *)address - txn->tree->map),
+                            bytes);
+}
+
+/* A walk that reads its pages one at a time waits for the device at each. Pages are not in key
+ * order, but a long walk comes to their neighbours sooner or later. */
+static void read_around(struct rkv_txn *txn, const void *address)
+{
+    uintptr_t window = (uintptr_t)address / BULK_READ_BYTES;
+    if (++txn->steps < BULK_STEPS || window == txn->window)
+        return;
+    txn->window = window;
+    rkv_txn_read_ahead(txn, (const char *)address - (uintptr_t)address % BULK_READ_BYTES,
+                       BULK_READ_BYTES);
+}
+
 enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MDB_cursor_op move,
                              MDB_val *key, MDB_val *value, struct rkv_error *error)
 {
@@ -230,6 +254,8 @@ enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MD
     int code = open_cursor(txn, database);
     if (!code)
         code = mdb_cursor_get(txn->cursors[database], key, value, move);
+    if (!code && move == MDB_NEXT)
+        read_around(txn, key->mv_data);
     return code == MDB_NOTFOUND ? RKV_NOT_FOUND : judge(txn, code, error);
 }
 
@@ -387,7 +413,9 @@ static enum rkv_status open_environment(struct rkv_txn *txn, void *context, stru
     const struct opening *opening = context;
     struct rkv_tree *tree = txn->tree;
     bool creating = opening->mode == RKV_TREE_CREATE;
-    unsigned flags = MDB_NOTLS | (opening->mode == RKV_TREE_READ ? MDB_RDONLY | MDB_NOLOCK : 0);
+    /* Otherwise the kernel reads hundreds of pages around each one that a get needs. */
+    unsigned flags =
+        MDB_NOTLS | MDB_NORDAHEAD | (opening->mode == RKV_TREE_READ ? MDB_RDONLY | MDB_NOLOCK : 0);
     MDB_stat sizes = {0};
     int code = mdb_env_create(&tree->env);
     if (!code)
@@ -421,6 +449,15 @@ enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *fo
     rkv_mutex_init(&tree->mutex);
     rkv_condition_init(&tree->changed);
     rkv_guard_install();
+
+    /* The library may have been upgraded since the build. */
+    int major, minor, patch;
+    mdb_version(&major, &minor, &patch);
+    if (major != 0 || minor != 9 || patch >= LMDB_1_PATCH)
+        return rkv_fail(error, RKV_UNSUPPORTED,
+                        "this kvserver runs with LMDB %d.%d.%d, but data directories have the file "
+                        "format of LMDB 0.9; install that. Nothing is wrong with %s",
+                        major, minor, patch, folder->path);
 
     /* LMDB would make a new environment of a missing or empty file. */
     uint64_t file_bytes = 0;

@@ -48,6 +48,8 @@ struct rkv_txn {
     MDB_txn *handle;
     MDB_cursor *cursors[RKV_DB_COUNT];
     bool is_long, map_full;
+    uint64_t steps;   /* to a next item */
+    uintptr_t window; /* the part of the map that was last read ahead */
     /* Where it has got to, for finding a damaged page. */
     enum rkv_database database;
     struct rkv_bytes near;
@@ -115,6 +117,9 @@ enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MD
                              MDB_val *key, MDB_val *value, struct rkv_error *error);
 enum rkv_status rkv_txn_put(struct rkv_txn *txn, enum rkv_database database, MDB_val *key,
                             MDB_val *value, unsigned flags, struct rkv_error *error);
+
+/* Has the kernel start reading the file from `address`, if that is in it. */
+void rkv_txn_read_ahead(struct rkv_txn *txn, const void *address, uint64_t bytes);
 
 /* Deletes the item that the cursor is on. */
 enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database,

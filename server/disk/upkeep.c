@@ -15,6 +15,7 @@
 #define QUIET_MS 1000     /* with no change for this long, fold */
 #define UNFOLDED_MS 15000 /* or when the oldest is this old */
 #define REAP_EVERY_MS 1000
+#define CHECK_FILES_EVERY_MS 250
 #define INDEX_BACKLOG_BYTES (256 * RKV_KIB)
 #define SPARE_SEGMENTS 2
 #define RESERVE_STEP_MIN (64 * RKV_KIB)
@@ -201,7 +202,7 @@ static void index_backlog(struct rkv_disk *disk)
 struct watch {
     uint64_t appended, changed_ms; /* when it last moved */
     uint64_t start, filling_ms;    /* since when the active table has held something */
-    uint64_t reaped_ms, witnessed, cut;
+    uint64_t reaped_ms, checked_ms, witnessed, cut;
 };
 
 static bool checkpoint_is_due(const struct rkv_disk *disk, struct watch *watch)
@@ -252,6 +253,11 @@ void *rkv_keeper_run(void *argument)
         if (durable != watch.witnessed)
             rkv_log_witness(&disk->log, durable, slot);
         watch.witnessed = durable;
+        uint64_t now_ms = rkv_now_ns() / RKV_NS_PER_MS;
+        if (now_ms - watch.checked_ms >= CHECK_FILES_EVERY_MS && !disk->failed) {
+            watch.checked_ms = now_ms;
+            rkv_missing_check_all(disk);
+        }
         bool grew = false;
         if (!disk->failed) {
             rkv_space_extend(disk);

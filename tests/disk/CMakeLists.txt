@@ -31,6 +31,6 @@ function(disk_mutant name source pattern replacement)
 endfunction()
 
 disk_mutant(no_log_sync files.c "O_RDWR [|] O_DSYNC" "O_RDWR")
-disk_mutant(no_blob_sync blob.c "rkv_file_sync[(]made->fd[)]" "0")
+disk_mutant(no_blob_sync blob.c "rkv_file_sync[(]fd[)]" "0")
 disk_mutant(no_blob_name_sync blob.c "rkv_folder_sync[(]folder[)]" "0")
 disk_mutant(no_lmdb_sync tree.c "MDB_NOTLS [|]" "MDB_NOTLS | MDB_NOSYNC |")

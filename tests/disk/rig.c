@@ -258,17 +258,20 @@ enum rkv_status rkv_rig_checkpoint(struct rkv_rig *rig)
     return rkv_rig_run(rig, &(struct rkv_test_job){.job.kind = RKV_JOB_CHECKPOINT});
 }
 
-enum rkv_status rkv_rig_read_blob(struct rkv_rig *rig, struct rkv_blob *blob, uint64_t bytes,
-                                  uint64_t *sum)
+enum rkv_status rkv_rig_read_blob(struct rkv_rig *rig, struct rkv_bytes key,
+                                  struct rkv_found *found)
 {
-    char *value = calloc(1, bytes);
+    char *value = calloc(1, found->bytes);
     RKV_ASSERT(value);
     struct iovec pieces[4];
-    split(value, bytes, pieces);
-    struct rkv_test_job job = {
-        .job = {.kind = RKV_JOB_READ_BLOB, .blob = blob, .pieces = pieces, .piece_count = 4}};
+    split(value, found->bytes, pieces);
+    struct rkv_test_job job = {.job = {.kind = RKV_JOB_COPY_BLOB,
+                                       .key = key,
+                                       .blob_id = found->blob_id,
+                                       .pieces = pieces,
+                                       .piece_count = 4}};
     enum rkv_status status = rkv_rig_run(rig, &job);
-    *sum = rkv_checksum(value, bytes, 0);
+    found->sum = rkv_checksum(value, found->bytes, 0);
     free(value);
     return status;
 }
@@ -278,19 +281,22 @@ static bool note_found(struct rkv_disk_job *job, const struct rkv_disk_item *ite
     struct rkv_found *found = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
     RKV_ASSERT(rkv_bytes_equal(item->key, job->key));
     *found = (struct rkv_found){item->version, item->expiry_ms, item->value_bytes,
-                                rkv_checksum(item->value.data, item->value.size, 0)};
+                                rkv_checksum(item->value.data, item->value.size, 0), item->blob_id};
     return true;
 }
 
 enum rkv_status rkv_rig_get(struct rkv_rig *rig, struct rkv_bytes key, struct rkv_found *found)
 {
-    *found = (struct rkv_found){0};
-    struct rkv_test_job job = {.job = {.kind = RKV_JOB_GET, .key = key, .visit = note_found},
-                               .context = found};
-    enum rkv_status status = rkv_rig_run(rig, &job);
-    if (status == RKV_OK && job.job.blob)
-        status = rkv_rig_read_blob(rig, job.job.blob, found->bytes, &found->sum);
-    rkv_blob_release(rig->disk, job.job.blob);
+    enum rkv_status status;
+    do {
+        *found = (struct rkv_found){0};
+        struct rkv_test_job job = {.job = {.kind = RKV_JOB_GET, .key = key, .visit = note_found},
+                                   .context = found};
+        status = rkv_rig_run(rig, &job);
+        if (status != RKV_OK || found->bytes <= RKV_INLINE_BYTES_MAX)
+            return status;
+        status = rkv_rig_read_blob(rig, key, found);
+    } while (status == RKV_NOT_FOUND);
     return status;
 }
 

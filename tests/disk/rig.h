@@ -34,7 +34,7 @@ struct rkv_rig {
 
 /* What a get found. Values come from rkv_fill(), so a checksum stands for one. */
 struct rkv_found {
-    uint64_t version, expiry_ms, bytes, sum;
+    uint64_t version, expiry_ms, bytes, sum, blob_id;
 };
 
 /* The clock of expiry times, which only tests move. */
@@ -87,8 +87,8 @@ enum rkv_status rkv_rig_put(struct rkv_rig *rig, const char *key, uint64_t bytes
 enum rkv_status rkv_rig_delete(struct rkv_rig *rig, const char *key);
 enum rkv_status rkv_rig_checkpoint(struct rkv_rig *rig);
 enum rkv_status rkv_rig_get(struct rkv_rig *rig, struct rkv_bytes key, struct rkv_found *found);
-enum rkv_status rkv_rig_read_blob(struct rkv_rig *rig, struct rkv_blob *blob, uint64_t bytes,
-                                  uint64_t *sum);
+enum rkv_status rkv_rig_read_blob(struct rkv_rig *rig, struct rkv_bytes key,
+                                  struct rkv_found *found);
 
 /* Fails the test if the key has another value. */
 enum rkv_status rkv_rig_verify(struct rkv_rig *rig, const char *key, uint64_t bytes, uint64_t seed);

@@ -213,7 +213,7 @@ static void quiet_brings_a_checkpoint_and_expired_keys_go_untouched(void **state
     RKV_EXPECT(rig, rkv_rig_change(rig, &retime), RKV_NOT_FOUND);
 }
 
-static void a_blob_lasts_as_long_as_its_key_or_its_holder(void **state)
+static void a_blob_lasts_as_long_as_its_key_or_its_writer(void **state)
 {
     struct rkv_rig *rig = *state;
     RKV_DO(rig, rkv_rig_open(rig));
@@ -225,14 +225,15 @@ static void a_blob_lasts_as_long_as_its_key_or_its_holder(void **state)
     RKV_DO(rig, rkv_rig_write_blob(rig, BLOB_BYTES, 1, &put.blob));
     RKV_DO(rig, rkv_rig_change(rig, &put));
     RKV_EXPECT(rig, rkv_rig_change(rig, &put), RKV_INVALID);
+    rkv_blob_release(rig->disk, put.blob);
+    struct rkv_found found;
+    RKV_DO(rig, rkv_rig_get(rig, put.key, &found));
+    assert_int_equal(found.sum, rkv_fill_sum(BLOB_BYTES, 1));
     RKV_DO(rig, rkv_rig_delete(rig, "long"));
     RKV_DO(rig, rkv_rig_checkpoint(rig));
     assert_int_equal(blob_files(rig), 0);
-    uint64_t sum;
-    RKV_EXPECT(rig, rkv_rig_read_blob(rig, put.blob, BLOB_BYTES - 1, &sum), RKV_INVALID);
-    RKV_DO(rig, rkv_rig_read_blob(rig, put.blob, BLOB_BYTES, &sum));
-    assert_int_equal(sum, rkv_fill_sum(BLOB_BYTES, 1));
-    rkv_blob_release(rig->disk, put.blob);
+    /* A reader that comes too late is sent back to the key, and not told of damage. */
+    RKV_EXPECT(rig, rkv_rig_read_blob(rig, put.key, &found), RKV_NOT_FOUND);
 }
 
 int main(void)
@@ -245,7 +246,7 @@ int main(void)
         RKV_SIMULATED(a_checkpoint_that_finds_no_room_waits_and_loses_nothing),
         RKV_IN_MEMORY(twenty_overwrites_leave_disk_use_level),
         RKV_REAL(quiet_brings_a_checkpoint_and_expired_keys_go_untouched),
-        RKV_REAL(a_blob_lasts_as_long_as_its_key_or_its_holder),
+        RKV_REAL(a_blob_lasts_as_long_as_its_key_or_its_writer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

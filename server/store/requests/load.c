@@ -13,6 +13,7 @@ static bool keep_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
                                             .version = item->version,
                                             .expiry_ms = item->expiry_ms,
                                             .value_bytes = item->value_bytes};
+    job->blob_id = item->blob_id;
     if (job->head_only || item->value_bytes > RKV_INLINE_BYTES_MAX)
         return false;
     request->loaded = malloc(item->value.size + 1);
@@ -46,13 +47,6 @@ enum rkv_step rkv_load_start(struct rkv_request *request)
 
 enum rkv_status rkv_load_end(struct rkv_request *request)
 {
-    struct rkv_disk *disk = request->store->options.disk;
-    if (request->kind == RKV_REQUEST_GET) {
-        rkv_blob_release(disk, request->blob);
-        request->blob = request->job.blob;
-    } else {
-        rkv_blob_release(disk, request->job.blob);
-    }
     request->stage = RKV_STAGE_NEW;
     return request->status == RKV_NOT_FOUND ? RKV_OK : request->status;
 }

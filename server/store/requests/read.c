@@ -93,8 +93,19 @@ static enum rkv_step read_blob(struct rkv_request *request)
     if (status != RKV_OK)
         return rkv_request_end(request, status);
     request->stage = RKV_STAGE_READING_BLOB;
-    request->job.blob = request->blob;
-    return rkv_request_start_job(request, RKV_JOB_READ_BLOB);
+    return rkv_request_start_job(request, RKV_JOB_COPY_BLOB);
+}
+
+/* The key has changed since the load, and a checkpoint has removed its old value's file. */
+static void start_again(struct rkv_request *request)
+{
+    struct rkv_partition *partition = rkv_partition_of(request->store, request->hash);
+    rkv_lock(&partition->mutex);
+    rkv_load_forget(request);
+    rkv_unlock(&partition->mutex);
+    rkv_hold_release(request->store, request->hold);
+    request->hold = NULL;
+    request->stage = RKV_STAGE_NEW;
 }
 
 /* Sets *loaded, and returns nothing of use, if the request's own `state` is the answer. */
@@ -133,6 +144,8 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
     struct rkv_key_state *state = &request->state;
     if (request->stage == RKV_STAGE_LOADING && rkv_load_end(request) != RKV_OK)
         return rkv_request_end(request, request->status);
+    if (request->stage == RKV_STAGE_READING_BLOB && request->status == RKV_NOT_FOUND)
+        start_again(request);
 
     if (request->stage == RKV_STAGE_NEW) {
         struct rkv_partition *partition = rkv_partition_of(request->store, request->hash);

@@ -56,7 +56,7 @@ void rkv_request_finish(struct rkv_request *request)
     rkv_hold_release(store, request->hold);
     rkv_hold_release(store, request->pinned);
     /* A job may have ended with no step since to take in its result. */
-    if (request->stage == RKV_STAGE_LOADING || request->stage == RKV_STAGE_WRITING_BLOB)
+    if (request->stage == RKV_STAGE_WRITING_BLOB)
         rkv_blob_release(store->options.disk, request->job.blob);
     if (request->blob)
         rkv_blob_release(store->options.disk, request->blob);
@@ -71,7 +71,7 @@ static void end_job(struct rkv_disk_job *job, enum rkv_status status, const char
     if (request->status == RKV_OK && status != RKV_OK)
         request->status = rkv_fail(&request->error, status, "%s", cause ? cause : "");
     /* Here, where the worker does not pay for it. */
-    if (job->kind == RKV_JOB_READ_BLOB && status == RKV_OK)
+    if (job->kind == RKV_JOB_COPY_BLOB && status == RKV_OK)
         for (uint32_t i = 0; i < request->hold->chunks_allocated; i++)
             rkv_hold_seal_chunk(request->store, request->hold, i);
     request->notify(request);

@@ -157,11 +157,8 @@ static enum rkv_step step_get(struct rkv_helper *helper)
     enum rkv_step step = rkv_request_step(request);
     if (step != RKV_STEP_DONE)
         return step;
-    /* Only its load is of use. There may be thousands, and a blob is an open file. */
-    if (request->blob)
-        rkv_blob_release(request->store->options.disk, request->blob);
+    /* Only its load is of use. There may be thousands. */
     free(request->buffer);
-    request->blob = NULL;
     request->buffer = NULL;
     helper->loaded_bytes = request->loaded ? request->state.body.size : 0;
     helper->transaction->bytes += helper->loaded_bytes;
