@@ -169,7 +169,7 @@ static enum rkv_status measure(const struct rkv_disk *disk, const struct rkv_cha
         return RKV_OK;
     return rkv_fail(error, RKV_TOO_LARGE,
                     "these writes take %s of log, and one transaction may take %s (1/16 of "
-                    "--log-size, up to 8 MiB); split them",
+                    "--log-size, up to 8 MiB); split them, or raise --log-size",
                     rkv_size_text(demand->bytes).text, rkv_size_text(disk->append_bytes_max).text);
 }
 

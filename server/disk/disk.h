@@ -29,6 +29,9 @@ struct rkv_disk_sharing {
     enum rkv_status (*screen)(void *context, struct rkv_bytes key, struct rkv_error *error);
     /* From rkv_disk_poll(), with no lock held: more has been appended, or committed. */
     void (*moved)(void *context);
+    /* With no lock held: sets, for each of RKV_SLOTS, whether a backup made now holds its keys. It
+     * may refuse the backup. NULL keeps them all. */
+    enum rkv_status (*backup_slots)(void *context, bool *slots, struct rkv_error *error);
 };
 
 struct rkv_disk_options {
@@ -78,6 +81,9 @@ struct rkv_ticket {
     struct rkv_list node; /* the disk's */
     uint64_t end;         /* likewise */
     uint64_t version;     /* set by rkv_disk_append() */
+    /* The caller clears it. Set before the call if the change commits with too few copies: it takes
+     * effect, but must be answered with RKV_OUTCOME_UNKNOWN and this cause. */
+    const char *unconfirmed;
     /* Called once, from rkv_disk_poll() alone, in version order, one at a time, with no lock held
      * that the disk's other calls need. RKV_OK, or RKV_OUTCOME_UNKNOWN with its cause. */
     void (*committed)(struct rkv_ticket *ticket, enum rkv_status status, const char *cause);

@@ -15,6 +15,7 @@
 #ifndef RKV_SERVER_DISK_STATE_H
 #define RKV_SERVER_DISK_STATE_H
 
+#include "common/cluster/slot.h"
 #include "server/disk/backlog.h"
 #include "server/disk/copies.h"
 #include "server/disk/directory.h"
@@ -55,6 +56,7 @@ struct rkv_backup {
     struct rkv_txn snapshot;
     struct rkv_tree_state tree_state; /* the snapshot's */
     uint64_t tree_bytes;
+    bool slots[RKV_SLOTS]; /* whose keys it holds */
     struct rkv_thread thread;
     _Atomic uint64_t bytes;
     uint64_t bytes_total;

@@ -82,7 +82,8 @@ enum rkv_status rkv_hold_create(struct rkv_request *request, uint64_t value_byte
         !rkv_expiry_is_due(store))
         return rkv_fail_full(store, &request->error);
     if (take_quota(store, value_bytes) != RKV_OK)
-        return rkv_fail(&request->error, RKV_BUSY, "other long values fill the room for uploads");
+        return rkv_fail(&request->error, RKV_BUSY,
+                        "other long values fill the room for uploads, which is half of --memory");
     request->hold = new_hold(request->hash, value_bytes);
     if (!request->hold) {
         store->upload_bytes -= value_bytes;

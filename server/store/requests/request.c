@@ -23,6 +23,8 @@ enum rkv_step rkv_request_end(struct rkv_request *request, enum rkv_status statu
 {
     if (status == RKV_BUSY)
         return RKV_STEP_BUSY;
+    if (status == RKV_OK && request->ticket.unconfirmed)
+        status = rkv_fail(&request->error, RKV_OUTCOME_UNKNOWN, "%s", request->ticket.unconfirmed);
     request->status = status;
     request->stage = RKV_STAGE_ENDED;
     return RKV_STEP_DONE;

@@ -1,5 +1,6 @@
 """A kvserver process."""
 
+import contextlib
 import json
 import os
 import random
@@ -89,9 +90,19 @@ class Server:
         assert self.process, "the server is not running"
         return self.process.pid
 
+    def _is_logging(self) -> bool:
+        """Whether the thread that writes the log is awake, as it is from when a line is queued."""
+        with contextlib.suppress(OSError):
+            for path in Path(f"/proc/{self.pid}/task").glob("*/stat"):
+                if any(state in path.read_text() for state in ("(log) R", "(log) D")):
+                    return True
+        return False
+
     @property
     def log(self) -> str:
         """Of the latest start."""
+        if self.process:
+            wait_until(lambda: not self._is_logging(), "the log is written")
         return self.log_path.read_text(errors="replace")
 
     def _spawn(self) -> subprocess.Popen[bytes]:
