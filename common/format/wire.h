@@ -33,11 +33,12 @@ enum rkv_frame_type {
     RKV_FRAME_HELLO = 1,
     /* Reply: number = the server's clock in ms, rounded down. From a member of an etcd cluster
      * also a read lease: for lease_ms from when the ping was sent, the arena answers for the slots
-     * that the map of this epoch gives the server. 0 is no lease. */
+     * that the map of this epoch gives the server. 0 is no lease.
+     * With RKV_FRAME_IF_READY, a server that is not ready replies RKV_UNAVAILABLE and the cause. */
     RKV_FRAME_PING = 2,
     /* key; RKV_IF_CHANGED with version; up to `size` bytes from offset `number`, so size 0 only
      * asks whether it exists. Reply, also with RKV_UNCHANGED: version, size = of the whole value,
-     * number = ms left or 0; data. */
+     * number = ms left or 0; data. With RKV_FRAME_PROBE it counts as no hit or miss. */
     RKV_FRAME_GET = 3,
     /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL; number = TTL
      * in ms; size = of the value; data. Reply: version. */
@@ -69,7 +70,8 @@ enum rkv_frame_type {
     /* No reply. data: rkv_use, then the uint64_t hashes of keys that were read one-sidedly. */
     RKV_FRAME_USE = 13,
     /* From the server, with id 0: why it is closing the connection. status: a failure, never
-     * RKV_OK; data: its message. */
+     * RKV_OK; data: its message. With RKV_FRAME_CLEAN, no request that is still unanswered was or
+     * will be applied, so the client may send those again. */
     RKV_FRAME_GOODBYE = 14,
     /* Reply: epoch; slot = the server's shard, or RKV_NO_SHARD; size = of all its data; data: the
      * map's text, which is empty until there is a cluster. A member that has refused a write with
@@ -89,6 +91,9 @@ enum rkv_frame_type {
 enum rkv_frame_flag {
     RKV_FRAME_MORE = 1 << 15,
     RKV_FRAME_ABORT = 1 << 14,
+    RKV_FRAME_CLEAN = 1 << 13,    /* GOODBYE */
+    RKV_FRAME_PROBE = 1 << 12,    /* GET: a put asks whether its key exists */
+    RKV_FRAME_IF_READY = 1 << 11, /* PING */
 };
 
 struct rkv_frame_header {
@@ -135,7 +140,7 @@ struct rkv_welcome {
     struct rkv_geometry geometry;
     uint16_t socket_path_bytes;
     uint8_t depth;       /* no segment was deeper when this was sent */
-    uint8_t wants_use;   /* 1 if the server evicts, and so wants RKV_FRAME_USE */
+    uint8_t wants_use;   /* 1 if the server evicts, and so wants hashes in RKV_FRAME_USE */
     uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
     uint8_t leased;      /* 1 in an etcd cluster: the map changes, and READs need a lease */
     uint8_t reserved[2];
@@ -179,6 +184,13 @@ struct rkv_use {
     uint64_t reads, hits, retries;
 };
 _Static_assert(sizeof(struct rkv_use) == 24, "wire format");
+
+/* A client's one-sided reads. One with rings keeps these in the rings' memory, where the server
+ * sees them even while the client is idle, and reports counts of 0. */
+struct rkv_read_counts {
+    _Atomic uint64_t hits, misses, retries;
+};
+_Static_assert(sizeof(struct rkv_read_counts) == 24, "wire format");
 
 struct rkv_frame {
     struct rkv_frame_header header;

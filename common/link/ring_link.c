@@ -47,6 +47,7 @@ enum end {
 
 struct shared {
     struct board boards[2];
+    struct rkv_read_counts read_counts;
     _Alignas(RKV_RING_CONTROL_BYTES) uint8_t rings[2][RKV_RING_BYTES]; /* by their writer */
 };
 _Static_assert(sizeof(struct board) == 384 && sizeof(struct shared) == RKV_RINGS_BYTES,
@@ -355,6 +356,11 @@ bool rkv_ring_link_shares_core(struct rkv_link *link)
 {
     return atomic_load_explicit(&ring_of(link)->theirs->core, memory_order_relaxed) ==
            (uint32_t)sched_getcpu();
+}
+
+struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link)
+{
+    return &ring_of(link)->shared->read_counts;
 }
 
 /* ---- Making and ending */

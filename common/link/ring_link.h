@@ -36,6 +36,9 @@ void rkv_ring_link_readable(struct rkv_link *link, bool hung_up);
 /* Whether the peer last ran on this core, where spinning would only keep it waiting. */
 bool rkv_ring_link_shares_core(struct rkv_link *link);
 
+/* The client adds to these, and the server reads them. They last as long as the link. */
+struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link);
+
 /* Gives back the memory that this end has no present use for. */
 void rkv_ring_link_trim(struct rkv_link *link);
 

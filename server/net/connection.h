@@ -28,6 +28,9 @@ struct rkv_peer {
      * been idle for a second. */
     enum rkv_status (*served)(struct rkv_peer *peer, struct rkv_error *error);
     void (*idle)(struct rkv_peer *peer);
+    /* Optional: whether all that was sent has reached the peer's host, so that release() loses
+     * nothing. Asked again and again once the link's last frame has been flushed. */
+    bool (*delivered)(struct rkv_peer *peer);
     /* A local peer's. share() passes the descriptors, which outlive the peer, with the next frame;
      * and returns whether it adds that of new rings. If so, once that frame has gone, and with no
      * other read meanwhile, use_rings() must make them the peer's link. */

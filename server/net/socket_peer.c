@@ -1,6 +1,10 @@
 #include "server/net/socket_peer.h"
 
+#include <errno.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -166,6 +170,19 @@ static void idle(struct rkv_peer *peer)
         rkv_connection_wake(self->connection);
 }
 
+/* Closing a TCP socket that has unread input resets it, which drops the output that the peer has
+ * yet to acknowledge. So input is thrown away until there is neither. */
+static bool tcp_delivered(struct rkv_peer *peer)
+{
+    static char unused[RKV_SOCKET_FRAME_BYTES_MAX]; /* with MSG_TRUNC, TCP writes nothing here */
+    struct socket_peer *self = socket_of(peer);
+    ssize_t dropped = recv(self->fd, unused, sizeof unused, MSG_TRUNC);
+    if (dropped >= 0 || errno != EAGAIN)
+        return dropped <= 0;
+    int unacknowledged;
+    return ioctl(self->fd, SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+}
+
 static void release(struct rkv_peer *peer)
 {
     struct socket_peer *self = socket_of(peer);
@@ -207,6 +224,7 @@ void rkv_socket_peer_start(struct rkv_service *service, struct rkv_worker *worke
                  .release = release,
                  .served = served,
                  .idle = idle,
+                 .delivered = via == RKV_VIA_TCP ? tcp_delivered : NULL,
                  .share = via == RKV_VIA_LOCAL ? share : NULL,
                  .use_rings = use_rings},
         .task.run = start,

@@ -17,6 +17,7 @@ struct rkv_endpoint {
     struct rkv_endpoint_request request;
     struct rkv_connection *connection; /* NULL once released */
     unsigned silent_ticks;
+    bool probed_last_frame;
     struct rkv_task accept_task, loss_task, free_task;
     const char *loss; /* the first worker sets it, once */
 };
@@ -97,6 +98,14 @@ static void tick(struct rkv_lane_member *member)
     }
 }
 
+static bool delivered(struct rkv_peer *peer)
+{
+    struct rkv_endpoint *self = RKV_CONTAINER(peer, struct rkv_endpoint, peer);
+    if (!self->probed_last_frame && !rkv_rdma_link_settled(peer->link))
+        self->probed_last_frame = rkv_rdma_link_probe(peer->link);
+    return rkv_rdma_link_settled(peer->link);
+}
+
 /* Destroying a queue pair drops what it has yet to send, such as the reason for closing. */
 static void release(struct rkv_peer *peer)
 {
@@ -151,7 +160,8 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
         .peer = {.via = RKV_VIA_RDMA,
                  .access = request->access,
                  .tokens = request->tokens,
-                 .release = release},
+                 .release = release,
+                 .delivered = delivered},
         .request = *request,
         .accept_task.run = run_accept,
         .loss_task.run = run_loss,
