@@ -1,0 +1,154 @@
+#include "server/shards/probe.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "common/base/util.h"
+
+/* Then it dials anew, since the kernel's own retries grow far apart. */
+#define CONNECT_MS 1000
+
+struct probe {
+    struct rkv_transport *transport;
+    int cancel_fd;
+    struct rkv_frame_header header; /* of the reply's first frame */
+    uint8_t key[RKV_KEY_BYTES_MAX];
+    size_t bytes;
+    uint8_t data[RKV_GREETING_BYTES_MAX];
+};
+
+static enum rkv_status await_event(struct rkv_transport *transport, int cancel_fd,
+                                   struct rkv_error *error)
+{
+    struct rkv_link *link = transport->link;
+    bool idle = true;
+    enum rkv_status status = link ? link->ops->flush(link, error) : RKV_OK;
+    if (status == RKV_OK)
+        status = transport->ops->arm(transport, &idle, error);
+    if (status != RKV_OK)
+        return status;
+    struct pollfd fds[] = {{cancel_fd, POLLIN, 0}, {transport->fd, POLLIN, 0}};
+    int ready = poll(fds, RKV_COUNT(fds), link ? -1 : CONNECT_MS);
+    if (ready < 0 && errno != EINTR)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "wait for a socket");
+    if (!ready)
+        return rkv_fail(error, RKV_UNAVAILABLE, "its host does not answer");
+    if (fds[0].revents)
+        return rkv_fail(error, RKV_CANCELLED, "the server is shutting down");
+    return transport->ops->progress(transport, true, error);
+}
+
+static enum rkv_status await_frame(struct rkv_transport *transport, int cancel_fd,
+                                   struct rkv_frame *frame, struct rkv_error *error)
+{
+    enum rkv_status status;
+    while ((status = transport->link->ops->peek(transport->link, frame, error)) == RKV_NOT_FOUND)
+        if ((status = await_event(transport, cancel_fd, error)) != RKV_OK)
+            break;
+    return status;
+}
+
+/* Sends a HELLO and gathers its reply, whose status it returns. */
+static enum rkv_status say_hello(struct probe *probe, struct rkv_bytes key, struct rkv_error *error)
+{
+    struct rkv_link *link = probe->transport->link;
+    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
+    struct rkv_frame frame = {.header = {.type = RKV_FRAME_HELLO, .id = 1}};
+    void *out = link->ops->append(link, sizeof frame.header + key.size + sizeof hello);
+    if (!out)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a greeting");
+    memcpy(rkv_frame_begin(out, frame.header, key, sizeof hello), &hello, sizeof hello);
+    probe->header = (struct rkv_frame_header){0};
+    probe->bytes = 0;
+    do {
+        enum rkv_status status = await_frame(probe->transport, probe->cancel_fd, &frame, error);
+        if (status != RKV_OK)
+            return status;
+        if (frame.key.size > sizeof probe->key ||
+            frame.data.size > sizeof probe->data - probe->bytes)
+            return rkv_fail(error, RKV_PROTOCOL, "its greeting is too long");
+        if (!probe->header.type) {
+            probe->header = frame.header;
+            rkv_copy(probe->key, frame.key);
+        }
+        rkv_copy(probe->data + probe->bytes, frame.data);
+        probe->bytes += frame.data.size;
+        link->ops->consume(link);
+    } while (frame.header.flags & RKV_FRAME_MORE);
+    enum rkv_status status = probe->header.status;
+    if (status == RKV_OK)
+        return RKV_OK;
+    return rkv_fail(error,
+                    status == RKV_UNAVAILABLE || status == RKV_DENIED ? status : RKV_PROTOCOL,
+                    "%.*s", (int)rkv_min(probe->bytes, RKV_ERROR_BYTES), (const char *)probe->data);
+}
+
+static enum rkv_status greet(struct probe *probe, const char *secret_file, struct rkv_error *error)
+{
+    struct rkv_challenge challenge;
+    struct rkv_secrets secrets;
+    enum rkv_status status = say_hello(probe, (struct rkv_bytes){0}, error);
+    if (status != RKV_DENIED || !*secret_file || probe->header.key_bytes != sizeof challenge)
+        return status;
+    status = rkv_secrets_read(secret_file, &secrets, error);
+    if (status != RKV_OK)
+        return status;
+    memcpy(&challenge, probe->key, sizeof challenge);
+    struct rkv_proof proof = rkv_secret_prove(secrets.list, probe->transport->name, &challenge);
+    rkv_secret_wipe(&secrets, sizeof secrets);
+    return say_hello(probe, (struct rkv_bytes){&proof, sizeof proof}, error);
+}
+
+static enum rkv_status read_greeting(const struct probe *probe, struct rkv_greeting *greeting,
+                                     struct rkv_error *error)
+{
+    struct rkv_welcome welcome = {0};
+    char text[RKV_MAP_TEXT_BYTES];
+    memcpy(&welcome, probe->data, rkv_min(probe->bytes, sizeof welcome));
+    size_t start = (size_t)welcome.welcome_bytes + welcome.socket_path_bytes;
+    if (welcome.magic != RKV_PROTOCOL_MAGIC || welcome.welcome_bytes < sizeof welcome ||
+        welcome.map_bytes >= sizeof text || start + welcome.map_bytes > probe->bytes)
+        return rkv_fail(error, RKV_PROTOCOL, "its greeting is not rdmakv's");
+    greeting->boot_id = welcome.boot_id;
+    greeting->leased = welcome.leased;
+    greeting->has_map = welcome.map_bytes && !welcome.leased;
+    greeting->cluster.self = welcome.shard;
+    memcpy(text, probe->data + start, welcome.map_bytes);
+    text[welcome.map_bytes] = '\0';
+    if (greeting->has_map && (rkv_map_parse(text, &greeting->cluster.map, NULL) != RKV_OK ||
+                              welcome.shard >= greeting->cluster.map.count))
+        return rkv_fail(error, RKV_PROTOCOL, "its map of shards is malformed");
+    return RKV_OK;
+}
+
+enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *secret_file,
+                               int cancel_fd, struct rkv_transport **transport,
+                               struct rkv_greeting *greeting, struct rkv_error *error)
+{
+    struct probe probe;
+    probe.cancel_fd = cancel_fd;
+    enum rkv_status status = rkv_tcp_transport_open(address, &probe.transport, error);
+    if (status != RKV_OK)
+        return status;
+    while (status == RKV_OK && !probe.transport->link)
+        status = await_event(probe.transport, cancel_fd, error);
+    if (status == RKV_OK)
+        status = greet(&probe, secret_file, error);
+    if (status == RKV_OK)
+        status = read_greeting(&probe, greeting, error);
+    if (status == RKV_OK)
+        *transport = probe.transport;
+    else
+        probe.transport->ops->close(probe.transport, false);
+    return status;
+}
+
+void rkv_probe_await_end(struct rkv_transport *transport, int cancel_fd)
+{
+    struct rkv_frame frame;
+    struct rkv_error ignored; /* whatever ended it, the next dial will tell more */
+    while (await_frame(transport, cancel_fd, &frame, &ignored) == RKV_OK)
+        transport->link->ops->consume(transport->link);
+    transport->ops->close(transport, false);
+}
