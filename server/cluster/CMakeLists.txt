@@ -13,8 +13,8 @@ target_link_libraries(rkv_charter PUBLIC rkv_common PkgConfig::charter_json
 # A server's part in a cluster, and the copying between servers.
 add_library(rkv_member STATIC
     papers.c
-    member/member.c member/moves.c member/presence.c member/reign.c member/seat.c
-    member/succession.c member/turn.c
+    member/health.c member/member.c member/moves.c member/presence.c member/reign.c
+    member/seat.c member/succession.c member/turn.c
     replication/duty.c replication/feed.c replication/follow.c replication/intake.c
     replication/purge.c replication/roster.c replication/uplink.c
 )

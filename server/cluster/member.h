@@ -35,6 +35,20 @@ void rkv_member_close(struct rkv_member *member);
 
 const struct rkv_authority *rkv_member_authority(const struct rkv_member *member);
 
+/* RKV_OK for a primary that serves, a replica that is in sync, and a spare that etcd knows of.
+ * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
+enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_error *why);
+
+enum rkv_role {
+    RKV_ROLE_UNKNOWN, /* etcd has not answered yet */
+    RKV_ROLE_SPARE,   /* or a stranger */
+    RKV_ROLE_REPLICA,
+    RKV_ROLE_PRIMARY,
+};
+
+/* As of etcd's latest answer. */
+enum rkv_role rkv_member_role(struct rkv_member *member);
+
 /* Locks the present map, and gives it; NULL while there is no cluster. Unlock it soon, in either
  * case. It is never older than the authority's slots. */
 const struct rkv_membership *rkv_member_lock_map(struct rkv_member *member);

@@ -42,7 +42,7 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
     made->config = config;
     rkv_format(made->address, sizeof made->address, "%s", address);
     made->authority.required = (unsigned)config->min_copies;
-    made->standing = (struct rkv_standing){.role = "none", .state = "waiting"};
+    made->standing = (struct rkv_standing){.state = "waiting"};
     rkv_mutex_init(&made->mutex);
     rkv_condition_init(&made->alerted);
     struct rkv_registry_options etcd = {.endpoints = config->etcd,
@@ -71,7 +71,10 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
 
 struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
 {
-    return (struct rkv_disk_sharing){member->config->backlog_size, member, screen, moved};
+    return (struct rkv_disk_sharing){.backlog_bytes = member->config->backlog_size,
+                                     .context = member,
+                                     .screen = screen,
+                                     .moved = moved};
 }
 
 enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
@@ -183,6 +186,10 @@ struct rkv_roster *rkv_member_roster(const struct rkv_member *member)
 
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
 {
+    static const char *const roles[] = {[RKV_ROLE_UNKNOWN] = "none",
+                                        [RKV_ROLE_SPARE] = "spare",
+                                        [RKV_ROLE_REPLICA] = "replica",
+                                        [RKV_ROLE_PRIMARY] = "primary"};
     uint32_t epoch, lease_ms = rkv_member_lease_ms(member, &epoch);
     rkv_lock(&member->mutex);
     struct rkv_standing standing = member->standing;
@@ -196,8 +203,8 @@ size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
         "cluster_etcd %s\nreplication_transport %s\nreplication_pending_bytes %" PRIu64
         "\nreplication_snapshots %" PRIu64 "\nreplication_log_catchups %" PRIu64
         "\nreplication_dials %" PRIu64 "\n",
-        member->address, standing.role, standing.state, epoch, standing.term, standing.copies,
-        lease_ms, standing.reaches_etcd ? "reachable" : "unreachable",
+        member->address, roles[standing.role], standing.state, epoch, standing.term,
+        standing.copies, lease_ms, standing.reaches_etcd ? "reachable" : "unreachable",
         progress.connected ? progress.transport : "none", positions.appended - positions.committed,
         progress.snapshots, progress.log_catchups, progress.dials);
 }

@@ -49,8 +49,12 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
                *member->trouble.text ? member->trouble.text : progress.fault.text);
 
     rkv_lock(&member->mutex);
-    member->standing.role = !crew ? "spare" : member->reign.term ? "primary" : "replica";
+    member->standing.role = !crew                ? RKV_ROLE_SPARE
+                            : member->reign.term ? RKV_ROLE_PRIMARY
+                                                 : RKV_ROLE_REPLICA;
     member->standing.state = state;
+    member->standing.reaches_etcd = true;
+    member->standing.fresh_until_ns = member->reading.asked_ns + rkv_lease_ns(member);
     member->standing.term = crew ? crew->term : 0;
     member->standing.copies = crew ? rkv_crew_copies(crew) : 0;
     rkv_unlock(&member->mutex);

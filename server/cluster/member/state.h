@@ -21,6 +21,7 @@ struct rkv_reign {
     uint64_t mark_end; /* 0 until its first record is in the log */
     bool shown;        /* the authority has its slots */
     bool serving;
+    bool lapsed; /* the log has been told that its lease has ended */
 
     /* Until then, another server's readers may hold a lease for: */
     uint64_t inherited_ns; /* any slot */
@@ -63,10 +64,13 @@ struct rkv_member {
     bool wanted, stopping;
     struct rkv_membership membership; /* with epoch 0 while there is no cluster */
     struct rkv_standing {
-        const char *role, *state;
+        enum rkv_role role;
+        const char *state;
         uint64_t term;
         unsigned copies;
-        bool reaches_etcd;
+        bool reaches_etcd, registered;
+        uint64_t fresh_until_ns; /* a lease after the latest reading of etcd */
+        struct rkv_error trouble;
     } standing;
 
     struct rkv_reading reading;
@@ -84,6 +88,7 @@ struct rkv_member {
     bool has_keys; /* perhaps */
     bool stranger;
     struct rkv_error trouble, reported;
+    uint64_t reported_ns;
     struct rkv_herald herald;
     struct rkv_reign reign;
     struct rkv_chore chore;
@@ -137,6 +142,11 @@ void rkv_find_seat(struct rkv_member *member);
 
 /* Also sets `standing`. */
 void rkv_keep_presence(struct rkv_member *member);
+
+/* ---- health.c */
+
+/* Logs when a primary stops serving for want of a lease, and when it goes on. */
+void rkv_report_lease(struct rkv_member *member);
 
 /* ---- succession.c: for a server with a seat that is not the primary */
 

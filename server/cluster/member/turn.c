@@ -7,6 +7,7 @@
 #define TURNS_PER_LEASE 12
 #define TURN_MS_MAX 250
 #define TURN_MS_MIN 5 /* however often it is alerted */
+#define OUTAGE_REPORT_NS (10 * RKV_NS_PER_S)
 
 struct rkv_crew *rkv_member_draft(struct rkv_member *member)
 {
@@ -103,28 +104,44 @@ static void act(struct rkv_member *member)
 
 static void report_trouble(struct rkv_member *member)
 {
-    if (*member->trouble.text && strcmp(member->trouble.text, member->reported.text) != 0)
+    if (*member->trouble.text && strcmp(member->trouble.text, member->reported.text) != 0) {
         rkv_report(RKV_WARNING, "%s", member->trouble.text);
+        member->reported_ns = rkv_now_ns();
+    }
     member->reported = member->trouble;
+}
+
+static void show_standing(struct rkv_member *member, bool reached)
+{
+    struct rkv_standing *standing = &member->standing;
+    struct rkv_error trouble =
+        *member->trouble.text ? member->trouble : rkv_duty_progress(member->duty).fault;
+    rkv_lock(&member->mutex);
+    standing->reaches_etcd = reached;
+    standing->registered = member->herald.since_ns;
+    standing->trouble = trouble;
+    rkv_unlock(&member->mutex);
 }
 
 static void take_turn(struct rkv_member *member)
 {
     struct rkv_error error;
     bool reached = read_etcd(member, &error) == RKV_OK;
-    if (!reached && (member->standing.reaches_etcd || !*member->trouble.text))
-        rkv_fail(&member->trouble, RKV_UNAVAILABLE, "etcd cannot be read: %s", error.text);
-    else if (reached && !member->standing.reaches_etcd)
-        rkv_report(RKV_INFO, "etcd answers");
-    rkv_lock(&member->mutex);
-    member->standing.reaches_etcd = reached;
-    rkv_unlock(&member->mutex);
+    /* The words for one outage vary from try to try, so they are logged seldom. */
+    bool goes_on = !reached && !member->standing.reaches_etcd && *member->reported.text;
     if (reached) {
+        if (!member->standing.reaches_etcd)
+            rkv_report(RKV_INFO, "etcd answers");
         member->trouble.text[0] = '\0';
         act(member);
         rkv_keep_presence(member);
+    } else {
+        rkv_fail(&member->trouble, RKV_UNAVAILABLE, "etcd cannot be read: %s", error.text);
     }
-    report_trouble(member);
+    show_standing(member, reached);
+    if (!goes_on || rkv_now_ns() >= member->reported_ns + OUTAGE_REPORT_NS)
+        report_trouble(member);
+    rkv_report_lease(member);
 }
 
 /* False once it is stopping. */
