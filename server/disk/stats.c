@@ -38,6 +38,14 @@ const struct rkv_durations *rkv_disk_sync_durations(const struct rkv_disk *disk)
     return &disk->sync_durations;
 }
 
+/* Paths are users' text, and a newline in one would begin another stat. */
+static size_t text_line(char *out, size_t capacity, const char *name, const char *text)
+{
+    char escaped[RKV_PATH_BYTES];
+    rkv_escape(escaped, sizeof escaped, (struct rkv_bytes){text, strlen(text)});
+    return rkv_format(out, capacity, "%s %s\n", name, escaped);
+}
+
 size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
 {
     static const char *const backup_states[] = {"none", "running", "done", "failed"};
@@ -86,12 +94,14 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         used +=
             rkv_format(out + used, capacity - used, "%s %lu\n", numbers[i].name, numbers[i].value);
     if (disk->failed)
-        used += rkv_format(out + used, capacity - used, "disk_error %s\n", disk->failure.text);
-    if (backup->state != RKV_BACKUP_NONE)
-        used += rkv_format(out + used, capacity - used, "backup_path %s/%s\n", backup->parent,
-                           backup->name);
+        used += text_line(out + used, capacity - used, "disk_error", disk->failure.text);
+    if (backup->state != RKV_BACKUP_NONE) {
+        char path[RKV_PATH_BYTES];
+        rkv_format(path, sizeof path, "%s/%s", backup->parent, backup->name);
+        used += text_line(out + used, capacity - used, "backup_path", path);
+    }
     if (backup->state == RKV_BACKUP_FAILED)
-        used += rkv_format(out + used, capacity - used, "backup_error %s\n", backup->error.text);
+        used += text_line(out + used, capacity - used, "backup_error", backup->error.text);
     rkv_unlock(&disk->mutex);
     return used;
 }

@@ -188,7 +188,7 @@ static bool digest_item(struct rkv_disk_job *job, const struct rkv_disk_item *it
 {
     struct digesting *digesting = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
     struct rkv_found found = {item->version, item->expiry_ms, item->value_bytes,
-                              rkv_checksum(item->value.data, item->value.size, 0)};
+                              rkv_checksum(item->value.data, item->value.size, 0), item->blob_id};
     if (item->value_bytes <= RKV_INLINE_BYTES_MAX) {
         digesting->digest += digest_of(item->key, &found);
         return true;
