@@ -53,8 +53,21 @@ enum rkv_status rkv_fail_within(struct rkv_error *error, enum rkv_status status,
     return status;
 }
 
+static void (*_Atomic report_abort)(const char *message);
+
+void rkv_on_abort(void (*report)(const char *message))
+{
+    report_abort = report;
+}
+
 void rkv_abort(const char *file, int line, const char *condition)
 {
-    (void)fprintf(stderr, "rdmakv: %s:%d: broken invariant: %s\n", file, line, condition);
+    char message[RKV_ERROR_BYTES];
+    rkv_format(message, sizeof message, "%s:%d: broken invariant: %s", file, line, condition);
+    void (*report)(const char *) = report_abort;
+    if (report)
+        report(message);
+    else
+        (void)fprintf(stderr, "rdmakv: %s\n", message);
     abort();
 }

@@ -28,4 +28,7 @@ enum rkv_status rkv_fail_within(struct rkv_error *error, enum rkv_status status,
 
 _Noreturn void rkv_abort(const char *file, int line, const char *condition);
 
+/* From now on, a failed assertion's message goes to `report` in place of standard error. */
+void rkv_on_abort(void (*report)(const char *message));
+
 #endif
