@@ -62,6 +62,7 @@ static enum rkv_status keep_page(struct rkv_pages *pages, struct rkv_bytes page)
         return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a page of keys");
     rkv_copy(copy, page);
     pages->page = copy;
+    pages->fetched_ns = rkv_now_ns();
     pages->page_bytes = page.size;
     pages->page_done = sizeof(uint16_t) + cursor.size;
     pages->cursor = pages->next_cursor;

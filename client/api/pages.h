@@ -23,6 +23,7 @@ struct rkv_pages {
     bool last;                       /* there is no next one */
     uint8_t *page;                   /* for the owner to free */
     size_t page_bytes, page_done;
+    uint64_t fetched_ns; /* from when its items' TTLs count */
     uint8_t request[sizeof(struct rkv_scan_request) + 3 * (size_t)RKV_KEY_BYTES_MAX];
 };
 

@@ -182,6 +182,10 @@ static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_pages *pages,
     size_t bytes = rkv_pages_peek(pages, &item, &op.key);
     op.result = (struct rkv_result){
         .value_size = item.value_bytes, .version = item.version, .ttl_ms = item.ttl_ms};
+    if (item.ttl_ms) {
+        uint64_t age_ms = (rkv_now_ns() - pages->fetched_ns) / RKV_NS_PER_MS;
+        op.result.ttl_ms -= rkv_min(age_ms, item.ttl_ms - 1); /* 0 would mean no TTL */
+    }
     /* While a slot moves, two servers have its keys. */
     if (scan->epoch && rkv_router_node(&scan->client->router, op.key) != pages->node) {
         pages->page_done += bytes;
