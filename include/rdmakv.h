@@ -38,10 +38,10 @@
  *
  * Every call ends by the client's timeout. Once it has returned, nothing touches its buffers, the
  * adapter included. A lost connection is made anew by later calls, with back-off. Reads are retried
- * within their deadline. A write is sent again only if a member of an etcd cluster has refused it.
- * If it was sent and its reply was lost or late, it ends with RKV_OUTCOME_UNKNOWN. Any other error
- * means that it was not applied. A call whose time runs out ends with RKV_TIMEOUT, or with
- * RKV_UNAVAILABLE if it had no connection or was being refused.
+ * within their deadline. A write is sent again only if it was refused, by a server that is stopping
+ * or by a member of an etcd cluster. If it was sent and its reply was lost or late, it ends with
+ * RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied. A call whose time runs out
+ * ends with RKV_TIMEOUT, or with RKV_UNAVAILABLE if it had no connection or was being refused.
  *
  * The one wait that the timeout cannot bound is the system's look-up of a host name. So that is
  * done only in rkv_connect(), and reconnects use the addresses found then. Only a shard's name
@@ -346,6 +346,7 @@ RKV_API void rkv_scan_close(struct rkv_scan *scan);
  * On a cluster these go to every shard's primary at once, and fail if any does. The others have
  * then still deleted their keys, or begun their backups. */
 
+/* RKV_UNAVAILABLE, with the cause, from a server that is not ready: one whose /readyz fails. */
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
 /* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */

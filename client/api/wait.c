@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "client/api/client.h"
+#include "client/node/descriptors.h"
 
 #define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
 #define CROWDED_NS RKV_NS_PER_MS
@@ -224,6 +225,7 @@ void rkv_watch_close(struct rkv_watch *watch)
 static bool open_watch(struct rkv_watch *watch)
 {
     struct epoll_event readable = {.events = EPOLLIN};
+    rkv_fill_closed_streams();
     watch->poller = epoll_create1(EPOLL_CLOEXEC);
     if (watch->poller < 0)
         return false;

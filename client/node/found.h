@@ -65,16 +65,16 @@ static inline bool rkv_count_read(struct rkv_node *node, const struct rkv_op *op
     bool hit = op->result.status != RKV_NOT_FOUND;
     node->stats.one_sided++;
     node->stats.warm += lookup->state == RKV_LOOKUP_AWAITS_TOKEN_RECORD;
-    node->use.counts.reads++;
-    node->use.counts.hits += hit;
-    return hit && op->kind == RKV_OP_GET && rkv_use_hit(&node->use, lookup->hash);
+    return rkv_use_read(&node->use, hit, op->kind == RKV_OP_GET, lookup->hash);
 }
 
 /* Once for each lookup, however it ended. */
 static inline void rkv_count_retries(struct rkv_node *node, const struct rkv_lookup *lookup)
 {
+    if (lookup->retries == 0)
+        return;
     node->stats.retries += lookup->retries;
-    node->use.counts.retries += lookup->retries;
+    rkv_use_add(&node->use.counts->retries, lookup->retries);
 }
 
 #endif

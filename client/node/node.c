@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/node/descriptors.h"
 #include "client/node/mapped.h"
 #include "client/node/remote.h"
+#include "common/link/ring_link.h"
 
 #define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX RKV_NS_PER_S
@@ -72,6 +74,17 @@ static void queue_read(struct rkv_node *node, struct rkv_task *task)
     rkv_list_append(keyed ? &node->lookups : &node->asks, &task->link);
 }
 
+/* Replies come in any order. Only other writes that were sent can belong before this one. */
+void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_task *task)
+{
+    rkv_list_remove(&task->order);
+    struct rkv_list *later = node->writes.next;
+    while (later != &node->writes &&
+           RKV_CONTAINER(later, struct rkv_task, order)->serial < task->serial)
+        later = later->next;
+    rkv_list_append(later, &task->order);
+}
+
 /* ---- Losing and making the connection */
 
 static void back_off(struct rkv_node *node, enum rkv_status status, const struct rkv_error *why)
@@ -98,7 +111,10 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
         struct rkv_task *task = node->requests.slots[i].task;
         if (!task)
             continue;
-        if (rkv_requests_forget(&node->requests, task)) {
+        bool sent_write = rkv_requests_forget(&node->requests, task);
+        if (sent_write && node->requests.closed_cleanly) {
+            rkv_node_queue_write_again(node, task);
+        } else if (sent_write) {
             task->group->lost_write = true;
             rkv_task_end(task, RKV_OUTCOME_UNKNOWN, &unknown);
         } else if (status == RKV_PROTOCOL) {
@@ -144,7 +160,9 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
                                              cached ? node->options.token_cache_keys : 0, error);
     if (status != RKV_OK)
         return status;
-    rkv_use_start(&node->use, welcome);
+    bool has_rings = transport->features & RKV_FEATURE_RINGS;
+    rkv_use_start(&node->use, welcome,
+                  has_rings ? rkv_ring_link_read_counts(transport->link) : NULL);
     if (transport->arena)
         return rkv_mapped_open(node, error);
     status = rkv_remote_open(node, error);
@@ -247,6 +265,7 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
             return;
     }
     struct rkv_error why;
+    rkv_fill_closed_streams();
     enum rkv_status status = rkv_dial_step(&node->dial, now_ns, &node->session, &why);
     if (status == RKV_OK && !rkv_node_connected(node)) {
         note_dial_progress(node, now_ns);

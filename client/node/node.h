@@ -81,8 +81,12 @@ void rkv_node_close(struct rkv_node *node, bool inherited);
 /* From now on its server must be a member of an etcd cluster. It has no shard yet. */
 void rkv_node_follow(struct rkv_node *node, bool alone);
 
-/* Drops the connection. Writes that were sent end as unknown, and other tasks are queued again. */
+/* Drops the connection, and queues its tasks again. Writes that were sent end as unknown instead,
+ * unless the server has stopped cleanly. */
 void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why);
+
+/* Puts a write that was sent, and is known not to have been applied, back in its place. */
+void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_task *task);
 
 /* Ends the tasks of one queue of reads, and the writes of which nothing has been sent. */
 void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rkv_status status,

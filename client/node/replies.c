@@ -200,9 +200,12 @@ static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame 
 {
     struct rkv_requests *requests = &node->requests;
     const struct rkv_frame_header *header = &frame->header;
-    if (header->type == RKV_FRAME_GOODBYE)
+    if (header->type == RKV_FRAME_GOODBYE) {
+        requests->closed_cleanly =
+            header->flags & RKV_FRAME_CLEAN && header->status == RKV_UNAVAILABLE;
         return rkv_fail_within(error, rkv_frame_failure(frame, error),
                                "the server closed the connection");
+    }
     struct rkv_slot *slot = &requests->slots[header->id % RKV_REQUEST_SLOTS];
     if (header->id == 0 || header->id != slot->id)
         return broken(error, frame, "answers no request");

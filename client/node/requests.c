@@ -79,6 +79,10 @@ static bool send_read(struct sending *sending, struct rkv_task *task)
         header.epoch = task->epoch;
         header.number = op->delta;
         body = op->value;
+    } else if (task->type == RKV_FRAME_PING) {
+        header.flags = RKV_FRAME_IF_READY;
+    } else if (task->probing) {
+        header.flags = RKV_FRAME_PROBE;
     }
     uint8_t *data = begin_request(sending, task, header, body.size);
     if (!data)
@@ -157,7 +161,7 @@ static bool send_write(struct sending *sending, struct rkv_task *task)
     struct rkv_frame_header header = {
         .type = (uint8_t)task->type,
         .flags = (uint16_t)op->flags,
-        .epoch = task->type == RKV_FRAME_FLUSH ? task->epoch : 0,
+        .epoch = task->type == RKV_FRAME_FLUSH || task->type == RKV_FRAME_BACKUP ? task->epoch : 0,
         .version = op->flags & RKV_IF_VERSION ? op->version : 0,
         .size = task->type == RKV_FRAME_ADD ? op->ttl_ms : task->value_bytes,
     };
@@ -231,9 +235,11 @@ enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct
 {
     struct rkv_link *link = node->session.transport->link;
     struct sending sending = {node, &node->requests, link, now_ns, 0, false};
-    /* Ahead of a write, the report costs no system call, and informs the eviction it may cause. */
+    /* Ahead of a request, the report costs no system call. It also informs the eviction that a
+     * write may cause, and the stats that this client may be asking for. */
     if (rkv_use_pending(&node->use) && !node->requests.upload_id &&
-        (rkv_use_due(&node->use, now_ns) || !rkv_list_empty(&node->writes)))
+        (rkv_use_due(&node->use, now_ns) || !rkv_list_empty(&node->writes) ||
+         !rkv_list_empty(&node->asks)))
         node->unconfirmed_use |= rkv_use_report(&node->use, link, now_ns);
 
     /* It is safe to sleep only if the link was still full after the last flush. */

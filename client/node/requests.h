@@ -40,7 +40,8 @@ struct rkv_requests {
     struct rkv_frame_header map_header;
     char *map_text;
 
-    bool heard; /* a frame has come, or the link has taken more of an upload */
+    bool heard;          /* a frame has come, or the link has taken more of an upload */
+    bool closed_cleanly; /* the server has said that it applied none of those still unanswered */
     bool wants_ping;
     uint64_t pinged_ns;
 };

@@ -121,17 +121,6 @@ static void start_pause(struct rkv_upkeep *upkeep)
     upkeep->distressed |= upkeep->pause_ns >= STUBBORN_PAUSE_NS;
 }
 
-/* Replies come in any order. Only other refused writes can belong before this one. */
-static void queue_write_again(struct rkv_node *node, struct rkv_task *task)
-{
-    rkv_list_remove(&task->order);
-    struct rkv_list *later = node->writes.next;
-    while (later != &node->writes &&
-           RKV_CONTAINER(later, struct rkv_task, order)->serial < task->serial)
-        later = later->next;
-    rkv_list_append(later, &task->order);
-}
-
 bool rkv_upkeep_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum rkv_status status,
                              const struct rkv_error *why)
 {
@@ -157,7 +146,7 @@ bool rkv_upkeep_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum 
     rkv_requests_forget(&node->requests, task);
     task->refused = true;
     if (rkv_task_writes(task))
-        queue_write_again(node, task);
+        rkv_node_queue_write_again(node, task);
     else
         rkv_list_append(&upkeep->refused, &task->link);
     return true;

@@ -1,28 +1,36 @@
-/* A sample of the keys that were read one-sidedly, which the server needs to choose what to evict.
- * It holds the latest hits since the last report, so a slow reader reports them all. */
+/* What the server cannot see of one-sided reads: their counts, for its stats, and a sample of their
+ * keys, by which it chooses what to evict. The sample holds the latest hits since the last report,
+ * so a slow reader reports them all. */
 #ifndef RKV_CLIENT_USE_H
 #define RKV_CLIENT_USE_H
+
+#include <stdatomic.h>
 
 #include "common/link/link.h"
 
 #define RKV_USE_HASHES_MAX                                                                         \
     ((RKV_FRAME_BYTES_MIN - sizeof(struct rkv_frame_header) - sizeof(struct rkv_use)) / 8)
 
-/* All zeros samples nothing. */
+/* All zeros has nothing to report. */
 struct rkv_use_sample {
-    uint32_t countdown; /* hits until it is worth looking at the clock; 0 if nothing is wanted */
+    uint32_t countdown; /* reads to report until it is worth looking at the clock */
     uint32_t stride;
     uint32_t next;
     bool wrapped;
-    struct rkv_use counts;
+    bool pending; /* there is something to report */
+    bool wants_hashes;
+    struct rkv_read_counts *counts; /* memory that the server sees, or else `unreported` */
+    struct rkv_read_counts unreported;
     uint64_t interval_ns;
     uint64_t reported_ns;
     uint64_t hashes[RKV_USE_HASHES_MAX];
 };
 
-void rkv_use_start(struct rkv_use_sample *use, const struct rkv_welcome *welcome);
+/* `shared` is NULL unless the connection has rings. */
+void rkv_use_start(struct rkv_use_sample *use, const struct rkv_welcome *welcome,
+                   struct rkv_read_counts *shared);
 
-/* Whether it is time for a report of its own. Call it whenever rkv_use_hit() has returned true. */
+/* Whether it is time for a report of its own. Call it whenever rkv_use_read() has returned true. */
 bool rkv_use_due(struct rkv_use_sample *use, uint64_t now_ns);
 
 /* Appends a report, unless the link has no room or its peer is behind. */
@@ -30,20 +38,32 @@ bool rkv_use_report(struct rkv_use_sample *use, struct rkv_link *link, uint64_t 
 
 static inline bool rkv_use_pending(const struct rkv_use_sample *use)
 {
-    return use->next > 0 || use->wrapped;
+    return use->pending;
 }
 
-/* Returns whether a report may be due. */
-static inline bool rkv_use_hit(struct rkv_use_sample *use, uint64_t hash)
+/* With one writer, this needs no locked instruction. */
+static inline void rkv_use_add(_Atomic uint64_t *count, uint64_t amount)
 {
-    if (use->countdown == 0)
+    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
+    atomic_store_explicit(count, before + amount, memory_order_relaxed);
+}
+
+/* Returns whether a report may be due. Only a hit that `gets_value` makes its key a used one. */
+static inline bool rkv_use_read(struct rkv_use_sample *use, bool hit, bool gets_value,
+                                uint64_t hash)
+{
+    rkv_use_add(hit ? &use->counts->hits : &use->counts->misses, 1);
+    if (hit && gets_value && use->wants_hashes) {
+        use->hashes[use->next++] = hash;
+        if (use->next == RKV_USE_HASHES_MAX) {
+            use->next = 0;
+            use->wrapped = true;
+            use->countdown = 1;
+        }
+    } else if (use->counts != &use->unreported) {
         return false;
-    use->hashes[use->next++] = hash;
-    if (use->next == RKV_USE_HASHES_MAX) {
-        use->next = 0;
-        use->wrapped = true;
-        use->countdown = 1;
     }
+    use->pending = true;
     if (use->countdown == 1)
         return true;
     use->countdown--;

@@ -83,9 +83,6 @@ static void add_service_counts(struct lines *lines, const struct rkv_service *se
         [RKV_COUNT_REFUSED] = "connections_refused",
         [RKV_COUNT_PROTOCOL_ERRORS] = "protocol_errors",
         [RKV_COUNT_STALLS] = "stalled_transfers",
-        [RKV_COUNT_CLIENT_READS] = "client_reads",
-        [RKV_COUNT_CLIENT_HITS] = "client_hits",
-        [RKV_COUNT_CLIENT_RETRIES] = "client_retries",
     };
     add_count(lines, "", "connections", service->connections);
     for (unsigned counter = 0; counter < RKV_COUNTERS; counter++) {
@@ -95,6 +92,15 @@ static void add_service_counts(struct lines *lines, const struct rkv_service *se
         add_count(lines, "", names[counter], count);
     }
     add_count(lines, "", "log_lines_dropped", rkv_reports_dropped());
+}
+
+static void add_read_counts(struct lines *lines, struct rkv_read_totals reads)
+{
+    add_count(lines, "keyspace_", "hits", reads.hits);
+    add_count(lines, "keyspace_", "misses", reads.misses);
+    add_count(lines, "client_", "reads", reads.one_sided_hits + reads.one_sided_misses);
+    add_count(lines, "client_", "hits", reads.one_sided_hits);
+    add_count(lines, "client_", "retries", reads.one_sided_retries);
 }
 
 static void add_request_counts(struct lines *lines, const struct rkv_service *service)
@@ -142,7 +148,7 @@ static void add_shard_lines(struct lines *lines, const struct rkv_membership *cl
                               "shard_slots %s\n", slots);
 }
 
-size_t rkv_service_stats(const struct rkv_service *service, char out[RKV_STATS_BYTES_MAX])
+size_t rkv_service_stats(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX])
 {
     const struct rkv_service_options *options = &service->options;
     struct lines lines = {.text = out};
@@ -159,6 +165,7 @@ size_t rkv_service_stats(const struct rkv_service *service, char out[RKV_STATS_B
         lines.used += rkv_member_stats(options->member, lines.text + lines.used,
                                        RKV_STATS_BYTES_MAX - lines.used);
     add_service_counts(&lines, service);
+    add_read_counts(&lines, rkv_service_reads(service));
     add_request_counts(&lines, service);
     lines.used +=
         rkv_gate_stats(options->gate, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);

@@ -115,6 +115,8 @@ static void reply_with_result(struct rkv_call *call)
             rkv_scan_reply(call);
         return;
     }
+    if (call->counts_as_read)
+        rkv_meter_count_read(&call->connection->desk->meter, request->status != RKV_NOT_FOUND);
     reply->status = (uint8_t)request->status;
     reply->version = request->status == RKV_NOT_FOUND ? 0 : request->version;
     reply->number = reply->type == RKV_FRAME_GET ? (int64_t)request->ttl_ms : request->counter;

@@ -1,6 +1,7 @@
 /* A connection's turns, its deadlines and its end. */
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "server/cluster/replication/feed.h"
 #include "server/command/internal.h"
 #include "server/report.h"
@@ -20,12 +21,18 @@
 #define HOLDING_PROGRESS_BYTES RKV_MIB
 #define CONTENDED_TICKS (2000 / RKV_TICK_MS)
 
+/* How long a server that is stopping goes on sending the values that were read, and anything. */
+#define LAST_READS_NS RKV_NS_PER_S
+#define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
+
+#define SHUTTING_DOWN "the server is shutting down"
+
 enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
                                   struct rkv_error *error)
 {
     struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
     if (service->draining)
-        return rkv_fail(error, RKV_UNAVAILABLE, "the server is shutting down");
+        return rkv_fail(error, RKV_UNAVAILABLE, SHUTTING_DOWN);
     if (++service->connections > service->options.connections_max) {
         service->connections--;
         rkv_count(desk, RKV_COUNT_REFUSED, 1);
@@ -73,14 +80,23 @@ void rkv_connection_wake(struct rkv_connection *connection)
     rkv_worker_wake_within(connection->desk->worker, 0);
 }
 
-void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why)
+static bool append_goodbye(struct rkv_link *link, enum rkv_status status, uint16_t flags,
+                           const char *why)
 {
     struct rkv_bytes text = {why, strlen(why)};
-    struct rkv_frame_header header = {.type = RKV_FRAME_GOODBYE, .status = (uint8_t)status};
+    struct rkv_frame_header header = {
+        .type = RKV_FRAME_GOODBYE, .status = (uint8_t)status, .flags = flags};
     void *frame = link->ops->append(link, sizeof header + text.size);
     if (frame)
         rkv_copy(rkv_frame_begin(frame, header, (struct rkv_bytes){0}, text.size), text);
-    (void)link->ops->flush(link, NULL); /* a courtesy, to a peer that may be gone */
+    return frame;
+}
+
+void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why)
+{
+    /* A courtesy, to a peer that may be gone. */
+    (void)append_goodbye(link, status, 0, why);
+    (void)link->ops->flush(link, NULL);
 }
 
 void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
@@ -90,7 +106,9 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
     rkv_report(status == RKV_UNAVAILABLE ? RKV_DEBUG : RKV_WARNING, "closing %s: %s", peer->name,
                why);
     rkv_count(connection->desk, RKV_COUNT_PROTOCOL_ERRORS, status == RKV_PROTOCOL);
-    rkv_send_goodbye(connection->link, status, why);
+    if (!connection->said_goodbye)
+        rkv_send_goodbye(connection->link, status, why);
+    rkv_unwatch_local_reads(connection);
     peer->release(peer);
     connection->peer = NULL;
     connection->link = NULL;
@@ -105,6 +123,55 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
     for (struct rkv_list *node; (node = rkv_list_take(&connection->replies));)
         rkv_call_close(RKV_CONTAINER(node, struct rkv_call, node));
     rkv_connection_reap(connection);
+}
+
+/* Returns how many replies are left. With `drops_reads`, none of them is one that may be long: a
+ * write's reply must not wait behind it, and a client can always read again. */
+static unsigned count_replies(struct rkv_connection *connection, bool drops_reads)
+{
+    unsigned count = 0;
+    RKV_LIST_EACH (node, &connection->replies) {
+        struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
+        if (drops_reads &&
+            (call->reply.type == RKV_FRAME_GET || call->reply.type == RKV_FRAME_SCAN)) {
+            rkv_list_remove(node);
+            rkv_call_close(call);
+        } else {
+            count++;
+        }
+    }
+    return count;
+}
+
+void rkv_connection_wind_down(struct rkv_connection *connection)
+{
+    struct rkv_link *link = connection->link;
+    struct rkv_peer *peer = connection->peer;
+    if (!connection->greeted || connection->feed) {
+        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+        return;
+    }
+    if (connection->upload.call)
+        rkv_call_close(connection->upload.call);
+    connection->upload.call = NULL;
+
+    /* However slow the disk, a request that it has is waited for. Only the peer has a deadline. */
+    uint64_t now_ns = rkv_now_ns();
+    bool late = connection->answered_ns && now_ns > connection->answered_ns + LAST_READS_NS;
+    unsigned replies = count_replies(connection, late);
+    if (!connection->answered_ns || connection->calls > replies)
+        connection->answered_ns = now_ns;
+
+    if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
+        connection->said_goodbye =
+            append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, SHUTTING_DOWN);
+    if (link->ops->flush(link, NULL) != RKV_OK ||
+        now_ns > connection->answered_ns + LAST_REPLIES_NS ||
+        (connection->said_goodbye && !link->ops->backlogged(link) &&
+         (!peer->delivered || peer->delivered(peer))))
+        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+    else if (replies > 0)
+        rkv_connection_wake(connection); /* No event announces the room that the flush made. */
 }
 
 void rkv_connection_reap(struct rkv_connection *connection)
@@ -174,6 +241,7 @@ static void change_link(struct rkv_connection *connection)
     connection->peer->use_rings(connection->peer);
     connection->link = connection->peer->link;
     connection->awaits_rings = false;
+    rkv_watch_local_reads(connection);
 }
 
 /* Sets *unblocked if replies were waiting for room and the flush has emptied the link: no event

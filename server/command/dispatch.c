@@ -10,7 +10,7 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
                                  enum rkv_request_kind kind)
 {
     struct rkv_request *request = rkv_call_begin_request(call, kind, frame->key);
-    request->flags = frame->header.flags & ~(unsigned)RKV_FRAME_MORE;
+    request->flags = frame->header.flags & ~(unsigned)(RKV_FRAME_MORE | RKV_FRAME_PROBE);
     request->version = frame->header.version;
     return request;
 }
@@ -18,8 +18,15 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
 static enum rkv_status handle_ping(struct rkv_call *call, const struct rkv_frame *frame,
                                    struct rkv_error *error)
 {
-    (void)frame, (void)error;
-    struct rkv_member *member = call->connection->desk->service->options.member;
+    (void)error;
+    const struct rkv_service *service = call->connection->desk->service;
+    struct rkv_error *why = &call->request.error;
+    if (frame->header.flags & RKV_FRAME_IF_READY &&
+        rkv_service_check_ready(service, why) != RKV_OK) {
+        rkv_call_fail(call, rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready"));
+        return RKV_OK;
+    }
+    struct rkv_member *member = service->options.member;
     if (member)
         call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
     call->reply.number = (int64_t)rkv_store_now_ms();
@@ -33,6 +40,7 @@ static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame 
     (void)error;
     call->offset = rkv_min((uint64_t)frame->header.number, RKV_VALUE_BYTES_MAX);
     call->end = call->offset + rkv_min(frame->header.size, RKV_VALUE_BYTES_MAX);
+    call->counts_as_read = !(frame->header.flags & RKV_FRAME_PROBE);
     begin(call, frame, RKV_REQUEST_GET)->wants_value = frame->header.size > 0;
     rkv_call_start(call);
     return RKV_OK;
@@ -84,9 +92,11 @@ static enum rkv_status take_use(struct rkv_connection *connection, struct rkv_by
         return rkv_fail(error, RKV_PROTOCOL, "a report of use has %zu bytes", data.size);
     struct rkv_desk *desk = connection->desk;
     memcpy(&use, data.data, sizeof use);
-    rkv_count(desk, RKV_COUNT_CLIENT_READS, use.reads);
-    rkv_count(desk, RKV_COUNT_CLIENT_HITS, use.hits);
-    rkv_count(desk, RKV_COUNT_CLIENT_RETRIES, use.retries);
+    if (use.hits > use.reads)
+        return rkv_fail(error, RKV_PROTOCOL, "a report of use has more hits than reads");
+    rkv_bump(&desk->reported.hits, use.hits);
+    rkv_bump(&desk->reported.misses, use.reads - use.hits);
+    rkv_bump(&desk->reported.retries, use.retries);
     for (size_t at = sizeof use; at < data.size; at += 8) {
         uint64_t hash;
         memcpy(&hash, (const uint8_t *)data.data + at, sizeof hash);
@@ -102,8 +112,8 @@ static const struct rule {
     rkv_handler *handle;
 } rules[] = {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
-    [RKV_FRAME_PING] = {"ping", false, false, 0, handle_ping},
-    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED, handle_get},
+    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, handle_ping},
+    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_FRAME_PROBE, handle_get},
     [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
     [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},

@@ -16,9 +16,6 @@ enum rkv_counter {
     RKV_COUNT_REFUSED,
     RKV_COUNT_PROTOCOL_ERRORS,
     RKV_COUNT_STALLS,
-    RKV_COUNT_CLIENT_READS,
-    RKV_COUNT_CLIENT_HITS,
-    RKV_COUNT_CLIENT_RETRIES,
     RKV_COUNTERS,
 };
 
@@ -34,6 +31,7 @@ struct rkv_desk {
     unsigned spare_count;
     uint64_t retry_ns, ticks;
     _Atomic uint64_t counters[RKV_COUNTERS];
+    struct rkv_read_counts reported; /* by clients, in USE frames */
     struct rkv_meter meter;
 };
 
@@ -44,6 +42,11 @@ struct rkv_service {
     _Atomic unsigned connections;
     atomic_bool draining;
     struct rkv_desk *desks;
+
+    /* Local clients count their reads in memory that they share with the server. */
+    pthread_mutex_t local_mutex;
+    struct rkv_list local_connections;
+    struct rkv_read_counts local_closed; /* of those that have left that list */
 };
 
 /* A request from its frame to the last byte of its reply. */
@@ -54,6 +57,7 @@ struct rkv_call {
     struct rkv_frame_header reply; /* type and id from the start */
     struct rkv_timing timing;
     bool has_request;
+    bool counts_as_read;
     uint32_t epoch;           /* of the map that a scan or flush relies on, or 0 */
     uint64_t busy_since_tick; /* 0 unless it is busy */
 
@@ -90,6 +94,10 @@ struct rkv_connection {
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     bool fenced;              /* a write was sent elsewhere, and later ones must follow it */
     bool fetching;
+    bool said_goodbye;
+    uint64_t answered_ns;  /* while the server stops: when its last reply was ready */
+    struct rkv_list local; /* in the service's local_connections, if it has read_counts */
+    const struct rkv_read_counts *read_counts;
     struct rkv_feed *feed; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
     struct rkv_list replies;
@@ -105,6 +113,12 @@ static inline void rkv_count(struct rkv_desk *desk, unsigned counter, uint64_t a
     rkv_bump(&desk->counters[counter], amount);
 }
 
+/* ---- service.c */
+
+/* From when its link is a pair of rings, until just before they are closed. */
+void rkv_watch_local_reads(struct rkv_connection *connection);
+void rkv_unwatch_local_reads(struct rkv_connection *connection);
+
 /* ---- connection.c */
 
 void rkv_connection_serve(struct rkv_connection *connection);
@@ -113,6 +127,9 @@ void rkv_connection_tick(struct rkv_connection *connection);
 /* Tells the peer why, if it can. The connection may be freed on return. */
 void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
                           const char *why);
+
+/* While the server stops, again and again until this has closed the connection. */
+void rkv_connection_wind_down(struct rkv_connection *connection);
 
 /* Frees a closed connection whose last call has ended. */
 void rkv_connection_reap(struct rkv_connection *connection);

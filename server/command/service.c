@@ -1,9 +1,12 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/link/ring_link.h"
+#include "server/cluster/member.h"
 #include "server/command/internal.h"
 
 #define RETRY_NS RKV_NS_PER_MS
+#define STUCK_TICKS_MIN (2000 / RKV_TICK_MS)
 
 static struct rkv_desk *desk_of(struct rkv_poller *poller)
 {
@@ -102,6 +105,8 @@ enum rkv_status rkv_service_open(const struct rkv_service_options *options,
     }
     made->options = *options;
     made->desks = desks;
+    made->local_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    rkv_list_init(&made->local_connections);
     made->started_ns = rkv_now_ns();
     struct opening opening = {.status = rkv_random(&made->boot_id, sizeof made->boot_id, error),
                               .error = error};
@@ -134,6 +139,11 @@ void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_lis
     service->rdma = listener;
 }
 
+uint64_t rkv_service_boot_id(const struct rkv_service *service)
+{
+    return service->boot_id;
+}
+
 struct rkv_meter *rkv_service_meter(struct rkv_service *service, unsigned worker)
 {
     return &service->desks[worker].meter;
@@ -153,14 +163,102 @@ void rkv_service_add_requests(const struct rkv_service *service, enum rkv_meter_
     }
 }
 
+/* ---- Hits and misses */
+
+static void add_reads(struct rkv_read_counts *total, const struct rkv_read_counts *part)
+{
+    rkv_bump(&total->hits, part->hits);
+    rkv_bump(&total->misses, part->misses);
+    rkv_bump(&total->retries, part->retries);
+}
+
+void rkv_watch_local_reads(struct rkv_connection *connection)
+{
+    struct rkv_service *service = connection->desk->service;
+    connection->read_counts = rkv_ring_link_read_counts(connection->link);
+    rkv_lock(&service->local_mutex);
+    rkv_list_append(&service->local_connections, &connection->local);
+    rkv_unlock(&service->local_mutex);
+}
+
+void rkv_unwatch_local_reads(struct rkv_connection *connection)
+{
+    struct rkv_service *service = connection->desk->service;
+    if (!connection->read_counts)
+        return;
+    rkv_lock(&service->local_mutex);
+    add_reads(&service->local_closed, connection->read_counts);
+    rkv_list_remove(&connection->local);
+    rkv_unlock(&service->local_mutex);
+}
+
+struct rkv_read_totals rkv_service_reads(struct rkv_service *service)
+{
+    struct rkv_read_counts one_sided = {0};
+    rkv_lock(&service->local_mutex);
+    add_reads(&one_sided, &service->local_closed);
+    RKV_LIST_EACH (node, &service->local_connections)
+        add_reads(&one_sided, RKV_CONTAINER(node, struct rkv_connection, local)->read_counts);
+    rkv_unlock(&service->local_mutex);
+
+    uint64_t hits = 0, misses = 0;
+    for (unsigned i = 0; i < service->options.worker_count; i++) {
+        add_reads(&one_sided, &service->desks[i].reported);
+        hits += service->desks[i].meter.hits;
+        misses += service->desks[i].meter.misses;
+    }
+    return (struct rkv_read_totals){.hits = hits + one_sided.hits,
+                                    .misses = misses + one_sided.misses,
+                                    .one_sided_hits = one_sided.hits,
+                                    .one_sided_misses = one_sided.misses,
+                                    .one_sided_retries = one_sided.retries};
+}
+
+/* ---- Health */
+
+enum rkv_status rkv_service_check_alive(const struct rkv_service *service, struct rkv_error *why)
+{
+    const struct rkv_service_options *options = &service->options;
+    uint64_t limit_ms = rkv_max(options->stall_ticks, STUCK_TICKS_MIN) * RKV_TICK_MS;
+    uint64_t now_ns = rkv_now_ns();
+    for (unsigned i = 0; i < options->worker_count; i++) {
+        uint64_t ticked_ns = rkv_worker_ticked_ns(options->workers[i]);
+        if (now_ns > ticked_ns + limit_ms * RKV_NS_PER_MS)
+            return rkv_fail(why, RKV_UNAVAILABLE, "the thread worker-%u has been stuck for %llu s",
+                            i, (now_ns - ticked_ns) / RKV_NS_PER_S);
+    }
+    return RKV_OK;
+}
+
+enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struct rkv_error *why)
+{
+    const struct rkv_service_options *options = &service->options;
+    if (options->disk && rkv_disk_has_failed(options->disk))
+        return rkv_fail(why, RKV_UNAVAILABLE, "the disk has failed");
+    enum rkv_status status = rkv_service_check_alive(service, why);
+    if (status == RKV_OK && options->member)
+        status = rkv_member_check_ready(options->member, why);
+    return status;
+}
+
+/* ---- Stopping */
+
 static bool drain_desk(void *context, unsigned worker, bool patient)
 {
+    (void)patient; /* Each connection has a deadline of its own. */
     struct rkv_desk *desk = &((struct rkv_service *)context)->desks[worker];
+    /* These have changed nothing, so they go unanswered, and their clients send them again. */
+    for (struct rkv_list *node; (node = rkv_list_take(&desk->busy_calls));) {
+        struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
+        if (call->connection->blocker == call)
+            call->connection->blocker = NULL;
+        if (!rkv_call_close_if_orphaned(call))
+            rkv_call_close(call);
+    }
     RKV_LIST_EACH (node, &desk->connections) {
         struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
-        bool answering = connection->calls > (connection->upload.call ? 1U : 0U);
-        if (connection->peer && !(answering && patient))
-            rkv_connection_close(connection, RKV_UNAVAILABLE, "the server is shutting down");
+        if (connection->peer)
+            rkv_connection_wind_down(connection);
     }
     return rkv_list_empty(&desk->connections);
 }

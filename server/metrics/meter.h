@@ -27,6 +27,7 @@ struct rkv_meter_row {
 struct rkv_meter {
     unsigned timed; /* in this tick */
     uint64_t dice;
+    _Atomic uint64_t hits, misses; /* of reads by request, in either protocol */
     struct rkv_meter_row rows[RKV_METER_PROTOCOLS][RKV_METER_COMMANDS_MAX];
 };
 
@@ -64,6 +65,12 @@ static inline void rkv_meter_end(struct rkv_timing *timing)
         rkv_durations_add(&timing->row->durations, rkv_now_ns() - timing->started_ns,
                           timing->weight);
     timing->row = NULL;
+}
+
+/* Once for each key that a request has read, when the result is final. */
+static inline void rkv_meter_count_read(struct rkv_meter *meter, bool hit)
+{
+    rkv_bump(hit ? &meter->hits : &meter->misses, 1);
 }
 
 static inline void rkv_meter_tick(struct rkv_meter *meter)

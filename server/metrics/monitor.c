@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "server/metrics/exposition.h"
 #include "server/metrics/http.h"
 
@@ -14,23 +15,37 @@ struct rkv_monitor {
     struct rkv_disk *disk;
 };
 
+static enum rkv_status check_ready(const struct rkv_monitor *monitor, struct rkv_error *why)
+{
+    return monitor->service ? rkv_service_check_ready(monitor->service, why)
+                            : rkv_fail(why, RKV_UNAVAILABLE, "%s", monitor->phase);
+}
+
+/* The cause may quote etcd or another server. */
+static unsigned answer_probe(FILE *body, bool passes, const char *text)
+{
+    char safe[RKV_ESCAPE_GROWTH * RKV_ERROR_BYTES];
+    rkv_escape(safe, sizeof safe, (struct rkv_bytes){text, strlen(text)});
+    (void)fprintf(body, "%s\n", safe);
+    return passes ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
+}
+
 static unsigned answer(void *context, const char *path, FILE *body, const char **type)
 {
     struct rkv_monitor *monitor = context;
     unsigned status = MHD_HTTP_OK;
+    struct rkv_error why;
     rkv_lock(&monitor->mutex);
-    const char *unready = monitor->phase;
-    if (monitor->disk && rkv_disk_has_failed(monitor->disk))
-        unready = "the disk has failed";
     /* The stream keeps its failures, for whoever closes it. */
     if (strcmp(path, "/metrics") == 0) {
         *type = "text/plain; version=0.0.4; charset=utf-8";
-        rkv_expose(monitor->service, monitor->disk, !unready, body);
+        rkv_expose(monitor->service, monitor->disk, check_ready(monitor, &why) == RKV_OK, body);
     } else if (strcmp(path, "/healthz") == 0) {
-        (void)fputs("ok\n", body);
+        bool alive = !monitor->service || rkv_service_check_alive(monitor->service, &why) == RKV_OK;
+        status = answer_probe(body, alive, alive ? "ok" : why.text);
     } else if (strcmp(path, "/readyz") == 0) {
-        status = unready ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
-        (void)fprintf(body, "%s\n", unready ? unready : "ready");
+        bool ready = check_ready(monitor, &why) == RKV_OK;
+        status = answer_probe(body, ready, ready ? "ready" : why.text);
     } else {
         status = MHD_HTTP_NOT_FOUND;
         (void)fputs("there are /metrics, /healthz and /readyz\n", body);

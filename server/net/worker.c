@@ -23,6 +23,7 @@ struct rkv_worker {
     struct rkv_list pollers;
     uint64_t turn_ns, poll_until_ns, sleep_ns_max;
     bool keeps_core, stopping;
+    _Atomic uint64_t ticked_ns;
 
     int doorbell; /* an eventfd, rung only while the worker sleeps */
     pthread_mutex_t mutex;
@@ -113,6 +114,7 @@ static void *work(void *argument)
         uint64_t now = worker->turn_ns = rkv_now_ns();
         if (now >= next_tick) {
             next_tick = now + RKV_TICK_MS * RKV_NS_PER_MS;
+            worker->ticked_ns = now;
             tick(worker);
         }
         if (worked) {
@@ -172,8 +174,10 @@ enum rkv_status rkv_worker_start(unsigned number, bool try_io_uring, uint64_t po
     struct rkv_worker *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a worker");
-    *made = (struct rkv_worker){
-        .number = number, .poll_ns = poll_ns, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *made = (struct rkv_worker){.number = number,
+                                .poll_ns = poll_ns,
+                                .ticked_ns = rkv_now_ns(),
+                                .mutex = PTHREAD_MUTEX_INITIALIZER};
     rkv_list_init(&made->pollers);
     rkv_list_init(&made->tasks);
 
@@ -276,6 +280,11 @@ void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_cl
 unsigned rkv_worker_number(const struct rkv_worker *worker)
 {
     return worker->number;
+}
+
+uint64_t rkv_worker_ticked_ns(const struct rkv_worker *worker)
+{
+    return worker->ticked_ns;
 }
 
 struct rkv_loop *rkv_worker_loop(struct rkv_worker *worker)

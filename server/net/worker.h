@@ -49,6 +49,9 @@ void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_cl
 
 unsigned rkv_worker_number(const struct rkv_worker *worker);
 
+/* From any thread: when it last ticked, which a worker does whether idle or busy, unless stuck. */
+uint64_t rkv_worker_ticked_ns(const struct rkv_worker *worker);
+
 /* The rest is for the worker's own thread. */
 
 struct rkv_loop *rkv_worker_loop(struct rkv_worker *worker);

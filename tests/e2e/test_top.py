@@ -48,7 +48,7 @@ def test_it_follows_a_server_through_load_a_resize_and_a_restart(serve, connect,
     client.rest()
 
     run(*terminal.tmux, "resize-window", "-x", 30, "-y", 4)
-    lines = terminal.shows(r"^rdmakv.*\nRequests.*\nOne-sided.*\nq quits; 3 more lines\n$")
+    lines = terminal.shows(r"^rdmakv.*\nRequests.*\nReads.*\nq quits; 3 more lines\n$")
     assert max(map(len, lines.splitlines())) <= 30
     run(*terminal.tmux, "resize-window", "-x", 100, "-y", 24)
     terminal.shows(r"of 32 MiB")

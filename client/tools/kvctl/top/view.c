@@ -109,10 +109,13 @@ static void draw_traffic(struct rkv_screen *screen, struct group all)
                     brief(rate(all, "requests_put")).text, brief(rate(all, "requests_delete")).text,
                     brief(rate(all, "requests_resp")).text,
                     ratio(rate(all, "timed_request_us"), rate(all, "timed_requests"), " us").text);
-    rkv_screen_line(screen, false, "One-sided  %s/s   hits %s  retries %s/s",
-                    brief(rate(all, "client_reads")).text,
-                    ratio(100 * rate(all, "client_hits"), rate(all, "client_reads"), "%").text,
-                    brief(rate(all, "client_retries")).text);
+    double hits = rate(all, "keyspace_hits"), reads = hits + rate(all, "keyspace_misses");
+    double all_hits = total(all, "keyspace_hits");
+    rkv_screen_line(screen, false,
+                    "Reads      %s/s   hits %s (%s since start)   one-sided %s/s  retries %s/s",
+                    brief(reads).text, ratio(100 * hits, reads, "%").text,
+                    ratio(100 * all_hits, all_hits + total(all, "keyspace_misses"), "%").text,
+                    brief(rate(all, "client_reads")).text, brief(rate(all, "client_retries")).text);
     rkv_screen_line(
         screen, false, "Clients    %s   refused %s  wrong secrets %s  bad frames %s",
         brief(total(all, "connections")).text, brief(total(all, "connections_refused")).text,
