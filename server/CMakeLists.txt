@@ -5,6 +5,7 @@ add_subdirectory(cluster)
 add_subdirectory(disk)
 add_subdirectory(net/rdma)
 add_subdirectory(resp)
+add_subdirectory(shards)
 add_subdirectory(store)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
@@ -19,7 +20,8 @@ add_library(rkv_server STATIC
     config/values.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
-target_link_libraries(rkv_server PUBLIC rkv_member rkv_store rkv_rdma_server rkv_resp rkv_loop rkv_common
+target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_store rkv_rdma_server rkv_resp
+                                        rkv_loop rkv_common
                       PRIVATE PkgConfig::inih PkgConfig::microhttpd)
 
 add_executable(kvserver main.c)

@@ -43,7 +43,10 @@ static void warn_of_idle_settings(const struct rkv_config *config)
 
 static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
 {
-    /* Before any thread starts, so that only this one takes them. */
+    enum rkv_status status = rkv_report_start(error);
+    if (status != RKV_OK)
+        return status;
+    /* Before any other thread starts, so that only this one takes them. */
     sigset_t awaited;
     RKV_ASSERT(!sigemptyset(&awaited) && !sigaddset(&awaited, SIGTERM) &&
                !sigaddset(&awaited, SIGINT) && !sigaddset(&awaited, SIGHUP));
@@ -54,7 +57,7 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     warn_of_idle_settings(config);
 
     struct rkv_server *server;
-    enum rkv_status status = rkv_server_start(config, &server, error);
+    status = rkv_server_start(config, &server, error);
     if (status != RKV_OK)
         return status;
     rkv_report(RKV_INFO, "ready");
