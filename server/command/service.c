@@ -88,7 +88,7 @@ static void open_desk(void *context)
     rkv_worker_add_poller(desk->worker, &desk->poller);
     if (disk && desk == desk->service->desks)
         opening->status =
-            rkv_loop_watch(rkv_worker_loop(desk->worker), rkv_disk_descriptor(disk), POLLIN,
+            rkv_loop_watch(rkv_worker_loop(desk->worker), rkv_disk_descriptor(disk, 0), POLLIN,
                            disk_signalled, desk, &desk->disk_watch, opening->error);
 }
 

@@ -141,7 +141,7 @@ static struct rkv_logged head_for(const struct rkv_change *change, struct rkv_by
     } else if (change->kind == RKV_CHANGE_PUT) {
         *value = change->value;
     }
-    if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_RETIME)
+    if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY)
         head.expiry_ms = change->expiry_ms;
     if (rkv_change_has_key(change->kind))
         head.key_bytes = (uint16_t)change->key.size;
@@ -160,8 +160,8 @@ static enum rkv_status measure(const struct rkv_disk *disk, const struct rkv_cha
         struct rkv_bytes value;
         struct rkv_logged head = head_for(change, &value);
         demand->bytes += rkv_logged_bytes(&head);
-        demand->puts += change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_RETIME;
-        if (change->kind == RKV_CHANGE_RETIME && change->old_expiry_ms)
+        demand->puts += change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY;
+        if (change->kind == RKV_CHANGE_EXPIRY && change->old_expiry_ms)
             demand->earliest_retimed_ms =
                 rkv_min(demand->earliest_retimed_ms, change->old_expiry_ms);
     }

@@ -44,7 +44,7 @@ static uint64_t call_tickets(struct rkv_list *tickets, enum rkv_status status, c
     uint64_t count = 0;
     for (struct rkv_list *node; (node = rkv_list_take(tickets)); count++) {
         struct rkv_ticket *ticket = RKV_CONTAINER(node, struct rkv_ticket, node);
-        ticket->committed(ticket, status, cause);
+        RKV_ASSERT(ticket->committed(ticket, status, cause).end == 0);
     }
     return count;
 }
@@ -143,8 +143,9 @@ static void announce(struct rkv_disk *disk)
         disk->sharing.moved(disk->sharing.context);
 }
 
-bool rkv_disk_poll(struct rkv_disk *disk)
+bool rkv_disk_poll(struct rkv_disk *disk, unsigned lane)
 {
+    (void)lane;
     struct rkv_pump *pump = &disk->pump;
     bool worked = false;
     /* Whoever finds the pump busy leaves its work to the holder, who looks again after letting go.
@@ -183,8 +184,9 @@ void rkv_disk_signal(struct rkv_disk *disk)
     RKV_ASSERT(eventfd_write(disk->signal_fd, 1) == 0);
 }
 
-int rkv_disk_descriptor(const struct rkv_disk *disk)
+int rkv_disk_descriptor(const struct rkv_disk *disk, unsigned lane)
 {
+    (void)lane;
     return disk->signal_fd;
 }
 

@@ -13,8 +13,8 @@
 #include "common/base/list.h"
 
 /* The most descriptors that a disk has open at once, however many requests wait for it: 64 for the
- * log, one for each thread that reads or writes long values, and those of LMDB and of a backup. */
-#define RKV_DISK_DESCRIPTORS_MAX 96
+ * log, those of LMDB and of a backup, and for each lane its signal and a long value's file. */
+#define RKV_DISK_DESCRIPTORS_MAX(lanes) (96 + 2 * (lanes))
 
 struct rkv_disk;
 
@@ -39,6 +39,9 @@ struct rkv_disk_options {
     const char *backup_directory; /* NULL for "backups" within it */
     bool sync;                    /* false: a change is committed as soon as it is appended */
     bool try_io_uring;
+    /* Queues of tickets: one for each worker, and a last one for background threads; 0 means 1. Any
+     * thread may use any lane, but it is fastest when each has its own. */
+    unsigned lanes;
     uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory for unfolded changes */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
     struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
@@ -60,7 +63,7 @@ enum rkv_status rkv_disk_check(const char *directory, struct rkv_error *error);
 enum rkv_change_kind {
     RKV_CHANGE_PUT = 1,
     RKV_CHANGE_DELETE = 2,
-    RKV_CHANGE_RETIME = 3, /* an existing key keeps its value, under a new expiry and version */
+    RKV_CHANGE_EXPIRY = 3, /* an existing key keeps its value, under a new expiry and version */
     RKV_CHANGE_FLUSH = 4,
     RKV_CHANGE_MARK = 5, /* changes no key, and only carries a version */
 };
@@ -77,16 +80,31 @@ struct rkv_change {
     uint64_t version;
 };
 
+/* Names a ticket by its `lane` and `end`. All zeros names none. */
+struct rkv_ticket_place {
+    unsigned lane;
+    uint64_t end;
+};
+
+/* How the disk tells a writer that its change is committed. */
 struct rkv_ticket {
     struct rkv_list node; /* the disk's */
-    uint64_t end;         /* likewise */
-    uint64_t version;     /* set by rkv_disk_append() */
+    unsigned lane;        /* set by the caller */
+    /* Set by rkv_disk_append(): the position in the log after its changes, and the first's version.
+     * Both are set before the ticket can be called. */
+    uint64_t end, version;
     /* The caller clears it. Set before the call if the change commits with too few copies: it takes
      * effect, but must be answered with RKV_OUTCOME_UNKNOWN and this cause. */
     const char *unconfirmed;
-    /* Called once, from rkv_disk_poll() alone, in version order, one at a time, with no lock held
-     * that the disk's other calls need. RKV_OK, or RKV_OUTCOME_UNKNOWN with its cause. */
-    void (*committed)(struct rkv_ticket *ticket, enum rkv_status status, const char *cause);
+    /* Called with RKV_OK, or RKV_OUTCOME_UNKNOWN and its cause, with no lock held that an append or
+     * a job needs. A lane's tickets are called one at a time in log order, and different lanes side
+     * by side. Another thread may call it before rkv_disk_append() has returned.
+     *
+     * It returns zeros when it is done, and the disk never touches the ticket again. Or it names a
+     * ticket earlier in the log that must be called first, such as an earlier write of its key. The
+     * disk then runs that lane up to there, and calls this ticket again. */
+    struct rkv_ticket_place (*committed)(struct rkv_ticket *ticket, enum rkv_status status,
+                                         const char *cause);
 };
 
 /* Gives the change the next version, higher than any this directory has issued, and queues it.
@@ -105,15 +123,15 @@ enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_chan
                                     size_t count, struct rkv_ticket *ticket,
                                     struct rkv_error *error);
 
-/* Calls the tickets of groups that are now durable, and starts writing what has been appended. Each
- * worker calls it on every turn of its loop, so it is cheap when there is nothing to do. Returns
- * whether it did anything, or is about to: after true, call it again before sleeping. The thread
- * that started a write is interrupted when it ends, so its waits may return EINTR. */
-bool rkv_disk_poll(struct rkv_disk *disk);
+/* Moves the log on, and calls the committed tickets of `lane`; lane 0 also serves the last lane.
+ * Each worker calls it on every turn of its loop, so it is cheap when there is nothing to do.
+ * Returns whether it did anything, or is about to: after true, call it again before sleeping. The
+ * thread that started a write is interrupted when it ends, so its waits may return EINTR. */
+bool rkv_disk_poll(struct rkv_disk *disk, unsigned lane);
 
-/* Signals, edge-triggered, that rkv_disk_poll() has work. One worker watches it, and never reads
- * it. */
-int rkv_disk_descriptor(const struct rkv_disk *disk);
+/* Signals, edge-triggered, that rkv_disk_poll() has work for `lane`. The lane's worker watches it,
+ * and never reads it. Lane 0's must be watched; the last lane's need not be. */
+int rkv_disk_descriptor(const struct rkv_disk *disk, unsigned lane);
 
 /* ---- Jobs, which the disk's own threads run */
 

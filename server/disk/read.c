@@ -87,7 +87,7 @@ static enum rkv_status get(struct rkv_txn *txn, void *context, struct rkv_error 
     bool in_tables = rkv_view_find(&reading->view, key, &entry);
     bool in_tree = false;
     if (!reading->view.flushed &&
-        (!in_tables || (!entry.put && entry.latest->kind == RKV_CHANGE_RETIME))) {
+        (!in_tables || (!entry.put && entry.latest->kind == RKV_CHANGE_EXPIRY))) {
         enum rkv_status status = rkv_stored_seek(txn, key, &stored, error);
         if (status != RKV_OK && status != RKV_NOT_FOUND)
             return status;

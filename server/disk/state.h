@@ -23,7 +23,7 @@
 #include "server/disk/table.h"
 #include "server/disk/thread.h"
 #include "server/disk/tree.h"
-#include "server/metrics/histogram.h"
+#include "server/runtime/histogram.h"
 
 #define RKV_POOL_THREADS 4
 

@@ -107,7 +107,7 @@ static inline int compare(const struct rkv_effect *a, const struct rkv_effect *b
 
 static bool needs_older(const struct rkv_effect *entry)
 {
-    return !entry->put && entry->latest->kind == RKV_CHANGE_RETIME;
+    return !entry->put && entry->latest->kind == RKV_CHANGE_EXPIRY;
 }
 
 static struct rkv_effect combine(struct rkv_effect newer, const struct rkv_effect *older)

@@ -3,7 +3,7 @@
 #ifndef RKV_SERVER_METER_H
 #define RKV_SERVER_METER_H
 
-#include "server/metrics/histogram.h"
+#include "server/runtime/histogram.h"
 
 #define RKV_METER_COMMANDS_MAX 128
 

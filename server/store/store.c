@@ -123,7 +123,7 @@ const struct rkv_arena *rkv_store_arena(const struct rkv_store *store)
 
 bool rkv_store_poll(struct rkv_store *store)
 {
-    return store->options.disk && rkv_disk_poll(store->options.disk);
+    return store->options.disk && rkv_disk_poll(store->options.disk, 0);
 }
 
 bool rkv_store_wants_use(const struct rkv_store *store)

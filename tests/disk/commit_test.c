@@ -12,12 +12,14 @@ struct counted {
     enum rkv_status status;
 };
 
-static void count_call(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place count_call(struct rkv_ticket *ticket, enum rkv_status status,
+                                          const char *cause)
 {
     struct counted *counted = RKV_CONTAINER(ticket, struct counted, ticket);
     RKV_ASSERT((status == RKV_OK) == (*cause == '\0'));
     counted->status = status;
     counted->calls++;
+    return (struct rkv_ticket_place){0};
 }
 
 static enum rkv_status append(struct rkv_rig *rig, uint64_t number, uint64_t bytes,
@@ -73,7 +75,7 @@ static void one_sync_serves_a_group_and_a_bad_change_fails_alone(void **state)
     for (size_t i = 0; i < RKV_COUNT(refused); i++)
         RKV_EXPECT(rig, rkv_rig_append(rig, &refused[i], &bad.ticket), RKV_INVALID);
     RKV_DO(rig, append(rig, 1, 10, &good[1]));
-    struct rkv_change retime = {RKV_CHANGE_RETIME, rkv_text("absent"),
+    struct rkv_change retime = {RKV_CHANGE_EXPIRY, rkv_text("absent"),
                                 .old_expiry_ms = rkv_test_ms};
     RKV_EXPECT(rig, rkv_rig_append(rig, &retime, &bad.ticket), RKV_NOT_FOUND);
     retime.old_expiry_ms = 0;
@@ -185,7 +187,7 @@ static void *submit_and_sleep(void *argument)
 {
     struct submitter *submitter = argument;
     char byte;
-    rkv_disk_poll(submitter->disk);
+    rkv_disk_poll(submitter->disk, 0);
     submitter->submitted = true;
     if (!submitter->exits)
         RKV_ASSERT(read(submitter->pipe[0], &byte, 1) == 1);
@@ -200,8 +202,8 @@ static void the_descriptor_fires_though_the_submitter_sleeps_or_exits(void **sta
         RKV_DO(rig, rkv_rig_open(rig));
         int watcher = epoll_create1(EPOLL_CLOEXEC);
         struct epoll_event event = {.events = EPOLLIN | EPOLLET};
-        assert_int_equal(epoll_ctl(watcher, EPOLL_CTL_ADD, rkv_disk_descriptor(rig->disk), &event),
-                         0);
+        assert_int_equal(
+            epoll_ctl(watcher, EPOLL_CTL_ADD, rkv_disk_descriptor(rig->disk, 0), &event), 0);
         for (uint64_t i = 0; i < 10; i++) {
             struct counted put;
             struct submitter submitter = {.disk = rig->disk, .exits = mode >= 2};
@@ -213,7 +215,7 @@ static void the_descriptor_fires_though_the_submitter_sleeps_or_exits(void **sta
                 usleep(100);
             while (!put.calls) {
                 assert_int_not_equal(epoll_wait(watcher, &event, 1, 60000), 0);
-                rkv_disk_poll(rig->disk);
+                rkv_disk_poll(rig->disk, 0);
             }
             assert_int_equal(put.status, RKV_OK);
             assert_int_equal(write(submitter.pipe[1], "", 1), 1);

@@ -27,12 +27,14 @@ struct outcome {
     enum rkv_status status;
 };
 
-static void note(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place note(struct rkv_ticket *ticket, enum rkv_status status,
+                                    const char *cause)
 {
     (void)cause;
     struct outcome *outcome = RKV_CONTAINER(ticket, struct outcome, ticket);
     outcome->status = status;
     outcome->called = true;
+    return (struct rkv_ticket_place){0};
 }
 
 /* Returns its position, once it is synced. */

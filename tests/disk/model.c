@@ -62,13 +62,15 @@ void rkv_model_promise(struct rkv_model *model, size_t count)
         model->changes[count].promised_step = step;
 }
 
-static void on_committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place on_committed(struct rkv_ticket *ticket, enum rkv_status status,
+                                            const char *cause)
 {
     (void)cause;
     struct rkv_model_change *change = RKV_CONTAINER(ticket, struct rkv_model_change, ticket);
     struct rkv_model *model = change->model;
     RKV_ASSERT(status == RKV_OK && change == &model->changes[model->committed]);
     rkv_model_promise(model, ++model->committed);
+    return (struct rkv_ticket_place){0};
 }
 
 static void apply(const struct rkv_model_change *change, struct rkv_found *keys, size_t count)
@@ -120,7 +122,7 @@ void rkv_model_change(struct rkv_model *model)
     } else if (choice < 2) {
         change.kind = RKV_CHANGE_DELETE;
     } else if (choice < 5 && rkv_model_is_live(before)) {
-        change.kind = RKV_CHANGE_RETIME;
+        change.kind = RKV_CHANGE_EXPIRY;
         change.old_expiry_ms = before->expiry_ms;
         made->after = *before;
     } else {
@@ -138,7 +140,7 @@ void rkv_model_change(struct rkv_model *model)
     RKV_DO(rig, rkv_rig_append(rig, &change, &made->ticket));
     rkv_blob_release(rig->disk, change.blob);
     assert_true(rig->version > last_version);
-    if (change.kind == RKV_CHANGE_PUT || change.kind == RKV_CHANGE_RETIME) {
+    if (change.kind == RKV_CHANGE_PUT || change.kind == RKV_CHANGE_EXPIRY) {
         made->after.version = rig->version;
         made->after.expiry_ms = change.expiry_ms;
     }

@@ -79,7 +79,7 @@ void rkv_rig_pause(struct rkv_rig *rig, uint64_t since_ns, const char *awaited)
         print_error("gave up waiting for %s\n", awaited);
         abort();
     }
-    if (rig->disk && rkv_disk_poll(rig->disk))
+    if (rig->disk && rkv_disk_poll(rig->disk, 0))
         return;
     struct timespec nap = rkv_timespec(rkv_min(waited_ns / 4, RKV_NS_PER_MS));
     (void)nanosleep(&nap, NULL);
@@ -149,13 +149,15 @@ struct awaited_ticket {
     _Atomic bool called;
 };
 
-static void on_committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place on_committed(struct rkv_ticket *ticket, enum rkv_status status,
+                                            const char *cause)
 {
     struct awaited_ticket *awaited = RKV_CONTAINER(ticket, struct awaited_ticket, ticket);
     awaited->status = status;
     if (status != RKV_OK)
         rkv_fail(awaited->error, status, "%s", cause);
     awaited->called = true;
+    return (struct rkv_ticket_place){0};
 }
 
 enum rkv_status rkv_rig_change(struct rkv_rig *rig, const struct rkv_change *change)

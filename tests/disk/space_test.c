@@ -209,7 +209,7 @@ static void quiet_brings_a_checkpoint_and_expired_keys_go_untouched(void **state
 
     /* A clock that steps back must not let a retime through for a key that is gone. */
     rkv_test_ms = 1500;
-    struct rkv_change retime = {RKV_CHANGE_RETIME, rkv_text("short"), .old_expiry_ms = 2000};
+    struct rkv_change retime = {RKV_CHANGE_EXPIRY, rkv_text("short"), .old_expiry_ms = 2000};
     RKV_EXPECT(rig, rkv_rig_change(rig, &retime), RKV_NOT_FOUND);
 }
 

@@ -6,11 +6,13 @@
 /* So that a transaction spans sectors, and now and then two segments of the log. */
 #define VALUE_BYTES 9000
 
-static void note_commit(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place note_commit(struct rkv_ticket *ticket, enum rkv_status status,
+                                           const char *cause)
 {
     (void)cause;
     assert_int_equal(status, RKV_OK);
     ticket->committed = NULL;
+    return (struct rkv_ticket_place){0};
 }
 
 static enum rkv_status commit(struct rkv_rig *rig, const struct rkv_change *changes, size_t count)

@@ -59,7 +59,7 @@ enum rkv_status rkv_labour_wait(struct rkv_labour *labour, uint64_t ms, struct r
     struct rkv_disk *disk = labour->options->disk;
     if (labour->duty->replaced)
         return rkv_fail(error, RKV_CANCELLED, "the shard has changed");
-    bool idle = !rkv_disk_poll(disk);
+    bool idle = !rkv_disk_poll(disk, 0);
     enum rkv_status status = labour->tend ? labour->tend(labour->context, &idle, error) : RKV_OK;
     if (status != RKV_OK || !idle)
         return status;

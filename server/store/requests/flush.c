@@ -23,7 +23,8 @@ void rkv_flush_start_sweep(struct rkv_request *request)
     rkv_janitor_wake(store);
 }
 
-static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place committed(struct rkv_ticket *ticket, enum rkv_status status,
+                                         const char *cause)
 {
     struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
     struct rkv_store *store = request->store;
@@ -31,11 +32,12 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         store->flush_state = RKV_FLUSH_NONE;
         rkv_request_end(request, rkv_fail(&request->error, status, "%s", cause));
         request->notify(request);
-        return;
+        return (struct rkv_ticket_place){0};
     }
     store->flush_version = ticket->version;
     pass_all_locks(store, true);
     rkv_flush_start_sweep(request);
+    return (struct rkv_ticket_place){0};
 }
 
 enum rkv_step rkv_step_flush(struct rkv_request *request)

@@ -189,7 +189,8 @@ void rkv_write_settle(struct rkv_request *request, enum rkv_status status, const
     rkv_request_end(request, status);
 }
 
-static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place committed(struct rkv_ticket *ticket, enum rkv_status status,
+                                         const char *cause)
 {
     struct rkv_request *request = RKV_CONTAINER(ticket, struct rkv_request, ticket);
     struct rkv_partition *partition = rkv_partition_of(request->store, request->hash);
@@ -197,6 +198,7 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
     rkv_write_settle(request, status, cause);
     rkv_unlock(&partition->mutex);
     request->notify(request);
+    return (struct rkv_ticket_place){0};
 }
 
 struct rkv_change rkv_write_change(const struct rkv_request *request,
@@ -209,7 +211,7 @@ struct rkv_change rkv_write_change(const struct rkv_request *request,
     if (request->kind == RKV_REQUEST_DELETE)
         change.kind = RKV_CHANGE_DELETE;
     else if (request->kind == RKV_REQUEST_EXPIRE)
-        change.kind = RKV_CHANGE_RETIME;
+        change.kind = RKV_CHANGE_EXPIRY;
     else if (request->blob)
         change.blob = request->blob;
     else

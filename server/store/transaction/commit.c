@@ -134,7 +134,8 @@ static void begin_flush(struct rkv_transaction *transaction)
         store->partitions[i].evicted_since_flush = false;
 }
 
-static void committed(struct rkv_ticket *ticket, enum rkv_status status, const char *cause)
+static struct rkv_ticket_place committed(struct rkv_ticket *ticket, enum rkv_status status,
+                                         const char *cause)
 {
     struct rkv_transaction *transaction =
         RKV_CONTAINER(ticket, struct rkv_transaction, request.ticket);
@@ -147,7 +148,7 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
     rkv_transaction_unlock(transaction);
     if (transaction->flushes && status == RKV_OK) {
         rkv_flush_start_sweep(request);
-        return;
+        return (struct rkv_ticket_place){0};
     }
     if (transaction->flushes)
         request->store->flush_state = RKV_FLUSH_NONE;
@@ -155,6 +156,7 @@ static void committed(struct rkv_ticket *ticket, enum rkv_status status, const c
         rkv_fail(&request->error, status, "%s", cause);
     rkv_request_end(request, status);
     request->notify(request);
+    return (struct rkv_ticket_place){0};
 }
 
 static enum rkv_status append(struct rkv_transaction *transaction, size_t count)
