@@ -2,6 +2,7 @@
  * error reply; a frame that no client library would send ends the connection. */
 #include "server/cluster/member.h"
 #include "server/command/internal.h"
+#include "server/shards/check.h"
 
 #define CONDITIONS (RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION)
 #define USES_PER_FRAME_MAX 16384
@@ -192,6 +193,14 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
         return status;
     if (connection->upload.active)
         return rkv_upload_take(connection, frame, error);
+    /* A static shard takes no write until it has compared its map with the others'. */
+    struct rkv_shard_check *shard_check = connection->desk->service->options.shard_check;
+    bool checks_slot = shard_check && frame->header.type >= RKV_FRAME_PUT &&
+                       frame->header.type <= RKV_FRAME_EXPIRE;
+    if (checks_slot && rkv_shard_check_is_starting(shard_check)) {
+        connection->parked = true;
+        return RKV_OK;
+    }
     struct rkv_timing timing = rkv_meter_begin(&connection->desk->meter, RKV_METER_NATIVE,
                                                frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)
@@ -208,6 +217,8 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
         status = check_arguments(frame, &call->request.error);
     if (status == RKV_OK)
         status = rkv_check_owner(call, frame, &call->request.error);
+    if (status == RKV_OK && checks_slot)
+        status = rkv_shard_check_slot(shard_check, rkv_slot_of(frame->key), &call->request.error);
     if (status != RKV_OK) {
         rkv_call_fail(call, status);
         if (frame->header.type != RKV_FRAME_PUT)

@@ -90,7 +90,7 @@ struct rkv_connection {
     enum rkv_access access;
     bool challenged, greeted;
     bool awaits_rings;        /* which become its link once the greeting has gone */
-    bool parked;              /* its first frame is an upload's, and waits for room */
+    bool parked;              /* its first frame waits, as an upload's does for room */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     bool fenced;              /* a write was sent elsewhere, and later ones must follow it */
     bool fetching;

@@ -4,6 +4,7 @@
 #include "common/link/ring_link.h"
 #include "server/cluster/member.h"
 #include "server/command/internal.h"
+#include "server/shards/check.h"
 
 #define RETRY_NS RKV_NS_PER_MS
 #define STUCK_TICKS_MIN (2000 / RKV_TICK_MS)
@@ -238,7 +239,7 @@ enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struc
     enum rkv_status status = rkv_service_check_alive(service, why);
     if (status == RKV_OK && options->member)
         status = rkv_member_check_ready(options->member, why);
-    return status;
+    return status == RKV_OK ? rkv_shard_check_all(options->shard_check, why) : status;
 }
 
 /* ---- Stopping */
