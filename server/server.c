@@ -17,12 +17,14 @@
 #include "server/net/rdma/listener.h"
 #include "server/report.h"
 #include "server/resp/port.h"
+#include "server/shards/check.h"
 
 struct rkv_server {
     struct rkv_config *config;
     struct rkv_addresses addresses;
-    struct rkv_membership cluster; /* if the configuration has shards */
-    struct rkv_member *member;     /* if it has etcd */
+    struct rkv_membership cluster;       /* if the configuration has shards */
+    struct rkv_member *member;           /* if it has etcd */
+    struct rkv_shard_check *shard_check; /* if it has shards */
     struct rkv_gate *gate;
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
@@ -143,6 +145,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .durability = durabilities[config->durability],
         .cluster = *config->shards ? &server->cluster : NULL,
         .member = server->member,
+        .shard_check = server->shard_check,
+        .resp_memory_bytes = config->resp_memory,
     };
     if (status == RKV_OK)
         status = rkv_service_open(&service, &server->service, error);
@@ -218,6 +222,9 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     made->config = config;
     enum rkv_status status = find_place(made, error);
+    if (status == RKV_OK && *config->shards)
+        status =
+            rkv_shard_check_open(&made->cluster, config->secret_file, &made->shard_check, error);
     if (status == RKV_OK)
         status =
             rkv_gate_open(config->secret_file, config->read_only_secret_file, &made->gate, error);
@@ -231,6 +238,9 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
         status = start_workers(made, error);
     if (status == RKV_OK)
         status = start_listening(made, error);
+    if (status == RKV_OK && made->shard_check)
+        status =
+            rkv_shard_check_start(made->shard_check, rkv_service_boot_id(made->service), error);
     if (status == RKV_OK && made->member)
         status = rkv_member_start(made->member, error);
     if (status != RKV_OK) {
@@ -261,6 +271,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_service_close(server->service);
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);
+    rkv_shard_check_close(server->shard_check);
     /* The arena dies before the data directory and the addresses are free for a successor. */
     rkv_store_close(server->store);
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
