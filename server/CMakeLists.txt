@@ -20,7 +20,7 @@ add_library(rkv_server STATIC
     config/values.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
-target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_store rkv_rdma_server rkv_resp
+target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp
                                         rkv_loop rkv_common
                       PRIVATE PkgConfig::inih PkgConfig::microhttpd)
 

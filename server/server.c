@@ -29,7 +29,7 @@ struct rkv_server {
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
     struct rkv_disk *disk;
-    struct rkv_store *store;
+    struct rkv_engine *engine;
     struct rkv_worker *workers[RKV_WORKERS_MAX];
     struct rkv_service *service;
     struct rkv_resp *resp;
@@ -94,7 +94,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .sync = config->durability == RKV_DURABILITY_SYNC,
         .try_io_uring = config->io_uring == RKV_IO_URING_AUTO,
         .log_bytes_max = config->log_size,
-        .now_ms = rkv_store_now_ms,
+        .now_ms = rkv_server_ms,
     };
     if (server->member)
         disk.sharing = rkv_member_sharing(server->member);
@@ -106,7 +106,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         if (status != RKV_OK)
             return status;
     }
-    struct rkv_store_options store = {
+    struct rkv_engine_options engine = {
         .memory_bytes = config->memory,
         .slice_bytes = config->slice_size,
         .huge_pages = (enum rkv_huge_pages)config->huge_pages,
@@ -118,10 +118,10 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .evict_from_disk = config->when_disk_full == RKV_WHEN_FULL_EVICT,
         .authority = server->member ? rkv_member_authority(server->member) : NULL,
     };
-    enum rkv_status status = rkv_store_open(&store, &server->store, error);
+    enum rkv_status status = rkv_engine_open(&engine, &server->engine, error);
     if (status != RKV_OK || !server->member)
         return status;
-    return rkv_member_attach(server->member, server->disk, server->store, error);
+    return rkv_member_attach(server->member, server->disk, server->engine, error);
 }
 
 static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error *error)
@@ -134,7 +134,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     if (status == RKV_OK)
         status = rkv_cpus_pin(config->cpus, server->workers, (unsigned)config->threads, error);
     struct rkv_service_options service = {
-        .store = server->store,
+        .engine = server->engine,
         .disk = server->disk,
         .gate = server->gate,
         .workers = server->workers,
@@ -153,13 +153,13 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     if (status == RKV_OK && config->resp_port)
         status = rkv_resp_open(server->service, &service, (unsigned)config->resp_port,
                                &server->resp, error);
-    return status == RKV_OK ? rkv_store_start_janitor(server->store, error) : status;
+    return status == RKV_OK ? rkv_engine_start_janitor(server->engine, error) : status;
 }
 
 static void describe(const struct rkv_server *server)
 {
     const struct rkv_config *config = server->config;
-    const struct rkv_geometry *geometry = &rkv_store_arena(server->store)->geometry;
+    const struct rkv_geometry *geometry = &rkv_engine_arena(server->engine)->geometry;
     rkv_report(RKV_INFO, "rdmakv %s: an arena of %s in %u slice%s; %u worker%s, waiting in %s",
                rkv_version(), rkv_size_text(geometry->arena_bytes).text, geometry->slice_count,
                geometry->slice_count == 1 ? "" : "s", (unsigned)config->threads,
@@ -191,7 +191,7 @@ static void describe(const struct rkv_server *server)
 static enum rkv_status start_listening(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
-    const struct rkv_arena *arena = rkv_store_arena(server->store);
+    const struct rkv_arena *arena = rkv_engine_arena(server->engine);
     struct rkv_rdma_options rdma = {
         .service = server->service,
         .gate = server->gate,
@@ -265,15 +265,15 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_resp_drain(server->resp);
     rkv_service_drain(server->service);
     rkv_rdma_listener_close(server->rdma);
-    if (server->store)
-        rkv_store_stop_janitor(server->store);
+    if (server->engine)
+        rkv_engine_stop_janitor(server->engine);
     rkv_resp_close(server->resp);
     rkv_service_close(server->service);
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);
     rkv_shard_check_close(server->shard_check);
     /* The arena dies before the data directory and the addresses are free for a successor. */
-    rkv_store_close(server->store);
+    rkv_engine_close(server->engine);
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);

@@ -18,4 +18,4 @@ add_library(rkv_member STATIC
     replication/duty.c replication/feed.c replication/follow.c replication/intake.c
     replication/purge.c replication/roster.c replication/uplink.c
 )
-target_link_libraries(rkv_member PUBLIC rkv_charter rkv_store rkv_disk rkv_common)
+target_link_libraries(rkv_member PUBLIC rkv_charter rkv_engine rkv_disk rkv_common)

@@ -5,7 +5,7 @@
 #include "server/cluster/admin.h"
 #include "server/cluster/replication/feed.h"
 #include "server/config/config.h"
-#include "server/store/store.h"
+#include "server/engine/engine.h"
 
 struct rkv_member;
 
@@ -19,7 +19,7 @@ struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member);
 
 /* Before the workers start. */
 enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
-                                  struct rkv_store *store, struct rkv_error *error);
+                                  struct rkv_engine *engine, struct rkv_error *error);
 
 /* Once the server listens: it registers, and plays its part. */
 enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error);

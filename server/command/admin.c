@@ -13,8 +13,8 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
 {
     struct rkv_connection *connection = call->connection;
     const struct rkv_service *service = connection->desk->service;
-    struct rkv_store *store = service->options.store;
-    const struct rkv_arena *arena = rkv_store_arena(store);
+    struct rkv_engine *engine = service->options.engine;
+    const struct rkv_arena *arena = rkv_engine_arena(engine);
     struct rkv_hello hello = {0};
     if (frame->data.size >= sizeof hello)
         memcpy(&hello, frame->data.data, sizeof hello);
@@ -35,12 +35,12 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .version = RKV_PROTOCOL_VERSION,
         .welcome_bytes = sizeof welcome,
         .boot_id = service->boot_id,
-        .clock_ms = rkv_store_now_ms(),
-        .value_bytes_max = rkv_store_value_bytes_max(store),
+        .clock_ms = rkv_server_ms(),
+        .value_bytes_max = rkv_engine_value_bytes_max(engine),
         .geometry = arena->geometry,
         .socket_path_bytes = (uint16_t)path.size,
-        .depth = (uint8_t)rkv_store_depth(store),
-        .wants_use = rkv_store_wants_use(store),
+        .depth = (uint8_t)rkv_engine_depth(engine),
+        .wants_use = rkv_engine_wants_use(engine),
         .serves_rdma = rdma && rkv_rdma_listener_serves(rdma),
         .leased = service->options.member != NULL,
     };
@@ -170,7 +170,7 @@ size_t rkv_service_stats(struct rkv_service *service, char out[RKV_STATS_BYTES_M
     lines.used +=
         rkv_gate_stats(options->gate, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
     lines.used +=
-        rkv_store_stats(options->store, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
+        rkv_engine_stats(options->engine, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
     add_rdma_counts(&lines, service->rdma);
     if (options->disk)
         lines.used += rkv_disk_stats(options->disk, lines.text + lines.used,

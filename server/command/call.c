@@ -44,7 +44,7 @@ struct rkv_request *rkv_call_begin_request(struct rkv_call *call, enum rkv_reque
                                            struct rkv_bytes key)
 {
     struct rkv_desk *desk = call->connection->desk;
-    rkv_request_begin(&call->request, desk->service->options.store, kind, key);
+    rkv_request_begin(&call->request, desk->service->options.engine, kind, key);
     call->request.lane = rkv_worker_number(desk->worker);
     call->request.notify = notify;
     call->has_request = true;

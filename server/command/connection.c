@@ -198,10 +198,10 @@ static void prefetch_keys(struct rkv_connection *connection)
     size_t count = connection->link->ops->foresee(connection->link, keys, PREFETCHED_KEYS);
     if (count < 2)
         return;
-    struct rkv_store *store = connection->desk->service->options.store;
+    struct rkv_engine *engine = connection->desk->service->options.engine;
     for (size_t i = 0; i < count; i++)
-        hashes[i] = rkv_key_hash(&rkv_store_arena(store)->geometry, keys[i]);
-    rkv_store_prefetch(store, hashes, count);
+        hashes[i] = rkv_key_hash(&rkv_engine_arena(engine)->geometry, keys[i]);
+    rkv_engine_prefetch(engine, hashes, count);
 }
 
 /* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
@@ -291,7 +291,7 @@ static bool replies_hold_memory(const struct rkv_connection *connection)
 {
     RKV_LIST_EACH (node, &connection->replies) {
         const struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
-        if (call->has_request && call->request.hold)
+        if (call->has_request && call->request.pin)
             return true;
     }
     return false;
@@ -314,14 +314,14 @@ void rkv_connection_tick(struct rkv_connection *connection)
                    connection->link->ops->backlogged(connection->link);
     bool receiving = connection->upload.call && (sending || may_read(connection));
     bool holding =
-        (receiving && connection->upload.call->request.hold) || replies_hold_memory(connection);
+        (receiving && connection->upload.call->request.pin) || replies_hold_memory(connection);
     if ((!sending && !receiving) ||
         connection->moved_bytes >= (holding ? HOLDING_PROGRESS_BYTES : 1)) {
         connection->stalled_ticks = 0;
         connection->moved_bytes = 0;
         return;
     }
-    bool urgent = holding && rkv_store_contended(options->store);
+    bool urgent = holding && rkv_engine_contended(options->engine);
     if (++connection->stalled_ticks <= options->stall_ticks &&
         !(urgent && connection->stalled_ticks > CONTENDED_TICKS))
         return;

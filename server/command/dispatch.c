@@ -30,7 +30,7 @@ static enum rkv_status handle_ping(struct rkv_call *call, const struct rkv_frame
     struct rkv_member *member = service->options.member;
     if (member)
         call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
-    call->reply.number = (int64_t)rkv_store_now_ms();
+    call->reply.number = (int64_t)rkv_server_ms();
     rkv_call_reply(call, (struct rkv_bytes){0});
     return RKV_OK;
 }
@@ -101,7 +101,7 @@ static enum rkv_status take_use(struct rkv_connection *connection, struct rkv_by
     for (size_t at = sizeof use; at < data.size; at += 8) {
         uint64_t hash;
         memcpy(&hash, (const uint8_t *)data.data + at, sizeof hash);
-        rkv_store_note_use(desk->service->options.store, hash);
+        rkv_engine_note_use(desk->service->options.engine, hash);
     }
     return RKV_OK;
 }

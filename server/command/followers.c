@@ -20,7 +20,7 @@ enum rkv_status rkv_handle_follow(struct rkv_call *call, const struct rkv_frame 
     enum rkv_status status =
         rkv_feed_open(rkv_member_roster(member), connection->desk->service->options.disk,
                       frame->data, &connection->feed, &call->request.error);
-    call->reply.number = (int64_t)rkv_store_now_ms();
+    call->reply.number = (int64_t)rkv_server_ms();
     if (status == RKV_OK)
         rkv_call_reply(call, (struct rkv_bytes){0});
     else

@@ -49,7 +49,7 @@ static bool poll_desk(struct rkv_poller *poller)
     bool worked = !rkv_list_empty(&desk->woken);
     serve(&desk->woken);
     /* After all of them, so that their writes share a sync. */
-    return rkv_store_poll(desk->service->options.store) || worked;
+    return rkv_engine_poll(desk->service->options.engine) || worked;
 }
 
 static bool arm_desk(struct rkv_poller *poller)

@@ -6,7 +6,7 @@
 #include "server/auth/gate.h"
 #include "server/metrics/meter.h"
 #include "server/net/connection.h"
-#include "server/store/store.h"
+#include "server/engine/engine.h"
 
 #define RKV_STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
@@ -15,7 +15,7 @@ struct rkv_rdma_listener;
 struct rkv_shard_check;
 
 struct rkv_service_options {
-    struct rkv_store *store;
+    struct rkv_engine *engine;
     struct rkv_disk *disk;             /* or NULL */
     struct rkv_worker *const *workers; /* running; the store has a lane for each */
     unsigned worker_count;

@@ -13,7 +13,7 @@
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
 #include "server/config/cpus.h"
-#include "server/store/memory/huge_pages.h"
+#include "server/cache/huge_pages.h"
 
 #define DEFAULT_THREADS_MAX 8
 

@@ -4,7 +4,7 @@
 #include "common/cluster/map.h"
 #include "server/disk/copies.h"
 #include "server/net/worker.h"
-#include "server/store/memory/arena.h"
+#include "server/cache/arena.h"
 
 #define FIELD(name) offsetof(struct rkv_config, name)
 #define DAY_MS 86400000

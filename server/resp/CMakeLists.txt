@@ -9,4 +9,4 @@ add_library(rkv_resp OBJECT
     commands/table.c
     protocol/output.c
 )
-target_link_libraries(rkv_resp PUBLIC rkv_resp_syntax rkv_store rkv_common)
+target_link_libraries(rkv_resp PUBLIC rkv_resp_syntax rkv_engine rkv_common)

@@ -31,7 +31,7 @@ static void notified(struct rkv_task *task)
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
 {
     const struct rkv_resp *resp = call->client->desk->resp;
-    if (call->in_store || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
+    if (call->in_engine || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
         return false;
     rkv_fail(&call->transaction.request.error, RKV_BUSY, "slot %d is changing hands", call->slot);
     return true;
@@ -61,7 +61,7 @@ struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rk
     call->step = step_request;
     call->resp3 = client->resp3;
     struct rkv_request *request = &call->transaction.request;
-    rkv_request_begin(request, desk->store, kind, key);
+    rkv_request_begin(request, desk->engine, kind, key);
     request->lane = rkv_worker_number(desk->worker);
     request->notify = notify;
     return call;
@@ -72,8 +72,8 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
     struct rkv_resp_desk *desk = call->client->desk;
     if (call->is_transaction) {
         rkv_transaction_finish(&call->transaction);
-        rkv_script_clear(&call->script, desk->store);
-        rkv_hold_release(desk->store, call->upload);
+        rkv_script_clear(&call->script, desk->engine);
+        rkv_pin_release(call->upload);
     } else {
         rkv_request_finish(&call->transaction.request);
     }
@@ -139,7 +139,7 @@ static void step(struct rkv_resp_call *call)
         call->transaction.request.status = RKV_BUSY;
         step = RKV_STEP_DONE;
     }
-    call->in_store = step != RKV_STEP_BUSY;
+    call->in_engine = step != RKV_STEP_BUSY;
     call->state = step == RKV_STEP_DONE   ? RKV_CALL_ENDED
                   : step == RKV_STEP_BUSY ? RKV_CALL_READY
                                           : RKV_CALL_NOTIFIED_LATER;

@@ -96,7 +96,7 @@ void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, con
                                        .in.starved = true,
                                        .out.spare = &desk->spare_part,
                                        .id = ++resp->last_id,
-                                       .opened_ms = rkv_store_now_ms()};
+                                       .opened_ms = rkv_server_ms()};
     rkv_list_init(&client->turn);
     rkv_list_init(&client->calls);
     rkv_format(client->address, sizeof client->address, "%s", address);
@@ -254,7 +254,7 @@ static const char *check_progress(struct rkv_resp_client *client)
     /* It is waiting for a turn, so the delay is the server's. */
     if (!rkv_list_empty(&client->turn) && !client->parking)
         return NULL;
-    bool urgent = holds_arena && rkv_store_contended(options->store);
+    bool urgent = holds_arena && rkv_engine_contended(options->engine);
     if (++client->stalled_ticks <= options->stall_ticks &&
         !(urgent && client->stalled_ticks > CONTENDED_TICKS))
         return NULL;

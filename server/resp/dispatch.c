@@ -120,7 +120,7 @@ static void queue(struct rkv_command *command)
         rkv_reply_status(command->out, "QUEUED");
         return;
     }
-    rkv_script_clear(&client->multi, client->desk->store);
+    rkv_script_clear(&client->multi, client->desk->engine);
     rkv_fail(&error, RKV_TOO_LARGE,
              "ERR the transaction is over the %s that the server can queue now",
              rkv_size_text(allowance).text);

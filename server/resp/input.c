@@ -181,7 +181,7 @@ static void feed_upload(struct rkv_resp_client *client)
     struct rkv_bytes piece = {at, rkv_min(available, in->upload_bytes_left)};
     size_t taken = piece.size;
     enum rkv_status status = request->status;
-    if (status == RKV_OK && !request->hold)
+    if (status == RKV_OK && !request->pin)
         status = rkv_upload_begin(request, in->upload_bytes_left);
     if (status == RKV_OK)
         status = rkv_upload_add(request, &piece);
@@ -190,8 +190,8 @@ static void feed_upload(struct rkv_resp_client *client)
         taken -= piece.size;
     } else if (status != RKV_OK) {
         request->status = status;
-        rkv_hold_release(request->store, request->hold);
-        request->hold = NULL;
+        rkv_pin_release(request->pin);
+        request->pin = NULL;
     } else {
         in->upload->busy_since_tick = 0;
     }
@@ -266,7 +266,7 @@ static void run_one(struct rkv_resp_client *client)
 static size_t run_batch(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
-    struct rkv_store *store = client->desk->store;
+    struct rkv_engine *engine = client->desk->engine;
     struct rkv_bytes words[BATCH_WORDS];
     uint64_t hashes[BATCH_COMMANDS];
     struct {
@@ -280,7 +280,7 @@ static size_t run_batch(struct rkv_resp_client *client)
             !parser.count || parser.count > BATCH_WORDS - used)
             break;
         hashes[count] = parser.count > 1 && rkv_key_fits(words[used + 1])
-                            ? rkv_store_hash(store, words[used + 1])
+                            ? rkv_engine_hash(engine, words[used + 1])
                             : 0;
         at += parser.position;
         used += parser.count;
@@ -288,7 +288,7 @@ static size_t run_batch(struct rkv_resp_client *client)
         found[count].words = parser.count;
     }
     if (count > 1)
-        rkv_store_prefetch(store, hashes, count);
+        rkv_engine_prefetch(engine, hashes, count);
     size_t ran = 0;
     for (used = 0; ran < count && (!ran || rkv_client_may_run(client)); ran++) {
         struct rkv_command command = {.client = client,

@@ -27,7 +27,7 @@ enum rkv_resp_counter {
 struct rkv_resp_desk {
     _Alignas(64) struct rkv_resp *resp;
     struct rkv_worker *worker;
-    struct rkv_store *store;
+    struct rkv_engine *engine;
     struct rkv_meter *meter;
     struct rkv_poller poller;
     struct rkv_list woken, parked; /* clients to serve now, and at retry_ns */
@@ -137,14 +137,14 @@ struct rkv_resp_call {
         RKV_CALL_ENDED,
     } state;
     bool resp3, is_transaction, is_exec;
-    bool in_store; /* it is under way there, and not just to be tried again */
+    bool in_engine; /* it is under way there, and not just to be tried again */
     int slot;
     uint64_t busy_since_tick, bytes;
     struct rkv_timing timing;
     struct rkv_output reply; /* as far as it is known */
     struct rkv_output after; /* of later commands that did not have to wait */
     struct rkv_script script;
-    struct rkv_hold *upload; /* the value of its script's only command */
+    struct rkv_pin *upload; /* the value of its script's only command */
     uint64_t upload_bytes;
     void *memory; /* freed with the call */
     void (*release)(void *memory);
@@ -245,12 +245,12 @@ void rkv_resp_calls_abandon(struct rkv_resp_client *client);
 
 /* Adds a copy of the command. False if there is no memory for it. */
 bool rkv_script_add(struct rkv_script *script, const struct rkv_command *command);
-bool rkv_script_watch(struct rkv_script *script, struct rkv_store *store, struct rkv_bytes key);
-void rkv_script_unwatch(struct rkv_script *script, struct rkv_store *store);
-void rkv_script_clear(struct rkv_script *script, struct rkv_store *store);
+bool rkv_script_watch(struct rkv_script *script, struct rkv_engine *engine, struct rkv_bytes key);
+void rkv_script_unwatch(struct rkv_script *script, struct rkv_engine *engine);
+void rkv_script_clear(struct rkv_script *script, struct rkv_engine *engine);
 
 /* Runs one command as a transaction, with `upload` (or NULL) as its value. */
-void rkv_transact_command(struct rkv_command *command, struct rkv_hold *upload);
+void rkv_transact_command(struct rkv_command *command, struct rkv_pin *upload);
 
 /* Runs what the client has queued, if none of the keys that it watches has changed. */
 void rkv_transact_multi(struct rkv_resp_client *client);

@@ -78,12 +78,12 @@ enum rkv_status rkv_resp_open(struct rkv_service *service,
         free(made);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the Redis port");
     }
-    uint64_t arena_bytes = rkv_store_arena(options->store)->geometry.arena_bytes;
+    uint64_t arena_bytes = rkv_engine_arena(options->engine)->geometry.arena_bytes;
     uint64_t request_bytes = rkv_min(rkv_max(arena_bytes, REQUEST_BYTES_MIN), REQUEST_BYTES_MAX);
     *made = (struct rkv_resp){.service = service,
                               .options = *options,
                               .port = port,
-                              .started_ms = rkv_store_now_ms(),
+                              .started_ms = rkv_server_ms(),
                               .run_id = run_id,
                               .request_bytes_max = request_bytes,
                               .heap_bytes_max = LARGEST_REQUESTS_AT_ONCE * request_bytes,
@@ -94,7 +94,7 @@ enum rkv_status rkv_resp_open(struct rkv_service *service,
         *desk = (struct rkv_resp_desk){
             .resp = made,
             .worker = options->workers[i],
-            .store = options->store,
+            .engine = options->engine,
             .meter = rkv_service_meter(service, i),
             .poller = {.poll = poll_desk, .arm = arm_desk, .tick = tick_desk},
             .ticks = 1,

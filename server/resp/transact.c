@@ -49,14 +49,14 @@ bool rkv_script_add(struct rkv_script *script, const struct rkv_command *command
     return true;
 }
 
-bool rkv_script_watch(struct rkv_script *script, struct rkv_store *store, struct rkv_bytes key)
+bool rkv_script_watch(struct rkv_script *script, struct rkv_engine *engine, struct rkv_bytes key)
 {
     struct rkv_watched *watched = malloc(sizeof *watched + key.size);
     if (!watched)
         return false;
     *watched = (struct rkv_watched){.next = script->watched, .key_bytes = key.size};
     rkv_copy(watched->key, key);
-    rkv_observer_start(store, &watched->observer, key);
+    rkv_observer_start(engine, &watched->observer, key);
     script->watched = watched;
     script->watched_count++;
     script->bytes += sizeof *watched + key.size;
@@ -73,20 +73,20 @@ void rkv_script_note_watched(struct rkv_script *script, struct rkv_transaction *
     }
 }
 
-void rkv_script_unwatch(struct rkv_script *script, struct rkv_store *store)
+void rkv_script_unwatch(struct rkv_script *script, struct rkv_engine *engine)
 {
     for (struct rkv_watched *watched; (watched = script->watched);) {
         script->watched = watched->next;
         script->bytes -= sizeof *watched + watched->key_bytes;
-        rkv_observer_stop(store, &watched->observer);
+        rkv_observer_stop(engine, &watched->observer);
         free(watched);
     }
     script->watched_count = 0;
 }
 
-void rkv_script_clear(struct rkv_script *script, struct rkv_store *store)
+void rkv_script_clear(struct rkv_script *script, struct rkv_engine *engine)
 {
-    rkv_script_unwatch(script, store);
+    rkv_script_unwatch(script, engine);
     for (struct rkv_queued *queued; (queued = script->first);) {
         script->first = queued->next;
         free(queued);
@@ -198,7 +198,7 @@ static void start(struct rkv_resp_call *call)
     rkv_resp_call_start(call);
 }
 
-void rkv_transact_command(struct rkv_command *command, struct rkv_hold *upload)
+void rkv_transact_command(struct rkv_command *command, struct rkv_pin *upload)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_resp_call *call = rkv_resp_call_open(client, RKV_REQUEST_GET, (struct rkv_bytes){0});
@@ -209,7 +209,7 @@ void rkv_transact_command(struct rkv_command *command, struct rkv_hold *upload)
                                           "the server is out of memory"));
         return;
     }
-    call->upload = upload ? rkv_hold_retain(client->desk->store, upload) : NULL;
+    call->upload = upload ? rkv_pin_retain(upload) : NULL;
     call->upload_bytes = upload ? command->call->upload_bytes : 0;
     start(call);
 }
@@ -280,7 +280,7 @@ void rkv_command_reply_value(struct rkv_command *command, const struct rkv_trans
     struct rkv_resp_desk *desk = command->client->desk;
     rkv_resp_count(desk, key ? RKV_RESP_HITS : RKV_RESP_MISSES);
     if (key)
-        rkv_reply_value(command->out, desk->store, &key->value, 0, key->value.size);
+        rkv_reply_value(command->out, desk->engine, &key->value, 0, key->value.size);
     else
         rkv_reply_null(command->out);
 }
@@ -288,5 +288,5 @@ void rkv_command_reply_value(struct rkv_command *command, const struct rkv_trans
 uint64_t rkv_command_now_ms(const struct rkv_command *command)
 {
     const struct rkv_resp_call *call = command->call;
-    return call && call->is_transaction ? call->transaction.now_ms : rkv_store_now_ms();
+    return call && call->is_transaction ? call->transaction.now_ms : rkv_server_ms();
 }

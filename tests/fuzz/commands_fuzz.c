@@ -137,13 +137,13 @@ static uint64_t play(const uint8_t *data, size_t size, uint64_t awaited)
 
 static void start_server(void)
 {
-    static struct rkv_store *store;
+    static struct rkv_engine *store;
     struct rkv_error error;
     rkv_report_from(RKV_ERROR);
     RKV_ASSERT(sem_init(&released, 0, 0) == 0);
-    struct rkv_store_options memory = {
+    struct rkv_engine_options memory = {
         .memory_bytes = 4 * RKV_MIB, .slice_bytes = RKV_MIB, .lanes = 1, .evict = true};
-    RKV_ASSERT(rkv_store_open(&memory, &store, &error) == RKV_OK);
+    RKV_ASSERT(rkv_engine_open(&memory, &store, &error) == RKV_OK);
     RKV_ASSERT(rkv_worker_start(0, false, 0, &worker, &error) == RKV_OK);
     struct rkv_service_options options = {
         .store = store,
@@ -155,7 +155,7 @@ static void start_server(void)
         .durability = "none",
     };
     RKV_ASSERT(rkv_service_open(&options, &service, &error) == RKV_OK);
-    RKV_ASSERT(rkv_store_start_janitor(store, &error) == RKV_OK);
+    RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
 }
 
 static uint8_t *add_frame(uint8_t *out, struct rkv_frame_header header, struct rkv_bytes key,

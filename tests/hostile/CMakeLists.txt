@@ -1,10 +1,10 @@
-# The linker takes world.c's rkv_arena_write, and a mutant's own file, in place of rkv_store's.
+# The linker takes world.c's rkv_arena_write, and a mutant's own file, in place of rkv_engine's.
 add_library(rkv_hostile OBJECT oracle.c world.c)
 target_link_options(rkv_hostile INTERFACE -Wl,--wrap=getentropy,--wrap=clock_gettime)
 add_library(rkv_hostile_readers OBJECT readers.c)
 add_library(rkv_hostile_mutant OBJECT hostile_test.c)
 target_compile_definitions(rkv_hostile_mutant PRIVATE MUTANT)
-set(libraries rkv_hostile rkv_reader rkv_store rkv_common rkv_test_scratch)
+set(libraries rkv_hostile rkv_reader rkv_engine rkv_common rkv_test_scratch)
 
 rkv_test(hostile_memory LABEL native SOURCES hostile_test.c
          LIBRARIES rkv_hostile_readers ${libraries})
@@ -32,7 +32,7 @@ function(hostile_mutant file comment)
 endfunction()
 
 hostile_mutant(server/store/keys.c "step: retire")
-hostile_mutant(server/store/memory/index.c "check: sorted bucket")
+hostile_mutant(server/cache/index.c "check: sorted bucket")
 hostile_mutant(client/reader/lookup.h "check: computed seal")
 hostile_mutant(client/reader/lookup.h "check: stored seal")
 hostile_mutant(client/reader/lookup.h "check: bucket checksum")

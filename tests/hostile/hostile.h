@@ -4,7 +4,7 @@
 #define RKV_TESTS_HOSTILE_H
 
 #include "common/base/util.h"
-#include "server/store/memory/arena.h"
+#include "server/cache/arena.h"
 
 #define KEYS 3000
 #define HOT_KEYS 24

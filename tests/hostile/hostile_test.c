@@ -24,7 +24,7 @@ struct scenario {
 };
 
 static struct scenario scenario;
-static struct rkv_store *store;
+static struct rkv_engine *store;
 static struct key *written; /* the key of the write in progress */
 static bool missed_while_written;
 static atomic_bool notified;
@@ -89,7 +89,7 @@ static enum rkv_status run(struct rkv_request *request)
         for (size_t i = 0; step == RKV_STEP_ORDERED && i < KEYS; i++)
             keys[i].visible = keys[i].count;
         do {
-            if (!rkv_store_poll(store) && !rkv_flush_sweep(store))
+            if (!rkv_engine_poll(store) && !rkv_flush_sweep(store))
                 sched_yield();
         } while (step != RKV_STEP_BUSY && !atomic_exchange(&notified, false));
     }
@@ -123,7 +123,7 @@ static uint32_t pick_value_bytes(void)
 /* Chooses a write, and works out what the key holds after it. */
 static enum rkv_request_kind plan(struct state before, uint64_t ttl_ms, struct state *after)
 {
-    uint64_t expiry_ms = ttl_ms ? rkv_store_now_ms() + ttl_ms : 0, dice = pick(100);
+    uint64_t expiry_ms = ttl_ms ? rkv_server_ms() + ttl_ms : 0, dice = pick(100);
     *after = before;
     if (dice < 25) {
         *after = (struct state){0};
@@ -243,7 +243,7 @@ static void crowd_hot_keys(void)
 static void play(uint64_t seed)
 {
     seed_world(seed, scenario.durable);
-    struct rkv_store_options options = {.memory_bytes = 5 * RKV_MIB,
+    struct rkv_engine_options options = {.memory_bytes = 5 * RKV_MIB,
                                         .slice_bytes = RKV_MIB,
                                         .lanes = 1,
                                         .sync = scenario.durable,
@@ -255,10 +255,10 @@ static void play(uint64_t seed)
         struct rkv_disk_options disk = {.directory = folder.path,
                                         .sync = true,
                                         .log_bytes_max = 8 * RKV_MIB,
-                                        .now_ms = rkv_store_now_ms};
+                                        .now_ms = rkv_server_ms};
         assert_int_equal(rkv_disk_open(&disk, &options.disk, &error), RKV_OK);
     }
-    assert_int_equal(rkv_store_open(&options, &store, &error), RKV_OK);
+    assert_int_equal(rkv_engine_open(&options, &store, &error), RKV_OK);
     open_oracle();
     crowd_hot_keys();
     open_readers(&store->arena, unexplained_miss);
@@ -272,7 +272,7 @@ static void play(uint64_t seed)
     totals.evictions += store->partitions[0].evictions;
     totals.expirations += store->partitions[0].expirations;
     totals.disk_loads += store->partitions[0].disk_loads;
-    rkv_store_close(store);
+    rkv_engine_close(store);
     if (scenario.durable) {
         assert_int_equal(rkv_disk_close(options.disk, &error), RKV_OK);
         rkv_scratch_close(&folder);

@@ -1,7 +1,7 @@
 /* The linker's --wrap sends the store's calls for randomness and time here, so that a seed repeats.
  */
 #include "common/base/clock.h"
-#include "server/store/store.h"
+#include "server/engine/engine.h"
 #include "tests/hostile/hostile.h"
 
 static uint64_t chance, now_ns, seeded_ns;
@@ -53,10 +53,10 @@ uint64_t world_ns(void)
 
 uint64_t server_ms(void)
 {
-    return rkv_store_now_ms();
+    return rkv_server_ms();
 }
 
-/* In place of server/store/memory/arena_write.c. */
+/* In place of server/cache/arena_write.c. */
 void rkv_arena_write(struct rkv_arena *arena, uint64_t location, const void *bytes, size_t count)
 {
     enum {

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "server/cluster/member/state.h"
 #include "server/report.h"
-#include "server/store/memory/arena.h"
+#include "server/cache/arena.h"
 
 #define FINISH_MS_MAX 500
 
@@ -64,7 +64,7 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
         return status;
     }
     made->boot |= 1;
-    rkv_store_step_clock(made->papers.skew_ms);
+    rkv_server_clock_step(made->papers.skew_ms);
     *member = made;
     return RKV_OK;
 }
@@ -78,12 +78,12 @@ struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
 }
 
 enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
-                                  struct rkv_store *store, struct rkv_error *error)
+                                  struct rkv_engine *engine, struct rkv_error *error)
 {
     member->disk = disk;
-    member->store = store;
+    member->engine = store;
     member->has_keys = rkv_disk_keys(disk) > 0;
-    struct rkv_duty_options duty = {member->config, member->address, disk, store, alert, member};
+    struct rkv_duty_options duty = {member->config, member->address, disk, engine, alert, member};
     /* Again, now that the directory is locked against whoever wrote them. */
     enum rkv_status status = rkv_papers_read(member->config->data_dir, &member->papers, error);
     if (status == RKV_OK)

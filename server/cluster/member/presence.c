@@ -36,7 +36,7 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
                                       .version = rkv_disk_positions(member->disk).version};
     /* The disk's count is as old as its last checkpoint. */
     uint64_t in_memory;
-    if (member->reign.serving && rkv_store_count_keys(member->store, &in_memory))
+    if (member->reign.serving && rkv_engine_count_keys(member->engine, &in_memory))
         presence->keys = in_memory;
     presence->whole = presence->version || !(presence->keys || progress.snapshots);
     if (progress.connected && progress.copying) {

@@ -49,7 +49,7 @@ static void compare_slots(struct rkv_member *member)
     }
     /* Warming passes over foreign keys, and then readers would take them for absent. */
     if (lost || rkv_is_importing(member))
-        rkv_store_stop_warming(member->store);
+        rkv_engine_stop_warming(member->engine);
 }
 
 static enum rkv_slot_state state_of(const struct rkv_member *member, unsigned slot)
@@ -124,7 +124,7 @@ void rkv_stand_down(struct rkv_member *member)
     /* Before the gate opens, since nothing may be acknowledged that the replicas lack. */
     rkv_disk_abandon(member->disk, "the server ceased to be the primary before the write was "
                                    "replicated, so it may or may not take effect");
-    rkv_store_stop_warming(member->store);
+    rkv_engine_stop_warming(member->engine);
     rkv_disk_set_gate(member->disk, RKV_GATE_OPEN);
     rkv_disk_signal(member->disk);
     await_rest(member->duty);
@@ -138,7 +138,7 @@ void rkv_resign(struct rkv_member *member)
     rkv_stand_down(member);
     memset(&member->reign, 0, sizeof member->reign);
     rkv_publish(member);
-    rkv_store_cool(member->store);
+    rkv_engine_cool(member->engine);
 }
 
 /* ---- The start of one */
@@ -253,11 +253,11 @@ static void keep_store(struct rkv_member *member)
     if (rkv_is_importing(member))
         return;
     /* Past its lease, a successor may have given keys new expiry times. */
-    uint64_t now_ms = rkv_store_now_ms();
+    uint64_t now_ms = rkv_server_ms();
     if (rkv_now_ns() < member->authority.until_ns)
         rkv_disk_allow_reaping(member->disk, now_ms - REAPING_DELAY_MS);
     if (rkv_now_ns() >= member->reign.lost_ns)
-        rkv_store_warm(member->store);
+        rkv_engine_warm(member->engine);
 }
 
 static bool make_edit(struct rkv_member *member, struct rkv_crew *crew)

@@ -48,7 +48,7 @@ static void keep_skew(struct rkv_member *member)
 {
     struct rkv_papers papers = member->papers;
     papers.skew_ms =
-        (int64_t)rkv_store_now_ms() - (int64_t)(rkv_clock_ns(CLOCK_REALTIME) / RKV_NS_PER_MS);
+        (int64_t)rkv_server_ms() - (int64_t)(rkv_clock_ns(CLOCK_REALTIME) / RKV_NS_PER_MS);
     if (llabs(papers.skew_ms - member->papers.skew_ms) >= SKEW_STEP_MS)
         write_papers(member, papers);
 }

@@ -50,7 +50,7 @@ struct rkv_member {
     char address[RKV_SHARD_NAME_BYTES];
     uint64_t boot;
     struct rkv_disk *disk;
-    struct rkv_store *store;
+    struct rkv_engine *engine;
     struct rkv_registry *registry;
     struct rkv_admin *admin;
     struct rkv_roster *roster;

@@ -5,7 +5,7 @@
 #include "server/cluster/charter.h"
 #include "server/cluster/replication/stream.h"
 #include "server/config/config.h"
-#include "server/store/store.h"
+#include "server/engine/engine.h"
 
 struct rkv_duty;
 
@@ -41,7 +41,7 @@ struct rkv_duty_options {
     const struct rkv_config *config;
     const char *address; /* this server's */
     struct rkv_disk *disk;
-    struct rkv_store *store;
+    struct rkv_engine *engine;
     void (*alert)(void *context); /* its progress has changed in kind */
     void *context;
 };

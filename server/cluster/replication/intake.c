@@ -217,7 +217,7 @@ static enum rkv_status complete(struct rkv_intake *intake, const struct rkv_batc
     intake->whole = true;
     if (attempt_of(intake)) {
         /* The slots may be this shard's from the first acknowledgement on. */
-        rkv_store_cool(intake->uplink.labour->options->store);
+        rkv_engine_cool(intake->uplink.labour->options->engine);
         return RKV_OK;
     }
     struct rkv_change mark = unfinished;
@@ -295,7 +295,7 @@ enum rkv_status rkv_intake_open(struct rkv_intake *intake, struct rkv_error *err
                    rkv_format(data.address, sizeof data.address, "%s", labour->options->address);
     struct rkv_frame request = {.header = {.type = RKV_FRAME_FOLLOW}, .data = {&data, bytes}};
     struct rkv_reply reply;
-    uint64_t asked_ms = rkv_store_now_ms();
+    uint64_t asked_ms = rkv_server_ms();
     status = rkv_uplink_call(&intake->uplink, &request, 0, &reply, error);
     free(reply.data);
     if (status != RKV_OK)

@@ -70,7 +70,7 @@ enum rkv_status rkv_delete_slots(struct rkv_labour *labour, struct rkv_error *er
 
 enum rkv_status rkv_chore_purge(struct rkv_labour *labour, struct rkv_error *error)
 {
-    rkv_store_drop_foreign(labour->options->store);
+    rkv_engine_drop_foreign(labour->options->engine);
     enum rkv_status status = rkv_delete_slots(labour, error);
     return status == RKV_OK ? rkv_labour_settle(labour, error) : status;
 }

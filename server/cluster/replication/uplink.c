@@ -33,10 +33,10 @@ enum rkv_status rkv_uplink_compare_clocks(struct rkv_uplink *uplink, uint64_t as
 {
     if ((uint64_t)source_ms > CLOCK_MS_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "its clock is impossible");
-    int64_t least = (int64_t)asked_ms - source_ms, most = (int64_t)rkv_store_now_ms() - source_ms;
+    int64_t least = (int64_t)asked_ms - source_ms, most = (int64_t)rkv_server_ms() - source_ms;
     int64_t lead = least > 1 ? least - 1 : most < -1 ? most + 1 : 0;
     if (uplink->adopts_clock) {
-        rkv_store_step_clock(-lead);
+        rkv_server_clock_step(-lead);
         uplink->pinged_clock_ms -= (uint64_t)lead;
     } else {
         uplink->clock_lead_ms = lead;
@@ -119,7 +119,7 @@ static void send_due(struct rkv_uplink *uplink, uint64_t now_ns)
             uplink, &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = uplink->ack}});
     if (uplink->pinging || now_ns < uplink->pinged_ns + lease_ns(uplink) / PINGS_PER_LEASE)
         return;
-    uplink->pinged_clock_ms = rkv_store_now_ms();
+    uplink->pinged_clock_ms = rkv_server_ms();
     uplink->pinging =
         send_frame(uplink, &(struct rkv_frame){.header = {.type = RKV_FRAME_PING, .id = PING_ID}});
     if (uplink->pinging)

@@ -54,13 +54,13 @@ static uint64_t stat_of(const struct info *info, const char *name)
 
 static const char *policy_of(const struct rkv_service_options *options)
 {
-    return !options->disk && rkv_store_wants_use(options->store) ? "allkeys-lru" : "noeviction";
+    return !options->disk && rkv_engine_wants_use(options->engine) ? "allkeys-lru" : "noeviction";
 }
 
 static void add_server(struct info *info, const struct rkv_resp *resp)
 {
     char text[41];
-    uint64_t uptime_s = (rkv_store_now_ms() - resp->started_ms) / 1000;
+    uint64_t uptime_s = (rkv_server_ms() - resp->started_ms) / 1000;
     rkv_format(text, sizeof text, "%040" PRIx64, resp->run_id);
     begin_section(info, "Server");
     add_text(info, "redis_version", RKV_REDIS_VERSION);
@@ -93,7 +93,7 @@ void rkv_run_info(struct rkv_command *command)
     const struct rkv_resp *resp = command->client->desk->resp;
     const struct rkv_service_options *options = &resp->options;
     struct info info = {.command = command, .stats = "\n"};
-    rkv_store_stats(options->store, info.stats + 1, sizeof info.stats - 1);
+    rkv_engine_stats(options->engine, info.stats + 1, sizeof info.stats - 1);
     add_server(&info, resp);
 
     uint64_t closed = rkv_resp_total(resp, RKV_RESP_CLOSED);
@@ -131,7 +131,7 @@ void rkv_run_info(struct rkv_command *command)
     add_count(&info, "cluster_enabled", rkv_resp_is_clustered(resp));
 
     uint64_t keys;
-    if (!rkv_store_count_keys(options->store, &keys) && options->disk)
+    if (!rkv_engine_count_keys(options->engine, &keys) && options->disk)
         keys = rkv_max(keys, rkv_disk_keys(options->disk));
     begin_section(&info, "Keyspace");
     if (info.wanted && keys)
@@ -171,7 +171,7 @@ void rkv_run_config_get(struct rkv_command *command)
         {"client-query-buffer-limit", NULL, resp->request_bytes_max},
         {"databases", NULL, 1},
         {"maxclients", NULL, options->connections_max},
-        {"maxmemory", NULL, rkv_store_arena(options->store)->geometry.arena_bytes},
+        {"maxmemory", NULL, rkv_engine_arena(options->engine)->geometry.arena_bytes},
         {"maxmemory-policy", policy_of(options), 0},
         {"notify-keyspace-events", "", 0},
         {"port", NULL, resp->port},

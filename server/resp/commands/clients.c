@@ -72,7 +72,7 @@ static void describe(const struct rkv_resp_client *client, struct rkv_output *li
                      "id=%" PRIu64 " addr=%s name=%s age=%" PRIu64
                      " flags=N db=0 sub=0 psub=0 user=default lib-name=%s lib-ver=%s\n",
                      client->id, client->address, label_of(client, RKV_LABEL_NAME),
-                     (rkv_store_now_ms() - client->opened_ms) / 1000,
+                     (rkv_server_ms() - client->opened_ms) / 1000,
                      label_of(client, RKV_LABEL_LIBRARY), label_of(client, RKV_LABEL_VERSION));
 }
 

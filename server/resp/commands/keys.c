@@ -49,7 +49,7 @@ static void copy_key(struct rkv_command *command, const struct rkv_transaction_k
 {
     rkv_key_set(to, from->value, from->expiry_ms);
     /* A later command may change the source's bytes in place. Chunks never change. */
-    if (!from->value.hold)
+    if (!from->value.pin)
         rkv_command_edit(command, to, from->value.size);
 }
 

@@ -154,7 +154,7 @@ static enum rkv_step start_page(struct rkv_resp_call *call)
     struct rkv_request *request = &call->transaction.request;
     void (*notify)(struct rkv_request *) = request->notify;
     rkv_request_finish(request);
-    rkv_request_begin(request, call->client->desk->store, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
+    rkv_request_begin(request, call->client->desk->engine, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
     request->notify = notify;
     request->page = &listing->page;
     listing->key_count = listing->used = listing->sifted = 0;
@@ -173,7 +173,7 @@ static bool sift(struct rkv_resp_call *call, uint64_t until_ns)
     } else if (listing->kind == RANDOMKEY && listing->key_count) {
         uint64_t now_ns = rkv_now_ns();
         struct rkv_bytes noise = {&now_ns, sizeof now_ns};
-        for (uint64_t i = rkv_store_hash(call->client->desk->store, noise) % listing->key_count;
+        for (uint64_t i = rkv_engine_hash(call->client->desk->engine, noise) % listing->key_count;
              i--;)
             next_key(listing);
         rkv_reply_bulk(&call->reply, next_key(listing));
@@ -238,7 +238,7 @@ static enum rkv_step step(struct rkv_resp_call *call)
             return RKV_STEP_BUSY;
         /* If it is not serving, the walk says why. */
         if (listing->kind == DBSIZE && is_serving(client->desk->resp) &&
-            rkv_store_count_keys(request->store, &listing->found))
+            rkv_engine_count_keys(request->engine, &listing->found))
             return RKV_STEP_DONE;
         listing->found = 0;
         listing->stage = BETWEEN_PAGES;

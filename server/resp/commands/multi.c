@@ -5,7 +5,7 @@
 
 void rkv_multi_discard(struct rkv_resp_client *client)
 {
-    rkv_script_clear(&client->multi, client->desk->store);
+    rkv_script_clear(&client->multi, client->desk->engine);
     client->in_multi = client->multi_failed = false;
 }
 
@@ -62,7 +62,7 @@ bool rkv_quick_watch(struct rkv_command *command)
     for (size_t i = 1; !why && i < command->count; i++)
         if (rkv_key_fits(command->words[i]) &&
             (client->multi.bytes > rkv_client_allowance(client) ||
-             !rkv_script_watch(&client->multi, client->desk->store, command->words[i])))
+             !rkv_script_watch(&client->multi, client->desk->engine, command->words[i])))
             why = "the server has no memory to watch more keys";
     if (why)
         rkv_reply_error(command->out, "ERR %s", why);
@@ -77,6 +77,6 @@ void rkv_run_watch(struct rkv_command *command)
 
 void rkv_run_unwatch(struct rkv_command *command)
 {
-    rkv_script_unwatch(&command->client->multi, command->client->desk->store);
+    rkv_script_unwatch(&command->client->multi, command->client->desk->engine);
     rkv_reply_ok(command->out);
 }

@@ -118,7 +118,7 @@ void rkv_run_set(struct rkv_command *command)
     struct rkv_value value = {.size = word.size, .bytes = word.data};
     key->upload = command->call->upload;
     if (key->upload)
-        value = (struct rkv_value){.size = command->call->upload_bytes, .hold = key->upload};
+        value = (struct rkv_value){.size = command->call->upload_bytes, .pin = key->upload};
     rkv_key_set(key, value, key->expiry_ms);
     if (!(options.given & KEEPTTL))
         rkv_command_expire(command, key, expiry_ms);
@@ -166,7 +166,7 @@ bool rkv_quick_set(struct rkv_command *command)
         return true;
     }
     if (options.given & GET) {
-        rkv_transact_command(command, call ? call->transaction.request.hold : NULL);
+        rkv_transact_command(command, call ? call->transaction.request.pin : NULL);
         return true;
     }
     command->call = NULL;

@@ -26,8 +26,8 @@ bool rkv_quick_get(struct rkv_command *command)
     struct rkv_bytes key = command->words[1];
     if (!rkv_key_fits(key))
         return false;
-    uint64_t hash = command->hash ? command->hash : rkv_store_hash(desk->store, key);
-    enum rkv_status status = rkv_store_peek(desk->store, hash, key, command->client->call_count,
+    uint64_t hash = command->hash ? command->hash : rkv_engine_hash(desk->engine, key);
+    enum rkv_status status = rkv_engine_peek(desk->engine, hash, key, command->client->call_count,
                                             reply_bulk, command->out);
     if (status == RKV_BUSY)
         return false;
@@ -132,7 +132,7 @@ void rkv_run_getrange(struct rkv_command *command)
     uint64_t start = from_either_end(from, value.size);
     uint64_t end = rkv_min(from_either_end(to, value.size) + 1, value.size);
     bool empty = start >= end || (from < 0 && from > to);
-    rkv_reply_value(command->out, command->client->desk->store, &value, start,
+    rkv_reply_value(command->out, command->client->desk->engine, &value, start,
                     empty ? 0 : end - start);
 }
 
@@ -151,7 +151,7 @@ static bool read_delta(struct rkv_command *command, int64_t *delta)
 /* A long value is no number, and neither is an empty word. */
 static struct rkv_bytes digits_of(const struct rkv_transaction_key *key)
 {
-    return (struct rkv_bytes){key->value.bytes, key->value.hold ? 0 : key->value.size};
+    return (struct rkv_bytes){key->value.bytes, key->value.pin ? 0 : key->value.size};
 }
 
 static void store_digits(struct rkv_command *command, struct rkv_transaction_key *key,

@@ -15,8 +15,8 @@
 /* Bytes `start` to `end` of `data`, or of the hold's value. */
 struct rkv_part {
     struct rkv_part *next;
-    struct rkv_store *store;
-    struct rkv_hold *hold;
+    struct rkv_engine *engine;
+    struct rkv_pin *pin;
     uint64_t start, end, capacity;
     char data[];
 };
@@ -28,7 +28,7 @@ static void link_part(struct rkv_output *out, struct rkv_part *part)
     out->last = part;
     out->bytes += part->end - part->start;
     out->heap_bytes += sizeof *part + part->capacity;
-    out->holds += part->hold != NULL;
+    out->holds += part->pin != NULL;
 }
 
 static struct rkv_part *unlink_first(struct rkv_output *out)
@@ -39,13 +39,13 @@ static struct rkv_part *unlink_first(struct rkv_output *out)
         out->last = NULL;
     out->bytes -= part->end - part->start;
     out->heap_bytes -= sizeof *part + part->capacity;
-    out->holds -= part->hold != NULL;
+    out->holds -= part->pin != NULL;
     return part;
 }
 
 static void free_part(struct rkv_output *out, struct rkv_part *part)
 {
-    rkv_hold_release(part->store, part->hold);
+    rkv_pin_release(part->pin);
     if (out->spare && !*out->spare && part->capacity == PART_BYTES_MAX)
         *out->spare = part;
     else
@@ -192,10 +192,10 @@ void rkv_reply_null_array(struct rkv_output *out)
     rkv_reply_raw(out, rkv_word(out->resp3 ? "_\r\n" : "*-1\r\n"));
 }
 
-void rkv_reply_value(struct rkv_output *out, struct rkv_store *store, const struct rkv_value *value,
+void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine, const struct rkv_value *value,
                      uint64_t offset, uint64_t size)
 {
-    if (!value->hold || !size) {
+    if (!value->pin || !size) {
         rkv_reply_bulk(out, (struct rkv_bytes){size ? value->bytes + offset : NULL, size});
         return;
     }
@@ -203,8 +203,8 @@ void rkv_reply_value(struct rkv_output *out, struct rkv_store *store, const stru
     struct rkv_part *part = new_part(out, 0);
     if (!part)
         return;
-    part->store = store;
-    part->hold = rkv_hold_retain(store, value->hold);
+    part->engine = store;
+    part->pin = rkv_pin_retain(value->pin);
     part->start = offset;
     part->end = offset + size;
     link_part(out, part);
@@ -249,7 +249,7 @@ void rkv_output_take(struct rkv_output *out, struct rkv_output *from)
     while (from->first) {
         struct rkv_part *part = unlink_first(from);
         uint64_t bytes = part->end - part->start;
-        if (!part->hold && bytes <= COPIED_BYTES_MAX) {
+        if (!part->pin && bytes <= COPIED_BYTES_MAX) {
             rkv_reply_raw(out, (struct rkv_bytes){part->data + part->start, bytes});
             free_part(from, part);
         } else if (may_grow(out, part->capacity)) {
@@ -274,7 +274,7 @@ size_t rkv_output_gather(const struct rkv_output *out, struct iovec *pieces, siz
     size_t count = 0;
     for (const struct rkv_part *part = out->first; part && count < capacity; part = part->next)
         for (uint64_t at = part->start; at < part->end && count < capacity;) {
-            struct rkv_bytes run = part->hold ? rkv_hold_bytes_at(part->store, part->hold, at)
+            struct rkv_bytes run = part->pin ? rkv_pin_bytes_at(part->pin, at)
                                               : (struct rkv_bytes){part->data + at, part->end};
             run.size = rkv_min(run.size, part->end - at);
             pieces[count++] = (struct iovec){(void *)run.data, run.size};

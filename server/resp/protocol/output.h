@@ -3,7 +3,7 @@
 #define RKV_SERVER_RESP_OUTPUT_H
 
 #include "server/resp/protocol/words.h"
-#include "server/store/transaction.h"
+#include "server/engine/transaction.h"
 
 struct rkv_part;
 
@@ -31,7 +31,7 @@ void rkv_reply_null(struct rkv_output *out);
 void rkv_reply_null_array(struct rkv_output *out);
 
 /* `size` bytes of a value, from `offset`. */
-void rkv_reply_value(struct rkv_output *out, struct rkv_store *store, const struct rkv_value *value,
+void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine, const struct rkv_value *value,
                      uint64_t offset, uint64_t size);
 
 /* Each is followed by its elements. In RESP2 they are all arrays. */

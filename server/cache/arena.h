@@ -1,0 +1,43 @@
+/* The memory that clients read: sealed memfds mapped end to end, and the life page. */
+#ifndef RKV_SERVER_ARENA_H
+#define RKV_SERVER_ARENA_H
+
+#include <pthread.h>
+
+#include "common/base/error.h"
+#include "common/format/layout.h"
+#include "server/cache/huge_pages.h"
+#include "server/cache/pager.h"
+
+#define RKV_PAGE_BYTES ((uint32_t)1 << 20)
+#define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
+
+struct rkv_arena {
+    uint8_t *base;
+    struct rkv_geometry geometry;
+    pthread_mutex_t *life;
+    int fds[RKV_SLICES_MAX + 1]; /* the life page's, then each slice's */
+    unsigned fd_count;
+    struct rkv_pager *pager; /* NULL without transparent huge pages */
+};
+
+/* `bytes` is rounded down to whole pages, huge ones with hugetlb; `slice_bytes` is a power of two.
+ * The index sets its own part of the geometry. The calling thread holds the life mutex, so it must
+ * be the one to close the arena, and live until then. */
+enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t slice_bytes,
+                               enum rkv_huge_pages huge_pages, struct rkv_error *error);
+
+void rkv_arena_close(struct rkv_arena *arena);
+
+/* Every write whose order matters to a reader goes through here, and is visible to other cores and
+ * to adapters before any later one. It has a file of its own, so that a test can link in one that
+ * lets readers run between the bytes. */
+void rkv_arena_write(struct rkv_arena *arena, uint64_t location, const void *bytes, size_t count);
+
+enum rkv_status rkv_random(void *bytes, size_t count, struct rkv_error *error);
+
+/* Zeroed memory that costs nothing until it is touched. NULL on failure. */
+void *rkv_map_zeros(size_t bytes);
+void rkv_unmap(void *memory, size_t bytes);
+
+#endif

@@ -1,0 +1,96 @@
+#include "server/cache/pager.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/util.h"
+#include "server/disk/thread.h"
+#include "server/cache/huge_pages.h"
+
+/* How far past the end of use there must be memory. The least gives the next huge page once this
+ * one is wholly taken. It doubles while pages are taken less than HURRY_NS apart. */
+#define LEAD_BYTES_MIN ((uint64_t)1)
+#define LEAD_BYTES_MAX (32 * RKV_MIB)
+#define HURRY_NS RKV_NS_PER_MS
+
+struct rkv_pager {
+    uint8_t *arena;
+    uint64_t bytes; /* in whole huge pages */
+    struct rkv_thread thread;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    uint64_t used_end, used_ns, lead_bytes, wanted_end;
+    bool stopping;
+};
+
+static void *work(void *argument)
+{
+    struct rkv_pager *pager = argument;
+    rkv_lock(&pager->mutex);
+    for (uint64_t made_end = 0; !pager->stopping;) {
+        if (made_end >= pager->wanted_end) {
+            rkv_wait(&pager->changed, &pager->mutex);
+            continue;
+        }
+        rkv_unlock(&pager->mutex);
+        rkv_huge_page_make(pager->arena + made_end);
+        made_end += RKV_HUGE_PAGE_BYTES;
+        rkv_lock(&pager->mutex);
+    }
+    rkv_unlock(&pager->mutex);
+    return NULL;
+}
+
+void rkv_pager_note_use(struct rkv_pager *pager, uint64_t end)
+{
+    if (!pager)
+        return;
+    rkv_lock(&pager->mutex);
+    uint64_t wanted_end = pager->wanted_end;
+    if (end > pager->used_end) {
+        uint64_t now_ns = rkv_now_ns();
+        pager->lead_bytes = now_ns - pager->used_ns < HURRY_NS
+                                ? rkv_min(2 * pager->lead_bytes + RKV_MIB, LEAD_BYTES_MAX)
+                                : LEAD_BYTES_MIN;
+        pager->used_end = end;
+        pager->used_ns = now_ns;
+        wanted_end =
+            rkv_min(rkv_round_up(end + pager->lead_bytes, RKV_HUGE_PAGE_BYTES), pager->bytes);
+    }
+    if (wanted_end > pager->wanted_end) {
+        pager->wanted_end = wanted_end;
+        rkv_wake_all(&pager->changed);
+    }
+    rkv_unlock(&pager->mutex);
+}
+
+enum rkv_status rkv_pager_start(uint8_t *arena, uint64_t bytes, struct rkv_pager **pager,
+                                struct rkv_error *error)
+{
+    struct rkv_pager *made = calloc(1, sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the pager");
+    made->arena = arena;
+    made->bytes = bytes - bytes % RKV_HUGE_PAGE_BYTES;
+    rkv_mutex_init(&made->mutex);
+    rkv_condition_init(&made->changed);
+    enum rkv_status status = rkv_thread_start(&made->thread, "pager", work, made, error);
+    if (status == RKV_OK)
+        *pager = made;
+    else
+        rkv_pager_stop(made);
+    return status;
+}
+
+void rkv_pager_stop(struct rkv_pager *pager)
+{
+    if (!pager)
+        return;
+    rkv_lock(&pager->mutex);
+    pager->stopping = true;
+    rkv_wake_all(&pager->changed);
+    rkv_unlock(&pager->mutex);
+    rkv_thread_join(&pager->thread);
+    RKV_ASSERT(pthread_cond_destroy(&pager->changed) == 0);
+    free(pager);
+}

@@ -1,0 +1,45 @@
+#include "server/engine/authority.h"
+
+#include "common/base/clock.h"
+
+static enum rkv_status check(const struct rkv_authority *authority, struct rkv_bytes key,
+                             enum rkv_slot_state *state, struct rkv_error *error)
+{
+    unsigned slot = key.size ? rkv_slot_of(key) : 0;
+    /* First, so that no slot's state is older than the lease that vouches for it. */
+    uint64_t until_ns = authority->until_ns;
+    *state = key.size ? atomic_load(&authority->slots[slot]) : RKV_SLOT_OWNED;
+    if (*state == RKV_SLOT_FOREIGN)
+        return rkv_fail(error, RKV_WRONG_SHARD, "this server is not the primary of slot %u", slot);
+    if (rkv_now_ns() >= until_ns)
+        return rkv_fail(error, RKV_UNAVAILABLE, "%s",
+                        until_ns ? "this server's lease has ended, since etcd does not answer it"
+                                 : "this server is not serving as a primary just now");
+    return RKV_OK;
+}
+
+enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struct rkv_bytes key,
+                                    struct rkv_error *error)
+{
+    enum rkv_slot_state state;
+    return check(authority, key, &state, error);
+}
+
+enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
+                                          struct rkv_bytes key, struct rkv_error *error)
+{
+    enum rkv_slot_state state;
+    enum rkv_status status = check(authority, key, &state, error);
+    if (status != RKV_OK)
+        return status;
+    unsigned copies = authority->copies, required = authority->required;
+    if (copies < required)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "writes need %u copies (--min-copies), and the shard has %u in sync",
+                        required, copies);
+    if (authority->paused)
+        return rkv_fail(error, RKV_BUSY, "the primary is handing over");
+    if (key.size ? state == RKV_SLOT_PAUSED : authority->moving)
+        return rkv_fail(error, RKV_BUSY, "slots are moving between shards");
+    return RKV_OK;
+}

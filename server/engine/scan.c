@@ -1,0 +1,97 @@
+/* One page of keys: in order from the disk, or with no disk in the index's own order. */
+#include "server/store/internal.h"
+
+#define SEGMENTS_PER_PAGE_MAX 16
+
+static bool is_past_end(const struct rkv_scan_page *page, struct rkv_bytes key)
+{
+    return page->before.size && rkv_bytes_compare(key, page->before) >= 0;
+}
+
+static bool visit_on_disk(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    const struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
+    struct rkv_scan_page *page = request->page;
+    if (is_past_end(page, item->key))
+        return false;
+    if (!rkv_engine_owns(request->engine, item->key) || page->add(page, item))
+        return true;
+    rkv_copy(page->cursor, item->key);
+    page->cursor_bytes = item->key.size;
+    return false;
+}
+
+static enum rkv_step scan_disk(struct rkv_request *request)
+{
+    struct rkv_scan_page *page = request->page;
+    struct rkv_bytes cursor = {page->cursor, page->cursor_bytes};
+    bool resuming = cursor.size && rkv_bytes_compare(cursor, page->from) >= 0;
+    struct rkv_bytes start = resuming ? cursor : page->from;
+    rkv_copy(request->key_space, start);
+    page->cursor_bytes = 0;
+    request->stage = RKV_STAGE_LOADING;
+    request->job = (struct rkv_disk_job){.key = {request->key_space, start.size},
+                                         .after_key = resuming,
+                                         .with_values = page->with_values,
+                                         .visit = visit_on_disk};
+    return rkv_request_start_job(request, RKV_JOB_SCAN);
+}
+
+struct listing {
+    struct rkv_scan_page *page;
+    bool full;
+};
+
+static void visit_chain(struct rkv_engine *engine, struct rkv_spot *spot, void *context)
+{
+    struct listing *listing = context;
+    struct rkv_scan_page *page = listing->page;
+    for (int i = 0; i < (int)spot->chain.count; i++) {
+        rkv_spot_select(engine, spot, i);
+        const struct rkv_record_view *record = &spot->record;
+        if (record->version < store->flush_version || rkv_is_expired(record->expiry_ms) ||
+            rkv_bytes_compare(record->key, page->from) < 0 || is_past_end(page, record->key))
+            continue;
+        /* A segment is listed whole, so the values of all its keys might not fit a page. */
+        bool with_value = page->with_values && !record->chunked && !listing->full;
+        struct rkv_disk_item item = {.key = record->key,
+                                     .value = with_value ? record->body : (struct rkv_bytes){0},
+                                     .value_bytes = record->value_bytes,
+                                     .version = record->version,
+                                     .expiry_ms = record->expiry_ms};
+        listing->full |= !page->add(page, &item);
+    }
+}
+
+static enum rkv_status scan_memory(struct rkv_request *request)
+{
+    struct listing listing = {.page = request->page};
+    struct rkv_scan_page *page = request->page;
+    uint32_t position = 0;
+    if (!page->any_order)
+        return rkv_fail(&request->error, RKV_UNSUPPORTED,
+                        "a server with --durability none keeps no order of keys; list them in any "
+                        "order instead, or start it with --durability async or sync");
+    if (page->cursor_bytes == sizeof position)
+        memcpy(&position, page->cursor, sizeof position);
+    if (page->cursor_bytes && (position == 0 || position >= RKV_WALK_END))
+        return rkv_fail(&request->error, RKV_INVALID, "the cursor did not come from this server");
+    for (int i = 0; i < SEGMENTS_PER_PAGE_MAX && position < RKV_WALK_END && !listing.full; i++)
+        position = rkv_walk_segment(request->engine, position, visit_chain, &listing);
+    memcpy(page->cursor, &position, sizeof position);
+    page->cursor_bytes = position < RKV_WALK_END ? sizeof position : 0;
+    return RKV_OK;
+}
+
+enum rkv_step rkv_step_scan(struct rkv_request *request)
+{
+    enum rkv_status status =
+        rkv_engine_answers_for(request->engine, (struct rkv_bytes){0}, &request->error);
+    if (status != RKV_OK)
+        return rkv_request_end(request, status);
+    if (request->stage == RKV_STAGE_LOADING)
+        return rkv_request_end(request,
+                               request->status == RKV_NOT_FOUND ? RKV_OK : request->status);
+    return request->engine->options.disk ? scan_disk(request)
+                                        : rkv_request_end(request, scan_memory(request));
+}
