@@ -149,14 +149,18 @@ static inline enum rkv_step rkv_lookup_judge_bucket(struct rkv_lookup *lookup,
     bool valid = true;
     valid &= !home || computed == bucket->checksum;  /* check: bucket checksum */
     valid &= home || computed == lookup->entry.seal; /* check: overflow seal */
-    if (!valid)
+    if (!valid) {
+        /* Once is a write in progress. Twice, the segment may have been merged away. */
+        if (home && lookup->retries)
+            rkv_reader_forget(reader, lookup->location, lookup->hash);
         return rkv_lookup_retry(lookup, reader);
+    }
 
     unsigned flags = rkv_scope_flags(bucket->scope);
     if (home) {
         valid &= rkv_scope_covers(bucket->scope, lookup->hash); /* check: scope */
         if (!valid) {
-            rkv_reader_saw_split(reader, bucket->scope, lookup->hash);
+            rkv_reader_saw_other(reader, lookup->location, bucket->scope, lookup->hash);
             return rkv_lookup_detour(lookup, reader);
         }
         lookup->on_disk = flags & RKV_BUCKET_ON_DISK;

@@ -65,19 +65,45 @@ void rkv_reader_learn(struct rkv_reader *reader, uint64_t location, const void *
         uint64_t entry;
         memcpy(&entry, (const uint8_t *)copy + (size_t)i * 8, 8);
         uint64_t segment = rkv_directory_segment(entry);
-        if (segment == 0 || segment + RKV_SEGMENT_BYTES > reader->geometry.arena_bytes)
-            continue;
+        if (segment + RKV_SEGMENT_BYTES > reader->geometry.arena_bytes)
+            segment = 0;
         reader->segments[first + i] = (uint32_t)(segment / RKV_SEGMENT_BYTES);
-        while ((first + i) >> reader->depth)
+        while (segment && (first + i) >> reader->depth)
             reader->depth++;
     }
     reader->page_seen[first / RKV_DIRECTORY_PAGE_ENTRIES] = true;
 }
 
-void rkv_reader_saw_split(struct rkv_reader *reader, uint32_t scope, uint64_t hash)
+void rkv_reader_forget(struct rkv_reader *reader, uint64_t location, uint64_t hash)
 {
+    for (unsigned depth = reader->geometry.depth_min; depth <= reader->depth; depth++) {
+        uint64_t number = rkv_low_bits(hash, depth);
+        if (reader->segments[number] == location / RKV_SEGMENT_BYTES) {
+            reader->segments[number] = 0;
+            reader->page_seen[number / RKV_DIRECTORY_PAGE_ENTRIES] = false;
+        }
+    }
+}
+
+/* Of the deepest known segment for `hash`. */
+static uint32_t known_number(const struct rkv_reader *reader, uint64_t hash)
+{
+    unsigned depth = reader->depth;
+    while (depth > 0 && !reader->segments[rkv_low_bits(hash, depth)])
+        depth--;
+    return (uint32_t)rkv_low_bits(hash, depth);
+}
+
+void rkv_reader_saw_other(struct rkv_reader *reader, uint64_t location, uint32_t scope,
+                          uint64_t hash)
+{
+    uint32_t number = rkv_scope_segment(scope);
+    if (rkv_scope_depth(scope) == 0 || number != known_number(reader, hash)) {
+        rkv_reader_forget(reader, location, hash);
+        return;
+    }
     /* The hash left this segment in the split on the lowest bit where the two differ. */
-    unsigned depth = (unsigned)__builtin_ctzll((hash ^ rkv_scope_segment(scope)) | 1ULL << 63) + 1;
+    unsigned depth = (unsigned)__builtin_ctzll((hash ^ number) | 1ULL << 63) + 1;
     if (depth > reader->geometry.depth_max)
         return;
     if (depth > reader->depth)

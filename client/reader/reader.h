@@ -31,8 +31,12 @@ void rkv_reader_close(struct rkv_reader *reader);
 void rkv_reader_learn(struct rkv_reader *reader, uint64_t location, const void *copy,
                       uint32_t bytes);
 
-/* A valid bucket had this scope, which does not cover `hash`. */
-void rkv_reader_saw_split(struct rkv_reader *reader, uint32_t scope, uint64_t hash);
+/* The home bucket of `hash` may no longer be at `location`: has the directory read again. */
+void rkv_reader_forget(struct rkv_reader *reader, uint64_t location, uint64_t hash);
+
+/* The valid bucket at `location` had this scope, which does not cover `hash`. */
+void rkv_reader_saw_other(struct rkv_reader *reader, uint64_t location, uint32_t scope,
+                          uint64_t hash);
 
 /* Whether the bytes, at least one, lie in the arena and in a single slice. */
 static inline bool rkv_geometry_holds(const struct rkv_geometry *geometry, uint64_t location,

@@ -3,6 +3,7 @@
 #define RKV_COMMON_UTIL_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -58,6 +59,23 @@ static inline int rkv_bytes_compare(struct rkv_bytes a, struct rkv_bytes b)
 static inline bool rkv_bytes_equal(struct rkv_bytes a, struct rkv_bytes b)
 {
     return a.size == b.size && rkv_bytes_compare(a, b) == 0;
+}
+
+/* With one writer, this needs no locked instruction. */
+static inline void rkv_bump(_Atomic uint64_t *count, uint64_t amount)
+{
+    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
+    atomic_store_explicit(count, before + amount, memory_order_relaxed);
+}
+
+/* ThreadSanitizer has no fences. What relies on one is hidden from it. */
+static inline void rkv_fence(memory_order order)
+{
+#ifdef __SANITIZE_THREAD__
+    atomic_signal_fence(order);
+#else
+    atomic_thread_fence(order);
+#endif
 }
 
 static inline void rkv_lock(pthread_mutex_t *mutex)

@@ -64,9 +64,10 @@ static inline uint32_t rkv_hash_fingerprint(uint64_t hash)
  *
  * Segment n of depth d answers for hashes whose low d bits are n. It splits into n and n + 2^d,
  * both of depth d + 1. So a hash belongs to the segment named by the longest run of its low bits
- * that exists. Entry n is 0 until segment n exists, and never changes afterwards. It is written
- * before any bucket of the parent is narrowed. Its halves are complements, which no part-written
- * entry's are. */
+ * that exists. Entry n is 0 while segment n does not exist. It is written before any bucket of the
+ * parent is narrowed, and cleared after all have been widened again by a merge. The memory of a
+ * merged segment is then reused, so a reader trusts an entry only as a hint of where to look. Its
+ * halves are complements, which no part-written entry's are. */
 
 static inline uint64_t rkv_directory_entry(uint64_t segment_location)
 {
@@ -149,7 +150,11 @@ static inline unsigned rkv_scope_flags(uint32_t scope)
     return scope >> 29;
 }
 
-/* False tells a reader that the segment has split, and that its directory is out of date. */
+/* An overflow bucket's, which covers no hash: it may lie where a home bucket once was. */
+#define RKV_SCOPE_NONE 1
+
+/* False tells a reader that the segment has split or gone, and that its directory is out of date.
+ */
 static inline bool rkv_scope_covers(uint32_t scope, uint64_t hash)
 {
     return rkv_low_bits(hash, rkv_scope_depth(scope)) == rkv_scope_segment(scope);
@@ -293,5 +298,9 @@ static inline struct rkv_chunk rkv_record_chunk(const struct rkv_record_view *vi
  * is what it was at attach, when it must have had an owner and no FUTEX_OWNER_DIED. */
 #define RKV_LIFE_BYTES 4096
 #define RKV_LIFE_WORD_OFFSET 0
+
+/* This 32-bit word is not 0 while the arena has records of keys that a flush has deleted. A read
+ * may begin only if the word, loaded before it, is 0. Otherwise the client asks the server. */
+#define RKV_STALE_WORD_OFFSET 56
 
 #endif

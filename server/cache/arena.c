@@ -162,6 +162,11 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
                : status;
 }
 
+void rkv_arena_set_stale(struct rkv_arena *arena, bool stale)
+{
+    *(_Atomic uint32_t *)(void *)((char *)arena->life + RKV_STALE_WORD_OFFSET) = stale;
+}
+
 void rkv_arena_close(struct rkv_arena *arena)
 {
     if (arena->life)

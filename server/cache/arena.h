@@ -10,6 +10,9 @@
 #include "server/cache/pager.h"
 
 #define RKV_PAGE_BYTES ((uint32_t)1 << 20)
+/* For a function that reads the arena with no lock, and whose caller allows for that. */
+#define RKV_RACY __attribute__((no_sanitize("thread")))
+
 #define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
 
 struct rkv_arena {
@@ -28,6 +31,9 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
                                enum rkv_huge_pages huge_pages, struct rkv_error *error);
 
 void rkv_arena_close(struct rkv_arena *arena);
+
+/* While this is set, local clients ask the server and do not read the arena. */
+void rkv_arena_set_stale(struct rkv_arena *arena, bool stale);
 
 /* Every write whose order matters to a reader goes through here, and is visible to other cores and
  * to adapters before any later one. It has a file of its own, so that a test can link in one that

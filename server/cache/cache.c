@@ -1,204 +1,383 @@
-/* How records enter and leave the index. Everything that changes what a reader finds is here. */
-#include "server/store/internal.h"
+#include "server/cache/cache.h"
 
-void rkv_spot_open(struct rkv_engine *engine, uint64_t hash, struct rkv_spot *spot)
+#include <stdlib.h>
+
+/* More than the placements that one partition can hold back from the total. */
+#define PLACEMENTS_LAG_MAX ((uint32_t)1 << 21)
+
+static size_t mark_bytes(const struct rkv_cache *cache)
 {
-    spot->partition = rkv_partition_of(engine, hash);
-    spot->hash = hash;
-    spot->entry = -1;
-    rkv_index_read(store->index, hash, &spot->chain);
+    return cache->arena.geometry.arena_bytes / RKV_BYTES_PER_MARK_WORD * sizeof *cache->marks;
 }
 
-void rkv_spot_select(struct rkv_engine *engine, struct rkv_spot *spot, int entry)
+enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_options *options,
+                               struct rkv_error *error)
 {
-    spot->entry = entry;
-    spot->location = rkv_place_location(spot->chain.entries[entry].place);
-    spot->record = rkv_record_view(store->arena.base + spot->location);
+    *cache = (struct rkv_cache){.options = *options};
+    struct rkv_arena *arena = &cache->arena;
+    enum rkv_status status = rkv_arena_open(arena, options->memory_bytes, options->slice_bytes,
+                                            options->huge_pages, error);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_index_plan plan = rkv_index_plan(&arena->geometry);
+    status = rkv_heap_open(arena, plan.pages, options->lanes, &cache->heap, error);
+    if (status != RKV_OK)
+        return status;
+    uint64_t bytes = arena->geometry.arena_bytes;
+    cache->partition_count = 1U << arena->geometry.depth_min;
+    cache->partitions = aligned_alloc(_Alignof(struct rkv_partition),
+                                      cache->partition_count * sizeof *cache->partitions);
+    cache->marks = rkv_map_zeros(mark_bytes(cache));
+    cache->segments = rkv_segments_open(cache->heap, bytes, plan.pages, plan.directory_bytes);
+    cache->expiry = rkv_expiry_open(bytes);
+    cache->pins = rkv_pins_open(arena, cache->heap);
+    if (!cache->partitions || !cache->marks || !cache->segments || !cache->expiry || !cache->pins)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cache's tables");
+    for (unsigned i = 0; i < cache->partition_count; i++)
+        cache->partitions[i] = (struct rkv_partition){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    return rkv_index_open(arena, cache->segments, options->bucket_flags, &cache->index, error);
+}
+
+void rkv_cache_close(struct rkv_cache *cache)
+{
+    rkv_index_close(cache->index);
+    rkv_pins_close(cache->pins);
+    rkv_expiry_close(cache->expiry);
+    rkv_segments_close(cache->segments);
+    rkv_unmap(cache->marks, mark_bytes(cache));
+    free(cache->partitions);
+    rkv_heap_close(cache->heap);
+    rkv_arena_close(&cache->arena);
+}
+
+/* The first of the set from `number` on, or else the count of partitions. */
+static unsigned next_in(const struct rkv_cache *cache, const struct rkv_partition_set *set,
+                        unsigned number)
+{
+    for (; set && number < cache->partition_count; number = number / 64 * 64 + 64)
+        if (set->bits[number / 64] >> number % 64)
+            return number + (unsigned)__builtin_ctzll(set->bits[number / 64] >> number % 64);
+    return number;
+}
+
+void rkv_partitions_lock(const struct rkv_cache *cache, const struct rkv_partition_set *set)
+{
+    for (unsigned i = 0; (i = next_in(cache, set, i)) < cache->partition_count; i++)
+        rkv_partition_lock(cache, i);
+}
+
+void rkv_partitions_unlock(const struct rkv_cache *cache, const struct rkv_partition_set *set)
+{
+    for (unsigned i = 0; (i = next_in(cache, set, i)) < cache->partition_count; i++)
+        rkv_partition_unlock(&cache->partitions[i]);
+}
+
+/* ---- Finding */
+
+/* Reads the chain, and points at no entry. */
+static void open_cursor(struct rkv_cache *cache, uint64_t hash, struct rkv_cursor *cursor)
+{
+    cursor->partition = rkv_partition_of(cache, hash);
+    cursor->hash = hash;
+    cursor->entry = -1;
+    rkv_index_read(cache->index, hash, &cursor->chain);
+}
+
+void rkv_cursor_select(struct rkv_cache *cache, struct rkv_cursor *cursor, int entry)
+{
+    cursor->entry = entry;
+    cursor->location = rkv_place_location(cursor->chain.entries[entry].place);
+    cursor->record = rkv_record_view(cache->arena.base + cursor->location);
 }
 
 /* Selects the next entry that has the hash's fingerprint. */
-static bool select_next(struct rkv_engine *engine, struct rkv_spot *spot)
+static bool select_next(struct rkv_cache *cache, struct rkv_cursor *cursor)
 {
-    for (int i = spot->entry + 1; i < (int)spot->chain.count; i++)
-        if (rkv_place_fingerprint(spot->chain.entries[i].place) ==
-            rkv_hash_fingerprint(spot->hash)) {
-            rkv_spot_select(engine, spot, i);
+    for (int i = cursor->entry + 1; i < (int)cursor->chain.count; i++)
+        if (rkv_place_fingerprint(cursor->chain.entries[i].place) ==
+            rkv_hash_fingerprint(cursor->hash)) {
+            rkv_cursor_select(cache, cursor, i);
             return true;
         }
-    spot->entry = -1;
+    cursor->entry = -1;
     return false;
 }
 
-bool rkv_spot_find(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
-                   struct rkv_spot *spot)
+bool rkv_cursor_find(struct rkv_cache *cache, uint64_t hash, struct rkv_bytes key,
+                     struct rkv_cursor *cursor)
 {
-    rkv_spot_open(engine, hash, spot);
-    while (select_next(engine, spot))
-        if (rkv_bytes_equal(spot->record.key, key))
+    open_cursor(cache, hash, cursor);
+    while (select_next(cache, cursor))
+        if (rkv_bytes_equal(cursor->record.key, key))
             return true;
     return false;
 }
 
-bool rkv_spot_find_block(struct rkv_engine *engine, uint64_t hash, uint64_t location,
-                         struct rkv_spot *spot)
+static uint32_t chunks_of(const struct rkv_record_view *record)
 {
-    rkv_spot_open(engine, hash, spot);
-    while (select_next(engine, spot)) {
-        uint32_t chunks = spot->record.chunked ? rkv_chunk_count(spot->record.value_bytes) : 0;
-        bool found = spot->location == location;
-        for (uint32_t i = 0; !found && i < chunks; i++)
-            found =
-                rkv_record_chunk(&spot->record, i).location == location + RKV_CHUNK_HEADER_BYTES;
+    return record->chunked ? rkv_chunk_count(record->value_bytes) : 0;
+}
+
+static uint64_t chunk_block(const struct rkv_record_view *record, uint32_t number)
+{
+    return rkv_record_chunk(record, number).location - RKV_CHUNK_HEADER_BYTES;
+}
+
+bool rkv_cursor_find_block(struct rkv_cache *cache, uint64_t hash, uint64_t location,
+                           struct rkv_cursor *cursor)
+{
+    open_cursor(cache, hash, cursor);
+    while (select_next(cache, cursor)) {
+        bool found = cursor->location == location;
+        for (uint32_t i = 0; !found && i < chunks_of(&cursor->record); i++)
+            found = chunk_block(&cursor->record, i) == location;
         if (found)
             return true;
     }
     return false;
 }
 
-void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash)
+uint32_t rkv_cache_walk(struct rkv_cache *cache, uint32_t position,
+                        void (*visit)(void *context, struct rkv_cursor *cursor), void *context)
 {
-    struct rkv_partition *partition = rkv_partition_of(engine, hash);
-    struct rkv_chain chain;
-    rkv_lock(&partition->mutex);
-    rkv_index_read(store->index, hash, &chain);
-    for (unsigned i = 0; i < chain.count; i++)
-        if (rkv_place_fingerprint(chain.entries[i].place) == rkv_hash_fingerprint(hash))
-            rkv_mark_change(store->marks, rkv_place_location(chain.entries[i].place), RKV_USED);
-    rkv_unlock(&partition->mutex);
+    struct rkv_cursor cursor;
+    uint64_t hash = rkv_walk_hash(position);
+    struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    open_cursor(cache, hash, &cursor);
+    for (unsigned i = 0; i < cursor.chain.count; i++)
+        __builtin_prefetch(cache->arena.base + rkv_place_location(cursor.chain.entries[i].place));
+    position = rkv_walk_next(position, cursor.chain.depth);
+    __builtin_prefetch(cache->arena.base +
+                       rkv_index_guess_bucket(cache->index, rkv_walk_hash(position)));
+    visit(context, &cursor);
+    rkv_partition_unlock(partition);
+    return position;
 }
 
-bool rkv_is_expired(uint64_t expiry_ms)
+bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_block *block,
+                        uint64_t *hash)
 {
-    return expiry_ms && expiry_ms <= rkv_server_ms();
+    pthread_mutex_t *mutex = rkv_heap_lock_page(cache->heap, (uint32_t)(location / RKV_PAGE_BYTES));
+    if (!mutex)
+        return false;
+    /* Marked, so it is filled; and it cannot be freed while the page is locked. */
+    bool marked = rkv_mark_get(cache->marks, location) != RKV_UNMARKED;
+    if (marked)
+        *block = rkv_block_at(&cache->arena, location);
+    if (marked && hash)
+        *hash = rkv_block_hash(&cache->arena, location);
+    rkv_unlock(mutex);
+    return marked;
 }
 
-struct rkv_request *rkv_pending_write(const struct rkv_engine *engine, uint64_t hash,
-                                      struct rkv_bytes key)
+/* ---- Changing */
+
+/* A line that every write changed would be a limit on all the workers together. */
+static void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
+                         uint64_t bytes)
 {
-    if (!store->options.sync)
-        return NULL;
-    struct rkv_list *writes = &rkv_bin_of(engine, hash)->writes;
-    for (struct rkv_list *node = writes->previous; node != writes; node = node->previous) {
-        struct rkv_request *write = RKV_CONTAINER(node, struct rkv_request, node);
-        if (write->hash == hash && rkv_bytes_equal(write->key, key))
-            return write;
-    }
-    return NULL;
+    partition->counts.keys += (uint64_t)keys;
+    partition->new_keys += keys;
+    partition->changed_bytes += bytes;
+    if (partition->changed_bytes * 256 * cache->partition_count < cache->arena.geometry.arena_bytes)
+        return;
+    cache->placements += partition->new_placements;
+    cache->keys += partition->new_keys;
+    partition->new_placements = 0;
+    partition->new_keys = 0;
+    partition->changed_bytes = 0;
 }
 
-bool rkv_spot_drop_if_dead(struct rkv_engine *engine, struct rkv_spot *spot)
+void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, uint64_t location,
+                    struct rkv_bytes key, const struct rkv_key_state *state)
 {
-    if (spot->record.version > store->flush_version) {
-        /* A pending write may have extended the key's life before it ran out. */
-        if (!rkv_is_expired(spot->record.expiry_ms) ||
-            rkv_pending_write(engine, spot->hash, spot->record.key))
-            return false;
-        spot->partition->expirations++;
-    }
-    rkv_spot_remove(engine, spot, false);
-    return true;
+    /* A partition's salts only rise, and keep up with the total, so that they tell a record's age.
+     */
+    uint32_t total = atomic_load_explicit(&cache->placements, memory_order_relaxed);
+    partition->salt = (int32_t)(total - partition->salt) > 0 ? total : partition->salt + 1;
+    partition->new_placements++;
+    rkv_record_write(&cache->arena, location, partition->salt, key, state);
 }
 
-static void count_keys(struct rkv_partition *partition, int change)
+bool rkv_cache_is_new(const struct rkv_cache *cache, uint32_t salt)
 {
-    uint64_t keys = atomic_load_explicit(&partition->keys, memory_order_relaxed);
-    atomic_store_explicit(&partition->keys, keys + (uint64_t)change, memory_order_relaxed);
+    uint32_t age = cache->placements + PLACEMENTS_LAG_MAX - salt;
+    return age <= (cache->keys + 3) / 4 + PLACEMENTS_LAG_MAX;
 }
 
 /* First, always: a reader with a token never looks at the bucket. */
-static void retire(struct rkv_engine *engine, const struct rkv_spot *spot)
+static void retire(struct rkv_cache *cache, const struct rkv_cursor *cursor)
 {
-    uint64_t retired = ~spot->chain.entries[spot->entry].seal;
-    rkv_arena_write(&store->arena, spot->location, &retired, sizeof retired); /* step: retire */
+    uint64_t retired = ~cursor->chain.entries[cursor->entry].seal;
+    rkv_arena_write(&cache->arena, cursor->location, &retired, sizeof retired); /* step: retire */
+}
+
+static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+{
+    rkv_chunks_enter(cache->pins, cursor->hash, cursor->record.body);
+    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
+        rkv_mark_set(cache->marks, chunk_block(&cursor->record, i), RKV_COLD);
+        cursor->partition->counts.record_bytes +=
+            rkv_chunk_block_bytes(cursor->record.value_bytes, i);
+    }
+}
+
+static void drop_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+{
+    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
+        rkv_mark_clear(cache->marks, chunk_block(&cursor->record, i));
+        cursor->partition->counts.record_bytes -=
+            rkv_chunk_block_bytes(cursor->record.value_bytes, i);
+    }
+    /* After a walk, the cursor's hash is only the chain's. */
+    rkv_chunks_leave(cache->pins, rkv_key_hash(&cache->arena.geometry, cursor->record.key),
+                     &cursor->record);
 }
 
 /* Once no bucket names it. Returns the warmth that it had. */
-static enum rkv_warmth free_record(struct rkv_engine *engine, const struct rkv_spot *spot)
+static enum rkv_warmth free_record(struct rkv_cache *cache, const struct rkv_cursor *cursor)
 {
-    uint32_t bytes = rkv_record_bytes_at(engine, spot->location);
-    enum rkv_warmth warmth = rkv_mark_clear(store->marks, spot->location);
-    spot->partition->record_bytes -= bytes;
-    rkv_heap_free(store->heap, spot->location, bytes);
+    struct rkv_partition *partition = cursor->partition;
+    uint32_t bytes = rkv_block_at(&cache->arena, cursor->location).bytes;
+    enum rkv_warmth warmth = rkv_mark_clear(cache->marks, cursor->location);
+    partition->counts.record_bytes -= bytes;
+    partition->flushed_keys -= cursor->record.version <= partition->flush_version;
+    rkv_heap_free(cache->heap, cursor->location, bytes);
     return warmth;
 }
 
-static void install(struct rkv_engine *engine, struct rkv_spot *spot, uint64_t location,
+static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location,
                     enum rkv_warmth warmth, bool same_chunks)
 {
-    bool inserting = spot->entry < 0;
-    int entry = inserting ? (int)spot->chain.count++ : spot->entry;
-    uint32_t bytes = rkv_record_bytes_at(engine, location);
+    bool inserting = cursor->entry < 0;
+    int entry = inserting ? (int)cursor->chain.count++ : cursor->entry;
+    uint32_t bytes = rkv_block_at(&cache->arena, location).bytes;
     if (!inserting)
-        retire(engine, spot);
-    struct rkv_entry *named = &spot->chain.entries[entry];
-    memcpy(&named->seal, store->arena.base + location, sizeof named->seal);
-    named->place = rkv_place(location, bytes, rkv_hash_fingerprint(spot->hash));
-    rkv_index_write(store->index, &spot->chain);
+        retire(cache, cursor);
+    struct rkv_entry *named = &cursor->chain.entries[entry];
+    memcpy(&named->seal, cache->arena.base + location, sizeof named->seal);
+    named->place = rkv_place(location, bytes, rkv_hash_fingerprint(cursor->hash));
+    rkv_index_write(cache->index, &cursor->chain);
 
     if (!inserting) {
-        if (spot->record.chunked && !same_chunks)
-            rkv_chunks_leave(engine, spot);
-        enum rkv_warmth before = free_record(engine, spot);
+        if (cursor->record.chunked && !same_chunks)
+            drop_chunks(cache, cursor);
+        enum rkv_warmth before = free_record(cache, cursor);
         warmth = before > warmth ? before : warmth;
     }
-    rkv_spot_select(engine, spot, entry);
-    if (spot->record.chunked && !same_chunks)
-        rkv_chunks_enter(engine, spot);
-    spot->partition->record_bytes += bytes;
-    rkv_mark_set(store->marks, location, warmth);
-    if (spot->record.expiry_ms)
-        rkv_note_expiry(engine, location, spot->record.expiry_ms);
-    if (inserting) {
-        count_keys(spot->partition, 1);
-        rkv_index_grow(store->index, &spot->chain);
-    }
+    rkv_cursor_select(cache, cursor, entry);
+    if (cursor->record.chunked && !same_chunks)
+        add_chunks(cache, cursor);
+    cursor->partition->counts.record_bytes += bytes;
+    rkv_mark_set(cache->marks, location, warmth);
+    if (cursor->record.expiry_ms)
+        rkv_expiry_note(cache->expiry, location, cursor->record.expiry_ms);
+    count_change(cache, cursor->partition, inserting, rkv_max(bytes, cursor->record.value_bytes));
+    if (inserting)
+        rkv_index_grow(cache->index, &cursor->chain);
 }
 
-void rkv_spot_replace(struct rkv_engine *engine, struct rkv_spot *spot, uint64_t location,
-                      enum rkv_warmth warmth)
+void rkv_cursor_replace(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location,
+                        enum rkv_warmth warmth)
 {
-    install(engine, spot, location, warmth, false);
+    install(cache, cursor, location, warmth, false);
 }
 
-void rkv_spot_move(struct rkv_engine *engine, struct rkv_spot *spot, uint64_t location)
+void rkv_cursor_move(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location)
 {
-    spot->partition->moves++;
-    install(engine, spot, location, RKV_COLD, true);
+    cursor->partition->counts.moves++;
+    install(cache, cursor, location, RKV_COLD, true);
 }
 
-void rkv_spot_remove(struct rkv_engine *engine, struct rkv_spot *spot, bool on_disk)
+bool rkv_cursor_insert(struct rkv_cache *cache, struct rkv_cursor *cursor, unsigned lane,
+                       struct rkv_bytes key, const struct rkv_key_state *state,
+                       enum rkv_warmth warmth)
 {
-    struct rkv_chain *chain = &spot->chain;
-    if (on_disk) {
-        chain->flags |= RKV_BUCKET_EVICTED;
-        spot->partition->evicted_since_flush = true;
-    }
-    if (spot->entry < 0) {
-        if (on_disk)
-            rkv_index_write(store->index, chain);
+    if (!rkv_index_reserve(cache->index, &cursor->chain))
+        return false;
+    uint64_t location = rkv_heap_allocate(cache->heap, lane, rkv_record_bytes_for(key, state));
+    if (!location)
+        return false;
+    rkv_cache_fill(cache, cursor->partition, location, key, state);
+    rkv_cursor_replace(cache, cursor, location, warmth);
+    return true;
+}
+
+void rkv_cursor_set_flags(struct rkv_cache *cache, struct rkv_cursor *cursor, unsigned flags)
+{
+    if (flags == cursor->chain.flags)
+        return;
+    cursor->chain.flags = flags;
+    rkv_index_write(cache->index, &cursor->chain);
+}
+
+void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool on_disk)
+{
+    struct rkv_chain *chain = &cursor->chain;
+    unsigned flags = chain->flags | (on_disk ? RKV_BUCKET_EVICTED : 0);
+    cursor->partition->evicted_since_flush |= on_disk;
+    if (cursor->entry < 0) {
+        rkv_cursor_set_flags(cache, cursor, flags);
         return;
     }
-    retire(engine, spot);
-    chain->entries[spot->entry] = chain->entries[--chain->count];
-    rkv_index_write(store->index, chain);
-    if (spot->record.chunked)
-        rkv_chunks_leave(engine, spot);
-    free_record(engine, spot);
-    count_keys(spot->partition, -1);
-    spot->entry = -1;
+    retire(cache, cursor);
+    chain->flags = flags;
+    chain->entries[cursor->entry] = chain->entries[--chain->count];
+    rkv_index_write(cache->index, chain);
+    if (cursor->record.chunked)
+        drop_chunks(cache, cursor);
+    count_change(cache, cursor->partition, -1, RKV_BLOCK_BYTES_MIN + cursor->record.value_bytes);
+    free_record(cache, cursor);
+    cursor->entry = -1;
 }
 
-uint32_t rkv_walk_segment(struct rkv_engine *engine, uint32_t position,
-                          void (*visit)(struct rkv_engine *, struct rkv_spot *, void *),
-                          void *context)
+void rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
 {
-    struct rkv_partition *partition = rkv_partition_of(engine, rkv_walk_hash(position, 0));
-    struct rkv_spot spot;
-    rkv_lock(&partition->mutex);
-    for (unsigned bucket = 0; bucket < RKV_SEGMENT_BUCKETS; bucket++) {
-        rkv_spot_open(engine, rkv_walk_hash(position, bucket), &spot);
-        visit(engine, &spot, context);
+    uint32_t first = rkv_walk_position(number);
+    uint32_t end = rkv_walk_next(first, cache->arena.geometry.depth_min);
+    struct rkv_partition *partition = rkv_partition_lock(cache, number);
+    /* A pass may leave pairs that the next can merge. */
+    for (bool merged = true;
+         merged && rkv_index_is_sparse(cache->index, number, partition->counts.keys);) {
+        merged = false;
+        for (uint32_t position = first; position < end;) {
+            struct rkv_chain chain;
+            merged |= rkv_index_merge(cache->index, rkv_walk_hash(position));
+            rkv_index_read(cache->index, rkv_walk_hash(position), &chain);
+            position = rkv_walk_next(position, chain.depth);
+            rkv_partition_unlock(partition);
+            rkv_partition_lock(cache, number);
+        }
+        rkv_index_trim(cache->index, number);
     }
-    rkv_unlock(&partition->mutex);
-    return rkv_walk_next(position, spot.chain.depth);
+    rkv_partition_unlock(partition);
+}
+
+/* ---- Figures */
+
+struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted)
+{
+    struct rkv_cache_counts all = {0};
+    *evicted = false;
+    for (unsigned i = 0; i < cache->partition_count; i++) {
+        struct rkv_partition *partition = rkv_partition_lock(cache, i);
+        all.keys += partition->counts.keys - partition->flushed_keys;
+        all.record_bytes += partition->counts.record_bytes;
+        all.evictions += partition->counts.evictions;
+        all.expirations += partition->counts.expirations;
+        all.moves += partition->counts.moves;
+        all.loads += partition->counts.loads;
+        *evicted |= partition->evicted_since_flush;
+        rkv_partition_unlock(partition);
+    }
+    return all;
+}
+
+uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache)
+{
+    /* One chunk's room is left for the head record. */
+    uint64_t chunks =
+        rkv_heap_capacity_bytes(cache->heap) / (RKV_CHUNK_BYTES + RKV_CHUNK_HEADER_BYTES);
+    return chunks < 2 ? RKV_INLINE_BYTES_MAX
+                      : rkv_min((chunks - 1) * RKV_CHUNK_BYTES, RKV_VALUE_BYTES_MAX);
 }

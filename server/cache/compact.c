@@ -1,91 +1,105 @@
-/* Emptying a sparse page by moving what is left in it. A moved record keeps its version. */
+#include "server/cache/compact.h"
+
 #include <stdlib.h>
 
-#include "server/store/internal.h"
+#define MOVES_PER_STEP 16
 
-/* Writes the spot's record anew with this body. */
-static bool rewrite(struct rkv_engine *engine, struct rkv_spot *spot, struct rkv_bytes body)
+/* Writes the cursor's record anew with this body. */
+static bool rewrite(struct rkv_cache *cache, struct rkv_cursor *cursor, struct rkv_bytes body)
 {
-    uint64_t copy =
-        rkv_heap_allocate_for_move(store->heap, rkv_record_bytes_at(engine, spot->location));
+    uint64_t copy = rkv_heap_allocate_for_move(cache->heap,
+                                               rkv_block_at(&cache->arena, cursor->location).bytes);
     if (!copy)
         return false;
-    struct rkv_key_state state = rkv_record_state(&spot->record);
+    struct rkv_key_state state = rkv_record_state(&cursor->record);
     state.body = body;
-    rkv_record_write(engine, spot->partition, copy, spot->record.key, &state);
-    rkv_spot_move(engine, spot, copy);
+    rkv_cache_fill(cache, cursor->partition, copy, cursor->record.key, &state);
+    rkv_cursor_move(cache, cursor, copy);
     return true;
 }
 
-static bool move_chunk(struct rkv_engine *engine, struct rkv_spot *spot, uint64_t location)
+static bool move_chunk(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location)
 {
-    if (rkv_hold_find(spot->partition, spot->record.body))
+    if (rkv_is_pinned(cache->pins, cursor->hash, cursor->record.body))
         return false;
-    uint32_t number = 0;
-    while (rkv_record_chunk(&spot->record, number).location != location + RKV_CHUNK_HEADER_BYTES)
-        number++;
-    uint32_t bytes = rkv_chunk_block_bytes(spot->record.value_bytes, number);
-    uint8_t *body = malloc(spot->record.body.size);
-    uint64_t copy = body ? rkv_heap_allocate_for_move(store->heap, bytes) : 0;
+    uint32_t number = rkv_block_at(&cache->arena, location).chunk_number;
+    uint32_t bytes = rkv_chunk_block_bytes(cursor->record.value_bytes, number);
+    uint8_t *body = malloc(cursor->record.body.size);
+    uint64_t copy = body ? rkv_heap_allocate_for_move(cache->heap, bytes) : 0;
     bool moved = false;
     if (copy) {
-        struct rkv_chunk chunk = rkv_record_chunk(&spot->record, number);
+        struct rkv_chunk chunk = rkv_record_chunk(&cursor->record, number);
         chunk.location = copy + RKV_CHUNK_HEADER_BYTES;
-        rkv_copy(body, spot->record.body);
+        rkv_copy(body, cursor->record.body);
         memcpy(body + 8 + number * sizeof chunk, &chunk, sizeof chunk);
-        rkv_arena_write(&store->arena, copy, store->arena.base + location, bytes);
-        moved = rewrite(engine, spot, (struct rkv_bytes){body, spot->record.body.size});
+        rkv_arena_write(&cache->arena, copy, cache->arena.base + location, bytes);
+        moved = rewrite(cache, cursor, (struct rkv_bytes){body, cursor->record.body.size});
         if (moved) {
-            rkv_mark_set(store->marks, copy, RKV_COLD);
-            rkv_mark_clear(store->marks, location);
+            rkv_mark_set(cache->marks, copy, RKV_COLD);
+            rkv_mark_clear(cache->marks, location);
         }
-        rkv_heap_free(store->heap, moved ? location : copy, bytes);
+        rkv_heap_free(cache->heap, moved ? location : copy, bytes);
     }
     free(body);
     return moved;
 }
 
 /* Returns whether the block is gone. */
-static bool move_block(struct rkv_engine *engine, uint64_t location)
+static bool move_block(struct rkv_cache *cache, uint64_t location)
 {
     struct rkv_block block;
-    if (!rkv_block_identify(engine, location, &block))
+    uint64_t hash;
+    if (!rkv_cache_identify(cache, location, &block, &hash))
         return true;
-    struct rkv_partition *partition = rkv_partition_of(engine, block.hash);
-    struct rkv_spot spot;
+    struct rkv_cursor cursor;
     bool gone = true;
-    rkv_lock(&partition->mutex);
-    if (rkv_spot_find_block(engine, block.hash, location, &spot) &&
-        !rkv_spot_drop_if_dead(engine, &spot))
-        gone = spot.location == location ? rewrite(engine, &spot, spot.record.body)
-                                         : move_chunk(engine, &spot, location);
-    rkv_unlock(&partition->mutex);
+    struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
+        !rkv_cursor_drop_if_dead(cache, &cursor))
+        gone = cursor.location == location ? rewrite(cache, &cursor, cursor.record.body)
+                                           : move_chunk(cache, &cursor, location);
+    rkv_partition_unlock(partition);
     return gone;
 }
 
-static uint32_t published_bytes(struct rkv_engine *engine, uint64_t start, uint64_t end)
+/* A block that is still being written cannot move, and the rest would move in vain. */
+static bool is_movable(struct rkv_cache *cache, uint32_t page)
 {
-    uint32_t bytes = 0;
-    struct rkv_block block;
-    for (uint64_t at = start; (at = rkv_mark_next(store->marks, at, end)); at++)
-        if (rkv_block_identify(engine, at, &block))
-            bytes += block.bytes;
-    return bytes;
+    pthread_mutex_t *mutex = rkv_heap_lock_page(cache->heap, page);
+    if (!mutex)
+        return false;
+    uint64_t start = (uint64_t)page * RKV_PAGE_BYTES, bytes = 0;
+    for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_PAGE_BYTES)); at++)
+        bytes += rkv_block_at(&cache->arena, at).bytes;
+    bool movable = bytes >= rkv_heap_page_used_bytes(cache->heap, page);
+    rkv_unlock(mutex);
+    return movable;
 }
 
-bool rkv_compact_page(struct rkv_engine *engine, uint32_t free_bytes_min)
+bool rkv_compaction_begin(struct rkv_cache *cache, struct rkv_compaction *compaction,
+                          uint32_t free_bytes_min)
 {
     uint32_t page;
-    if (!rkv_heap_fence_sparsest(store->heap, free_bytes_min, &page))
+    if (!rkv_heap_fence_sparsest(cache->heap, free_bytes_min, &page))
         return false;
-    uint64_t start = (uint64_t)page * RKV_PAGE_BYTES, end = start + RKV_PAGE_BYTES;
-    /* A block that is still being written cannot move, and the rest would move in vain. */
-    uint32_t movable = published_bytes(engine, start, end);
-    if (movable >= rkv_heap_page_used_bytes(store->heap, page))
-        for (uint64_t at = start; (at = rkv_mark_next(store->marks, at, end)); at++)
-            /* Once empty, the page may be another lane's already. */
-            if (!move_block(engine, at) || !rkv_heap_is_fenced(store->heap, page))
-                break;
-    rkv_heap_unfence(store->heap, page);
+    if (is_movable(cache, page))
+        compaction->from = (uint64_t)page * RKV_PAGE_BYTES;
+    else
+        rkv_heap_unfence(cache->heap, page);
     return true;
+}
+
+void rkv_compaction_step(struct rkv_cache *cache, struct rkv_compaction *compaction)
+{
+    uint32_t page = (uint32_t)(compaction->from / RKV_PAGE_BYTES);
+    uint64_t end = ((uint64_t)page + 1) * RKV_PAGE_BYTES;
+    for (int i = 0; i < MOVES_PER_STEP && compaction->from; i++) {
+        /* Once empty, the page may be in use again already. */
+        uint64_t at = rkv_heap_is_fenced(cache->heap, page)
+                          ? rkv_mark_next(cache->marks, compaction->from, end)
+                          : 0;
+        compaction->from = at && move_block(cache, at) ? at + 1 : 0;
+    }
+    if (!compaction->from)
+        rkv_heap_unfence(cache->heap, page);
 }

@@ -1,107 +1,164 @@
-/* Which keys leave memory.
- *
- * A hand circles the arena in address order, cooling each record, and takes those that are cold. So
- * the holes that it leaves are neighbours, and merge. A new key starts cold, since most are never
- * read; one that was lately evicted starts as used. The newest quarter of the keys are passed over
- * wherever they lie. */
+#include "server/cache/evict.h"
+
 #include <stdlib.h>
 
-#include "server/store/internal.h"
-
-#define VICTIMS_PER_CALL 16
-#define LAPS_MAX 5 /* from the middle of one, two to cool, one to take, one to take the new too */
 #define GHOSTS_PER_KEY 2
+#define VICTIMS_PER_STEP 16
+
+/* A step's work, in units of cooling one record. */
+#define STEP_COST 512
+#define IDENTIFY_COST 4
+#define PAGE_COST 128
+
+/* Tags of the keys that a partition has lately evicted. Its lock guards them. */
+struct ghosts {
+    uint16_t *tags;
+    size_t count;
+};
+
+struct hand {
+    _Alignas(64) _Atomic uint64_t from; /* as rkv_mark_next() takes it; 0 between pages */
+};
+
+struct rkv_evictor {
+    struct rkv_cache *cache;
+    bool to_disk;
+    struct ghosts ghosts[RKV_PARTITIONS_MAX];
+    _Alignas(64) _Atomic uint64_t pages_taken;
+    struct hand hands[];
+};
+
+struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, bool to_disk)
+{
+    size_t bytes = sizeof(struct rkv_evictor) + cache->options.lanes * sizeof(struct hand);
+    struct rkv_evictor *made = aligned_alloc(_Alignof(struct rkv_evictor), bytes);
+    if (made) {
+        memset(made, 0, bytes);
+        made->cache = cache;
+        made->to_disk = to_disk;
+    }
+    return made;
+}
+
+void rkv_evictor_close(struct rkv_evictor *evictor)
+{
+    for (unsigned i = 0; evictor && i < RKV_PARTITIONS_MAX; i++)
+        free(evictor->ghosts[i].tags);
+    free(evictor);
+}
 
 static uint16_t ghost_tag(uint64_t hash)
 {
     return (uint16_t)(hash >> 48) | 1;
 }
 
-static uint16_t *ghost_of(const struct rkv_partition *partition, uint64_t hash)
+static uint16_t *ghost_of(const struct ghosts *ghosts, uint64_t hash)
 {
-    return &partition->ghosts[(uint32_t)(hash >> 16) * (uint64_t)partition->ghost_count >> 32];
+    return &ghosts->tags[(uint32_t)(hash >> 16) * (uint64_t)ghosts->count >> 32];
 }
 
-static void remember(struct rkv_partition *partition, uint64_t hash)
+static void remember(struct rkv_evictor *evictor, const struct rkv_cursor *cursor)
 {
-    size_t wanted = GHOSTS_PER_KEY * (partition->keys + 1);
-    if (wanted > 2 * partition->ghost_count || 4 * wanted < partition->ghost_count) {
-        free(partition->ghosts);
-        partition->ghosts = calloc(wanted, sizeof *partition->ghosts);
-        partition->ghost_count = partition->ghosts ? wanted : 0;
+    struct ghosts *ghosts = &evictor->ghosts[cursor->partition - evictor->cache->partitions];
+    size_t wanted = GHOSTS_PER_KEY * (cursor->partition->counts.keys + 1);
+    if (wanted > 2 * ghosts->count || 4 * wanted < ghosts->count) {
+        free(ghosts->tags);
+        ghosts->tags = calloc(wanted, sizeof *ghosts->tags);
+        ghosts->count = ghosts->tags ? wanted : 0;
     }
-    if (partition->ghosts)
-        *ghost_of(partition, hash) = ghost_tag(hash);
+    if (ghosts->tags)
+        *ghost_of(ghosts, cursor->hash) = ghost_tag(cursor->hash);
 }
 
-enum rkv_warmth rkv_first_warmth(const struct rkv_spot *spot)
+enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor, const struct rkv_cursor *cursor)
 {
-    if (spot->entry >= 0)
+    if (cursor->entry >= 0)
         return RKV_FRESH;
-    bool returning =
-        spot->partition->ghosts && *ghost_of(spot->partition, spot->hash) == ghost_tag(spot->hash);
+    const struct ghosts *ghosts = &evictor->ghosts[cursor->partition - evictor->cache->partitions];
+    bool returning = ghosts->tags && *ghost_of(ghosts, cursor->hash) == ghost_tag(cursor->hash);
     return returning ? RKV_USED : RKV_COLD;
 }
 
-/* Returns the bytes that it let go of. */
-static uint64_t evict(struct rkv_engine *engine, uint64_t hash, uint64_t location)
+static bool is_cold(struct rkv_cache *cache, uint64_t location)
 {
-    struct rkv_partition *partition = rkv_partition_of(engine, hash);
-    struct rkv_spot spot;
-    rkv_lock(&partition->mutex);
-    uint64_t bytes = partition->record_bytes;
-    if (rkv_spot_find_block(engine, hash, location, &spot) && spot.location == location &&
-        !rkv_spot_drop_if_dead(engine, &spot)) {
-        partition->evictions++;
-        remember(partition, hash);
-        rkv_spot_remove(engine, &spot, store->options.disk);
+    return rkv_mark_get(cache->marks, location) == RKV_COLD &&
+           !rkv_cache_is_new(cache, rkv_block_at(&cache->arena, location).salt);
+}
+
+/* Returns the bytes that it let go of. */
+static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims)
+{
+    struct rkv_cache *cache = evictor->cache;
+    struct rkv_block block;
+    uint64_t hash;
+    if (!rkv_cache_identify(cache, location, &block, &hash))
+        return 0;
+    /* A long value's record is tiny and lies among others like it, so its first chunk stands for it
+     * too. Otherwise the hand could cross most of the arena and meet no victim. */
+    if (block.is_chunk ? block.chunk_number > 0
+                       : victims == RKV_EVICT_COLD && rkv_cache_is_new(cache, block.salt))
+        return 0;
+    struct rkv_cursor cursor;
+    struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    uint64_t bytes = partition->counts.record_bytes;
+    if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
+        !rkv_cursor_drop_if_dead(cache, &cursor) &&
+        (victims == RKV_EVICT_ANY ||
+         (victims == RKV_EVICT_COLD && is_cold(cache, cursor.location)))) {
+        partition->counts.evictions++;
+        remember(evictor, &cursor);
+        rkv_cursor_remove(cache, &cursor, evictor->to_disk);
     }
-    bytes -= partition->record_bytes;
-    rkv_unlock(&partition->mutex);
+    bytes -= partition->counts.record_bytes;
+    rkv_partition_unlock(partition);
     return bytes;
 }
 
-static uint64_t count_keys(const struct rkv_engine *engine)
+/* Returns the start of the next page, or 0 if that has no blocks. */
+static uint64_t take_page(struct rkv_evictor *evictor, unsigned lane)
 {
-    uint64_t keys = 0;
-    for (unsigned i = 0; i < store->partition_count; i++)
-        keys += atomic_load_explicit(&store->partitions[i].keys, memory_order_relaxed);
-    return keys;
+    struct rkv_cache *cache = evictor->cache;
+    uint32_t page =
+        (uint32_t)(evictor->pages_taken++ % (cache->arena.geometry.arena_bytes / RKV_PAGE_BYTES));
+    if (!rkv_heap_page_used_bytes(cache->heap, page))
+        return 0;
+    rkv_heap_adopt(cache->heap, lane, page);
+    return (uint64_t)page * RKV_PAGE_BYTES;
 }
 
-/* Moves the hand to the next marked block of its page, or returns 0 and moves it to the next page.
- */
-static uint64_t advance(struct rkv_engine *engine)
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+                                   enum rkv_victims victims, uint32_t bytes)
 {
-    uint32_t page = (uint32_t)(store->hand / RKV_PAGE_BYTES);
-    uint64_t end = ((uint64_t)page + 1) * RKV_PAGE_BYTES;
-    uint64_t location = rkv_heap_page_used_bytes(store->heap, page)
-                            ? rkv_mark_next(store->marks, store->hand, end)
-                            : 0;
-    store->hand = location ? location + 1 : end % store->arena.geometry.arena_bytes;
-    return location;
-}
-
-bool rkv_evict_some(struct rkv_engine *engine, uint32_t bytes)
-{
-    uint64_t keys = count_keys(engine), freed = 0;
-    uint64_t new_from = store->last_version - (keys + 3) / 4;
-    for (unsigned laps = 0, victims = 0; keys && laps < LAPS_MAX;) {
-        uint64_t location = advance(engine);
-        laps += store->hand == 0;
-        enum rkv_warmth warmth = location ? rkv_mark_get(store->marks, location) : RKV_UNMARKED;
-        struct rkv_block block;
-        if (warmth > RKV_COLD) {
-            rkv_mark_change(store->marks, location, warmth - 1);
-        } else if (warmth == RKV_COLD && rkv_block_identify(engine, location, &block) &&
-                   !block.is_chunk && (block.version <= new_from || laps == LAPS_MAX - 1)) {
-            freed += evict(engine, block.hash, location);
-            /* Several at a time repay the search, unless each is a real share of the cache. */
-            if (freed >= bytes && ++victims >= rkv_min(VICTIMS_PER_CALL, keys / 4096))
+    struct rkv_cache *cache = evictor->cache;
+    struct rkv_eviction done = {0};
+    uint64_t from = atomic_load_explicit(&evictor->hands[lane].from, memory_order_relaxed);
+    /* Several at a time repay the search, unless each is a real share of the cache. */
+    int64_t victims_left =
+        cache->keys / 4096 < VICTIMS_PER_STEP ? cache->keys / 4096 : VICTIMS_PER_STEP;
+    for (unsigned cost = 0; cost < STEP_COST; cost++) {
+        if (!from) {
+            from = take_page(evictor, lane);
+            done.pages++;
+            cost += from ? PAGE_COST : 0;
+            continue;
+        }
+        uint64_t location =
+            rkv_mark_next(cache->marks, from, (from / RKV_PAGE_BYTES + 1) * RKV_PAGE_BYTES);
+        from = location ? location + 1 : 0;
+        enum rkv_warmth warmth = location ? rkv_mark_get(cache->marks, location) : RKV_UNMARKED;
+        if (warmth > RKV_COLD && victims == RKV_EVICT_COLD) {
+            rkv_mark_change(cache->marks, location, warmth - 1);
+        } else if (warmth != RKV_UNMARKED) {
+            uint64_t freed = consider(evictor, location, victims);
+            cost += freed ? STEP_COST / VICTIMS_PER_STEP - 1 : IDENTIFY_COST;
+            done.freed_bytes += freed;
+            if (freed && done.freed_bytes >= bytes &&
+                (--victims_left <= 0 || victims == RKV_EVICT_ANY))
                 break;
-            if (freed >= RKV_PAGE_BYTES / 8)
+            if (done.freed_bytes >= RKV_PAGE_BYTES / 8)
                 break;
         }
     }
-    return freed > 0;
+    atomic_store_explicit(&evictor->hands[lane].from, from, memory_order_relaxed);
+    return done;
 }

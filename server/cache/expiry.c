@@ -1,69 +1,108 @@
-/* Freeing expired records that nobody touches. Each page knows when its first record is due, and
- * the store when its first page is, so nothing is searched in vain. */
-#include "server/store/internal.h"
+#include "server/cache/expiry.h"
 
-#define REVISIT_AFTER_MS 100
+#include <stdatomic.h>
+#include <stdlib.h>
 
-static void lower(_Atomic uint64_t *due_ms, uint64_t expiry_ms)
+#include "common/base/util.h"
+#include "server/cache/arena.h"
+
+#define FANOUT 32
+#define LEVELS_MAX 8
+
+/* A node is no later than any below it, and 0 if there is none. */
+struct rkv_expiry {
+    _Atomic uint64_t *levels[LEVELS_MAX]; /* the leaves first, all in one mapping */
+    unsigned root;                        /* the level that has one node */
+    size_t bytes;
+};
+
+struct rkv_expiry *rkv_expiry_open(uint64_t arena_bytes)
 {
-    uint64_t seen = *due_ms;
-    while ((!seen || expiry_ms < seen) && !atomic_compare_exchange_weak(due_ms, &seen, expiry_ms))
-        continue;
-}
-
-void rkv_note_expiry(struct rkv_engine *engine, uint64_t location, uint64_t expiry_ms)
-{
-    lower(&store->page_expiry_ms[location / RKV_PAGE_BYTES], expiry_ms);
-    lower(&store->expiry_ms, expiry_ms);
-}
-
-static bool drop(struct rkv_engine *engine, uint64_t hash, uint64_t location)
-{
-    struct rkv_partition *partition = rkv_partition_of(engine, hash);
-    struct rkv_spot spot;
-    rkv_lock(&partition->mutex);
-    bool gone =
-        !rkv_spot_find_block(engine, hash, location, &spot) || rkv_spot_drop_if_dead(engine, &spot);
-    rkv_unlock(&partition->mutex);
-    return gone;
-}
-
-static void sweep(struct rkv_engine *engine, uint32_t page, uint64_t now_ms)
-{
-    uint64_t start = (uint64_t)page * RKV_PAGE_BYTES, end = start + RKV_PAGE_BYTES;
-    store->page_expiry_ms[page] = 0;
-    for (uint64_t at = start; (at = rkv_mark_next(store->marks, at, end)); at++) {
-        struct rkv_block block;
-        if (rkv_block_identify(engine, at, &block) && block.expiry_ms &&
-            (block.expiry_ms > now_ms || !drop(engine, block.hash, at)))
-            rkv_note_expiry(engine, at, rkv_max(block.expiry_ms, now_ms + REVISIT_AFTER_MS));
+    struct rkv_expiry *made = calloc(1, sizeof *made);
+    if (!made)
+        return NULL;
+    size_t starts[LEVELS_MAX] = {0};
+    for (uint64_t nodes = arena_bytes / RKV_EXPIRY_LEAF_BYTES; nodes > 1; made->root++) {
+        nodes = rkv_round_up(nodes, FANOUT);
+        starts[made->root + 1] = starts[made->root] + nodes;
+        nodes /= FANOUT;
     }
+    made->bytes = (starts[made->root] + 1) * sizeof(uint64_t);
+    _Atomic uint64_t *memory = rkv_map_zeros(made->bytes);
+    if (!memory) {
+        free(made);
+        return NULL;
+    }
+    for (unsigned level = 0; level <= made->root; level++)
+        made->levels[level] = memory + starts[level];
+    return made;
 }
 
-bool rkv_expiry_is_due(const struct rkv_engine *engine)
+void rkv_expiry_close(struct rkv_expiry *expiry)
 {
-    return store->expiry_page || rkv_is_expired(store->expiry_ms);
+    if (expiry)
+        rkv_unmap(expiry->levels[0], expiry->bytes);
+    free(expiry);
 }
 
-bool rkv_expire_page(struct rkv_engine *engine)
+/* Returns whether that changed it. */
+static bool lower(_Atomic uint64_t *node, uint64_t ms)
 {
-    if (!rkv_expiry_is_due(engine))
-        return false;
-    /* A lap works the store's due time out afresh. */
-    if (!store->expiry_page)
-        store->expiry_ms = 0;
-    uint32_t pages = (uint32_t)(store->arena.geometry.arena_bytes / RKV_PAGE_BYTES);
-    uint64_t now_ms = rkv_server_ms();
-    for (uint32_t page = store->expiry_page; page < pages; page++) {
-        uint64_t due_ms = store->page_expiry_ms[page];
-        if (due_ms > now_ms) {
-            lower(&store->expiry_ms, due_ms);
-        } else if (due_ms) {
-            store->expiry_page = page + 1;
-            sweep(engine, page, now_ms);
+    uint64_t seen = *node;
+    while (!seen || ms < seen)
+        if (atomic_compare_exchange_weak(node, &seen, ms))
             return true;
-        }
-    }
-    store->expiry_page = 0;
     return false;
+}
+
+static void lower_from(struct rkv_expiry *expiry, unsigned level, uint64_t node, uint64_t ms)
+{
+    /* Whoever made a node that early sees to those above it. */
+    for (; level <= expiry->root && lower(&expiry->levels[level][node], ms); level++)
+        node /= FANOUT;
+}
+
+void rkv_expiry_note(struct rkv_expiry *expiry, uint64_t location, uint64_t expiry_ms)
+{
+    lower_from(expiry, 0, location / RKV_EXPIRY_LEAF_BYTES, expiry_ms);
+}
+
+uint64_t rkv_expiry_first_ms(const struct rkv_expiry *expiry)
+{
+    return *expiry->levels[expiry->root];
+}
+
+static uint64_t earliest(const _Atomic uint64_t *children)
+{
+    uint64_t least = UINT64_MAX;
+    for (unsigned i = 0; i < FANOUT; i++)
+        least = rkv_min(least, children[i] - 1); /* so that 0 counts as the latest */
+    return least + 1;
+}
+
+static void sweep_node(struct rkv_expiry *expiry, struct rkv_expiry_sweep *sweep, unsigned level,
+                       uint64_t node)
+{
+    _Atomic uint64_t *due_ms = &expiry->levels[level][node];
+    if (level == 0) {
+        sweep->leaves--;
+        if (atomic_exchange(due_ms, 0))
+            sweep->visit(sweep, node * RKV_EXPIRY_LEAF_BYTES);
+        return;
+    }
+    const _Atomic uint64_t *children = &expiry->levels[level - 1][node * FANOUT];
+    for (unsigned i = 0; i < FANOUT && sweep->leaves; i++)
+        if (children[i] - 1 < sweep->now_ms)
+            sweep_node(expiry, sweep, level - 1, node * FANOUT + i);
+    /* A child that was lowered just before the store may not have got further up, so look again. */
+    *due_ms = earliest(children);
+    uint64_t again = earliest(children);
+    if (again)
+        lower_from(expiry, level, node, again);
+}
+
+void rkv_expiry_sweep(struct rkv_expiry *expiry, struct rkv_expiry_sweep *sweep)
+{
+    if (sweep->leaves && rkv_expiry_first_ms(expiry) - 1 < sweep->now_ms)
+        sweep_node(expiry, sweep, expiry->root, 0);
 }

@@ -19,13 +19,15 @@ struct hole {
 
 struct lane {
     _Alignas(64) pthread_mutex_t mutex;
-    _Atomic uint64_t free_bytes;
+    _Atomic uint64_t free_bytes, allocations;
     uint64_t occupied[CLASS_WORDS];
     uint64_t first[CLASSES];
 };
 
+/* Neighbours belong to different workers, so each has its own cache line. */
 struct page {
-    struct lane *_Atomic lane; /* whose lock guards the page; NULL in the pool and the index */
+    _Alignas(64) struct lane
+        *_Atomic lane; /* whose lock guards the page; NULL in the pool and the index */
     _Atomic uint32_t used_bytes;
     uint32_t next_in_pool;
     uint32_t round; /* the last in which it was no candidate */
@@ -42,7 +44,7 @@ struct rkv_heap {
     uint64_t *edges; /* a bit for each 8 bytes, set at the first and last of a free block */
     uint32_t round, search_from;
 
-    pthread_mutex_t pool_mutex;
+    _Alignas(64) pthread_mutex_t pool_mutex;
     uint32_t first_in_pool;
     _Atomic uint32_t pool_pages, index_pages;
 };
@@ -207,6 +209,7 @@ static uint64_t allocate_in(struct rkv_heap *heap, struct lane *lane, uint32_t b
         if (found_bytes > bytes)
             add_hole(heap, lane, location + bytes, found_bytes - bytes);
         count_used(page_at(heap, location), bytes, 0);
+        rkv_bump(&lane->allocations, 1);
     }
     rkv_unlock(&lane->mutex);
     return location;
@@ -243,13 +246,30 @@ uint64_t rkv_heap_take_page(struct rkv_heap *heap)
     return location;
 }
 
+void rkv_heap_return_page(struct rkv_heap *heap, uint32_t page)
+{
+    push_page(heap, page);
+    heap->index_pages--;
+}
+
+/* Returns the page's lane, locked, or NULL for a page without blocks. */
+static struct lane *lock_owner(struct page *page)
+{
+    for (struct lane *lane; (lane = page->lane);) {
+        rkv_lock(&lane->mutex);
+        if (page->lane == lane)
+            return lane;
+        rkv_unlock(&lane->mutex);
+    }
+    return NULL;
+}
+
 void rkv_heap_free(struct rkv_heap *heap, uint64_t location, uint32_t bytes)
 {
     struct page *page = page_at(heap, location);
-    struct lane *lane = page->lane;
+    struct lane *lane = lock_owner(page);
     uint64_t start = location, end = location + bytes;
-    rkv_lock(&lane->mutex);
-    RKV_ASSERT(!is_edge(heap, location) && page->used_bytes >= bytes);
+    RKV_ASSERT(lane && !is_edge(heap, location) && page->used_bytes >= bytes);
     if (start % RKV_PAGE_BYTES && is_edge(heap, start - 8))
         start -= remove_hole(heap, lane, start - *word_before(heap, start));
     if (end % RKV_PAGE_BYTES && is_edge(heap, end))
@@ -294,6 +314,13 @@ uint64_t rkv_heap_capacity_bytes(const struct rkv_heap *heap)
     return (uint64_t)(heap->page_count - heap->index_pages - SPARE_PAGES) * RKV_PAGE_BYTES;
 }
 
+struct rkv_heap_share rkv_heap_share(const struct rkv_heap *heap, unsigned lane)
+{
+    uint64_t pooled = (rkv_max(heap->pool_pages, SPARE_PAGES) - SPARE_PAGES) * RKV_PAGE_BYTES;
+    return (struct rkv_heap_share){heap->lanes[lane].free_bytes + pooled / heap->lane_count,
+                                   heap->lanes[lane].allocations};
+}
+
 uint32_t rkv_heap_page_used_bytes(const struct rkv_heap *heap, uint32_t page)
 {
     return heap->pages[page].used_bytes;
@@ -301,13 +328,8 @@ uint32_t rkv_heap_page_used_bytes(const struct rkv_heap *heap, uint32_t page)
 
 pthread_mutex_t *rkv_heap_lock_page(struct rkv_heap *heap, uint32_t page)
 {
-    for (struct lane *lane; (lane = heap->pages[page].lane);) {
-        rkv_lock(&lane->mutex);
-        if (heap->pages[page].lane == lane)
-            return &lane->mutex;
-        rkv_unlock(&lane->mutex);
-    }
-    return NULL;
+    struct lane *lane = lock_owner(&heap->pages[page]);
+    return lane ? &lane->mutex : NULL;
 }
 
 /* The page is locked. */
@@ -325,6 +347,35 @@ static void each_hole(struct rkv_heap *heap, uint32_t page,
         visit(heap, heap->pages[page].lane, location);
         location += hole_at(heap, location)->bytes;
     }
+}
+
+static void withdraw_hole(struct rkv_heap *heap, struct lane *lane, uint64_t location)
+{
+    unlist_hole(heap, lane, location);
+    count_free(lane, 0, hole_at(heap, location)->bytes);
+}
+
+static void deposit_hole(struct rkv_heap *heap, struct lane *lane, uint64_t location)
+{
+    list_hole(heap, lane, location);
+    count_free(lane, hole_at(heap, location)->bytes, 0);
+}
+
+void rkv_heap_adopt(struct rkv_heap *heap, unsigned lane, uint32_t page)
+{
+    struct lane *from = heap->pages[page].lane, *to = &heap->lanes[lane];
+    if (!from || from == to)
+        return;
+    /* In the order of their addresses, as everyone who takes two does. */
+    rkv_lock(from < to ? &from->mutex : &to->mutex);
+    rkv_lock(from < to ? &to->mutex : &from->mutex);
+    if (heap->pages[page].lane == from) {
+        each_hole(heap, page, withdraw_hole);
+        heap->pages[page].lane = to;
+        each_hole(heap, page, deposit_hole);
+    }
+    rkv_unlock(&from->mutex);
+    rkv_unlock(&to->mutex);
 }
 
 void rkv_heap_begin_round(struct rkv_heap *heap)
@@ -376,7 +427,7 @@ void rkv_heap_unfence(struct rkv_heap *heap, uint32_t page)
 enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, unsigned lanes,
                               struct rkv_heap **heap, struct rkv_error *error)
 {
-    struct rkv_heap *made = malloc(sizeof *made);
+    struct rkv_heap *made = aligned_alloc(_Alignof(struct rkv_heap), sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the allocator");
     *made = (struct rkv_heap){
@@ -387,7 +438,7 @@ enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, uns
         .pool_mutex = PTHREAD_MUTEX_INITIALIZER,
         .index_pages = index_pages,
     };
-    made->pages = calloc(made->page_count, sizeof *made->pages);
+    made->pages = rkv_map_zeros(made->page_count * sizeof *made->pages);
     made->lanes = aligned_alloc(_Alignof(struct lane), lanes * sizeof *made->lanes);
     made->edges = rkv_map_zeros(edge_bytes(made));
     if (!made->pages || !made->lanes || !made->edges) {
@@ -409,6 +460,6 @@ void rkv_heap_close(struct rkv_heap *heap)
         return;
     rkv_unmap(heap->edges, edge_bytes(heap));
     free(heap->lanes);
-    free(heap->pages);
+    rkv_unmap(heap->pages, heap->page_count * sizeof *heap->pages);
     free(heap);
 }

@@ -21,8 +21,10 @@ void rkv_heap_close(struct rkv_heap *heap);
 uint64_t rkv_heap_allocate(struct rkv_heap *heap, unsigned lane, uint32_t bytes);
 /* May use the spare page. */
 uint64_t rkv_heap_allocate_for_move(struct rkv_heap *heap, uint32_t bytes);
-/* A page for the index, which never gives one back. */
+/* A page for the index. */
 uint64_t rkv_heap_take_page(struct rkv_heap *heap);
+
+void rkv_heap_return_page(struct rkv_heap *heap, uint32_t page);
 
 void rkv_heap_free(struct rkv_heap *heap, uint64_t location, uint32_t bytes);
 
@@ -35,6 +37,17 @@ bool rkv_heap_has_room(struct rkv_heap *heap, uint32_t bytes);
 /* Both leave out the spare page. */
 uint64_t rkv_heap_free_bytes(const struct rkv_heap *heap);
 uint64_t rkv_heap_capacity_bytes(const struct rkv_heap *heap);
+
+struct rkv_heap_share {
+    uint64_t free_bytes;  /* the holes in its pages, and its part of the pool */
+    uint64_t allocations; /* ever */
+};
+
+/* An estimate, which reads nothing that other lanes often write. */
+struct rkv_heap_share rkv_heap_share(const struct rkv_heap *heap, unsigned lane);
+
+/* Makes a page with blocks the lane's, with its holes and all that is freed in it from now on. */
+void rkv_heap_adopt(struct rkv_heap *heap, unsigned lane, uint32_t page);
 
 /* 0 for a page of the pool or the index. */
 uint32_t rkv_heap_page_used_bytes(const struct rkv_heap *heap, uint32_t page);

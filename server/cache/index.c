@@ -7,11 +7,15 @@
 
 /* Five to a bucket of seven: fuller, and too many cold reads need an overflow bucket too. */
 #define SPLIT_AT_ENTRIES (5 * RKV_SEGMENT_BUCKETS)
-#define ARENA_BYTES_PER_SHARD (4 * RKV_MIB)
-#define SHARD_BITS_MAX 8
+/* Two halves merge at two fifths of that, and a partition looks for such pairs at 3/4 of a key to a
+ * bucket. So nothing splits and merges by turns. */
+#define MERGE_AT_ENTRIES (2 * RKV_SEGMENT_BUCKETS)
+#define SPARSE_ENTRIES (3 * RKV_SEGMENT_BUCKETS / 4)
+#define ARENA_BYTES_PER_PARTITION (4 * RKV_MIB)
+#define PARTITION_BITS_MAX 8
 
-/* A split hashes every key of its segment, and each is a cache miss. So the writes to a shard take
- * turns at that, and only the last of them rewrites the buckets. */
+/* A split hashes every key of its segment, and each is a cache miss. So the writes to a partition
+ * take turns at that, and only the last of them rewrites the buckets. */
 #define SORT_STEP_BUCKETS 16
 
 /* Which entries of a crowded segment belong in its sibling. */
@@ -25,8 +29,10 @@ struct sorting {
     } buckets[RKV_SEGMENT_BUCKETS];
 };
 
-struct shard {
-    _Alignas(64) unsigned depth; /* of its deepest segment */
+struct index_part {
+    _Alignas(64) _Atomic unsigned depth; /* of its deepest segment */
+    _Atomic uint64_t segments;
+    uint32_t at_depth[RKV_DEPTH_MAX + 1]; /* how many of its segments have each */
     unsigned spare_count;
     uint64_t first_spare; /* overflow buckets not in use, linked through their first word */
     struct sorting sorting;
@@ -34,111 +40,65 @@ struct shard {
 
 struct rkv_index {
     struct rkv_arena *arena;
-    struct rkv_heap *heap;
-    struct shard *shards;
-    uint16_t *entry_counts; /* of each segment */
-    atomic_bool hungry;
-    _Atomic uint64_t bytes, splits;
-    _Atomic unsigned depth;
-
-    pthread_mutex_t mutex;
-    uint64_t unused, unused_end; /* what is left of its last page */
+    struct rkv_segments *segments;
+    struct index_part *parts;
+    uint16_t *entry_counts; /* of each segment, with each partition's together */
+    _Atomic uint64_t splits, merges;
+    _Atomic unsigned depth; /* no segment has ever been deeper */
 };
 
-static uint64_t directory_bytes(const struct rkv_geometry *geometry)
-{
-    return rkv_round_up((uint64_t)8 << geometry->depth_max, RKV_SEGMENT_BYTES);
-}
-
-static uint32_t first_pages(const struct rkv_geometry *geometry)
-{
-    uint64_t bytes = directory_bytes(geometry) + (RKV_SEGMENT_BYTES << geometry->depth_min);
-    return (uint32_t)(rkv_round_up(bytes, RKV_PAGE_BYTES) / RKV_PAGE_BYTES);
-}
-
-uint32_t rkv_index_plan(struct rkv_geometry *geometry)
+struct rkv_index_plan rkv_index_plan(struct rkv_geometry *geometry)
 {
     geometry->directory = 0;
     geometry->depth_min = geometry->depth_max = 0;
-    while (geometry->depth_min < SHARD_BITS_MAX &&
-           ARENA_BYTES_PER_SHARD << (geometry->depth_min + 1) <= geometry->arena_bytes)
+    while (geometry->depth_min < PARTITION_BITS_MAX &&
+           ARENA_BYTES_PER_PARTITION << (geometry->depth_min + 1) <= geometry->arena_bytes)
         geometry->depth_min++;
     while (geometry->depth_max < RKV_DEPTH_MAX &&
            RKV_SEGMENT_BYTES << geometry->depth_max < geometry->arena_bytes)
         geometry->depth_max++;
-    return first_pages(geometry);
+    uint64_t directory_bytes = rkv_round_up((uint64_t)8 << geometry->depth_max, RKV_SEGMENT_BYTES);
+    uint64_t bytes = directory_bytes + (RKV_SEGMENT_BYTES << geometry->depth_min);
+    return (struct rkv_index_plan){directory_bytes, (uint32_t)((bytes - 1) / RKV_PAGE_BYTES + 1)};
 }
 
-static struct shard *shard_of(const struct rkv_index *index, uint64_t hash)
+static struct index_part *part_of(const struct rkv_index *index, uint64_t hash)
 {
-    return &index->shards[rkv_low_bits(hash, index->arena->geometry.depth_min)];
+    return &index->parts[rkv_low_bits(hash, index->arena->geometry.depth_min)];
 }
 
-/* The mutex is held. */
-static bool refill(struct rkv_index *index)
+static uint16_t *entries_of(const struct rkv_index *index, uint32_t segment)
 {
-    if (index->unused < index->unused_end)
-        return true;
-    uint64_t page = rkv_heap_take_page(index->heap);
-    if (page) {
-        index->unused = page;
-        index->unused_end = page + RKV_PAGE_BYTES;
-    }
-    return page;
+    const struct rkv_geometry *geometry = &index->arena->geometry;
+    return &index->entry_counts[rkv_low_bits(segment, geometry->depth_min)
+                                    << (geometry->depth_max - geometry->depth_min) |
+                                segment >> geometry->depth_min];
 }
 
-static uint64_t take_segment(struct rkv_index *index)
+static void put_spare(struct rkv_index *index, struct index_part *part, uint64_t location)
 {
-    uint64_t location = 0;
-    rkv_lock(&index->mutex);
-    if (refill(index)) {
-        location = index->unused;
-        index->unused += RKV_SEGMENT_BYTES;
-        index->bytes += RKV_SEGMENT_BYTES;
-    } else {
-        index->hungry = true;
-    }
-    rkv_unlock(&index->mutex);
+    memcpy(index->arena->base + location, &part->first_spare, 8);
+    part->first_spare = location;
+    part->spare_count++;
+}
+
+static uint64_t take_spare(struct rkv_index *index, struct index_part *part)
+{
+    RKV_ASSERT(part->spare_count > 0);
+    uint64_t location = part->first_spare;
+    memcpy(&part->first_spare, index->arena->base + location, 8);
+    part->spare_count--;
     return location;
 }
 
-bool rkv_index_hungry(const struct rkv_index *index)
+static bool stock_spares(struct rkv_index *index, struct index_part *part, unsigned count)
 {
-    return atomic_load_explicit(&index->hungry, memory_order_relaxed);
-}
-
-void rkv_index_feed(struct rkv_index *index)
-{
-    rkv_lock(&index->mutex);
-    index->hungry = false;
-    refill(index);
-    rkv_unlock(&index->mutex);
-}
-
-static void put_spare(struct rkv_index *index, struct shard *shard, uint64_t location)
-{
-    memcpy(index->arena->base + location, &shard->first_spare, 8);
-    shard->first_spare = location;
-    shard->spare_count++;
-}
-
-static uint64_t take_spare(struct rkv_index *index, struct shard *shard)
-{
-    RKV_ASSERT(shard->spare_count > 0);
-    uint64_t location = shard->first_spare;
-    memcpy(&shard->first_spare, index->arena->base + location, 8);
-    shard->spare_count--;
-    return location;
-}
-
-static bool stock_spares(struct rkv_index *index, struct shard *shard, unsigned count)
-{
-    while (shard->spare_count < count) {
-        uint64_t segment = take_segment(index);
+    while (part->spare_count < count) {
+        uint64_t segment = rkv_segments_take(index->segments);
         if (!segment)
             return false;
         for (uint64_t at = 0; at < RKV_SEGMENT_BYTES; at += RKV_BUCKET_BYTES)
-            put_spare(index, shard, segment + at);
+            put_spare(index, part, segment + at);
     }
     return true;
 }
@@ -185,7 +145,7 @@ static void read_chain(const struct rkv_index *index, uint64_t location, struct 
 void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_chain *chain)
 {
     uint64_t segment = 0;
-    for (unsigned depth = shard_of(index, hash)->depth; !segment; depth--)
+    for (unsigned depth = part_of(index, hash)->depth; !segment; depth--)
         segment = segment_location(index, rkv_low_bits(hash, depth));
     read_chain(index, rkv_hash_bucket(segment, hash), chain);
 }
@@ -193,36 +153,52 @@ void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_cha
 bool rkv_index_reserve(struct rkv_index *index, const struct rkv_chain *chain)
 {
     return chain->count < RKV_CHAIN_ENTRIES_MAX &&
-           stock_spares(index, shard_of(index, chain->segment),
+           stock_spares(index, part_of(index, chain->segment),
                         buckets_for(chain->count + 1) - buckets_for(chain->count));
 }
 
-bool rkv_index_reserve_many(struct rkv_index *index, const struct rkv_chain *chain,
-                            unsigned entries, unsigned *promised)
-{
-    *promised += buckets_for(chain->count + entries) - buckets_for(chain->count);
-    return chain->count + entries <= RKV_CHAIN_ENTRIES_MAX &&
-           stock_spares(index, shard_of(index, chain->segment), *promised);
-}
-
-__attribute__((no_sanitize("thread"))) uint64_t
-rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash)
+RKV_RACY static uint64_t peek_segment(const struct rkv_index *index, uint64_t hash, unsigned depth)
 {
     const struct rkv_geometry *geometry = &index->arena->geometry;
     const volatile uint64_t *directory = (const void *)(index->arena->base + geometry->directory);
     uint64_t segment = 0;
-    for (unsigned depth = index->depth + 1; !segment && depth-- > 0;)
+    for (depth++; !segment && depth-- > geometry->depth_min;)
         segment = rkv_directory_segment(directory[rkv_low_bits(hash, depth)]);
-    return segment <= geometry->arena_bytes - RKV_SEGMENT_BYTES ? rkv_hash_bucket(segment, hash)
-                                                                : 0;
+    return segment <= geometry->arena_bytes - RKV_SEGMENT_BYTES ? segment : 0;
+}
+
+uint64_t rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash)
+{
+    return rkv_hash_bucket(peek_segment(index, hash, part_of(index, hash)->depth), hash);
+}
+
+RKV_RACY unsigned rkv_index_peek(const struct rkv_index *index, uint64_t hash,
+                                 uint64_t places[RKV_CHAIN_ENTRIES_MAX], unsigned *flags)
+{
+    const volatile struct rkv_bucket *bucket =
+        (const void *)(index->arena->base + rkv_index_guess_bucket(index, hash));
+    *flags = rkv_scope_flags(bucket->scope) & RKV_BUCKET_ON_DISK;
+    unsigned count = 0;
+    for (unsigned left = RKV_CHAIN_BUCKETS_MAX;; left--) {
+        bool chained = rkv_scope_flags(bucket->scope) & RKV_BUCKET_CHAINED;
+        for (unsigned i = 0; i < RKV_BUCKET_ENTRIES - (unsigned)chained; i++) {
+            uint64_t place = bucket->entries[i].place;
+            if (rkv_place_fingerprint(place) == rkv_hash_fingerprint(hash) && place)
+                places[count++] = place;
+        }
+        uint64_t next = rkv_place_location(bucket->entries[RKV_BUCKET_ENTRIES - 1].place);
+        if (!chained || left == 1 || next > index->arena->geometry.arena_bytes - RKV_BUCKET_BYTES)
+            return count;
+        bucket = (const void *)(index->arena->base + next);
+    }
 }
 
 void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
 {
-    struct shard *shard = shard_of(index, chain->segment);
+    struct index_part *part = part_of(index, chain->segment);
     unsigned had = buckets_for(chain->count_written), needs = buckets_for(chain->count);
     for (unsigned i = had; i < needs; i++)
-        chain->buckets[i] = take_spare(index, shard);
+        chain->buckets[i] = take_spare(index, part);
     chain->generation++;
 
     /* From the tail, since each bucket holds the checksum of the next. Until the home bucket is
@@ -233,8 +209,10 @@ void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
         /* Field by field: an initializer and a memcpy become string instructions, slow to start. */
         struct rkv_bucket bucket;
         bucket.generation = chain->generation;
-        bucket.scope = rkv_scope(chain->segment, chain->depth,
-                                 chain->flags | (link.place ? RKV_BUCKET_CHAINED : 0));
+        bucket.scope = rkv_scope(chain->segment, chain->depth, chain->flags);
+        if (i > 0)
+            bucket.scope = RKV_SCOPE_NONE; /* step: overflow scope */
+        bucket.scope |= rkv_scope(0, 0, link.place ? RKV_BUCKET_CHAINED : 0);
         for (unsigned e = 0; e < RKV_BUCKET_ENTRIES; e++) {
             static const struct rkv_entry unused;
             bucket.entries[e] = *(first + e < chain->count ? &chain->entries[first + e] : &unused);
@@ -248,15 +226,16 @@ void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
     }
 
     for (unsigned i = needs; i < had; i++)
-        put_spare(index, shard, chain->buckets[i]);
-    uint16_t *entries = &index->entry_counts[chain->segment];
+        put_spare(index, part, chain->buckets[i]);
+    uint16_t *entries = entries_of(index, chain->segment);
     *entries = (uint16_t)(*entries + chain->count - chain->count_written);
     chain->count_written = chain->count;
 }
 
+/* A `location` of 0 says that the segment no longer exists. */
 static void publish_segment(struct rkv_index *index, uint32_t segment, uint64_t location)
 {
-    uint64_t entry = rkv_directory_entry(location);
+    uint64_t entry = location ? rkv_directory_entry(location) : 0;
     rkv_arena_write(index->arena, directory_slot(index, segment), &entry, sizeof entry);
 }
 
@@ -315,16 +294,16 @@ static unsigned finish_sorting(const struct rkv_index *index, struct sorting *so
     return overflow;
 }
 
-static void split(struct rkv_index *index, struct shard *shard)
+static void split(struct rkv_index *index, struct index_part *part)
 {
-    struct sorting *sorting = &shard->sorting;
+    struct sorting *sorting = &part->sorting;
     uint32_t segment = sorting->segment;
     unsigned depth = sorting->depth;
     uint64_t parent = segment_location(index, segment);
     sorting->sorted = 0;
-    if (!stock_spares(index, shard, finish_sorting(index, sorting)))
+    if (!stock_spares(index, part, finish_sorting(index, sorting)))
         return;
-    uint64_t sibling = take_segment(index);
+    uint64_t sibling = rkv_segments_take(index->segments);
     if (!sibling)
         return;
 
@@ -347,27 +326,25 @@ static void split(struct rkv_index *index, struct shard *shard)
         rkv_index_write(index, &chain);
     }
 
-    shard->depth = (unsigned)rkv_max(shard->depth, depth + 1);
+    part->depth = (unsigned)rkv_max(part->depth, depth + 1);
+    part->at_depth[depth]--;
+    part->at_depth[depth + 1] += 2;
+    part->segments++;
     for (unsigned seen = index->depth; seen <= depth;)
         if (atomic_compare_exchange_weak(&index->depth, &seen, depth + 1))
             break;
     index->splits++;
 }
 
-/* Takes the place of any split that the shard has begun. */
+/* Takes the place of any split that the partition has begun. */
 static bool begin_split(struct rkv_index *index, const struct rkv_chain *chain, unsigned buckets)
 {
     if (chain->depth == index->arena->geometry.depth_max)
         return false;
     /* In a full arena, do not sort the entries only to find no room. */
-    rkv_lock(&index->mutex);
-    bool has_room = refill(index);
-    rkv_unlock(&index->mutex);
-    if (!has_room) {
-        index->hungry = true;
+    if (!rkv_segments_stock(index->segments))
         return false;
-    }
-    struct sorting *sorting = &shard_of(index, chain->segment)->sorting;
+    struct sorting *sorting = &part_of(index, chain->segment)->sorting;
     sorting->segment = chain->segment;
     sorting->depth = chain->depth;
     sorting->sorted = buckets;
@@ -375,78 +352,236 @@ static bool begin_split(struct rkv_index *index, const struct rkv_chain *chain, 
     return true;
 }
 
-void rkv_index_split(struct rkv_index *index, const struct rkv_chain *chain)
+static void split_now(struct rkv_index *index, const struct rkv_chain *chain)
 {
     if (begin_split(index, chain, RKV_SEGMENT_BUCKETS))
-        split(index, shard_of(index, chain->segment));
+        split(index, part_of(index, chain->segment));
 }
 
 void rkv_index_grow(struct rkv_index *index, const struct rkv_chain *chain)
 {
-    struct shard *shard = shard_of(index, chain->segment);
-    struct sorting *sorting = &shard->sorting;
+    struct index_part *part = part_of(index, chain->segment);
+    struct sorting *sorting = &part->sorting;
     if (chain->count > RKV_CHAIN_ENTRIES_MAX / 2) {
-        rkv_index_split(index, chain);
+        split_now(index, chain);
     } else if (sorting->sorted == RKV_SEGMENT_BUCKETS) {
-        split(index, shard);
+        split(index, part);
     } else if (sorting->sorted) {
         sort_buckets(index, sorting, sorting->sorted, sorting->sorted + SORT_STEP_BUCKETS);
         sorting->sorted += SORT_STEP_BUCKETS;
-    } else if (index->entry_counts[chain->segment] > SPLIT_AT_ENTRIES) {
+    } else if (*entries_of(index, chain->segment) > SPLIT_AT_ENTRIES) {
         (void)begin_split(index, chain, SORT_STEP_BUCKETS); /* A later insert tries again. */
     }
 }
 
-uint64_t rkv_walk_hash(uint32_t position, unsigned bucket)
+static int compare_numbers(const void *left, const void *right)
 {
-    uint64_t hash = (uint64_t)bucket << 32;
-    for (; position; position &= position - 1)
-        hash |= 1U << (RKV_DEPTH_MAX - 1 - __builtin_ctz(position));
-    return hash;
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
 }
 
-uint32_t rkv_walk_next(uint32_t position, unsigned depth)
+static int compare_new_keys(const void *left, const void *right)
 {
-    return (position | ((RKV_WALK_END >> depth) - 1)) + 1;
+    return compare_numbers(&((const struct rkv_new_key *)left)->order,
+                           &((const struct rkv_new_key *)right)->order);
+}
+
+enum rkv_index_room rkv_index_reserve_all(struct rkv_index *index, struct rkv_new_key *keys,
+                                          size_t count)
+{
+    /* By partition, and within it by chain. */
+    for (size_t i = 0; i < count; i++) {
+        uint32_t position = rkv_walk_position(keys[i].hash);
+        keys[i].order =
+            rkv_low_bits(keys[i].hash, index->arena->geometry.depth_min) << 32 | position;
+    }
+    qsort(keys, count, sizeof *keys, compare_new_keys);
+    unsigned promised = 0; /* overflow buckets, to the chains of this partition so far */
+    for (size_t first = 0, part_first = 0, end; first < count; first = end) {
+        struct index_part *part = part_of(index, keys[first].hash);
+        if (part != part_of(index, keys[part_first].hash))
+            part_first = first, promised = 0;
+        struct rkv_chain chain;
+        rkv_index_read(index, keys[first].hash, &chain);
+        uint64_t last = keys[first].order | (rkv_walk_span(chain.depth) - 1);
+        for (end = first; end < count && keys[end].order <= last;)
+            end++;
+        size_t entries = chain.count + end - first;
+        if (entries <= RKV_CHAIN_ENTRIES_MAX) {
+            promised += buckets_for((unsigned)entries) - buckets_for(chain.count);
+            if (!stock_spares(index, part, promised))
+                return RKV_INDEX_NEEDS_PAGE;
+            continue;
+        }
+        if (chain.depth == index->arena->geometry.depth_max)
+            return RKV_INDEX_IS_FULL;
+        uint64_t segments = part->segments;
+        split_now(index, &chain);
+        if (part->segments == segments)
+            return RKV_INDEX_NEEDS_PAGE;
+        /* That has changed the partition's chains, so count them again. */
+        end = part_first, promised = 0;
+    }
+    return RKV_INDEX_HAS_ROOM;
+}
+
+/* ---- Shrinking */
+
+bool rkv_index_is_sparse(const struct rkv_index *index, uint64_t hash, uint64_t keys)
+{
+    uint64_t segments = part_of(index, hash)->segments;
+    return segments > 1 && keys < segments * SPARSE_ENTRIES;
+}
+
+/* Returns the overflow buckets that merging the two would add, or -1 if a chain would be long. */
+static int plan_merge(const struct rkv_index *index, uint64_t parent, uint64_t sibling)
+{
+    unsigned overflow = 0;
+    struct rkv_chain kept, leaving;
+    for (uint64_t at = 0; at < RKV_SEGMENT_BYTES; at += RKV_BUCKET_BYTES) {
+        read_chain(index, parent + at, &kept);
+        read_chain(index, sibling + at, &leaving);
+        if (kept.count + leaving.count > RKV_CHAIN_ENTRIES_MAX / 2)
+            return -1;
+        overflow += buckets_for(kept.count + leaving.count) - buckets_for(kept.count);
+    }
+    return (int)overflow;
+}
+
+static unsigned depth_at(const struct rkv_index *index, uint64_t segment)
+{
+    return rkv_scope_depth(((const struct rkv_bucket *)(index->arena->base + segment))->scope);
+}
+
+bool rkv_index_merge(struct rkv_index *index, uint64_t hash)
+{
+    struct index_part *part = part_of(index, hash);
+    struct rkv_chain chain, leaving;
+    rkv_index_read(index, hash, &chain);
+    unsigned depth = chain.depth;
+    if (depth == index->arena->geometry.depth_min)
+        return false;
+    uint32_t low = (uint32_t)rkv_low_bits(hash, depth - 1), high = low | 1U << (depth - 1);
+    uint64_t parent = segment_location(index, low), sibling = segment_location(index, high);
+    if (depth_at(index, parent) != depth || depth_at(index, sibling) != depth ||
+        *entries_of(index, low) + *entries_of(index, high) > MERGE_AT_ENTRIES)
+        return false;
+    int overflow = plan_merge(index, parent, sibling);
+    if (overflow < 0 || !stock_spares(index, part, (unsigned)overflow))
+        return false;
+
+    /* Both copies are right until the lock is dropped, and by then the sibling's no longer verify.
+     */
+    part->sorting.sorted = 0;
+    for (uint64_t at = 0; at < RKV_SEGMENT_BYTES; at += RKV_BUCKET_BYTES) {
+        read_chain(index, parent + at, &chain);
+        read_chain(index, sibling + at, &leaving);
+        memcpy(&chain.entries[chain.count], leaving.entries,
+               leaving.count * sizeof *leaving.entries);
+        chain.count += leaving.count;
+        chain.flags |= leaving.flags;
+        chain.depth--;
+        rkv_index_write(index, &chain);
+    }
+    publish_segment(index, high, 0);
+    for (uint64_t at = 0; at < RKV_SEGMENT_BYTES; at += RKV_BUCKET_BYTES) {
+        read_chain(index, sibling + at, &leaving);
+        uint64_t spoilt = ~home_checksum(index, sibling + at);
+        rkv_arena_write(index->arena, sibling + at, &spoilt, sizeof spoilt); /* step: spoil */
+        for (unsigned i = 1; i < buckets_for(leaving.count); i++)
+            put_spare(index, part, leaving.buckets[i]);
+    }
+    rkv_segments_give(index->segments, sibling);
+
+    *entries_of(index, high) = 0;
+    part->at_depth[depth] -= 2;
+    part->at_depth[depth - 1]++;
+    if (depth == part->depth && !part->at_depth[depth])
+        part->depth--;
+    part->segments--;
+    index->merges++;
+    return true;
+}
+
+void rkv_index_trim(struct rkv_index *index, uint64_t hash)
+{
+    struct index_part *part = part_of(index, hash);
+    size_t count = part->spare_count;
+    uint64_t *spares = count >= RKV_SEGMENT_BUCKETS ? malloc(count * sizeof *spares) : NULL;
+    if (!spares)
+        return;
+    for (size_t i = 0; i < count; i++)
+        spares[i] = take_spare(index, part);
+    qsort(spares, count, sizeof *spares, compare_numbers);
+    /* From the highest, so that the lowest are used next, and the others' segments empty. */
+    while (count) {
+        uint64_t segment = spares[count - 1] / RKV_SEGMENT_BYTES * RKV_SEGMENT_BYTES;
+        if (count >= RKV_SEGMENT_BUCKETS && spares[count - RKV_SEGMENT_BUCKETS] == segment) {
+            rkv_segments_give(index->segments, segment);
+            count -= RKV_SEGMENT_BUCKETS;
+        } else {
+            put_spare(index, part, spares[--count]);
+        }
+    }
+    free(spares);
+}
+
+/* ---- Walks */
+
+static uint32_t reverse_low_bits(uint32_t bits)
+{
+    uint32_t reversed = 0;
+    for (bits = (uint32_t)rkv_low_bits(bits, RKV_DEPTH_MAX); bits; bits &= bits - 1)
+        reversed |= 1U << (RKV_DEPTH_MAX - 1 - __builtin_ctz(bits));
+    return reversed;
+}
+
+uint64_t rkv_walk_hash(uint32_t position)
+{
+    return (uint64_t)(position >> RKV_DEPTH_MAX) << 32 | reverse_low_bits(position);
+}
+
+uint32_t rkv_walk_position(uint64_t hash)
+{
+    uint32_t bucket = (uint32_t)(hash >> 32) % RKV_SEGMENT_BUCKETS;
+    return bucket << RKV_DEPTH_MAX | reverse_low_bits((uint32_t)hash);
 }
 
 struct rkv_index_stats rkv_index_stats(const struct rkv_index *index)
 {
-    uint64_t splits = index->splits;
+    uint64_t merges = index->merges, splits = index->splits;
     return (struct rkv_index_stats){
-        .bytes = index->bytes,
-        .segments = (1U << index->arena->geometry.depth_min) + splits,
+        .bytes = rkv_segments_used_bytes(index->segments),
+        .segments = (1U << index->arena->geometry.depth_min) + splits - merges,
         .splits = splits,
+        .merges = merges,
         .depth = index->depth,
     };
 }
 
-enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_heap *heap, unsigned flags,
-                               struct rkv_index **index, struct rkv_error *error)
+enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_segments *segments,
+                               unsigned flags, struct rkv_index **index, struct rkv_error *error)
 {
     const struct rkv_geometry *geometry = &arena->geometry;
-    uint32_t shards = 1U << geometry->depth_min;
+    uint32_t parts = 1U << geometry->depth_min;
     struct rkv_index *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the index");
     *made = (struct rkv_index){
         .arena = arena,
-        .heap = heap,
-        .shards = aligned_alloc(_Alignof(struct shard), shards * sizeof(struct shard)),
+        .segments = segments,
+        .parts = aligned_alloc(_Alignof(struct index_part), parts * sizeof(struct index_part)),
         .entry_counts = calloc((size_t)1 << geometry->depth_max, sizeof(uint16_t)),
-        .bytes = directory_bytes(geometry),
         .depth = geometry->depth_min,
-        .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .unused = directory_bytes(geometry),
-        .unused_end = (uint64_t)first_pages(geometry) * RKV_PAGE_BYTES,
     };
-    if (!made->shards || !made->entry_counts) {
+    if (!made->parts || !made->entry_counts) {
         rkv_index_close(made);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the index's tables");
     }
-    for (uint32_t segment = 0; segment < shards; segment++) {
-        made->shards[segment] = (struct shard){.depth = geometry->depth_min};
-        uint64_t location = take_segment(made);
+    for (uint32_t segment = 0; segment < parts; segment++) {
+        made->parts[segment] = (struct index_part){.depth = geometry->depth_min, .segments = 1};
+        made->parts[segment].at_depth[geometry->depth_min] = 1;
+        uint64_t location = rkv_segments_take(segments);
         struct rkv_chain chain = {.segment = segment, .depth = geometry->depth_min, .flags = flags};
         for (uint64_t at = 0; at < RKV_SEGMENT_BYTES; at += RKV_BUCKET_BYTES) {
             chain.buckets[0] = location + at;
@@ -463,6 +598,6 @@ void rkv_index_close(struct rkv_index *index)
     if (!index)
         return;
     free(index->entry_counts);
-    free(index->shards);
+    free(index->parts);
     free(index);
 }

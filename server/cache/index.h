@@ -1,11 +1,11 @@
 /* The hash index that lives in the arena; common/format/layout.h has its format.
  *
- * The low depth_min bits of a hash pick a shard, and no segment spans two. The caller holds one
- * lock for each shard around every call that takes a hash or a chain of it. */
+ * The low depth_min bits of a hash pick a partition, and no segment spans two. The caller holds one
+ * lock for each partition around every call that takes a hash or a chain of it. */
 #ifndef RKV_SERVER_INDEX_H
 #define RKV_SERVER_INDEX_H
 
-#include "server/cache/heap.h"
+#include "server/cache/segments.h"
 
 #define RKV_CHAIN_ENTRIES_MAX (RKV_CHAIN_BUCKETS_MAX * (RKV_BUCKET_ENTRIES - 1) + 1)
 
@@ -23,16 +23,22 @@ struct rkv_chain {
 };
 
 struct rkv_index_stats {
-    uint64_t bytes, segments, splits;
+    uint64_t bytes, segments, splits, merges;
     unsigned depth;
 };
 
-/* Sets the index's part of the geometry, and returns the pages that it starts with. */
-uint32_t rkv_index_plan(struct rkv_geometry *geometry);
+/* What the index takes at the start of the arena. */
+struct rkv_index_plan {
+    uint64_t directory_bytes;
+    uint32_t pages;
+};
+
+/* Also sets the index's part of the geometry. */
+struct rkv_index_plan rkv_index_plan(struct rkv_geometry *geometry);
 
 /* Every home bucket starts with `flags`. */
-enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_heap *heap, unsigned flags,
-                               struct rkv_index **index, struct rkv_error *error);
+enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_segments *segments,
+                               unsigned flags, struct rkv_index **index, struct rkv_error *error);
 void rkv_index_close(struct rkv_index *index);
 
 void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_chain *chain);
@@ -40,10 +46,26 @@ void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_cha
 /* Makes sure that the chain can be written with one more entry. */
 bool rkv_index_reserve(struct rkv_index *index, const struct rkv_chain *chain);
 
-/* The same for `entries` more, beside the overflow buckets that other chains of its shard have been
- * `promised`, to which it adds. A split never uses up what was promised. */
-bool rkv_index_reserve_many(struct rkv_index *index, const struct rkv_chain *chain,
-                            unsigned entries, unsigned *promised);
+enum rkv_index_room {
+    RKV_INDEX_HAS_ROOM,
+    RKV_INDEX_NEEDS_PAGE,
+    RKV_INDEX_IS_FULL,
+};
+
+/* A key that the index does not have yet. The caller sets the hash. */
+struct rkv_new_key {
+    uint64_t hash, order;
+};
+
+/* The same for the chains of all these keys, which it reorders. It may outdate any chain of their
+ * partitions. */
+enum rkv_index_room rkv_index_reserve_all(struct rkv_index *index, struct rkv_new_key *keys,
+                                          size_t count);
+
+/* With no lock: copies the places that have the hash's fingerprint, and returns how many there are.
+ * While the partition is being written they may be anything, but it stays within the arena. */
+unsigned rkv_index_peek(const struct rkv_index *index, uint64_t hash,
+                        uint64_t places[RKV_CHAIN_ENTRIES_MAX], unsigned *flags);
 
 /* Where the hash's home bucket probably is. It takes no lock, so it is only good for prefetching.
  */
@@ -52,24 +74,38 @@ uint64_t rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash);
 /* Needs no memory unless the chain has grown. */
 void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain);
 
-/* Takes a step in the split that the chain's shard has begun, or begins one if the chain's segment
- * is crowded and there is room. It may outdate any chain of the shard. */
+/* Takes a step in the split that the chain's partition has begun, or begins one if the chain's
+ * segment is crowded and there is room. It may outdate any chain of the partition. */
 void rkv_index_grow(struct rkv_index *index, const struct rkv_chain *chain);
 
-/* Splits the chain's segment at once, if there is room. */
-void rkv_index_split(struct rkv_index *index, const struct rkv_chain *chain);
+/* Whether the hash's partition, which holds `keys`, has segments to give back. Needs no lock. */
+bool rkv_index_is_sparse(const struct rkv_index *index, uint64_t hash, uint64_t keys);
 
-/* Whether the index has lacked a page since it was last fed. Neither call needs a shard's lock. */
-bool rkv_index_hungry(const struct rkv_index *index);
-void rkv_index_feed(struct rkv_index *index);
+/* Merges the hash's segment with its sibling, if the two are sparse, and returns whether it did. */
+bool rkv_index_merge(struct rkv_index *index, uint64_t hash);
 
-/* A walk visits hashes in the order of their reversed low bits. Segments only ever split, so it
- * meets a key that stays exactly once, however the index grows meanwhile. */
-#define RKV_WALK_END ((uint32_t)1 << RKV_DEPTH_MAX)
+/* Gives back the overflow buckets that the hash's partition has to spare. */
+void rkv_index_trim(struct rkv_index *index, uint64_t hash);
 
-/* A hash in the `bucket`th chain of the segment at `position`. */
-uint64_t rkv_walk_hash(uint32_t position, unsigned bucket);
-uint32_t rkv_walk_next(uint32_t position, unsigned depth);
+/* A walk visits the first chain of every segment, then the second of every segment, and so on. It
+ * takes segments in the order of their hashes' reversed low bits. So each hash has one position,
+ * and a chain covers one range of positions, however the index splits and merges meanwhile. After a
+ * merge, that range may begin before where the walk is. */
+#define RKV_WALK_END ((uint32_t)RKV_SEGMENT_BUCKETS << RKV_DEPTH_MAX)
+
+uint64_t rkv_walk_hash(uint32_t position);
+uint32_t rkv_walk_position(uint64_t hash);
+
+/* How many positions a chain of this depth covers. */
+static inline uint32_t rkv_walk_span(unsigned depth)
+{
+    return (uint32_t)1 << (RKV_DEPTH_MAX - depth);
+}
+
+static inline uint32_t rkv_walk_next(uint32_t position, unsigned depth)
+{
+    return (position | (rkv_walk_span(depth) - 1)) + 1;
+}
 
 struct rkv_index_stats rkv_index_stats(const struct rkv_index *index);
 

@@ -1,237 +1,251 @@
-/* Chunked values outside the index's care: uploads, and values pinned while they are in use. */
+#include "server/cache/pin.h"
+
+#include <stdatomic.h>
 #include <stdlib.h>
 
-#include "common/base/text.h"
-#include "server/store/internal.h"
+#include "common/base/util.h"
+#include "server/cache/record.h"
 
-#define CONTENDED_FOR_MS 500
+#define STRIPES 256
+
+/* The pins of some keys. Only those that have a chunk are listed. */
+struct stripe {
+    pthread_mutex_t mutex;
+    struct rkv_list pins;
+};
+
+struct rkv_pins {
+    struct rkv_arena *arena;
+    struct rkv_heap *heap;
+    _Atomic uint64_t upload_bytes;
+    struct stripe stripes[STRIPES];
+};
+
+struct rkv_pins *rkv_pins_open(struct rkv_arena *arena, struct rkv_heap *heap)
+{
+    struct rkv_pins *made = calloc(1, sizeof *made);
+    if (!made)
+        return NULL;
+    made->arena = arena;
+    made->heap = heap;
+    for (unsigned i = 0; i < STRIPES; i++) {
+        made->stripes[i].mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        rkv_list_init(&made->stripes[i].pins);
+    }
+    return made;
+}
+
+void rkv_pins_close(struct rkv_pins *pins)
+{
+    free(pins);
+}
+
+uint64_t rkv_pins_upload_bytes(const struct rkv_pins *pins)
+{
+    return pins->upload_bytes;
+}
+
+static struct stripe *lock_stripe(struct rkv_pins *pins, uint64_t hash)
+{
+    struct stripe *stripe = &pins->stripes[hash % STRIPES];
+    rkv_lock(&stripe->mutex);
+    return stripe;
+}
+
+static struct rkv_pin *new_pin(struct rkv_pins *pins, uint64_t hash, uint64_t value_bytes)
+{
+    struct rkv_pin *pin =
+        malloc(sizeof *pin + rkv_chunk_count(value_bytes) * sizeof(struct rkv_chunk));
+    if (pin) {
+        *pin = (struct rkv_pin){
+            .pins = pins, .hash = hash, .references = 1, .value_bytes = value_bytes};
+        rkv_list_init(&pin->node);
+    }
+    return pin;
+}
+
+/* ---- A new value */
+
+enum rkv_status rkv_pin_create(struct rkv_pins *pins, uint64_t hash, uint64_t value_bytes,
+                               struct rkv_pin **pin, struct rkv_error *error)
+{
+    /* Uploads cannot be evicted, so if together they could outgrow the arena, none might finish. */
+    uint64_t limit = rkv_heap_capacity_bytes(pins->heap) / 2, taken = pins->upload_bytes;
+    do {
+        if (taken && taken + value_bytes > limit)
+            return rkv_fail(
+                error, RKV_BUSY,
+                "other long values fill the room for uploads, which is half of --memory");
+    } while (!atomic_compare_exchange_weak(&pins->upload_bytes, &taken, taken + value_bytes));
+    struct rkv_pin *made = new_pin(pins, hash, value_bytes);
+    if (!made) {
+        pins->upload_bytes -= value_bytes;
+        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+    }
+    made->quota_bytes = value_bytes;
+    *pin = made;
+    return RKV_OK;
+}
+
+static void return_quota(struct rkv_pin *pin)
+{
+    if (pin->quota_bytes)
+        pin->pins->upload_bytes -= pin->quota_bytes;
+    pin->quota_bytes = 0;
+}
 
 uint32_t rkv_chunk_block_bytes(uint64_t value_bytes, uint32_t number)
 {
     return (uint32_t)rkv_round_up(RKV_CHUNK_HEADER_BYTES + rkv_chunk_bytes(value_bytes, number), 8);
 }
 
-static uint64_t block_of(struct rkv_chunk chunk)
+void rkv_pin_add_chunk(struct rkv_pin *pin, uint64_t block)
 {
-    return chunk.location - RKV_CHUNK_HEADER_BYTES;
-}
-
-struct rkv_bytes rkv_hold_body(const struct rkv_pin *pin)
-{
-    return (struct rkv_bytes){(const uint8_t *)hold + offsetof(struct rkv_pin, value_bytes),
-                              rkv_chunked_body_bytes(hold->value_bytes)};
-}
-
-static struct rkv_pin *new_hold(uint64_t hash, uint64_t value_bytes)
-{
-    struct rkv_pin *pin =
-        malloc(sizeof *hold + rkv_chunk_count(value_bytes) * sizeof(struct rkv_chunk));
-    if (hold) {
-        *hold = (struct rkv_pin){.hash = hash, .references = 1, .value_bytes = value_bytes};
-        rkv_list_init(&hold->node);
-    }
-    return hold;
-}
-
-uint64_t rkv_engine_value_bytes_max(const struct rkv_engine *engine)
-{
-    /* One chunk's room is left for the head record. */
-    uint64_t chunks =
-        rkv_heap_capacity_bytes(store->heap) / (RKV_CHUNK_BYTES + RKV_CHUNK_HEADER_BYTES);
-    return chunks < 2 ? RKV_INLINE_BYTES_MAX
-                      : rkv_min((chunks - 1) * RKV_CHUNK_BYTES, RKV_VALUE_BYTES_MAX);
-}
-
-bool rkv_engine_contended(const struct rkv_engine *engine)
-{
-    return rkv_server_ms() < store->contended_ms + CONTENDED_FOR_MS;
-}
-
-/* Uploads cannot be evicted, so if together they could outgrow the arena, none might finish. */
-static enum rkv_status take_quota(struct rkv_engine *engine, uint64_t bytes)
-{
-    uint64_t limit = rkv_heap_capacity_bytes(store->heap) / 2, taken = store->upload_bytes;
-    do {
-        if (taken && taken + bytes > limit) {
-            store->contended_ms = rkv_server_ms();
-            return RKV_BUSY;
-        }
-    } while (!atomic_compare_exchange_weak(&store->upload_bytes, &taken, taken + bytes));
-    return RKV_OK;
-}
-
-static void return_quota(struct rkv_engine *engine, struct rkv_pin *pin)
-{
-    if (hold->quota_bytes)
-        store->upload_bytes -= hold->quota_bytes;
-    hold->quota_bytes = 0;
-}
-
-enum rkv_status rkv_hold_create(struct rkv_request *request, uint64_t value_bytes)
-{
-    struct rkv_engine *engine = request->engine;
-    uint64_t bytes_max = rkv_engine_value_bytes_max(engine);
-    if (value_bytes > bytes_max)
-        return rkv_fail(&request->error, RKV_TOO_LARGE,
-                        "a value of %llu bytes is more than this server's arena of %s can hold "
-                        "(%llu); start kvserver with more --memory",
-                        (unsigned long long)value_bytes,
-                        rkv_size_text(store->arena.geometry.arena_bytes).text,
-                        (unsigned long long)bytes_max);
-    if (!rkv_engine_evicts(engine) && value_bytes > rkv_heap_free_bytes(store->heap) &&
-        !rkv_expiry_is_due(engine))
-        return rkv_fail_full(engine, &request->error);
-    if (take_quota(engine, value_bytes) != RKV_OK)
-        return rkv_fail(&request->error, RKV_BUSY,
-                        "other long values fill the room for uploads, which is half of --memory");
-    request->pin = new_hold(request->hash, value_bytes);
-    if (!request->pin) {
-        store->upload_bytes -= value_bytes;
-        return rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
-    }
-    request->pin->quota_bytes = value_bytes;
-    return RKV_OK;
-}
-
-enum rkv_status rkv_hold_allocate_chunk(struct rkv_request *request)
-{
-    struct rkv_engine *engine = request->engine;
-    struct rkv_pin *pin = request->pin;
     struct rkv_chunk_header header = {
-        .hash = hold->hash,
+        .hash = pin->hash,
         .shape = rkv_shape(0, 0, RKV_RECORD_IS_CHUNK),
-        .block_bytes = rkv_chunk_block_bytes(hold->value_bytes, hold->chunks_allocated),
+        .block_bytes = rkv_chunk_block_bytes(pin->value_bytes, pin->chunks_allocated),
+        .number = pin->chunks_allocated++,
     };
-    uint64_t block;
-    while (!(block = rkv_heap_allocate(store->heap, request->lane, header.block_bytes))) {
-        enum rkv_status status = rkv_reclaim(engine, header.block_bytes, &request->error);
-        if (status != RKV_OK)
-            return status;
+    rkv_arena_write(pin->pins->arena, block, &header, sizeof header);
+    pin->chunks[header.number].location = block + RKV_CHUNK_HEADER_BYTES;
+    if (header.number == 0) {
+        struct stripe *stripe = lock_stripe(pin->pins, pin->hash);
+        rkv_list_append(&stripe->pins, &pin->node);
+        rkv_unlock(&stripe->mutex);
     }
-    rkv_arena_write(&store->arena, block, &header, sizeof header);
-    hold->chunks[hold->chunks_allocated++].location = block + RKV_CHUNK_HEADER_BYTES;
-    return RKV_OK;
 }
 
-void rkv_hold_seal_chunk(struct rkv_engine *engine, struct rkv_pin *pin, uint32_t number)
+static void seal_chunk(struct rkv_pin *pin, uint32_t number)
 {
-    struct rkv_chunk *chunk = &hold->chunks[number];
-    chunk->checksum =
-        rkv_checksum(store->arena.base + chunk->location,
-                     rkv_chunk_bytes(hold->value_bytes, number), store->arena.geometry.seal_seed);
+    struct rkv_bytes bytes = rkv_pin_bytes_at(pin, number * RKV_CHUNK_BYTES);
+    pin->chunks[number].checksum =
+        rkv_checksum(bytes.data, bytes.size, pin->pins->arena->geometry.seal_seed);
 }
 
-enum rkv_status rkv_hold_list_pieces(struct rkv_request *request)
+void rkv_pin_fill(struct rkv_pin *pin, struct rkv_bytes *piece)
 {
-    const struct rkv_pin *pin = request->pin;
-    free(request->pieces);
-    request->pieces = calloc(hold->chunks_allocated, sizeof *request->pieces);
-    if (!request->pieces)
-        return rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
-    for (uint32_t i = 0; i < hold->chunks_allocated; i++)
-        request->pieces[i] = (struct iovec){request->engine->arena.base + hold->chunks[i].location,
-                                            rkv_chunk_bytes(hold->value_bytes, i)};
-    request->job.pieces = request->pieces;
-    request->job.piece_count = hold->chunks_allocated;
-    return RKV_OK;
+    uint32_t number = pin->chunks_allocated - 1;
+    uint64_t offset = pin->filled_bytes % RKV_CHUNK_BYTES;
+    uint64_t room = rkv_chunk_bytes(pin->value_bytes, number) - offset;
+    size_t bytes = rkv_min(piece->size, room);
+    rkv_arena_write(pin->pins->arena, pin->chunks[number].location + offset, piece->data, bytes);
+    if (bytes == room)
+        seal_chunk(pin, number);
+    pin->filled_bytes += bytes;
+    *piece = (struct rkv_bytes){(const uint8_t *)piece->data + bytes, piece->size - bytes};
 }
 
-struct rkv_pin *rkv_hold_find(struct rkv_partition *partition, struct rkv_bytes body)
+void rkv_pin_seal(struct rkv_pin *pin)
+{
+    for (uint32_t i = 0; i < pin->chunks_allocated; i++)
+        seal_chunk(pin, i);
+}
+
+/* ---- A value that a record lists */
+
+static struct rkv_pin *find(struct stripe *stripe, struct rkv_bytes body)
 {
     struct rkv_chunk first = rkv_record_chunk(&(struct rkv_record_view){.body = body}, 0);
-    RKV_LIST_EACH (node, &partition->holds) {
+    RKV_LIST_EACH (node, &stripe->pins) {
         struct rkv_pin *pin = RKV_CONTAINER(node, struct rkv_pin, node);
-        if (hold->chunks[0].location == first.location)
-            return hold;
+        if (pin->chunks[0].location == first.location)
+            return pin;
     }
     return NULL;
 }
 
-void rkv_hold_share(struct rkv_engine *engine, struct rkv_pin *pin)
+struct rkv_pin *rkv_pin_take(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body)
 {
-    if (rkv_list_empty(&hold->node))
-        rkv_list_append(&rkv_partition_of(engine, hold->hash)->holds, &hold->node);
-}
-
-struct rkv_pin *rkv_hold_pin(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes body)
-{
-    struct rkv_pin *pin = rkv_hold_find(rkv_partition_of(engine, hash), body);
-    if (hold) {
-        hold->references++;
-        return hold;
-    }
     uint64_t value_bytes;
     memcpy(&value_bytes, body.data, sizeof value_bytes);
-    hold = new_hold(hash, value_bytes);
-    if (!hold)
-        return NULL;
-    hold->indexed = true;
-    hold->chunks_allocated = rkv_chunk_count(value_bytes);
-    memcpy(hold->chunks, (const uint8_t *)body.data + 8, body.size - 8);
-    rkv_hold_share(engine, hold);
-    return hold;
-}
-
-void rkv_chunks_enter(struct rkv_engine *engine, const struct rkv_spot *spot)
-{
-    struct rkv_pin *pin = rkv_hold_find(spot->partition, spot->record.body);
-    RKV_ASSERT(hold && !hold->indexed);
-    hold->indexed = true;
-    return_quota(engine, hold);
-    for (uint32_t i = 0; i < hold->chunks_allocated; i++) {
-        rkv_mark_set(store->marks, block_of(hold->chunks[i]), RKV_COLD);
-        spot->partition->record_bytes += rkv_chunk_block_bytes(hold->value_bytes, i);
+    struct stripe *stripe = lock_stripe(pins, hash);
+    struct rkv_pin *pin = find(stripe, body);
+    if (pin) {
+        pin->references++;
+    } else if ((pin = new_pin(pins, hash, value_bytes))) {
+        pin->indexed = true;
+        pin->chunks_allocated = rkv_chunk_count(value_bytes);
+        memcpy(pin->chunks, (const uint8_t *)body.data + 8, body.size - 8);
+        rkv_list_append(&stripe->pins, &pin->node);
     }
+    rkv_unlock(&stripe->mutex);
+    return pin;
 }
 
-void rkv_chunks_leave(struct rkv_engine *engine, const struct rkv_spot *spot)
+bool rkv_is_pinned(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body)
 {
-    struct rkv_pin *pin = rkv_hold_find(spot->partition, spot->record.body);
-    if (hold)
-        hold->indexed = false;
-    for (uint32_t i = 0; i < rkv_chunk_count(spot->record.value_bytes); i++) {
-        uint64_t block = block_of(rkv_record_chunk(&spot->record, i));
-        uint32_t bytes = rkv_chunk_block_bytes(spot->record.value_bytes, i);
-        rkv_mark_clear(store->marks, block);
-        spot->partition->record_bytes -= bytes;
-        if (!hold)
-            rkv_heap_free(store->heap, block, bytes);
-    }
+    struct stripe *stripe = lock_stripe(pins, hash);
+    bool pinned = find(stripe, body);
+    rkv_unlock(&stripe->mutex);
+    return pinned;
 }
 
-struct rkv_bytes rkv_hold_bytes_at(const struct rkv_engine *engine, const struct rkv_pin *pin,
-                                   uint64_t offset)
+void rkv_chunks_enter(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body)
+{
+    struct stripe *stripe = lock_stripe(pins, hash);
+    struct rkv_pin *pin = find(stripe, body);
+    RKV_ASSERT(pin && !pin->indexed);
+    pin->indexed = true;
+    return_quota(pin);
+    rkv_unlock(&stripe->mutex);
+}
+
+static void free_chunk(struct rkv_pins *pins, struct rkv_chunk chunk, uint64_t value_bytes,
+                       uint32_t number)
+{
+    rkv_heap_free(pins->heap, chunk.location - RKV_CHUNK_HEADER_BYTES,
+                  rkv_chunk_block_bytes(value_bytes, number));
+}
+
+void rkv_chunks_leave(struct rkv_pins *pins, uint64_t hash, const struct rkv_record_view *record)
+{
+    struct stripe *stripe = lock_stripe(pins, hash);
+    struct rkv_pin *pin = find(stripe, record->body);
+    if (pin)
+        pin->indexed = false;
+    rkv_unlock(&stripe->mutex);
+    for (uint32_t i = 0; !pin && i < rkv_chunk_count(record->value_bytes); i++)
+        free_chunk(pins, rkv_record_chunk(record, i), record->value_bytes, i);
+}
+
+/* ---- Any pin */
+
+struct rkv_pin *rkv_pin_retain(struct rkv_pin *pin)
+{
+    struct stripe *stripe = lock_stripe(pin->pins, pin->hash);
+    pin->references++;
+    rkv_unlock(&stripe->mutex);
+    return pin;
+}
+
+void rkv_pin_release(struct rkv_pin *pin)
+{
+    if (!pin)
+        return;
+    struct stripe *stripe = lock_stripe(pin->pins, pin->hash);
+    bool last = --pin->references == 0;
+    if (last)
+        rkv_list_remove(&pin->node);
+    rkv_unlock(&stripe->mutex);
+    if (!last)
+        return;
+    for (uint32_t i = 0; !pin->indexed && i < pin->chunks_allocated; i++)
+        free_chunk(pin->pins, pin->chunks[i], pin->value_bytes, i);
+    return_quota(pin);
+    free(pin);
+}
+
+struct rkv_bytes rkv_pin_body(const struct rkv_pin *pin)
+{
+    return (struct rkv_bytes){(const uint8_t *)pin + offsetof(struct rkv_pin, value_bytes),
+                              rkv_chunked_body_bytes(pin->value_bytes)};
+}
+
+struct rkv_bytes rkv_pin_bytes_at(const struct rkv_pin *pin, uint64_t offset)
 {
     uint32_t number = (uint32_t)(offset / RKV_CHUNK_BYTES);
     offset %= RKV_CHUNK_BYTES;
-    return (struct rkv_bytes){store->arena.base + hold->chunks[number].location + offset,
-                              rkv_chunk_bytes(hold->value_bytes, number) - offset};
-}
-
-struct rkv_pin *rkv_hold_retain(struct rkv_engine *engine, struct rkv_pin *pin)
-{
-    struct rkv_partition *partition = rkv_partition_of(engine, hold->hash);
-    rkv_lock(&partition->mutex);
-    hold->references++;
-    rkv_unlock(&partition->mutex);
-    return hold;
-}
-
-void rkv_hold_release(struct rkv_engine *engine, struct rkv_pin *pin)
-{
-    if (!hold)
-        return;
-    struct rkv_partition *partition = rkv_partition_of(engine, hold->hash);
-    rkv_lock(&partition->mutex);
-    bool last = --hold->references == 0;
-    if (last)
-        rkv_list_remove(&hold->node);
-    rkv_unlock(&partition->mutex);
-    if (!last)
-        return;
-    for (uint32_t i = 0; !hold->indexed && i < hold->chunks_allocated; i++)
-        rkv_heap_free(store->heap, block_of(hold->chunks[i]),
-                      rkv_chunk_block_bytes(hold->value_bytes, i));
-    return_quota(engine, hold);
-    free(hold);
+    return (struct rkv_bytes){pin->pins->arena->base + pin->chunks[number].location + offset,
+                              rkv_chunk_bytes(pin->value_bytes, number) - offset};
 }

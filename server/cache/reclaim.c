@@ -1,59 +1,354 @@
-/* Making room: by expiry, by eviction where that is allowed, and by emptying sparse pages. */
+#include "server/cache/reclaim.h"
+
+#include <stdlib.h>
+
 #include "common/base/text.h"
-#include "server/store/internal.h"
+#include "server/cache/compact.h"
+#include "server/runtime/clock.h"
 
-#define COMPACTIONS_PER_CALL_MAX 24
+#define RESERVE_PARTS 256 /* of the arena, for all lanes together */
+#define SLACK_PARTS 64    /* with this much free and no room, the trouble must be its shape */
+#define PAGES_PER_ROUND_MAX 24
+#define CONTENDED_FOR_MS 500
 
-enum rkv_status rkv_fail_full(const struct rkv_engine *engine, struct rkv_error *error)
+/* With fewer, each key is a real share of the cache: none goes until its room is needed, and the
+ * search for the right one is short beside the write. */
+#define MANY_KEYS 256
+
+/* From the middle of one, two laps cool a record and the next takes it. */
+#define LAPS_MAX 4
+
+#define LEAVES_PER_STEP 8
+#define REVISIT_AFTER_MS 100
+
+/* One attempt to make room. */
+struct room_search {
+    unsigned lane;
+    uint32_t bytes;
+    unsigned pages_compacted;
+    uint64_t fruitless_steps, fruitless_pages; /* of the hand, since its last victim */
+};
+
+/* For the lane's own thread, but for `useless_bytes`. */
+struct reserve {
+    _Alignas(64) uint64_t allocations; /* the heap's count, at the last poll */
+    uint64_t fruitless_pages;          /* since the last victim or allocation */
+    _Atomic uint64_t useless_bytes;    /* free, but in holes that were found too small */
+    struct room_search for_index;      /* which may take many polls */
+};
+
+struct rkv_reclaimer {
+    struct rkv_cache *cache;
+    struct rkv_evictor *evictor;
+    uint64_t page_count;
+    atomic_bool freeing;
+    _Atomic uint64_t contended_ms;
+
+    _Alignas(64) pthread_mutex_t compaction_mutex;
+    struct rkv_compaction compaction;
+    atomic_bool compacting; /* as of the last step */
+
+    struct reserve reserves[];
+};
+
+struct rkv_reclaimer *rkv_reclaimer_open(struct rkv_cache *cache, struct rkv_evictor *evictor)
+{
+    size_t bytes = sizeof(struct rkv_reclaimer) + cache->options.lanes * sizeof(struct reserve);
+    struct rkv_reclaimer *made = aligned_alloc(_Alignof(struct rkv_reclaimer), bytes);
+    if (made) {
+        memset(made, 0, bytes);
+        made->cache = cache;
+        made->evictor = evictor;
+        made->page_count = cache->arena.geometry.arena_bytes / RKV_PAGE_BYTES;
+        made->compaction_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    }
+    return made;
+}
+
+void rkv_reclaimer_close(struct rkv_reclaimer *reclaimer)
+{
+    free(reclaimer);
+}
+
+void rkv_reclaim_expect(struct rkv_reclaimer *reclaimer, bool freeing)
+{
+    reclaimer->freeing = freeing;
+}
+
+void rkv_reclaim_note_contention(struct rkv_reclaimer *reclaimer)
+{
+    reclaimer->contended_ms = rkv_server_ms();
+}
+
+bool rkv_reclaim_is_contended(const struct rkv_reclaimer *reclaimer)
+{
+    return rkv_server_ms() < reclaimer->contended_ms + CONTENDED_FOR_MS;
+}
+
+/* ---- Expiry */
+
+struct expiring {
+    struct rkv_expiry_sweep sweep;
+    struct rkv_cache *cache;
+};
+
+static void expire_leaf(struct rkv_expiry_sweep *sweep, uint64_t start)
+{
+    struct rkv_cache *cache = RKV_CONTAINER(sweep, struct expiring, sweep)->cache;
+    struct {
+        uint64_t location, hash;
+    } due[RKV_EXPIRY_LEAF_BYTES / RKV_BLOCK_BYTES_MIN];
+    size_t count = 0;
+    uint64_t next_ms = UINT64_MAX;
+    pthread_mutex_t *mutex = rkv_heap_lock_page(cache->heap, (uint32_t)(start / RKV_PAGE_BYTES));
+    if (!mutex)
+        return;
+    for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_EXPIRY_LEAF_BYTES));
+         at++) {
+        uint64_t expiry_ms = rkv_block_at(&cache->arena, at).expiry_ms;
+        if (expiry_ms > sweep->now_ms) {
+            next_ms = rkv_min(next_ms, expiry_ms);
+        } else if (expiry_ms) {
+            due[count].location = at;
+            due[count++].hash = rkv_block_hash(&cache->arena, at);
+        }
+    }
+    rkv_unlock(mutex);
+    for (size_t i = 0; i < count; i++) {
+        struct rkv_cursor cursor;
+        struct rkv_partition *partition = rkv_partition_lock(cache, due[i].hash);
+        if (rkv_cursor_find_block(cache, due[i].hash, due[i].location, &cursor) &&
+            !rkv_cursor_drop_if_dead(cache, &cursor))
+            next_ms = rkv_min(next_ms, sweep->now_ms + REVISIT_AFTER_MS);
+        rkv_partition_unlock(partition);
+    }
+    if (next_ms != UINT64_MAX)
+        rkv_expiry_note(cache->expiry, start, next_ms);
+}
+
+bool rkv_reclaim_expired(struct rkv_reclaimer *reclaimer)
+{
+    struct rkv_cache *cache = reclaimer->cache;
+    if (!rkv_is_expired(rkv_expiry_first_ms(cache->expiry)))
+        return false;
+    struct expiring expiring = {{rkv_server_ms(), LEAVES_PER_STEP, expire_leaf}, cache};
+    rkv_expiry_sweep(cache->expiry, &expiring.sweep);
+    return true;
+}
+
+/* ---- Compaction */
+
+/* The mutex is held. Takes a step if a page is being emptied, or if one is worth it. */
+static bool compact(struct rkv_reclaimer *reclaimer, struct room_search *search)
+{
+    struct rkv_cache *cache = reclaimer->cache;
+    if (!reclaimer->compaction.from) {
+        /* A cache moves only pages that repay the copying; refusing a write is worth more effort.
+         */
+        uint32_t gain = (uint32_t)rkv_max(search->bytes % RKV_PAGE_BYTES,
+                                          RKV_PAGE_BYTES / (reclaimer->evictor ? 8 : 32));
+        if (search->pages_compacted == 0)
+            rkv_heap_begin_round(cache->heap);
+        if (search->pages_compacted++ >= PAGES_PER_ROUND_MAX ||
+            !rkv_compaction_begin(cache, &reclaimer->compaction, gain)) {
+            search->pages_compacted = PAGES_PER_ROUND_MAX;
+            return false;
+        }
+    }
+    if (reclaimer->compaction.from)
+        rkv_compaction_step(cache, &reclaimer->compaction);
+    reclaimer->compacting = reclaimer->compaction.from;
+    return true;
+}
+
+/* ---- A cache that refuses writes when it is full */
+
+enum rkv_status rkv_fail_full(const struct rkv_reclaimer *reclaimer, struct rkv_error *error)
 {
     return rkv_fail(
         error, RKV_FULL, "the arena of %s is full; delete keys, or start kvserver with %s",
-        rkv_size_text(store->arena.geometry.arena_bytes).text,
-        rkv_engine_evicts(engine) ? "more --memory" : "more --memory or with --when-full evict");
+        rkv_size_text(reclaimer->cache->arena.geometry.arena_bytes).text,
+        reclaimer->evictor ? "more --memory" : "more --memory or with --when-full evict");
 }
 
-static enum rkv_status make_room(struct rkv_engine *engine, uint32_t bytes, struct rkv_error *error)
+static enum rkv_status fail_freeing(struct rkv_error *error)
 {
-    bool evicts = rkv_engine_evicts(engine);
-    /* A cache evicts first, until it has so much free memory that the trouble must be its shape.
-     * And it moves only pages that repay the copying; refusing a write is worth more effort. */
-    uint64_t slack = evicts ? rkv_max(bytes, store->arena.geometry.arena_bytes / 64) : bytes;
-    uint32_t gain =
-        (uint32_t)rkv_max(bytes < RKV_PAGE_BYTES ? bytes : 0, RKV_PAGE_BYTES / (evicts ? 8 : 32));
-    int compactions = 0;
-    rkv_heap_begin_round(store->heap);
-    while (!rkv_heap_has_room(store->heap, bytes)) {
-        if (!evicts && rkv_expire_page(engine))
+    return rkv_fail(error, RKV_BUSY, "the memory of flushed keys is being freed");
+}
+
+enum rkv_status rkv_reclaim_check(struct rkv_reclaimer *reclaimer, uint64_t bytes,
+                                  struct rkv_error *error)
+{
+    struct rkv_cache *cache = reclaimer->cache;
+    if (reclaimer->evictor || reclaimer->freeing ||
+        rkv_is_expired(rkv_expiry_first_ms(cache->expiry)))
+        return RKV_OK;
+    return bytes > rkv_heap_free_bytes(cache->heap) ? rkv_fail_full(reclaimer, error) : RKV_OK;
+}
+
+/* It owes an exact answer, so it goes on until all that could help has been tried. */
+static enum rkv_status room_or_refusal(struct rkv_reclaimer *reclaimer, struct room_search *search,
+                                       struct rkv_error *error)
+{
+    struct rkv_heap *heap = reclaimer->cache->heap;
+    bool freeing = reclaimer->freeing, hopeful = true;
+    rkv_lock(&reclaimer->compaction_mutex);
+    while (hopeful && (reclaimer->compaction.from || !rkv_heap_has_room(heap, search->bytes)))
+        hopeful = reclaimer->compaction.from
+                      ? compact(reclaimer, search)
+                      : rkv_reclaim_expired(reclaimer) ||
+                            (!freeing && rkv_heap_free_bytes(heap) >= search->bytes &&
+                             compact(reclaimer, search));
+    rkv_unlock(&reclaimer->compaction_mutex);
+    return hopeful ? RKV_OK : freeing ? fail_freeing(error) : rkv_fail_full(reclaimer, error);
+}
+
+/* ---- A cache that evicts */
+
+static bool has_slack(const struct rkv_cache *cache, uint32_t bytes)
+{
+    return rkv_heap_free_bytes(cache->heap) >=
+           rkv_max(bytes, cache->arena.geometry.arena_bytes / SLACK_PARTS);
+}
+
+static bool try_compacting(struct rkv_reclaimer *reclaimer, struct room_search *search)
+{
+    if (pthread_mutex_trylock(&reclaimer->compaction_mutex) != 0)
+        return false;
+    bool stepped = compact(reclaimer, search);
+    rkv_unlock(&reclaimer->compaction_mutex);
+    return stepped;
+}
+
+/* Takes up to `steps`. RKV_BUSY if they did not do, and RKV_FULL if more would not either. */
+static enum rkv_status evict_for(struct rkv_reclaimer *reclaimer, struct room_search *search,
+                                 uint64_t steps)
+{
+    struct rkv_cache *cache = reclaimer->cache;
+    /* After this long with no cold record, it takes a warm one. After twice that, it gives up. */
+    uint64_t patience = cache->keys < MANY_KEYS ? UINT32_MAX : 8 + search->bytes / 4096;
+    for (; !rkv_heap_has_room(cache->heap, search->bytes); steps--) {
+        if (!steps)
+            return RKV_BUSY;
+        bool freeing = reclaimer->freeing;
+        if (!freeing && has_slack(cache, search->bytes) && try_compacting(reclaimer, search))
             continue;
-        if (compactions < COMPACTIONS_PER_CALL_MAX && rkv_heap_free_bytes(store->heap) >= slack &&
-            rkv_compact_page(engine, gain)) {
-            compactions++;
-            continue;
-        }
-        if (!evicts)
-            return rkv_fail_full(engine, error);
-        if (!rkv_evict_some(engine, bytes)) {
-            store->contended_ms = rkv_server_ms();
-            return rkv_fail(error, RKV_BUSY,
-                            "the arena is taken up by values that are being written or sent");
-        }
+        if (search->fruitless_steps >= 2 * patience ||
+            search->fruitless_pages > (LAPS_MAX + 2) * reclaimer->page_count + 1024)
+            return RKV_FULL;
+        bool forced = search->fruitless_steps >= patience ||
+                      search->fruitless_pages > LAPS_MAX * reclaimer->page_count;
+        struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, search->lane,
+                                                  freeing  ? RKV_EVICT_DEAD
+                                                  : forced ? RKV_EVICT_ANY
+                                                           : RKV_EVICT_COLD,
+                                                  search->bytes);
+        search->fruitless_steps = done.freed_bytes && !forced ? 0
+                                  : done.freed_bytes          ? patience
+                                                              : search->fruitless_steps + 1;
+        search->fruitless_pages = done.freed_bytes ? 0 : search->fruitless_pages + done.pages;
     }
     return RKV_OK;
 }
 
-enum rkv_status rkv_reclaim(struct rkv_engine *engine, uint32_t bytes, struct rkv_error *error)
+static enum rkv_status room_by_eviction(struct rkv_reclaimer *reclaimer, struct room_search *search,
+                                        struct rkv_error *error)
 {
-    rkv_lock(&store->reclaim_mutex);
-    enum rkv_status status = make_room(engine, bytes, error);
+    struct rkv_cache *cache = reclaimer->cache;
+    if (search->bytes < RKV_PAGE_BYTES)
+        reclaimer->reserves[search->lane].useless_bytes =
+            rkv_heap_share(cache->heap, search->lane).free_bytes;
+    enum rkv_status status = evict_for(
+        reclaimer, search, cache->keys < MANY_KEYS ? UINT64_MAX : 64 + search->bytes / 256);
+    if (status == RKV_OK)
+        return status;
+    if (reclaimer->freeing)
+        return fail_freeing(error);
+    if (status == RKV_BUSY)
+        return rkv_fail(error, RKV_BUSY, "the server is making room in its arena");
+    rkv_reclaim_note_contention(reclaimer);
+    return rkv_fail(error, RKV_BUSY,
+                    "the arena is taken up by values that are being written or sent");
+}
+
+enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
+                            struct rkv_error *error)
+{
+    struct room_search search = {.lane = lane, .bytes = bytes};
+    enum rkv_status status = reclaimer->evictor ? room_by_eviction(reclaimer, &search, error)
+                                                : room_or_refusal(reclaimer, &search, error);
     if (status == RKV_OK && bytes == RKV_PAGE_BYTES)
-        rkv_index_feed(store->index);
-    rkv_unlock(&store->reclaim_mutex);
+        rkv_segments_refill(reclaimer->cache->segments);
     return status;
 }
 
-void rkv_feed_index(struct rkv_engine *engine)
+enum rkv_status rkv_reclaim_allocate(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
+                                     uint64_t *location, struct rkv_error *error)
 {
-    /* If that fails, feeding it nothing keeps every write from trying again. */
-    if (rkv_index_hungry(store->index) && rkv_reclaim(engine, RKV_PAGE_BYTES, NULL) != RKV_OK)
-        rkv_index_feed(store->index);
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK &&
+           !(*location = rkv_heap_allocate(reclaimer->cache->heap, lane, bytes)))
+        status = rkv_reclaim(reclaimer, lane, bytes, error);
+    return status;
+}
+
+/* ---- Between requests */
+
+/* Without the page, the index makes do with longer chains, and asks again later. */
+static bool find_page_for_index(struct rkv_reclaimer *reclaimer, unsigned lane, uint64_t steps)
+{
+    struct room_search *search = &reclaimer->reserves[lane].for_index;
+    search->lane = lane;
+    search->bytes = RKV_PAGE_BYTES;
+    if (!reclaimer->evictor)
+        (void)room_or_refusal(reclaimer, search, NULL);
+    else if (evict_for(reclaimer, search, steps) == RKV_BUSY)
+        return true;
+    *search = (struct room_search){0};
+    rkv_segments_refill(reclaimer->cache->segments);
+    return false;
+}
+
+static bool lacks_reserve(struct rkv_reclaimer *reclaimer, unsigned lane, uint64_t free_bytes)
+{
+    const struct rkv_cache *cache = reclaimer->cache;
+    struct reserve *reserve = &reclaimer->reserves[lane];
+    uint64_t useless = rkv_min(reserve->useless_bytes, free_bytes);
+    atomic_store_explicit(&reserve->useless_bytes, useless, memory_order_relaxed);
+    return (free_bytes - useless) * RESERVE_PARTS * cache->options.lanes <
+               cache->arena.geometry.arena_bytes &&
+           reserve->fruitless_pages <= LAPS_MAX * reclaimer->page_count &&
+           cache->keys >= MANY_KEYS && !has_slack(cache, 0);
+}
+
+bool rkv_reclaim_poll(struct rkv_reclaimer *reclaimer, unsigned lane)
+{
+    struct rkv_cache *cache = reclaimer->cache;
+    struct reserve *reserve = &reclaimer->reserves[lane];
+    struct rkv_heap_share share = rkv_heap_share(cache->heap, lane);
+    uint64_t allocations = share.allocations - reserve->allocations;
+    reserve->allocations = share.allocations;
+    if (reclaimer->freeing)
+        return false;
+    /* Enough to lap the arena, should every record be warm, before the writers use up the reserve.
+     */
+    uint64_t steps = rkv_min(1 + 2 * allocations, 256);
+    if (rkv_segments_lack_a_page(cache->segments))
+        return find_page_for_index(reclaimer, lane, steps);
+    if (!reclaimer->evictor)
+        return false;
+    /* A page that a writer has left half emptied is of no use to anyone. */
+    if (reclaimer->compacting)
+        return try_compacting(reclaimer,
+                              &(struct room_search){.pages_compacted = PAGES_PER_ROUND_MAX});
+    if (allocations)
+        reserve->fruitless_pages = 0;
+    for (; steps; steps--) {
+        if (!lacks_reserve(reclaimer, lane, share.free_bytes))
+            return false;
+        struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, lane, RKV_EVICT_COLD, 0);
+        reserve->fruitless_pages = done.freed_bytes ? 0 : reserve->fruitless_pages + done.pages;
+        share = rkv_heap_share(cache->heap, lane);
+    }
+    return true;
 }

@@ -1,107 +1,154 @@
-/* Noticing writes of a key, and claims: observers that keep other writers away. */
-#include "server/store/transaction/phases.h"
+#include "server/engine/bins.h"
 
-static void attach(struct rkv_engine *engine, struct rkv_observer *observer, bool claims)
+#include <stdlib.h>
+
+#define BINS 64
+
+struct bin {
+    struct rkv_list writes; /* oldest first */
+    struct rkv_list observers;
+    _Atomic uint64_t write_count;
+    uint32_t round; /* in which a write was last published */
+};
+
+struct partition_bins {
+    _Alignas(64) unsigned observers; /* so that most writes need not look at their bin */
+    struct bin bins[BINS];
+};
+
+struct rkv_bins {
+    uint64_t mask;
+    _Atomic uint32_t round;
+    struct partition_bins *partitions;
+};
+
+struct rkv_bins *rkv_bins_open(unsigned partitions)
 {
-    struct rkv_partition *partition = rkv_partition_of(engine, observer->hash);
+    struct rkv_bins *made = malloc(sizeof *made);
+    struct partition_bins *all =
+        aligned_alloc(_Alignof(struct partition_bins), partitions * sizeof *all);
+    if (!made || !all) {
+        free(all);
+        free(made);
+        return NULL;
+    }
+    *made = (struct rkv_bins){.mask = partitions - 1, .partitions = all};
+    memset(all, 0, partitions * sizeof *all);
+    for (unsigned i = 0; i < partitions * BINS; i++) {
+        rkv_list_init(&all[i / BINS].bins[i % BINS].writes);
+        rkv_list_init(&all[i / BINS].bins[i % BINS].observers);
+    }
+    return made;
+}
+
+void rkv_bins_close(struct rkv_bins *bins)
+{
+    if (bins)
+        free(bins->partitions);
+    free(bins);
+}
+
+static struct partition_bins *partition_of(const struct rkv_bins *bins, uint64_t hash)
+{
+    return &bins->partitions[hash & bins->mask];
+}
+
+static struct bin *bin_of(const struct rkv_bins *bins, uint64_t hash)
+{
+    return &partition_of(bins, hash)->bins[(hash >> 40) % BINS];
+}
+
+void rkv_pending_add(struct rkv_bins *bins, struct rkv_write *write)
+{
+    struct bin *bin = bin_of(bins, write->hash);
+    rkv_list_append(&bin->writes, &write->node);
+    rkv_bump(&bin->write_count, 1);
+}
+
+void rkv_pending_remove(struct rkv_bins *bins, struct rkv_write *write)
+{
+    _Atomic uint64_t *count = &bin_of(bins, write->hash)->write_count;
+    rkv_list_remove(&write->node);
+    atomic_store_explicit(count, *count - 1, memory_order_release);
+}
+
+struct rkv_write *rkv_pending_find(const struct rkv_bins *bins, uint64_t hash, struct rkv_bytes key)
+{
+    struct rkv_list *writes = &bin_of(bins, hash)->writes;
+    for (struct rkv_list *node = writes->previous; node != writes; node = node->previous) {
+        struct rkv_write *write = RKV_CONTAINER(node, struct rkv_write, node);
+        if (write->hash == hash && rkv_bytes_equal(write->key, key))
+            return write;
+    }
+    return NULL;
+}
+
+bool rkv_pending_is_possible(const struct rkv_bins *bins, uint64_t hash)
+{
+    return bin_of(bins, hash)->write_count;
+}
+
+void rkv_observer_attach(struct rkv_bins *bins, struct rkv_observer *observer, uint64_t hash,
+                         enum rkv_observer_kind kind)
+{
     atomic_store_explicit(&observer->written, false, memory_order_relaxed);
-    observer->claims = claims;
-    rkv_list_append(&rkv_bin_of(engine, observer->hash)->observers, &observer->node);
-    partition->observers++;
-    partition->claims += claims;
+    observer->hash = hash;
+    observer->kind = kind;
+    rkv_list_append(&bin_of(bins, hash)->observers, &observer->node);
+    partition_of(bins, hash)->observers++;
 }
 
-static void unclaim(struct rkv_engine *engine, struct rkv_observer *observer)
+void rkv_observer_detach(struct rkv_bins *bins, struct rkv_observer *observer)
 {
-    rkv_partition_of(engine, observer->hash)->claims -= observer->claims;
-    observer->claims = false;
-}
-
-static void detach(struct rkv_engine *engine, struct rkv_observer *observer)
-{
-    unclaim(engine, observer);
     rkv_list_remove(&observer->node);
-    rkv_partition_of(engine, observer->hash)->observers--;
+    observer->kind = RKV_OBSERVER_WATCH;
+    partition_of(bins, observer->hash)->observers--;
 }
 
-void rkv_observer_start(struct rkv_engine *engine, struct rkv_observer *observer,
-                        struct rkv_bytes key)
+void rkv_observers_tell(struct rkv_bins *bins, uint64_t hash)
 {
-    observer->hash = rkv_engine_hash(engine, key);
-    struct rkv_partition *partition = rkv_partition_of(engine, observer->hash);
-    rkv_lock(&partition->mutex);
-    attach(engine, observer, false);
-    rkv_unlock(&partition->mutex);
-}
-
-void rkv_observer_stop(struct rkv_engine *engine, struct rkv_observer *observer)
-{
-    struct rkv_partition *partition = rkv_partition_of(engine, observer->hash);
-    rkv_lock(&partition->mutex);
-    detach(engine, observer);
-    rkv_unlock(&partition->mutex);
-}
-
-void rkv_observers_tell(struct rkv_engine *engine, uint64_t hash)
-{
-    RKV_LIST_EACH (node, &rkv_bin_of(engine, hash)->observers) {
+    if (!partition_of(bins, hash)->observers)
+        return;
+    RKV_LIST_EACH (node, &bin_of(bins, hash)->observers) {
         struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
         if (observer->hash == hash)
             observer->written = true;
     }
 }
 
-bool rkv_key_is_claimed(const struct rkv_engine *engine, uint64_t hash)
+bool rkv_key_is_claimed(const struct rkv_bins *bins, uint64_t hash)
 {
-    if (!rkv_partition_of(engine, hash)->claims)
+    if (!partition_of(bins, hash)->observers)
         return false;
-    RKV_LIST_EACH (node, &rkv_bin_of(engine, hash)->observers) {
+    RKV_LIST_EACH (node, &bin_of(bins, hash)->observers) {
         const struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
-        if (observer->claims && observer->hash == hash)
+        if (observer->kind == RKV_OBSERVER_CLAIM && observer->hash == hash)
             return true;
     }
     return false;
 }
 
-/* It claims all its keys or none, so two transactions never wait for each other. */
-void rkv_transaction_observe(struct rkv_transaction *transaction)
+void rkv_loads_outdate(struct rkv_bins *bins, unsigned partition)
 {
-    for (size_t i = 0; i < transaction->key_count; i++)
-        attach(transaction->request.engine, &transaction->keys[i].observer, transaction->contended);
-    transaction->observing = true;
+    for (unsigned i = 0; i < BINS; i++)
+        RKV_LIST_EACH (node, &bins->partitions[partition].bins[i].observers) {
+            struct rkv_observer *observer = RKV_CONTAINER(node, struct rkv_observer, node);
+            if (observer->kind == RKV_OBSERVER_LOAD)
+                observer->written = true;
+        }
 }
 
-void rkv_transaction_stop_observing(struct rkv_transaction *transaction)
+uint32_t rkv_bins_begin_round(struct rkv_bins *bins)
 {
-    for (size_t i = 0; transaction->observing && i < transaction->key_count; i++)
-        detach(transaction->request.engine, &transaction->keys[i].observer);
-    transaction->observing = false;
+    return ++bins->round;
 }
 
-void rkv_transaction_unclaim(struct rkv_transaction *transaction)
+void rkv_bins_note_published(struct rkv_bins *bins, uint64_t hash)
 {
-    for (size_t i = 0; i < transaction->key_count; i++)
-        unclaim(transaction->request.engine, &transaction->keys[i].observer);
+    bin_of(bins, hash)->round = bins->round;
 }
 
-enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
+bool rkv_bins_published_in(const struct rkv_bins *bins, uint64_t hash, uint32_t round)
 {
-    struct rkv_request *request = &transaction->request;
-    enum rkv_status status = RKV_OK;
-    if (!transaction->key_count)
-        status = rkv_engine_answers_for(request->engine, (struct rkv_bytes){0}, &request->error);
-    for (size_t i = 0; status == RKV_OK && i < transaction->key_count; i++)
-        status = rkv_engine_answers_for(request->engine, transaction->keys[i].name, &request->error);
-    if (status != RKV_OK)
-        return status;
-    if (request->engine->flush_state == RKV_FLUSH_COMMITTING)
-        return rkv_fail(&request->error, RKV_BUSY, "a flush is starting");
-    if (!transaction->may_write && !transaction->contended)
-        return RKV_OK;
-    for (size_t i = 0; i < transaction->key_count; i++) {
-        const struct rkv_observer *own = &transaction->keys[i].observer;
-        if (!own->claims && rkv_key_is_claimed(request->engine, own->hash))
-            return rkv_fail(&request->error, RKV_BUSY, "another transaction has one of the keys");
-    }
-    return RKV_OK;
+    return bin_of(bins, hash)->round == round;
 }

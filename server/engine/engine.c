@@ -1,201 +1,246 @@
+#include "server/engine/engine.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "server/store/internal.h"
+#include "server/cache/peek.h"
+#include "server/engine/budget.h"
+#include "server/engine/disk_evict.h"
+#include "server/engine/janitor.h"
+#include "server/engine/scan.h"
+#include "server/engine/warm.h"
+#include "server/engine/write.h"
 
-static _Atomic uint64_t clock_offset_ns;
+#define IDLE_MS 250
+#define EXPIRY_SLICE_MS 2 /* of every ten, when there is that much to expire */
+#define EXPIRY_REST_MS 8
 
-static void set_clock(void)
+/* The janitor's turn. */
+static uint64_t tidy(void *context)
 {
-    clock_offset_ns = rkv_clock_ns(CLOCK_REALTIME) - rkv_now_ns();
-}
-
-uint64_t rkv_server_ms(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    RKV_ASSERT(pthread_once(&once, set_clock) == 0);
-    return (rkv_now_ns() + clock_offset_ns) / RKV_NS_PER_MS;
-}
-
-void rkv_server_clock_step(int64_t ms)
-{
-    (void)rkv_server_ms(); /* which sets it first */
-    clock_offset_ns += (uint64_t)ms * RKV_NS_PER_MS;
-}
-
-static size_t mark_bytes(const struct rkv_engine *engine)
-{
-    return store->arena.geometry.arena_bytes / RKV_BYTES_PER_MARK_WORD * sizeof *store->marks;
-}
-
-static enum rkv_status make_tables(struct rkv_engine *engine, struct rkv_error *error)
-{
-    const struct rkv_geometry *geometry = &store->arena.geometry;
-    unsigned count = 1U << geometry->depth_min;
-    store->marks = rkv_map_zeros(mark_bytes(engine));
-    store->page_expiry_ms =
-        calloc(geometry->arena_bytes / RKV_PAGE_BYTES, sizeof *store->page_expiry_ms);
-    store->partitions =
-        aligned_alloc(_Alignof(struct rkv_partition), count * sizeof *store->partitions);
-    if (!store->marks || !store->page_expiry_ms || !store->partitions)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the store's tables");
-    store->partition_count = count;
-    for (unsigned i = 0; i < count; i++) {
-        struct rkv_partition *partition = &store->partitions[i];
-        *partition = (struct rkv_partition){.mutex = PTHREAD_MUTEX_INITIALIZER};
-        rkv_list_init(&partition->holds);
-        for (unsigned bin = 0; bin < RKV_BINS; bin++) {
-            rkv_list_init(&partition->bins[bin].writes);
-            rkv_list_init(&partition->bins[bin].loads);
-            rkv_list_init(&partition->bins[bin].observers);
-        }
-    }
-    return RKV_OK;
+    struct rkv_engine *engine = context;
+    if (rkv_sweep_some(engine->sweeper))
+        return 0;
+    bool hurry = rkv_warm_some(engine->warmer);
+    hurry |= rkv_disk_evict_some(engine);
+    bool expiring = true;
+    for (uint64_t until = rkv_now_ns() + EXPIRY_SLICE_MS * RKV_NS_PER_MS;
+         expiring && rkv_now_ns() < until;)
+        expiring = rkv_reclaim_expired(engine->reclaimer);
+    /* Waiting for a request may have used up the wake-up that a flush sent. */
+    return hurry || rkv_sweep_is_running(engine->sweeper) ? 0 : expiring ? EXPIRY_REST_MS : IDLE_MS;
 }
 
 static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
 {
-    const struct rkv_engine_options *options = &store->options;
-    enum rkv_status status = rkv_arena_open(&store->arena, options->memory_bytes,
-                                            options->slice_bytes, options->huge_pages, error);
-    if (status != RKV_OK)
-        return status;
-    uint32_t index_pages = rkv_index_plan(&store->arena.geometry);
-    if (options->disk && !options->authority && rkv_disk_keys(options->disk))
-        store->warm_state = RKV_WARM_RUNNING;
-    store->unwarmed = store->warm_state == RKV_WARM_RUNNING || options->authority;
-    unsigned flags = store->unwarmed ? RKV_BUCKET_UNWARMED : 0;
-
+    const struct rkv_engine_options *options = &engine->options;
+    struct rkv_cache *cache = &engine->cache;
+    bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
+    bool cold = warms || options->authority, evicts = options->disk || options->evict;
+    struct rkv_cache_options cache_options = {
+        .memory_bytes = options->memory_bytes,
+        .slice_bytes = options->slice_bytes,
+        .huge_pages = options->huge_pages,
+        .lanes = options->lanes,
+        .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
+        .drop_if_dead = rkv_commit_drop_if_dead,
+        .context = engine,
+    };
+    enum rkv_status status = rkv_cache_open(cache, &cache_options, error);
     /* With no disk to remember the last version, start so far from it that they will never meet. */
     uint64_t random = 0;
-    if (!options->disk)
+    if (status == RKV_OK && !options->disk)
         status = rkv_random(&random, sizeof random, error);
-    store->last_version = random >> 2;
+    if (status != RKV_OK)
+        return status;
+    for (unsigned i = 0; i < cache->partition_count; i++)
+        cache->partitions[i].last_version = (random >> 2) + i;
 
-    if (status == RKV_OK)
-        status = make_tables(engine, error);
-    if (status == RKV_OK)
-        status = rkv_heap_open(&store->arena, index_pages, options->lanes, &store->heap, error);
-    if (status == RKV_OK)
-        status = rkv_index_open(&store->arena, store->heap, flags, &store->index, error);
-    return status;
+    engine->evictor = evicts ? rkv_evictor_open(cache, options->disk) : NULL;
+    engine->reclaimer = rkv_reclaimer_open(cache, engine->evictor);
+    engine->bins = rkv_bins_open(cache->partition_count);
+    engine->sweeper = rkv_sweeper_open(engine);
+    engine->budget = calloc(1, sizeof *engine->budget);
+    engine->warmer = rkv_warmer_open(engine, cold);
+    engine->janitor = rkv_janitor_open(tidy, engine);
+    if ((evicts && !engine->evictor) || !engine->reclaimer || !engine->bins || !engine->sweeper ||
+        !engine->budget || !engine->warmer || !engine->janitor)
+        return rkv_fail_no_memory(error);
+    if (warms)
+        rkv_warm_start(engine->warmer);
+    return RKV_OK;
 }
 
-enum rkv_status rkv_engine_open(const struct rkv_engine_options *options, struct rkv_engine **engine,
-                               struct rkv_error *error)
+enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
+                                struct rkv_engine **engine, struct rkv_error *error)
 {
     struct rkv_engine *made = aligned_alloc(_Alignof(struct rkv_engine), sizeof *made);
     if (!made)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the store");
-    *made = (struct rkv_engine){.options = *options,
-                               .warm_mutex = PTHREAD_MUTEX_INITIALIZER,
-                               .reclaim_mutex = PTHREAD_MUTEX_INITIALIZER};
+        return rkv_fail_no_memory(error);
+    *made = (struct rkv_engine){.options = *options};
     enum rkv_status status = build(made, error);
     if (status == RKV_OK)
-        *store = made;
+        *engine = made;
     else
         rkv_engine_close(made);
     return status;
 }
 
+enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error)
+{
+    return rkv_janitor_start(engine->janitor, error);
+}
+
+void rkv_engine_stop_janitor(struct rkv_engine *engine)
+{
+    rkv_janitor_stop(engine->janitor);
+}
+
 void rkv_engine_close(struct rkv_engine *engine)
 {
-    if (!store)
+    if (!engine)
         return;
-    rkv_janitor_free(engine);
-    rkv_index_close(store->index);
-    rkv_heap_close(store->heap);
-    for (unsigned i = 0; i < store->partition_count; i++)
-        free(store->partitions[i].ghosts);
-    free(store->partitions);
-    free(store->page_expiry_ms);
-    rkv_unmap(store->marks, mark_bytes(engine));
-    rkv_arena_close(&store->arena);
+    rkv_janitor_close(engine->janitor);
+    rkv_warmer_close(engine->warmer);
+    free(engine->budget);
+    rkv_sweeper_close(engine->sweeper);
+    rkv_bins_close(engine->bins);
+    rkv_reclaimer_close(engine->reclaimer);
+    rkv_evictor_close(engine->evictor);
+    rkv_cache_close(&engine->cache);
     free(engine);
 }
 
-const struct rkv_arena *rkv_engine_arena(const struct rkv_engine *engine)
+void rkv_engine_expect_remote_readers(struct rkv_engine *engine)
 {
-    return &store->arena;
+    rkv_sweeper_expect_remote_readers(engine->sweeper);
 }
 
-bool rkv_engine_poll(struct rkv_engine *engine)
+/* ---- Requests */
+
+bool rkv_engine_poll(struct rkv_engine *engine, unsigned lane)
 {
-    return store->options.disk && rkv_disk_poll(store->options.disk, 0);
+    bool worked = engine->options.disk && rkv_disk_poll(engine->options.disk, lane);
+    return rkv_reclaim_poll(engine->reclaimer, lane) || worked;
 }
+
+enum rkv_step rkv_request_step(struct rkv_request *request)
+{
+    if (request->stage == RKV_STAGE_ENDED)
+        return RKV_STEP_DONE;
+    switch (request->kind) {
+    case RKV_REQUEST_GET:
+        return rkv_step_get(request);
+    case RKV_REQUEST_FLUSH:
+        return rkv_step_flush(request);
+    case RKV_REQUEST_SCAN:
+        return rkv_step_scan(request);
+    default:
+        return rkv_step_write(request);
+    }
+}
+
+void rkv_observer_start(struct rkv_engine *engine, struct rkv_observer *observer,
+                        struct rkv_bytes key)
+{
+    uint64_t hash = rkv_engine_hash(engine, key);
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
+    rkv_observer_attach(engine->bins, observer, hash, RKV_OBSERVER_WATCH);
+    rkv_partition_unlock(partition);
+}
+
+void rkv_observer_stop(struct rkv_engine *engine, struct rkv_observer *observer)
+{
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, observer->hash);
+    rkv_observer_detach(engine->bins, observer);
+    rkv_partition_unlock(partition);
+}
+
+void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes, size_t count)
+{
+    rkv_cache_prefetch(&engine->cache, hashes, count);
+}
+
+void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash)
+{
+    rkv_cache_note_use(&engine->cache, hash);
+}
+
+/* ---- Figures */
 
 bool rkv_engine_wants_use(const struct rkv_engine *engine)
 {
-    return rkv_engine_evicts(engine);
+    return engine->evictor;
+}
+
+bool rkv_engine_contended(const struct rkv_engine *engine)
+{
+    return rkv_reclaim_is_contended(engine->reclaimer);
 }
 
 bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
 {
-    bool all = !store->unwarmed && store->flush_state == RKV_FLUSH_NONE;
-    *keys = 0;
-    for (unsigned i = 0; i < store->partition_count; i++) {
-        struct rkv_partition *partition = &store->partitions[i];
-        rkv_lock(&partition->mutex);
-        *keys += partition->keys;
-        all &= !partition->evicted_since_flush;
-        rkv_unlock(&partition->mutex);
-    }
-    return all;
+    bool all = !rkv_warm_report(engine->warmer).cold && !rkv_flush_is_pending(engine->sweeper),
+         evicted;
+    *keys = rkv_cache_count(&engine->cache, &evicted).keys;
+    return all && !evicted;
+}
+
+const struct rkv_arena *rkv_engine_arena(const struct rkv_engine *engine)
+{
+    return &engine->cache.arena;
+}
+
+uint64_t rkv_engine_value_bytes_max(const struct rkv_engine *engine)
+{
+    return rkv_cache_value_bytes_max(&engine->cache);
 }
 
 unsigned rkv_engine_depth(const struct rkv_engine *engine)
 {
-    return rkv_index_stats(store->index).depth;
+    return rkv_index_stats(engine->cache.index).depth;
 }
 
 size_t rkv_engine_stats(struct rkv_engine *engine, char *out, size_t capacity)
 {
-    uint64_t keys = 0, record_bytes = 0, evictions = 0, expirations = 0, moves = 0, loads = 0;
-    for (unsigned i = 0; i < store->partition_count; i++) {
-        struct rkv_partition *partition = &store->partitions[i];
-        rkv_lock(&partition->mutex);
-        keys += partition->keys;
-        record_bytes += partition->record_bytes;
-        evictions += partition->evictions;
-        expirations += partition->expirations;
-        moves += partition->moves;
-        loads += partition->disk_loads;
-        rkv_unlock(&partition->mutex);
-    }
-    struct rkv_index_stats index = rkv_index_stats(store->index);
-    uint64_t upload_bytes = store->upload_bytes;
+    struct rkv_cache *cache = &engine->cache;
+    bool evicted;
+    struct rkv_warmth_report warmth = rkv_warm_report(engine->warmer);
+    struct rkv_cache_counts counts = rkv_cache_count(cache, &evicted);
+    struct rkv_index_stats index = rkv_index_stats(cache->index);
+    uint64_t upload_bytes = rkv_pins_upload_bytes(cache->pins);
     const struct {
         const char *name;
         uint64_t value;
-    } counts[] = {
-        {"keys", keys},
-        {"arena_bytes", store->arena.geometry.arena_bytes},
-        {"arena_slices", store->arena.geometry.slice_count},
-        {"arena_used_bytes", record_bytes + index.bytes + upload_bytes},
-        {"arena_free_bytes", rkv_heap_free_bytes(store->heap)},
-        {"record_bytes", record_bytes},
+    } figures[] = {
+        {"keys", counts.keys},
+        {"arena_bytes", cache->arena.geometry.arena_bytes},
+        {"arena_slices", cache->arena.geometry.slice_count},
+        {"arena_used_bytes", counts.record_bytes + index.bytes + upload_bytes},
+        {"arena_free_bytes", rkv_heap_free_bytes(cache->heap)},
+        {"record_bytes", counts.record_bytes},
         {"index_bytes", index.bytes},
         {"upload_bytes", upload_bytes},
-        {"value_bytes_max", rkv_engine_value_bytes_max(engine)},
+        {"value_bytes_max", rkv_cache_value_bytes_max(cache)},
         {"index_segments", index.segments},
         {"index_splits", index.splits},
-        {"evictions", evictions},
-        {"expirations", expirations},
-        {"moves", moves},
-        {"disk_loads", loads},
-        {"disk_evictions", store->disk_evictions},
-        {"disk_budget_bytes", store->options.disk_budget_bytes},
-        {"warm_keys", store->warm_keys},
+        {"index_merges", index.merges},
+        {"evictions", counts.evictions},
+        {"expirations", counts.expirations},
+        {"moves", counts.moves},
+        {"disk_loads", counts.loads},
+        {"disk_evictions", engine->budget->evictions},
+        {"disk_budget_bytes", engine->options.disk_budget_bytes},
+        {"warm_keys", warmth.keys},
+        {"sweeping", rkv_sweep_is_running(engine->sweeper)},
     };
-    /* Loaded apart: GCC 12 reads an atomic subscript as a plain one. */
-    enum rkv_warm_state warm_state = store->warm_state;
     static const char *const warm_states[] = {"none", "running", "done"};
     size_t used = 0;
-    for (size_t i = 0; i < RKV_COUNT(counts); i++)
-        used += rkv_format(out + used, capacity - used, "%s %" PRIu64 "\n", counts[i].name,
-                           counts[i].value);
-    used += rkv_format(out + used, capacity - used, "warm_state %s\n", warm_states[warm_state]);
-    return used;
+    for (size_t i = 0; i < RKV_COUNT(figures); i++)
+        used += rkv_format(out + used, capacity - used, "%s %" PRIu64 "\n", figures[i].name,
+                           figures[i].value);
+    return used +
+           rkv_format(out + used, capacity - used, "warm_state %s\n", warm_states[warmth.state]);
 }

@@ -1,74 +1,79 @@
-/* What the arena does when slots change hands. */
+#include "server/engine/handover.h"
+
 #include "common/base/clock.h"
-#include "server/store/internal.h"
+#include "server/engine/commit.h"
+#include "server/engine/warm.h"
+
+enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_change *changes,
+                                 size_t count, uint64_t *end, struct rkv_error *error)
+{
+    struct rkv_commit commit;
+    rkv_commit_begin(&commit, engine, RKV_ORIGIN_COPY, engine->options.lanes - 1);
+    commit.changes = changes;
+    commit.change_count = count;
+    enum rkv_status status = rkv_commit(&commit, error);
+    if (status == RKV_OK)
+        *end = commit.ticket.end;
+    return status;
+}
 
 void rkv_engine_stop_warming(struct rkv_engine *engine)
 {
-    enum rkv_warm_state running = RKV_WARM_RUNNING;
-    atomic_compare_exchange_strong(&store->warm_state, &running, RKV_WARM_NONE);
-    rkv_lock(&store->warm_mutex);
-    store->warming = (struct rkv_warming){0};
-    rkv_unlock(&store->warm_mutex);
+    rkv_warm_stop(engine->warmer, false);
 }
 
 void rkv_engine_warm(struct rkv_engine *engine)
 {
-    if (store->warm_state != RKV_WARM_NONE)
-        return;
-    store->warm_keys = 0;
-    store->warm_state = RKV_WARM_RUNNING;
-    rkv_janitor_wake(engine);
+    rkv_warm_start(engine->warmer);
 }
 
-static void outdate_loads(struct rkv_engine *engine)
-{
-    for (unsigned i = 0; i < store->partition_count; i++) {
-        struct rkv_partition *partition = &store->partitions[i];
-        rkv_lock(&partition->mutex);
-        for (unsigned bin = 0; bin < RKV_BINS; bin++)
-            RKV_LIST_EACH (node, &partition->bins[bin].loads)
-                RKV_CONTAINER(node, struct rkv_request, node)->outdated = true;
-        rkv_unlock(&partition->mutex);
-    }
-}
+struct dropping {
+    struct rkv_engine *engine;
+    unsigned flags;
+};
 
-static void sweep_chain(struct rkv_engine *engine, struct rkv_spot *spot, void *context)
+static void drop_from_chain(void *context, struct rkv_cursor *cursor)
 {
+    const struct dropping *dropping = context;
+    struct rkv_cache *cache = &dropping->engine->cache;
     /* First, so that a reader whose lease still runs never takes a dropped key for a miss. */
-    unsigned flags = *(const unsigned *)context;
-    if (flags & ~spot->chain.flags) {
-        spot->chain.flags |= flags;
-        rkv_index_write(store->index, &spot->chain);
-    }
-    for (int i = (int)spot->chain.count; i-- > 0;) {
-        rkv_spot_select(engine, spot, i);
-        if (!rkv_engine_owns(engine, spot->record.key))
-            rkv_spot_remove(engine, spot, false);
+    rkv_cursor_set_flags(cache, cursor, cursor->chain.flags | dropping->flags);
+    for (int i = (int)cursor->chain.count; i-- > 0;) {
+        rkv_cursor_select(cache, cursor, i);
+        if (!rkv_engine_owns(dropping->engine, cursor->record.key))
+            rkv_cursor_remove(cache, cursor, false);
     }
 }
 
-static void sweep(struct rkv_engine *engine, unsigned flags)
+static void drop_foreign(struct rkv_engine *engine, unsigned flags)
 {
-    outdate_loads(engine);
+    for (unsigned i = 0; i < engine->cache.partition_count; i++) {
+        struct rkv_partition *partition = rkv_partition_lock(&engine->cache, i);
+        rkv_loads_outdate(engine->bins, i);
+        rkv_partition_unlock(partition);
+    }
+    struct dropping dropping = {engine, flags};
     for (uint32_t position = 0; position < RKV_WALK_END;)
-        position = rkv_walk_segment(engine, position, sweep_chain, &flags);
+        position = rkv_cache_walk(&engine->cache, position, drop_from_chain, &dropping);
 }
 
 void rkv_engine_drop_foreign(struct rkv_engine *engine)
 {
-    sweep(engine, 0);
+    drop_foreign(engine, 0);
 }
 
 void rkv_engine_cool(struct rkv_engine *engine)
 {
-    rkv_engine_stop_warming(engine);
-    store->warm_state = RKV_WARM_NONE;
+    rkv_warm_stop(engine->warmer, true);
     /* A flush's sweep would clear the flags. */
-    while (store->flush_state != RKV_FLUSH_NONE)
+    while (rkv_flush_is_pending(engine->sweeper) || rkv_sweep_is_running(engine->sweeper))
         rkv_nap();
-    store->unwarmed = true;
-    sweep(engine, RKV_BUCKET_UNWARMED);
+    drop_foreign(engine, RKV_BUCKET_UNWARMED);
     /* Keys that come from another shard may be older than this one's last flush, of which nothing
-     * is left by now. A count is below every version, and transactions still see a change. */
-    store->flush_version = ++store->coolings;
+     * is left by now. */
+    for (unsigned i = 0; i < engine->cache.partition_count; i++) {
+        struct rkv_partition *partition = rkv_partition_lock(&engine->cache, i);
+        partition->flush_version = 0;
+        rkv_partition_unlock(partition);
+    }
 }

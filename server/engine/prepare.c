@@ -1,9 +1,9 @@
-/* Turning a transaction's edits into writes, and doing what is slow about them before any lock is
- * taken: a long value goes into chunks, and with a disk into a blob. */
+#include "server/engine/prepare.h"
+
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "server/store/transaction/phases.h"
+#include "server/engine/upload.h"
 
 #define COPY_BYTES_PER_STEP (8 * RKV_MIB)
 
@@ -18,149 +18,178 @@ static bool is_written(const struct rkv_transaction *transaction,
 static bool keeps_chunks(const struct rkv_transaction_key *key)
 {
     const struct rkv_pin *pin = key->value.pin;
-    return hold && (hold == key->pinned || hold == key->upload);
+    return pin && (pin == key->pinned || pin == key->upload);
 }
 
-static void plan(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
-                 struct rkv_helper *write)
+static struct rkv_write *write_of(const struct rkv_helper *helper)
 {
-    struct rkv_engine *engine = transaction->request.engine;
-    struct rkv_request *request = &write->request;
+    return &helper->key->transaction->request.commit.writes[helper->number];
+}
+
+static struct rkv_change *change_of(const struct rkv_helper *helper)
+{
+    const struct rkv_transaction *transaction = helper->key->transaction;
+    return (struct rkv_change *)&transaction->request.commit
+        .changes[transaction->flushes + helper->number];
+}
+
+static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_transaction_key *key)
+{
+    struct rkv_commit *commit = &transaction->request.commit;
+    struct rkv_write *write = &commit->writes[commit->write_count++];
     const struct rkv_value *value = &key->value;
-    enum rkv_request_kind kind = !key->exists                   ? RKV_REQUEST_DELETE
-                                 : key->edit == RKV_EDIT_EXPIRY ? RKV_REQUEST_EXPIRE
-                                                                : RKV_REQUEST_PUT;
-    rkv_helper_begin(write, transaction, key, kind);
-    if (!key->exists)
-        return;
-    request->state = (struct rkv_key_state){
-        .exists = true, .expiry_ms = key->expiry_ms, .value_bytes = value->size};
-    if (value->size <= RKV_INLINE_BYTES_MAX) {
-        request->state.body =
+    bool only_ttl = key->edit == RKV_EDIT_EXPIRY;
+    *write = (struct rkv_write){.hash = key->observer.hash, .key = key->name};
+    if (key->exists)
+        write->state = (struct rkv_key_state){
+            .exists = true, .expiry_ms = key->expiry_ms, .value_bytes = value->size};
+    if (key->exists && !rkv_is_long(value->size)) {
+        write->state.body =
             (struct rkv_bytes){value->size ? (const void *)value->bytes : "", value->size};
-    } else if (keeps_chunks(key)) {
-        request->pin = rkv_pin_retain(value->pin);
-        request->state.body = rkv_hold_body(value->pin);
-    } else if (value->pin) {
-        write->source = rkv_pin_retain(value->pin);
+    } else if (key->exists) {
+        struct rkv_helper *helper = &transaction->long_writes[transaction->long_write_count++];
+        rkv_helper_begin(helper, key, only_ttl ? RKV_REQUEST_EXPIRE : RKV_REQUEST_PUT);
+        helper->number = commit->write_count - 1;
+        if (keeps_chunks(key)) {
+            helper->request.pin = rkv_pin_retain(value->pin);
+            write->state.body = rkv_pin_body(value->pin);
+        } else if (value->pin) {
+            helper->source = rkv_pin_retain(value->pin);
+        }
     }
+    return rkv_change_of(write, only_ttl, key->found.expiry_ms, NULL);
 }
 
-static bool needs_upload(const struct rkv_request *request)
+static bool needs_upload(const struct rkv_helper *helper)
 {
-    return request->kind == RKV_REQUEST_PUT && !request->state.body.data;
+    return helper->request.kind == RKV_REQUEST_PUT && !write_of(helper)->state.body.data;
 }
 
 /* Nothing of it can be evicted until it commits, so it would wait for ever for room. */
 static enum rkv_status check_size(struct rkv_transaction *transaction)
 {
-    const struct rkv_engine *engine = transaction->request.engine;
+    const struct rkv_cache *cache = &transaction->request.engine->cache;
+    const struct rkv_commit *commit = &transaction->request.commit;
     uint64_t bytes = 0, uploads = 0, sources = 0;
-    for (size_t i = 0; i < transaction->write_count; i++) {
-        const struct rkv_helper *write = &transaction->writes[i];
-        const struct rkv_request *request = &write->request;
-        uploads += needs_upload(request);
-        sources += write->source ? request->state.value_bytes : 0;
-        if (needs_upload(request))
-            bytes += request->state.value_bytes;
-        else if (request->state.body.data)
-            bytes += rkv_record_bytes_for(request->key, &request->state);
+    for (const struct rkv_write *write = commit->writes;
+         write < commit->writes + commit->write_count; write++)
+        bytes += write->state.body.data ? rkv_record_bytes_for(write->key, &write->state) : 0;
+    for (size_t i = 0; i < transaction->long_write_count; i++) {
+        const struct rkv_helper *helper = &transaction->long_writes[i];
+        uploads += needs_upload(helper);
+        bytes += needs_upload(helper) ? write_of(helper)->state.value_bytes : 0;
+        sources += helper->source ? write_of(helper)->state.value_bytes : 0;
     }
-    bool alone = uploads == 1 && transaction->write_count <= 2;
-    if ((alone || bytes <= rkv_heap_capacity_bytes(store->heap) / 2) &&
-        (!uploads || bytes + sources <= rkv_engine_value_bytes_max(engine)))
+    bool alone = uploads == 1 && commit->write_count <= 2;
+    if ((alone || bytes <= rkv_heap_capacity_bytes(cache->heap) / 2) &&
+        (!uploads || bytes + sources <= rkv_cache_value_bytes_max(cache)))
         return RKV_OK;
     return rkv_fail(&transaction->request.error, RKV_TOO_LARGE,
                     "writing %s at once is too much for an arena of %s; write less at a time, or "
                     "start kvserver with more --memory",
                     rkv_size_text(bytes).text,
-                    rkv_size_text(store->arena.geometry.arena_bytes).text);
+                    rkv_size_text(cache->arena.geometry.arena_bytes).text);
 }
 
 enum rkv_status rkv_writes_plan(struct rkv_transaction *transaction)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < transaction->key_count; i++)
-        count += is_written(transaction, &transaction->keys[i]);
-    if (!count)
+    struct rkv_commit *commit = rkv_request_begin_commit(&transaction->request);
+    struct rkv_transaction_key *keys = transaction->keys, *end = keys + transaction->key_count;
+    size_t count = 0, long_count = 0;
+    for (const struct rkv_transaction_key *key = keys; key < end; key++) {
+        count += is_written(transaction, key);
+        long_count += is_written(transaction, key) && key->exists && rkv_is_long(key->value.size);
+    }
+    if (!count && !transaction->flushes)
         return RKV_OK;
-    enum rkv_status status = rkv_transaction_charge(transaction, count * sizeof(struct rkv_helper));
+    size_t bytes = long_count * sizeof(struct rkv_helper) + count * sizeof(struct rkv_write) +
+                   (count + 1) * sizeof(struct rkv_change);
+    enum rkv_status status = rkv_transaction_charge(transaction, bytes);
     if (status != RKV_OK)
         return status;
-    transaction->writes = malloc(count * sizeof(struct rkv_helper));
-    if (!transaction->writes)
-        return rkv_transaction_lacks_memory(transaction);
-    transaction->write_count = 0;
-    for (size_t i = 0; i < transaction->key_count; i++)
-        if (is_written(transaction, &transaction->keys[i]))
-            plan(transaction, &transaction->keys[i],
-                 &transaction->writes[transaction->write_count++]);
+    transaction->planned_bytes = bytes;
+    transaction->long_writes = malloc(bytes);
+    if (!transaction->long_writes)
+        return rkv_fail_no_memory(&transaction->request.error);
+    commit->partitions = &transaction->partitions;
+    commit->writes = (void *)(transaction->long_writes + long_count);
+    struct rkv_change *changes = (void *)(commit->writes + count);
+    commit->changes = changes;
+    if (transaction->flushes)
+        changes[commit->change_count++] = (struct rkv_change){.kind = RKV_CHANGE_FLUSH};
+    for (struct rkv_transaction_key *key = keys; key < end; key++)
+        if (is_written(transaction, key))
+            changes[commit->change_count++] = plan(transaction, key);
     return check_size(transaction);
 }
 
 void rkv_writes_release(struct rkv_transaction *transaction)
 {
-    for (size_t i = 0; i < transaction->write_count; i++) {
-        rkv_pin_release(transaction->writes[i].source);
-        rkv_request_finish(&transaction->writes[i].request);
+    for (size_t i = 0; i < transaction->long_write_count; i++) {
+        rkv_pin_release(transaction->long_writes[i].source);
+        rkv_request_finish(&transaction->long_writes[i].request);
     }
-    free(transaction->writes);
-    transaction->bytes -= transaction->write_count * sizeof(struct rkv_helper);
-    transaction->writes = NULL;
-    transaction->write_count = 0;
+    free(transaction->long_writes);
+    transaction->bytes -= transaction->planned_bytes;
+    transaction->long_writes = NULL;
+    transaction->long_write_count = transaction->planned_bytes = 0;
 }
 
 /* All its uploads or none, so that two transactions never wait for each other's quota. */
-struct rkv_progress rkv_phase_admit(struct rkv_transaction *transaction)
+struct rkv_phase_end rkv_phase_admit(struct rkv_transaction *transaction)
 {
     enum rkv_status status = RKV_OK;
-    for (size_t i = 0; status == RKV_OK && i < transaction->write_count; i++) {
-        struct rkv_request *request = &transaction->writes[i].request;
-        if (needs_upload(request))
-            status = rkv_upload_begin(request, request->state.value_bytes);
+    for (size_t i = 0; status == RKV_OK && i < transaction->long_write_count; i++) {
+        struct rkv_helper *helper = &transaction->long_writes[i];
+        if (needs_upload(helper))
+            status = rkv_upload_begin(&helper->request, write_of(helper)->state.value_bytes);
         if (status != RKV_OK)
-            transaction->request.error = request->error;
+            transaction->request.error = helper->request.error;
     }
     if (status == RKV_OK) {
         transaction->phase = RKV_PHASE_UPLOADING;
         return rkv_go_on();
     }
-    for (size_t i = 0; i < transaction->write_count; i++) {
-        struct rkv_request *request = &transaction->writes[i].request;
-        if (needs_upload(request)) {
-            rkv_pin_release(request->pin);
-            request->pin = NULL;
+    for (size_t i = 0; i < transaction->long_write_count; i++) {
+        struct rkv_helper *helper = &transaction->long_writes[i];
+        if (needs_upload(helper)) {
+            rkv_pin_release(helper->request.pin);
+            helper->request.pin = NULL;
         }
     }
     return rkv_transaction_stop(transaction, status);
 }
 
-static enum rkv_step step_upload(struct rkv_helper *write)
+static enum rkv_step step_upload(struct rkv_helper *helper)
 {
-    struct rkv_request *request = &write->request;
-    struct rkv_transaction *transaction = write->transaction;
-    while (needs_upload(request)) {
-        uint64_t at = request->pin->filled_bytes, left = request->state.value_bytes - at;
+    struct rkv_request *request = &helper->request;
+    struct rkv_transaction *transaction = helper->key->transaction;
+    struct rkv_write *write = write_of(helper);
+    while (needs_upload(helper)) {
+        uint64_t at = request->pin->filled_bytes, left = write->state.value_bytes - at;
         if (!left) {
-            request->state.body = rkv_hold_body(request->pin);
+            write->state.body = rkv_pin_body(request->pin);
             break;
         }
         if (transaction->copied_bytes >= COPY_BYTES_PER_STEP)
             return rkv_request_end(
                 request, rkv_fail(&request->error, RKV_BUSY, "a long value is being copied"));
         struct rkv_bytes piece =
-            write->source
-                ? rkv_pin_bytes_at(write->source, at)
-                : (struct rkv_bytes){write->key->value.bytes + at, rkv_min(left, RKV_CHUNK_BYTES)};
+            helper->source
+                ? rkv_pin_bytes_at(helper->source, at)
+                : (struct rkv_bytes){helper->key->value.bytes + at, rkv_min(left, RKV_CHUNK_BYTES)};
         transaction->copied_bytes += piece.size;
         enum rkv_status status = rkv_upload_add(request, &piece);
         if (status != RKV_OK)
             return rkv_request_end(request, status);
     }
-    return request->engine->options.disk ? rkv_write_blob(request) : RKV_STEP_DONE;
+    enum rkv_step step = rkv_upload_write_blob(request);
+    if (step == RKV_STEP_DONE)
+        *change_of(helper) = rkv_change_of(write, false, 0, request->blob);
+    return step;
 }
 
-struct rkv_progress rkv_phase_upload(struct rkv_transaction *transaction)
+struct rkv_phase_end rkv_phase_upload(struct rkv_transaction *transaction)
 {
     transaction->copied_bytes = 0;
     for (;;) {
@@ -173,10 +202,11 @@ struct rkv_progress rkv_phase_upload(struct rkv_transaction *transaction)
         if (status != RKV_OK)
             return rkv_transaction_stop(transaction, status);
         unsigned started = 0;
-        while (started < RKV_HELPERS_RUNNING_MAX && transaction->next < transaction->write_count) {
-            struct rkv_helper *write = &transaction->writes[transaction->next++];
-            if (write->request.kind == RKV_REQUEST_PUT && write->request.pin) {
-                rkv_list_append(&transaction->helpers, &write->node);
+        while (started < RKV_HELPERS_RUNNING_MAX &&
+               transaction->next < transaction->long_write_count) {
+            struct rkv_helper *helper = &transaction->long_writes[transaction->next++];
+            if (helper->request.kind == RKV_REQUEST_PUT) {
+                rkv_list_append(&transaction->helpers, &helper->node);
                 started++;
             }
         }

@@ -1,79 +1,91 @@
-/* A get by request: what a client falls back on, and all that a TCP client has. */
+#include "server/engine/read.h"
+
 #include <stdlib.h>
 
-#include "common/format/wire.h"
-#include "server/store/internal.h"
+#include "server/cache/peek.h"
+#include "server/engine/find.h"
+#include "server/engine/upload.h"
+#include "server/runtime/clock.h"
 
 #define CHUNKS_PER_STEP 64
+#define PEEKS_MAX 3
 
-struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_t offset)
+/* Whether the key's published state could be had with no lock, and is short or absent. */
+static bool peek_at(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
+                    struct rkv_peek *peek)
 {
-    const struct rkv_pin *pin = request->pin;
-    if (!hold)
-        return (struct rkv_bytes){(const uint8_t *)request->value.data + offset,
-                                  request->value.size - offset};
-    return rkv_pin_bytes_at(hold, offset);
+    for (int i = 0; i < PEEKS_MAX; i++) {
+        bool known = rkv_cache_peek(&engine->cache, hash, key, peek) &&
+                     !rkv_is_long(peek->state.value_bytes) &&
+                     !rkv_is_expired(peek->state.expiry_ms) &&
+                     rkv_engine_answers_for(engine, key, NULL) == RKV_OK;
+        if (rkv_peek_is_current(peek))
+            return known;
+    }
+    return false;
+}
+
+enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
+                                bool after_writes, void (*visit)(void *, struct rkv_bytes),
+                                void *context)
+{
+    struct rkv_peek peek;
+    if ((after_writes && engine->options.sync && rkv_pending_is_possible(engine->bins, hash)) ||
+        !peek_at(engine, hash, key, &peek))
+        return RKV_BUSY;
+    if (!peek.state.exists)
+        return RKV_NOT_FOUND;
+    visit(context, peek.state.body);
+    return RKV_OK;
+}
+
+static bool is_unchanged(const struct rkv_request *request, const struct rkv_key_state *state)
+{
+    return (request->flags & RKV_IF_CHANGED) && state->version == request->version;
 }
 
 static bool needs_bytes(const struct rkv_request *request, const struct rkv_key_state *state)
 {
-    return request->wants_value &&
-           !((request->flags & RKV_IF_CHANGED) && state->version == request->version);
+    return request->wants_value && !is_unchanged(request, state);
 }
 
-/* The partition is locked, unless the request already holds the value. */
+/* For a long value the partition is locked, unless the request has it pinned already. */
 static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_state *state)
 {
     if (!state->exists)
         return rkv_request_end(request, RKV_NOT_FOUND);
-    bool unchanged = (request->flags & RKV_IF_CHANGED) && state->version == request->version;
-    bool ok = true;
     if (needs_bytes(request, state) && !request->pin) {
-        if (state->value_bytes > RKV_INLINE_BYTES_MAX) {
-            request->pin = rkv_hold_pin(request->engine, request->hash, state->body);
-            ok = request->pin;
-        } else {
-            request->buffer = malloc(state->body.size + 1);
-            ok = request->buffer;
-            request->value = (struct rkv_bytes){request->buffer, state->body.size};
-            if (ok)
-                rkv_copy(request->buffer, state->body);
-        }
+        if (rkv_is_long(state->value_bytes))
+            request->pin = rkv_pin_take(request->engine->cache.pins, request->hash, state->body);
+        else if ((request->buffer = malloc(state->body.size + 1)))
+            rkv_copy(request->buffer, state->body);
+        if (!request->pin && !request->buffer)
+            return rkv_request_end(request, rkv_fail_no_memory(&request->error));
+        request->value =
+            (struct rkv_bytes){request->buffer, request->buffer ? state->body.size : 0};
     }
-    if (!ok)
-        return rkv_request_end(
-            request, rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory"));
+    enum rkv_status status = is_unchanged(request, state) ? RKV_UNCHANGED : RKV_OK;
     request->version = state->version;
     request->value_bytes = state->value_bytes;
     request->ttl_ms = rkv_ttl_left_ms(state->expiry_ms);
-    return rkv_request_end(request, unchanged ? RKV_UNCHANGED : RKV_OK);
-}
-
-uint64_t rkv_ttl_left_ms(uint64_t expiry_ms)
-{
-    /* It was alive a moment ago, and 0 would mean for ever. */
-    uint64_t left_ms = expiry_ms ? expiry_ms - rkv_min(rkv_server_ms(), expiry_ms - 1) : 0;
-    /* A Redis client can set a longer one than a native client could write back. */
-    return rkv_min(left_ms, RKV_TTL_MS_MAX);
+    return rkv_request_end(request, status);
 }
 
 /* Brings the loaded key into memory, unless a write has overtaken it or no room can be made. */
-static void promote(struct rkv_request *request, struct rkv_key_state state)
+static void promote(struct rkv_request *request)
 {
     struct rkv_engine *engine = request->engine;
-    struct rkv_partition *partition = rkv_partition_of(engine, request->hash);
+    const struct rkv_key_state *state = &request->loaded;
     for (int tries = 0; tries < 3; tries++) {
-        struct rkv_spot spot;
-        rkv_lock(&partition->mutex);
-        if (request->pin)
-            rkv_hold_share(engine, request->pin);
-        bool settled = request->outdated || state.version <= store->flush_version ||
-                       rkv_spot_find(engine, request->hash, request->key, &spot) ||
-                       rkv_promote(engine, &spot, request->lane, request->key, &state, RKV_FRESH);
-        rkv_unlock(&partition->mutex);
-        rkv_feed_index(engine);
-        if (settled ||
-            rkv_reclaim(engine, rkv_record_bytes_for(request->key, &state), NULL) != RKV_OK)
+        struct rkv_cursor cursor;
+        struct rkv_partition *partition = rkv_partition_lock(&engine->cache, request->hash);
+        bool settled = request->observer.written || state->version <= partition->flush_version ||
+                       rkv_cursor_find(&engine->cache, request->hash, request->key, &cursor) ||
+                       rkv_cursor_insert(&engine->cache, &cursor, request->lane, request->key,
+                                         state, RKV_FRESH);
+        rkv_partition_unlock(partition);
+        if (settled || rkv_reclaim(engine->reclaimer, request->lane,
+                                   rkv_record_bytes_for(request->key, state), NULL) != RKV_OK)
             return;
     }
 }
@@ -82,33 +94,16 @@ static void promote(struct rkv_request *request, struct rkv_key_state state)
  * the answer, whatever is written while it is being read. */
 static enum rkv_step read_blob(struct rkv_request *request)
 {
-    enum rkv_status status = RKV_OK;
-    if (!request->pin)
-        status = rkv_hold_create(request, request->state.value_bytes);
-    uint32_t chunks = rkv_chunk_count(request->state.value_bytes);
-    for (int i = 0; status == RKV_OK && request->pin->chunks_allocated < chunks; i++)
-        status = i < CHUNKS_PER_STEP ? rkv_hold_allocate_chunk(request) : RKV_BUSY;
-    if (status == RKV_OK)
-        status = rkv_hold_list_pieces(request);
-    if (status != RKV_OK)
-        return rkv_request_end(request, status);
-    request->stage = RKV_STAGE_READING_BLOB;
-    return rkv_request_start_job(request, RKV_JOB_COPY_BLOB);
+    uint64_t bytes = request->loaded.value_bytes;
+    enum rkv_status status = request->pin ? RKV_OK : rkv_upload_create_pin(request, bytes);
+    for (int i = 0; status == RKV_OK && request->pin->chunks_allocated < rkv_chunk_count(bytes);
+         i++)
+        status = i < CHUNKS_PER_STEP ? rkv_upload_add_chunk(request) : RKV_BUSY;
+    return status == RKV_OK ? rkv_request_start_blob_job(request, RKV_JOB_COPY_BLOB)
+                            : rkv_request_end(request, status);
 }
 
-/* The key has changed since the load, and a checkpoint has removed its old value's file. */
-static void start_again(struct rkv_request *request)
-{
-    struct rkv_partition *partition = rkv_partition_of(request->engine, request->hash);
-    rkv_lock(&partition->mutex);
-    rkv_load_forget(request);
-    rkv_unlock(&partition->mutex);
-    rkv_pin_release(request->pin);
-    request->pin = NULL;
-    request->stage = RKV_STAGE_NEW;
-}
-
-/* Sets *loaded, and returns nothing of use, if the request's own `state` is the answer. */
+/* Under the lock. Sets *loaded, and returns nothing of use, if the request's load is the answer. */
 static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
 {
     struct rkv_engine *engine = request->engine;
@@ -116,46 +111,47 @@ static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
         request->warms ? RKV_OK : rkv_engine_answers_for(engine, request->key, &request->error);
     if (status != RKV_OK)
         return rkv_request_end(request, status);
-    struct rkv_spot spot;
-    bool found = rkv_spot_find(engine, request->hash, request->key, &spot) &&
-                 !rkv_spot_drop_if_dead(engine, &spot);
-    struct rkv_request *write = rkv_pending_write(engine, request->hash, request->key);
-    if (found && !(write && rkv_is_expired(spot.record.expiry_ms))) {
-        rkv_mark_change(store->marks, spot.location, RKV_USED);
-        struct rkv_key_state state = rkv_record_state(&spot.record);
-        return answer(request, &state);
-    }
-    if (!found && !(spot.chain.flags & RKV_BUCKET_ON_DISK))
-        return rkv_request_end(request, RKV_NOT_FOUND);
-    if (write) {
-        rkv_load_forget(request);
+    struct rkv_sighting sighting;
+    rkv_find(engine, request->hash, request->key, request, &sighting);
+    if (sighting.pending && (!sighting.known || rkv_is_expired(sighting.published.expiry_ms))) {
         /* The write may wait for a replica, and whoever could drop that for the janitor. */
         if (request->warms)
             return rkv_request_end(request, RKV_NOT_FOUND);
-        rkv_list_append(&write->waiters, &request->node);
+        rkv_request_await(request, sighting.pending);
         return RKV_STEP_WAITING;
     }
-    *loaded = rkv_load_is_current(request);
-    return *loaded ? RKV_STEP_DONE : rkv_load_start(request);
+    if (!sighting.known)
+        return rkv_load_start(request);
+    if (sighting.cursor.entry >= 0)
+        rkv_mark_change(engine->cache.marks, sighting.cursor.location, RKV_USED);
+    *loaded = sighting.published.exists && sighting.cursor.entry < 0;
+    return *loaded ? RKV_STEP_DONE : answer(request, &sighting.published);
 }
 
 enum rkv_step rkv_step_get(struct rkv_request *request)
 {
-    struct rkv_key_state *state = &request->state;
+    struct rkv_engine *engine = request->engine;
+    struct rkv_key_state *loaded = &request->loaded;
+    struct rkv_peek peek;
+    if (request->stage == RKV_STAGE_NEW && peek_at(engine, request->hash, request->key, &peek))
+        return answer(request, &peek.state);
     if (request->stage == RKV_STAGE_LOADING && rkv_load_end(request) != RKV_OK)
         return rkv_request_end(request, request->status);
-    if (request->stage == RKV_STAGE_READING_BLOB && request->status == RKV_NOT_FOUND)
-        start_again(request);
-
+    if (request->stage == RKV_STAGE_READING_BLOB && request->status == RKV_NOT_FOUND) {
+        /* The key has changed since the load, and a checkpoint has removed its old value's file. */
+        rkv_pin_release(request->pin);
+        request->pin = NULL;
+        request->observer.written = true;
+        request->stage = RKV_STAGE_NEW;
+    }
     if (request->stage == RKV_STAGE_NEW) {
-        struct rkv_partition *partition = rkv_partition_of(request->engine, request->hash);
-        bool loaded = false;
-        rkv_lock(&partition->mutex);
-        enum rkv_step step = look_up(request, &loaded);
-        rkv_unlock(&partition->mutex);
-        if (!loaded)
+        bool is_loaded = false;
+        struct rkv_partition *partition = rkv_partition_lock(&engine->cache, request->hash);
+        enum rkv_step step = look_up(request, &is_loaded);
+        rkv_partition_unlock(partition);
+        if (!is_loaded)
             return step;
-        if (state->value_bytes > RKV_INLINE_BYTES_MAX && needs_bytes(request, state))
+        if (rkv_is_long(loaded->value_bytes) && needs_bytes(request, loaded))
             request->stage = RKV_STAGE_FINDING_ROOM;
     }
     if (request->stage == RKV_STAGE_FINDING_ROOM)
@@ -163,9 +159,9 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
     if (request->stage == RKV_STAGE_READING_BLOB) {
         if (request->status != RKV_OK)
             return rkv_request_end(request, request->status);
-        state->body = rkv_hold_body(request->pin);
+        loaded->body = rkv_pin_body(request->pin);
     }
-    if (state->exists && (request->pin || state->value_bytes <= RKV_INLINE_BYTES_MAX))
-        promote(request, *state);
-    return answer(request, state);
+    if (loaded->body.data)
+        promote(request);
+    return answer(request, loaded);
 }

@@ -1,7 +1,12 @@
-/* One page of keys: in order from the disk, or with no disk in the index's own order. */
-#include "server/store/internal.h"
+#include "server/engine/scan.h"
 
-#define SEGMENTS_PER_PAGE_MAX 16
+#include "server/runtime/clock.h"
+
+#define CHAINS_PER_PAGE_MAX 4096
+
+/* A chain is listed whole, so a page that is full may get more keys, and this much of their values.
+ */
+#define EXTRA_VALUE_BYTES (256 * RKV_KIB)
 
 static bool is_past_end(const struct rkv_scan_page *page, struct rkv_bytes key)
 {
@@ -37,23 +42,32 @@ static enum rkv_step scan_disk(struct rkv_request *request)
     return rkv_request_start_job(request, RKV_JOB_SCAN);
 }
 
-struct listing {
+struct chain_listing {
+    struct rkv_engine *engine;
     struct rkv_scan_page *page;
+    uint32_t position;
     bool full;
+    uint64_t extra_bytes;
 };
 
-static void visit_chain(struct rkv_engine *engine, struct rkv_spot *spot, void *context)
+static void visit_chain(void *context, struct rkv_cursor *cursor)
 {
-    struct listing *listing = context;
+    struct chain_listing *listing = context;
     struct rkv_scan_page *page = listing->page;
-    for (int i = 0; i < (int)spot->chain.count; i++) {
-        rkv_spot_select(engine, spot, i);
-        const struct rkv_record_view *record = &spot->record;
-        if (record->version < store->flush_version || rkv_is_expired(record->expiry_ms) ||
-            rkv_bytes_compare(record->key, page->from) < 0 || is_past_end(page, record->key))
+    /* Then it has been merged with one that was listed already. */
+    bool overlaps = listing->position % rkv_walk_span(cursor->chain.depth);
+    for (int i = 0; i < (int)cursor->chain.count; i++) {
+        rkv_cursor_select(&listing->engine->cache, cursor, i);
+        const struct rkv_record_view *record = &cursor->record;
+        if (record->version <= cursor->partition->flush_version ||
+            rkv_is_expired(record->expiry_ms) || rkv_bytes_compare(record->key, page->from) < 0 ||
+            is_past_end(page, record->key) ||
+            (overlaps &&
+             rkv_walk_position(rkv_engine_hash(listing->engine, record->key)) < listing->position))
             continue;
-        /* A segment is listed whole, so the values of all its keys might not fit a page. */
-        bool with_value = page->with_values && !record->chunked && !listing->full;
+        listing->extra_bytes += listing->full ? record->body.size : 0;
+        bool with_value =
+            page->with_values && !record->chunked && listing->extra_bytes <= EXTRA_VALUE_BYTES;
         struct rkv_disk_item item = {.key = record->key,
                                      .value = with_value ? record->body : (struct rkv_bytes){0},
                                      .value_bytes = record->value_bytes,
@@ -65,7 +79,7 @@ static void visit_chain(struct rkv_engine *engine, struct rkv_spot *spot, void *
 
 static enum rkv_status scan_memory(struct rkv_request *request)
 {
-    struct listing listing = {.page = request->page};
+    struct chain_listing listing = {.engine = request->engine, .page = request->page};
     struct rkv_scan_page *page = request->page;
     uint32_t position = 0;
     if (!page->any_order)
@@ -76,8 +90,10 @@ static enum rkv_status scan_memory(struct rkv_request *request)
         memcpy(&position, page->cursor, sizeof position);
     if (page->cursor_bytes && (position == 0 || position >= RKV_WALK_END))
         return rkv_fail(&request->error, RKV_INVALID, "the cursor did not come from this server");
-    for (int i = 0; i < SEGMENTS_PER_PAGE_MAX && position < RKV_WALK_END && !listing.full; i++)
-        position = rkv_walk_segment(request->engine, position, visit_chain, &listing);
+    for (int i = 0; i < CHAINS_PER_PAGE_MAX && position < RKV_WALK_END && !listing.full; i++) {
+        listing.position = position;
+        position = rkv_cache_walk(&request->engine->cache, position, visit_chain, &listing);
+    }
     memcpy(page->cursor, &position, sizeof position);
     page->cursor_bytes = position < RKV_WALK_END ? sizeof position : 0;
     return RKV_OK;
@@ -93,5 +109,5 @@ enum rkv_step rkv_step_scan(struct rkv_request *request)
         return rkv_request_end(request,
                                request->status == RKV_NOT_FOUND ? RKV_OK : request->status);
     return request->engine->options.disk ? scan_disk(request)
-                                        : rkv_request_end(request, scan_memory(request));
+                                         : rkv_request_end(request, scan_memory(request));
 }

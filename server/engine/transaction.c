@@ -1,16 +1,8 @@
-/* A transaction's life, its keys, and the requests that it makes for them. */
+#include "server/engine/transaction.h"
+
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "server/store/transaction/phases.h"
-
-/* Then it lets the worker do other things, among them what it may be waiting for. */
-#define SNAPSHOTS_PER_STEP_MAX 4
-
-enum rkv_status rkv_transaction_lacks_memory(struct rkv_transaction *transaction)
-{
-    return rkv_fail(&transaction->request.error, RKV_NO_RESOURCES, "the server is out of memory");
-}
 
 enum rkv_status rkv_transaction_charge(struct rkv_transaction *transaction, uint64_t bytes)
 {
@@ -28,7 +20,7 @@ enum rkv_status rkv_transaction_begin(struct rkv_transaction *transaction, size_
 {
     size_t start = offsetof(struct rkv_transaction, may_write);
     memset((uint8_t *)transaction + start, 0, sizeof *transaction - start);
-    RKV_ASSERT(transaction->request.engine->partition_count <= RKV_PARTITIONS_MAX);
+    rkv_request_begin_commit(&transaction->request);
     rkv_list_init(&transaction->helpers);
     transaction->bytes_max = bytes_max;
     if (keys > RKV_TRANSACTION_KEYS_MAX)
@@ -44,7 +36,7 @@ enum rkv_status rkv_transaction_begin(struct rkv_transaction *transaction, size_
         return status;
     void *memory = malloc(bytes);
     if (!memory)
-        return rkv_transaction_lacks_memory(transaction);
+        return rkv_fail_no_memory(&transaction->request.error);
     transaction->keys = memory;
     transaction->key_capacity = keys;
     transaction->table = (void *)((uint8_t *)memory + key_bytes);
@@ -71,11 +63,10 @@ void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes n
     uint32_t *place = place_of(transaction, hash, name);
     if (!*place) {
         RKV_ASSERT(transaction->key_count < transaction->key_capacity);
-        transaction->keys[transaction->key_count++] =
-            (struct rkv_transaction_key){.name = name, .observer.hash = hash};
+        transaction->keys[transaction->key_count++] = (struct rkv_transaction_key){
+            .name = name, .observer.hash = hash, .transaction = transaction};
         *place = (uint32_t)transaction->key_count;
-        size_t partition = (size_t)(rkv_partition_of(engine, hash) - store->partitions);
-        transaction->partitions[partition / 64] |= (uint64_t)1 << partition % 64;
+        rkv_partition_set_add(&engine->cache, &transaction->partitions, hash);
     }
     struct rkv_transaction_key *key = &transaction->keys[*place - 1];
     key->need = need > key->need ? need : key->need;
@@ -84,7 +75,8 @@ void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes n
 struct rkv_transaction_key *rkv_transaction_find(struct rkv_transaction *transaction,
                                                  struct rkv_bytes name)
 {
-    uint32_t place = *place_of(transaction, rkv_engine_hash(transaction->request.engine, name), name);
+    uint32_t place =
+        *place_of(transaction, rkv_engine_hash(transaction->request.engine, name), name);
     return place ? &transaction->keys[place - 1] : NULL;
 }
 
@@ -96,7 +88,7 @@ static enum rkv_status grow_buffer(struct rkv_transaction *transaction,
         return status;
     uint8_t *buffer = realloc(key->buffer, bytes);
     if (!buffer)
-        return rkv_transaction_lacks_memory(transaction);
+        return rkv_fail_no_memory(&transaction->request.error);
     key->buffer = buffer;
     key->buffer_bytes = bytes;
     return RKV_OK;
@@ -112,9 +104,8 @@ uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_tr
     uint64_t kept = rkv_min(old.size, size);
     RKV_ASSERT(!kept || old.pin || old.bytes);
     for (uint64_t at = 0; !in_place && at < kept;) {
-        struct rkv_bytes run = old.pin
-                                   ? rkv_pin_bytes_at(old.pin, at)
-                                   : (struct rkv_bytes){old.bytes, kept};
+        struct rkv_bytes run =
+            old.pin ? rkv_pin_bytes_at(old.pin, at) : (struct rkv_bytes){old.bytes, kept};
         run.size = rkv_min(run.size, kept - at);
         rkv_copy(key->buffer + at, run);
         at += run.size;
@@ -136,56 +127,115 @@ void rkv_transaction_flush(struct rkv_transaction *transaction)
     }
 }
 
-static void each_mutex(const struct rkv_transaction *transaction, void (*act)(pthread_mutex_t *))
-{
-    struct rkv_engine *engine = transaction->request.engine;
-    for (unsigned i = 0; transaction->flushes && i < store->partition_count; i++)
-        act(&store->partitions[i].mutex);
-    for (unsigned word = 0; !transaction->flushes && word < RKV_PARTITIONS_MAX / 64; word++)
-        for (uint64_t bits = transaction->partitions[word]; bits; bits &= bits - 1)
-            act(&store->partitions[64 * word + (unsigned)__builtin_ctzll(bits)].mutex);
-}
+/* ---- Locks and claims */
 
 void rkv_transaction_lock(const struct rkv_transaction *transaction)
 {
-    each_mutex(transaction, rkv_lock);
+    rkv_partitions_lock(&transaction->request.engine->cache,
+                        transaction->flushes ? NULL : &transaction->partitions);
 }
 
 void rkv_transaction_unlock(const struct rkv_transaction *transaction)
 {
-    each_mutex(transaction, rkv_unlock);
+    rkv_partitions_unlock(&transaction->request.engine->cache,
+                          transaction->flushes ? NULL : &transaction->partitions);
 }
 
-struct rkv_progress rkv_transaction_stop(struct rkv_transaction *transaction,
-                                         enum rkv_status status)
+void rkv_transaction_stop_observing(struct rkv_transaction *transaction)
+{
+    for (size_t i = 0; transaction->observing && i < transaction->key_count; i++)
+        rkv_observer_detach(transaction->request.engine->bins, &transaction->keys[i].observer);
+    transaction->observing = false;
+}
+
+struct rkv_phase_end rkv_transaction_stop(struct rkv_transaction *transaction,
+                                          enum rkv_status status)
 {
     /* What it waits for may be held by a writer that waits for its keys. */
     if (transaction->observing) {
         rkv_transaction_lock(transaction);
-        rkv_transaction_unclaim(transaction);
+        for (size_t i = 0; i < transaction->key_count; i++)
+            transaction->keys[i].observer.kind = RKV_OBSERVER_WATCH;
         rkv_transaction_unlock(transaction);
     }
     return rkv_stop_at(rkv_request_end(&transaction->request, status));
 }
 
-static void helper_ready(struct rkv_request *request)
+enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
 {
-    struct rkv_transaction *transaction =
-        RKV_CONTAINER(request, struct rkv_helper, request)->transaction;
+    struct rkv_request *request = &transaction->request;
+    struct rkv_engine *engine = request->engine;
+    enum rkv_status status = RKV_OK;
+    if (!transaction->key_count)
+        status = rkv_engine_answers_for(engine, (struct rkv_bytes){0}, &request->error);
+    for (size_t i = 0; status == RKV_OK && i < transaction->key_count; i++)
+        status = rkv_engine_answers_for(engine, transaction->keys[i].name, &request->error);
+    if (status != RKV_OK)
+        return status;
+    if (rkv_flush_is_pending(engine->sweeper))
+        return rkv_fail(&request->error, RKV_BUSY, "a flush is starting");
+    if (!transaction->may_write && !transaction->contended)
+        return RKV_OK;
+    for (size_t i = 0; i < transaction->key_count; i++) {
+        const struct rkv_observer *own = &transaction->keys[i].observer;
+        if (own->kind != RKV_OBSERVER_CLAIM && rkv_key_is_claimed(engine->bins, own->hash))
+            return rkv_fail(&request->error, RKV_BUSY, "another transaction has one of the keys");
+    }
+    return RKV_OK;
+}
+
+/* ---- Waiting */
+
+static void one_has_ended(struct rkv_transaction *transaction)
+{
     if (--transaction->awaited == 0)
         transaction->request.notify(&transaction->request);
 }
 
-void rkv_helper_begin(struct rkv_helper *helper, struct rkv_transaction *transaction,
-                      struct rkv_transaction_key *key, enum rkv_request_kind kind)
+static void write_has_ended(struct rkv_waiter *waiter, enum rkv_status status, const char *cause)
 {
+    struct rkv_transaction *transaction =
+        RKV_CONTAINER(waiter, struct rkv_transaction_key, waiter)->transaction;
+    if (status != RKV_OK && !atomic_exchange(&transaction->lost_ground, true))
+        rkv_request_lose_ground(&transaction->request, status, cause);
+    one_has_ended(transaction);
+}
+
+enum rkv_step rkv_transaction_end_unwritten(struct rkv_transaction *transaction)
+{
+    struct rkv_request *request = &transaction->request;
+    rkv_transaction_stop_observing(transaction);
+    rkv_request_end(request, RKV_OK);
+    /* None can be published before the locks are dropped. */
+    unsigned awaited = 0;
+    for (struct rkv_transaction_key *key = transaction->keys;
+         key < transaction->keys + transaction->key_count; key++) {
+        const struct rkv_write *pending =
+            rkv_pending_write(request->engine, key->observer.hash, key->name);
+        key->waiter.wake = write_has_ended;
+        if (pending)
+            rkv_commit_await(pending, &key->waiter);
+        awaited += pending != NULL;
+    }
+    transaction->awaited = awaited;
+    return awaited ? RKV_STEP_ORDERED : RKV_STEP_DONE;
+}
+
+static void helper_ready(struct rkv_request *request)
+{
+    one_has_ended(RKV_CONTAINER(request, struct rkv_helper, request)->key->transaction);
+}
+
+void rkv_helper_begin(struct rkv_helper *helper, struct rkv_transaction_key *key,
+                      enum rkv_request_kind kind)
+{
+    const struct rkv_request *own = &key->transaction->request;
     rkv_list_init(&helper->node);
-    helper->transaction = transaction;
     helper->key = key;
     helper->source = NULL;
     helper->loaded_bytes = 0;
-    rkv_request_begin(&helper->request, transaction->request.engine, kind, key->name);
-    helper->request.lane = transaction->request.lane;
+    rkv_request_begin(&helper->request, own->engine, kind, key->name);
+    helper->request.lane = own->lane;
     helper->request.notify = helper_ready;
 }
 
@@ -218,40 +268,4 @@ enum rkv_step rkv_helpers_run(struct rkv_transaction *transaction,
             return RKV_STEP_WAITING;
     } while (waited);
     return busy && own->status == RKV_OK ? RKV_STEP_BUSY : RKV_STEP_DONE;
-}
-
-enum rkv_step rkv_transaction_step(struct rkv_transaction *transaction)
-{
-    static struct rkv_progress (*const phases[])(struct rkv_transaction *) = {
-        [RKV_PHASE_READING] = rkv_phase_read,      [RKV_PHASE_FETCHING] = rkv_phase_fetch,
-        [RKV_PHASE_ADMITTING] = rkv_phase_admit,   [RKV_PHASE_UPLOADING] = rkv_phase_upload,
-        [RKV_PHASE_COMMITTING] = rkv_phase_commit,
-    };
-    if (transaction->request.stage == RKV_STAGE_ENDED)
-        return RKV_STEP_DONE;
-    struct rkv_progress progress = rkv_go_on();
-    for (int snapshots = 0; progress.goes_on;) {
-        if (transaction->phase == RKV_PHASE_READING && ++snapshots > SNAPSHOTS_PER_STEP_MAX)
-            progress =
-                rkv_transaction_stop(transaction, rkv_fail(&transaction->request.error, RKV_BUSY,
-                                                           "the keys keep changing"));
-        else
-            progress = phases[transaction->phase](transaction);
-    }
-    return progress.step;
-}
-
-void rkv_transaction_finish(struct rkv_transaction *transaction)
-{
-    if (transaction->observing) {
-        rkv_transaction_lock(transaction);
-        rkv_transaction_stop_observing(transaction);
-        rkv_transaction_unlock(transaction);
-    }
-    rkv_writes_release(transaction);
-    rkv_snapshot_release(transaction);
-    for (size_t i = 0; i < transaction->key_count; i++)
-        free(transaction->keys[i].buffer);
-    free(transaction->keys);
-    rkv_request_finish(&transaction->request);
 }

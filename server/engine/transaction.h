@@ -7,25 +7,9 @@
 #ifndef RKV_SERVER_TRANSACTION_H
 #define RKV_SERVER_TRANSACTION_H
 
-#include <stdatomic.h>
-
-#include "server/engine/engine.h"
+#include "server/engine/request.h"
 
 #define RKV_TRANSACTION_KEYS_MAX 262144
-#define RKV_PARTITIONS_MAX 256
-
-/* Notices every write of one key, even if a later one undoes it. Expiry, eviction and flushes are
- * not writes of a key. */
-struct rkv_observer {
-    struct rkv_list node;
-    uint64_t hash;
-    atomic_bool written;
-    bool claims; /* the store's own */
-};
-
-void rkv_observer_start(struct rkv_engine *engine, struct rkv_observer *observer,
-                        struct rkv_bytes key);
-void rkv_observer_stop(struct rkv_engine *engine, struct rkv_observer *observer);
 
 /* How much of a key the decision needs. */
 enum rkv_need {
@@ -43,8 +27,8 @@ enum rkv_edit {
 
 struct rkv_value {
     uint64_t size;
-    const uint8_t *bytes;  /* which last as long as the transaction */
-    struct rkv_pin *pin; /* in place of `bytes`: of any of its keys, or `upload` */
+    const uint8_t *bytes; /* which last as long as the transaction */
+    struct rkv_pin *pin;  /* in place of `bytes`: of any of its keys, or `upload` */
 };
 
 struct rkv_transaction_key {
@@ -57,7 +41,7 @@ struct rkv_transaction_key {
     enum rkv_edit edit;
     struct rkv_pin *upload; /* the caller's, made for this key, if it is to be the value */
 
-    /* The store's own. */
+    /* The engine's own. */
     enum rkv_need need;
     bool missing; /* the disk must be asked */
     struct rkv_observer observer;
@@ -66,6 +50,8 @@ struct rkv_transaction_key {
     uint8_t *buffer;
     uint64_t buffer_bytes;
     struct rkv_helper *get;
+    struct rkv_transaction *transaction;
+    struct rkv_waiter waiter;
 };
 
 struct rkv_transaction {
@@ -80,7 +66,7 @@ struct rkv_transaction {
     uint64_t now_ms; /* of the snapshot */
     uint64_t bytes;  /* of the heap that it holds */
 
-    /* The store's own. */
+    /* The engine's own. */
     enum {
         RKV_PHASE_READING,
         RKV_PHASE_FETCHING, /* keys from the disk */
@@ -91,13 +77,14 @@ struct rkv_transaction {
     struct rkv_transaction_key *keys;
     uint32_t *table; /* of indices into `keys`, plus one */
     size_t key_count, key_capacity, table_size;
-    uint64_t partitions[RKV_PARTITIONS_MAX / 64];
-    uint64_t bytes_max, flush_version, copied_bytes;
+    struct rkv_partition_set partitions;
+    uint64_t bytes_max, flushes_seen, copied_bytes, planned_bytes;
     bool observing, contended, flushes;
-    struct rkv_helper *writes;
-    size_t write_count, next;
+    struct rkv_helper *long_writes; /* also the memory of its commit's arrays */
+    size_t long_write_count, next;
     struct rkv_list helpers; /* that are running */
-    atomic_uint awaited;
+    atomic_uint awaited;     /* helpers, or pending writes that it has read */
+    atomic_bool lost_ground; /* one of those writes has failed */
 };
 
 /* For up to `keys` keys, and `bytes_max` of heap. Finish it even after a failure. */
@@ -107,10 +94,6 @@ enum rkv_status rkv_transaction_begin(struct rkv_transaction *transaction, size_
 /* Before the first step. The name, whose length the caller has checked, is not copied. */
 void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes name,
                          enum rkv_need need);
-
-/* As rkv_request_step() and rkv_request_finish(). */
-enum rkv_step rkv_transaction_step(struct rkv_transaction *transaction);
-void rkv_transaction_finish(struct rkv_transaction *transaction);
 
 /* ---- For decide() */
 
@@ -123,7 +106,64 @@ struct rkv_transaction_key *rkv_transaction_find(struct rkv_transaction *transac
 uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
                               uint64_t size);
 
-/* Deletes every key of the store, before any edits that follow. */
+/* Deletes every key of the server, before any edits that follow. */
 void rkv_transaction_flush(struct rkv_transaction *transaction);
+
+/* ---- For the files of its phases */
+
+#define RKV_HELPERS_RUNNING_MAX 32
+
+/* A request that a transaction makes for one of its keys. */
+struct rkv_helper {
+    struct rkv_list node;
+    struct rkv_transaction_key *key;
+    size_t number;          /* of its write */
+    struct rkv_pin *source; /* of a long value that is being copied */
+    uint64_t loaded_bytes;
+    struct rkv_request request;
+};
+
+/* Each phase either stops the step, and says how, or has set the phase that comes next. */
+struct rkv_phase_end {
+    bool goes_on;
+    enum rkv_step step;
+};
+
+static inline struct rkv_phase_end rkv_stop_at(enum rkv_step step)
+{
+    return (struct rkv_phase_end){.step = step};
+}
+
+static inline struct rkv_phase_end rkv_go_on(void)
+{
+    return (struct rkv_phase_end){.goes_on = true};
+}
+
+/* Of all its keys, in order; of every key, if it flushes. */
+void rkv_transaction_lock(const struct rkv_transaction *transaction);
+void rkv_transaction_unlock(const struct rkv_transaction *transaction);
+
+/* Ends it with `status`; or with RKV_BUSY, gives up its claims until the next step. */
+struct rkv_phase_end rkv_transaction_stop(struct rkv_transaction *transaction,
+                                          enum rkv_status status);
+
+/* Counts heap against its limit. */
+enum rkv_status rkv_transaction_charge(struct rkv_transaction *transaction, uint64_t bytes);
+
+void rkv_helper_begin(struct rkv_helper *helper, struct rkv_transaction_key *key,
+                      enum rkv_request_kind kind);
+
+/* Steps the running helpers until all have ended. The first failure becomes request.status. */
+enum rkv_step rkv_helpers_run(struct rkv_transaction *transaction,
+                              enum rkv_step (*step)(struct rkv_helper *helper));
+
+/* It is locked for the rest. */
+void rkv_transaction_stop_observing(struct rkv_transaction *transaction);
+
+/* RKV_BUSY if another transaction has claimed one of its keys, or a flush is starting. */
+enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction);
+
+/* Ends one that has nothing to write, once all that it saw is published. */
+enum rkv_step rkv_transaction_end_unwritten(struct rkv_transaction *transaction);
 
 #endif

@@ -1,7 +1,41 @@
-/* A put's value, taken in piece by piece: a long one straight into its chunks. */
+#include "server/engine/upload.h"
+
 #include <stdlib.h>
 
-#include "server/store/internal.h"
+#include "common/base/text.h"
+#include "server/engine/budget.h"
+
+enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t value_bytes)
+{
+    struct rkv_engine *engine = request->engine;
+    uint64_t bytes_max = rkv_cache_value_bytes_max(&engine->cache);
+    if (value_bytes > bytes_max)
+        return rkv_fail(&request->error, RKV_TOO_LARGE,
+                        "a value of %llu bytes is more than this server's arena of %s can hold "
+                        "(%llu); start kvserver with more --memory",
+                        (unsigned long long)value_bytes,
+                        rkv_size_text(engine->cache.arena.geometry.arena_bytes).text,
+                        (unsigned long long)bytes_max);
+    enum rkv_status status = rkv_reclaim_check(engine->reclaimer, value_bytes, &request->error);
+    if (status == RKV_OK)
+        status = rkv_pin_create(engine->cache.pins, request->hash, value_bytes, &request->pin,
+                                &request->error);
+    if (status == RKV_BUSY)
+        rkv_reclaim_note_contention(engine->reclaimer);
+    return status;
+}
+
+enum rkv_status rkv_upload_add_chunk(struct rkv_request *request)
+{
+    struct rkv_pin *pin = request->pin;
+    uint64_t block;
+    enum rkv_status status = rkv_reclaim_allocate(
+        request->engine->reclaimer, request->lane,
+        rkv_chunk_block_bytes(pin->value_bytes, pin->chunks_allocated), &block, &request->error);
+    if (status == RKV_OK)
+        rkv_pin_add_chunk(pin, block);
+    return status;
+}
 
 enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_bytes)
 {
@@ -9,14 +43,14 @@ enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_byt
         return rkv_fail(&request->error, RKV_TOO_LARGE,
                         "a value of %llu bytes is over the limit of 512 MiB",
                         (unsigned long long)value_bytes);
-    if (value_bytes > RKV_INLINE_BYTES_MAX) {
+    if (rkv_is_long(value_bytes)) {
         enum rkv_status status =
             rkv_budget_admit_upload(request->engine, value_bytes, &request->error);
-        return status == RKV_OK ? rkv_hold_create(request, value_bytes) : status;
+        return status == RKV_OK ? rkv_upload_create_pin(request, value_bytes) : status;
     }
     request->buffer = malloc(value_bytes + 1);
     if (!request->buffer)
-        return rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
+        return rkv_fail_no_memory(&request->error);
     request->value = (struct rkv_bytes){request->buffer, 0};
     return RKV_OK;
 }
@@ -24,27 +58,31 @@ enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_byt
 enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *piece)
 {
     struct rkv_pin *pin = request->pin;
-    if (!hold) {
+    if (!pin) {
         rkv_copy(request->buffer + request->value.size, *piece);
         request->value.size += piece->size;
         piece->size = 0;
     }
     while (piece->size) {
-        uint32_t number = (uint32_t)(hold->filled_bytes / RKV_CHUNK_BYTES);
-        if (number == hold->chunks_allocated) {
-            enum rkv_status status = rkv_hold_allocate_chunk(request);
-            if (status != RKV_OK)
-                return status;
-        }
-        uint64_t offset = hold->filled_bytes % RKV_CHUNK_BYTES;
-        uint64_t room = rkv_chunk_bytes(hold->value_bytes, number) - offset;
-        size_t bytes = rkv_min(piece->size, room);
-        rkv_arena_write(&request->engine->arena, hold->chunks[number].location + offset, piece->data,
-                        bytes);
-        if (bytes == room)
-            rkv_hold_seal_chunk(request->engine, hold, number);
-        hold->filled_bytes += bytes;
-        *piece = (struct rkv_bytes){(const uint8_t *)piece->data + bytes, piece->size - bytes};
+        enum rkv_status status = pin->filled_bytes == pin->chunks_allocated * RKV_CHUNK_BYTES
+                                     ? rkv_upload_add_chunk(request)
+                                     : RKV_OK;
+        if (status != RKV_OK)
+            return status;
+        rkv_pin_fill(pin, piece);
     }
     return RKV_OK;
+}
+
+enum rkv_step rkv_upload_write_blob(struct rkv_request *request)
+{
+    if (request->stage == RKV_STAGE_WRITING_BLOB) {
+        request->stage = RKV_STAGE_NEW;
+        return RKV_STEP_DONE;
+    }
+    request->status = RKV_OK;
+    if (!request->pin || !request->engine->options.disk || request->blob)
+        return RKV_STEP_DONE;
+    request->job = (struct rkv_disk_job){0};
+    return rkv_request_start_blob_job(request, RKV_JOB_WRITE_BLOB);
 }

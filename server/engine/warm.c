@@ -1,148 +1,292 @@
-/* Filling the arena from the disk after a start, while requests are served. If everything fits, the
- * buckets stop sending readers to the server for their misses. */
+#include "server/engine/warm.h"
+
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "server/engine/janitor.h"
+#include "server/engine/read.h"
 #include "server/report.h"
-#include "server/store/internal.h"
+#include "server/runtime/clock.h"
 
+#define RANGES_MAX 16
 #define KEYS_PER_ROUND 2048
-#define SEGMENTS_PER_ROUND 64
+#define CHAINS_PER_ROUND 8192
 #define REPORT_EVERY_MS 5000
 
-struct round {
-    struct rkv_errand errand;
-    struct rkv_key_cursor *cursor;
+struct bound {
+    size_t size;
+    uint8_t bytes[RKV_KEY_BYTES_MAX];
+};
+
+/* The keys after one bound, up to and including another. An empty bound is none. */
+struct key_range {
+    struct rkv_janitor_job scan;
+    struct rkv_warmer *warmer;
+    struct bound after, last, start; /* `start` is `after` as the round began */
     unsigned keys;
     enum {
-        REACHED_END,
-        MORE,
-        LONG_VALUE,
-        NO_ROOM
+        RANGE_ENDED,
+        RANGE_GOES_ON,
+        RANGE_AT_LONG_VALUE,
+        RANGE_OUT_OF_ROOM,
     } outcome;
 };
 
-/* It never evicts, and leaves some room for what clients want. */
-static bool has_room(const struct rkv_engine *engine, uint64_t bytes)
+struct rkv_warmer {
+    struct rkv_engine *engine;
+    _Atomic enum rkv_warm_state state;
+    atomic_bool cold;
+    _Atomic uint64_t keys;
+
+    pthread_mutex_t mutex; /* held for each round */
+    uint32_t round, position;
+    uint64_t reported_ms;
+    unsigned range_count;
+    struct key_range ranges[RANGES_MAX];
+    struct rkv_janitor_request gets[RANGES_MAX];
+};
+
+struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold)
 {
-    return rkv_heap_free_bytes(store->heap) >= bytes + rkv_heap_capacity_bytes(store->heap) / 32;
+    struct rkv_warmer *made = calloc(1, sizeof *made);
+    if (made) {
+        made->engine = engine;
+        made->cold = cold;
+        made->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        made->range_count = (unsigned)rkv_min(rkv_max(engine->options.lanes - 1, 1), RANGES_MAX);
+    }
+    return made;
 }
 
-/* Promotes the key if `state` is given and still holds. Either way, readers can find it afterwards.
- */
-static void settle(struct rkv_engine *engine, struct rkv_bytes key, const struct rkv_key_state *state)
+void rkv_warmer_close(struct rkv_warmer *warmer)
 {
-    uint64_t hash = rkv_key_hash(&store->arena.geometry, key);
-    struct rkv_partition *partition = rkv_partition_of(engine, hash);
-    struct rkv_spot spot;
-    rkv_lock(&partition->mutex);
-    if (!rkv_spot_find(engine, hash, key, &spot)) {
+    free(warmer);
+}
+
+void rkv_warm_start(struct rkv_warmer *warmer)
+{
+    if (warmer->state != RKV_WARM_NONE)
+        return;
+    rkv_lock(&warmer->mutex);
+    for (unsigned i = 0; i < warmer->range_count; i++)
+        warmer->ranges[i] =
+            (struct key_range){.warmer = warmer, .outcome = i ? RANGE_ENDED : RANGE_GOES_ON};
+    warmer->keys = warmer->reported_ms = warmer->position = 0;
+    warmer->state = RKV_WARM_RUNNING;
+    rkv_unlock(&warmer->mutex);
+    rkv_janitor_wake(warmer->engine->janitor);
+}
+
+void rkv_warm_stop(struct rkv_warmer *warmer, bool cold)
+{
+    enum rkv_warm_state running = RKV_WARM_RUNNING;
+    atomic_compare_exchange_strong(&warmer->state, &running, RKV_WARM_NONE);
+    rkv_lock(&warmer->mutex);
+    if (cold) {
+        warmer->state = RKV_WARM_NONE;
+        warmer->cold = true;
+    }
+    rkv_unlock(&warmer->mutex);
+}
+
+struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer)
+{
+    return (struct rkv_warmth_report){warmer->state, warmer->cold, warmer->keys};
+}
+
+/* ---- Ranges */
+
+static struct rkv_bytes bytes_of(const struct bound *bound)
+{
+    return (struct rkv_bytes){bound->bytes, bound->size};
+}
+
+/* Finds a short key that lies about half way through the range, taking keys as fractions. */
+static bool find_middle(const struct key_range *range, struct bound *middle)
+{
+    const struct bound *low = &range->after, *high = &range->last;
+    unsigned gap = high->size ? 0 : 1; /* between the bytes so far */
+    for (size_t i = 0; i < RKV_KEY_BYTES_MAX; i++) {
+        unsigned from = i < low->size ? low->bytes[i] : 0;
+        unsigned to = 256 * gap + (i < high->size ? high->bytes[i] : 0);
+        gap = to - from;
+        middle->bytes[i] = (uint8_t)(gap < 2 ? from : rkv_min(from + gap / 2, 255));
+        middle->size = i + 1;
+        if (middle->bytes[i] > from)
+            return true;
+        gap = gap ? 1 : 0;
+    }
+    return false;
+}
+
+/* Gives each range that has ended the upper half of one that has not. */
+static void share_ranges(struct rkv_warmer *warmer)
+{
+    for (unsigned i = 0; i < warmer->range_count; i++) {
+        struct key_range *idle = &warmer->ranges[i];
+        for (unsigned j = 0; j < warmer->range_count && idle->outcome == RANGE_ENDED; j++) {
+            struct key_range *busy = &warmer->ranges[(warmer->round + i + j) % warmer->range_count];
+            if (busy->outcome == RANGE_ENDED || !busy->after.size ||
+                !find_middle(busy, &idle->after))
+                continue;
+            idle->last = busy->last;
+            busy->last = idle->after;
+            idle->outcome = RANGE_GOES_ON;
+        }
+    }
+}
+
+/* ---- A round */
+
+/* It never evicts, and leaves some room for what clients want. */
+static bool has_room(const struct rkv_cache *cache, uint64_t bytes)
+{
+    return rkv_heap_free_bytes(cache->heap) >= bytes + rkv_heap_capacity_bytes(cache->heap) / 32;
+}
+
+/* Caches the key if `state` is given and still holds. Either way, readers can find it afterwards.
+ */
+static void settle(struct rkv_warmer *warmer, unsigned lane, struct rkv_bytes key,
+                   const struct rkv_key_state *state)
+{
+    struct rkv_engine *engine = warmer->engine;
+    uint64_t hash = rkv_engine_hash(engine, key);
+    struct rkv_cursor cursor;
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
+    if (!rkv_cursor_find(&engine->cache, hash, key, &cursor)) {
         /* The scan may have missed a write that was published during this round. */
         bool current = state && rkv_engine_owns(engine, key) &&
-                       state->version > store->flush_version &&
-                       rkv_bin_of(engine, hash)->warm_round != store->warm_round &&
+                       state->version > partition->flush_version &&
+                       !rkv_bins_published_in(engine->bins, hash, warmer->round) &&
                        !rkv_pending_write(engine, hash, key);
-        if (!current || !rkv_promote(engine, &spot, 0, key, state, RKV_COLD))
-            rkv_spot_remove(engine, &spot, true);
+        if (!current || !rkv_cursor_insert(&engine->cache, &cursor, lane, key, state, RKV_COLD))
+            rkv_cursor_remove(&engine->cache, &cursor, true);
     }
-    rkv_unlock(&partition->mutex);
-    store->warm_keys++;
+    rkv_partition_unlock(partition);
 }
 
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
-    struct round *round = RKV_CONTAINER(job, struct round, errand.job);
-    struct rkv_engine *engine = round->errand.engine;
-    if (!has_room(engine, item->value_bytes)) {
-        round->outcome = NO_ROOM;
+    struct key_range *range = RKV_CONTAINER(job, struct key_range, scan.job);
+    struct rkv_warmer *warmer = range->warmer;
+    if (range->last.size && rkv_bytes_compare(item->key, bytes_of(&range->last)) > 0)
+        return false;
+    const struct rkv_cache *cache = &warmer->engine->cache;
+    bool fits = has_room(cache, item->value_bytes), is_long = rkv_is_long(item->value_bytes);
+    /* A long value that does not fit stays on disk, while there is room for shorter ones. */
+    if (!fits && !has_room(cache, RKV_INLINE_BYTES_MAX)) {
+        range->outcome = RANGE_OUT_OF_ROOM;
         return false;
     }
-    bool is_long = item->value_bytes > RKV_INLINE_BYTES_MAX;
-    if (!is_long)
-        settle(engine, item->key,
-               &(struct rkv_key_state){.exists = true,
-                                       .version = item->version,
-                                       .expiry_ms = item->expiry_ms,
-                                       .value_bytes = item->value_bytes,
-                                       .body = item->value});
-    if (!is_long && ++round->keys < KEYS_PER_ROUND)
+    struct rkv_key_state state = {.exists = true,
+                                  .version = item->version,
+                                  .expiry_ms = item->expiry_ms,
+                                  .value_bytes = item->value_bytes,
+                                  .body = item->value};
+    if (!is_long || !fits)
+        settle(warmer, (unsigned)(range - warmer->ranges), item->key, is_long ? NULL : &state);
+    if (++range->keys < KEYS_PER_ROUND && !(is_long && fits))
         return true;
-    round->outcome = is_long ? LONG_VALUE : MORE;
-    rkv_copy(round->cursor->key, item->key);
-    round->cursor->bytes = item->key.size;
+    range->outcome = is_long && fits ? RANGE_AT_LONG_VALUE : RANGE_GOES_ON;
+    rkv_copy(range->after.bytes, item->key);
+    range->after.size = item->key.size;
     return false;
 }
 
-static void load_long_value(struct rkv_engine *engine, struct rkv_bytes key)
+static void load_long_values(struct rkv_warmer *warmer)
 {
-    struct rkv_janitor_call get;
-    rkv_request_begin(&get.request, engine, RKV_REQUEST_GET, key);
-    get.request.wants_value = get.request.warms = true;
-    if (rkv_engine_owns(engine, key))
-        rkv_janitor_run(engine, &get, 1);
-    rkv_request_finish(&get.request);
-    settle(engine, key, NULL);
-}
-
-static void clear_flag(struct rkv_engine *engine, struct rkv_spot *spot, void *context)
-{
-    (void)context;
-    if (spot->chain.flags & RKV_BUCKET_UNWARMED) {
-        spot->chain.flags &= ~(unsigned)RKV_BUCKET_UNWARMED;
-        rkv_index_write(store->index, &spot->chain);
+    size_t count = 0;
+    for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
+         range++) {
+        if (range->outcome != RANGE_AT_LONG_VALUE ||
+            !rkv_engine_owns(warmer->engine, bytes_of(&range->after)))
+            continue;
+        struct rkv_request *get = &warmer->gets[count++].request;
+        rkv_request_begin(get, warmer->engine, RKV_REQUEST_GET, bytes_of(&range->after));
+        get->wants_value = get->warms = true;
     }
+    rkv_requests_run(warmer->gets, count, rkv_step_get);
+    for (size_t i = 0; i < count; i++)
+        rkv_request_finish(&warmer->gets[i].request);
+    for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
+         range++)
+        if (range->outcome == RANGE_AT_LONG_VALUE)
+            settle(warmer, 0, bytes_of(&range->after), NULL);
 }
 
-static bool finish(struct rkv_engine *engine, const char *how)
+static bool finish(struct rkv_warmer *warmer, const char *how)
 {
     /* Unless it is being stopped. */
     enum rkv_warm_state running = RKV_WARM_RUNNING;
-    atomic_compare_exchange_strong(&store->warm_state, &running, RKV_WARM_DONE);
-    rkv_report(RKV_INFO, "warmed %" PRIu64 " keys; %s", store->warm_keys, how);
+    rkv_report(RKV_INFO, "warmed %" PRIu64 " keys; %s", warmer->keys, how);
+    atomic_compare_exchange_strong(&warmer->state, &running, RKV_WARM_DONE);
     return false;
 }
 
-static bool run_round(struct rkv_engine *engine, struct rkv_warming *warming)
+static void clear_flag(void *context, struct rkv_cursor *cursor)
 {
-    if (warming->loaded_all) {
-        store->unwarmed = false;
-        for (int i = 0; i < SEGMENTS_PER_ROUND && warming->position < RKV_WALK_END; i++)
-            warming->position = rkv_walk_segment(engine, warming->position, clear_flag, NULL);
-        return warming->position < RKV_WALK_END || finish(engine, "that is all of them");
-    }
-    if (rkv_server_ms() >= warming->reported_ms + REPORT_EVERY_MS) {
-        warming->reported_ms = rkv_server_ms();
-        rkv_report(RKV_INFO, "warming the arena: %" PRIu64 " of %" PRIu64 " keys", store->warm_keys,
-                   rkv_disk_keys(store->options.disk));
-    }
+    rkv_cursor_set_flags(context, cursor, cursor->chain.flags & ~(unsigned)RKV_BUCKET_UNWARMED);
+}
 
-    struct rkv_key_cursor from = warming->cursor;
-    struct round round = {.errand = {.engine = store,
-                                     .job = {.kind = RKV_JOB_SCAN,
-                                             .key = {from.key, from.bytes},
-                                             .after_key = from.bytes > 0,
-                                             .with_values = true,
-                                             .visit = visit}},
-                          .cursor = &warming->cursor};
-    struct rkv_error error;
-    store->warm_round++;
-    if (rkv_janitor_run_job(&round.errand, &error) != RKV_OK) {
-        rkv_report(RKV_ERROR, "warming the arena: %s", error.text);
-        return finish(engine, "the rest come in on use");
+static bool clear_flags(struct rkv_warmer *warmer)
+{
+    struct rkv_cache *cache = &warmer->engine->cache;
+    warmer->cold = false;
+    for (int i = 0; i < CHAINS_PER_ROUND && warmer->position < RKV_WALK_END; i++)
+        warmer->position = rkv_cache_walk(cache, warmer->position, clear_flag, cache);
+    return warmer->position < RKV_WALK_END || finish(warmer, "that is all of them");
+}
+
+static bool run_round(struct rkv_warmer *warmer)
+{
+    struct rkv_engine *engine = warmer->engine;
+    struct key_range *ranges = warmer->ranges, *end = ranges + warmer->range_count;
+    share_ranges(warmer);
+    warmer->round = rkv_bins_begin_round(engine->bins);
+    bool scanning = false;
+    for (struct key_range *range = ranges; range < end; range++) {
+        range->keys = 0;
+        if (range->outcome == RANGE_ENDED)
+            continue;
+        scanning = true;
+        range->outcome = RANGE_ENDED;
+        range->start = range->after;
+        range->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
+                                                .key = bytes_of(&range->start),
+                                                .after_key = range->start.size > 0,
+                                                .with_values = true,
+                                                .visit = visit};
+        rkv_janitor_start_job(engine->janitor, engine->options.disk, &range->scan);
     }
-    if (round.outcome == NO_ROOM)
-        return finish(engine, "the arena is full, and the rest come in on use");
-    if (round.outcome == LONG_VALUE)
-        load_long_value(engine, (struct rkv_bytes){warming->cursor.key, warming->cursor.bytes});
-    warming->loaded_all = round.outcome == REACHED_END;
+    if (!scanning)
+        return clear_flags(warmer);
+    rkv_janitor_await_jobs(engine->janitor);
+    load_long_values(warmer);
+    for (const struct key_range *range = ranges; range < end; range++)
+        warmer->keys += range->keys;
+    for (const struct key_range *range = ranges; range < end; range++) {
+        if (range->scan.status != RKV_OK) {
+            rkv_report(RKV_ERROR, "warming the arena: %s", range->scan.error.text);
+            return finish(warmer, "the rest come in on use");
+        }
+        if (range->outcome == RANGE_OUT_OF_ROOM)
+            return finish(warmer, "the arena is full, and the rest come in on use");
+    }
     return true;
 }
 
-bool rkv_warm_some(struct rkv_engine *engine)
+bool rkv_warm_some(struct rkv_warmer *warmer)
 {
-    if (store->warm_state != RKV_WARM_RUNNING)
+    if (warmer->state != RKV_WARM_RUNNING)
         return false;
-    rkv_lock(&store->warm_mutex);
-    bool more = store->warm_state == RKV_WARM_RUNNING && run_round(engine, &store->warming);
-    rkv_unlock(&store->warm_mutex);
+    rkv_lock(&warmer->mutex);
+    if (warmer->state == RKV_WARM_RUNNING &&
+        rkv_server_ms() >= warmer->reported_ms + REPORT_EVERY_MS) {
+        warmer->reported_ms = rkv_server_ms();
+        rkv_report(RKV_INFO, "warming the arena: %" PRIu64 " of %" PRIu64 " keys", warmer->keys,
+                   rkv_disk_keys(warmer->engine->options.disk));
+    }
+    bool more = warmer->state == RKV_WARM_RUNNING && run_round(warmer);
+    rkv_unlock(&warmer->mutex);
     return more;
 }

@@ -15,13 +15,6 @@ struct rkv_durations {
     _Atomic uint64_t buckets[RKV_DURATION_BUCKETS];
 };
 
-/* With one writer, this needs no locked instruction. */
-static inline void rkv_bump(_Atomic uint64_t *count, uint64_t amount)
-{
-    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
-    atomic_store_explicit(count, before + amount, memory_order_relaxed);
-}
-
 static inline void rkv_durations_add(struct rkv_durations *durations, uint64_t ns, uint64_t times)
 {
     uint64_t whole_us = ns ? (ns - 1) / RKV_NS_PER_US : 0;

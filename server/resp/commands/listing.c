@@ -83,7 +83,7 @@ static void resume(const struct rkv_resp *resp, uint64_t number, struct rkv_scan
     page->cursor_bytes = 0;
     if (!resp->options.disk) {
         memcpy(page->cursor, &position, sizeof position);
-        page->cursor_bytes = number && number < 1U << RKV_DEPTH_MAX ? sizeof position : 0;
+        page->cursor_bytes = number && number < RKV_WALK_END ? sizeof position : 0;
         return;
     }
     rkv_lock(&cursors->mutex);

@@ -1,0 +1,39 @@
+/* Which keys leave memory.
+ *
+ * Each lane has a hand, and the hands take the arena's pages in turn. A hand cools each record of
+ * its page, and evicts those that are cold. So the holes that it leaves are neighbours, which
+ * merge, and belong to its own lane. A new key starts cold, since most are never read; one that was
+ * lately evicted starts as used. The newest quarter of the keys are passed over wherever they lie.
+ */
+#ifndef RKV_SERVER_EVICT_H
+#define RKV_SERVER_EVICT_H
+
+#include "server/cache/cache.h"
+
+struct rkv_evictor;
+
+enum rkv_victims {
+    RKV_EVICT_COLD,
+    RKV_EVICT_ANY,  /* the next that the hand meets */
+    RKV_EVICT_DEAD, /* only flushed and expired ones */
+};
+
+struct rkv_eviction {
+    uint64_t freed_bytes;
+    unsigned pages; /* that the hand has begun */
+};
+
+/* With `to_disk`, an evicted key lives on there. NULL if there is no memory. */
+struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, bool to_disk);
+void rkv_evictor_close(struct rkv_evictor *evictor);
+
+/* Moves a lane's hand on by a few microseconds' work, or a few victims once they have freed
+ * `bytes`. No lock is held. */
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+                                   enum rkv_victims victims, uint32_t bytes);
+
+/* For a record that is about to be written at the cursor. */
+enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor,
+                                 const struct rkv_cursor *cursor);
+
+#endif

@@ -1,0 +1,72 @@
+/* A pin keeps a long value's chunks whole and in place while it is uploaded, logged, loaded or
+ * sent. Any thread may make these calls. */
+#ifndef RKV_SERVER_PIN_H
+#define RKV_SERVER_PIN_H
+
+#include "common/base/list.h"
+#include "server/cache/heap.h"
+
+struct rkv_pins;
+
+struct rkv_pin {
+    struct rkv_list node;
+    struct rkv_pins *pins;
+    uint64_t hash;
+    unsigned references;
+    bool indexed; /* a published record lists the chunks, and they are its to free */
+    uint64_t quota_bytes, filled_bytes;
+    uint32_t chunks_allocated;
+    uint64_t value_bytes; /* from here on, the body of a chunked record */
+    struct rkv_chunk chunks[];
+};
+
+/* NULL if there is no memory. */
+struct rkv_pins *rkv_pins_open(struct rkv_arena *arena, struct rkv_heap *heap);
+void rkv_pins_close(struct rkv_pins *pins);
+
+/* Of values that are not in the index yet. */
+uint64_t rkv_pins_upload_bytes(const struct rkv_pins *pins);
+
+/* ---- A new value */
+
+/* With no chunks yet. RKV_BUSY while other new values take half the arena. */
+enum rkv_status rkv_pin_create(struct rkv_pins *pins, uint64_t hash, uint64_t value_bytes,
+                               struct rkv_pin **pin, struct rkv_error *error);
+
+uint32_t rkv_chunk_block_bytes(uint64_t value_bytes, uint32_t number);
+
+/* Makes a block of that size the next chunk. */
+void rkv_pin_add_chunk(struct rkv_pin *pin, uint64_t block);
+
+/* Copies what fits the last chunk from the front of *piece, and seals the chunk if that fills it.
+ */
+void rkv_pin_fill(struct rkv_pin *pin, struct rkv_bytes *piece);
+
+/* For chunks that were filled in some other way. */
+void rkv_pin_seal(struct rkv_pin *pin);
+
+/* ---- A value that a record lists in `body`. The key's partition is locked. */
+
+/* NULL if there is no memory. */
+struct rkv_pin *rkv_pin_take(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body);
+
+bool rkv_is_pinned(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body);
+
+/* The record has entered the index, which a pin must have kept it ready for; or has left it. Then
+ * the chunks are freed, at once or with their pin. */
+void rkv_chunks_enter(struct rkv_pins *pins, uint64_t hash, struct rkv_bytes body);
+void rkv_chunks_leave(struct rkv_pins *pins, uint64_t hash, const struct rkv_record_view *record);
+
+/* ---- Any pin */
+
+struct rkv_pin *rkv_pin_retain(struct rkv_pin *pin);
+
+/* Accepts NULL. */
+void rkv_pin_release(struct rkv_pin *pin);
+
+struct rkv_bytes rkv_pin_body(const struct rkv_pin *pin);
+
+/* From `offset` to the end of a chunk. */
+struct rkv_bytes rkv_pin_bytes_at(const struct rkv_pin *pin, uint64_t offset);
+
+#endif

@@ -1,0 +1,293 @@
+#include "server/engine/commit.h"
+
+#include <stdlib.h>
+
+#include "server/disk/copies.h"
+#include "server/engine/budget.h"
+#include "server/runtime/clock.h"
+
+void rkv_commit_begin(struct rkv_commit *commit, struct rkv_engine *engine, enum rkv_origin origin,
+                      unsigned lane)
+{
+    rkv_zero(commit, sizeof *commit);
+    commit->engine = engine;
+    commit->origin = origin;
+    commit->ticket.lane = lane;
+}
+
+/* Where the write's key is. `spare` is for when the commit has no cursor. */
+static struct rkv_cursor *find(const struct rkv_commit *commit, const struct rkv_write *write,
+                               struct rkv_cursor *spare)
+{
+    if (commit->cursor)
+        return commit->cursor;
+    rkv_cursor_find(&commit->engine->cache, write->hash, write->key, spare);
+    return spare;
+}
+
+/* ---- Reserve */
+
+static bool needs_record(const struct rkv_write *write)
+{
+    return write->state.body.data && !write->record;
+}
+
+static void free_record(struct rkv_engine *engine, struct rkv_write *write)
+{
+    if (write->record)
+        rkv_heap_free(engine->cache.heap, write->record,
+                      rkv_record_bytes_for(write->key, &write->state));
+    write->record = 0;
+}
+
+void rkv_commit_cancel(struct rkv_commit *commit)
+{
+    for (size_t i = 0; i < commit->write_count; i++)
+        free_record(commit->engine, &commit->writes[i]);
+}
+
+enum rkv_status rkv_commit_allocate(struct rkv_commit *commit, struct rkv_error *error)
+{
+    enum rkv_status status = RKV_OK;
+    for (size_t i = 0; status == RKV_OK && i < commit->write_count; i++) {
+        struct rkv_write *write = &commit->writes[i];
+        if (needs_record(write))
+            status = rkv_reclaim_allocate(commit->engine->reclaimer, commit->ticket.lane,
+                                          rkv_record_bytes_for(write->key, &write->state),
+                                          &write->record, error);
+    }
+    return status;
+}
+
+static enum rkv_status reserve_entries(struct rkv_commit *commit, struct rkv_error *error)
+{
+    struct rkv_index *index = commit->engine->cache.index;
+    const struct rkv_cursor *lone = commit->cursor;
+    if (lone && (lone->entry >= 0 || !commit->writes->state.exists ||
+                 rkv_index_reserve(index, &lone->chain)))
+        return RKV_OK;
+    struct rkv_new_key *keys = malloc(commit->write_count * sizeof *keys);
+    if (!keys)
+        return rkv_fail_no_memory(error);
+    /* The index may split now, which would outdate it. */
+    commit->cursor = NULL;
+    size_t count = 0;
+    struct rkv_cursor cursor;
+    for (const struct rkv_write *write = commit->writes;
+         write < commit->writes + commit->write_count; write++)
+        if (write->state.exists && find(commit, write, &cursor)->entry < 0)
+            keys[count++].hash = write->hash;
+    enum rkv_index_room room = rkv_index_reserve_all(index, keys, count);
+    free(keys);
+    if (room == RKV_INDEX_IS_FULL)
+        return rkv_fail_full(commit->engine->reclaimer, error);
+    commit->lacking_bytes = room == RKV_INDEX_NEEDS_PAGE ? RKV_PAGE_BYTES : 0;
+    return commit->lacking_bytes ? RKV_BUSY : RKV_OK;
+}
+
+static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *error)
+{
+    struct rkv_engine *engine = commit->engine;
+    commit->lacking_bytes = 0;
+    for (struct rkv_write *write = commit->writes; write < commit->writes + commit->write_count;
+         write++) {
+        if (!needs_record(write))
+            continue;
+        uint32_t bytes = rkv_record_bytes_for(write->key, &write->state);
+        write->record = rkv_heap_allocate(engine->cache.heap, commit->ticket.lane, bytes);
+        if (!write->record) {
+            commit->lacking_bytes = bytes;
+            return RKV_BUSY;
+        }
+    }
+    /* With a disk, a key for which the index has no room can do without memory. */
+    return engine->options.disk || !commit->write_count ? RKV_OK : reserve_entries(commit, error);
+}
+
+/* ---- Publish */
+
+static void publish_write(struct rkv_commit *commit, struct rkv_write *write)
+{
+    struct rkv_engine *engine = commit->engine;
+    struct rkv_cursor spare, *cursor = find(commit, write, &spare);
+    if (write->record && cursor->entry < 0 &&
+        !rkv_index_reserve(engine->cache.index, &cursor->chain))
+        free_record(engine, write);
+    if (write->record)
+        rkv_cursor_replace(&engine->cache, cursor, write->record,
+                           engine->evictor ? rkv_first_warmth(engine->evictor, cursor) : RKV_COLD);
+    else
+        rkv_cursor_remove(&engine->cache, cursor, write->state.exists);
+    write->record = 0;
+    if (engine->options.disk)
+        rkv_bins_note_published(engine->bins, write->hash);
+}
+
+static void lock(const struct rkv_commit *commit)
+{
+    if (commit->flushes || commit->partitions)
+        rkv_partitions_lock(&commit->engine->cache, commit->flushes ? NULL : commit->partitions);
+    else
+        rkv_partition_lock(&commit->engine->cache, commit->writes->hash);
+}
+
+static void unlock(const struct rkv_commit *commit)
+{
+    if (commit->flushes || commit->partitions)
+        rkv_partitions_unlock(&commit->engine->cache, commit->flushes ? NULL : commit->partitions);
+    else
+        rkv_partition_unlock(rkv_partition_of(&commit->engine->cache, commit->writes->hash));
+}
+
+static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv_status status,
+                                             const char *cause)
+{
+    struct rkv_commit *commit = RKV_CONTAINER(ticket, struct rkv_commit, ticket);
+    struct rkv_engine *engine = commit->engine;
+    if (commit->after_lane < commit->after_lane_end && commit->after_lane == ticket->lane)
+        commit->after_lane++;
+    if (commit->after_lane < commit->after_lane_end)
+        return (struct rkv_ticket_place){commit->after_lane++,
+                                         rkv_min(commit->after_position, ticket->end - 1)};
+
+    lock(commit);
+    if (commit->flushes)
+        rkv_flush_set_pending(engine->sweeper, false);
+    if (commit->flushes && status == RKV_OK)
+        rkv_flush_publish(engine->sweeper, ticket->version);
+    for (struct rkv_write *write = commit->writes; write < commit->writes + commit->write_count;
+         write++) {
+        if (status == RKV_OK)
+            publish_write(commit, write);
+        else
+            rkv_observers_tell(engine->bins, write->hash);
+        rkv_pending_remove(engine->bins, write);
+    }
+    rkv_commit_cancel(commit);
+    unlock(commit);
+    /* No one can find its writes now, so the list is this thread's alone. */
+    for (struct rkv_waiter *waiter; (waiter = commit->waiters);) {
+        commit->waiters = waiter->next;
+        waiter->wake(waiter, status, cause);
+    }
+    commit->done(commit, status, cause);
+    return (struct rkv_ticket_place){0};
+}
+
+void rkv_commit_depend_on(struct rkv_commit *commit, const struct rkv_write *pending)
+{
+    const struct rkv_ticket *earlier = &pending->commit->ticket;
+    if (earlier->lane == commit->ticket.lane)
+        return;
+    commit->after_lane = commit->after_lane_end
+                             ? (unsigned)rkv_min(commit->after_lane, earlier->lane)
+                             : earlier->lane;
+    commit->after_lane_end = (unsigned)rkv_max(commit->after_lane_end, earlier->lane + 1);
+    commit->after_position = rkv_max(commit->after_position, earlier->end);
+}
+
+void rkv_commit_await(const struct rkv_write *pending, struct rkv_waiter *waiter)
+{
+    /* Waiters for a transaction's other keys hold other locks. */
+    waiter->next = pending->commit->waiters;
+    while (!atomic_compare_exchange_weak(&pending->commit->waiters, &waiter->next, waiter))
+        continue;
+}
+
+/* ---- Order */
+
+static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
+{
+    struct rkv_engine *engine = commit->engine;
+    struct rkv_disk *disk = engine->options.disk;
+    if (commit->origin == RKV_ORIGIN_COPY)
+        return rkv_disk_append_own(disk, commit->changes, commit->change_count, &commit->ticket.end,
+                                   error);
+    if (commit->origin == RKV_ORIGIN_CLOCK || !disk)
+        return RKV_OK;
+    /* A long value was admitted before it was uploaded. */
+    uint64_t bytes = 0;
+    for (const struct rkv_change *change = commit->changes;
+         change < commit->changes + commit->change_count; change++)
+        bytes += change->kind == RKV_CHANGE_PUT && !change->blob
+                     ? change->key.size + change->value.size
+                     : 0;
+    enum rkv_status status =
+        bytes && !commit->flushes ? rkv_budget_admit(engine, bytes, error) : RKV_OK;
+    if (commit->flushes) {
+        commit->after_lane = 0;
+        commit->after_lane_end = engine->options.lanes;
+        commit->after_position = UINT64_MAX;
+    }
+    commit->ticket.committed = log_has_ended;
+    return status == RKV_OK ? rkv_disk_append_all(disk, commit->changes, commit->change_count,
+                                                  &commit->ticket, error)
+                            : status;
+}
+
+/* ---- Fill */
+
+static void fill(struct rkv_commit *commit, size_t number)
+{
+    struct rkv_engine *engine = commit->engine;
+    struct rkv_write *write = &commit->writes[number];
+    struct rkv_partition *partition = rkv_partition_of(&engine->cache, write->hash);
+    /* With no log to share, each partition counts in versions of its own. */
+    write->state.version = engine->options.disk ? commit->ticket.version + commit->flushes + number
+                                                : (partition->last_version += RKV_PARTITIONS_MAX);
+    rkv_observers_tell(engine->bins, write->hash);
+    if (!write->record)
+        return;
+    rkv_cache_fill(&engine->cache, partition, write->record, write->key, &write->state);
+    write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
+}
+
+enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
+{
+    struct rkv_engine *engine = commit->engine;
+    bool requested = commit->origin == RKV_ORIGIN_REQUEST,
+         pends = requested && engine->options.sync;
+    commit->flushes = requested && commit->changes->kind == RKV_CHANGE_FLUSH;
+    enum rkv_status status = reserve(commit, error);
+    if (status == RKV_OK)
+        status = order(commit, error);
+    if (status != RKV_OK)
+        return status;
+
+    if (commit->flushes && pends)
+        rkv_flush_set_pending(engine->sweeper, true);
+    else if (commit->flushes)
+        rkv_flush_publish(engine->sweeper, commit->ticket.version);
+    for (size_t i = 0; i < commit->write_count; i++) {
+        if (requested)
+            fill(commit, i);
+        commit->writes[i].commit = commit;
+        if (pends)
+            rkv_pending_add(engine->bins, &commit->writes[i]);
+        else
+            publish_write(commit, &commit->writes[i]);
+    }
+    commit->cursor = NULL;
+    return RKV_OK;
+}
+
+bool rkv_commit_drop_if_dead(void *context, struct rkv_cursor *cursor)
+{
+    struct rkv_engine *engine = context;
+    if (cursor->record.version <= cursor->partition->flush_version) {
+        rkv_cursor_remove(&engine->cache, cursor, false);
+        return true;
+    }
+    /* A pending write may have extended the key's life before it ran out. */
+    if (!rkv_is_expired(cursor->record.expiry_ms) ||
+        rkv_pending_write(engine, cursor->hash, cursor->record.key))
+        return false;
+    cursor->partition->counts.expirations++;
+    struct rkv_write write = {.hash = cursor->hash, .key = cursor->record.key};
+    struct rkv_commit commit = {.engine = engine,
+                                .origin = RKV_ORIGIN_CLOCK,
+                                .writes = &write,
+                                .write_count = 1,
+                                .cursor = cursor};
+    return rkv_commit(&commit, NULL) == RKV_OK;
+}

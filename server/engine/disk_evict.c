@@ -1,0 +1,162 @@
+#include "server/engine/disk_evict.h"
+
+#include <stdlib.h>
+
+#include "server/disk/copies.h"
+#include "server/engine/budget.h"
+#include "server/engine/janitor.h"
+#include "server/engine/write.h"
+#include "server/report.h"
+
+#define SAMPLE_KEYS 2048
+#define VICTIMS_PER_SAMPLE (SAMPLE_KEYS / 4)
+#define OVERHEAD_BYTES_PER_KEY 48 /* a guess, which the next checkpoint corrects */
+
+struct candidate {
+    enum rkv_warmth warmth;
+    uint64_t version, bytes;
+    size_t key_bytes;
+    uint8_t key[RKV_KEY_BYTES_MAX];
+};
+
+struct sample {
+    struct rkv_engine *engine;
+    struct rkv_janitor_job scan;
+    size_t count;
+    struct candidate candidates[SAMPLE_KEYS];
+    struct rkv_janitor_request deletes[VICTIMS_PER_SAMPLE];
+};
+
+static enum rkv_warmth warmth_of(struct rkv_engine *engine, struct rkv_bytes key)
+{
+    struct rkv_cache *cache = &engine->cache;
+    uint64_t hash = rkv_engine_hash(engine, key);
+    struct rkv_cursor cursor;
+    enum rkv_warmth warmth = RKV_UNMARKED;
+    struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    if (rkv_cursor_find(cache, hash, key, &cursor))
+        warmth = rkv_mark_get(cache->marks, cursor.location);
+    /* In an arena larger than the budget, nothing else would ever cool it. */
+    if (warmth > RKV_COLD)
+        rkv_mark_change(cache->marks, cursor.location, warmth - 1);
+    rkv_partition_unlock(partition);
+    return warmth;
+}
+
+static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    struct sample *sample = RKV_CONTAINER(job, struct sample, scan.job);
+    struct candidate *candidate = &sample->candidates[sample->count++];
+    candidate->warmth = warmth_of(sample->engine, item->key);
+    candidate->version = item->version;
+    candidate->bytes = item->key.size + item->value_bytes + OVERHEAD_BYTES_PER_KEY;
+    candidate->key_bytes = item->key.size;
+    rkv_copy(candidate->key, item->key);
+    return sample->count < SAMPLE_KEYS;
+}
+
+static int compare(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    if (a->warmth != b->warmth)
+        return a->warmth < b->warmth ? -1 : 1;
+    return (a->version > b->version) - (a->version < b->version);
+}
+
+static enum rkv_status run(struct rkv_engine *engine, struct rkv_janitor_job *job,
+                           struct rkv_error *error)
+{
+    rkv_janitor_start_job(engine->janitor, engine->options.disk, job);
+    rkv_janitor_await_jobs(engine->janitor);
+    *error = job->error;
+    return job->status;
+}
+
+/* Takes what it deletes off *excess. RKV_NOT_FOUND if there are no keys left. */
+static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess,
+                                         struct rkv_error *error)
+{
+    struct rkv_engine *engine = sample->engine;
+    struct rkv_budget *budget = engine->budget;
+    bool from_start = budget->cursor_bytes == 0;
+    sample->count = 0;
+    sample->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
+                                             .key = {budget->cursor, budget->cursor_bytes},
+                                             .after_key = !from_start,
+                                             .visit = visit};
+    enum rkv_status status = run(engine, &sample->scan, error);
+    if (status != RKV_OK)
+        return status;
+    const struct candidate *last = &sample->candidates[SAMPLE_KEYS - 1];
+    budget->cursor_bytes = sample->count == SAMPLE_KEYS ? last->key_bytes : 0;
+    memcpy(budget->cursor, last->key, budget->cursor_bytes);
+    if (sample->count == 0)
+        return from_start ? RKV_NOT_FOUND : RKV_OK;
+
+    qsort(sample->candidates, sample->count, sizeof *sample->candidates, compare);
+    size_t victims = 0, victims_max = (sample->count + (from_start ? 3 : 0)) / 4;
+    for (; victims < victims_max && *excess; victims++) {
+        const struct candidate *victim = &sample->candidates[victims];
+        struct rkv_request *request = &sample->deletes[victims].request;
+        rkv_request_begin(request, engine, RKV_REQUEST_DELETE,
+                          (struct rkv_bytes){victim->key, victim->key_bytes});
+        request->flags = RKV_IF_VERSION;
+        request->version = victim->version;
+        *excess -= rkv_min(*excess, victim->bytes);
+    }
+    rkv_requests_run(sample->deletes, victims, rkv_step_write);
+    for (size_t i = 0; i < victims; i++) {
+        struct rkv_request *request = &sample->deletes[i].request;
+        budget->evictions += request->status == RKV_OK;
+        if (request->status > RKV_CONDITION_FAILED && request->status != RKV_WRONG_SHARD)
+            status = rkv_fail(error, request->status, "%s", request->error.text);
+        rkv_request_finish(request);
+    }
+    return status;
+}
+
+static enum rkv_status evict(struct rkv_engine *engine, uint64_t excess, struct rkv_error *error)
+{
+    struct sample *sample = malloc(sizeof *sample);
+    if (!sample)
+        return rkv_fail_no_memory(error);
+    sample->engine = engine;
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK && excess && !rkv_sweep_is_running(engine->sweeper))
+        status = evict_from_sample(sample, &excess, error);
+    free(sample);
+    return status;
+}
+
+bool rkv_disk_evict_some(struct rkv_engine *engine)
+{
+    struct rkv_budget *budget = engine->budget;
+    struct rkv_disk *disk = engine->options.disk;
+    uint64_t limit = engine->options.disk_budget_bytes;
+    if (!limit)
+        return false;
+    /* A replica gets its primary's deletes. */
+    bool evicts = engine->options.evict_from_disk &&
+                  rkv_engine_answers_for(engine, (struct rkv_bytes){0}, NULL) == RKV_OK;
+    uint64_t wanted = budget->wanted_bytes, appended = rkv_disk_positions(disk).appended;
+    /* Evict from 15/16 down to 7/8, so that writers seldom have to wait. */
+    uint64_t high = limit - rkv_max(wanted, limit / 16), low = limit - rkv_max(wanted, limit / 8);
+    bool due = evicts ? wanted || rkv_disk_used_bytes(disk) > high
+                      : wanted && appended != budget->checkpointed;
+    struct rkv_error error;
+    enum rkv_status status = RKV_OK;
+    if (due) {
+        status = run(engine, &(struct rkv_janitor_job){.job.kind = RKV_JOB_CHECKPOINT}, &error);
+        budget->checkpointed = appended;
+    }
+    budget->wanted_bytes = 0;
+    uint64_t used = rkv_disk_used_bytes(disk);
+    bool evicting = status == RKV_OK && due && evicts && used > high;
+    if (evicting)
+        status = evict(engine, used - low, &error);
+    /* A disk that has failed has said so itself, and would be reported on every round. */
+    if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED &&
+        status != RKV_IO && status != RKV_UNAVAILABLE)
+        rkv_report(RKV_ERROR, "keeping the disk budget: %s", error.text);
+    return status == RKV_OK && (evicting || budget->wanted_bytes);
+}

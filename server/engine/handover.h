@@ -1,0 +1,27 @@
+/* For a member of an etcd cluster: what the cache does when slots change hands, and how copies of
+ * other servers' changes come in. The cache holds keys of the member's own slots alone. It starts
+ * cooled. */
+#ifndef RKV_SERVER_HANDOVER_H
+#define RKV_SERVER_HANDOVER_H
+
+#include "server/engine/parts.h"
+
+/* Commits changes of slots that this server does not serve, all or nothing. Sets *end to the log's
+ * position after them. */
+enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_change *changes,
+                                 size_t count, uint64_t *end, struct rkv_error *error);
+
+/* Waits for the round of warming that is under way, and starts no other. */
+void rkv_engine_stop_warming(struct rkv_engine *engine);
+
+/* Waits: the same, then drops the keys of foreign slots, and sends every miss to the disk. Flushes
+ * must be refused meanwhile. The slots that the disk has by now may then be taken. */
+void rkv_engine_cool(struct rkv_engine *engine);
+
+/* Warms it from the first key, if it was cooled or its warming was stopped. */
+void rkv_engine_warm(struct rkv_engine *engine);
+
+/* Waits: drops the keys of foreign slots, which no reader may still hold a lease for. */
+void rkv_engine_drop_foreign(struct rkv_engine *engine);
+
+#endif

@@ -1,0 +1,22 @@
+/* A put's value, taken in piece by piece: a long one straight into its chunks. RKV_BUSY means try
+ * again in a millisecond. */
+#ifndef RKV_SERVER_UPLOAD_H
+#define RKV_SERVER_UPLOAD_H
+
+#include "server/engine/request.h"
+
+enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_bytes);
+
+/* Takes what it can from the front of *piece, which must not run past the value's length. */
+enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *piece);
+
+/* ---- For the engine's own files */
+
+/* Gives the request a pin with no chunks yet; and adds a chunk to it. */
+enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t value_bytes);
+enum rkv_status rkv_upload_add_chunk(struct rkv_request *request);
+
+/* With a disk, puts a long value there. It is done when request->status says how that went. */
+enum rkv_step rkv_upload_write_blob(struct rkv_request *request);
+
+#endif

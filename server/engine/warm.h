@@ -1,0 +1,39 @@
+/* Filling the arena from the disk after a start, while requests are served. If every key has been
+ * seen, the buckets stop sending readers to the server for their misses.
+ *
+ * It works in rounds. In each, the disk's threads scan several ranges of keys side by side; a range
+ * that has ended makes room for half of another. */
+#ifndef RKV_SERVER_WARM_H
+#define RKV_SERVER_WARM_H
+
+#include "server/engine/parts.h"
+
+enum rkv_warm_state {
+    RKV_WARM_NONE,
+    RKV_WARM_RUNNING,
+    RKV_WARM_DONE,
+};
+
+struct rkv_warmth_report {
+    enum rkv_warm_state state;
+    bool cold; /* some keys may never have been in memory */
+    uint64_t keys;
+};
+
+/* NULL if there is no memory. */
+struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold);
+void rkv_warmer_close(struct rkv_warmer *warmer);
+
+/* From the first key, unless it is running or done. */
+void rkv_warm_start(struct rkv_warmer *warmer);
+
+/* Waits for the round that is under way, and starts no other. With `cold`, also forgets that it was
+ * done. */
+void rkv_warm_stop(struct rkv_warmer *warmer, bool cold);
+
+/* For the janitor: runs a round, and returns whether there is more to do. */
+bool rkv_warm_some(struct rkv_warmer *warmer);
+
+struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer);
+
+#endif

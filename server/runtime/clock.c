@@ -1,0 +1,24 @@
+#include "server/runtime/clock.h"
+
+#include "common/base/clock.h"
+#include "common/base/util.h"
+
+static _Atomic uint64_t clock_offset_ns;
+
+static void set_clock(void)
+{
+    clock_offset_ns = rkv_clock_ns(CLOCK_REALTIME) - rkv_now_ns();
+}
+
+uint64_t rkv_server_ms(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    RKV_ASSERT(pthread_once(&once, set_clock) == 0);
+    return (rkv_now_ns() + clock_offset_ns) / RKV_NS_PER_MS;
+}
+
+void rkv_server_clock_step(int64_t ms)
+{
+    (void)rkv_server_ms(); /* which sets it first */
+    clock_offset_ns += (uint64_t)ms * RKV_NS_PER_MS;
+}
