@@ -1,6 +1,7 @@
 # What both sides need. An object library, so that librdmakv.a is complete in itself.
 add_library(rkv_common OBJECT
     auth/secret.c
+    auth/secret_file.c
     base/error.c
     base/status.c
     base/text.c
@@ -8,13 +9,18 @@ add_library(rkv_common OBJECT
     cluster/slot.c
     format/checksum.c
     format/wire.c
+    link/protocols.c
     link/rdma_link.c
     link/rdma_terms.c
     link/ring_link.c
     link/socket_link.c
+    transport/handshake.c
+    transport/name_query.c
+    transport/peer_user.c
     transport/rdma.c
     transport/socket.c
     transport/tcp.c
+    transport/trust.c
     verbs/cm.c
     verbs/completion.c
     verbs/discovery.c

@@ -8,8 +8,6 @@
 #include "client/reader/reader.h"
 #include "common/base/util.h"
 
-#define HELLO_ID 1
-
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = frame->header.status;
@@ -29,32 +27,11 @@ enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_erro
 
 static void send_hello(struct rkv_session *session, uint64_t now_ns)
 {
-    struct rkv_link *link = session->transport->link;
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION,
-                              session->transport->features};
-    struct rkv_frame_header header = {.type = RKV_FRAME_HELLO, .id = HELLO_ID};
-    struct rkv_bytes proof = {&session->proof, session->challenged ? sizeof session->proof : 0};
-    void *out = link->ops->append(link, sizeof header + proof.size + sizeof hello);
-    if (!out)
+    if (session->handshake.hello_sent)
         return;
-    memcpy(rkv_frame_begin(out, header, proof, sizeof hello), &hello, sizeof hello);
-    session->hello_sent = true;
+    rkv_handshake_send(&session->handshake, session->transport);
+    session->hello_sent = session->handshake.hello_sent;
     session->clock.asked_ns = now_ns;
-}
-
-/* False unless it is a challenge that can be answered. */
-static bool take_challenge(struct rkv_session *session, const struct rkv_frame *frame)
-{
-    const struct rkv_transport *transport = session->transport;
-    struct rkv_challenge challenge;
-    if (frame->header.type != RKV_FRAME_HELLO || frame->header.status != RKV_DENIED ||
-        frame->key.size != sizeof challenge || !transport->secret || session->challenged)
-        return false;
-    memcpy(&challenge, frame->key.data, sizeof challenge);
-    session->proof = rkv_secret_prove(transport->secret, transport->name, &challenge);
-    session->challenged = true;
-    session->hello_sent = false;
-    return true;
 }
 
 static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_frame *frame,
@@ -62,7 +39,7 @@ static enum rkv_status take_frame(struct rkv_session *session, const struct rkv_
 {
     const struct rkv_frame_header *header = &frame->header;
     uint8_t type = session->greeting ? RKV_FRAME_PIECE : RKV_FRAME_HELLO;
-    if (header->type != RKV_FRAME_GOODBYE && (header->type != type || header->id != HELLO_ID))
+    if (header->type != RKV_FRAME_GOODBYE && (header->type != type || header->id != RKV_HELLO_ID))
         return rkv_fail(error, RKV_PROTOCOL, "the answer is not rdmakv's greeting");
     if (header->type == RKV_FRAME_GOODBYE || header->status != RKV_OK)
         return rkv_frame_failure(frame, error);
@@ -120,9 +97,7 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     if (welcome->magic != RKV_PROTOCOL_MAGIC)
         return rkv_fail(error, RKV_PROTOCOL, "the answer is not rdmakv's greeting");
     if (welcome->version != RKV_PROTOCOL_VERSION)
-        return rkv_fail(error, RKV_UNSUPPORTED,
-                        "the server speaks protocol %u, and this library %d; upgrade the older",
-                        welcome->version, RKV_PROTOCOL_VERSION);
+        return rkv_fail_versions(error, RKV_PROTOCOL_VERSION, welcome->version);
     size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
     size_t tokens_at = map_at + welcome->map_bytes;
     if (welcome->welcome_bytes < sizeof *welcome || tokens_at > session->greeting_total ||
@@ -162,7 +137,7 @@ enum rkv_status rkv_session_greet(struct rkv_session *session, uint64_t now_ns, 
     struct rkv_link *link = transport->link;
     if (!link)
         return health;
-    if (health == RKV_OK && !session->hello_sent)
+    if (health == RKV_OK)
         send_hello(session, now_ns);
     if (health == RKV_OK)
         health = link->ops->flush(link, error);
@@ -175,11 +150,12 @@ enum rkv_status rkv_session_greet(struct rkv_session *session, uint64_t now_ns, 
             return link->ops->flush(link, error);
         if (status != RKV_OK)
             return health == RKV_OK ? status : health;
-        if (take_challenge(session, &frame)) {
+        bool taken;
+        status = rkv_handshake_take(&session->handshake, transport, &frame, &taken, error);
+        if (status == RKV_OK && taken)
             send_hello(session, now_ns);
-            continue;
-        }
-        status = take_frame(session, &frame, &whole, error);
+        else if (status == RKV_OK)
+            status = take_frame(session, &frame, &whole, error);
         if (status != RKV_OK)
             return status;
     }

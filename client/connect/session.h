@@ -6,7 +6,7 @@
 
 #include "client/connect/url.h"
 #include "client/reader/expiry.h"
-#include "common/transport/transport.h"
+#include "common/transport/handshake.h"
 
 /* All zeros is no session. Set `transport` to begin one. It may be moved. */
 struct rkv_session {
@@ -17,8 +17,7 @@ struct rkv_session {
     struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     bool hello_sent;
-    bool challenged; /* then the hello goes again, with the proof */
-    struct rkv_proof proof;
+    struct rkv_handshake handshake;
     uint8_t *greeting; /* while it arrives */
     size_t greeting_bytes, greeting_total;
     bool watched;

@@ -1,10 +1,10 @@
 #include "client/connect/url.h"
 
-#include <errno.h>
-#include <netdb.h>
+#include <arpa/inet.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
@@ -152,40 +152,96 @@ static bool same_address(const union rkv_address *a, const union rkv_address *b)
                                        : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
 }
 
+bool rkv_url_has_address(const struct rkv_url *url, const union rkv_address *address)
+{
+    for (size_t i = 0; i < url->address_count; i++)
+        if (same_address(&url->addresses[i], address))
+            return true;
+    return false;
+}
+
 bool rkv_url_shares_address(const struct rkv_url *a, const struct rkv_url *b)
 {
     for (size_t i = 0; i < a->address_count; i++)
-        for (size_t j = 0; j < b->address_count; j++)
-            if (same_address(&a->addresses[i], &b->addresses[j]))
-                return true;
+        if (rkv_url_has_address(b, &a->addresses[i]))
+            return true;
     return false;
+}
+
+bool rkv_url_has_name(const struct rkv_url *url)
+{
+    return url->scheme != RKV_SCHEME_LOCAL && !strchr(url->place, ':') &&
+           !inet_aton(url->place, &(struct in_addr){0});
+}
+
+static enum rkv_status take_addresses(struct rkv_url *url, const struct addrinfo *list,
+                                      struct rkv_error *error)
+{
+    union rkv_address found[RKV_URL_ADDRESSES_MAX] = {0};
+    size_t count = 0;
+    for (const struct addrinfo *at = list; at && count < RKV_COUNT(found); at = at->ai_next) {
+        if (at->ai_family != AF_INET && at->ai_family != AF_INET6)
+            continue;
+        memcpy(&found[count], at->ai_addr, at->ai_addrlen);
+        if (url->address_count > 0 && same_address(&found[count], url->addresses)) {
+            found[count] = found[0];
+            memcpy(found, at->ai_addr, at->ai_addrlen);
+        }
+        count++;
+    }
+    if (count == 0)
+        return rkv_fail(error, RKV_UNAVAILABLE, "%s has no IP address", url->place);
+    memcpy(url->addresses, found, sizeof found);
+    url->address_count = count;
+    return RKV_OK;
+}
+
+enum rkv_status rkv_url_adopt(struct rkv_url *url, const struct rkv_name_query *query,
+                              struct rkv_error *error)
+{
+    const struct addrinfo *list;
+    enum rkv_status status = rkv_name_query_result(query, &list, error);
+    return status == RKV_OK ? take_addresses(url, list, error) : status;
+}
+
+static enum rkv_status parse_address(struct rkv_url *url, struct rkv_error *error)
+{
+    char port[8];
+    rkv_format(port, sizeof port, "%u", url->port);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM,
+                                   .ai_flags = AI_NUMERICSERV | AI_NUMERICHOST};
+    struct addrinfo *list;
+    if (getaddrinfo(url->place, port, &hints, &list) != 0)
+        return rkv_fail(error, RKV_INVALID, "[%s] is not an IPv6 address", url->place);
+    enum rkv_status status = take_addresses(url, list, error);
+    freeaddrinfo(list);
+    return status;
+}
+
+enum rkv_status rkv_url_resolve_by(struct rkv_url *url, uint64_t deadline_ns,
+                                   struct rkv_error *error)
+{
+    if (!rkv_url_has_name(url))
+        return url->scheme == RKV_SCHEME_LOCAL ? RKV_OK : parse_address(url, error);
+    struct rkv_name_query *query;
+    enum rkv_status status = rkv_name_query_start(url->place, url->port, &query, error);
+    if (status != RKV_OK)
+        return status;
+    url->asked_ns = rkv_now_ns();
+    for (uint64_t now_ns; !rkv_name_query_done(query) && (now_ns = rkv_now_ns()) < deadline_ns;) {
+        struct timespec pause =
+            rkv_timespec(rkv_min(rkv_name_query_wake_ns(query), deadline_ns) - now_ns);
+        (void)nanosleep(&pause, NULL); /* cut short, it only looks sooner */
+    }
+    status =
+        rkv_name_query_done(query)
+            ? rkv_url_adopt(url, query, error)
+            : rkv_fail(error, RKV_UNAVAILABLE, "look up %s: no answer came in time", url->place);
+    rkv_name_query_close(query, false);
+    return status;
 }
 
 enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error)
 {
-    if (url->scheme == RKV_SCHEME_LOCAL)
-        return RKV_OK;
-    char port[8];
-    rkv_format(port, sizeof port, "%u", url->port);
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    if (strchr(url->place, ':'))
-        hints.ai_flags |= AI_NUMERICHOST;
-    struct addrinfo *list;
-    int code = getaddrinfo(url->place, port, &hints, &list);
-    if (code == EAI_SYSTEM)
-        return rkv_fail_errno(error, RKV_UNAVAILABLE, errno, "look up %s", url->place);
-    if (code != 0 && hints.ai_flags & AI_NUMERICHOST)
-        return rkv_fail(error, RKV_INVALID, "[%s] is not an IPv6 address", url->place);
-    if (code != 0)
-        return rkv_fail(error, RKV_UNAVAILABLE, "look up %s: %s", url->place, gai_strerror(code));
-    url->address_count = 0;
-    for (struct addrinfo *at = list; at; at = at->ai_next) {
-        if (url->address_count < RKV_URL_ADDRESSES_MAX &&
-            (at->ai_family == AF_INET || at->ai_family == AF_INET6))
-            memcpy(&url->addresses[url->address_count++], at->ai_addr, at->ai_addrlen);
-    }
-    freeaddrinfo(list);
-    if (url->address_count == 0)
-        return rkv_fail(error, RKV_UNAVAILABLE, "%s has no IP address", url->place);
-    return RKV_OK;
+    return rkv_url_resolve_by(url, UINT64_MAX, error);
 }

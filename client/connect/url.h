@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "common/cluster/map.h"
+#include "common/transport/name_query.h"
 
 #define RKV_URL_ADDRESSES_MAX 8
 #define RKV_SOCKET_PATH_BYTES 108 /* with its terminator */
@@ -29,6 +30,7 @@ struct rkv_url {
     uint16_t port;
     size_t address_count; /* set by rkv_url_resolve() */
     union rkv_address addresses[RKV_URL_ADDRESSES_MAX];
+    uint64_t asked_ns; /* when the latest lookup of its name began, or 0 */
 };
 
 struct rkv_url_list {
@@ -52,7 +54,21 @@ bool rkv_url_same_server(const struct rkv_url *a, const struct rkv_url *b);
 /* Whether the two were resolved to some address in common. */
 bool rkv_url_shares_address(const struct rkv_url *a, const struct rkv_url *b);
 
-/* For a host name, this takes as long as the system's resolver does. */
+bool rkv_url_has_address(const struct rkv_url *url, const union rkv_address *address);
+
+/* Whether its host is a name, whose addresses can change, and not an address or a path. */
+bool rkv_url_has_name(const struct rkv_url *url);
+
+/* Takes the addresses that a lookup has found. The first one stays first if it is among them, since
+ * a name may stand for several shards. After a failure the old ones stay. */
+enum rkv_status rkv_url_adopt(struct rkv_url *url, const struct rkv_name_query *query,
+                              struct rkv_error *error);
+
+/* Waits for the addresses; for a name, no longer than until the deadline. */
+enum rkv_status rkv_url_resolve_by(struct rkv_url *url, uint64_t deadline_ns,
+                                   struct rkv_error *error);
+
+/* The same, for as long as the system's resolver takes. */
 enum rkv_status rkv_url_resolve(struct rkv_url *url, struct rkv_error *error);
 
 #endif

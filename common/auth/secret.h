@@ -13,6 +13,7 @@
 
 #define RKV_SECRET_NEEDED                                                                          \
     "the server needs a secret; name its file in --secret-file or $RDMAKV_SECRET_FILE"
+#define RKV_MAKE_A_SECRET "make a secret with `head -c 24 /dev/urandom | base64`"
 
 /* The key derived from a secret. The secret itself is not kept. */
 struct rkv_secret {
@@ -34,16 +35,29 @@ struct rkv_proof {
 };
 
 /* One secret to a line, and at least one. RKV_DENIED if the file will not do. The message never
- * quotes it. This also readies libsodium, so it comes before the calls below. */
+ * quotes it. This also calls rkv_secret_init(). */
 enum rkv_status rkv_secrets_read(const char *path, struct rkv_secrets *secrets,
                                  struct rkv_error *error);
 
+/* The first secret of such a file as a string, for a service that needs the password itself. The
+ * caller wipes it. */
+enum rkv_status rkv_password_read(const char *path, char *password, size_t capacity,
+                                  struct rkv_error *error);
+
+/* Readies libsodium, so it comes before the calls below. */
+enum rkv_status rkv_secret_init(struct rkv_error *error);
+
 struct rkv_secret rkv_secret_derive(struct rkv_bytes text);
 
-/* `transport` is "rdma", "local" or "tcp", and the proof is good on no other. So whoever sets up a
- * socket where a client looks for a local server gains nothing that a remote one would take. */
+/* A client's proof. `transport` is "rdma", "local" or "tcp", and it is good on no other. So whoever
+ * sets up a socket where a client looks for a local server gains nothing that a remote one would
+ * take. */
 struct rkv_proof rkv_secret_prove(const struct rkv_secret *secret, const char *transport,
                                   const struct rkv_challenge *challenge);
+
+/* A server's proof. No client's is ever the same, so an impostor gains nothing by echoing one. */
+struct rkv_proof rkv_secret_prove_server(const struct rkv_secret *secret, const char *transport,
+                                         const struct rkv_challenge *challenge);
 
 /* Zeroes memory that held a secret, even if nothing reads it again. */
 void rkv_secret_wipe(void *memory, size_t bytes);

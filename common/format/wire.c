@@ -1,5 +1,7 @@
 #include "common/format/wire.h"
 
+#include <inttypes.h>
+
 #include "common/base/util.h"
 
 enum rkv_status rkv_frame_parse(struct rkv_bytes input, struct rkv_frame *frame,
@@ -34,6 +36,14 @@ uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_b
     uint8_t *after = (uint8_t *)out + sizeof header;
     rkv_copy(after, key);
     return after + key.size;
+}
+
+enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint64_t server)
+{
+    return rkv_fail(error, RKV_UNSUPPORTED,
+                    "the client speaks version %" PRIu64 " of rdmakv's protocol, and the server "
+                    "version %" PRIu64 "; upgrade the %s",
+                    client, server, client < server ? "client" : "server");
 }
 
 enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error)

@@ -8,12 +8,13 @@
 
 #include <stdint.h>
 
+#include "common/auth/secret.h"
 #include "common/base/error.h"
 #include "common/cluster/map.h"
 #include "common/format/layout.h"
 
 #define RKV_PROTOCOL_MAGIC 0x31564b52 /* "RKV1" */
-#define RKV_PROTOCOL_VERSION 1
+#define RKV_PROTOCOL_VERSION 2
 
 /* Every link carries frames this long; rkv_link.frame_bytes_max may allow more. */
 #define RKV_FRAME_BYTES_MIN 4096
@@ -29,7 +30,8 @@ enum rkv_frame_type {
      * socket, the descriptors of the life page and then of each slice arrive with or before its
      * last byte.
      * On a socket, a server with a secret first replies RKV_DENIED, with a challenge as the key.
-     * The client then sends its HELLO again, with the proof as the key. */
+     * The client then sends its HELLO again, with the proof as the key. That reply, and the
+     * RKV_UNSUPPORTED for a client of other versions, have the server's protocol as `version`. */
     RKV_FRAME_HELLO = 1,
     /* Reply: number = the server's clock in ms, rounded down. From a member of an etcd cluster
      * also a read lease: for lease_ms from when the ping was sent, the arena answers for the slots
@@ -85,6 +87,9 @@ enum rkv_frame_type {
     RKV_FRAME_FOLLOW = 17,
     RKV_FRAME_FETCH = 18,
     RKV_FRAME_ACK = 19,
+    /* From a server with a secret, just before its reply to a HELLO that has a challenge. data: its
+     * rkv_proof. */
+    RKV_FRAME_PROOF = 20,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -124,9 +129,10 @@ enum rkv_feature {
 struct rkv_hello {
     uint32_t magic;
     uint16_t version_min, version_max;
-    uint64_t features; /* offered: enum rkv_feature */
+    uint64_t features;              /* offered: enum rkv_feature */
+    struct rkv_challenge challenge; /* for the server to answer, or zeros */
 };
-_Static_assert(sizeof(struct rkv_hello) == 16, "wire format");
+_Static_assert(sizeof(struct rkv_hello) == 48, "wire format");
 
 /* The reply's `size` is that of all its data. */
 struct rkv_welcome {
@@ -206,6 +212,9 @@ enum rkv_status rkv_frame_parse(struct rkv_bytes input, struct rkv_frame *frame,
  * `data_bytes` go. */
 uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_bytes key,
                          size_t data_bytes);
+
+/* RKV_UNSUPPORTED, saying which side to upgrade. The two versions differ. */
+enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint64_t server);
 
 /* RKV_INVALID, with the limits, unless a key may have this length. */
 enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error);

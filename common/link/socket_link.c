@@ -7,6 +7,7 @@
 
 #include "common/base/list.h"
 #include "common/base/util.h"
+#include "common/link/protocols.h"
 
 #define BUFFER_BYTES_MIN ((size_t)4096)
 #define BUFFER_BYTES_MAX ((size_t)2 * RKV_SOCKET_FRAME_BYTES_MAX)
@@ -23,6 +24,8 @@ struct socket_link {
     struct buffer in, out;
     size_t peeked_bytes;
     bool readable, hung_up;
+    bool accepted; /* this is the server's end */
+    bool has_had_frame;
     bool filled;                  /* the last read took all the room: a larger buffer would help */
     enum rkv_status read_failure; /* these two are final */
     int write_errno;
@@ -138,6 +141,25 @@ static void receive(struct socket_link *self, size_t missing)
     }
 }
 
+/* For a stream that does not begin with a frame. RKV_OK unless it is some known protocol. */
+static enum rkv_status explain_other_protocol(struct socket_link *self, struct rkv_error *error)
+{
+    struct rkv_bytes first = {self->in.bytes + self->in.start, held(&self->in)};
+    if (self->accepted) {
+        enum rkv_status status = rkv_protocol_check(self->fd, RKV_SPEAKS_NATIVE, first, error);
+        if (status != RKV_OK)
+            self->write_errno = EPROTO; /* so that no goodbye follows the refusal */
+        return status;
+    }
+    enum rkv_protocol spoken = rkv_protocol_of(first);
+    if (spoken == RKV_SPEAKS_UNKNOWN)
+        return RKV_OK;
+    return rkv_fail(error, RKV_PROTOCOL,
+                    "what listens there speaks %s; kvctl and the rdmakv libraries need kvserver's "
+                    "--port, 7477 by default",
+                    rkv_protocol_name(spoken));
+}
+
 static enum rkv_status peek(struct rkv_link *link, struct rkv_frame *frame, struct rkv_error *error)
 {
     struct socket_link *self = socket_of(link);
@@ -146,12 +168,16 @@ static enum rkv_status peek(struct rkv_link *link, struct rkv_frame *frame, stru
         uint32_t need = sizeof(struct rkv_frame_header);
         if (have >= sizeof need)
             memcpy(&need, self->in.bytes + self->in.start, sizeof need);
-        if (need > link->frame_bytes_max || need < sizeof(struct rkv_frame_header))
+        bool impossible = need > link->frame_bytes_max || need < sizeof(struct rkv_frame_header);
+        if (impossible && !self->has_had_frame && explain_other_protocol(self, error) != RKV_OK)
+            return RKV_PROTOCOL;
+        if (impossible)
             return rkv_fail(error, RKV_PROTOCOL,
                             "a frame claims %u bytes; the limits are %zu to %u", need,
                             sizeof(struct rkv_frame_header), link->frame_bytes_max);
         if (have >= need) {
             self->peeked_bytes = need;
+            self->has_had_frame = true;
             return rkv_frame_parse((struct rkv_bytes){self->in.bytes + self->in.start, need}, frame,
                                    error);
         }
@@ -249,6 +275,11 @@ enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_
     self->readable = true;
     *link = &self->link;
     return RKV_OK;
+}
+
+void rkv_socket_link_mark_accepted(struct rkv_link *link)
+{
+    socket_of(link)->accepted = true;
 }
 
 void rkv_socket_link_close(struct rkv_link *link)

@@ -7,6 +7,7 @@
 
 #include "common/base/list.h"
 #include "common/link/socket_link.h"
+#include "common/transport/peer_user.h"
 
 static enum rkv_status connect_failed(int code, struct rkv_error *error)
 {
@@ -62,6 +63,13 @@ void rkv_socket_stop(struct rkv_socket_transport *transport, bool inherited)
     else
         close(transport->socket);
     close(transport->base.fd);
+}
+
+enum rkv_status rkv_socket_server_user(struct rkv_transport *base, uid_t *user,
+                                       struct rkv_error *error)
+{
+    return rkv_peer_user(RKV_CONTAINER(base, struct rkv_socket_transport, base)->socket, user,
+                         error);
 }
 
 static enum rkv_status finish_connecting(struct rkv_socket_transport *transport,

@@ -17,6 +17,10 @@ enum rkv_status rkv_socket_start(struct rkv_socket_transport *transport,
                                  struct rkv_error *error);
 void rkv_socket_stop(struct rkv_socket_transport *transport, bool inherited);
 
+/* rkv_peer_user(), for a TCP or a local transport. */
+enum rkv_status rkv_socket_server_user(struct rkv_transport *base, uid_t *user,
+                                       struct rkv_error *error);
+
 enum rkv_status rkv_socket_progress(struct rkv_transport *base, bool woken,
                                     struct rkv_error *error);
 enum rkv_status rkv_socket_arm(struct rkv_transport *base, bool *idle, struct rkv_error *error);

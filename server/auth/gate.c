@@ -128,25 +128,29 @@ enum rkv_access rkv_gate_check_password(struct rkv_gate *gate, struct rkv_bytes 
 }
 
 static bool proves(const struct rkv_secrets *secrets, const char *transport,
-                   const struct rkv_challenge *challenge, const struct rkv_proof *proof)
+                   const struct rkv_challenge *challenge, const struct rkv_proof *proof,
+                   struct rkv_secret *proved)
 {
     bool found = false;
     for (unsigned i = 0; i < secrets->count; i++) {
         struct rkv_proof right = rkv_secret_prove(&secrets->list[i], transport, challenge);
-        found |= crypto_verify_32(right.bytes, proof->bytes) == 0;
+        if (crypto_verify_32(right.bytes, proof->bytes) == 0) {
+            *proved = secrets->list[i];
+            found = true;
+        }
     }
     return found;
 }
 
 enum rkv_access rkv_gate_check_proof(struct rkv_gate *gate, const char *transport,
                                      const struct rkv_challenge *challenge,
-                                     const struct rkv_proof *proof)
+                                     const struct rkv_proof *proof, struct rkv_secret *proved)
 {
     if (!gate)
         return RKV_ACCESS_WRITE;
     rkv_lock(&gate->mutex);
-    bool writes = proves(&gate->ring.write, transport, challenge, proof);
-    bool reads = proves(&gate->ring.read, transport, challenge, proof);
+    bool writes = proves(&gate->ring.write, transport, challenge, proof, proved);
+    bool reads = proves(&gate->ring.read, transport, challenge, proof, proved);
     rkv_unlock(&gate->mutex);
     return verdict(gate, writes, reads);
 }

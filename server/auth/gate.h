@@ -29,11 +29,12 @@ static inline bool rkv_gate_required(const struct rkv_gate *gate)
     return gate != NULL;
 }
 
-/* These two take the same time whichever secret matches, or none. They count their failures. */
+/* These two try every secret, whichever matches, and count their failures. *proved is the secret
+ * that matched, with which the server proves itself in turn. */
 enum rkv_access rkv_gate_check_password(struct rkv_gate *gate, struct rkv_bytes password);
 enum rkv_access rkv_gate_check_proof(struct rkv_gate *gate, const char *transport,
                                      const struct rkv_challenge *challenge,
-                                     const struct rkv_proof *proof);
+                                     const struct rkv_proof *proof, struct rkv_secret *proved);
 
 /* Appends lines of "name value", and returns their length. */
 size_t rkv_gate_stats(struct rkv_gate *gate, char *out, size_t capacity);

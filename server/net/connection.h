@@ -17,8 +17,10 @@ enum rkv_transport_kind {
 
 struct rkv_peer {
     enum rkv_transport_kind via;
-    enum rkv_access access; /* RDMA: what it has proved. A socket's peer has yet to. */
-    char name[64];          /* for reports */
+    /* What it has proved, and with which secret. Over RDMA that is before it has a link. */
+    enum rkv_access access;
+    struct rkv_secret secret; /* wiped once the server has given its own proof */
+    char name[64];            /* for reports */
     struct rkv_link *link;
     const struct rkv_token *tokens; /* RDMA: one for each slice, on this peer's device */
     /* The one way that a connection ends, whoever began it: called once, on the worker, never from
@@ -43,6 +45,9 @@ struct rkv_peer {
 enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
                                     struct rkv_peer *peer, struct rkv_connection **connection,
                                     struct rkv_error *error);
+
+/* Counts a peer that a listener has turned away for want of room. On `worker`. */
+void rkv_count_refusal(struct rkv_service *service, struct rkv_worker *worker);
 
 /* The link has frames, room or a failure: look at it before the worker next sleeps. */
 void rkv_connection_wake(struct rkv_connection *connection);

@@ -218,6 +218,7 @@ void rkv_socket_peer_start(struct rkv_service *service, struct rkv_worker *worke
         close(fd);
         return;
     }
+    rkv_socket_link_mark_accepted(link);
     *self = (struct socket_peer){
         .peer = {.via = via,
                  .link = link,

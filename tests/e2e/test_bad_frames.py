@@ -35,7 +35,7 @@ UNGREETED = {
     "another magic": wire.hello(magic=0x50545448),
     "a later version": wire.hello(version=999),
     "a short greeting": frame(wire.HELLO, data=b"RKV1"),
-    "another protocol": b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n",
+    "an unknown protocol": b"\xff" * 60,
 }
 
 

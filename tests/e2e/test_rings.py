@@ -16,7 +16,7 @@ WRITTEN, WISHES, SERVERS = 0, 256, 384
 
 
 def hello(proof=b""):
-    return wire.frame(wire.HELLO, proof, struct.pack("<IHHQ", wire.MAGIC, 1, 1, 1))
+    return wire.hello(proof=proof, features=1)
 
 
 class Rings:

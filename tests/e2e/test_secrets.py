@@ -107,10 +107,6 @@ def test_the_best_transport_is_chosen_with_a_secret_and_none_without(guarded, jo
     assert server.stat("auth_failures") == 1, "it went on to another transport"
 
 
-def test_a_client_with_a_secret_may_use_a_server_without(serve, join, file):
-    join(serve().url("tcp"), file("secret", SECRET)).put("key", "value")
-
-
 @pytest.mark.parametrize("kind", ["local", "tcp"])
 def test_a_stranger_gets_a_challenge_and_nothing_else(guarded, kind):
     server = guarded()
@@ -254,12 +250,40 @@ def test_random_bytes_are_one_secret_whatever_newlines_they_hold(serve, join, fi
     denial(join, server.url("tcp"), file("part", b"\x01a"))
 
 
+def test_a_comment_is_no_password(serve, file):
+    comments = [b"# production", b"#" + NEWER, b"; staging", b"// test"]
+    base64 = b"//" + READER
+    path = file("secret", b"\n".join([*comments, SECRET, base64]))
+    server = serve(secret_file=path, resp_port=free_port())
+    attempts = [b'AUTH "%s"' % line for line in [*comments, SECRET, base64]]
+    assert ask_redis(server, *attempts) == [b"-WRONGPASS"] * len(comments) + [b"+OK"] * 2
+
+
+def test_a_secret_is_the_same_however_an_editor_saved_it(serve, file):
+    text = "sécurité-correct-horse"
+    url = serve(secret_file=file("secret", text.encode())).url("tcp")
+    for contents in [
+        f"{text}\r\n".encode("utf-8-sig"),
+        f"\ufeff{text}\r\n".encode("utf-16-le"),
+        f"\ufeff# production\r\n{text}".encode("utf-16-be"),
+        f"\t {text} \t\r\n".encode(),
+        f"{text}\u00a0\u200b\n".encode(),
+        f"# production\r{text}\r".encode(),
+        "# clé\r\n".encode("cp1252") + text.encode(),
+    ]:
+        ping = kvctl(url, "--secret-file", file("saved", contents), "ping")
+        assert ping.returncode == 0, (contents, ping.stderr)
+
+
 def test_a_secret_file_that_will_not_do_stops_the_start(serve, file, folder):
     os.mkfifo(folder / "pipe")
     for options, complaint in [
         ({"secret_file": folder / "absent"}, "No such file"),
         ({"secret_file": folder / "pipe"}, "not a regular file"),
         ({"secret_file": file("blank", b" \r\n\n")}, "is empty"),
+        ({"secret_file": file("remarks", b"# production\n")}, "has only comments"),
+        ({"secret_file": file("remark", b"\r\n" + SECRET + b" # old")}, "line 2 of"),
+        ({"secret_file": file("pem", b"-----BEGIN PRIVATE KEY-----\nMC4C\n")}, "is a PEM file"),
         ({"secret_file": file("huge", b"x" * 9000)}, "over 8192 bytes"),
         ({"secret_file": file("many", b"x\n" * 9)}, "over 8 lines"),
         ({"read_only_secret_file": file("reader", READER)}, "needs a --secret-file"),

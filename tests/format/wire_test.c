@@ -44,8 +44,9 @@ static void the_greeting_keeps_its_bytes(void **state)
     struct rkv_hello hello = {.magic = RKV_PROTOCOL_MAGIC,
                               .version_min = 2,
                               .version_max = 3,
-                              .features = RKV_FEATURE_RINGS};
-    expect_bytes(&hello, 16, 16, "524b5631 0200 0300 0100000000000000");
+                              .features = RKV_FEATURE_RINGS,
+                              .challenge = {{4, 5}}};
+    expect_bytes(&hello, 48, 48, "524b5631 0200 0300 0100000000000000 0405");
     struct rkv_welcome welcome = {
         .magic = RKV_PROTOCOL_MAGIC,
         .version = 1,

@@ -168,7 +168,9 @@ static uint8_t *add_frame(uint8_t *out, struct rkv_frame_header header, struct r
 
 static uint8_t *add_greeting(uint8_t *out)
 {
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
+    struct rkv_hello hello = {.magic = RKV_PROTOCOL_MAGIC,
+                              .version_min = RKV_PROTOCOL_VERSION,
+                              .version_max = RKV_PROTOCOL_VERSION};
     return add_frame(out, (struct rkv_frame_header){.type = RKV_FRAME_HELLO}, (struct rkv_bytes){0},
                      (struct rkv_bytes){&hello, sizeof hello});
 }

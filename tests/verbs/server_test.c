@@ -116,7 +116,9 @@ static struct rkv_frame frame_in(const uint8_t *message)
 
 static void greet(void)
 {
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
+    struct rkv_hello hello = {.magic = RKV_PROTOCOL_MAGIC,
+                              .version_min = RKV_PROTOCOL_VERSION,
+                              .version_max = RKV_PROTOCOL_VERSION};
     connect_rogue();
     send_bytes(compose(RKV_FRAME_HELLO, (struct rkv_bytes){&hello, sizeof hello}));
     struct rkv_completions found;

@@ -159,6 +159,7 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
         .member = {.stirred = stirred, .tick = tick},
         .peer = {.via = RKV_VIA_RDMA,
                  .access = request->access,
+                 .secret = request->secret,
                  .tokens = request->tokens,
                  .release = release,
                  .delivered = delivered},
@@ -169,6 +170,7 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
     };
     rkv_format(self->peer.name, sizeof self->peer.name, "rdma %s",
                rkv_cm_name(rdma_get_peer_addr(request->id)).text);
+    rkv_secret_wipe(&self->request.secret, sizeof self->request.secret);
     request->id->context = self;
     atomic_fetch_add(request->census, 1);
     rkv_worker_post(request->lane->worker, &self->accept_task);

@@ -15,6 +15,7 @@ struct rkv_endpoint_request {
     struct rdma_cm_id *id;
     struct rkv_rdma_terms terms;
     enum rkv_access access;
+    struct rkv_secret secret; /* that the peer has proved */
     uint8_t reads_asked;
     struct rkv_service *service;
     struct rkv_lane *lane;

@@ -77,10 +77,10 @@ static enum rkv_status add_device(struct rkv_rdma_listener *self, struct ibv_dev
 
 /* For an offer that rkv_rdma_answer() has accepted. RKV_NOT_FOUND if it answers no challenge. */
 static enum rkv_status authenticate(struct rkv_rdma_listener *self,
-                                    const struct rdma_cm_event *event, enum rkv_access *access,
-                                    struct rkv_error *error)
+                                    const struct rdma_cm_event *event,
+                                    struct rkv_endpoint_request *request, struct rkv_error *error)
 {
-    *access = RKV_ACCESS_WRITE;
+    request->access = RKV_ACCESS_WRITE;
     if (!rkv_gate_required(self->options.gate))
         return RKV_OK;
     struct rkv_rdma_terms offer;
@@ -92,8 +92,9 @@ static enum rkv_status authenticate(struct rkv_rdma_listener *self,
                                rkv_cm_name(rdma_get_peer_addr(event->id)).host, rkv_now_ns(),
                                &challenge))
         return rkv_fail(error, RKV_TIMEOUT, "the challenge has expired or been used; connect anew");
-    *access = rkv_gate_check_proof(self->options.gate, "rdma", &challenge, &offer.proof);
-    if (*access == RKV_ACCESS_NONE)
+    request->access = rkv_gate_check_proof(self->options.gate, "rdma", &challenge, &offer.proof,
+                                           &request->secret);
+    if (request->access == RKV_ACCESS_NONE)
         return rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET);
     rkv_challenges_spend(self->challenges, offer.serial);
     return RKV_OK;
@@ -122,7 +123,7 @@ static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_c
     };
     enum rkv_status status = rkv_rdma_answer(rkv_cm_private_data(event), &request.terms, error);
     if (status == RKV_OK)
-        status = authenticate(self, event, &request.access, error);
+        status = authenticate(self, event, &request, error);
     if (status != RKV_OK)
         return status;
     if (self->endpoint_count >= self->options.connections_max)

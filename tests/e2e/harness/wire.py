@@ -12,9 +12,10 @@ HEADER = struct.Struct("<IBBHIHHIIQQq")
 HELLO, PING, GET, PUT, DELETE, ADD, EXPIRE, PIECE, SCAN, FLUSH, STATS, BACKUP, USE, GOODBYE = range(
     1, 15
 )
-MAP, CLUSTER, FOLLOW, FETCH, ACK = range(15, 20)
+MAP, CLUSTER, FOLLOW, FETCH, ACK, PROOF = range(15, 21)
 MORE, ABORT = 1 << 15, 1 << 14
 MAGIC = 0x31564B52
+VERSION = 2
 FRAME_BYTES_MAX = 128 * 1024
 
 
@@ -36,6 +37,7 @@ def frame(
     data: bytes = b"",
     *,
     id: int = 1,
+    status: int = 0,
     flags: int = 0,
     size: int = 0,
     version: int = 0,
@@ -45,16 +47,24 @@ def frame(
 ) -> bytes:
     total = HEADER.size + len(key) + len(data) if claimed_bytes is None else claimed_bytes
     key_bytes = len(key) if claimed_key_bytes is None else claimed_key_bytes
-    header = HEADER.pack(total, kind, 0, flags, id, key_bytes, 0, 0, 0, size, version, number)
+    header = HEADER.pack(total, kind, status, flags, id, key_bytes, 0, 0, 0, size, version, number)
     return header + key + data
 
 
-def hello(magic: int = MAGIC, version: int = 1, proof: bytes = b"") -> bytes:
-    return frame(HELLO, proof, struct.pack("<IHHQ", magic, version, version, 0))
+def hello(
+    magic: int = MAGIC,
+    version: int = VERSION,
+    proof: bytes = b"",
+    challenge: bytes = b"",
+    features: int = 0,
+) -> bytes:
+    data = struct.pack("<IHHQ32s", magic, version, version, features, challenge)
+    return frame(HELLO, proof, data)
 
 
-def prove(secret: bytes, transport: str, challenge: bytes) -> bytes:
-    message = f"rdmakv {transport} ".encode() + challenge
+def prove(secret: bytes, transport: str, challenge: bytes, side: str = "rdmakv") -> bytes:
+    """A server's `side` is "rdmakv server"."""
+    message = f"{side} {transport} ".encode() + challenge
     return hmac.digest(hashlib.sha256(secret).digest(), message, "sha256")
 
 

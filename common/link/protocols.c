@@ -1,0 +1,92 @@
+#include "common/link/protocols.h"
+
+#include <sys/socket.h>
+
+#include "common/base/text.h"
+#include "common/base/util.h"
+#include "common/format/wire.h"
+
+#define TLS_HELLO_START "\x16\x03\x01"
+
+static bool is_hello(struct rkv_bytes first)
+{
+    struct rkv_frame frame;
+    uint32_t magic = RKV_PROTOCOL_MAGIC;
+    return rkv_frame_parse(first, &frame, NULL) == RKV_OK && frame.header.type == RKV_FRAME_HELLO &&
+           frame.data.size >= sizeof magic && memcmp(frame.data.data, &magic, sizeof magic) == 0;
+}
+
+enum rkv_protocol rkv_protocol_of(struct rkv_bytes first)
+{
+    /* No frame's length is four bytes of text. */
+    if (first.size < sizeof(uint32_t))
+        return RKV_SPEAKS_UNKNOWN;
+    if (is_hello(first))
+        return RKV_SPEAKS_NATIVE;
+    if (memcmp(first.data, TLS_HELLO_START, strlen(TLS_HELLO_START)) == 0)
+        return RKV_SPEAKS_TLS;
+    const char *text = first.data, *end = memchr(text, '\r', first.size);
+    if (!rkv_is_text((struct rkv_bytes){text, sizeof(uint32_t)}))
+        return RKV_SPEAKS_UNKNOWN;
+    /* Until its first line ends, text could be either. */
+    size_t line_bytes = end ? (size_t)(end - text) : first.size;
+    if (memcmp(text, "HTTP", 4) == 0 ||
+        (memmem(text, line_bytes, " /", 2) && memmem(text, line_bytes, " HTTP/1.", 8)))
+        return RKV_SPEAKS_HTTP;
+    return memchr(text, '\n', first.size) ? RKV_SPEAKS_REDIS : RKV_SPEAKS_UNKNOWN;
+}
+
+const char *rkv_protocol_name(enum rkv_protocol protocol)
+{
+    static const char *const names[] = {
+        [RKV_SPEAKS_UNKNOWN] = "an unknown protocol",
+        [RKV_SPEAKS_NATIVE] = "rdmakv's native protocol",
+        [RKV_SPEAKS_REDIS] = "the Redis protocol",
+        [RKV_SPEAKS_HTTP] = "HTTP",
+        [RKV_SPEAKS_TLS] = "TLS",
+    };
+    return names[protocol];
+}
+
+static void refuse(int fd, enum rkv_protocol protocol, const char *why)
+{
+    char reply[128 + RKV_ERROR_BYTES];
+    struct rkv_bytes text = {why, strnlen(why, RKV_ERROR_BYTES)};
+    size_t bytes;
+    if (protocol == RKV_SPEAKS_NATIVE) {
+        struct rkv_frame_header header = {.type = RKV_FRAME_GOODBYE, .status = RKV_PROTOCOL};
+        rkv_copy(rkv_frame_begin(reply, header, (struct rkv_bytes){0}, text.size), text);
+        bytes = sizeof header + text.size;
+    } else if (protocol == RKV_SPEAKS_HTTP) {
+        bytes = rkv_format(reply, sizeof reply,
+                           "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n"
+                           "Content-Length: %zu\r\n\r\n%s\n",
+                           text.size + 1, why);
+    } else {
+        bytes = rkv_format(reply, sizeof reply, "-ERR %s\r\n", why);
+    }
+    (void)send(fd, reply, bytes, MSG_NOSIGNAL); /* a courtesy, to a peer that may be gone */
+}
+
+enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,
+                                   struct rkv_error *error)
+{
+    static const char *const ports[] = {
+        [RKV_SPEAKS_NATIVE] = "native port (--port)",
+        [RKV_SPEAKS_REDIS] = "Redis port (--resp-port)",
+        [RKV_SPEAKS_HTTP] = "metrics port (--metrics-port)",
+    };
+    static const char *const advice[] = {
+        [RKV_SPEAKS_NATIVE] = "kvctl and the rdmakv libraries need its --port, 7477 by default",
+        [RKV_SPEAKS_REDIS] = "Redis clients need its --resp-port, which is off by default",
+        [RKV_SPEAKS_HTTP] = "HTTP clients need its --metrics-port, which is off by default",
+        [RKV_SPEAKS_TLS] = "none of its ports speaks TLS",
+    };
+    enum rkv_protocol spoken = rkv_protocol_of(first);
+    if (spoken == own || spoken == RKV_SPEAKS_UNKNOWN)
+        return RKV_OK;
+    struct rkv_error why;
+    rkv_fail(&why, RKV_PROTOCOL, "this is kvserver's %s; %s", ports[own], advice[spoken]);
+    refuse(fd, spoken, why.text);
+    return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
+}

@@ -1,0 +1,27 @@
+/* Tells from a stream's first bytes that it has come to the wrong port, and says so in a way that
+ * its sender can read. */
+#ifndef RKV_COMMON_PROTOCOLS_H
+#define RKV_COMMON_PROTOCOLS_H
+
+#include "common/base/error.h"
+
+enum rkv_protocol {
+    RKV_SPEAKS_UNKNOWN,
+    RKV_SPEAKS_NATIVE,
+    RKV_SPEAKS_REDIS,
+    RKV_SPEAKS_HTTP,
+    RKV_SPEAKS_TLS,
+};
+
+/* Of a client's or a server's first bytes. Text that is not HTTP counts as Redis's. */
+enum rkv_protocol rkv_protocol_of(struct rkv_bytes first);
+
+/* "HTTP", "the Redis protocol". */
+const char *rkv_protocol_name(enum rkv_protocol protocol);
+
+/* For the server's port that speaks `own`. If `first` is another known protocol's, this refuses the
+ * client, naming the port that it wants, and returns RKV_PROTOCOL with the same words. */
+enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,
+                                   struct rkv_error *error);
+
+#endif
