@@ -9,6 +9,7 @@
 struct rkv_http;
 
 struct rkv_http_options {
+    const struct rkv_config *config;       /* says who may connect; it outlives the server */
     const struct rkv_addresses *addresses; /* their ports are ignored */
     uint16_t port;
     uint64_t visit_ms; /* how long a connection may last, up to 10 s */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "common/transport/handshake.h"
 
 /* Then it dials anew, since the kernel's own retries grow far apart. */
 #define CONNECT_MS 1000
@@ -12,8 +13,6 @@
 struct probe {
     struct rkv_transport *transport;
     int cancel_fd;
-    struct rkv_frame_header header; /* of the reply's first frame */
-    uint8_t key[RKV_KEY_BYTES_MAX];
     size_t bytes;
     uint8_t data[RKV_GREETING_BYTES_MAX];
 };
@@ -49,34 +48,33 @@ static enum rkv_status await_frame(struct rkv_transport *transport, int cancel_f
     return status;
 }
 
-/* Sends a HELLO and gathers its reply, whose status it returns. */
-static enum rkv_status say_hello(struct probe *probe, struct rkv_bytes key, struct rkv_error *error)
+/* Goes through the handshake and gathers the reply, whose status it returns. */
+static enum rkv_status say_hello(struct probe *probe, struct rkv_error *error)
 {
     struct rkv_link *link = probe->transport->link;
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
-    struct rkv_frame frame = {.header = {.type = RKV_FRAME_HELLO, .id = 1}};
-    void *out = link->ops->append(link, sizeof frame.header + key.size + sizeof hello);
-    if (!out)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a greeting");
-    memcpy(rkv_frame_begin(out, frame.header, key, sizeof hello), &hello, sizeof hello);
-    probe->header = (struct rkv_frame_header){0};
+    struct rkv_handshake handshake = {0};
+    enum rkv_status status = RKV_OK;
     probe->bytes = 0;
-    do {
-        enum rkv_status status = await_frame(probe->transport, probe->cancel_fd, &frame, error);
+    for (bool more = true; more; link->ops->consume(link)) {
+        struct rkv_frame frame;
+        bool taken;
+        rkv_handshake_send(&handshake, probe->transport);
+        if (!handshake.hello_sent)
+            return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a greeting");
+        status = await_frame(probe->transport, probe->cancel_fd, &frame, error);
+        if (status == RKV_OK)
+            status = rkv_handshake_take(&handshake, probe->transport, &frame, &taken, error);
         if (status != RKV_OK)
             return status;
-        if (frame.key.size > sizeof probe->key ||
-            frame.data.size > sizeof probe->data - probe->bytes)
+        if (taken)
+            continue;
+        if (frame.data.size > sizeof probe->data - probe->bytes)
             return rkv_fail(error, RKV_PROTOCOL, "its greeting is too long");
-        if (!probe->header.type) {
-            probe->header = frame.header;
-            rkv_copy(probe->key, frame.key);
-        }
         rkv_copy(probe->data + probe->bytes, frame.data);
         probe->bytes += frame.data.size;
-        link->ops->consume(link);
-    } while (frame.header.flags & RKV_FRAME_MORE);
-    enum rkv_status status = probe->header.status;
+        status = frame.header.status;
+        more = status == RKV_OK && frame.header.flags & RKV_FRAME_MORE;
+    }
     if (status == RKV_OK)
         return RKV_OK;
     return rkv_fail(error,
@@ -86,18 +84,14 @@ static enum rkv_status say_hello(struct probe *probe, struct rkv_bytes key, stru
 
 static enum rkv_status greet(struct probe *probe, const char *secret_file, struct rkv_error *error)
 {
-    struct rkv_challenge challenge;
-    struct rkv_secrets secrets;
-    enum rkv_status status = say_hello(probe, (struct rkv_bytes){0}, error);
-    if (status != RKV_DENIED || !*secret_file || probe->header.key_bytes != sizeof challenge)
-        return status;
-    status = rkv_secrets_read(secret_file, &secrets, error);
-    if (status != RKV_OK)
-        return status;
-    memcpy(&challenge, probe->key, sizeof challenge);
-    struct rkv_proof proof = rkv_secret_prove(secrets.list, probe->transport->name, &challenge);
+    struct rkv_secrets secrets = {0};
+    enum rkv_status status = *secret_file ? rkv_secrets_read(secret_file, &secrets, error) : RKV_OK;
+    probe->transport->secret = secrets.count ? secrets.list : NULL;
+    if (status == RKV_OK)
+        status = say_hello(probe, error);
+    probe->transport->secret = NULL;
     rkv_secret_wipe(&secrets, sizeof secrets);
-    return say_hello(probe, (struct rkv_bytes){&proof, sizeof proof}, error);
+    return status;
 }
 
 static enum rkv_status read_greeting(const struct probe *probe, struct rkv_greeting *greeting,
