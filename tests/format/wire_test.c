@@ -1,4 +1,4 @@
-/* The bytes that released peers send and expect. If a test here fails, mend the code. */
+/* The bytes that peers send and expect. To change one is to raise the protocol's version. */
 #include "common/cluster/map.h"
 #include "common/link/rdma_terms.h"
 #include "server/cluster/replication/stream.h"
