@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import struct
+import sys
 import time
 from pathlib import Path
 
@@ -79,6 +80,26 @@ def test_the_arena_gets_its_memory_a_little_ahead_of_its_use(serve, connect):
     assert arena_kib(ahead.pid, "Rss") <= 8192 + (36 << 10)
 
 
+WITHOUT_HUGE_PAGES = """
+import ctypes, os, sys
+PR_SET_THP_DISABLE = 41
+assert ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    "options", [{"prefix": [sys.executable, "-c", WITHOUT_HUGE_PAGES]}, {"slice_size": "1M"}]
+)
+def test_a_server_that_gets_no_huge_pages_says_so_once(serve, connect, options):
+    server = serve(**options)
+    connect(server.url("local")).fill("key", 200, 50_000)
+    assert arena_kib(server.pid, "ShmemPmdMapped") == 0
+    server.stop()
+    assert server.log.count("using ordinary pages") == 1
+    assert "ordinary pages" not in serve(huge_pages="off", **options).log
+
+
 @pytest.mark.lab
 def test_transparent_pages_are_huge_for_local_clients_too(serve, connect):
     assert "[never]" in SHARED_POLICY.read_text()
@@ -97,7 +118,8 @@ def test_a_registered_arena_stays_whole_under_each_policy(serve, connect, cleanu
     cleanup.callback(SHARED_POLICY.write_text, "never")
     SHARED_POLICY.write_text(policy)
     server = serve(memory="9M")
-    assert (f"echo advise > {SHARED_POLICY}" in server.log) == (policy == "deny")
+    assert (f"echo advise > {SHARED_POLICY}" in server.log) == (policy != "advise")
+    assert ("ordinary pages" in server.log) == (policy != "advise")
     remote = connect(server.url("rdma"))
     connect(server.url("local")).fill("key", 100, 50_000)
     if policy != "never":

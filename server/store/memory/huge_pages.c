@@ -2,17 +2,22 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "common/base/text.h"
+#include "common/base/util.h"
 #include "server/report.h"
 
 /* The arena is shared memory, which the better known "enabled" beside this does not govern. */
 #define SHARED_POLICY "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
+#define ENABLE "as root, run `echo advise > " SHARED_POLICY "`"
+#define RESERVE "the kernel had no huge page to give; --huge-pages hugetlb uses a reserved pool"
 #define POOL "/sys/kernel/mm/hugepages/hugepages-2048kB/"
 
 #define COLLAPSE_TRIES 3
@@ -26,28 +31,69 @@ struct line {
     char text[128];
 };
 
-/* Empty if the kernel has no such file. */
-static struct line read_line(const char *path)
+static atomic_bool reported; /* that pages are ordinary */
+
+/* The first that begins with `label`, without that. Empty if the kernel has no such file. */
+static struct line find_line(const char *path, const char *label)
 {
-    struct line line = {""};
+    struct line line, rest = {""};
     FILE *file = fopen(path, "re");
     if (!file)
-        return line;
-    if (!fgets(line.text, sizeof line.text, file))
-        line.text[0] = '\0';
+        return rest;
+    while (!*rest.text && fgets(line.text, sizeof line.text, file))
+        if (strncmp(line.text, label, strlen(label)) == 0)
+            rkv_format(rest.text, sizeof rest.text, "%s", line.text + strlen(label));
     (void)fclose(file); /* it was only read */
-    return line;
+    return rest;
+}
+
+static struct line read_line(const char *path)
+{
+    return find_line(path, "");
+}
+
+static uint64_t read_kib(const char *path, const char *label)
+{
+    return strtoull(find_line(path, label).text, NULL, 10) * RKV_KIB;
+}
+
+static bool can_collapse(void *memory)
+{
+    return madvise(memory, 0, MADV_COLLAPSE) == 0;
+}
+
+static void report_once(const char *why)
+{
+    if (!atomic_exchange(&reported, true))
+        rkv_report(RKV_INFO, "using ordinary pages: %s", why);
 }
 
 void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 {
     struct line policy = read_line(SHARED_POLICY);
-    bool collapses = madvise(memory, 0, MADV_COLLAPSE) == 0;
     if (madvise(memory, bytes, MADV_HUGEPAGE))
-        rkv_report(RKV_INFO, "using ordinary pages: this kernel has no transparent huge pages");
-    else if ((strstr(policy.text, "[never]") && !collapses) || strstr(policy.text, "[deny]"))
-        rkv_report(RKV_INFO, "using ordinary pages: transparent huge pages are off for shared "
-                             "memory; as root, run `echo advise > " SHARED_POLICY "`");
+        report_once("this kernel has no transparent huge pages");
+    else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
+        report_once("whatever started this process turned transparent huge pages off for it, "
+                    "with prctl(PR_SET_THP_DISABLE)");
+    else if ((strstr(policy.text, "[never]") && !can_collapse(memory)) ||
+             strstr(policy.text, "[deny]"))
+        report_once("transparent huge pages are off for shared memory; " ENABLE);
+}
+
+void rkv_huge_pages_report_locked(uint64_t arena_bytes)
+{
+    /* Until a device has locked it, most of the arena has no pages of either kind. */
+    if (read_kib("/proc/self/status", "RssShmem:") < arena_bytes - arena_bytes % RKV_MIB)
+        return;
+    uint64_t huge_bytes = read_kib("/proc/self/smaps_rollup", "ShmemPmdMapped:");
+    if (huge_bytes + RKV_HUGE_PAGE_BYTES > arena_bytes)
+        return;
+    char why[256];
+    rkv_format(why, sizeof why, "RDMA locked the arena with %s of its %s in huge pages; %s",
+               rkv_size_text(huge_bytes).text, rkv_size_text(arena_bytes).text,
+               strstr(read_line(SHARED_POLICY).text, "[never]") ? ENABLE : RESERVE);
+    report_once(why);
 }
 
 /* Every failure leaves ordinary pages, which work as well, only slower. */
@@ -55,13 +101,17 @@ void rkv_huge_page_make(void *page)
 {
     /* A range with no page at all is refused. */
     (void)madvise(page, 1, MADV_POPULATE_WRITE);
-    for (int tries = 0; tries < COLLAPSE_TRIES; tries++) {
-        if (madvise(page, RKV_HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0)
-            return;
-        if (errno != EAGAIN)
-            break;
-    }
+    int code = EAGAIN;
+    for (int tries = 0; tries < COLLAPSE_TRIES && code == EAGAIN; tries++)
+        code = madvise(page, RKV_HUGE_PAGE_BYTES, MADV_COLLAPSE) ? errno : 0;
+    if (!code)
+        return;
     (void)madvise(page, RKV_HUGE_PAGE_BYTES, MADV_POPULATE_WRITE);
+    /* EAGAIN is a page that was busy or locked, which says nothing of the others. */
+    if (code != EAGAIN && can_collapse(page))
+        report_once(code == EINVAL ? "the kernel refuses huge ones here, as it does with a "
+                                     "--slice-size under 2M"
+                                   : "for some of the arena, " RESERVE);
 }
 
 enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rkv_error *error)

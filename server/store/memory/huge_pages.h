@@ -15,8 +15,11 @@ enum rkv_huge_pages {
 /* Asks for transparent ones. Says why, with the fix, if the kernel will give none. */
 void rkv_huge_pages_advise(void *memory, uint64_t bytes);
 
+/* Once the devices have registered the arena: says if that left it in ordinary pages for good. */
+void rkv_huge_pages_report_locked(uint64_t arena_bytes);
+
 /* Puts memory behind the huge page at `page`, in one piece if it can. Its bytes stay as they are,
- * and other threads may use them meanwhile. */
+ * and other threads may use them meanwhile. The first refusal is reported. */
 void rkv_huge_page_make(void *page);
 
 /* Describes a failure, with errno value `code`, to get an arena from the pool. */
