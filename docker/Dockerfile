@@ -26,12 +26,12 @@ LABEL rdmakv.stage=run
 COPY docker/packages /packages
 RUN /packages/install /packages/run.txt && rm -r /packages \
     && useradd --uid 7477 --user-group --no-create-home --shell /usr/sbin/nologin rdmakv \
-    && install -d -o rdmakv -g rdmakv /data /run/rdmakv
+    && install -d -o rdmakv -g rdmakv /data /data-backups /run/rdmakv
 COPY --from=build /installed/bin /usr/local/bin/
 COPY docker/demo docker/failover /usr/local/bin/
 ENV RDMAKV_DATA_DIR=/data RDMAKV_SOCKET=/run/rdmakv/kvserver.sock
 USER 7477:7477
-VOLUME /data
+VOLUME /data /data-backups
 # By the socket, which reaches this server alone whatever its address and its cluster.
 HEALTHCHECK --interval=15s --timeout=30s --start-period=10m \
     CMD kvctl -s "local://${RDMAKV_SOCKET}" ping || exit 1

@@ -9,6 +9,26 @@ add_subdirectory(shards)
 add_subdirectory(store)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
+# Upstream's inih fixes its options when it is compiled, and would cut long lines and quoted values.
+include(CheckCSourceCompiles)
+include(CMakePushCheckState)
+cmake_push_check_state(RESET)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::inih)
+check_c_source_compiles([[
+#include <ini.h>
+int main(void)
+{
+    return ini_allow_multiline + ini_stop_on_first_error + ini_allow_inline_comments + ini_max_line;
+}
+]] RKV_INIH_TAKES_OPTIONS)
+cmake_pop_check_state()
+if(NOT RKV_INIH_TAKES_OPTIONS)
+    unset(RKV_INIH_TAKES_OPTIONS CACHE) # so that the next run looks again
+    message(FATAL_ERROR
+        "inih ${inih_VERSION} in ${inih_PREFIX} does not take its options at run time, which "
+        "kvserver needs: it has no ini_max_line. Use Debian's or Ubuntu's libinih-dev, or build "
+        "only the client library, with -DRKV_CLIENT_ONLY=ON.")
+endif()
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     notify.c server.c
@@ -16,8 +36,9 @@ add_library(rkv_server STATIC
     metrics/exposition.c metrics/http.c metrics/monitor.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/cluster.c command/followers.c command/owner.c command/service.c command/upload.c
-    config/config.c config/cpus.c config/file.c config/resolve.c config/settings.c config/shards.c
-    config/values.c
+    config/cgroup.c config/check.c config/config.c config/cpus.c config/directories.c
+    config/environment.c config/file.c config/literal.c config/memory.c config/names.c
+    config/resolve.c config/settings.c config/shards.c config/values.c
     net/socket_peer.c net/sockets.c net/worker.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_store rkv_rdma_server rkv_resp

@@ -1,13 +1,19 @@
 /* kvserver. Exits 0 after SIGTERM or SIGINT, 1 on a failure, and 2 on a bad setting. */
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
+#include "common/base/streams.h"
+#include "common/base/text.h"
+#include "server/config/check.h"
+#include "server/config/directories.h"
 #include "server/config/resolve.h"
 #include "server/disk/disk.h"
 #include "server/notify.h"
 #include "server/report.h"
 #include "server/server.h"
+#include "server/store/memory/huge_pages.h"
 
 #define EXIT_USAGE 2
 
@@ -22,23 +28,15 @@ static void raise_limit(unsigned resource)
         rkv_report(RKV_DEBUG, "could not raise resource limit %u", resource);
 }
 
-/* No error, so that one file can serve at every durability. A default says nothing, since
- * --print-config writes those too. */
-static void warn_of_idle_settings(const struct rkv_config *config)
+static void report_settings(const struct rkv_config *config)
 {
-    if (config->durability != RKV_DURABILITY_NONE) {
-        if (config->when_full == RKV_WHEN_FULL_REFUSE)
-            rkv_report(RKV_WARNING, "--when-full has no effect with a disk, which keeps what "
-                                    "leaves memory; --disk-budget bounds the data");
-        return;
-    }
-    const char *why = "has no effect with --durability none, which keeps no files";
-    if (config->log_size)
-        rkv_report(RKV_WARNING, "--log-size %s", why);
-    if (config->disk_budget)
-        rkv_report(RKV_WARNING, "--disk-budget %s; --memory bounds the data", why);
-    if (config->when_disk_full == RKV_WHEN_FULL_EVICT)
-        rkv_report(RKV_WARNING, "--when-disk-full %s; see --when-full", why);
+    rkv_config_report_unused_variables();
+    rkv_config_report_idle_settings(config);
+    if (config->memory_limit)
+        rkv_report(RKV_INFO,
+                   "defaults were lowered to fit the cgroup's memory limit of %s; "
+                   "--print-config shows them",
+                   rkv_size_text(config->memory_limit).text);
 }
 
 static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
@@ -54,12 +52,16 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     RKV_ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
-    warn_of_idle_settings(config);
+    report_settings(config);
 
     struct rkv_server *server;
-    status = rkv_server_start(config, &server, error);
+    status = rkv_config_check_port_change(config, error);
+    if (status == RKV_OK)
+        status = rkv_server_start(config, &server, error);
     if (status != RKV_OK)
         return status;
+    if (config->huge_pages == RKV_HUGE_PAGES_TRANSPARENT)
+        rkv_huge_pages_report_locked(config->memory);
     rkv_report(RKV_INFO, "ready");
     rkv_notify("READY=1");
     int number;
@@ -77,34 +79,69 @@ static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
     return status;
 }
 
+static enum rkv_status print_config(const struct rkv_config *config, struct rkv_error *error)
+{
+    enum rkv_status status = rkv_config_check_printable(config, error);
+    if (status != RKV_OK)
+        return status;
+    report_settings(config);
+    rkv_config_print(config, stdout);
+    return rkv_stdout_close(error);
+}
+
+static enum rkv_status act(enum rkv_action action, struct rkv_config *config,
+                           struct rkv_error *error)
+{
+    enum rkv_status status;
+    if (action == RKV_ACTION_CHECK) {
+        status = rkv_config_resolve_directories(config, error);
+        return status == RKV_OK ? rkv_disk_check(config->data_dir, error) : status;
+    }
+    status = rkv_config_resolve(config, error);
+    if (status == RKV_OK)
+        status = rkv_config_check(config, error);
+    if (status != RKV_OK)
+        return status;
+    return action == RKV_ACTION_PRINT ? print_config(config, error) : serve(config, error);
+}
+
+/* For a failure that is answered to whoever typed the command, and not in the log's format. */
+static int complain(enum rkv_status status, const struct rkv_error *error)
+{
+    char text[RKV_ESCAPE_GROWTH * RKV_ERROR_BYTES];
+    rkv_escape(text, sizeof text, (struct rkv_bytes){error->text, strlen(error->text)});
+    (void)fprintf(stderr, "kvserver: %s\n%s", text,
+                  status == RKV_INVALID ? "See kvserver --help.\n" : "");
+    return status == RKV_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
     static struct rkv_config config;
     struct rkv_error error;
     enum rkv_action action;
-    enum rkv_status status = rkv_config_load(argc, argv, &config, &action, &error);
-    if (status == RKV_OK && action == RKV_ACTION_HELP)
-        return rkv_config_print_help(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (status == RKV_OK && action == RKV_ACTION_VERSION)
-        return printf("kvserver %s\n", rkv_version()) > 0 ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (action == RKV_ACTION_CHECK)
-        config.durability = RKV_DURABILITY_SYNC;
-    if (status == RKV_OK && (status = rkv_config_resolve(&config, &error)) != RKV_OK)
-        rkv_config_locate(&config, &error);
-    if (status != RKV_OK) {
-        (void)fprintf(stderr, "kvserver: %s\nSee kvserver --help.\n", error.text);
-        return EXIT_USAGE;
+    enum rkv_status status = rkv_streams_reserve(&error);
+    if (status == RKV_OK)
+        status = rkv_config_load(argc, argv, &config, &action, &error);
+    if (status != RKV_OK)
+        return complain(status, &error);
+    if (action == RKV_ACTION_HELP || action == RKV_ACTION_VERSION) {
+        if (action == RKV_ACTION_HELP)
+            rkv_config_print_help(stdout);
+        else
+            printf("kvserver %s\n", rkv_version());
+        status = rkv_stdout_close(&error);
+        return status == RKV_OK ? EXIT_SUCCESS : complain(status, &error);
     }
-    if (action == RKV_ACTION_PRINT)
-        return rkv_config_print(&config, stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
 
     rkv_report_as_json(config.log_format == RKV_LOG_JSON);
     rkv_report_from((enum rkv_level)config.log_level);
-    status = action == RKV_ACTION_CHECK ? rkv_disk_check(config.data_dir, &error)
-                                        : serve(&config, &error);
+    status = act(action, &config, &error);
     if (status == RKV_OK)
         return EXIT_SUCCESS;
     rkv_config_locate(&config, &error);
+    if (action == RKV_ACTION_PRINT)
+        return complain(status, &error);
     rkv_report(RKV_ERROR, "%s", error.text);
     return status == RKV_INVALID ? EXIT_USAGE : EXIT_FAILURE;
 }

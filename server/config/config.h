@@ -56,7 +56,10 @@ struct rkv_config {
     char cpus[RKV_SETTING_BYTES];
     uint64_t traffic_class, huge_pages;
 
+    uint64_t memory_limit; /* the cgroup's, if it lowered a default; else 0 */
+
     const char *file;
+    uint64_t given;                     /* a bit for each row of the table that a source set */
     unsigned line_of[RKV_SETTINGS_MAX]; /* by row of the table; 0 if the file did not decide it */
 };
 
@@ -74,8 +77,15 @@ enum rkv_status rkv_config_load(int argc, char **argv, struct rkv_config *config
 /* If the error begins with a setting's flag, and the file set that, puts the line in front. */
 void rkv_config_locate(const struct rkv_config *config, struct rkv_error *error);
 
-/* These return false if the output failed. */
-bool rkv_config_print(const struct rkv_config *config, FILE *out);
-bool rkv_config_print_help(FILE *out);
+/* Warns of each RDMAKV_ variable that is like no setting, and that nothing else is known to use. */
+void rkv_config_report_unused_variables(void);
+
+/* Refuses a configuration that would read back differently once it was printed. */
+enum rkv_status rkv_config_check_printable(const struct rkv_config *config,
+                                           struct rkv_error *error);
+
+/* These stop at a failed write, which ferror(out) then shows. */
+void rkv_config_print(const struct rkv_config *config, FILE *out);
+void rkv_config_print_help(FILE *out);
 
 #endif

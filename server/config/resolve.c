@@ -1,9 +1,9 @@
 #include "server/config/resolve.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <netdb.h>
-#include <pwd.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,70 +11,36 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/format/layout.h"
 #include "common/verbs/cm.h"
+#include "server/config/cgroup.h"
 #include "server/config/cpus.h"
-#include "server/store/memory/huge_pages.h"
+#include "server/config/directories.h"
+#include "server/config/memory.h"
 
 #define DEFAULT_THREADS_MAX 8
 
-static uint64_t default_threads(void)
+static uint64_t default_threads(uint64_t quota)
 {
     cpu_set_t allowed;
     int processors = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    return rkv_min(rkv_max((uint64_t)processors / 2, 1), DEFAULT_THREADS_MAX);
-}
-
-/* Not the working directory: a server that is started from elsewhere must find its data. */
-static enum rkv_status default_data_dir(struct rkv_config *config, struct rkv_error *error)
-{
-    const char *base = getenv("XDG_DATA_HOME"), *below = "";
-    if (!base || *base != '/') {
-        base = getenv("HOME");
-        below = "/.local/share";
-    }
-    if (!base || *base != '/') {
-        const struct passwd *user = getpwuid(geteuid());
-        base = user ? user->pw_dir : NULL;
-    }
-    if (!base)
-        return rkv_fail(error, RKV_INVALID, "this user has no home for the data; give --data-dir");
-    rkv_format(config->data_dir, sizeof config->data_dir, "%s%s/rdmakv/%" PRIu64, base, below,
-               config->port);
-    return RKV_OK;
-}
-
-static enum rkv_status check_membership(const struct rkv_config *config, struct rkv_error *error)
-{
-    /* Otherwise a server that was meant to be replicated would take writes alone. */
-    if (!*config->etcd && config->min_copies > 1)
-        return rkv_fail(error, RKV_INVALID, "--min-copies needs --etcd");
-    if (*config->etcd && *config->shards)
-        return rkv_fail(error, RKV_INVALID,
-                        "--shards cannot go with --etcd, which keeps the map of slots itself");
-    if (*config->etcd && config->durability != RKV_DURABILITY_SYNC)
-        return rkv_fail(
-            error, RKV_INVALID,
-            "--durability must be sync with --etcd, since replicas copy the synced log");
-    return RKV_OK;
+    return rkv_min(rkv_max(rkv_min((uint64_t)processors, quota) / 2, 1), DEFAULT_THREADS_MAX);
 }
 
 enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *error)
 {
-    if (check_membership(config, error) != RKV_OK)
-        return RKV_INVALID;
+    struct rkv_cgroup_limits limits = rkv_cgroup_limits();
     struct rkv_cpus cpus;
     RKV_ASSERT(rkv_cpus_parse(config->cpus, &cpus));
     if (!config->threads)
-        config->threads = cpus.count ? cpus.count : default_threads();
+        config->threads = cpus.count ? cpus.count : default_threads(limits.processors);
     if (!config->slice_size)
         for (config->slice_size = RKV_GIB; config->slice_size * RKV_SLICES_MAX < config->memory;)
             config->slice_size *= 2;
-    if (config->huge_pages == RKV_HUGE_PAGES_HUGETLB && config->slice_size < RKV_HUGE_PAGE_BYTES)
-        return rkv_fail(error, RKV_INVALID, "--slice-size must be 2M or more to hold a huge page");
-    bool durable = config->durability != RKV_DURABILITY_NONE;
-    if (durable && config->when_disk_full == RKV_WHEN_FULL_EVICT && !config->disk_budget)
-        return rkv_fail(error, RKV_INVALID, "--when-disk-full evict needs a --disk-budget");
-    return durable && !*config->data_dir ? default_data_dir(config, error) : RKV_OK;
+    enum rkv_status status = config->durability == RKV_DURABILITY_NONE
+                                 ? RKV_OK
+                                 : rkv_config_resolve_directories(config, error);
+    return status == RKV_OK ? rkv_config_fit_memory(config, limits.memory_bytes, error) : status;
 }
 
 static enum rkv_status default_socket(struct rkv_config *config, struct rkv_error *error)
@@ -129,30 +95,56 @@ static enum rkv_status add_address(const struct rkv_config *config, const struct
     return RKV_OK;
 }
 
-enum rkv_status rkv_config_addresses(const struct rkv_config *config,
-                                     struct rkv_addresses *addresses, struct rkv_error *error)
+static bool is_host_name(const char *host)
+{
+    while (isalnum((unsigned char)*host) || (*host && strchr("-_.", *host)))
+        host++;
+    return !*host;
+}
+
+/* Without `look_up` it passes over host names. */
+static enum rkv_status find_addresses(const struct rkv_config *config, bool look_up,
+                                      struct rkv_addresses *addresses, struct rkv_error *error)
 {
     char hosts[RKV_SETTING_BYTES], port[8], *rest = hosts;
     rkv_format(hosts, sizeof hosts, "%s", *config->bind ? config->bind : "127.0.0.1,::1");
     rkv_format(port, sizeof port, "%" PRIu64, config->port);
     addresses->count = 0;
+    bool named = false;
     enum rkv_status status = RKV_OK;
     for (char *host; status == RKV_OK && (host = strtok_r(rest, ", \t", &rest));) {
         size_t length = strlen(host);
         if (host[0] == '[' && host[length - 1] == ']')
             host++ [length - 1] = '\0';
-        const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+        named = true;
+        bool is_name = is_host_name(host);
+        const struct addrinfo hints = {.ai_socktype = SOCK_STREAM,
+                                       .ai_flags = AI_NUMERICSERV |
+                                                   (look_up && is_name ? 0 : AI_NUMERICHOST)};
         struct addrinfo *all;
         int code = getaddrinfo(host, port, &hints, &all);
+        if (code && is_name && !look_up)
+            continue;
+        /* An outage of DNS is no bad setting, and a service manager must try again. */
         if (code)
-            return rkv_fail(error, RKV_INVALID,
+            return rkv_fail(error, code == EAI_AGAIN ? RKV_UNAVAILABLE : RKV_INVALID,
                             "--bind %.80s: %s; give an address or a host name, without a port",
                             host, gai_strerror(code));
         for (const struct addrinfo *found = all; found && status == RKV_OK; found = found->ai_next)
             status = add_address(config, found, addresses, error);
         freeaddrinfo(all);
     }
-    if (status == RKV_OK && addresses->count == 0)
-        return rkv_fail(error, RKV_INVALID, "--bind names no address");
-    return status;
+    return named ? status : rkv_fail(error, RKV_INVALID, "--bind names no address");
+}
+
+enum rkv_status rkv_config_addresses(const struct rkv_config *config,
+                                     struct rkv_addresses *addresses, struct rkv_error *error)
+{
+    return find_addresses(config, true, addresses, error);
+}
+
+enum rkv_status rkv_config_check_bind(const struct rkv_config *config, struct rkv_error *error)
+{
+    struct rkv_addresses addresses;
+    return find_addresses(config, false, &addresses, error);
 }

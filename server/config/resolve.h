@@ -10,7 +10,8 @@ struct rkv_addresses {
     unsigned count;
 };
 
-/* Fills in the threads, the slice size and the data directory, and checks the settings together. */
+/* Fills in the defaults that depend on other settings, on the user or on the cgroup. RKV_INVALID
+ * if the settings cannot fit the cgroup's memory. */
 enum rkv_status rkv_config_resolve(struct rkv_config *config, struct rkv_error *error);
 
 /* Makes the socket's path absolute, since clients are told it. Creates the default one's folder. */
@@ -18,5 +19,8 @@ enum rkv_status rkv_config_resolve_socket(struct rkv_config *config, struct rkv_
 
 enum rkv_status rkv_config_addresses(const struct rkv_config *config,
                                      struct rkv_addresses *addresses, struct rkv_error *error);
+
+/* What rkv_config_addresses() refuses, short of looking up names. */
+enum rkv_status rkv_config_check_bind(const struct rkv_config *config, struct rkv_error *error);
 
 #endif

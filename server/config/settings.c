@@ -44,7 +44,7 @@ const struct rkv_setting rkv_settings[] = {
     {"data-dir", RKV_SETTING_TEXT, FIELD(data_dir), "DIR", NULL, 0, 0,
      "Created if absent. Default: ~/.local/share/rdmakv/PORT, or under $XDG_DATA_HOME"},
     {"backup-dir", RKV_SETTING_TEXT, FIELD(backup_dir), "DIR", NULL, 0, 0,
-     "Where kvctl backup puts its copies. Default: backups, in the data directory"},
+     "Where kvctl backup puts its copies. Default: DATA-DIR-backups, beside the data directory"},
     {"log-size", RKV_SETTING_SIZE, FIELD(log_size), "SIZE", NULL, 256 * RKV_KIB, 16 * RKV_GIB,
      "Bounds the write-ahead log, and memory for writes awaiting a checkpoint. "
      "Default: 256M, or an eighth of a small file system"},
@@ -103,16 +103,3 @@ const struct rkv_setting rkv_settings[] = {
     {0},
 };
 _Static_assert(RKV_COUNT(rkv_settings) <= RKV_SETTINGS_MAX, "sources keep a bit for each");
-
-const struct rkv_setting *rkv_setting_find(const char *name, struct rkv_error *error)
-{
-    const struct rkv_setting *nearest = rkv_settings;
-    for (const struct rkv_setting *known = rkv_settings; known->name; known++)
-        if (rkv_spelling_distance(name, known->name) < rkv_spelling_distance(name, nearest->name))
-            nearest = known;
-    if (rkv_spelling_distance(name, nearest->name) == 0)
-        return nearest;
-    rkv_fail(error, RKV_INVALID, "there is no setting \"%.60s\"; the nearest is \"%s\"", name,
-             nearest->name);
-    return NULL;
-}

@@ -29,19 +29,39 @@ struct rkv_setting {
 /* Ends with an entry whose name is NULL. */
 extern const struct rkv_setting rkv_settings[];
 
-/* Case does not matter, and '_' is '-'. If there is none, NULL and the name of the nearest. */
+/* The letters to add, drop, change or swap. Case does not matter in `typed`, and '_' is '-'. */
+size_t rkv_spelling_distance(const char *typed, const char *known);
+
+/* Whether `typed` could be a slip for `known`, or one of them begins the other. */
+bool rkv_spelling_is_near(const char *typed, const char *known);
+
+/* The setting with this name or a near one, or the counterpart of Redis's. NULL if far from all. */
+const struct rkv_setting *rkv_setting_meant(const char *name);
+
+/* Case does not matter, and '_' is '-'. If there is none, NULL and what may have been meant. */
 const struct rkv_setting *rkv_setting_find(const char *name, struct rkv_error *error);
+
+/* Whether a flag, a variable or the file set it. */
+bool rkv_setting_is_given(const struct rkv_setting *setting, const struct rkv_config *config);
+
+/* Refuses a text, not empty, that was not meant letter for letter, such as "$HOME/kv". */
+enum rkv_status rkv_setting_check_literal(const struct rkv_setting *setting, const char *value,
+                                          struct rkv_error *error);
 
 /* `again` says that this source has given the setting before. */
 enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char *value, bool again,
                                   struct rkv_config *config, struct rkv_error *error);
 
+/* Refuses a value that no line of a file could hold. */
+enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
+                                            const struct rkv_config *config,
+                                            struct rkv_error *error);
+
 /* As a line of the file, or nothing if it is unset. Returns false if the output failed. */
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
                        FILE *out);
 
-/* The letters to add, drop or change. */
-size_t rkv_spelling_distance(const char *typed, const char *known);
+enum rkv_status rkv_config_read_environment(struct rkv_config *config, struct rkv_error *error);
 
 enum rkv_status rkv_config_read_file(const char *path, struct rkv_config *config,
                                      struct rkv_error *error);

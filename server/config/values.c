@@ -1,5 +1,4 @@
 /* A setting's value as people write it. A wrong one is answered with the nearest that is right. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -15,27 +14,6 @@
 struct word {
     char text[WORD_BYTES_MAX + 1];
 };
-
-static int fold(char letter)
-{
-    return letter == '_' || letter == ' ' ? '-' : tolower((unsigned char)letter);
-}
-
-size_t rkv_spelling_distance(const char *typed, const char *known)
-{
-    size_t length = rkv_min(strlen(known), WORD_BYTES_MAX), row[WORD_BYTES_MAX + 1];
-    for (size_t j = 0; j <= WORD_BYTES_MAX; j++)
-        row[j] = j;
-    for (; *typed; typed++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t change = diagonal + (fold(*typed) != known[j - 1]);
-            diagonal = row[j];
-            row[j] = rkv_min(change, rkv_min(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[length];
-}
 
 /* Empty past the last. */
 static struct word word_at(const char *words, uint64_t index)
@@ -165,9 +143,11 @@ static enum rkv_status parse_word(const struct rkv_setting *setting, const char 
 static enum rkv_status apply_text(const struct rkv_setting *setting, const char *value, bool again,
                                   char *text, struct rkv_error *error)
 {
+    if (rkv_setting_check_literal(setting, value, error) != RKV_OK)
+        return RKV_INVALID;
     /* No shell has seen a line of the file, and a folder named "~" is never what was meant. */
     const char *home = "";
-    if (setting->type == RKV_SETTING_TEXT && strncmp(value, "~/", 2) == 0) {
+    if (setting->type == RKV_SETTING_TEXT && *value == '~') {
         home = getenv("HOME");
         if (!home || !*home)
             return refuse(setting, value, "a full path, since HOME is not set", "", error);
@@ -178,6 +158,9 @@ static enum rkv_status apply_text(const struct rkv_setting *setting, const char 
         return rkv_fail(error, RKV_INVALID, "%s is over %d bytes long", setting->name,
                         RKV_SETTING_BYTES - 2);
     rkv_format(text + used, RKV_SETTING_BYTES - used, "%s%s%s", used ? "," : "", home, value);
+    /* A list in a variable may have a line for each item, as YAML writes it. */
+    for (char *end = text; setting->type == RKV_SETTING_LIST && (end = strpbrk(end, "\r\n"));)
+        *end = ' ';
     return RKV_OK;
 }
 
@@ -187,14 +170,16 @@ enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char 
     void *field = (char *)config + setting->offset;
     struct rkv_cpus cpus;
     config->line_of[setting - rkv_settings] = 0;
+    config->given |= (uint64_t)1 << (setting - rkv_settings);
     if (!*value)
         return rkv_fail(error, RKV_INVALID, "%s needs a value", setting->name);
     switch (setting->type) {
     case RKV_SETTING_CPUS:
-        if (!rkv_cpus_parse(value, &cpus))
+        if (strlen(value) >= RKV_SETTING_BYTES || !rkv_cpus_parse(value, &cpus))
             return refuse(setting, value, "up to 256 different processors, such as 0-3,8", "",
                           error);
-        return apply_text(setting, value, again, field, error);
+        rkv_format(field, RKV_SETTING_BYTES, "%s", value);
+        return RKV_OK;
     case RKV_SETTING_TEXT:
     case RKV_SETTING_LIST:
         return apply_text(setting, value, again, field, error);
@@ -211,16 +196,48 @@ enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char 
     return parse_word(setting, value, field, error);
 }
 
+bool rkv_setting_is_given(const struct rkv_setting *setting, const struct rkv_config *config)
+{
+    return config->given >> (setting - rkv_settings) & 1;
+}
+
+static bool is_text(const struct rkv_setting *setting)
+{
+    return setting->type == RKV_SETTING_TEXT || setting->type == RKV_SETTING_LIST ||
+           setting->type == RKV_SETTING_CPUS;
+}
+
+/* What keeps a comment's sign, or a space at the end, in the value. NULL if nothing can. */
+static const char *quote_for(const char *text)
+{
+    if (!strpbrk(text, "#;") && text[strlen(text) - 1] != ' ')
+        return "";
+    if (!strchr(text, '"'))
+        return "\"";
+    return strchr(text, '\'') ? NULL : "'";
+}
+
+enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
+                                            const struct rkv_config *config,
+                                            struct rkv_error *error)
+{
+    const char *text = (const char *)config + setting->offset;
+    if (!is_text(setting) || !*text ||
+        (quote_for(text) && !strpbrk(text, "\r\n") &&
+         rkv_is_text((struct rkv_bytes){text, strlen(text)})))
+        return RKV_OK;
+    return rkv_fail(error, RKV_INVALID, "--%s is \"%.120s\", which no line of a file can hold",
+                    setting->name, text);
+}
+
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
                        FILE *out)
 {
     const void *field = (const char *)config + setting->offset;
     const char *text = field;
-    if (setting->type == RKV_SETTING_TEXT || setting->type == RKV_SETTING_LIST ||
-        setting->type == RKV_SETTING_CPUS) {
-        const char *quote = !strpbrk(text, "#;") ? "" : strchr(text, '"') ? "'" : "\"";
-        return !*text || fprintf(out, "%s = %s%s%s\n", setting->name, quote, text, quote) >= 0;
-    }
+    if (is_text(setting))
+        return !*text || fprintf(out, "%s = %s%s%s\n", setting->name, quote_for(text), text,
+                                 quote_for(text)) >= 0;
     uint64_t number = *(const uint64_t *)field;
     if (number == 0 && !setting->initial && setting->type != RKV_SETTING_SWITCH)
         return true;

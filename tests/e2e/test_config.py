@@ -1,5 +1,6 @@
 """The file, the environment and the flags, as people write them."""
 
+import os
 import re
 import socket
 
@@ -25,6 +26,10 @@ def load(folder):
     return load
 
 
+def kvserver(*words):
+    return run(program("kvserver"), *words, check=False)
+
+
 def settings(done):
     assert done.returncode == 0, done.stderr
     return dict(line.split(" = ", 1) for line in done.stdout.splitlines())
@@ -44,8 +49,17 @@ def test_flags_override_the_environment_which_overrides_the_file(load):
 
 
 def test_the_variables_of_a_kubernetes_service_are_no_settings(load):
-    links = {f"RDMAKV_{name}PORT": "tcp://127.0.0.1:7477" for name in ("", "RESP_", "METRICS_")}
-    assert settings(load("port = 99", **links)) == settings(load("port = 99"))
+    links = {}
+    for service in ("", "_RESP", "_METRICS", "_ETCD", "_SHARD_1", "_DATA", "_MEMORY"):
+        name = f"RDMAKV{service}"
+        links |= {f"{name}_SERVICE_HOST": "127.0.0.1", f"{name}_PORT": "tcp://127.0.0.1:7477"}
+        links |= {f"{name}_SERVICE_PORT{port}": "7477" for port in ("", "_NATIVE")}
+        for protocol in ("TCP", "UDP", "SCTP"):
+            parts = ("", "_PROTO", "_PORT", "_ADDR")
+            links |= {f"{name}_PORT_7477_{protocol}{part}": "7477" for part in parts}
+    links["RDMAKV_METRICS_PORT"] = "udp://127.0.0.1:7477"
+    done = load("port = 99", **links)
+    assert settings(done) == settings(load("port = 99")) and not done.stderr
     assert "RDMAKV_PORT: port is" in complaint(load("", RDMAKV_PORT="127.0.0.1:7477"))
     assert "RDMAKV_MEMORY: memory is" in complaint(load("", RDMAKV_MEMORY="tcp://127.0.0.1:7477"))
     assert "--port is" in complaint(load("", "--port", "tcp://127.0.0.1:7477"))
@@ -60,18 +74,18 @@ def test_the_environment_may_name_the_file(folder):
 @pytest.mark.parametrize(
     "text",
     [
-        "memory = 4G\r\nwhen-full = refuse\r\n",
-        "memory = 4GiB\rwhen-full = refuse\r",
-        "\ufeffmemory = 4 gb\nwhen-full = refuse",
-        "\ufeff# a comment\n[Memory]\n  MEMORY=4096M\n\tWhen_Full : REFUSE  \n",
-        "memory = \"4 GB\" # big\nwhen full = 'refuse'; safe\n",
-        "memory\u00a0=\u00a0\u201c4g\u201d\nwhen-full = refuse ; safe\n",
-        "memory = 4294967296\t# bytes\n\n; another\nwhen-full = refuse\n",
+        "disk-budget = 4G\r\nwhen-full = refuse\r\n",
+        "disk-budget = 4GiB\rwhen-full = refuse\r",
+        "\ufeffdisk-budget = 4 gb\nwhen-full = refuse",
+        "\ufeff# a comment\n[Memory]\n  DISK_BUDGET=4096M\n\tWhen_Full : REFUSE  \n",
+        "disk-budget = \"4 GB\" # big\nwhen full = 'refuse'; safe\n",
+        "disk-budget\u00a0=\u00a0\u201c4g\u201d\nwhen-full = refuse ; safe\n",
+        "disk-budget = 4294967296\t# bytes\n\n; another\nwhen-full = refuse\n",
     ],
 )
 def test_every_spelling_means_the_same(load, text):
     found = settings(load(text))
-    assert (found["memory"], found["when-full"]) == ("4G", "refuse")
+    assert (found["disk-budget"], found["when-full"]) == ("4G", "refuse")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +96,10 @@ def test_every_spelling_means_the_same(load, text):
         ('"/a #b ;c" # d', '"/a #b ;c"'),
         ("/a=b:c", "/a=b:c"),
         ("~/data", "/home/ada/data"),
-        pytest.param("/" + "x" * 4000, "/" + "x" * 4000, id="long"),
+        ("~", "/home/ada"),
+        ("/costs in $/5%", "/costs in $/5%"),
+        ("/old memory/port", "/old memory/port"),
+        pytest.param("/" + "x" * 3800, "/" + "x" * 3800, id="long"),
     ],
 )
 def test_paths_arrive_whole(load, written, meant):
@@ -114,6 +131,23 @@ def test_paths_arrive_whole(load, written, meant):
         *((f"cpus = {bad}", "such as 0-3,8") for bad in ("3-1", "0,0", "0-", "all", "0-300")),
         ("memory = # none", "needs a value"),
         ("memory 4G", '"key = value"'),
+        ("shards db1:7477", '"key = value"'),
+        *(
+            (f"data-dir = {path}", f'data-dir is "{path}"; variables are not expanded')
+            for path in ("$HOME/kv", "${HOME}/kv", "/srv/kv-$USER", "$(pwd)/kv", "`pwd`", "%h/kv")
+        ),
+        ('socket = "$XDG_RUNTIME_DIR/kv"', "variables are not expanded"),
+        ("bind = $POD_IP", "variables are not expanded"),
+        ("data-dir = ~ada/kv", "only ~/ is expanded"),
+        ("data-dir = /srv/kv memory = 1G", "give each setting a line"),
+        ("data-dir = /srv/kv --insecure", "give each setting a line"),
+        ("data-dir == /srv/kv", "would become part of it"),
+        ("data-dir = /srv/kv;", "punctuation"),
+        ("data-dir = /srv/kv // the fast disk", "a comment begins with #"),
+        ("[network] port = 7000", '"port" follows a section'),
+        ("\ufeff [network]port=7000", '"port" follows a section'),
+        ("[port = 7000]", "only names a section"),
+        ("[network", "not closed"),
         ("poll-us = 2", "already set on line 2"),
         ('socket = "/a', "not closed"),
         ('bind = "a", "b"', "after its closing quote"),
@@ -137,10 +171,152 @@ def test_other_sources_of_mistakes_are_named(load, folder):
     assert "RDMAKV_MEMORY: memory is" in complaint(load("", RDMAKV_MEMORY="x"))
     assert 'the nearest is "threads"' in complaint(load("", "--thread", 2))
     assert "--port needs a value" in complaint(load("", "--port"))
-    assert "--config needs a value" in complaint(load("", "--config="))
+    assert "--config needs a value" in complaint(kvserver("--config="))
     assert "save the file as UTF-8" in complaint(load("port = 1\n".encode("utf-16")))
-    assert "No such file" in complaint(load("", "--config", folder / "absent"))
-    assert "Is a directory" in complaint(load("", "--config", folder))
+    assert "save the file as UTF-8" in complaint(load("data-dir = /donn\xe9es".encode("latin-1")))
+    assert "No such file" in complaint(kvserver("--print-config", "--config", folder / "absent"))
+    assert "Is a directory" in complaint(kvserver("--print-config", "--config", folder))
+    assert "--config is given twice" in complaint(load("", "--config", folder / "my.conf"))
+
+
+def test_a_section_may_have_a_comment_but_gives_a_key_no_other_meaning(load):
+    assert settings(load("[network] # ours\nport = 99\n[a];b\n"))["port"] == "99"
+    assert "write metrics-port" in complaint(load("[metrics]\nport = 9477\n"))
+    assert "write resp-port" in complaint(load("[Redis]\nport = 6379\n"))
+
+
+@pytest.mark.parametrize("value", ["$HOME/kv", '"/srv/kv"', "/srv/kv\r", " /srv/kv"])
+def test_a_path_that_no_shell_has_seen_is_refused_from_every_source(load, value):
+    assert "RDMAKV_DATA_DIR: data-dir is" in complaint(load("", RDMAKV_DATA_DIR=value))
+    assert "--data-dir is" in complaint(load("", "--data-dir", value))
+
+
+def test_a_folder_that_really_has_such_a_name_may_be_named(load, folder):
+    (folder / "$HOME").mkdir()
+    assert settings(load(f"data-dir = {folder}/$HOME/kv"))["data-dir"] == f"{folder}/$HOME/kv"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("RDMAKV_SECRETFILE", "RDMAKV_SECRET_FILE"),
+        ("RDMAKV_SECRET", "RDMAKV_SECRET_FILE"),
+        ("RDMAKV_PASSWORD", "RDMAKV_SECRET_FILE"),
+        ("RDMAKV_MAXMEMORY", "RDMAKV_MEMORY"),
+        ("RDMAKV_DATA_DIRECTORY", "RDMAKV_DATA_DIR"),
+        ("RDMAKV_DATA-DIR", "RDMAKV_DATA_DIR"),
+        ("RDMAKV_PROT", "RDMAKV_PORT"),
+        ("rdmakv_port", "RDMAKV_PORT"),
+        ("RDMAKV_CONFIG_FILE", "RDMAKV_CONFIG"),
+    ],
+)
+def test_a_mistyped_variable_is_refused_by_name(load, typed, meant):
+    message = complaint(load("", **{typed: "hunter2"}))
+    assert f"{typed} is no setting; use {meant}," in message and "hunter2" not in message
+    assert settings(load("", **{typed: ""}))
+
+
+def test_a_variable_that_is_like_no_setting_is_named_and_stops_nothing(load, serve):
+    assert "RDMAKV_VERSION is no setting" in serve(prefix=["env", "RDMAKV_VERSION=1"]).log
+    done = load("", RDMAKV_URL="rkv://localhost", RDMAKV_ETCD_IMAGE="debian")
+    assert settings(done) == settings(load("")) and not done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("requirepass", 'use "secret-file"'),
+        ("maxmemory", 'use "memory"'),
+        ("maxmemory-policy", 'use "when-full"'),
+        ("appendonly", 'use "durability"'),
+        ("dir", 'use "data-dir"'),
+        ("maxclients", 'use "max-connections"'),
+        ("replicaof", 'use "etcd"'),
+        ("unixsocket", 'use "socket"'),
+    ],
+)
+def test_a_setting_of_redis_names_its_counterpart(load, name, says):
+    for done in (load("", f"--{name}", "hunter2"), load(f"{name} hunter2"), load(f"{name} a=b")):
+        assert says in complaint(done) and "hunter2" not in done.stderr
+
+
+def test_a_word_that_is_far_from_every_setting_suggests_none(load):
+    assert 'there is no setting "frobnicate"\n' in complaint(load("", "--frobnicate"))
+    assert "stays in the foreground" in complaint(load("", "--daemonize", "yes"))
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        (["--mem", "8M"], 'the nearest is "memory"'),
+        (["--mem"], 'the nearest is "memory"'),
+        (["--insec"], 'the nearest is "insecure"'),
+        (["--log=debug"], 'there is no setting "log"'),
+        (["--vers"], "the nearest is --version"),
+        (["--check=yes"], "--check takes no value"),
+        (["-port", "1"], "the nearest is --port"),
+        (["-hx"], "there is no flag -hx"),
+        (["--data-dir", "--insecure"], "--data-dir needs a value"),
+        (["--insecure", "no"], '"no" is not a flag'),
+        (["--", "--insecure"], '"--insecure" is not a flag'),
+    ],
+)
+def test_a_flag_is_spelt_out_and_has_its_own_value(load, words, says):
+    assert says in complaint(load("", *words))
+
+
+def test_a_flag_is_spelt_as_freely_as_a_key(load):
+    found = settings(load("insecure = yes", "--Poll_US", 5, "--insecure=no", "--data-dir=--x"))
+    assert (found["poll-us"], found["insecure"], found["data-dir"]) == ("5", "no", "--x")
+
+
+ETCD = {"etcd": "http://127.0.0.1:1", "durability": "sync"}
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"shards": "127.0.0.1:1,127.0.0.1:1"}, "--shards"),
+        ({"shards": "127.0.0.1:1 slots 0-9", "shard_self": "127.0.0.1:1"}, "--shards"),
+        ({"shards": "127.0.0.1:1,127.0.0.1:2"}, "do not single out"),
+        ({"shards": "127.0.0.1:1", "shard_self": "127.0.0.1:2"}, "does not list"),
+        ({"shard_self": "127.0.0.1:1"}, "--shard-self needs --shards"),
+        ({"bind": "127.0.0.1:7477"}, "without a port"),
+        ({"bind": ","}, "names no address"),
+        ({"bind": "192.0.2.1"}, "beyond loopback"),
+        ({"port": 7, "resp_port": 7}, "--resp-port is the same as --port"),
+        ({"resp_port": 7, "metrics_port": 7}, "--metrics-port is the same as --resp-port"),
+        ({"socket": "/" + "x" * 107}, "--socket is over 107 bytes"),
+        ({"durability": "sync", "data_dir": "/" + "x" * 4000}, "--data-dir is over"),
+        ({"read_only_secret_file": "/absent"}, "needs a --secret-file"),
+        ({"memory": "513M", "slice_size": "1M"}, "more than 512 slices"),
+        ({"cluster_name": "ours"}, "--cluster-name needs --etcd"),
+        ({"etcd_user": "ada"}, "--etcd-user needs --etcd"),
+        ({"advertise": "127.0.0.1"}, "--advertise needs --etcd"),
+        ({**ETCD, "advertise": "0.0.0.0"}, "no address that others can dial"),
+    ],
+)
+def test_print_config_refuses_what_a_start_refuses(serve, options, says):
+    server = serve(start=False, **options)
+    assert says in complaint(run(*server.command(), "--print-config", check=False))
+    assert says in server.fail_to_start(2)
+
+
+def test_a_value_can_neither_forge_a_printed_line_nor_drive_the_terminal(load):
+    message = complaint(load("", "--data-dir", "/a\x1b[2J\ninsecure=yes"))
+    assert "/a\\x1b[2J\\x0ainsecure" in message
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version", "--print-config"])
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_output_that_was_lost_is_a_failure(flag, redirection):
+    done = run("sh", "-c", f'"$@" {redirection}', "-", program("kvserver"), flag, check=False)
+    assert done.returncode == 1 and "write standard output" in done.stderr
+
+
+def test_no_file_or_socket_takes_the_place_of_a_closed_stream(serve):
+    server = serve(durability="sync", prefix=["sh", "-c", 'exec "$@" <&- >&-', "-"])
+    assert [os.readlink(f"/proc/{server.pid}/fd/{number}") for number in (0, 1)] == ["/", "/"]
 
 
 def test_printed_settings_read_back_the_same(load):
@@ -159,12 +335,16 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
 
     defaults = settings(load(""))
     assert settings(load(text)) == defaults
-    worked_out = {"threads", "slice-size", "data-dir"}
+    worked_out = {"threads", "slice-size", "data-dir", "backup-dir"}
+    examples = {name: example for _, name, example in stanzas}
+    etcd = [name for name in examples if name.startswith("etcd")] + ["advertise", "min-copies"]
+    together = [etcd, ["shards", "shard-self"], ["bind", "secret-file", "read-only-secret-file"]]
     for default, name, example in stanzas:
         if name in defaults.keys() - worked_out:
             assert default == example == defaults[name], name
         else:
-            assert name in settings(load(f"{name} = {example}"))
+            names = next((names for names in together if name in names), [name])
+            assert name in settings(load("".join(f"{n} = {examples[n]}\n" for n in names)))
 
 
 @pytest.mark.parametrize("name", ["resp-port", "metrics-port", "disk-budget", "log-size"])
@@ -185,11 +365,11 @@ def test_zero_takes_back_a_port_or_a_disk_budget(load):
 
 @pytest.mark.parametrize(
     ("durability", "idle"),
-    [("none", ["log-size", "disk-budget", "when-disk-full"]), ("async", ["when-full"])],
+    [("none", ["data-dir", "log-size", "disk-budget", "when-disk-full"]), ("async", ["when-full"])],
 )
-def test_a_setting_with_no_effect_earns_a_warning(serve, durability, idle):
+def test_a_setting_with_no_effect_earns_a_warning(serve, folder, durability, idle):
     options = {"log_size": "1M", "disk_budget": "8M", "when_disk_full": "evict"}
-    server = serve(durability=durability, when_full="refuse", **options)
+    server = serve(durability=durability, when_full="refuse", data_dir=folder / "kv", **options)
     assert re.findall(r"warning: --(\S+) has no effect", server.log) == idle
     assert "no effect" not in serve(durability=durability).log
 
@@ -203,7 +383,7 @@ def test_the_service_manager_hears_of_readiness_and_of_the_stop(serve, folder, c
 
     server = serve(prefix=prefix)
     assert manager.recv(100) == b"READY=1"
-    serve(prefix=prefix, port=server.port, start=False).fail_to_start()  # which must say nothing
+    serve(prefix=prefix, cpus=8000, start=False).fail_to_start(2)  # which must say nothing
     server.stop()
     assert manager.recv(100) == b"STOPPING=1"
 

@@ -195,6 +195,21 @@ def test_systemd_accepts_the_unit_and_rates_it_hardened(root, unit, folder):
     assert json.loads(run(*rating, moved).stdout)
 
 
+def test_the_unit_never_gives_up_restarting(unit):
+    before_the_service = unit.read_text().partition("[Service]")[0]
+    assert "\nStartLimitIntervalSec=0\n" in before_the_service  # systemd reads it in [Unit] only
+    assert values(unit, "Restart") == ["on-failure"]
+
+
+def test_the_build_refuses_an_inih_whose_options_it_cannot_set(folder):
+    """Upstream's has them as macros, which count only when inih itself is compiled."""
+    (folder / "ini.h").write_text("#define INI_MAX_LINE 200\n#define INI_ALLOW_MULTILINE 1\n")
+    (folder / "inih.pc").write_text(f"Name: inih\nDescription: -\nVersion: 58\nCflags: -I{folder}\n")
+    command = ("cmake", "-G", "Ninja", "-S", ROOT, "-B", folder / "build")
+    done = run("env", f"PKG_CONFIG_PATH={folder}", *command, check=False)
+    assert done.returncode and "options at run time" in " ".join(done.stderr.split())
+
+
 def system_calls(name):
     if not name.startswith("@"):
         return {name}
@@ -227,6 +242,7 @@ def test_the_units_settings_fit_its_folders_and_let_its_group_in(root, unit, ser
     shown = run(f"{root}{command[0]}", "--print-config", "--config", f"{root}{command[2]}").stdout
     assert f"socket = /run/{values(unit, 'RuntimeDirectory')[0]}/" in shown
     assert f"data-dir = /var/lib/{values(unit, 'StateDirectory')[0]}/" in shown
+    assert f"backup-dir = /var/lib/{values(unit, 'StateDirectory')[0]}/" in shown
     assert values(unit, "LimitMEMLOCK") == ["infinity"] and not values(unit, "PrivateDevices")
 
     server = serve(prefix=["sh", "-c", f'umask {values(unit, "UMask")[0]}; exec "$@"', "-"])
