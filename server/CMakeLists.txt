@@ -32,14 +32,14 @@ endif()
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     notify.c server.c
-    auth/challenges.c auth/gate.c command/admission.c
+    auth/challenges.c auth/gate.c auth/local_users.c command/admission.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
     command/cluster.c command/followers.c command/owner.c command/service.c command/upload.c
     config/cgroup.c config/check.c config/config.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/memory.c config/names.c
     config/resolve.c config/settings.c config/shards.c config/values.c
-    net/socket_peer.c net/sockets.c net/worker.c
+    net/descriptors.c net/socket_peer.c net/sockets.c net/worker.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_store rkv_rdma_server rkv_resp
                                         rkv_loop rkv_common

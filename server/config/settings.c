@@ -27,7 +27,8 @@ const struct rkv_setting rkv_settings[] = {
     {"read-only-secret-file", RKV_SETTING_TEXT, FIELD(read_only_secret_file), "FILE", NULL, 0, 0,
      "Likewise, for clients that may not write, flush or back up"},
     {"insecure", RKV_SETTING_SWITCH, FIELD(insecure), "", NULL, 0, 1,
-     "Listen beyond loopback with no secret: anyone who can connect may read and write"},
+     "With no secret, admit every user and listen beyond loopback: anyone who can connect may "
+     "read and write"},
     {"traffic-class", RKV_SETTING_COUNT, FIELD(traffic_class), "N", "0", 0, 255,
      "The RoCE traffic class of what the server sends: the DSCP times four; 0 is each client's"},
     {"memory", RKV_SETTING_SIZE, FIELD(memory), "SIZE", "256M", RKV_ARENA_BYTES_MIN,
@@ -89,7 +90,7 @@ const struct rkv_setting rkv_settings[] = {
     {"io-uring", RKV_SETTING_CHOICE, FIELD(io_uring), "off|auto", "auto", 0, 0,
      "Use io_uring where it is allowed, or never"},
     {"max-connections", RKV_SETTING_COUNT, FIELD(max_connections), "N", "16384", 1, 1000000,
-     "On all transports together"},
+     "On all transports together; the limit on open files bounds them too"},
     {"heartbeat-ms", RKV_SETTING_COUNT, FIELD(heartbeat_ms), "N", "5000", 1, DAY_MS,
      "Silence after which the adapter of an RDMA client is probed"},
     {"stall-timeout-ms", RKV_SETTING_COUNT, FIELD(stall_timeout_ms), "N", "30000", 1, DAY_MS,
