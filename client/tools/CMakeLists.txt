@@ -2,12 +2,21 @@
 # Only kvctl's doctor goes deeper.
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
-add_library(rkv_tools STATIC shared/lines.c shared/options.c shared/progress.c shared/words.c)
-target_link_libraries(rkv_tools PUBLIC rdmakv_static)
+add_library(rkv_tools STATIC
+    shared/connect.c
+    shared/environment.c
+    shared/file_kinds.c
+    shared/json_line.c
+    shared/lines.c
+    shared/misread.c
+    shared/options.c
+    shared/progress.c
+    shared/words.c
+)
+target_link_libraries(rkv_tools PUBLIC rdmakv_static PkgConfig::jansson)
 
 add_executable(kvctl
     kvctl/answer.c
-    kvctl/base64.c
     kvctl/cluster/cluster.c
     kvctl/cluster/report.c
     kvctl/commands.c
@@ -31,7 +40,7 @@ add_executable(kvctl
     kvctl/top/top.c
     kvctl/top/view.c
 )
-target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::jansson PkgConfig::verbs)
+target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::sodium PkgConfig::verbs)
 
 # The benchmarks' baselines draw keys and count latencies with the same code as kvbench.
 add_library(rkv_load STATIC kvbench/generator.c kvbench/histogram.c)
@@ -47,4 +56,4 @@ add_executable(kvbench
     kvbench/trace.c
     kvbench/workload.c
 )
-target_link_libraries(kvbench PRIVATE rkv_load PkgConfig::jansson Threads::Threads)
+target_link_libraries(kvbench PRIVATE rkv_load Threads::Threads)

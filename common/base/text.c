@@ -160,3 +160,37 @@ bool rkv_is_text(struct rkv_bytes bytes)
     }
     return true;
 }
+
+bool rkv_is_plain_text(struct rkv_bytes bytes)
+{
+    const uint8_t *data = bytes.data;
+    for (size_t at = 0, length; at < bytes.size; at += length) {
+        bool crlf = data[at] == '\r' && at + 1 < bytes.size && data[at + 1] == '\n';
+        bool spacing = crlf || data[at] == '\n' || data[at] == '\t';
+        length = spacing ? 1 : rkv_printable_length(data + at, bytes.size - at);
+        if (!length)
+            return false;
+    }
+    return true;
+}
+
+static int fold(char letter)
+{
+    return letter == '_' || letter == ' ' ? '-' : tolower((unsigned char)letter);
+}
+
+size_t rkv_edit_distance(const char *typed, const char *known)
+{
+    size_t row[64 + 1], length = rkv_min(strlen(known), RKV_COUNT(row) - 1);
+    for (size_t j = 0; j < RKV_COUNT(row); j++)
+        row[j] = j;
+    for (; *typed; typed++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t change = diagonal + (fold(*typed) != fold(known[j - 1]));
+            diagonal = row[j];
+            row[j] = rkv_min(change, rkv_min(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}

@@ -33,6 +33,13 @@ size_t rkv_escape(char *out, size_t capacity, struct rkv_bytes bytes);
  * safe to print. */
 bool rkv_is_text(struct rkv_bytes bytes);
 
+/* Whether a terminal may show all of it as it is: printable characters, tabs, LF and CRLF. */
+bool rkv_is_plain_text(struct rkv_bytes bytes);
+
+/* How many letters must be added, dropped or changed to make `known` of `typed`. Case does not
+ * count, nor does a space or _ in place of a dash. Only 64 bytes of `known` are compared. */
+size_t rkv_edit_distance(const char *typed, const char *known);
+
 struct rkv_size_text {
     char text[24];
 };

@@ -51,7 +51,8 @@ def test_a_dump_carries_everything_to_another_server(ctl_for, folder, durability
     assert decode(new("dump")) == data
     assert 3_600_000 < int(new("ttl", "7")) <= 7_201_000
     assert new("ttl", "8") == b"none\n"
-    assert new("dump", "--prefix", "é") == '{"key":"é \\"\\\\\\n","value":"€\\t😀"}\n'.encode()
+    line = r'{"key":"é \"\\\n","value":"€\t😀","dump_format":2,"dump_keys":1}'
+    assert new("dump", "--prefix", "é").decode() == line + "\n"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ def test_a_dump_carries_everything_to_another_server(ctl_for, folder, durability
         GOOD.replace(b"}", b',"ttl_ms":null,"key_base64":null}'),
         GOOD.replace(b"}", b',"ttl_ms":3600000.0}'),
         GOOD.replace(b'"value":"1"', b'"value_base64":"MQ"'),
+        GOOD.replace(b'"value":"1"', rb'"value_base64":"M\r\nQ==\n"'),
         b'{"key":"a","value":"overwritten"}\n' + GOOD,
     ],
 )
@@ -87,6 +89,9 @@ def test_untidy_files_load_the_same(ctl, text):
         (b'{"key":"c","value":"3","value_base64":"Mw=="}', "not both"),
         (b'{"key":"c","value_base64":"M"}', "base64"),
         (b'{"key":"c","value_base64":"M!=="}', "base64"),
+        (b'{"key":"c","value_base64":"Mw="}', "base64"),
+        (b'{"key":"c","value_base64":"M\\u0000w=="}', "base64"),
+        ('{"key":"c","value_base64":"MMé"}'.encode(), "base64"),
         (b'{"key":"","value":"3"}', "1 to 500"),
         (b'{"key":"c","value":"3","ttl":5}', 'unknown field "ttl"'),
         (b'{"key":"c","value":"3","ttl_ms":0}', "ttl_ms"),
@@ -129,6 +134,11 @@ def test_a_full_server_stops_the_load_with_a_true_account(ctl_for):
     assert line not in held
 
 
+def test_base64_may_use_the_alphabet_for_urls(ctl):
+    ctl("load", stdin=b'{"key_base64":"-_8=","value_base64":"__4"}')
+    assert decode(ctl("dump")) == {b"\xfb\xff": b"\xff\xfe"}
+
+
 def test_if_absent_keeps_what_is_there(ctl):
     ctl("put", "a", "mine")
     assert ctl("load", "--if-absent", stdin=GOOD) == b"loaded 1\nkept 1\n"
@@ -140,7 +150,7 @@ def test_a_failed_dump_keeps_the_old_file(ctl, folder):
     old = folder / "out/dump"
     old.write_bytes(GOOD)
     ctl("put", "key", stdin=b"v" * 100_000)
-    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 8; exec "$@"', "sh"]
+    limited = ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh"]
     command = [*limited, program("kvctl"), "-s", ctl.url, "dump", old]
     done = subprocess.run(command, capture_output=True, timeout=PATIENCE_S, check=False)
     assert done.returncode == 2

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "client/tools/kvbench/bench.h"
+#include "client/tools/shared/environment.h"
 #include "client/tools/shared/options.h"
 #include "common/base/clock.h"
+#include "common/base/streams.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
@@ -93,7 +95,7 @@ static const struct rkv_option options[OPTIONS] = {
     [VERSION] = {"--version", .help = "show the release"},
 };
 
-static const struct rkv_option_set option_set = {options, OPTIONS, UINT64_MAX, true, false};
+static const struct rkv_option_set option_set = {options, OPTIONS, .allowed = UINT64_MAX};
 
 static void print_help(void)
 {
@@ -217,10 +219,12 @@ static int run(struct rkv_word *words, size_t count)
             print_help();
         else
             (void)printf("kvbench %s\n", rkv_version());
-        return 0;
+        return rkv_stdout_close(&error) == RKV_OK ? 0 : complain(error.text, "", 2);
     }
 
-    status = (plan.trace_path ? rkv_bench_replay : rkv_bench_run)(&plan, &outcome, &error);
+    status = rkv_environment_check(values[SERVER].given, values[SECRET_FILE].given, &error);
+    if (status == RKV_OK)
+        status = (plan.trace_path ? rkv_bench_replay : rkv_bench_run)(&plan, &outcome, &error);
     if (status == RKV_OK)
         status =
             rkv_bench_report(&plan, &outcome, values[JSON].given, values[HISTOGRAM].given, &error);
@@ -231,6 +235,9 @@ static int run(struct rkv_word *words, size_t count)
 
 int main(int argc, char **argv)
 {
+    struct rkv_error error;
+    if (rkv_streams_reserve(&error) != RKV_OK)
+        return complain(error.text, "", 2);
     size_t count = argc > 1 ? (size_t)argc - 1 : 0;
     struct rkv_word *words = rkv_words_from_arguments(argv + 1, count);
     int exit_status = words ? run(words, count) : complain("out of memory", "", 2);

@@ -4,6 +4,7 @@
 
 #include "client/tools/kvbench/bench.h"
 #include "client/tools/kvbench/trace.h"
+#include "client/tools/shared/connect.h"
 #include "client/tools/shared/progress.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -90,11 +91,8 @@ enum rkv_status rkv_bench_replay(const struct rkv_plan *plan, struct rkv_outcome
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     struct rkv_trace trace;
     enum rkv_status status = rkv_trace_read(plan->trace_path, &trace, error);
-    if (status == RKV_OK) {
-        status = rkv_connect(plan->url, &plan->connection, &replay.client);
-        if (status != RKV_OK)
-            rkv_fail(error, status, "%s", rkv_last_error());
-    }
+    if (status == RKV_OK)
+        status = rkv_connect_patiently(plan->url, &plan->connection, &replay.client, error);
     if (status == RKV_OK) {
         replay_all(&replay, &trace);
         outcome->trace_blocks = trace.blocks;

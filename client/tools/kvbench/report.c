@@ -1,8 +1,8 @@
 /* One list of figures, printed as JSON or for people. */
-#include <errno.h>
 #include <inttypes.h>
 
 #include "client/tools/kvbench/bench.h"
+#include "common/base/streams.h"
 #include "common/base/util.h"
 
 /* Every name and text here is a fixed word, so the JSON needs no escapes. */
@@ -136,7 +136,5 @@ enum rkv_status rkv_bench_report(const struct rkv_plan *plan, const struct rkv_o
     if (with_histogram)
         print_histogram(&report, &tally->latency);
     (void)puts(as_json ? "}" : "");
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return rkv_fail_errno(error, RKV_IO, errno, "write standard output");
-    return RKV_OK;
+    return rkv_stdout_close(error);
 }

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "client/tools/kvbench/batch.h"
+#include "client/tools/shared/connect.h"
 #include "client/tools/shared/progress.h"
 #include "common/base/clock.h"
 #include "common/base/util.h"
@@ -255,8 +256,7 @@ static enum rkv_status connect_worker(const struct rkv_plan *plan, struct worker
     worker->idle = calloc(plan->in_flight, sizeof(struct rkv_batch *));
     if (!worker->batches || !worker->idle)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
-    enum rkv_status status = rkv_connect(plan->url, &plan->connection, &worker->stream.client);
-    return status == RKV_OK ? RKV_OK : rkv_fail(error, status, "%s", rkv_last_error());
+    return rkv_connect_patiently(plan->url, &plan->connection, &worker->stream.client, error);
 }
 
 enum rkv_status rkv_bench_run(const struct rkv_plan *plan, struct rkv_outcome *outcome,

@@ -1,9 +1,9 @@
 #include "client/tools/kvbench/trace.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 
+#include "client/tools/shared/json_line.h"
 #include "client/tools/shared/lines.h"
 #include "common/base/list.h"
 #include "common/base/util.h"
@@ -42,11 +42,9 @@ static enum rkv_status read_requests(struct rkv_lines *lines, struct rkv_trace *
     while ((status = rkv_lines_next(lines, &line, error)) == RKV_OK) {
         if (rkv_line_is_blank(line))
             continue;
-        json_error_t syntax;
-        json_t *request = json_loadb(line.text, line.size, 0, &syntax);
+        json_t *request = rkv_json_line_parse(line, error);
         status = request ? append_ids(trace, &capacity, json_object_get(request, "hash_ids"), error)
-                         : rkv_fail(error, RKV_INVALID, "bad JSON at column %d: %s", syntax.column,
-                                    syntax.text);
+                         : RKV_INVALID;
         json_decref(request);
         if (status != RKV_OK)
             break;

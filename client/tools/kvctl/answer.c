@@ -8,6 +8,12 @@
 
 /* Writes to standard output are checked once, by its error flag, when an answer is finished. */
 
+void rkv_ctl_note_output(struct rkv_ctl *ctl)
+{
+    if (!ctl->output_errno && ferror(stdout))
+        ctl->output_errno = errno;
+}
+
 struct rkv_number_text rkv_number_text(uint64_t number)
 {
     struct rkv_number_text digits;
@@ -20,7 +26,7 @@ struct rkv_bytes rkv_text_bytes(const char *text)
     return (struct rkv_bytes){text, strlen(text)};
 }
 
-static void print_line(const struct rkv_ctl *ctl, const char *tag, const struct rkv_bytes *fields,
+static void print_line(struct rkv_ctl *ctl, const char *tag, const struct rkv_bytes *fields,
                        size_t count)
 {
     if (ctl->line_mode)
@@ -29,6 +35,7 @@ static void print_line(const struct rkv_ctl *ctl, const char *tag, const struct 
         rkv_word_print(stdout, fields[i]);
         (void)putchar(i + 1 < count ? ' ' : '\n');
     }
+    rkv_ctl_note_output(ctl);
 }
 
 void rkv_ctl_item(struct rkv_ctl *ctl, const struct rkv_bytes *fields, size_t count)
@@ -107,8 +114,11 @@ int rkv_ctl_finish(struct rkv_ctl *ctl, enum rkv_status status)
     }
     ctl->answered = false;
 
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        complain(ctl, rkv_fail_errno(&ctl->error, RKV_IO, errno, "write standard output"));
+    (void)fflush(stdout);
+    rkv_ctl_note_output(ctl);
+    if (ctl->output_errno) {
+        complain(ctl,
+                 rkv_fail_errno(&ctl->error, RKV_IO, ctl->output_errno, "write standard output"));
         return 2;
     }
     if (!ctl->line_mode && status != RKV_OK)

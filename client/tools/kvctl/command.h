@@ -27,6 +27,7 @@ enum rkv_ctl_option {
     RKV_CTL_INTERVAL,
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
+    RKV_CTL_PARTIAL,
     RKV_CTL_REPLICAS,
     RKV_CTL_LEASE_MS,
     RKV_CTL_TO,
@@ -45,7 +46,8 @@ struct rkv_ctl {
     bool url_given; /* by the option or the environment */
     struct rkv_options connection;
     struct rkv_client *client;
-    bool line_mode; /* commands come from standard input, and answers are framed */
+    bool line_mode;   /* commands come from standard input, and answers are framed */
+    int output_errno; /* why standard output failed, or 0 */
 
     /* Of the command that is running. */
     struct rkv_word *operands;
@@ -63,6 +65,9 @@ enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl);
 void rkv_ctl_print_commands(FILE *out);
 const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option);
 
+/* main.c: the options that go before a command. */
+extern const struct rkv_option_set rkv_ctl_program_options;
+
 /* line_mode.c: returns the exit status. */
 int rkv_ctl_serve_lines(struct rkv_ctl *ctl);
 
@@ -78,6 +83,9 @@ void rkv_ctl_item(struct rkv_ctl *ctl, const struct rkv_bytes *fields, size_t co
 void rkv_ctl_named_item(struct rkv_ctl *ctl, const char *name, const char *text);
 void rkv_ctl_result(struct rkv_ctl *ctl, const struct rkv_bytes *fields, size_t count);
 void rkv_ctl_text_result(struct rkv_ctl *ctl, const char *text);
+
+/* Keeps the cause if a write to standard output has just failed, before errno changes. */
+void rkv_ctl_note_output(struct rkv_ctl *ctl);
 
 /* "ok", "miss", "unmet", "unchanged" or "error". */
 const char *rkv_ctl_verdict(enum rkv_status status);

@@ -2,6 +2,8 @@
 #include <strings.h>
 
 #include "client/tools/kvctl/command.h"
+#include "client/tools/shared/connect.h"
+#include "client/tools/shared/misread.h"
 #include "common/base/util.h"
 
 #define TAKES(name) ((uint64_t)1 << RKV_CTL_##name)
@@ -40,7 +42,9 @@ static const struct rkv_option options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_NO_WAIT] = {"--no-wait", .help = "return as soon as the work has begun"},
     [RKV_CTL_FROM_LINE] = {"--from-line", "N", "skip the lines before this one", RKV_OPTION_COUNT,
                            .min = 1},
-    [RKV_CTL_REPLICAS] = {"--replicas", "N", "create: replicas to a shard; default 0",
+    [RKV_CTL_PARTIAL] = {"--partial", .help = "accept a dump that lacks lines, or is empty"},
+    [RKV_CTL_REPLICAS] = {"--replicas", "N",
+                          "to a shard; create: default 1; remove and rebalance: accept this few",
                           .kind = RKV_OPTION_TEXT},
     [RKV_CTL_LEASE_MS] = {"--lease-ms", "N", "create: how long a primary's lease is; default 1500",
                           .kind = RKV_OPTION_TEXT},
@@ -56,7 +60,7 @@ static const struct rkv_option options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_WAIT] = {"--wait", "TIME",
                       "give up after this long with no progress; makes status wait",
                       .kind = RKV_OPTION_DURATION},
-    [RKV_CTL_HELP] = {"--help", .help = "show this help"},
+    [RKV_CTL_HELP] = {"--help", .help = "show this help", .letter = 'h'},
 };
 
 static rkv_ctl_command help;
@@ -72,7 +76,7 @@ static const struct command {
     {"put", "KEY [VALUE]", "store VALUE, or else standard input", rkv_ctl_put, 1, 2,
      .options = TAKES(TTL) | TAKES(KEEP_TTL) | TAKES(FILE) | TAKES(IF_ABSENT) | TAKES(IF_PRESENT) |
                 TAKES(IF_VERSION) | TAKES(WITH_VERSION)},
-    {"get", "KEY", "write the value, byte for byte", rkv_ctl_get, 1, 1,
+    {"get", "KEY", "write the value; to a file or pipe, byte for byte", rkv_ctl_get, 1, 1,
      .options =
          TAKES(OFFSET) | TAKES(LENGTH) | TAKES(IF_CHANGED) | TAKES(OUTPUT) | TAKES(WITH_VERSION)},
     {"del", "KEY...", "delete; a miss if any key was absent", rkv_ctl_del, 1, MANY,
@@ -101,7 +105,7 @@ static const struct command {
     {"dump", "[FILE]", "write keys, values and TTLs as JSON Lines", rkv_ctl_dump, 0, 1,
      .options = TAKES(PREFIX)},
     {"load", "[FILE]", "put the keys of a dump", rkv_ctl_load, 0, 1,
-     .options = TAKES(IF_ABSENT) | TAKES(FROM_LINE)},
+     .options = TAKES(IF_ABSENT) | TAKES(FROM_LINE) | TAKES(PARTIAL)},
     {"backup", "", "make a consistent copy on the server's machine, and print its path",
      rkv_ctl_backup, 0, 0, .options = TAKES(NO_WAIT)},
     {"flush", "", "delete every key", rkv_ctl_flush, 0, 0, .options = 0},
@@ -127,8 +131,9 @@ const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option)
 
 static struct rkv_option_set options_of(const struct command *command)
 {
-    return (struct rkv_option_set){options, RKV_CTL_OPTIONS,
-                                   .allowed = command->options | TAKES(HELP)};
+    return (struct rkv_option_set){
+        options, RKV_CTL_OPTIONS, .allowed = command->options | TAKES(HELP),
+        .takes_data = command->operands_max > 0, .outer = &rkv_ctl_program_options};
 }
 
 static const struct command *find(struct rkv_ctl *ctl, struct rkv_word name)
@@ -136,8 +141,8 @@ static const struct command *find(struct rkv_ctl *ctl, struct rkv_word name)
     for (size_t i = 0; i < RKV_COUNT(commands); i++)
         if (name.size == strlen(commands[i].name) && strcasecmp(name.text, commands[i].name) == 0)
             return &commands[i];
-    rkv_fail(&ctl->error, RKV_INVALID, "unknown command '%.60s'; `kvctl help` lists them",
-             name.text);
+    rkv_fail(&ctl->error, RKV_INVALID, "unknown command '%.60s'; %s", name.text,
+             name.text[0] == '{' ? "a dump goes to `kvctl load`" : "`kvctl help` lists them");
     return NULL;
 }
 
@@ -178,7 +183,40 @@ enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl)
 {
     if (ctl->client)
         return RKV_OK;
-    return rkv_ctl_check(ctl, rkv_connect(ctl->url, &ctl->connection, &ctl->client));
+    return rkv_connect_patiently(ctl->url, &ctl->connection, &ctl->client, &ctl->error);
+}
+
+static bool is_remark(const struct rkv_ctl *ctl, const struct command *command, size_t index)
+{
+    struct rkv_word word = ctl->operands[index];
+    if (word.quoted || !rkv_looks_like_remark(rkv_word_bytes(word)))
+        return false;
+    if (rkv_word_is(word, "-") && (command->run == rkv_ctl_dump || command->run == rkv_ctl_load))
+        return false;
+    /* "#fff" is a fair value. */
+    if ((command->run == rkv_ctl_put || command->run == rkv_ctl_mput) && index % 2)
+        return rkv_word_is(word, "#") && index + 1 < ctl->operand_count;
+    if (ctl->line_mode)
+        return true;
+    /* A shell has removed the quotes, and would have acted on a bare ; or > by itself. But not
+     * every shell knows comments. A command's first key is none, nor are others like it. */
+    if (word.text[0] == '#')
+        return word.size == 1 ? ctl->operand_count > 1 : ctl->operands[0].text[0] != '#';
+    return index > 0 && (rkv_word_is(word, "-") || rkv_word_is(word, "//"));
+}
+
+/* Taken for keys, the words of a remark would be deleted or overwritten. */
+static enum rkv_status refuse_remarks(struct rkv_ctl *ctl, const struct command *command)
+{
+    for (size_t i = 0; i < ctl->operand_count; i++)
+        if (is_remark(ctl, command, i))
+            return rkv_fail(
+                &ctl->error, RKV_INVALID, "'%.60s' looks like a remark or punctuation; %s",
+                ctl->operands[i].text,
+                ctl->line_mode
+                    ? "if it is data, put it in quotes. A comment begins with # and a space."
+                    : "if it is data, put -- before it");
+    return RKV_OK;
 }
 
 static enum rkv_status run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
@@ -198,10 +236,8 @@ static enum rkv_status run(struct rkv_ctl *ctl, struct rkv_word *words, size_t c
     if (ctl->options[RKV_CTL_HELP].given)
         return explain(ctl, command);
 
-    /* Taken as keys, a misplaced "-s URL" would send `del` to the default server. */
-    for (size_t i = 0; !ctl->line_mode && i + 1 < ctl->operand_count; i++)
-        if (rkv_word_is(ctl->operands[i], "-s") && strstr(ctl->operands[i + 1].text, "://"))
-            return rkv_fail(&ctl->error, RKV_INVALID, "-s URL goes before the command");
+    if (refuse_remarks(ctl, command) != RKV_OK)
+        return RKV_INVALID;
     if (ctl->operand_count < command->operands_min || ctl->operand_count > command->operands_max)
         return rkv_fail(&ctl->error, RKV_INVALID, "too %s arguments; usage: %s [OPTION...] %s",
                         ctl->operand_count < command->operands_min ? "few" : "many", command->name,

@@ -10,8 +10,8 @@
 #include "common/base/text.h"
 
 struct dump {
-    FILE *out;
-    uint64_t keys, bytes;
+    struct rkv_dump_writer writer;
+    uint64_t bytes;
 };
 
 static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_t flags)
@@ -20,24 +20,26 @@ static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_
     options.flags = flags;
     options.page_items = 1024;
     options.prefix = rkv_word_bytes(ctl->options[RKV_CTL_PREFIX].word);
-    bool on_terminal = isatty(fileno(dump->out));
+    bool on_terminal = isatty(fileno(dump->writer.out));
 
     struct rkv_scan *scan = NULL;
     enum rkv_status status = rkv_ctl_check(ctl, rkv_scan_open(ctl->client, &options, &scan));
     while (status == RKV_OK) {
-        struct rkv_dump_record record;
+        struct rkv_dump_record record = {0};
         struct rkv_result item;
         status = rkv_ctl_check(ctl, rkv_scan_next(scan, &record.key, &item));
         if (status != RKV_OK)
             break;
         record.value = item.value;
         record.ttl_ms = item.ttl_ms;
-        if (!rkv_dump_record_write(dump->out, &record))
+        record.dumped_at_ms = item.ttl_ms ? rkv_dump_now_ms() : 0;
+        if (!rkv_dump_write(&dump->writer, &record))
             status = rkv_fail_errno(&ctl->error, RKV_IO, errno, "write the dump");
-        dump->keys++;
+        rkv_ctl_note_output(ctl);
         dump->bytes += record.value.size;
-        if (!on_terminal && (dump->keys % 256 == 1 || record.value.size > 4096))
-            rkv_progress("dump: %" PRIu64 " keys, %s", dump->keys, rkv_size_text(dump->bytes).text);
+        if (!on_terminal && (dump->writer.keys % 256 == 1 || record.value.size > 4096))
+            rkv_progress("dump: %" PRIu64 " keys, %s", dump->writer.keys,
+                         rkv_size_text(dump->bytes).text);
     }
     rkv_scan_close(scan);
     return status == RKV_NOT_FOUND ? RKV_OK : status;
@@ -47,16 +49,19 @@ static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_
 static enum rkv_status write_dump(struct rkv_ctl *ctl, struct dump *dump)
 {
     enum rkv_status status = write_all(ctl, dump, 0);
-    if (status == RKV_UNSUPPORTED && !dump->keys)
+    if (status == RKV_UNSUPPORTED && !dump->writer.keys)
         status = write_all(ctl, dump, RKV_SCAN_ANY_ORDER);
+    if (!ferror(dump->writer.out) && !rkv_dump_end(&dump->writer, status == RKV_OK) &&
+        status == RKV_OK)
+        status = rkv_fail_errno(&ctl->error, RKV_IO, errno, "write the dump");
     return status;
 }
 
 enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
 {
-    struct dump dump = {.out = stdout};
+    struct dump dump = {.writer.out = stdout};
     enum rkv_status status;
-    if (!ctl->operand_count || rkv_word_is(ctl->operands[0], "-")) {
+    if (!ctl->operand_count || rkv_output_is_stdout(ctl->operands[0].text)) {
         if (ctl->line_mode)
             return rkv_fail(&ctl->error, RKV_INVALID,
                             "dump needs a FILE while commands come from standard input");
@@ -69,10 +74,10 @@ enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
     status = rkv_output_open(&file, ctl->operands[0].text, &ctl->error);
     if (status != RKV_OK)
         return status;
-    dump.out = file.stream;
+    dump.writer.out = file.stream;
     status = rkv_output_close(&file, write_dump(ctl, &dump), &ctl->error);
     rkv_progress_clear();
     if (status == RKV_OK)
-        rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.keys).text);
+        rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.writer.keys).text);
     return status;
 }

@@ -95,11 +95,18 @@ static void write_bytes(FILE *out, struct rkv_bytes bytes)
         (void)fwrite(bytes.data, 1, bytes.size, out);
 }
 
-static void write_exactly(struct rkv_bytes value)
+/* A file or a pipe gets every byte as it is. A terminal gets a word, unless the value is text. */
+static void write_value(struct rkv_ctl *ctl, struct rkv_bytes value)
 {
+    bool on_terminal = isatty(STDOUT_FILENO);
+    if (on_terminal && !rkv_is_plain_text(value)) {
+        rkv_ctl_result(ctl, &value, 1);
+        return;
+    }
     write_bytes(stdout, value);
+    rkv_ctl_note_output(ctl);
     /* Standard error moves a terminal's prompt to a fresh line, and leaves the output exact. */
-    if (value.size && ((const char *)value.data)[value.size - 1] != '\n' && isatty(STDOUT_FILENO) &&
+    if (value.size && ((const char *)value.data)[value.size - 1] != '\n' && on_terminal &&
         isatty(STDERR_FILENO) && fflush(stdout) == 0)
         (void)fputc('\n', stderr);
 }
@@ -116,9 +123,10 @@ enum rkv_status rkv_ctl_get(struct rkv_ctl *ctl)
     size_t count = 0;
     if (ctl->options[RKV_CTL_WITH_VERSION].given)
         fields[count++] = rkv_text_bytes(version.text);
-    if (ctl->options[RKV_CTL_OUTPUT].given) {
+    const char *path = ctl->options[RKV_CTL_OUTPUT].word.text;
+    if (path && !rkv_output_is_stdout(path)) {
         struct rkv_output_file file;
-        status = rkv_output_open(&file, ctl->options[RKV_CTL_OUTPUT].word.text, &ctl->error);
+        status = rkv_output_open(&file, path, &ctl->error);
         if (status != RKV_OK)
             return status;
         write_bytes(file.stream, op.result.value);
@@ -126,7 +134,7 @@ enum rkv_status rkv_ctl_get(struct rkv_ctl *ctl)
     } else if (count || ctl->line_mode) {
         fields[count++] = op.result.value;
     } else {
-        write_exactly(op.result.value);
+        write_value(ctl, op.result.value);
     }
     if (count && status == RKV_OK)
         rkv_ctl_result(ctl, fields, count);

@@ -1,8 +1,11 @@
 /* kvctl: the shell's client. docs/tools.md is its manual. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/tools/kvctl/command.h"
+#include "client/tools/shared/environment.h"
+#include "common/base/streams.h"
 
 enum {
     SERVER,
@@ -27,21 +30,22 @@ static const struct rkv_option options[OPTIONS] = {
     [VERSION] = {"--version", .help = "show the release"},
 };
 
-static const struct rkv_option_set option_set = {options, OPTIONS, UINT64_MAX, true, true};
+const struct rkv_option_set rkv_ctl_program_options = {options, OPTIONS, UINT64_MAX,
+                                                       .leading = true};
 
 static void print_help(void)
 {
     (void)puts("Usage: kvctl [OPTION...] COMMAND [ARGUMENT...]\n"
                "       kvctl [OPTION...]     (reads commands from standard input, one a line)\n"
                "\nOptions, before the command:");
-    rkv_options_print(option_set, stdout);
+    rkv_options_print(rkv_ctl_program_options, stdout);
     (void)puts("\nCommands (`kvctl help COMMAND` gives the options of each):");
     rkv_ctl_print_commands(stdout);
     (void)puts(
         "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
         "for the best of them. For a cluster, list servers with commas, or add /alone to ask\n"
         "only one. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
-        "Put -- before a key or value that begins with two dashes.\n"
+        "Put -- before a key or value that begins with a dash or #, and is no number.\n"
         "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "
         "is\n"
         "any \"item\" lines, then one that begins with ok, miss, unmet, unchanged or error.\n"
@@ -51,7 +55,7 @@ static void print_help(void)
 static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
 {
     struct rkv_option_value values[OPTIONS] = {0};
-    if (rkv_options_parse(option_set, words, &count, values, &ctl->error) != RKV_OK) {
+    if (rkv_options_parse(rkv_ctl_program_options, words, &count, values, &ctl->error) != RKV_OK) {
         struct rkv_error cause = ctl->error;
         return rkv_ctl_finish(
             ctl, rkv_fail(&ctl->error, RKV_INVALID, "%s; see `kvctl --help`", cause.text));
@@ -63,6 +67,9 @@ static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
             (void)printf("kvctl %s\n", rkv_version());
         return rkv_ctl_finish(ctl, RKV_OK);
     }
+    if (rkv_environment_check(values[SERVER].given, values[SECRET_FILE].given, &ctl->error) !=
+        RKV_OK)
+        return rkv_ctl_finish(ctl, RKV_INVALID);
     ctl->url = rkv_option_url(&values[SERVER]);
     ctl->url_given = values[SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
     ctl->connection.secret_file = values[SECRET_FILE].word.text;
@@ -81,6 +88,10 @@ static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
 int main(int argc, char **argv)
 {
     struct rkv_ctl ctl = {.connection = RKV_OPTIONS_INIT};
+    if (rkv_streams_reserve(&ctl.error) != RKV_OK)
+        return rkv_ctl_finish(&ctl, RKV_IO);
+    /* A limit on file size is then a failed write like any other, and gets its message. */
+    RKV_ASSERT(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
     size_t count = argc > 1 ? (size_t)argc - 1 : 0;
     struct rkv_word *words = rkv_words_from_arguments(argv + 1, count);
     if (!words)
@@ -88,5 +99,10 @@ int main(int argc, char **argv)
     int exit_status = run(&ctl, words, count);
     rkv_close(ctl.client);
     free(words);
+    /* Some file systems tell of a full disk only now. */
+    if (!ctl.output_errno && rkv_stdout_close(&ctl.error) != RKV_OK) {
+        (void)fprintf(stderr, "kvctl: %s\n", ctl.error.text);
+        return 2;
+    }
     return exit_status;
 }

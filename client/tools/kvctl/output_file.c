@@ -1,18 +1,43 @@
 #include "client/tools/kvctl/output_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "common/base/util.h"
 
-static mode_t new_file_mode(void)
+static const char *_Atomic open_draft;
+
+static void remove_draft_and_end(int number)
 {
-    mode_t mask = umask(0);
-    umask(mask);
-    return 0666 & ~mask;
+    const char *draft = open_draft;
+    if (draft)
+        (void)unlink(draft);
+    (void)raise(number);
+}
+
+/* So that Ctrl-C leaves no half of a dump behind. A signal that is ignored stays so. */
+static void remove_draft_on_signals(void)
+{
+    static const int endings[] = {SIGHUP, SIGINT, SIGTERM};
+    const struct sigaction removal = {.sa_handler = remove_draft_and_end,
+                                      .sa_flags = (int)SA_RESETHAND};
+    for (size_t i = 0; i < RKV_COUNT(endings); i++) {
+        struct sigaction present;
+        RKV_ASSERT(sigaction(endings[i], NULL, &present) == 0);
+        if (present.sa_handler == SIG_DFL)
+            RKV_ASSERT(sigaction(endings[i], &removal, NULL) == 0);
+    }
+}
+
+bool rkv_output_is_stdout(const char *path)
+{
+    return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
 }
 
 enum rkv_status rkv_output_open(struct rkv_output_file *file, const char *path,
@@ -33,16 +58,38 @@ enum rkv_status rkv_output_open(struct rkv_output_file *file, const char *path,
     if (exists && access(path, W_OK) != 0)
         return rkv_fail_errno(error, RKV_IO, errno, "open %s", path);
     rkv_format(file->draft, sizeof file->draft, "%s.part-XXXXXX", file->path);
-    int descriptor = mkstemp(file->draft);
+    remove_draft_on_signals();
+    int descriptor = mkostemp(file->draft, O_CLOEXEC); /* with mode 0600 */
     if (descriptor < 0)
         return rkv_fail_errno(error, RKV_IO, errno, "create %s", path);
-    if (fchmod(descriptor, exists ? old.st_mode & 0777 : new_file_mode()) == 0 &&
-        (file->stream = fdopen(descriptor, "w")))
+    file->stream = fdopen(descriptor, "w");
+    if (file->stream) {
+        open_draft = file->draft;
         return RKV_OK;
+    }
     int cause = errno;
     (void)close(descriptor);
     (void)unlink(file->draft);
     return rkv_fail_errno(error, RKV_IO, cause, "create %s", path);
+}
+
+/* Without this, a power cut could undo the renaming. */
+static enum rkv_status sync_folder(const char *path, struct rkv_error *error)
+{
+    char copy[PATH_MAX];
+    rkv_format(copy, sizeof copy, "%s", path);
+    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) /* a folder may take files and yet not be readable */
+        return errno == EACCES
+                   ? RKV_OK
+                   : rkv_fail_errno(error, RKV_IO, errno, "open the folder of %s", path);
+    /* EINVAL comes from a file system that has no such sync. */
+    enum rkv_status status =
+        fsync(folder) == 0 || errno == EINVAL
+            ? RKV_OK
+            : rkv_fail_errno(error, RKV_IO, errno, "sync the folder of %s", path);
+    (void)close(folder);
+    return status;
 }
 
 enum rkv_status rkv_output_close(struct rkv_output_file *file, enum rkv_status status,
@@ -58,5 +105,6 @@ enum rkv_status rkv_output_close(struct rkv_output_file *file, enum rkv_status s
         status = rkv_fail_errno(error, RKV_IO, errno, "replace %s", file->path);
     if (drafted && status != RKV_OK)
         (void)unlink(file->draft);
-    return status;
+    open_draft = NULL;
+    return drafted && status == RKV_OK ? sync_folder(file->path, error) : status;
 }

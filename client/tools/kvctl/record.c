@@ -1,16 +1,19 @@
 #include "client/tools/kvctl/record.h"
 
 #include <inttypes.h>
-#include <jansson.h>
+#include <sodium.h>
 #include <stdlib.h>
 
-#include "client/tools/kvctl/base64.h"
+#include "client/tools/shared/json_line.h"
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
 /* Longer values go as base64, whose growth is bounded and which needs no copy. */
 #define TEXT_BYTES_MAX RKV_MIB
-#define TTL_MS_MAX ((uint64_t)1 << 53)
+#define BASE64_CHUNK_BYTES 3072U /* a multiple of 3, so that only the last is padded */
+#define NUMBER_MAX ((uint64_t)1 << 53)
+#define FORMAT 2 /* a dump that names none has no marks, and no dumped_at_ms */
 
 enum {
     KEY,
@@ -18,60 +21,78 @@ enum {
     VALUE,
     VALUE_BASE64,
     TTL_MS,
+    DUMPED_AT_MS,
+    DUMP_FORMAT,
+    DUMP_KEYS,
     FIELDS
 };
-static const char *const names[FIELDS] = {"key", "key_base64", "value", "value_base64", "ttl_ms"};
+static const char *const names[FIELDS] = {"key",    "key_base64",   "value",       "value_base64",
+                                          "ttl_ms", "dumped_at_ms", "dump_format", "dump_keys"};
+
+uint64_t rkv_dump_now_ms(void)
+{
+    return rkv_clock_ns(CLOCK_REALTIME) / RKV_NS_PER_MS;
+}
+
+/* ---- Writing ---- */
+
+static bool write_base64(FILE *out, struct rkv_bytes bytes)
+{
+    char text[sodium_base64_ENCODED_LEN(BASE64_CHUNK_BYTES, sodium_base64_VARIANT_ORIGINAL)];
+    for (size_t at = 0; at < bytes.size; at += BASE64_CHUNK_BYTES) {
+        sodium_bin2base64(text, sizeof text, (const uint8_t *)bytes.data + at,
+                          rkv_min(bytes.size - at, BASE64_CHUNK_BYTES),
+                          sodium_base64_VARIANT_ORIGINAL);
+        if (fputs(text, out) == EOF)
+            return false;
+    }
+    return true;
+}
 
 static bool write_field(FILE *out, int field, struct rkv_bytes bytes)
 {
     if (bytes.size > TEXT_BYTES_MAX || !rkv_is_text(bytes))
-        return fprintf(out, "\"%s\":\"", names[field + 1]) > 0 && rkv_base64_write(out, bytes) &&
+        return fprintf(out, "\"%s\":\"", names[field + 1]) > 0 && write_base64(out, bytes) &&
                fputc('"', out) != EOF;
+    /* JSON itself escapes only ASCII's controls, and a dump is often looked at in a terminal. */
+    size_t flags = JSON_ENCODE_ANY | (rkv_is_plain_text(bytes) ? 0 : JSON_ENSURE_ASCII);
     json_t *text = json_stringn_nocheck(bytes.size ? bytes.data : "", bytes.size);
-    bool written = text && fprintf(out, "\"%s\":", names[field]) > 0 &&
-                   json_dumpf(text, out, JSON_ENCODE_ANY) == 0;
+    bool written =
+        text && fprintf(out, "\"%s\":", names[field]) > 0 && json_dumpf(text, out, flags) == 0;
     json_decref(text);
     return written;
 }
 
-bool rkv_dump_record_write(FILE *out, const struct rkv_dump_record *record)
+static bool write_number(FILE *out, const char *before, int field, uint64_t number)
 {
-    return fputc('{', out) != EOF && write_field(out, KEY, record->key) && fputc(',', out) != EOF &&
-           write_field(out, VALUE, record->value) &&
-           (!record->ttl_ms || fprintf(out, ",\"ttl_ms\":%" PRIu64, record->ttl_ms) > 0) &&
-           fputs("}\n", out) != EOF;
+    return fprintf(out, "%s\"%s\":%" PRIu64, before, names[field], number) > 0;
 }
 
-static enum rkv_status explain_syntax(struct rkv_word line, const json_error_t *syntax,
-                                      struct rkv_error *error)
+bool rkv_dump_write(struct rkv_dump_writer *writer, const struct rkv_dump_record *record)
 {
-    const char *advice = "; JSON has no comments, NaN, single quotes or trailing commas";
-    char first = line.text[strspn(line.text, " \t")];
-    if (first == '[')
-        advice = "; if this is one JSON array, convert it with `jq -c '.[]'`";
-    else if (memchr(line.text, '\r', line.size))
-        advice = "; if lines end in a bare CR, convert them with `tr '\\r' '\\n'`";
-    else if (memchr(line.text, '\0', line.size))
-        advice = "; if this is UTF-16, convert it to UTF-8 with iconv";
-    else if (first != '{')
-        advice = "; each line must be a JSON object, so remove comments, titles and fences";
-    else if (json_error_code(syntax) == json_error_invalid_utf8)
-        advice = "; convert the file to UTF-8 with iconv, or give binary data as base64";
-    else if (json_error_code(syntax) == json_error_premature_end_of_input)
-        advice = "; the line is cut short, or the object spans lines, which `jq -c .` joins";
-    else if (json_error_code(syntax) == json_error_end_of_input_expected)
-        advice = "; a line holds one object, with no comma after it";
-    return rkv_fail(error, RKV_INVALID, "bad JSON at column %d: %s%s", syntax->column, syntax->text,
-                    advice);
+    FILE *out = writer->out;
+    bool first = writer->keys++ == 0;
+    return fputs(first ? "{" : "}\n{", out) != EOF && write_field(out, KEY, record->key) &&
+           fputc(',', out) != EOF && write_field(out, VALUE, record->value) &&
+           (!record->ttl_ms || (write_number(out, ",", TTL_MS, record->ttl_ms) &&
+                                write_number(out, ",", DUMPED_AT_MS, record->dumped_at_ms))) &&
+           (!first || write_number(out, ",", DUMP_FORMAT, FORMAT));
 }
+
+bool rkv_dump_end(struct rkv_dump_writer *writer, bool whole)
+{
+    FILE *out = writer->out;
+    if (!whole)
+        return !writer->keys || fputs("}\n", out) != EOF;
+    return (writer->keys || write_number(out, "{", DUMP_FORMAT, FORMAT)) &&
+           write_number(out, ",", DUMP_KEYS, writer->keys) && fputs("}\n", out) != EOF;
+}
+
+/* ---- Parsing ---- */
 
 /* A misspelled field must not pass: it could be a TTL. Null stands for a field left out. */
 static enum rkv_status sort_fields(json_t *object, json_t **fields, struct rkv_error *error)
 {
-    if (!json_is_object(object))
-        return rkv_fail(error, RKV_INVALID,
-                        "a line must be an object such as {\"key\":\"k\",\"value\":\"v\"}%s",
-                        json_is_array(object) ? "; convert an array with `jq -c '.[]'`" : "");
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         const char *name = json_object_iter_key(at);
         int field = 0;
@@ -80,12 +101,29 @@ static enum rkv_status sort_fields(json_t *object, json_t **fields, struct rkv_e
         if (field == FIELDS)
             return rkv_fail(error, RKV_INVALID,
                             "unknown field \"%.60s\"; the fields are key or key_base64, value or "
-                            "value_base64, and ttl_ms",
+                            "value_base64, ttl_ms, dumped_at_ms, dump_format and dump_keys",
                             name);
         if (!json_is_null(json_object_iter_value(at)))
             fields[field] = json_object_iter_value(at);
     }
     return RKV_OK;
+}
+
+/* Takes the URL alphabet, line breaks and missing padding too. `text` ends in a zero byte. */
+static bool decode_base64(struct rkv_bytes text, uint8_t *out, size_t *size)
+{
+    static const int variants[2][2] = {
+        {sodium_base64_VARIANT_ORIGINAL_NO_PADDING, sodium_base64_VARIANT_ORIGINAL},
+        {sodium_base64_VARIANT_URLSAFE_NO_PADDING, sodium_base64_VARIANT_URLSAFE},
+    };
+    /* libsodium would skip a zero byte, and read one above 127 as a digit. */
+    if (strspn(text.data,
+               "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/-_=\r\n") !=
+        text.size)
+        return false;
+    int variant = variants[strpbrk(text.data, "-_") != NULL][strchr(text.data, '=') != NULL];
+    return sodium_base642bin(out, text.size, text.data, text.size, "\r\n", size, NULL, variant) ==
+           0;
 }
 
 /* Decodes KEY or VALUE, in either form, to `out`, which has room for the JSON string. */
@@ -104,33 +142,72 @@ static enum rkv_status take_bytes(json_t **fields, int field, uint8_t *out, stru
     *bytes = (struct rkv_bytes){out, text.size};
     if (given == field)
         rkv_copy(out, text);
-    else if (!rkv_base64_decode(text, out, &bytes->size))
+    else if (!decode_base64(text, out, &bytes->size))
         return rkv_fail(error, RKV_INVALID, "\"%s\" is not valid base64", names[given]);
     return RKV_OK;
 }
 
 /* Tools that pass JSON through floats or text write 5000.0 or "5000". */
-static enum rkv_status take_ttl(const json_t *field, uint64_t *ttl_ms, struct rkv_error *error)
+static bool take_number(const json_t *field, uint64_t min, uint64_t *number)
 {
-    *ttl_ms = 0;
-    if (!field)
-        return RKV_OK;
-    double number = json_number_value(field);
-    bool whole = number >= 1 && number <= (double)TTL_MS_MAX && number == (double)(uint64_t)number;
-    if (whole)
-        *ttl_ms = (uint64_t)number;
-    else if (json_is_string(field))
-        whole = rkv_parse_count(json_string_value(field), ttl_ms);
-    if (whole && *ttl_ms && *ttl_ms <= TTL_MS_MAX)
+    if (json_is_string(field))
+        return rkv_parse_count(json_string_value(field), number) && *number >= min &&
+               *number <= NUMBER_MAX;
+    double real = json_number_value(field);
+    if (!json_is_number(field) || real < (double)min || real > (double)NUMBER_MAX)
+        return false;
+    *number = (uint64_t)real;
+    return real == (double)*number;
+}
+
+static enum rkv_status take_expiry(json_t **fields, struct rkv_dump_record *record,
+                                   struct rkv_error *error)
+{
+    /* In 1973. A smaller number is in seconds, and would make every key look long expired. */
+    const uint64_t earliest_ms = 100000000000;
+    if (fields[TTL_MS] && !take_number(fields[TTL_MS], 1, &record->ttl_ms))
+        return rkv_fail(
+            error, RKV_INVALID,
+            "\"ttl_ms\" must be a whole number of milliseconds from 1 to 2^53; leave it "
+            "out for a key that never expires");
+    if (fields[DUMPED_AT_MS] &&
+        !take_number(fields[DUMPED_AT_MS], earliest_ms, &record->dumped_at_ms))
+        return rkv_fail(error, RKV_INVALID,
+                        "\"dumped_at_ms\" must be a Unix time in whole milliseconds; leave it out "
+                        "for a TTL that starts at loading");
+    return RKV_OK;
+}
+
+/* Before any other field is judged, since a later format would have ones that are unknown here. */
+static enum rkv_status check_format(const json_t *object, struct rkv_error *error)
+{
+    const json_t *field = json_object_get(object, names[DUMP_FORMAT]);
+    uint64_t format;
+    if (!field || json_is_null(field) || (take_number(field, 0, &format) && format == FORMAT))
         return RKV_OK;
     return rkv_fail(error, RKV_INVALID,
-                    "\"ttl_ms\" must be a whole number of milliseconds from 1 to 2^53; leave it "
-                    "out for a key that never expires");
+                    "\"dump_format\" is not %d; if a later release wrote this dump, upgrade kvctl",
+                    FORMAT);
+}
+
+static enum rkv_status take_marks(json_t **fields, struct rkv_dump_record *record,
+                                  struct rkv_error *error)
+{
+    record->first = fields[DUMP_FORMAT] != NULL;
+    record->last = fields[DUMP_KEYS] != NULL;
+    if (record->last && !take_number(fields[DUMP_KEYS], 0, &record->dump_keys))
+        return rkv_fail(error, RKV_INVALID, "\"dump_keys\" must be a whole number");
+    return RKV_OK;
 }
 
 static enum rkv_status take_record(json_t **fields, uint8_t *memory, struct rkv_dump_record *record,
                                    struct rkv_error *error)
 {
+    if (take_marks(fields, record, error) != RKV_OK)
+        return RKV_INVALID;
+    bool has_data = fields[KEY] || fields[KEY_BASE64] || fields[VALUE] || fields[VALUE_BASE64];
+    if (record->last && !record->dump_keys && !has_data)
+        return RKV_OK;
     if (take_bytes(fields, KEY, memory, &record->key, error) != RKV_OK ||
         take_bytes(fields, VALUE, memory + record->key.size, &record->value, error) != RKV_OK)
         return RKV_INVALID;
@@ -140,21 +217,22 @@ static enum rkv_status take_record(json_t **fields, uint8_t *memory, struct rkv_
     if (record->value.size > RKV_VALUE_BYTES_MAX)
         return rkv_fail(error, RKV_TOO_LARGE, "the value has %zu bytes, but the limit is %s",
                         record->value.size, rkv_size_text(RKV_VALUE_BYTES_MAX).text);
-    return take_ttl(fields[TTL_MS], &record->ttl_ms, error);
+    return take_expiry(fields, record, error);
 }
 
 enum rkv_status rkv_dump_record_parse(struct rkv_word line, struct rkv_dump_record *record,
                                       struct rkv_error *error)
 {
-    json_error_t syntax;
-    json_t *object = json_loadb(line.text, line.size,
-                                JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &syntax);
+    *record = (struct rkv_dump_record){0};
+    json_t *object = rkv_json_line_parse(line, error);
     if (!object)
-        return explain_syntax(line, &syntax, error);
+        return RKV_INVALID;
     json_t *fields[FIELDS] = {0};
     uint8_t *memory = malloc(line.size);
-    enum rkv_status status = memory ? sort_fields(object, fields, error)
-                                    : rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    enum rkv_status status =
+        memory ? check_format(object, error) : rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    if (status == RKV_OK)
+        status = sort_fields(object, fields, error);
     if (memory && status == RKV_OK)
         status = take_record(fields, memory, record, error);
     json_decref(object);
@@ -163,4 +241,9 @@ enum rkv_status rkv_dump_record_parse(struct rkv_word line, struct rkv_dump_reco
     else
         free(memory);
     return status;
+}
+
+bool rkv_dump_line_may_be_marked(struct rkv_word line)
+{
+    return strstr(line.text, "\"dump_") != NULL;
 }

@@ -1,4 +1,6 @@
 /* Listing keys: in order with their values, or in any order with a cursor. */
+#include <sodium.h>
+
 #include "client/tools/kvctl/command.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
@@ -64,16 +66,8 @@ static struct rkv_bytes cursor_bytes(const struct cursor *cursor)
 
 static bool parse_cursor(struct rkv_word hex, struct cursor *cursor)
 {
-    cursor->size = hex.size / 2;
-    if (hex.size % 2 || cursor->size > CURSOR_BYTES_MAX)
-        return false;
-    for (size_t i = 0; i < cursor->size; i++) {
-        int high = rkv_hex_digit(hex.text[2 * i]), low = rkv_hex_digit(hex.text[2 * i + 1]);
-        if (high < 0 || low < 0)
-            return false;
-        cursor->bytes[i] = (uint8_t)(high * 16 + low);
-    }
-    return true;
+    return sodium_hex2bin(cursor->bytes, sizeof cursor->bytes, hex.text ? hex.text : "", hex.size,
+                          NULL, &cursor->size, NULL) == 0;
 }
 
 /* Returns whether the scan has moved on from `cursor`, which is brought up to date. */
@@ -89,9 +83,8 @@ static bool follow_cursor(const struct rkv_scan *scan, struct cursor *cursor)
 
 static void print_cursor(struct rkv_ctl *ctl, const struct cursor *cursor)
 {
-    char hex[2 * CURSOR_BYTES_MAX + 1] = "";
-    for (size_t i = 0; i < cursor->size; i++)
-        rkv_format(hex + 2 * i, 3, "%02x", cursor->bytes[i]);
+    char hex[2 * CURSOR_BYTES_MAX + 1];
+    sodium_bin2hex(hex, sizeof hex, cursor->bytes, cursor->size);
     if (ctl->line_mode)
         rkv_ctl_text_result(ctl, hex);
     else if (fflush(stdout) == 0)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/tools/shared/file_kinds.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
@@ -62,25 +63,6 @@ static bool begins_with(struct rkv_word line, const char *mark)
     return line.size >= strlen(mark) && memcmp(line.text, mark, strlen(mark)) == 0;
 }
 
-static enum rkv_status check_first_line(struct rkv_word line, struct rkv_error *error)
-{
-    static const char wide[] = "this is UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`";
-    static const struct {
-        const char *mark, *advice;
-    } forms[] = {
-        {"\xff\xfe", wide},
-        {"\xfe\xff", wide},
-        {"\x1f\x8b", "this is compressed; unpack it with `gzip -dc`"},
-        {"\3757zXZ", "this is compressed; unpack it with `xz -dc`"},
-        {"\x28\xb5\x2f\xfd", "this is compressed; unpack it with `zstd -dc`"},
-        {"PK\3\4", "this is a zip archive; unpack it with `unzip -p`"},
-    };
-    for (size_t i = 0; i < RKV_COUNT(forms); i++)
-        if (begins_with(line, forms[i].mark))
-            return rkv_fail(error, RKV_INVALID, "%s", forms[i].advice);
-    return RKV_OK;
-}
-
 enum rkv_status rkv_lines_next(struct rkv_lines *lines, struct rkv_word *line,
                                struct rkv_error *error)
 {
@@ -114,7 +96,8 @@ enum rkv_status rkv_lines_next(struct rkv_lines *lines, struct rkv_word *line,
         line->text += 3;
         line->size -= 3;
     }
-    return lines->number == 1 ? check_first_line(*line, error) : RKV_OK;
+    const char *foreign = lines->number == 1 ? rkv_foreign_file(rkv_word_bytes(*line)) : NULL;
+    return foreign ? rkv_fail(error, RKV_INVALID, "%s", foreign) : RKV_OK;
 }
 
 enum rkv_status rkv_lines_rest(struct rkv_lines *lines, size_t bytes_max, struct rkv_bytes *rest,

@@ -1,11 +1,17 @@
 #include "client/tools/shared/options.h"
 
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "client/tools/shared/misread.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+
+#define OPTIONS_MAX 64      /* the bits of `allowed` */
+#define OPERAND_CODE 1      /* from getopt_long() */
+#define FIRST_LONG_CODE 256 /* for options that have no letter */
 
 static bool parse_duration(const char *text, uint64_t *ms)
 {
@@ -59,45 +65,89 @@ enum rkv_status rkv_option_number(const struct rkv_option *option, struct rkv_wo
     return RKV_OK;
 }
 
-static bool looks_like_option(struct rkv_option_set set, struct rkv_word word)
+/* The part of "--ttl=5s" or "-s" that names an option. */
+static struct rkv_word name_in(struct rkv_word word)
 {
-    return !word.quoted && word.size > 1 && word.text[0] == '-' &&
-           (set.letters || word.text[1] == '-');
+    const char *equals = memchr(word.text, '=', word.size);
+    if (equals)
+        word.size = (size_t)(equals - word.text);
+    return word;
 }
 
-static const struct rkv_option *find(struct rkv_option_set set, struct rkv_word name)
+static bool is_spelled(const struct rkv_option *option, struct rkv_word name)
 {
+    return rkv_word_is(name, option->name) ||
+           (option->letter && rkv_word_is(name, (char[]){'-', option->letter, '\0'}));
+}
+
+static bool set_has(struct rkv_option_set set, struct rkv_word word)
+{
+    for (size_t i = 0; !word.quoted && i < set.count; i++)
+        if ((set.allowed >> i & 1) && is_spelled(&set.table[i], name_in(word)))
+            return true;
+    return false;
+}
+
+/* A set of options as getopt_long() takes it. */
+struct grammar {
+    char letters[2 * OPTIONS_MAX + 3];
+    struct option names[OPTIONS_MAX + 1];
+    const struct rkv_option *by_code[FIRST_LONG_CODE + OPTIONS_MAX];
+};
+
+static void make_grammar(struct rkv_option_set set, struct grammar *grammar)
+{
+    RKV_ASSERT(set.count <= OPTIONS_MAX);
+    *grammar = (struct grammar){.letters = "-:"}; /* keep the words' order, and print nothing */
+    char *letter = grammar->letters + 2;
+    struct option *name = grammar->names;
     for (size_t i = 0; i < set.count; i++) {
         const struct rkv_option *option = &set.table[i];
-        bool by_letter = name.size == 2 && option->letter && name.text[1] == option->letter;
-        if ((set.allowed >> i & 1) && (by_letter || rkv_word_is(name, option->name)))
-            return option;
+        if (!(set.allowed >> i & 1))
+            continue;
+        bool flag = option->kind == RKV_OPTION_FLAG;
+        int code = option->letter ? option->letter : FIRST_LONG_CODE + (int)i;
+        grammar->by_code[code] = option;
+        *name++ =
+            (struct option){option->name + 2, flag ? no_argument : required_argument, NULL, code};
+        if (option->letter)
+            *letter++ = option->letter;
+        if (option->letter && !flag)
+            *letter++ = ':';
     }
-    return NULL;
 }
 
-/* Takes the option at words[*at], and moves *at to its last word. */
-static enum rkv_status take_option(struct rkv_option_set set, const struct rkv_word *words,
-                                   size_t count, size_t *at, struct rkv_option_value *values,
-                                   struct rkv_error *error)
+static const char *data_advice(struct rkv_option_set set)
 {
-    struct rkv_word word = words[*at], name = word;
-    char *equals = memchr(word.text, '=', word.size);
-    if (equals)
-        name.size = (size_t)(equals - word.text);
-    const struct rkv_option *option = find(set, name);
-    if (!option)
-        return rkv_fail(error, RKV_INVALID, "unknown option %.*s", (int)rkv_min(name.size, 60),
-                        name.text);
+    return set.takes_data ? " (if it is data, put -- before it)" : "";
+}
 
-    struct rkv_option_value *value = &values[option - set.table];
+static enum rkv_status refuse_unknown(struct rkv_option_set set, struct rkv_word word,
+                                      struct rkv_error *error)
+{
+    struct rkv_word name = name_in(word);
+    int shown = (int)rkv_min(name.size, 60);
+    if (set.outer && set_has(*set.outer, word))
+        return rkv_fail(error, RKV_INVALID, "%.*s goes before the command", shown, name.text);
+    return rkv_fail(error, RKV_INVALID, "unknown option %.*s%s", shown, name.text,
+                    data_advice(set));
+}
+
+/* `words` are the `count` that getopt_long() took for `option`. */
+static enum rkv_status take_option(struct rkv_option_set set, const struct rkv_option *option,
+                                   const struct rkv_word *words, size_t count,
+                                   struct rkv_option_value *value, struct rkv_error *error)
+{
+    size_t name_size = name_in(words[0]).size;
+    bool joined = name_size < words[0].size;
     value->given = true;
     if (option->kind == RKV_OPTION_FLAG)
-        return equals ? rkv_fail(error, RKV_INVALID, "%s takes no value", option->name) : RKV_OK;
-    if (equals)
-        value->word = (struct rkv_word){equals + 1, word.size - name.size - 1, false};
-    else if (*at + 1 < count)
-        value->word = words[++*at];
+        return joined ? rkv_fail(error, RKV_INVALID, "%s takes no value", option->name) : RKV_OK;
+    if (joined)
+        value->word =
+            (struct rkv_word){words[0].text + name_size + 1, words[0].size - name_size - 1, false};
+    else if (count == 2 && !set_has(set, words[1]))
+        value->word = words[1];
     else
         return rkv_fail(error, RKV_INVALID, "%s needs its %s", option->name, option->placeholder);
     if (option->kind == RKV_OPTION_TEXT)
@@ -105,23 +155,63 @@ static enum rkv_status take_option(struct rkv_option_set set, const struct rkv_w
     return rkv_option_number(option, value->word, &value->number, error);
 }
 
-enum rkv_status rkv_options_parse(struct rkv_option_set set, struct rkv_word *words, size_t *count,
-                                  struct rkv_option_value *values, struct rkv_error *error)
+/* arguments[i + 1] stands for words[i]. */
+static enum rkv_status parse(struct rkv_option_set set, char **arguments, struct rkv_word *words,
+                             size_t *count, struct rkv_option_value *values,
+                             struct rkv_error *error)
 {
-    size_t operands = 0;
-    bool ended = false;
-    for (size_t at = 0; at < *count; at++) {
-        if (ended || !looks_like_option(set, words[at])) {
+    struct grammar grammar;
+    make_grammar(set, &grammar);
+    size_t operands = 0, at = 0;
+    optind = 0; /* starts afresh */
+    for (; !(set.leading && operands); at = (size_t)optind - 1) {
+        int code = getopt_long((int)*count + 1, arguments, grammar.letters, grammar.names, NULL);
+        if (code == -1)
+            break;
+        if (code == OPERAND_CODE) {
+            if (!words[at].quoted && rkv_begins_with_typeset_dash(rkv_word_bytes(words[at])))
+                return rkv_fail(
+                    error, RKV_INVALID,
+                    "'%.60s' begins with a typographic dash; type - or -- in its place%s",
+                    words[at].text, data_advice(set));
             words[operands++] = words[at];
-            ended |= set.leading;
-        } else if (rkv_word_is(words[at], "--")) {
-            ended = true;
-        } else if (take_option(set, words, *count, &at, values, error) != RKV_OK) {
-            return RKV_INVALID;
+            continue;
         }
+        /* getopt_long() would take "--if" for "--if-version", and "-ttl" for "-t tl". */
+        code = code == '?' || code == ':' ? optopt : code;
+        const struct rkv_option *option = code > 0 ? grammar.by_code[code] : NULL;
+        if (!option || !is_spelled(option, name_in(words[at])))
+            return refuse_unknown(set, words[at], error);
+        if (take_option(set, option, &words[at], (size_t)optind - 1 - at,
+                        &values[option - set.table], error) != RKV_OK)
+            return RKV_INVALID;
+    }
+    for (at = (size_t)optind - 1; at < *count; at++) {
+        words[operands] = words[at];
+        words[operands++].quoted |= !set.leading; /* it follows "--" */
     }
     *count = operands;
     return RKV_OK;
+}
+
+enum rkv_status rkv_options_parse(struct rkv_option_set set, struct rkv_word *words, size_t *count,
+                                  struct rkv_option_value *values, struct rkv_error *error)
+{
+    /* getopt_long() knows nothing of quotes, zero bytes or negative numbers, so it is shown only
+     * the words that look like options, and a blank for each of the others. */
+    static char blank[] = "";
+    char **arguments = calloc(*count + 2, sizeof *arguments);
+    if (!arguments)
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    arguments[0] = blank;
+    for (size_t i = 0; i < *count; i++) {
+        struct rkv_word word = words[i];
+        bool shown = !word.quoted && rkv_looks_like_option(rkv_word_bytes(word));
+        arguments[i + 1] = shown ? word.text : blank;
+    }
+    enum rkv_status status = parse(set, arguments, words, count, values, error);
+    free(arguments);
+    return status;
 }
 
 void rkv_options_print(struct rkv_option_set set, FILE *out)

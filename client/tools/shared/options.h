@@ -32,12 +32,15 @@ struct rkv_option_value {
 struct rkv_option_set {
     const struct rkv_option *table;
     size_t count;
-    uint64_t allowed; /* a bit for each row that applies */
-    bool letters;     /* whether one dash begins an option; otherwise "-5" is an operand */
-    bool leading;     /* whether the first operand ends the options */
+    uint64_t allowed;                   /* a bit for each row that applies */
+    bool leading;                       /* whether the first operand ends the options */
+    bool takes_data;                    /* whether operands may be keys, values or paths */
+    const struct rkv_option_set *outer; /* options that belong before the command, or NULL */
 };
 
-/* Sets a value for each option given, and leaves only the operands in `words`. */
+/* Sets a value for each option given, and leaves only the operands in `words`. Those after "--" are
+ * marked as quoted. An option must be spelled in full, and "-5" is an operand. For one thread only.
+ */
 enum rkv_status rkv_options_parse(struct rkv_option_set set, struct rkv_word *words, size_t *count,
                                   struct rkv_option_value *values, struct rkv_error *error);
 

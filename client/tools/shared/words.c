@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/tools/shared/misread.h"
 #include "common/base/util.h"
 
 /* Each letter that may follow a backslash, and the byte that it stands for. */
@@ -69,13 +70,34 @@ static bool is_blank(char byte)
     return byte == ' ' || byte == '\t';
 }
 
+/* Each of these would split the line in other places than its writer saw. */
+static enum rkv_status check_bare(struct rkv_bytes word, struct rkv_error *error)
+{
+    const char *text = word.data, *blank = rkv_false_blank(word);
+    int shown = (int)rkv_min(word.size, 60);
+    if (blank)
+        return rkv_fail(error, RKV_INVALID,
+                        "'%.*s' holds %s; replace that, or put the word in quotes", shown, text,
+                        blank);
+    if (rkv_begins_with_typeset_quote(word))
+        return rkv_fail(error, RKV_INVALID, "'%.*s' begins with a curly quote; type a straight one",
+                        shown, text);
+    const char *equals = rkv_looks_like_option(word) ? memchr(text, '=', word.size) : NULL;
+    if (equals && (equals[1] == '"' || equals[1] == '\''))
+        return rkv_fail(
+            error, RKV_INVALID,
+            "quotes must enclose a whole word; put a space in place of the = after %.*s",
+            (int)rkv_min((size_t)(equals - text), 60), text);
+    return RKV_OK;
+}
+
 enum rkv_status rkv_word_take(char **line, const char *end, struct rkv_word *word,
                               struct rkv_error *error)
 {
     char *from = *line;
     while (from < end && is_blank(*from))
         from++;
-    if (from == end)
+    if (from == end || (*from == '#' && (from + 1 == end || is_blank(from[1]))))
         return RKV_NOT_FOUND;
 
     char *start = from, *to = from, quote = *from;
@@ -95,6 +117,8 @@ enum rkv_status rkv_word_take(char **line, const char *end, struct rkv_word *wor
         while (from < end && !is_blank(*from))
             from++;
         to = from;
+        if (check_bare((struct rkv_bytes){start, (size_t)(to - start)}, error) != RKV_OK)
+            return RKV_INVALID;
     }
     *line = from < end ? from + 1 : from;
     *to = '\0';
@@ -121,7 +145,8 @@ static void print_escaped(FILE *out, struct rkv_bytes bytes, bool in_quotes)
 static bool may_go_bare(struct rkv_bytes bytes)
 {
     const uint8_t *data = bytes.data;
-    if (!bytes.size || (bytes.size > 1 && data[0] == '-' && data[1] == '-'))
+    if (!bytes.size || rkv_looks_like_option(bytes) || rkv_looks_like_remark(bytes) ||
+        rkv_begins_with_typeset_dash(bytes) || rkv_begins_with_typeset_quote(bytes))
         return false;
     for (size_t at = 0; at < bytes.size;) {
         size_t length = rkv_printable_length(data + at, bytes.size - at);

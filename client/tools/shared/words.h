@@ -11,7 +11,7 @@
 struct rkv_word {
     char *text; /* a zero byte follows it, and it may hold others */
     size_t size;
-    bool quoted; /* and so never an option */
+    bool quoted; /* and so never an option or a remark */
 };
 
 static inline struct rkv_bytes rkv_word_bytes(struct rkv_word word)
@@ -25,7 +25,7 @@ bool rkv_word_is(struct rkv_word word, const char *text);
 struct rkv_word *rkv_words_from_arguments(char **arguments, size_t count);
 
 /* Takes the next word from *line, decoding it in place. *end must be writable.
- * RKV_NOT_FOUND if only blanks are left. */
+ * RKV_NOT_FOUND if only blanks are left, or a comment, which a lone # begins. */
 enum rkv_status rkv_word_take(char **line, const char *end, struct rkv_word *word,
                               struct rkv_error *error);
 
