@@ -54,8 +54,6 @@ x-tcp: &tcp
 x-member: &member
   RDMAKV_ETCD: http://127.0.0.1:7479
   RDMAKV_BACKLOG_SIZE: 16M
-  # No write is acknowledged that only one member has.
-  RDMAKV_MIN_COPIES: 2
 
 x-replicated: &replicated
   <<: *device

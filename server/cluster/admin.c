@@ -9,6 +9,7 @@
 
 #define ORDERS_MAX 32
 #define READ_TIMEOUT_MS 2500 /* enough for etcd to elect a leader */
+#define ALARM_TIMEOUT_MS 1000
 #define SWAP_TIMEOUT_MS 4000
 #define CONFLICTS_MAX 20
 
@@ -28,20 +29,27 @@ struct rkv_admin {
 };
 
 /* RKV_CONDITION_FAILED proves that nothing was stored, so only then may it be tried again. */
-static enum rkv_status try_once(struct rkv_admin *admin, struct rkv_error *error)
+static enum rkv_status try_once(struct rkv_admin *admin, struct rkv_order *order)
 {
+    struct rkv_error *error = &order->error;
     uint64_t random;
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "get random bytes");
     enum rkv_status status =
         rkv_registry_read(admin->registry, NULL, 0, READ_TIMEOUT_MS, &admin->reading, error);
-    if (status == RKV_OK)
-        status = rkv_plan_make(&admin->reading, &admin->words, random | 1, &admin->plan, error);
+    if (status != RKV_OK)
+        return status;
+    /* Before the plan, which would blame servers that a full etcd could not register. */
+    if (rkv_registry_has_alarm(admin->registry, ALARM_TIMEOUT_MS, &order->etcd_fault) &&
+        admin->words.verb != RKV_VERB_STATUS)
+        return rkv_fail(error, RKV_FULL, "%s", order->etcd_fault.text);
+    status = rkv_plan_make(&admin->reading, &admin->words, random | 1, &admin->plan, error);
     if (status != RKV_OK || !admin->plan.changes)
         return status;
     status = rkv_registry_swap(admin->registry, &admin->reading, &admin->plan.charter,
                                SWAP_TIMEOUT_MS, error);
-    if (status == RKV_UNAVAILABLE)
+    /* etcd may store the very write that fills it. */
+    if (status == RKV_UNAVAILABLE || status == RKV_FULL)
         return rkv_fail_within(error, RKV_OUTCOME_UNKNOWN,
                                "the change may or may not take effect; see `status`");
     return status;
@@ -55,12 +63,12 @@ static enum rkv_status carry_out(struct rkv_admin *admin, struct rkv_order *orde
         return status;
     if (admin->words.verb != RKV_VERB_STATUS && !order->may_change)
         return rkv_fail(error, RKV_DENIED, "a read-only client may not change the cluster");
-    for (unsigned tries = 1; (status = try_once(admin, error)) == RKV_CONDITION_FAILED; tries++)
+    for (unsigned tries = 1; (status = try_once(admin, order)) == RKV_CONDITION_FAILED; tries++)
         if (tries == CONFLICTS_MAX)
             return rkv_fail(error, RKV_BUSY, "the cluster keeps changing; try again");
     if (status != RKV_OK)
         return status;
-    order->answer = rkv_status_report(&admin->reading, &admin->plan);
+    order->answer = rkv_status_report(&admin->reading, &admin->plan, order->etcd_fault.text);
     if (order->answer)
         return RKV_OK;
     return rkv_fail(error, admin->plan.changes ? RKV_OUTCOME_UNKNOWN : RKV_NO_RESOURCES,

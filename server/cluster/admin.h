@@ -13,7 +13,8 @@ struct rkv_admin;
 struct rkv_order {
     struct rkv_list node; /* the admin's */
     char command[RKV_ORDER_BYTES_MAX + 1];
-    bool may_change; /* false for a read-only client */
+    bool may_change;             /* false for a read-only client */
+    struct rkv_error etcd_fault; /* for the answer: why etcd takes no writes, if that is known */
 
     enum rkv_status status;
     char *answer; /* with RKV_OK: JSON, for the caller to free */

@@ -43,6 +43,26 @@ unsigned rkv_slots_count(const uint32_t ids[RKV_SLOTS], uint32_t id)
     return count;
 }
 
+unsigned rkv_crew_copies(const struct rkv_crew *crew)
+{
+    unsigned copies = 0;
+    for (unsigned i = 0; i < crew->count; i++)
+        copies += crew->seats[i].boot != 0;
+    return copies;
+}
+
+unsigned rkv_crew_replicas(const struct rkv_crew *crew)
+{
+    return crew->seeding ? 0 : crew->count - 1;
+}
+
+unsigned rkv_crew_copies_required(const struct rkv_crew *crew, unsigned min_copies)
+{
+    if (min_copies)
+        return min_copies;
+    return rkv_crew_replicas(crew) ? 2 : 1;
+}
+
 /* ---- The map ---- */
 
 static void describe(const struct rkv_crew *crew, struct rkv_map *map, unsigned shard)
@@ -244,6 +264,8 @@ enum rkv_status rkv_charter_settle(const struct rkv_charter *before, struct rkv_
                                    struct rkv_error *error)
 {
     dissolve_leavers(after);
+    for (struct rkv_crew *crew = after->crews; crew < after->crews + after->count; crew++)
+        crew->seeding &= crew->count > 1 && rkv_crew_copies(crew) < 2;
     if (after->move.phase == RKV_MOVE_NONE)
         start_next_move(after);
     after->epoch = before->epoch + needs_new_epoch(before, after);

@@ -27,6 +27,9 @@ struct rkv_crew {
     unsigned primary; /* a seat, whose boot is never 0 */
     int successor;    /* the seat that the primary is asked to hand over to, or -1 */
     bool leaving;     /* it is dissolved once it owns no slots and has no part in a move */
+    /* It had no replica, and its first is not yet in sync. Until then one copy does for a write, as
+     * it did before. */
+    bool seeding;
 };
 
 enum rkv_move_phase {
@@ -68,6 +71,7 @@ struct rkv_presence {
     char state[24];       /* such as "serving", "following" or "copying" */
     uint64_t done, total; /* keys that a copy or move into it has gone through; 0 with none */
     char trouble[200];
+    unsigned min_copies; /* its --min-copies; 0 if that is not set */
 };
 
 /* RKV_CORRUPT names what is wrong, and RKV_UNSUPPORTED a newer format. Whatever parses keeps the
@@ -86,6 +90,15 @@ bool rkv_address_is_canonical(const char *address);
 /* How many of a charter's owners, or goals, are `id`. */
 unsigned rkv_slots_count(const uint32_t ids[RKV_SLOTS], uint32_t id);
 
+/* The members of the in-sync set, the primary included. */
+unsigned rkv_crew_copies(const struct rkv_crew *crew);
+
+/* How many replicas it has, in sync or not; 0 while it is seeding. */
+unsigned rkv_crew_replicas(const struct rkv_crew *crew);
+
+/* The copies that a write needs, under a primary with this --min-copies, or with 0 for none. */
+unsigned rkv_crew_copies_required(const struct rkv_crew *crew, unsigned min_copies);
+
 /* "none", "copying", "cleaning" or "undoing". */
 const char *rkv_move_phase_name(enum rkv_move_phase phase);
 
@@ -103,10 +116,10 @@ struct rkv_crew *rkv_charter_crew_of(struct rkv_charter *charter, const char *ad
 void rkv_charter_map(const struct rkv_charter *charter, const char *address, uint64_t boot,
                      struct rkv_membership *membership);
 
-/* Finishes an edit of `before`. It dissolves the crews that may leave. With no move under way, it
- * starts the next that the goals call for: all the slots from one crew to one other. It raises the
- * epoch if the map has changed, or a term. RKV_TOO_LARGE if the map's text would not fit, and
- * RKV_INVALID if the edit breaks another rule. */
+/* Finishes an edit of `before`. It dissolves the crews that may leave, and ends seeding that is
+ * done. With no move under way, it starts the next that the goals call for: all the slots from one
+ * crew to one other. It raises the epoch if the map has changed, or a term. RKV_TOO_LARGE if the
+ * map's text would not fit, and RKV_INVALID if the edit breaks another rule. */
 enum rkv_status rkv_charter_settle(const struct rkv_charter *before, struct rkv_charter *after,
                                    struct rkv_error *error);
 

@@ -51,11 +51,12 @@ static json_t *crew_json(const struct rkv_charter *charter, const struct rkv_cre
     for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++)
         rkv_json_append(&seats, json_pack("{ss si so}", "address", seat->address, "resp_port",
                                           seat->resp_port, "boot", rkv_json_digits(seat->boot)));
-    return json_pack("{sI so so si so sb so so}", "id", (json_int_t)crew->id, "term",
+    return json_pack("{sI so so si so sb so* so so}", "id", (json_int_t)crew->id, "term",
                      rkv_json_digits(crew->term), "seats", seats, "primary", (int)crew->primary,
                      "successor", crew->successor < 0 ? json_null() : json_integer(crew->successor),
-                     "leaving", crew->leaving, "slots", share_json(charter->owners, crew->id),
-                     "goal", share_json(charter->goals, crew->id));
+                     "leaving", crew->leaving, "seeding", crew->seeding ? json_true() : NULL,
+                     "slots", share_json(charter->owners, crew->id), "goal",
+                     share_json(charter->goals, crew->id));
 }
 
 static json_t *move_json(const struct rkv_move *move)
@@ -82,13 +83,13 @@ char *rkv_charter_format(const struct rkv_charter *charter)
 char *rkv_presence_format(const struct rkv_presence *presence)
 {
     return rkv_json_finish(json_pack(
-        "{si ss si so sb sb so so so so so so}", "format", RKV_PRESENCE_FORMAT, "address",
+        "{si ss si so sb sb so so so so so so so*}", "format", RKV_PRESENCE_FORMAT, "address",
         presence->address, "resp_port", presence->resp_port, "boot",
         rkv_json_digits(presence->boot), "stranger", presence->stranger, "whole", presence->whole,
         "keys", rkv_json_digits(presence->keys), "version", rkv_json_digits(presence->version),
         "state", rkv_json_printable(presence->state), "done", rkv_json_digits(presence->done),
-        "total", rkv_json_digits(presence->total), "trouble",
-        rkv_json_printable(presence->trouble)));
+        "total", rkv_json_digits(presence->total), "trouble", rkv_json_printable(presence->trouble),
+        "min_copies", presence->min_copies ? json_integer(presence->min_copies) : NULL));
 }
 
 /* ---- Reading ---- */
@@ -140,6 +141,8 @@ static void read_crew(struct rkv_fields *fields, const json_t *object, struct rk
                           ? -1
                           : (int)rkv_field_number(fields, object, "successor", RKV_COPIES_MAX);
     crew->leaving = rkv_field_flag(fields, object, "leaving");
+    /* It needs no new format, since losing it only makes writes wait for the replica. */
+    crew->seeding = json_is_true(json_object_get(object, "seeding"));
     read_share(fields, object, "slots", crew->id, charter->owners);
     read_share(fields, object, "goal", crew->id, charter->goals);
 }
@@ -229,6 +232,7 @@ static enum rkv_status read_presence(const json_t *root, struct rkv_presence *pr
     if (!presence->boot)
         rkv_fields_reject(&fields, "boot");
     presence->stranger = rkv_field_flag(&fields, root, "stranger");
+    presence->min_copies = (unsigned)rkv_min(rkv_field_or_zero(root, "min_copies"), RKV_COPIES_MAX);
     presence->whole = rkv_field_flag(&fields, root, "whole");
     presence->keys = rkv_field_number(&fields, root, "keys", UINT64_MAX);
     presence->version = rkv_field_number(&fields, root, "version", UINT64_MAX);

@@ -35,9 +35,11 @@ static size_t receive(char *data, size_t one, size_t size, void *context)
     return size;
 }
 
-static enum rkv_status take_url(struct rkv_endpoint *endpoint, struct rkv_bytes url, bool needs_tls,
-                                struct rkv_error *error)
+enum rkv_status rkv_endpoint_name(struct rkv_endpoint *endpoint, struct rkv_bytes url,
+                                  const struct rkv_registry_options *options,
+                                  struct rkv_error *error)
 {
+    bool needs_tls = *options->ca_file || *options->cert_file;
     char text[sizeof endpoint->url + 1];
     struct rkv_shard place;
     if (memchr(url.data, '@', url.size))
@@ -100,14 +102,10 @@ static bool configure(struct rkv_endpoint *endpoint, const struct rkv_registry_o
     return ok;
 }
 
-enum rkv_status rkv_endpoint_open(struct rkv_endpoint *endpoint, struct rkv_bytes url,
+enum rkv_status rkv_endpoint_open(struct rkv_endpoint *endpoint,
                                   const struct rkv_registry_options *options,
                                   struct rkv_error *error)
 {
-    enum rkv_status status =
-        take_url(endpoint, url, *options->ca_file || *options->cert_file, error);
-    if (status != RKV_OK)
-        return status;
     endpoint->curl = curl_easy_init();
     if (!endpoint->curl || !configure(endpoint, options))
         return rkv_fail(error, RKV_NO_RESOURCES, "libcurl could not be set up for %s",
@@ -166,6 +164,10 @@ static enum rkv_status refusal(const json_t *fault, struct rkv_error *error)
     if (words && (strstr(words, "authentication failed") || strstr(words, "user name is empty") ||
                   strstr(words, "auth store is old") || strstr(words, "invalid auth token")))
         status = RKV_DENIED;
+    if (words && strstr(words, "database space exceeded"))
+        return rkv_fail(error, RKV_FULL, RKV_ETCD_IS_FULL);
+    if (words && strstr(words, "no leader"))
+        return rkv_fail(error, RKV_BUSY, "it has no leader, for want of a quorum of its members");
     return quote(status, words ? words : "an error with no message", error);
 }
 
@@ -194,6 +196,10 @@ enum rkv_status rkv_endpoint_result(struct rkv_endpoint *endpoint, CURLcode code
         *reply = json_incref(answer);
     else if (fault || json_object_get(root, "code"))
         status = refusal(json_is_object(fault) ? fault : root, error);
+    else if (http == 404)
+        status = rkv_fail(error, RKV_UNAVAILABLE,
+                          "HTTP 404: its gRPC gateway is off (start etcd with "
+                          "--enable-grpc-gateway=true), or this is not its client URL");
     else if (http == 200)
         status = rkv_fail(error, RKV_UNAVAILABLE, "the reply is not etcd's");
     else

@@ -17,8 +17,13 @@ struct rkv_endpoint {
     char curl_error[CURL_ERROR_SIZE];
 };
 
-/* The endpoint starts as zeros, must not move, and needs closing even if this fails. */
-enum rkv_status rkv_endpoint_open(struct rkv_endpoint *endpoint, struct rkv_bytes url,
+/* The endpoint starts as zeros. This checks the URL and sets `url`, and needs no closing. */
+enum rkv_status rkv_endpoint_name(struct rkv_endpoint *endpoint, struct rkv_bytes url,
+                                  const struct rkv_registry_options *options,
+                                  struct rkv_error *error);
+
+/* From then on it must not move, and needs closing even if this fails. */
+enum rkv_status rkv_endpoint_open(struct rkv_endpoint *endpoint,
                                   const struct rkv_registry_options *options,
                                   struct rkv_error *error);
 void rkv_endpoint_close(struct rkv_endpoint *endpoint);

@@ -41,15 +41,20 @@ static enum rkv_status read_password(const char *path, char password[PASSWORD_BY
     return RKV_OK;
 }
 
+enum rkv_status rkv_etcd_check(const struct rkv_registry_options *options, struct rkv_error *error)
+{
+    if (!*options->user != !*options->password_file)
+        return rkv_fail(error, RKV_INVALID, "--etcd-user and --etcd-password-file go together");
+    if (!rkv_is_text((struct rkv_bytes){options->user, strlen(options->user)}))
+        return rkv_fail(error, RKV_INVALID, "--etcd-user is not text");
+    return rkv_gateway_check(options, error);
+}
+
 enum rkv_status rkv_etcd_open(struct rkv_etcd *etcd, const struct rkv_registry_options *options,
                               struct rkv_error *error)
 {
     char password[PASSWORD_BYTES_MAX + 2];
     *etcd = (struct rkv_etcd){.user = options->user, .password_file = options->password_file};
-    if (!*options->user != !*options->password_file)
-        return rkv_fail(error, RKV_INVALID, "--etcd-user and --etcd-password-file go together");
-    if (!rkv_is_text((struct rkv_bytes){options->user, strlen(options->user)}))
-        return rkv_fail(error, RKV_INVALID, "--etcd-user is not text");
     enum rkv_status status =
         *options->user ? read_password(options->password_file, password, error) : RKV_OK;
     rkv_secret_wipe(password, sizeof password);
@@ -165,6 +170,16 @@ enum rkv_status rkv_etcd_call(struct rkv_etcd *etcd, const char *path, json_t *r
     if (status == RKV_DENIED && !*etcd->user)
         return rkv_fail_within(error, status, "--etcd-user and --etcd-password-file are needed");
     return status;
+}
+
+json_t *rkv_etcd_status(struct rkv_etcd *etcd, uint64_t deadline_ns)
+{
+    struct rkv_gateway_request request = {"maintenance/status", "{}", etcd->token, PATIENCE_MS,
+                                          deadline_ns};
+    json_t *reply = NULL;
+    uint64_t asked_ns;
+    return rkv_gateway_post(etcd->gateway, &request, &reply, &asked_ns, NULL) == RKV_OK ? reply
+                                                                                        : NULL;
 }
 
 json_t *rkv_etcd_encode(const char *text)

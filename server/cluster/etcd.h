@@ -17,6 +17,9 @@ struct rkv_etcd {
     uint64_t revision;
 };
 
+/* As rkv_registry_check(). The options must pass it before they are opened. */
+enum rkv_status rkv_etcd_check(const struct rkv_registry_options *options, struct rkv_error *error);
+
 enum rkv_status rkv_etcd_open(struct rkv_etcd *etcd, const struct rkv_registry_options *options,
                               struct rkv_error *error);
 void rkv_etcd_close(struct rkv_etcd *etcd);
@@ -25,6 +28,10 @@ void rkv_etcd_close(struct rkv_etcd *etcd);
  * after a failure. The statuses are those of rkv_gateway_post(). */
 enum rkv_status rkv_etcd_call(struct rkv_etcd *etcd, const char *path, json_t *request,
                               uint64_t deadline_ns, json_t **reply, struct rkv_error *error);
+
+/* What a member of etcd says of itself, for the caller to free; NULL if none will say. A refusal
+ * costs no login, since etcd may keep this for its administrators. */
+json_t *rkv_etcd_status(struct rkv_etcd *etcd, uint64_t deadline_ns);
 
 /* Keys and values travel in base64. NULL in gives NULL out. */
 json_t *rkv_etcd_encode(const char *text);

@@ -59,15 +59,13 @@ static enum rkv_status check_files(const struct rkv_registry_options *options,
                                    struct rkv_error *error)
 {
     const char *paths[] = {options->ca_file, options->cert_file, options->key_file};
-    if (!*options->cert_file != !*options->key_file)
-        return rkv_fail(error, RKV_INVALID, "--etcd-cert-file and --etcd-key-file go together");
     for (unsigned i = 0; i < RKV_COUNT(paths); i++)
         if (*paths[i] && access(paths[i], R_OK) != 0)
             return rkv_fail_errno(error, RKV_INVALID, errno, "read %s", paths[i]);
     return RKV_OK;
 }
 
-static enum rkv_status open_endpoints(struct rkv_gateway *gateway,
+static enum rkv_status name_endpoints(struct rkv_gateway *gateway,
                                       const struct rkv_registry_options *options,
                                       struct rkv_error *error)
 {
@@ -78,12 +76,21 @@ static enum rkv_status open_endpoints(struct rkv_gateway *gateway,
             return rkv_fail(error, RKV_INVALID, "there are more than %d etcd URLs",
                             RKV_ENDPOINTS_MAX);
         enum rkv_status status =
-            rkv_endpoint_open(&gateway->endpoints[gateway->count++], url, options, error);
+            rkv_endpoint_name(&gateway->endpoints[gateway->count++], url, options, error);
         if (status != RKV_OK)
             return status;
         at += url.size;
     }
     return gateway->count ? RKV_OK : rkv_fail(error, RKV_INVALID, "no etcd URL is named");
+}
+
+enum rkv_status rkv_gateway_check(const struct rkv_registry_options *options,
+                                  struct rkv_error *error)
+{
+    if (!*options->cert_file != !*options->key_file)
+        return rkv_fail(error, RKV_INVALID, "--etcd-cert-file and --etcd-key-file go together");
+    struct rkv_gateway unopened = {0};
+    return name_endpoints(&unopened, options, error);
 }
 
 enum rkv_status rkv_gateway_open(const struct rkv_registry_options *options,
@@ -101,7 +108,9 @@ enum rkv_status rkv_gateway_open(const struct rkv_registry_options *options,
     enum rkv_status status = made->multi ? check_files(options, error)
                                          : rkv_fail(error, RKV_NO_RESOURCES, "start libcurl");
     if (status == RKV_OK)
-        status = open_endpoints(made, options, error);
+        status = name_endpoints(made, options, error);
+    for (unsigned i = 0; status == RKV_OK && i < made->count; i++)
+        status = rkv_endpoint_open(&made->endpoints[i], options, error);
     if (status == RKV_OK)
         *gateway = made;
     else
@@ -241,10 +250,12 @@ static struct curl_slist *make_headers(const char *token)
     char *line = NULL;
     if (token && asprintf(&line, "Authorization: %s", token) < 0)
         return NULL;
-    /* An empty Expect saves a long request one round trip. */
+    /* An empty Expect saves a long request one round trip. With `hasleader`, a member of etcd that
+     * has no leader says so at once, where it would be silent. */
     struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
-    if (headers &&
-        (!curl_slist_append(headers, "Expect:") || (line && !curl_slist_append(headers, line)))) {
+    if (headers && (!curl_slist_append(headers, "Expect:") ||
+                    !curl_slist_append(headers, "Grpc-Metadata-hasleader: true") ||
+                    (line && !curl_slist_append(headers, line)))) {
         curl_slist_free_all(headers);
         headers = NULL;
     }

@@ -21,6 +21,10 @@ struct rkv_gateway_request {
     uint64_t deadline_ns;
 };
 
+/* The URLs, and that the files for TLS suit them. It reads no file. */
+enum rkv_status rkv_gateway_check(const struct rkv_registry_options *options,
+                                  struct rkv_error *error);
+
 /* It uses the endpoints and the files for TLS. */
 enum rkv_status rkv_gateway_open(const struct rkv_registry_options *options,
                                  struct rkv_gateway **gateway, struct rkv_error *error);
@@ -29,7 +33,8 @@ enum rkv_status rkv_gateway_open(const struct rkv_registry_options *options,
 void rkv_gateway_close(struct rkv_gateway *gateway);
 
 /* With RKV_OK the caller owns *reply, and *asked_ns is from before the answered request went out.
- * etcd's refusals are RKV_DENIED, RKV_NOT_FOUND and RKV_INVALID, with its words in the error. */
+ * etcd's refusals are RKV_DENIED, RKV_NOT_FOUND, RKV_FULL and RKV_INVALID, with its words in the
+ * error. */
 enum rkv_status rkv_gateway_post(struct rkv_gateway *gateway,
                                  const struct rkv_gateway_request *request, json_t **reply,
                                  uint64_t *asked_ns, struct rkv_error *error);

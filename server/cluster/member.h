@@ -39,6 +39,9 @@ const struct rkv_authority *rkv_member_authority(const struct rkv_member *member
  * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
 enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_error *why);
 
+/* Why etcd did not take this server's latest write; empty if it did. */
+struct rkv_error rkv_member_etcd_fault(struct rkv_member *member);
+
 enum rkv_role {
     RKV_ROLE_UNKNOWN, /* etcd has not answered yet */
     RKV_ROLE_SPARE,   /* or a stranger */

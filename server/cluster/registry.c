@@ -41,18 +41,27 @@ static bool is_name(const char *name)
     return length && length <= NAME_BYTES_MAX && !name[length];
 }
 
-enum rkv_status rkv_registry_open(const struct rkv_registry_options *options,
-                                  struct rkv_registry **registry, struct rkv_error *error)
+enum rkv_status rkv_registry_check(const struct rkv_registry_options *options,
+                                   struct rkv_error *error)
 {
     if (!is_name(options->name))
         return rkv_fail(error, RKV_INVALID,
                         "a cluster's name is 1 to %d letters, digits, '-', '_' or '.'",
                         NAME_BYTES_MAX);
+    return rkv_etcd_check(options, error);
+}
+
+enum rkv_status rkv_registry_open(const struct rkv_registry_options *options,
+                                  struct rkv_registry **registry, struct rkv_error *error)
+{
+    enum rkv_status status = rkv_registry_check(options, error);
+    if (status != RKV_OK)
+        return status;
     struct rkv_registry *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a client of etcd");
     made->name = options->name;
-    enum rkv_status status = rkv_etcd_open(&made->etcd, options, error);
+    status = rkv_etcd_open(&made->etcd, options, error);
     if (status == RKV_OK)
         *registry = made;
     else
@@ -240,6 +249,25 @@ enum rkv_status rkv_registry_read(struct rkv_registry *registry, const char *con
     reading->count = draft->count;
     memcpy(reading->presences, draft->presences, draft->count * sizeof *draft->presences);
     return RKV_OK;
+}
+
+bool rkv_registry_has_alarm(struct rkv_registry *registry, unsigned timeout_ms,
+                            struct rkv_error *alarm)
+{
+    json_t *reply = rkv_etcd_status(&registry->etcd, deadline_after(timeout_ms));
+    const json_t *errors = json_object_get(reply, "errors");
+    bool raised = false;
+    for (size_t i = 0; !raised && i < json_array_size(errors); i++) {
+        const char *words = json_string_value(json_array_get(errors, i));
+        raised = words && strstr(words, "alarm:");
+        if (raised && strstr(words, "alarm:NOSPACE"))
+            rkv_fail(alarm, RKV_FULL, "etcd takes no writes: " RKV_ETCD_IS_FULL);
+        else if (raised)
+            rkv_fail(alarm, RKV_FULL, "etcd takes no writes: %.80s; see `etcdctl alarm list`",
+                     words);
+    }
+    json_decref(reply);
+    return raised;
 }
 
 const struct rkv_presence *rkv_reading_presence(const struct rkv_reading *reading,

@@ -1,13 +1,16 @@
 /* A cluster's keys in etcd: its charter, and a presence for each running server. Every call waits
  * for etcd, for at most `timeout_ms`, and every read is linearizable. One thread owns a registry.
  * RKV_UNAVAILABLE means that no endpoint answered; a write may then still take effect later.
- * RKV_DENIED means that etcd refused the user. */
+ * RKV_DENIED means that etcd refused the user, and RKV_FULL that it is out of space. */
 #ifndef RKV_SERVER_CLUSTER_REGISTRY_H
 #define RKV_SERVER_CLUSTER_REGISTRY_H
 
 #include "server/cluster/charter.h"
 
 #define RKV_PRESENCES_MAX 1024
+
+#define RKV_ETCD_IS_FULL                                                                           \
+    "it is out of space; run `etcdctl compact REVISION`, `defrag` and `alarm disarm`"
 
 struct rkv_registry;
 
@@ -18,6 +21,11 @@ struct rkv_registry_options {
     const char *ca_file, *cert_file, *key_file;
     const char *user, *password_file;
 };
+
+/* What rkv_registry_open() would refuse in the options themselves. It reads no file, and does not
+ * call etcd. */
+enum rkv_status rkv_registry_check(const struct rkv_registry_options *options,
+                                   struct rkv_error *error);
 
 /* It checks the options and reads their files, but does not call etcd. */
 enum rkv_status rkv_registry_open(const struct rkv_registry_options *options,
@@ -40,6 +48,11 @@ struct rkv_reading {
 enum rkv_status rkv_registry_read(struct rkv_registry *registry, const char *const *addresses,
                                   unsigned count, unsigned timeout_ms, struct rkv_reading *reading,
                                   struct rkv_error *error);
+
+/* Whether etcd says that it has raised an alarm, and so takes no writes; if so, *alarm has the
+ * cause and the remedy. */
+bool rkv_registry_has_alarm(struct rkv_registry *registry, unsigned timeout_ms,
+                            struct rkv_error *alarm);
 
 /* NULL if the reading has none. */
 const struct rkv_presence *rkv_reading_presence(const struct rkv_reading *reading,

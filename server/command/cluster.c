@@ -79,6 +79,7 @@ enum rkv_status rkv_handle_cluster(struct rkv_call *call, const struct rkv_frame
     } else {
         rkv_copy(order->order.command, words);
         order->order.may_change = call->connection->access == RKV_ACCESS_WRITE;
+        order->order.etcd_fault = rkv_member_etcd_fault(member);
         order->order.done = end_order;
         order->call = call;
         call->task.run = answer_order;

@@ -15,11 +15,14 @@ static uint32_t epoch_of(struct rkv_member *member)
 }
 
 static enum rkv_status check_member(struct rkv_call *call, const struct rkv_frame *frame,
-                                    const struct rkv_member *member, struct rkv_error *error)
+                                    struct rkv_member *member, struct rkv_error *error)
 {
     unsigned type = frame->header.type;
     if (type == RKV_FRAME_SCAN || type == RKV_FRAME_FLUSH)
         call->epoch = frame->header.epoch;
+    /* Backups that begin under one map hold each slot once. */
+    if (type == RKV_FRAME_BACKUP && frame->header.epoch && frame->header.epoch != epoch_of(member))
+        return rkv_fail(error, RKV_WRONG_SHARD, "the client's map of slots is not this server's");
     if (is_write(type) && call->connection->fenced)
         return rkv_fail(error, RKV_UNAVAILABLE,
                         "an earlier write was refused, and the map has not been asked for since");

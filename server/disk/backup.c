@@ -1,5 +1,10 @@
 /* Online backup: a snapshot taken between two checkpoints, verified and copied to a new directory.
- * Writers go on meanwhile. Their cost is that LMDB cannot reuse the snapshot's pages. */
+ * Writers go on meanwhile. Their cost is that LMDB cannot reuse the snapshot's pages.
+ *
+ * A member of a cluster leaves out the keys of slots that its shard does not own: a move has yet to
+ * delete them, or to finish copying them, and their owner may have changed them since. */
+#include <stdlib.h>
+
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/disk/blob.h"
@@ -10,6 +15,12 @@
 #define BATCH_BYTES (4 * RKV_MIB)
 #define SPARE_MAP_BYTES (64 * RKV_GIB)
 
+/* The ids of values that are stored apart from their keys. */
+struct ids {
+    uint64_t *ids;
+    size_t count, capacity;
+};
+
 struct copy {
     struct rkv_disk *disk;
     struct rkv_directory directory;
@@ -19,7 +30,8 @@ struct copy {
     enum rkv_database database;
     MDB_cursor_op move;
     bool exhausted;
-    uint64_t keys, digest;
+    uint64_t keys, digest;                    /* of those copied */
+    struct ids omitted_pieces, omitted_blobs; /* sorted once the keys are done */
     char buffer[RKV_INLINE_BYTES_MAX];
 };
 
@@ -34,14 +46,75 @@ static enum rkv_status may_go_on(const struct rkv_disk *disk, struct rkv_error *
     return RKV_OK;
 }
 
+static int compare_ids(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static enum rkv_status add_id(struct ids *set, uint64_t id, struct rkv_error *error)
+{
+    if (set->count == set->capacity) {
+        size_t capacity = 2 * set->capacity + 64;
+        uint64_t *larger = reallocarray(set->ids, capacity, sizeof *larger);
+        if (!larger)
+            return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the values to leave out");
+        set->ids = larger;
+        set->capacity = capacity;
+    }
+    set->ids[set->count++] = id;
+    return RKV_OK;
+}
+
+static void sort_ids(struct ids *set)
+{
+    if (set->count)
+        qsort(set->ids, set->count, sizeof *set->ids, compare_ids);
+}
+
+static bool has_id(const struct ids *set, uint64_t id)
+{
+    return set->count && bsearch(&id, set->ids, set->count, sizeof id, compare_ids);
+}
+
+/* Whether the backup holds this item of the database that is being copied. */
+static bool is_kept(const struct copy *copy, MDB_val key)
+{
+    if (copy->database == RKV_DB_PIECES)
+        return !has_id(&copy->omitted_pieces, rkv_leading_number(key));
+    if (copy->database == RKV_DB_BLOBS)
+        return !has_id(&copy->omitted_blobs, rkv_leading_number(key));
+    size_t skip = copy->database == RKV_DB_EXPIRIES ? sizeof(uint64_t) : 0;
+    if (!copy->disk->sharing.backup_slots || key.mv_size <= skip)
+        return true;
+    struct rkv_bytes name = {(const char *)key.mv_data + skip, key.mv_size - skip};
+    return copy->disk->backup.slots[rkv_slot_of(name)];
+}
+
+static enum rkv_status omit_key(struct copy *copy, const struct rkv_stored *stored,
+                                struct rkv_error *error)
+{
+    copy->state.keys--;
+    copy->state.digest -= rkv_checksum(stored->key.data, stored->key.size, 0);
+    if (!stored->elsewhere)
+        return RKV_OK;
+    struct rkv_reference value = rkv_reference_in(stored->body);
+    if (value.bytes <= RKV_INLINE_BYTES_MAX)
+        return add_id(&copy->omitted_pieces, value.id, error);
+    copy->state.blob_bytes -= value.bytes;
+    return add_id(&copy->omitted_blobs, value.id, error);
+}
+
 static enum rkv_status verify_key(struct copy *copy, struct rkv_txn *source, MDB_val key,
-                                  MDB_val data, struct rkv_error *error)
+                                  MDB_val data, bool kept, struct rkv_error *error)
 {
     struct rkv_stored stored;
     struct rkv_bytes value;
     enum rkv_status status = rkv_stored_decode(source, key, data, &stored, error);
     if (status != RKV_OK)
         return status;
+    if (!kept)
+        return omit_key(copy, &stored, error);
     copy->keys++;
     copy->digest += rkv_checksum(key.mv_data, key.mv_size, 0);
     if (rkv_stored_value_bytes(&stored) <= RKV_INLINE_BYTES_MAX)
@@ -57,13 +130,15 @@ static enum rkv_status copy_items(struct rkv_txn *source, void *context, struct 
         MDB_val key;
         MDB_val data;
         status = rkv_txn_move(source, copy->database, copy->move, &key, &data, error);
+        bool kept = status == RKV_OK && is_kept(copy, key);
         if (status == RKV_OK && copy->database == RKV_DB_KEYS)
-            status = verify_key(copy, source, key, data, error);
+            status = verify_key(copy, source, key, data, kept, error);
         if (status != RKV_OK)
             break;
         bytes += key.mv_size + data.mv_size;
         copy->disk->backup.bytes += key.mv_size + data.mv_size;
-        status = rkv_txn_put(copy->target, copy->database, &key, &data, MDB_APPEND, error);
+        if (kept)
+            status = rkv_txn_put(copy->target, copy->database, &key, &data, MDB_APPEND, error);
     }
     copy->exhausted = status == RKV_NOT_FOUND;
     return copy->exhausted ? RKV_OK : status;
@@ -91,7 +166,13 @@ static enum rkv_status copy_tree(struct copy *copy, struct rkv_error *error)
         copy->move = MDB_FIRST;
         for (copy->exhausted = false; status == RKV_OK && !copy->exhausted;)
             status = rkv_tree_write(&copy->tree, copy_batch, copy, &copy->state, error);
+        if (copy->database == RKV_DB_KEYS) {
+            sort_ids(&copy->omitted_pieces);
+            sort_ids(&copy->omitted_blobs);
+        }
     }
+    free(copy->omitted_pieces.ids);
+    free(copy->omitted_blobs.ids);
     if (status == RKV_OK && (copy->keys != copy->state.keys || copy->digest != copy->state.digest))
         status = rkv_txn_damaged(&backup->snapshot, NULL, "keys have been lost", error);
     return status;
@@ -193,10 +274,29 @@ static void *run(void *argument)
     return NULL;
 }
 
+/* The snapshot's moment lies between the request and now, so the slots must be this server's at
+ * both. */
+static enum rkv_status confirm_slots(struct rkv_disk *disk, struct rkv_error *error)
+{
+    bool slots[RKV_SLOTS];
+    enum rkv_status status = disk->sharing.backup_slots(disk->sharing.context, slots, error);
+    if (status != RKV_OK)
+        return status;
+    if (!disk->tree.state.version)
+        return rkv_fail(error, RKV_UNAVAILABLE, "this server has no whole copy of its shard yet");
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        if (disk->backup.slots[slot] && !slots[slot])
+            return rkv_fail(error, RKV_UNAVAILABLE,
+                            "slots moved to another shard just as it began; back up again");
+    return RKV_OK;
+}
+
 void rkv_backup_launch(struct rkv_disk *disk, enum rkv_status status, struct rkv_error *error)
 {
     struct rkv_backup *backup = &disk->backup;
     rkv_thread_join(&backup->thread);
+    if (status == RKV_OK && disk->sharing.backup_slots)
+        status = confirm_slots(disk, error);
     if (status == RKV_OK) {
         /* The map cannot grow under a snapshot, so it grows now. If there is no address space for
          * that, the backup still runs, and gives way should the map fill. */
@@ -221,7 +321,12 @@ enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES]
                                 struct rkv_error *error)
 {
     struct rkv_backup *backup = &disk->backup;
-    enum rkv_status status = RKV_OK;
+    bool slots[RKV_SLOTS] = {0};
+    enum rkv_status status = disk->sharing.backup_slots
+                                 ? disk->sharing.backup_slots(disk->sharing.context, slots, error)
+                                 : RKV_OK;
+    if (status != RKV_OK)
+        return status;
     rkv_lock(&disk->mutex);
     if (backup->state == RKV_BACKUP_RUNNING) {
         status = rkv_fail(error, RKV_BUSY, "the backup %s/%s is still running", backup->parent,
@@ -237,6 +342,7 @@ enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES]
         rkv_format(path, RKV_PATH_BYTES, "%s/%s", backup->parent, backup->name);
         backup->state = RKV_BACKUP_RUNNING;
         backup->requested = true;
+        memcpy(backup->slots, slots, sizeof slots);
         backup->bytes = 0;
         backup->bytes_total = disk->usage.used_bytes + disk->usage.blob_bytes;
         rkv_checkpoint_request(disk);

@@ -33,6 +33,14 @@ void rkv_disk_abandon(struct rkv_disk *disk, const char *cause)
     rkv_disk_signal(disk);
 }
 
+void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause)
+{
+    rkv_lock(&disk->mutex);
+    for (struct rkv_list *node = disk->tickets.next; node != &disk->tickets; node = node->next)
+        RKV_CONTAINER(node, struct rkv_ticket, node)->unconfirmed = cause;
+    rkv_unlock(&disk->mutex);
+}
+
 void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first)
 {
     rkv_lock(&disk->mutex);

@@ -29,6 +29,9 @@ void rkv_disk_signal(struct rkv_disk *disk);
 /* Calls every ticket with RKV_OUTCOME_UNKNOWN. Their changes stay in the log. */
 void rkv_disk_abandon(struct rkv_disk *disk, const char *cause);
 
+/* Sets `unconfirmed` in every ticket that waits. `cause` outlives them. */
+void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause);
+
 /* No lower version is issued from now on. */
 void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first);
 

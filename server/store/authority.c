@@ -25,18 +25,31 @@ enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struc
     return check(authority, key, &state, error);
 }
 
+enum rkv_status rkv_authority_check_copies(const struct rkv_authority *authority,
+                                           struct rkv_error *error)
+{
+    if (!authority->lacks_copies)
+        return RKV_OK;
+    unsigned shard = authority->shard, copies = authority->copies, required = authority->required;
+    return rkv_fail(
+        error, RKV_UNAVAILABLE,
+        "writes need %u copies, and shard %u has %u in sync; they go on once a replica "
+        "has caught up, so bring one back, or `kvctl cluster add --to %u ADDR`. "
+        "To accept fewer copies, %srestart the shard's servers with --min-copies %u",
+        required, shard, copies, shard,
+        authority->required_by_setting ? "" : "`kvctl cluster remove ADDR --replicas 0`, or ",
+        copies);
+}
+
 enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
                                           struct rkv_bytes key, struct rkv_error *error)
 {
     enum rkv_slot_state state;
     enum rkv_status status = check(authority, key, &state, error);
+    if (status == RKV_OK)
+        status = rkv_authority_check_copies(authority, error);
     if (status != RKV_OK)
         return status;
-    unsigned copies = authority->copies, required = authority->required;
-    if (copies < required)
-        return rkv_fail(error, RKV_UNAVAILABLE,
-                        "writes need %u copies (--min-copies), and the shard has %u in sync",
-                        required, copies);
     if (authority->paused)
         return rkv_fail(error, RKV_BUSY, "the primary is handing over");
     if (key.size ? state == RKV_SLOT_PAUSED : authority->moving)

@@ -21,8 +21,10 @@ struct rkv_authority {
     _Atomic uint64_t yielded_ns; /* until then, whoever gained its slots may not have heard */
     atomic_bool paused;          /* every write waits */
     atomic_bool moving;          /* slots are coming or going, so a flush must wait */
-    _Atomic unsigned copies, required; /* in sync, and the fewest with which writes go on */
-    _Atomic uint8_t slots[RKV_SLOTS];  /* enum rkv_slot_state */
+    atomic_bool lacks_copies;    /* every write is refused; the rest is for saying why */
+    _Atomic unsigned shard, copies, required;
+    bool required_by_setting;         /* by --min-copies, and not by the shard having replicas */
+    _Atomic uint8_t slots[RKV_SLOTS]; /* enum rkv_slot_state */
 };
 
 static inline bool rkv_authority_owns(const struct rkv_authority *authority, struct rkv_bytes key)
@@ -33,6 +35,10 @@ static inline bool rkv_authority_owns(const struct rkv_authority *authority, str
 /* An empty key stands for the whole shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE without a lease. */
 enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struct rkv_bytes key,
                                     struct rkv_error *error);
+
+/* RKV_UNAVAILABLE with too few copies in sync for a write, and how to get writes back. */
+enum rkv_status rkv_authority_check_copies(const struct rkv_authority *authority,
+                                           struct rkv_error *error);
 
 /* As a write takes its place in the log. The same, and also RKV_UNAVAILABLE with too few copies,
  * and RKV_BUSY if it must wait. */

@@ -199,13 +199,15 @@ static void a_presence_survives_any_words_of_trouble(void **state)
                                       "copying",
                                       3,
                                       4,
-                                      "caf\xc3\xa9 \"\x1b[2J cut \xc3"};
+                                      "caf\xc3\xa9 \"\x1b[2J cut \xc3",
+                                      3};
     char *text = rkv_presence_format(&said);
     assert_int_equal(rkv_presence_parse((struct rkv_bytes){text, strlen(text)}, &read, &error),
                      RKV_OK);
     assert_string_equal(read.trouble, "caf\xc3\xa9 \"?[2J cut ?");
     assert_true(read.boot == UINT64_MAX && read.resp_port == 6 && read.stranger && !read.whole);
     assert_true(read.keys == 1 && read.version == 2 && read.done == 3 && read.total == 4);
+    assert_int_equal(read.min_copies, 3);
     free(text);
     assert_int_equal(rkv_presence_parse((struct rkv_bytes){"{\"format\":1}", 12}, &read, &error),
                      RKV_CORRUPT);
@@ -251,7 +253,7 @@ static void settling_refuses_what_could_not_be_read_or_sent(void **state)
 {
     (void)state;
     scene_begin("a:1 b:1");
-    scene_order("create");
+    scene_order("create --replicas 0");
     edited = scene.charter;
     edited.crews[0].seats[0].boot = 0;
     assert_int_equal(rkv_charter_settle(&scene.charter, &edited, &error), RKV_INVALID);

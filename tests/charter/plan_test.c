@@ -26,16 +26,21 @@ static unsigned finish_moves(void)
     return moved;
 }
 
-static bool is_settled(void)
+static bool status_says(const char *flag)
 {
     scene_order("status");
-    char *text = rkv_status_report(&scene, &scene_plan);
+    char *text = rkv_status_report(&scene, &scene_plan, "");
     json_t *report = json_loads(text, 0, NULL);
-    assert_true(json_is_boolean(json_object_get(report, "settled")));
-    bool settled = json_is_true(json_object_get(report, "settled"));
+    assert_true(json_is_boolean(json_object_get(report, flag)));
+    bool said = json_is_true(json_object_get(report, flag));
     json_decref(report);
     free(text);
-    return settled;
+    return said;
+}
+
+static bool is_settled(void)
+{
+    return status_says("settled");
 }
 
 static void mistakes_in_the_words_are_named(void **state)
@@ -56,7 +61,7 @@ static void mistakes_in_the_words_are_named(void **state)
     scene_refuse("create --replicas 1 --replicas 1", "given twice");
     scene_refuse("create --fast", "no option --fast");
     scene_refuse("failover a:1 --force=no", "takes no value");
-    scene_refuse("remove a:1 --shard 1", "write `remove ADDR` or");
+    scene_refuse("remove a:1 --shard 1", "write `remove ADDR [--replicas 0]` or");
     scene_refuse("rebalance --slots 1-2", "--slots A-B --to SHARD");
     scene_refuse("rebalance --slots 5-4 --to 1", "FIRST-LAST");
     scene_refuse("rebalance --slots 0-16384 --to 1", "FIRST-LAST");
@@ -133,9 +138,10 @@ static void a_primary_hands_over_before_it_is_removed(void **state)
     assert_false(scene_plan.again);
     assert_string_equal(first->seats[first->primary].address, "c:1");
     assert_string_equal(first->seats[first->successor].address, "d:1");
-    scene_order("remove d:1");
+    scene_refuse("remove d:1", "one copy in sync");
+    scene_order("remove d:1 --replicas 0");
     assert_int_equal(first->successor, -1);
-    scene_order("remove b:1");
+    scene_order("remove b:1 --replicas 0");
     scene_refuse("remove c:1", "remove --shard 1");
 }
 
@@ -212,7 +218,7 @@ static void a_removed_shard_fills_the_smallest(void **state)
 {
     (void)state;
     scene_begin("a:1 b:1 c:1 d:1");
-    scene_order("create");
+    scene_order("create --replicas 0");
     scene_order("rebalance --slots 4096-6143 --to 1");
     assert_int_equal(finish_moves(), 2048);
     scene_order("remove --shard 4");
@@ -230,7 +236,7 @@ static void cancel_undoes_a_copy_but_not_a_handover(void **state)
 {
     (void)state;
     scene_begin("a:1 b:1");
-    scene_order("create");
+    scene_order("create --replicas 0");
     scene_order("remove --shard 2");
     scene_order("rebalance --cancel");
     assert_int_equal(charter->move.phase, RKV_MOVE_UNDOING);
@@ -250,7 +256,7 @@ static void slots_are_not_sent_to_a_dead_shard(void **state)
 {
     (void)state;
     scene_begin("a:1 b:1 c:1");
-    scene_order("create");
+    scene_order("create --replicas 0");
     scene_kill("c:1");
     scene_refuse("rebalance --slots 0 --to 3", "shard 3: none of its servers");
     scene_refuse("remove --shard 3", "shard 3: none of its servers");
@@ -274,7 +280,7 @@ static void settled_means_that_nothing_is_left_to_do(void **state)
     assert_false(is_settled());
     scene_order("failover a:1");
     scene_order("add c:1");
-    scene_order("rebalance");
+    scene_order("rebalance --replicas 0");
     assert_false(is_settled());
     finish_moves();
     assert_true(is_settled());
@@ -283,6 +289,104 @@ static void settled_means_that_nothing_is_left_to_do(void **state)
     scene_sync();
     rkv_format(again->state, sizeof again->state, "taking-over");
     assert_false(is_settled());
+}
+
+static void a_plain_create_makes_replicas(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *servers;
+        unsigned shards, in_last;
+    } cases[] = {{"a:1", 1, 1},
+                 {"a:1 b:1", 1, 2},
+                 {"a:1 b:1 c:1", 1, 3},
+                 {"a:1 b:1 c:1 d:1", 2, 2},
+                 {"a:1 b:1 c:1 d:1 e:1 f:1 g:1", 3, 3}};
+    for (size_t i = 0; i < RKV_COUNT(cases); i++) {
+        scene_begin(cases[i].servers);
+        scene_order("create");
+        assert_int_equal(charter->count, cases[i].shards);
+        for (unsigned shard = 0; shard < charter->count; shard++)
+            assert_int_equal(charter->crews[shard].count,
+                             shard + 1 < charter->count ? 2 : cases[i].in_last);
+        assert_int_equal(rkv_crew_copies_required(first, 0), i ? 2 : 1);
+    }
+}
+
+static void slots_lose_copies_only_when_the_operator_says_so(void **state)
+{
+    (void)state;
+    scene_begin("a:1 b:1 c:1 d:1 e:1 f:1");
+    scene_order("create --replicas 2 a:1 b:1 c:1");
+    scene_order("add d:1");
+    assert_non_null(strstr(scene_plan.message, "needs 2 replicas"));
+    scene_refuse("rebalance", "shard 2, which has 0");
+    scene_refuse("rebalance --slots 0 --to 2", "--replicas 0");
+    scene_refuse("remove --shard 1", "--replicas 0");
+    scene_refuse("rebalance --replicas 1", "--replicas 0");
+    scene_order("add --to 2 e:1");
+    scene_refuse("rebalance", "--replicas 1");
+    scene_order("rebalance --slots 0 --to 2 --replicas 1");
+    assert_int_equal(finish_moves(), 1);
+    scene_order("rebalance");
+    finish_moves();
+
+    scene_order("add f:1");
+    scene_order("rebalance --slots 1-2 --to 3 --replicas 0");
+    assert_int_equal(finish_moves(), 2);
+    scene_refuse("rebalance", "shard 3, which has 0");
+    scene_order("remove --shard 3");
+}
+
+static void the_last_replica_goes_only_when_the_operator_says_so(void **state)
+{
+    (void)state;
+    scene_begin("a:1 b:1 c:1");
+    scene_order("create a:1 b:1");
+    scene_sync();
+    scene_refuse("remove a:1", "would have no replica");
+    scene_refuse("remove b:1", "would have no replica");
+    scene_refuse("remove b:1 --replicas 1", "fewer than 1 replica");
+    scene_order("add --to 1 c:1");
+    scene_refuse("remove b:1", "one copy in sync");
+    scene_sync();
+    scene_order("remove b:1");
+    assert_int_equal(rkv_crew_copies_required(first, 0), 2);
+    scene_order("remove c:1 --replicas 0");
+    assert_int_equal(rkv_crew_copies_required(first, 0), 1);
+}
+
+static void a_first_replica_is_needed_once_it_has_been_in_sync(void **state)
+{
+    (void)state;
+    scene_begin("a:1 b:1");
+    scene_order("create a:1");
+    scene_order("add --to 1 b:1");
+    assert_int_equal(rkv_crew_copies_required(first, 0), 1);
+    scene_order("remove b:1");
+    assert_false(first->seeding);
+    scene_order("add --to 1 b:1");
+    scene_sync();
+    scene_order("failover b:1");
+    first->seats[1].boot = 0;
+    assert_int_equal(rkv_crew_copies_required(first, 0), 2);
+    assert_int_equal(rkv_crew_copies_required(first, 1), 1);
+}
+
+static void healthy_means_that_every_server_is_in_sync(void **state)
+{
+    (void)state;
+    scene_begin("a:1 b:1 c:1");
+    scene_order("create");
+    scene_sync();
+    assert_true(status_says("healthy"));
+    scene_kill("c:1");
+    assert_true(is_settled() && !status_says("healthy"));
+    scene_order("remove c:1");
+    assert_true(status_says("healthy"));
+    scene_start("a:1")->min_copies = 3;
+    scene_sync();
+    assert_true(is_settled() && !status_says("healthy"));
 }
 
 int main(void)
@@ -301,6 +405,11 @@ int main(void)
         cmocka_unit_test(cancel_undoes_a_copy_but_not_a_handover),
         cmocka_unit_test(slots_are_not_sent_to_a_dead_shard),
         cmocka_unit_test(settled_means_that_nothing_is_left_to_do),
+        cmocka_unit_test(a_plain_create_makes_replicas),
+        cmocka_unit_test(slots_lose_copies_only_when_the_operator_says_so),
+        cmocka_unit_test(the_last_replica_goes_only_when_the_operator_says_so),
+        cmocka_unit_test(a_first_replica_is_needed_once_it_has_been_in_sync),
+        cmocka_unit_test(healthy_means_that_every_server_is_in_sync),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -13,7 +13,7 @@ from harness.histories import Actor, Histories
 def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
     make_cluster, attach, one_sided
 ):
-    cluster = make_cluster(1, 1)
+    cluster = make_cluster(1, 1, min_copies=1)
     primary, replica = cluster.crew()
     old = {"changed": b"old", "deleted": b"old", "made": None}
     new = {"changed": b"new", "deleted": None, "made": b"new"}
@@ -144,7 +144,7 @@ def test_without_etcd_service_stops_and_then_resumes_by_itself(make_cluster, att
 
 
 def test_writes_stop_below_min_copies_and_reads_go_on(make_cluster, attach):
-    cluster = make_cluster(1, 2, min_copies=2, lease_ms=500)
+    cluster = make_cluster(1, 2, lease_ms=500)
     primary, first, second = cluster.crew()
     client = attach(cluster)
     first.stop()
@@ -174,7 +174,7 @@ def total(cluster, name):
 def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
     make_cluster, attach, size, way, other_way
 ):
-    cluster = make_cluster(1, 1, lease_ms=500, backlog_size="16M")
+    cluster = make_cluster(1, 1, lease_ms=500, backlog_size="16M", min_copies=1)
     primary, replica = cluster.crew()
     client, busy = attach(cluster), attach(cluster)
     client.fill("early", 200, 100)
@@ -208,7 +208,7 @@ def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
 def test_a_deposed_primary_drops_its_unacknowledged_tail(
     make_cluster, namespaces, attach, restarts
 ):
-    cluster = make_cluster(1, 1, network=namespaces, lease_ms=1500)
+    cluster = make_cluster(1, 1, network=namespaces, lease_ms=1500, min_copies=1)
     primary, replica = cluster.crew()
     clients = [attach(cluster) for _ in range(3)]
     for client in clients:

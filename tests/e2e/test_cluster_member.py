@@ -9,7 +9,7 @@ import urllib.request
 
 import pytest
 
-from harness import PATIENCE_S, Kind, Status, eventually, free_port, wait_until, wire
+from harness import PATIENCE_S, Kind, Status, eventually, failure, free_port, wait_until, wire
 from harness.process import ROOT, program, run
 
 HOUR_MS = 3_600_000
@@ -169,6 +169,12 @@ def test_the_replica_and_charter_of_format_1_take_over_with_their_keys(make_clus
     versions = [client.op(Kind.GET, key).version for key in ("early", "late")]
     assert versions == [0x1000000001, 0x1000000002]
 
+    # Its charter says nothing of copies, and a write needs two all the same.
+    client.set_timeout(500)
+    assert failure(client.put, "new", "one copy") == Status.UNAVAILABLE
+    primary.start()
+    eventually(client.put, "new", "two copies")
+
 
 def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, attach):
     cluster = make_cluster(shards=2, replicas=1, create=False)
@@ -206,7 +212,7 @@ def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, atta
 
 
 def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
-    cluster = make_cluster(replicas=1)
+    cluster = make_cluster(replicas=1, min_copies=1)
     primary, replica = cluster.crew()
     replica.stop()
     cluster.await_seat(replica, in_sync=False)

@@ -151,7 +151,8 @@ def test_a_replica_is_added_and_promoted_and_the_primary_removed(make_cluster):
     assert "remains" in shell("cluster", "failover", new.address)
     shell("put", "later", "write")
 
-    text = shell("cluster", "remove", new.address)
+    assert "would have no replica" in shell.error("cluster", "remove", new.address)
+    text = shell("cluster", "remove", new.address, "--replicas", 0)
     assert f"over to {old.address}" in text and f"removed {new.address}" in text
     assert crews(cluster.status()) == [[old.address]]
     assert shell.contents() == {**KEYS, "later": "write"}
@@ -163,14 +164,15 @@ def test_a_replica_is_added_and_promoted_and_the_primary_removed(make_cluster):
 
 
 def test_only_force_promotes_a_replica_that_lacks_writes(make_cluster):
-    cluster = make_cluster(1, 1)
+    cluster = make_cluster(1, 1, min_copies=1)
     primary, replica = cluster.crew()
     shell = Shell(cluster).fill()
     replica.kill()
     shell("put", "lost", "write")
     cluster.await_seat(replica, alive=False)
     text = shell("cluster", "status")
-    assert "1 server is down" in text and re.search(rf"{replica} +replica +no +- +down", text)
+    assert f"degraded: the replica {replica} is down" in text
+    assert re.search(rf"{replica} +replica +no +- +down", text)
     assert "not running" in shell.error("cluster", "failover", replica.address)
     primary.kill()
     replica.start()
@@ -244,7 +246,7 @@ def test_answers_are_framed_when_commands_come_by_line(make_cluster):
 
 @pytest.mark.parametrize("scheme", ["tcp", "rkv"])
 def test_the_other_commands_cover_the_cluster_from_a_replicas_address(make_cluster, scheme):
-    cluster = make_cluster(2, 1)
+    cluster = make_cluster(2, 1, min_copies=1)
     (dead, heir), (primary, replica) = cluster.crew(0), cluster.crew(1)
     shell = Shell(cluster, replica.url(scheme)).fill()
     dead.kill()

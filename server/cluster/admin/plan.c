@@ -39,6 +39,28 @@ static int find_holder(const struct job *job, const struct rkv_crew *crew, int e
     return -1;
 }
 
+/* Whether it owns slots, or is to. */
+static bool has_slots(const struct job *job, const struct rkv_crew *crew)
+{
+    return rkv_slots_count(job->charter->owners, crew->id) ||
+           rkv_slots_count(job->charter->goals, crew->id);
+}
+
+/* The fewest replicas of any shard that has both slots and replicas; 0 if none has. */
+static unsigned usual_replicas(const struct job *job)
+{
+    const struct rkv_charter *charter = job->charter;
+    unsigned fewest = 0;
+    for (const struct rkv_crew *crew = charter->crews; crew < charter->crews + charter->count;
+         crew++) {
+        unsigned replicas = rkv_crew_replicas(crew);
+        if (replicas && (!fewest || replicas < fewest) &&
+            rkv_slots_count(charter->owners, crew->id))
+            fewest = replicas;
+    }
+    return fewest;
+}
+
 static enum rkv_status find_shard(struct job *job, struct rkv_crew **crew)
 {
     *crew = rkv_charter_crew(job->charter, job->words->shard);
@@ -134,7 +156,7 @@ static enum rkv_status create(struct job *job)
     const struct rkv_words *words = job->words;
     struct rkv_charter *charter = job->charter;
     const char *spares[RKV_PRESENCES_MAX];
-    unsigned count = 0, copies = words->replicas + 1;
+    unsigned count = 0;
     if (job->reading->revision)
         return REFUSE(job, "the cluster exists already; `add` brings in more servers");
     for (; count < words->count; count++)
@@ -145,14 +167,17 @@ static enum rkv_status create(struct job *job)
     if (!count)
         return REFUSE(job, "no server with an empty directory is registered; start some with "
                            "--etcd");
-    if (count % copies)
+    unsigned replicas = words->has_replicas ? words->replicas : count > 1;
+    unsigned copies = replicas + 1, left_over = count % copies;
+    if (left_over && words->has_replicas)
         return REFUSE(job, "%u server%s cannot be divided into shards of %u", count, plural(count),
                       copies);
     charter->cluster = job->random;
     charter->lease_ms = words->lease_ms;
     struct rkv_crew *crew = NULL;
     for (enum rkv_status status; count; count--) {
-        if ((!crew || crew->count == copies) && (status = found_crew(job, &crew)) != RKV_OK)
+        if ((!crew || (crew->count == copies && count > left_over)) &&
+            (status = found_crew(job, &crew)) != RKV_OK)
             return status;
         unsigned chosen = words->count ? 0 : choose_spare(job, crew, spares, count);
         if ((status = seat_spare(job, crew, spares[chosen])) != RKV_OK)
@@ -161,8 +186,11 @@ static enum rkv_status create(struct job *job)
     }
     rkv_shares_deal(charter);
     memcpy(charter->owners, charter->goals, sizeof charter->owners);
-    TELL(job, "created a cluster of %u shard%s, with %u replica%s to a shard", charter->count,
-         plural(charter->count), words->replicas, plural(words->replicas));
+    if (left_over && charter->count == 1)
+        replicas++;
+    TELL(job, "created a cluster of %u shard%s, with %u replica%s to a shard%s", charter->count,
+         plural(charter->count), replicas, plural(replicas),
+         left_over && charter->count > 1 ? ", and 2 in the last" : "");
     return RKV_OK;
 }
 
@@ -172,9 +200,17 @@ static enum rkv_status add_shard(struct job *job)
     enum rkv_status status = found_crew(job, &crew);
     for (unsigned i = 0; status == RKV_OK && i < job->words->count; i++)
         status = seat_spare(job, crew, job->words->addresses[i]);
-    if (status == RKV_OK)
+    if (status != RKV_OK)
+        return status;
+    unsigned usual = usual_replicas(job);
+    if (rkv_crew_replicas(crew) < usual)
+        TELL(job,
+             "added shard %u; before `rebalance` can give it slots it needs %u replica%s, from "
+             "`add --to %u ADDR`",
+             crew->id, usual, plural(usual), crew->id);
+    else
         TELL(job, "added shard %u; it has no slots until `rebalance`", crew->id);
-    return status;
+    return RKV_OK;
 }
 
 static enum rkv_status add_replica(struct job *job)
@@ -184,17 +220,50 @@ static enum rkv_status add_replica(struct job *job)
     if (status != RKV_OK)
         return status;
     TELL(job, "added %s to shard %u", job->words->addresses[0], crew->id);
+    crew->seeding |= crew->count == 1 && has_slots(job, crew);
     return seat_spare(job, crew, job->words->addresses[0]);
 }
 
 /* ---- Primaries, and leaving ---- */
 
-static enum rkv_status retire_primary(struct job *job, struct rkv_crew *crew)
+/* Refuses to leave a replicated shard's keys on one disk, unless the operator has said so. */
+static enum rkv_status review_removal(struct job *job, const struct rkv_crew *crew, unsigned seat)
 {
-    const char *address = crew->seats[crew->primary].address;
+    const struct rkv_words *words = job->words;
+    const char *address = crew->seats[seat].address;
     if (crew->count == 1)
         return REFUSE(job, "%s is all of shard %u; use `remove --shard %u`", address, crew->id,
                       crew->id);
+    if (crew->seats[seat].boot && seat != crew->primary && find_holder(job, crew, (int)seat) < 0)
+        return REFUSE(job,
+                      "%s may have the last copy of shard %u: no other server that is in sync is "
+                      "running",
+                      address, crew->id);
+    if (words->has_replicas && crew->count - 2 < words->replicas)
+        return REFUSE(job, "without %s, shard %u would have fewer than %u replica%s", address,
+                      crew->id, words->replicas, plural(words->replicas));
+    if (!rkv_crew_replicas(crew) || !has_slots(job, crew) ||
+        (words->has_replicas && !words->replicas))
+        return RKV_OK;
+    if (crew->count == 2)
+        return REFUSE(job,
+                      "without %s, shard %u would have no replica; first `add --to %u ADDR`, or "
+                      "accept one copy of its keys with --replicas 0",
+                      address, crew->id, crew->id);
+    unsigned others = 0;
+    for (unsigned i = 0; i < crew->count; i++)
+        others += i != seat && rkv_seat_holder(job->reading, &crew->seats[i]);
+    if (others == 1 && rkv_seat_holder(job->reading, &crew->seats[seat]))
+        return REFUSE(job,
+                      "without %s, shard %u would have one copy in sync; wait until another "
+                      "replica has caught up, or accept that with --replicas 0",
+                      address, crew->id);
+    return RKV_OK;
+}
+
+static enum rkv_status retire_primary(struct job *job, struct rkv_crew *crew)
+{
+    const char *address = crew->seats[crew->primary].address;
     if (crew->successor < 0 || !rkv_seat_holder(job->reading, &crew->seats[crew->successor]))
         crew->successor = find_holder(job, crew, (int)crew->primary);
     if (crew->successor < 0)
@@ -211,15 +280,12 @@ static enum rkv_status remove_server(struct job *job)
     struct rkv_crew *crew;
     unsigned seat;
     enum rkv_status status = find_member(job, &crew, &seat);
+    if (status == RKV_OK)
+        status = review_removal(job, crew, seat);
     if (status != RKV_OK)
         return status;
     if (seat == crew->primary)
         return retire_primary(job, crew);
-    if (crew->seats[seat].boot && find_holder(job, crew, (int)seat) < 0)
-        return REFUSE(job,
-                      "%s may have the last copy of shard %u: no other server that is in sync is "
-                      "running",
-                      crew->seats[seat].address, crew->id);
     TELL(job, "removed %s from shard %u", crew->seats[seat].address, crew->id);
     crew->count--;
     memmove(&crew->seats[seat], &crew->seats[seat + 1], (crew->count - seat) * sizeof *crew->seats);
@@ -285,10 +351,38 @@ static enum rkv_status force_over(struct job *job)
 
 /* ---- Slots ---- */
 
-/* Refuses new goals that could only wait, and says how much is to move. */
+/* Refuses to send a replicated shard's slots to one with fewer replicas than the cluster keeps, or
+ * than the operator has accepted. */
+static enum rkv_status review_copies(struct job *job)
+{
+    struct rkv_charter *charter = job->charter;
+    unsigned needed = job->words->has_replicas ? job->words->replicas : usual_replicas(job);
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        if (charter->goals[slot] == job->reading->charter.goals[slot])
+            continue;
+        const struct rkv_crew *from = rkv_charter_crew(charter, charter->owners[slot]);
+        const struct rkv_crew *to = rkv_charter_crew(charter, charter->goals[slot]);
+        RKV_ASSERT(from && to);
+        unsigned had = rkv_crew_replicas(from), gets = rkv_crew_replicas(to);
+        if (gets < had && gets < needed)
+            return REFUSE(job,
+                          "slots would go from shard %u, which has %u replica%s, to shard %u, "
+                          "which has %u; first %s, or accept fewer copies with --replicas %u",
+                          from->id, had, plural(had), to->id, gets,
+                          to->seeding ? "let its new replica catch up"
+                                      : "give it more with `add --to SHARD ADDR`",
+                          gets);
+    }
+    return RKV_OK;
+}
+
+/* Refuses new goals that could only wait or would cost copies, and says how much is to move. */
 static enum rkv_status review_goals(struct job *job)
 {
     struct rkv_charter *charter = job->charter;
+    enum rkv_status status = review_copies(job);
+    if (status != RKV_OK)
+        return status;
     unsigned moving = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         moving += charter->goals[slot] != charter->owners[slot];

@@ -40,6 +40,13 @@ static json_t *slots_json(const struct rkv_charter *charter, uint32_t id)
     return json_string(text);
 }
 
+static unsigned copies_required(const struct rkv_reading *reading, const struct rkv_crew *crew)
+{
+    const struct rkv_presence *primary =
+        rkv_reading_presence(reading, crew->seats[crew->primary].address);
+    return rkv_crew_copies_required(crew, primary ? primary->min_copies : 0);
+}
+
 static json_t *crew_json(const struct rkv_reading *reading, const struct rkv_charter *charter,
                          const struct rkv_crew *crew)
 {
@@ -52,12 +59,13 @@ static json_t *crew_json(const struct rkv_reading *reading, const struct rkv_cha
                         server_json(seat->address, i == crew->primary ? "primary" : "replica",
                                     in_sync, presence));
     }
-    return json_pack("{sI sI so si si sb ss? so}", "id", number(crew->id), "term",
+    return json_pack("{sI sI so si si sb ss? si si so}", "id", number(crew->id), "term",
                      number(crew->term), "slots", slots_json(charter, crew->id), "slot_count",
                      (int)rkv_slots_count(charter->owners, crew->id), "goal_count",
                      (int)rkv_slots_count(charter->goals, crew->id), "leaving", crew->leaving,
                      "successor", crew->successor < 0 ? NULL : crew->seats[crew->successor].address,
-                     "members", members);
+                     "copies", (int)rkv_crew_copies(crew), "copies_required",
+                     (int)copies_required(reading, crew), "members", members);
 }
 
 static json_t *move_json(const struct rkv_reading *reading, struct rkv_charter *charter)
@@ -87,13 +95,26 @@ static bool crew_is_settled(const struct rkv_reading *reading, const struct rkv_
     return settled;
 }
 
-char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan)
+static bool crew_is_healthy(const struct rkv_reading *reading, const struct rkv_crew *crew)
+{
+    bool healthy = crew->count >= copies_required(reading, crew);
+    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++) {
+        const struct rkv_presence *holder = rkv_seat_holder(reading, seat);
+        healthy &= holder && strcmp(holder->state, "failed") != 0;
+    }
+    return healthy;
+}
+
+char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan,
+                        const char *etcd_fault)
 {
     struct rkv_charter *charter = &plan->charter;
     json_t *crews = json_array(), *spares = json_array();
     bool settled = charter->count && charter->move.phase == RKV_MOVE_NONE &&
                    memcmp(charter->owners, charter->goals, sizeof charter->goals) == 0;
+    bool healthy = !*etcd_fault;
     for (unsigned i = 0; i < charter->count; i++) {
+        healthy &= crew_is_healthy(reading, &charter->crews[i]);
         rkv_json_append(&crews, crew_json(reading, charter, &charter->crews[i]));
         settled &= crew_is_settled(reading, &charter->crews[i]);
     }
@@ -102,9 +123,10 @@ char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan
         if (!rkv_charter_crew_of(charter, presence->address, NULL))
             rkv_json_append(&spares, server_json(presence->address, "spare", false, presence));
     }
-    return rkv_json_finish(json_pack("{sI sI so so so sb ss* so*}", "epoch", number(charter->epoch),
-                                     "lease_ms", number(charter->lease_ms), "shards", crews, "move",
-                                     move_json(reading, charter), "spares", spares, "settled",
-                                     settled, "message", *plan->message ? plan->message : NULL,
-                                     "again", plan->again ? json_true() : NULL));
+    return rkv_json_finish(json_pack(
+        "{sI sI so so so sb sb so ss* so*}", "epoch", number(charter->epoch), "lease_ms",
+        number(charter->lease_ms), "shards", crews, "move", move_json(reading, charter), "spares",
+        spares, "settled", settled, "healthy", settled && healthy, "etcd_trouble",
+        rkv_json_printable(etcd_fault), "message", *plan->message ? plan->message : NULL, "again",
+        plan->again ? json_true() : NULL));
 }

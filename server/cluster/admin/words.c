@@ -39,10 +39,11 @@ static const struct form {
      REPLICAS | LEASE, 0, RKV_SERVERS_MAX},
     {"add", "add ADDR...", RKV_VERB_ADD_SHARD, 0, 0, 1, RKV_SERVERS_MAX},
     {"add", "add --to SHARD ADDR", RKV_VERB_ADD_REPLICA, TO, 0, 1, 1},
-    {"remove", "remove ADDR", RKV_VERB_REMOVE_SERVER, 0, 0, 1, 1},
-    {"remove", "remove --shard SHARD", RKV_VERB_REMOVE_SHARD, SHARD, 0, 0, 0},
-    {"rebalance", "rebalance", RKV_VERB_REBALANCE, 0, 0, 0, 0},
-    {"rebalance", "rebalance --slots A-B --to SHARD", RKV_VERB_MOVE, SLOTS | TO, 0, 0, 0},
+    {"remove", "remove ADDR [--replicas 0]", RKV_VERB_REMOVE_SERVER, 0, REPLICAS, 1, 1},
+    {"remove", "remove --shard SHARD [--replicas N]", RKV_VERB_REMOVE_SHARD, SHARD, REPLICAS, 0, 0},
+    {"rebalance", "rebalance [--replicas N]", RKV_VERB_REBALANCE, 0, REPLICAS, 0, 0},
+    {"rebalance", "rebalance --slots A-B --to SHARD [--replicas N]", RKV_VERB_MOVE, SLOTS | TO,
+     REPLICAS, 0, 0},
     {"rebalance", "rebalance --cancel", RKV_VERB_CANCEL, CANCEL, 0, 0, 0},
     {"failover", "failover ADDR", RKV_VERB_FAILOVER, 0, 0, 1, 1},
     {"failover", "failover ADDR --force", RKV_VERB_FORCE, FORCE, 0, 1, 1},
@@ -165,5 +166,6 @@ enum rkv_status rkv_words_parse(const char *command, struct rkv_words *words,
     for (char *word; name && status == RKV_OK && (word = strtok_r(NULL, BLANKS, &rest));)
         status = *word == '-' ? take_option(word, &rest, &given, words, error)
                               : take_address(word, words, error);
+    words->has_replicas = given & REPLICAS;
     return status == RKV_OK ? choose_form(name ? name : "", given, words, error) : status;
 }

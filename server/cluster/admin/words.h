@@ -22,6 +22,7 @@ enum rkv_verb {
 
 struct rkv_words {
     enum rkv_verb verb;
+    bool has_replicas;
     unsigned replicas;
     uint32_t lease_ms;
     uint32_t shard;       /* of --to or --shard */

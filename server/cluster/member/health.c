@@ -50,7 +50,38 @@ enum rkv_role rkv_member_role(struct rkv_member *member)
     return role;
 }
 
-void rkv_report_lease(struct rkv_member *member)
+struct rkv_error rkv_member_etcd_fault(struct rkv_member *member)
+{
+    rkv_lock(&member->mutex);
+    struct rkv_error fault = member->standing.etcd_fault;
+    rkv_unlock(&member->mutex);
+    return fault;
+}
+
+void rkv_member_find_trouble(struct rkv_member *member, struct rkv_error *trouble)
+{
+    if (rkv_member_check_ready(member, trouble) == RKV_OK &&
+        rkv_authority_check_copies(&member->authority, trouble) == RKV_OK) {
+        rkv_lock(&member->mutex);
+        if (*member->standing.trouble.text)
+            *trouble = member->standing.trouble;
+        rkv_unlock(&member->mutex);
+    }
+}
+
+static void report_copies(struct rkv_member *member)
+{
+    struct rkv_error why;
+    bool lacks =
+        member->reign.serving && rkv_authority_check_copies(&member->authority, &why) != RKV_OK;
+    if (lacks && !member->reign.lacked_copies)
+        rkv_report(RKV_WARNING, "refusing writes: %s", why.text);
+    else if (!lacks && member->reign.lacked_copies)
+        rkv_report(RKV_INFO, "shard %u has the copies that writes need", member->reign.crew);
+    member->reign.lacked_copies = lacks;
+}
+
+static void report_lease(struct rkv_member *member)
 {
     bool lapsed = member->reign.serving && rkv_now_ns() >= member->authority.until_ns;
     if (lapsed && !member->reign.lapsed)
@@ -62,4 +93,10 @@ void rkv_report_lease(struct rkv_member *member)
     else if (!lapsed && member->reign.lapsed)
         rkv_report(RKV_INFO, "serving shard %u again", member->reign.crew);
     member->reign.lapsed = lapsed;
+}
+
+void rkv_report_refusals(struct rkv_member *member)
+{
+    report_lease(member);
+    report_copies(member);
 }

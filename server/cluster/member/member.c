@@ -33,6 +33,33 @@ static void moved(void *context)
         rkv_duty_notice(member->duty);
 }
 
+/* A replica must have read etcd within a lease, since its primary deletes the keys of slots a
+ * lease after it has given them away. A primary knows of that first. */
+static enum rkv_status backup_slots(void *context, bool *slots, struct rkv_error *error)
+{
+    struct rkv_member *member = context;
+    rkv_lock(&member->mutex);
+    enum rkv_role role = member->standing.role;
+    bool is_stranger = strcmp(member->standing.state, "stranger") == 0;
+    bool is_fresh = rkv_now_ns() < member->standing.fresh_until_ns, in_sync = member->in_sync;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        slots[slot] = is_stranger || member->shard_slots[slot];
+    rkv_unlock(&member->mutex);
+    if (is_stranger)
+        return RKV_OK;
+    if (role == RKV_ROLE_SPARE)
+        return rkv_fail(error, RKV_INVALID,
+                        "this server is in no shard, so it has no keys to back up");
+    if (role != RKV_ROLE_PRIMARY && !is_fresh)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "this server cannot tell which keys to back up until etcd answers it");
+    if (!in_sync)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "this replica is not in sync, so its keys may be out of date; back up its "
+                        "primary");
+    return RKV_OK;
+}
+
 enum rkv_status rkv_member_open(const struct rkv_config *config, const char *address,
                                 struct rkv_member **member, struct rkv_error *error)
 {
@@ -41,7 +68,7 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's state");
     made->config = config;
     rkv_format(made->address, sizeof made->address, "%s", address);
-    made->authority.required = (unsigned)config->min_copies;
+    made->authority.required_by_setting = config->min_copies;
     made->standing = (struct rkv_standing){.state = "waiting"};
     rkv_mutex_init(&made->mutex);
     rkv_condition_init(&made->alerted);
@@ -74,7 +101,8 @@ struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
     return (struct rkv_disk_sharing){.backlog_bytes = member->config->backlog_size,
                                      .context = member,
                                      .screen = screen,
-                                     .moved = moved};
+                                     .moved = moved,
+                                     .backup_slots = backup_slots};
 }
 
 enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
@@ -87,8 +115,7 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
     /* Again, now that the directory is locked against whoever wrote them. */
     enum rkv_status status = rkv_papers_read(member->config->data_dir, &member->papers, error);
     if (status == RKV_OK)
-        status = rkv_roster_open(disk, member->authority.required, alert, member, &member->roster,
-                                 error);
+        status = rkv_roster_open(disk, alert, member, &member->roster, error);
     return status == RKV_OK ? rkv_duty_open(&duty, &member->duty, error) : status;
 }
 
@@ -194,17 +221,23 @@ size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
     rkv_lock(&member->mutex);
     struct rkv_standing standing = member->standing;
     rkv_unlock(&member->mutex);
+    struct rkv_error trouble = {"none"};
+    rkv_member_find_trouble(member, &trouble);
+    char escaped[RKV_ERROR_BYTES];
+    rkv_escape(escaped, sizeof escaped, (struct rkv_bytes){trouble.text, strlen(trouble.text)});
     struct rkv_progress progress = rkv_duty_progress(member->duty);
     struct rkv_positions positions = rkv_disk_positions(member->disk);
-    return rkv_format(
-        out, capacity,
-        "cluster_address %s\ncluster_role %s\ncluster_state %s\ncluster_epoch %u\n"
-        "cluster_term %" PRIu64 "\ncluster_copies %u\ncluster_lease_left_ms %u\n"
-        "cluster_etcd %s\nreplication_transport %s\nreplication_pending_bytes %" PRIu64
-        "\nreplication_snapshots %" PRIu64 "\nreplication_log_catchups %" PRIu64
-        "\nreplication_dials %" PRIu64 "\n",
-        member->address, roles[standing.role], standing.state, epoch, standing.term,
-        standing.copies, lease_ms, standing.reaches_etcd ? "reachable" : "unreachable",
-        progress.connected ? progress.transport : "none", positions.appended - positions.committed,
-        progress.snapshots, progress.log_catchups, progress.dials);
+    return rkv_format(out, capacity,
+                      "cluster_address %s\ncluster_role %s\ncluster_state %s\ncluster_epoch %u\n"
+                      "cluster_term %" PRIu64
+                      "\ncluster_copies %u\ncluster_copies_required %u\ncluster_lease_left_ms %u\n"
+                      "cluster_etcd %s\ncluster_trouble %s\nreplication_transport "
+                      "%s\nreplication_pending_bytes %" PRIu64 "\nreplication_snapshots %" PRIu64
+                      "\nreplication_log_catchups %" PRIu64 "\nreplication_dials %" PRIu64 "\n",
+                      member->address, roles[standing.role], standing.state, epoch, standing.term,
+                      standing.copies, standing.copies_required, lease_ms,
+                      standing.reaches_etcd ? "reachable" : "unreachable", escaped,
+                      progress.connected ? progress.transport : "none",
+                      positions.appended - positions.committed, progress.snapshots,
+                      progress.log_catchups, progress.dials);
 }

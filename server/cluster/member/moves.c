@@ -50,7 +50,7 @@ static bool take_slots(struct rkv_member *member)
     }
     import->kind = RKV_CHORE_NONE;
     rkv_duty_assign(member->duty, NULL);
-    if (!rkv_draft_era(member))
+    if (member->authority.lacks_copies || !rkv_draft_era(member))
         return false;
     move->attempt = member->draft.era;
     return true;

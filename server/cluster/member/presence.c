@@ -32,6 +32,7 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
     *presence = (struct rkv_presence){.resp_port = (uint16_t)member->config->resp_port,
                                       .boot = member->boot,
                                       .stranger = member->stranger,
+                                      .min_copies = (unsigned)member->config->min_copies,
                                       .keys = rkv_disk_keys(member->disk),
                                       .version = rkv_disk_positions(member->disk).version};
     /* The disk's count is as old as its last checkpoint. */
@@ -57,6 +58,7 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
     member->standing.fresh_until_ns = member->reading.asked_ns + rkv_lease_ns(member);
     member->standing.term = crew ? crew->term : 0;
     member->standing.copies = crew ? rkv_crew_copies(crew) : 0;
+    member->standing.copies_required = member->reign.term ? member->authority.required : 0;
     rkv_unlock(&member->mutex);
 }
 
@@ -119,7 +121,8 @@ void rkv_keep_presence(struct rkv_member *member)
             herald->since_ns = herald->since_ns ? herald->since_ns : rkv_now_ns();
         }
     }
-    if (status != RKV_OK)
-        rkv_fail(&member->trouble, status, "etcd has not taken this server's presence: %s",
-                 error.text);
+    if (status != RKV_OK) {
+        rkv_fail(&member->trouble, status, "etcd has not registered this server: %s", error.text);
+        member->etcd_fault = error;
+    }
 }

@@ -72,7 +72,13 @@ static void grant(struct rkv_member *member)
         rkv_now_ns() < reign->gained_ns ||
         (move->phase != RKV_MOVE_NONE && (move->from == reign->crew || move->to == reign->crew));
     authority->paused = member->crew->successor >= 0;
-    authority->copies = rkv_crew_copies(member->crew);
+    unsigned copies = rkv_crew_copies(member->crew);
+    unsigned required =
+        rkv_crew_copies_required(member->crew, (unsigned)member->config->min_copies);
+    authority->shard = reign->crew;
+    authority->copies = copies;
+    authority->required = required;
+    authority->lacks_copies = copies < required;
     if (reign->serving && versions_left(member) > ERA_VERSIONS / 4)
         authority->until_ns = member->reading.asked_ns + rkv_lease_ns(member);
 }
@@ -80,6 +86,7 @@ static void grant(struct rkv_member *member)
 void rkv_publish(struct rkv_member *member)
 {
     const struct rkv_reading *reading = &member->reading;
+    const struct rkv_crew *crew = member->crew;
     bool is_new = member->published != reading->revision;
     if (is_new && reading->revision)
         rkv_charter_map(&reading->charter, member->address, member->boot, &member->next);
@@ -97,7 +104,9 @@ void rkv_publish(struct rkv_member *member)
         uint8_t state = (uint8_t)state_of(member, slot);
         if (member->authority.slots[slot] != state)
             member->authority.slots[slot] = state;
+        member->shard_slots[slot] = crew && reading->charter.owners[slot] == crew->id;
     }
+    member->in_sync = crew && crew->seats[member->seat].boot == member->boot;
     if (member->reign.term)
         grant(member);
     rkv_unlock(&member->mutex);
@@ -119,6 +128,7 @@ void rkv_stand_down(struct rkv_member *member)
     member->authority.until_ns = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         member->authority.slots[slot] = RKV_SLOT_FOREIGN;
+    member->authority.lacks_copies = false;
     rkv_unlock(&member->mutex);
     rkv_roster_clear(member->roster);
     /* Before the gate opens, since nothing may be acknowledged that the replicas lack. */
@@ -271,6 +281,20 @@ static bool make_edit(struct rkv_member *member, struct rkv_crew *crew)
     return crew->successor >= 0 ? hand_over(member, crew) : rkv_keep_move(member);
 }
 
+/* The gate is about to stop waiting for a replica without which the shard has too few copies. New
+ * writes are refused by now, and nothing under way may be acknowledged: neither a client's write,
+ * nor keys that a move has brought. Returns whether that is ensured. */
+static bool withhold_acknowledgements(struct rkv_member *member)
+{
+    rkv_disk_unconfirm(member->disk, "a replica was lost while the write was under way, so it has "
+                                     "too few copies to be acknowledged, and may or may not last");
+    if (!rkv_is_importing(member))
+        return true;
+    member->reign.import.kind = RKV_CHORE_NONE;
+    rkv_duty_assign(member->duty, NULL);
+    return rkv_duty_progress(member->duty).ended;
+}
+
 void rkv_lead(struct rkv_member *member)
 {
     struct rkv_reign *reign = &member->reign;
@@ -278,6 +302,8 @@ void rkv_lead(struct rkv_member *member)
         begin(member);
     rkv_publish(member);
     if (!reign->mark_end && !open_term(member))
+        return;
+    if (member->authority.lacks_copies && !withhold_acknowledgements(member))
         return;
     struct rkv_crew *crew = rkv_member_draft(member);
     /* Its last edit may still be on its way. Until a new revision rules that out, nothing that it

@@ -21,7 +21,7 @@ struct rkv_reign {
     uint64_t mark_end; /* 0 until its first record is in the log */
     bool shown;        /* the authority has its slots */
     bool serving;
-    bool lapsed; /* the log has been told that its lease has ended */
+    bool lapsed, lacked_copies; /* as the log was last told */
 
     /* Until then, another server's readers may hold a lease for: */
     uint64_t inherited_ns; /* any slot */
@@ -67,11 +67,13 @@ struct rkv_member {
         enum rkv_role role;
         const char *state;
         uint64_t term;
-        unsigned copies;
+        unsigned copies, copies_required;
         bool reaches_etcd, registered;
         uint64_t fresh_until_ns; /* a lease after the latest reading of etcd */
-        struct rkv_error trouble;
+        struct rkv_error trouble, etcd_fault;
     } standing;
+    bool in_sync;                /* or the primary */
+    bool shard_slots[RKV_SLOTS]; /* those of its shard */
 
     struct rkv_reading reading;
     int64_t published; /* the revision of `membership` */
@@ -89,6 +91,7 @@ struct rkv_member {
     bool stranger;
     struct rkv_error trouble, reported;
     uint64_t reported_ns;
+    struct rkv_error etcd_fault; /* why etcd took no write in this turn, if it was asked to */
     struct rkv_herald herald;
     struct rkv_reign reign;
     struct rkv_chore chore;
@@ -145,8 +148,13 @@ void rkv_keep_presence(struct rkv_member *member);
 
 /* ---- health.c */
 
-/* Logs when a primary stops serving for want of a lease, and when it goes on. */
-void rkv_report_lease(struct rkv_member *member);
+/* Logs when a primary starts refusing requests for want of a lease or of copies, and when it stops.
+ */
+void rkv_report_refusals(struct rkv_member *member);
+
+/* Why it is not ready, or refuses writes, or else what it last failed to do. With
+ * none of these it leaves *trouble alone. For any thread. */
+void rkv_member_find_trouble(struct rkv_member *member, struct rkv_error *trouble);
 
 /* ---- succession.c: for a server with a seat that is not the primary */
 

@@ -22,10 +22,12 @@ bool rkv_member_swap(struct rkv_member *member)
     member->doubted = member->reading.revision;
     enum rkv_status status = rkv_registry_swap(member->registry, &member->reading, &member->draft,
                                                rkv_etcd_timeout_ms(member), &error);
-    if (status != RKV_OK && status != RKV_CONDITION_FAILED)
+    if (status != RKV_OK && status != RKV_CONDITION_FAILED) {
         rkv_fail(&member->trouble, status, "etcd has not taken a change: %s", error.text);
-    else if (!repeated)
+        member->etcd_fault = error;
+    } else if (!repeated) {
         rkv_look_again_by(member, 0);
+    }
     return status == RKV_OK;
 }
 
@@ -120,12 +122,14 @@ static void show_standing(struct rkv_member *member, bool reached)
     standing->reaches_etcd = reached;
     standing->registered = member->herald.since_ns;
     standing->trouble = trouble;
+    standing->etcd_fault = member->etcd_fault;
     rkv_unlock(&member->mutex);
 }
 
 static void take_turn(struct rkv_member *member)
 {
     struct rkv_error error;
+    member->etcd_fault.text[0] = '\0';
     bool reached = read_etcd(member, &error) == RKV_OK;
     /* The words for one outage vary from try to try, so they are logged seldom. */
     bool goes_on = !reached && !member->standing.reaches_etcd && *member->reported.text;
@@ -141,7 +145,7 @@ static void take_turn(struct rkv_member *member)
     show_standing(member, reached);
     if (!goes_on || rkv_now_ns() >= member->reported_ns + OUTAGE_REPORT_NS)
         report_trouble(member);
-    rkv_report_lease(member);
+    rkv_report_refusals(member);
 }
 
 /* False once it is stopping. */

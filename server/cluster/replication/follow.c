@@ -12,7 +12,10 @@
 static void note_fault(struct rkv_labour *labour, enum rkv_status status, struct rkv_error *error)
 {
     struct rkv_progress *progress = &labour->progress;
-    rkv_fail_within(error, status, "copying from %s", labour->chore.source);
+    rkv_fail_within(error, status,
+                    labour->chore.kind == RKV_CHORE_FOLLOW ? "the link to the primary %s"
+                                                           : "copying slots from %s",
+                    labour->chore.source);
     if (status != RKV_CANCELLED && strcmp(error->text, progress->fault.text) != 0)
         rkv_report(status == RKV_BUSY ? RKV_INFO : RKV_WARNING, "%s", error->text);
     progress->connected = false;
@@ -79,5 +82,5 @@ enum rkv_status rkv_chore_import(struct rkv_labour *labour, struct rkv_error *er
         return status;
     status = rkv_intake_run(&intake, error);
     rkv_intake_close(&intake);
-    return rkv_fail_within(error, status, "copying from %s", labour->chore.source);
+    return rkv_fail_within(error, status, "copying slots from %s", labour->chore.source);
 }

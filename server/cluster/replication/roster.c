@@ -32,14 +32,12 @@ struct rkv_place {
 
 struct rkv_roster {
     struct rkv_disk *disk;
-    unsigned copies_required;
     void (*alert)(void *context);
     void *context;
 
     pthread_mutex_t mutex;
     uint64_t cluster, term; /* 0 unless it leads */
     uint32_t crew;
-    unsigned copies;
     struct rkv_move move;                    /* of its own slots; otherwise with no attempt */
     struct rkv_place places[RKV_COPIES_MAX]; /* the last is the target's */
 };
@@ -49,32 +47,20 @@ struct rkv_roster {
     for (struct rkv_place * (place) = (roster)->places; (place) < (roster)->places + REPLICAS_MAX; \
          (place)++)
 
-enum rkv_status rkv_roster_open(struct rkv_disk *disk, unsigned copies_required,
-                                void (*alert)(void *context), void *context,
+enum rkv_status rkv_roster_open(struct rkv_disk *disk, void (*alert)(void *context), void *context,
                                 struct rkv_roster **roster, struct rkv_error *error)
 {
     *roster = malloc(sizeof **roster);
     if (!*roster)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the list of replicas");
-    **roster = (struct rkv_roster){.disk = disk,
-                                   .copies_required = copies_required,
-                                   .alert = alert,
-                                   .context = context,
-                                   .mutex = PTHREAD_MUTEX_INITIALIZER};
+    **roster = (struct rkv_roster){
+        .disk = disk, .alert = alert, .context = context, .mutex = PTHREAD_MUTEX_INITIALIZER};
     return RKV_OK;
 }
 
 void rkv_roster_close(struct rkv_roster *roster)
 {
     free(roster);
-}
-
-unsigned rkv_crew_copies(const struct rkv_crew *crew)
-{
-    unsigned copies = 0;
-    for (unsigned i = 0; i < crew->count; i++)
-        copies += crew->seats[i].boot != 0;
-    return copies;
 }
 
 static bool holds_gate(const struct rkv_place *place)
@@ -94,8 +80,7 @@ static uint64_t least_acked(struct rkv_roster *roster)
 /* Returns what is committed already. */
 static uint64_t set_gate(struct rkv_roster *roster)
 {
-    bool enough = roster->copies >= roster->copies_required;
-    return rkv_disk_set_gate(roster->disk, enough ? least_acked(roster) : 0);
+    return rkv_disk_set_gate(roster->disk, least_acked(roster));
 }
 
 static void wake(struct rkv_follower *follower)
@@ -310,7 +295,6 @@ void rkv_roster_update(struct rkv_roster *roster, const struct rkv_charter *char
     roster->cluster = charter->cluster;
     roster->crew = crew->id;
     roster->term = crew->term;
-    roster->copies = rkv_crew_copies(crew);
     EACH_REPLICA(place, roster)
     if (!replica_seat(crew, place->address))
         vacate(place);

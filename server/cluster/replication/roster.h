@@ -28,8 +28,7 @@ struct rkv_follower {
 };
 
 /* alert() asks the member's thread to look soon. */
-enum rkv_status rkv_roster_open(struct rkv_disk *disk, unsigned copies_required,
-                                void (*alert)(void *context), void *context,
+enum rkv_status rkv_roster_open(struct rkv_disk *disk, void (*alert)(void *context), void *context,
                                 struct rkv_roster **roster, struct rkv_error *error);
 
 /* Accepts NULL. */
@@ -78,8 +77,5 @@ bool rkv_roster_all_have(struct rkv_roster *roster, uint64_t position);
 
 /* Whether the move's target has a complete copy and keeps up; if so, how much it has. */
 bool rkv_roster_target_is_ready(struct rkv_roster *roster, uint64_t lease_ns, uint64_t *position);
-
-/* The members of the in-sync set, the primary included. */
-unsigned rkv_crew_copies(const struct rkv_crew *crew);
 
 #endif

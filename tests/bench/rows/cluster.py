@@ -78,7 +78,8 @@ def shard(setting: Setting, replicas: int, **options: object) -> Iterator[Shard]
 
 def failover_gap(setting: Setting) -> Samples:
     def gap_s() -> float:
-        with shard(setting, 1) as crew:
+        # Two replicas, since the new primary needs a second copy of the write.
+        with shard(setting, 2) as crew:
             primary = crew.primary()
             primary.load(setting.size(100_000, 1000))
             put = (BIN / "kvctl", "-s", f"tcp://{','.join(crew.members)}", "put", "key", "value")

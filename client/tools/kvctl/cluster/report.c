@@ -69,6 +69,15 @@ static struct fraction fraction_of(const json_t *object)
     return shown;
 }
 
+static void describe_member(const json_t *member, struct rkv_holdup *holdup)
+{
+    const char *trouble = rkv_report_text(member, "trouble");
+    rkv_format(holdup->text, sizeof holdup->text, "the %s %s is %s%s%s%s",
+               rkv_report_text(member, "role"), rkv_report_text(member, "address"),
+               rkv_report_text(member, "state"), fraction_of(member).text, *trouble ? ": " : "",
+               trouble);
+}
+
 static void note_member(const json_t *member, struct rkv_holdup *holdup)
 {
     bool primary = is(member, "role", "primary"), in_sync = rkv_report_flag(member, "in_sync");
@@ -76,12 +85,38 @@ static void note_member(const json_t *member, struct rkv_holdup *holdup)
                 : in_sync || !rkv_report_flag(member, "alive"))
         return;
     holdup->work += rkv_report_number(member, "done") + rkv_report_number(member, "version");
-    const char *trouble = rkv_report_text(member, "trouble");
     if (!*holdup->text)
-        rkv_format(holdup->text, sizeof holdup->text, "the %s %s is %s%s%s%s",
-                   rkv_report_text(member, "role"), rkv_report_text(member, "address"),
-                   rkv_report_text(member, "state"), fraction_of(member).text, *trouble ? ": " : "",
-                   trouble);
+        describe_member(member, holdup);
+}
+
+struct rkv_holdup rkv_report_lack(const json_t *shard)
+{
+    struct rkv_holdup lack = {0};
+    uint64_t id = rkv_report_number(shard, "id"), copies = rkv_report_number(shard, "copies");
+    uint64_t required = rkv_report_number(shard, "copies_required");
+    if (copies < required)
+        rkv_format(lack.text, sizeof lack.text,
+                   "shard %" PRIu64 " refuses writes until it has %" PRIu64
+                   " copies in sync; bring a replica back, or `kvctl cluster add --to %" PRIu64
+                   " ADDR`",
+                   id, required, id);
+    return lack;
+}
+
+struct rkv_holdup rkv_report_fault(const json_t *report)
+{
+    struct rkv_holdup fault = {0};
+    const json_t *shard, *member;
+    rkv_format(fault.text, sizeof fault.text, "%s", rkv_report_text(report, "etcd_trouble"));
+    for (size_t i = 0; !*fault.text && (shard = item(report, "shards", i)); i++) {
+        size_t seat = 0;
+        for (; !*fault.text && (member = item(shard, "members", seat)); seat++)
+            if (!rkv_report_flag(member, "alive") || is(member, "state", "failed"))
+                describe_member(member, &fault);
+        if (!*fault.text && seat < rkv_report_number(shard, "copies_required"))
+            fault = rkv_report_lack(shard);
+    }
+    return fault;
 }
 
 static void note_move(const json_t *report, struct rkv_holdup *holdup)
@@ -101,6 +136,8 @@ static void note_move(const json_t *report, struct rkv_holdup *holdup)
             if ((id == from || id == to) && !*trouble)
                 trouble = rkv_report_text(member, "trouble");
         }
+        if (id == to && is(move, "phase", "copying") && *rkv_report_lack(shard).text)
+            trouble = "the target has too few copies in sync";
     }
     if (!*holdup->text)
         rkv_format(holdup->text, sizeof holdup->text,
@@ -123,6 +160,8 @@ struct rkv_holdup rkv_report_holdup(const json_t *report)
                        rkv_report_number(shard, "id"), rkv_report_text(shard, "successor"));
     }
     note_move(report, &holdup);
+    if (!*holdup.text || *rkv_report_text(report, "etcd_trouble"))
+        rkv_format(holdup.text, sizeof holdup.text, "%s", rkv_report_fault(report).text);
     return holdup;
 }
 
@@ -190,6 +229,8 @@ static void print_shard(struct rkv_ctl *ctl, const json_t *shard, int width)
         for (size_t i = 0; (member = item(shard, "members", i)); i++)
             if (is(member, "role", "primary") == primary)
                 print_member(ctl, member, width);
+    if (*rkv_report_lack(shard).text)
+        rkv_report_line(ctl, "  ! %s", rkv_report_lack(shard).text);
 }
 
 void rkv_report_print(struct rkv_ctl *ctl, const json_t *report)
@@ -200,16 +241,20 @@ void rkv_report_print(struct rkv_ctl *ctl, const json_t *report)
     for (size_t i = 0; (shard = item(report, "shards", i)); i++) {
         width = widest_address(shard, "members", width);
         for (size_t seat = 0; (member = item(shard, "members", seat)); seat++)
-            down += !rkv_report_flag(member, "alive");
+            down += is(member, "state", "down");
     }
     char losses[48] = "";
-    if (down)
+    if (down > 1 || (down && !rkv_report_flag(report, "settled")))
         rkv_format(losses, sizeof losses, "; %u server%s down", down, down == 1 ? " is" : "s are");
     if (item(report, "shards", 0))
         rkv_report_line(ctl, "epoch %" PRIu64 ", lease %" PRIu64 " ms, %s%s%s",
                         rkv_report_number(report, "epoch"), rkv_report_number(report, "lease_ms"),
-                        rkv_report_flag(report, "settled") ? "settled" : "not settled: ",
+                        rkv_report_flag(report, "healthy")   ? "settled"
+                        : rkv_report_flag(report, "settled") ? "degraded: "
+                                                             : "not settled: ",
                         rkv_report_holdup(report).text, losses);
+    else if (*rkv_report_text(report, "etcd_trouble"))
+        rkv_report_line(ctl, "there is no cluster yet, and %s", rkv_report_holdup(report).text);
     else
         rkv_report_line(ctl, "there is no cluster yet; `kvctl cluster create` makes one");
     rkv_report_line(ctl, "%s", "");

@@ -18,6 +18,13 @@ struct rkv_holdup {
 
 struct rkv_holdup rkv_report_holdup(const json_t *report);
 
+/* What an operator must mend, since the cluster cannot: etcd's trouble, a shard that refuses
+ * writes, or a server that is down. Its text is empty if there is none. */
+struct rkv_holdup rkv_report_fault(const json_t *report);
+
+/* Why this shard refuses writes, and the remedy; empty if it has the copies for them. */
+struct rkv_holdup rkv_report_lack(const json_t *shard);
+
 /* Whether this server is a primary. */
 bool rkv_report_leads(const json_t *report, const char *address);
 

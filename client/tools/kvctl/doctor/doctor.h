@@ -40,6 +40,7 @@ struct rkv_doctor {
     struct rkv_ctl *ctl;
     uint64_t timeout_ns;
     unsigned failures;
+    bool has_checked_cluster;
     struct rdma_event_channel *events; /* this and the next are NULL where RDMA cannot work */
     struct rkv_discovery *discovery;
 };
@@ -93,6 +94,9 @@ bool rkv_doctor_wait(int fd, uint64_t deadline_ns);
 
 /* server.c. Returns whether this address is one for RDMA. Only RDMA that is `ready` is tried. */
 bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready);
+
+/* cluster.c. It says nothing of a server that is in no etcd cluster. */
+void rkv_doctor_check_member(struct rkv_doctor *doctor, const struct rkv_url *url);
 
 /* self.c: the READs with no server, from a port to itself. */
 void rkv_doctor_check_self(struct rkv_doctor *doctor, const struct rkv_device_address *port);

@@ -1,0 +1,142 @@
+"""Where there are replicas, an acknowledged write has two copies."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import RkvError, Status, eventually, failure, kvctl, wait_until
+
+
+def await_alone(primary):
+    wait_until(lambda: primary.stat("cluster_copies") == 1, "the primary is alone")
+
+
+def refusal(client, key):
+    client.set_timeout(700)
+    with pytest.raises(RkvError) as refused:
+        client.put(key, "one copy")
+    client.set_timeout(60000)
+    assert refused.value.status == Status.UNAVAILABLE
+    return str(refused.value)
+
+
+def test_no_acknowledged_write_is_lost_with_the_primarys_disk(make_cluster, attach):
+    cluster = make_cluster(1, 1, lease_ms=500)
+    primary, replica = cluster.crew()
+    client = attach(cluster)
+    client.put("key", "two copies")
+    replica.stop()
+    await_alone(primary)
+    said = refusal(client, "key")
+    for words in ("need 2 copies", "add --to 1", "--replicas 0", "--min-copies 1"):
+        assert words in said
+    assert eventually(client.get, "key") == b"two copies"
+    wait_until(lambda: "refusing writes" in primary.log, "it logs the refusal")
+    assert primary.stat("cluster_copies_required") == 2
+
+    primary.kill()
+    primary.wipe()
+    replica.start()
+    cluster.await_seat(primary, alive=False)
+    cluster.await_seat(replica, alive=True)
+    assert "shard 1 refuses writes" in cluster.ctl("failover", replica.address, "--force")
+    assert eventually(client.get, "key") == b"two copies"
+    refusal(client, "key")
+    primary.start()
+    eventually(client.put, "key", "two again")
+
+
+def test_a_write_under_way_as_the_replica_is_lost_is_answered_but_not_acknowledged(
+    make_cluster, attach
+):
+    cluster = make_cluster(1, 1, lease_ms=10000)
+    primary, replica = cluster.crew()
+    writer, reader = attach(cluster), attach(cluster, "local", primary)
+    writer.put("key", "old")
+    assert reader.get("key") == b"old"
+    logged = primary.stat("log_changes")
+    replica.freeze()
+    with ThreadPoolExecutor() as pool:
+        put = pool.submit(writer.put, "key", "new")
+        wait_until(lambda: primary.stat("log_changes") > logged, "the write is in the log")
+        replica.kill()
+        with pytest.raises(RkvError, match="too few copies") as unknown:
+            put.result()
+    assert unknown.value.status == Status.OUTCOME_UNKNOWN
+    # Memory and the disk agree on it, and nothing is left that would hold a checkpoint up.
+    assert reader.get("key") == b"new"
+    assert b'"new"' in kvctl(cluster.url(), "dump").stdout
+    assert kvctl(cluster.url(), "backup").returncode == 0
+
+
+def test_a_new_primary_takes_no_writes_alone_until_the_operator_accepts_one_copy(
+    make_cluster, attach
+):
+    cluster = make_cluster(1, 1, lease_ms=500)
+    primary, replica = cluster.crew()
+    client = attach(cluster)
+    client.put("key", "two copies")
+    primary.stop()
+    cluster.await_seat(replica, role="primary", state="serving")
+    assert eventually(client.get, "key") == b"two copies"
+    refusal(client, "key")
+    assert "--replicas 0" in cluster.try_ctl("remove", primary.address).stderr
+    cluster.ctl("remove", primary.address, "--replicas", 0)
+    eventually(client.put, "key", "one copy, by choice")
+
+
+def test_min_copies_1_takes_writes_without_the_replica(make_cluster, attach):
+    cluster = make_cluster(1, 1, min_copies=1)
+    primary, replica = cluster.crew()
+    replica.stop()
+    await_alone(primary)
+    attach(cluster).put("key", "one copy, by choice")
+
+
+def test_writes_go_on_while_a_shard_gets_its_first_replica(make_cluster, attach):
+    cluster = make_cluster(lease_ms=10000)
+    primary, replica = cluster.members[0], cluster.add_member()
+    client = attach(cluster, "tcp", primary)
+    cluster.await_registered()
+    replica.freeze()
+    epoch = primary.stat("cluster_epoch")
+    cluster.ctl("add", "--to", 1, replica.address, "--no-wait")
+    wait_until(lambda: primary.stat("cluster_epoch") > epoch, "the primary knows of its replica")
+    client.put("key", "one copy, as before")
+    replica.thaw()
+    cluster.settle()
+    replica.stop()
+    cluster.await_seat(replica, in_sync=False)
+    await_alone(primary)
+    refusal(client, "key")
+
+
+def test_slots_do_not_move_to_a_shard_that_has_one_copy_in_sync(make_cluster, attach):
+    cluster = make_cluster(2, 1, lease_ms=500)
+    target, its_replica = cluster.crew(0)
+    client = attach(cluster)
+    client.fill("{a}key", 50, 100)  # slot 15495
+    its_replica.stop()
+    await_alone(target)
+    done = cluster.try_ctl("rebalance", "--slots", 15495, "--to", 1, "--wait", "1500ms")
+    assert done.returncode == 1 and "the target has too few copies" in done.stderr
+    assert cluster.status()["shards"][0]["slots"] == "0-8191"
+    assert not failure(client.put, "{a}later", "value")
+    its_replica.start()
+    assert cluster.settle()["shards"][0]["slots"] == "0-8191 15495"
+    assert client.hits("{a}key", 50, 100) == 50
+
+
+def test_a_plain_create_replicates_and_a_rebalance_keeps_it_so(make_cluster):
+    cluster = make_cluster(1, 1, create=False)
+    cluster.await_registered()
+    assert "1 shard, with 1 replica" in cluster.ctl("create", "--lease-ms", 500)
+    first, second = cluster.add_member(), cluster.add_member()
+    cluster.await_registered()
+    assert "needs 1 replica" in cluster.ctl("add", first.address)
+    done = cluster.try_ctl("rebalance")
+    assert done.returncode == 2 and "--replicas 0" in done.stderr
+    cluster.ctl("add", "--to", 2, second.address)
+    cluster.ctl("rebalance")
+    shards = cluster.status()["shards"]
+    assert [(shard["slot_count"], shard["copies"]) for shard in shards] == [(8192, 2)] * 2
