@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 #include "server/report.h"
 
-#define CALL_ID 1
+#define CALL_ID RKV_HELLO_ID
 #define PING_ID 2
 #define PINGS_PER_LEASE 5
 #define RDMA_DIAL_MS_MIN 2000
@@ -67,8 +67,6 @@ static enum rkv_status take_reply(struct rkv_uplink *uplink, const struct rkv_fr
             reply->header.size = frame->data.size;
         else if (header->size > uplink->reply_bytes_max)
             return rkv_fail(error, RKV_PROTOCOL, "its reply is too long");
-        if (frame->key.size == sizeof uplink->challenge)
-            memcpy(&uplink->challenge, frame->key.data, sizeof uplink->challenge);
         reply->data = malloc(reply->header.size + 1);
         if (!reply->data)
             return rkv_fail(error, RKV_NO_RESOURCES, "no memory for %s from it",
@@ -94,7 +92,15 @@ static enum rkv_status take_frames(struct rkv_uplink *uplink, bool *idle, struct
             return status == RKV_NOT_FOUND ? RKV_OK : status;
         *idle = false;
         uplink->heard_ns = rkv_now_ns();
-        if (frame.header.type == RKV_FRAME_GOODBYE) {
+        bool taken = false;
+        if (!uplink->greeted)
+            status =
+                rkv_handshake_take(&uplink->handshake, uplink->transport, &frame, &taken, error);
+        if (status != RKV_OK)
+            return status;
+        if (taken) {
+            rkv_handshake_send(&uplink->handshake, uplink->transport);
+        } else if (frame.header.type == RKV_FRAME_GOODBYE) {
             status = refusal(RKV_UNAVAILABLE, frame.data, error);
         } else if (frame.header.type == RKV_FRAME_PING && uplink->pinging) {
             uplink->pinging = false;
@@ -139,6 +145,8 @@ static enum rkv_status tend(void *context, bool *idle, struct rkv_error *error)
     uint64_t now_ns = rkv_now_ns();
     if (status == RKV_OK && uplink->greeted)
         send_due(uplink, now_ns);
+    else if (status == RKV_OK)
+        rkv_handshake_send(&uplink->handshake, transport);
     if (status == RKV_OK && link)
         status = link->ops->flush(link, error);
     if (status == RKV_OK &&
@@ -149,16 +157,11 @@ static enum rkv_status tend(void *context, bool *idle, struct rkv_error *error)
     return status;
 }
 
-enum rkv_status rkv_uplink_call(struct rkv_uplink *uplink, const struct rkv_frame *request,
-                                size_t reply_bytes_max, struct rkv_reply *reply,
-                                struct rkv_error *error)
+static enum rkv_status await_reply(struct rkv_uplink *uplink, size_t reply_bytes_max,
+                                   struct rkv_reply *reply, struct rkv_error *error)
 {
-    struct rkv_frame frame = *request;
     uint64_t look_ms = uplink->labour->chore.lease_ms / (2 * PINGS_PER_LEASE);
     enum rkv_status status = RKV_OK;
-    frame.header.id = CALL_ID;
-    while (status == RKV_OK && !send_frame(uplink, &frame))
-        status = rkv_labour_wait(uplink->labour, 1, error);
     uplink->awaiting = true;
     uplink->reply_bytes_max = reply_bytes_max;
     while (status == RKV_OK && uplink->awaiting)
@@ -175,22 +178,26 @@ enum rkv_status rkv_uplink_call(struct rkv_uplink *uplink, const struct rkv_fram
     return status;
 }
 
+enum rkv_status rkv_uplink_call(struct rkv_uplink *uplink, const struct rkv_frame *request,
+                                size_t reply_bytes_max, struct rkv_reply *reply,
+                                struct rkv_error *error)
+{
+    struct rkv_frame frame = *request;
+    enum rkv_status status = RKV_OK;
+    frame.header.id = CALL_ID;
+    *reply = (struct rkv_reply){0};
+    while (status == RKV_OK && !send_frame(uplink, &frame))
+        status = rkv_labour_wait(uplink->labour, 1, error);
+    return status == RKV_OK ? await_reply(uplink, reply_bytes_max, reply, error) : status;
+}
+
 /* ---- Connecting */
 
 static enum rkv_status greet(struct rkv_uplink *uplink, struct rkv_error *error)
 {
-    struct rkv_transport *transport = uplink->transport;
-    struct rkv_hello hello = {RKV_PROTOCOL_MAGIC, RKV_PROTOCOL_VERSION, RKV_PROTOCOL_VERSION, 0};
-    struct rkv_frame frame = {.header = {.type = RKV_FRAME_HELLO}, .data = {&hello, sizeof hello}};
     struct rkv_reply reply;
-    struct rkv_proof proof;
-    enum rkv_status status = rkv_uplink_call(uplink, &frame, RKV_GREETING_BYTES_MAX, &reply, error);
-    if (status == RKV_DENIED && transport->secret &&
-        reply.header.key_bytes == sizeof uplink->challenge) {
-        proof = rkv_secret_prove(transport->secret, transport->name, &uplink->challenge);
-        frame.key = (struct rkv_bytes){&proof, sizeof proof};
-        status = rkv_uplink_call(uplink, &frame, RKV_GREETING_BYTES_MAX, &reply, error);
-    }
+    uplink->handshake = (struct rkv_handshake){0};
+    enum rkv_status status = await_reply(uplink, RKV_GREETING_BYTES_MAX, &reply, error);
     if (status != RKV_OK)
         return status;
     struct rkv_welcome welcome = {0};

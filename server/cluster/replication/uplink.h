@@ -2,7 +2,7 @@
 #ifndef RKV_SERVER_CLUSTER_UPLINK_H
 #define RKV_SERVER_CLUSTER_UPLINK_H
 
-#include "common/transport/transport.h"
+#include "common/transport/handshake.h"
 #include "server/cluster/replication/chores.h"
 
 struct rkv_reply {
@@ -27,7 +27,7 @@ struct rkv_uplink {
     uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
     struct rkv_reply reply;
     size_t reply_bytes_max;
-    struct rkv_challenge challenge;
+    struct rkv_handshake handshake;
 };
 
 /* Dials the chore's source, and greets it. From then on the labour's waits tend it. */
