@@ -11,20 +11,27 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
+#include "common/link/protocols.h"
 #include "common/verbs/cm.h"
+#include "server/auth/local_users.h"
+#include "server/net/descriptors.h"
 #include "server/report.h"
 
-#define VISITS_MAX 64
+#define VISITS_MAX RKV_METRICS_CONNECTIONS_MAX
 #define VISIT_MS_MAX 10000
 #define VISIT_BYTES (16 * RKV_KIB) /* for the headers of a request and its answer */
 #define ACCEPTS_PER_ROUND 8
 #define PAUSE_MS 250
+#define FIRST_BYTES 256 /* enough to tell a client's protocol */
 
 /* One connection, which carries one request. */
 struct visit {
     int fd;
     uint64_t deadline_ns; /* 0 if this place is free */
+    bool begun;           /* its first bytes have come, and the library has the socket */
     bool answered;
+    struct sockaddr_storage address;
+    socklen_t address_bytes;
 };
 
 struct rkv_http {
@@ -36,13 +43,14 @@ struct rkv_http {
     int listeners[RKV_ADDRESSES_MAX];
     unsigned listener_count;
     struct visit visits[VISITS_MAX];
+    unsigned visit_count; /* of those places, how many are used */
 };
 
 static struct visit *visit_of(struct rkv_http *http, struct MHD_Connection *connection)
 {
     const union MHD_ConnectionInfo *about =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    for (unsigned i = 0; about && i < VISITS_MAX; i++)
+    for (unsigned i = 0; about && i < http->visit_count; i++)
         if (http->visits[i].deadline_ns && http->visits[i].fd == about->connect_fd)
             return &http->visits[i];
     return NULL;
@@ -102,13 +110,32 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     return MHD_NO;
 }
 
-/* The library sees the end of the stream, and closes the socket. */
+static void send_status(int fd, const char *status, const char *why)
+{
+    /* This fails if the visitor has left. */
+    (void)dprintf(fd, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: %zu\r\n\r\n%s%s", status,
+                  strlen(why) + (*why != 0), why, *why ? "\n" : "");
+}
+
+/* Closing with unread input resets the connection, and some clients then drop the answer. */
+static void close_unbegun(struct visit *visit)
+{
+    char unread[VISIT_BYTES];
+    (void)recv(visit->fd, unread, sizeof unread, 0);
+    close(visit->fd);
+    visit->deadline_ns = 0;
+}
+
 static void dismiss(struct visit *visit, const char *status)
 {
     if (!visit->answered)
-        (void)dprintf(visit->fd, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
-                      status);
-    (void)shutdown(visit->fd, SHUT_RDWR); /* both fail if the visitor has left */
+        send_status(visit->fd, status, "");
+    if (!visit->begun) {
+        close_unbegun(visit);
+        return;
+    }
+    /* The library sees the end of the stream, and closes the socket. */
+    (void)shutdown(visit->fd, SHUT_RDWR); /* fails if the visitor has left */
     visit->deadline_ns = 0;
 }
 
@@ -116,23 +143,51 @@ static void dismiss(struct visit *visit, const char *status)
 static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_storage *address,
                          socklen_t bytes)
 {
+    struct visit visit = {.fd = fd, .address = *address, .address_bytes = bytes};
+    struct rkv_error why;
+    enum rkv_status status =
+        http->options.config ? rkv_local_users_admit(http->options.config, fd, &why) : RKV_OK;
+    if (status != RKV_OK) {
+        rkv_report(status == RKV_NOT_FOUND ? RKV_DEBUG : RKV_WARNING, "refusing http://%s: %s",
+                   rkv_cm_name((const struct sockaddr *)address).text, why.text);
+        send_status(fd, "403 Forbidden", why.text);
+        close_unbegun(&visit);
+        return;
+    }
     struct visit *oldest = http->visits;
-    for (unsigned i = 1; i < VISITS_MAX; i++)
+    for (unsigned i = 1; i < http->visit_count; i++)
         if (http->visits[i].deadline_ns < oldest->deadline_ns)
             oldest = &http->visits[i];
     if (oldest->deadline_ns)
         dismiss(oldest, "503 Too Many Connections");
-    uint64_t visit_ns = rkv_min(http->options.visit_ms, VISIT_MS_MAX) * RKV_NS_PER_MS;
-    *oldest = (struct visit){.fd = fd, .deadline_ns = rkv_now_ns() + visit_ns};
+    visit.deadline_ns =
+        rkv_now_ns() + rkv_min(http->options.visit_ms, VISIT_MS_MAX) * RKV_NS_PER_MS;
+    *oldest = visit;
+}
+
+/* The library would leave a client of another protocol waiting, so it gets none. */
+static void begin_visit(struct rkv_http *http, struct visit *visit)
+{
+    char first[FIRST_BYTES];
+    ssize_t got = recv(visit->fd, first, sizeof first, MSG_PEEK);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (got <= 0 || rkv_protocol_check(visit->fd, RKV_SPEAKS_HTTP,
+                                       (struct rkv_bytes){first, (size_t)got}, NULL) != RKV_OK) {
+        close_unbegun(visit);
+        return;
+    }
+    visit->begun = true;
     /* It closes the socket if it fails. */
-    if (!MHD_add_connection(http->daemon, fd, (const struct sockaddr *)address, bytes))
-        oldest->deadline_ns = 0;
+    if (!MHD_add_connection(http->daemon, visit->fd, (const struct sockaddr *)&visit->address,
+                            visit->address_bytes))
+        visit->deadline_ns = 0;
 }
 
 /* False if descriptors or memory have run out. */
 static bool accept_some(struct rkv_http *http, int listener)
 {
-    for (unsigned i = 0; i < ACCEPTS_PER_ROUND; i++) {
+    for (unsigned i = 0; i < rkv_min(ACCEPTS_PER_ROUND, http->visit_count / 2); i++) {
         struct sockaddr_storage address;
         socklen_t bytes = sizeof address;
         int fd =
@@ -149,7 +204,9 @@ static int serve_visitors(struct rkv_http *http)
 {
     int sleep_ms = -1;
     uint64_t now_ns = rkv_now_ns();
-    for (struct visit *visit = http->visits; visit < http->visits + VISITS_MAX; visit++) {
+    for (struct visit *visit = http->visits; visit < http->visits + http->visit_count; visit++) {
+        if (visit->deadline_ns && !visit->begun)
+            begin_visit(http, visit);
         if (visit->deadline_ns && now_ns > visit->deadline_ns)
             dismiss(visit, "408 Request Timeout");
         if (visit->deadline_ns)
@@ -165,7 +222,7 @@ static void *run(void *argument)
 {
     struct rkv_http *http = argument;
     (void)pthread_setname_np(pthread_self(), "metrics"); /* only a help to whoever runs top */
-    struct pollfd watched[2 + RKV_ADDRESSES_MAX] = {
+    struct pollfd watched[2 + RKV_ADDRESSES_MAX + VISITS_MAX] = {
         {.fd = http->bell, .events = POLLIN},
         {.fd = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
          .events = POLLIN},
@@ -173,7 +230,12 @@ static void *run(void *argument)
     for (unsigned i = 0; i < http->listener_count; i++)
         watched[2 + i] = (struct pollfd){.fd = http->listeners[i], .events = POLLIN};
     while (!watched[0].revents) {
-        if (poll(watched, 2 + http->listener_count, serve_visitors(http)) <= 0)
+        int sleep_ms = serve_visitors(http);
+        unsigned count = 2 + http->listener_count;
+        for (unsigned i = 0; i < http->visit_count; i++)
+            if (http->visits[i].deadline_ns && !http->visits[i].begun)
+                watched[count++] = (struct pollfd){.fd = http->visits[i].fd, .events = POLLIN};
+        if (poll(watched, count, sleep_ms) <= 0)
             continue;
         for (unsigned i = 0; i < http->listener_count; i++)
             if (watched[2 + i].revents && !accept_some(http, http->listeners[i]))
@@ -214,7 +276,7 @@ static enum rkv_status start(struct rkv_http *http, struct rkv_error *error)
     /* Its own limit leaves room for dismissed visitors that it has yet to close. */
     http->daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, handle, http,
-        MHD_OPTION_CONNECTION_LIMIT, 2U * VISITS_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        MHD_OPTION_CONNECTION_LIMIT, 2 * http->visit_count, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
         (size_t)VISIT_BYTES, MHD_OPTION_NOTIFY_CONNECTION, note_closing, http, MHD_OPTION_END);
     http->bell = eventfd(0, EFD_CLOEXEC);
     if (!http->daemon || http->bell < 0)
@@ -231,7 +293,8 @@ enum rkv_status rkv_http_start(const struct rkv_http_options *options, struct rk
     struct rkv_http *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
-    *made = (struct rkv_http){.options = *options, .bell = -1};
+    *made = (struct rkv_http){
+        .options = *options, .bell = -1, .visit_count = rkv_descriptors_for_metrics()};
     enum rkv_status status = start(made, error);
     if (status == RKV_OK)
         *http = made;
@@ -246,6 +309,9 @@ void rkv_http_stop(struct rkv_http *http)
         return;
     if (http->running)
         RKV_ASSERT(eventfd_write(http->bell, 1) == 0 && pthread_join(http->thread, NULL) == 0);
+    for (unsigned i = 0; i < http->visit_count; i++)
+        if (http->visits[i].deadline_ns && !http->visits[i].begun)
+            close_unbegun(&http->visits[i]);
     if (http->daemon)
         MHD_stop_daemon(http->daemon);
     if (http->bell >= 0)

@@ -11,6 +11,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/verbs/cm.h"
+#include "server/auth/local_users.h"
+#include "server/net/descriptors.h"
 #include "server/net/socket_peer.h"
 #include "server/report.h"
 #include "server/resp/port.h"
@@ -41,6 +43,7 @@ struct rkv_sockets {
     struct listener listeners[2 * RKV_ADDRESSES_MAX + 1];
     unsigned count;
     const char *path;
+    const struct rkv_config *config;
     int spare_fd; /* given up to turn a peer away when descriptors run out */
     struct rkv_service *service;
     struct rkv_resp *resp;
@@ -59,6 +62,11 @@ enum rkv_status rkv_sockets_open(struct rkv_sockets **sockets, struct rkv_error 
     made->spare_fd = -1;
     *sockets = made;
     return RKV_OK;
+}
+
+void rkv_sockets_configure(struct rkv_sockets *sockets, const struct rkv_config *config)
+{
+    sockets->config = config;
 }
 
 static int set_option(int fd, int level, int name, int value)
@@ -178,27 +186,57 @@ enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char 
     return RKV_OK;
 }
 
+static void refuse(const struct listener *listener, int fd, enum rkv_status status, const char *why)
+{
+    if (status == RKV_NO_RESOURCES)
+        rkv_count_refusal(listener->sockets->service, listener->sockets->workers[0]);
+    if (listener->is_resp)
+        rkv_resp_refuse(fd, why);
+    else
+        rkv_socket_peer_refuse(fd, status, why);
+}
+
+/* False if it has refused the peer, and closed `fd`. */
+static bool admit(const struct listener *listener, int fd, const char *name)
+{
+    const struct rkv_config *config = listener->sockets->config;
+    if (!config)
+        return true;
+    struct rkv_error why;
+    enum rkv_status status = rkv_descriptors_admit(config, fd, &why);
+    if (status == RKV_OK && listener->via == RKV_VIA_TCP)
+        status = rkv_local_users_admit(config, fd, &why);
+    if (status == RKV_OK)
+        return true;
+    /* One that left without a word only wanted to know whether the port is open. */
+    bool probe = status == RKV_NOT_FOUND && recv(fd, &(char){0}, 1, MSG_PEEK) <= 0;
+    rkv_report(probe ? RKV_DEBUG : RKV_WARNING, "refusing %s: %s", name, why.text);
+    refuse(listener, fd, status == RKV_NOT_FOUND ? RKV_DENIED : status, why.text);
+    return false;
+}
+
 static void hand_over(struct listener *listener, int fd, const struct sockaddr_storage *address)
 {
     struct rkv_sockets *sockets = listener->sockets;
     char name[sizeof((struct rkv_peer *)NULL)->name];
     struct ucred credentials = {0};
     socklen_t bytes = sizeof credentials;
-    sockets->next_worker = (sockets->next_worker + 1) % sockets->worker_count;
-    if (listener->is_resp) {
-        rkv_resp_take(sockets->resp, sockets->workers[sockets->next_worker], fd,
-                      rkv_cm_name((const struct sockaddr *)address).text);
-        return;
-    }
     if (listener->via == RKV_VIA_TCP)
-        rkv_format(name, sizeof name, "tcp://%s",
+        rkv_format(name, sizeof name, "%s://%s", listener->is_resp ? "redis" : "tcp",
                    rkv_cm_name((const struct sockaddr *)address).text);
     else if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &bytes) == 0)
         rkv_format(name, sizeof name, "local process %d", credentials.pid);
     else
         rkv_format(name, sizeof name, "a local process");
-    rkv_socket_peer_start(sockets->service, sockets->workers[sockets->next_worker], fd,
-                          listener->via, name);
+    if (!admit(listener, fd, name))
+        return;
+    sockets->next_worker = (sockets->next_worker + 1) % sockets->worker_count;
+    struct rkv_worker *worker = sockets->workers[sockets->next_worker];
+    if (listener->is_resp)
+        rkv_resp_take(sockets->resp, worker, fd,
+                      rkv_cm_name((const struct sockaddr *)address).text);
+    else
+        rkv_socket_peer_start(sockets->service, worker, fd, listener->via, name);
 }
 
 /* Returns 0 if it turned a peer away, or else an errno value. */
@@ -212,10 +250,7 @@ static int turn_away(struct listener *listener)
     if (fd < 0)
         return errno;
     rkv_report(RKV_WARNING, "refusing a connection: %s", why);
-    if (listener->is_resp)
-        rkv_resp_refuse(fd, why);
-    else
-        rkv_socket_peer_refuse(fd, RKV_NO_RESOURCES, why);
+    refuse(listener, fd, RKV_NO_RESOURCES, why);
     return 0;
 }
 
@@ -266,6 +301,10 @@ enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_servic
                                   struct rkv_resp *resp, struct rkv_worker *const *workers,
                                   unsigned worker_count, struct rkv_error *error)
 {
+    enum rkv_status status =
+        sockets->config ? rkv_descriptors_check(sockets->config, error) : RKV_OK;
+    if (status != RKV_OK)
+        return status;
     sockets->service = service;
     sockets->resp = resp;
     sockets->workers = workers;

@@ -8,12 +8,17 @@
 
 #define RKV_ADDRESSES_MAX 32
 
+struct rkv_config;
 struct rkv_resp;
 struct rkv_sockets;
 
 /* All of these run on a thread that is no worker. */
 
 enum rkv_status rkv_sockets_open(struct rkv_sockets **sockets, struct rkv_error *error);
+
+/* Before _start(). Who may connect, and how many, then follow `config`, which outlives the sockets.
+ */
+void rkv_sockets_configure(struct rkv_sockets *sockets, const struct rkv_config *config);
 
 /* RKV_UNSUPPORTED if this machine has no such address. Clients wait in the backlog until _start().
  */
