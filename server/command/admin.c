@@ -196,13 +196,17 @@ enum rkv_status rkv_handle_backup(struct rkv_call *call, const struct rkv_frame 
     struct rkv_disk *disk = call->connection->desk->service->options.disk;
     if (!rkv_call_allocate(call, RKV_PATH_BYTES))
         return RKV_OK;
+    char path[RKV_PATH_BYTES];
     enum rkv_status status =
-        disk ? rkv_disk_backup(disk, call->memory, &call->request.error)
+        disk ? rkv_disk_backup(disk, path, &call->request.error)
              : rkv_fail(&call->request.error, RKV_UNSUPPORTED,
                         "a server with --durability none has no files to back up; use kvctl dump");
-    if (status == RKV_OK)
-        rkv_call_reply(call, (struct rkv_bytes){call->memory, strlen(call->memory)});
-    else
+    if (status != RKV_OK) {
         rkv_call_fail(call, status);
+        return RKV_OK;
+    }
+    /* As in the stats. A cluster's client gives each shard's path a line. */
+    size_t bytes = rkv_escape(call->memory, RKV_PATH_BYTES, (struct rkv_bytes){path, strlen(path)});
+    rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
     return RKV_OK;
 }
