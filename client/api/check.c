@@ -64,7 +64,9 @@ static enum rkv_status check_value(const struct rkv_op *op, uint32_t *value_byte
                             RKV_VALUE_BYTES_MAX);
     }
     if (total > RKV_VALUE_BYTES_MAX)
-        return rkv_fail(error, RKV_TOO_LARGE, "the value has %zu bytes; the limit is %zu (512 MiB)",
+        return rkv_fail(error, RKV_TOO_LARGE,
+                        "the value has %zu bytes; the limit is %zu (512 MiB), which no setting "
+                        "raises; split it over several keys",
                         total, RKV_VALUE_BYTES_MAX);
     for (size_t i = 0; i < count; i++) {
         if (!pieces[i].data && pieces[i].size > 0)

@@ -4,6 +4,7 @@
 
 #include "client/node/copy.h"
 #include "client/node/node.h"
+#include "common/base/text.h"
 
 #define HEADER_BYTES sizeof(struct rkv_frame_header)
 #define PING_INTERVAL_NS (100 * RKV_NS_PER_MS)
@@ -143,18 +144,29 @@ static bool send_piece(struct sending *sending)
     return true;
 }
 
+static void refuse_long_value(struct rkv_task *task, const struct rkv_welcome *welcome)
+{
+    /* The index and the chunks' headers take a little of the arena. */
+    uint64_t enough_mib = 16;
+    while (enough_mib * RKV_MIB < task->value_bytes + task->value_bytes / 16 + 4 * RKV_MIB ||
+           enough_mib * RKV_MIB <= welcome->geometry.arena_bytes)
+        enough_mib *= 2;
+    struct rkv_error why;
+    rkv_fail(&why, RKV_TOO_LARGE,
+             "the value has %u bytes, and a server whose --memory is %s can hold at most %" PRIu64
+             "; start kvserver with more, such as --memory %" PRIu64 "M",
+             task->value_bytes, rkv_size_text(welcome->geometry.arena_bytes).text,
+             welcome->value_bytes_max, enough_mib);
+    rkv_task_end(task, RKV_TOO_LARGE, &why);
+}
+
 static bool send_write(struct sending *sending, struct rkv_task *task)
 {
     struct rkv_requests *requests = sending->requests;
     const struct rkv_op *op = task->op;
-    uint64_t limit = sending->node->session.welcome.value_bytes_max;
-    if (task->value_bytes > limit) {
-        struct rkv_error why;
-        rkv_fail(&why, RKV_TOO_LARGE,
-                 "the value has %u bytes, and this server can hold at most %" PRIu64
-                 "; give kvserver more --memory",
-                 task->value_bytes, limit);
-        rkv_task_end(task, RKV_TOO_LARGE, &why);
+    const struct rkv_welcome *welcome = &sending->node->session.welcome;
+    if (task->value_bytes > welcome->value_bytes_max) {
+        refuse_long_value(task, welcome);
         sending->node->moved = true;
         return true;
     }
