@@ -11,7 +11,7 @@
 #define KNOWN_FLAGS                                                                                \
     (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST | RKV_SEND_ON_REAP)
 #define PRIMARY_PATIENCE_NS RKV_NS_PER_S /* short, since a silent one may soon be replaced */
-#define PARTING_NS (20 * RKV_NS_PER_MS)
+#define PARTING_NS (200 * RKV_NS_PER_MS)
 
 unsigned rkv_forks;
 static int atfork_code;

@@ -480,6 +480,9 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
         return false;
     }
     *fd = transport->fd;
+    /* An event loop can wake an idle client, whose last counts would otherwise wait for a call. */
+    if (watcher >= 0 && node->remote && rkv_use_pending(&node->use) && !node->requests.upload_id)
+        *wake_ns = rkv_min(*wake_ns, node->use.reported_ns + RKV_USE_INTERVAL_NS_MAX);
     if (!rkv_node_connected(node)) {
         *wake_ns = rkv_min(*wake_ns, node->dial.try_deadline_ns);
         if (has_tasks(node) && rkv_node_gives_up(node, rkv_now_ns()))

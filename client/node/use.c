@@ -1,11 +1,9 @@
 #include "client/node/use.h"
 
-#include "common/base/clock.h"
 #include "common/base/util.h"
 
 #define STRIDE_MAX 64
 #define INTERVAL_NS_MIN (250 * RKV_NS_PER_US)
-#define INTERVAL_NS_MAX (50 * RKV_NS_PER_MS)
 #define FULL_INTERVAL_NS (4 * RKV_NS_PER_MS) /* bounds what a fast reader costs the server */
 
 void rkv_use_start(struct rkv_use_sample *use, const struct rkv_welcome *welcome,
@@ -13,13 +11,13 @@ void rkv_use_start(struct rkv_use_sample *use, const struct rkv_welcome *welcome
 {
     /* Several reports in the time that writers at 2 GB/s need to turn the whole arena over. */
     uint64_t interval_ns =
-        welcome->wants_use ? welcome->geometry.arena_bytes / 16 : INTERVAL_NS_MAX;
+        welcome->wants_use ? welcome->geometry.arena_bytes / 16 : RKV_USE_INTERVAL_NS_MAX;
     *use = (struct rkv_use_sample){
         .countdown = 1,
         .stride = 1,
         .wants_hashes = welcome->wants_use,
         .counts = shared ? shared : &use->unreported,
-        .interval_ns = rkv_min(rkv_max(interval_ns, INTERVAL_NS_MIN), INTERVAL_NS_MAX),
+        .interval_ns = rkv_min(rkv_max(interval_ns, INTERVAL_NS_MIN), RKV_USE_INTERVAL_NS_MAX),
     };
 }
 

@@ -6,8 +6,10 @@
 
 #include <stdatomic.h>
 
+#include "common/base/clock.h"
 #include "common/link/link.h"
 
+#define RKV_USE_INTERVAL_NS_MAX (50 * RKV_NS_PER_MS)
 #define RKV_USE_HASHES_MAX                                                                         \
     ((RKV_FRAME_BYTES_MIN - sizeof(struct rkv_frame_header) - sizeof(struct rkv_use)) / 8)
 

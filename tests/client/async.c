@@ -220,6 +220,26 @@ TEST(with_send_on_reap_batches_wait_for_the_next_reap)
     rkv_close(client);
 }
 
+TEST(the_reads_of_an_idle_event_loop_reach_the_servers_figures)
+{
+    struct rkv_client *idle = rkv_fixture_connect(0);
+    struct pollfd watched = {.fd = rkv_descriptor(idle), .events = POLLIN};
+    uint64_t before = rkv_fixture_server_count("keyspace_misses");
+    for (int i = 0; i < 5; i++) {
+        struct rkv_op op = OP(GET, text("absent"));
+        EXPECT(RKV_OK, rkv_submit(idle, &op, 1, NULL));
+        EXPECT(RKV_OK, rkv_fixture_reap(idle).status);
+    }
+    for (int waited_ms = 0; rkv_fixture_server_count("keyspace_misses") != before + 5;
+         waited_ms += 10) {
+        size_t count;
+        assert_true(waited_ms < PATIENCE_MS);
+        if (poll(&watched, 1, 10) == 1)
+            EXPECT(RKV_OK, rkv_reap(idle, 0, NULL, 0, &count));
+    }
+    rkv_close(idle);
+}
+
 int main(int argc, char **argv)
 {
     rkv_fixture_init(argc, argv);
@@ -228,6 +248,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(batches_up_to_the_limit_are_applied_in_order_and_each_reaped_once,
                                serve),
         cmocka_unit_test_setup(a_submitted_batch_keeps_the_value_that_it_was_given, serve),
+        cmocka_unit_test_setup(the_reads_of_an_idle_event_loop_reach_the_servers_figures, serve),
         cmocka_unit_test_setup(with_send_on_reap_batches_wait_for_the_next_reap, serve),
         cmocka_unit_test_setup(the_descriptor_wakes_for_a_deadline, serve),
         cmocka_unit_test_setup(cancelling_tells_writes_that_were_sent_from_those_that_were_not,

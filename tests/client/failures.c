@@ -1,4 +1,5 @@
 /* Servers that stop, die, come back or run full, and clients that fork. */
+#include <errno.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -188,6 +189,35 @@ TEST(workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone)
     assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
 }
 
+static int print_into_closed_streams(void)
+{
+    struct rkv_client *own;
+    for (int stream = 0; stream <= 2; stream++)
+        close(stream);
+    if (rkv_connect(rkv_server.url, NULL, &own) != RKV_OK)
+        return 1;
+    close(0);
+    if (rkv_descriptor(own) <= 2)
+        return 2;
+    for (int stream = 0; stream <= 2; stream++)
+        if (write(stream, "noise", 5) != -1 || errno != EBADF)
+            return 3;
+    bool worked = rkv_put(own, text("k"), text("v")) == RKV_OK;
+    rkv_close(own);
+    return worked ? 0 : 4;
+}
+
+TEST(a_program_that_closed_its_standard_streams_cannot_print_into_a_connection)
+{
+    int status;
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0)
+        _exit(print_into_closed_streams());
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 TEST(keys_that_are_only_read_survive_eviction)
 {
     rkv_fixture_serve("--memory 4M");
@@ -306,6 +336,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(a_miss_is_not_believed_after_a_clean_exit_either, serve),
         cmocka_unit_test_setup(
             workers_forked_during_traffic_connect_anew_and_leave_the_parent_alone, serve),
+        cmocka_unit_test_setup(
+            a_program_that_closed_its_standard_streams_cannot_print_into_a_connection, serve),
         cmocka_unit_test_setup(keys_that_are_only_read_survive_eviction, serve),
         cmocka_unit_test_setup(an_interrupted_call_ends_early_and_the_client_goes_on, serve),
         cmocka_unit_test_setup(a_client_that_fails_fast_waits_for_no_dead_server, serve),
