@@ -7,6 +7,9 @@ target_link_libraries(puppet PRIVATE rdmakv_static)
 add_executable(deny_io_uring drivers/deny_io_uring.c)
 target_link_libraries(deny_io_uring PRIVATE rkv_common PkgConfig::seccomp)
 
+add_executable(fail_assertion drivers/fail_assertion.c)
+target_link_libraries(fail_assertion PRIVATE rkv_report rkv_common)
+
 add_executable(kvserver_with_a_full_socket ${PROJECT_SOURCE_DIR}/server/main.c drivers/full_socket.c)
 target_link_libraries(kvserver_with_a_full_socket PRIVATE rkv_server rkv_common)
 target_link_options(kvserver_with_a_full_socket PRIVATE LINKER:--wrap=send)

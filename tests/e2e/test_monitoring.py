@@ -1,6 +1,7 @@
 """The metrics port and the server's log."""
 
 import contextlib
+import ctypes
 import fcntl
 import http.client
 import json
@@ -9,13 +10,15 @@ import re
 import resource
 import select
 import shutil
+import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_S, RkvError, free_port, kvctl, wait_until, wire
+from harness import PATIENCE_S, RkvError, free_port, kvctl, program, run, wait_until, wire
 from harness.process import ROOT
 
 DURABLE = {"durability": "sync", "log_size": "1M"}
@@ -73,6 +76,7 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
     got = samples(server)
     puts = 'protocol="native",command="put"'
     assert got[f"requests_total{{{puts}}}"] == got["keys"] == got["one_sided_hits_total"] == 30
+    assert (got["keyspace_misses_total"], got["one_sided_reads_total"]) == (10, 40)
     assert got[f'request_duration_seconds_bucket{{{puts},le="+Inf"}}'] == 30
     assert got['request_duration_seconds_count{protocol="resp",command="exists"}'] == 1
     assert got["sync_duration_seconds_count"] == server.stat("log_syncs") >= 30
@@ -123,55 +127,54 @@ def test_at_a_high_rate_counts_stay_exact_and_a_sample_stands_for_the_durations(
 
 
 @contextlib.contextmanager
-def held_up_by_its_log(server):
-    """Starts it with a pipe for a log. hold(LINE) leaves room for that line and for no other."""
-    reading, writing = os.pipe()
-    capacity = fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
-
-    def hold(line):
-        os.write(writing, bytes(capacity - len(f"{STAMP} info: {line}\n")))
-
-    def release(until):
-        text = b""
-        while until not in text:
-            assert select.select([reading], [], [], PATIENCE_S)[0], text
-            text += os.read(reading, capacity)
-
-    hold(f"serving http://{server.host}:{server.options['metrics_port']}/metrics")
-    server.process = subprocess.Popen(server.command(), stderr=writing)
+def stuck(server, name):
+    """Stops one of its threads for a block, as a debugger would."""
+    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    names = Path(f"/proc/{server.pid}/task").glob("*/comm")
+    [thread] = (int(path.parent.name) for path in names if path.read_text() == f"{name}\n")
+    assert ptrace(seize, thread, 0, 0) == ptrace(interrupt, thread, 0, 0) == 0, ctypes.get_errno()
+    os.waitpid(thread, any_thread)
     try:
-        yield hold, release
+        yield
     finally:
-        server.process.kill()
-        server.process.wait()
-        server.process = None
-        os.close(reading)
-        os.close(writing)
+        assert ptrace(detach, thread, 0, 0) == 0, ctypes.get_errno()
 
 
 def test_it_is_alive_but_not_ready_while_it_recovers(watched, connect):
     server = watched(**DURABLE)
     connect(server.url("tcp")).put("key", "value")
-    server.kill()
-    with held_up_by_its_log(server) as (_, release):
+    server.stop()
+    # The server's open() waits for as long as this lease is held.
+    with (server.data_dir / "data.mdb").open("rb") as held:
+        fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        server.process = subprocess.Popen(server.command())
         wait_until(lambda: fetch(server, "/healthz")[0] == 200, "it is alive")
         assert fetch(server, "/readyz") == (503, "starting\n")
         assert samples(server)["ready"] == 0
-        release(b"info: ready")
-        assert fetch(server, "/readyz") == (200, "ready\n")
+    wait_until(lambda: fetch(server, "/readyz") == (200, "ready\n"), "it is ready")
 
 
 def test_it_is_alive_but_not_ready_while_it_stops(watched):
-    server = watched(start=False, log_level="debug")
-    with held_up_by_its_log(server) as (hold, release):
-        release(b"info: ready")
-        with server.raw():
-            hold("stopping on SIGTERM")
-            server.process.terminate()
-            wait_until(lambda: fetch(server, "/readyz") == (503, "stopping\n"), "it is not ready")
-            assert fetch(server, "/healthz")[0] == 200
-            release(b"info: stopped")
-        assert server.process.wait(PATIENCE_S) == 0
+    server = watched()
+    with stuck(server, "worker-1"):
+        server.process.terminate()
+        wait_until(lambda: fetch(server, "/readyz") == (503, "stopping\n"), "it is not ready")
+        assert fetch(server, "/healthz")[0] == 200
+    assert server.process.wait(PATIENCE_S) == 0
+
+
+def test_it_is_neither_alive_nor_ready_while_a_worker_is_stuck(watched):
+    server = watched(stall_timeout_ms=500)
+    with stuck(server, "worker-1"):
+        wait_until(lambda: fetch(server, "/healthz")[0] == 503, "it is not alive", 20)
+        for path in ("/healthz", "/readyz"):
+            status, body = fetch(server, path)
+            assert status == 503 and "worker-1 has been stuck" in body
+        assert samples(server)["ready"] == 0
+    wait_until(lambda: fetch(server, "/healthz") == (200, "ok\n"), "it is alive again")
 
 
 def test_it_is_not_ready_once_its_disk_has_failed(watched, connect):
@@ -183,6 +186,8 @@ def test_it_is_not_ready_once_its_disk_has_failed(watched, connect):
         client.put("key", "other")
     assert fetch(server, "/readyz") == (503, "the disk has failed\n")
     assert (fetch(server, "/healthz")[0], samples(server)["disk_failed"]) == (200, 1)
+    with pytest.raises(RkvError, match="not ready: the disk has failed"):
+        client.ping()
     server.kill()
 
 
@@ -248,3 +253,72 @@ def test_a_flood_of_warnings_is_cut_to_a_hundred_a_second(serve):
     assert "too many messages" in server.log
     assert server.log.count("must greet first") + dropped == server.stat("protocol_errors")
     assert kvctl(server.url("tcp"), "-t", "60s", "ping").returncode == 0
+
+
+@pytest.fixture
+def full_pipe():
+    """Both ends of a pipe that has no room."""
+    reading, writing = os.pipe()
+    os.write(writing, b"\n" * fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096))
+    with open(reading, "rb") as reader, open(writing, "wb") as writer:
+        yield reader, writer
+
+
+def warn(server, count):
+    for _ in range(count):
+        with server.raw(greet=False) as peer:
+            assert peer.ask(wire.frame(wire.PING)).type == wire.GOODBYE
+
+
+def test_a_log_that_no_one_reads_holds_up_neither_clients_nor_a_stop(watched, connect, full_pipe):
+    server = watched(start=False)
+    server.process = subprocess.Popen(server.command(), stderr=full_pipe[1])
+    wait_until(lambda: fetch(server, "/readyz")[0] == 200, "it is ready", 20)
+    warn(server, 750)
+    connect(server.url("tcp")).put("key", "value")
+    server.process.terminate()
+    assert server.process.wait(PATIENCE_S) == 0
+    server.process = None
+
+
+def test_a_log_that_overflows_counts_what_it_drops_and_keeps_its_last_lines(watched, full_pipe):
+    reader, writer = full_pipe
+    os.set_blocking(writer.fileno(), False)  # as some supervisors leave it
+    server = watched(start=False, log_level="debug")
+    server.process = subprocess.Popen(server.command(), stderr=writer)
+    writer.close()
+    wait_until(lambda: fetch(server, "/readyz")[0] == 200, "it is ready", 20)
+    for _ in range(4):  # Each level has 100 lines a second, and a closed connection is one too.
+        warn(server, 100)
+        for _ in range(100):
+            server.stats()
+        time.sleep(1)
+    dropped = server.stat("log_lines_dropped")
+    server.process.terminate()
+    log = reader.read().decode()
+    assert server.process.wait(PATIENCE_S) == 0
+    server.process = None
+    assert dropped > 0 and re.search(r"warning: dropped [1-9]\d* lines here", log)
+    assert log.endswith("info: stopped\n")
+
+
+def test_a_failed_assertion_writes_the_lines_before_it_but_waits_for_no_reader(full_pipe):
+    done = run(program("fail_assertion"), check=False)
+    lines = done.stderr.splitlines()
+    assert [line.split()[3] for line in lines[:-1]] == [str(number) for number in range(100)]
+    assert done.returncode == -signal.SIGABRT and "broken invariant: lines == 0" in lines[-1]
+    unread = subprocess.run(
+        program("fail_assertion"), stderr=full_pipe[1], timeout=PATIENCE_S, check=False
+    )
+    assert unread.returncode == -signal.SIGABRT
+
+
+def test_no_path_can_forge_a_stat_or_a_metric_or_drive_a_terminal(watched, folder):
+    server = watched(data_dir=folder / "a\nkeys 77\n\x1b[2J\u009b", **DURABLE)
+    assert kvctl(server.url("tcp"), "-t", "60s", "backup").returncode == 0
+    with server.raw() as connection:
+        stats = connection.ask(wire.frame(wire.STATS)).data.decode()
+    assert "a\\x0akeys 77\\x0a\\x1b[2J\\xc2\\x9b" in stats
+    for text in (stats, fetch(server, "/metrics")[1], server.log):
+        assert text.replace("\n", "").isprintable() and "\nkeys 77" not in text
+    assert samples(server)["keys"] == 0

@@ -46,6 +46,9 @@ def test_it_follows_a_server_through_load_a_resize_and_a_restart(serve, connect,
     client.flood("key", 123, 100)
     terminal.shows(r"Requests +[1-9].*put [1-9].*mean \d")
     client.rest()
+    hits = server.stat("keyspace_hits")
+    assert client.hits("absent", hits * 3 + 1, 100) == 0
+    terminal.shows(rf"Reads .*\({100 * hits / (hits * 4 + 1):.1f}% since start\)")
 
     run(*terminal.tmux, "resize-window", "-x", 30, "-y", 4)
     lines = terminal.shows(r"^rdmakv.*\nRequests.*\nReads.*\nq quits; 3 more lines\n$")

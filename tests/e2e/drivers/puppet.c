@@ -206,6 +206,7 @@ static const struct {
     {"register", do_register}, {"get-into", do_get_into}, {"unpainted", do_unpainted},
     {"fill", puppet_fill},     {"check", puppet_check},   {"erase", puppet_erase},
     {"flood", puppet_flood},   {"churn", puppet_churn},   {"dawdle", puppet_dawdle},
+    {"count", puppet_count},
 };
 
 static void obey(char *request)

@@ -25,6 +25,7 @@ enum rkv_status puppet_fill(struct rkv_client *client);
 enum rkv_status puppet_check(struct rkv_client *client);
 enum rkv_status puppet_erase(struct rkv_client *client);
 enum rkv_status puppet_flood(struct rkv_client *client);
+enum rkv_status puppet_count(struct rkv_client *client);
 enum rkv_status puppet_churn(struct rkv_client *client);
 enum rkv_status puppet_dawdle(struct rkv_client *client);
 

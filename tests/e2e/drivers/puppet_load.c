@@ -132,6 +132,62 @@ enum rkv_status puppet_flood(struct rkv_client *client)
     return tell(status, &outcome);
 }
 
+/* KEY BATCHES PAIRS VALUE_BYTES: until interrupted, keeps that many batches in flight, each of that
+ * many increments of KEY and puts beside it. With VALUE_BYTES of 0 there are no puts. Each sum must
+ * be one more than the last, so a write that is lost, repeated or overtaken counts as wrong. */
+enum rkv_status puppet_count(struct rkv_client *client)
+{
+    const char *name = puppet_word();
+    uint64_t batches = puppet_number(), pairs = puppet_number(), value_bytes = puppet_number();
+    uint64_t stride = value_bytes ? 2 : 1, count = pairs * stride, end_ns = rkv_now_ns() + LOAD_NS;
+    char beside[KEY_BYTES];
+    struct rkv_bytes key = {name, strlen(name)};
+    void *value = puppet_allocate(value_bytes);
+    struct rkv_op *ops = puppet_allocate(batches * count * sizeof *ops);
+    bool *flying = puppet_allocate(batches * sizeof *flying);
+    for (uint64_t i = 0; i < batches * count; i++) {
+        ops[i] =
+            (struct rkv_op){.size = sizeof *ops, .kind = RKV_OP_INCREMENT, .key = key, .delta = 1};
+        if (i % stride)
+            ops[i] = (struct rkv_op){.size = sizeof *ops,
+                                     .kind = RKV_OP_PUT,
+                                     .key = name_key(beside, name, 0),
+                                     .value = {value, value_bytes}};
+    }
+    struct outcome outcome = {0};
+    enum rkv_status status = RKV_OK;
+    bool ending = false;
+    for (uint64_t begun = 0, ended = 0; status == RKV_OK && (!ending || ended < begun);) {
+        for (; !ending && begun - ended < batches; begun++) {
+            flying[begun % batches] = true;
+            RKV_ASSERT(rkv_submit(client, ops + begun % batches * count, count,
+                                  &flying[begun % batches]) == RKV_OK);
+        }
+        struct rkv_completion completion;
+        size_t reaped;
+        RKV_ASSERT(rkv_reap(client, 100, &completion, 1, &reaped) == RKV_OK);
+        if (reaped) {
+            *(bool *)completion.tag = false;
+            status = completion.status;
+        }
+        for (; status == RKV_OK && ended < begun && !flying[ended % batches]; ended++) {
+            for (uint64_t i = 0; i < count; i += stride)
+                outcome.wrong +=
+                    ops[ended % batches * count + i].result.counter != (int64_t)++outcome.done;
+            if (ended == 0)
+                RKV_ASSERT(puts("busy") >= 0 && fflush(stdout) == 0);
+        }
+        ending = ending || puppet_interrupted() || rkv_now_ns() >= end_ns;
+    }
+    /* After a failure, the library may still be using them. */
+    if (status == RKV_OK) {
+        free(flying);
+        free(ops);
+        free(value);
+    }
+    return tell(status, &outcome);
+}
+
 /* BYTES: until interrupted, writes that much in values of one size, deletes most of them, and goes
  * on to another size. The sparse pages that this leaves force the server to move records. A full or
  * absent server only delays it. */

@@ -232,7 +232,14 @@ class Client:
         self.send("churn", size)
         self._read_until("busy")
 
-    def rest(self) -> None:
-        """Ends a flood or churn, which must have read no wrong value."""
+    def count(self, key: str, *, batches: int = 1, pairs: int = 1, size: int = 0) -> None:
+        """Returns once it is busy incrementing `key` from 0, until rest(). That many batches are
+        in flight, each of that many increments; with a `size`, a put follows each increment."""
+        self.send("count", key, batches, pairs, size)
+        self._read_until("busy")
+
+    def rest(self) -> int:
+        """Ends a flood, churn or count, which must have seen no wrong value. How much it did."""
         answer = self.ask()
         assert answer.wrong == 0, f"{answer.wrong} values were wrong"
+        return int(answer.done)
