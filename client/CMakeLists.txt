@@ -56,6 +56,8 @@ set_target_properties(rdmakv PROPERTIES
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map
 )
 target_link_options(rdmakv PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/rdmakv.map)
+# A lookup's thread may outlive its client, so dlclose() must leave the code in place.
+target_link_options(rdmakv PRIVATE LINKER:-z,nodelete)
 
 if(NOT RKV_CLIENT_ONLY)
     add_subdirectory(tools)

@@ -43,17 +43,16 @@
  * RKV_OUTCOME_UNKNOWN. Any other error means that it was not applied. A call whose time runs out
  * ends with RKV_TIMEOUT, or with RKV_UNAVAILABLE if it had no connection or was being refused.
  *
- * The one wait that the timeout cannot bound is the system's look-up of a host name. So that is
- * done only in rkv_connect(), and reconnects use the addresses found then. Only a shard's name
- * that it could not find, or with RKV_LAZY_CONNECT did not know, is looked up by a later call. In
- * an etcd cluster, so is that of a member newly dialled, or of a primary that has failed for 5 s.
+ * A host name is looked up again for each new connection, and every second while one is being made,
+ * within the call's timeout. While the resolver is slow or fails, the addresses last found serve.
  *
  * THREADS AND FORK
  *
- * One thread at a time may use a client; give each thread its own. The library starts no threads
- * and handles no signals. After fork(), the child's calls on an inherited client fail with
- * RKV_FORKED. The child may pass it to rkv_close(), which leaves the parent's connection alone, and
- * may connect anew. But a client that another thread was in a call on is not fit even to close.
+ * One thread at a time may use a client; give each thread its own. The library handles no signals,
+ * and starts a thread only to look up a host name, for as long as that takes. After fork(), the
+ * child's calls on an inherited client fail with RKV_FORKED. The child may pass it to rkv_close(),
+ * which leaves the parent's connection alone, and may connect anew. But a client that another
+ * thread was in a call on is not fit even to close.
  *
  * STRUCTS
  *

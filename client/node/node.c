@@ -18,7 +18,6 @@
 /* In an etcd cluster, which promises service within seconds of a server's or a link's return. */
 #define MEMBER_BACKOFF_NS_MAX (400 * RKV_NS_PER_MS)
 #define MEMBER_DIAL_NS (2500 * RKV_NS_PER_MS) /* with no answer; the kernel's retries grow rare */
-#define MEMBER_LOOK_UP_NS (2 * RKV_NS_PER_S)  /* between those that fail, since they may block */
 
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
                    const struct rkv_options *options)
@@ -64,7 +63,7 @@ static void drop_connection(struct rkv_node *node, bool inherited)
 void rkv_node_close(struct rkv_node *node, bool inherited)
 {
     drop_connection(node, inherited);
-    rkv_dial_stop(&node->dial, inherited);
+    rkv_dial_close(&node->dial, inherited);
     free(node->regions);
 }
 
@@ -204,15 +203,7 @@ uint64_t rkv_node_patience_ns(const struct rkv_node *node)
 
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
 {
-    struct rkv_error why;
-    enum rkv_status status = node->url.address_count ? RKV_OK : rkv_url_resolve(&node->url, &why);
-    if (status != RKV_OK) {
-        node->down = true;
-        back_off(node, status, &why);
-        node->redial_ns += node->upkeep.on ? MEMBER_LOOK_UP_NS : 0;
-        return;
-    }
-    rkv_dial_start(&node->dial, &node->url, deadline_ns);
+    rkv_dial_start_by_name(&node->dial, &node->url, deadline_ns);
     node->upkeep.dialled_ns = node->dial_moved_ns = rkv_now_ns();
     node->gives_up_ns = rkv_now_ns() + rkv_node_patience_ns(node);
     node->dial_progress = 0;
@@ -223,7 +214,7 @@ void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
 static void note_dial_progress(struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_dial *dial = &node->dial;
-    unsigned progress = (unsigned)dial->address * 2 + dial->trying.hello_sent;
+    unsigned progress = (unsigned)dial->address * 2 + dial->trying.handshake.hello_sent;
     if (dial->fallback.transport)
         node->gives_up_ns = dial->deadline_ns;
     else if (progress != node->dial_progress)
@@ -261,8 +252,6 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
             return;
         rkv_node_dial(node,
                       now_ns + rkv_max(node->options.timeout_ms * RKV_NS_PER_MS, REDIAL_NS_MIN));
-        if (!node->dial.url)
-            return;
     }
     struct rkv_error why;
     rkv_fill_closed_streams();
@@ -460,8 +449,13 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     *wake_ns = rkv_upkeep_wake_ns(node);
     if (node->unfinished)
         return false;
+    if (node->dial.url) {
+        *wake_ns = rkv_min(*wake_ns, rkv_dial_wake_ns(&node->dial));
+        if (has_tasks(node) && rkv_node_gives_up(node, rkv_now_ns()))
+            *wake_ns = rkv_min(*wake_ns, node->gives_up_ns);
+    }
     if (!transport) {
-        if (needs_connection(node))
+        if (!node->dial.url && needs_connection(node))
             *wake_ns = rkv_min(*wake_ns, node->redial_ns);
         return true;
     }
@@ -483,11 +477,6 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     /* An event loop can wake an idle client, whose last counts would otherwise wait for a call. */
     if (watcher >= 0 && node->remote && rkv_use_pending(&node->use) && !node->requests.upload_id)
         *wake_ns = rkv_min(*wake_ns, node->use.reported_ns + RKV_USE_INTERVAL_NS_MAX);
-    if (!rkv_node_connected(node)) {
-        *wake_ns = rkv_min(*wake_ns, node->dial.try_deadline_ns);
-        if (has_tasks(node) && rkv_node_gives_up(node, rkv_now_ns()))
-            *wake_ns = rkv_min(*wake_ns, node->gives_up_ns);
-    }
     node->unfinished = !idle;
     return idle;
 }

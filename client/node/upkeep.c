@@ -8,16 +8,16 @@
 #define REFUSING_NS (250 * RKV_NS_PER_MS)
 
 #define LEASE_MS_MAX 60000
-#define LEASE_MISSES_MAX 2                  /* then reads stop waiting for one */
-#define DENIED_NS (50 * RKV_NS_PER_MS)      /* until it is asked for again */
-#define PONG_POLL_NS (2 * RKV_NS_PER_MS)    /* how often direct reads make way for a step */
-#define TICK_NS (50 * RKV_NS_PER_MS)        /* of a node with tasks */
-#define NUDGE_NS (100 * RKV_NS_PER_MS)      /* tells a slow request from a silent server */
-#define SUSPECT_NS (250 * RKV_NS_PER_MS)    /* of silence, before others are asked */
-#define LEAVE_NS (500 * RKV_NS_PER_MS)      /* for the last replies of a former owner */
-#define IDLE_NS RKV_NS_PER_S                /* after which a write waits for a sign of life */
-#define DEAD_NS (5 * RKV_NS_PER_S)          /* TCP's own retries would from now on be too rare */
-#define LOOK_UP_AGAIN_NS (5 * RKV_NS_PER_S) /* a look-up may block, so a failover goes first */
+#define LEASE_MISSES_MAX 2               /* then reads stop waiting for one */
+#define DENIED_NS (50 * RKV_NS_PER_MS)   /* until it is asked for again */
+#define PONG_POLL_NS (2 * RKV_NS_PER_MS) /* how often direct reads make way for a step */
+#define TICK_NS (50 * RKV_NS_PER_MS)     /* of a node with tasks */
+#define NUDGE_NS (100 * RKV_NS_PER_MS)   /* tells a slow request from a silent server */
+#define SUSPECT_NS (250 * RKV_NS_PER_MS) /* of silence, before others are asked */
+#define LEAVE_NS (500 * RKV_NS_PER_MS)   /* for the last replies of a former owner */
+#define IDLE_NS RKV_NS_PER_S             /* after which a write waits for a sign of life */
+#define DEAD_NS (5 * RKV_NS_PER_S)       /* TCP's own retries would from now on be too rare */
+#define LOOK_UP_AGAIN_NS RKV_NS_PER_S    /* after which a server that fails may have moved */
 
 /* ---- The lease */
 
@@ -248,19 +248,6 @@ static void review_connection(struct rkv_node *node, uint64_t now_ns)
         cut(node, "it has been silent for 5 s");
 }
 
-/* A server that comes back, in a container above all, may have another address. */
-static void look_up_again(struct rkv_node *node)
-{
-    struct rkv_url url = node->url;
-    if (url.address_count == 0 || rkv_url_resolve(&url, NULL) != RKV_OK ||
-        rkv_url_shares_address(&url, &node->url))
-        return;
-    rkv_dial_stop(&node->dial, false);
-    node->url = url;
-    if (rkv_node_connected(node))
-        cut(node, "its name now stands for another address");
-}
-
 void rkv_upkeep_review(struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_upkeep *upkeep = &node->upkeep;
@@ -272,11 +259,12 @@ void rkv_upkeep_review(struct rkv_node *node, uint64_t now_ns)
     upkeep->distressed &= upkeep->shard != RKV_NO_SHARD || upkeep->alone;
     if (!upkeep->distressed)
         return;
-    if (upkeep->failing_since_ns && now_ns < upkeep->failing_since_ns + LOOK_UP_AGAIN_NS)
-        return;
-    if (upkeep->failing_since_ns)
-        look_up_again(node);
-    upkeep->failing_since_ns = rkv_now_ns();
+    if (!upkeep->failing_since_ns)
+        upkeep->failing_since_ns = now_ns;
+    /* A server that comes back, in a container above all, may have another address. */
+    if (rkv_node_connected(node) && now_ns >= upkeep->failing_since_ns + LOOK_UP_AGAIN_NS &&
+        rkv_dial_name_has_moved(&node->dial, &node->url, now_ns))
+        cut(node, "its name now stands for another address");
 }
 
 uint64_t rkv_upkeep_wake_ns(const struct rkv_node *node)

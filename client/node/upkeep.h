@@ -35,7 +35,7 @@ struct rkv_upkeep {
     uint64_t heard_ns;       /* when it last gave its map */
     uint64_t active_ns;      /* when it last gave anything */
     uint64_t stepped_ns, dialled_ns;
-    uint64_t failing_since_ns; /* or since its name was last looked up; 0 while it serves */
+    uint64_t failing_since_ns; /* 0 while it serves */
 };
 
 /* For the router: the node's part in a new map, and whether its server's own word agrees. */

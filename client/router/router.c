@@ -6,12 +6,12 @@ static enum rkv_status add_address(struct rkv_router *router, const struct rkv_u
                                    const struct rkv_options *options, struct rkv_error *error)
 {
     struct rkv_url *url = &list->urls[router->count];
-    /* Of several names, some may be those of dead shards. Dialling tries them again. */
-    if (list->count == 1 || options->flags & RKV_LAZY_CONNECT) {
-        struct rkv_error why;
-        enum rkv_status status = rkv_url_resolve(url, &why);
-        if (status != RKV_OK && (list->count == 1 || status != RKV_UNAVAILABLE))
-            return rkv_fail(error, status, "%s", why.text);
+    /* Of several names, some may be those of dead shards. Dialling looks them up. */
+    if (list->count == 1 || !rkv_url_has_name(url)) {
+        enum rkv_status status =
+            rkv_url_resolve_by(url, rkv_now_ns() + options->timeout_ms * RKV_NS_PER_MS, error);
+        if (status != RKV_OK)
+            return status;
     }
     struct rkv_node *node = calloc(1, sizeof *node);
     if (!node)

@@ -15,15 +15,10 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     const struct rkv_service *service = connection->desk->service;
     struct rkv_store *store = service->options.store;
     const struct rkv_arena *arena = rkv_store_arena(store);
-    struct rkv_hello hello = {0};
-    if (frame->data.size >= sizeof hello)
-        memcpy(&hello, frame->data.data, sizeof hello);
-    if (hello.magic != RKV_PROTOCOL_MAGIC)
-        return rkv_fail(error, RKV_PROTOCOL, "the greeting is not rdmakv's");
-    if (hello.version_min > RKV_PROTOCOL_VERSION || hello.version_max < RKV_PROTOCOL_VERSION)
-        return rkv_fail(error, RKV_UNSUPPORTED,
-                        "the client speaks protocol versions %u to %u, and this server only %d",
-                        hello.version_min, hello.version_max, RKV_PROTOCOL_VERSION);
+    struct rkv_hello hello; /* admission.c has checked its magic and versions */
+    if (frame->data.size < sizeof hello)
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting is cut short");
+    memcpy(&hello, frame->data.data, sizeof hello);
 
     struct rkv_bytes path = {service->options.socket_path, strlen(service->options.socket_path)};
     struct rkv_bytes tokens = {connection->peer->tokens, 0};

@@ -62,7 +62,8 @@ enum rkv_status rkv_monitor_open(const struct rkv_config *config,
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
     *made = (struct rkv_monitor){.mutex = PTHREAD_MUTEX_INITIALIZER, .phase = "starting"};
-    struct rkv_http_options options = {.addresses = addresses,
+    struct rkv_http_options options = {.config = config,
+                                       .addresses = addresses,
                                        .port = (uint16_t)config->metrics_port,
                                        .visit_ms = config->stall_timeout_ms,
                                        .answer = answer,
