@@ -46,8 +46,6 @@ static unsigned ticks(uint64_t ms)
 static enum rkv_status find_place(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
-    if (*config->shard_self && !*config->shards)
-        return rkv_fail(error, RKV_INVALID, "--shard-self needs --shards");
     if (*config->etcd) {
         char address[RKV_SHARD_NAME_BYTES];
         enum rkv_status status = rkv_config_advertised(config, address, error);
@@ -70,6 +68,8 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
         status = rkv_config_resolve_socket(config, error);
     if (status == RKV_OK)
         status = rkv_sockets_open(&server->sockets, error);
+    if (status == RKV_OK)
+        rkv_sockets_configure(server->sockets, config);
     for (unsigned i = 0; status == RKV_OK && i < addresses->count; i++) {
         status = rkv_sockets_listen_tcp(server->sockets, &addresses->list[i], error);
         /* The last of the default addresses is IPv6's, which a machine may lack. */
@@ -90,7 +90,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     const struct rkv_config *config = server->config;
     struct rkv_disk_options disk = {
         .directory = config->data_dir,
-        .backup_directory = *config->backup_dir ? config->backup_dir : NULL,
+        .backup_directory = config->backup_dir,
         .sync = config->durability == RKV_DURABILITY_SYNC,
         .try_io_uring = config->io_uring == RKV_IO_URING_AUTO,
         .log_bytes_max = config->log_size,
