@@ -201,7 +201,9 @@ def test_an_interrupted_dump_leaves_no_file(ctl, folder, cleanup):
     out = folder / "out"
     out.mkdir()
     command = [program("kvctl"), "-s", ctl.url, "--timeout", "2m"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as dump:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as dump:
         cleanup.callback(dump.kill)
         dump.stdin.write(b"ping\n")
         assert dump.stdout.readline() == b"ok pong\n"

@@ -148,6 +148,15 @@ def test_a_trace_is_replayed_beside_exact_lru(ctl, folder):
     assert "line 2" in bench(ctl.url, f"--trace {trace}", status=2)
 
 
+def test_a_trace_may_spell_its_ids_as_floats_or_text(ctl, folder):
+    trace = folder / "trace.jsonl"
+    trace.write_text('{"hash_ids": [1, 2]}\n{"hash_ids": [1.0, "2"]}\n')
+    assert bench(ctl.url, f"--trace {trace}")["hit_ratio"] == 0.5
+    for inexact in ("1.5", "1e18"):
+        trace.write_text(f'{{"hash_ids": [{inexact}]}}')
+        assert "only integers" in bench(ctl.url, f"--trace {trace}", status=2)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -66,6 +66,8 @@ def test_in_line_mode(stocked):
         "del a > old": "remark",
         "del #old one": "remark",
         "del a\rget old": "CR",
+        "# note\rdel a": "CR",
+        "del a # note\rdel old": "CR",
         "del a \u00a0# old one": "no-break space",
         "del \u201cthe old one\u201d": "curly quote",
         'keys --prefix="a"': "whole word",

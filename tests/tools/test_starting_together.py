@@ -43,7 +43,9 @@ def test_the_lines_of_the_readme_work_when_pasted(folder):
 
 
 def test_kvbench_waits_too(folder):
-    assert b"ops_per_s" in paste(folder, ["build/bin/kvserver &", "build/bin/kvbench --keys 1 --ops 1"])
+    assert b"ops_per_s" in paste(
+        folder, ["build/bin/kvserver &", "build/bin/kvbench --keys 1 --ops 1"]
+    )
 
 
 def test_an_absent_server_is_reported_without_waiting_for_the_timeout(folder):

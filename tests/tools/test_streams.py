@@ -53,7 +53,9 @@ def test_a_command_that_prints_nothing_needs_no_streams(ctl):
 def test_help_for_a_closed_standard_error_stays_out_of_the_connection(ctl):
     command = ["sh", "-c", 'exec "$@" 2>&-', "sh", program("kvctl"), "-s", ctl.server.url("tcp")]
     script = b"help\nping\nstats own_reconnects\n"
-    done = subprocess.run(command, input=script, capture_output=True, timeout=PATIENCE_S, check=True)
+    done = subprocess.run(
+        command, input=script, capture_output=True, timeout=PATIENCE_S, check=True
+    )
     assert done.stdout == b"ok\nok pong\nitem own_reconnects 0\nok\n"
 
 

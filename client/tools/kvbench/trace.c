@@ -10,14 +10,31 @@
 
 #define ACCESSES_MAX ((size_t)1 << 28)
 
+/* Tools that pass JSON through floats or text write 5.0 or "5". A float of 2^53 or more has lost
+ * digits, and may stand for several blocks. */
+static bool take_id(const json_t *field, uint64_t *id)
+{
+    if (json_is_string(field))
+        return rkv_parse_count(json_string_value(field), id);
+    if (json_is_integer(field)) {
+        *id = (uint64_t)json_integer_value(field);
+        return true;
+    }
+    double real = json_real_value(field);
+    if (!json_is_real(field) || real <= -0x1p53 || real >= 0x1p53)
+        return false;
+    *id = (uint64_t)(int64_t)real;
+    return real == (double)(int64_t)real;
+}
+
 static enum rkv_status append_ids(struct rkv_trace *trace, size_t *capacity, const json_t *ids,
                                   struct rkv_error *error)
 {
     if (!json_is_array(ids))
         return rkv_fail(error, RKV_INVALID, "there is no \"hash_ids\" array");
     for (size_t i = 0; i < json_array_size(ids); i++) {
-        const json_t *id = json_array_get(ids, i);
-        if (!json_is_integer(id))
+        uint64_t id;
+        if (!take_id(json_array_get(ids, i), &id))
             return rkv_fail(error, RKV_INVALID, "\"hash_ids\" must hold only integers");
         if (trace->count == ACCESSES_MAX)
             return rkv_fail(error, RKV_TOO_LARGE, "a trace may have %zu accesses", ACCESSES_MAX);
@@ -28,7 +45,7 @@ static enum rkv_status append_ids(struct rkv_trace *trace, size_t *capacity, con
                 return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
             trace->accesses = larger;
         }
-        trace->accesses[trace->count++] = (uint64_t)json_integer_value(id);
+        trace->accesses[trace->count++] = id;
     }
     return RKV_OK;
 }

@@ -8,14 +8,28 @@
 
 #define WORDS_MAX ((size_t)1 << 20)
 
+/* Where lines end in a bare CR, a comment would swallow all the commands after it. */
+static enum rkv_status check_comment(const char *start, const char *end, struct rkv_error *error)
+{
+    if (!memchr(start, '\r', (size_t)(end - start)))
+        return RKV_OK;
+    return rkv_fail(error, RKV_INVALID,
+                    "a comment holds a CR with no LF; convert such lines with `tr '\\r' '\\n'`");
+}
+
+/* A blank line or a comment has no words. */
 static enum rkv_status split(struct rkv_word line, struct rkv_word *words, size_t *count,
                              struct rkv_error *error)
 {
-    char *at = line.text;
-    for (*count = 0; *count <= WORDS_MAX; ++*count) {
-        enum rkv_status status = rkv_word_take(&at, line.text + line.size, &words[*count], error);
+    char *at = line.text + strspn(line.text, " \t");
+    const char *end = line.text + line.size;
+    *count = 0;
+    if (*at == '#')
+        return check_comment(at, end, error);
+    for (; *count <= WORDS_MAX; ++*count) {
+        enum rkv_status status = rkv_word_take(&at, end, &words[*count], error);
         if (status != RKV_OK)
-            return status == RKV_NOT_FOUND ? RKV_OK : status;
+            return status == RKV_NOT_FOUND ? check_comment(at, end, error) : status;
     }
     return rkv_fail(error, RKV_INVALID, "a line may have at most %zu words", WORDS_MAX);
 }
@@ -37,11 +51,11 @@ static int serve(struct rkv_ctl *ctl, struct rkv_lines *lines, struct rkv_word *
         }
         if (status != RKV_OK)
             return rkv_ctl_finish(ctl, status);
-        if (rkv_line_is_blank(line) || line.text[strspn(line.text, " \t")] == '#')
-            continue;
 
         size_t count;
         status = split(line, words, &count, &ctl->error);
+        if (status == RKV_OK && !count)
+            continue;
         if (status != RKV_OK)
             exit_status = rkv_ctl_finish(ctl, status);
         else if (rkv_word_is(words[0], "quit") || rkv_word_is(words[0], "exit"))
