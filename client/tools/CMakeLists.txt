@@ -18,8 +18,10 @@ target_link_libraries(rkv_tools PUBLIC rdmakv_static PkgConfig::jansson)
 add_executable(kvctl
     kvctl/answer.c
     kvctl/cluster/cluster.c
+    kvctl/cluster/probe.c
     kvctl/cluster/report.c
     kvctl/commands.c
+    kvctl/doctor/cluster.c
     kvctl/doctor/doctor.c
     kvctl/doctor/machine.c
     kvctl/doctor/network.c
