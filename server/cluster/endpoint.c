@@ -82,6 +82,7 @@ static bool configure(struct rkv_endpoint *endpoint, const struct rkv_registry_o
 {
     CURL *curl = endpoint->curl;
     bool ok = set_text(curl, CURLOPT_PROXY, "") && set_number(curl, CURLOPT_NOSIGNAL, 1) &&
+              set_number(curl, CURLOPT_DNS_CACHE_TIMEOUT, 1) && /* so that a moved etcd is found */
               set_number(curl, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1) &&
               set_number(curl, CURLOPT_SSLVERSION, CURL_SSLVERSION_TLSv1_2) &&
               curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, endpoint->curl_error) == CURLE_OK &&

@@ -1,10 +1,7 @@
 #include "server/cluster/etcd.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <sodium.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/auth/secret.h"
 #include "common/base/clock.h"
@@ -19,26 +16,13 @@
 #define LOGIN_PATIENCE_MS 400
 #define LOGIN_REST_NS RKV_NS_PER_S
 
-/* The file's first line. It is read for each login, so a new password needs no restart. */
-static enum rkv_status read_password(const char *path, char password[PASSWORD_BYTES_MAX + 2],
+/* It is read for each login, so a new password needs no restart. */
+static enum rkv_status read_password(const char *path, char password[PASSWORD_BYTES_MAX + 1],
                                      struct rkv_error *error)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t size = fd < 0 ? -1 : read(fd, password, PASSWORD_BYTES_MAX + 1);
-    int code = errno;
-    if (fd >= 0)
-        close(fd);
-    if (size < 0)
-        return rkv_fail_errno(error, RKV_INVALID, code, "read etcd's password from %s", path);
-    password[size] = '\0';
-    size_t length = strcspn(password, "\r\n");
-    password[length] = '\0';
-    if (!length || length > PASSWORD_BYTES_MAX ||
-        !rkv_is_text((struct rkv_bytes){password, length}))
-        return rkv_fail(error, RKV_INVALID,
-                        "the first line of %s must be etcd's password: 1 to %d bytes of text", path,
-                        PASSWORD_BYTES_MAX);
-    return RKV_OK;
+    if (rkv_password_read(path, password, PASSWORD_BYTES_MAX + 1, error) == RKV_OK)
+        return RKV_OK;
+    return rkv_fail_within(error, RKV_INVALID, "etcd's password");
 }
 
 enum rkv_status rkv_etcd_check(const struct rkv_registry_options *options, struct rkv_error *error)
@@ -53,7 +37,7 @@ enum rkv_status rkv_etcd_check(const struct rkv_registry_options *options, struc
 enum rkv_status rkv_etcd_open(struct rkv_etcd *etcd, const struct rkv_registry_options *options,
                               struct rkv_error *error)
 {
-    char password[PASSWORD_BYTES_MAX + 2];
+    char password[PASSWORD_BYTES_MAX + 1];
     *etcd = (struct rkv_etcd){.user = options->user, .password_file = options->password_file};
     enum rkv_status status =
         *options->user ? read_password(options->password_file, password, error) : RKV_OK;
@@ -97,7 +81,7 @@ static enum rkv_status keep_token(struct rkv_etcd *etcd, const json_t *reply,
 static enum rkv_status ask_for_token(struct rkv_etcd *etcd, uint64_t deadline_ns,
                                      struct rkv_error *error)
 {
-    char password[PASSWORD_BYTES_MAX + 2], *body = NULL;
+    char password[PASSWORD_BYTES_MAX + 1], *body = NULL;
     enum rkv_status status = read_password(etcd->password_file, password, error);
     if (status == RKV_OK)
         body = rkv_json_finish(json_pack("{ss ss}", "name", etcd->user, "password", password));

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import kvctl, wait_until
+from harness.etcd import PASSWORD
 
 SECRET = "a secret of the members"
 
@@ -43,7 +44,8 @@ def test_a_refused_member_says_why_and_joins_once_it_is_put_right(guarded, make_
     wait_until(lambda: "authentication failed" in member.log, "it logs the refusal")
     done = cluster.try_ctl("status")
     assert done.returncode == 2 and "authentication failed" in done.stderr
-    password.write_text(guarded.options["etcd_password_file"].read_text())
+    # As a Windows editor saves it.
+    password.write_bytes(f"\ufeff# etcd\r\n{PASSWORD} \r\n".encode("utf-16-le"))
     cluster.await_status(lambda status: status["spares"], "it has registered")
     cluster.create()
     assert kvctl(cluster.url(), "-t", "60s", "put", "a", "b").returncode == 0

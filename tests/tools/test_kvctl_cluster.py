@@ -38,7 +38,7 @@ class Shell:
 
     def contents(self):
         records = [json.loads(line) for line in self("dump").splitlines()]
-        return {record["key"]: record["value"] for record in records}
+        return {record["key"]: record["value"] for record in records if "key" in record}
 
 
 def crews(status):
