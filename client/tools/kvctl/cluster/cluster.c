@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/tools/kvctl/cluster/probe.h"
 #include "client/tools/kvctl/cluster/report.h"
 #include "client/tools/shared/progress.h"
 #include "common/base/clock.h"
@@ -16,7 +17,7 @@
 const char rkv_ctl_cluster_help[] =
     "  create [ADDR...]          make the cluster, of these servers or of all spares; each "
     "shard's\n"
-    "                            primary is followed by its --replicas\n"
+    "                            primary is followed by its --replicas (default 1)\n"
     "  status                    show every shard and server\n"
     "  add ADDR...               add a shard with no slots; the first server is its primary\n"
     "  add --to SHARD ADDR       add a replica\n"
@@ -27,7 +28,9 @@ const char rkv_ctl_cluster_help[] =
     "                            move these slots\n"
     "  rebalance --cancel        leave every slot with its present owner\n"
     "  failover ADDR             make this replica its shard's primary\n"
-    "\nA change waits until the cluster has settled, and goes on by itself if kvctl is ended.\n"
+    "\nremove and rebalance refuse to leave keys with fewer replicas, unless --replicas accepts "
+    "it.\n"
+    "A change waits until the cluster has settled, and goes on by itself if kvctl is ended.\n"
     "Exit status: 0 done, 1 ordered but not settled, 2 refused or an error.\n\n";
 
 struct errand {
@@ -84,6 +87,9 @@ static enum rkv_status ask(struct errand *errand, const char *command)
         json_decref(report);
         return rkv_fail(&errand->ctl->error, RKV_PROTOCOL, "the server's answer is no status");
     }
+    if (!errand->ctl->options[RKV_CTL_NO_WAIT].given || errand->ctl->options[RKV_CTL_JSON].given ||
+        strcmp(command, "status") == 0)
+        rkv_probe_absent(report, &errand->ctl->connection);
     json_decref(errand->report);
     errand->report = report;
     return RKV_OK;
@@ -95,6 +101,16 @@ static void tell(struct errand *errand)
     if (*message && !errand->ctl->options[RKV_CTL_JSON].given)
         rkv_report_line(errand->ctl, "%s", message);
     (void)fflush(stdout); /* checked when the answer is finished */
+}
+
+static void tell_of_refusals(struct errand *errand)
+{
+    const json_t *shards = json_object_get(errand->report, "shards");
+    for (size_t i = 0; i < json_array_size(shards); i++) {
+        struct rkv_holdup lack = rkv_report_lack(json_array_get(shards, i));
+        if (*lack.text)
+            rkv_report_line(errand->ctl, "%s", lack.text);
+    }
 }
 
 static void show_progress(struct errand *errand, uint64_t now_ns)
@@ -128,7 +144,9 @@ static enum rkv_status bide(struct errand *errand, enum rkv_status last)
                                : PATIENCE_MS + 3 * rkv_report_number(errand->report, "lease_ms");
     if ((now_ns - errand->moved_ns) / RKV_NS_PER_MS >= patience_ms)
         return rkv_fail(&ctl->error, RKV_CONDITION_FAILED,
-                        "the cluster has not settled, and nothing has advanced for %.1f s: %s",
+                        "the cluster %s, and nothing has advanced for %.1f s: %s",
+                        rkv_report_flag(errand->report, "settled") ? "is degraded"
+                                                                   : "has not settled",
                         (double)patience_ms / 1000, holdup.text);
     show_progress(errand, now_ns);
     struct timespec pause = rkv_timespec(POLL_NS);
@@ -205,9 +223,12 @@ static enum rkv_status run(struct errand *errand)
         tell(errand);
     }
     if (waits && !ctl->options[RKV_CTL_NO_WAIT].given) {
-        status = repeat_until(errand, "status", "settled", true);
+        /* A change is done though a server that it does not need is down. */
+        status = repeat_until(errand, "status", only_looks ? "healthy" : "settled", true);
         if (status == RKV_OK)
             status = confirm_failover(errand);
+        if (status == RKV_OK && !ctl->options[RKV_CTL_JSON].given)
+            tell_of_refusals(errand);
     }
     if (rkv_ctl_is_error(status))
         return rkv_fail_within(&ctl->error, status, "waiting for the cluster to settle");

@@ -61,12 +61,13 @@ static enum rkv_status read_arena(void *context, void *into, uint32_t bytes,
     return status;
 }
 
-static void visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
+/* This and the next return whether the server answered. */
+static bool visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
 {
     const struct rkv_device_address *through =
         rkv_doctor_check_route(doctor, &url->addresses[0].any);
     if (!through)
-        return;
+        return false;
     struct rkv_cm_name name = rkv_cm_name(&url->addresses[0].any);
     struct visit visit = {.doctor = doctor};
     struct rkv_error error;
@@ -90,9 +91,10 @@ static void visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
     }
     rkv_session_close(&visit.session, false); /* first, since a READ may still be on its way */
     free(landing);
+    return status == RKV_OK;
 }
 
-static void visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, bool remote)
+static bool visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, bool remote)
 {
     struct visit visit = {.doctor = doctor};
     struct rkv_error error;
@@ -110,6 +112,7 @@ static void visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, b
                                  url->place);
     }
     rkv_session_close(&visit.session, false);
+    return status == RKV_OK;
 }
 
 bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready)
@@ -124,10 +127,9 @@ bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, boo
         rkv_doctor_say(doctor, RKV_FAILED, "address", "%s is loopback, which has no RDMA device",
                        url->place);
         rkv_doctor_prescribe(doctor, RKV_FIX_SERVER, "ADDRESS");
-    } else if (remote && ready) {
-        visit_over_rdma(doctor, url);
-    } else {
-        visit_without_rdma(doctor, url, remote);
+    } else if (remote && ready ? visit_over_rdma(doctor, url)
+                               : visit_without_rdma(doctor, url, remote)) {
+        rkv_doctor_check_member(doctor, url);
     }
     return remote;
 }
