@@ -63,10 +63,19 @@ def torment(cluster, name, nemesis, actors, faults, at_once, must_see):
 EFFECTS = {"failovers", "snapshots", "log catch-ups", "moves"}
 
 
+def two_shards(make_cluster, replicas, **options):
+    """The first needs two copies of a write. The second takes writes with one, so that its new
+    primaries are written to while the old ones are still cut off."""
+    cluster = make_cluster(1, replicas, create=False, **options)
+    for _ in range(1 + replicas):
+        cluster.add_member(min_copies=1)
+    return cluster.create(replicas, lease_ms=600)
+
+
 def test_a_few_faults_of_each_sort_leave_every_history_linearizable(
     make_cluster, make_etcd, namespaces
 ):
-    cluster = make_cluster(2, 1, etcd=make_etcd(3, network=namespaces), lease_ms=600)
+    cluster = two_shards(make_cluster, 1, etcd=make_etcd(3, network=namespaces))
     deck = [
         *("kill primary", "freeze primary", "part primary", "disown primary", "promote replica"),
         *("kill replica", "deafen replica", "wipe replica", "kill etcd", "part etcd"),
@@ -78,12 +87,12 @@ def test_a_few_faults_of_each_sort_leave_every_history_linearizable(
 
 @pytest.mark.campaign
 def test_many_faults_leave_every_history_linearizable(make_cluster, make_etcd, namespaces):
-    cluster = make_cluster(2, 2, etcd=make_etcd(3, network=namespaces), lease_ms=600, memory="8M")
+    cluster = two_shards(make_cluster, 2, etcd=make_etcd(3, network=namespaces), memory="8M")
     # A third shard has two copies, and one member has too little memory for its keys.
     third = [cluster.add_member(memory="4M").address, cluster.add_member().address]
     cluster.await_registered()
     cluster.ctl("add", *third)
-    cluster.ctl("rebalance")
+    cluster.ctl("rebalance", "--replicas", 1)
     faults = int(os.environ.get("RKV_FAULTS", 200))
     # A sample is too short to be sure of these.
     rare = {"moves cancelled", "moves interrupted", "disks lost"} if faults >= 100 else set()
@@ -101,7 +110,8 @@ def test_faults_over_rdma_leave_every_history_linearizable(make_cluster, make_et
     for host in (guests.here, guests.peer):
         cluster.add_member(on=host)
     cluster.create(replicas=1, lease_ms=3000)
-    second = [cluster.add_member(on=host).address for host in (guests.peer, guests.here)]
+    # As in two_shards(), the second takes writes with one copy.
+    second = [cluster.add_member(on=h, min_copies=1).address for h in (guests.peer, guests.here)]
     cluster.await_registered()
     cluster.ctl("add", *second)
     cluster.ctl("rebalance")
