@@ -39,6 +39,9 @@ const struct rkv_authority *rkv_member_authority(const struct rkv_member *member
  * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
 enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_error *why);
 
+/* Whether etcd has answered within a lease. If not, rkv_member_check_ready() says why. */
+bool rkv_member_hears_etcd(struct rkv_member *member);
+
 /* Why etcd did not take this server's latest write; empty if it did. */
 struct rkv_error rkv_member_etcd_fault(struct rkv_member *member);
 

@@ -42,6 +42,14 @@ enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_err
                     standing.trouble.text);
 }
 
+bool rkv_member_hears_etcd(struct rkv_member *member)
+{
+    rkv_lock(&member->mutex);
+    bool hears = rkv_now_ns() < member->standing.fresh_until_ns;
+    rkv_unlock(&member->mutex);
+    return hears;
+}
+
 enum rkv_role rkv_member_role(struct rkv_member *member)
 {
     rkv_lock(&member->mutex);
