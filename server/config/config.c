@@ -200,7 +200,8 @@ void rkv_config_print_help(FILE *out)
               "       kvserver --print-config [SETTING...]   show the settings that would hold\n"
               "       kvserver --help | --version\n\n"
               "Each setting is also a line of the file (memory = 4G) and an environment\n"
-              "variable (RDMAKV_MEMORY=4G). Flags override variables, which override the file.\n\n",
+              "variable (RDMAKV_MEMORY=4G). Flags override variables, which override the file.\n"
+              "Defaults that take memory are lowered to fit a cgroup's limit.\n\n",
               out) >= 0;
     for (const struct rkv_setting *setting = rkv_settings; ok && setting->name; setting++)
         ok = fprintf(out, "  --%s%s%s\n      %s%s%s.\n", setting->name, *setting->form ? " " : "",

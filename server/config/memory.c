@@ -42,7 +42,8 @@ static uint64_t need_of(const struct rkv_config *config, const struct part parts
            parts[BACKLOG].bytes + parts[RESP].bytes;
 }
 
-/* Returns false if no default can be lowered. Below 1/64 of the limit, that would gain little. */
+/* Returns false if no default can be lowered. The arena keeps an eighth of the limit, and the
+ * others a 64th, since less would cost much and free little. */
 static bool halve_a_default(const struct rkv_config *config, uint64_t limit_bytes,
                             struct part parts[PARTS])
 {
@@ -50,7 +51,8 @@ static bool halve_a_default(const struct rkv_config *config, uint64_t limit_byte
     for (struct part *part = parts; part < parts + PARTS; part++) {
         const struct rkv_setting *setting = rkv_setting_find(part->setting, NULL);
         if (!rkv_setting_is_given(setting, config) &&
-            part->bytes / 2 >= rkv_max(setting->min, limit_bytes / 64) &&
+            part->bytes / 2 >=
+                rkv_max(setting->min, limit_bytes / (part == &parts[ARENA] ? 8 : 64)) &&
             (!chosen || part->bytes * part->weight > chosen->bytes * chosen->weight))
             chosen = part;
     }
@@ -70,10 +72,11 @@ static enum rkv_status refuse(const struct rkv_config *config, uint64_t limit_by
             largest = part;
     uint64_t need = need_of(config, parts);
     if (!largest)
-        return rkv_fail(error, RKV_INVALID,
-                        "even with the least --memory the server needs %s, but its cgroup's "
-                        "memory limit is %s; raise that",
-                        rkv_size_text(need).text, rkv_size_text(limit_bytes).text);
+        return rkv_fail(
+            error, RKV_INVALID,
+            "even with a lower default for --memory the server needs %s, but its cgroup's "
+            "memory limit is %s; raise that",
+            rkv_size_text(need).text, rkv_size_text(limit_bytes).text);
 
     uint64_t given = largest->bytes;
     for (largest->bytes -= given % RKV_MIB; largest->bytes && need_of(config, parts) > limit_bytes;)

@@ -1,11 +1,8 @@
 /* A setting's name as people write it. A wrong one is answered with what was likely meant. */
-#include <ctype.h>
-
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/config/settings.h"
 
-#define NAME_BYTES_MAX 40
 #define ABBREVIATION_BYTES_MIN 3
 
 /* Redis's well-known settings. They are not synonyms, since their values mean other things. */
@@ -44,51 +41,37 @@ static const struct redis_setting {
     {"tls-port", NULL, "clients' connections are not encrypted"},
 };
 
-static int fold(char letter)
+static bool is_same_letter(char typed, char known)
 {
-    return letter == '_' || letter == ' ' ? '-' : tolower((unsigned char)letter);
-}
-
-size_t rkv_spelling_distance(const char *typed, const char *known)
-{
-    size_t length = rkv_min(strlen(known), NAME_BYTES_MAX), rows[3][NAME_BYTES_MAX + 1] = {{0}};
-    for (size_t j = 0; j <= length; j++)
-        rows[0][j] = j;
-    size_t i = 0;
-    for (; typed[i]; i++) {
-        size_t *row = rows[(i + 1) % 3];
-        const size_t *above = rows[i % 3], *two_above = rows[(i + 2) % 3];
-        row[0] = i + 1;
-        for (size_t j = 0; j < length; j++) {
-            size_t least = above[j] + (fold(typed[i]) != known[j]);
-            if (i && j && fold(typed[i]) == known[j - 1] && fold(typed[i - 1]) == known[j])
-                least = rkv_min(least, two_above[j - 1] + 1);
-            row[j + 1] = rkv_min(least, rkv_min(above[j + 1], row[j]) + 1);
-        }
-    }
-    return rows[i % 3][length];
+    return rkv_edit_distance((char[]){typed, '\0'}, (char[]){known, '\0'}) == 0;
 }
 
 static size_t shared_length(const char *typed, const char *known)
 {
     size_t length = 0;
-    while (typed[length] && fold(typed[length]) == known[length])
+    while (typed[length] && is_same_letter(typed[length], known[length]))
         length++;
     return length;
+}
+
+static bool begins_with_a_swap(const char *typed, const char *known)
+{
+    return *typed && *known && is_same_letter(typed[0], known[1]) &&
+           is_same_letter(typed[1], known[0]) && rkv_edit_distance(typed + 2, known + 2) == 0;
 }
 
 bool rkv_spelling_is_near(const char *typed, const char *known)
 {
     size_t shared = shared_length(typed, known);
-    if (shared >= ABBREVIATION_BYTES_MIN && (!typed[shared] || !known[shared]))
-        return true;
-    return rkv_spelling_distance(typed, known) <= rkv_max(strlen(typed), strlen(known)) / 3;
+    return (shared >= ABBREVIATION_BYTES_MIN && (!typed[shared] || !known[shared])) ||
+           begins_with_a_swap(typed + shared, known + shared) ||
+           rkv_edit_distance(typed, known) <= rkv_max(strlen(typed), strlen(known)) / 3;
 }
 
 static const struct redis_setting *find_in_redis(const char *name)
 {
     for (size_t i = 0; i < RKV_COUNT(redis_settings); i++)
-        if (rkv_spelling_distance(name, redis_settings[i].name) == 0)
+        if (rkv_edit_distance(name, redis_settings[i].name) == 0)
             return &redis_settings[i];
     return NULL;
 }
@@ -102,7 +85,7 @@ const struct rkv_setting *rkv_setting_meant(const char *name)
     const struct rkv_setting *nearest = NULL;
     size_t least = SIZE_MAX;
     for (const struct rkv_setting *known = rkv_settings; known->name; known++) {
-        size_t distance = rkv_spelling_distance(sought, known->name);
+        size_t distance = rkv_edit_distance(sought, known->name);
         if (!sought[shared_length(sought, known->name)])
             distance = rkv_min(distance, 1); /* "secret" is nearer "secret-file" than "socket" */
         if (distance < least && rkv_spelling_is_near(sought, known->name)) {
@@ -116,7 +99,7 @@ const struct rkv_setting *rkv_setting_meant(const char *name)
 const struct rkv_setting *rkv_setting_find(const char *name, struct rkv_error *error)
 {
     const struct rkv_setting *meant = rkv_setting_meant(name);
-    if (meant && rkv_spelling_distance(name, meant->name) == 0)
+    if (meant && rkv_edit_distance(name, meant->name) == 0)
         return meant;
     const struct redis_setting *redis = find_in_redis(name);
     char advice[160] = "";

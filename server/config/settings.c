@@ -82,7 +82,8 @@ const struct rkv_setting rkv_settings[] = {
     {"peer-transport", RKV_SETTING_CHOICE, FIELD(peer_transport), "auto|rdma|tcp", "auto", 0, 0,
      "How this member copies from others; auto is RDMA where it works"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,
-     "Workers. Default: one for each of --cpus, or else half the processors, up to 8"},
+     "Workers. Default: one for each of --cpus, or else half the processors that the cgroup "
+     "allows, up to 8"},
     {"cpus", RKV_SETTING_CPUS, FIELD(cpus), "LIST", NULL, 0, 0,
      "Pins each worker to one of these processors, such as 0-3,8. Default: no pinning"},
     {"poll-us", RKV_SETTING_COUNT, FIELD(poll_us), "N", "200", 0, 1000000,

@@ -29,9 +29,6 @@ struct rkv_setting {
 /* Ends with an entry whose name is NULL. */
 extern const struct rkv_setting rkv_settings[];
 
-/* The letters to add, drop, change or swap. Case does not matter in `typed`, and '_' is '-'. */
-size_t rkv_spelling_distance(const char *typed, const char *known);
-
 /* Whether `typed` could be a slip for `known`, or one of them begins the other. */
 bool rkv_spelling_is_near(const char *typed, const char *known);
 

@@ -33,7 +33,7 @@ static size_t find_nearest(const char *words, const char *value, uint64_t *index
     size_t least = SIZE_MAX;
     struct word word;
     for (uint64_t i = 0; *(word = word_at(words, i)).text; i++) {
-        size_t distance = rkv_spelling_distance(value, word.text);
+        size_t distance = rkv_edit_distance(value, word.text);
         if (strncasecmp(value, word.text, strlen(value)) == 0)
             distance = rkv_min(distance, 1);
         if (distance < least) {

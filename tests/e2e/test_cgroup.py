@@ -99,6 +99,12 @@ def test_the_defaults_of_a_member_leave_room_for_its_clients(confine, limit_mib)
     assert sum(sizes) + int(found["resp-memory"].removesuffix("M")) <= limit_mib
 
 
+def test_defaults_share_what_a_given_size_leaves(confine):
+    prefix = confine({"pod/app/memory.max": 256 * MIB})
+    assert shown(prefix, "--threads=1", "--memory=128M")["log-size"] == "32M"
+    assert shown(prefix, "--threads=1", "--log-size=192M")["memory"] == "32M"
+
+
 def test_a_server_starts_with_the_fitted_sizes(confine, serve):
     server = serve(prefix=confine({"pod/memory.max": LIMIT}), memory=None, durability="sync")
     assert "an arena of 32 MiB" in server.log and "memory limit of 128 MiB" in server.log

@@ -294,6 +294,9 @@ ETCD = {"etcd": "http://127.0.0.1:1", "durability": "sync"}
         ({"etcd_user": "ada"}, "--etcd-user needs --etcd"),
         ({"advertise": "127.0.0.1"}, "--advertise needs --etcd"),
         ({**ETCD, "advertise": "0.0.0.0"}, "no address that others can dial"),
+        ({**ETCD, "etcd": "127.0.0.1:1"}, "is not http://"),
+        ({**ETCD, "cluster_name": "a/b"}, "letters, digits"),
+        ({**ETCD, "etcd_user": "ada"}, "go together"),
     ],
 )
 def test_print_config_refuses_what_a_start_refuses(serve, options, says):
