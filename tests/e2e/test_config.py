@@ -11,6 +11,10 @@ from harness.process import ROOT
 
 SAMPLE = ROOT / "conf/kvserver.conf"
 
+# Hides this machine's cgroup, whose limits would change the defaults.
+UNCONFINED = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+UNCONFINED += ['mount --bind /dev/null /proc/$$/cgroup; exec "$@"', "-"]
+
 
 @pytest.fixture
 def load(folder):
@@ -21,7 +25,7 @@ def load(folder):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         environment = ["HOME=/home/ada", *(f"{name}={text}" for name, text in variables.items())]
         command = [program("kvserver"), "--print-config", "--config", path, *flags]
-        return run("env", "-u", "XDG_DATA_HOME", *environment, *command, check=False)
+        return run(*UNCONFINED, "env", "-u", "XDG_DATA_HOME", *environment, *command, check=False)
 
     return load
 

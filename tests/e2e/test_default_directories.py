@@ -14,7 +14,9 @@ from harness.server import free_ports
 def at_home(serve, folder):
     """Like serve(), for a durable server with the default data directory."""
     prefix = ["env", f"XDG_DATA_HOME={folder}/share"]
-    return lambda **options: serve(prefix=prefix, durability="sync", **{"data_dir": None, **options})
+    return lambda **options: serve(
+        prefix=prefix, durability="sync", **{"data_dir": None, **options}
+    )
 
 
 def kvctl(server, *words):

@@ -95,6 +95,7 @@ def test_a_server_that_gets_no_huge_pages_says_so_once(serve, connect, options):
     server = serve(**options)
     connect(server.url("local")).fill("key", 200, 50_000)
     assert arena_kib(server.pid, "ShmemPmdMapped") == 0
+    wait_until(lambda: "ordinary pages" in server.log, "the server says so")
     server.stop()
     assert server.log.count("using ordinary pages") == 1
     assert "ordinary pages" not in serve(huge_pages="off", **options).log

@@ -204,7 +204,9 @@ def test_the_unit_never_gives_up_restarting(unit):
 def test_the_build_refuses_an_inih_whose_options_it_cannot_set(folder):
     """Upstream's has them as macros, which count only when inih itself is compiled."""
     (folder / "ini.h").write_text("#define INI_MAX_LINE 200\n#define INI_ALLOW_MULTILINE 1\n")
-    (folder / "inih.pc").write_text(f"Name: inih\nDescription: -\nVersion: 58\nCflags: -I{folder}\n")
+    (folder / "inih.pc").write_text(
+        f"Name: inih\nDescription: -\nVersion: 58\nCflags: -I{folder}\n"
+    )
     command = ("cmake", "-G", "Ninja", "-S", ROOT, "-B", folder / "build")
     done = run("env", f"PKG_CONFIG_PATH={folder}", *command, check=False)
     assert done.returncode and "options at run time" in " ".join(done.stderr.split())
