@@ -3,10 +3,10 @@ add_library(rkv_resp_syntax STATIC protocol/glob.c protocol/numbers.c protocol/p
 target_link_libraries(rkv_resp_syntax PUBLIC rkv_common)
 
 add_library(rkv_resp OBJECT
-    call.c client.c dispatch.c input.c port.c route.c transact.c
+    call.c client.c deadlines.c dispatch.c input.c memory.c port.c receive.c route.c transact.c
     commands/about.c commands/clients.c commands/cluster.c commands/expiry.c commands/keys.c
     commands/listing.c commands/multi.c commands/session.c commands/set.c commands/strings.c
     commands/table.c
     protocol/output.c
 )
-target_link_libraries(rkv_resp PUBLIC rkv_resp_syntax rkv_store rkv_common)
+target_link_libraries(rkv_resp PUBLIC rkv_resp_syntax rkv_shards rkv_store rkv_common)

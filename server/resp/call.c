@@ -5,6 +5,7 @@
 #include "server/resp/route.h"
 
 #define SPARE_CALLS_MAX 1024
+#define STOPPING_TICKS_MAX (2000 / RKV_TICK_MS)
 
 static struct rkv_resp_call *call_of(struct rkv_list *node)
 {
@@ -34,6 +35,17 @@ bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
     if (call->in_store || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
         return false;
     rkv_fail(&call->transaction.request.error, RKV_BUSY, "slot %d is changing hands", call->slot);
+    return true;
+}
+
+bool rkv_resp_call_awaits_heap(struct rkv_resp_call *call)
+{
+    const struct rkv_resp_client *client = call->client;
+    if (call->in_store ||
+        !rkv_resp_memory_is_spent(&client->desk->resp->memory, client->counted_bytes))
+        return false;
+    rkv_fail(&call->transaction.request.error, RKV_BUSY,
+             "other clients hold all of the memory for replies (raise --resp-memory)");
     return true;
 }
 
@@ -104,7 +116,7 @@ static void answer(struct rkv_resp_call *call)
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
-    else if (!rkv_reply_rerouted(out, call->client->desk->resp, call->slot, request))
+    else if (!rkv_reply_rerouted(out, call))
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);
@@ -119,7 +131,9 @@ bool rkv_resp_call_gives_up(struct rkv_resp_call *call)
     const struct rkv_resp_desk *desk = call->client->desk;
     if (!call->busy_since_tick)
         call->busy_since_tick = desk->ticks;
-    return desk->ticks - call->busy_since_tick > desk->resp->options.stall_ticks;
+    uint64_t ticks = desk->ticks - call->busy_since_tick;
+    return ticks > desk->resp->options.stall_ticks ||
+           (desk->resp->draining && ticks > STOPPING_TICKS_MAX);
 }
 
 static void weigh(struct rkv_resp_call *call)

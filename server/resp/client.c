@@ -1,4 +1,4 @@
-/* A connection's turns, its limits and its end. */
+/* A connection's turns and its end. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -7,21 +7,15 @@
 #include "common/base/text.h"
 #include "server/report.h"
 #include "server/resp/commands/commands.h"
+#include "server/shards/check.h"
 
 #define CALLS_MAX 1024
 #define PIECES_PER_SEND 16
 
-/* Many clients send a whole pipeline before they read, so they must be able to get far ahead. */
-#define BACKLOG_BYTES_MAX (16 * RKV_MIB)
-
-/* What every client may have, however much the others have taken. */
-#define OWN_BYTES (256 * RKV_KIB)
-
-/* A client that holds arena memory, or more than its own heap, has stalled unless it moves this
- * much within the stall timeout, or within two seconds while others wait for the arena's. */
-#define HOLDING_PROGRESS_BYTES RKV_MIB
-#define CONTENDED_TICKS (2000 / RKV_TICK_MS)
-#define STRANGER_TICKS_MAX (10000 / RKV_TICK_MS)
+/* Past either, a client's commands wait. */
+#define UNSENT_BYTES_MAX RKV_MIB
+#define CALL_BYTES_MAX (16 * RKV_MIB)
+#define LEAN_BYTES_MAX (RKV_RESP_OWN_BYTES / 4) /* for both, where there is no more to be had */
 
 void rkv_resp_refuse(int fd, const char *why)
 {
@@ -103,42 +97,41 @@ void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, con
     rkv_worker_post(worker, &client->start);
 }
 
-static uint64_t heap_bytes(const struct rkv_resp_client *client)
+/* Once a turn, and in most turns it is 0 before and after. Refused commands are as good as gone. */
+void rkv_client_count_heap(struct rkv_resp_client *client)
 {
-    return client->in.capacity + client->out.heap_bytes + client->call_bytes + client->multi.bytes;
-}
-
-/* Once a turn, and in most turns it is 0 before and after. */
-static void count_heap(struct rkv_resp_client *client)
-{
-    uint64_t bytes = heap_bytes(client);
+    const struct rkv_input *in = &client->in;
+    uint64_t bytes = in->capacity + (in->refusal ? 0 : in->ahead.heap_bytes) +
+                     client->out.heap_bytes + client->call_bytes + client->multi.bytes;
     if (bytes != client->counted_bytes)
-        client->desk->resp->heap_bytes += bytes - client->counted_bytes;
+        rkv_resp_memory_count(&client->desk->resp->memory, client->counted_bytes, bytes);
     client->counted_bytes = bytes;
 }
 
 uint64_t rkv_client_allowance(const struct rkv_resp_client *client)
 {
-    if (client->access == RKV_ACCESS_NONE)
-        return OWN_BYTES;
-    const struct rkv_resp *resp = client->desk->resp;
-    uint64_t others = resp->heap_bytes - client->counted_bytes;
-    uint64_t left = resp->heap_bytes_max - rkv_min(others, resp->heap_bytes_max);
-    return rkv_min(rkv_max(left, OWN_BYTES), resp->request_bytes_max);
+    return client->access == RKV_ACCESS_NONE ? RKV_RESP_OWN_BYTES
+                                             : client->desk->resp->memory.request_bytes_max;
 }
 
 bool rkv_client_is_backlogged(const struct rkv_resp_client *client)
 {
-    /* A long value pins the arena until it is sent, so the next command waits for that. */
-    uint64_t bytes = client->out.bytes + client->call_bytes;
-    return bytes >= OWN_BYTES / 4 &&
-           (client->out.holds ||
-            bytes >= rkv_min(rkv_client_allowance(client) / 4, BACKLOG_BYTES_MAX));
+    /* A long value that is coming in or going out pins the arena. So the one is finished, and the
+     * next command waits for the other. */
+    if (client->out.bytes + client->call_bytes < LEAN_BYTES_MAX || client->in.upload)
+        return false;
+    if (client->out.holds || client->access == RKV_ACCESS_NONE ||
+        rkv_resp_memory_is_scarce(&client->desk->resp->memory))
+        return true;
+    /* Of a pipeline that is not read, the commands or the replies must be kept. Running on while
+     * the replies are the smaller costs at most twice the better choice. */
+    return client->out.bytes >= rkv_max(UNSENT_BYTES_MAX, client->in.ahead.bytes) ||
+           client->call_bytes >= CALL_BYTES_MAX;
 }
 
 bool rkv_client_may_run(const struct rkv_resp_client *client)
 {
-    return !client->blocker && !client->leaving && !client->parking &&
+    return !client->blocker && !client->leaving && !client->parking && !client->in.refusal &&
            client->call_count < CALLS_MAX && !rkv_client_is_backlogged(client) &&
            !atomic_load_explicit(&client->desk->resp->draining, memory_order_relaxed);
 }
@@ -150,6 +143,13 @@ struct rkv_output *rkv_client_output(struct rkv_resp_client *client)
         out = &RKV_CONTAINER(client->calls.previous, struct rkv_resp_call, node)->after;
     out->resp3 = client->resp3;
     return out;
+}
+
+void rkv_client_dismiss(struct rkv_resp_client *client)
+{
+    client->leaving = true;
+    client->stalled_ticks = 0;
+    rkv_input_release(client);
 }
 
 void rkv_client_close(struct rkv_resp_client *client, const char *why)
@@ -173,7 +173,7 @@ void rkv_client_close(struct rkv_resp_client *client, const char *why)
 void rkv_client_reap(struct rkv_resp_client *client)
 {
     rkv_resp_calls_abandon(client);
-    count_heap(client);
+    rkv_client_count_heap(client);
     if (client->call_count)
         return;
     rkv_lock(&client->desk->mutex);
@@ -204,24 +204,51 @@ static enum sent send_replies(struct rkv_resp_client *client)
     if (sent < 0)
         return errno == EAGAIN ? SENT_ENOUGH : errno == EINTR ? SENT_SOME : SENT_FAILED;
     client->moved_bytes += (uint64_t)sent;
+    client->sent_ns = rkv_worker_turn_ns(client->desk->worker);
     rkv_output_consume(&client->out, (uint64_t)sent);
     return client->out.bytes ? SENT_SOME : SENT_ALL;
+}
+
+/* Returns false if that failed. */
+static bool shut_if_answered(struct rkv_resp_client *client)
+{
+    if (!client->leaving || client->shut || client->call_count)
+        return true;
+    rkv_multi_discard(client); /* not sooner: a WATCH that is under way looks at it */
+    if (client->out.bytes)
+        return true;
+    client->shut = true;
+    client->closing_ticks = 0;
+    return shutdown(client->fd, SHUT_WR) == 0;
+}
+
+static void plan_next_turn(struct rkv_resp_client *client, enum sent sent)
+{
+    enum rkv_read_plan reading = rkv_receive_plan(client);
+    if (sent == SENT_SOME || reading > RKV_READ_LATER || rkv_input_has_work(client)) {
+        rkv_client_wake(client);
+    } else if ((client->parking || reading == RKV_READ_LATER) && rkv_list_empty(&client->turn)) {
+        rkv_list_append(&client->desk->parked, &client->turn);
+        client->parked = true;
+    }
 }
 
 void rkv_client_serve(struct rkv_resp_client *client)
 {
     struct rkv_error error;
-    client->parking = false;
+    /* A static shard runs nothing until it has compared its map with the others'. */
+    client->parking = rkv_shard_check_is_starting(client->desk->resp->options.shard_check);
+    client->parked = false;
     if (client->call_count)
         rkv_resp_calls_advance(client);
-    bool more = rkv_input_run(client);
+    rkv_input_run(client);
     if (client->out.failed) {
         rkv_client_close(client, "there is no memory for its replies");
         return;
     }
-    bool was_held_up = !rkv_client_may_run(client);
     enum sent sent = send_replies(client);
-    if (sent == SENT_FAILED || (client->leaving && sent == SENT_ALL && !client->call_count)) {
+    client->send_blocked = sent == SENT_ENOUGH;
+    if (sent == SENT_FAILED || !shut_if_answered(client) || rkv_client_has_left(client)) {
         rkv_client_close(client, NULL);
         return;
     }
@@ -229,64 +256,13 @@ void rkv_client_serve(struct rkv_resp_client *client)
         rkv_client_close(client, error.text);
         return;
     }
-    count_heap(client);
-    if (more || sent == SENT_SOME || (was_held_up && rkv_client_may_run(client)))
-        rkv_client_wake(client);
-    else if (client->parking && rkv_list_empty(&client->turn))
-        rkv_list_append(&client->desk->parked, &client->turn);
+    rkv_client_count_heap(client);
+    plan_next_turn(client, sent);
 }
 
-/* NULL unless it has stalled. */
-static const char *check_progress(struct rkv_resp_client *client)
-{
-    const struct rkv_service_options *options = &client->desk->resp->options;
-    bool sending = client->out.bytes;
-    bool its_turn = sending || (!client->call_count && !client->parking);
-    bool holds_arena = client->out.holds || client->in.upload;
-    bool holding = holds_arena || heap_bytes(client) > HOLDING_PROGRESS_BYTES;
-    bool receiving = client->in.end > client->in.start;
-    if (!its_turn || !(sending || receiving || holding) ||
-        client->moved_bytes >= (holding ? HOLDING_PROGRESS_BYTES : 1)) {
-        client->stalled_ticks = 0;
-        client->moved_bytes = 0;
-        return NULL;
-    }
-    /* It is waiting for a turn, so the delay is the server's. */
-    if (!rkv_list_empty(&client->turn) && !client->parking)
-        return NULL;
-    bool urgent = holds_arena && rkv_store_contended(options->store);
-    if (++client->stalled_ticks <= options->stall_ticks &&
-        !(urgent && client->stalled_ticks > CONTENDED_TICKS))
-        return NULL;
-    return sending ? "it has stopped reading its replies"
-                   : "the rest of its request did not arrive in time";
-}
-
-void rkv_client_tick(struct rkv_resp_client *client)
+void rkv_client_rest(struct rkv_resp_client *client)
 {
     struct rkv_error error;
-    if (client->fd < 0)
-        return;
-    if (atomic_load_explicit(&client->killed, memory_order_relaxed)) {
-        rkv_client_close(client, NULL);
-        return;
-    }
-    const char *why = check_progress(client);
-    unsigned stranger_ticks =
-        (unsigned)rkv_min(STRANGER_TICKS_MAX, client->desk->resp->options.stall_ticks);
-    client->stranger_ticks = client->access == RKV_ACCESS_NONE ? client->stranger_ticks + 1 : 0;
-    if (client->stranger_ticks > stranger_ticks)
-        why = "it did not authenticate in time";
-    if (why) {
-        rkv_resp_count(client->desk, RKV_RESP_STALLS);
-        if (!client->out.bytes && !client->call_count) {
-            rkv_reply_error(&client->out, "ERR closing the connection: %s", why);
-            send_replies(client);
-        }
-    } else if (client->watching_room && !client->out.bytes &&
-               watch(client, false, &error) != RKV_OK) {
-        why = error.text;
-    }
-    if (why)
-        rkv_client_close(client, why);
+    if (client->watching_room && !client->out.bytes && watch(client, false, &error) != RKV_OK)
+        rkv_client_close(client, error.text);
 }

@@ -114,16 +114,14 @@ static void queue(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_error error;
-    uint64_t allowance = rkv_client_allowance(client);
-    if (client->multi_failed ||
-        (rkv_script_add(&client->multi, command) && client->multi.bytes <= allowance)) {
+    if (client->multi_failed || (rkv_script_add(&client->multi, command) &&
+                                 client->multi.bytes <= rkv_client_allowance(client))) {
         rkv_reply_status(command->out, "QUEUED");
         return;
     }
     rkv_script_clear(&client->multi, client->desk->store);
-    rkv_fail(&error, RKV_TOO_LARGE,
-             "ERR the transaction is over the %s that the server can queue now",
-             rkv_size_text(allowance).text);
+    rkv_fail(&error, RKV_TOO_LARGE, "ERR the transaction is over %s",
+             rkv_resp_request_limit(&client->desk->resp->memory).text);
     reject(command, error.text);
 }
 

@@ -1,10 +1,10 @@
 /* From a socket's bytes to commands. A client reads into its worker's buffer, and has one of its
  * own only for what is left at the end of a turn. */
-#include <errno.h>
+#include <ctype.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 #include "common/base/text.h"
+#include "common/link/protocols.h"
 #include "server/report.h"
 #include "server/resp/commands/commands.h"
 
@@ -15,9 +15,8 @@
 #define TURN_COMMANDS 1024
 #define TURN_REPLY_BYTES (512 * RKV_KIB)
 
-/* What is read ahead from a client that is not reading its replies, so that it can finish sending a
- * pipeline. */
-#define AHEAD_BYTES_MAX (16 * RKV_MIB)
+/* Refusals are written only as fast as they are read. */
+#define REFUSAL_BYTES_MAX (64 * RKV_KIB)
 
 static size_t unread(const struct rkv_input *in)
 {
@@ -37,13 +36,20 @@ static void drop_buffer(struct rkv_input *in)
     in->start = in->end = in->capacity = 0;
 }
 
+static void drop_upload(struct rkv_input *in)
+{
+    if (in->upload)
+        rkv_resp_call_close(in->upload);
+    in->upload = NULL;
+    in->upload_bytes_left = 0;
+}
+
 void rkv_input_release(struct rkv_resp_client *client)
 {
     drop_buffer(&client->in);
-    if (client->in.upload)
-        rkv_resp_call_close(client->in.upload);
-    client->in.upload = NULL;
-    client->in.upload_bytes_left = 0;
+    drop_upload(&client->in);
+    rkv_output_clear(&client->in.ahead);
+    client->in.starved = true;
 }
 
 static void refuse(struct rkv_resp_client *client, const char *why)
@@ -58,9 +64,10 @@ static void refuse_size(struct rkv_resp_client *client)
 {
     struct rkv_error why;
     rkv_fail(&why, RKV_TOO_LARGE,
-             "the request is over the %s that the server can buffer now; only the value of a SET "
-             "outside MULTI is exempt",
-             rkv_size_text(rkv_client_allowance(client)).text);
+             "the request is over %s; only the value of a SET outside MULTI is exempt",
+             client->access == RKV_ACCESS_NONE
+                 ? "what a client may send before AUTH"
+                 : rkv_resp_request_limit(&client->desk->resp->memory).text);
     refuse(client, why.text);
 }
 
@@ -71,10 +78,8 @@ static size_t make_room(struct rkv_resp_client *client)
     struct rkv_input *in = &client->in;
     size_t left = unread(in);
     if (left <= RKV_RESP_READ_BYTES * 5 / 8) {
-        if (!desk->read_buffer && !(desk->read_buffer = malloc(RKV_RESP_READ_BYTES))) {
-            client->out.failed = true;
+        if (!rkv_receive_buffer(client))
             return 0;
-        }
         if (left)
             memcpy(desk->read_buffer, in->data + in->start, left);
         drop_buffer(in);
@@ -100,40 +105,34 @@ static size_t make_room(struct rkv_resp_client *client)
     return rkv_min(in->capacity - in->end, 4 * RKV_RESP_READ_BYTES);
 }
 
-static bool wants_bytes(const struct rkv_resp_client *client)
+/* If its first bytes show that it has come to the wrong port, it has been told so on return. */
+static bool speaks_redis(struct rkv_resp_client *client, struct rkv_bytes first)
 {
-    const struct rkv_input *in = &client->in;
-    if (!in->readable || in->ended || client->leaving)
-        return false;
-    if (client->watching_room && rkv_client_is_backlogged(client))
-        return unread(in) < rkv_min(rkv_client_allowance(client) / 4, AHEAD_BYTES_MAX);
-    return in->starved && rkv_client_may_run(client);
+    struct rkv_error why;
+    client->in.begun = true;
+    if (rkv_protocol_check(client->fd, RKV_SPEAKS_REDIS, first, &why) == RKV_OK)
+        return true;
+    rkv_report(RKV_WARNING, "closing redis://%s: %s", client->address, why.text);
+    rkv_resp_count(client->desk, RKV_RESP_PROTOCOL_ERRORS);
+    client->leaving = true;
+    return false;
 }
 
 static void receive(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
     size_t room = make_room(client);
-    if (!room)
+    size_t got = room ? rkv_receive(client, in->data + in->end, room) : 0;
+    if (got && !in->begun && !speaks_redis(client, (struct rkv_bytes){in->data + in->end, got}))
         return;
-    ssize_t got = recv(client->fd, in->data + in->end, room, 0);
-    if (got <= 0) {
-        in->readable = got < 0 && errno == EINTR;
-        in->ended = got == 0 || (errno != EINTR && errno != EAGAIN);
-        return;
-    }
-    in->end += (size_t)got;
-    in->starved = false;
-    /* A short read has drained the socket, but for its end; more bytes will signal again. */
-    in->readable = (size_t)got == room || in->hung_up;
-    if (!client->out.bytes)
-        client->moved_bytes += (uint64_t)got;
+    in->end += got;
+    in->starved = !got;
 }
 
 static void keep_leftover(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
-    size_t left = client->leaving ? 0 : unread(in);
+    size_t left = unread(in);
     if (left && !is_borrowed(in))
         return;
     uint8_t *own = left ? malloc(left) : NULL;
@@ -302,11 +301,9 @@ static size_t run_batch(struct rkv_resp_client *client)
     return ran;
 }
 
-bool rkv_input_run(struct rkv_resp_client *client)
+static void run_commands(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
-    if (wants_bytes(client))
-        receive(client);
     uint64_t reply_bytes_max = client->out.bytes + TURN_REPLY_BYTES;
     for (size_t commands = 0; !in->starved && !client->out.failed && commands < TURN_COMMANDS &&
                               client->out.bytes < reply_bytes_max && rkv_client_may_run(client);) {
@@ -319,7 +316,115 @@ bool rkv_input_run(struct rkv_resp_client *client)
         commands += ran ? ran : 1;
         in->starved |= !unread(in);
     }
-    client->leaving |= in->ended && in->starved;
-    keep_leftover(client);
-    return wants_bytes(client) || (!in->starved && rkv_client_may_run(client));
+}
+
+/* ---- The rest of a pipeline that there is no memory for. A client library shows an error in
+ * place of a reply, but would hide one that is followed by too few replies. */
+
+static void describe_refusal(const struct rkv_resp_client *client, struct rkv_error *why)
+{
+    if (client->in.refusal == RKV_REFUSAL_SCARCE)
+        rkv_fail(why, RKV_BUSY, "the unread pipeline holds memory that other clients need");
+    else
+        rkv_fail(why, RKV_TOO_LARGE, "the unread pipeline is over %s",
+                 rkv_size_text(client->desk->resp->memory.pipeline_bytes_max).text);
+}
+
+void rkv_input_refuse_rest(struct rkv_resp_client *client, enum rkv_refusal refusal)
+{
+    struct rkv_input *in = &client->in;
+    struct rkv_error why;
+    in->refusal = refusal;
+    describe_refusal(client, &why);
+    rkv_report(RKV_WARNING, "closing redis://%s: %s (raise --resp-memory)", client->address,
+               why.text);
+    in->parser.bulk_bytes += (uint32_t)in->upload_bytes_left;
+    drop_upload(in);
+    client->stalled_ticks = 0;
+}
+
+static bool is_blank(const uint8_t *line, size_t size)
+{
+    while (size && isspace(line[size - 1]))
+        size--;
+    return !size;
+}
+
+static void count_refused(struct rkv_resp_client *client)
+{
+    struct rkv_input *in = &client->in;
+    while (!in->starved) {
+        uint8_t *data = in->data + in->start;
+        enum rkv_parsed parsed =
+            rkv_parse(&in->parser, (struct rkv_bytes){data, unread(in)}, false, NULL, 0);
+        if (parsed == RKV_PARSED_COMMAND || parsed == RKV_PARSED_LINE) {
+            in->refused_commands += parsed == RKV_PARSED_LINE ? !is_blank(data, in->parser.position)
+                                                              : in->parser.count > 0;
+            in->start += in->parser.position;
+            in->parser = (struct rkv_parser){0};
+        } else if (parsed == RKV_PARSED_PART) {
+            in->start += rkv_parser_skip(&in->parser, data, unread(in));
+            in->starved = true;
+        } else if (parsed == RKV_PARSED_ERROR) {
+            in->starved = client->leaving = true;
+        }
+    }
+}
+
+static bool may_write_refusal(const struct rkv_resp_client *client)
+{
+    return client->in.refused_commands && !client->call_count &&
+           client->out.bytes < REFUSAL_BYTES_MAX && !client->out.failed && !client->shut;
+}
+
+/* A client that has read every reply has sent its whole pipeline. */
+static bool has_read_refusals(const struct rkv_resp_client *client)
+{
+    const struct rkv_input *in = &client->in;
+    return in->refusal && !client->leaving && !in->refused_commands && !client->out.bytes &&
+           !client->call_count && !unread(in) && !in->ahead.bytes && !in->readable;
+}
+
+static void write_refusals(struct rkv_resp_client *client)
+{
+    struct rkv_error why;
+    describe_refusal(client, &why);
+    for (; may_write_refusal(client); client->in.refused_commands--)
+        rkv_reply_error(&client->out,
+                        "ERR this command was not run: %s; send fewer commands before reading, or "
+                        "raise --resp-memory",
+                        why.text);
+    client->leaving |= has_read_refusals(client);
+}
+
+/* ---- A turn */
+
+void rkv_input_run(struct rkv_resp_client *client)
+{
+    struct rkv_input *in = &client->in;
+    enum rkv_read_plan reading = rkv_receive_plan(client);
+    if (reading == RKV_READ_COMMANDS)
+        receive(client);
+    else if (reading == RKV_READ_AHEAD || reading == RKV_READ_AND_DROP)
+        rkv_receive_ahead(client);
+    else if (reading == RKV_READ_TOO_MUCH)
+        rkv_input_refuse_rest(client, RKV_REFUSAL_TOO_LONG);
+    if (in->refusal) {
+        count_refused(client);
+        write_refusals(client);
+    } else {
+        run_commands(client);
+    }
+    client->leaving |= in->ended && in->starved && !in->ahead.bytes && !in->refused_commands;
+    if (client->leaving)
+        rkv_input_release(client);
+    else
+        keep_leftover(client);
+}
+
+bool rkv_input_has_work(const struct rkv_resp_client *client)
+{
+    if (client->in.refusal)
+        return may_write_refusal(client) || has_read_refusals(client);
+    return !client->in.starved && rkv_client_may_run(client);
 }

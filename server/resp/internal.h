@@ -3,6 +3,7 @@
 #define RKV_SERVER_RESP_INTERNAL_H
 
 #include "common/base/util.h"
+#include "server/resp/memory.h"
 #include "server/resp/port.h"
 #include "server/resp/protocol/output.h"
 #include "server/resp/protocol/parser.h"
@@ -16,8 +17,6 @@ enum rkv_resp_counter {
     RKV_RESP_CONNECTIONS,
     RKV_RESP_CLOSED,
     RKV_RESP_COMMANDS,
-    RKV_RESP_HITS,
-    RKV_RESP_MISSES,
     RKV_RESP_PROTOCOL_ERRORS,
     RKV_RESP_STALLS,
     RKV_RESP_COUNTERS,
@@ -48,26 +47,36 @@ struct rkv_resp {
     struct rkv_service_options options;
     unsigned port;
     uint64_t started_ms, run_id;
-    /* The heap that one request or transaction may take, and that all clients together may. */
-    uint64_t request_bytes_max, heap_bytes_max;
-    _Atomic uint64_t heap_bytes, last_id;
+    struct rkv_resp_memory memory;
+    _Atomic uint64_t last_id;
     atomic_bool draining;
     struct rkv_cursors *cursors;
     struct rkv_resp_desk *desks;
 };
 
-/* Bytes `start` to `end` are yet to be run. */
+/* Why the rest of a pipeline gets errors, and is not run. */
+enum rkv_refusal {
+    RKV_REFUSAL_NONE,
+    RKV_REFUSAL_TOO_LONG,
+    RKV_REFUSAL_SCARCE,
+};
+
+/* Bytes `start` to `end` are yet to be run, and after them those of `ahead`. */
 struct rkv_input {
     uint8_t *data;
     size_t start, end, capacity;
+    struct rkv_output ahead; /* only as a queue of bytes */
     struct rkv_parser parser;
     bool starved;  /* they hold no whole command */
     bool readable; /* the socket may have more */
-    bool hung_up, ended;
+    bool begun, hung_up, ended;
 
     /* A long value on its way into the arena. */
     struct rkv_resp_call *upload;
     uint64_t upload_bytes_left;
+
+    enum rkv_refusal refusal;
+    uint64_t refused_commands; /* whose errors are not yet among the replies */
 };
 
 /* Commands that run as one. */
@@ -76,6 +85,7 @@ struct rkv_script {
     size_t count, keys;
     uint64_t bytes;
     bool writes;
+    bool copies_values; /* so that a short request may take much heap */
     struct rkv_watched *watched;
     size_t watched_count;
     uint32_t watched_epoch; /* of the map, when the first key was watched */
@@ -96,8 +106,11 @@ struct rkv_resp_client {
     int fd; /* -1 once closed; then it only waits for its calls */
     struct rkv_watch *watch;
     bool watching_room;
-    bool leaving; /* it is closed once its replies are out */
-    bool parking; /* the store has said RKV_BUSY in this turn */
+    bool send_blocked; /* the socket took none of its replies in the last turn */
+    bool leaving;      /* it runs no more commands, and is shut once its replies are out */
+    bool shut;         /* the kernel has them all, and the end of the stream */
+    bool parked;       /* its turn is in `parked` */
+    bool parking;      /* the store has said RKV_BUSY in this turn */
     bool resp3;
     enum rkv_access access;
 
@@ -114,8 +127,9 @@ struct rkv_resp_client {
     int multi_slot; /* of its keys, in a cluster; perhaps RKV_SEVERAL_SLOTS */
     struct rkv_script multi;
 
-    uint64_t moved_bytes; /* since stalled_ticks was 0 */
-    unsigned stalled_ticks, stranger_ticks;
+    uint64_t moved_bytes;          /* since stalled_ticks was 0 */
+    uint64_t sent_ns, received_ns; /* when a byte last went, and came */
+    unsigned stalled_ticks, stranger_ticks, closing_ticks;
 
     /* What other workers may read, under the desk's mutex. */
     uint64_t id, opened_ms;
@@ -140,6 +154,7 @@ struct rkv_resp_call {
     bool in_store; /* it is under way there, and not just to be tried again */
     int slot;
     uint64_t busy_since_tick, bytes;
+    uint64_t hits, misses; /* of its transaction's latest try */
     struct rkv_timing timing;
     struct rkv_output reply; /* as far as it is known */
     struct rkv_output after; /* of later commands that did not have to wait */
@@ -184,9 +199,15 @@ uint64_t rkv_resp_total(const struct rkv_resp *resp, enum rkv_resp_counter count
 
 void rkv_client_wake(struct rkv_resp_client *client);
 void rkv_client_serve(struct rkv_resp_client *client);
-void rkv_client_tick(struct rkv_resp_client *client);
+void rkv_client_count_heap(struct rkv_resp_client *client);
 
-/* The client may be freed on return from either. */
+/* Drops the commands that have not begun. The others are answered, and then it is closed. Not while
+ * it is being served. */
+void rkv_client_dismiss(struct rkv_resp_client *client);
+
+/* The client may be freed on return from any of these. The first stops watching for room that it
+ * no longer needs. */
+void rkv_client_rest(struct rkv_resp_client *client);
 void rkv_client_close(struct rkv_resp_client *client, const char *why);
 void rkv_client_reap(struct rkv_resp_client *client);
 
@@ -194,16 +215,56 @@ void rkv_client_reap(struct rkv_resp_client *client);
 bool rkv_client_may_run(const struct rkv_resp_client *client);
 bool rkv_client_is_backlogged(const struct rkv_resp_client *client);
 
-/* The most heap that one of its requests may take just now. */
+/* The most heap that one of its requests may take. */
 uint64_t rkv_client_allowance(const struct rkv_resp_client *client);
 
 /* Where its next reply goes. */
 struct rkv_output *rkv_client_output(struct rkv_resp_client *client);
 
+/* ---- deadlines.c */
+
+/* The client may be freed on return. */
+void rkv_client_tick(struct rkv_resp_client *client);
+
+/* Whether it is shut, and closing its socket can no longer cost it a reply. */
+bool rkv_client_has_left(const struct rkv_resp_client *client);
+
+/* ---- receive.c */
+
+enum rkv_read_plan {
+    RKV_READ_NOTHING, /* until something wakes the client */
+    RKV_READ_LATER,   /* ask again in a millisecond */
+    RKV_READ_COMMANDS,
+    RKV_READ_AHEAD,
+    RKV_READ_AND_DROP,
+    RKV_READ_TOO_MUCH, /* its pipeline is at the limit, and it still does not read */
+};
+
+enum rkv_read_plan rkv_receive_plan(const struct rkv_resp_client *client);
+
+/* The worker's, of RKV_RESP_READ_BYTES. NULL, and the client is doomed, when memory has run out. */
+uint8_t *rkv_receive_buffer(struct rkv_resp_client *client);
+
+/* Gives its next bytes, from what was read ahead or else from the socket. Perhaps none. */
+size_t rkv_receive(struct rkv_resp_client *client, uint8_t *into, size_t room);
+
+/* For RKV_READ_AHEAD and RKV_READ_AND_DROP. It uses the worker's buffer. */
+void rkv_receive_ahead(struct rkv_resp_client *client);
+
+/* Whether its long value waits for room in the arena, and more of it is wanted meanwhile. */
+bool rkv_receive_awaits_value(const struct rkv_resp_client *client);
+
 /* ---- input.c */
 
-/* Reads once, and runs what there is. Returns whether it could do more at once. */
-bool rkv_input_run(struct rkv_resp_client *client);
+/* Reads once, and runs what there is. */
+void rkv_input_run(struct rkv_resp_client *client);
+
+/* Whether that could do more at once with what has been read. */
+bool rkv_input_has_work(const struct rkv_resp_client *client);
+
+/* Each command that has not begun gets an error, and the connection ends after the last. */
+void rkv_input_refuse_rest(struct rkv_resp_client *client, enum rkv_refusal refusal);
+
 void rkv_input_release(struct rkv_resp_client *client);
 
 /* ---- dispatch.c */
@@ -231,6 +292,9 @@ void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status);
 /* Whether its step must say RKV_STEP_BUSY, since its slot is in transit. That
  * lasts a lease, which is longer than most clients would retry. */
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call);
+
+/* The same, for one that may take much heap while other clients have it all. */
+bool rkv_resp_call_awaits_heap(struct rkv_resp_call *call);
 
 /* Whether it has been busy for too long. */
 bool rkv_resp_call_gives_up(struct rkv_resp_call *call);

@@ -5,9 +5,6 @@
 #include "server/resp/commands/commands.h"
 
 #define RETRY_NS RKV_NS_PER_MS
-#define REQUEST_BYTES_MIN (64 * RKV_MIB)
-#define REQUEST_BYTES_MAX (RKV_GIB + 64 * RKV_MIB) /* the longest value, and a copy of it */
-#define LARGEST_REQUESTS_AT_ONCE 2
 
 static struct rkv_resp_desk *desk_of(struct rkv_poller *poller)
 {
@@ -50,6 +47,7 @@ static void tick_desk(struct rkv_poller *poller)
 {
     struct rkv_resp_desk *desk = desk_of(poller);
     desk->ticks++;
+    rkv_resp_memory_tick(&desk->resp->memory);
     RKV_LIST_EACH (node, &desk->clients)
         rkv_client_tick(RKV_CONTAINER(node, struct rkv_resp_client, node));
 }
@@ -78,17 +76,15 @@ enum rkv_status rkv_resp_open(struct rkv_service *service,
         free(made);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the Redis port");
     }
-    uint64_t arena_bytes = rkv_store_arena(options->store)->geometry.arena_bytes;
-    uint64_t request_bytes = rkv_min(rkv_max(arena_bytes, REQUEST_BYTES_MIN), REQUEST_BYTES_MAX);
     *made = (struct rkv_resp){.service = service,
                               .options = *options,
                               .port = port,
                               .started_ms = rkv_store_now_ms(),
                               .run_id = run_id,
-                              .request_bytes_max = request_bytes,
-                              .heap_bytes_max = LARGEST_REQUESTS_AT_ONCE * request_bytes,
                               .cursors = cursors,
                               .desks = desks};
+    rkv_resp_memory_init(&made->memory, options->resp_memory_bytes,
+                         rkv_store_arena(options->store)->geometry.arena_bytes);
     for (unsigned i = 0; i < options->worker_count; i++) {
         struct rkv_resp_desk *desk = &desks[i];
         *desk = (struct rkv_resp_desk){
@@ -119,12 +115,16 @@ uint64_t rkv_resp_total(const struct rkv_resp *resp, enum rkv_resp_counter count
 
 static bool drain_desk(void *context, unsigned worker, bool patient)
 {
+    (void)patient; /* each client has its own deadlines */
     struct rkv_resp_desk *desk = &((struct rkv_resp *)context)->desks[worker];
     RKV_LIST_EACH (node, &desk->clients) {
         struct rkv_resp_client *client = RKV_CONTAINER(node, struct rkv_resp_client, node);
-        bool answering = client->call_count || client->out.bytes;
-        if (client->fd >= 0 && !(answering && patient))
+        if (client->fd >= 0 && !client->leaving) {
+            rkv_client_dismiss(client);
+            rkv_client_wake(client);
+        } else if (client->fd >= 0 && rkv_client_has_left(client)) {
             rkv_client_close(client, NULL);
+        }
     }
     return rkv_list_empty(&desk->clients);
 }

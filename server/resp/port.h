@@ -12,8 +12,8 @@ enum rkv_status rkv_resp_open(struct rkv_service *service,
                               const struct rkv_service_options *options, unsigned port,
                               struct rkv_resp **resp, struct rkv_error *error);
 
-/* Starts no more commands, answers those that have begun, and closes every connection. Both accept
- * NULL. */
+/* Starts no more commands, answers those that have begun, and closes each connection once its
+ * replies have arrived. Both accept NULL. */
 void rkv_resp_drain(struct rkv_resp *resp);
 void rkv_resp_close(struct rkv_resp *resp);
 

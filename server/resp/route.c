@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "server/cluster/member.h"
 #include "server/resp/commands/commands.h"
+#include "server/shards/check.h"
 
 const struct rkv_membership *rkv_resp_lock_map(const struct rkv_resp *resp)
 {
@@ -52,6 +53,35 @@ bool rkv_resp_is_replica(const struct rkv_resp *resp, struct rkv_shard *primary)
     return found;
 }
 
+enum rkv_status rkv_resp_check_cluster(const struct rkv_resp *resp, struct rkv_error *why)
+{
+    struct rkv_member *member = resp->options.member;
+    if (!member)
+        return rkv_shard_check_all(resp->options.shard_check, why);
+    uint64_t until_ns = rkv_member_authority(member)->until_ns;
+    bool takes_over = !until_ns && rkv_member_role(member) == RKV_ROLE_PRIMARY;
+    return takes_over ? RKV_OK : rkv_member_check_ready(member, why);
+}
+
+bool rkv_slot_is_undisputed(const struct rkv_resp *resp, int slot, struct rkv_error *error)
+{
+    if (slot < 0 ||
+        rkv_shard_check_slot(resp->options.shard_check, (unsigned)slot, error) == RKV_OK)
+        return true;
+    struct rkv_error why = *error;
+    rkv_fail(error, RKV_UNAVAILABLE, "CLUSTERDOWN %s", why.text);
+    return false;
+}
+
+static void describe_no_cluster(const struct rkv_resp *resp, struct rkv_error *error)
+{
+    struct rkv_error why = {"this server knows of no cluster yet; see `kvctl cluster status`"},
+                     fault;
+    if (rkv_resp_check_cluster(resp, &fault) != RKV_OK)
+        why = fault;
+    rkv_fail(error, RKV_UNAVAILABLE, "CLUSTERDOWN %s", why.text);
+}
+
 static void redirect(const struct rkv_resp *resp, int slot, const struct rkv_shard *owner,
                      struct rkv_error *error)
 {
@@ -70,12 +100,11 @@ static bool is_mapped_here(const struct rkv_resp *resp, int slot, struct rkv_err
 {
     const struct rkv_membership *cluster = rkv_resp_lock_map(resp);
     bool here = cluster && cluster->map.owners[slot] == cluster->self;
-    if (!cluster)
-        rkv_fail(error, RKV_UNAVAILABLE,
-                 "CLUSTERDOWN this server knows of no cluster yet; see `kvctl cluster status`");
-    else if (!here)
+    if (cluster && !here)
         redirect(resp, slot, &cluster->map.shards[cluster->map.owners[slot]], error);
     rkv_resp_unlock_map(resp);
+    if (!cluster && error)
+        describe_no_cluster(resp, error);
     return here;
 }
 
@@ -105,7 +134,9 @@ bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *e
     }
     if (*slot == RKV_NO_SLOT || (resp->options.member && is_taken_over(resp, *slot)))
         return true;
-    return is_mapped_here(resp, *slot, error) || (resp->options.member && has_just_yielded(resp));
+    if (!resp->options.member)
+        return is_mapped_here(resp, *slot, error) && rkv_slot_is_undisputed(resp, *slot, error);
+    return is_mapped_here(resp, *slot, error) || has_just_yielded(resp);
 }
 
 bool rkv_slot_is_in_transit(const struct rkv_resp *resp, int slot)
@@ -124,18 +155,43 @@ static bool is_changing_hands(const struct rkv_resp *resp, int slot)
     return authority->slots[slot] != RKV_SLOT_OWNED || !authority->until_ns;
 }
 
-bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp *resp, int slot,
-                        const struct rkv_request *request)
+/* For a command about all of a shard's keys: whether this server is not the one to ask. */
+static bool is_no_primary(const struct rkv_resp *resp, bool writes, struct rkv_error *error)
 {
+    const char *code = writes ? "READONLY" : "ERR";
+    struct rkv_shard primary;
+    if (!rkv_resp_epoch(resp))
+        describe_no_cluster(resp, error);
+    else if (rkv_resp_is_replica(resp, &primary))
+        rkv_fail(error, RKV_WRONG_SHARD,
+                 "%s this server is a replica, and serves no keys; ask its primary, %s:%u", code,
+                 primary.host, primary.resp_port ? primary.resp_port : primary.port);
+    else if (rkv_member_role(resp->options.member) == RKV_ROLE_SPARE)
+        rkv_fail(error, RKV_WRONG_SHARD,
+                 "%s this server is a spare, and serves no keys; CLUSTER NODES lists the primaries",
+                 code);
+    else
+        return false;
+    return true;
+}
+
+bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp_call *call)
+{
+    const struct rkv_resp *resp = call->client->desk->resp;
+    const struct rkv_request *request = &call->transaction.request;
     enum rkv_status status = request->status;
+    int slot = call->slot;
+    bool writes = request->kind == RKV_REQUEST_FLUSH || call->script.writes;
     struct rkv_error error;
     if (!resp->options.member || !(status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE ||
                                    (status == RKV_BUSY && is_changing_hands(resp, slot))))
         return false;
-    if (slot != RKV_NO_SLOT && !is_mapped_here(resp, slot, &error))
+    bool is_down = status == RKV_UNAVAILABLE && rkv_resp_check_cluster(resp, &error) != RKV_OK;
+    if (slot == RKV_NO_SLOT ? !is_down && is_no_primary(resp, writes, &error)
+                            : !is_mapped_here(resp, slot, &error))
         rkv_reply_error(out, "%s", error.text);
     else
         rkv_reply_error(out, "%s %s", status == RKV_UNAVAILABLE ? "CLUSTERDOWN" : "TRYAGAIN",
-                        request->error.text);
+                        is_down ? error.text : request->error.text);
     return true;
 }

@@ -22,6 +22,14 @@ unsigned rkv_resp_port_of(const struct rkv_resp *resp, const struct rkv_shard *s
 /* Whether the map lists this server as a replica, and if so of which primary. */
 bool rkv_resp_is_replica(const struct rkv_resp *resp, struct rkv_shard *primary);
 
+/* RKV_UNAVAILABLE and the cause, if etcd does not answer this member, or another static shard
+ * claims its slots. Not with the map locked. */
+enum rkv_status rkv_resp_check_cluster(const struct rkv_resp *resp, struct rkv_error *why);
+
+/* Whether no other static shard claims the slot, which may be RKV_NO_SLOT. The error is the reply.
+ */
+bool rkv_slot_is_undisputed(const struct rkv_resp *resp, int slot, struct rkv_error *error);
+
 /* Whether a command's keys are in one slot, which is this server's or in transit. The error is
  * the reply. The store checks again as it runs the command, since both map and lease may change. */
 bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *error);
@@ -30,8 +38,7 @@ bool rkv_route(const struct rkv_command *command, int *slot, struct rkv_error *e
  * hear so, and would send a client straight back. */
 bool rkv_slot_is_in_transit(const struct rkv_resp *resp, int slot);
 
-/* If a request of a member failed for the state of the cluster, replies as Redis Cluster would. */
-bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp *resp, int slot,
-                        const struct rkv_request *request);
+/* If a member's call failed for the state of the cluster, replies as Redis Cluster would. */
+bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp_call *call);
 
 #endif

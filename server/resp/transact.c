@@ -4,6 +4,9 @@
 #include "common/base/text.h"
 #include "server/resp/commands/commands.h"
 
+/* With more keys or commands than this, a transaction takes much heap whatever they are. */
+#define MANY_KEYS 1024
+
 struct rkv_queued {
     struct rkv_queued *next;
     const struct rkv_verb *verb;
@@ -44,6 +47,7 @@ bool rkv_script_add(struct rkv_script *script, const struct rkv_command *command
     script->count++;
     script->bytes += bytes;
     script->writes |= (command->verb->flags & RKV_VERB_WRITES) != 0;
+    script->copies_values |= command->verb->need == RKV_NEED_VALUE;
     RKV_KEYS_EACH (i, command->verb, command->count)
         script->keys++;
     return true;
@@ -117,11 +121,24 @@ static struct rkv_command command_of(struct rkv_resp_call *call, const struct rk
                                 .call = call};
 }
 
+static void count_read(struct rkv_resp_call *call, bool hit)
+{
+    call->hits += hit;
+    call->misses += !hit;
+}
+
+static void count_reads(struct rkv_command *command)
+{
+    RKV_KEYS_EACH (i, command->verb, command->count)
+        count_read(command->call, rkv_command_find(command, i));
+}
+
 static enum rkv_status decide(struct rkv_transaction *transaction)
 {
     struct rkv_resp_call *call = RKV_CONTAINER(transaction, struct rkv_resp_call, transaction);
     rkv_output_clear(&call->reply);
     call->reply.resp3 = call->resp3;
+    call->hits = call->misses = 0;
     if (!watched_keys_stand(call)) {
         rkv_reply_null_array(&call->reply);
         return RKV_OK;
@@ -131,6 +148,8 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
     for (const struct rkv_queued *queued = call->script.first; queued && !call->reply.failed;
          queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
+        if (queued->verb->flags & RKV_VERB_READS)
+            count_reads(&command);
         if (rkv_command_keys_fit(&command))
             queued->verb->run(&command);
         if (command.status != RKV_OK)
@@ -138,23 +157,34 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
     }
     if (!call->reply.failed || !transaction->may_write)
         return RKV_OK;
-    return rkv_fail(&transaction->request.error, RKV_TOO_LARGE,
-                    "the reply is over the %s that the server can buffer now",
-                    rkv_size_text(call->reply.heap_bytes_max).text);
+    return rkv_fail(&transaction->request.error, RKV_TOO_LARGE, "the reply is over %s",
+                    rkv_resp_request_limit(&call->client->desk->resp->memory).text);
+}
+
+static bool may_be_large(const struct rkv_script *script)
+{
+    /* A read copies only the values that are short. */
+    if (script->copies_values &&
+        (script->writes || script->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
+        return true;
+    return script->keys > MANY_KEYS || script->count > MANY_KEYS;
 }
 
 static enum rkv_step step(struct rkv_resp_call *call)
 {
-    if (rkv_resp_call_awaits_slot(call))
+    if (rkv_resp_call_awaits_slot(call) ||
+        (may_be_large(&call->script) && rkv_resp_call_awaits_heap(call)))
         return RKV_STEP_BUSY;
     return rkv_transaction_step(&call->transaction);
 }
 
 static void answer(struct rkv_resp_call *call, struct rkv_output *out)
 {
+    for (uint64_t i = 0; i < call->hits + call->misses; i++)
+        rkv_meter_count_read(call->client->desk->meter, i < call->hits);
     if (call->reply.failed)
-        rkv_reply_error(out, "ERR the reply is over the %s that the server can buffer now",
-                        rkv_size_text(call->reply.heap_bytes_max).text);
+        rkv_reply_error(out, "ERR the reply is over %s",
+                        rkv_resp_request_limit(&call->client->desk->resp->memory).text);
     else
         rkv_output_take(out, &call->reply);
 }
@@ -278,7 +308,8 @@ void rkv_command_expire(struct rkv_command *command, struct rkv_transaction_key 
 void rkv_command_reply_value(struct rkv_command *command, const struct rkv_transaction_key *key)
 {
     struct rkv_resp_desk *desk = command->client->desk;
-    rkv_resp_count(desk, key ? RKV_RESP_HITS : RKV_RESP_MISSES);
+    if (command->verb->flags & RKV_VERB_WRITES)
+        count_read(command->call, key);
     if (key)
         rkv_reply_value(command->out, desk->store, &key->value, 0, key->value.size);
     else

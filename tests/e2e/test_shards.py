@@ -2,11 +2,13 @@
 
 import binascii
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import Kind, RkvError, Status, free_port, kvctl, lab, wait_until, wire
 from harness.client import LAZY_CONNECT
+from harness.server import free_ports
 
 KEYS = [b"bar", b"demo:3", b"foo"]  # one of each of three shards
 DURABLE = {"durability": "sync", "log_size": "1M"}
@@ -54,12 +56,10 @@ def output(url, *words, stdin=b""):
 @pytest.fixture
 def cluster(serve):
     def cluster(count=3, **options):
-        ports = set()
-        while len(ports) < count:
-            ports.add(free_port())
         options = {"start": False, "memory": "8M", "threads": 1, **options}
-        servers = [serve(port=port, **options) for port in ports]
-        return [give_map(server, *servers).start() for server in servers]
+        servers = [serve(port=port, **options) for port in free_ports(count)]
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda server: give_map(server, *servers).start(), servers))
 
     return cluster
 
@@ -198,7 +198,8 @@ def test_a_dump_moves_every_key_to_a_cluster_of_another_size(cluster, durable):
     output(old, "load", stdin="\n".join(map(json.dumps, records)).encode())
     dump = output(old, "dump")
     output(new, "load", stdin=dump.encode())
-    assert [json.loads(line) for line in output(new, "dump").splitlines()] == records
+    moved = map(json.loads, output(new, "dump").splitlines())
+    assert [{"key": line["key"], "value": line["value"]} for line in moved] == records
     page = output(new, "scan", "--keys-only", "--prefix", "k01", "--after", "k0150", "--limit", 3)
     assert page.split() == ["k0151", "k0152", "k0153"]
     assert output(old, "leading", "k0001", "k0002", "k0003", "no", "k0004") == "3\n"
@@ -270,8 +271,9 @@ def test_a_server_must_find_itself_in_the_map(serve):
         ({"shards": "a:1 slots 0-9"}, "no shard has the slots 10-16383"),
     ):
         assert words in serve(start=False, port=port, **options).fail_to_start(2)
-    by_address = serve(port=port, shards=f"a:{port},127.0.0.1:{port}")
-    by_name = serve(shards="a:1,b:2,c:3", shard_self="c:3")
+    by_address = serve(port=port, shards=f"127.0.0.2:{port},127.0.0.1:{port}")
+    names = [f"localhost:{other}" for other in free_ports(3)]
+    by_name = serve(shards=",".join(names), shard_self=names[2])
     assert (by_address.stat("shard"), by_name.stat("shard")) == (2, 3)
 
 

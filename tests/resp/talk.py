@@ -80,13 +80,13 @@ class Talk:
 
     def rest(self) -> bytes:
         """All that comes before the server closes the connection."""
-        data = b""
+        data = bytearray()
         try:
             while piece := self.file.read1():
                 data += piece
         except ConnectionResetError:
             pass
-        return data
+        return bytes(data)
 
     def info(self, name: str) -> str:
         lines: list[str] = self("info").decode().splitlines()

@@ -47,7 +47,12 @@ def test_an_http_request_is_dropped_before_its_body_runs(serve_resp, talk, start
     server = serve_resp()
     browser = talk(server)
     browser.send(start + b"\r\nset planted 1\r\n")
-    assert browser.rest() == b""
+    assert browser.rest().startswith(b"HTTP/1.1 400 ")
+    assert "--metrics-port" in server.log
+    slow = talk(server)
+    assert slow("ping") == "PONG"
+    slow.send(start + b"\r\nset planted 1\r\n")
+    assert slow.rest() == b""
     assert talk(server)("exists", "planted") == 0
     assert "HTTP request" in server.log
 
@@ -111,11 +116,6 @@ def test_a_client_that_never_reads_is_bounded_and_then_dropped(serve_resp, talk,
     wait_until(is_dropped, "it is dropped")
     assert "stopped reading" in server.log
     assert other.info("mem_clients_normal") == "0"
-
-
-def test_a_client_may_send_a_long_pipeline_before_it_reads(serve_resp, talk):
-    client, value = talk(serve_resp()), bytes(10_000)
-    assert client.pipeline([("echo", value)] * 2500) == [value] * 2500
 
 
 def test_replies_and_transactions_have_limits(serve_resp, talk):

@@ -49,6 +49,8 @@ def await_layout(talk, *runs):
 
 def test_before_there_is_a_cluster_it_is_down(make_cluster, talk):
     client = talk(add_member(make_cluster(0, create=False)))
+    wait_until(lambda: client.info("ready") == "1", "etcd has answered it")
+    assert "no cluster yet" in client("dbsize").text
     assert is_down(client("get", LOW)) and is_down(client("dbsize"))
     assert client("cluster", "slots") == client("cluster", "shards") == []
     assert b"cluster_state:fail" in client("cluster", "info")
@@ -75,7 +77,6 @@ def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
     assert b"slave " + primary("cluster", "myid") in replica("cluster", "nodes")
     assert replica.info("master_port") == str(low[0].resp_port)
     assert primary.info("connected_slaves") == "1"
-    assert is_down(replica("flushall")) and is_down(replica("keys", "*"))
     assert replica("hello", 3)[b"role"] == b"replica"
     nodes = replica("cluster", "shards")[1][b"nodes"]
     assert [(node[b"role"], node[b"port"]) for node in nodes] == [
@@ -85,6 +86,46 @@ def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
     assert b"cluster_known_nodes:5\r\ncluster_size:2" in talk(spare)("cluster", "info")
     report = run("redis-cli", "--cluster", "check", f"127.0.0.1:{low[1].resp_port}").stdout
     assert "All nodes agree" in report and "All 16384 slots covered" in report
+
+
+KEYLESS_READS = (("dbsize",), ("keys", "*"), ("scan", 0), ("randomkey",))
+
+
+def test_a_healthy_replica_or_spare_says_what_it_is(cluster_of, talk):
+    cluster = cluster_of(1, 1)
+    (primary, replica), spare = cluster.crew(), add_member(cluster)
+    for member, role in ((replica, "replica"), (spare, "spare")):
+        client = talk(member)
+        await_layout(client, (0, 16383, [primary, replica]))
+        wait_until(lambda one=client: one.info("ready") == "1", "it is ready")
+        for words in KEYLESS_READS:
+            assert client(*words).text.startswith(f"ERR this server is a {role}")
+        for reply in (client("flushall"), client("flushdb"), client.transaction(("flushall",))):
+            assert reply.text.startswith(f"READONLY this server is a {role}")
+        assert client("ping") == "PONG"
+        assert client.info("cluster_role") == role
+        assert b"cluster_state:ok" in client("cluster", "info")
+    client = talk(replica)
+    assert client("dbsize").text.endswith(f"127.0.0.1:{primary.resp_port}")
+    assert client.info("master_link_status") == "up"
+
+
+def test_every_member_names_etcd_when_it_is_down(cluster_of, talk):
+    cluster = cluster_of(1, 1)
+    add_member(cluster)
+    cluster.await_registered()
+    cluster.etcd.members[0].kill()
+    add_member(cluster)
+    for member in cluster.members:
+        client = talk(member)
+        wait_until(lambda one=client: is_down(one("ping")), "it has noticed")
+        for words in (*KEYLESS_READS, ("flushall",), ("ping",)):
+            reply = client(*words)
+            assert is_down(reply) and "etcd" in reply.text, words
+        state = dict(line.split(":", 1) for line in client("cluster", "info").decode().splitlines())
+        assert state["cluster_state"] == "fail" and "etcd" in state["cluster_state_reason"]
+        assert client.info("ready") == "0" and "etcd" in client.info("not_ready_reason")
+    assert "etcd" in client("get", LOW).text
 
 
 def test_a_server_with_no_redis_port_is_never_named(make_cluster, talk):
@@ -100,7 +141,7 @@ def test_a_server_with_no_redis_port_is_never_named(make_cluster, talk):
 
 
 def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
-    cluster = cluster_of(1, 1, lease_ms=3000)
+    cluster = cluster_of(1, 1, lease_ms=3000, min_copies=1)
     old, new = cluster.crew()
     assert talk(old).transaction(("set", LOW, 1), ("set", "{bar}2", 2)) == ["OK", "OK"]
     commands = [("get", LOW), ("set", "a", "b"), ("set", "long", "x" * 200_000), ("del", "{bar}2")]
@@ -179,7 +220,7 @@ def test_without_a_lease_nothing_is_read_or_written(cluster_of, talk):
 
 
 def test_too_few_copies_stop_writes_but_not_reads(cluster_of, talk):
-    cluster = cluster_of(1, 1, min_copies=2)
+    cluster = cluster_of(1, 1)
     primary, replica = cluster.crew()
     client = talk(primary)
     wait_until(lambda: client("set", LOW, 1) == "OK", "it has two copies")
@@ -191,7 +232,7 @@ def test_too_few_copies_stop_writes_but_not_reads(cluster_of, talk):
 
 
 def test_a_thawed_primary_never_gives_the_old_value(cluster_of, talk):
-    cluster = cluster_of(1, 1)
+    cluster = cluster_of(1, 1, min_copies=1)
     old, new = cluster.crew()
     stale = talk(old)
     assert stale("set", LOW, "old") == "OK"
@@ -223,7 +264,7 @@ def test_a_transaction_does_not_outlive_its_slot(cluster_of, talk):
 
 
 def test_redis_cli_follows_a_failover_and_a_move(cluster_of):
-    cluster = cluster_of(2, 1)
+    cluster = cluster_of(2, 1, min_copies=1)
     (dead, heir), (_, entry) = cluster.crew(0), cluster.crew(1)
 
     def cli(*words):
@@ -241,7 +282,7 @@ def test_redis_cli_follows_a_failover_and_a_move(cluster_of):
 
 @pytest.mark.parametrize("library", ["redis-py", "ioredis"])
 def test_one_client_of_a_library_follows_every_change(cluster_of, client_command, cleanup, library):
-    cluster = cluster_of(2, 1)
+    cluster = cluster_of(2, 1, min_copies=1)
     (_, heir), (dead, survivor) = cluster.crew(0), cluster.crew(1)
     client = Process([*client_command(library), "follow", heir.resp_port])
     cleanup.callback(client.close)
@@ -259,7 +300,7 @@ def test_one_client_of_a_library_follows_every_change(cluster_of, client_command
     third = add_member(cluster)
     cluster.await_registered()
     cluster.ctl("add", third.address)
-    cluster.ctl("rebalance")
+    cluster.ctl("rebalance", "--replicas", 0)
     assert not errors()
     dead.kill()
     cluster.await_seat(survivor, role="primary", state="serving")

@@ -34,7 +34,7 @@ static void begin_section(struct info *info, const char *name)
 static void add_text(struct info *info, const char *name, const char *text)
 {
     if (info->wanted)
-        rkv_output_print(&info->lines, "%s:%s\r\n", name, text);
+        rkv_output_field(&info->lines, name, text);
 }
 
 static void add_count(struct info *info, const char *name, uint64_t count)
@@ -72,6 +72,11 @@ static void add_server(struct info *info, const struct rkv_resp *resp)
     add_count(info, "tcp_port", resp->port);
     add_count(info, "uptime_in_seconds", uptime_s);
     add_count(info, "uptime_in_days", uptime_s / 86400);
+    struct rkv_error why;
+    bool ready = rkv_service_check_ready(resp->service, &why) == RKV_OK;
+    add_count(info, "ready", ready);
+    if (!ready)
+        add_text(info, "not_ready_reason", why.text);
 }
 
 static void add_replication(struct info *info, const struct rkv_resp *resp)
@@ -84,12 +89,19 @@ static void add_replication(struct info *info, const struct rkv_resp *resp)
     if (is_replica) {
         add_text(info, "master_host", primary.host);
         add_count(info, "master_port", primary.resp_port);
+        struct rkv_error why;
+        add_text(info, "master_link_status",
+                 rkv_member_check_ready(resp->options.member, &why) == RKV_OK ? "up" : "down");
     }
     add_count(info, "connected_slaves", copies && !is_replica ? copies - 1 : 0);
 }
 
 void rkv_run_info(struct rkv_command *command)
 {
+    static const char *const roles[] = {[RKV_ROLE_UNKNOWN] = "unknown",
+                                        [RKV_ROLE_SPARE] = "spare",
+                                        [RKV_ROLE_REPLICA] = "replica",
+                                        [RKV_ROLE_PRIMARY] = "primary"};
     const struct rkv_resp *resp = command->client->desk->resp;
     const struct rkv_service_options *options = &resp->options;
     struct info info = {.command = command, .stats = "\n"};
@@ -107,7 +119,7 @@ void rkv_run_info(struct rkv_command *command)
     add_text(&info, "used_memory_human", rkv_size_text(stat_of(&info, "arena_used_bytes")).text);
     add_count(&info, "maxmemory", stat_of(&info, "arena_bytes"));
     add_text(&info, "maxmemory_policy", policy_of(options));
-    add_count(&info, "mem_clients_normal", resp->heap_bytes);
+    add_count(&info, "mem_clients_normal", resp->memory.bytes);
 
     begin_section(&info, "Persistence");
     add_count(&info, "loading", 0);
@@ -120,8 +132,9 @@ void rkv_run_info(struct rkv_command *command)
     add_count(&info, "expired_keys", stat_of(&info, "expirations"));
     add_count(&info, "evicted_keys",
               stat_of(&info, options->disk ? "disk_evictions" : "evictions"));
-    add_count(&info, "keyspace_hits", rkv_resp_total(resp, RKV_RESP_HITS));
-    add_count(&info, "keyspace_misses", rkv_resp_total(resp, RKV_RESP_MISSES));
+    struct rkv_read_totals reads = rkv_service_reads(resp->service);
+    add_count(&info, "keyspace_hits", reads.hits);
+    add_count(&info, "keyspace_misses", reads.misses);
     add_count(&info, "protocol_errors", rkv_resp_total(resp, RKV_RESP_PROTOCOL_ERRORS));
     add_count(&info, "stalled_clients", rkv_resp_total(resp, RKV_RESP_STALLS));
 
@@ -129,6 +142,8 @@ void rkv_run_info(struct rkv_command *command)
 
     begin_section(&info, "Cluster");
     add_count(&info, "cluster_enabled", rkv_resp_is_clustered(resp));
+    if (options->member)
+        add_text(&info, "cluster_role", roles[rkv_member_role(options->member)]);
 
     uint64_t keys;
     if (!rkv_store_count_keys(options->store, &keys) && options->disk)
@@ -168,7 +183,7 @@ void rkv_run_config_get(struct rkv_command *command)
         {"appendfsync", strcmp(options->durability, "sync") ? "everysec" : "always", 0},
         {"cluster-enabled", rkv_resp_is_clustered(resp) ? "yes" : "no", 0},
         {"cluster-require-full-coverage", "no", 0},
-        {"client-query-buffer-limit", NULL, resp->request_bytes_max},
+        {"client-query-buffer-limit", NULL, resp->memory.request_bytes_max},
         {"databases", NULL, 1},
         {"maxclients", NULL, options->connections_max},
         {"maxmemory", NULL, rkv_store_arena(options->store)->geometry.arena_bytes},

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
 #include "server/cluster/member.h"
@@ -20,6 +19,7 @@ struct view {
     const struct rkv_map *map; /* NULL while there is no cluster */
     unsigned shards;
     struct rkv_shard self;
+    struct rkv_error fault; /* empty unless the cluster is down for this server */
 };
 
 /* The servers of one shard that are listed, its primary first. */
@@ -56,6 +56,8 @@ static void show(struct rkv_command *command, void (*reply)(const struct view *)
     struct view view = {.resp = resp, .out = command->out};
     if (!is_enabled(command))
         return;
+    if (rkv_resp_check_cluster(resp, &view.fault) == RKV_OK)
+        *view.fault.text = '\0';
     const struct rkv_membership *cluster = rkv_resp_lock_map(resp);
     if (cluster) {
         view.map = &cluster->map;
@@ -222,23 +224,22 @@ static void reply_nodes(const struct view *view)
     rkv_reply_lines(view->out, &lines);
 }
 
-static bool has_lost_its_lease(const struct rkv_resp *resp)
-{
-    uint64_t until_ns =
-        resp->options.member ? rkv_member_authority(resp->options.member)->until_ns : 0;
-    return until_ns && rkv_now_ns() >= until_ns;
-}
-
 static void reply_info(const struct view *view)
 {
     struct rkv_output lines = {0};
     struct census census = count(view, ANY_SHARD);
+    const char *fault = *view->fault.text ? view->fault.text
+                        : !view->shards   ? "there is no cluster yet; see `kvctl cluster create`"
+                        : !census.slots   ? "no primary has a --resp-port"
+                                          : NULL;
     rkv_output_print(&lines,
                      "cluster_state:%s\r\ncluster_slots_assigned:%u\r\ncluster_slots_ok:%u\r\n"
                      "cluster_known_nodes:%u\r\ncluster_size:%u\r\ncluster_current_epoch:%u\r\n",
-                     census.slots && !has_lost_its_lease(view->resp) ? "ok" : "fail", census.slots,
-                     census.slots, census.nodes + !census.has_self, census.shards,
+                     fault ? "fail" : "ok", census.slots, census.slots,
+                     census.nodes + !census.has_self, census.shards,
                      view->shards ? view->map->epoch : 0);
+    if (fault)
+        rkv_output_field(&lines, "cluster_state_reason", fault);
     rkv_reply_lines(view->out, &lines);
 }
 

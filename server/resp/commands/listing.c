@@ -209,10 +209,8 @@ static enum rkv_step end(struct rkv_resp_call *call)
         request->status =
             rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
     else if (call->reply.failed)
-        request->status =
-            rkv_fail(&request->error, RKV_TOO_LARGE,
-                     "the keys are over the %s that the server can buffer now; use SCAN",
-                     rkv_size_text(call->reply.heap_bytes_max).text);
+        request->status = rkv_fail(&request->error, RKV_TOO_LARGE, "the keys are over %s; use SCAN",
+                                   rkv_resp_request_limit(&resp->memory).text);
     else if (listing->kind == RANDOMKEY)
         resp->cursors->random = listing->cursor;
     return RKV_STEP_DONE;
@@ -230,6 +228,12 @@ static enum rkv_step step(struct rkv_resp_call *call)
     struct rkv_resp_client *client = call->client;
     struct rkv_request *request = &call->transaction.request;
     uint64_t until_ns = rkv_now_ns() + SLICE_NS;
+    if (client->desk->resp->draining && listing->stage != AWAITING_PAGE) {
+        request->status = rkv_fail(&request->error, RKV_UNAVAILABLE, "the server is shutting down");
+        return RKV_STEP_DONE;
+    }
+    if (listing->kind == KEYS && rkv_resp_call_awaits_heap(call))
+        return RKV_STEP_BUSY;
     /* It pauses by saying that it is busy, which is no reason to give up. */
     call->busy_since_tick = 0;
     if (listing->stage == BEFORE_FIRST_PAGE) {

@@ -24,6 +24,7 @@ void rkv_run_multi(struct rkv_command *command)
 void rkv_run_exec(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
+    struct rkv_error error;
     if (!client->in_multi) {
         rkv_reply_error(command->out, "ERR EXEC without MULTI");
         return;
@@ -33,6 +34,8 @@ void rkv_run_exec(struct rkv_command *command)
     else if (client->multi_failed)
         rkv_reply_error(command->out,
                         "EXECABORT Transaction discarded because of previous errors.");
+    else if (!rkv_slot_is_undisputed(client->desk->resp, client->multi_slot, &error))
+        rkv_reply_error(command->out, "%s", error.text);
     else
         rkv_transact_multi(client);
     rkv_multi_discard(client);

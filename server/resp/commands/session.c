@@ -109,8 +109,11 @@ void rkv_run_echo(struct rkv_command *command)
 
 void rkv_run_ping(struct rkv_command *command)
 {
+    struct rkv_error why;
     if (command->count > 2)
         rkv_command_fail_arity(command);
+    else if (rkv_resp_check_cluster(command->client->desk->resp, &why) != RKV_OK)
+        rkv_reply_error(command->out, "CLUSTERDOWN %s", why.text);
     else if (command->count == 2)
         rkv_run_echo(command);
     else

@@ -33,7 +33,7 @@ bool rkv_quick_get(struct rkv_command *command)
         return false;
     if (status == RKV_NOT_FOUND)
         rkv_reply_null(command->out);
-    rkv_resp_count(desk, status == RKV_OK ? RKV_RESP_HITS : RKV_RESP_MISSES);
+    rkv_meter_count_read(desk->meter, status == RKV_OK);
     return true;
 }
 

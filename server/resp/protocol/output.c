@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "common/base/util.h"
 
 #define PART_BYTES_MIN 192
@@ -150,14 +151,16 @@ __attribute__((format(printf, 2, 0))) static size_t format_line(char line[LINE_B
 
 void rkv_reply_error(struct rkv_output *out, const char *format, ...)
 {
-    char line[1 + LINE_BYTES_MAX + 2] = "-";
+    char raw[LINE_BYTES_MAX], line[1 + RKV_ESCAPE_GROWTH * LINE_BYTES_MAX + 2];
     va_list list;
     va_start(list, format);
-    size_t length = 1 + format_line(line + 1, format, list);
+    size_t length = format_line(raw, format, list);
     va_end(list);
     for (size_t i = 0; i < length; i++)
-        if (line[i] == '\r' || line[i] == '\n')
-            line[i] = ' ';
+        if (raw[i] == '\r' || raw[i] == '\n')
+            raw[i] = ' ';
+    line[0] = '-';
+    length = 1 + rkv_escape(line + 1, sizeof line - 3, (struct rkv_bytes){raw, length});
     end_line(line + length);
     rkv_reply_raw(out, (struct rkv_bytes){line, length + 2});
 }
@@ -233,6 +236,16 @@ void rkv_output_print(struct rkv_output *lines, const char *format, ...)
     va_start(list, format);
     rkv_reply_raw(lines, (struct rkv_bytes){line, format_line(line, format, list)});
     va_end(list);
+}
+
+void rkv_output_field(struct rkv_output *lines, const char *name, const char *text)
+{
+    char safe[LINE_BYTES_MAX - 128];
+    rkv_escape(safe, sizeof safe, rkv_word(text));
+    /* Client libraries would take it for a list of a=1,b=2. */
+    for (char *sign = safe; (sign = strchr(sign, '='));)
+        *sign = ':';
+    rkv_output_print(lines, "%s:%s\r\n", name, safe);
 }
 
 void rkv_reply_lines(struct rkv_output *out, struct rkv_output *lines)

@@ -21,7 +21,8 @@ struct rkv_output {
 void rkv_reply_raw(struct rkv_output *out, struct rkv_bytes bytes);
 void rkv_reply_ok(struct rkv_output *out);
 void rkv_reply_status(struct rkv_output *out, const char *text);
-/* Starts with its code, such as ERR. Line ends become spaces. */
+/* Starts with its code, such as ERR. Line ends become spaces, and whatever else is not printable is
+ * escaped, since tools show an error as it comes. */
 void rkv_reply_error(struct rkv_output *out, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void rkv_reply_integer(struct rkv_output *out, int64_t number);
@@ -42,6 +43,8 @@ void rkv_reply_map(struct rkv_output *out, size_t pairs);
 /* Lines for people, gathered in an output of their own, which it empties. */
 void rkv_output_print(struct rkv_output *lines, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+/* Adds "name:text" as INFO does. Whatever the text, it stays one field on one line. */
+void rkv_output_field(struct rkv_output *lines, const char *name, const char *text);
 void rkv_reply_lines(struct rkv_output *out, struct rkv_output *lines);
 
 /* Moves all of `from` to the end. */

@@ -112,6 +112,19 @@ enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool
     return parsed;
 }
 
+size_t rkv_parser_skip(struct rkv_parser *parser, uint8_t *data, size_t size)
+{
+    if (!parser->position || data[0] != '*')
+        return 0;
+    size_t arrived = parser->in_bulk ? size - parser->position : 0;
+    uint32_t of_bulk = arrived < parser->bulk_bytes ? (uint32_t)arrived : parser->bulk_bytes;
+    size_t dropped = parser->position + of_bulk - 1;
+    data[dropped] = '*';
+    parser->position = 1;
+    parser->bulk_bytes -= of_bulk;
+    return dropped;
+}
+
 void rkv_parser_split(const struct rkv_parser *parser, const uint8_t *data,
                       struct rkv_bytes *arguments)
 {

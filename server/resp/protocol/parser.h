@@ -44,6 +44,10 @@ static inline void rkv_parser_omit(struct rkv_parser *parser)
     parser->bulk_bytes = 0;
 }
 
+/* After RKV_PARSED_PART, for a command whose arguments are not wanted: returns how many of its
+ * bytes the caller is to drop. It rewrites the next so that the rest can be parsed without them. */
+size_t rkv_parser_skip(struct rkv_parser *parser, uint8_t *data, size_t size);
+
 /* Sets all `done` arguments, for a command that took several calls or had too many. */
 void rkv_parser_split(const struct rkv_parser *parser, const uint8_t *data,
                       struct rkv_bytes *arguments);

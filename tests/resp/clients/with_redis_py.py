@@ -31,6 +31,10 @@ def single(port: int) -> None:
         with contextlib.suppress(redis.WatchError):
             pipeline.set("b", 0).execute()
     assert client.get("b") == b"4"
+    pipeline, value = client.pipeline(transaction=False), bytes(1_000_000)
+    for _ in range(40):
+        pipeline.set("long", value).get("long")
+    assert pipeline.execute() == [True, value] * 40
 
 
 def cluster(port: int) -> None:
