@@ -30,7 +30,6 @@ static void send_hello(struct rkv_session *session, uint64_t now_ns)
     if (session->handshake.hello_sent)
         return;
     rkv_handshake_send(&session->handshake, session->transport);
-    session->hello_sent = session->handshake.hello_sent;
     session->clock.asked_ns = now_ns;
 }
 

@@ -16,7 +16,6 @@ struct rkv_session {
     struct rkv_welcome welcome;
     struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
     char socket_path[RKV_SOCKET_PATH_BYTES];
-    bool hello_sent;
     struct rkv_handshake handshake;
     uint8_t *greeting; /* while it arrives */
     size_t greeting_bytes, greeting_total;

@@ -145,8 +145,7 @@ static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_st
 {
     struct visit visit = {.fd = fd, .address = *address, .address_bytes = bytes};
     struct rkv_error why;
-    enum rkv_status status =
-        http->options.config ? rkv_local_users_admit(http->options.config, fd, &why) : RKV_OK;
+    enum rkv_status status = rkv_local_users_admit(http->options.config, fd, &why);
     if (status != RKV_OK) {
         rkv_report(status == RKV_NOT_FOUND ? RKV_DEBUG : RKV_WARNING, "refusing http://%s: %s",
                    rkv_cm_name((const struct sockaddr *)address).text, why.text);

@@ -200,8 +200,6 @@ static void refuse(const struct listener *listener, int fd, enum rkv_status stat
 static bool admit(const struct listener *listener, int fd, const char *name)
 {
     const struct rkv_config *config = listener->sockets->config;
-    if (!config)
-        return true;
     struct rkv_error why;
     enum rkv_status status = rkv_descriptors_admit(config, fd, &why);
     if (status == RKV_OK && listener->via == RKV_VIA_TCP)
@@ -301,8 +299,7 @@ enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_servic
                                   struct rkv_resp *resp, struct rkv_worker *const *workers,
                                   unsigned worker_count, struct rkv_error *error)
 {
-    enum rkv_status status =
-        sockets->config ? rkv_descriptors_check(sockets->config, error) : RKV_OK;
+    enum rkv_status status = rkv_descriptors_check(sockets->config, error);
     if (status != RKV_OK)
         return status;
     sockets->service = service;
