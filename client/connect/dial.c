@@ -215,10 +215,11 @@ static enum rkv_status try_way(struct rkv_dial *dial, uint64_t now_ns, bool *gre
     if (status != RKV_OK)
         return status;
     if (!*greeted && now_ns >= dial->try_deadline_ns)
-        return rkv_fail(error, RKV_TIMEOUT, "%s",
-                        dial->trying.handshake.hello_sent
-                            ? "connected, but no greeting came in time"
-                            : "no answer came in time");
+        return rkv_fail(
+            error, RKV_TIMEOUT, "%s",
+            dial->trying.handshake.hello_sent
+                ? "connected, but no greeting came in time; the server is stuck, or is not kvserver"
+                : "no answer came in time");
     /* A remote server's path may well name another server's socket on this host. */
     if (*greeted && dial->fallback.transport && dial->way == RKV_SCHEME_LOCAL &&
         dial->trying.welcome.boot_id != dial->fallback.welcome.boot_id)
