@@ -118,20 +118,20 @@ def relay(etcd):
         ({"etcd": " , "}, "no etcd URL"),
         ({"etcd": "127.0.0.1:1"}, "is not http://HOST"),
         ({"etcd": "http://127.0.0.1:1/v3"}, "is not http://HOST"),
-        ({"etcd": "http://me:secret@127.0.0.1:1"}, "no user or password"),
+        ({"etcd": "http://me:hunter2@127.0.0.1:1"}, "no user or password"),
         ({"etcd": ",".join(["http://127.0.0.1:1"] * 10)}, "more than 9"),
         ({"name": "a/b"}, "a cluster's name"),
         ({"name": "n" * 65}, "a cluster's name"),
         ({"etcd_ca_file": __file__}, "does not begin with https://"),
-        ({"etcd_ca_file": "/nonexistent"}, "read /nonexistent"),
+        ({"etcd": "https://127.0.0.1:1", "etcd_ca_file": "/nonexistent"}, "read /nonexistent"),
         ({"etcd_cert_file": __file__}, "go together"),
         ({"etcd_user": "me"}, "go together"),
-        ({"etcd_user": "me", "etcd_password_file": "/dev/null"}, "must be etcd's password"),
+        ({"etcd_user": "me", "etcd_password_file": "/dev/null"}, "etcd's password: "),
     ],
 )
 def test_a_mistake_in_the_options_is_named(registry_of, changes, words):
     text = fails(Status.INVALID, words, registry_of, {"etcd": "http://127.0.0.1:1"}, **changes)
-    assert "secret" not in text
+    assert "hunter2" not in text
 
 
 def test_presences_are_read_by_name_or_all_and_only_of_this_cluster(etcd, registry_of):
@@ -234,11 +234,17 @@ def test_an_order_whose_reply_is_lost_has_an_unknown_outcome(relay, registry_of)
     registry = registry_of({"etcd": relay.url})
     registry.call("announce", "a:1", 600, "spare")
 
-    def lose_the_next_reply(pass_on):
-        relay.meddle = lambda pass_on: pass_on() and None
-        return pass_on()
+    def lose_reply(after):
+        def meddle(pass_on):
+            reply = pass_on()
+            if not after:
+                return None
+            relay.meddle = lose_reply(after - 1)
+            return reply
 
-    relay.meddle = lose_the_next_reply
+        return meddle
+
+    relay.meddle = lose_reply(after=2)  # the charter and etcd's alarms are read first
     fails(Status.OUTCOME_UNKNOWN, "may or may not", registry.order, "create")
     assert registry.order("status")["epoch"] == 1
 
@@ -247,11 +253,11 @@ def test_an_order_whose_reply_is_lost_has_an_unknown_outcome(relay, registry_of)
     ("reply", "status", "words"),
     [
         ((200, b"<html>"), Status.UNAVAILABLE, "not etcd's"),
-        ((404, b"Not \x1b[2JFound"), Status.UNAVAILABLE, "HTTP 404: Not "),
+        ((502, b"Bad \x1b[2JGateway"), Status.UNAVAILABLE, "HTTP 502: Bad "),
         ((200, b" " * (5 << 20)), Status.UNAVAILABLE, "the reply is over"),
         ((200, b'{"header": {}}'), Status.PROTOCOL, "lacks a part"),
     ],
-    ids=["html", "404", "huge", "hollow"],
+    ids=["html", "502", "huge", "hollow"],
 )
 def test_a_reply_that_is_not_etcds_is_an_error(relay, registry_of, reply, status, words):
     registry = registry_of({"etcd": relay.url}).found_cluster()

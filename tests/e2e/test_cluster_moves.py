@@ -63,6 +63,7 @@ def test_long_values_ttls_and_versions_survive_a_move_a_failover_and_a_removal(
     cluster.await_seat(replica, role="primary", state="serving")
     require_the_same()
 
+    primary.start()  # a move's target needs its two copies
     cluster.ctl("remove", "--shard", first)
     assert [shard["slots"] for shard in cluster.status()["shards"]] == ["0-16383"]
     cluster.members[0].stop()

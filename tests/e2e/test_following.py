@@ -83,7 +83,7 @@ class StandIn:
 
     def _data(self, kind):
         if kind == wire.HELLO:
-            greeting = (wire.MAGIC, 1, WELCOME.size, 0, 1, 0, 1 << 29)
+            greeting = (wire.MAGIC, wire.VERSION, WELCOME.size, 0, 1, 0, 1 << 29)
             geometry = (1 << 20, 0, 0, 0, 1, 20, 0, 0)
             place = (self.epoch, len(self.text), self.shard)
             return WELCOME.pack(*greeting, *geometry, 0, 0, 0, 0, 1, *place) + self.text
