@@ -15,15 +15,10 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     const struct rkv_service *service = connection->desk->service;
     struct rkv_engine *engine = service->options.engine;
     const struct rkv_arena *arena = rkv_engine_arena(engine);
-    struct rkv_hello hello = {0};
-    if (frame->data.size >= sizeof hello)
-        memcpy(&hello, frame->data.data, sizeof hello);
-    if (hello.magic != RKV_PROTOCOL_MAGIC)
-        return rkv_fail(error, RKV_PROTOCOL, "the greeting is not rdmakv's");
-    if (hello.version_min > RKV_PROTOCOL_VERSION || hello.version_max < RKV_PROTOCOL_VERSION)
-        return rkv_fail(error, RKV_UNSUPPORTED,
-                        "the client speaks protocol versions %u to %u, and this server only %d",
-                        hello.version_min, hello.version_max, RKV_PROTOCOL_VERSION);
+    struct rkv_hello hello; /* admission.c has checked its magic and versions */
+    if (frame->data.size < sizeof hello)
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting is cut short");
+    memcpy(&hello, frame->data.data, sizeof hello);
 
     struct rkv_bytes path = {service->options.socket_path, strlen(service->options.socket_path)};
     struct rkv_bytes tokens = {connection->peer->tokens, 0};
@@ -196,13 +191,17 @@ enum rkv_status rkv_handle_backup(struct rkv_call *call, const struct rkv_frame 
     struct rkv_disk *disk = call->connection->desk->service->options.disk;
     if (!rkv_call_allocate(call, RKV_PATH_BYTES))
         return RKV_OK;
+    char path[RKV_PATH_BYTES];
     enum rkv_status status =
-        disk ? rkv_disk_backup(disk, call->memory, &call->request.error)
+        disk ? rkv_disk_backup(disk, path, &call->request.error)
              : rkv_fail(&call->request.error, RKV_UNSUPPORTED,
                         "a server with --durability none has no files to back up; use kvctl dump");
-    if (status == RKV_OK)
-        rkv_call_reply(call, (struct rkv_bytes){call->memory, strlen(call->memory)});
-    else
+    if (status != RKV_OK) {
         rkv_call_fail(call, status);
+        return RKV_OK;
+    }
+    /* As in the stats. A cluster's client gives each shard's path a line. */
+    size_t bytes = rkv_escape(call->memory, RKV_PATH_BYTES, (struct rkv_bytes){path, strlen(path)});
+    rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
     return RKV_OK;
 }

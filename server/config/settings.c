@@ -27,7 +27,8 @@ const struct rkv_setting rkv_settings[] = {
     {"read-only-secret-file", RKV_SETTING_TEXT, FIELD(read_only_secret_file), "FILE", NULL, 0, 0,
      "Likewise, for clients that may not write, flush or back up"},
     {"insecure", RKV_SETTING_SWITCH, FIELD(insecure), "", NULL, 0, 1,
-     "Listen beyond loopback with no secret: anyone who can connect may read and write"},
+     "With no secret, admit every user and listen beyond loopback: anyone who can connect may "
+     "read and write"},
     {"traffic-class", RKV_SETTING_COUNT, FIELD(traffic_class), "N", "0", 0, 255,
      "The RoCE traffic class of what the server sends: the DSCP times four; 0 is each client's"},
     {"memory", RKV_SETTING_SIZE, FIELD(memory), "SIZE", "256M", RKV_ARENA_BYTES_MIN,
@@ -44,7 +45,7 @@ const struct rkv_setting rkv_settings[] = {
     {"data-dir", RKV_SETTING_TEXT, FIELD(data_dir), "DIR", NULL, 0, 0,
      "Created if absent. Default: ~/.local/share/rdmakv/PORT, or under $XDG_DATA_HOME"},
     {"backup-dir", RKV_SETTING_TEXT, FIELD(backup_dir), "DIR", NULL, 0, 0,
-     "Where kvctl backup puts its copies. Default: backups, in the data directory"},
+     "Where kvctl backup puts its copies. Default: DATA-DIR-backups, beside the data directory"},
     {"log-size", RKV_SETTING_SIZE, FIELD(log_size), "SIZE", NULL, 256 * RKV_KIB, 16 * RKV_GIB,
      "Bounds the write-ahead log, and memory for writes awaiting a checkpoint. "
      "Default: 256M, or an eighth of a small file system"},
@@ -81,7 +82,8 @@ const struct rkv_setting rkv_settings[] = {
     {"peer-transport", RKV_SETTING_CHOICE, FIELD(peer_transport), "auto|rdma|tcp", "auto", 0, 0,
      "How this member copies from others; auto is RDMA where it works"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,
-     "Workers. Default: one for each of --cpus, or else half the processors, up to 8"},
+     "Workers. Default: one for each of --cpus, or else half the processors that the cgroup "
+     "allows, up to 8"},
     {"cpus", RKV_SETTING_CPUS, FIELD(cpus), "LIST", NULL, 0, 0,
      "Pins each worker to one of these processors, such as 0-3,8. Default: no pinning"},
     {"poll-us", RKV_SETTING_COUNT, FIELD(poll_us), "N", "200", 0, 1000000,
@@ -89,7 +91,7 @@ const struct rkv_setting rkv_settings[] = {
     {"io-uring", RKV_SETTING_CHOICE, FIELD(io_uring), "off|auto", "auto", 0, 0,
      "Use io_uring where it is allowed, or never"},
     {"max-connections", RKV_SETTING_COUNT, FIELD(max_connections), "N", "16384", 1, 1000000,
-     "On all transports together"},
+     "On all transports together; the limit on open files bounds them too"},
     {"heartbeat-ms", RKV_SETTING_COUNT, FIELD(heartbeat_ms), "N", "5000", 1, DAY_MS,
      "Silence after which the adapter of an RDMA client is probed"},
     {"stall-timeout-ms", RKV_SETTING_COUNT, FIELD(stall_timeout_ms), "N", "30000", 1, DAY_MS,
@@ -103,16 +105,3 @@ const struct rkv_setting rkv_settings[] = {
     {0},
 };
 _Static_assert(RKV_COUNT(rkv_settings) <= RKV_SETTINGS_MAX, "sources keep a bit for each");
-
-const struct rkv_setting *rkv_setting_find(const char *name, struct rkv_error *error)
-{
-    const struct rkv_setting *nearest = rkv_settings;
-    for (const struct rkv_setting *known = rkv_settings; known->name; known++)
-        if (rkv_spelling_distance(name, known->name) < rkv_spelling_distance(name, nearest->name))
-            nearest = known;
-    if (rkv_spelling_distance(name, nearest->name) == 0)
-        return nearest;
-    rkv_fail(error, RKV_INVALID, "there is no setting \"%.60s\"; the nearest is \"%s\"", name,
-             nearest->name);
-    return NULL;
-}
