@@ -93,6 +93,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .backup_directory = config->backup_dir,
         .sync = config->durability == RKV_DURABILITY_SYNC,
         .try_io_uring = config->io_uring == RKV_IO_URING_AUTO,
+        .lanes = (unsigned)config->threads + 1,
         .log_bytes_max = config->log_size,
         .now_ms = rkv_server_ms,
     };
@@ -110,7 +111,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .memory_bytes = config->memory,
         .slice_bytes = config->slice_size,
         .huge_pages = (enum rkv_huge_pages)config->huge_pages,
-        .lanes = (unsigned)config->threads,
+        .lanes = disk.lanes,
         .disk = server->disk,
         .sync = disk.sync,
         .evict = config->when_full == RKV_WHEN_FULL_EVICT,
@@ -206,6 +207,7 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
     describe(server);
+    rkv_engine_expect_remote_readers(server->engine);
     enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
     if (status != RKV_OK)
         return status;

@@ -49,7 +49,8 @@ static bool poll_desk(struct rkv_poller *poller)
     bool worked = !rkv_list_empty(&desk->woken);
     serve(&desk->woken);
     /* After all of them, so that their writes share a sync. */
-    return rkv_engine_poll(desk->service->options.engine) || worked;
+    return rkv_engine_poll(desk->service->options.engine, rkv_worker_number(desk->worker)) ||
+           worked;
 }
 
 static bool arm_desk(struct rkv_poller *poller)
@@ -87,9 +88,10 @@ static void open_desk(void *context)
     struct rkv_desk *desk = opening->desk;
     struct rkv_disk *disk = desk->service->options.disk;
     rkv_worker_add_poller(desk->worker, &desk->poller);
-    if (disk && desk == desk->service->desks)
+    if (disk)
         opening->status =
-            rkv_loop_watch(rkv_worker_loop(desk->worker), rkv_disk_descriptor(disk, 0), POLLIN,
+            rkv_loop_watch(rkv_worker_loop(desk->worker),
+                           rkv_disk_descriptor(disk, rkv_worker_number(desk->worker)), POLLIN,
                            disk_signalled, desk, &desk->disk_watch, opening->error);
 }
 

@@ -21,7 +21,8 @@ struct attempt {
     uint32_t lacking_bytes; /* if not 0, reclaim this and try again */
 };
 
-bool rkv_parse_counter(struct rkv_bytes value, int64_t *counter)
+/* Only the shortest spelling counts, as in Redis: no "+1", "01" or "-0". */
+static bool parse_counter(struct rkv_bytes value, int64_t *counter)
 {
     char text[COUNTER_BYTES_MAX + 1], again[sizeof text];
     if (value.size > COUNTER_BYTES_MAX)
@@ -44,7 +45,7 @@ static enum rkv_status decide_add(struct rkv_request *request, struct attempt *a
     const struct rkv_key_state *before = &attempt->before;
     int64_t counter = 0;
     if (before->exists &&
-        !rkv_parse_counter((struct rkv_bytes){before->body.data, before->value_bytes}, &counter)) {
+        !parse_counter((struct rkv_bytes){before->body.data, before->value_bytes}, &counter)) {
         request->counter = 0;
         return rkv_fail(&request->error, RKV_NOT_A_NUMBER,
                         "the key's value is not a 64-bit integer in decimal");

@@ -7,7 +7,4 @@
 enum rkv_step rkv_step_write(struct rkv_request *request);
 enum rkv_step rkv_step_flush(struct rkv_request *request);
 
-/* A counter's value. Only the shortest spelling counts, as in Redis: no "+1", "01" or "-0". */
-bool rkv_parse_counter(struct rkv_bytes value, int64_t *counter);
-
 #endif

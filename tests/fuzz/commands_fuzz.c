@@ -146,7 +146,7 @@ static void start_server(void)
     RKV_ASSERT(rkv_engine_open(&memory, &store, &error) == RKV_OK);
     RKV_ASSERT(rkv_worker_start(0, false, 0, &worker, &error) == RKV_OK);
     struct rkv_service_options options = {
-        .store = store,
+        .engine = store,
         .workers = &worker,
         .worker_count = 1,
         .connections_max = 1,

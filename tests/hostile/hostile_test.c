@@ -10,8 +10,9 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "server/cache/compact.h"
+#include "server/engine/engine.h"
 #include "server/report.h"
-#include "server/store/internal.h"
 #include "tests/hostile/hostile.h"
 #include "tests/support/scratch.h"
 
@@ -21,22 +22,25 @@ struct scenario {
     unsigned long_per_100;     /* puts of chunked values */
     unsigned expiring_per_100; /* writes with a TTL */
     bool evicts, durable;
+    bool shrinks; /* most keys are deleted now and then, so that the index merges segments */
 };
 
 static struct scenario scenario;
-static struct rkv_engine *store;
+static struct rkv_engine *engine;
 static struct key *written; /* the key of the write in progress */
 static bool missed_while_written;
 static atomic_bool notified;
 static int64_t stamps;
-static struct rkv_partition totals;
-static uint64_t splits, flushes;
+static struct rkv_cache_counts totals;
+static uint64_t splits, merges, flushes;
+static bool deleting;
 
 static bool is_indexed(const struct key *key)
 {
-    struct rkv_spot spot;
-    return rkv_spot_find(store, rkv_key_hash(&store->arena.geometry, name_of(key)), name_of(key),
-                         &spot);
+    struct rkv_cursor cursor;
+    return rkv_cursor_find(&engine->cache,
+                           rkv_key_hash(&engine->cache.arena.geometry, name_of(key)), name_of(key),
+                           &cursor);
 }
 
 static void add_visible_state(struct key *key, struct state state)
@@ -89,7 +93,7 @@ static enum rkv_status run(struct rkv_request *request)
         for (size_t i = 0; step == RKV_STEP_ORDERED && i < KEYS; i++)
             keys[i].visible = keys[i].count;
         do {
-            if (!rkv_engine_poll(store) && !rkv_flush_sweep(store))
+            if (!rkv_engine_poll(engine, 0) && !rkv_sweep_some(engine->sweeper))
                 sched_yield();
         } while (step != RKV_STEP_BUSY && !atomic_exchange(&notified, false));
     }
@@ -125,7 +129,7 @@ static enum rkv_request_kind plan(struct state before, uint64_t ttl_ms, struct s
 {
     uint64_t expiry_ms = ttl_ms ? rkv_server_ms() + ttl_ms : 0, dice = pick(100);
     *after = before;
-    if (dice < 25) {
+    if (dice < 25 || deleting) {
         *after = (struct state){0};
         return RKV_REQUEST_DELETE;
     }
@@ -151,9 +155,9 @@ static void write_key(struct key *key)
         note_gone(key);
     struct state before = current_state(key), after;
     uint64_t ttl_ms = pick(100) < scenario.expiring_per_100 ? 1 + pick(40) : 0;
-    uint64_t evictions = store->partitions[0].evictions;
+    uint64_t evictions = engine->cache.partitions[0].counts.evictions;
     struct rkv_request request;
-    rkv_request_begin(&request, store, plan(before, ttl_ms, &after), name_of(key));
+    rkv_request_begin(&request, engine, plan(before, ttl_ms, &after), name_of(key));
     request.ttl_ms = ttl_ms;
     request.counter = after.stamp - before.stamp;
 
@@ -167,7 +171,7 @@ static void write_key(struct key *key)
         request.kind == RKV_REQUEST_PUT ? put(&request, &after) : run(&request);
     written = NULL;
 
-    bool evicted_some = store->partitions[0].evictions > evictions;
+    bool evicted_some = engine->cache.partitions[0].counts.evictions > evictions;
     if (missed_while_written && !evicted_some)
         violation(key, "a false miss");
     if (status == RKV_NOT_FOUND) {
@@ -190,7 +194,7 @@ static void flush(void)
             key->visible = key->count;
     }
     struct rkv_request request;
-    rkv_request_begin(&request, store, RKV_REQUEST_FLUSH, (struct rkv_bytes){0});
+    rkv_request_begin(&request, engine, RKV_REQUEST_FLUSH, (struct rkv_bytes){0});
     assert_int_equal(run(&request), RKV_OK);
     for (struct key *key = keys; key < keys + KEYS; key++)
         key->floor = key->count - 1;
@@ -201,10 +205,21 @@ static void flush(void)
 static void get(struct key *key)
 {
     struct rkv_request request;
-    rkv_request_begin(&request, store, RKV_REQUEST_GET, name_of(key));
+    rkv_request_begin(&request, engine, RKV_REQUEST_GET, name_of(key));
     request.wants_value = true;
     attract_readers(key);
     assert_int_equal(run(&request), current_state(key).exists ? RKV_OK : RKV_NOT_FOUND);
+}
+
+/* Readers keep their directories, which soon name segments whose memory has been used again. */
+static void shrink(void)
+{
+    deleting = true;
+    for (struct key *key = keys + HOT_KEYS; key < keys + KEYS; key++)
+        if (pick(16) && current_state(key).exists)
+            write_key(key);
+    deleting = false;
+    rkv_sweep_some(engine->sweeper);
 }
 
 static void act(unsigned number)
@@ -213,11 +228,15 @@ static void act(unsigned number)
     struct key *key = &keys[pick(pick(2) ? HOT_KEYS : KEYS)];
     if (number == scenario.writes * 7 / 8) {
         flush();
+    } else if (scenario.shrinks && number % 4000 == 3999) {
+        shrink();
     } else if (dice < 2) {
-        rkv_heap_begin_round(store->heap);
-        rkv_compact_page(store, 8);
+        struct rkv_compaction compaction = {0};
+        rkv_heap_begin_round(engine->cache.heap);
+        for (rkv_compaction_begin(&engine->cache, &compaction, 8); compaction.from;)
+            rkv_compaction_step(&engine->cache, &compaction);
     } else if (dice < 20) {
-        rkv_expire_page(store);
+        rkv_reclaim_expired(engine->reclaimer);
     } else if (dice < 200 && scenario.durable) {
         get(key);
     } else {
@@ -235,7 +254,7 @@ static void crowd_hot_keys(void)
     for (unsigned tried = 0, found = 0; found < HOT_KEYS / 2; tried++) {
         struct key *key = &keys[found];
         rkv_format(key->name, sizeof key->name, "crowded-%u", tried);
-        uint64_t hash = rkv_key_hash(&store->arena.geometry, name_of(key));
+        uint64_t hash = rkv_key_hash(&engine->cache.arena.geometry, name_of(key));
         found += rkv_hash_bucket(0, hash) == 0 && rkv_low_bits(hash, 4) == 15;
     }
 }
@@ -244,10 +263,10 @@ static void play(uint64_t seed)
 {
     seed_world(seed, scenario.durable);
     struct rkv_engine_options options = {.memory_bytes = 5 * RKV_MIB,
-                                        .slice_bytes = RKV_MIB,
-                                        .lanes = 1,
-                                        .sync = scenario.durable,
-                                        .evict = scenario.evicts};
+                                         .slice_bytes = RKV_MIB,
+                                         .lanes = 1,
+                                         .sync = scenario.durable,
+                                         .evict = scenario.evicts};
     struct rkv_scratch folder;
     struct rkv_error error;
     if (scenario.durable) {
@@ -258,21 +277,23 @@ static void play(uint64_t seed)
                                         .now_ms = rkv_server_ms};
         assert_int_equal(rkv_disk_open(&disk, &options.disk, &error), RKV_OK);
     }
-    assert_int_equal(rkv_engine_open(&options, &store, &error), RKV_OK);
+    assert_int_equal(rkv_engine_open(&options, &engine, &error), RKV_OK);
+    rkv_engine_expect_remote_readers(engine);
     open_oracle();
     crowd_hot_keys();
-    open_readers(&store->arena, unexplained_miss);
+    open_readers(&engine->cache.arena, unexplained_miss);
     for (unsigned i = 0; i < scenario.writes && !violations; i++)
         act(i);
     close_readers();
     close_oracle();
 
-    splits += rkv_index_stats(store->index).splits;
-    totals.moves += store->partitions[0].moves;
-    totals.evictions += store->partitions[0].evictions;
-    totals.expirations += store->partitions[0].expirations;
-    totals.disk_loads += store->partitions[0].disk_loads;
-    rkv_engine_close(store);
+    splits += rkv_index_stats(engine->cache.index).splits;
+    merges += rkv_index_stats(engine->cache.index).merges;
+    totals.moves += engine->cache.partitions[0].counts.moves;
+    totals.evictions += engine->cache.partitions[0].counts.evictions;
+    totals.expirations += engine->cache.partitions[0].counts.expirations;
+    totals.loads += engine->cache.partitions[0].counts.loads;
+    rkv_engine_close(engine);
     if (scenario.durable) {
         assert_int_equal(rkv_disk_close(options.disk, &error), RKV_OK);
         rkv_scratch_close(&folder);
@@ -280,6 +301,7 @@ static void play(uint64_t seed)
 }
 
 static const struct scenario small = {.writes = 12000, .value_bytes = 120};
+static const struct scenario shrinking = {.writes = 14000, .value_bytes = 120, .shrinks = true};
 static const struct scenario chunked = {
     .writes = 1500, .value_bytes = 2000, .long_per_100 = 8, .expiring_per_100 = 20};
 
@@ -288,8 +310,8 @@ static const struct scenario chunked = {
 static void a_missing_check_is_caught(void **state)
 {
     (void)state;
-    for (uint64_t seed = 1; seed <= 40 && !violations; seed++) {
-        scenario = seed % 2 ? small : chunked;
+    for (uint64_t seed = 1; seed <= 60 && !violations; seed++) {
+        scenario = seed % 3 == 1 ? small : seed % 3 == 2 ? chunked : shrinking;
         play(seed);
     }
     assert_true(violations > 0);
@@ -304,10 +326,10 @@ static void play_rounds(struct scenario chosen)
     uint64_t seed = rkv_test_number("RKV_SEED", 1), rounds = rkv_test_number("RKV_ROUNDS", 1);
     print_message("RKV_SEED=%" PRIu64 "\n", seed);
     scenario = chosen;
-    totals = (struct rkv_partition){0};
+    totals = (struct rkv_cache_counts){0};
     reader_counts = (struct reader_counts){0};
     violations = 0;
-    splits = flushes = 0;
+    splits = merges = flushes = 0;
     for (uint64_t round = 0; round < rounds && !violations; round++)
         play(seed + round);
     assert_int_equal(violations, 0);
@@ -321,6 +343,14 @@ static void overwrites_deletes_counters_reuse_and_splits(void **state)
     (void)state;
     play_rounds(small);
     assert_true(splits > 0 && reader_counts.detours > 0 && reader_counts.overflow_reads > 0);
+    assert_true(reader_counts.asks < reader_counts.hits / 20);
+}
+
+static void merges_and_the_reuse_of_segments(void **state)
+{
+    (void)state;
+    play_rounds(shrinking);
+    assert_true(merges > 3 && splits > merges / 2);
     assert_true(reader_counts.asks < reader_counts.hits / 20);
 }
 
@@ -349,11 +379,12 @@ static void uncommitted_writes_and_keys_on_disk(void **state)
     (void)state;
     play_rounds((struct scenario){
         .writes = 1200, .value_bytes = 60000, .long_per_100 = 3, .durable = true});
-    assert_true(totals.evictions > 0 && totals.disk_loads > 0 && reader_counts.asks > 0);
+    assert_true(totals.evictions > 0 && totals.loads > 0 && reader_counts.asks > 0);
 }
 
 static const struct CMUnitTest tests[] = {
     cmocka_unit_test(overwrites_deletes_counters_reuse_and_splits),
+    cmocka_unit_test(merges_and_the_reuse_of_segments),
     cmocka_unit_test(chunks_moves_and_expiry),
     cmocka_unit_test(eviction),
     cmocka_unit_test(uncommitted_writes_and_keys_on_disk),

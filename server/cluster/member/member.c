@@ -109,7 +109,7 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
                                   struct rkv_engine *engine, struct rkv_error *error)
 {
     member->disk = disk;
-    member->engine = store;
+    member->engine = engine;
     member->has_keys = rkv_disk_keys(disk) > 0;
     struct rkv_duty_options duty = {member->config, member->address, disk, engine, alert, member};
     /* Again, now that the directory is locked against whoever wrote them. */

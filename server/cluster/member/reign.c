@@ -196,8 +196,8 @@ static bool append_mark(struct rkv_member *member)
     bool keeps = rkv_slots_count(member->reading.charter.owners, member->reign.crew) ||
                  rkv_is_importing(member);
     struct rkv_error error;
-    enum rkv_status status = rkv_disk_append_own(member->disk, changes + keeps, 2 - keeps,
-                                                 &member->reign.mark_end, &error);
+    enum rkv_status status = rkv_engine_apply(member->engine, changes + keeps, 2 - keeps,
+                                              &member->reign.mark_end, &error);
     rkv_disk_signal(member->disk);
     if (status != RKV_OK && status != RKV_BUSY)
         member->trouble = error;

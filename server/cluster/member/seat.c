@@ -31,7 +31,7 @@ static bool join(struct rkv_member *member)
     if (positions.version) {
         struct rkv_error error;
         uint64_t end;
-        if (rkv_disk_append_own(member->disk, blank, RKV_COUNT(blank), &end, &error) > RKV_OK)
+        if (rkv_engine_apply(member->engine, blank, RKV_COUNT(blank), &end, &error) > RKV_OK)
             member->trouble = error;
         rkv_disk_signal(member->disk);
     }

@@ -59,7 +59,7 @@ enum rkv_status rkv_labour_wait(struct rkv_labour *labour, uint64_t ms, struct r
     struct rkv_disk *disk = labour->options->disk;
     if (labour->duty->replaced)
         return rkv_fail(error, RKV_CANCELLED, "the shard has changed");
-    bool idle = !rkv_disk_poll(disk, 0);
+    bool idle = !rkv_disk_poll(disk, labour->options->engine->options.lanes - 1);
     enum rkv_status status = labour->tend ? labour->tend(labour->context, &idle, error) : RKV_OK;
     if (status != RKV_OK || !idle)
         return status;
@@ -93,7 +93,7 @@ enum rkv_status rkv_labour_append(struct rkv_labour *labour, const struct rkv_ch
 {
     for (;;) {
         enum rkv_status status =
-            rkv_disk_append_own(labour->options->disk, changes, count, end, error);
+            rkv_engine_apply(labour->options->engine, changes, count, end, error);
         if (status != RKV_BUSY || (status = rkv_labour_wait(labour, RETRY_MS, error)) != RKV_OK)
             return status;
     }

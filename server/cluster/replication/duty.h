@@ -6,6 +6,7 @@
 #include "server/cluster/replication/stream.h"
 #include "server/config/config.h"
 #include "server/engine/engine.h"
+#include "server/engine/handover.h"
 
 struct rkv_duty;
 

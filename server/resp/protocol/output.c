@@ -206,7 +206,7 @@ void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine, const st
     struct rkv_part *part = new_part(out, 0);
     if (!part)
         return;
-    part->engine = store;
+    part->engine = engine;
     part->pin = rkv_pin_retain(value->pin);
     part->start = offset;
     part->end = offset + size;
