@@ -1,5 +1,5 @@
 # kvserver, and its parts as libraries that tests can link.
-add_library(rkv_report STATIC report.c)
+add_library(rkv_report STATIC report.c runtime/thread.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)
 add_subdirectory(disk)

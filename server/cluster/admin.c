@@ -5,7 +5,7 @@
 #include <sys/random.h>
 
 #include "server/cluster/admin/status.h"
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 
 #define ORDERS_MAX 32
 #define READ_TIMEOUT_MS 2500 /* enough for etcd to elect a leader */

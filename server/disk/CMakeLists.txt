@@ -12,26 +12,28 @@ add_library(rkv_disk STATIC
     blob.c
     check.c
     checkpoint.c
-    commit.c
+    checkpointer.c
     copies.c
     directory.c
-    disk.c
     files.c
-    fold.c
     guard.c
+    health.c
     jobs.c
+    lanes.c
     log.c
-    missing.c
+    log_io.c
+    log_writer.c
+    maintenance.c
+    memtable.c
+    open.c
     pages.c
     read.c
     replay.c
     slots.c
+    space.c
     stats.c
     stored.c
-    table.c
-    thread.c
+    stream.c
     tree.c
-    upkeep.c
-    writer.c
 )
 target_link_libraries(rkv_disk PUBLIC rkv_report PkgConfig::lmdb PkgConfig::uring)

@@ -1,9 +1,13 @@
-/* Admitting changes, and giving them their versions and their place in the stream. */
+#include "server/disk/append.h"
+
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/disk/blob.h"
-#include "server/disk/fold.h"
-#include "server/disk/state.h"
+#include "server/disk/checkpointer.h"
+#include "server/disk/health.h"
+#include "server/disk/log_writer.h"
+#include "server/disk/maintenance.h"
+#include "server/disk/space.h"
 
 #define FULL_GRACE_MS 250
 
@@ -25,228 +29,165 @@ static enum rkv_status validate(const struct rkv_change *change, struct rkv_erro
     return RKV_OK;
 }
 
-static enum rkv_status busy(struct rkv_disk *disk, const char *why, struct rkv_error *error)
+static enum rkv_status busy(const struct rkv_disk *disk, const char *why, struct rkv_error *error)
 {
-    disk->counts.busy++;
+    disk->limits->busy_refusals++;
     return rkv_fail(error, RKV_BUSY, "the disk is behind: %s", why);
 }
 
-static enum rkv_status full(struct rkv_disk *disk, struct rkv_error *error)
+static enum rkv_status full(const struct rkv_disk *disk, struct rkv_error *error)
 {
-    disk->counts.full++;
+    disk->limits->full_refusals++;
     return rkv_fail(error, RKV_FULL, "the disk is full: no space for %s; delete keys or make room",
                     disk->directory.root.path);
 }
 
-static enum rkv_status refuse_for_space(struct rkv_disk *disk, struct rkv_error *error)
+static enum rkv_status refuse_for_space(const struct rkv_disk *disk,
+                                        const struct rkv_space_state *space,
+                                        const struct rkv_stream_state *state,
+                                        struct rkv_error *error)
 {
-    if (disk->fold_blocked)
+    if (space->checkpoint_blocked)
         return full(disk, error);
-    if (!disk->cramped) {
-        rkv_keeper_wake(disk);
+    if (!space->short_of_room) {
+        rkv_maintenance_wake(disk->maintenance, true);
         return busy(disk, "it is reserving space", error);
     }
-    /* A checkpoint settles what unfolded puts really take, and frees what deletes gave back. A
-     * steady stream of deletes must not put off the answer for ever, though. */
-    bool hopeful = rkv_space_owed(disk) > 0;
-    if (disk->active->removals || (disk->frozen && disk->frozen->removals)) {
+    /* A checkpoint settles what recent puts really take, and frees what deletes gave back. A steady
+     * stream of deletes must not put off the answer for ever, though. */
+    struct rkv_write_limits *limits = disk->limits;
+    bool hopeful = rkv_space_owed(disk, space, state) > 0;
+    if (state->active.removals || state->frozen.removals) {
         uint64_t now_ns = rkv_now_ns();
-        if (!disk->grace_until_ns)
-            disk->grace_until_ns = now_ns + FULL_GRACE_MS * RKV_NS_PER_MS;
-        hopeful = hopeful || now_ns < disk->grace_until_ns;
+        if (!limits->grace_until_ns)
+            limits->grace_until_ns = now_ns + FULL_GRACE_MS * RKV_NS_PER_MS;
+        hopeful = hopeful || now_ns < limits->grace_until_ns;
     } else {
-        disk->grace_until_ns = 0;
+        limits->grace_until_ns = 0;
     }
-    if (disk->active->used)
-        rkv_checkpoint_request(disk);
+    if (state->active.bytes)
+        rkv_checkpointer_request(disk->checkpointer, NULL);
     return hopeful ? busy(disk, "it is nearly full", error) : full(disk, error);
 }
 
-uint64_t rkv_active_fill(const struct rkv_disk *disk)
+/* How much more may be appended before syncs, or replicas, have to catch up. */
+static uint64_t unsynced_room(const struct rkv_disk *disk, const struct rkv_stream_state *state)
 {
-    return rkv_max(rkv_table_memory(disk->active), disk->log.written_bytes - disk->log_mark);
+    uint64_t done =
+        disk->options.sync ? rkv_log_writer_committed(disk->log_writer) : state->log.durable;
+    return rkv_minus(done + RKV_UNSYNCED_BYTES_MAX, state->appended);
 }
 
-/* During a checkpoint the new table may fill only as the old one drains. Writers that outrun LMDB
- * are thus held to its pace all along, and do not meet a wall at the end. */
-static uint64_t allowance(const struct rkv_disk *disk)
+static enum rkv_status check_limits(const struct rkv_disk *disk, const struct rkv_append *append,
+                                    const struct rkv_space_state *space,
+                                    const struct rkv_stream_state *state, struct rkv_error *error)
 {
-    uint64_t quarter = disk->table_bytes_max / 4;
-    if (!disk->frozen)
-        return disk->table_bytes_max;
-    return quarter + 3 * quarter *
-                         atomic_load_explicit(&disk->fold_progress, memory_order_relaxed) /
-                         RKV_PROGRESS_WHOLE;
+    if (append->puts) {
+        bool several = append->puts > 1;
+        uint64_t puts = several ? append->puts : 0, bytes = several ? append->bytes : 0;
+        bool fits = rkv_space_fits(disk, space, state, puts, bytes);
+        if (several)
+            rkv_space_ask_for(disk->space, fits ? 0 : puts, fits ? 0 : bytes);
+        if (!fits || space->checkpoint_blocked)
+            return refuse_for_space(disk, space, state, error);
+        disk->limits->grace_until_ns = 0;
+    }
+    const char *why = NULL;
+    if (state->fill >= rkv_checkpointer_fill_max(disk->checkpointer, state)) {
+        why = "checkpoints lag";
+    } else if (!rkv_log_admits(disk->log, state->appended, append->bytes)) {
+        why = "the log is full";
+        if (state->log.can_grow)
+            rkv_maintenance_wake(disk->maintenance, true);
+        else
+            rkv_checkpointer_request(disk->checkpointer, NULL);
+    }
+    if (why)
+        return space->checkpoint_blocked ? full(disk, error) : busy(disk, why, error);
+    if (append->bytes <= unsynced_room(disk, state))
+        return RKV_OK;
+    bool syncs_lag = state->appended + append->bytes > state->log.durable + RKV_UNSYNCED_BYTES_MAX;
+    return busy(disk, syncs_lag ? "syncs lag" : "syncs or replicas lag", error);
 }
 
-/* What some changes ask of the disk together. */
-struct demand {
-    uint64_t bytes, puts;
-    uint64_t earliest_retimed_ms;
-};
+/* What may follow an append and stay within every limit, whatever the changes are. Half of each
+ * room goes to their bytes, and half to what each change can cost besides. */
+static void size_credit(const struct rkv_disk *disk, const struct rkv_append *append,
+                        const struct rkv_space_state *space, const struct rkv_stream_state *state,
+                        struct rkv_append_credit *credit)
+{
+    const uint64_t index_bytes = rkv_tally_memory(&(struct rkv_tally){.records = 1});
+    uint64_t fill = state->fill + append->bytes + append->count * index_bytes;
+    uint64_t fill_max = rkv_checkpointer_fill_max(disk->checkpointer, state);
+    if (fill < rkv_checkpointer_due_fill(disk))
+        fill_max = rkv_min(fill_max, rkv_checkpointer_due_fill(disk));
+    else
+        rkv_checkpointer_request(disk->checkpointer, NULL);
+    uint64_t memory = rkv_minus(fill_max, fill) / 2;
+    /* At worst, each change is written in a group of its own, and padded to a block. */
+    uint64_t log = rkv_minus(state->log.limit, state->appended + append->bytes) / 2;
+    credit->bytes = rkv_min(rkv_min(memory, log), unsynced_room(disk, state) - append->bytes);
+    credit->changes = rkv_min(memory / index_bytes, log / RKV_LOG_BLOCK_BYTES);
+    while (credit->changes && (space->checkpoint_blocked ||
+                               !rkv_space_fits(disk, space, state, append->puts + credit->changes,
+                                               append->bytes + credit->bytes))) {
+        credit->changes /= 2;
+        credit->bytes /= 2;
+    }
+}
 
-static enum rkv_status admit(struct rkv_disk *disk, const struct demand *demand,
+static enum rkv_status admit(const struct rkv_disk *disk, const struct rkv_append *append,
+                             const struct rkv_stream_state *state, struct rkv_append_credit *credit,
                              struct rkv_error *error)
 {
-    uint64_t bytes = demand->bytes;
-    if (disk->failed)
-        return rkv_fail(error, RKV_IO, "writes are refused since the disk failed: %s",
-                        disk->failure.text);
-    if (demand->earliest_retimed_ms != UINT64_MAX &&
-        demand->earliest_retimed_ms <= rkv_max(disk->now_ms(), disk->horizon_ms))
+    enum rkv_status status = rkv_health_check(disk->health, error);
+    if (status != RKV_OK)
+        return status;
+    if (append->old_expiry_ms != UINT64_MAX &&
+        append->old_expiry_ms <= rkv_max(disk->options.now_ms(), state->horizon_ms))
         return rkv_fail(error, RKV_NOT_FOUND, "the key has expired");
-    if (demand->puts) {
-        if (disk->fold_blocked || !rkv_space_admits(disk, demand->puts, bytes))
-            return refuse_for_space(disk, error);
-        disk->grace_until_ns = 0;
-    }
-    if (rkv_active_fill(disk) >= allowance(disk))
-        return disk->fold_blocked ? full(disk, error) : busy(disk, "checkpoints lag", error);
-    if (disk->appended + bytes - disk->pump.cut > rkv_log_room(&disk->log)) {
-        uint32_t slot;
-        disk->unlogged_bytes = rkv_max(disk->unlogged_bytes, bytes);
-        if (disk->log_cramped || !rkv_log_vacancy(&disk->log, &slot))
-            rkv_checkpoint_request(disk);
-        else
-            rkv_keeper_wake(disk);
-        return disk->fold_blocked ? full(disk, error) : busy(disk, "the log is full", error);
-    }
-    if (bytes >= disk->unlogged_bytes)
-        disk->unlogged_bytes = 0;
-    if (disk->appended + bytes - disk->durable > RKV_UNSYNCED_BYTES_MAX)
-        return busy(disk, "syncs lag", error);
-    if (disk->sync && disk->appended + bytes - disk->visible > RKV_UNSYNCED_BYTES_MAX)
-        return busy(disk, "syncs or replicas lag", error);
-    if (!disk->sync) {
-        uint64_t now_ns = rkv_clock_ns(CLOCK_MONOTONIC_COARSE);
-        if (disk->appended == disk->durable)
-            disk->unsynced_since_ns = now_ns;
-        if (now_ns - disk->unsynced_since_ns > RKV_UNSYNCED_MS_MAX * RKV_NS_PER_MS)
+    struct rkv_space_state space = rkv_space_state(disk->space);
+    status = check_limits(disk, append, &space, state, error);
+    if (status != RKV_OK)
+        return status;
+    if (!disk->options.sync) {
+        credit->until_ns =
+            rkv_log_writer_deadline_ns(disk->log_writer, state->appended == state->log.durable);
+        if (rkv_clock_ns(CLOCK_MONOTONIC_COARSE) > credit->until_ns)
             return busy(disk, "syncs lag", error);
-        if (disk->appended == disk->pump.cut) {
-            disk->uncut_since_ns = now_ns;
-            rkv_wake_one(&disk->flusher_work);
-        }
     }
+    size_credit(disk, append, &space, state, credit);
+    rkv_maintenance_wake(disk->maintenance,
+                         state->log.can_grow && state->log.free_bytes < state->log.segment_bytes);
     return RKV_OK;
-}
-
-static struct rkv_logged head_for(const struct rkv_change *change, struct rkv_bytes *value)
-{
-    struct rkv_logged head = {.kind = (uint8_t)change->kind};
-    *value = (struct rkv_bytes){NULL, 0};
-    if (change->kind == RKV_CHANGE_PUT && change->blob) {
-        head.flags = RKV_LOGGED_LONG;
-        *value = (struct rkv_bytes){&change->blob->reference, sizeof change->blob->reference};
-    } else if (change->kind == RKV_CHANGE_PUT) {
-        *value = change->value;
-    }
-    if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY)
-        head.expiry_ms = change->expiry_ms;
-    if (rkv_change_has_key(change->kind))
-        head.key_bytes = (uint16_t)change->key.size;
-    head.value_bytes = (uint32_t)value->size;
-    return head;
-}
-
-static enum rkv_status measure(const struct rkv_disk *disk, const struct rkv_change *changes,
-                               size_t count, struct demand *demand, struct rkv_error *error)
-{
-    *demand = (struct demand){.earliest_retimed_ms = UINT64_MAX};
-    for (const struct rkv_change *change = changes; change < changes + count; change++) {
-        enum rkv_status status = validate(change, error);
-        if (status != RKV_OK)
-            return status;
-        struct rkv_bytes value;
-        struct rkv_logged head = head_for(change, &value);
-        demand->bytes += rkv_logged_bytes(&head);
-        demand->puts += change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY;
-        if (change->kind == RKV_CHANGE_EXPIRY && change->old_expiry_ms)
-            demand->earliest_retimed_ms =
-                rkv_min(demand->earliest_retimed_ms, change->old_expiry_ms);
-    }
-    if (demand->bytes <= disk->append_bytes_max)
-        return RKV_OK;
-    return rkv_fail(error, RKV_TOO_LARGE,
-                    "these writes take %s of log, and one transaction may take %s (1/16 of "
-                    "--log-size, up to 8 MiB); split them, or raise --log-size",
-                    rkv_size_text(demand->bytes).text, rkv_size_text(disk->append_bytes_max).text);
-}
-
-static void add_record(struct rkv_table *table, const struct rkv_change *change, uint64_t version,
-                       bool continued)
-{
-    struct rkv_logged *record = rkv_table_record(table, table->used);
-    struct rkv_bytes value;
-    *record = head_for(change, &value);
-    record->version = version;
-    if (continued)
-        record->flags |= RKV_LOGGED_CONTINUED;
-    rkv_copy(record + 1, (struct rkv_bytes){change->key.data, record->key_bytes});
-    rkv_copy((char *)(record + 1) + record->key_bytes, value);
-    rkv_table_extend(table);
-    if (record->flags & RKV_LOGGED_LONG)
-        change->blob->unclaimed = false;
-}
-
-static enum rkv_status screen(const struct rkv_disk *disk, const struct rkv_change *changes,
-                              size_t count, struct rkv_error *error)
-{
-    enum rkv_status status = RKV_OK;
-    for (size_t i = 0; disk->sharing.screen && status == RKV_OK && i < count; i++)
-        status = disk->sharing.screen(disk->sharing.context, changes[i].key, error);
-    return status;
-}
-
-/* Returns the first version that it issues. */
-static uint64_t add_transaction(struct rkv_disk *disk, const struct rkv_change *changes,
-                                size_t count)
-{
-    struct rkv_table *table = disk->active;
-    uint64_t start = table->used, first = rkv_max(disk->version + 1, disk->version_floor);
-    uint64_t next = first;
-    for (size_t i = 0; i < count; i++)
-        add_record(table, &changes[i], changes[i].keeps_version ? changes[i].version : next++,
-                   i + 1 < count);
-    disk->version = table->version;
-    if (disk->backlog.bytes)
-        rkv_backlog_add(&disk->backlog,
-                        (struct rkv_bytes){table->bytes + start, table->used - start},
-                        disk->version);
-    if (!disk->sync)
-        atomic_store_explicit(&disk->visible, table->start + table->used, memory_order_release);
-    rkv_bump(&disk->changes, count);
-    disk->appended = table->start + table->used;
-    if (disk->keeper_idle)
-        rkv_keeper_wake(disk);
-    if (rkv_active_fill(disk) >= disk->table_bytes_max / 8 * 7)
-        rkv_checkpoint_request(disk);
-    return first;
 }
 
 enum rkv_status rkv_append(struct rkv_disk *disk, const struct rkv_change *changes, size_t count,
                            struct rkv_ticket *ticket, uint64_t *end, struct rkv_error *error)
 {
     RKV_ASSERT(count > 0);
-    struct demand demand;
-    enum rkv_status status = measure(disk, changes, count, &demand, error);
-    if (status != RKV_OK)
-        return status;
-
-    rkv_lock(&disk->mutex);
-    if (ticket)
-        status = screen(disk, changes, count, error);
-    if (status == RKV_OK)
-        status = admit(disk, &demand, error);
-    if (status == RKV_OK) {
-        uint64_t first = add_transaction(disk, changes, count);
-        *end = disk->appended;
-        if (ticket)
-            ticket->version = first;
-        if (ticket && disk->sync)
-            rkv_list_append(&disk->tickets, &ticket->node);
+    struct rkv_append append = {changes, count, ticket, .old_expiry_ms = UINT64_MAX};
+    for (const struct rkv_change *change = changes; change < changes + count; change++) {
+        enum rkv_status status = validate(change, error);
+        if (status != RKV_OK)
+            return status;
+        struct rkv_bytes value;
+        struct rkv_logged head = rkv_record_head(change, &value);
+        append.bytes += rkv_logged_bytes(&head);
+        append.puts += change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY;
+        append.keeps_versions |= change->keeps_version;
+        if (change->kind == RKV_CHANGE_EXPIRY && change->old_expiry_ms)
+            append.old_expiry_ms = rkv_min(append.old_expiry_ms, change->old_expiry_ms);
     }
-    rkv_unlock(&disk->mutex);
+    if (append.bytes > disk->append_bytes_max)
+        return rkv_fail(error, RKV_TOO_LARGE,
+                        "these writes take %s of log, and one transaction may take %s (1/16 of "
+                        "--log-size, up to 8 MiB); split them, or raise --log-size",
+                        rkv_size_text(append.bytes).text,
+                        rkv_size_text(disk->append_bytes_max).text);
+    enum rkv_status status = rkv_stream_append(disk->stream, &append, admit, error);
+    if (status == RKV_OK && end)
+        *end = append.end;
     return status;
 }
 
@@ -254,8 +195,8 @@ enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_chan
                                     size_t count, struct rkv_ticket *ticket,
                                     struct rkv_error *error)
 {
-    RKV_ASSERT(ticket);
-    return rkv_append(disk, changes, count, ticket, &ticket->end, error);
+    RKV_ASSERT(ticket && ticket->lane < disk->options.lanes);
+    return rkv_append(disk, changes, count, ticket, NULL, error);
 }
 
 enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,

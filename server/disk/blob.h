@@ -34,7 +34,8 @@ enum rkv_status rkv_blob_remove(const struct rkv_folder *folder, uint64_t id,
 /* RKV_OK if LMDB lists it as in use, and otherwise RKV_NOT_FOUND. */
 enum rkv_status rkv_blob_is_kept(struct rkv_txn *txn, uint64_t id, struct rkv_error *error);
 
-/* Removes the files that LMDB does not list. The log must be folded, and no blob being written. */
+/* Removes the files that LMDB does not list. LMDB must hold all of the log, and no blob being
+ * written. */
 enum rkv_status rkv_blob_sweep(const struct rkv_folder *folder, struct rkv_tree *tree,
                                struct rkv_error *error);
 

@@ -13,8 +13,8 @@ struct check {
     struct rkv_directory directory;
     struct rkv_tree tree;
     enum rkv_database database;
-    bool flushing; /* a crash may have come in the middle of folding a flush */
-    uint64_t faults, unfolded;
+    bool flushing; /* a crash may have come while a checkpoint was applying a flush */
+    uint64_t faults, logged_changes;
     struct rkv_error first;
     char buffer[RKV_INLINE_BYTES_MAX];
 };
@@ -93,10 +93,10 @@ static enum rkv_status check_keys(struct rkv_txn *txn, void *context, struct rkv
 static void check_log(struct check *check)
 {
     struct rkv_error error;
-    struct rkv_table *table = NULL;
-    note(check, rkv_replay(&check->directory, &check->tree.state, &table, &error), &error);
-    for (uint64_t at = 0; table && at < table->used; check->unfolded++) {
-        const struct rkv_logged *record = rkv_table_record(table, at);
+    struct rkv_memtable *memtable = NULL;
+    note(check, rkv_replay(&check->directory, &check->tree.state, &memtable, &error), &error);
+    for (uint64_t at = 0; memtable && at < memtable->tally.bytes; check->logged_changes++) {
+        const struct rkv_logged *record = rkv_memtable_record(memtable, at);
         at += rkv_logged_bytes(record);
         check->flushing = check->flushing || record->kind == RKV_CHANGE_FLUSH;
         if (record->flags & RKV_LOGGED_LONG) {
@@ -104,7 +104,7 @@ static void check_log(struct check *check)
             note(check, rkv_blob_verify(&check->directory.blobs, blob, NULL, &error), &error);
         }
     }
-    rkv_table_release(table);
+    rkv_memtable_release(memtable);
 }
 
 static enum rkv_status check_all(struct check *check, struct rkv_error *error)
@@ -123,7 +123,7 @@ static enum rkv_status check_all(struct check *check, struct rkv_error *error)
                         check->first.text);
     rkv_report(RKV_INFO, "%s is sound: %lu keys, %s of long values, %lu changes in the log",
                check->directory.root.path, check->tree.state.keys,
-               rkv_size_text(check->tree.state.blob_bytes).text, check->unfolded);
+               rkv_size_text(check->tree.state.blob_bytes).text, check->logged_changes);
     return RKV_OK;
 }
 

@@ -1,212 +1,382 @@
-/* Checkpoints. The frozen table stays readable until LMDB holds all of it, so that a reader never
- * depends on how far a fold has got. */
-#include "common/base/clock.h"
-#include "server/disk/fold.h"
-#include "server/disk/state.h"
-#include "server/report.h"
+#include "server/disk/checkpoint.h"
 
-#define RETRY_MS 200
+#include "server/disk/blob.h"
+#include "server/disk/stored.h"
 
-/* Its list of freed pages fits in one page, so it needs no run of free ones. */
-#define CRAMPED_TXN_BYTES (256 * RKV_KIB)
+#define GARBAGE_PER_TXN 256
 
-/* Expired keys may add this much to a checkpoint's work, beyond doubling it. */
-#define REAP_KEYS_MIN 50000
+enum phase {
+    FLUSHING,
+    LISTING_BLOBS,
+    APPLYING,
+    REAPING,
+    FINISHED
+};
 
-uint64_t rkv_horizon_now(const struct rkv_disk *disk)
+/* It is copied before each transaction, which may have to be done again. */
+struct checkpoint_pass {
+    const struct rkv_checkpoint *checkpoint;
+    struct rkv_txn *txn;
+    struct rkv_error *error;
+    struct rkv_tree_state state;
+    enum phase phase;
+    uint64_t offset; /* in the memtable, while listing blobs */
+    struct rkv_view_cursor cursor;
+    uint64_t reaped;
+    uint64_t dirty_bytes;
+    uintptr_t last_page[RKV_DB_COUNT];
+};
+
+/* LMDB does not say how many pages a transaction holds in memory, so they are estimated: an item
+ * that is found in the map is on a page that is about to be copied. */
+static void touch(struct checkpoint_pass *pass, enum rkv_database database, const void *item,
+                  uint64_t pages)
 {
-    return rkv_min(disk->now_ms(), disk->horizon_max_ms);
+    uint64_t page_bytes = pass->txn->tree->page_bytes;
+    uintptr_t page = (uintptr_t)item & ~(uintptr_t)(page_bytes - 1);
+    if (page != pass->last_page[database] && rkv_txn_maps(pass->txn, item)) {
+        pass->last_page[database] = page;
+        pass->dirty_bytes += pages * page_bytes;
+    }
 }
 
-void rkv_checkpoint_request(struct rkv_disk *disk)
+static enum rkv_status insert(struct checkpoint_pass *pass, enum rkv_database database, MDB_val key,
+                              MDB_val value)
 {
-    if (!disk->checkpoint_wanted)
-        rkv_wake_one(&disk->checkpoint_work);
-    disk->checkpoint_wanted = true;
-}
-
-void rkv_checkpoint_await(struct rkv_disk *disk)
-{
-    rkv_lock(&disk->mutex);
-    uint64_t awaited = disk->checkpoint_awaited = disk->checkpoints_started + 1;
-    rkv_checkpoint_request(disk);
-    while (disk->checkpoints_ended < awaited && !disk->stopping)
-        rkv_wait(&disk->progress, &disk->mutex);
-    rkv_unlock(&disk->mutex);
-}
-
-enum rkv_status rkv_checkpoint_freeze(struct rkv_disk *disk, struct rkv_error *error)
-{
-    struct rkv_table *fresh;
+    MDB_val next = key;
     enum rkv_status status =
-        rkv_table_create(disk->table_bytes_max + disk->append_bytes_max, &fresh, error);
+        rkv_txn_move(pass->txn, database, MDB_SET_RANGE, &next, NULL, pass->error);
+    if (status == RKV_OK)
+        touch(pass, database, next.mv_data, 1);
+    else if (status != RKV_NOT_FOUND)
+        return status;
+    pass->dirty_bytes += 2 * (key.mv_size + sizeof(uint64_t)) + value.mv_size;
+    return rkv_txn_put(pass->txn, database, &key, &value, 0, pass->error);
+}
+
+static enum rkv_status erase(struct checkpoint_pass *pass, enum rkv_database database, MDB_val key)
+{
+    enum rkv_status status =
+        rkv_txn_move(pass->txn, database, MDB_SET_KEY, &key, NULL, pass->error);
+    if (status != RKV_OK)
+        return status == RKV_NOT_FOUND ? RKV_OK : status;
+    touch(pass, database, key.mv_data, 2); /* rebalancing copies a neighbour too */
+    pass->dirty_bytes += sizeof(uint64_t);
+    return rkv_txn_delete(pass->txn, database, pass->error);
+}
+
+static enum rkv_status list_as_garbage(struct checkpoint_pass *pass, uint64_t id)
+{
+    struct rkv_id_key name = rkv_id_key(id, 0);
+    return insert(pass, RKV_DB_GARBAGE, (MDB_val){sizeof id, name.bytes}, (MDB_val){0, ""});
+}
+
+static enum rkv_status drop_blob(struct checkpoint_pass *pass, struct rkv_reference blob)
+{
+    struct rkv_id_key name = rkv_id_key(blob.id, 0);
+    pass->state.blob_bytes -= rkv_min(blob.bytes, pass->state.blob_bytes);
+    enum rkv_status status = erase(pass, RKV_DB_BLOBS, (MDB_val){sizeof blob.id, name.bytes});
+    return status == RKV_OK ? list_as_garbage(pass, blob.id) : status;
+}
+
+static enum rkv_status keep_blob(struct checkpoint_pass *pass, struct rkv_reference blob)
+{
+    struct rkv_id_key name = rkv_id_key(blob.id, 0);
+    MDB_val key = {sizeof blob.id, name.bytes};
+    pass->state.blob_bytes += blob.bytes;
+    enum rkv_status status = erase(pass, RKV_DB_GARBAGE, key);
     if (status != RKV_OK)
         return status;
-    rkv_lock(&disk->index_mutex);
-    rkv_lock(&disk->mutex);
-    fresh->start = disk->appended;
-    disk->frozen = disk->active;
-    disk->active = fresh;
-    disk->log_mark = disk->log.written_bytes;
-    disk->fold_progress = 0;
-    /* This one answers every request so far, except those of someone who waits for the next. */
-    disk->checkpoint_wanted = !rkv_list_empty(&disk->checkpoint_jobs) || disk->backup.requested ||
-                              disk->checkpoint_awaited > disk->checkpoints_started;
-    /* Read under the appenders' lock: a retime that is not in the frozen table can only be of a key
-     * that outlives the horizon, so the fold cannot reap a key from under it. */
-    disk->horizon_ms = rkv_max(disk->horizon_ms, rkv_horizon_now(disk));
-    rkv_wake_one(&disk->flusher_work);
-    rkv_unlock(&disk->mutex);
-    rkv_unlock(&disk->index_mutex);
-    return RKV_OK;
+    return insert(pass, RKV_DB_BLOBS, key, (MDB_val){sizeof blob.bytes, &blob.bytes});
 }
 
-enum rkv_status rkv_checkpoint_fold(struct rkv_disk *disk, struct rkv_error *error)
+static enum rkv_status drop_elsewhere(struct checkpoint_pass *pass, struct rkv_reference reference)
 {
-    struct rkv_table *table = disk->frozen;
-    struct rkv_view view = {0};
-    rkv_lock(&disk->mutex);
-    while (disk->settled < disk->active->start && !disk->failed)
-        rkv_wait(&disk->progress, &disk->mutex);
-    struct rkv_fold fold = {
-        .table = table,
-        .view = &view,
-        .horizon_ms = disk->horizon_ms,
-        .reap_max = table->records + REAP_KEYS_MIN,
-        .txn_bytes = disk->cramped || disk->fold_blocked
-                         ? rkv_min(disk->txn_bytes, CRAMPED_TXN_BYTES)
-                         : disk->txn_bytes,
-        .progress = &disk->fold_progress,
-    };
-    bool idle = !table->used && disk->usage.next_expiry_ms > fold.horizon_ms;
-    rkv_unlock(&disk->mutex);
-    if (disk->failed)
-        return rkv_fail(error, RKV_IO, "%s", disk->failure.text);
-
-    uint64_t started_ns = rkv_now_ns();
-    rkv_lock(&disk->index_mutex);
-    enum rkv_status status = rkv_table_index(table, table->used, error);
-    rkv_view_add(&view, table);
-    rkv_unlock(&disk->index_mutex);
-    if (status == RKV_OK && !idle)
-        status = rkv_fold(&disk->tree, &fold, error);
-    rkv_view_release(&view);
-    struct rkv_tree_usage usage;
-    if (status == RKV_OK)
-        status = rkv_tree_measure(&disk->tree, &usage, error);
-    if (status != RKV_OK)
-        return status;
-
-    rkv_lock(&disk->index_mutex);
-    rkv_lock(&disk->mutex);
-    disk->frozen = NULL;
-    disk->usage = usage;
-    disk->fold_blocked = false;
-    disk->counts.checkpoints += !idle;
-    disk->counts.checkpoint_ns += rkv_now_ns() - started_ns;
-    disk->counts.reaped += fold.reaped;
-    rkv_log_release(&disk->log, disk->active->start);
-    if (usage.next_expiry_ms <= fold.horizon_ms)
-        disk->checkpoint_wanted = true;
-    rkv_unlock(&disk->mutex);
-    rkv_unlock(&disk->index_mutex);
-    rkv_table_release(table);
-    return RKV_OK;
-}
-
-enum rkv_status rkv_checkpoint_collect(struct rkv_disk *disk, struct rkv_error *error)
-{
-    rkv_lock(&disk->mutex);
-    /* A backup may yet have to copy them. */
-    bool due = disk->usage.garbage && !disk->backup.copying;
-    rkv_unlock(&disk->mutex);
-    if (!due)
-        return RKV_OK;
-    enum rkv_status status = rkv_fold_garbage(&disk->tree, &disk->directory.blobs, error);
-    struct rkv_tree_usage usage;
-    if (status == RKV_OK)
-        status = rkv_tree_measure(&disk->tree, &usage, error);
-    if (status == RKV_OK) {
-        rkv_lock(&disk->mutex);
-        disk->usage = usage;
-        rkv_unlock(&disk->mutex);
-    }
-    return status;
-}
-
-static enum rkv_status checkpoint(struct rkv_disk *disk, struct rkv_error *error)
-{
+    if (reference.bytes > RKV_INLINE_BYTES_MAX)
+        return drop_blob(pass, reference);
     enum rkv_status status = RKV_OK;
-    /* The table of an attempt that found no room comes first. */
-    if (disk->frozen)
-        status = rkv_checkpoint_fold(disk, error);
-    if (status == RKV_OK)
-        status = rkv_checkpoint_freeze(disk, error);
-    if (status == RKV_OK)
-        status = rkv_checkpoint_fold(disk, error);
-    if (status == RKV_OK)
-        status = rkv_checkpoint_collect(disk, error);
-    if (status == RKV_OK) {
-        rkv_space_trim(disk);
-        rkv_space_extend(disk);
+    /* Freed pages count too: they cannot be reused at once, and a full disk has few others. */
+    pass->dirty_bytes += reference.bytes / 8;
+    for (uint64_t at = 0; at < reference.bytes && status == RKV_OK; at += RKV_PIECE_BYTES) {
+        struct rkv_id_key name = rkv_id_key(reference.id, at);
+        status = erase(pass, RKV_DB_PIECES, (MDB_val){sizeof name.bytes, name.bytes});
     }
     return status;
 }
 
-/* Returns whether it is worth another try. */
-static bool handle_failure(struct rkv_disk *disk, enum rkv_status status,
-                           const struct rkv_error *error)
+/* Makes `stored` hold the value of a put. It may come to point to *reference. */
+static enum rkv_status store_value(struct checkpoint_pass *pass, const struct rkv_logged *put,
+                                   struct rkv_stored *stored, struct rkv_reference *reference)
 {
-    if (status != RKV_FULL && status != RKV_NO_RESOURCES) {
-        rkv_disk_fail(disk, error);
-        return false;
+    struct rkv_bytes value = rkv_logged_value(put);
+    stored->body = value;
+    if (put->flags & RKV_LOGGED_LONG) {
+        stored->elsewhere = true;
+        return keep_blob(pass, rkv_reference_in(value));
     }
-    rkv_lock(&disk->mutex);
-    bool known = disk->fold_blocked;
-    disk->fold_blocked = status == RKV_FULL;
-    rkv_unlock(&disk->mutex);
-    if (!known)
-        rkv_report(RKV_WARNING, "a checkpoint must wait: %s", error->text);
-    rkv_tree_evict_long(&disk->tree);
-    return true;
+    stored->value_sum = rkv_value_sum(value);
+    if (value.size <= RKV_STORED_VALUE_BYTES_MAX)
+        return RKV_OK;
+    *reference = (struct rkv_reference){put->version, value.size};
+    stored->elsewhere = true;
+    stored->body = (struct rkv_bytes){reference, sizeof *reference};
+    enum rkv_status status = RKV_OK;
+    for (uint64_t at = 0; at < value.size && status == RKV_OK; at += RKV_PIECE_BYTES) {
+        struct rkv_id_key name = rkv_id_key(reference->id, at);
+        MDB_val piece = {rkv_min(RKV_PIECE_BYTES, value.size - at), (char *)value.data + at};
+        status = insert(pass, RKV_DB_PIECES, (MDB_val){sizeof name.bytes, name.bytes}, piece);
+    }
+    return status;
 }
 
-void *rkv_checkpointer_run(void *argument)
+static enum rkv_status move_expiry(struct checkpoint_pass *pass, struct rkv_bytes key,
+                                   uint64_t from_ms, uint64_t to_ms)
 {
-    struct rkv_disk *disk = argument;
-    rkv_lock(&disk->mutex);
-    while (!disk->stopping) {
-        if (!disk->checkpoint_wanted) {
-            rkv_wait(&disk->checkpoint_work, &disk->mutex);
-            continue;
-        }
-        struct rkv_list jobs;
-        rkv_list_init(&jobs);
-        rkv_list_splice(&jobs, &disk->checkpoint_jobs);
-        bool for_backup = disk->backup.requested;
-        disk->backup.requested = disk->checkpoint_wanted = false;
-        disk->checkpoints_started++;
-        rkv_unlock(&disk->mutex);
-
-        struct rkv_error error = {""};
-        enum rkv_status status = disk->failed ? rkv_fail(&error, RKV_IO, "%s", disk->failure.text)
-                                              : checkpoint(disk, &error);
-        bool retry = status != RKV_OK && handle_failure(disk, status, &error);
-        for (struct rkv_list *node; (node = rkv_list_take(&jobs));) {
-            struct rkv_disk_job *job = RKV_CONTAINER(node, struct rkv_disk_job, node);
-            job->done(job, status, status == RKV_OK ? "" : error.text);
-        }
-        if (for_backup)
-            rkv_backup_launch(disk, status, &error);
-
-        rkv_lock(&disk->mutex);
-        disk->checkpoints_ended++;
-        rkv_wake_all(&disk->progress);
-        if (retry && !disk->stopping) {
-            disk->checkpoint_wanted = true;
-            rkv_wait_ms(&disk->checkpoint_work, &disk->mutex, RETRY_MS);
-        }
+    struct rkv_expiry_key name;
+    enum rkv_status status = RKV_OK;
+    if (from_ms && from_ms != to_ms) {
+        rkv_expiry_key(from_ms, key, &name);
+        status = erase(pass, RKV_DB_EXPIRIES, (MDB_val){name.size, name.bytes});
     }
-    rkv_unlock(&disk->mutex);
-    return NULL;
+    if (to_ms && from_ms != to_ms && status == RKV_OK) {
+        rkv_expiry_key(to_ms, key, &name);
+        status = insert(pass, RKV_DB_EXPIRIES, (MDB_val){name.size, name.bytes}, (MDB_val){0, ""});
+    }
+    return status;
+}
+
+/* RKV_OK with the cursor on the key, or RKV_NOT_FOUND. */
+static enum rkv_status find(struct checkpoint_pass *pass, struct rkv_bytes key,
+                            struct rkv_stored *old)
+{
+    enum rkv_status status = rkv_stored_seek(pass->txn, key, old, pass->error);
+    if (status != RKV_OK)
+        return status;
+    touch(pass, RKV_DB_KEYS, old->key.data, 1);
+    return rkv_bytes_equal(old->key, key) ? RKV_OK : RKV_NOT_FOUND;
+}
+
+static enum rkv_status remove_key(struct checkpoint_pass *pass, struct rkv_bytes key,
+                                  const struct rkv_stored *old)
+{
+    if (rkv_txn_maps(pass->txn, old->key.data))
+        pass->dirty_bytes += pass->txn->tree->page_bytes;
+    pass->dirty_bytes += sizeof(uint64_t);
+    pass->state.keys--;
+    pass->state.digest -= rkv_checksum(key.data, key.size, 0);
+    enum rkv_status status = move_expiry(pass, key, old->expiry_ms, 0);
+    if (status == RKV_OK && old->elsewhere)
+        status = drop_elsewhere(pass, rkv_reference_in(old->body));
+    return status == RKV_OK ? rkv_txn_delete(pass->txn, RKV_DB_KEYS, pass->error) : status;
+}
+
+static enum rkv_status apply(struct checkpoint_pass *pass, const struct rkv_effect *entry)
+{
+    const struct rkv_logged *latest = entry->latest;
+    struct rkv_stored fresh = {
+        .key = rkv_logged_key(latest), .version = latest->version, .expiry_ms = latest->expiry_ms};
+    struct rkv_stored old;
+    enum rkv_status status = find(pass, fresh.key, &old);
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
+        return status;
+    bool existed = status == RKV_OK;
+    if (latest->kind == RKV_CHANGE_DELETE || (!entry->put && !existed) ||
+        (fresh.expiry_ms && fresh.expiry_ms <= pass->checkpoint->horizon_ms))
+        return existed ? remove_key(pass, fresh.key, &old) : RKV_OK;
+
+    struct rkv_reference reference;
+    status = move_expiry(pass, fresh.key, existed ? old.expiry_ms : 0, fresh.expiry_ms);
+    if (!entry->put) {
+        fresh.body = old.body;
+        fresh.value_sum = old.value_sum;
+        fresh.elsewhere = old.elsewhere;
+    } else {
+        /* The old value goes first: in a replay it may be the same as the new one. */
+        if (status == RKV_OK && existed && old.elsewhere)
+            status = drop_elsewhere(pass, rkv_reference_in(old.body));
+        if (status == RKV_OK)
+            status = store_value(pass, entry->put, &fresh, &reference);
+    }
+    if (status != RKV_OK)
+        return status;
+    if (!existed) {
+        pass->state.keys++;
+        pass->state.digest += rkv_checksum(fresh.key.data, fresh.key.size, 0);
+    }
+    char encoded[RKV_PIECE_BYTES];
+    rkv_stored_encode(&fresh, encoded);
+    MDB_val key = rkv_to_mdb(fresh.key);
+    MDB_val data = {sizeof(struct rkv_stored_head) + fresh.body.size, encoded};
+    if (!existed || old.body.size != fresh.body.size || data.mv_size > RKV_KIB)
+        pass->dirty_bytes += 2 * (key.mv_size + data.mv_size);
+    bool in_place = existed && old.body.size == fresh.body.size;
+    return rkv_txn_put(pass->txn, RKV_DB_KEYS, &key, &data, in_place ? MDB_CURRENT : 0,
+                       pass->error);
+}
+
+/* Each of the next four does a little of its phase, and gives RKV_NOT_FOUND when none is left. */
+
+static enum rkv_status flush_some(struct checkpoint_pass *pass)
+{
+    if (!pass->checkpoint->view->flushed)
+        return RKV_NOT_FOUND;
+    MDB_val key;
+    enum rkv_status status =
+        rkv_txn_move(pass->txn, RKV_DB_BLOBS, MDB_FIRST, &key, NULL, pass->error);
+    if (status == RKV_OK) {
+        uint64_t id = rkv_leading_number(key);
+        touch(pass, RKV_DB_BLOBS, key.mv_data, 2);
+        status = rkv_txn_delete(pass->txn, RKV_DB_BLOBS, pass->error);
+        return status == RKV_OK ? list_as_garbage(pass, id) : status;
+    }
+    static const enum rkv_database emptied[] = {RKV_DB_KEYS, RKV_DB_PIECES, RKV_DB_EXPIRIES};
+    for (size_t i = 0; i < RKV_COUNT(emptied) && status == RKV_NOT_FOUND; i++) {
+        enum rkv_status result = rkv_txn_empty(pass->txn, emptied[i], pass->error);
+        if (result != RKV_OK)
+            status = result;
+    }
+    pass->state.keys = pass->state.digest = pass->state.blob_bytes = 0;
+    return status;
+}
+
+/* The view hides puts that were overwritten or flushed. So every blob of the memtable is listed as
+ * garbage, and applying takes back those that survive. */
+static enum rkv_status list_some_blobs(struct checkpoint_pass *pass)
+{
+    const struct rkv_memtable *memtable = pass->checkpoint->memtable;
+    if (!memtable->tally.blob_bytes || pass->offset == memtable->tally.bytes)
+        return RKV_NOT_FOUND;
+    const struct rkv_logged *record = rkv_memtable_record(memtable, pass->offset);
+    pass->offset += rkv_logged_bytes(record);
+    if (!(record->flags & RKV_LOGGED_LONG))
+        return RKV_OK;
+    return list_as_garbage(pass, rkv_reference_in(rkv_logged_value(record)).id);
+}
+
+static enum rkv_status apply_some(struct checkpoint_pass *pass)
+{
+    const struct rkv_checkpoint *checkpoint = pass->checkpoint;
+    struct rkv_effect entry;
+    if (!rkv_view_next(&pass->cursor, &entry))
+        return RKV_NOT_FOUND;
+    unsigned progress =
+        (unsigned)(pass->cursor.passed * RKV_PROGRESS_WHOLE / checkpoint->view->entries);
+    if (progress > atomic_load_explicit(checkpoint->progress, memory_order_relaxed))
+        atomic_store_explicit(checkpoint->progress, progress, memory_order_relaxed);
+    return apply(pass, &entry);
+}
+
+static enum rkv_status reap_some(struct checkpoint_pass *pass)
+{
+    if (pass->reaped == pass->checkpoint->reap_max)
+        return RKV_NOT_FOUND;
+    MDB_val first;
+    enum rkv_status status =
+        rkv_txn_move(pass->txn, RKV_DB_EXPIRIES, MDB_FIRST, &first, NULL, pass->error);
+    if (status != RKV_OK)
+        return status;
+    uint64_t expiry_ms = rkv_leading_number(first);
+    if (expiry_ms > pass->checkpoint->horizon_ms)
+        return RKV_NOT_FOUND;
+    pass->reaped++;
+
+    /* The index has no checksums, so only the key's own record can say that it has expired. */
+    char bytes[RKV_KEY_BYTES_MAX];
+    struct rkv_bytes key = {bytes, first.mv_size - sizeof expiry_ms};
+    bool plausible = first.mv_size > sizeof expiry_ms && key.size <= sizeof bytes;
+    if (plausible)
+        memcpy(bytes, (const char *)first.mv_data + sizeof expiry_ms, key.size);
+    touch(pass, RKV_DB_EXPIRIES, first.mv_data, 2);
+    status = rkv_txn_delete(pass->txn, RKV_DB_EXPIRIES, pass->error);
+    if (status != RKV_OK || !plausible)
+        return status;
+    struct rkv_stored old;
+    status = find(pass, key, &old);
+    if (status == RKV_OK && expiry_ms && old.expiry_ms == expiry_ms)
+        status = remove_key(pass, key, &old);
+    pass->txn->near = (struct rkv_bytes){NULL, 0};
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}
+
+static enum rkv_status fill_transaction(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    static enum rkv_status (*const phases[])(struct checkpoint_pass *) = {
+        flush_some, list_some_blobs, apply_some, reap_some};
+    struct checkpoint_pass *pass = context;
+    pass->txn = txn;
+    pass->error = error;
+    pass->dirty_bytes = 0;
+    while (pass->phase != FINISHED && pass->dirty_bytes < pass->checkpoint->txn_bytes) {
+        enum rkv_status status = phases[pass->phase](pass);
+        if (status == RKV_NOT_FOUND)
+            pass->phase++;
+        else if (status != RKV_OK)
+            return status;
+    }
+    if (pass->phase == FINISHED) {
+        const struct rkv_memtable *memtable = pass->checkpoint->memtable;
+        pass->state.checkpointed = memtable->start + memtable->tally.bytes;
+        if (memtable->tally.bytes)
+            pass->state.version = memtable->version;
+    }
+    return RKV_OK;
+}
+
+enum rkv_status rkv_checkpoint_apply(struct rkv_tree *tree, struct rkv_checkpoint *checkpoint,
+                                     struct rkv_error *error)
+{
+    struct checkpoint_pass done = {.checkpoint = checkpoint, .state = tree->state};
+    rkv_view_seek(checkpoint->view, (struct rkv_bytes){NULL, 0}, &done.cursor);
+    while (done.phase != FINISHED) {
+        struct checkpoint_pass attempt = done;
+        enum rkv_status status =
+            rkv_tree_write(tree, fill_transaction, &attempt, &attempt.state, error);
+        if (status == RKV_OK)
+            done = attempt;
+        else if (status != RKV_BUSY)
+            return status;
+    }
+    checkpoint->reaped = done.reaped;
+    return RKV_OK;
+}
+
+struct collection {
+    const struct rkv_folder *blobs;
+    bool finished;
+};
+
+static enum rkv_status collect(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    struct collection *collection = context;
+    enum rkv_status status = RKV_OK;
+    for (unsigned i = 0; i < GARBAGE_PER_TXN && status == RKV_OK; i++) {
+        MDB_val key;
+        status = rkv_txn_move(txn, RKV_DB_GARBAGE, MDB_FIRST, &key, NULL, error);
+        if (status != RKV_OK)
+            break;
+        /* A damaged id could be that of a blob in use. */
+        uint64_t id = rkv_leading_number(key);
+        status = rkv_blob_is_kept(txn, id, error);
+        if (status == RKV_NOT_FOUND)
+            status = rkv_blob_remove(collection->blobs, id, error);
+        if (status == RKV_OK)
+            status = rkv_txn_delete(txn, RKV_DB_GARBAGE, error);
+    }
+    collection->finished = status == RKV_NOT_FOUND;
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
+        return status;
+    int code = rkv_folder_sync(collection->blobs);
+    return code ? rkv_file_fail(error, code, "sync", collection->blobs, "") : RKV_OK;
+}
+
+enum rkv_status rkv_checkpoint_collect(struct rkv_tree *tree, const struct rkv_folder *blobs,
+                                       struct rkv_error *error)
+{
+    struct collection collection = {.blobs = blobs};
+    enum rkv_status status;
+    do {
+        struct rkv_tree_state state = tree->state;
+        status = rkv_tree_write(tree, collect, &collection, &state, error);
+    } while (status == RKV_BUSY || (status == RKV_OK && !collection.finished));
+    return status;
 }

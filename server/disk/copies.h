@@ -6,11 +6,12 @@
 #ifndef RKV_SERVER_DISK_COPIES_H
 #define RKV_SERVER_DISK_COPIES_H
 
-#include "server/disk/format.h"
+#include "server/disk/backlog.h"
 
+/* A commit watermark that holds nothing back. */
 #define RKV_GATE_OPEN UINT64_MAX
 
-/* Twice what may be uncommitted, so that a replica which holds the gate is never overrun. */
+/* Twice what may be uncommitted, so that a replica which commits wait for is never overrun. */
 #define RKV_BACKLOG_BYTES_MIN (16 * RKV_MIB)
 
 struct rkv_positions {
@@ -18,25 +19,29 @@ struct rkv_positions {
     uint64_t version; /* at `appended` */
 };
 
+/* `appended` covers every change that had passed sharing.screen(). So once the screen refuses some
+ * writes, none of them can appear past it. */
 struct rkv_positions rkv_disk_positions(struct rkv_disk *disk);
 
-/* Nothing past `position` is committed until it is raised. Returns what is committed already. */
+/* Sets the commit watermark: nothing past it is committed until it is raised. Returns what is
+ * committed already. */
 uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position);
 
 /* Has a worker call rkv_disk_poll(), for a thread that will not. */
 void rkv_disk_signal(struct rkv_disk *disk);
 
-/* Calls every ticket with RKV_OUTCOME_UNKNOWN. Their changes stay in the log. */
+/* Calls every ticket; those not yet committed get RKV_OUTCOME_UNKNOWN. Their changes stay in the
+ * log. */
 void rkv_disk_abandon(struct rkv_disk *disk, const char *cause);
 
-/* Sets `unconfirmed` in every ticket that waits. `cause` outlives them. */
+/* Sets `unconfirmed` in every ticket that is not yet committed. `cause` outlives them. */
 void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause);
 
 /* No lower version is issued from now on. */
 void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first);
 
-/* Lets checkpoints drop keys that expired by then. At first they drop none, because a retime that
- * another server accepted in time may be on its way. */
+/* Lets checkpoints drop keys that expired by then. At first they drop none, because a change of
+ * expiry that another server accepted in time may be on its way. */
 void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms);
 
 /* Takes that back, before the clock is stepped. */
@@ -51,17 +56,6 @@ uint64_t rkv_disk_transaction_bytes_max(const struct rkv_disk *disk);
 
 /* Whether the backlog holds all that follows the transaction with this version. */
 bool rkv_disk_find_version(struct rkv_disk *disk, uint64_t version, uint64_t *position);
-
-struct rkv_cut {
-    uint64_t from, until; /* `until` may lie past the end */
-    size_t bytes_wanted;  /* it stops at the first transaction's end past this */
-    size_t room_before;
-
-    char *memory; /* for the caller to free: `room_before`, and then the records */
-    uint64_t end;
-    uint64_t version;       /* at `end`; 0 if there are no records, and later ones exist */
-    uint64_t reap_until_ms; /* for a copy that has reached `end`; 0 unless that is all there is */
-};
 
 /* Copies whole transactions. RKV_NOT_FOUND if the backlog has lost the first. */
 enum rkv_status rkv_disk_cut(struct rkv_disk *disk, struct rkv_cut *cut, struct rkv_error *error);

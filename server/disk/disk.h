@@ -1,7 +1,7 @@
 /* The store of record: a write-ahead log in front of LMDB, with long values in files of their own.
  *
  * It is a whole ordered map by itself. Gets and scans see committed changes whether or not a
- * checkpoint has folded them into LMDB, so the arena is only a cache of it and may drop any key at
+ * checkpoint has moved them into LMDB, so the arena is only a cache of it and may drop any key at
  * any time. Unless it says otherwise, a call is for any thread and never waits for the disk. */
 #ifndef RKV_SERVER_DISK_H
 #define RKV_SERVER_DISK_H
@@ -25,7 +25,8 @@ struct rkv_blob;
 struct rkv_disk_sharing {
     uint64_t backlog_bytes;
     void *context;
-    /* May refuse a change, under the lock that orders them all. A flush has an empty key. */
+    /* May refuse a change, from many threads at once; see rkv_disk_positions(). A flush has an
+     * empty key. */
     enum rkv_status (*screen)(void *context, struct rkv_bytes key, struct rkv_error *error);
     /* From rkv_disk_poll(), with no lock held: more has been appended, or committed. */
     void (*moved)(void *context);
@@ -36,13 +37,13 @@ struct rkv_disk_sharing {
 
 struct rkv_disk_options {
     const char *directory;        /* created if absent, and locked */
-    const char *backup_directory; /* NULL for "backups" within it */
+    const char *backup_directory; /* NULL if rkv_disk_backup() will not be called */
     bool sync;                    /* false: a change is committed as soon as it is appended */
     bool try_io_uring;
     /* Queues of tickets: one for each worker, and a last one for background threads; 0 means 1. Any
      * thread may use any lane, but it is fastest when each has its own. */
     unsigned lanes;
-    uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory for unfolded changes */
+    uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory of the memtables */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
     struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
 };
@@ -51,8 +52,8 @@ struct rkv_disk_options {
 enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv_disk **disk,
                               struct rkv_error *error);
 
-/* Waits: syncs and folds everything, so that the next start has nothing to replay. No ticket or job
- * may be outstanding. It frees the disk even when it fails. */
+/* Waits: syncs and checkpoints everything, so that the next start has nothing to replay. No ticket
+ * or job may be outstanding. It frees the disk even when it fails. */
 enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error);
 
 /* Waits: verifies a directory that no server is using, changes nothing, and reports each fault. */
@@ -75,12 +76,12 @@ struct rkv_change {
     struct rkv_blob
         *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
     uint64_t expiry_ms; /* 0 for never */
-    uint64_t old_expiry_ms; /* retime: the key's expiry until now */
+    uint64_t old_expiry_ms; /* change of expiry: the key's expiry until now */
     bool keeps_version;     /* it was made on another server, as `version` */
     uint64_t version;
 };
 
-/* Names a ticket by its `lane` and `end`. All zeros names none. */
+/* A lane, and a position in the log such as a ticket's `end`. */
 struct rkv_ticket_place {
     unsigned lane;
     uint64_t end;
@@ -100,9 +101,9 @@ struct rkv_ticket {
      * a job needs. A lane's tickets are called one at a time in log order, and different lanes side
      * by side. Another thread may call it before rkv_disk_append() has returned.
      *
-     * It returns zeros when it is done, and the disk never touches the ticket again. Or it names a
-     * ticket earlier in the log that must be called first, such as an earlier write of its key. The
-     * disk then runs that lane up to there, and calls this ticket again. */
+     * It returns zeros when it is done, and the disk never touches the ticket again. Or it names an
+     * earlier place, such as that of an earlier write of its key. The disk then runs that lane
+     * until its tickets up to there have returned, and calls this ticket again. */
     struct rkv_ticket_place (*committed)(struct rkv_ticket *ticket, enum rkv_status status,
                                          const char *cause);
 };
@@ -111,7 +112,7 @@ struct rkv_ticket {
  * Without `sync` it is committed on return, and the ticket is not kept. A refusal changes nothing:
  *   RKV_BUSY       checkpoints or syncs lag; try again in a millisecond
  *   RKV_FULL       no room on the disk; deletes and flushes draw on a reserve
- *   RKV_NOT_FOUND  a retime came too late: the key has expired by now_ms(), and may be gone
+ *   RKV_NOT_FOUND  a change of expiry came too late: the key has expired by now_ms()
  *   RKV_IO         a write or sync has failed, and nothing more is accepted */
 enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
                                 struct rkv_ticket *ticket, struct rkv_error *error);
@@ -153,7 +154,8 @@ enum rkv_job_kind {
     /* Fills `pieces`, whose sizes add up to the value's, from the file `blob_id`, which held the
      * value of `key`. RKV_NOT_FOUND if that has been removed, since the key has changed. */
     RKV_JOB_COPY_BLOB,
-    /* Ends once all that was committed before it is folded, and the space that frees is counted. */
+    /* Ends once all that was committed before it is in LMDB, and the space that frees is counted.
+     */
     RKV_JOB_CHECKPOINT,
 };
 
@@ -193,7 +195,8 @@ void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob);
 enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES],
                                 struct rkv_error *error);
 
-/* What counts against a disk budget: LMDB's pages in use, long values, and unfolded changes. */
+/* What counts against a disk budget: LMDB's pages in use, long values, and the memtables.
+ * It takes no lock. */
 uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
 
 /* Keys in LMDB, as of the last checkpoint. Straight after rkv_disk_open(), that is all of them. */

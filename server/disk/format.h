@@ -100,12 +100,13 @@ static inline bool rkv_logged_is_well_formed(const struct rkv_logged *record)
     return record->value_bytes <= RKV_INLINE_BYTES_MAX;
 }
 
-/* Says how far the log was synced. It is never synced itself: it may be stale, but not wrong. */
-struct rkv_witness {
+/* The sync marker says how far the log was synced. It is never synced itself: it may be stale, but
+ * not wrong. */
+struct rkv_sync_marker {
     uint64_t sum;
     uint64_t boot, position, slot;
 };
-_Static_assert(sizeof(struct rkv_witness) == 32, "disk format");
+_Static_assert(sizeof(struct rkv_sync_marker) == 32, "disk format");
 
 /* ---- LMDB */
 
@@ -126,10 +127,10 @@ _Static_assert(sizeof(struct rkv_stored_head) == 24, "disk format");
 
 struct rkv_tree_state {
     uint64_t sum;
-    uint64_t boot;    /* rises with each; outside a cluster, the version below its first */
-    uint64_t salt;    /* random for each boot */
-    uint64_t folded;  /* how much of this boot's stream LMDB holds */
-    uint64_t version; /* the last in that part, or the one that this boot began with */
+    uint64_t boot;         /* rises with each; outside a cluster, the version below its first */
+    uint64_t salt;         /* random for each boot */
+    uint64_t checkpointed; /* how much of this boot's stream LMDB holds */
+    uint64_t version;      /* the last in that part, or the one that this boot began with */
     uint64_t keys;
     uint64_t digest; /* the sum of the keys' checksums */
     uint64_t blob_bytes;

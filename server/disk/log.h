@@ -1,37 +1,15 @@
 /* The log's files: a pool of pre-written segments, reused in any order. A group says where in the
  * stream it belongs, so changing segments takes no header, rename or directory sync.
  *
- * It has no lock of its own. The disk's mutex guards it, except where a call says otherwise. */
+ * A call is for any thread unless it says otherwise. */
 #ifndef RKV_SERVER_DISK_LOG_H
 #define RKV_SERVER_DISK_LOG_H
 
-#include "server/disk/files.h"
-#include "server/disk/format.h"
-#include "server/disk/writer.h"
+#include "server/disk/log_io.h"
+#include "server/disk/parts.h"
 
 #define RKV_SEGMENT_BYTES_MIN (128 * RKV_KIB)
-#define RKV_WITNESS_FILE "synced"
-
-struct rkv_segment {
-    int fd;
-    struct rkv_inode inode;
-    uint32_t bytes; /* 0 if the slot has no file */
-    uint64_t end;   /* the position after its last group; 0 when it is free */
-    bool direct;
-};
-
-struct rkv_log {
-    const struct rkv_folder *folder;
-    uint64_t boot, salt;
-    uint32_t segment_bytes, slots;
-    struct rkv_segment segments[RKV_SEGMENTS_MAX];
-    uint32_t slot, offset;  /* where the next group goes */
-    uint64_t file_bytes;    /* of all segments */
-    uint64_t free_bytes;    /* of those, what can be written now */
-    uint64_t written_bytes; /* since it was opened */
-    int witness_fd;
-    char *buffer; /* the group being written */
-};
+#define RKV_SYNC_MARKER_FILE "synced"
 
 struct rkv_group {
     uint64_t position;
@@ -45,38 +23,47 @@ struct rkv_segment_name {
 
 struct rkv_segment_name rkv_segment_name(uint32_t slot);
 
-/* Starts an empty log in whatever files are there. Close it even after a failure. */
-enum rkv_status rkv_log_open(struct rkv_log *log, const struct rkv_folder *folder,
-                             uint64_t bytes_max, const struct rkv_tree_state *state,
-                             struct rkv_error *error);
-
-/* A killed server may have left a new segment, or its name, in the page cache alone. */
-enum rkv_status rkv_log_sync_files(const struct rkv_log *log, struct rkv_error *error);
-
-/* Accepts a log that is all zeros. */
+enum rkv_status rkv_log_open(struct rkv_disk *disk, struct rkv_error *error);
 void rkv_log_close(struct rkv_log *log);
 
-/* How many more bytes of the stream surely fit. */
-uint64_t rkv_log_room(const struct rkv_log *log);
+/* After recovery: starts an empty log in whatever files are there. After a crash it syncs them, as
+ * a new segment, or its name, may be in the page cache alone. */
+enum rkv_status rkv_log_begin(struct rkv_log *log, bool after_crash, struct rkv_error *error);
 
-/* Takes the place for a group that holds up to `bytes` of the stream, which must fit. */
-struct rkv_group rkv_log_place(struct rkv_log *log, uint64_t position, uint64_t bytes);
+struct rkv_log_state {
+    uint64_t started, durable; /* the positions up to which groups have been started, and ended */
+    uint64_t limit;            /* the position up to which the stream surely fits */
+    uint64_t segment_bytes;
+    uint64_t file_bytes;    /* of all segments */
+    uint64_t free_bytes;    /* of those, what can be written now */
+    uint64_t written_bytes; /* since it was opened */
+    bool can_grow;          /* it lacks a segment, and the disk has not refused the last */
+    bool direct;
+};
 
-/* Builds the group's bytes. Needs no lock. */
-void rkv_log_fill(struct rkv_log *log, const struct rkv_group *group, const void *payload);
+struct rkv_log_state rkv_log_state(struct rkv_log *log);
 
-/* Frees the segments that hold nothing past `folded`. */
-void rkv_log_release(struct rkv_log *log, uint64_t folded);
+/* For the log writer: builds a group from as much of `records`, the next bytes of the stream, as
+ * one can hold. Its buffer is in use until rkv_log_end_group() says that the group is durable. */
+struct rkv_group rkv_log_start_group(struct rkv_log *log, struct rkv_bytes records);
+void rkv_log_end_group(struct rkv_log *log);
 
-/* Finds a slot with no file, if the log may still grow. */
-bool rkv_log_vacancy(const struct rkv_log *log, uint32_t *slot);
+/* Frees the segments that hold nothing past `checkpointed`. */
+void rkv_log_release(struct rkv_log *log, uint64_t checkpointed);
 
-/* Waits, and needs no lock: readies a slot's file. rkv_log_add() then puts it to use. */
-enum rkv_status rkv_log_prepare(const struct rkv_log *log, uint32_t slot,
-                                struct rkv_segment *segment, struct rkv_error *error);
-void rkv_log_add(struct rkv_log *log, uint32_t slot, struct rkv_segment segment);
+/* Whether the stream fits up to `appended` + `bytes`. If not, the log will grow until it does. */
+bool rkv_log_admits(struct rkv_log *log, uint64_t appended, uint64_t bytes);
 
-/* Notes that the stream is durable up to `position`. Needs no lock. */
-void rkv_log_witness(const struct rkv_log *log, uint64_t position, uint32_t slot);
+/* The rest wait for the disk, and are for the thread that does maintenance. */
+
+/* Adds a segment if it is short of spare ones. RKV_NOT_FOUND if none is due, or RKV_FULL. */
+enum rkv_status rkv_log_grow(struct rkv_log *log, uint64_t appended);
+
+/* Notes how far the stream is durable. */
+void rkv_log_write_marker(struct rkv_log *log);
+
+/* Fails the disk if any segment's file, or that of one, has been deleted or replaced. */
+void rkv_log_check_files(struct rkv_log *log);
+void rkv_log_check_file(struct rkv_log *log, uint32_t slot); /* for the log writer */
 
 #endif

@@ -1,10 +1,13 @@
-/* Gets and scans: the tables of unfolded changes, laid over a snapshot of LMDB. */
-#include "server/disk/guard.h"
-#include "server/disk/state.h"
-#include "server/disk/stored.h"
+#include "server/disk/read.h"
 
-struct reading {
-    struct rkv_disk *disk;
+#include "server/disk/guard.h"
+#include "server/disk/lanes.h"
+#include "server/disk/log_writer.h"
+#include "server/disk/stored.h"
+#include "server/disk/stream.h"
+
+struct disk_read {
+    const struct rkv_disk *disk;
     struct rkv_disk_job *job;
     char *buffer;
     struct rkv_view view;
@@ -13,36 +16,24 @@ struct reading {
     bool more;
 };
 
-static enum rkv_status take_snapshot(struct reading *reading, struct rkv_error *error)
+static enum rkv_status take_snapshot(struct disk_read *reading, struct rkv_error *error)
 {
-    struct rkv_disk *disk = reading->disk;
-    /* LMDB first, and under the lock: then all that it holds of any table, the view holds too, and
-     * every table that the view lacks is wholly in it. */
-    rkv_lock(&disk->index_mutex);
-    enum rkv_status status = rkv_txn_begin(&disk->tree, &reading->txn, error);
-    uint64_t visible = disk->visible;
-    struct rkv_table *tables[] = {disk->active, disk->frozen, NULL};
-    uint64_t end = visible;
-    for (size_t i = 0; tables[i] && status == RKV_OK; i++) {
-        if (end > tables[i]->start)
-            status = rkv_table_index(tables[i], end - tables[i]->start, error);
-        rkv_view_add(&reading->view, tables[i]);
-        end = rkv_min(end, tables[i]->start);
-    }
-    rkv_unlock(&disk->index_mutex);
-
-    if (disk->sync && disk->settled < visible) {
-        rkv_lock(&disk->mutex);
-        while (disk->settled < visible)
-            rkv_wait(&disk->progress, &disk->mutex);
-        rkv_unlock(&disk->mutex);
-    }
+    const struct rkv_disk *disk = reading->disk;
+    /* LMDB first, and under the lock: then all that it holds of any memtable, the view holds too,
+     * and every memtable that the view lacks is wholly in it. */
+    rkv_lock(rkv_stream_index_mutex(disk->stream));
+    enum rkv_status status = rkv_txn_begin(disk->tree, &reading->txn, error);
+    uint64_t visible = rkv_log_writer_visible(disk->log_writer);
+    if (status == RKV_OK)
+        status = rkv_stream_view(disk->stream, visible, &reading->view, error);
+    rkv_unlock(rkv_stream_index_mutex(disk->stream));
+    rkv_lanes_await(disk->lanes, visible);
     return status;
 }
 
-/* Visits one key, given what the tables say of it and what LMDB does; either may be NULL.
+/* Visits one key, given what the memtables say of it and what LMDB does; either may be NULL.
  * RKV_NOT_FOUND if between them it does not exist. */
-static enum rkv_status visit(struct reading *reading, const struct rkv_effect *entry,
+static enum rkv_status visit(struct disk_read *reading, const struct rkv_effect *entry,
                              const struct rkv_stored *stored, struct rkv_error *error)
 {
     struct rkv_disk_job *job = reading->job;
@@ -80,35 +71,35 @@ static enum rkv_status visit(struct reading *reading, const struct rkv_effect *e
 
 static enum rkv_status get(struct rkv_txn *txn, void *context, struct rkv_error *error)
 {
-    struct reading *reading = context;
+    struct disk_read *reading = context;
     struct rkv_bytes key = reading->job->key;
     struct rkv_effect entry;
     struct rkv_stored stored;
-    bool in_tables = rkv_view_find(&reading->view, key, &entry);
+    bool in_memtables = rkv_view_find(&reading->view, key, &entry);
     bool in_tree = false;
     if (!reading->view.flushed &&
-        (!in_tables || (!entry.put && entry.latest->kind == RKV_CHANGE_EXPIRY))) {
+        (!in_memtables || (!entry.put && entry.latest->kind == RKV_CHANGE_EXPIRY))) {
         enum rkv_status status = rkv_stored_seek(txn, key, &stored, error);
         if (status != RKV_OK && status != RKV_NOT_FOUND)
             return status;
         in_tree = status == RKV_OK && rkv_bytes_equal(stored.key, key);
     }
-    return visit(reading, in_tables ? &entry : NULL, in_tree ? &stored : NULL, error);
+    return visit(reading, in_memtables ? &entry : NULL, in_tree ? &stored : NULL, error);
 }
 
 static enum rkv_status scan(struct rkv_txn *txn, void *context, struct rkv_error *error)
 {
-    struct reading *reading = context;
+    struct disk_read *reading = context;
     struct rkv_view_cursor cursor;
     struct rkv_effect entry;
     struct rkv_stored stored;
     rkv_view_seek(&reading->view, reading->job->key, &cursor);
-    bool in_tables = rkv_view_next(&cursor, &entry);
+    bool in_memtables = rkv_view_next(&cursor, &entry);
     enum rkv_status tree = reading->view.flushed
                                ? RKV_NOT_FOUND
                                : rkv_stored_seek(txn, reading->job->key, &stored, error);
-    while (tree == RKV_OK || (tree == RKV_NOT_FOUND && in_tables)) {
-        int order = !in_tables       ? 1
+    while (tree == RKV_OK || (tree == RKV_NOT_FOUND && in_memtables)) {
+        int order = !in_memtables    ? 1
                     : tree != RKV_OK ? -1
                                      : rkv_bytes_compare(rkv_logged_key(entry.latest), stored.key);
         enum rkv_status status =
@@ -116,14 +107,14 @@ static enum rkv_status scan(struct rkv_txn *txn, void *context, struct rkv_error
         if (status != RKV_NOT_FOUND && (status != RKV_OK || !reading->more))
             return status;
         if (order <= 0)
-            in_tables = rkv_view_next(&cursor, &entry);
+            in_memtables = rkv_view_next(&cursor, &entry);
         if (order >= 0)
             tree = rkv_stored_next(txn, &stored, error);
     }
     return tree == RKV_NOT_FOUND ? RKV_OK : tree;
 }
 
-enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
+enum rkv_status rkv_read_job(const struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
                              struct rkv_error *error)
 {
     bool is_get = job->kind == RKV_JOB_GET;
@@ -131,7 +122,8 @@ enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, ch
     if (job->key.size > RKV_KEY_BYTES_MAX + (is_get ? 0U : 1U) || (is_get && !job->key.size))
         return rkv_fail(error, RKV_INVALID, "a key has 1 to %d bytes, not %zu", RKV_KEY_BYTES_MAX,
                         job->key.size);
-    struct reading reading = {.disk = disk, .job = job, .buffer = buffer, .now_ms = disk->now_ms()};
+    struct disk_read reading = {
+        .disk = disk, .job = job, .buffer = buffer, .now_ms = disk->options.now_ms()};
     enum rkv_status status = take_snapshot(&reading, error);
     if (status == RKV_OK)
         status = rkv_txn_run(&reading.txn, is_get ? get : scan, &reading, error);

@@ -3,12 +3,12 @@
 #define RKV_SERVER_DISK_REPLAY_H
 
 #include "server/disk/directory.h"
-#include "server/disk/table.h"
+#include "server/disk/memtable.h"
 
-/* Gives a table of the whole records past state->folded, and changes no file. A torn tail is left
- * out. RKV_CORRUPT if anything that is known to have been synced is damaged or missing. */
+/* Gives a memtable of the whole records past state->checkpointed, and changes no file. A torn tail
+ * is left out. RKV_CORRUPT if anything that is known to have been synced is damaged or missing. */
 enum rkv_status rkv_replay(const struct rkv_directory *directory,
-                           const struct rkv_tree_state *state, struct rkv_table **table,
+                           const struct rkv_tree_state *state, struct rkv_memtable **memtable,
                            struct rkv_error *error);
 
 #endif

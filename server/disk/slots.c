@@ -1,11 +1,10 @@
 #include "server/disk/slots.h"
 
 #include <errno.h>
-#include <semaphore.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/disk/files.h"
+#include "server/disk/jobs.h"
 
 #define RECORD "SLOTS" /* one line of ranges; a server with every slot keeps none */
 #define ALL_SLOTS "0-16383"
@@ -13,42 +12,20 @@
     "Start it as before. To move keys, kvctl dump them, and load them into servers with empty "    \
     "directories"
 
-struct search {
-    struct rkv_disk_job job;
+struct slot_search {
+    struct rkv_awaited_job scan;
     const struct rkv_membership *cluster; /* keys that it owns are passed over; NULL finds any */
     bool found;
     unsigned slot;
-    sem_t ended;
-    enum rkv_status status;
-    struct rkv_error *error;
 };
 
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
-    struct search *search = RKV_CONTAINER(job, struct search, job);
+    struct slot_search *search = RKV_CONTAINER(job, struct slot_search, scan.job);
     const struct rkv_membership *cluster = search->cluster;
     search->slot = rkv_slot_of(item->key);
     search->found = !cluster || cluster->map.owners[search->slot] != cluster->self;
     return !search->found;
-}
-
-static void done(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
-{
-    struct search *search = RKV_CONTAINER(job, struct search, job);
-    if (status != RKV_OK && status != RKV_NOT_FOUND)
-        search->status = rkv_fail(search->error, status, "%s", cause);
-    RKV_ASSERT(sem_post(&search->ended) == 0);
-}
-
-static enum rkv_status find_key(struct rkv_disk *disk, struct search *search)
-{
-    search->job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN, .visit = visit, .done = done};
-    RKV_ASSERT(sem_init(&search->ended, 0, 0) == 0);
-    rkv_disk_start(disk, &search->job);
-    while (sem_wait(&search->ended) != 0)
-        RKV_ASSERT(errno == EINTR);
-    RKV_ASSERT(sem_destroy(&search->ended) == 0);
-    return search->status;
 }
 
 static int read_record(const struct rkv_folder *root, char slots[RKV_MAP_TEXT_BYTES])
@@ -80,9 +57,11 @@ static enum rkv_status claim(struct rkv_disk *disk, const struct rkv_folder *roo
         return RKV_OK;
 
     /* With no record, this is a lone server's directory or a backup, and only its keys can tell. */
-    struct search search = {.cluster = recorded ? NULL : cluster, .error = error};
-    if (find_key(disk, &search) != RKV_OK)
-        return search.status;
+    struct slot_search search = {.scan.job = {.kind = RKV_JOB_SCAN, .visit = visit},
+                                 .cluster = recorded ? NULL : cluster};
+    enum rkv_status status = rkv_jobs_run(disk, &search.scan, error);
+    if (status != RKV_OK)
+        return status;
     if (search.found && recorded)
         return rkv_fail(error, RKV_INVALID,
                         "%.160s holds the keys of slots %.80s, but %s this server %.80s. " WAY_ON,

@@ -8,7 +8,7 @@
 #include "server/disk/directory.h"
 #include "server/disk/guard.h"
 #include "server/disk/pages.h"
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 
 #define DIAGNOSIS_PAGES 64
 /* A transaction that has stepped over this many items is reading in bulk. */

@@ -38,7 +38,9 @@ static uint64_t reserved(const struct rkv_config *config)
     /* A worker holds the rings of one local client until it has passed them on. The metrics port
      * also has connections that it has dismissed and not yet closed. */
     return PASSING_DESCRIPTORS + config->threads +
-           (config->durability != RKV_DURABILITY_NONE ? RKV_DISK_DESCRIPTORS_MAX : 0) +
+           (config->durability != RKV_DURABILITY_NONE
+                ? RKV_DISK_DESCRIPTORS_MAX(config->threads + 1)
+                : 0) +
            (*config->etcd ? MEMBER_DESCRIPTORS : 0) +
            (config->metrics_port ? 2 * rkv_descriptors_for_metrics() : 0);
 }

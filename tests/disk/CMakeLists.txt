@@ -8,7 +8,7 @@ foreach(call clock_gettime fallocate fdatasync fsync ftruncate io_uring_queue_in
     target_link_options(rkv_disk_rig PUBLIC -Wl,--wrap=${call})
 endforeach()
 
-foreach(suite commit copies damage directory model power space transaction)
+foreach(suite commit copies damage directory lanes model power space transaction)
     rkv_test(disk_${suite}_test LABEL native SOURCES ${suite}_test.c LIBRARIES rkv_disk_rig)
 endforeach()
 # Over a thousand recoveries, which a sanitizer on a busy machine makes slow.

@@ -3,7 +3,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "server/disk/state.h"
+#include "server/disk/parts.h"
+#include "server/runtime/thread.h"
 #include "tests/disk/rig.h"
 
 struct counted {
@@ -75,11 +76,11 @@ static void one_sync_serves_a_group_and_a_bad_change_fails_alone(void **state)
     for (size_t i = 0; i < RKV_COUNT(refused); i++)
         RKV_EXPECT(rig, rkv_rig_append(rig, &refused[i], &bad.ticket), RKV_INVALID);
     RKV_DO(rig, append(rig, 1, 10, &good[1]));
-    struct rkv_change retime = {RKV_CHANGE_EXPIRY, rkv_text("absent"),
+    struct rkv_change expire = {RKV_CHANGE_EXPIRY, rkv_text("absent"),
                                 .old_expiry_ms = rkv_test_ms};
-    RKV_EXPECT(rig, rkv_rig_append(rig, &retime, &bad.ticket), RKV_NOT_FOUND);
-    retime.old_expiry_ms = 0;
-    RKV_DO(rig, rkv_rig_append(rig, &retime, &pointless.ticket));
+    RKV_EXPECT(rig, rkv_rig_append(rig, &expire, &bad.ticket), RKV_NOT_FOUND);
+    expire.old_expiry_ms = 0;
+    RKV_DO(rig, rkv_rig_append(rig, &expire, &pointless.ticket));
     RKV_DO(rig, append(rig, 2, 10, &good[2]));
     RKV_AWAIT(rig, good[2].calls);
     assert_int_equal(rkv_rig_stat(rig, "log_syncs"), 1);

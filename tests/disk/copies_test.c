@@ -1,4 +1,5 @@
-/* What replication needs of the disk: the gate, the backlog, and versions from elsewhere. */
+/* What replication needs of the disk: the commit watermark, the backlog, and versions from
+ * elsewhere. */
 #include "server/disk/copies.h"
 
 #include <stdlib.h>
@@ -63,7 +64,8 @@ static void copy_in(struct rkv_rig *rig, const char *key, uint64_t version, uint
     RKV_AWAIT(rig, rkv_disk_positions(rig->disk).committed == end);
 }
 
-static void a_synced_write_is_neither_seen_nor_acknowledged_until_the_gate_passes_it(void **state)
+static void
+a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it(void **state)
 {
     struct rkv_rig *rig = open_shared(state);
     struct outcome first, second;
@@ -165,7 +167,8 @@ static void expired_keys_stay_until_reaping_is_allowed(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RKV_IN_MEMORY(a_synced_write_is_neither_seen_nor_acknowledged_until_the_gate_passes_it),
+        RKV_IN_MEMORY(
+            a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it),
         RKV_IN_MEMORY(the_backlog_gives_the_newest_records_and_says_when_it_has_lost_older),
         RKV_SIMULATED(a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_crash),
         RKV_IN_MEMORY(expired_keys_stay_until_reaping_is_allowed),

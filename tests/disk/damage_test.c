@@ -70,25 +70,25 @@ static void expect_refused(struct rkv_rig *rig, const char *name, uint64_t offse
     assert_int_equal(rkv_survey(file(rig, "log").text).digest, before);
 }
 
-static uint64_t witnessed(const struct rkv_rig *rig)
+static uint64_t marked_position(const struct rkv_rig *rig)
 {
-    struct rkv_witness witness = {0};
+    struct rkv_sync_marker marker = {0};
     size_t bytes = 0;
     char *contents = rkv_read_file(file(rig, "log/synced").text, &bytes);
-    rkv_copy(&witness, (struct rkv_bytes){contents, rkv_min(bytes, sizeof witness)});
+    rkv_copy(&marker, (struct rkv_bytes){contents, rkv_min(bytes, sizeof marker)});
     free(contents);
-    return witness.position;
+    return marker.position;
 }
 
 /* Key N is alone in group N, which is block N of the log. A segment has 32 blocks. */
-static void log_groups_and_die(struct rkv_rig *rig, uint64_t count, bool with_witness)
+static void log_groups_and_die(struct rkv_rig *rig, uint64_t count, bool with_marker)
 {
     RKV_DO(rig, rkv_rig_open(rig));
     for (uint64_t i = 0; i < count; i++)
         RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(i).text, VALUE_BYTES, i, 0));
-    RKV_AWAIT(rig, witnessed(rig) == rkv_rig_stat(rig, "checkpoint_lag_bytes"));
+    RKV_AWAIT(rig, marked_position(rig) == rkv_rig_stat(rig, "checkpoint_lag_bytes"));
     rkv_rig_crash(rig, RKV_KILL);
-    if (!with_witness)
+    if (!with_marker)
         assert_int_equal(unlink(file(rig, "log/synced").text), 0);
 }
 
@@ -132,7 +132,7 @@ static void damage_before_the_last_group_is_named(void **state)
     expect_refused(rig, "log/00.log", 0);
 }
 
-static void the_witness_tells_damage_in_the_last_groups_from_a_torn_tail(void **state)
+static void the_sync_marker_tells_damage_in_the_last_groups_from_a_torn_tail(void **state)
 {
     struct rkv_rig *rig = *state;
     struct rkv_path log = file(rig, "log/00.log");
@@ -322,7 +322,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RKV_SIMULATED(a_torn_tail_is_left_out_and_never_comes_back),
         RKV_SIMULATED(damage_before_the_last_group_is_named),
-        RKV_SIMULATED(the_witness_tells_damage_in_the_last_groups_from_a_torn_tail),
+        RKV_SIMULATED(the_sync_marker_tells_damage_in_the_last_groups_from_a_torn_tail),
         RKV_SIMULATED(a_missing_or_older_tree_is_refused),
         RKV_SIMULATED(a_damaged_value_is_named_and_can_be_overwritten),
         RKV_SIMULATED(a_flipped_bit_in_a_record_is_never_a_miss_or_a_wrong_value),

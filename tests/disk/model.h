@@ -34,7 +34,7 @@ struct rkv_model {
 struct rkv_model *rkv_model_create(struct rkv_rig *rig, uint64_t seed, size_t keys, size_t changes);
 void rkv_model_destroy(struct rkv_model *model);
 
-/* Appends a put, delete, retime or flush, and may move the clock. */
+/* Appends a put, delete, change of expiry or flush, and may move the clock. */
 void rkv_model_change(struct rkv_model *model);
 
 /* Waits for every ticket. */

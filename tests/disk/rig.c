@@ -24,7 +24,9 @@ static struct rkv_rig *make_rig(const char *parent)
     rig->root = rkv_join(parent, "rdmakv-disk-XXXXXX");
     RKV_ASSERT(mkdtemp(rig->root.text));
     rig->data = rkv_join(rig->root.text, "data");
+    rig->backups = rkv_join(rig->data.text, "backups");
     rig->options = (struct rkv_disk_options){.directory = rig->data.text,
+                                             .backup_directory = rig->backups.text,
                                              .sync = true,
                                              .try_io_uring = true,
                                              .log_bytes_max = 4 * RKV_MIB,

@@ -23,7 +23,7 @@ struct rkv_path {
 };
 
 struct rkv_rig {
-    struct rkv_path root, data; /* the second is within the first */
+    struct rkv_path root, data, backups; /* each is within the one before */
     struct rkv_disk_options options;
     struct rkv_disk *disk;
     struct rkv_error error; /* of the last call that failed */
@@ -34,8 +34,11 @@ struct rkv_rig {
 
 /* What a get found. Values come from rkv_fill(), so a checksum stands for one. */
 struct rkv_found {
-    uint64_t version, expiry_ms, bytes, sum, blob_id;
+    uint64_t version, expiry_ms, bytes, sum;
+    uint64_t blob_id; /* random, so no model can predict it */
 };
+
+#define RKV_FOUND_PREDICTED_BYTES offsetof(struct rkv_found, blob_id)
 
 /* The clock of expiry times, which only tests move. */
 extern _Atomic uint64_t rkv_test_ms;

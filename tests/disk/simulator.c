@@ -8,7 +8,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 #include "tests/disk/trace.h"
 
 #define UNTRACED SIZE_MAX

@@ -207,10 +207,10 @@ static void quiet_brings_a_checkpoint_and_expired_keys_go_untouched(void **state
     RKV_AWAIT(rig, rkv_disk_used_bytes(rig->disk) <= 3 * (uint64_t)sysconf(_SC_PAGESIZE));
     RKV_DO(rig, rkv_rig_verify(rig, "later", 10, 1));
 
-    /* A clock that steps back must not let a retime through for a key that is gone. */
+    /* A clock that steps back must not let a change of expiry through for a key that is gone. */
     rkv_test_ms = 1500;
-    struct rkv_change retime = {RKV_CHANGE_EXPIRY, rkv_text("short"), .old_expiry_ms = 2000};
-    RKV_EXPECT(rig, rkv_rig_change(rig, &retime), RKV_NOT_FOUND);
+    struct rkv_change expire = {RKV_CHANGE_EXPIRY, rkv_text("short"), .old_expiry_ms = 2000};
+    RKV_EXPECT(rig, rkv_rig_change(rig, &expire), RKV_NOT_FOUND);
 }
 
 static void a_blob_lasts_as_long_as_its_key_or_its_writer(void **state)

@@ -8,7 +8,7 @@
 #include "server/cluster/papers.h"
 #include "server/cluster/replication/duty.h"
 #include "server/disk/copies.h"
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 
 /* Safety holds while no clock runs more than one part in this faster than another. */
 #define RKV_DRIFT_PARTS 32

@@ -7,8 +7,8 @@
 #include "common/base/clock.h"
 #include "server/cluster/replication/chores.h"
 #include "server/disk/copies.h"
-#include "server/disk/thread.h"
 #include "server/report.h"
+#include "server/runtime/thread.h"
 
 #define RETRY_MS 1
 #define LOOK_MS 50

@@ -4,7 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 #include "server/store/memory/huge_pages.h"
 
 /* How far past the end of use there must be memory. The least gives the next huge page once this

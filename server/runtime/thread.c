@@ -1,8 +1,9 @@
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -76,4 +77,38 @@ void rkv_wake_one(pthread_cond_t *condition)
 void rkv_wake_all(pthread_cond_t *condition)
 {
     RKV_ASSERT(pthread_cond_broadcast(condition) == 0);
+}
+
+void rkv_sleeper_init(struct rkv_sleeper *sleeper)
+{
+    rkv_mutex_init(&sleeper->mutex);
+    rkv_condition_init(&sleeper->changed);
+}
+
+void rkv_sleeper_wake(struct rkv_sleeper *sleeper)
+{
+    if (atomic_exchange(&sleeper->woken, true))
+        return;
+    rkv_lock(&sleeper->mutex);
+    rkv_wake_one(&sleeper->changed);
+    rkv_unlock(&sleeper->mutex);
+}
+
+bool rkv_sleeper_sleep(struct rkv_sleeper *sleeper, uint64_t ms)
+{
+    rkv_lock(&sleeper->mutex);
+    while (ms == RKV_UNTIL_WOKEN && !sleeper->woken && !sleeper->stopping)
+        rkv_wait(&sleeper->changed, &sleeper->mutex);
+    if (!sleeper->woken && !sleeper->stopping)
+        rkv_wait_ms(&sleeper->changed, &sleeper->mutex, ms);
+    sleeper->woken = false;
+    rkv_unlock(&sleeper->mutex);
+    return !sleeper->stopping;
+}
+
+void rkv_sleeper_stop(struct rkv_sleeper *sleeper)
+{
+    sleeper->stopping = true;
+    rkv_sleeper_wake(sleeper);
+    rkv_thread_join(&sleeper->thread);
 }

@@ -2,8 +2,8 @@
  *
  * Appending only copies a record. Whoever needs order sorts what is new into a run, and runs of
  * like size are merged. A run never changes, so a view of some runs is read with no lock. */
-#ifndef RKV_SERVER_DISK_TABLE_H
-#define RKV_SERVER_DISK_TABLE_H
+#ifndef RKV_SERVER_DISK_MEMTABLE_H
+#define RKV_SERVER_DISK_MEMTABLE_H
 
 #include <stdatomic.h>
 
@@ -21,16 +21,32 @@ struct rkv_effect {
 
 struct rkv_run;
 
-struct rkv_table {
+/* What some records add up to. */
+struct rkv_tally {
+    uint64_t bytes, records, removals, blob_bytes;
+    uint64_t tree_bytes; /* what their items can take in LMDB, on pages that are half full */
+    uint64_t tree_items; /* how many places in LMDB those can go to */
+};
+
+/* Counts a record that has been placed in a memtable, by an append or by recovery. */
+void rkv_tally_record(struct rkv_tally *tally, const struct rkv_logged *record);
+void rkv_tally_add(struct rkv_tally *tally, const struct rkv_tally *more);
+
+/* Its records, their index, and the copy of that which a merge makes. */
+static inline uint64_t rkv_tally_memory(const struct rkv_tally *tally)
+{
+    return tally->bytes + tally->records * 2 * sizeof(struct rkv_effect);
+}
+
+struct rkv_memtable {
     _Atomic unsigned holders;
     char *bytes;
     uint64_t capacity;
     uint64_t start; /* its position in the stream */
 
-    /* Under the appender's lock. */
-    uint64_t used, records, removals, blob_bytes, version;
-    uint64_t tree_bytes; /* what its items can take in LMDB, on pages that are half full */
-    uint64_t tree_items; /* how many places in LMDB they can go to */
+    /* Final once it is frozen. Until then they are stream.c's, and lag behind the appends. */
+    struct rkv_tally tally;
+    uint64_t version; /* of its last record */
 
     /* Under the index's lock. */
     uint64_t indexed;
@@ -39,43 +55,36 @@ struct rkv_table {
     size_t run_count;
 };
 
-enum rkv_status rkv_table_create(uint64_t capacity, struct rkv_table **table,
-                                 struct rkv_error *error);
+enum rkv_status rkv_memtable_create(uint64_t capacity, struct rkv_memtable **memtable,
+                                    struct rkv_error *error);
 
 /* Accepts NULL. */
-void rkv_table_release(struct rkv_table *table);
+void rkv_memtable_release(struct rkv_memtable *memtable);
 
-static inline struct rkv_logged *rkv_table_record(const struct rkv_table *table, uint64_t offset)
+static inline struct rkv_logged *rkv_memtable_record(const struct rkv_memtable *memtable,
+                                                     uint64_t offset)
 {
-    return (struct rkv_logged *)(void *)(table->bytes + offset);
-}
-
-/* Its records, its index, and the copy of that which a merge makes. */
-static inline uint64_t rkv_table_memory(const struct rkv_table *table)
-{
-    return table->used + table->records * 2 * sizeof(struct rkv_effect);
+    return (struct rkv_logged *)(void *)(memtable->bytes + offset);
 }
 
 /* The most that one record can add to LMDB. */
 #define RKV_TREE_BYTES_PER_RECORD_MAX (3 * RKV_LOGGED_BYTES_MAX)
 
-/* Takes in the record that has been written at `used`. */
-void rkv_table_extend(struct rkv_table *table);
-
 /* Indexes its first `bytes`, which end with a whole record. */
-enum rkv_status rkv_table_index(struct rkv_table *table, uint64_t bytes, struct rkv_error *error);
+enum rkv_status rkv_memtable_index(struct rkv_memtable *memtable, uint64_t bytes,
+                                   struct rkv_error *error);
 
-/* What up to two tables had indexed at one moment. It starts as all zeros. */
+/* What up to two memtables had indexed at one moment. It starts as all zeros. */
 struct rkv_view {
-    struct rkv_table *tables[2];
+    struct rkv_memtable *memtables[2];
     struct rkv_run *runs[2 * RKV_RUNS_MAX]; /* newest first */
-    size_t table_count, run_count;
+    size_t memtable_count, run_count;
     uint64_t entries; /* a key in several runs counts for each */
     bool flushed;
 };
 
-/* Adds a table that is older than any it has, under the index's lock. */
-void rkv_view_add(struct rkv_view *view, struct rkv_table *table);
+/* Adds a memtable that is older than any it has, under the index's lock. */
+void rkv_view_add(struct rkv_view *view, struct rkv_memtable *memtable);
 void rkv_view_release(struct rkv_view *view);
 
 bool rkv_view_find(const struct rkv_view *view, struct rkv_bytes key, struct rkv_effect *entry);

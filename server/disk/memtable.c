@@ -1,4 +1,4 @@
-#include "server/disk/table.h"
+#include "server/disk/memtable.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -29,59 +29,67 @@ static void release_run(struct rkv_run *run)
         free(run);
 }
 
-static void drop_runs(struct rkv_table *table)
+static void drop_runs(struct rkv_memtable *memtable)
 {
-    while (table->run_count)
-        release_run(table->runs[--table->run_count]);
+    while (memtable->run_count)
+        release_run(memtable->runs[--memtable->run_count]);
 }
 
-enum rkv_status rkv_table_create(uint64_t capacity, struct rkv_table **table,
-                                 struct rkv_error *error)
+enum rkv_status rkv_memtable_create(uint64_t capacity, struct rkv_memtable **memtable,
+                                    struct rkv_error *error)
 {
-    struct rkv_table *made = calloc(1, sizeof *made);
+    struct rkv_memtable *made = calloc(1, sizeof *made);
     if (!made)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for unfolded changes");
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for recent changes");
     made->holders = 1;
     made->capacity = rkv_max(capacity, 1);
     made->bytes = mmap(NULL, made->capacity, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (made->bytes == MAP_FAILED) {
-        rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map memory for unfolded changes");
+        rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "map memory for recent changes");
         free(made);
         return RKV_NO_RESOURCES;
     }
-    *table = made;
+    *memtable = made;
     return RKV_OK;
 }
 
-void rkv_table_release(struct rkv_table *table)
+void rkv_memtable_release(struct rkv_memtable *memtable)
 {
-    if (!table || --table->holders > 0)
+    if (!memtable || --memtable->holders > 0)
         return;
-    drop_runs(table);
-    RKV_ASSERT(munmap(table->bytes, table->capacity) == 0);
-    free(table);
+    drop_runs(memtable);
+    RKV_ASSERT(munmap(memtable->bytes, memtable->capacity) == 0);
+    free(memtable);
 }
 
-void rkv_table_extend(struct rkv_table *table)
+void rkv_tally_record(struct rkv_tally *tally, const struct rkv_logged *record)
 {
-    const struct rkv_logged *record = rkv_table_record(table, table->used);
     uint64_t bytes = rkv_logged_bytes(record);
-    table->used += bytes;
-    table->records++;
-    table->version = record->version;
+    tally->bytes += bytes;
+    tally->records++;
     if (record->kind == RKV_CHANGE_PUT) {
-        table->tree_bytes += bytes * 9 / 4;
-        table->tree_items += 1U + (record->flags & RKV_LOGGED_LONG);
+        tally->tree_bytes += bytes * 9 / 4;
+        tally->tree_items += 1U + (record->flags & RKV_LOGGED_LONG);
     } else if (record->kind == RKV_CHANGE_DELETE || record->kind == RKV_CHANGE_FLUSH) {
-        table->removals++;
+        tally->removals++;
     }
     if (record->expiry_ms) {
-        table->tree_bytes += (sizeof *record + record->key_bytes) * 9 / 4;
-        table->tree_items++;
+        tally->tree_bytes += (sizeof *record + record->key_bytes) * 9 / 4;
+        tally->tree_items++;
     }
     if (record->flags & RKV_LOGGED_LONG)
-        table->blob_bytes += rkv_reference_in(rkv_logged_value(record)).bytes;
+        tally->blob_bytes += rkv_reference_in(rkv_logged_value(record)).bytes;
+}
+
+void rkv_tally_add(struct rkv_tally *tally, const struct rkv_tally *more)
+{
+    tally->bytes += more->bytes;
+    tally->records += more->records;
+    tally->removals += more->removals;
+    tally->blob_bytes += more->blob_bytes;
+    tally->tree_bytes += more->tree_bytes;
+    tally->tree_items += more->tree_items;
 }
 
 static void set_prefix(uint64_t prefix[2], struct rkv_bytes key)
@@ -155,11 +163,11 @@ static size_t sort(struct rkv_effect *entries, size_t count, struct rkv_effect *
     return merge(spare, older, entries + half, newer, entries);
 }
 
-static bool merge_runs(struct rkv_table *table)
+static bool merge_runs(struct rkv_memtable *memtable)
 {
-    while (table->run_count >= 2) {
-        struct rkv_run *older = table->runs[table->run_count - 2];
-        struct rkv_run *newer = table->runs[table->run_count - 1];
+    while (memtable->run_count >= 2) {
+        struct rkv_run *older = memtable->runs[memtable->run_count - 2];
+        struct rkv_run *newer = memtable->runs[memtable->run_count - 1];
         if (older->count > 2 * newer->count)
             break;
         struct rkv_run *both = make_run(older->count + newer->count);
@@ -169,19 +177,19 @@ static bool merge_runs(struct rkv_table *table)
             merge(older->entries, older->count, newer->entries, newer->count, both->entries);
         release_run(older);
         release_run(newer);
-        table->runs[--table->run_count - 1] = both;
+        memtable->runs[--memtable->run_count - 1] = both;
     }
     return true;
 }
 
-static bool add_run(struct rkv_table *table, uint64_t bytes, size_t count)
+static bool add_run(struct rkv_memtable *memtable, uint64_t bytes, size_t count)
 {
     struct rkv_run *run = make_run(count);
     struct rkv_effect *spare = malloc((count / 2 + 1) * sizeof *spare);
-    bool made = run && spare && table->run_count < RKV_RUNS_MAX;
-    while (made && table->indexed < bytes) {
-        const struct rkv_logged *record = rkv_table_record(table, table->indexed);
-        table->indexed += rkv_logged_bytes(record);
+    bool made = run && spare && memtable->run_count < RKV_RUNS_MAX;
+    while (made && memtable->indexed < bytes) {
+        const struct rkv_logged *record = rkv_memtable_record(memtable, memtable->indexed);
+        memtable->indexed += rkv_logged_bytes(record);
         if (record->kind == RKV_CHANGE_MARK)
             continue;
         struct rkv_effect *entry = &run->entries[run->count++];
@@ -190,9 +198,9 @@ static bool add_run(struct rkv_table *table, uint64_t bytes, size_t count)
         entry->put = record->kind == RKV_CHANGE_PUT ? record : NULL;
     }
     if (made) {
-        RKV_ASSERT(table->indexed == bytes && run->count == count);
+        RKV_ASSERT(memtable->indexed == bytes && run->count == count);
         run->count = sort(run->entries, count, spare);
-        table->runs[table->run_count++] = run;
+        memtable->runs[memtable->run_count++] = run;
     } else {
         free(run);
     }
@@ -200,38 +208,39 @@ static bool add_run(struct rkv_table *table, uint64_t bytes, size_t count)
     return made;
 }
 
-enum rkv_status rkv_table_index(struct rkv_table *table, uint64_t bytes, struct rkv_error *error)
+enum rkv_status rkv_memtable_index(struct rkv_memtable *memtable, uint64_t bytes,
+                                   struct rkv_error *error)
 {
     size_t count = 0;
-    for (uint64_t at = table->indexed; at < bytes;) {
-        const struct rkv_logged *record = rkv_table_record(table, at);
+    for (uint64_t at = memtable->indexed; at < bytes;) {
+        const struct rkv_logged *record = rkv_memtable_record(memtable, at);
         at += rkv_logged_bytes(record);
         count += record->kind != RKV_CHANGE_MARK;
         if (record->kind == RKV_CHANGE_FLUSH) {
-            drop_runs(table);
-            table->flushed = true;
-            table->indexed = at;
+            drop_runs(memtable);
+            memtable->flushed = true;
+            memtable->indexed = at;
             count = 0;
         }
     }
     if (!count)
-        table->indexed = rkv_max(table->indexed, bytes);
-    if ((count && !add_run(table, bytes, count)) || !merge_runs(table))
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to sort unfolded changes");
+        memtable->indexed = rkv_max(memtable->indexed, bytes);
+    if ((count && !add_run(memtable, bytes, count)) || !merge_runs(memtable))
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to sort recent changes");
     return RKV_OK;
 }
 
-void rkv_view_add(struct rkv_view *view, struct rkv_table *table)
+void rkv_view_add(struct rkv_view *view, struct rkv_memtable *memtable)
 {
     if (view->flushed)
         return;
-    table->holders++;
-    view->tables[view->table_count++] = table;
-    view->flushed = table->flushed;
-    for (size_t i = table->run_count; i-- > 0;) {
-        table->runs[i]->holders++;
-        view->runs[view->run_count++] = table->runs[i];
-        view->entries += table->runs[i]->count;
+    memtable->holders++;
+    view->memtables[view->memtable_count++] = memtable;
+    view->flushed = memtable->flushed;
+    for (size_t i = memtable->run_count; i-- > 0;) {
+        memtable->runs[i]->holders++;
+        view->runs[view->run_count++] = memtable->runs[i];
+        view->entries += memtable->runs[i]->count;
     }
 }
 
@@ -239,8 +248,8 @@ void rkv_view_release(struct rkv_view *view)
 {
     while (view->run_count)
         release_run(view->runs[--view->run_count]);
-    while (view->table_count)
-        rkv_table_release(view->tables[--view->table_count]);
+    while (view->memtable_count)
+        rkv_memtable_release(view->memtables[--view->memtable_count]);
 }
 
 static size_t first_at_least(const struct rkv_run *run, struct rkv_bytes key)
