@@ -42,7 +42,8 @@ def test_every_kind_of_read_counts_once_and_no_write_does(serve, connect, transp
     assert figures(server) == (0, 0)
 
     version = client.op(Kind.GET, "key").version
-    assert client.op(Kind.GET, "key", flags=Flag.IF_CHANGED, version=version).status == Status.UNCHANGED
+    again = client.op(Kind.GET, "key", flags=Flag.IF_CHANGED, version=version)
+    assert again.status == Status.UNCHANGED
     assert client.op(Kind.GET, "key", flags=Flag.RANGE, offset=1, length=2).value == b"al"
     assert client.op(Kind.EXISTS, "key").status == Status.OK
     assert client.op(Kind.EXISTS, "absent").status == Status.NOT_FOUND

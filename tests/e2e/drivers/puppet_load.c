@@ -132,6 +132,18 @@ enum rkv_status puppet_flood(struct rkv_client *client)
     return tell(status, &outcome);
 }
 
+/* A batch's tag points to a flag, which this clears. RKV_OK also if none ended for a while. */
+static enum rkv_status reap_one(struct rkv_client *client)
+{
+    struct rkv_completion completion;
+    size_t reaped;
+    RKV_ASSERT(rkv_reap(client, 100, &completion, 1, &reaped) == RKV_OK);
+    if (!reaped)
+        return RKV_OK;
+    *(bool *)completion.tag = false;
+    return completion.status;
+}
+
 /* KEY BATCHES PAIRS VALUE_BYTES: until interrupted, keeps that many batches in flight, each of that
  * many increments of KEY and puts beside it. With VALUE_BYTES of 0 there are no puts. Each sum must
  * be one more than the last, so a write that is lost, repeated or overtaken counts as wrong. */
@@ -140,6 +152,7 @@ enum rkv_status puppet_count(struct rkv_client *client)
     const char *name = puppet_word();
     uint64_t batches = puppet_number(), pairs = puppet_number(), value_bytes = puppet_number();
     uint64_t stride = value_bytes ? 2 : 1, count = pairs * stride, end_ns = rkv_now_ns() + LOAD_NS;
+    RKV_ASSERT(batches > 0);
     char beside[KEY_BYTES];
     struct rkv_bytes key = {name, strlen(name)};
     void *value = puppet_allocate(value_bytes);
@@ -163,13 +176,7 @@ enum rkv_status puppet_count(struct rkv_client *client)
             RKV_ASSERT(rkv_submit(client, ops + begun % batches * count, count,
                                   &flying[begun % batches]) == RKV_OK);
         }
-        struct rkv_completion completion;
-        size_t reaped;
-        RKV_ASSERT(rkv_reap(client, 100, &completion, 1, &reaped) == RKV_OK);
-        if (reaped) {
-            *(bool *)completion.tag = false;
-            status = completion.status;
-        }
+        status = reap_one(client);
         for (; status == RKV_OK && ended < begun && !flying[ended % batches]; ended++) {
             for (uint64_t i = 0; i < count; i += stride)
                 outcome.wrong +=
@@ -179,12 +186,12 @@ enum rkv_status puppet_count(struct rkv_client *client)
         }
         ending = ending || puppet_interrupted() || rkv_now_ns() >= end_ns;
     }
-    /* After a failure, the library may still be using them. */
-    if (status == RKV_OK) {
-        free(flying);
-        free(ops);
-        free(value);
-    }
+    for (uint64_t i = 0; i < batches; i++)
+        while (flying[i])
+            (void)reap_one(client); /* The first failure is the one to tell. */
+    free(flying);
+    free(ops);
+    free(value);
     return tell(status, &outcome);
 }
 
