@@ -155,7 +155,7 @@ void rkv_model_settle(struct rkv_model *model)
 
 static uint64_t digest_of(struct rkv_bytes key, const struct rkv_found *found)
 {
-    return rkv_checksum(key.data, key.size, rkv_checksum(found, sizeof *found, 0));
+    return rkv_checksum(key.data, key.size, rkv_checksum(found, RKV_FOUND_PREDICTED_BYTES, 0));
 }
 
 uint64_t *rkv_model_digests(const struct rkv_model *model)

@@ -68,7 +68,7 @@ static void compare_get(struct rkv_model *model, size_t key)
     RKV_EXPECT(model->rig, rkv_rig_get(model->rig, rkv_model_key(model, key), &found),
                live ? RKV_OK : RKV_NOT_FOUND);
     if (live)
-        assert_memory_equal(&found, &model->now[key], sizeof found);
+        assert_memory_equal(&found, &model->now[key], RKV_FOUND_PREDICTED_BYTES);
 }
 
 static void follow_model(struct rkv_rig *rig, uint64_t random)

@@ -37,6 +37,8 @@ struct rkv_found {
     uint64_t version, expiry_ms, bytes, sum, blob_id;
 };
 
+#define RKV_FOUND_PREDICTED_BYTES offsetof(struct rkv_found, blob_id)
+
 /* The clock of expiry times, which only tests move. */
 extern _Atomic uint64_t rkv_test_ms;
 
