@@ -59,8 +59,10 @@ enum rkv_status rkv_resp_check_cluster(const struct rkv_resp *resp, struct rkv_e
     if (!member)
         return rkv_shard_check_all(resp->options.shard_check, why);
     uint64_t until_ns = rkv_member_authority(member)->until_ns;
-    bool takes_over = !until_ns && rkv_member_role(member) == RKV_ROLE_PRIMARY;
-    return takes_over ? RKV_OK : rkv_member_check_ready(member, why);
+    bool has_lost_lease = until_ns && rkv_now_ns() >= until_ns;
+    /* A member may also be unready as it copies or takes over, which is the cluster at work. */
+    return has_lost_lease || !rkv_member_hears_etcd(member) ? rkv_member_check_ready(member, why)
+                                                            : RKV_OK;
 }
 
 bool rkv_slot_is_undisputed(const struct rkv_resp *resp, int slot, struct rkv_error *error)

@@ -92,7 +92,7 @@ KEYLESS_READS = (("dbsize",), ("keys", "*"), ("scan", 0), ("randomkey",))
 
 
 def test_a_healthy_replica_or_spare_says_what_it_is(cluster_of, talk):
-    cluster = cluster_of(1, 1)
+    cluster = cluster_of(1, 1, lease_ms=6000)
     (primary, replica), spare = cluster.crew(), add_member(cluster)
     for member, role in ((replica, "replica"), (spare, "spare")):
         client = talk(member)
@@ -108,6 +108,9 @@ def test_a_healthy_replica_or_spare_says_what_it_is(cluster_of, talk):
     client = talk(replica)
     assert client("dbsize").text.endswith(f"127.0.0.1:{primary.resp_port}")
     assert client.info("master_link_status") == "up"
+    primary.kill()
+    wait_until(lambda: client.info("master_link_status") == "down", "it has lost its primary")
+    assert client("ping") == "PONG" and "replica" in client.info("not_ready_reason")
 
 
 def test_every_member_names_etcd_when_it_is_down(cluster_of, talk):
