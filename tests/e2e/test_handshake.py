@@ -91,6 +91,13 @@ def test_a_replica_copies_nothing_from_a_primary_that_cannot_prove_the_secret(
     wait_until(lambda: "did not prove that it knows the secret" in replica.log, "it says why")
 
 
+@pytest.mark.rdma
+def test_members_prove_the_secret_to_each_other_over_rdma(make_cluster, secret_file, monkeypatch):
+    monkeypatch.setenv("RDMAKV_SECRET_FILE", str(secret_file))
+    cluster = make_cluster(shards=1, replicas=1, secret_file=secret_file, peer_transport="rdma")
+    assert cluster.primary().stat("rdma_queue_pairs") == 1
+
+
 @pytest.mark.parametrize("guarded", [False, True])
 def test_a_client_of_another_version_is_told_which_side_to_upgrade(serve, secret_file, guarded):
     server = serve(secret_file=secret_file if guarded else None)
