@@ -1,10 +1,11 @@
 """Where there are replicas, an acknowledged write has two copies."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import RkvError, Status, eventually, failure, kvctl, wait_until
+from harness import PATIENCE_S, RkvError, Status, eventually, failure, free_port, kvctl, wait_until
 
 
 def await_alone(primary):
@@ -67,6 +68,21 @@ def test_a_write_under_way_as_the_replica_is_lost_is_answered_but_not_acknowledg
     assert reader.get("key") == b"new"
     assert b'"new"' in kvctl(cluster.url(), "dump").stdout
     assert kvctl(cluster.url(), "backup").returncode == 0
+
+
+@pytest.mark.parametrize("command", [b"SET a 1", b"MSET {a}1 1 {a}2 2", b"FLUSHALL"])
+def test_nor_is_such_a_write_acknowledged_on_the_redis_port(make_cluster, command):
+    cluster = make_cluster(0, create=False)
+    primary, replica = (cluster.add_member(resp_port=free_port()) for _ in range(2))
+    cluster.create(1, lease_ms=10000)
+    logged = primary.stat("log_changes")
+    replica.freeze()
+    with socket.create_connection((primary.host, primary.options["resp_port"]), PATIENCE_S) as port:
+        port.sendall(command + b"\r\n")
+        wait_until(lambda: primary.stat("log_changes") > logged, "the write is in the log")
+        replica.kill()
+        reply = port.makefile("rb").readline()
+    assert reply.startswith(b"-") and b"too few copies" in reply
 
 
 def test_a_new_primary_takes_no_writes_alone_until_the_operator_accepts_one_copy(

@@ -1,4 +1,4 @@
-"""What /readyz, ping, the doctor, the log and `kvctl cluster status` say of a cluster in trouble."""
+"""What /readyz, ping, the doctor, the log and `cluster status` say of a cluster in trouble."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def test_without_etcd_everything_says_that_nothing_is_served(make_cluster):
 def test_status_names_a_lost_quorum(make_cluster, make_etcd):
     cluster = make_cluster(etcd=make_etcd(2))
     cluster.etcd.members[1].kill()
-    wait_until(lambda: "quorum" in said(cluster.url(), "cluster", "status")[1], "it names the cause")
+    wait_until(lambda: "quorum" in said(cluster.url(), "cluster", "status")[1], "it says why")
 
 
 def test_status_names_a_gateway_that_is_off(make_cluster, folder, cleanup):
