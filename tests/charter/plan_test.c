@@ -273,8 +273,11 @@ static void settled_means_that_nothing_is_left_to_do(void **state)
     assert_false(is_settled());
     scene_kill("b:1");
     assert_true(is_settled());
-    scene_start("b:1");
+    struct rkv_presence *replica = scene_start("b:1");
     scene_sync();
+    rkv_format(replica->state, sizeof replica->state, "catching-up");
+    assert_false(is_settled());
+    rkv_format(replica->state, sizeof replica->state, "following");
     assert_true(is_settled());
     scene_order("failover b:1");
     assert_false(is_settled());

@@ -90,8 +90,12 @@ static bool crew_is_settled(const struct rkv_reading *reading, const struct rkv_
 {
     const struct rkv_presence *primary = rkv_seat_holder(reading, &crew->seats[crew->primary]);
     bool settled = crew->successor < 0 && primary && strcmp(primary->state, "serving") == 0;
-    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++)
-        settled &= rkv_seat_holder(reading, seat) || !rkv_reading_presence(reading, seat->address);
+    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++) {
+        /* A replica is not ready until it has read that it is in sync. */
+        const struct rkv_presence *holder = rkv_seat_holder(reading, seat);
+        settled &= holder ? strcmp(holder->state, "catching-up") != 0
+                          : !rkv_reading_presence(reading, seat->address);
+    }
     return settled;
 }
 

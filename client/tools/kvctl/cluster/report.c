@@ -81,8 +81,9 @@ static void describe_member(const json_t *member, struct rkv_holdup *holdup)
 static void note_member(const json_t *member, struct rkv_holdup *holdup)
 {
     bool primary = is(member, "role", "primary"), in_sync = rkv_report_flag(member, "in_sync");
-    if (primary ? in_sync && is(member, "state", "serving")
-                : in_sync || !rkv_report_flag(member, "alive"))
+    if (primary
+            ? in_sync && is(member, "state", "serving")
+            : (in_sync && !is(member, "state", "catching-up")) || !rkv_report_flag(member, "alive"))
         return;
     holdup->work += rkv_report_number(member, "done") + rkv_report_number(member, "version");
     if (!*holdup->text)
