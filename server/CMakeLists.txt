@@ -1,10 +1,10 @@
 # kvserver, and its parts as libraries that tests can link.
-add_library(rkv_report STATIC report.c runtime/thread.c)
+add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/thread.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)
-add_subdirectory(disk)
+add_subdirectory(storage)
 add_subdirectory(net/rdma)
-add_subdirectory(resp)
+add_subdirectory(frontend/redis)
 add_subdirectory(shards)
 add_subdirectory(cache)
 add_subdirectory(engine)
@@ -32,15 +32,15 @@ if(NOT RKV_INIH_TAKES_OPTIONS)
 endif()
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
-    notify.c server.c
-    auth/challenges.c auth/gate.c auth/local_users.c command/admission.c
+    server.c runtime/notify.c runtime/worker.c
+    auth/challenges.c auth/gate.c auth/local_users.c frontend/native/admission.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
-    command/admin.c command/call.c command/connection.c command/dispatch.c command/scan.c
-    command/cluster.c command/followers.c command/owner.c command/service.c command/upload.c
+    frontend/native/admin.c frontend/native/call.c frontend/native/connection.c frontend/native/dispatch.c frontend/native/scan.c
+    frontend/native/cluster.c frontend/native/followers.c frontend/native/owner.c frontend/native/service.c frontend/native/upload.c
     config/cgroup.c config/check.c config/config.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/memory.c config/names.c
     config/resolve.c config/settings.c config/shards.c config/values.c
-    net/descriptors.c net/socket_peer.c net/sockets.c net/worker.c
+    net/descriptors.c net/socket_peer.c net/sockets.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp
                                         rkv_loop rkv_common

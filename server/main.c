@@ -6,14 +6,14 @@
 
 #include "common/base/streams.h"
 #include "common/base/text.h"
+#include "server/cache/huge_pages.h"
 #include "server/config/check.h"
 #include "server/config/directories.h"
 #include "server/config/resolve.h"
-#include "server/disk/disk.h"
-#include "server/notify.h"
-#include "server/report.h"
+#include "server/runtime/notify.h"
+#include "server/runtime/report.h"
 #include "server/server.h"
-#include "server/cache/huge_pages.h"
+#include "server/storage/disk.h"
 
 #define EXIT_USAGE 2
 

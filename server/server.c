@@ -8,16 +8,16 @@
 #include "common/verbs/cm.h"
 #include "server/cluster/member.h"
 #include "server/cluster/papers.h"
-#include "server/command/service.h"
 #include "server/config/cpus.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
-#include "server/disk/slots.h"
+#include "server/frontend/native/service.h"
+#include "server/frontend/redis/port.h"
 #include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
-#include "server/report.h"
-#include "server/resp/port.h"
+#include "server/runtime/report.h"
 #include "server/shards/check.h"
+#include "server/storage/slots.h"
 
 struct rkv_server {
     struct rkv_config *config;

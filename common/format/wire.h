@@ -83,7 +83,7 @@ enum rkv_frame_type {
     /* data: a command of `kvctl cluster`, in words. Reply: size = of all its data; data: JSON.
      */
     RKV_FRAME_CLUSTER = 16,
-    /* Between servers; see server/cluster/replication/stream.h. */
+    /* Between servers; see server/replication/stream.h. */
     RKV_FRAME_FOLLOW = 17,
     RKV_FRAME_FETCH = 18,
     RKV_FRAME_ACK = 19,

@@ -7,7 +7,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define STRONG_SECRET_BYTES 16
 

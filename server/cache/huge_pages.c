@@ -12,7 +12,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* The arena is shared memory, which the better known "enabled" beside this does not govern. */
 #define SHARED_POLICY "/sys/kernel/mm/transparent_hugepage/shmem_enabled"

@@ -4,8 +4,8 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
-#include "server/runtime/thread.h"
 #include "server/cache/huge_pages.h"
+#include "server/runtime/thread.h"
 
 /* How far past the end of use there must be memory. The least gives the next huge page once this
  * one is wholly taken. It doubles while pages are taken less than HURRY_NS apart. */

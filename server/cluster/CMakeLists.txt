@@ -15,7 +15,7 @@ add_library(rkv_member STATIC
     papers.c
     member/health.c member/member.c member/moves.c member/presence.c member/reign.c
     member/seat.c member/succession.c member/turn.c
-    replication/duty.c replication/feed.c replication/follow.c replication/intake.c
-    replication/purge.c replication/roster.c replication/uplink.c
+    ../replication/duty.c ../replication/feed.c ../replication/follow.c ../replication/intake.c
+    ../replication/purge.c ../replication/roster.c ../replication/uplink.c
 )
 target_link_libraries(rkv_member PUBLIC rkv_charter rkv_engine rkv_disk rkv_common)

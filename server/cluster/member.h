@@ -3,9 +3,9 @@
 #define RKV_SERVER_CLUSTER_MEMBER_H
 
 #include "server/cluster/admin.h"
-#include "server/cluster/replication/feed.h"
 #include "server/config/config.h"
 #include "server/engine/engine.h"
+#include "server/replication/feed.h"
 
 struct rkv_member;
 

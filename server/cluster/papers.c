@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "server/disk/directory.h"
-#include "server/disk/format.h"
+#include "server/storage/directory.h"
+#include "server/storage/format.h"
 
 #define NAME "CLUSTER"
 

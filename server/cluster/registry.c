@@ -20,7 +20,7 @@
 #include "common/base/util.h"
 #include "server/cluster/etcd.h"
 #include "server/cluster/fields.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define NAME_BYTES_MAX 64
 #define NAMED_READS_MAX 100 /* etcd allows a transaction 128 operations */

@@ -4,12 +4,12 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "server/cache/huge_pages.h"
 #include "server/cluster/registry.h"
 #include "server/config/resolve.h"
 #include "server/config/settings.h"
 #include "server/config/shards.h"
-#include "server/report.h"
-#include "server/cache/huge_pages.h"
+#include "server/runtime/report.h"
 
 /* The disk keeps room in a path for its own files' names. */
 #define FOLDER_BYTES_MAX (RKV_SETTING_BYTES - 256)

@@ -2,7 +2,7 @@
 #ifndef RKV_SERVER_CPUS_H
 #define RKV_SERVER_CPUS_H
 
-#include "server/net/worker.h"
+#include "server/runtime/worker.h"
 
 struct rkv_cpus {
     unsigned count;

@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/config/settings.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define PREFIX "RDMAKV_"
 

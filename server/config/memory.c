@@ -5,9 +5,9 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "server/cache/huge_pages.h"
 #include "server/config/directories.h"
 #include "server/config/settings.h"
-#include "server/cache/huge_pages.h"
 
 /* The program, its libraries, its threads' stacks and the disk's buffers. */
 #define PROCESS_BYTES (16 * RKV_MIB)

@@ -2,9 +2,9 @@
 
 #include "common/base/util.h"
 #include "common/cluster/map.h"
-#include "server/disk/copies.h"
-#include "server/net/worker.h"
 #include "server/cache/arena.h"
+#include "server/runtime/worker.h"
+#include "server/storage/copies.h"
 
 #define FIELD(name) offsetof(struct rkv_config, name)
 #define DAY_MS 86400000

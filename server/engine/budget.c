@@ -1,8 +1,8 @@
 #include "server/engine/budget.h"
 
 #include "common/base/text.h"
-#include "server/disk/copies.h"
 #include "server/engine/janitor.h"
+#include "server/storage/copies.h"
 
 enum rkv_status rkv_budget_admit(struct rkv_engine *engine, uint64_t bytes, struct rkv_error *error)
 {

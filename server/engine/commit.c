@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "server/disk/copies.h"
 #include "server/engine/budget.h"
 #include "server/runtime/clock.h"
+#include "server/storage/copies.h"
 
 void rkv_commit_begin(struct rkv_commit *commit, struct rkv_engine *engine, enum rkv_origin origin,
                       unsigned lane)

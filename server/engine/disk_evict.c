@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-#include "server/disk/copies.h"
 #include "server/engine/budget.h"
 #include "server/engine/janitor.h"
 #include "server/engine/write.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
+#include "server/storage/copies.h"
 
 #define SAMPLE_KEYS 2048
 #define VICTIMS_PER_SAMPLE (SAMPLE_KEYS / 4)

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "server/disk/thread.h"
+#include "server/runtime/thread.h"
 
 struct rkv_janitor {
     uint64_t (*turn)(void *context);

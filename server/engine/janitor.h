@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "server/disk/disk.h"
+#include "server/storage/disk.h"
 
 struct rkv_janitor;
 

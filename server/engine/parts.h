@@ -3,8 +3,8 @@
 #define RKV_SERVER_ENGINE_PARTS_H
 
 #include "server/cache/reclaim.h"
-#include "server/disk/disk.h"
 #include "server/engine/authority.h"
+#include "server/storage/disk.h"
 
 struct rkv_engine_options {
     uint64_t memory_bytes, slice_bytes;

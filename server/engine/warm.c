@@ -5,8 +5,8 @@
 
 #include "server/engine/janitor.h"
 #include "server/engine/read.h"
-#include "server/report.h"
 #include "server/runtime/clock.h"
+#include "server/runtime/report.h"
 
 #define RANGES_MAX 16
 #define KEYS_PER_ROUND 2048

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "server/command/service.h"
+#include "server/frontend/native/service.h"
 
 /* `service` is NULL while there is none, and `disk` if it has none. The stream keeps failures. */
 void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, FILE *out);

@@ -15,7 +15,7 @@
 #include "common/verbs/cm.h"
 #include "server/auth/local_users.h"
 #include "server/net/descriptors.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define VISITS_MAX RKV_METRICS_CONNECTIONS_MAX
 #define VISIT_MS_MAX 10000

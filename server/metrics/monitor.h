@@ -2,8 +2,8 @@
 #ifndef RKV_SERVER_MONITOR_H
 #define RKV_SERVER_MONITOR_H
 
-#include "server/command/service.h"
 #include "server/config/resolve.h"
+#include "server/frontend/native/service.h"
 
 struct rkv_monitor;
 

@@ -4,7 +4,7 @@
 
 #include "common/link/link.h"
 #include "server/auth/gate.h"
-#include "server/net/worker.h"
+#include "server/runtime/worker.h"
 
 struct rkv_service; /* the command layer */
 struct rkv_connection;

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/base/util.h"
-#include "server/disk/disk.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
+#include "server/storage/disk.h"
 
 /* For a moment each: a peer that is being refused, the check of its user, a secret file. */
 #define PASSING_DESCRIPTORS 12

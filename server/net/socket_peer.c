@@ -11,7 +11,7 @@
 #include "common/base/text.h"
 #include "common/link/ring_link.h"
 #include "common/link/socket_link.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* How long after its last turn a peer on another core is awaited without a system call. */
 #define SPIN_NS (10 * RKV_NS_PER_US)

@@ -12,10 +12,10 @@
 #include "common/base/text.h"
 #include "common/verbs/cm.h"
 #include "server/auth/local_users.h"
+#include "server/frontend/redis/port.h"
 #include "server/net/descriptors.h"
 #include "server/net/socket_peer.h"
-#include "server/report.h"
-#include "server/resp/port.h"
+#include "server/runtime/report.h"
 
 #define BACKLOG 4096
 

@@ -12,7 +12,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 #include "server/shards/probe.h"
 
 #define REDIAL_MS 50           /* a server that is down */

@@ -22,8 +22,8 @@ target_link_libraries(make_fixture PRIVATE rkv_disk_rig)
 # The power test, with `pattern` replaced in one real source file, must report a loss.
 function(disk_mutant name source pattern replacement)
     set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name})
-    rkv_patch(server/disk/${source} "${pattern}" "${replacement}" ${folder})
-    rkv_test(disk_mutant_${name} LABEL native SOURCES power_test.c ${folder}/server/disk/${source}
+    rkv_patch(server/storage/${source} "${pattern}" "${replacement}" ${folder})
+    rkv_test(disk_mutant_${name} LABEL native SOURCES power_test.c ${folder}/server/storage/${source}
              LIBRARIES rkv_disk_rig)
     set_tests_properties(disk_mutant_${name} PROPERTIES
         ENVIRONMENT "RKV_SEED=1;RKV_ROUNDS=1"

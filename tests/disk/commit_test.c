@@ -3,8 +3,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "server/disk/parts.h"
 #include "server/runtime/thread.h"
+#include "server/storage/parts.h"
 #include "tests/disk/rig.h"
 
 struct counted {

@@ -1,6 +1,6 @@
 /* What replication needs of the disk: the commit watermark, the backlog, and versions from
  * elsewhere. */
-#include "server/disk/copies.h"
+#include "server/storage/copies.h"
 
 #include <stdlib.h>
 

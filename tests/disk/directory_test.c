@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/disk/slots.h"
+#include "server/storage/slots.h"
 #include "tests/disk/model.h"
 #include "tests/fixtures/contents.h"
 

@@ -4,8 +4,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "server/disk/copies.h"
 #include "server/runtime/thread.h"
+#include "server/storage/copies.h"
 #include "tests/disk/rig.h"
 
 #define THREADS_MAX 16

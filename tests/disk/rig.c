@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define DEADLINE_NS (120 * RKV_NS_PER_S)
 

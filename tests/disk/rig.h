@@ -12,7 +12,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "server/disk/format.h"
+#include "server/storage/format.h"
 #include "tests/disk/simulator.h"
 
 #define RKV_SMALL_LOG (256 * RKV_KIB)

@@ -1,7 +1,7 @@
 /* The bytes that peers send and expect. To change one is to raise the protocol's version. */
 #include "common/cluster/map.h"
 #include "common/link/rdma_terms.h"
-#include "server/cluster/replication/stream.h"
+#include "server/replication/stream.h"
 #include "tests/format/hex.h"
 
 /* Zeros follow `hex`, up to `bytes`. */

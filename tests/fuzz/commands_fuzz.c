@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "server/command/service.h"
-#include "server/report.h"
+#include "server/frontend/native/service.h"
+#include "server/runtime/report.h"
 #include "tests/fuzz/fuzz.h"
 
 #define FRAME_BYTES_MAX (80 * 1024)

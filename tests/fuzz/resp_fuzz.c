@@ -4,8 +4,8 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/resp/protocol/parser.h"
-#include "server/resp/protocol/words.h"
+#include "server/frontend/redis/protocol/parser.h"
+#include "server/frontend/redis/protocol/words.h"
 #include "tests/fuzz/fuzz.h"
 
 #define FEW_WORDS 8

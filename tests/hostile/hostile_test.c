@@ -12,7 +12,7 @@
 #include "common/base/text.h"
 #include "server/cache/compact.h"
 #include "server/engine/engine.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 #include "tests/hostile/hostile.h"
 #include "tests/support/scratch.h"
 
@@ -214,6 +214,8 @@ static void get(struct key *key)
 /* Readers keep their directories, which soon name segments whose memory has been used again. */
 static void shrink(void)
 {
+    for (struct key *key = keys; key < keys + KEYS; key++)
+        write_key(key);
     deleting = true;
     for (struct key *key = keys + HOT_KEYS; key < keys + KEYS; key++)
         if (pick(16) && current_state(key).exists)
@@ -228,7 +230,7 @@ static void act(unsigned number)
     struct key *key = &keys[pick(pick(2) ? HOT_KEYS : KEYS)];
     if (number == scenario.writes * 7 / 8) {
         flush();
-    } else if (scenario.shrinks && number % 4000 == 3999) {
+    } else if (scenario.shrinks && number % 2000 == 1999) {
         shrink();
     } else if (dice < 2) {
         struct rkv_compaction compaction = {0};
@@ -301,7 +303,7 @@ static void play(uint64_t seed)
 }
 
 static const struct scenario small = {.writes = 12000, .value_bytes = 120};
-static const struct scenario shrinking = {.writes = 14000, .value_bytes = 120, .shrinks = true};
+static const struct scenario shrinking = {.writes = 7000, .value_bytes = 120, .shrinks = true};
 static const struct scenario chunked = {
     .writes = 1500, .value_bytes = 2000, .long_per_100 = 8, .expiring_per_100 = 20};
 

@@ -1,6 +1,6 @@
 /* Whether this server does its part, for /readyz, ping, the stats and the log. */
 #include "server/cluster/member/state.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* What keeps a server in this state from being ready, or NULL. */
 static const char *obstacle_in(const char *state)

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "server/cluster/member/state.h"
-#include "server/report.h"
 #include "server/cache/arena.h"
+#include "server/cluster/member/state.h"
+#include "server/runtime/report.h"
 
 #define FINISH_MS_MAX 500
 

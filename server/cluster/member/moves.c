@@ -1,7 +1,7 @@
 /* A primary's part in a move of slots. Each step starts from what the charter says, so whoever
  * leads either shard next carries on. */
 #include "server/cluster/member/state.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define RETRY_NS RKV_NS_PER_S
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "server/cluster/member/state.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* Expired keys stay on the disk this long, for the retimes that are still on their way. */
 #define REAPING_DELAY_MS 5000

@@ -6,9 +6,9 @@
 #include "common/base/clock.h"
 #include "server/cluster/member.h"
 #include "server/cluster/papers.h"
-#include "server/cluster/replication/duty.h"
-#include "server/disk/copies.h"
+#include "server/replication/duty.h"
 #include "server/runtime/thread.h"
+#include "server/storage/copies.h"
 
 /* Safety holds while no clock runs more than one part in this faster than another. */
 #define RKV_DRIFT_PARTS 32

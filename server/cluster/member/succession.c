@@ -2,7 +2,7 @@
  * it is safe rests on the seat's boot, and on the wait in reign.c. */
 #include "server/cluster/admin/plan.h"
 #include "server/cluster/member/state.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* Replicas get a lease divided by this to tell each other their versions. */
 #define COMPARING_PARTS 6

@@ -2,7 +2,7 @@
 #include <strings.h>
 
 #include "server/cluster/member/state.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define TURNS_PER_LEASE 12
 #define TURN_MS_MAX 250

@@ -4,7 +4,7 @@
 
 #include "common/base/util.h"
 #include "server/net/rdma/endpoint.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 static enum rkv_status expose_arena(struct rkv_device *device,
                                     const struct rkv_rdma_options *options, struct rkv_error *error)

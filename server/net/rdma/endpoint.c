@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/verbs/cm.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* InfiniBand and RoCE fail a probe much sooner by themselves; iWARP leaves it to TCP. */
 #define PROBE_TICKS_MAX (30000 / RKV_TICK_MS)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 /* Each further queue is larger, so that a few clients pin little and many need few polls. One under
  * a power of two, since drivers add an entry and round up. */

@@ -4,7 +4,7 @@
 #define RKV_SERVER_RDMA_LANE_H
 
 #include "common/link/rdma_link.h"
-#include "server/net/worker.h"
+#include "server/runtime/worker.h"
 
 struct rkv_lane_queue;
 struct rkv_lane_seat;

@@ -11,7 +11,7 @@
 #include "server/auth/challenges.h"
 #include "server/net/rdma/device.h"
 #include "server/net/rdma/endpoint.h"
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 #define DEVICES_MAX 64
 #define BACKLOG 1024

@@ -1,7 +1,7 @@
 /* Logs as the server does, more lines than a small pipe takes, and then fails an assertion. */
 #include <sys/resource.h>
 
-#include "server/report.h"
+#include "server/runtime/report.h"
 
 int main(void)
 {

@@ -1,0 +1,337 @@
+/* A connection's turns, its deadlines and its end. */
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "server/frontend/native/internal.h"
+#include "server/replication/feed.h"
+#include "server/runtime/report.h"
+
+/* What one turn may cost, so that a busy connection delays the others little. A frame counts as
+ * FRAME_COST bytes more than it has. */
+#define TURN_BYTES (512 * RKV_KIB)
+#define FRAME_COST RKV_KIB
+
+#define PREFETCHED_KEYS 32
+
+#define GREETING_TICKS_MAX (10000 / RKV_TICK_MS)
+#define IDLE_TICKS (1000 / RKV_TICK_MS)
+
+/* A transfer that holds arena memory has stalled unless it moves this much within the stall
+ * timeout, or within two seconds while others wait for the memory. */
+#define HOLDING_PROGRESS_BYTES RKV_MIB
+#define CONTENDED_TICKS (2000 / RKV_TICK_MS)
+
+/* How long a server that is stopping goes on sending the values that were read, and anything. */
+#define LAST_READS_NS RKV_NS_PER_S
+#define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
+
+#define SHUTTING_DOWN "the server is shutting down"
+
+enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
+                                  struct rkv_error *error)
+{
+    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
+    if (service->draining)
+        return rkv_fail(error, RKV_UNAVAILABLE, SHUTTING_DOWN);
+    if (++service->connections > service->options.connections_max) {
+        service->connections--;
+        rkv_count(desk, RKV_COUNT_REFUSED, 1);
+        return rkv_fail(error, RKV_BUSY,
+                        "the server has its limit of %u connections; raise --max-connections",
+                        service->options.connections_max);
+    }
+    rkv_count(desk, RKV_COUNT_CONNECTIONS, 1);
+    return RKV_OK;
+}
+
+void rkv_service_leave(struct rkv_service *service)
+{
+    service->connections--;
+}
+
+enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
+                                    struct rkv_peer *peer, struct rkv_connection **connection,
+                                    struct rkv_error *error)
+{
+    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
+    enum rkv_status status = rkv_service_admit(service, worker, error);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_connection *made = malloc(sizeof *made);
+    if (!made) {
+        service->connections--;
+        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+    }
+    *made = (struct rkv_connection){.desk = desk, .peer = peer, .link = peer->link};
+    rkv_admission_begin(made);
+    rkv_list_init(&made->turn);
+    rkv_list_init(&made->replies);
+    rkv_list_append(&desk->connections, &made->node);
+    rkv_connection_wake(made);
+    *connection = made;
+    return RKV_OK;
+}
+
+void rkv_connection_wake(struct rkv_connection *connection)
+{
+    if (!rkv_list_empty(&connection->turn))
+        return;
+    rkv_list_append(&connection->desk->woken, &connection->turn);
+    rkv_worker_wake_within(connection->desk->worker, 0);
+}
+
+static bool append_goodbye(struct rkv_link *link, enum rkv_status status, uint16_t flags,
+                           const char *why)
+{
+    struct rkv_bytes text = {why, strlen(why)};
+    struct rkv_frame_header header = {
+        .type = RKV_FRAME_GOODBYE, .status = (uint8_t)status, .flags = flags};
+    void *frame = link->ops->append(link, sizeof header + text.size);
+    if (frame)
+        rkv_copy(rkv_frame_begin(frame, header, (struct rkv_bytes){0}, text.size), text);
+    return frame;
+}
+
+void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why)
+{
+    /* A courtesy, to a peer that may be gone. */
+    (void)append_goodbye(link, status, 0, why);
+    (void)link->ops->flush(link, NULL);
+}
+
+void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
+                          const char *why)
+{
+    struct rkv_peer *peer = connection->peer;
+    rkv_report(status == RKV_UNAVAILABLE ? RKV_DEBUG : RKV_WARNING, "closing %s: %s", peer->name,
+               why);
+    rkv_count(connection->desk, RKV_COUNT_PROTOCOL_ERRORS, status == RKV_PROTOCOL);
+    if (!connection->said_goodbye)
+        rkv_send_goodbye(connection->link, status, why);
+    rkv_unwatch_local_reads(connection);
+    peer->release(peer);
+    connection->peer = NULL;
+    connection->link = NULL;
+    connection->desk->service->connections--;
+    rkv_list_remove(&connection->turn);
+
+    if (connection->feed)
+        rkv_feed_hang_up(connection->feed);
+    if (connection->upload.call)
+        rkv_call_close(connection->upload.call);
+    connection->upload.call = NULL;
+    for (struct rkv_list *node; (node = rkv_list_take(&connection->replies));)
+        rkv_call_close(RKV_CONTAINER(node, struct rkv_call, node));
+    rkv_connection_reap(connection);
+}
+
+/* Returns how many replies are left. With `drops_reads`, none of them is one that may be long: a
+ * write's reply must not wait behind it, and a client can always read again. */
+static unsigned count_replies(struct rkv_connection *connection, bool drops_reads)
+{
+    unsigned count = 0;
+    RKV_LIST_EACH (node, &connection->replies) {
+        struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
+        if (drops_reads &&
+            (call->reply.type == RKV_FRAME_GET || call->reply.type == RKV_FRAME_SCAN)) {
+            rkv_list_remove(node);
+            rkv_call_close(call);
+        } else {
+            count++;
+        }
+    }
+    return count;
+}
+
+void rkv_connection_wind_down(struct rkv_connection *connection)
+{
+    struct rkv_link *link = connection->link;
+    struct rkv_peer *peer = connection->peer;
+    if (!connection->greeted || connection->feed) {
+        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+        return;
+    }
+    if (connection->upload.call)
+        rkv_call_close(connection->upload.call);
+    connection->upload.call = NULL;
+
+    /* However slow the disk, a request that it has is waited for. Only the peer has a deadline. */
+    uint64_t now_ns = rkv_now_ns();
+    bool late = connection->answered_ns && now_ns > connection->answered_ns + LAST_READS_NS;
+    unsigned replies = count_replies(connection, late);
+    if (!connection->answered_ns || connection->calls > replies)
+        connection->answered_ns = now_ns;
+
+    if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
+        connection->said_goodbye =
+            append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, SHUTTING_DOWN);
+    if (link->ops->flush(link, NULL) != RKV_OK ||
+        now_ns > connection->answered_ns + LAST_REPLIES_NS ||
+        (connection->said_goodbye && !link->ops->backlogged(link) &&
+         (!peer->delivered || peer->delivered(peer))))
+        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+    else if (replies > 0)
+        rkv_connection_wake(connection); /* No event announces the room that the flush made. */
+}
+
+void rkv_connection_reap(struct rkv_connection *connection)
+{
+    if (connection->peer || connection->calls)
+        return;
+    rkv_list_remove(&connection->node);
+    rkv_feed_close(connection->feed);
+    free(connection);
+}
+
+static bool may_read(const struct rkv_connection *connection)
+{
+    return !connection->blocker && !connection->parked && !connection->awaits_rings &&
+           connection->calls < RKV_CALLS_PER_CONNECTION_MAX &&
+           connection->gets < RKV_GETS_PER_CONNECTION_MAX && !connection->desk->service->draining;
+}
+
+/* So that a batch's cache misses overlap. */
+static void prefetch_keys(struct rkv_connection *connection)
+{
+    struct rkv_bytes keys[PREFETCHED_KEYS];
+    uint64_t hashes[PREFETCHED_KEYS];
+    size_t count = connection->link->ops->foresee(connection->link, keys, PREFETCHED_KEYS);
+    if (count < 2)
+        return;
+    struct rkv_engine *engine = connection->desk->service->options.engine;
+    for (size_t i = 0; i < count; i++)
+        hashes[i] = rkv_key_hash(&rkv_engine_arena(engine)->geometry, keys[i]);
+    rkv_engine_prefetch(engine, hashes, count);
+}
+
+/* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
+static enum rkv_status move_frame(struct rkv_connection *connection, size_t *bytes,
+                                  struct rkv_error *error)
+{
+    struct rkv_link *link = connection->link;
+    *bytes = 0;
+    if (!rkv_list_empty(&connection->replies)) {
+        *bytes = rkv_send_reply_frame(connection);
+        enum rkv_status status = *bytes ? RKV_OK : link->ops->flush(link, error);
+        if (!*bytes && status == RKV_OK)
+            *bytes = rkv_send_reply_frame(connection);
+        return status;
+    }
+    if (!may_read(connection))
+        return RKV_OK;
+    if (link->ops->foresee)
+        prefetch_keys(connection);
+    struct rkv_frame frame;
+    enum rkv_status status = link->ops->peek(link, &frame, error);
+    if (status != RKV_OK)
+        return status == RKV_NOT_FOUND ? RKV_OK : status;
+    status = rkv_dispatch(connection, &frame, error);
+    if (status == RKV_OK && !connection->blocker && !connection->parked) {
+        link->ops->consume(link);
+        *bytes = frame.header.bytes;
+    }
+    return status;
+}
+
+static void change_link(struct rkv_connection *connection)
+{
+    if (!rkv_list_empty(&connection->replies) ||
+        connection->link->ops->backlogged(connection->link))
+        return;
+    connection->peer->use_rings(connection->peer);
+    connection->link = connection->peer->link;
+    connection->awaits_rings = false;
+    rkv_watch_local_reads(connection);
+}
+
+/* Sets *unblocked if replies were waiting for room and the flush has emptied the link: no event
+ * will announce that room. */
+static enum rkv_status end_turn(struct rkv_connection *connection, bool *unblocked,
+                                struct rkv_error *error)
+{
+    struct rkv_link *link = connection->link;
+    bool blocked = !rkv_list_empty(&connection->replies) && link->ops->backlogged(link);
+    enum rkv_status status = link->ops->flush(link, error);
+    *unblocked = blocked && !link->ops->backlogged(link);
+    return status;
+}
+
+void rkv_connection_serve(struct rkv_connection *connection)
+{
+    struct rkv_error error;
+    enum rkv_status status = RKV_OK;
+    size_t bytes = 1;
+    bool unblocked = false;
+    connection->parked = false;
+    for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
+         cost += bytes + FRAME_COST) {
+        status = move_frame(connection, &bytes, &error);
+        connection->moved_bytes += bytes;
+        if (connection->feed && bytes)
+            rkv_feed_hear(connection->feed);
+    }
+    if (status == RKV_OK)
+        status = end_turn(connection, &unblocked, &error);
+    if (status == RKV_OK && connection->awaits_rings)
+        change_link(connection);
+    if (status == RKV_OK && connection->peer->served)
+        status = connection->peer->served(connection->peer, &error);
+    if (status != RKV_OK) {
+        rkv_connection_close(connection, status, error.text);
+        return;
+    }
+    connection->idle_ticks = 0;
+    if (bytes || unblocked)
+        rkv_connection_wake(connection);
+    else if (connection->parked && rkv_list_empty(&connection->turn))
+        rkv_list_append(&connection->desk->parked, &connection->turn);
+}
+
+static bool replies_hold_memory(const struct rkv_connection *connection)
+{
+    RKV_LIST_EACH (node, &connection->replies) {
+        const struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
+        if (call->has_request && call->request.pin)
+            return true;
+    }
+    return false;
+}
+
+void rkv_connection_tick(struct rkv_connection *connection)
+{
+    const struct rkv_service_options *options = &connection->desk->service->options;
+    if (!connection->peer)
+        return;
+    if (!connection->greeted) {
+        if (++connection->stalled_ticks > rkv_min(GREETING_TICKS_MAX, options->stall_ticks))
+            rkv_connection_close(connection, RKV_TIMEOUT, "it did not greet in time");
+        return;
+    }
+    if (++connection->idle_ticks == IDLE_TICKS && connection->peer->idle)
+        connection->peer->idle(connection->peer);
+
+    bool sending = !rkv_list_empty(&connection->replies) ||
+                   connection->link->ops->backlogged(connection->link);
+    bool receiving = connection->upload.call && (sending || may_read(connection));
+    bool holding =
+        (receiving && connection->upload.call->request.pin) || replies_hold_memory(connection);
+    if ((!sending && !receiving) ||
+        connection->moved_bytes >= (holding ? HOLDING_PROGRESS_BYTES : 1)) {
+        connection->stalled_ticks = 0;
+        connection->moved_bytes = 0;
+        return;
+    }
+    bool urgent = holding && rkv_engine_contended(options->engine);
+    if (++connection->stalled_ticks <= options->stall_ticks &&
+        !(urgent && connection->stalled_ticks > CONTENDED_TICKS))
+        return;
+    rkv_count(connection->desk, RKV_COUNT_STALLS, 1);
+    if (sending) {
+        rkv_connection_close(connection, RKV_TIMEOUT, "it has stopped reading its replies");
+    } else {
+        rkv_fail(&connection->upload.call->request.error, RKV_TIMEOUT,
+                 "the rest of the value did not arrive in time, and nothing was stored");
+        rkv_upload_refuse(connection, RKV_TIMEOUT);
+        rkv_connection_wake(connection);
+    }
+}

@@ -1,0 +1,246 @@
+/* Checks each frame, and starts what it asks for. Arguments that a caller could get wrong earn an
+ * error reply; a frame that no client library would send ends the connection. */
+#include "server/cluster/member.h"
+#include "server/frontend/native/internal.h"
+#include "server/shards/check.h"
+
+#define CONDITIONS (RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION)
+#define USES_PER_FRAME_MAX 16384
+
+static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *frame,
+                                 enum rkv_request_kind kind)
+{
+    struct rkv_request *request = rkv_call_begin_request(call, kind, frame->key);
+    request->flags = frame->header.flags & ~(unsigned)(RKV_FRAME_MORE | RKV_FRAME_PROBE);
+    request->version = frame->header.version;
+    return request;
+}
+
+static enum rkv_status handle_ping(struct rkv_call *call, const struct rkv_frame *frame,
+                                   struct rkv_error *error)
+{
+    (void)error;
+    const struct rkv_service *service = call->connection->desk->service;
+    struct rkv_error *why = &call->request.error;
+    if (frame->header.flags & RKV_FRAME_IF_READY &&
+        rkv_service_check_ready(service, why) != RKV_OK) {
+        rkv_call_fail(call, rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready"));
+        return RKV_OK;
+    }
+    struct rkv_member *member = service->options.member;
+    if (member)
+        call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
+    call->reply.number = (int64_t)rkv_server_ms();
+    rkv_call_reply(call, (struct rkv_bytes){0});
+    return RKV_OK;
+}
+
+static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame *frame,
+                                  struct rkv_error *error)
+{
+    (void)error;
+    call->offset = rkv_min((uint64_t)frame->header.number, RKV_VALUE_BYTES_MAX);
+    call->end = call->offset + rkv_min(frame->header.size, RKV_VALUE_BYTES_MAX);
+    call->counts_as_read = !(frame->header.flags & RKV_FRAME_PROBE);
+    begin(call, frame, RKV_REQUEST_GET)->wants_value = frame->header.size > 0;
+    rkv_call_start(call);
+    return RKV_OK;
+}
+
+static uint64_t ttl_of(const struct rkv_frame_header *header)
+{
+    if (header->type == RKV_FRAME_PUT || header->type == RKV_FRAME_EXPIRE)
+        return (uint64_t)header->number;
+    return header->type == RKV_FRAME_ADD ? header->size : 0;
+}
+
+static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame *frame,
+                                  struct rkv_error *error)
+{
+    const struct rkv_frame_header *header = &frame->header;
+    struct rkv_request *request = begin(call, frame, RKV_REQUEST_PUT);
+    request->ttl_ms = ttl_of(header);
+    if ((header->flags & RKV_FRAME_MORE) || header->size != frame->data.size ||
+        header->size > RKV_INLINE_BYTES_MAX) {
+        rkv_upload_open(call->connection, call, frame);
+        return rkv_upload_take(call->connection, frame, error);
+    }
+    request->value = frame->data;
+    rkv_call_start(call);
+    return RKV_OK;
+}
+
+static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_frame *frame,
+                                     struct rkv_error *error)
+{
+    (void)error;
+    static const enum rkv_request_kind kinds[] = {[RKV_FRAME_DELETE] = RKV_REQUEST_DELETE,
+                                                  [RKV_FRAME_ADD] = RKV_REQUEST_ADD,
+                                                  [RKV_FRAME_EXPIRE] = RKV_REQUEST_EXPIRE,
+                                                  [RKV_FRAME_FLUSH] = RKV_REQUEST_FLUSH};
+    struct rkv_request *request = begin(call, frame, kinds[frame->header.type]);
+    request->ttl_ms = ttl_of(&frame->header);
+    request->counter = frame->header.type == RKV_FRAME_ADD ? frame->header.number : 0;
+    rkv_call_start(call);
+    return RKV_OK;
+}
+
+static enum rkv_status take_use(struct rkv_connection *connection, struct rkv_bytes data,
+                                struct rkv_error *error)
+{
+    struct rkv_use use;
+    if (data.size < sizeof use || data.size % 8 || data.size / 8 > USES_PER_FRAME_MAX)
+        return rkv_fail(error, RKV_PROTOCOL, "a report of use has %zu bytes", data.size);
+    struct rkv_desk *desk = connection->desk;
+    memcpy(&use, data.data, sizeof use);
+    if (use.hits > use.reads)
+        return rkv_fail(error, RKV_PROTOCOL, "a report of use has more hits than reads");
+    rkv_bump(&desk->reported.hits, use.hits);
+    rkv_bump(&desk->reported.misses, use.reads - use.hits);
+    rkv_bump(&desk->reported.retries, use.retries);
+    for (size_t at = sizeof use; at < data.size; at += 8) {
+        uint64_t hash;
+        memcpy(&hash, (const uint8_t *)data.data + at, sizeof hash);
+        rkv_engine_note_use(desk->service->options.engine, hash);
+    }
+    return RKV_OK;
+}
+
+static const struct rule {
+    const char *name;
+    bool has_key, has_data;
+    uint16_t flags;
+    rkv_handler *handle;
+} rules[] = {
+    [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
+    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, handle_ping},
+    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_FRAME_PROBE, handle_get},
+    [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
+    [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
+    [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},
+    [RKV_FRAME_EXPIRE] = {"expire", true, false, RKV_IF_VERSION, handle_change},
+    [RKV_FRAME_PIECE] = {"piece", false, true, RKV_FRAME_MORE | RKV_FRAME_ABORT, NULL},
+    [RKV_FRAME_SCAN] = {"scan", false, true, RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY,
+                        rkv_handle_scan},
+    [RKV_FRAME_FLUSH] = {"flush", false, false, 0, handle_change},
+    [RKV_FRAME_STATS] = {"stats", false, false, 0, rkv_handle_stats},
+    [RKV_FRAME_BACKUP] = {"backup", false, false, 0, rkv_handle_backup},
+    [RKV_FRAME_USE] = {"use", false, true, 0, NULL},
+    [RKV_FRAME_MAP] = {"map", false, false, 0, rkv_handle_map},
+    [RKV_FRAME_CLUSTER] = {"cluster", false, true, 0, rkv_handle_cluster},
+    [RKV_FRAME_FOLLOW] = {"follow", false, true, 0, rkv_handle_follow},
+    [RKV_FRAME_FETCH] = {"fetch", true, false, 0, rkv_handle_fetch},
+    [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
+};
+
+const char *rkv_frame_name(unsigned type)
+{
+    return type < RKV_COUNT(rules) ? rules[type].name : NULL;
+}
+
+static enum rkv_status check_form(const struct rkv_connection *connection,
+                                  const struct rkv_frame *frame, struct rkv_error *error)
+{
+    const struct rkv_frame_header *header = &frame->header;
+    if (!rkv_frame_name(header->type))
+        return rkv_fail(error, RKV_PROTOCOL, "a frame has the unknown type %u", header->type);
+    const struct rule *rule = &rules[header->type];
+    if (connection->greeted == (header->type == RKV_FRAME_HELLO))
+        return rkv_fail(error, RKV_PROTOCOL, "a connection must greet first, and only once");
+    if (header->flags & ~rule->flags)
+        return rkv_fail(error, RKV_PROTOCOL, "a %s frame has the flags %#x", rule->name,
+                        header->flags);
+    if ((frame->key.size && !rule->has_key) || (frame->data.size && !rule->has_data))
+        return rkv_fail(error, RKV_PROTOCOL, "a %s frame has a key or data that it does not take",
+                        rule->name);
+    bool is_next_piece = connection->upload.active && header->id == connection->upload.id &&
+                         header->type == connection->upload.next_type;
+    if (!is_next_piece && connection->upload.active)
+        return rkv_fail(error, RKV_PROTOCOL, "a %s frame came in the middle of a value",
+                        rule->name);
+    if (!is_next_piece && header->type == RKV_FRAME_PIECE)
+        return rkv_fail(error, RKV_PROTOCOL, "a piece belongs to no value");
+    return RKV_OK;
+}
+
+/* It lists what is allowed, so that a new type of frame is refused until it is added. */
+static enum rkv_status check_access(const struct rkv_connection *connection, unsigned type,
+                                    struct rkv_error *error)
+{
+    if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
+        type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
+        type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER)
+        return RKV_OK;
+    return rkv_fail(error, RKV_DENIED,
+                    "this client's secret is read-only; %s needs one from the server's "
+                    "--secret-file",
+                    rules[type].name);
+}
+
+static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv_error *error)
+{
+    if (ttl_of(&frame->header) > RKV_TTL_MS_MAX)
+        return rkv_fail(error, RKV_INVALID, "the TTL is over the limit of 2^53 ms");
+    bool needs_key = rules[frame->header.type].has_key && frame->header.type != RKV_FRAME_FETCH;
+    return needs_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
+}
+
+static enum rkv_status dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
+                                struct rkv_error *error)
+{
+    enum rkv_status status = check_form(connection, frame, error);
+    if (status != RKV_OK)
+        return status;
+    if (connection->upload.active)
+        return rkv_upload_take(connection, frame, error);
+    /* A static shard takes no write until it has compared its map with the others'. */
+    struct rkv_shard_check *shard_check = connection->desk->service->options.shard_check;
+    bool checks_slot = shard_check && frame->header.type >= RKV_FRAME_PUT &&
+                       frame->header.type <= RKV_FRAME_EXPIRE;
+    if (checks_slot && rkv_shard_check_is_starting(shard_check)) {
+        connection->parked = true;
+        return RKV_OK;
+    }
+    struct rkv_timing timing = rkv_meter_begin(&connection->desk->meter, RKV_METER_NATIVE,
+                                               frame->header.type, rules[frame->header.type].name);
+    if (frame->header.type == RKV_FRAME_USE)
+        return take_use(connection, frame->data, error);
+    if (frame->header.type == RKV_FRAME_ACK)
+        return rkv_take_ack(connection, frame, error);
+
+    struct rkv_call *call = rkv_call_open(connection, frame);
+    if (!call)
+        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+    call->timing = timing;
+    status = check_access(connection, frame->header.type, &call->request.error);
+    if (status == RKV_OK)
+        status = check_arguments(frame, &call->request.error);
+    if (status == RKV_OK)
+        status = rkv_check_owner(call, frame, &call->request.error);
+    if (status == RKV_OK && checks_slot)
+        status = rkv_shard_check_slot(shard_check, rkv_slot_of(frame->key), &call->request.error);
+    if (status != RKV_OK) {
+        rkv_call_fail(call, status);
+        if (frame->header.type != RKV_FRAME_PUT)
+            return RKV_OK;
+        rkv_upload_open(connection, NULL, frame);
+        return rkv_upload_take(connection, frame, error);
+    }
+    status = rules[frame->header.type].handle(call, frame, error);
+    /* A put's call is its upload's by now, and ends with the connection. */
+    if (status != RKV_OK && frame->header.type != RKV_FRAME_PUT)
+        rkv_call_close(call);
+    return status;
+}
+
+enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
+                             struct rkv_error *error)
+{
+    if (connection->access != RKV_ACCESS_NONE)
+        return dispatch(connection, frame, error);
+    enum rkv_status status = rkv_admission_take(connection, frame, error);
+    if (status != RKV_OK || connection->access == RKV_ACCESS_NONE)
+        return status;
+    return dispatch(connection, &(struct rkv_frame){.header = frame->header, .data = frame->data},
+                    error);
+}

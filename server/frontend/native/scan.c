@@ -1,0 +1,109 @@
+/* A scan's frame, and the page that answers it. */
+#include <stdlib.h>
+
+#include "server/frontend/native/internal.h"
+
+/* A page ends once it is past either of these. */
+#define PAGE_BYTES (256 * RKV_KIB)
+#define PAGE_ITEMS_MAX 4096
+
+#define CURSOR_ROOM (sizeof(uint16_t) + RKV_KEY_BYTES_MAX)
+
+/* call->memory, with the reply growing in `bytes`, which is call->more_memory. */
+struct scan {
+    struct rkv_scan_page page;
+    struct rkv_call *call;
+    uint64_t items_left;
+    size_t used, capacity;
+    bool failed;
+    uint8_t bounds[2 * RKV_KEY_BYTES_MAX];
+};
+
+static uint8_t *extend(struct scan *scan, size_t bytes)
+{
+    if (scan->used + bytes > scan->capacity) {
+        size_t capacity = rkv_max(2 * scan->capacity, scan->used + bytes + 4096);
+        void *larger = realloc(scan->call->more_memory, capacity);
+        if (!larger) {
+            scan->failed = true;
+            return NULL;
+        }
+        scan->call->more_memory = larger;
+        scan->capacity = capacity;
+    }
+    scan->used += bytes;
+    return (uint8_t *)scan->call->more_memory + scan->used - bytes;
+}
+
+static bool add_item(struct rkv_scan_page *page, const struct rkv_disk_item *item)
+{
+    struct scan *scan = RKV_CONTAINER(page, struct scan, page);
+    struct rkv_scan_item header = {
+        .version = item->version,
+        .ttl_ms = rkv_ttl_left_ms(item->expiry_ms),
+        .value_bytes = (uint32_t)item->value_bytes,
+        .key_bytes = (uint16_t)item->key.size,
+        .has_value = page->with_values && item->value.size == item->value_bytes,
+    };
+    size_t value_bytes = header.has_value ? item->value.size : 0;
+    uint8_t *out = extend(scan, sizeof header + item->key.size + value_bytes);
+    if (!out)
+        return false;
+    memcpy(out, &header, sizeof header);
+    rkv_copy(out + sizeof header, item->key);
+    rkv_copy(out + sizeof header + item->key.size,
+             (struct rkv_bytes){item->value.data, value_bytes});
+    scan->items_left -= scan->items_left > 0;
+    return scan->items_left && scan->used < PAGE_BYTES;
+}
+
+enum rkv_status rkv_handle_scan(struct rkv_call *call, const struct rkv_frame *frame,
+                                struct rkv_error *error)
+{
+    struct rkv_scan_request asked = {0};
+    if (frame->data.size >= sizeof asked)
+        memcpy(&asked, frame->data.data, sizeof asked);
+    size_t bounds_bytes = (size_t)asked.from_bytes + asked.before_bytes;
+    if (frame->data.size != sizeof asked + bounds_bytes + asked.cursor_bytes ||
+        rkv_max(rkv_max(asked.from_bytes, asked.before_bytes), asked.cursor_bytes) >
+            RKV_KEY_BYTES_MAX)
+        return rkv_fail(error, RKV_PROTOCOL, "a scan's lengths do not match its frame");
+    if (!rkv_call_allocate(call, sizeof(struct scan)))
+        return RKV_OK;
+
+    struct scan *scan = call->memory;
+    const uint8_t *bounds = (const uint8_t *)frame->data.data + sizeof asked;
+    scan->call = call;
+    scan->items_left = rkv_min((uint64_t)frame->header.number - 1, PAGE_ITEMS_MAX - 1) + 1;
+    scan->used = CURSOR_ROOM;
+    scan->page = (struct rkv_scan_page){
+        .from = {scan->bounds, asked.from_bytes},
+        .before = {scan->bounds + asked.from_bytes, asked.before_bytes},
+        .any_order = frame->header.flags & RKV_SCAN_ANY_ORDER,
+        .with_values = !(frame->header.flags & RKV_SCAN_KEYS_ONLY),
+        .add = add_item,
+        .cursor_bytes = asked.cursor_bytes,
+    };
+    memcpy(scan->bounds, bounds, bounds_bytes);
+    memcpy(scan->page.cursor, bounds + bounds_bytes, asked.cursor_bytes);
+    rkv_call_begin_request(call, RKV_REQUEST_SCAN, (struct rkv_bytes){0})->page = &scan->page;
+    rkv_call_start(call);
+    return RKV_OK;
+}
+
+void rkv_scan_reply(struct rkv_call *call)
+{
+    struct scan *scan = call->memory;
+    if (scan->failed || !extend(scan, 0)) {
+        rkv_call_fail(
+            call, rkv_fail(&call->request.error, RKV_NO_RESOURCES, "the server is out of memory"));
+        return;
+    }
+    /* The cursor is known last but sent first, so the items left room for the longest. */
+    uint16_t cursor_bytes = (uint16_t)scan->page.cursor_bytes;
+    size_t start = CURSOR_ROOM - sizeof cursor_bytes - cursor_bytes;
+    uint8_t *out = (uint8_t *)call->more_memory + start;
+    memcpy(out, &cursor_bytes, sizeof cursor_bytes);
+    memcpy(out + sizeof cursor_bytes, scan->page.cursor, cursor_bytes);
+    rkv_call_reply(call, (struct rkv_bytes){out, scan->used - start});
+}

@@ -1,0 +1,221 @@
+/* A command's way through the store. A client's calls are answered in order. One whose place among
+ * the writes is fixed lets later commands start, so that a pipeline's writes share a sync. */
+#include <stdlib.h>
+
+#include "server/frontend/redis/route.h"
+
+#define SPARE_CALLS_MAX 1024
+#define STOPPING_TICKS_MAX (2000 / RKV_TICK_MS)
+
+static struct rkv_resp_call *call_of(struct rkv_list *node)
+{
+    return RKV_CONTAINER(node, struct rkv_resp_call, node);
+}
+
+static void notify(struct rkv_request *request)
+{
+    struct rkv_resp_call *call = RKV_CONTAINER(request, struct rkv_resp_call, transaction.request);
+    rkv_worker_post(call->client->desk->worker, &call->task);
+}
+
+static void notified(struct rkv_task *task)
+{
+    struct rkv_resp_call *call = RKV_CONTAINER(task, struct rkv_resp_call, task);
+    struct rkv_resp_client *client = call->client;
+    call->state = call == client->blocker ? RKV_CALL_READY : RKV_CALL_ENDED;
+    if (client->fd < 0)
+        rkv_client_reap(client);
+    else
+        rkv_client_wake(client);
+}
+
+bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
+{
+    const struct rkv_resp *resp = call->client->desk->resp;
+    if (call->in_engine || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
+        return false;
+    rkv_fail(&call->transaction.request.error, RKV_BUSY, "slot %d is changing hands", call->slot);
+    return true;
+}
+
+bool rkv_resp_call_awaits_heap(struct rkv_resp_call *call)
+{
+    const struct rkv_resp_client *client = call->client;
+    if (call->in_engine ||
+        !rkv_resp_memory_is_spent(&client->desk->resp->memory, client->counted_bytes))
+        return false;
+    rkv_fail(&call->transaction.request.error, RKV_BUSY,
+             "other clients hold all of the memory for replies (raise --resp-memory)");
+    return true;
+}
+
+static enum rkv_step step_request(struct rkv_resp_call *call)
+{
+    if (rkv_resp_call_awaits_slot(call))
+        return RKV_STEP_BUSY;
+    return rkv_request_step(&call->transaction.request);
+}
+
+struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rkv_request_kind kind,
+                                         struct rkv_bytes key)
+{
+    struct rkv_resp_desk *desk = client->desk;
+    struct rkv_list *spare = rkv_list_take(&desk->spare_calls);
+    struct rkv_resp_call *call = spare ? call_of(spare) : malloc(sizeof *call);
+    if (!call) {
+        client->out.failed = client->leaving = true;
+        return NULL;
+    }
+    desk->spare_count -= spare != NULL;
+    rkv_zero(call, offsetof(struct rkv_resp_call, transaction));
+    call->task.run = notified;
+    call->client = client;
+    call->step = step_request;
+    call->resp3 = client->resp3;
+    struct rkv_request *request = &call->transaction.request;
+    rkv_request_begin(request, desk->engine, kind, key);
+    request->lane = rkv_worker_number(desk->worker);
+    request->notify = notify;
+    return call;
+}
+
+void rkv_resp_call_close(struct rkv_resp_call *call)
+{
+    struct rkv_resp_desk *desk = call->client->desk;
+    if (call->is_transaction) {
+        rkv_transaction_finish(&call->transaction);
+        rkv_script_clear(&call->script, desk->engine);
+        rkv_pin_release(call->upload);
+    } else {
+        rkv_request_finish(&call->transaction.request);
+    }
+    if (call->memory)
+        call->release(call->memory);
+    if (call->reply.first || call->after.first) {
+        rkv_output_clear(&call->reply);
+        rkv_output_clear(&call->after);
+    }
+    call->client->call_bytes -= call->bytes;
+    if (desk->spare_count == SPARE_CALLS_MAX) {
+        free(call);
+        return;
+    }
+    /* In front, where the next call finds it still in the cache. */
+    rkv_list_append(desk->spare_calls.next, &call->node);
+    desk->spare_count++;
+}
+
+static void answer(struct rkv_resp_call *call)
+{
+    const struct rkv_request *request = &call->transaction.request;
+    struct rkv_output *out = &call->client->out;
+    enum rkv_status status = request->status;
+    out->resp3 = call->resp3;
+    if (status <= RKV_UNCHANGED || status == RKV_NOT_A_NUMBER)
+        call->answer(call, out);
+    else if (status == RKV_OUTCOME_UNKNOWN)
+        rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
+                        request->error.text);
+    else if (!rkv_reply_rerouted(out, call))
+        rkv_reply_error(out, "%s%s %s",
+                        call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
+                        status == RKV_FULL ? "OOM" : "ERR", request->error.text);
+    rkv_meter_end(&call->timing);
+    if (call->after.first || call->after.failed)
+        rkv_output_take(out, &call->after);
+    rkv_resp_call_close(call);
+}
+
+bool rkv_resp_call_gives_up(struct rkv_resp_call *call)
+{
+    const struct rkv_resp_desk *desk = call->client->desk;
+    if (!call->busy_since_tick)
+        call->busy_since_tick = desk->ticks;
+    uint64_t ticks = desk->ticks - call->busy_since_tick;
+    return ticks > desk->resp->options.stall_ticks ||
+           (desk->resp->draining && ticks > STOPPING_TICKS_MAX);
+}
+
+static void weigh(struct rkv_resp_call *call)
+{
+    uint64_t bytes = sizeof *call + call->script.bytes + call->reply.heap_bytes;
+    if (call->is_transaction)
+        bytes += call->transaction.bytes + call->reply.bytes;
+    call->client->call_bytes += bytes - call->bytes;
+    call->bytes = bytes;
+}
+
+static void step(struct rkv_resp_call *call)
+{
+    struct rkv_resp_client *client = call->client;
+    enum rkv_step step = call->step(call);
+    if (step == RKV_STEP_BUSY && rkv_resp_call_gives_up(call)) {
+        call->transaction.request.status = RKV_BUSY;
+        step = RKV_STEP_DONE;
+    }
+    call->in_engine = step != RKV_STEP_BUSY;
+    call->state = step == RKV_STEP_DONE   ? RKV_CALL_ENDED
+                  : step == RKV_STEP_BUSY ? RKV_CALL_READY
+                                          : RKV_CALL_NOTIFIED_LATER;
+    client->blocker = step == RKV_STEP_DONE || step == RKV_STEP_ORDERED ? NULL : call;
+    client->parking |= step == RKV_STEP_BUSY;
+}
+
+static void enter(struct rkv_resp_call *call)
+{
+    struct rkv_resp_client *client = call->client;
+    if (call->state == RKV_CALL_ENDED && !client->call_count) {
+        answer(call);
+        return;
+    }
+    call->timing = client->timing;
+    client->timing.row = NULL;
+    rkv_list_append(&client->calls, &call->node);
+    client->call_count++;
+    weigh(call);
+}
+
+void rkv_resp_call_start(struct rkv_resp_call *call)
+{
+    call->slot = call->client->slot;
+    step(call);
+    enter(call);
+}
+
+void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status)
+{
+    call->slot = call->client->slot;
+    call->transaction.request.status = status;
+    call->state = RKV_CALL_ENDED;
+    enter(call);
+}
+
+static void answer_ended(struct rkv_resp_client *client)
+{
+    while (client->call_count && call_of(client->calls.next)->state == RKV_CALL_ENDED) {
+        client->call_count--;
+        answer(call_of(rkv_list_take(&client->calls)));
+    }
+}
+
+void rkv_resp_calls_advance(struct rkv_resp_client *client)
+{
+    answer_ended(client);
+    struct rkv_resp_call *blocker = client->blocker;
+    if (!blocker || blocker->state != RKV_CALL_READY)
+        return;
+    step(blocker);
+    weigh(blocker);
+    answer_ended(client);
+}
+
+void rkv_resp_calls_abandon(struct rkv_resp_client *client)
+{
+    RKV_LIST_EACH (node, &client->calls) {
+        if (call_of(node)->state == RKV_CALL_NOTIFIED_LATER)
+            continue;
+        rkv_list_remove(node);
+        client->call_count--;
+        rkv_resp_call_close(call_of(node));
+    }
+}

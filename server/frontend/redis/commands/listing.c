@@ -1,0 +1,396 @@
+/* KEYS, SCAN, DBSIZE and RANDOMKEY: walks over all keys, a page at a time, with the worker free in
+ * between. With a disk the pages come from there, so they cover the keys that are not in memory. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/cluster/member.h"
+#include "server/frontend/redis/commands/commands.h"
+
+#define PAGE_KEYS 4096
+#define RANDOM_PAGE_KEYS 256
+#define SCAN_COUNT 10
+#define SLICE_NS RKV_NS_PER_MS
+#define KEYS_BETWEEN_CLOCKS 16
+
+/* ---- The disk resumes from a key, and clients want a number, so the latest are kept here. */
+
+#define CURSORS 65536
+
+struct cursor {
+    uint64_t number;
+    size_t bytes;
+    uint8_t key[];
+};
+
+struct rkv_cursors {
+    pthread_mutex_t mutex;
+    uint64_t last;           /* under 2^53, which JavaScript can hold */
+    _Atomic uint64_t random; /* where RANDOMKEY goes on */
+    struct cursor *kept[CURSORS];
+};
+
+struct rkv_cursors *rkv_cursors_open(uint64_t seed)
+{
+    struct rkv_cursors *cursors = calloc(1, sizeof *cursors);
+    if (cursors) {
+        cursors->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+        cursors->last = seed >> 14;
+    }
+    return cursors;
+}
+
+void rkv_cursors_close(struct rkv_cursors *cursors)
+{
+    for (size_t i = 0; cursors && i < CURSORS; i++)
+        free(cursors->kept[i]);
+    free(cursors);
+}
+
+struct listing {
+    struct rkv_scan_page page;
+    enum kind {
+        KEYS,
+        SCAN,
+        DBSIZE,
+        RANDOMKEY,
+    } kind;
+    enum {
+        BEFORE_FIRST_PAGE,
+        BETWEEN_PAGES,
+        AWAITING_PAGE,
+        SIFTING,
+    } stage;
+    uint64_t cursor, wanted, found;
+    bool from_start; /* RANDOMKEY has looked from there */
+    uint8_t pattern[RKV_PATTERN_BYTES_MAX], before[RKV_KEY_BYTES_MAX];
+    size_t pattern_bytes;
+    bool matches_nothing;
+
+    /* The page's keys, each after its length. They are matched later, with no lock held. */
+    uint8_t *keys;
+    size_t key_count, used, capacity, sifted;
+    bool lacks_memory;
+};
+
+/* With no disk, the store's cursor is a position in the index: a number already. A number that is
+ * not known starts the walk again, which repeats keys and misses none. */
+static void resume(const struct rkv_resp *resp, uint64_t number, struct rkv_scan_page *page)
+{
+    struct rkv_cursors *cursors = resp->cursors;
+    uint32_t position = (uint32_t)number;
+    page->cursor_bytes = 0;
+    if (!resp->options.disk) {
+        memcpy(page->cursor, &position, sizeof position);
+        page->cursor_bytes = number && number < RKV_WALK_END ? sizeof position : 0;
+        return;
+    }
+    rkv_lock(&cursors->mutex);
+    const struct cursor *cursor = cursors->kept[number % CURSORS];
+    if (cursor && cursor->number == number) {
+        memcpy(page->cursor, cursor->key, cursor->bytes);
+        page->cursor_bytes = cursor->bytes;
+    }
+    rkv_unlock(&cursors->mutex);
+}
+
+static bool suspend(const struct rkv_resp *resp, const struct rkv_scan_page *page, uint64_t *number)
+{
+    struct rkv_cursors *cursors = resp->cursors;
+    uint32_t position = 0;
+    if (!resp->options.disk || !page->cursor_bytes) {
+        memcpy(&position, page->cursor, page->cursor_bytes);
+        *number = position;
+        return true;
+    }
+    struct cursor *cursor = malloc(sizeof *cursor + page->cursor_bytes);
+    if (!cursor)
+        return false;
+    cursor->bytes = page->cursor_bytes;
+    memcpy(cursor->key, page->cursor, cursor->bytes);
+    rkv_lock(&cursors->mutex);
+    *number = cursor->number = ++cursors->last;
+    free(cursors->kept[*number % CURSORS]);
+    cursors->kept[*number % CURSORS] = cursor;
+    rkv_unlock(&cursors->mutex);
+    return true;
+}
+
+/* ---- Pages */
+
+static bool add_key(struct rkv_scan_page *page, const struct rkv_disk_item *item)
+{
+    struct listing *listing = RKV_CONTAINER(page, struct listing, page);
+    uint16_t bytes = (uint16_t)item->key.size;
+    if (listing->kind == DBSIZE)
+        return ++listing->key_count < listing->wanted;
+    if (listing->used + sizeof bytes + bytes > listing->capacity) {
+        size_t capacity = 2 * listing->capacity + 4 * RKV_KIB;
+        uint8_t *keys = realloc(listing->keys, capacity);
+        listing->lacks_memory |= !keys;
+        if (!keys)
+            return false;
+        listing->keys = keys;
+        listing->capacity = capacity;
+    }
+    memcpy(listing->keys + listing->used, &bytes, sizeof bytes);
+    rkv_copy(listing->keys + listing->used + sizeof bytes, item->key);
+    listing->used += sizeof bytes + bytes;
+    return ++listing->key_count < listing->wanted;
+}
+
+static struct rkv_bytes next_key(struct listing *listing)
+{
+    uint16_t bytes;
+    memcpy(&bytes, listing->keys + listing->sifted, sizeof bytes);
+    listing->sifted += sizeof bytes + bytes;
+    return (struct rkv_bytes){listing->keys + listing->sifted - bytes, bytes};
+}
+
+static enum rkv_step start_page(struct rkv_resp_call *call)
+{
+    struct listing *listing = call->memory;
+    struct rkv_request *request = &call->transaction.request;
+    void (*notify)(struct rkv_request *) = request->notify;
+    rkv_request_finish(request);
+    rkv_request_begin(request, call->client->desk->engine, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
+    request->notify = notify;
+    request->page = &listing->page;
+    listing->key_count = listing->used = listing->sifted = 0;
+    listing->from_start |= !listing->page.cursor_bytes;
+    listing->stage = AWAITING_PAGE;
+    return rkv_request_step(request);
+}
+
+/* Returns false if the time ran out first. */
+static bool sift(struct rkv_resp_call *call, uint64_t until_ns)
+{
+    struct listing *listing = call->memory;
+    struct rkv_bytes pattern = {listing->pattern, listing->pattern_bytes};
+    if (listing->kind == DBSIZE) {
+        listing->found += listing->key_count;
+    } else if (listing->kind == RANDOMKEY && listing->key_count) {
+        uint64_t now_ns = rkv_now_ns();
+        struct rkv_bytes noise = {&now_ns, sizeof now_ns};
+        for (uint64_t i = rkv_engine_hash(call->client->desk->engine, noise) % listing->key_count;
+             i--;)
+            next_key(listing);
+        rkv_reply_bulk(&call->reply, next_key(listing));
+        listing->found = 1;
+    } else {
+        for (unsigned i = 1; listing->sifted < listing->used; i++) {
+            if (i % KEYS_BETWEEN_CLOCKS == 0 && rkv_now_ns() > until_ns)
+                return false;
+            struct rkv_bytes key = next_key(listing);
+            if (listing->matches_nothing || !rkv_glob_matches(pattern, key))
+                continue;
+            rkv_reply_bulk(&call->reply, key);
+            listing->found++;
+        }
+    }
+    return true;
+}
+
+static bool is_over(const struct listing *listing)
+{
+    bool at_end = !listing->page.cursor_bytes;
+    if (listing->kind == RANDOMKEY)
+        return listing->found || (at_end && listing->from_start);
+    return at_end || listing->kind == SCAN;
+}
+
+static enum rkv_step end(struct rkv_resp_call *call)
+{
+    struct listing *listing = call->memory;
+    struct rkv_request *request = &call->transaction.request;
+    const struct rkv_resp *resp = call->client->desk->resp;
+    if (listing->lacks_memory || !suspend(resp, &listing->page, &listing->cursor))
+        request->status =
+            rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
+    else if (call->reply.failed)
+        request->status = rkv_fail(&request->error, RKV_TOO_LARGE, "the keys are over %s; use SCAN",
+                                   rkv_resp_request_limit(&resp->memory).text);
+    else if (listing->kind == RANDOMKEY)
+        resp->cursors->random = listing->cursor;
+    return RKV_STEP_DONE;
+}
+
+static bool is_serving(const struct rkv_resp *resp)
+{
+    return !resp->options.member || rkv_authority_check(rkv_member_authority(resp->options.member),
+                                                        (struct rkv_bytes){0}, NULL) == RKV_OK;
+}
+
+static enum rkv_step step(struct rkv_resp_call *call)
+{
+    struct listing *listing = call->memory;
+    struct rkv_resp_client *client = call->client;
+    struct rkv_request *request = &call->transaction.request;
+    uint64_t until_ns = rkv_now_ns() + SLICE_NS;
+    if (client->desk->resp->draining && listing->stage != AWAITING_PAGE) {
+        request->status = rkv_fail(&request->error, RKV_UNAVAILABLE, "the server is shutting down");
+        return RKV_STEP_DONE;
+    }
+    if (listing->kind == KEYS && rkv_resp_call_awaits_heap(call))
+        return RKV_STEP_BUSY;
+    /* It pauses by saying that it is busy, which is no reason to give up. */
+    call->busy_since_tick = 0;
+    if (listing->stage == BEFORE_FIRST_PAGE) {
+        /* A walk does not see writes that are still waiting for the log. */
+        if (client->call_count && client->calls.next != &call->node)
+            return RKV_STEP_BUSY;
+        /* If it is not serving, the walk says why. */
+        if (listing->kind == DBSIZE && is_serving(client->desk->resp) &&
+            rkv_engine_count_keys(request->engine, &listing->found))
+            return RKV_STEP_DONE;
+        listing->found = 0;
+        listing->stage = BETWEEN_PAGES;
+    }
+    do {
+        if (listing->stage != SIFTING) {
+            enum rkv_step step =
+                listing->stage == BETWEEN_PAGES ? start_page(call) : rkv_request_step(request);
+            if (step != RKV_STEP_DONE || request->status != RKV_OK)
+                return step;
+            listing->stage = SIFTING;
+        }
+        if (!sift(call, until_ns))
+            break;
+        if (is_over(listing) || listing->lacks_memory || call->reply.failed)
+            return end(call);
+        listing->stage = BETWEEN_PAGES;
+    } while (rkv_now_ns() < until_ns);
+    return RKV_STEP_BUSY;
+}
+
+static void answer(struct rkv_resp_call *call, struct rkv_output *out)
+{
+    const struct listing *listing = call->memory;
+    char digits[RKV_INTEGER_BYTES + 1];
+    if (listing->kind == SCAN) {
+        rkv_format(digits, sizeof digits, "%" PRIu64, listing->cursor);
+        rkv_reply_array(out, 2);
+        rkv_reply_text(out, digits);
+    }
+    if (listing->kind == DBSIZE)
+        rkv_reply_integer(out, (int64_t)listing->found);
+    else if (listing->kind != RANDOMKEY)
+        rkv_reply_array(out, listing->found);
+    else if (!listing->found)
+        rkv_reply_null(out);
+    rkv_output_take(out, &call->reply);
+}
+
+static void release(void *memory)
+{
+    free(((struct listing *)memory)->keys);
+    free(memory);
+}
+
+/* Only the keys that start as the pattern does are visited, which spares the disk the others. */
+static void set_pattern(struct listing *listing, struct rkv_bytes pattern)
+{
+    rkv_copy(listing->pattern, pattern);
+    listing->pattern_bytes = pattern.size;
+    struct rkv_bytes prefix = rkv_glob_prefix((struct rkv_bytes){listing->pattern, pattern.size});
+    prefix.size = rkv_min(prefix.size, RKV_KEY_BYTES_MAX);
+    rkv_copy(listing->before, prefix);
+    size_t bytes = prefix.size;
+    while (bytes && ++listing->before[bytes - 1] == 0)
+        bytes--;
+    listing->page.from = prefix;
+    listing->page.before = (struct rkv_bytes){listing->before, bytes};
+}
+
+struct query {
+    enum kind kind;
+    uint64_t cursor, page_keys;
+    struct rkv_bytes pattern;
+    bool matches_nothing;
+};
+
+static void start(struct rkv_command *command, struct query query)
+{
+    struct rkv_resp_client *client = command->client;
+    if (query.pattern.size > RKV_PATTERN_BYTES_MAX) {
+        rkv_reply_error(command->out, "ERR a pattern may have at most %d bytes",
+                        RKV_PATTERN_BYTES_MAX);
+        return;
+    }
+    struct rkv_resp_call *call =
+        rkv_resp_call_open(client, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
+    if (!call)
+        return;
+    struct listing *listing = call->memory = calloc(1, sizeof *listing);
+    if (!listing) {
+        rkv_resp_call_fail(call, rkv_fail(&call->transaction.request.error, RKV_NO_RESOURCES,
+                                          "the server is out of memory"));
+        return;
+    }
+    listing->kind = query.kind;
+    listing->wanted = query.page_keys;
+    listing->matches_nothing = query.matches_nothing;
+    listing->page.any_order = true;
+    listing->page.add = add_key;
+    set_pattern(listing, query.pattern);
+    resume(client->desk->resp, query.cursor, &listing->page);
+    call->release = release;
+    call->step = step;
+    call->answer = answer;
+    call->reply.heap_bytes_max = rkv_client_allowance(client);
+    rkv_resp_call_start(call);
+}
+
+void rkv_run_keys(struct rkv_command *command)
+{
+    start(command,
+          (struct query){.kind = KEYS, .page_keys = PAGE_KEYS, .pattern = command->words[1]});
+}
+
+void rkv_run_dbsize(struct rkv_command *command)
+{
+    start(command, (struct query){.kind = DBSIZE, .page_keys = PAGE_KEYS});
+}
+
+/* One of a page of keys, and each time of the next page, so that every key has its chance. */
+void rkv_run_randomkey(struct rkv_command *command)
+{
+    start(command, (struct query){.kind = RANDOMKEY,
+                                  .cursor = command->client->desk->resp->cursors->random,
+                                  .page_keys = RANDOM_PAGE_KEYS});
+}
+
+static bool read_cursor(struct rkv_bytes word, uint64_t *cursor)
+{
+    char text[RKV_INTEGER_BYTES + 1];
+    return word.size < sizeof text &&
+           rkv_format(text, sizeof text, "%.*s", RKV_QUOTED(word)) == word.size &&
+           rkv_parse_count(text, cursor);
+}
+
+void rkv_run_scan(struct rkv_command *command)
+{
+    struct query query = {.kind = SCAN, .pattern = rkv_word("*")};
+    int64_t count = SCAN_COUNT;
+    if (!read_cursor(command->words[1], &query.cursor)) {
+        rkv_reply_error(command->out, "ERR invalid cursor");
+        return;
+    }
+    for (size_t i = 2; i < command->count && count > 0; i += 2) {
+        struct rkv_bytes name = i + 1 < command->count ? command->words[i] : rkv_word("");
+        if (rkv_word_is(name, "match"))
+            query.pattern = command->words[i + 1];
+        else if (rkv_word_is(name, "type"))
+            query.matches_nothing = !rkv_word_is(command->words[i + 1], "string");
+        else if (!rkv_word_is(name, "count"))
+            count = 0;
+        else if (!rkv_command_integer(command, i + 1, &count))
+            return;
+    }
+    query.page_keys = rkv_min((uint64_t)count, PAGE_KEYS);
+    if (count > 0)
+        start(command, query);
+    else
+        rkv_reply_error(command->out, RKV_SYNTAX_ERROR);
+}

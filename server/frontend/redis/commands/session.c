@@ -1,0 +1,177 @@
+/* Commands about the connection itself. */
+#include "common/base/clock.h"
+#include "server/frontend/redis/commands/commands.h"
+#include "server/runtime/report.h"
+
+enum rkv_access rkv_first_access(const struct rkv_resp *resp)
+{
+    return rkv_gate_required(resp->options.gate) ? RKV_ACCESS_NONE : RKV_ACCESS_WRITE;
+}
+
+/* There is one user, "default". With no secret it takes any password, as in Redis. */
+static bool authenticate(struct rkv_command *command, struct rkv_bytes user,
+                         struct rkv_bytes password)
+{
+    struct rkv_resp_client *client = command->client;
+    struct rkv_gate *gate = client->desk->resp->options.gate;
+    enum rkv_access access = RKV_ACCESS_NONE;
+    if (rkv_bytes_equal(user, rkv_word("default")))
+        access =
+            rkv_gate_required(gate) ? rkv_gate_check_password(gate, password) : RKV_ACCESS_WRITE;
+    if (access != RKV_ACCESS_NONE) {
+        client->access = access;
+        return true;
+    }
+    rkv_report(RKV_WARNING, "redis://%s gave a wrong user or secret", client->address);
+    rkv_reply_error(command->out, "WRONGPASS invalid username-password pair or user is disabled.");
+    return false;
+}
+
+void rkv_run_auth(struct rkv_command *command)
+{
+    const struct rkv_bytes *words = command->words;
+    if (command->count > 3)
+        rkv_reply_error(command->out, RKV_SYNTAX_ERROR);
+    else if (command->count == 2 &&
+             rkv_first_access(command->client->desk->resp) == RKV_ACCESS_WRITE)
+        rkv_reply_error(command->out,
+                        "ERR AUTH <password> called without any password configured for the "
+                        "default user. Are you sure your configuration is correct?");
+    else if (authenticate(command, command->count == 3 ? words[1] : rkv_word("default"),
+                          words[command->count - 1]))
+        rkv_reply_ok(command->out);
+}
+
+static bool apply_hello_options(struct rkv_command *command)
+{
+    const struct rkv_bytes *words = command->words;
+    size_t user = 0, name = 0;
+    for (size_t i = 2; i < command->count; i += 2) {
+        if (rkv_word_is(words[i], "auth") && i + 2 < command->count) {
+            user = ++i;
+        } else if (rkv_word_is(words[i], "setname") && i + 1 < command->count) {
+            name = i + 1;
+        } else {
+            rkv_reply_error(command->out, "ERR Syntax error in HELLO option '%.*s'",
+                            RKV_QUOTED(words[i]));
+            return false;
+        }
+    }
+    if (user && !authenticate(command, words[user], words[user + 1]))
+        return false;
+    if (command->client->access != RKV_ACCESS_NONE)
+        return !name || rkv_command_set_label(command, RKV_LABEL_NAME, words[name]);
+    rkv_reply_error(command->out,
+                    "NOAUTH HELLO must be called with the client already authenticated, otherwise "
+                    "the HELLO AUTH <user> <pass> option can be used to authenticate the client "
+                    "and select the RESP protocol version at the same time");
+    return false;
+}
+
+void rkv_run_hello(struct rkv_command *command)
+{
+    struct rkv_resp_client *client = command->client;
+    struct rkv_output *out = command->out;
+    int64_t version = out->resp3 ? 3 : 2;
+    if (command->count > 1 && !rkv_word_to_integer(command->words[1], &version)) {
+        rkv_reply_error(out, "ERR Protocol version is not an integer or out of range");
+        return;
+    }
+    if (version != 2 && version != 3) {
+        rkv_reply_error(out, "NOPROTO unsupported protocol version");
+        return;
+    }
+    if (!apply_hello_options(command))
+        return;
+    client->resp3 = out->resp3 = version == 3;
+    rkv_reply_map(out, 7);
+    rkv_reply_text(out, "server");
+    rkv_reply_text(out, "redis");
+    rkv_reply_text(out, "version");
+    rkv_reply_text(out, RKV_REDIS_VERSION);
+    rkv_reply_text(out, "proto");
+    rkv_reply_integer(out, version);
+    rkv_reply_text(out, "id");
+    rkv_reply_integer(out, (int64_t)client->id);
+    rkv_reply_text(out, "mode");
+    rkv_reply_text(out, rkv_resp_is_clustered(client->desk->resp) ? "cluster" : "standalone");
+    rkv_reply_text(out, "role");
+    rkv_reply_text(out, rkv_resp_is_replica(client->desk->resp, &(struct rkv_shard){0}) ? "replica"
+                                                                                        : "master");
+    rkv_reply_text(out, "modules");
+    rkv_reply_array(out, 0);
+}
+
+void rkv_run_echo(struct rkv_command *command)
+{
+    rkv_reply_bulk(command->out, command->words[1]);
+}
+
+void rkv_run_ping(struct rkv_command *command)
+{
+    struct rkv_error why;
+    if (command->count > 2)
+        rkv_command_fail_arity(command);
+    else if (rkv_resp_check_cluster(command->client->desk->resp, &why) != RKV_OK)
+        rkv_reply_error(command->out, "CLUSTERDOWN %s", why.text);
+    else if (command->count == 2)
+        rkv_run_echo(command);
+    else
+        rkv_reply_raw(command->out, rkv_word("+PONG\r\n"));
+}
+
+void rkv_run_quit(struct rkv_command *command)
+{
+    rkv_reply_ok(command->out);
+    command->client->leaving = true;
+}
+
+void rkv_run_reset(struct rkv_command *command)
+{
+    struct rkv_resp_client *client = command->client;
+    rkv_multi_discard(client);
+    rkv_command_set_label(command, RKV_LABEL_NAME, rkv_word(""));
+    client->resp3 = false;
+    client->access = rkv_first_access(client->desk->resp);
+    rkv_reply_status(command->out, "RESET");
+}
+
+bool rkv_command_database(struct rkv_command *command, size_t index)
+{
+    int64_t number;
+    if (!rkv_command_integer(command, index, &number))
+        return false;
+    if (number < INT32_MIN || number > INT32_MAX)
+        rkv_reply_error(command->out, "ERR value is out of range, value must between %d and %d",
+                        INT32_MIN, INT32_MAX);
+    else if (number)
+        rkv_reply_error(command->out, "ERR DB index is out of range");
+    return !number;
+}
+
+void rkv_run_select(struct rkv_command *command)
+{
+    if (rkv_command_database(command, 1))
+        rkv_reply_ok(command->out);
+}
+
+void rkv_run_time(struct rkv_command *command)
+{
+    uint64_t ns = rkv_clock_ns(CLOCK_REALTIME);
+    const uint64_t parts[] = {ns / RKV_NS_PER_S, ns % RKV_NS_PER_S / RKV_NS_PER_US};
+    char digits[RKV_INTEGER_BYTES];
+    rkv_reply_array(command->out, RKV_COUNT(parts));
+    for (size_t i = 0; i < RKV_COUNT(parts); i++)
+        rkv_reply_bulk(command->out,
+                       (struct rkv_bytes){digits, rkv_integer_to_word((int64_t)parts[i], digits)});
+}
+
+/* A web page can make a browser send a request here, with commands as the lines of its body. */
+void rkv_run_http(struct rkv_command *command)
+{
+    struct rkv_resp_client *client = command->client;
+    rkv_report(RKV_WARNING, "closing redis://%s: it sent an HTTP request", client->address);
+    rkv_resp_count(client->desk, RKV_RESP_PROTOCOL_ERRORS);
+    rkv_output_clear(&client->out);
+    client->leaving = true;
+}

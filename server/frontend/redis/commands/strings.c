@@ -1,0 +1,221 @@
+/* Reading and changing values, and counters. */
+#include <math.h>
+
+#include "server/frontend/redis/commands/commands.h"
+
+#define WOULD_OVERFLOW "ERR increment or decrement would overflow"
+
+static struct rkv_value value_of(struct rkv_bytes word)
+{
+    return (struct rkv_value){.size = word.size, .bytes = word.data};
+}
+
+void rkv_run_get(struct rkv_command *command)
+{
+    rkv_command_reply_value(command, rkv_command_find(command, 1));
+}
+
+static void reply_bulk(void *out, struct rkv_bytes value)
+{
+    rkv_reply_bulk(out, value);
+}
+
+bool rkv_quick_get(struct rkv_command *command)
+{
+    struct rkv_resp_desk *desk = command->client->desk;
+    struct rkv_bytes key = command->words[1];
+    if (!rkv_key_fits(key))
+        return false;
+    uint64_t hash = command->hash ? command->hash : rkv_engine_hash(desk->engine, key);
+    enum rkv_status status = rkv_engine_peek(desk->engine, hash, key, command->client->call_count,
+                                             reply_bulk, command->out);
+    if (status == RKV_BUSY)
+        return false;
+    if (status == RKV_NOT_FOUND)
+        rkv_reply_null(command->out);
+    rkv_meter_count_read(desk->meter, status == RKV_OK);
+    return true;
+}
+
+void rkv_run_getset(struct rkv_command *command)
+{
+    rkv_run_get(command);
+    rkv_key_set(rkv_command_key(command, 1), value_of(command->words[2]), 0);
+}
+
+void rkv_run_getdel(struct rkv_command *command)
+{
+    struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    rkv_command_reply_value(command, key);
+    if (key)
+        rkv_key_delete(key);
+}
+
+void rkv_run_mget(struct rkv_command *command)
+{
+    rkv_reply_array(command->out, command->count - 1);
+    for (size_t i = 1; i < command->count; i++)
+        rkv_command_reply_value(command, rkv_command_find(command, i));
+}
+
+void rkv_run_mset(struct rkv_command *command)
+{
+    bool only_new = command->verb->need == RKV_NEED_STATE, done = true;
+    if (command->count % 2 == 0) {
+        rkv_command_fail_arity(command);
+        return;
+    }
+    for (size_t i = 1; only_new && done && i < command->count; i += 2)
+        done = !rkv_command_find(command, i);
+    for (size_t i = 1; done && i < command->count; i += 2)
+        rkv_key_set(rkv_command_key(command, i), value_of(command->words[i + 1]), 0);
+    if (only_new)
+        rkv_reply_integer(command->out, done);
+    else
+        rkv_reply_ok(command->out);
+}
+
+static void write_at(struct rkv_command *command, struct rkv_transaction_key *key, uint64_t offset,
+                     struct rkv_bytes bytes)
+{
+    if (offset + bytes.size > RKV_VALUE_BYTES_MAX) {
+        rkv_reply_error(command->out,
+                        "ERR string exceeds maximum allowed size (proto-max-bulk-len)");
+        return;
+    }
+    uint8_t *value = rkv_command_edit(command, key, rkv_max(key->value.size, offset + bytes.size));
+    if (!value)
+        return;
+    rkv_copy(value + offset, bytes);
+    rkv_reply_integer(command->out, (int64_t)key->value.size);
+}
+
+void rkv_run_append(struct rkv_command *command)
+{
+    struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    write_at(command, key, key->value.size, command->words[2]);
+}
+
+void rkv_run_strlen(struct rkv_command *command)
+{
+    const struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    rkv_reply_integer(command->out, key ? (int64_t)key->value.size : 0);
+}
+
+void rkv_run_setrange(struct rkv_command *command)
+{
+    int64_t offset;
+    if (!rkv_command_integer(command, 2, &offset))
+        return;
+    if (offset < 0)
+        rkv_reply_error(command->out, "ERR offset is out of range");
+    else if (command->words[3].size)
+        write_at(command, rkv_command_key(command, 1), (uint64_t)offset, command->words[3]);
+    else
+        rkv_run_strlen(command);
+}
+
+static uint64_t from_either_end(int64_t index, uint64_t size)
+{
+    if (index < 0)
+        index += (int64_t)size;
+    return index < 0 ? 0 : (uint64_t)index;
+}
+
+void rkv_run_getrange(struct rkv_command *command)
+{
+    int64_t from, to;
+    if (!rkv_command_integer(command, 2, &from) || !rkv_command_integer(command, 3, &to))
+        return;
+    const struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    struct rkv_value value = key ? key->value : (struct rkv_value){0};
+    uint64_t start = from_either_end(from, value.size);
+    uint64_t end = rkv_min(from_either_end(to, value.size) + 1, value.size);
+    bool empty = start >= end || (from < 0 && from > to);
+    rkv_reply_value(command->out, command->client->desk->engine, &value, start,
+                    empty ? 0 : end - start);
+}
+
+/* Of INCR, DECR, INCRBY or DECRBY. */
+static bool read_delta(struct rkv_command *command, int64_t *delta)
+{
+    *delta = 1;
+    if (command->count == 3 && !rkv_command_integer(command, 2, delta))
+        return false;
+    if (command->verb->name[0] == 'i' || !__builtin_sub_overflow(0, *delta, delta))
+        return true;
+    rkv_reply_error(command->out, "ERR decrement would overflow");
+    return false;
+}
+
+/* A long value is no number, and neither is an empty word. */
+static struct rkv_bytes digits_of(const struct rkv_transaction_key *key)
+{
+    return (struct rkv_bytes){key->value.bytes, key->value.pin ? 0 : key->value.size};
+}
+
+static void store_digits(struct rkv_command *command, struct rkv_transaction_key *key,
+                         struct rkv_bytes digits)
+{
+    uint8_t *value = rkv_command_edit(command, key, digits.size);
+    if (value)
+        rkv_copy(value, digits);
+}
+
+void rkv_run_incr(struct rkv_command *command)
+{
+    struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    char digits[RKV_INTEGER_BYTES];
+    int64_t delta, sum = 0;
+    if (!read_delta(command, &delta))
+        return;
+    if (key->exists && !rkv_word_to_integer(digits_of(key), &sum)) {
+        rkv_reply_error(command->out, RKV_NO_INTEGER);
+    } else if (__builtin_add_overflow(sum, delta, &sum)) {
+        rkv_reply_error(command->out, WOULD_OVERFLOW);
+    } else {
+        store_digits(command, key, (struct rkv_bytes){digits, rkv_integer_to_word(sum, digits)});
+        rkv_reply_integer(command->out, sum);
+    }
+}
+
+static void answer_incr(struct rkv_resp_call *call, struct rkv_output *out)
+{
+    const struct rkv_request *request = &call->transaction.request;
+    if (request->status == RKV_OK)
+        rkv_reply_integer(out, request->counter);
+    else
+        rkv_reply_error(out, "%s", request->counter ? WOULD_OVERFLOW : RKV_NO_INTEGER);
+}
+
+bool rkv_quick_incr(struct rkv_command *command)
+{
+    int64_t delta;
+    if (!rkv_command_keys_fit(command) || !read_delta(command, &delta))
+        return true;
+    struct rkv_resp_call *call =
+        rkv_resp_call_open(command->client, RKV_REQUEST_ADD, command->words[1]);
+    if (call) {
+        call->transaction.request.counter = delta;
+        call->answer = answer_incr;
+        rkv_resp_call_start(call);
+    }
+    return true;
+}
+
+void rkv_run_incrbyfloat(struct rkv_command *command)
+{
+    struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    char text[RKV_FLOAT_BYTES];
+    long double sum = 0, delta;
+    if ((key->exists && !rkv_word_to_float(digits_of(key), &sum)) ||
+        !rkv_word_to_float(command->words[2], &delta)) {
+        rkv_reply_error(command->out, "ERR value is not a valid float");
+    } else if (!isfinite(sum + delta)) {
+        rkv_reply_error(command->out, "ERR increment would produce NaN or Infinity");
+    } else {
+        struct rkv_bytes digits = {text, rkv_float_to_word(sum + delta, text)};
+        store_digits(command, key, digits);
+        rkv_reply_bulk(command->out, digits);
+    }
+}

@@ -1,0 +1,52 @@
+/* What servers say to each other. docs/protocol.md describes it.
+ *
+ * FOLLOW  data: rkv_follow, then the follower's address. Reply: number = the shard's clock in ms;
+ *         or RKV_BUSY, which means ask again soon.
+ * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
+ *         With a key: version = the file of one of its long values, and size = its length. Reply:
+ *         version = its checksum, and the value; or RKV_NOT_FOUND if a later record replaced it.
+ * ACK     version = the position of a batch that is durable, and no longer loose. No reply.
+ *
+ * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
+ * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
+#ifndef RKV_SERVER_CLUSTER_STREAM_H
+#define RKV_SERVER_CLUSTER_STREAM_H
+
+#include "server/storage/format.h"
+
+/* A version is an era, which etcd gives out once, and a count within it. */
+#define RKV_ERA_SHIFT 36
+#define RKV_ERA_MAX ((UINT64_MAX >> 1) >> RKV_ERA_SHIFT)
+
+/* A batch ends with the transaction that takes it past the first of these. */
+#define RKV_BATCH_BYTES RKV_MIB
+#define RKV_BATCH_BYTES_MAX (16 * RKV_MIB)
+
+struct rkv_follow {
+    uint64_t cluster, term; /* as the follower believes */
+    uint64_t boot;
+    uint64_t version; /* a replica's newest; 0 if it has no whole copy */
+    uint64_t attempt; /* of a move; 0 for a replica */
+    uint32_t crew;    /* the charter's id of the shard that it copies from */
+    uint32_t reserved;
+};
+_Static_assert(sizeof(struct rkv_follow) == 48, "wire format");
+
+enum rkv_batch_flag {
+    /* Its records are pages of keys, or the log between pages, and form no history. */
+    RKV_BATCH_LOOSE = 1,
+    /* With this one, the loose records add up to the keys at `position`. */
+    RKV_BATCH_COMPLETE = 2,
+};
+
+struct rkv_batch {
+    uint64_t sum;           /* of all that follows, the records included */
+    uint64_t position;      /* in the sender's log, after these records */
+    uint64_t version;       /* at that position, in the batch that completes a replica's copy */
+    uint64_t reap_until_ms; /* a replica may drop keys that expired by then; 0 for no news */
+    uint64_t done, total;   /* keys gone through, and about how many there are */
+    uint64_t flags;
+};
+_Static_assert(sizeof(struct rkv_batch) == 56, "wire format");
+
+#endif

@@ -1,0 +1,63 @@
+/* What replication needs of a disk that was opened with `sharing`. All of it is for any thread.
+ *
+ * A position counts the bytes logged since this start, and is always the end of a transaction. The
+ * version of a transaction's last record names the whole history up to it, since no two servers
+ * issue the same one. Version 0 marks a copy that is not whole. */
+#ifndef RKV_SERVER_DISK_COPIES_H
+#define RKV_SERVER_DISK_COPIES_H
+
+#include "server/storage/backlog.h"
+
+/* A commit watermark that holds nothing back. */
+#define RKV_GATE_OPEN UINT64_MAX
+
+/* Twice what may be uncommitted, so that a replica which commits wait for is never overrun. */
+#define RKV_BACKLOG_BYTES_MIN (16 * RKV_MIB)
+
+struct rkv_positions {
+    uint64_t appended, synced, committed;
+    uint64_t version; /* at `appended` */
+};
+
+/* `appended` covers every change that had passed sharing.screen(). So once the screen refuses some
+ * writes, none of them can appear past it. */
+struct rkv_positions rkv_disk_positions(struct rkv_disk *disk);
+
+/* Sets the commit watermark: nothing past it is committed until it is raised. Returns what is
+ * committed already. */
+uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position);
+
+/* Has a worker call rkv_disk_poll(), for a thread that will not. */
+void rkv_disk_signal(struct rkv_disk *disk);
+
+/* Calls every ticket; those not yet committed get RKV_OUTCOME_UNKNOWN. Their changes stay in the
+ * log. */
+void rkv_disk_abandon(struct rkv_disk *disk, const char *cause);
+
+/* Sets `unconfirmed` in every ticket that is not yet committed. `cause` outlives them. */
+void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause);
+
+/* No lower version is issued from now on. */
+void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first);
+
+/* Lets checkpoints drop keys that expired by then. At first they drop none, because a change of
+ * expiry that another server accepted in time may be on its way. */
+void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms);
+
+/* Takes that back, before the clock is stepped. */
+void rkv_disk_forbid_reaping(struct rkv_disk *disk);
+
+/* As rkv_disk_append_all(), but unscreened and with no ticket. Sets *end to the position after. */
+enum rkv_status rkv_disk_append_own(struct rkv_disk *disk, const struct rkv_change *changes,
+                                    size_t count, uint64_t *end, struct rkv_error *error);
+
+/* The most that one transaction may take. Any record fits, with a mark after it. */
+uint64_t rkv_disk_transaction_bytes_max(const struct rkv_disk *disk);
+
+/* Whether the backlog holds all that follows the transaction with this version. */
+bool rkv_disk_find_version(struct rkv_disk *disk, uint64_t version, uint64_t *position);
+
+/* Copies whole transactions. RKV_NOT_FOUND if the backlog has lost the first. */
+enum rkv_status rkv_disk_cut(struct rkv_disk *disk, struct rkv_cut *cut, struct rkv_error *error);
+
+#endif

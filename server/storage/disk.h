@@ -1,0 +1,216 @@
+/* The store of record: a write-ahead log in front of LMDB, with long values in files of their own.
+ *
+ * It is a whole ordered map by itself. Gets and scans see committed changes whether or not a
+ * checkpoint has moved them into LMDB, so the arena is only a cache of it and may drop any key at
+ * any time. Unless it says otherwise, a call is for any thread and never waits for the disk. */
+#ifndef RKV_SERVER_DISK_H
+#define RKV_SERVER_DISK_H
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "common/base/error.h"
+#include "common/base/list.h"
+
+/* The most descriptors that a disk has open at once, however many requests wait for it: 64 for the
+ * log, those of LMDB and of a backup, and for each lane its signal and a long value's file. */
+#define RKV_DISK_DESCRIPTORS_MAX(lanes) (96 + 2 * (lanes))
+
+struct rkv_disk;
+
+/* A long value's file that has been written, for a put to refer to. */
+struct rkv_blob;
+
+/* What a member of an etcd cluster adds; see server/storage/copies.h. */
+struct rkv_disk_sharing {
+    uint64_t backlog_bytes;
+    void *context;
+    /* May refuse a change, from many threads at once; see rkv_disk_positions(). A flush has an
+     * empty key. */
+    enum rkv_status (*screen)(void *context, struct rkv_bytes key, struct rkv_error *error);
+    /* From rkv_disk_poll(), with no lock held: more has been appended, or committed. */
+    void (*moved)(void *context);
+    /* With no lock held: sets, for each of RKV_SLOTS, whether a backup made now holds its keys. It
+     * may refuse the backup. NULL keeps them all. */
+    enum rkv_status (*backup_slots)(void *context, bool *slots, struct rkv_error *error);
+};
+
+struct rkv_disk_options {
+    const char *directory;        /* created if absent, and locked */
+    const char *backup_directory; /* NULL if rkv_disk_backup() will not be called */
+    bool sync;                    /* false: a change is committed as soon as it is appended */
+    bool try_io_uring;
+    /* Queues of tickets: one for each worker, and a last one for background threads; 0 means 1. Any
+     * thread may use any lane, but it is fastest when each has its own. */
+    unsigned lanes;
+    uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory of the memtables */
+    uint64_t (*now_ms)(void); /* the clock of expiry times */
+    struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
+};
+
+/* Waits: replays the log, and makes what it replayed durable. */
+enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv_disk **disk,
+                              struct rkv_error *error);
+
+/* Waits: syncs and checkpoints everything, so that the next start has nothing to replay. No ticket
+ * or job may be outstanding. It frees the disk even when it fails. */
+enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error);
+
+/* Waits: verifies a directory that no server is using, changes nothing, and reports each fault. */
+enum rkv_status rkv_disk_check(const char *directory, struct rkv_error *error);
+
+/* ---- Changes */
+
+enum rkv_change_kind {
+    RKV_CHANGE_PUT = 1,
+    RKV_CHANGE_DELETE = 2,
+    RKV_CHANGE_EXPIRY = 3, /* an existing key keeps its value, under a new expiry and version */
+    RKV_CHANGE_FLUSH = 4,
+    RKV_CHANGE_MARK = 5, /* changes no key, and only carries a version */
+};
+
+struct rkv_change {
+    enum rkv_change_kind kind;
+    struct rkv_bytes key;
+    struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; copied */
+    struct rkv_blob
+        *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
+    uint64_t expiry_ms; /* 0 for never */
+    uint64_t old_expiry_ms; /* change of expiry: the key's expiry until now */
+    bool keeps_version;     /* it was made on another server, as `version` */
+    uint64_t version;
+};
+
+/* A lane, and a position in the log such as a ticket's `end`. */
+struct rkv_ticket_place {
+    unsigned lane;
+    uint64_t end;
+};
+
+/* How the disk tells a writer that its change is committed. */
+struct rkv_ticket {
+    struct rkv_list node; /* the disk's */
+    unsigned lane;        /* set by the caller */
+    /* Set by rkv_disk_append(): the position in the log after its changes, and the first's version.
+     * Both are set before the ticket can be called. */
+    uint64_t end, version;
+    /* The caller clears it. Set before the call if the change commits with too few copies: it takes
+     * effect, but must be answered with RKV_OUTCOME_UNKNOWN and this cause. */
+    const char *unconfirmed;
+    /* Called with RKV_OK, or RKV_OUTCOME_UNKNOWN and its cause, with no lock held that an append or
+     * a job needs. A lane's tickets are called one at a time in log order, and different lanes side
+     * by side. Another thread may call it before rkv_disk_append() has returned.
+     *
+     * It returns zeros when it is done, and the disk never touches the ticket again. Or it names an
+     * earlier place, such as that of an earlier write of its key. The disk then runs that lane
+     * until its tickets up to there have returned, and calls this ticket again. */
+    struct rkv_ticket_place (*committed)(struct rkv_ticket *ticket, enum rkv_status status,
+                                         const char *cause);
+};
+
+/* Gives the change the next version, higher than any this directory has issued, and queues it.
+ * Without `sync` it is committed on return, and the ticket is not kept. A refusal changes nothing:
+ *   RKV_BUSY       checkpoints or syncs lag; try again in a millisecond
+ *   RKV_FULL       no room on the disk; deletes and flushes draw on a reserve
+ *   RKV_NOT_FOUND  a change of expiry came too late: the key has expired by now_ms()
+ *   RKV_IO         a write or sync has failed, and nothing more is accepted */
+enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
+                                struct rkv_ticket *ticket, struct rkv_error *error);
+
+/* The same for several changes, at least one, which take consecutive versions from the ticket's.
+ * They are all or nothing: in a refusal, to gets and scans, and across a crash. RKV_TOO_LARGE if,
+ * with 24 B each, they come to over 1/16 of the log or 8 MiB. A long value counts as 16 B. */
+enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_change *changes,
+                                    size_t count, struct rkv_ticket *ticket,
+                                    struct rkv_error *error);
+
+/* Moves the log on, and calls the committed tickets of `lane`; lane 0 also serves the last lane.
+ * Each worker calls it on every turn of its loop, so it is cheap when there is nothing to do.
+ * Returns whether it did anything, or is about to: after true, call it again before sleeping. The
+ * thread that started a write is interrupted when it ends, so its waits may return EINTR. */
+bool rkv_disk_poll(struct rkv_disk *disk, unsigned lane);
+
+/* Signals, edge-triggered, that rkv_disk_poll() has work for `lane`. The lane's worker watches it,
+ * and never reads it. Lane 0's must be watched; the last lane's need not be. */
+int rkv_disk_descriptor(const struct rkv_disk *disk, unsigned lane);
+
+/* ---- Jobs, which the disk's own threads run */
+
+struct rkv_disk_item {
+    struct rkv_bytes key;
+    struct rkv_bytes value; /* verified; empty for a long value, and if it was not asked for */
+    uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
+    uint64_t version, expiry_ms;
+    uint64_t blob_id; /* of a long value */
+};
+
+enum rkv_job_kind {
+    /* Visits `key`, or ends RKV_NOT_FOUND. */
+    RKV_JOB_GET,
+    /* Visits keys in order from `key` (or the first, if it is empty) until visit() says stop. */
+    RKV_JOB_SCAN,
+    /* Makes `pieces` durable in a new file, and sets `blob`. */
+    RKV_JOB_WRITE_BLOB,
+    /* Fills `pieces`, whose sizes add up to the value's, from the file `blob_id`, which held the
+     * value of `key`. RKV_NOT_FOUND if that has been removed, since the key has changed. */
+    RKV_JOB_COPY_BLOB,
+    /* Ends once all that was committed before it is in LMDB, and the space that frees is counted.
+     */
+    RKV_JOB_CHECKPOINT,
+};
+
+/* A get or scan sees no change that is uncommitted, and no expired key. It sees every change whose
+ * ticket had been called, or was being called, when it was started (without `sync`: every change
+ * appended by then). It is not done until the tickets of all the changes it saw have returned. */
+struct rkv_disk_job {
+    struct rkv_list node; /* the disk's */
+    enum rkv_job_kind kind;
+    struct rkv_bytes key;
+    bool after_key;    /* scan: leave out `key` itself */
+    bool with_values;  /* scan */
+    bool head_only;    /* get: do not read the value */
+    bool with_expired; /* also visit keys that have expired and are not yet reaped */
+    uint64_t blob_id;
+    const struct iovec *pieces;
+    size_t piece_count;
+    struct rkv_blob *blob;
+    /* Both run on a thread of the disk's. visit() may take the store's locks; its item lasts for
+     * the call, and it returns whether to go on. done() is the disk's last touch of the job. */
+    bool (*visit)(struct rkv_disk_job *job, const struct rkv_disk_item *item);
+    void (*done)(struct rkv_disk_job *job, enum rkv_status status, const char *cause);
+};
+
+/* Callers bound how many they have outstanding. Blobs and checkpoints do not hold up gets. */
+void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job);
+
+/* Accepts NULL. The file of a blob that was never appended is removed. */
+void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob);
+
+/* ---- Backups and counts */
+
+#define RKV_PATH_BYTES 4096
+
+/* Starts copying all that is committed to a new directory, whose path it gives. The directory takes
+ * that name only when it is complete and durable. RKV_BUSY while a backup is running. */
+enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES],
+                                struct rkv_error *error);
+
+/* What counts against a disk budget: LMDB's pages in use, long values, and the memtables.
+ * It takes no lock. */
+uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
+
+/* Keys in LMDB, as of the last checkpoint. Straight after rkv_disk_open(), that is all of them. */
+uint64_t rkv_disk_keys(struct rkv_disk *disk);
+
+/* Whether it refuses every write until a restart. */
+bool rkv_disk_has_failed(struct rkv_disk *disk);
+
+/* Of the log's groups, as they go on being counted. */
+const struct rkv_durations *rkv_disk_sync_durations(const struct rkv_disk *disk);
+
+/* Writes lines of "name value" and returns their length. Among them: backup_state (none, running,
+ * done or failed), backup_path, backup_bytes, backup_size_bytes and, if it failed, backup_error.
+ */
+size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity);
+
+#endif

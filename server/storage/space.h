@@ -1,0 +1,45 @@
+/* Room in LMDB's file. A put is accepted only if the disk space to checkpoint it is already ours,
+ * allocated past the end of LMDB's pages. So whatever else fills the disk, what was accepted can be
+ * checkpointed, deletes can follow it, and the server can start again. */
+#ifndef RKV_SERVER_DISK_SPACE_H
+#define RKV_SERVER_DISK_SPACE_H
+
+#include "server/storage/stream.h"
+
+struct rkv_space_state {
+    struct rkv_tree_usage usage; /* as of the last checkpoint */
+    uint64_t reserved_bytes;     /* how much of the file has disk space behind it */
+    uint64_t refused_bytes;      /* what a transaction that waits for room needs of it */
+    bool short_of_room;          /* the disk would not give the file all that it asked for */
+    bool checkpoint_blocked;     /* a checkpoint is waiting for room */
+    bool reported_full;
+};
+
+enum rkv_status rkv_space_open(struct rkv_disk *disk, struct rkv_error *error);
+
+struct rkv_space_state rkv_space_state(struct rkv_space *space);
+
+/* The most that the memtables will add to LMDB. */
+uint64_t rkv_space_owed(const struct rkv_disk *disk, const struct rkv_space_state *space,
+                        const struct rkv_stream_state *stream);
+
+/* Whether there is room for one more put, after `puts` others that take `bytes` of the log. */
+bool rkv_space_fits(const struct rkv_disk *disk, const struct rkv_space_state *space,
+                    const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes);
+
+/* Has the file grow until such a transaction fits. 0 bytes takes that back. */
+void rkv_space_ask_for(struct rkv_space *space, uint64_t puts, uint64_t bytes);
+
+/* Waits: allocates what writers will need next, as far as the disk allows. */
+void rkv_space_extend(struct rkv_space *space);
+
+/* The rest are for the thread that checkpoints, between LMDB's transactions. */
+
+/* After a checkpoint, which is then no longer blocked. */
+enum rkv_status rkv_space_measure(struct rkv_space *space, struct rkv_error *error);
+void rkv_space_set_blocked(struct rkv_space *space, bool blocked);
+
+/* Gives back what a burst of writes had allocated. */
+void rkv_space_trim(struct rkv_space *space);
+
+#endif

@@ -1,0 +1,542 @@
+#include "server/storage/tree.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "common/base/text.h"
+#include "server/runtime/thread.h"
+#include "server/storage/directory.h"
+#include "server/storage/guard.h"
+#include "server/storage/pages.h"
+
+#define DIAGNOSIS_PAGES 64
+/* A transaction that has stepped over this many items is reading in bulk. */
+#define BULK_STEPS 256
+#define BULK_READ_BYTES (256 * RKV_KIB)
+/* Previews of LMDB 1.0 are numbered from here. */
+#define LMDB_1_PATCH 70
+#define RESTORE "restore the directory from a backup"
+
+static const char *const names[RKV_DB_COUNT] = {"state",    "keys",  "pieces",
+                                                "expiries", "blobs", "garbage"};
+static const struct rkv_bytes state_key = {"state", 5};
+
+/* ---- Describing damage */
+
+struct diagnosis {
+    const struct rkv_txn *txn;
+    MDB_txn *reader; /* its own: LMDB refuses a transaction that has met damage */
+    uint64_t budget, offset;
+    bool found;
+};
+
+static void walk_pages(void *context)
+{
+    struct diagnosis *diagnosis = context;
+    const struct rkv_txn *txn = diagnosis->txn;
+    const struct rkv_tree *tree = txn->tree;
+    MDB_val name = {strlen(names[txn->database]), (void *)names[txn->database]};
+    MDB_val description;
+    MDB_dbi catalogue;
+    uint64_t file_bytes;
+    if (!tree->map || rkv_file_size(tree->fd, &file_bytes) != 0 ||
+        mdb_txn_begin(tree->env, NULL, MDB_RDONLY, &diagnosis->reader) != 0 ||
+        mdb_dbi_open(diagnosis->reader, NULL, 0, &catalogue) != 0 ||
+        mdb_get(diagnosis->reader, catalogue, &name, &description) != 0)
+        return;
+    struct rkv_pages pages = {tree->map, tree->page_bytes,
+                              rkv_min(file_bytes, tree->map_bytes) / tree->page_bytes};
+    diagnosis->found = rkv_pages_find_damage(&pages, rkv_from_mdb(description), txn->near,
+                                             diagnosis->budget, &diagnosis->offset);
+}
+
+static bool find_bad_page(const struct rkv_txn *txn, uint64_t budget, uint64_t *offset)
+{
+    struct diagnosis diagnosis = {.txn = txn, .budget = budget};
+    bool found = rkv_guard(walk_pages, &diagnosis) && diagnosis.found;
+    if (diagnosis.reader)
+        mdb_txn_abort(diagnosis.reader);
+    *offset = diagnosis.offset;
+    return found;
+}
+
+static enum rkv_status damaged_at(const struct rkv_tree *tree, uint64_t offset, const char *what,
+                                  struct rkv_error *error)
+{
+    rkv_fail(error, RKV_CORRUPT, "%s/" RKV_TREE_FILE " is damaged at offset %lu: %s; " RESTORE,
+             tree->folder->path, offset, what);
+    return RKV_CORRUPT;
+}
+
+bool rkv_txn_maps(const struct rkv_txn *txn, const void *address)
+{
+    return txn->tree->map && (uintptr_t)address - (uintptr_t)txn->tree->map < txn->tree->map_bytes;
+}
+
+enum rkv_status rkv_txn_damaged(struct rkv_txn *txn, const void *address, const char *what,
+                                struct rkv_error *error)
+{
+    if (rkv_txn_maps(txn, address))
+        return damaged_at(txn->tree, (uintptr_t)address - (uintptr_t)txn->tree->map, what, error);
+    uint64_t offset;
+    if (find_bad_page(txn, DIAGNOSIS_PAGES, &offset))
+        return damaged_at(txn->tree, offset, what, error);
+    rkv_fail(error, RKV_CORRUPT, "%s/" RKV_TREE_FILE " is damaged: %s; " RESTORE,
+             txn->tree->folder->path, what);
+    return RKV_CORRUPT;
+}
+
+enum rkv_status rkv_txn_check_pages(struct rkv_txn *txn, enum rkv_database database,
+                                    struct rkv_error *error)
+{
+    txn->database = database;
+    txn->near = (struct rkv_bytes){NULL, 0};
+    uint64_t offset;
+    if (find_bad_page(txn, UINT64_MAX, &offset))
+        return damaged_at(txn->tree, offset, "a page is malformed", error);
+    return RKV_OK;
+}
+
+static enum rkv_status judge(struct rkv_txn *txn, int code, struct rkv_error *error)
+{
+    const struct rkv_folder *folder = txn->tree->folder;
+    uint64_t total_bytes;
+    uint64_t free_bytes;
+    if (code == 0)
+        return RKV_OK;
+    /* LMDB reports a write that ran out of room half way as EIO. */
+    if (code == EIO && rkv_folder_space(folder, &total_bytes, &free_bytes) == 0 &&
+        free_bytes < 64 * RKV_KIB)
+        code = ENOSPC;
+    if (code > 0)
+        return rkv_file_fail(error, code, "use", folder, RKV_TREE_FILE);
+    if (code == MDB_INVALID || code == MDB_VERSION_MISMATCH)
+        return damaged_at(txn->tree, 0, "one of its two meta pages is not LMDB 0.9's", error);
+    if (code != MDB_MAP_FULL && code != MDB_PANIC && code != MDB_READERS_FULL &&
+        code != MDB_TXN_FULL)
+        return rkv_txn_damaged(txn, NULL, mdb_strerror(code), error);
+    txn->map_full = code == MDB_MAP_FULL;
+    rkv_fail(error, RKV_IO, "use %s/" RKV_TREE_FILE ": %s", folder->path, mdb_strerror(code));
+    return RKV_IO;
+}
+
+static void on_assertion(MDB_env *env, const char *message)
+{
+    (void)env;
+    (void)message;
+    rkv_guard_escape();
+}
+
+/* ---- Transactions */
+
+static enum rkv_status begin(struct rkv_tree *tree, unsigned flags, struct rkv_txn *txn,
+                             struct rkv_error *error)
+{
+    rkv_lock(&tree->mutex);
+    while (tree->growing)
+        rkv_wait(&tree->changed, &tree->mutex);
+    tree->transactions++;
+    rkv_unlock(&tree->mutex);
+    *txn = (struct rkv_txn){.tree = tree};
+    /* Without an environment, a failure to move the map has closed it. */
+    int code = tree->env ? mdb_txn_begin(tree->env, NULL, flags, &txn->handle) : MDB_PANIC;
+    enum rkv_status status = judge(txn, code, error);
+    if (status != RKV_OK)
+        rkv_txn_end(txn);
+    return status;
+}
+
+enum rkv_status rkv_txn_begin(struct rkv_tree *tree, struct rkv_txn *txn, struct rkv_error *error)
+{
+    return begin(tree, MDB_RDONLY, txn, error);
+}
+
+void rkv_txn_make_long(struct rkv_txn *txn)
+{
+    rkv_lock(&txn->tree->mutex);
+    txn->is_long = true;
+    txn->tree->long_transactions++;
+    rkv_unlock(&txn->tree->mutex);
+}
+
+static void close_cursors(struct rkv_txn *txn)
+{
+    for (size_t i = 0; i < RKV_DB_COUNT; i++) {
+        if (txn->cursors[i])
+            mdb_cursor_close(txn->cursors[i]);
+        txn->cursors[i] = NULL;
+    }
+}
+
+void rkv_txn_end(struct rkv_txn *txn)
+{
+    struct rkv_tree *tree = txn->tree;
+    if (!tree)
+        return;
+    close_cursors(txn);
+    if (txn->handle)
+        mdb_txn_abort(txn->handle);
+    txn->handle = NULL;
+    txn->tree = NULL;
+    rkv_lock(&tree->mutex);
+    tree->transactions--;
+    tree->long_transactions -= txn->is_long;
+    if (tree->growing || txn->is_long)
+        rkv_wake_all(&tree->changed);
+    rkv_unlock(&tree->mutex);
+}
+
+struct guarded {
+    struct rkv_txn *txn;
+    rkv_txn_step *step;
+    void *context;
+    struct rkv_error *error;
+    enum rkv_status status;
+};
+
+static void run_guarded(void *context)
+{
+    struct guarded *call = context;
+    call->status = call->step(call->txn, call->context, call->error);
+}
+
+enum rkv_status rkv_txn_run(struct rkv_txn *txn, rkv_txn_step *step, void *context,
+                            struct rkv_error *error)
+{
+    struct guarded call = {txn, step, context, error, RKV_OK};
+    if (rkv_guard(run_guarded, &call))
+        return call.status;
+    return rkv_txn_damaged(txn, NULL, "a page is malformed or cannot be read", error);
+}
+
+enum rkv_status rkv_tree_read(struct rkv_tree *tree, rkv_txn_step *step, void *context,
+                              struct rkv_error *error)
+{
+    struct rkv_txn txn;
+    enum rkv_status status = rkv_txn_begin(tree, &txn, error);
+    if (status == RKV_OK)
+        status = rkv_txn_run(&txn, step, context, error);
+    rkv_txn_end(&txn);
+    return status;
+}
+
+static int open_cursor(struct rkv_txn *txn, enum rkv_database database)
+{
+    if (txn->cursors[database])
+        return 0;
+    return mdb_cursor_open(txn->handle, txn->tree->databases[database], &txn->cursors[database]);
+}
+
+void rkv_txn_read_ahead(struct rkv_txn *txn, const void *address, uint64_t bytes)
+{
+    if (rkv_txn_maps(txn, address))
+        rkv_file_read_ahead(txn->tree->fd, (uint64_t)((const char *)address - txn->tree->map),
+                            bytes);
+}
+
+/* A walk that reads its pages one at a time waits for the device at each. Pages are not in key
+ * order, but a long walk comes to their neighbours sooner or later. */
+static void read_around(struct rkv_txn *txn, const void *address)
+{
+    uintptr_t window = (uintptr_t)address / BULK_READ_BYTES;
+    if (++txn->steps < BULK_STEPS || window == txn->window)
+        return;
+    txn->window = window;
+    rkv_txn_read_ahead(txn, (const char *)address - (uintptr_t)address % BULK_READ_BYTES,
+                       BULK_READ_BYTES);
+}
+
+enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MDB_cursor_op move,
+                             MDB_val *key, MDB_val *value, struct rkv_error *error)
+{
+    txn->database = database;
+    int code = open_cursor(txn, database);
+    if (!code)
+        code = mdb_cursor_get(txn->cursors[database], key, value, move);
+    if (!code && move == MDB_NEXT)
+        read_around(txn, key->mv_data);
+    return code == MDB_NOTFOUND ? RKV_NOT_FOUND : judge(txn, code, error);
+}
+
+enum rkv_status rkv_txn_put(struct rkv_txn *txn, enum rkv_database database, MDB_val *key,
+                            MDB_val *value, unsigned flags, struct rkv_error *error)
+{
+    txn->database = database;
+    int code = open_cursor(txn, database);
+    if (!code)
+        code = mdb_cursor_put(txn->cursors[database], key, value, flags);
+    return judge(txn, code, error);
+}
+
+enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database,
+                               struct rkv_error *error)
+{
+    return judge(txn, mdb_cursor_del(txn->cursors[database], 0), error);
+}
+
+enum rkv_status rkv_txn_empty(struct rkv_txn *txn, enum rkv_database database,
+                              struct rkv_error *error)
+{
+    close_cursors(txn);
+    return judge(txn, mdb_drop(txn->handle, txn->tree->databases[database], 0), error);
+}
+
+static enum rkv_status commit(struct rkv_txn *txn, struct rkv_error *error)
+{
+    close_cursors(txn);
+    int code = mdb_txn_commit(txn->handle);
+    txn->handle = NULL;
+    return judge(txn, code, error);
+}
+
+static enum rkv_status commit_with_state(struct rkv_txn *txn, void *context,
+                                         struct rkv_error *error)
+{
+    struct rkv_tree_state *state = context;
+    state->sum = rkv_sum_of_rest(state, sizeof *state, 0);
+    MDB_val key = rkv_to_mdb(state_key);
+    MDB_val value = {sizeof *state, state};
+    enum rkv_status status = rkv_txn_put(txn, RKV_DB_STATE, &key, &value, 0, error);
+    return status == RKV_OK ? commit(txn, error) : status;
+}
+
+enum rkv_status rkv_tree_write(struct rkv_tree *tree, rkv_txn_step *step, void *context,
+                               struct rkv_tree_state *state, struct rkv_error *error)
+{
+    struct rkv_txn txn;
+    enum rkv_status status = begin(tree, 0, &txn, error);
+    if (status == RKV_OK && step)
+        status = rkv_txn_run(&txn, step, context, error);
+    if (status == RKV_OK)
+        status = rkv_txn_run(&txn, commit_with_state, state, error);
+    rkv_txn_end(&txn);
+    if (status == RKV_OK)
+        tree->state = *state;
+    if (!txn.map_full)
+        return status;
+    status = rkv_tree_grow(tree, 2 * tree->map_bytes, error);
+    return status == RKV_OK ? RKV_BUSY : status;
+}
+
+/* ---- The environment */
+
+/* Reads the state, whose address also shows where LMDB has put the map. */
+static enum rkv_status read_state(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    struct rkv_tree *tree = txn->tree;
+    struct rkv_tree_state *state = context;
+    MDB_val key = {0};
+    MDB_val value = {0};
+    MDB_envinfo facts;
+    RKV_ASSERT(mdb_env_info(tree->env, &facts) == 0);
+    tree->map_bytes = facts.me_mapsize;
+    enum rkv_status status = rkv_txn_move(txn, RKV_DB_STATE, MDB_FIRST, &key, &value, error);
+    if (status == RKV_NOT_FOUND)
+        return rkv_txn_damaged(txn, NULL, "the state record is missing", error);
+    if (status != RKV_OK)
+        return status;
+    tree->map = rkv_pages_map(key.mv_data, tree->page_bytes);
+    if (value.mv_size == sizeof *state)
+        memcpy(state, value.mv_data, sizeof *state);
+    if (!tree->map || value.mv_size != sizeof *state ||
+        !rkv_bytes_equal(rkv_from_mdb(key), state_key) ||
+        state->sum != rkv_sum_of_rest(state, sizeof *state, 0))
+        return rkv_txn_damaged(txn, key.mv_data, "the state record fails its checksum", error);
+    return RKV_OK;
+}
+
+void rkv_tree_evict_long(struct rkv_tree *tree)
+{
+    rkv_lock(&tree->mutex);
+    tree->crowded = true;
+    while (tree->long_transactions)
+        rkv_wait(&tree->changed, &tree->mutex);
+    tree->crowded = false;
+    rkv_unlock(&tree->mutex);
+}
+
+static enum rkv_status move_map(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    struct rkv_tree *tree = txn->tree;
+    struct rkv_tree_state state;
+    tree->map = NULL;
+    int code = mdb_env_set_mapsize(tree->env, *(uint64_t *)context);
+    if (code) {
+        mdb_env_close(tree->env);
+        tree->env = NULL;
+        return rkv_fail_errno(error, RKV_IO, code, "remap %s/" RKV_TREE_FILE, tree->folder->path);
+    }
+    code = mdb_txn_begin(tree->env, NULL, MDB_RDONLY, &txn->handle);
+    return code ? judge(txn, code, error) : read_state(txn, &state, error);
+}
+
+enum rkv_status rkv_tree_grow(struct rkv_tree *tree, uint64_t map_bytes, struct rkv_error *error)
+{
+    map_bytes = rkv_round_up(map_bytes, RKV_MIB);
+    if (map_bytes <= tree->map_bytes)
+        return RKV_OK;
+    /* LMDB unmaps first and cannot go back, so see beforehand that there is address space. */
+    void *trial = mmap(NULL, map_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (trial == MAP_FAILED)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno,
+                              "map %s of %s/" RKV_TREE_FILE " (is ulimit -v too low?)",
+                              rkv_size_text(map_bytes).text, tree->folder->path);
+    RKV_ASSERT(munmap(trial, map_bytes) == 0);
+
+    rkv_tree_evict_long(tree);
+    rkv_lock(&tree->mutex);
+    tree->growing = true;
+    while (tree->transactions)
+        rkv_wait(&tree->changed, &tree->mutex);
+    tree->transactions++;
+    rkv_unlock(&tree->mutex);
+
+    struct rkv_txn txn = {.tree = tree};
+    enum rkv_status status = rkv_txn_run(&txn, move_map, &map_bytes, error);
+    rkv_txn_end(&txn);
+
+    rkv_lock(&tree->mutex);
+    tree->growing = false;
+    rkv_wake_all(&tree->changed);
+    rkv_unlock(&tree->mutex);
+    return status;
+}
+
+struct opening {
+    enum rkv_tree_mode mode;
+    uint64_t map_bytes;
+};
+
+static enum rkv_status open_environment(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    const struct opening *opening = context;
+    struct rkv_tree *tree = txn->tree;
+    bool creating = opening->mode == RKV_TREE_CREATE;
+    /* Otherwise the kernel reads hundreds of pages around each one that a get needs. */
+    unsigned flags =
+        MDB_NOTLS | MDB_NORDAHEAD | (opening->mode == RKV_TREE_READ ? MDB_RDONLY | MDB_NOLOCK : 0);
+    MDB_stat sizes = {0};
+    int code = mdb_env_create(&tree->env);
+    if (!code)
+        code = mdb_env_set_assert(tree->env, on_assertion);
+    if (!code)
+        code = mdb_env_set_maxdbs(tree->env, RKV_DB_COUNT);
+    if (!code)
+        code = mdb_env_set_mapsize(tree->env, opening->map_bytes);
+    if (!code)
+        code = mdb_env_open(tree->env, tree->folder->path, flags, 0600);
+    if (!code)
+        code = mdb_env_get_fd(tree->env, &tree->fd);
+    if (!code)
+        code = mdb_env_stat(tree->env, &sizes);
+    tree->page_bytes = sizes.ms_psize;
+    if (!code)
+        code = mdb_txn_begin(tree->env, NULL, creating ? 0 : MDB_RDONLY, &txn->handle);
+    for (size_t i = 0; i < RKV_DB_COUNT && !code; i++)
+        code = mdb_dbi_open(txn->handle, names[i], creating ? MDB_CREATE : 0, &tree->databases[i]);
+    if (code)
+        return judge(txn, code, error);
+    tree->state.clean = 1;
+    return creating ? commit_with_state(txn, &tree->state, error) : commit(txn, error);
+}
+
+enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *folder,
+                              enum rkv_tree_mode mode, uint64_t map_bytes_min,
+                              struct rkv_error *error)
+{
+    *tree = (struct rkv_tree){.folder = folder, .transactions = 1};
+    rkv_mutex_init(&tree->mutex);
+    rkv_condition_init(&tree->changed);
+    rkv_guard_install();
+
+    /* The library may have been upgraded since the build. */
+    int major, minor, patch;
+    mdb_version(&major, &minor, &patch);
+    if (major != 0 || minor != 9 || patch >= LMDB_1_PATCH)
+        return rkv_fail(error, RKV_UNSUPPORTED,
+                        "this kvserver runs with LMDB %d.%d.%d, but data directories have the file "
+                        "format of LMDB 0.9; install that. Nothing is wrong with %s",
+                        major, minor, patch, folder->path);
+
+    /* LMDB would make a new environment of a missing or empty file. */
+    uint64_t file_bytes = 0;
+    int fd;
+    int code = rkv_file_open(folder, RKV_TREE_FILE,
+                             mode == RKV_TREE_CREATE ? O_RDWR | O_CREAT : O_RDONLY, &fd);
+    if (!code)
+        code = rkv_file_size(fd, &file_bytes);
+    rkv_file_close(&fd);
+    if (code && code != ENOENT)
+        return rkv_file_fail(error, code, "open", folder, RKV_TREE_FILE);
+    if (mode != RKV_TREE_CREATE && file_bytes == 0)
+        return damaged_at(tree, 0, "it is missing or empty", error);
+    if (mode != RKV_TREE_READ) {
+        /* LMDB maps its lock file unwritten, and would fault if the disk had no room for it. */
+        code = rkv_file_open(folder, "lock.mdb", O_RDWR | O_CREAT, &fd);
+        if (!code)
+            code = rkv_file_reserve(fd, 0, 8 * RKV_KIB);
+        rkv_file_close(&fd);
+        if (code && code != EOPNOTSUPP)
+            return rkv_file_fail(error, code, "create", folder, "lock.mdb");
+    }
+
+    struct opening opening = {mode, rkv_round_up(rkv_max(2 * file_bytes, map_bytes_min), RKV_MIB)};
+    struct rkv_txn txn = {.tree = tree};
+    enum rkv_status status = rkv_txn_run(&txn, open_environment, &opening, error);
+    rkv_txn_end(&txn);
+    return status == RKV_OK ? rkv_tree_read(tree, read_state, &tree->state, error) : status;
+}
+
+void rkv_tree_close(struct rkv_tree *tree)
+{
+    if (tree->env)
+        mdb_env_close(tree->env);
+    tree->env = NULL;
+}
+
+static enum rkv_status measure(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    const struct rkv_tree *tree = txn->tree;
+    struct rkv_tree_usage *usage = context;
+    MDB_envinfo facts;
+    RKV_ASSERT(mdb_env_info(tree->env, &facts) == 0);
+    *usage = (struct rkv_tree_usage){
+        .end_bytes = (facts.me_last_pgno + 1) * tree->page_bytes,
+        .keys = tree->state.keys,
+        .blob_bytes = tree->state.blob_bytes,
+        .next_expiry_ms = UINT64_MAX,
+    };
+    for (size_t i = 0; i < RKV_DB_COUNT; i++) {
+        MDB_stat sizes;
+        int code = mdb_stat(txn->handle, tree->databases[i], &sizes);
+        if (code)
+            return judge(txn, code, error);
+        usage->used_bytes += tree->page_bytes * (sizes.ms_branch_pages + sizes.ms_leaf_pages +
+                                                 sizes.ms_overflow_pages);
+        if (i == RKV_DB_GARBAGE)
+            usage->garbage = sizes.ms_entries;
+        /* A damaged description could make a whole database look empty. */
+        if (i == RKV_DB_KEYS && sizes.ms_entries != usage->keys)
+            return rkv_txn_damaged(txn, NULL, "its two counts of keys differ", error);
+    }
+    MDB_val key;
+    MDB_val value;
+    enum rkv_status status = rkv_txn_move(txn, RKV_DB_KEYS, MDB_FIRST, &key, &value, error);
+    if (status == RKV_NOT_FOUND && usage->keys)
+        return rkv_txn_damaged(txn, NULL, "its keys cannot be found", error);
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
+        return status;
+    status = rkv_txn_move(txn, RKV_DB_EXPIRIES, MDB_FIRST, &key, &value, error);
+    if (status == RKV_OK) {
+        memcpy(&usage->next_expiry_ms, key.mv_data, sizeof usage->next_expiry_ms);
+        usage->next_expiry_ms = be64toh(usage->next_expiry_ms);
+    }
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}
+
+enum rkv_status rkv_tree_measure(struct rkv_tree *tree, struct rkv_tree_usage *usage,
+                                 struct rkv_error *error)
+{
+    return rkv_tree_read(tree, measure, usage, error);
+}
