@@ -31,6 +31,15 @@ void rkv_mapped_close(struct rkv_mapped *mapped)
     free(mapped);
 }
 
+/* After a flush, the arena holds deleted keys until the server has swept them out. */
+static inline enum rkv_step start(struct rkv_node *node, struct rkv_lookup *lookup,
+                                  struct rkv_bytes key)
+{
+    bool stale = atomic_load_explicit(node->session.transport->stale_word, memory_order_acquire);
+    enum rkv_step step = rkv_lookup_start(lookup, &node->reader, key);
+    return stale ? RKV_STEP_ASK : step;
+}
+
 static inline enum rkv_step advance(struct rkv_node *node, struct rkv_lookup *lookup, void *copy)
 {
     rkv_copy_mapped(copy, node->session.transport->arena + lookup->location, lookup->bytes);
@@ -108,7 +117,7 @@ __attribute__((flatten, hot)) bool rkv_mapped_read(struct rkv_node *node, struct
                                                    struct rkv_heap *heap)
 {
     struct rkv_lookup lookup;
-    enum rkv_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
+    enum rkv_step step = start(node, &lookup, op->key);
     if (step == RKV_STEP_READ && lookup.state == RKV_LOOKUP_AWAITS_HOME)
         rkv_ahead_guess(node->session.transport->arena, &lookup);
     if (!finish(node, op, &lookup, step, heap, (struct rkv_ahead){0}) ||
@@ -126,7 +135,7 @@ void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, si
     struct rkv_ahead rests[RKV_MAPPED_READS_MAX];
     RKV_ASSERT(count <= RKV_MAPPED_READS_MAX);
     for (size_t i = 0; i < count; i++) {
-        steps[i] = rkv_lookup_start(&lookups[i], &nodes[i]->reader, ops[i]->key);
+        steps[i] = start(nodes[i], &lookups[i], ops[i]->key);
         if (steps[i] == RKV_STEP_READ)
             rkv_ahead_begin(nodes[i]->session.transport->arena, &lookups[i]);
     }
@@ -245,7 +254,7 @@ enum rkv_status rkv_mapped_step(struct rkv_node *node, struct rkv_error *error)
         if (!link)
             return RKV_OK;
         mapped->task = RKV_CONTAINER(link, struct rkv_task, link);
-        look_up(node, rkv_lookup_start(&mapped->lookup, &node->reader, mapped->task->op->key));
+        look_up(node, start(node, &mapped->lookup, mapped->task->op->key));
         spent += LOOKUP_COST_BYTES + mapped->lookup.bytes;
     }
     node->unfinished = true;

@@ -67,7 +67,7 @@ struct rkv_transport {
     bool peer_runs_apart;
     /* Set by attach() where the arena is mapped. */
     const uint8_t *arena;
-    const _Atomic uint32_t *life_word;
+    const _Atomic uint32_t *life_word, *stale_word;
 };
 
 /* Each starts connecting, and sets *transport only on success. */
