@@ -31,7 +31,7 @@ function(rkv_mutate file comment folder)
     rkv_patch(${file} "[^\n]*/\\* ${comment} \\*/\n" "" ${folder})
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)
 foreach(suite ${suites})
     get_filename_component(folder ${suite} DIRECTORY)
     add_subdirectory(${folder})

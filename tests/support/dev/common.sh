@@ -1,0 +1,224 @@
+# What the commands of ./dev share. They are sourced, with $root set to the checkout.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/rdmakv
+# Debian's own, which sees Debian's pytest whatever else is on the PATH.
+python=/usr/bin/python3
+PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+    printf 'dev: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+# usage SCRIPT: prints the comment that opens it.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$1"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root first: $*"
+    fi
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+update_package_lists() {
+    as_root apt-get -qq update >&2 || say "apt-get update failed; trying the lists at hand"
+}
+
+# need PACKAGE...: installs those that are missing.
+need() {
+    if ! command -v apt-get >/dev/null; then
+        say "this is not Debian, so nothing is installed; it needs the likes of: $*"
+        return
+    fi
+    local package missing=() log
+    for package; do
+        is_installed "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing with apt-get: ${missing[*]}"
+    update_package_lists
+    log=$(as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "${missing[@]}" 2>&1 </dev/null) ||
+        die "apt-get failed:"$'\n'"$log"
+}
+
+need_go() {
+    command -v go >/dev/null || need golang-go ca-certificates
+}
+
+# need_without_service PACKAGE SERVICE: Debian starts the service when it installs the package, and
+# the tests and benchmarks run their own.
+need_without_service() {
+    ! is_installed "$1" || return 0
+    need "$1"
+    is_installed "$1" || return 0
+    say "turning off the $2 service that came with the package"
+    as_root invoke-rc.d "$2" stop >/dev/null 2>&1 || say "it had not started"
+    as_root update-rc.d "$2" disable >/dev/null 2>&1 || say "could not disable it at boot"
+}
+
+need_redis() {
+    need_without_service redis-server redis-server
+}
+
+need_etcd() {
+    command -v etcd >/dev/null || need_without_service etcd-server etcd
+    command -v etcdctl >/dev/null || need etcd-client
+}
+
+# Installs redis-py and ioredis into the cache, and exports $RKV_REDIS_CLIENTS.
+need_redis_clients() {
+    # Later releases of ioredis ask for a newer Node than Debian 12 has.
+    local redis_py=8.2.1 ioredis=5.8.2 log
+    command -v npm >/dev/null || need nodejs npm
+    export RKV_REDIS_CLIENTS=$cache/redis-clients-$redis_py-$ioredis
+    [[ ! -e $RKV_REDIS_CLIENTS/installed ]] || return 0
+    need python3-venv ca-certificates
+    say "installing redis-py $redis_py and ioredis $ioredis, into $RKV_REDIS_CLIENTS"
+    log=$({ "$python" -m venv "$RKV_REDIS_CLIENTS" &&
+        "$RKV_REDIS_CLIENTS/bin/pip" install "redis==$redis_py" &&
+        npm install --prefix "$RKV_REDIS_CLIENTS" --ignore-scripts --no-audit "ioredis@$ioredis"; } 2>&1) ||
+        die "that failed:"$'\n'"$log"
+    touch "$RKV_REDIS_CLIENTS/installed"
+}
+
+# Exports $RKV_VALKEY, unless it is set already or there is no micromamba to install Valkey with.
+need_valkey() {
+    local folder=$cache/valkey-9.1.0
+    [[ -z ${RKV_VALKEY:-} ]] || return 0
+    if [[ ! -x $folder/bin/valkey-server ]] && command -v micromamba >/dev/null; then
+        say "installing conda-forge's Valkey, into $folder"
+        micromamba create -y -q -p "$folder" -c conda-forge valkey-server=9.1.0 >&2 ||
+            say "that failed, so the rows that compare with it will too"
+    fi
+    [[ ! -x $folder/bin/valkey-server ]] || export RKV_VALKEY=$folder/bin/valkey-server
+}
+
+# need_pypi FOLDER LIST: a virtual environment that holds the packages pinned in LIST, and no others.
+need_pypi() {
+    local log
+    ! cmp -s "$2" "$1/installed" || return 0
+    need python3-venv ca-certificates
+    say "installing the packages of ${2#"$root"/} with pip, into $1"
+    log=$({ "$python" -m venv --clear "$1" &&
+        "$1/bin/pip" install --no-deps --no-compile --only-binary :all: -r "$2"; } 2>&1) ||
+        die "that failed:"$'\n'"$log"
+    cp "$2" "$1/installed"
+}
+
+need_lab() {
+    local emulator=qemu-system-x86
+    [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm
+    need "${lab_packages[@]}" "$emulator"
+    # The kernel is only downloaded, but the lists must name a release that is still served.
+    if ! "$root/tests/support/lab/kernel" --cached; then
+        say "fetching Debian's kernel for the lab, into $cache"
+        "$root/tests/support/lab/kernel" >/dev/null 2>&1 ||
+            { update_package_lists && "$root/tests/support/lab/kernel" >/dev/null; }
+    fi
+}
+
+# Debian 12 has it only in the package of the Prometheus server, which would start a service.
+need_promtool() {
+    if [[ -x $cache/promtool ]] || command -v promtool >/dev/null || ! command -v apt-get >/dev/null; then
+        return
+    fi
+    say "fetching promtool from Debian's prometheus package, into $cache"
+    local folder download=(apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus)
+    mkdir -p "$cache"
+    folder=$(mktemp -d -p "$cache")
+    (
+        cd "$folder" || exit
+        "${download[@]}" 2>/dev/null || { update_package_lists && "${download[@]}"; }
+        dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool
+    )
+    mv "$folder/usr/bin/promtool" "$cache/"
+    rm -r "$folder"
+}
+
+# folder_of FLAVOUR: where it is built.
+folder_of() {
+    if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
+}
+
+# configure release|asan|tsan|fuzz|lint
+configure() {
+    local options=(-DCMAKE_BUILD_TYPE=Release -DRKV_BUILD_TESTS=ON) log
+    case $1 in
+    asan) options+=("-DRKV_SANITIZE=address,undefined") ;;
+    tsan) options+=(-DRKV_SANITIZE=thread) ;;
+    fuzz) options+=(-DCMAKE_C_COMPILER=clang "-DRKV_SANITIZE=address,undefined,fuzzer-no-link") ;;
+    lint) options+=(-DRKV_WERROR=ON) ;;
+    esac
+    log=$(cmake -S "$root" -B "$(folder_of "$1")" -G Ninja "${options[@]}" 2>&1) ||
+        die "cmake failed:"$'\n'"$log"
+}
+
+# build FLAVOUR [TARGET...]: everything, unless targets are named. Only a terminal sees progress.
+build() {
+    local quiet=(--quiet)
+    [[ ! -t 2 ]] || quiet=()
+    configure "$1"
+    ninja -C "$(folder_of "$1")" "${quiet[@]}" "${@:2}" >&2
+}
+
+build_product() {
+    build release common/all client/all server/all
+}
+
+# Prints an address of this host's first active RDMA device, or fails if there is none.
+rdma_address() {
+    if [[ -n ${RKV_TEST_ADDR:-} ]]; then
+        echo "$RKV_TEST_ADDR"
+        return
+    fi
+    local port interface address
+    for port in /sys/class/infiniband/*/ports/*; do
+        grep -qs ACTIVE "$port/state" || continue
+        # RoCE names its interface in the GID table; InfiniBand and iWARP under the device.
+        for interface in $(cat "$port/gid_attrs/ndevs/0" 2>/dev/null ||
+            ls "$port/../../device/net" 2>/dev/null); do
+            address=$(ip -o -4 address show dev "$interface" up | awk '{print $4; exit}')
+            if [[ -n $address ]]; then
+                echo "${address%/*}"
+                return
+            fi
+        done
+    done
+    return 1
+}
+
+# Installs the lab unless this host has a device of its own.
+need_rdma() {
+    need iproute2
+    rdma_address >/dev/null || need_lab
+}
+
+# with_rdma COMMAND...: runs it with $RKV_TEST_ADDR set, on this host's device or else in the lab.
+with_rdma() {
+    local address
+    if address=$(rdma_address); then
+        RKV_TEST_ADDR=$address "$@"
+    else
+        "$root/tests/support/lab/vm" "$@"
+    fi
+}
+
+# Tests and builds the checker of histories, and sets $checker to it.
+build_checker() {
+    checker=$root/build/torture/checker
+    (cd "$root/tests/stress/checker" && go test ./... && go build -buildvcs=false -o "$checker" .)
+}

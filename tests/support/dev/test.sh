@@ -1,0 +1,91 @@
+# ./dev test [SUITE...] [-k WORD]
+
+suites=() word=''
+while (($#)); do
+    case $1 in
+    native | asan | tsan | rdma | asan_rdma | backends) suites+=("$1") ;;
+    -k) word=${2:?-k needs a word} && shift ;;
+    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma and backends" ;;
+    esac
+    shift
+done
+((${#suites[@]})) || suites=(rdma native)
+
+need "${build_packages[@]}" "${test_packages[@]}"
+need_promtool
+[[ ${suites[*]} != *rdma* ]] || need_lab
+if [[ ${suites[*]} != backends ]]; then
+    need_etcd
+    need_redis
+    need_redis_clients
+    need_go
+    build_checker >/dev/null
+fi
+hosts=$cache/python-backends
+if [[ ${suites[*]} == *backends* ]]; then
+    need libssl-dev # SGLang compiles its hash function when it first runs
+    need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
+fi
+
+reports=$root/build/reports
+rm -rf "$reports"
+mkdir -p "$reports"
+
+# on_a_device BUILD SUITE. Tests that change devices or need a second machine always use the lab.
+on_a_device() {
+    local address status=0 lab=("$root/tests/support/lab/vm" --pair --timeout 3600 tests/support/dev/suite "$1")
+    if address=$(rdma_address); then
+        RKV_TEST_ADDR=$address tests/support/dev/suite "$1" "$reports/$2-host" rdma "$word" || status=1
+        "${lab[@]}" "$reports/$2-lab" lab "$word" || status=1
+    else
+        "${lab[@]}" "$reports/$2" rdma+lab "$word" || status=1
+    fi
+    return "$status"
+}
+
+# The Python back ends, inside the real LMCache and SGLang.
+backends() {
+    build release kvserver rdmakv_python &&
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions "$hosts/bin/python" \
+            -m pytest tests/system/python/backends -q -k "$word" --junitxml "$reports/backends-pytest.xml"
+}
+
+# run SUITE COMMAND...: its output is shown only if it fails.
+run() {
+    local began=$SECONDS
+    if "${@:2}" >"$reports/$1.log" 2>&1; then
+        touch "$reports/$1.ok"
+        say "$1: passed in $((SECONDS - began)) s"
+    else
+        cat "$reports/$1.log"
+        say "$1: FAILED after $((SECONDS - began)) s"
+    fi
+}
+
+# Tests spend much of their time waiting, so each suite runs beside the builds of the next ones.
+trap 'jobs -pr | xargs -r kill 2>/dev/null' EXIT
+built=()
+for suite in "${suites[@]}"; do
+    case $suite in
+    backends) continue ;;
+    native | rdma) flavour=release ;;
+    *) flavour=${suite%_rdma} ;;
+    esac
+    folder=$(folder_of "$flavour")
+    if [[ " ${built[*]} " != *" $flavour "* ]]; then
+        say "building $flavour, in ${folder#"$root"/}/"
+        build "$flavour"
+        built+=("$flavour")
+    fi
+    say "$suite: running; its log is ${reports#"$root"/}/$suite.log"
+    case $suite in
+    *rdma) run "$suite" on_a_device "$folder" "$suite" & ;;
+    *) run "$suite" tests/support/dev/suite "$folder" "$reports/$suite" native "$word" & ;;
+    esac
+done
+if [[ ${suites[*]} == *backends* ]]; then
+    say "backends: running; its log is ${reports#"$root"/}/backends.log"
+    run backends backends
+fi
+wait
+"$python" tests/support/dev/tally.py "$reports"

@@ -1,0 +1,177 @@
+/* What replication needs of the disk: the commit watermark, the backlog, and versions from
+ * elsewhere. */
+#include "server/storage/copies.h"
+
+#include <stdlib.h>
+
+#include "tests/unit/storage/rig.h"
+
+#define ERA ((uint64_t)1 << 36)
+
+static void ignore(void *context)
+{
+    (void)context;
+}
+
+static struct rkv_rig *open_shared(void **state)
+{
+    struct rkv_rig *rig = *state;
+    rig->options.sharing =
+        (struct rkv_disk_sharing){.backlog_bytes = RKV_BACKLOG_BYTES_MIN, .moved = ignore};
+    RKV_DO(rig, rkv_rig_open(rig));
+    return rig;
+}
+
+struct outcome {
+    struct rkv_ticket ticket;
+    atomic_bool called;
+    enum rkv_status status;
+};
+
+static struct rkv_ticket_place note(struct rkv_ticket *ticket, enum rkv_status status,
+                                    const char *cause)
+{
+    (void)cause;
+    struct outcome *outcome = RKV_CONTAINER(ticket, struct outcome, ticket);
+    outcome->status = status;
+    outcome->called = true;
+    return (struct rkv_ticket_place){0};
+}
+
+/* Returns its position, once it is synced. */
+static uint64_t put_synced(struct rkv_rig *rig, const char *key, struct outcome *outcome)
+{
+    *outcome = (struct outcome){.ticket.committed = note};
+    struct rkv_change put = {.kind = RKV_CHANGE_PUT, .key = rkv_text(key)};
+    RKV_DO(rig, rkv_rig_append(rig, &put, &outcome->ticket));
+    uint64_t end = rkv_disk_positions(rig->disk).appended;
+    RKV_AWAIT(rig, rkv_disk_positions(rig->disk).synced == end);
+    return end;
+}
+
+/* A put that keeps its version, and then a mark. */
+static void copy_in(struct rkv_rig *rig, const char *key, uint64_t version, uint64_t mark)
+{
+    const struct rkv_change changes[] = {
+        {.kind = RKV_CHANGE_PUT, .key = rkv_text(key), .keeps_version = true, .version = version},
+        {.kind = RKV_CHANGE_MARK, .keeps_version = true, .version = mark},
+    };
+    uint64_t end;
+    enum rkv_status status;
+    RKV_AWAIT(rig,
+              (status = rkv_disk_append_own(rig->disk, changes, 2, &end, &rig->error)) != RKV_BUSY);
+    RKV_DO(rig, status);
+    RKV_AWAIT(rig, rkv_disk_positions(rig->disk).committed == end);
+}
+
+static void
+a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it(void **state)
+{
+    struct rkv_rig *rig = open_shared(state);
+    struct outcome first, second;
+    rkv_disk_set_gate(rig->disk, 0);
+    uint64_t between = put_synced(rig, "first", &first);
+    put_synced(rig, "second", &second);
+    RKV_EXPECT(rig, rkv_rig_verify(rig, "first", 0, 0), RKV_NOT_FOUND);
+    assert_false(first.called);
+
+    assert_int_equal(rkv_disk_set_gate(rig->disk, between), 0);
+    RKV_AWAIT(rig, first.called);
+    RKV_DO(rig, first.status);
+    RKV_DO(rig, rkv_rig_verify(rig, "first", 0, 0));
+    RKV_EXPECT(rig, rkv_rig_verify(rig, "second", 0, 0), RKV_NOT_FOUND);
+    assert_false(second.called);
+
+    assert_int_equal(rkv_disk_set_gate(rig->disk, 0), between);
+    RKV_DO(rig, rkv_rig_verify(rig, "first", 0, 0));
+    rkv_disk_abandon(rig->disk, "deposed");
+    RKV_EXPECT(rig, second.status, RKV_OUTCOME_UNKNOWN);
+    rkv_disk_set_gate(rig->disk, RKV_GATE_OPEN);
+    RKV_AWAIT(rig, rkv_disk_positions(rig->disk).committed > between);
+    RKV_DO(rig, rkv_rig_verify(rig, "second", 0, 0));
+}
+
+static void the_backlog_gives_the_newest_records_and_says_when_it_has_lost_older(void **state)
+{
+    struct rkv_rig *rig = open_shared(state);
+    const uint64_t count = 400, bytes = 60001; /* over the backlog, and wrapping within a record */
+    rkv_disk_raise_versions(rig->disk, ERA);
+    for (uint64_t i = 0; i < count; i++)
+        RKV_DO(rig, rkv_rig_put(rig, "key", bytes, i, 0));
+    uint64_t position;
+    assert_false(rkv_disk_find_version(rig->disk, ERA, &position));
+    assert_false(rkv_disk_find_version(rig->disk, ERA + count, &position));
+    assert_false(rkv_disk_find_version(rig->disk, 0, &position));
+    RKV_EXPECT(rig, rkv_disk_cut(rig->disk, &(struct rkv_cut){0}, &rig->error), RKV_NOT_FOUND);
+
+    assert_true(rkv_disk_find_version(rig->disk, ERA + count / 2 - 1, &position));
+    for (uint64_t i = count / 2; i < count; i++) {
+        struct rkv_cut cut = {.from = position, .until = UINT64_MAX, .bytes_wanted = 1};
+        RKV_DO(rig, rkv_disk_cut(rig->disk, &cut, &rig->error));
+        const struct rkv_logged *record = (const void *)cut.memory;
+        assert_int_equal(cut.end - cut.from, rkv_logged_bytes(record));
+        assert_int_equal(cut.version, ERA + i);
+        assert_int_equal(rkv_checksum(rkv_logged_value(record).data, bytes, 0),
+                         rkv_fill_sum(bytes, i));
+        free(cut.memory);
+        position = cut.end;
+    }
+    assert_int_equal(position, rkv_disk_positions(rig->disk).appended);
+}
+
+static void a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_crash(void **state)
+{
+    struct rkv_rig *rig = open_shared(state);
+    const uint64_t marks[] = {3 * ERA, 0, 2 * ERA};
+    for (size_t i = 0; i < RKV_COUNT(marks); i++) {
+        uint64_t position;
+        struct rkv_found found;
+        copy_in(rig, rkv_numbered(i).text, ERA + i, marks[i]);
+        rkv_rig_crash(rig, RKV_POWER_CUT);
+        for (int boot = 0; boot < 2; boot++) {
+            RKV_DO(rig, rkv_rig_open(rig));
+            assert_int_equal(rkv_disk_positions(rig->disk).version, marks[i]);
+            assert_int_equal(rkv_disk_find_version(rig->disk, marks[i], &position), marks[i] != 0);
+            RKV_DO(rig, rkv_rig_get(rig, rkv_text(rkv_numbered(i).text), &found));
+            assert_int_equal(found.version, ERA + i);
+            RKV_DO(rig, rkv_rig_close(rig));
+        }
+        RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+        RKV_DO(rig, rkv_rig_open(rig));
+    }
+}
+
+static uint64_t keys_after_a_checkpoint(struct rkv_rig *rig)
+{
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    return rkv_disk_keys(rig->disk);
+}
+
+static void expired_keys_stay_until_reaping_is_allowed(void **state)
+{
+    struct rkv_rig *rig = open_shared(state);
+    RKV_DO(rig, rkv_rig_put(rig, "early", 1, 0, 2000));
+    RKV_DO(rig, rkv_rig_put(rig, "late", 1, 0, 4000));
+    rkv_test_ms = 5000;
+    assert_int_equal(keys_after_a_checkpoint(rig), 2);
+    rkv_disk_allow_reaping(rig->disk, 3000);
+    assert_int_equal(keys_after_a_checkpoint(rig), 1);
+
+    /* As when it is seated in a shard whose clock is behind. */
+    rkv_disk_forbid_reaping(rig->disk);
+    rkv_test_ms = 1000;
+    RKV_DO(rig, rkv_rig_put(rig, "early", 1, 0, 2000));
+    assert_int_equal(keys_after_a_checkpoint(rig), 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RKV_IN_MEMORY(
+            a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it),
+        RKV_IN_MEMORY(the_backlog_gives_the_newest_records_and_says_when_it_has_lost_older),
+        RKV_SIMULATED(a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_crash),
+        RKV_IN_MEMORY(expired_keys_stay_until_reaping_is_allowed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,194 @@
+/* Runs a workload once on the simulator, from the making of the directory to its closing, and then
+ * cuts the power at every step of that run. What comes back must be exactly the first N changes,
+ * where N covers all that was acknowledged, or seen by a get. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/unit/storage/model.h"
+
+#define KEYS 24
+#define CHANGES 70
+#define RECOVERIES_CUT 3 /* each at every one of its own steps */
+#define KILL_ONE_IN 4
+
+struct run {
+    struct rkv_rig *rig;
+    struct rkv_model *model;
+    uint64_t *digests;
+    uint64_t seed, random;
+    uint64_t step; /* of the first crash */
+    uint64_t cuts, replays;
+};
+
+static _Noreturn void broken(const struct run *run, const char *what, const char *detail)
+{
+    print_error("seed %lu: the power cut at step %lu %s%s\n", run->seed, run->step, what, detail);
+    rkv_remove_tree(run->rig->root.text);
+    fflush(NULL);
+    _exit(1);
+}
+
+/* Whatever version a get finds, a crash must not take it back. */
+static void look(struct rkv_model *model)
+{
+    struct rkv_found found;
+    size_t key = model->changes[model->count - 1].key % KEYS;
+    if (rkv_rig_get(model->rig, rkv_model_key(model, key), &found) != RKV_OK)
+        return;
+    for (size_t i = 0; i < model->count; i++)
+        if (model->changes[i].after.version == found.version)
+            rkv_model_promise(model, i + 1);
+}
+
+static void work(struct run *run)
+{
+    struct rkv_rig *rig = run->rig;
+    struct rkv_model *model = run->model;
+    RKV_DO(rig, rkv_rig_open(rig));
+    /* Until the log has written more than its size, and so has changed and reused segments. */
+    for (size_t i = 1; i <= CHANGES || rkv_rig_stat(rig, "log_written_bytes") <= RKV_SMALL_LOG;
+         i++) {
+        model->flush_one_in = i == CHANGES / 2 ? 1 : 1000;
+        rkv_model_change(model);
+        uint64_t choice = rkv_random(&run->random) % 16;
+        if (choice < 4 && rig->options.sync)
+            look(model);
+        if (choice < 10) {
+            rkv_model_settle(model);
+            RKV_AWAIT(rig, rkv_rig_stat(rig, "log_unsynced_bytes") == 0);
+            rkv_model_promise(model, model->count);
+        }
+        if (i == CHANGES / 3)
+            RKV_DO(rig, rkv_rig_checkpoint(rig));
+        if (i == CHANGES / 4) {
+            rkv_model_settle(model);
+            rkv_rig_reopen(rig);
+        }
+    }
+    rkv_model_settle(model);
+    RKV_DO(rig, rkv_rig_close(rig));
+    rkv_model_promise(model, model->count);
+}
+
+struct recovered {
+    uint64_t digest;
+    uint64_t served_step; /* by which it had been read */
+    bool replayed;
+    struct rkv_trace *trace;
+};
+
+static struct recovered recover(struct run *run, const struct rkv_trace *from, uint64_t step,
+                                enum rkv_crash crash)
+{
+    struct rkv_rig *rig = run->rig;
+    rkv_sim_resume(rig->root.text, from, step, crash, rkv_random(&run->random));
+    if (access(rkv_join(rig->data.text, "FORMAT").text, F_OK) == 0 &&
+        rkv_disk_check(rig->data.text, &rig->error) != RKV_OK)
+        broken(run, "left a directory that fails its check: ", rig->error.text);
+    struct recovered result;
+    uint64_t blobs;
+    if (rkv_rig_open(rig) != RKV_OK || rkv_rig_digest(rig, &result.digest, &blobs) != RKV_OK)
+        broken(run, "left a directory that cannot be read: ", rig->error.text);
+    result.served_step = rkv_sim_step();
+    result.replayed = rkv_rig_stat(rig, "log_replayed_changes") > 0;
+    RKV_DO(rig, rkv_rig_close(rig));
+    result.trace = rkv_sim_stop();
+    if (rkv_survey(rkv_join(rig->data.text, "blobs").text).files != blobs)
+        broken(run, "left blobs that nothing refers to", "");
+    run->cuts++;
+
+    const struct rkv_model *model = run->model;
+    size_t count = 0;
+    while (count < model->count && model->changes[count].promised_step <= run->step)
+        count++;
+    while (run->digests[count] != result.digest)
+        if (count == model->count || model->changes[count++].issued_step > run->step)
+            broken(run, "lost an acknowledged change, or kept part of one", "");
+    return result;
+}
+
+static void cut_everywhere(struct run *run, const struct rkv_trace *trace, uint64_t steps)
+{
+    uint64_t recoveries_cut = 0;
+    for (run->step = 0; run->step <= steps; run->step++) {
+        struct recovered first = recover(run, trace, run->step, RKV_POWER_CUT);
+        run->replays += first.replayed;
+        if (first.replayed && run->step > steps * (recoveries_cut + 1) / (RECOVERIES_CUT + 2) &&
+            recoveries_cut < RECOVERIES_CUT) {
+            recoveries_cut++;
+            for (uint64_t step = 1; step <= first.served_step; step++)
+                rkv_trace_free(recover(run, first.trace, step, RKV_POWER_CUT).trace);
+        }
+        rkv_trace_free(first.trace);
+        if (rkv_random(&run->random) % KILL_ONE_IN)
+            continue;
+
+        /* After a kill the log is read from the page cache. Once served, it must be durable. */
+        struct recovered killed = recover(run, trace, run->step, RKV_KILL);
+        struct recovered then =
+            recover(run, killed.trace, killed.served_step, RKV_POWER_CUT_KEEPING_NOTHING);
+        if (then.digest != killed.digest)
+            broken(run, "lost what was served after a kill", "");
+        rkv_trace_free(then.trace);
+        rkv_trace_free(killed.trace);
+    }
+    assert_true(recoveries_cut > 0);
+}
+
+static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
+{
+    uint64_t seed = rkv_test_seed();
+    rkv_trace_free(rkv_sim_stop());
+    for (uint64_t round = 0; round < rkv_test_rounds(1); round++) {
+        struct run run = {.rig = rig, .seed = seed + round};
+        run.random = 4 * run.seed + (sync ? 2U : 0U) + (io_uring ? 1U : 0U);
+        run.model = rkv_model_create(rig, rkv_random(&run.random), KEYS, 100 * CHANGES);
+        run.model->blob_one_in = 6;
+        rig->options.sync = sync;
+        rig->options.try_io_uring = io_uring;
+        rig->options.log_bytes_max = RKV_SMALL_LOG;
+        rkv_sim_start(rig->root.text);
+        work(&run);
+        uint64_t steps = rkv_sim_step();
+        bool used_ring = rkv_sim_ring_writes() > 0;
+        struct rkv_trace *trace = rkv_sim_stop();
+
+        rig->options.try_io_uring = false;
+        rig->options.sync = true;
+        run.digests = rkv_model_digests(run.model);
+        cut_everywhere(&run, trace, steps);
+        print_message("%lu steps through %s, %lu crashes, %lu with a log to replay\n", steps,
+                      used_ring ? "io_uring" : "the thread", run.cuts, run.replays);
+        free(run.digests);
+        rkv_trace_free(trace);
+        rkv_model_destroy(run.model);
+    }
+}
+
+static void acknowledged_changes_survive_with_io_uring(void **state)
+{
+    survive(*state, true, true);
+}
+
+static void acknowledged_changes_survive_with_the_thread(void **state)
+{
+    survive(*state, true, false);
+}
+
+static void async_loses_only_an_unsynced_tail(void **state)
+{
+    survive(*state, false, true);
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest tests[] = {
+        RKV_SIMULATED(acknowledged_changes_survive_with_io_uring),
+        RKV_SIMULATED(acknowledged_changes_survive_with_the_thread),
+        RKV_SIMULATED(async_loses_only_an_unsynced_tail),
+    };
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

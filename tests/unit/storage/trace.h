@@ -1,0 +1,60 @@
+/* The simulator's record of a run. */
+#ifndef RKV_TESTS_DISK_TRACE_H
+#define RKV_TESTS_DISK_TRACE_H
+
+#include <sys/types.h>
+
+#include "common/base/util.h"
+#include "tests/unit/storage/simulator.h"
+
+#define RKV_NEVER UINT64_MAX
+#define RKV_NODES_MAX 1024
+#define RKV_NAME_BYTES 48
+
+enum rkv_event_kind {
+    RKV_EVENT_WRITE,
+    RKV_EVENT_EXTEND,
+    RKV_EVENT_TRUNCATE,
+    RKV_EVENT_LINK,
+    RKV_EVENT_UNLINK,
+    RKV_EVENT_RENAME,
+};
+
+struct rkv_event {
+    enum rkv_event_kind kind;
+    size_t node; /* the file or folder that changes */
+    uint64_t step, durable_step;
+    uint64_t offset, bytes;
+    char *data;
+    bool owns_data;
+    size_t child;
+    char name[RKV_NAME_BYTES], new_name[RKV_NAME_BYTES];
+};
+
+struct rkv_node {
+    ino_t inode; /* 0 once no real file stands for it */
+    bool is_folder;
+    char path[2 * RKV_NAME_BYTES]; /* as first named: "FOLDER/NAME" */
+};
+
+/* Node 0 is the root. */
+struct rkv_trace {
+    dev_t device;
+    uint64_t step;
+    struct rkv_node nodes[RKV_NODES_MAX];
+    size_t node_count;
+    struct rkv_event *events;
+    size_t event_count, capacity;
+};
+
+/* Returns its index. */
+size_t rkv_trace_add(struct rkv_trace *trace, struct rkv_event event);
+
+/* The events of `from` that a crash at `step` leaves. */
+void rkv_trace_crash(struct rkv_trace *trace, const struct rkv_trace *from, uint64_t step,
+                     enum rkv_crash crash, uint64_t seed);
+
+/* Makes real files under `root` of all its events, and notes their inodes. */
+void rkv_trace_build(struct rkv_trace *trace, const char *root);
+
+#endif
