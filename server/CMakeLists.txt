@@ -2,6 +2,7 @@
 add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/thread.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)
+add_subdirectory(replication)
 add_subdirectory(storage)
 add_subdirectory(net/rdma)
 add_subdirectory(frontend/redis)

@@ -6,8 +6,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
+#include "server/cluster/identity.h"
 #include "server/cluster/member.h"
-#include "server/cluster/papers.h"
 #include "server/config/cpus.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
@@ -55,7 +55,7 @@ static enum rkv_status find_place(struct rkv_server *server, struct rkv_error *e
         *config->shards ? rkv_config_membership(config, &server->cluster, error) : RKV_OK;
     if (status != RKV_OK || config->durability == RKV_DURABILITY_NONE)
         return status;
-    return rkv_papers_check_absent(config->data_dir, error);
+    return rkv_identity_check_absent(config->data_dir, error);
 }
 
 /* Early, so that a mistake in an address shows before a long recovery. */

@@ -1,21 +1,19 @@
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET GLOBAL libcurl)
-pkg_check_modules(charter_json REQUIRED IMPORTED_TARGET GLOBAL jansson)
+pkg_check_modules(cluster_json REQUIRED IMPORTED_TARGET GLOBAL jansson)
 
 # What etcd holds, how it is reached, and the commands that edit it.
-add_library(rkv_charter STATIC
-    charter.c charter_json.c fields.c
-    endpoint.c etcd.c gateway.c registry.c
-    admin.c admin/plan.c admin/shares.c admin/status.c admin/words.c
+add_library(rkv_cluster_config STATIC
+    config.c config_json.c json.c
+    etcd/client.c etcd/endpoint.c etcd/gateway.c etcd/registry.c
+    admin/admin.c admin/command.c admin/plan.c admin/shares.c admin/status.c
 )
-target_link_libraries(rkv_charter PUBLIC rkv_common PkgConfig::charter_json
-                      PRIVATE rkv_disk PkgConfig::curl)
+target_link_libraries(rkv_cluster_config PUBLIC rkv_common PkgConfig::cluster_json
+                      PRIVATE rkv_report PkgConfig::curl)
 
-# A server's part in a cluster, and the copying between servers.
+# A server's part in a cluster.
 add_library(rkv_member STATIC
-    papers.c
-    member/health.c member/member.c member/moves.c member/presence.c member/reign.c
-    member/seat.c member/succession.c member/turn.c
-    ../replication/duty.c ../replication/feed.c ../replication/follow.c ../replication/intake.c
-    ../replication/purge.c ../replication/roster.c ../replication/uplink.c
+    identity.c
+    member/failover.c member/health.c member/member.c member/moves.c member/placement.c
+    member/presence.c member/primary.c member/turn.c
 )
-target_link_libraries(rkv_member PUBLIC rkv_charter rkv_engine rkv_disk rkv_common)
+target_link_libraries(rkv_member PUBLIC rkv_cluster_config rkv_replication rkv_common)

@@ -2,10 +2,10 @@
 #ifndef RKV_SERVER_CLUSTER_MEMBER_H
 #define RKV_SERVER_CLUSTER_MEMBER_H
 
-#include "server/cluster/admin.h"
+#include "server/cluster/admin/admin.h"
 #include "server/config/config.h"
 #include "server/engine/engine.h"
-#include "server/replication/feed.h"
+#include "server/replication/sender.h"
 
 struct rkv_member;
 
@@ -68,7 +68,7 @@ const char *rkv_member_address(const struct rkv_member *member);
 uint32_t rkv_member_lease_ms(struct rkv_member *member, uint32_t *epoch);
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
-struct rkv_roster *rkv_member_roster(const struct rkv_member *member);
+struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member);
 
 /* Writes lines of "name value", and returns their length. */
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity);

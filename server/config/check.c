@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/cache/huge_pages.h"
-#include "server/cluster/registry.h"
+#include "server/cluster/etcd/registry.h"
 #include "server/config/resolve.h"
 #include "server/config/settings.h"
 #include "server/config/shards.h"

@@ -2,14 +2,14 @@
  * replicas get them too. */
 #include <stdlib.h>
 
-#include "server/replication/chores.h"
+#include "server/replication/job.h"
 
 /* A page's deletes are one transaction, which may always take this much. */
 #define PAGE_BYTES (RKV_INLINE_BYTES_MAX - 1024)
 #define PAGE_KEYS_MAX 65536
 
 struct purge {
-    struct rkv_labour_job scan;
+    struct rkv_repl_disk_job scan;
     const bool *slots;
     size_t count, bytes, visited, cursor_bytes;
     bool more;
@@ -36,7 +36,7 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     return !purge->more;
 }
 
-static enum rkv_status delete_page(struct rkv_labour *labour, struct purge *purge,
+static enum rkv_status delete_page(struct rkv_repl_run *run, struct purge *purge,
                                    struct rkv_error *error)
 {
     purge->count = purge->bytes = purge->visited = 0;
@@ -48,29 +48,29 @@ static enum rkv_status delete_page(struct rkv_labour *labour, struct purge *purg
                                             .with_expired = true,
                                             .visit = visit};
     uint64_t end;
-    enum rkv_status status = rkv_labour_run(labour, &purge->scan, error);
+    enum rkv_status status = rkv_repl_run_disk_job(run, &purge->scan, error);
     if (status != RKV_OK || !purge->count)
         return status;
-    return rkv_labour_append(labour, purge->changes, purge->count, &end, error);
+    return rkv_repl_append(run, purge->changes, purge->count, &end, error);
 }
 
-enum rkv_status rkv_delete_slots(struct rkv_labour *labour, struct rkv_error *error)
+enum rkv_status rkv_repl_delete_slots(struct rkv_repl_run *run, struct rkv_error *error)
 {
     struct purge *purge = calloc(1, sizeof *purge);
     if (!purge)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to delete the keys of slots");
-    purge->slots = labour->chore.slots;
+    purge->slots = run->job.slots;
     /* A scan sees only what is committed. */
-    enum rkv_status status = rkv_labour_settle(labour, error);
+    enum rkv_status status = rkv_repl_await_commit(run, error);
     for (purge->more = true; status == RKV_OK && purge->more;)
-        status = delete_page(labour, purge, error);
+        status = delete_page(run, purge, error);
     free(purge);
     return status;
 }
 
-enum rkv_status rkv_chore_purge(struct rkv_labour *labour, struct rkv_error *error)
+enum rkv_status rkv_repl_purge(struct rkv_repl_run *run, struct rkv_error *error)
 {
-    rkv_engine_drop_foreign(labour->options->engine);
-    enum rkv_status status = rkv_delete_slots(labour, error);
-    return status == RKV_OK ? rkv_labour_settle(labour, error) : status;
+    rkv_engine_drop_foreign(run->options->engine);
+    enum rkv_status status = rkv_repl_delete_slots(run, error);
+    return status == RKV_OK ? rkv_repl_await_commit(run, error) : status;
 }

@@ -9,8 +9,8 @@
  *
  * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
  * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
-#ifndef RKV_SERVER_CLUSTER_STREAM_H
-#define RKV_SERVER_CLUSTER_STREAM_H
+#ifndef RKV_SERVER_REPLICATION_STREAM_H
+#define RKV_SERVER_REPLICATION_STREAM_H
 
 #include "server/storage/format.h"
 
@@ -27,7 +27,7 @@ struct rkv_follow {
     uint64_t boot;
     uint64_t version; /* a replica's newest; 0 if it has no whole copy */
     uint64_t attempt; /* of a move; 0 for a replica */
-    uint32_t crew;    /* the charter's id of the shard that it copies from */
+    uint32_t group;   /* the cluster config's id of the shard that it copies from */
     uint32_t reserved;
 };
 _Static_assert(sizeof(struct rkv_follow) == 48, "wire format");

@@ -7,11 +7,11 @@
 #include "server/cluster/admin/shares.h"
 
 struct job {
-    const struct rkv_reading *reading;
-    const struct rkv_words *words;
+    const struct rkv_cluster_view *view;
+    const struct rkv_admin_command *command;
     uint64_t random;
     struct rkv_plan *plan;
-    struct rkv_charter *charter;
+    struct rkv_cluster_config *config;
     struct rkv_error *error;
 };
 
@@ -23,62 +23,63 @@ static const char *plural(unsigned count)
     return count == 1 ? "" : "s";
 }
 
-const struct rkv_presence *rkv_seat_holder(const struct rkv_reading *reading,
-                                           const struct rkv_seat *seat)
+const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
+                                               const struct rkv_replica *replica)
 {
-    const struct rkv_presence *presence = rkv_reading_presence(reading, seat->address);
-    return presence && presence->boot == seat->boot ? presence : NULL;
+    const struct rkv_presence *presence = rkv_cluster_presence(view, replica->address);
+    return presence && presence->boot == replica->boot ? presence : NULL;
 }
 
-/* A seat other than `except` whose server runs and has every acknowledged write, or -1. */
-static int find_holder(const struct job *job, const struct rkv_crew *crew, int except)
+/* A replica other than `except` whose server runs and has every acknowledged write, or -1. */
+static int find_holder(const struct job *job, const struct rkv_replica_group *group, int except)
 {
-    for (int i = 0; i < (int)crew->count; i++)
-        if (i != except && rkv_seat_holder(job->reading, &crew->seats[i]))
+    for (int i = 0; i < (int)group->count; i++)
+        if (i != except && rkv_cluster_in_sync(job->view, &group->replicas[i]))
             return i;
     return -1;
 }
 
 /* Whether it owns slots, or is to. */
-static bool has_slots(const struct job *job, const struct rkv_crew *crew)
+static bool has_slots(const struct job *job, const struct rkv_replica_group *group)
 {
-    return rkv_slots_count(job->charter->owners, crew->id) ||
-           rkv_slots_count(job->charter->goals, crew->id);
+    return rkv_slots_count(job->config->owners, group->id) ||
+           rkv_slots_count(job->config->goals, group->id);
 }
 
 /* The fewest replicas of any shard that has both slots and replicas; 0 if none has. */
 static unsigned usual_replicas(const struct job *job)
 {
-    const struct rkv_charter *charter = job->charter;
+    const struct rkv_cluster_config *config = job->config;
     unsigned fewest = 0;
-    for (const struct rkv_crew *crew = charter->crews; crew < charter->crews + charter->count;
-         crew++) {
-        unsigned replicas = rkv_crew_replicas(crew);
+    for (const struct rkv_replica_group *group = config->groups;
+         group < config->groups + config->count; group++) {
+        unsigned replicas = rkv_group_replicas(group);
         if (replicas && (!fewest || replicas < fewest) &&
-            rkv_slots_count(charter->owners, crew->id))
+            rkv_slots_count(config->owners, group->id))
             fewest = replicas;
     }
     return fewest;
 }
 
-static enum rkv_status find_shard(struct job *job, struct rkv_crew **crew)
+static enum rkv_status find_shard(struct job *job, struct rkv_replica_group **group)
 {
-    *crew = rkv_charter_crew(job->charter, job->words->shard);
-    return *crew ? RKV_OK : REFUSE(job, "there is no shard %u", job->words->shard);
+    *group = rkv_cluster_group(job->config, job->command->shard);
+    return *group ? RKV_OK : REFUSE(job, "there is no shard %u", job->command->shard);
 }
 
-static enum rkv_status find_member(struct job *job, struct rkv_crew **crew, unsigned *seat)
+static enum rkv_status find_member(struct job *job, struct rkv_replica_group **group,
+                                   unsigned *replica)
 {
-    *crew = rkv_charter_crew_of(job->charter, job->words->addresses[0], seat);
-    return *crew ? RKV_OK : REFUSE(job, "%s is in no shard", job->words->addresses[0]);
+    *group = rkv_cluster_group_of(job->config, job->command->addresses[0], replica);
+    return *group ? RKV_OK : REFUSE(job, "%s is in no shard", job->command->addresses[0]);
 }
 
-/* ---- Seating servers ---- */
+/* ---- Adding servers ---- */
 
 static enum rkv_status find_running(struct job *job, const char *address,
                                     const struct rkv_presence **presence)
 {
-    *presence = rkv_reading_presence(job->reading, address);
+    *presence = rkv_cluster_presence(job->view, address);
     if (!*presence)
         return REFUSE(job,
                       "%s is not registered; start it with --etcd and the same --cluster-name, and "
@@ -92,33 +93,34 @@ static enum rkv_status find_running(struct job *job, const char *address,
     return RKV_OK;
 }
 
-static enum rkv_status seat_spare(struct job *job, struct rkv_crew *crew, const char *address)
+static enum rkv_status add_spare(struct job *job, struct rkv_replica_group *group,
+                                 const char *address)
 {
     const struct rkv_presence *presence;
-    const struct rkv_crew *seated = rkv_charter_crew_of(job->charter, address, NULL);
-    if (seated)
-        return REFUSE(job, "%s is in shard %u already", address, seated->id);
-    if (crew->count == RKV_COPIES_MAX)
+    const struct rkv_replica_group *present = rkv_cluster_group_of(job->config, address, NULL);
+    if (present)
+        return REFUSE(job, "%s is in shard %u already", address, present->id);
+    if (group->count == RKV_COPIES_MAX)
         return REFUSE(job, "a shard has at most %d servers", RKV_COPIES_MAX);
     enum rkv_status status = find_running(job, address, &presence);
     if (status != RKV_OK)
         return status;
-    struct rkv_seat *seat = &crew->seats[crew->count];
-    memcpy(seat->address, presence->address, sizeof seat->address);
-    seat->resp_port = presence->resp_port;
-    seat->boot = crew->count++ ? 0 : presence->boot;
+    struct rkv_replica *replica = &group->replicas[group->count];
+    memcpy(replica->address, presence->address, sizeof replica->address);
+    replica->resp_port = presence->resp_port;
+    replica->boot = group->count++ ? 0 : presence->boot;
     return RKV_OK;
 }
 
-static enum rkv_status found_crew(struct job *job, struct rkv_crew **crew)
+static enum rkv_status add_group(struct job *job, struct rkv_replica_group **group)
 {
-    struct rkv_charter *charter = job->charter;
-    if (charter->count == RKV_SHARDS_MAX)
+    struct rkv_cluster_config *config = job->config;
+    if (config->count == RKV_SHARDS_MAX)
         return REFUSE(job, "a cluster has at most %d shards", RKV_SHARDS_MAX);
-    *crew = &charter->crews[charter->count++];
-    (*crew)->id = ++charter->last_id;
-    (*crew)->term = 1;
-    (*crew)->successor = -1;
+    *group = &config->groups[config->count++];
+    (*group)->id = ++config->last_id;
+    (*group)->term = 1;
+    (*group)->successor = -1;
     return RKV_OK;
 }
 
@@ -128,9 +130,9 @@ static bool share_host(const char *a, const char *b)
     return strncasecmp(a, b, length) == 0;
 }
 
-/* The index of the spare that suits the crew best: on a host that it lacks, and of those on the
- * host with the most spares left. For a primary, on the host with the fewest primaries. */
-static unsigned choose_spare(const struct job *job, const struct rkv_crew *crew,
+/* The index of the spare that suits the replica group best: on a host that it lacks, and of those
+ * on the host with the most spares left. For a primary, on the host with the fewest primaries. */
+static unsigned choose_spare(const struct job *job, const struct rkv_replica_group *group,
                              const char *const *spares, unsigned count)
 {
     unsigned best = 0;
@@ -139,10 +141,11 @@ static unsigned choose_spare(const struct job *job, const struct rkv_crew *crew,
         int score = 0;
         for (unsigned other = 0; other < count; other++)
             score += share_host(spares[i], spares[other]);
-        for (unsigned seat = 0; seat < crew->count; seat++)
-            score -= RKV_PRESENCES_MAX * share_host(spares[i], crew->seats[seat].address);
-        for (const struct rkv_crew *old = job->charter->crews; !crew->count && old < crew; old++)
-            score -= RKV_PRESENCES_MAX * share_host(spares[i], old->seats[0].address);
+        for (unsigned replica = 0; replica < group->count; replica++)
+            score -= RKV_PRESENCES_MAX * share_host(spares[i], group->replicas[replica].address);
+        for (const struct rkv_replica_group *old = job->config->groups;
+             !group->count && old < group; old++)
+            score -= RKV_PRESENCES_MAX * share_host(spares[i], old->replicas[0].address);
         if (!i || score > best_score) {
             best = i;
             best_score = score;
@@ -153,199 +156,202 @@ static unsigned choose_spare(const struct job *job, const struct rkv_crew *crew,
 
 static enum rkv_status create(struct job *job)
 {
-    const struct rkv_words *words = job->words;
-    struct rkv_charter *charter = job->charter;
+    const struct rkv_admin_command *command = job->command;
+    struct rkv_cluster_config *config = job->config;
     const char *spares[RKV_PRESENCES_MAX];
     unsigned count = 0;
-    if (job->reading->revision)
+    if (job->view->revision)
         return REFUSE(job, "the cluster exists already; `add` brings in more servers");
-    for (; count < words->count; count++)
-        spares[count] = words->addresses[count];
-    for (unsigned i = 0; !words->count && i < job->reading->count; i++)
-        if (!job->reading->presences[i].stranger)
-            spares[count++] = job->reading->presences[i].address;
+    for (; count < command->count; count++)
+        spares[count] = command->addresses[count];
+    for (unsigned i = 0; !command->count && i < job->view->count; i++)
+        if (!job->view->presences[i].stranger)
+            spares[count++] = job->view->presences[i].address;
     if (!count)
         return REFUSE(job, "no server with an empty directory is registered; start some with "
                            "--etcd");
-    unsigned replicas = words->has_replicas ? words->replicas : count > 1;
+    unsigned replicas = command->has_replicas ? command->replicas : count > 1;
     unsigned copies = replicas + 1, left_over = count % copies;
-    if (left_over && words->has_replicas)
+    if (left_over && command->has_replicas)
         return REFUSE(job, "%u server%s cannot be divided into shards of %u", count, plural(count),
                       copies);
-    charter->cluster = job->random;
-    charter->lease_ms = words->lease_ms;
-    struct rkv_crew *crew = NULL;
+    config->cluster = job->random;
+    config->lease_ms = command->lease_ms;
+    struct rkv_replica_group *group = NULL;
     for (enum rkv_status status; count; count--) {
-        if ((!crew || (crew->count == copies && count > left_over)) &&
-            (status = found_crew(job, &crew)) != RKV_OK)
+        if ((!group || (group->count == copies && count > left_over)) &&
+            (status = add_group(job, &group)) != RKV_OK)
             return status;
-        unsigned chosen = words->count ? 0 : choose_spare(job, crew, spares, count);
-        if ((status = seat_spare(job, crew, spares[chosen])) != RKV_OK)
+        unsigned chosen = command->count ? 0 : choose_spare(job, group, spares, count);
+        if ((status = add_spare(job, group, spares[chosen])) != RKV_OK)
             return status;
         memmove(&spares[chosen], &spares[chosen + 1], (count - chosen - 1) * sizeof *spares);
     }
-    rkv_shares_deal(charter);
-    memcpy(charter->owners, charter->goals, sizeof charter->owners);
-    if (left_over && charter->count == 1)
+    rkv_shares_deal(config);
+    memcpy(config->owners, config->goals, sizeof config->owners);
+    if (left_over && config->count == 1)
         replicas++;
-    TELL(job, "created a cluster of %u shard%s, with %u replica%s to a shard%s", charter->count,
-         plural(charter->count), replicas, plural(replicas),
-         left_over && charter->count > 1 ? ", and 2 in the last" : "");
+    TELL(job, "created a cluster of %u shard%s, with %u replica%s to a shard%s", config->count,
+         plural(config->count), replicas, plural(replicas),
+         left_over && config->count > 1 ? ", and 2 in the last" : "");
     return RKV_OK;
 }
 
 static enum rkv_status add_shard(struct job *job)
 {
-    struct rkv_crew *crew;
-    enum rkv_status status = found_crew(job, &crew);
-    for (unsigned i = 0; status == RKV_OK && i < job->words->count; i++)
-        status = seat_spare(job, crew, job->words->addresses[i]);
+    struct rkv_replica_group *group;
+    enum rkv_status status = add_group(job, &group);
+    for (unsigned i = 0; status == RKV_OK && i < job->command->count; i++)
+        status = add_spare(job, group, job->command->addresses[i]);
     if (status != RKV_OK)
         return status;
     unsigned usual = usual_replicas(job);
-    if (rkv_crew_replicas(crew) < usual)
+    if (rkv_group_replicas(group) < usual)
         TELL(job,
              "added shard %u; before `rebalance` can give it slots it needs %u replica%s, from "
              "`add --to %u ADDR`",
-             crew->id, usual, plural(usual), crew->id);
+             group->id, usual, plural(usual), group->id);
     else
-        TELL(job, "added shard %u; it has no slots until `rebalance`", crew->id);
+        TELL(job, "added shard %u; it has no slots until `rebalance`", group->id);
     return RKV_OK;
 }
 
 static enum rkv_status add_replica(struct job *job)
 {
-    struct rkv_crew *crew;
-    enum rkv_status status = find_shard(job, &crew);
+    struct rkv_replica_group *group;
+    enum rkv_status status = find_shard(job, &group);
     if (status != RKV_OK)
         return status;
-    TELL(job, "added %s to shard %u", job->words->addresses[0], crew->id);
-    crew->seeding |= crew->count == 1 && has_slots(job, crew);
-    return seat_spare(job, crew, job->words->addresses[0]);
+    TELL(job, "added %s to shard %u", job->command->addresses[0], group->id);
+    group->seeding |= group->count == 1 && has_slots(job, group);
+    return add_spare(job, group, job->command->addresses[0]);
 }
 
 /* ---- Primaries, and leaving ---- */
 
 /* Refuses to leave a replicated shard's keys on one disk, unless the operator has said so. */
-static enum rkv_status review_removal(struct job *job, const struct rkv_crew *crew, unsigned seat)
+static enum rkv_status review_removal(struct job *job, const struct rkv_replica_group *group,
+                                      unsigned replica)
 {
-    const struct rkv_words *words = job->words;
-    const char *address = crew->seats[seat].address;
-    if (crew->count == 1)
-        return REFUSE(job, "%s is all of shard %u; use `remove --shard %u`", address, crew->id,
-                      crew->id);
-    if (crew->seats[seat].boot && seat != crew->primary && find_holder(job, crew, (int)seat) < 0)
+    const struct rkv_admin_command *command = job->command;
+    const char *address = group->replicas[replica].address;
+    if (group->count == 1)
+        return REFUSE(job, "%s is all of shard %u; use `remove --shard %u`", address, group->id,
+                      group->id);
+    if (group->replicas[replica].boot && replica != group->primary &&
+        find_holder(job, group, (int)replica) < 0)
         return REFUSE(job,
                       "%s may have the last copy of shard %u: no other server that is in sync is "
                       "running",
-                      address, crew->id);
-    if (words->has_replicas && crew->count - 2 < words->replicas)
+                      address, group->id);
+    if (command->has_replicas && group->count - 2 < command->replicas)
         return REFUSE(job, "without %s, shard %u would have fewer than %u replica%s", address,
-                      crew->id, words->replicas, plural(words->replicas));
-    if (!rkv_crew_replicas(crew) || !has_slots(job, crew) ||
-        (words->has_replicas && !words->replicas))
+                      group->id, command->replicas, plural(command->replicas));
+    if (!rkv_group_replicas(group) || !has_slots(job, group) ||
+        (command->has_replicas && !command->replicas))
         return RKV_OK;
-    if (crew->count == 2)
+    if (group->count == 2)
         return REFUSE(job,
                       "without %s, shard %u would have no replica; first `add --to %u ADDR`, or "
                       "accept one copy of its keys with --replicas 0",
-                      address, crew->id, crew->id);
+                      address, group->id, group->id);
     unsigned others = 0;
-    for (unsigned i = 0; i < crew->count; i++)
-        others += i != seat && rkv_seat_holder(job->reading, &crew->seats[i]);
-    if (others == 1 && rkv_seat_holder(job->reading, &crew->seats[seat]))
+    for (unsigned i = 0; i < group->count; i++)
+        others += i != replica && rkv_cluster_in_sync(job->view, &group->replicas[i]);
+    if (others == 1 && rkv_cluster_in_sync(job->view, &group->replicas[replica]))
         return REFUSE(job,
                       "without %s, shard %u would have one copy in sync; wait until another "
                       "replica has caught up, or accept that with --replicas 0",
-                      address, crew->id);
+                      address, group->id);
     return RKV_OK;
 }
 
-static enum rkv_status retire_primary(struct job *job, struct rkv_crew *crew)
+static enum rkv_status retire_primary(struct job *job, struct rkv_replica_group *group)
 {
-    const char *address = crew->seats[crew->primary].address;
-    if (crew->successor < 0 || !rkv_seat_holder(job->reading, &crew->seats[crew->successor]))
-        crew->successor = find_holder(job, crew, (int)crew->primary);
-    if (crew->successor < 0)
+    const char *address = group->replicas[group->primary].address;
+    if (group->successor < 0 || !rkv_cluster_in_sync(job->view, &group->replicas[group->successor]))
+        group->successor = find_holder(job, group, (int)group->primary);
+    if (group->successor < 0)
         return REFUSE(job, "%s is the primary of shard %u, and no running replica is in sync",
-                      address, crew->id);
+                      address, group->id);
     job->plan->again = true;
-    TELL(job, "%s first hands shard %u over to %s", address, crew->id,
-         crew->seats[crew->successor].address);
+    TELL(job, "%s first hands shard %u over to %s", address, group->id,
+         group->replicas[group->successor].address);
     return RKV_OK;
 }
 
 static enum rkv_status remove_server(struct job *job)
 {
-    struct rkv_crew *crew;
-    unsigned seat;
-    enum rkv_status status = find_member(job, &crew, &seat);
+    struct rkv_replica_group *group;
+    unsigned replica;
+    enum rkv_status status = find_member(job, &group, &replica);
     if (status == RKV_OK)
-        status = review_removal(job, crew, seat);
+        status = review_removal(job, group, replica);
     if (status != RKV_OK)
         return status;
-    if (seat == crew->primary)
-        return retire_primary(job, crew);
-    TELL(job, "removed %s from shard %u", crew->seats[seat].address, crew->id);
-    crew->count--;
-    memmove(&crew->seats[seat], &crew->seats[seat + 1], (crew->count - seat) * sizeof *crew->seats);
-    memset(&crew->seats[crew->count], 0, sizeof *crew->seats);
-    crew->primary -= crew->primary > seat;
-    if (crew->successor == (int)seat)
-        crew->successor = -1;
-    crew->successor -= crew->successor > (int)seat;
+    if (replica == group->primary)
+        return retire_primary(job, group);
+    TELL(job, "removed %s from shard %u", group->replicas[replica].address, group->id);
+    group->count--;
+    memmove(&group->replicas[replica], &group->replicas[replica + 1],
+            (group->count - replica) * sizeof *group->replicas);
+    memset(&group->replicas[group->count], 0, sizeof *group->replicas);
+    group->primary -= group->primary > replica;
+    if (group->successor == (int)replica)
+        group->successor = -1;
+    group->successor -= group->successor > (int)replica;
     return RKV_OK;
 }
 
 static enum rkv_status fail_over(struct job *job)
 {
-    struct rkv_crew *crew;
-    unsigned seat;
-    enum rkv_status status = find_member(job, &crew, &seat);
+    struct rkv_replica_group *group;
+    unsigned replica;
+    enum rkv_status status = find_member(job, &group, &replica);
     if (status != RKV_OK)
         return status;
-    const char *address = crew->seats[seat].address;
-    if (!rkv_reading_presence(job->reading, address))
+    const char *address = group->replicas[replica].address;
+    if (!rkv_cluster_presence(job->view, address))
         return REFUSE(job, "%s is not running, or cannot reach etcd", address);
-    if (!rkv_seat_holder(job->reading, &crew->seats[seat]))
+    if (!rkv_cluster_in_sync(job->view, &group->replicas[replica]))
         return REFUSE(job, "%s is not in sync, so it may lack acknowledged writes; %s", address,
-                      find_holder(job, crew, -1) >= 0
+                      find_holder(job, group, -1) >= 0
                           ? "wait until it has caught up"
                           : "start a server that was in sync, or accept the loss with --force");
-    crew->successor = seat == crew->primary ? -1 : (int)seat;
+    group->successor = replica == group->primary ? -1 : (int)replica;
     TELL(job, "%s %s the primary of shard %u", address,
-         seat == crew->primary ? "remains" : "becomes", crew->id);
+         replica == group->primary ? "remains" : "becomes", group->id);
     return RKV_OK;
 }
 
 static enum rkv_status force_over(struct job *job)
 {
     const struct rkv_presence *presence;
-    struct rkv_crew *crew;
-    unsigned seat;
-    enum rkv_status status = find_member(job, &crew, &seat);
+    struct rkv_replica_group *group;
+    unsigned replica;
+    enum rkv_status status = find_member(job, &group, &replica);
     if (status != RKV_OK)
         return status;
-    int holder = find_holder(job, crew, -1);
+    int holder = find_holder(job, group, -1);
     if (holder >= 0)
         return REFUSE(job,
                       "--force could lose writes, and is not needed: %s is running and in sync",
-                      crew->seats[holder].address);
-    if ((status = find_running(job, crew->seats[seat].address, &presence)) != RKV_OK)
+                      group->replicas[holder].address);
+    if ((status = find_running(job, group->replicas[replica].address, &presence)) != RKV_OK)
         return status;
     if (!presence->whole)
         return REFUSE(job,
                       "%s has a half-made copy; choose another server, or start this one on an "
                       "empty directory to give the shard's keys up",
                       presence->address);
-    for (unsigned i = 0; i < crew->count; i++)
-        crew->seats[i].boot = i == seat ? presence->boot : 0;
-    crew->seats[seat].resp_port = presence->resp_port;
-    crew->primary = seat;
-    crew->successor = -1;
-    crew->term++;
+    for (unsigned i = 0; i < group->count; i++)
+        group->replicas[i].boot = i == replica ? presence->boot : 0;
+    group->replicas[replica].resp_port = presence->resp_port;
+    group->primary = replica;
+    group->successor = -1;
+    group->term++;
     TELL(job, "%s becomes the primary of shard %u; writes that it lacks are lost",
-         presence->address, crew->id);
+         presence->address, group->id);
     return RKV_OK;
 }
 
@@ -355,15 +361,15 @@ static enum rkv_status force_over(struct job *job)
  * than the operator has accepted. */
 static enum rkv_status review_copies(struct job *job)
 {
-    struct rkv_charter *charter = job->charter;
-    unsigned needed = job->words->has_replicas ? job->words->replicas : usual_replicas(job);
+    struct rkv_cluster_config *config = job->config;
+    unsigned needed = job->command->has_replicas ? job->command->replicas : usual_replicas(job);
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-        if (charter->goals[slot] == job->reading->charter.goals[slot])
+        if (config->goals[slot] == job->view->config.goals[slot])
             continue;
-        const struct rkv_crew *from = rkv_charter_crew(charter, charter->owners[slot]);
-        const struct rkv_crew *to = rkv_charter_crew(charter, charter->goals[slot]);
+        const struct rkv_replica_group *from = rkv_cluster_group(config, config->owners[slot]);
+        const struct rkv_replica_group *to = rkv_cluster_group(config, config->goals[slot]);
         RKV_ASSERT(from && to);
-        unsigned had = rkv_crew_replicas(from), gets = rkv_crew_replicas(to);
+        unsigned had = rkv_group_replicas(from), gets = rkv_group_replicas(to);
         if (gets < had && gets < needed)
             return REFUSE(job,
                           "slots would go from shard %u, which has %u replica%s, to shard %u, "
@@ -379,23 +385,23 @@ static enum rkv_status review_copies(struct job *job)
 /* Refuses new goals that could only wait or would cost copies, and says how much is to move. */
 static enum rkv_status review_goals(struct job *job)
 {
-    struct rkv_charter *charter = job->charter;
+    struct rkv_cluster_config *config = job->config;
     enum rkv_status status = review_copies(job);
     if (status != RKV_OK)
         return status;
     unsigned moving = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
-        moving += charter->goals[slot] != charter->owners[slot];
-    for (const struct rkv_crew *crew = charter->crews; crew < charter->crews + charter->count;
-         crew++) {
-        bool stuck = find_holder(job, crew, -1) < 0;
+        moving += config->goals[slot] != config->owners[slot];
+    for (const struct rkv_replica_group *group = config->groups;
+         group < config->groups + config->count; group++) {
+        bool stuck = find_holder(job, group, -1) < 0;
         for (unsigned slot = 0; stuck && slot < RKV_SLOTS; slot++)
-            if (charter->goals[slot] != job->reading->charter.goals[slot] &&
-                (charter->goals[slot] == crew->id) != (charter->owners[slot] == crew->id))
+            if (config->goals[slot] != job->view->config.goals[slot] &&
+                (config->goals[slot] == group->id) != (config->owners[slot] == group->id))
                 return REFUSE(job,
                               "slots cannot move to or from shard %u: none of its servers is "
                               "running and in sync",
-                              crew->id);
+                              group->id);
     }
     if (moving)
         TELL(job, "moving %u slot%s", moving, plural(moving));
@@ -406,83 +412,84 @@ static enum rkv_status review_goals(struct job *job)
 
 static enum rkv_status remove_shard(struct job *job)
 {
-    struct rkv_crew *crew;
-    enum rkv_status status = find_shard(job, &crew);
+    struct rkv_replica_group *group;
+    enum rkv_status status = find_shard(job, &group);
     if (status != RKV_OK)
         return status;
-    crew->leaving = true;
+    group->leaving = true;
     bool any_stays = false;
-    for (unsigned i = 0; i < job->charter->count; i++)
-        any_stays |= !job->charter->crews[i].leaving;
+    for (unsigned i = 0; i < job->config->count; i++)
+        any_stays |= !job->config->groups[i].leaving;
     if (!any_stays)
-        return REFUSE(job, "shard %u is the last, so its slots have nowhere to go", crew->id);
-    rkv_shares_drain(job->charter);
+        return REFUSE(job, "shard %u is the last, so its slots have nowhere to go", group->id);
+    rkv_shares_drain(job->config);
     status = review_goals(job);
-    unsigned owned = rkv_slots_count(job->charter->owners, crew->id);
-    TELL(job, "removing shard %u, which has %u slot%s to hand over", crew->id, owned,
+    unsigned owned = rkv_slots_count(job->config->owners, group->id);
+    TELL(job, "removing shard %u, which has %u slot%s to hand over", group->id, owned,
          plural(owned));
     return status;
 }
 
 static enum rkv_status rebalance(struct job *job)
 {
-    rkv_shares_even_out(job->charter);
+    rkv_shares_even_out(job->config);
     return review_goals(job);
 }
 
 static enum rkv_status move_slots(struct job *job)
 {
-    struct rkv_crew *crew;
-    enum rkv_status status = find_shard(job, &crew);
+    struct rkv_replica_group *group;
+    enum rkv_status status = find_shard(job, &group);
     if (status != RKV_OK)
         return status;
-    if (crew->leaving)
-        return REFUSE(job, "shard %u is being removed; `rebalance --cancel` keeps it", crew->id);
-    for (unsigned slot = job->words->first; slot <= job->words->last; slot++)
-        job->charter->goals[slot] = crew->id;
+    if (group->leaving)
+        return REFUSE(job, "shard %u is being removed; `rebalance --cancel` keeps it", group->id);
+    for (unsigned slot = job->command->first; slot <= job->command->last; slot++)
+        job->config->goals[slot] = group->id;
     return review_goals(job);
 }
 
 static enum rkv_status cancel(struct job *job)
 {
-    struct rkv_charter *charter = job->charter;
-    bool planned = memcmp(charter->goals, charter->owners, sizeof charter->goals) != 0 ||
-                   charter->move.phase == RKV_MOVE_COPYING;
-    memcpy(charter->goals, charter->owners, sizeof charter->goals);
-    if (charter->move.phase == RKV_MOVE_COPYING)
-        charter->move.phase = RKV_MOVE_UNDOING;
-    for (unsigned i = 0; i < charter->count; i++)
-        if (rkv_slots_count(charter->owners, charter->crews[i].id))
-            charter->crews[i].leaving = false;
+    struct rkv_cluster_config *config = job->config;
+    bool planned = memcmp(config->goals, config->owners, sizeof config->goals) != 0 ||
+                   config->move.phase == RKV_MOVE_COPYING;
+    memcpy(config->goals, config->owners, sizeof config->goals);
+    if (config->move.phase == RKV_MOVE_COPYING)
+        config->move.phase = RKV_MOVE_UNDOING;
+    for (unsigned i = 0; i < config->count; i++)
+        if (rkv_slots_count(config->owners, config->groups[i].id))
+            config->groups[i].leaving = false;
     TELL(job, planned ? "every slot stays with its present owner" : "no move is planned");
     return RKV_OK;
 }
 
-enum rkv_status rkv_plan_make(const struct rkv_reading *reading, const struct rkv_words *words,
-                              uint64_t random, struct rkv_plan *plan, struct rkv_error *error)
+enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
+                              const struct rkv_admin_command *command, uint64_t random,
+                              struct rkv_plan *plan, struct rkv_error *error)
 {
     static enum rkv_status (*const planners[])(struct job *) = {
-        [RKV_VERB_CREATE] = create,
-        [RKV_VERB_ADD_SHARD] = add_shard,
-        [RKV_VERB_ADD_REPLICA] = add_replica,
-        [RKV_VERB_REMOVE_SERVER] = remove_server,
-        [RKV_VERB_REMOVE_SHARD] = remove_shard,
-        [RKV_VERB_REBALANCE] = rebalance,
-        [RKV_VERB_MOVE] = move_slots,
-        [RKV_VERB_CANCEL] = cancel,
-        [RKV_VERB_FAILOVER] = fail_over,
-        [RKV_VERB_FORCE] = force_over,
+        [RKV_ADMIN_CREATE] = create,
+        [RKV_ADMIN_ADD_SHARD] = add_shard,
+        [RKV_ADMIN_ADD_REPLICA] = add_replica,
+        [RKV_ADMIN_REMOVE_SERVER] = remove_server,
+        [RKV_ADMIN_REMOVE_SHARD] = remove_shard,
+        [RKV_ADMIN_REBALANCE] = rebalance,
+        [RKV_ADMIN_MOVE] = move_slots,
+        [RKV_ADMIN_CANCEL] = cancel,
+        [RKV_ADMIN_FAILOVER] = fail_over,
+        [RKV_ADMIN_FORCE] = force_over,
     };
-    struct job job = {reading, words, random, plan, &plan->charter, error};
+    struct job job = {view, command, random, plan, &plan->config, error};
     memset(plan, 0, sizeof *plan);
-    memcpy(&plan->charter, &reading->charter, sizeof plan->charter);
-    if (words->verb == RKV_VERB_STATUS)
+    memcpy(&plan->config, &view->config, sizeof plan->config);
+    if (command->action == RKV_ADMIN_STATUS)
         return RKV_OK;
-    if (!reading->revision && words->verb != RKV_VERB_CREATE)
+    if (!view->revision && command->action != RKV_ADMIN_CREATE)
         return REFUSE(&job, "there is no cluster yet; `create` makes one");
-    enum rkv_status status = planners[words->verb](&job);
+    enum rkv_status status = planners[command->action](&job);
     /* Padding was copied too. If it differed after all, the cost would be one needless swap. */
-    plan->changes = !rkv_bytes_equal((struct rkv_bytes){&plan->charter, sizeof plan->charter},
-                                     (struct rkv_bytes){&reading->charter, sizeof plan->charter});
+    plan->changes = !rkv_bytes_equal((struct rkv_bytes){&plan->config, sizeof plan->config},
+                                     (struct rkv_bytes){&view->config, sizeof plan->config});
     return status;
 }

@@ -1,24 +1,26 @@
-/* What a command would make of the charter, given one moment of etcd. There is no I/O here. */
+/* What a command would make of the cluster config, given one moment of etcd. There is no I/O here.
+ */
 #ifndef RKV_SERVER_CLUSTER_ADMIN_PLAN_H
 #define RKV_SERVER_CLUSTER_ADMIN_PLAN_H
 
-#include "server/cluster/admin/words.h"
-#include "server/cluster/registry.h"
+#include "server/cluster/admin/command.h"
+#include "server/cluster/etcd/registry.h"
 
 struct rkv_plan {
-    struct rkv_charter charter; /* not settled yet */
-    bool changes;               /* whether it differs from the reading's */
-    bool again;                 /* this is a first step: the command must be repeated */
+    struct rkv_cluster_config config; /* not settled yet */
+    bool changes;                     /* whether it differs from the view's */
+    bool again;                       /* this is a first step: the command must be repeated */
     char message[RKV_ERROR_BYTES];
 };
 
 /* `random` is not 0, and becomes the id of a cluster that is created. RKV_INVALID is a refusal,
  * with the reason and the remedy. */
-enum rkv_status rkv_plan_make(const struct rkv_reading *reading, const struct rkv_words *words,
-                              uint64_t random, struct rkv_plan *plan, struct rkv_error *error);
+enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
+                              const struct rkv_admin_command *command, uint64_t random,
+                              struct rkv_plan *plan, struct rkv_error *error);
 
-/* The presence of the very run that the seat names, or NULL. */
-const struct rkv_presence *rkv_seat_holder(const struct rkv_reading *reading,
-                                           const struct rkv_seat *seat);
+/* The presence of the very run that the replica names, or NULL. */
+const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
+                                               const struct rkv_replica *replica);
 
 #endif

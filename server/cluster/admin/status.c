@@ -2,7 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/cluster/fields.h"
+#include "server/cluster/json.h"
 
 static const struct rkv_presence absent = {.state = "down"};
 
@@ -23,15 +23,15 @@ static json_t *server_json(const char *address, const char *role, bool in_sync,
 }
 
 /* "0-99 200" */
-static json_t *slots_json(const struct rkv_charter *charter, uint32_t id)
+static json_t *slots_json(const struct rkv_cluster_config *config, uint32_t id)
 {
     char text[RKV_MAP_TEXT_BYTES] = "";
     size_t used = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-        if (charter->owners[slot] != id)
+        if (config->owners[slot] != id)
             continue;
         unsigned first = slot;
-        while (slot + 1 < RKV_SLOTS && charter->owners[slot + 1] == id)
+        while (slot + 1 < RKV_SLOTS && config->owners[slot + 1] == id)
             slot++;
         used += rkv_format(text + used, sizeof text - used, "%s%u", used ? " " : "", first);
         if (slot > first)
@@ -40,42 +40,45 @@ static json_t *slots_json(const struct rkv_charter *charter, uint32_t id)
     return json_string(text);
 }
 
-static unsigned copies_required(const struct rkv_reading *reading, const struct rkv_crew *crew)
+static unsigned copies_required(const struct rkv_cluster_view *view,
+                                const struct rkv_replica_group *group)
 {
     const struct rkv_presence *primary =
-        rkv_reading_presence(reading, crew->seats[crew->primary].address);
-    return rkv_crew_copies_required(crew, primary ? primary->min_copies : 0);
+        rkv_cluster_presence(view, group->replicas[group->primary].address);
+    return rkv_group_copies_required(group, primary ? primary->min_copies : 0);
 }
 
-static json_t *crew_json(const struct rkv_reading *reading, const struct rkv_charter *charter,
-                         const struct rkv_crew *crew)
+static json_t *group_json(const struct rkv_cluster_view *view,
+                          const struct rkv_cluster_config *config,
+                          const struct rkv_replica_group *group)
 {
     json_t *members = json_array();
-    for (unsigned i = 0; i < crew->count; i++) {
-        const struct rkv_seat *seat = &crew->seats[i];
-        const struct rkv_presence *presence = rkv_reading_presence(reading, seat->address);
-        bool in_sync = presence ? presence->boot == seat->boot : seat->boot != 0;
+    for (unsigned i = 0; i < group->count; i++) {
+        const struct rkv_replica *replica = &group->replicas[i];
+        const struct rkv_presence *presence = rkv_cluster_presence(view, replica->address);
+        bool in_sync = presence ? presence->boot == replica->boot : replica->boot != 0;
         rkv_json_append(&members,
-                        server_json(seat->address, i == crew->primary ? "primary" : "replica",
+                        server_json(replica->address, i == group->primary ? "primary" : "replica",
                                     in_sync, presence));
     }
-    return json_pack("{sI sI so si si sb ss? si si so}", "id", number(crew->id), "term",
-                     number(crew->term), "slots", slots_json(charter, crew->id), "slot_count",
-                     (int)rkv_slots_count(charter->owners, crew->id), "goal_count",
-                     (int)rkv_slots_count(charter->goals, crew->id), "leaving", crew->leaving,
-                     "successor", crew->successor < 0 ? NULL : crew->seats[crew->successor].address,
-                     "copies", (int)rkv_crew_copies(crew), "copies_required",
-                     (int)copies_required(reading, crew), "members", members);
+    return json_pack("{sI sI so si si sb ss? si si so}", "id", number(group->id), "term",
+                     number(group->term), "slots", slots_json(config, group->id), "slot_count",
+                     (int)rkv_slots_count(config->owners, group->id), "goal_count",
+                     (int)rkv_slots_count(config->goals, group->id), "leaving", group->leaving,
+                     "successor",
+                     group->successor < 0 ? NULL : group->replicas[group->successor].address,
+                     "copies", (int)rkv_group_copies(group), "copies_required",
+                     (int)copies_required(view, group), "members", members);
 }
 
-static json_t *move_json(const struct rkv_reading *reading, struct rkv_charter *charter)
+static json_t *move_json(const struct rkv_cluster_view *view, struct rkv_cluster_config *config)
 {
-    const struct rkv_move *move = &charter->move;
+    const struct rkv_move *move = &config->move;
     if (move->phase == RKV_MOVE_NONE)
         return json_null();
-    const struct rkv_crew *to = rkv_charter_crew(charter, move->to);
+    const struct rkv_replica_group *to = rkv_cluster_group(config, move->to);
     RKV_ASSERT(to);
-    const struct rkv_presence *taker = rkv_seat_holder(reading, &to->seats[to->primary]);
+    const struct rkv_presence *taker = rkv_cluster_in_sync(view, &to->replicas[to->primary]);
     if (!taker || move->phase != RKV_MOVE_COPYING)
         taker = &absent;
     int slots = 0;
@@ -86,50 +89,55 @@ static json_t *move_json(const struct rkv_reading *reading, struct rkv_charter *
                      number(taker->done), "total", number(taker->total));
 }
 
-static bool crew_is_settled(const struct rkv_reading *reading, const struct rkv_crew *crew)
+static bool group_is_settled(const struct rkv_cluster_view *view,
+                             const struct rkv_replica_group *group)
 {
-    const struct rkv_presence *primary = rkv_seat_holder(reading, &crew->seats[crew->primary]);
-    bool settled = crew->successor < 0 && primary && strcmp(primary->state, "serving") == 0;
-    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++) {
+    const struct rkv_presence *primary =
+        rkv_cluster_in_sync(view, &group->replicas[group->primary]);
+    bool settled = group->successor < 0 && primary && strcmp(primary->state, "serving") == 0;
+    for (const struct rkv_replica *replica = group->replicas;
+         replica < group->replicas + group->count; replica++) {
         /* A replica is not ready until it has read that it is in sync. */
-        const struct rkv_presence *holder = rkv_seat_holder(reading, seat);
+        const struct rkv_presence *holder = rkv_cluster_in_sync(view, replica);
         settled &= holder ? strcmp(holder->state, "catching-up") != 0
-                          : !rkv_reading_presence(reading, seat->address);
+                          : !rkv_cluster_presence(view, replica->address);
     }
     return settled;
 }
 
-static bool crew_is_healthy(const struct rkv_reading *reading, const struct rkv_crew *crew)
+static bool group_is_healthy(const struct rkv_cluster_view *view,
+                             const struct rkv_replica_group *group)
 {
-    bool healthy = crew->count >= copies_required(reading, crew);
-    for (const struct rkv_seat *seat = crew->seats; seat < crew->seats + crew->count; seat++) {
-        const struct rkv_presence *holder = rkv_seat_holder(reading, seat);
+    bool healthy = group->count >= copies_required(view, group);
+    for (const struct rkv_replica *replica = group->replicas;
+         replica < group->replicas + group->count; replica++) {
+        const struct rkv_presence *holder = rkv_cluster_in_sync(view, replica);
         healthy &= holder && strcmp(holder->state, "failed") != 0;
     }
     return healthy;
 }
 
-char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan,
+char *rkv_status_report(const struct rkv_cluster_view *view, struct rkv_plan *plan,
                         const char *etcd_fault)
 {
-    struct rkv_charter *charter = &plan->charter;
-    json_t *crews = json_array(), *spares = json_array();
-    bool settled = charter->count && charter->move.phase == RKV_MOVE_NONE &&
-                   memcmp(charter->owners, charter->goals, sizeof charter->goals) == 0;
+    struct rkv_cluster_config *config = &plan->config;
+    json_t *groups = json_array(), *spares = json_array();
+    bool settled = config->count && config->move.phase == RKV_MOVE_NONE &&
+                   memcmp(config->owners, config->goals, sizeof config->goals) == 0;
     bool healthy = !*etcd_fault;
-    for (unsigned i = 0; i < charter->count; i++) {
-        healthy &= crew_is_healthy(reading, &charter->crews[i]);
-        rkv_json_append(&crews, crew_json(reading, charter, &charter->crews[i]));
-        settled &= crew_is_settled(reading, &charter->crews[i]);
+    for (unsigned i = 0; i < config->count; i++) {
+        healthy &= group_is_healthy(view, &config->groups[i]);
+        rkv_json_append(&groups, group_json(view, config, &config->groups[i]));
+        settled &= group_is_settled(view, &config->groups[i]);
     }
-    for (unsigned i = 0; i < reading->count; i++) {
-        const struct rkv_presence *presence = &reading->presences[i];
-        if (!rkv_charter_crew_of(charter, presence->address, NULL))
+    for (unsigned i = 0; i < view->count; i++) {
+        const struct rkv_presence *presence = &view->presences[i];
+        if (!rkv_cluster_group_of(config, presence->address, NULL))
             rkv_json_append(&spares, server_json(presence->address, "spare", false, presence));
     }
     return rkv_json_finish(json_pack(
-        "{sI sI so so so sb sb so ss* so*}", "epoch", number(charter->epoch), "lease_ms",
-        number(charter->lease_ms), "shards", crews, "move", move_json(reading, charter), "spares",
+        "{sI sI so so so sb sb so ss* so*}", "epoch", number(config->epoch), "lease_ms",
+        number(config->lease_ms), "shards", groups, "move", move_json(view, config), "spares",
         spares, "settled", settled, "healthy", settled && healthy, "etcd_trouble",
         rkv_json_printable(etcd_fault), "message", *plan->message ? plan->message : NULL, "again",
         plan->again ? json_true() : NULL));

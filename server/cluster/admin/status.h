@@ -5,9 +5,9 @@
 
 #include "server/cluster/admin/plan.h"
 
-/* The plan's charter, with the reading's presences. `etcd_fault` is empty if nothing ails etcd. For
- * the caller to free; NULL when memory has run out. */
-char *rkv_status_report(const struct rkv_reading *reading, struct rkv_plan *plan,
+/* The plan's cluster config, with the view's presences. `etcd_fault` is empty if nothing ails etcd.
+ * For the caller to free; NULL when memory has run out. */
+char *rkv_status_report(const struct rkv_cluster_view *view, struct rkv_plan *plan,
                         const char *etcd_fault);
 
 #endif

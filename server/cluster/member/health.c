@@ -81,26 +81,26 @@ static void report_copies(struct rkv_member *member)
 {
     struct rkv_error why;
     bool lacks =
-        member->reign.serving && rkv_authority_check_copies(&member->authority, &why) != RKV_OK;
-    if (lacks && !member->reign.lacked_copies)
+        member->primary.serving && rkv_authority_check_copies(&member->authority, &why) != RKV_OK;
+    if (lacks && !member->primary.lacked_copies)
         rkv_report(RKV_WARNING, "refusing writes: %s", why.text);
-    else if (!lacks && member->reign.lacked_copies)
-        rkv_report(RKV_INFO, "shard %u has the copies that writes need", member->reign.crew);
-    member->reign.lacked_copies = lacks;
+    else if (!lacks && member->primary.lacked_copies)
+        rkv_report(RKV_INFO, "shard %u has the copies that writes need", member->primary.group);
+    member->primary.lacked_copies = lacks;
 }
 
 static void report_lease(struct rkv_member *member)
 {
-    bool lapsed = member->reign.serving && rkv_now_ns() >= member->authority.until_ns;
-    if (lapsed && !member->reign.lapsed)
+    bool lapsed = member->primary.serving && rkv_now_ns() >= member->authority.until_ns;
+    if (lapsed && !member->primary.lapsed)
         rkv_report(RKV_ERROR,
                    "shard %u refuses every read and write here, since this primary's lease has "
                    "ended: %s",
-                   member->reign.crew,
+                   member->primary.group,
                    *member->trouble.text ? member->trouble.text : "etcd answers too slowly");
-    else if (!lapsed && member->reign.lapsed)
-        rkv_report(RKV_INFO, "serving shard %u again", member->reign.crew);
-    member->reign.lapsed = lapsed;
+    else if (!lapsed && member->primary.lapsed)
+        rkv_report(RKV_INFO, "serving shard %u again", member->primary.group);
+    member->primary.lapsed = lapsed;
 }
 
 void rkv_report_refusals(struct rkv_member *member)

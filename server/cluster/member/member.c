@@ -27,10 +27,10 @@ static enum rkv_status screen(void *context, struct rkv_bytes key, struct rkv_er
 static void moved(void *context)
 {
     const struct rkv_member *member = context;
-    if (member->roster)
-        rkv_roster_notice(member->roster);
-    if (member->duty)
-        rkv_duty_notice(member->duty);
+    if (member->progress)
+        rkv_progress_notice(member->progress);
+    if (member->worker)
+        rkv_repl_worker_notice(member->worker);
 }
 
 /* A replica must have read etcd within a lease, since its primary deletes the keys of slots a
@@ -66,7 +66,7 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
     struct rkv_member *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cluster's state");
-    made->config = config;
+    made->settings = config;
     rkv_format(made->address, sizeof made->address, "%s", address);
     made->authority.required_by_setting = config->min_copies;
     made->standing = (struct rkv_standing){.state = "waiting"};
@@ -85,20 +85,20 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
     if (status == RKV_OK)
         status = rkv_random(&made->boot, sizeof made->boot, error);
     if (status == RKV_OK)
-        status = rkv_papers_read(config->data_dir, &made->papers, error);
+        status = rkv_identity_read(config->data_dir, &made->identity, error);
     if (status != RKV_OK) {
         rkv_member_close(made);
         return status;
     }
     made->boot |= 1;
-    rkv_server_clock_step(made->papers.skew_ms);
+    rkv_server_clock_step(made->identity.skew_ms);
     *member = made;
     return RKV_OK;
 }
 
 struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
 {
-    return (struct rkv_disk_sharing){.backlog_bytes = member->config->backlog_size,
+    return (struct rkv_disk_sharing){.backlog_bytes = member->settings->backlog_size,
                                      .context = member,
                                      .screen = screen,
                                      .moved = moved,
@@ -111,18 +111,20 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
     member->disk = disk;
     member->engine = engine;
     member->has_keys = rkv_disk_keys(disk) > 0;
-    struct rkv_duty_options duty = {member->config, member->address, disk, engine, alert, member};
+    struct rkv_repl_worker_options worker = {member->settings, member->address, disk,
+                                             engine,           alert,           member};
     /* Again, now that the directory is locked against whoever wrote them. */
-    enum rkv_status status = rkv_papers_read(member->config->data_dir, &member->papers, error);
+    enum rkv_status status =
+        rkv_identity_read(member->settings->data_dir, &member->identity, error);
     if (status == RKV_OK)
-        status = rkv_roster_open(disk, alert, member, &member->roster, error);
-    return status == RKV_OK ? rkv_duty_open(&duty, &member->duty, error) : status;
+        status = rkv_progress_open(disk, alert, member, &member->progress, error);
+    return status == RKV_OK ? rkv_repl_worker_open(&worker, &member->worker, error) : status;
 }
 
 enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error)
 {
     rkv_report(RKV_INFO, "a member of the cluster \"%s\", known as %s",
-               member->config->cluster_name, member->address);
+               member->settings->cluster_name, member->address);
     return rkv_thread_start(&member->thread, "rkv-member", rkv_member_run, member, error);
 }
 
@@ -149,22 +151,22 @@ void rkv_member_retire(struct rkv_member *member)
 
     /* Writes that have begun get their answers, if the replicas are there. */
     member->authority.until_ns = 0;
-    rkv_duty_assign(member->duty, NULL);
+    rkv_repl_worker_assign(member->worker, NULL);
     await_commit(member->disk, rkv_now_ns() + FINISH_MS_MAX * RKV_NS_PER_MS);
     rkv_stand_down(member);
     struct rkv_error error;
     if (rkv_registry_withdraw(member->registry, rkv_etcd_timeout_ms(member), &error) != RKV_OK)
         rkv_report(RKV_WARNING, "etcd was not told of the shutdown: %s", error.text);
     await_commit(member->disk, UINT64_MAX);
-    rkv_duty_stop(member->duty);
+    rkv_repl_worker_stop(member->worker);
 }
 
 void rkv_member_close(struct rkv_member *member)
 {
     if (!member)
         return;
-    rkv_duty_close(member->duty);
-    rkv_roster_close(member->roster);
+    rkv_repl_worker_close(member->worker);
+    rkv_progress_close(member->progress);
     rkv_admin_close(member->admin);
     rkv_registry_close(member->registry);
     free(member);
@@ -198,7 +200,7 @@ uint32_t rkv_member_lease_ms(struct rkv_member *member, uint32_t *epoch)
     *epoch = member->membership.map.epoch;
     rkv_unlock(&member->mutex);
     uint64_t left_ns = until_ns - rkv_min(until_ns, rkv_now_ns());
-    return (uint32_t)((left_ns - left_ns / RKV_DRIFT_PARTS) / RKV_NS_PER_MS);
+    return (uint32_t)((left_ns - left_ns / RKV_LEASE_DRIFT_PARTS) / RKV_NS_PER_MS);
 }
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member)
@@ -206,9 +208,9 @@ struct rkv_admin *rkv_member_admin(const struct rkv_member *member)
     return member->admin;
 }
 
-struct rkv_roster *rkv_member_roster(const struct rkv_member *member)
+struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member)
 {
-    return member->roster;
+    return member->progress;
 }
 
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
@@ -225,7 +227,7 @@ size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
     rkv_member_find_trouble(member, &trouble);
     char escaped[RKV_ERROR_BYTES];
     rkv_escape(escaped, sizeof escaped, (struct rkv_bytes){trouble.text, strlen(trouble.text)});
-    struct rkv_progress progress = rkv_duty_progress(member->duty);
+    struct rkv_repl_report progress = rkv_repl_worker_report(member->worker);
     struct rkv_positions positions = rkv_disk_positions(member->disk);
     return rkv_format(out, capacity,
                       "cluster_address %s\ncluster_role %s\ncluster_state %s\ncluster_epoch %u\n"

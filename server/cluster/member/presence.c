@@ -9,35 +9,35 @@
 #define FIGURES_MS 300000
 #define KEYS_PARTS 16 /* a count that is out by one part in this is told as progress is */
 
-static const char *state_of(const struct rkv_member *member, const struct rkv_progress *progress)
+static const char *state_of(const struct rkv_member *member, const struct rkv_repl_report *progress)
 {
     if (rkv_disk_has_failed(member->disk))
         return "failed";
-    if (!member->crew)
+    if (!member->group)
         return member->stranger ? "stranger" : "spare";
-    if (member->reign.term)
-        return member->reign.serving ? "serving" : "taking-over";
+    if (member->primary.term)
+        return member->primary.serving ? "serving" : "taking-over";
     if (!progress->connected)
         return "waiting";
     if (progress->copying)
         return "copying";
-    return member->crew->seats[member->seat].boot == member->boot ? "following" : "catching-up";
+    return member->group->replicas[member->self].boot == member->boot ? "following" : "catching-up";
 }
 
 static void describe(struct rkv_member *member, struct rkv_presence *presence)
 {
-    struct rkv_progress progress = rkv_duty_progress(member->duty);
-    const struct rkv_crew *crew = member->crew;
+    struct rkv_repl_report progress = rkv_repl_worker_report(member->worker);
+    const struct rkv_replica_group *group = member->group;
     const char *state = state_of(member, &progress);
-    *presence = (struct rkv_presence){.resp_port = (uint16_t)member->config->resp_port,
+    *presence = (struct rkv_presence){.resp_port = (uint16_t)member->settings->resp_port,
                                       .boot = member->boot,
                                       .stranger = member->stranger,
-                                      .min_copies = (unsigned)member->config->min_copies,
+                                      .min_copies = (unsigned)member->settings->min_copies,
                                       .keys = rkv_disk_keys(member->disk),
                                       .version = rkv_disk_positions(member->disk).version};
     /* The disk's count is as old as its last checkpoint. */
     uint64_t in_memory;
-    if (member->reign.serving && rkv_engine_count_keys(member->engine, &in_memory))
+    if (member->primary.serving && rkv_engine_count_keys(member->engine, &in_memory))
         presence->keys = in_memory;
     presence->whole = presence->version || !(presence->keys || progress.snapshots);
     if (progress.connected && progress.copying) {
@@ -50,37 +50,37 @@ static void describe(struct rkv_member *member, struct rkv_presence *presence)
                *member->trouble.text ? member->trouble.text : progress.fault.text);
 
     rkv_lock(&member->mutex);
-    member->standing.role = !crew                ? RKV_ROLE_SPARE
-                            : member->reign.term ? RKV_ROLE_PRIMARY
-                                                 : RKV_ROLE_REPLICA;
+    member->standing.role = !group                 ? RKV_ROLE_SPARE
+                            : member->primary.term ? RKV_ROLE_PRIMARY
+                                                   : RKV_ROLE_REPLICA;
     member->standing.state = state;
     member->standing.reaches_etcd = true;
-    member->standing.fresh_until_ns = member->reading.asked_ns + rkv_lease_ns(member);
-    member->standing.term = crew ? crew->term : 0;
-    member->standing.copies = crew ? rkv_crew_copies(crew) : 0;
-    member->standing.copies_required = member->reign.term ? member->authority.required : 0;
+    member->standing.fresh_until_ns = member->view.asked_ns + rkv_lease_ns(member);
+    member->standing.term = group ? group->term : 0;
+    member->standing.copies = group ? rkv_group_copies(group) : 0;
+    member->standing.copies_required = member->primary.term ? member->authority.required : 0;
     rkv_unlock(&member->mutex);
 }
 
 /* Then its version is the one sign of progress, for a kvctl that waits. */
 static bool works_uncounted(const struct rkv_member *member, const struct rkv_presence *now)
 {
-    const struct rkv_move *move = &member->reading.charter.move;
+    const struct rkv_move *move = &member->view.config.move;
     uint32_t deleter = move->phase == RKV_MOVE_CLEANING  ? move->from
                        : move->phase == RKV_MOVE_UNDOING ? move->to
                                                          : 0;
     return strcmp(now->state, "catching-up") == 0 ||
-           (member->reign.serving && member->reign.crew == deleter);
+           (member->primary.serving && member->primary.group == deleter);
 }
 
 static bool is_news(const struct rkv_member *member, const struct rkv_presence *now)
 {
-    const struct rkv_herald *herald = &member->herald;
-    const struct rkv_presence *said = &herald->said;
-    uint64_t age_ms = (rkv_now_ns() - herald->said_ns) / RKV_NS_PER_MS;
+    const struct rkv_announcer *announcer = &member->announcer;
+    const struct rkv_presence *said = &announcer->said;
+    uint64_t age_ms = (rkv_now_ns() - announcer->said_ns) / RKV_NS_PER_MS;
     if (strcmp(now->state, said->state) != 0 || now->whole != said->whole)
         return true;
-    if (now->version != said->version && herald->urgent)
+    if (now->version != said->version && announcer->urgent)
         return true;
     uint64_t keys_gap = rkv_max(now->keys, said->keys) - rkv_min(now->keys, said->keys);
     if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0 ||
@@ -92,7 +92,7 @@ static bool is_news(const struct rkv_member *member, const struct rkv_presence *
 
 void rkv_keep_presence(struct rkv_member *member)
 {
-    struct rkv_herald *herald = &member->herald;
+    struct rkv_announcer *announcer = &member->announcer;
     struct rkv_presence presence;
     struct rkv_error error;
     describe(member, &presence);
@@ -103,22 +103,22 @@ void rkv_keep_presence(struct rkv_member *member)
     uint64_t now_ns = rkv_now_ns();
 
     enum rkv_status status = RKV_OK;
-    if (herald->since_ns &&
-        now_ns >= herald->renewed_ns + ttl_s * RKV_NS_PER_S / RENEWALS_PER_TTL) {
+    if (announcer->since_ns &&
+        now_ns >= announcer->renewed_ns + ttl_s * RKV_NS_PER_S / RENEWALS_PER_TTL) {
         status = rkv_registry_renew(member->registry, rkv_etcd_timeout_ms(member), &error);
         if (status == RKV_OK)
-            herald->renewed_ns = now_ns;
+            announcer->renewed_ns = now_ns;
         if (status == RKV_NOT_FOUND)
-            herald->since_ns = 0;
+            announcer->since_ns = 0;
     }
-    if (!herald->since_ns || ttl_s != herald->ttl_s || is_news(member, &presence)) {
+    if (!announcer->since_ns || ttl_s != announcer->ttl_s || is_news(member, &presence)) {
         status = rkv_registry_announce(member->registry, &presence, ttl_s,
                                        rkv_etcd_timeout_ms(member), &error);
         if (status == RKV_OK) {
-            herald->said = presence;
-            herald->said_ns = now_ns;
-            herald->ttl_s = ttl_s;
-            herald->since_ns = herald->since_ns ? herald->since_ns : rkv_now_ns();
+            announcer->said = presence;
+            announcer->said_ns = now_ns;
+            announcer->ttl_s = ttl_s;
+            announcer->since_ns = announcer->since_ns ? announcer->since_ns : rkv_now_ns();
         }
     }
     if (status != RKV_OK) {

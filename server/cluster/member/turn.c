@@ -9,18 +9,18 @@
 #define TURN_MS_MIN 5 /* however often it is alerted */
 #define OUTAGE_REPORT_NS (10 * RKV_NS_PER_S)
 
-struct rkv_crew *rkv_member_draft(struct rkv_member *member)
+struct rkv_replica_group *rkv_member_draft(struct rkv_member *member)
 {
-    member->draft = member->reading.charter;
-    return rkv_charter_crew(&member->draft, member->crew->id);
+    member->draft = member->view.config;
+    return rkv_cluster_group(&member->draft, member->group->id);
 }
 
 bool rkv_member_swap(struct rkv_member *member)
 {
     struct rkv_error error;
-    bool repeated = member->doubted == member->reading.revision;
-    member->doubted = member->reading.revision;
-    enum rkv_status status = rkv_registry_swap(member->registry, &member->reading, &member->draft,
+    bool repeated = member->doubted == member->view.revision;
+    member->doubted = member->view.revision;
+    enum rkv_status status = rkv_registry_swap(member->registry, &member->view, &member->draft,
                                                rkv_etcd_timeout_ms(member), &error);
     if (status != RKV_OK && status != RKV_CONDITION_FAILED) {
         rkv_fail(&member->trouble, status, "etcd has not taken a change: %s", error.text);
@@ -31,66 +31,66 @@ bool rkv_member_swap(struct rkv_member *member)
     return status == RKV_OK;
 }
 
-void rkv_member_aim(struct rkv_member *member, enum rkv_chore_kind kind,
-                    const struct rkv_crew *source)
+void rkv_member_aim(struct rkv_member *member, enum rkv_repl_job_kind kind,
+                    const struct rkv_replica_group *source)
 {
-    struct rkv_chore *chore = &member->chore;
-    const struct rkv_charter *charter = &member->reading.charter;
-    memset(chore, 0, sizeof *chore);
-    chore->kind = kind;
-    chore->lease_ms = charter->lease_ms;
+    struct rkv_repl_job *job = &member->job;
+    const struct rkv_cluster_config *config = &member->view.config;
+    memset(job, 0, sizeof *job);
+    job->kind = kind;
+    job->lease_ms = config->lease_ms;
     if (!source)
         return;
-    chore->follow = (struct rkv_follow){.cluster = charter->cluster,
-                                        .term = source->term,
-                                        .boot = member->boot,
-                                        .crew = source->id};
-    const char *address = source->seats[source->primary].address;
-    memcpy(chore->source, address, strlen(address));
+    job->follow = (struct rkv_follow){.cluster = config->cluster,
+                                      .term = source->term,
+                                      .boot = member->boot,
+                                      .group = source->id};
+    const char *address = source->replicas[source->primary].address;
+    memcpy(job->source, address, strlen(address));
 }
 
-static bool is_watched(const struct rkv_member *member, const struct rkv_crew *crew)
+static bool is_watched(const struct rkv_member *member, const struct rkv_replica_group *group)
 {
-    bool same = crew->count == member->watched.count;
-    for (unsigned i = 0; same && i < crew->count; i++)
-        same = strcasecmp(crew->seats[i].address, member->watched.seats[i].address) == 0;
+    bool same = group->count == member->watched.count;
+    for (unsigned i = 0; same && i < group->count; i++)
+        same = strcasecmp(group->replicas[i].address, member->watched.replicas[i].address) == 0;
     return same;
 }
 
-/* The charter, with the presences of this server's crew as of the same moment. */
+/* The cluster config, with the presences of this server's replica group as of the same moment. */
 static enum rkv_status read_etcd(struct rkv_member *member, struct rkv_error *error)
 {
     for (;;) {
         const char *addresses[RKV_COPIES_MAX] = {member->address};
         for (unsigned i = 0; i < member->watched.count; i++)
-            addresses[i] = member->watched.seats[i].address;
+            addresses[i] = member->watched.replicas[i].address;
         enum rkv_status status = rkv_registry_read(
             member->registry, addresses, (unsigned)rkv_max(member->watched.count, 1),
-            rkv_etcd_timeout_ms(member), &member->reading, error);
+            rkv_etcd_timeout_ms(member), &member->view, error);
         if (status != RKV_OK)
             return status;
-        const struct rkv_crew *crew =
-            member->reading.revision
-                ? rkv_charter_crew_of(&member->reading.charter, member->address, NULL)
+        const struct rkv_replica_group *group =
+            member->view.revision
+                ? rkv_cluster_group_of(&member->view.config, member->address, NULL)
                 : NULL;
-        if (!crew)
+        if (!group)
             member->watched.count = 0;
-        if (!crew || is_watched(member, crew))
+        if (!group || is_watched(member, group))
             return RKV_OK;
-        member->watched = *crew;
+        member->watched = *group;
     }
 }
 
 static void act(struct rkv_member *member)
 {
-    const struct rkv_presence *own = rkv_reading_presence(&member->reading, member->address);
+    const struct rkv_presence *own = rkv_cluster_presence(&member->view, member->address);
     if (!own || own->boot != member->boot)
-        member->herald.since_ns = 0;
-    rkv_find_seat(member);
-    const struct rkv_crew *crew = member->crew;
-    bool leads =
-        crew && member->seat == crew->primary && crew->seats[member->seat].boot == member->boot;
-    if (!leads || member->reign.crew != crew->id || member->reign.term != crew->term)
+        member->announcer.since_ns = 0;
+    rkv_find_placement(member);
+    const struct rkv_replica_group *group = member->group;
+    bool leads = group && member->self == group->primary &&
+                 group->replicas[member->self].boot == member->boot;
+    if (!leads || member->primary.group != group->id || member->primary.term != group->term)
         rkv_resign(member);
     if (leads) {
         member->vacant_ns = 0;
@@ -98,10 +98,10 @@ static void act(struct rkv_member *member)
         return;
     }
     rkv_publish(member);
-    if (crew)
+    if (group)
         rkv_follow_or_claim(member);
     else
-        rkv_duty_assign(member->duty, NULL);
+        rkv_repl_worker_assign(member->worker, NULL);
 }
 
 static void report_trouble(struct rkv_member *member)
@@ -117,10 +117,10 @@ static void show_standing(struct rkv_member *member, bool reached)
 {
     struct rkv_standing *standing = &member->standing;
     struct rkv_error trouble =
-        *member->trouble.text ? member->trouble : rkv_duty_progress(member->duty).fault;
+        *member->trouble.text ? member->trouble : rkv_repl_worker_report(member->worker).fault;
     rkv_lock(&member->mutex);
     standing->reaches_etcd = reached;
-    standing->registered = member->herald.since_ns;
+    standing->registered = member->announcer.since_ns;
     standing->trouble = trouble;
     standing->etcd_fault = member->etcd_fault;
     rkv_unlock(&member->mutex);

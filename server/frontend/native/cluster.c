@@ -3,7 +3,7 @@
 #include "server/frontend/native/internal.h"
 
 struct order {
-    struct rkv_order order;
+    struct rkv_admin_request order;
     struct rkv_call *call;
 };
 
@@ -46,7 +46,7 @@ struct rkv_member *rkv_call_need_member(struct rkv_call *call)
 static void answer_order(struct rkv_task *task)
 {
     struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
-    const struct rkv_order *order = &((struct order *)call->memory)->order;
+    const struct rkv_admin_request *order = &((struct order *)call->memory)->order;
     call->more_memory = order->answer;
     if (rkv_call_close_if_orphaned(call))
         return;
@@ -57,7 +57,7 @@ static void answer_order(struct rkv_task *task)
     rkv_connection_wake(call->connection);
 }
 
-static void end_order(struct rkv_order *order)
+static void end_order(struct rkv_admin_request *order)
 {
     struct rkv_call *call = RKV_CONTAINER(order, struct order, order)->call;
     rkv_worker_post(call->connection->desk->worker, &call->task);
@@ -73,9 +73,10 @@ enum rkv_status rkv_handle_cluster(struct rkv_call *call, const struct rkv_frame
     struct order *order = call->memory;
     struct rkv_bytes words = frame->data;
     enum rkv_status status;
-    if (words.size > RKV_ORDER_BYTES_MAX || (words.size && memchr(words.data, 0, words.size))) {
+    if (words.size > RKV_ADMIN_COMMAND_BYTES_MAX ||
+        (words.size && memchr(words.data, 0, words.size))) {
         status = rkv_fail(&call->request.error, RKV_INVALID, "a command is text of up to %d bytes",
-                          RKV_ORDER_BYTES_MAX);
+                          RKV_ADMIN_COMMAND_BYTES_MAX);
     } else {
         rkv_copy(order->order.command, words);
         order->order.may_change = call->connection->access == RKV_ACCESS_WRITE;

@@ -3,7 +3,7 @@
 
 #include "common/base/clock.h"
 #include "server/frontend/native/internal.h"
-#include "server/replication/feed.h"
+#include "server/replication/sender.h"
 #include "server/runtime/report.h"
 
 /* What one turn may cost, so that a busy connection delays the others little. A frame counts as
@@ -115,8 +115,8 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
     connection->desk->service->connections--;
     rkv_list_remove(&connection->turn);
 
-    if (connection->feed)
-        rkv_feed_hang_up(connection->feed);
+    if (connection->sender)
+        rkv_sender_hang_up(connection->sender);
     if (connection->upload.call)
         rkv_call_close(connection->upload.call);
     connection->upload.call = NULL;
@@ -147,7 +147,7 @@ void rkv_connection_wind_down(struct rkv_connection *connection)
 {
     struct rkv_link *link = connection->link;
     struct rkv_peer *peer = connection->peer;
-    if (!connection->greeted || connection->feed) {
+    if (!connection->greeted || connection->sender) {
         rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
         return;
     }
@@ -179,7 +179,7 @@ void rkv_connection_reap(struct rkv_connection *connection)
     if (connection->peer || connection->calls)
         return;
     rkv_list_remove(&connection->node);
-    rkv_feed_close(connection->feed);
+    rkv_sender_close(connection->sender);
     free(connection);
 }
 
@@ -267,8 +267,8 @@ void rkv_connection_serve(struct rkv_connection *connection)
          cost += bytes + FRAME_COST) {
         status = move_frame(connection, &bytes, &error);
         connection->moved_bytes += bytes;
-        if (connection->feed && bytes)
-            rkv_feed_hear(connection->feed);
+        if (connection->sender && bytes)
+            rkv_sender_hear(connection->sender);
     }
     if (status == RKV_OK)
         status = end_turn(connection, &unblocked, &error);

@@ -12,14 +12,14 @@ enum rkv_status rkv_handle_follow(struct rkv_call *call, const struct rkv_frame 
                                   struct rkv_error *error)
 {
     struct rkv_connection *connection = call->connection;
-    if (connection->feed)
+    if (connection->sender)
         return rkv_fail(error, RKV_PROTOCOL, "a connection may follow only once");
     struct rkv_member *member = rkv_call_need_member(call);
     if (!member)
         return RKV_OK;
     enum rkv_status status =
-        rkv_feed_open(rkv_member_roster(member), connection->desk->service->options.disk,
-                      frame->data, &connection->feed, &call->request.error);
+        rkv_sender_open(rkv_member_progress(member), connection->desk->service->options.disk,
+                        frame->data, &connection->sender, &call->request.error);
     call->reply.number = (int64_t)rkv_server_ms();
     if (status == RKV_OK)
         rkv_call_reply(call, (struct rkv_bytes){0});
@@ -33,7 +33,7 @@ static void step(struct rkv_task *task)
     struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
     struct rkv_connection *connection = call->connection;
     struct rkv_fetch *fetch = &((struct fetch *)call->memory)->fetch;
-    if (!rkv_feed_step(connection->feed, fetch))
+    if (!rkv_sender_step(connection->sender, fetch))
         return;
     connection->fetching = false;
     call->more_memory = fetch->memory;
@@ -57,7 +57,7 @@ enum rkv_status rkv_handle_fetch(struct rkv_call *call, const struct rkv_frame *
                                  struct rkv_error *error)
 {
     struct rkv_connection *connection = call->connection;
-    if (!connection->feed || connection->fetching || frame->key.size > RKV_KEY_BYTES_MAX)
+    if (!connection->sender || connection->fetching || frame->key.size > RKV_KEY_BYTES_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "a fetch came out of turn, or with too long a key");
     if (!rkv_call_allocate(call, sizeof(struct fetch)))
         return RKV_OK;
@@ -77,7 +77,7 @@ enum rkv_status rkv_handle_fetch(struct rkv_call *call, const struct rkv_frame *
 enum rkv_status rkv_take_ack(struct rkv_connection *connection, const struct rkv_frame *frame,
                              struct rkv_error *error)
 {
-    if (!connection->feed)
+    if (!connection->sender)
         return rkv_fail(error, RKV_PROTOCOL, "an acknowledgement came from no follower");
-    return rkv_feed_acknowledge(connection->feed, frame->header.version, error);
+    return rkv_sender_acknowledge(connection->sender, frame->header.version, error);
 }

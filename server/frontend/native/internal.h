@@ -98,7 +98,7 @@ struct rkv_connection {
     uint64_t answered_ns;  /* while the server stops: when its last reply was ready */
     struct rkv_list local; /* in the service's local_connections, if it has read_counts */
     const struct rkv_read_counts *read_counts;
-    struct rkv_feed *feed; /* if it is another server's, which copies from this one */
+    struct rkv_sender *sender; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
     struct rkv_list replies;
     unsigned calls, gets;

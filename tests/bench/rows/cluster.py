@@ -38,8 +38,10 @@ class Shard:
 
     def primary(self) -> Server:
         status = json.loads(next(iter(self.members.values())).ctl("cluster", "status", "--json"))
-        seats = status["shards"][0]["members"]
-        return self.members[next(seat["address"] for seat in seats if seat["role"] == "primary")]
+        entries = status["shards"][0]["members"]
+        return self.members[
+            next(entry["address"] for entry in entries if entry["role"] == "primary")
+        ]
 
 
 def durable(folder: Path) -> dict[str, object]:
@@ -79,10 +81,10 @@ def shard(setting: Setting, replicas: int, **options: object) -> Iterator[Shard]
 def failover_gap(setting: Setting) -> Samples:
     def gap_s() -> float:
         # Two replicas, since the new primary needs a second copy of the write.
-        with shard(setting, 2) as crew:
-            primary = crew.primary()
+        with shard(setting, 2) as group:
+            primary = group.primary()
             primary.load(setting.size(100_000, 1000))
-            put = (BIN / "kvctl", "-s", f"tcp://{','.join(crew.members)}", "put", "key", "value")
+            put = (BIN / "kvctl", "-s", f"tcp://{','.join(group.members)}", "put", "key", "value")
             run(*put)
             died = time.monotonic()
             kill(primary.pid, SIGKILL)
@@ -100,10 +102,10 @@ def leased_get(setting: Setting) -> Samples:
     if setting.rdma_address:
         keys = 2000
     with (
-        shard(setting, 1) as crew,
+        shard(setting, 1) as group,
         kvserver(setting.rdma_address, **durable(setting.folder)) as single,
     ):
-        member = crew.primary()
+        member = group.primary()
         for server in (member, single):
             server.load(keys)
 

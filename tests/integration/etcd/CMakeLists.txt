@@ -1,2 +1,2 @@
 add_executable(registry_puppet registry_puppet.c)
-target_link_libraries(registry_puppet PRIVATE rkv_charter rkv_common)
+target_link_libraries(registry_puppet PRIVATE rkv_cluster_config rkv_common)

@@ -2,7 +2,7 @@
  * says. Each answer is a line with the status, and then the result or the error.
  *
  *     read TIMEOUT_MS [ADDRESS...]     gives the revision, the era and the presences
- *     swap TIMEOUT_MS                  of the latest reading, with the next era
+ *     swap TIMEOUT_MS                  of the latest view, with the next era
  *     announce TIMEOUT_MS ADDRESS TTL_S STATE
  *     renew TIMEOUT_MS
  *     withdraw TIMEOUT_MS
@@ -15,12 +15,12 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/cluster/admin.h"
+#include "server/cluster/admin/admin.h"
 
 #define WORDS_MAX 256
 
 static struct rkv_registry *registry;
-static struct rkv_reading reading;
+static struct rkv_cluster_view view;
 static struct rkv_error error;
 static char result[65536];
 static sem_t finished;
@@ -36,19 +36,19 @@ static enum rkv_status read_some(const char *const *addresses, unsigned count, u
 {
     uint64_t began_ns = rkv_now_ns();
     enum rkv_status status =
-        rkv_registry_read(registry, count ? addresses : NULL, count, timeout_ms, &reading, &error);
-    RKV_ASSERT((reading.asked_ns >= began_ns) == (status == RKV_OK));
-    size_t used = rkv_format(result, sizeof result, "%" PRId64 " %" PRIu64, reading.revision,
-                             reading.charter.era);
-    for (unsigned i = 0; i < reading.count; i++)
-        used += rkv_format(result + used, sizeof result - used, " %s=%s",
-                           reading.presences[i].address, reading.presences[i].state);
+        rkv_registry_read(registry, count ? addresses : NULL, count, timeout_ms, &view, &error);
+    RKV_ASSERT((view.asked_ns >= began_ns) == (status == RKV_OK));
+    size_t used =
+        rkv_format(result, sizeof result, "%" PRId64 " %" PRIu64, view.revision, view.config.era);
+    for (unsigned i = 0; i < view.count; i++)
+        used += rkv_format(result + used, sizeof result - used, " %s=%s", view.presences[i].address,
+                           view.presences[i].state);
     return status;
 }
 
 static enum rkv_status call(char *line)
 {
-    static struct rkv_charter after;
+    static struct rkv_cluster_config after;
     const char *words[WORDS_MAX] = {0};
     unsigned count = 0;
     while (count < WORDS_MAX && (words[count] = strtok_r(line, " \n", &line)))
@@ -62,9 +62,9 @@ static enum rkv_status call(char *line)
     if (strcmp(words[0], "withdraw") == 0)
         return rkv_registry_withdraw(registry, timeout_ms, &error);
     if (strcmp(words[0], "swap") == 0) {
-        after = reading.charter;
+        after = view.config;
         after.era++;
-        return rkv_registry_swap(registry, &reading, &after, timeout_ms, &error);
+        return rkv_registry_swap(registry, &view, &after, timeout_ms, &error);
     }
     RKV_ASSERT(strcmp(words[0], "announce") == 0 && count == 5);
     struct rkv_presence presence = {.boot = 1, .whole = true};
@@ -73,7 +73,7 @@ static enum rkv_status call(char *line)
     return rkv_registry_announce(registry, &presence, number(words[3]), timeout_ms, &error);
 }
 
-static void finish(struct rkv_order *order)
+static void finish(struct rkv_admin_request *order)
 {
     (void)order;
     RKV_ASSERT(sem_post(&finished) == 0);
@@ -81,7 +81,7 @@ static void finish(struct rkv_order *order)
 
 static enum rkv_status give_order(struct rkv_admin *admin, const char *command, bool may_change)
 {
-    struct rkv_order order = {.may_change = may_change, .done = finish};
+    struct rkv_admin_request order = {.may_change = may_change, .done = finish};
     rkv_format(order.command, sizeof order.command, "%s", command);
     RKV_ASSERT(rkv_admin_start(admin, &order, &error) == RKV_OK);
     while (sem_wait(&finished) != 0)
@@ -110,7 +110,7 @@ int main(int argc, char **argv)
     answer(status);
     /* Even after a failure: the harness sends SIGCONT before it ends the input, and that would hang
      * a leak check that was under way. */
-    for (char line[RKV_ORDER_BYTES_MAX]; fgets(line, sizeof line, stdin);) {
+    for (char line[RKV_ADMIN_COMMAND_BYTES_MAX]; fgets(line, sizeof line, stdin);) {
         RKV_ASSERT(status == RKV_OK);
         bool orders = strncmp(line, "order ", 6) == 0, looks = strncmp(line, "look ", 5) == 0;
         answer(orders || looks ? give_order(admin, line + 5, orders) : call(line));

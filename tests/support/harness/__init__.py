@@ -1,7 +1,7 @@
 """Real servers and clients, for black-box tests and torture campaigns."""
 
 from .client import Client, Flag, Kind, RkvError, Status, eventually, failure
-from .cluster import Cluster, Member, seat_of
+from .cluster import Cluster, Member, entry_of
 from .etcd import Etcd
 from .guests import Guests
 from .network import Namespaces, Network
@@ -30,6 +30,6 @@ __all__ = [
     "program",
     "rdma_address",
     "run",
-    "seat_of",
+    "entry_of",
     "wait_until",
 ]

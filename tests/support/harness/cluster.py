@@ -103,7 +103,7 @@ class Cluster:
     def await_registered(self) -> None:
         """Until etcd has a presence of each running member."""
         self.await_status(
-            lambda status: all(seat_of(status, m).get("alive") for m in self.members if m.process),
+            lambda status: all(entry_of(status, m).get("alive") for m in self.members if m.process),
             "the members have registered",
         )
 
@@ -182,13 +182,13 @@ class Cluster:
         no other one as a primary."""
 
         def is_whole(status: Report) -> bool:
-            for seat in (seat for shard in status["shards"] for seat in shard["members"]):
-                member = self.member(seat["address"])
+            for entry in (entry for shard in status["shards"] for entry in shard["members"]):
+                member = self.member(entry["address"])
                 if member.process and not member.frozen:
-                    steady = seat["state"] in ("serving", "following")
-                    if not (seat["alive"] and seat["in_sync"] and steady):
+                    steady = entry["state"] in ("serving", "following")
+                    if not (entry["alive"] and entry["in_sync"] and steady):
                         return False
-                elif seat["role"] == "primary":
+                elif entry["role"] == "primary":
                     return False
             return bool(status["settled"])
 
@@ -199,25 +199,25 @@ class Cluster:
     def member(self, address: str) -> Member:
         return next(member for member in self.members if member.address == address)
 
-    def crew(self, shard: int = 0, status: Report | None = None) -> list[Member]:
+    def replica_group(self, shard: int = 0, status: Report | None = None) -> list[Member]:
         """The primary, and then its replicas."""
-        seats = (status or self.status())["shards"][shard]["members"]
-        ordered = sorted(seats, key=lambda seat: bool(seat["role"] != "primary"))
-        return [self.member(seat["address"]) for seat in ordered]
+        entries = (status or self.status())["shards"][shard]["members"]
+        ordered = sorted(entries, key=lambda entry: bool(entry["role"] != "primary"))
+        return [self.member(entry["address"]) for entry in ordered]
 
     def primary(self, shard: int = 0) -> Member:
-        return self.crew(shard)[0]
+        return self.replica_group(shard)[0]
 
-    def await_seat(self, member: Member, **fields: object) -> Report:
-        """Until the status shows it so: await_seat(replica, role="primary", state="serving")."""
+    def await_entry(self, member: Member, **fields: object) -> Report:
+        """Until the status shows it so: await_entry(replica, role="primary", state="serving")."""
         status = self.await_status(
-            lambda status: fields.items() <= seat_of(status, member).items(),
+            lambda status: fields.items() <= entry_of(status, member).items(),
             f"{member} has {fields}",
         )
-        return seat_of(status, member)
+        return entry_of(status, member)
 
 
-def seat_of(status: Report, member: Member) -> Report:
+def entry_of(status: Report, member: Member) -> Report:
     """Empty if the status does not name it."""
-    seats = [seat for shard in status["shards"] for seat in shard["members"]] + status["spares"]
-    return next((seat for seat in seats if seat["address"] == member.address), {})
+    entries = [entry for shard in status["shards"] for entry in shard["members"]] + status["spares"]
+    return next((entry for entry in entries if entry["address"] == member.address), {})

@@ -124,7 +124,7 @@ class Nemesis:
             self._takeover_s * chance.choice([0.15, 0.6, 1, 1.3, 1.3]) * chance.uniform(0.8, 1.2)
         )
         shard = chance.randrange(len(self._status["shards"]))
-        crew = self.cluster.crew(shard, self._status)
+        group = self.cluster.replica_group(shard, self._status)
 
         if whom in ("slots", "source", "target"):
             return self._plan_move(name, delay_s, hold_s)
@@ -132,13 +132,13 @@ class Nemesis:
             cut = partial(self._cut, what, self.network.hosts[1], None, hold_s)
             return Fault(name, "2", delay_s, cut)
         if whom == "shard":
-            order = chance.sample(crew, len(crew))
+            order = chance.sample(group, len(group))
             kill = partial(self._kill, order, hold_s)
-            return Fault(name, str(order), delay_s, kill) if self._claim(*crew) else None
+            return Fault(name, str(order), delay_s, kill) if self._claim(*group) else None
 
         victims: dict[str, Sequence[Victim]] = {
-            "primary": crew[:1],
-            "replica": crew[1:],
+            "primary": group[:1],
+            "replica": group[1:],
             "etcd": self.cluster.etcd.members,
         }
         victim = chance.choice(victims[whom])
@@ -151,7 +151,7 @@ class Nemesis:
             assert isinstance(victim, Member)
             strike = partial(getattr(self, f"_{what}"), victim, hold_s)
         else:
-            others = {"disown": self.cluster.etcd.hosts, "split": [m.machine for m in crew]}
+            others = {"disown": self.cluster.etcd.hosts, "split": [m.machine for m in group]}
             strike = partial(self._cut, what, victim.machine, others.get(what), hold_s)
 
         if what == "wipe":
@@ -225,8 +225,8 @@ class Nemesis:
     def _lose_disk(self, victim: Member, shard: int) -> None:
         """Before the other faults begin, since they may leave the victim with the only copy."""
         victim.kill()
-        seats = self.cluster.status()["shards"][shard]["members"]
-        if any(seat["in_sync"] and seat["address"] != victim.address for seat in seats):
+        entries = self.cluster.status()["shards"][shard]["members"]
+        if any(entry["in_sync"] and entry["address"] != victim.address for entry in entries):
             victim.wipe()
             self.effects["disks lost"] += 1
 
@@ -248,4 +248,4 @@ class Nemesis:
 
 
 def primary_of(shard: Report) -> str:
-    return str(next(seat["address"] for seat in shard["members"] if seat["role"] == "primary"))
+    return str(next(entry["address"] for entry in shard["members"] if entry["role"] == "primary"))

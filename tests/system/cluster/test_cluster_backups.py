@@ -51,7 +51,7 @@ def restore(serve):
 def test_keys_that_a_move_has_yet_to_delete_are_left_out(make_cluster, attach, restore):
     # The source keeps them for a lease.
     cluster = make_cluster(2, 1, lease_ms=60000)
-    source, its_replica = cluster.crew(1)
+    source, its_replica = cluster.replica_group(1)
     client = attach(cluster)
     moved, kept = fill(client, "a"), fill(client, "d")
     cluster.ctl("rebalance", "--slots", 15495, "--to", 1, "--no-wait")
@@ -89,7 +89,7 @@ def test_keys_that_a_move_has_half_copied_are_left_out(make_cluster, namespaces,
 
 def test_a_server_whose_keys_may_be_out_of_date_makes_no_backup(make_cluster, attach, restore):
     cluster = make_cluster(1, 2, lease_ms=500)
-    primary, behind, removed = cluster.crew()
+    primary, behind, removed = cluster.replica_group()
     attach(cluster).put("key", "value")
 
     def refusal(member):
@@ -98,14 +98,14 @@ def test_a_server_whose_keys_may_be_out_of_date_makes_no_backup(make_cluster, at
         return done.stderr
 
     cluster.ctl("remove", removed.address)
-    cluster.await_seat(removed, state="spare")
+    cluster.await_entry(removed, state="spare")
     assert "in no shard" in refusal(removed)
 
     behind.stop()
-    cluster.await_seat(behind, in_sync=False)
+    cluster.await_entry(behind, in_sync=False)
     primary.stop()
     behind.start()
-    cluster.await_seat(behind, alive=True)
+    cluster.await_entry(behind, alive=True)
     assert "not in sync" in refusal(behind)
 
     # A primary knows its slots without etcd, and that is when a backup is wanted most.

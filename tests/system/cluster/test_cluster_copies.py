@@ -23,7 +23,7 @@ def refusal(client, key):
 
 def test_no_acknowledged_write_is_lost_with_the_primarys_disk(make_cluster, attach):
     cluster = make_cluster(1, 1, lease_ms=500)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client = attach(cluster)
     client.put("key", "two copies")
     replica.stop()
@@ -38,8 +38,8 @@ def test_no_acknowledged_write_is_lost_with_the_primarys_disk(make_cluster, atta
     primary.kill()
     primary.wipe()
     replica.start()
-    cluster.await_seat(primary, alive=False)
-    cluster.await_seat(replica, alive=True)
+    cluster.await_entry(primary, alive=False)
+    cluster.await_entry(replica, alive=True)
     assert "shard 1 refuses writes" in cluster.ctl("failover", replica.address, "--force")
     assert eventually(client.get, "key") == b"two copies"
     refusal(client, "key")
@@ -51,7 +51,7 @@ def test_a_write_under_way_as_the_replica_is_lost_is_answered_but_not_acknowledg
     make_cluster, attach
 ):
     cluster = make_cluster(1, 1, lease_ms=10000)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     writer, reader = attach(cluster), attach(cluster, "local", primary)
     writer.put("key", "old")
     assert reader.get("key") == b"old"
@@ -89,11 +89,11 @@ def test_a_new_primary_takes_no_writes_alone_until_the_operator_accepts_one_copy
     make_cluster, attach
 ):
     cluster = make_cluster(1, 1, lease_ms=500)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client = attach(cluster)
     client.put("key", "two copies")
     primary.stop()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     assert eventually(client.get, "key") == b"two copies"
     refusal(client, "key")
     assert "--replicas 0" in cluster.try_ctl("remove", primary.address).stderr
@@ -103,7 +103,7 @@ def test_a_new_primary_takes_no_writes_alone_until_the_operator_accepts_one_copy
 
 def test_min_copies_1_takes_writes_without_the_replica(make_cluster, attach):
     cluster = make_cluster(1, 1, min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     replica.stop()
     await_alone(primary)
     attach(cluster).put("key", "one copy, by choice")
@@ -122,14 +122,14 @@ def test_writes_go_on_while_a_shard_gets_its_first_replica(make_cluster, attach)
     replica.thaw()
     cluster.settle()
     replica.stop()
-    cluster.await_seat(replica, in_sync=False)
+    cluster.await_entry(replica, in_sync=False)
     await_alone(primary)
     refusal(client, "key")
 
 
 def test_slots_do_not_move_to_a_shard_that_has_one_copy_in_sync(make_cluster, attach):
     cluster = make_cluster(2, 1, lease_ms=500)
-    target, its_replica = cluster.crew(0)
+    target, its_replica = cluster.replica_group(0)
     client = attach(cluster)
     client.fill("{a}key", 50, 100)  # slot 15495
     its_replica.stop()

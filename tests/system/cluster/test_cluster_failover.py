@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import Kind, Status, eventually, failure, seat_of, wait_until
+from harness import Kind, Status, entry_of, eventually, failure, wait_until
 from harness.histories import Actor, Histories
 
 
@@ -14,7 +14,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
     make_cluster, attach, one_sided
 ):
     cluster = make_cluster(1, 1, min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     old = {"changed": b"old", "deleted": b"old", "made": None}
     new = {"changed": b"new", "deleted": None, "made": b"new"}
     writer = attach(cluster)
@@ -32,7 +32,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
     mutants = {key: reader_of(key, "puppet_without_lease_check") for key in old}
 
     primary.freeze()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     writer = attach(cluster, "tcp", replica)
     writer.put("changed", "new")
     writer.put("made", "new")
@@ -46,7 +46,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
 
     primary.thaw()
     assert read(readers) == new
-    cluster.await_seat(primary, role="replica", in_sync=True)
+    cluster.await_entry(primary, role="replica", in_sync=True)
 
 
 def test_the_whole_cluster_is_killed_and_starts_again_in_any_order(make_cluster, make_etcd, folder):
@@ -85,18 +85,18 @@ def test_a_replica_with_an_empty_disk_is_never_promoted_before_it_has_caught_up(
 ):
     keys, size = 600, 20_000
     cluster = make_cluster(1, 1, network=namespaces, lease_ms=500)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client = attach(cluster)
     client.fill("key", keys, size)
 
     def stays_a_replica():
-        cluster.await_seat(primary, alive=False)
-        cluster.await_seat(replica, alive=True)
+        cluster.await_entry(primary, alive=False)
+        cluster.await_entry(replica, alive=True)
         assert cluster.try_ctl("failover", replica.address, "--no-wait").returncode
         client.set_timeout(1000)  # two leases: time enough for a takeover
         assert failure(client.get, "key0") in (Status.UNAVAILABLE, Status.TIMEOUT)
         client.set_timeout(60000)
-        assert seat_of(cluster.status(), replica)["role"] == "replica"
+        assert entry_of(cluster.status(), replica)["role"] == "replica"
 
     # etcd still lists it as in sync, since no primary is left to say otherwise.
     primary.kill()
@@ -118,7 +118,7 @@ def test_a_replica_with_an_empty_disk_is_never_promoted_before_it_has_caught_up(
     primary.start()
     cluster.settle()
     primary.kill()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     assert client.hits("key", keys, size) == keys
 
 
@@ -145,7 +145,7 @@ def test_without_etcd_service_stops_and_then_resumes_by_itself(make_cluster, att
 
 def test_writes_stop_below_min_copies_and_reads_go_on(make_cluster, attach):
     cluster = make_cluster(1, 2, lease_ms=500)
-    primary, first, second = cluster.crew()
+    primary, first, second = cluster.replica_group()
     client = attach(cluster)
     first.stop()
     eventually(client.put, "key", "two copies")
@@ -175,11 +175,11 @@ def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
     make_cluster, attach, size, way, other_way
 ):
     cluster = make_cluster(1, 1, lease_ms=500, backlog_size="16M", min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client, busy = attach(cluster), attach(cluster)
     client.fill("early", 200, 100)
     replica.stop()
-    cluster.await_seat(replica, in_sync=False)
+    cluster.await_entry(replica, in_sync=False)
     assert client.erase("early", 100) == 100
     client.fill("missed", 400, size, batch=8)
     client.fill("long", 3, 1_000_000)
@@ -195,7 +195,7 @@ def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
         assert total(cluster, f"replication_{other_way}") == before[other_way]
 
     primary.stop()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     assert client.hits("early", 100, 100) == 0
     assert client.hits("early", 100, 100, first=100) == 100
     assert client.hits("missed", 400, size, batch=8) == 400
@@ -209,7 +209,7 @@ def test_a_deposed_primary_drops_its_unacknowledged_tail(
     make_cluster, namespaces, attach, restarts
 ):
     cluster = make_cluster(1, 1, network=namespaces, lease_ms=1500, min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     clients = [attach(cluster) for _ in range(3)]
     for client in clients:
         client.put("changed", "old")
@@ -225,7 +225,7 @@ def test_a_deposed_primary_drops_its_unacknowledged_tail(
         if restarts:
             primary.kill()
         cluster.await_status(
-            lambda status: seat_of(status, replica)["role"] == "primary", "the replica takes over"
+            lambda status: entry_of(status, replica)["role"] == "primary", "the replica takes over"
         )
         client = attach(cluster, "tcp", replica)
         client.put("later", "new")
@@ -234,7 +234,7 @@ def test_a_deposed_primary_drops_its_unacknowledged_tail(
     cluster.settle()
 
     replica.stop()
-    cluster.await_seat(primary, role="primary", state="serving")
+    cluster.await_entry(primary, role="primary", state="serving")
     found = [client.get(key) for key in ("made", "changed", "deleted", "later")]
     assert found == [None, b"old", b"old", b"new"]
 
@@ -248,15 +248,15 @@ def test_a_replica_in_another_guest_copies_and_follows_over_rdma(make_cluster, g
     client = attach(cluster, "rdma", primary)
     for name, run in runs.items():
         client.fill(f"copied-{name}", *run)
-    cluster.await_seat(replica, alive=True)
+    cluster.await_entry(replica, alive=True)
     cluster.ctl("add", "--to", cluster.status()["shards"][0]["id"], replica.address)
-    cluster.await_seat(replica, in_sync=True)
+    cluster.await_entry(replica, in_sync=True)
     assert replica.stats()["replication_transport"] == "rdma"
     for name, run in runs.items():
         client.fill(f"followed-{name}", *run)
 
     primary.kill()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     for name, (count, size) in runs.items():
         assert client.hits(f"copied-{name}", count, size) == count
         assert client.hits(f"followed-{name}", count, size) == count

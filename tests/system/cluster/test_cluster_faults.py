@@ -129,4 +129,4 @@ def test_faults_over_rdma_leave_every_history_linearizable(make_cluster, make_et
     faults = int(os.environ.get("RKV_RDMA_FAULTS", len(deck)))
     torment(cluster, "rdma", nemesis, actors, faults, 3, EFFECTS)
     for shard in range(2):
-        assert cluster.crew(shard)[1].stats()["replication_transport"] == "rdma"
+        assert cluster.replica_group(shard)[1].stats()["replication_transport"] == "rdma"

@@ -5,7 +5,7 @@ import re
 import urllib.error
 import urllib.request
 
-from harness import Etcd, free_port, kvctl, run, seat_of, wait_until
+from harness import Etcd, entry_of, free_port, kvctl, run, wait_until
 from harness.etcd import USER
 
 
@@ -75,8 +75,8 @@ def test_status_names_a_gateway_that_is_off(make_cluster, folder, cleanup):
 
 
 def require_unregistered(cluster, member, cause):
-    seat = cluster.await_seat(member, state="unregistered")
-    wait_until(lambda: cause in seat_of(cluster.status(), member)["trouble"], f"{seat} says why")
+    entry = cluster.await_entry(member, state="unregistered")
+    wait_until(lambda: cause in entry_of(cluster.status(), member)["trouble"], f"{entry} says why")
     status, text = said(cluster.url(), "cluster", "status", "--wait", "200ms")
     assert status == 1 and cause in text and "down" not in text
     assert re.search(rf"^FAIL +cluster .*{cause}", findings(cluster.url()), re.M)
@@ -84,7 +84,7 @@ def require_unregistered(cluster, member, cause):
 
 def test_status_names_a_full_etcd_and_calls_no_running_server_down(make_cluster):
     cluster = make_cluster(1, 1)
-    replica = cluster.crew()[1]
+    replica = cluster.replica_group()[1]
     cluster.etcd.kill()
     cluster.etcd.members[0].flags["quota-backend-bytes"] = 1
     cluster.etcd.start()
@@ -100,7 +100,7 @@ def test_status_names_a_full_etcd_and_calls_no_running_server_down(make_cluster)
 def test_status_names_a_user_that_may_not_write(make_cluster, make_etcd):
     etcd = make_etcd(auth=True)
     cluster = make_cluster(1, 1, etcd=etcd)
-    replica = cluster.crew()[1]
+    replica = cluster.replica_group()[1]
     replica.stop()
     etcd.ctl("role", "grant-permission", USER, "--prefix=true", "read", "/rdmakv/")
     replica.start()
@@ -109,17 +109,17 @@ def test_status_names_a_user_that_may_not_write(make_cluster, make_etcd):
 
 def test_status_names_a_server_that_etcd_refuses(make_cluster, make_etcd, folder):
     cluster = make_cluster(1, 1, etcd=make_etcd(auth=True))
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     replica.stop()
     (folder / "mistaken").write_text("mistaken\n")
     replica.options["etcd_password_file"] = folder / "mistaken"
     replica.start()
 
-    def seat():
-        return seat_of(cluster.try_status(primary), replica)
+    def entry():
+        return entry_of(cluster.try_status(primary), replica)
 
-    wait_until(lambda: "authentication failed" in seat()["trouble"], "it names the cause")
-    assert seat()["state"] == "unregistered"
+    wait_until(lambda: "authentication failed" in entry()["trouble"], "it names the cause")
+    assert entry()["state"] == "unregistered"
 
 
 def test_a_replica_is_not_ready_while_it_copies(make_cluster, namespaces, attach):
@@ -137,7 +137,7 @@ def test_a_replica_is_not_ready_while_it_copies(make_cluster, namespaces, attach
     with namespaces.rationed(3 << 20, primary.machine, replica.machine) as is_spent:
         cluster.ctl("add", "--to", 1, replica.address, "--no-wait")
         wait_until(is_spent, "half of the copy has arrived")
-        cluster.await_seat(replica, state="copying")
+        cluster.await_entry(replica, state="copying")
         assert re.match(r"503 .*still copying", readiness())
     cluster.settle()
     assert readiness().startswith("200 ")
@@ -145,9 +145,9 @@ def test_a_replica_is_not_ready_while_it_copies(make_cluster, namespaces, attach
 
 def test_a_wait_for_the_status_fails_while_a_replica_is_down(make_cluster):
     cluster = make_cluster(1, 2)
-    _, replica, other = cluster.crew()
+    _, replica, other = cluster.replica_group()
     replica.stop()
-    cluster.await_seat(replica, alive=False, in_sync=False)
+    cluster.await_entry(replica, alive=False, in_sync=False)
     status, text = said(cluster.url(), "cluster", "status", "--wait", "300ms")
     assert status == 1 and f"degraded: the replica {replica} is down" in text
     assert re.search(rf"^FAIL +cluster .*{replica} is down", findings(cluster.url()), re.M)
@@ -158,23 +158,25 @@ def test_a_wait_for_the_status_fails_while_a_replica_is_down(make_cluster):
 
 def test_a_replica_that_has_a_whole_copy_is_not_said_to_be_copying(make_cluster):
     cluster = make_cluster(1, 1, lease_ms=10000)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     primary.kill()
-    status = cluster.await_status(lambda s: seat_of(s, replica)["trouble"], "it misses the primary")
-    assert seat_of(status, replica)["in_sync"]
-    assert f"the link to the primary {primary}" in seat_of(status, replica)["trouble"]
+    status = cluster.await_status(
+        lambda s: entry_of(s, replica)["trouble"], "it misses the primary"
+    )
+    assert entry_of(status, replica)["in_sync"]
+    assert f"the link to the primary {primary}" in entry_of(status, replica)["trouble"]
     assert "copying" not in json.dumps(status) + replica.log
 
 
 def test_what_etcd_holds_stays_text_in_a_terminal(make_cluster):
     cluster = make_cluster(1, 1)
-    replica = cluster.crew()[1]
+    replica = cluster.replica_group()[1]
     key = f"/rdmakv/default/servers/{replica.address}"
     presence = json.loads(cluster.etcd.ctl("get", "--print-value-only", key))
     replica.stop()
     presence.update(state="a\x1b[2J\u009b2J", trouble="b\nforged\r\x07\u009b2J\x7f")
     cluster.etcd.ctl("put", key, json.dumps(presence))
-    cluster.await_seat(replica, alive=True, in_sync=False)
+    cluster.await_entry(replica, alive=True, in_sync=False)
     status = ("cluster", "status")
     for words in (status, (*status, "--json"), (*status, "--wait", "200ms"), ("doctor",)):
         text = said(cluster.url(), *words)[1]

@@ -56,7 +56,7 @@ def test_service_returns_after_each_of_ten_link_drops_with_1_percent_loss(
     actors = [Actor("tcp", 300), Actor("tcp", 2000), Actor("tcp", 300, "reads")]
 
     def links():
-        primary, replica = cluster.crew()
+        primary, replica = cluster.replica_group()
         return [primary.machine, namespaces.here, replica.machine]
 
     drop_links(cluster, folder, actors, links, long_s=2, unplugs=True)
@@ -78,7 +78,7 @@ def test_service_returns_after_each_of_ten_rdma_link_drops_with_1_percent_loss(
     ]
 
     def primary_is_far():
-        if cluster.crew(0, cluster.settle())[0] is far:
+        if cluster.replica_group(0, cluster.settle())[0] is far:
             return True
         cluster.try_ctl("failover", far.address)
         return False
@@ -89,4 +89,4 @@ def test_service_returns_after_each_of_ten_rdma_link_drops_with_1_percent_loss(
         return [guests.peer]
 
     drop_links(cluster, folder, actors, links, long_s=6, unplugs=False)
-    assert cluster.crew()[1].stats()["replication_transport"] == "rdma"
+    assert cluster.replica_group()[1].stats()["replication_transport"] == "rdma"

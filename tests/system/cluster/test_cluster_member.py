@@ -13,7 +13,7 @@ from harness import PATIENCE_S, Kind, Status, eventually, failure, free_port, wa
 from harness.process import ROOT, program, run
 
 HOUR_MS = 3_600_000
-PAPERS = struct.Struct("<QQq16Q")
+IDENTITY = struct.Struct("<QQq16Q")
 FOLLOW = struct.Struct("<5QII")
 LOOSE, COMPLETE = 1, 2
 UNREACHED = {"etcd": "http://127.0.0.1:1", "durability": "sync"}
@@ -25,16 +25,16 @@ def summed(rest):
     return struct.pack("<Q", xxh3(rest, len(rest))) + rest
 
 
-def papers_of(member):
-    return list(PAPERS.unpack((member.data_dir / "CLUSTER").read_bytes()))
+def identity_of(member):
+    return list(IDENTITY.unpack((member.data_dir / "CLUSTER").read_bytes()))
 
 
 def start_with_clock_off(member, skew_ms):
     """The recorded skew is added to the host's clock, so this is a host whose clock is wrong."""
     member.stop()
-    fields = papers_of(member)
+    fields = identity_of(member)
     fields[2] = skew_ms
-    (member.data_dir / "CLUSTER").write_bytes(summed(PAPERS.pack(*fields)[8:]))
+    (member.data_dir / "CLUSTER").write_bytes(summed(IDENTITY.pack(*fields)[8:]))
     member.start()
 
 
@@ -89,7 +89,7 @@ def test_a_directory_changes_sides_only_when_its_owner_says_so(
     lone.stop()
 
     stranger = cluster.add_member(data_dir=lone.data_dir)
-    cluster.await_seat(stranger, state="stranger")
+    cluster.await_entry(stranger, state="stranger")
     assert "outside this cluster" in cluster.try_ctl("add", "--to", 1, stranger.address).stderr
     stranger.stop()
     assert connect(lone.start().url("local")).get("theirs") == b"kept"
@@ -98,10 +98,10 @@ def test_a_directory_changes_sides_only_when_its_owner_says_so(
     member.stop()
     escaped = serve(start=False, durability="sync", data_dir=member.data_dir)
     assert "start it with --etcd" in escaped.fail_to_start(2)
-    papers = member.data_dir / "CLUSTER"
-    papers.write_bytes(papers.read_bytes()[:-1] + b"!")
+    identity = member.data_dir / "CLUSTER"
+    identity.write_bytes(identity.read_bytes()[:-1] + b"!")
     assert "CLUSTER is damaged" in member.fail_to_start()
-    papers.unlink()
+    identity.unlink()
     assert connect(escaped.start().url("local")).get("ours") == b"replicated"
 
 
@@ -128,11 +128,11 @@ def test_a_directory_of_another_format_is_not_called_damaged(serve, options, mar
 
 def test_a_presence_of_a_newer_format_counts_as_down_and_is_reported_once(make_cluster):
     cluster = make_cluster(replicas=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     replica.stop()
     cluster.etcd.ctl("put", f"/rdmakv/default/servers/{replica.address}", '{"format":2}')
     for _ in range(3):
-        cluster.await_seat(replica, state="down")
+        cluster.await_entry(replica, state="down")
     assert primary.log.count("presence: it has format 2, and this release reads 1") == 1
 
 
@@ -141,10 +141,10 @@ def test_a_primary_that_restarts_often_is_still_the_heir(make_cluster, attach):
     member = cluster.members[0]
     attach(cluster).put("key", "value")
     member.kill()
-    fields = papers_of(member)
+    fields = identity_of(member)
     # As after many runs that reached etcd, but died before they could claim the shard.
     fields[3:] = [*range(1, 16), fields[3]]
-    (member.data_dir / "CLUSTER").write_bytes(summed(PAPERS.pack(*fields)[8:]))
+    (member.data_dir / "CLUSTER").write_bytes(summed(IDENTITY.pack(*fields)[8:]))
     member.start()
     cluster.settle()
     assert attach(cluster).get("key") == b"value"
@@ -213,10 +213,10 @@ def test_ttls_hold_between_hosts_whose_clocks_differ_by_hours(make_cluster, atta
 
 def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
     cluster = make_cluster(replicas=1, min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     replica.stop()
-    cluster.await_seat(replica, in_sync=False)
-    asked = [papers_of(primary)[1], 1, 99, 0, 0, 1, 0]
+    cluster.await_entry(replica, in_sync=False)
+    asked = [identity_of(primary)[1], 1, 99, 0, 0, 1, 0]
 
     def follow(address=replica.address, **changed):
         fields = [changed.get(f"field{n}", value) for n, value in enumerate(asked)]

@@ -58,9 +58,9 @@ def test_long_values_ttls_and_versions_survive_a_move_a_failover_and_a_removal(
     assert [shard["slots"] for shard in cluster.status()["shards"]] == ["0-8191", "8192-16383"]
     require_the_same()
 
-    primary, replica = cluster.crew(1)
+    primary, replica = cluster.replica_group(1)
     primary.kill()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     require_the_same()
 
     primary.start()  # a move's target needs its two copies

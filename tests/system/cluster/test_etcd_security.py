@@ -19,16 +19,16 @@ def test_a_failover_goes_through_with_every_guard_up(guarded, make_cluster, fold
     secret.write_text(SECRET + "\n")
     monkeypatch.setenv("RDMAKV_SECRET_FILE", str(secret))
     cluster = make_cluster(1, 1, etcd=guarded, secret_file=secret, log_level="debug")
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     assert kvctl(cluster.url(), "-t", "60s", "put", "a-private-key", "its value").returncode == 0
 
     # etcd forgets its tokens as it restarts.
     guarded.kill()
     guarded.start()
     cluster.settle()
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     primary.kill()
-    cluster.await_seat(replica, role="primary", state="serving")
+    cluster.await_entry(replica, role="primary", state="serving")
     assert kvctl(cluster.url(), "-t", "60s", "get", "a-private-key").stdout == b"its value"
 
     password = guarded.options["etcd_password_file"].read_text().strip()

@@ -90,12 +90,12 @@ class StandIn:
         return {MAP: self.text, wire.GET: self.address.encode()}.get(kind, b"")
 
 
-def announce(epoch, *crews, to=()):
-    """Each crew is a primary and its replicas. They share the slots evenly."""
-    text = ",".join(" replica ".join(member.address for member in crew) for crew in crews)
-    share = 16384 // len(crews)
-    for member in to or [member for crew in crews for member in crew]:
-        shard = next((i for i, crew in enumerate(crews) if crew[0] is member), NO_SHARD)
+def announce(epoch, *groups, to=()):
+    """Each group is a primary and its replicas. They share the slots evenly."""
+    text = ",".join(" replica ".join(member.address for member in group) for group in groups)
+    share = 16384 // len(groups)
+    for member in to or [member for group in groups for member in group]:
+        shard = next((i for i, group in enumerate(groups) if group[0] is member), NO_SHARD)
         member.epoch, member.text, member.shard = epoch, text.encode(), shard
         member.slots = range(shard * share, (shard + 1) * share)
 

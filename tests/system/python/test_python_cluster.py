@@ -20,7 +20,7 @@ def move_slots(cluster, slots, shard):
 
 def test_a_call_waits_through_a_failover(make_cluster, connect, transport):
     cluster = make_cluster(1, 1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client = connect(cluster.url(transport, primary))
     client.put_many({"count": b"1", "key": b"value"})
     assert client.get("key") == b"value"
@@ -71,7 +71,7 @@ def test_async_writes_keep_their_order_through_a_move_and_a_handover(make_cluste
 
     def change():
         move_slots(cluster, "15000-16383", 0)  # with the tag {a}
-        cluster.ctl("failover", cluster.crew(0)[1].address)
+        cluster.ctl("failover", cluster.replica_group(0)[1].address)
 
     async def count():
         async with rdmakv.AsyncClient(cluster.url("local"), timeout=PATIENCE_S) as client:
@@ -131,7 +131,7 @@ def test_each_refusal_has_its_class(make_cluster, connect):
     with pytest.raises(rdmakv.InvalidError):
         client.cluster("dance")
     cluster.create(1, 500)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     connect(primary.url("local")).put("key", b"value")
     for alone in (replica.url("local"), replica.url("tcp") + "/alone"):
         assert connect(alone).server_stats()["cluster_role"] == "replica"

@@ -43,7 +43,7 @@ def layout(talk):
 
 
 def await_layout(talk, *runs):
-    wanted = [(first, last, [member.resp_port for member in crew]) for first, last, crew in runs]
+    wanted = [(first, last, [member.resp_port for member in group]) for first, last, group in runs]
     wait_until(lambda: layout(talk) == wanted, f"its map is {wanted}")
 
 
@@ -60,7 +60,7 @@ def test_before_there_is_a_cluster_it_is_down(make_cluster, talk):
 
 def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
     cluster = cluster_of(2, 1)
-    low, high, spare = cluster.crew(0), cluster.crew(1), add_member(cluster)
+    low, high, spare = cluster.replica_group(0), cluster.replica_group(1), add_member(cluster)
     for member in cluster.members:
         client = talk(member)
         await_layout(client, (0, 8191, low), (8192, 16383, high))
@@ -93,7 +93,7 @@ KEYLESS_READS = (("dbsize",), ("keys", "*"), ("scan", 0), ("randomkey",))
 
 def test_a_healthy_replica_or_spare_says_what_it_is(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=6000)
-    (primary, replica), spare = cluster.crew(), add_member(cluster)
+    (primary, replica), spare = cluster.replica_group(), add_member(cluster)
     for member, role in ((replica, "replica"), (spare, "spare")):
         client = talk(member)
         await_layout(client, (0, 16383, [primary, replica]))
@@ -145,7 +145,7 @@ def test_a_server_with_no_redis_port_is_never_named(make_cluster, talk):
 
 def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=3000, min_copies=1)
-    old, new = cluster.crew()
+    old, new = cluster.replica_group()
     assert talk(old).transaction(("set", LOW, 1), ("set", "{bar}2", 2)) == ["OK", "OK"]
     commands = [("get", LOW), ("set", "a", "b"), ("set", "long", "x" * 200_000), ("del", "{bar}2")]
     clients = [talk(new) for _ in commands]
@@ -159,7 +159,7 @@ def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
 
 def test_a_command_that_cannot_wait_so_long_is_to_be_tried_again(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=6000, stall_timeout_ms=500)
-    old, new = cluster.crew()
+    old, new = cluster.replica_group()
     client = talk(new)
     cluster.ctl("failover", new.address, "--no-wait")
     await_layout(client, (0, 16383, [new, old]))
@@ -194,7 +194,7 @@ def test_a_planned_change_is_one_redirect_and_no_error(cluster_of, talk, change)
 
 def test_a_held_command_is_answered_when_its_server_stops(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=60_000, stall_timeout_ms=600_000)
-    old, new = cluster.crew()
+    old, new = cluster.replica_group()
     client = talk(new)
     cluster.ctl("failover", new.address, "--no-wait")
     await_layout(client, (0, 16383, [new, old]))
@@ -224,7 +224,7 @@ def test_without_a_lease_nothing_is_read_or_written(cluster_of, talk):
 
 def test_too_few_copies_stop_writes_but_not_reads(cluster_of, talk):
     cluster = cluster_of(1, 1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     client = talk(primary)
     wait_until(lambda: client("set", LOW, 1) == "OK", "it has two copies")
     replica.kill()
@@ -236,11 +236,11 @@ def test_too_few_copies_stop_writes_but_not_reads(cluster_of, talk):
 
 def test_a_thawed_primary_never_gives_the_old_value(cluster_of, talk):
     cluster = cluster_of(1, 1, min_copies=1)
-    old, new = cluster.crew()
+    old, new = cluster.replica_group()
     stale = talk(old)
     assert stale("set", LOW, "old") == "OK"
     old.freeze()
-    cluster.await_seat(new, role="primary", state="serving")
+    cluster.await_entry(new, role="primary", state="serving")
     assert talk(new)("set", LOW, "new") == "OK"
     stale.send(encode("get", LOW) + encode("mget", LOW) + encode("set", LOW, "stale"))
     old.thaw()
@@ -268,14 +268,14 @@ def test_a_transaction_does_not_outlive_its_slot(cluster_of, talk):
 
 def test_redis_cli_follows_a_failover_and_a_move(cluster_of):
     cluster = cluster_of(2, 1, min_copies=1)
-    (dead, heir), (_, entry) = cluster.crew(0), cluster.crew(1)
+    (dead, heir), (_, entry) = cluster.replica_group(0), cluster.replica_group(1)
 
     def cli(*words):
         return run("redis-cli", "-c", "-p", entry.resp_port, *words).stdout
 
     assert cli("set", LOW, 1) == "OK\n"
     dead.kill()
-    cluster.await_seat(heir, role="primary")
+    cluster.await_entry(heir, role="primary")
     epoch = cluster.status()["epoch"]
     wait_until(lambda: min(m.stat("cluster_epoch") for m in (entry, heir)) >= epoch, "they know")
     assert cli("incr", LOW) == "2\n"
@@ -286,7 +286,7 @@ def test_redis_cli_follows_a_failover_and_a_move(cluster_of):
 @pytest.mark.parametrize("library", ["redis-py", "ioredis"])
 def test_one_client_of_a_library_follows_every_change(cluster_of, client_command, cleanup, library):
     cluster = cluster_of(2, 1, min_copies=1)
-    (_, heir), (dead, survivor) = cluster.crew(0), cluster.crew(1)
+    (_, heir), (dead, survivor) = cluster.replica_group(0), cluster.replica_group(1)
     client = Process([*client_command(library), "follow", heir.resp_port])
     cleanup.callback(client.close)
 
@@ -306,7 +306,7 @@ def test_one_client_of_a_library_follows_every_change(cluster_of, client_command
     cluster.ctl("rebalance", "--replicas", 0)
     assert not errors()
     dead.kill()
-    cluster.await_seat(survivor, role="primary", state="serving")
+    cluster.await_entry(survivor, role="primary", state="serving")
     print("while a primary was dead:", errors())
     assert not errors()
     client.finish()

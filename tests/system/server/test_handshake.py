@@ -84,7 +84,7 @@ def test_a_replica_copies_nothing_from_a_primary_that_cannot_prove_the_secret(
     make_cluster, secret_file
 ):
     cluster = make_cluster(shards=1, replicas=1)
-    replica = cluster.crew(0)[1]
+    replica = cluster.replica_group(0)[1]
     replica.stop()
     replica.options["secret_file"] = secret_file
     replica.start()

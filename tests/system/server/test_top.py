@@ -79,7 +79,7 @@ def test_it_shows_the_shards_that_answer_and_names_the_one_that_does_not(serve, 
 
 def test_it_follows_an_etcd_cluster_through_a_failover_and_the_loss_of_etcd(make_cluster, terminal):
     cluster = make_cluster(2, 1)
-    (dead, heir), (other, _) = cluster.crew(0), cluster.crew(1)
+    (dead, heir), (other, _) = cluster.replica_group(0), cluster.replica_group(1)
     terminal.start(heir.url("rkv"))
     terminal.shows(rf"(?s)2 of 2 shards.*{dead} +0 .*{other} +0 ")
     dead.kill()

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import PATIENCE_S, Process, kvctl, program, seat_of, wait_until
+from harness import PATIENCE_S, Process, entry_of, kvctl, program, wait_until
 
 KEYS = {f"key{i}": f"value{i}" for i in range(500)}
 LINES = "".join(json.dumps({"key": key, "value": KEYS[key]}) + "\n" for key in KEYS).encode()
@@ -41,7 +41,7 @@ class Shell:
         return {record["key"]: record["value"] for record in records if "key" in record}
 
 
-def crews(status):
+def groups(status):
     """Each shard's addresses, its primary first."""
     ordered = (sorted(s["members"], key=lambda m: m["role"]) for s in status["shards"])
     return [[member["address"] for member in members] for members in ordered]
@@ -89,7 +89,7 @@ def test_create_takes_the_spares_and_returns_once_they_serve(make_cluster):
     cluster.settle()
     text = shell("cluster", "status")
     assert re.match(r"epoch \d+, lease 1200 ms, settled\n", text)
-    for primary, replica in crews(cluster.status()):
+    for primary, replica in groups(cluster.status()):
         assert re.search(rf"{primary} +primary +yes +0 +serving\n +{replica} +replica +yes", text)
     assert shell.fill().contents() == KEYS
 
@@ -123,7 +123,7 @@ def test_a_cluster_grows_and_shrinks_with_its_keys(make_cluster):
     shell = Shell(cluster).fill()
     first, second, third = cluster.members[0], spare(cluster), spare(cluster)
     status = shell.order("add", second.address, third.address)
-    assert status["settled"] and crews(status)[1] == [second.address, third.address]
+    assert status["settled"] and groups(status)[1] == [second.address, third.address]
     assert slots(status) == {1: "0-16383", 2: ""}
 
     assert slots(shell.order("rebalance")) == {1: "0-8191", 2: "8192-16383"}
@@ -133,12 +133,12 @@ def test_a_cluster_grows_and_shrinks_with_its_keys(make_cluster):
     assert slots(status) == {1: "0-99 200-8191", 2: "100-199 8192-16383"}
 
     status = shell.order("remove", "--shard", 1)
-    assert slots(status) == {2: "0-16383"} and seat_of(status, first)["role"] == "spare"
-    cluster.await_seat(first, keys=0)
-    cluster.await_status(lambda status: seat_of(status, third)["keys"] > 450, "it counts its keys")
+    assert slots(status) == {2: "0-16383"} and entry_of(status, first)["role"] == "spare"
+    cluster.await_entry(first, keys=0)
+    cluster.await_status(lambda status: entry_of(status, third)["keys"] > 450, "it counts its keys")
     first.stop()
     second.kill()
-    cluster.await_seat(third, role="primary", state="serving")
+    cluster.await_entry(third, role="primary", state="serving")
     assert shell.contents() == KEYS
 
 
@@ -146,15 +146,15 @@ def test_a_replica_is_added_and_promoted_and_the_primary_removed(make_cluster):
     cluster = make_cluster()
     shell = Shell(cluster).fill()
     old, new = cluster.members[0], spare(cluster)
-    assert seat_of(shell.order("add", "--to", 1, new.address), new)["in_sync"]
-    assert crews(shell.order("failover", new.address)) == [[new.address, old.address]]
+    assert entry_of(shell.order("add", "--to", 1, new.address), new)["in_sync"]
+    assert groups(shell.order("failover", new.address)) == [[new.address, old.address]]
     assert "remains" in shell("cluster", "failover", new.address)
     shell("put", "later", "write")
 
     assert "would have no replica" in shell.error("cluster", "remove", new.address)
     text = shell("cluster", "remove", new.address, "--replicas", 0)
     assert f"over to {old.address}" in text and f"removed {new.address}" in text
-    assert crews(cluster.status()) == [[old.address]]
+    assert groups(cluster.status()) == [[old.address]]
     assert shell.contents() == {**KEYS, "later": "write"}
 
     shell("del", "later")
@@ -165,19 +165,19 @@ def test_a_replica_is_added_and_promoted_and_the_primary_removed(make_cluster):
 
 def test_only_force_promotes_a_replica_that_lacks_writes(make_cluster):
     cluster = make_cluster(1, 1, min_copies=1)
-    primary, replica = cluster.crew()
+    primary, replica = cluster.replica_group()
     shell = Shell(cluster).fill()
     replica.kill()
     shell("put", "lost", "write")
-    cluster.await_seat(replica, alive=False)
+    cluster.await_entry(replica, alive=False)
     text = shell("cluster", "status")
     assert f"degraded: the replica {replica} is down" in text
     assert re.search(rf"{replica} +replica +no +- +down", text)
     assert "not running" in shell.error("cluster", "failover", replica.address)
     primary.kill()
     replica.start()
-    cluster.await_seat(primary, alive=False)
-    cluster.await_seat(replica, alive=True)
+    cluster.await_entry(primary, alive=False)
+    cluster.await_entry(replica, alive=True)
 
     assert f"{primary} is down" in shell.error("cluster", "status", "--wait", "1s", status=1)
     assert "--force" in shell.error("cluster", "failover", replica.address)
@@ -231,7 +231,7 @@ def test_a_read_only_client_may_only_look(make_cluster, folder, monkeypatch):
     )
     shell = Shell(cluster)
     assert shell.order("status")["shards"]
-    assert "read-only" in shell.error("cluster", "failover", cluster.crew()[1].address)
+    assert "read-only" in shell.error("cluster", "failover", cluster.replica_group()[1].address)
 
 
 def test_answers_are_framed_when_commands_come_by_line(make_cluster):
@@ -247,7 +247,7 @@ def test_answers_are_framed_when_commands_come_by_line(make_cluster):
 @pytest.mark.parametrize("scheme", ["tcp", "rkv"])
 def test_the_other_commands_cover_the_cluster_from_a_replicas_address(make_cluster, scheme):
     cluster = make_cluster(2, 1, min_copies=1)
-    (dead, heir), (primary, replica) = cluster.crew(0), cluster.crew(1)
+    (dead, heir), (primary, replica) = cluster.replica_group(0), cluster.replica_group(1)
     shell = Shell(cluster, replica.url(scheme)).fill()
     dead.kill()
     assert shell("mget", *KEYS) == "".join(f"{key} ok {KEYS[key]}\n" for key in KEYS)

@@ -1,28 +1,28 @@
-/* What each command of `kvctl cluster` makes of the charter, and what it refuses. */
+/* What each command of `kvctl cluster` makes of the cluster config, and what it refuses. */
 #include <jansson.h>
 #include <stdlib.h>
 
 #include "server/cluster/admin/status.h"
 #include "tests/unit/cluster/scene.h"
 
-static struct rkv_charter *const charter = &scene.charter;
-static struct rkv_crew *const first = &scene.charter.crews[0];
+static struct rkv_cluster_config *const config = &scene.config;
+static struct rkv_replica_group *const first = &scene.config.groups[0];
 
 static unsigned owned(uint32_t id)
 {
-    return rkv_slots_count(charter->owners, id);
+    return rkv_slots_count(config->owners, id);
 }
 
 /* Returns how many slots have changed hands, each time counted. */
 static unsigned finish_moves(void)
 {
     unsigned moved = 0;
-    while (charter->move.phase != RKV_MOVE_NONE) {
+    while (config->move.phase != RKV_MOVE_NONE) {
         for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
-            moved += charter->move.phase == RKV_MOVE_COPYING && charter->move.slots[slot];
+            moved += config->move.phase == RKV_MOVE_COPYING && config->move.slots[slot];
         scene_end_move();
     }
-    assert_memory_equal(charter->owners, charter->goals, sizeof charter->goals);
+    assert_memory_equal(config->owners, config->goals, sizeof config->goals);
     return moved;
 }
 
@@ -79,12 +79,12 @@ static void create_takes_named_servers_in_order(void **state)
     scene_refuse("create a:1 x:1", "x:1 is not registered");
     scene_refuse("create a:1 s:1", "keys from outside");
     scene_order("create --lease-ms 700 --replicas 1 d:1 c:1 B:1 a:1");
-    assert_int_equal(charter->lease_ms, 700);
-    assert_string_equal(first->seats[0].address, "d:1");
-    assert_string_equal(charter->crews[1].seats[0].address, "b:1");
-    assert_non_null(rkv_seat_holder(&scene, &first->seats[0]));
-    assert_int_equal(first->seats[1].boot, 0);
-    assert_true(charter->owners[8191] == 1 && charter->owners[8192] == 2);
+    assert_int_equal(config->lease_ms, 700);
+    assert_string_equal(first->replicas[0].address, "d:1");
+    assert_string_equal(config->groups[1].replicas[0].address, "b:1");
+    assert_non_null(rkv_cluster_in_sync(&scene, &first->replicas[0]));
+    assert_int_equal(first->replicas[1].boot, 0);
+    assert_true(config->owners[8191] == 1 && config->owners[8192] == 2);
     scene_refuse("create e:1", "exists already");
 }
 
@@ -94,14 +94,14 @@ static void create_spreads_copies_and_primaries_over_hosts(void **state)
     scene_begin("a:1 a:2 b:1 b:2 c:1 c:2");
     scene_order("create --replicas 1");
     unsigned primaries = 0;
-    for (const struct rkv_crew *crew = first; crew < first + 3; crew++) {
-        assert_int_not_equal(crew->seats[0].address[0], crew->seats[1].address[0]);
-        primaries |= 1U << (crew->seats[0].address[0] - 'a');
+    for (const struct rkv_replica_group *group = first; group < first + 3; group++) {
+        assert_int_not_equal(group->replicas[0].address[0], group->replicas[1].address[0]);
+        primaries |= 1U << (group->replicas[0].address[0] - 'a');
     }
     assert_int_equal(primaries, 7);
 }
 
-static void add_seats_only_running_spares(void **state)
+static void add_takes_only_running_spares(void **state)
 {
     (void)state;
     scene_begin("a:1 b:1 c:1 d:1 e:1 f:1 g:1");
@@ -112,11 +112,11 @@ static void add_seats_only_running_spares(void **state)
     scene_order("add b:1 c:1");
     assert_int_equal(owned(2), 0);
     scene_order("remove --shard 2");
-    assert_int_equal(charter->count, 1);
+    assert_int_equal(config->count, 1);
     scene_order("add b:1");
-    assert_int_equal(charter->crews[1].id, 3);
+    assert_int_equal(config->groups[1].id, 3);
     scene_order("add --to 1 c:1");
-    assert_true(first->count == 2 && first->seats[1].boot == 0);
+    assert_true(first->count == 2 && first->replicas[1].boot == 0);
 }
 
 static void a_primary_hands_over_before_it_is_removed(void **state)
@@ -136,8 +136,8 @@ static void a_primary_hands_over_before_it_is_removed(void **state)
     first->successor = 3;
     scene_order("remove a:1");
     assert_false(scene_plan.again);
-    assert_string_equal(first->seats[first->primary].address, "c:1");
-    assert_string_equal(first->seats[first->successor].address, "d:1");
+    assert_string_equal(first->replicas[first->primary].address, "c:1");
+    assert_string_equal(first->replicas[first->successor].address, "d:1");
     scene_refuse("remove d:1", "one copy in sync");
     scene_order("remove d:1 --replicas 0");
     assert_int_equal(first->successor, -1);
@@ -191,8 +191,9 @@ static void force_is_only_for_a_shard_with_no_good_copy(void **state)
     scene_refuse("failover c:1 --force", "half-made");
     uint64_t boot = scene_start("c:1")->boot;
     scene_order("failover c:1 --force");
-    assert_true(first->primary == 2 && first->term == 2 && charter->epoch == 2);
-    assert_true(!first->seats[0].boot && !first->seats[1].boot && first->seats[2].boot == boot);
+    assert_true(first->primary == 2 && first->term == 2 && config->epoch == 2);
+    assert_true(!first->replicas[0].boot && !first->replicas[1].boot &&
+                first->replicas[2].boot == boot);
 }
 
 static void growing_moves_only_the_new_shards_share(void **state)
@@ -224,12 +225,12 @@ static void a_removed_shard_fills_the_smallest(void **state)
     scene_order("remove --shard 4");
     scene_refuse("rebalance --slots 0 --to 4", "being removed");
     assert_int_equal(finish_moves(), 4096);
-    assert_true(charter->count == 3 && owned(1) == 6144 && owned(2) == 5120 && owned(3) == 5120);
+    assert_true(config->count == 3 && owned(1) == 6144 && owned(2) == 5120 && owned(3) == 5120);
     scene_order("remove --shard 3");
     scene_order("remove --shard 2");
     scene_refuse("remove --shard 1", "is the last");
     finish_moves();
-    assert_true(charter->count == 1 && owned(1) == RKV_SLOTS);
+    assert_true(config->count == 1 && owned(1) == RKV_SLOTS);
 }
 
 static void cancel_undoes_a_copy_but_not_a_handover(void **state)
@@ -239,17 +240,17 @@ static void cancel_undoes_a_copy_but_not_a_handover(void **state)
     scene_order("create --replicas 0");
     scene_order("remove --shard 2");
     scene_order("rebalance --cancel");
-    assert_int_equal(charter->move.phase, RKV_MOVE_UNDOING);
+    assert_int_equal(config->move.phase, RKV_MOVE_UNDOING);
     assert_int_equal(finish_moves(), 0);
-    assert_false(charter->crews[1].leaving);
+    assert_false(config->groups[1].leaving);
 
     scene_order("remove --shard 2");
-    memcpy(charter->owners, charter->goals, sizeof charter->goals);
-    charter->move.phase = RKV_MOVE_CLEANING;
+    memcpy(config->owners, config->goals, sizeof config->goals);
+    config->move.phase = RKV_MOVE_CLEANING;
     scene_order("rebalance --cancel");
-    assert_true(charter->move.phase == RKV_MOVE_CLEANING && charter->count == 2);
+    assert_true(config->move.phase == RKV_MOVE_CLEANING && config->count == 2);
     finish_moves();
-    assert_int_equal(charter->count, 1);
+    assert_int_equal(config->count, 1);
 }
 
 static void slots_are_not_sent_to_a_dead_shard(void **state)
@@ -308,11 +309,11 @@ static void a_plain_create_makes_replicas(void **state)
     for (size_t i = 0; i < RKV_COUNT(cases); i++) {
         scene_begin(cases[i].servers);
         scene_order("create");
-        assert_int_equal(charter->count, cases[i].shards);
-        for (unsigned shard = 0; shard < charter->count; shard++)
-            assert_int_equal(charter->crews[shard].count,
-                             shard + 1 < charter->count ? 2 : cases[i].in_last);
-        assert_int_equal(rkv_crew_copies_required(first, 0), i ? 2 : 1);
+        assert_int_equal(config->count, cases[i].shards);
+        for (unsigned shard = 0; shard < config->count; shard++)
+            assert_int_equal(config->groups[shard].count,
+                             shard + 1 < config->count ? 2 : cases[i].in_last);
+        assert_int_equal(rkv_group_copies_required(first, 0), i ? 2 : 1);
     }
 }
 
@@ -354,9 +355,9 @@ static void the_last_replica_goes_only_when_the_operator_says_so(void **state)
     scene_refuse("remove b:1", "one copy in sync");
     scene_sync();
     scene_order("remove b:1");
-    assert_int_equal(rkv_crew_copies_required(first, 0), 2);
+    assert_int_equal(rkv_group_copies_required(first, 0), 2);
     scene_order("remove c:1 --replicas 0");
-    assert_int_equal(rkv_crew_copies_required(first, 0), 1);
+    assert_int_equal(rkv_group_copies_required(first, 0), 1);
 }
 
 static void a_first_replica_is_needed_once_it_has_been_in_sync(void **state)
@@ -365,15 +366,15 @@ static void a_first_replica_is_needed_once_it_has_been_in_sync(void **state)
     scene_begin("a:1 b:1");
     scene_order("create a:1");
     scene_order("add --to 1 b:1");
-    assert_int_equal(rkv_crew_copies_required(first, 0), 1);
+    assert_int_equal(rkv_group_copies_required(first, 0), 1);
     scene_order("remove b:1");
     assert_false(first->seeding);
     scene_order("add --to 1 b:1");
     scene_sync();
     scene_order("failover b:1");
-    first->seats[1].boot = 0;
-    assert_int_equal(rkv_crew_copies_required(first, 0), 2);
-    assert_int_equal(rkv_crew_copies_required(first, 1), 1);
+    first->replicas[1].boot = 0;
+    assert_int_equal(rkv_group_copies_required(first, 0), 2);
+    assert_int_equal(rkv_group_copies_required(first, 1), 1);
 }
 
 static void healthy_means_that_every_server_is_in_sync(void **state)
@@ -398,7 +399,7 @@ int main(void)
         cmocka_unit_test(mistakes_in_the_words_are_named),
         cmocka_unit_test(create_takes_named_servers_in_order),
         cmocka_unit_test(create_spreads_copies_and_primaries_over_hosts),
-        cmocka_unit_test(add_seats_only_running_spares),
+        cmocka_unit_test(add_takes_only_running_spares),
         cmocka_unit_test(a_primary_hands_over_before_it_is_removed),
         cmocka_unit_test(the_last_good_copy_is_never_removed),
         cmocka_unit_test(failover_needs_the_very_run_that_is_in_sync),

@@ -1,6 +1,6 @@
 #include "tests/unit/cluster/scene.h"
 
-struct rkv_reading scene;
+struct rkv_cluster_view scene;
 struct rkv_plan scene_plan;
 
 void assert_says(const struct rkv_error *error, const char *words)
@@ -11,7 +11,7 @@ void assert_says(const struct rkv_error *error, const char *words)
 
 void scene_kill(const char *address)
 {
-    const struct rkv_presence *presence = rkv_reading_presence(&scene, address);
+    const struct rkv_presence *presence = rkv_cluster_presence(&scene, address);
     if (presence)
         scene.presences[presence - scene.presences] = scene.presences[--scene.count];
 }
@@ -38,19 +38,19 @@ void scene_begin(const char *addresses)
 void scene_sync(void)
 {
     for (unsigned i = 0; i < scene.count; i++) {
-        unsigned seat;
-        struct rkv_crew *crew =
-            rkv_charter_crew_of(&scene.charter, scene.presences[i].address, &seat);
-        if (crew)
-            crew->seats[seat].boot = scene.presences[i].boot;
+        unsigned replica;
+        struct rkv_replica_group *group =
+            rkv_cluster_group_of(&scene.config, scene.presences[i].address, &replica);
+        if (group)
+            group->replicas[replica].boot = scene.presences[i].boot;
     }
 }
 
-static enum rkv_status store(struct rkv_charter *after, struct rkv_error *error)
+static enum rkv_status store(struct rkv_cluster_config *after, struct rkv_error *error)
 {
-    enum rkv_status status = rkv_charter_settle(&scene.charter, after, error);
+    enum rkv_status status = rkv_cluster_config_settle(&scene.config, after, error);
     if (status == RKV_OK) {
-        memcpy(&scene.charter, after, sizeof *after);
+        memcpy(&scene.config, after, sizeof *after);
         scene.revision++;
     }
     return status;
@@ -58,8 +58,8 @@ static enum rkv_status store(struct rkv_charter *after, struct rkv_error *error)
 
 void scene_end_move(void)
 {
-    static struct rkv_charter after;
-    after = scene.charter;
+    static struct rkv_cluster_config after;
+    after = scene.config;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         if (after.move.phase == RKV_MOVE_COPYING && after.move.slots[slot])
             after.owners[slot] = after.move.to;
@@ -69,11 +69,11 @@ void scene_end_move(void)
 
 static enum rkv_status try_order(const char *command, struct rkv_error *error)
 {
-    static struct rkv_words words;
-    enum rkv_status status = rkv_words_parse(command, &words, error);
+    static struct rkv_admin_command words;
+    enum rkv_status status = rkv_admin_command_parse(command, &words, error);
     if (status == RKV_OK)
         status = rkv_plan_make(&scene, &words, 77, &scene_plan, error);
-    return status == RKV_OK && scene_plan.changes ? store(&scene_plan.charter, error) : status;
+    return status == RKV_OK && scene_plan.changes ? store(&scene_plan.config, error) : status;
 }
 
 void scene_order(const char *command)

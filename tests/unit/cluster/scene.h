@@ -1,6 +1,6 @@
-/* A reading that tests edit, as etcd and the members would. */
-#ifndef RKV_TESTS_CHARTER_SCENE_H
-#define RKV_TESTS_CHARTER_SCENE_H
+/* A view that tests edit, as etcd and the members would. */
+#ifndef RKV_TESTS_UNIT_CLUSTER_SCENE_H
+#define RKV_TESTS_UNIT_CLUSTER_SCENE_H
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,7 +13,7 @@
 #include "common/base/util.h"
 #include "server/cluster/admin/plan.h"
 
-extern struct rkv_reading scene;
+extern struct rkv_cluster_view scene;
 extern struct rkv_plan scene_plan; /* of the latest command */
 
 /* No cluster, and spares at these addresses, which have spaces between them. */

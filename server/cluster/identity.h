@@ -1,0 +1,35 @@
+/* The file CLUSTER, which ties a data directory to a cluster. docs/storage.md describes it. */
+#ifndef RKV_SERVER_CLUSTER_IDENTITY_H
+#define RKV_SERVER_CLUSTER_IDENTITY_H
+
+#include <stdbool.h>
+
+#include "common/base/error.h"
+
+#define RKV_BOOTS_KEPT 16
+
+struct rkv_node_identity {
+    uint64_t sum;
+    uint64_t cluster;               /* whose keys it holds; 0 before it has had a replica */
+    int64_t skew_ms;                /* the shard's clock, less this host's */
+    uint64_t boots[RKV_BOOTS_KEPT]; /* runs on this directory, newest first; 0 for none */
+};
+_Static_assert(sizeof(struct rkv_node_identity) == 152, "disk format");
+
+/* Gives zeros if there is no such file, or no data directory. It refuses a newer format first. */
+enum rkv_status rkv_identity_read(const char *directory, struct rkv_node_identity *identity,
+                                  struct rkv_error *error);
+
+/* Durably. The caller holds the directory's lock. */
+enum rkv_status rkv_identity_write(const char *directory, struct rkv_node_identity identity,
+                                   struct rkv_error *error);
+
+bool rkv_identity_has_boot(const struct rkv_node_identity *identity, uint64_t boot);
+
+/* Adds a run, and forgets the oldest other than `kept`. */
+void rkv_identity_add_boot(struct rkv_node_identity *identity, uint64_t boot, uint64_t kept);
+
+/* For a server with no --etcd: RKV_INVALID if the directory belongs to a cluster. */
+enum rkv_status rkv_identity_check_absent(const char *directory, struct rkv_error *error);
+
+#endif

@@ -1,0 +1,291 @@
+#include "server/replication/primary_conn.h"
+
+#include <netdb.h>
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/runtime/report.h"
+
+#define CALL_ID RKV_HELLO_ID
+#define PING_ID 2
+#define PINGS_PER_LEASE 5
+#define RDMA_DIAL_MS_MIN 2000
+#define CLOCK_MS_MAX ((uint64_t)1 << 53)
+
+static uint64_t lease_ns(const struct rkv_primary_conn *conn)
+{
+    return conn->run->job.lease_ms * RKV_NS_PER_MS;
+}
+
+static bool send_frame(struct rkv_primary_conn *conn, const struct rkv_frame *frame)
+{
+    struct rkv_link *link = conn->transport->link;
+    size_t bytes = sizeof frame->header + frame->key.size + frame->data.size;
+    void *out = link ? link->ops->append(link, bytes) : NULL;
+    if (out)
+        rkv_copy(rkv_frame_begin(out, frame->header, frame->key, frame->data.size), frame->data);
+    return out;
+}
+
+enum rkv_status rkv_primary_conn_compare_clocks(struct rkv_primary_conn *conn, uint64_t asked_ms,
+                                                int64_t source_ms, struct rkv_error *error)
+{
+    if ((uint64_t)source_ms > CLOCK_MS_MAX)
+        return rkv_fail(error, RKV_PROTOCOL, "its clock is impossible");
+    int64_t least = (int64_t)asked_ms - source_ms, most = (int64_t)rkv_server_ms() - source_ms;
+    int64_t lead = least > 1 ? least - 1 : most < -1 ? most + 1 : 0;
+    if (conn->adopts_clock) {
+        rkv_server_clock_step(-lead);
+        conn->pinged_clock_ms -= (uint64_t)lead;
+    } else {
+        conn->clock_lead_ms = lead;
+    }
+    return RKV_OK;
+}
+
+static enum rkv_status refusal(enum rkv_status status, struct rkv_bytes why,
+                               struct rkv_error *error)
+{
+    return rkv_fail(error, status == RKV_OK || status == RKV_CANCELLED ? RKV_PROTOCOL : status,
+                    "%.*s", (int)rkv_min(why.size, RKV_ERROR_BYTES),
+                    why.size ? (const char *)why.data : "");
+}
+
+static enum rkv_status take_reply(struct rkv_primary_conn *conn, const struct rkv_frame *frame,
+                                  struct rkv_error *error)
+{
+    const struct rkv_frame_header *header = &frame->header;
+    struct rkv_primary_reply *reply = &conn->reply;
+    bool more = header->flags & RKV_FRAME_MORE;
+    if (!conn->awaiting || header->id != CALL_ID ||
+        (header->type == RKV_FRAME_PIECE) != (reply->data != NULL))
+        return rkv_fail(error, RKV_PROTOCOL, "it sent a frame that was not asked for");
+    if (!reply->data) {
+        reply->header = *header;
+        if (header->status != RKV_OK)
+            reply->header.size = frame->data.size;
+        else if (header->size > conn->reply_bytes_max)
+            return rkv_fail(error, RKV_PROTOCOL, "its reply is too long");
+        reply->data = malloc(reply->header.size + 1);
+        if (!reply->data)
+            return rkv_fail(error, RKV_NO_RESOURCES, "no memory for %s from it",
+                            rkv_size_text(reply->header.size).text);
+    }
+    size_t left = reply->header.size - reply->bytes;
+    if (more ? frame->data.size > left : frame->data.size != left)
+        return rkv_fail(error, RKV_PROTOCOL, "its reply is not as long as it claims");
+    rkv_copy(reply->data + reply->bytes, frame->data);
+    reply->bytes += frame->data.size;
+    conn->awaiting = more;
+    return RKV_OK;
+}
+
+static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
+                                   struct rkv_error *error)
+{
+    struct rkv_link *link = conn->transport->link;
+    struct rkv_frame frame;
+    enum rkv_status status;
+    /* No more than a batch, so that pings and acknowledgements go out in between. */
+    for (size_t bytes = 0; bytes < RKV_BATCH_BYTES; bytes += frame.header.bytes) {
+        if ((status = link->ops->peek(link, &frame, error)) != RKV_OK)
+            return status == RKV_NOT_FOUND ? RKV_OK : status;
+        *idle = false;
+        conn->heard_ns = rkv_now_ns();
+        bool taken = false;
+        if (!conn->greeted)
+            status = rkv_handshake_take(&conn->handshake, conn->transport, &frame, &taken, error);
+        if (status != RKV_OK)
+            return status;
+        if (taken) {
+            rkv_handshake_send(&conn->handshake, conn->transport);
+        } else if (frame.header.type == RKV_FRAME_GOODBYE) {
+            status = refusal(RKV_UNAVAILABLE, frame.data, error);
+        } else if (frame.header.type == RKV_FRAME_PING && conn->pinging) {
+            conn->pinging = false;
+            if (conn->adopts_clock)
+                status = rkv_primary_conn_compare_clocks(conn, conn->pinged_clock_ms,
+                                                         frame.header.number, error);
+        } else {
+            status = take_reply(conn, &frame, error);
+        }
+        link->ops->consume(link);
+        if (status != RKV_OK || (!conn->awaiting && conn->reply.data))
+            return status;
+    }
+    return RKV_OK;
+}
+
+static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
+{
+    conn->acking |= conn->next_ack && conn->next_ack(conn, &conn->ack);
+    if (conn->acking)
+        conn->acking = !send_frame(
+            conn, &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = conn->ack}});
+    if (conn->pinging || now_ns < conn->pinged_ns + lease_ns(conn) / PINGS_PER_LEASE)
+        return;
+    conn->pinged_clock_ms = rkv_server_ms();
+    conn->pinging =
+        send_frame(conn, &(struct rkv_frame){.header = {.type = RKV_FRAME_PING, .id = PING_ID}});
+    if (conn->pinging)
+        conn->pinged_ns = now_ns;
+}
+
+static enum rkv_status tend(void *context, bool *idle, struct rkv_error *error)
+{
+    struct rkv_primary_conn *conn = context;
+    struct rkv_transport *transport = conn->transport;
+    bool was_connected = transport->link;
+    enum rkv_status status = transport->ops->progress(transport, true, error);
+    struct rkv_link *link = transport->link;
+    *idle &= was_connected || !link;
+    if (status == RKV_OK && link)
+        status = take_frames(conn, idle, error);
+    uint64_t now_ns = rkv_now_ns();
+    if (status == RKV_OK && conn->greeted)
+        send_due(conn, now_ns);
+    else if (status == RKV_OK)
+        rkv_handshake_send(&conn->handshake, transport);
+    if (status == RKV_OK && link)
+        status = link->ops->flush(link, error);
+    if (status == RKV_OK && now_ns > rkv_max(conn->heard_ns, conn->pinged_ns) + lease_ns(conn))
+        status = rkv_fail(error, RKV_TIMEOUT, "it does not answer");
+    if (status == RKV_OK && *idle)
+        status = transport->ops->arm(transport, idle, error);
+    return status;
+}
+
+static enum rkv_status await_reply(struct rkv_primary_conn *conn, size_t reply_bytes_max,
+                                   struct rkv_primary_reply *reply, struct rkv_error *error)
+{
+    uint64_t look_ms = conn->run->job.lease_ms / (2 * PINGS_PER_LEASE);
+    enum rkv_status status = RKV_OK;
+    conn->awaiting = true;
+    conn->reply_bytes_max = reply_bytes_max;
+    while (status == RKV_OK && conn->awaiting)
+        status = rkv_repl_wait(conn->run, look_ms, error);
+    *reply = conn->reply;
+    conn->reply = (struct rkv_primary_reply){0};
+    if (status == RKV_OK && reply->header.status != RKV_OK)
+        status =
+            refusal(reply->header.status, (struct rkv_bytes){reply->data, reply->bytes}, error);
+    if (status != RKV_OK) {
+        free(reply->data);
+        reply->data = NULL;
+    }
+    return status;
+}
+
+enum rkv_status rkv_primary_conn_call(struct rkv_primary_conn *conn,
+                                      const struct rkv_frame *request, size_t reply_bytes_max,
+                                      struct rkv_primary_reply *reply, struct rkv_error *error)
+{
+    struct rkv_frame frame = *request;
+    enum rkv_status status = RKV_OK;
+    frame.header.id = CALL_ID;
+    *reply = (struct rkv_primary_reply){0};
+    while (status == RKV_OK && !send_frame(conn, &frame))
+        status = rkv_repl_wait(conn->run, 1, error);
+    return status == RKV_OK ? await_reply(conn, reply_bytes_max, reply, error) : status;
+}
+
+/* ---- Connecting */
+
+static enum rkv_status greet(struct rkv_primary_conn *conn, struct rkv_error *error)
+{
+    struct rkv_primary_reply reply;
+    conn->handshake = (struct rkv_handshake){0};
+    enum rkv_status status = await_reply(conn, RKV_GREETING_BYTES_MAX, &reply, error);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_welcome welcome = {0};
+    memcpy(&welcome, reply.data, rkv_min(reply.bytes, sizeof welcome));
+    free(reply.data);
+    if (welcome.magic != RKV_PROTOCOL_MAGIC || !welcome.leased)
+        return rkv_fail(error, RKV_PROTOCOL, "it is no member of an rdmakv cluster");
+    conn->serves_rdma = welcome.serves_rdma;
+    conn->greeted = true;
+    return RKV_OK;
+}
+
+void rkv_primary_conn_close(struct rkv_primary_conn *conn)
+{
+    if (conn->transport)
+        conn->transport->ops->close(conn->transport, false);
+    free(conn->reply.data);
+    conn->reply = (struct rkv_primary_reply){0};
+    conn->transport = NULL;
+    conn->greeted = conn->pinging = conn->awaiting = conn->acking = false;
+    conn->run->tend = NULL;
+}
+
+static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr *address,
+                            bool rdma, struct rkv_error *error)
+{
+    struct rkv_repl_run *run = conn->run;
+    uint64_t extra_ns = rdma ? RDMA_DIAL_MS_MIN * RKV_NS_PER_MS : 0;
+    conn->heard_ns = rkv_now_ns() + extra_ns;
+    enum rkv_status status =
+        rdma ? rkv_rdma_transport_open(address, conn->heard_ns, &conn->transport, error)
+             : rkv_tcp_transport_open(address, &conn->transport, error);
+    if (status != RKV_OK)
+        return status;
+    conn->transport->secret = conn->secrets.count ? conn->secrets.list : NULL;
+    run->tend = tend;
+    run->context = conn;
+    run->fd = conn->transport->fd;
+    status = greet(conn, error);
+    if (status != RKV_OK)
+        rkv_primary_conn_close(conn);
+    return status;
+}
+
+/* TCP first, since it tells at once whether the source is there and has an adapter. */
+static enum rkv_status choose_transport(struct rkv_primary_conn *conn,
+                                        const struct sockaddr *address, struct rkv_error *error)
+{
+    uint64_t choice = conn->run->options->config->peer_transport;
+    enum rkv_status status = dial(conn, address, choice == RKV_PEERS_RDMA, error);
+    if (status != RKV_OK || choice != RKV_PEERS_AUTO || !conn->serves_rdma)
+        return status;
+    rkv_primary_conn_close(conn);
+    status = dial(conn, address, true, error);
+    if (status == RKV_OK || status == RKV_CANCELLED)
+        return status;
+    rkv_report(RKV_WARNING, "using TCP to %s, since RDMA failed: %s", conn->run->job.source,
+               error->text);
+    return dial(conn, address, false, error);
+}
+
+enum rkv_status rkv_primary_conn_open(struct rkv_primary_conn *conn, struct rkv_error *error)
+{
+    struct rkv_repl_run *run = conn->run;
+    struct rkv_shard source;
+    char port[8];
+    enum rkv_status status = rkv_shard_parse(run->job.source, &source, error);
+    if (status != RKV_OK)
+        return status;
+    rkv_format(port, sizeof port, "%u", source.port);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *all;
+    rkv_repl_step_aside(run, true);
+    int code = getaddrinfo(source.host, port, &hints, &all);
+    rkv_repl_step_aside(run, false);
+    if (code)
+        return rkv_fail(error, RKV_UNAVAILABLE, "%s", gai_strerror(code));
+
+    const char *secret_file = run->options->config->secret_file;
+    if (*secret_file)
+        status = rkv_secrets_read(secret_file, &conn->secrets, error);
+    run->report.dials++;
+    for (const struct addrinfo *found = status == RKV_OK ? all : NULL; found;
+         found = found->ai_next)
+        if ((status = choose_transport(conn, found->ai_addr, error)) == RKV_OK)
+            break;
+    freeaddrinfo(all);
+    rkv_secret_wipe(&conn->secrets, sizeof conn->secrets);
+    if (status == RKV_OK)
+        run->report.transport = conn->transport->name;
+    return status;
+}

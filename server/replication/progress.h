@@ -1,0 +1,90 @@
+/* Who follows a primary, how far each has got, and so how far the log may commit. Workers report
+ * what followers say. Only the member's thread decides which of them the gate waits for. */
+#ifndef RKV_SERVER_REPLICATION_PROGRESS_H
+#define RKV_SERVER_REPLICATION_PROGRESS_H
+
+#include <stdatomic.h>
+
+#include "server/cluster/config.h"
+#include "server/replication/stream.h"
+
+struct rkv_replica_progress;
+
+/* One connection's entry. Its owner sets wake(), and the replica progress the rest. */
+struct rkv_follower {
+    /* Once after each rkv_progress_park() that succeeded, from any thread, under the replica
+     * progress's lock.
+     */
+    void (*wake)(struct rkv_follower *follower);
+    bool moving;           /* it takes slots, and is no replica */
+    bool slots[RKV_SLOTS]; /* which */
+    bool needs_pages;      /* the log from `start` is not enough */
+    uint64_t start;
+
+    _Atomic uint64_t heard_ns;
+    atomic_bool dismissed;
+    bool parked;
+    uint64_t position;                /* while parked: of all that it has been sent */
+    struct rkv_progress_entry *entry; /* NULL once dismissed */
+};
+
+/* alert() asks the member's thread to look soon. */
+enum rkv_status rkv_progress_open(struct rkv_disk *disk, void (*alert)(void *context),
+                                  void *context, struct rkv_replica_progress **progress,
+                                  struct rkv_error *error);
+
+/* Accepts NULL. */
+void rkv_progress_close(struct rkv_replica_progress *progress);
+
+/* ---- For workers */
+
+enum rkv_status rkv_progress_attach(struct rkv_replica_progress *progress,
+                                    const struct rkv_follow *follow, const char *address,
+                                    struct rkv_follower *follower, struct rkv_error *error);
+
+/* Dismisses it, which wakes it if it is parked. Harmless the second time. */
+void rkv_progress_detach(struct rkv_replica_progress *progress, struct rkv_follower *follower);
+
+/* Asks for wake() once there is more to send than `position`. False if there is already, or if it
+ * has been dismissed. */
+bool rkv_progress_park(struct rkv_replica_progress *progress, struct rkv_follower *follower,
+                       uint64_t position);
+
+void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_follower *follower,
+                              uint64_t position);
+
+/* It has asked for a long value, and gets time to store it; with 0, it has done so. */
+void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
+                            uint64_t bytes);
+
+/* Whether etcd may promote it. */
+bool rkv_progress_is_in_sync(struct rkv_replica_progress *progress,
+                             const struct rkv_follower *follower);
+
+/* The log has grown, or committed. */
+void rkv_progress_notice(struct rkv_replica_progress *progress);
+
+/* ---- For the member's thread */
+
+/* Takes in what etcd has decided about a replica group that this server leads. No edit may be in
+ * doubt. */
+void rkv_progress_update(struct rkv_replica_progress *progress,
+                         const struct rkv_cluster_config *config,
+                         const struct rkv_replica_group *group);
+
+/* Dismisses everyone, and leaves the gate where it is. */
+void rkv_progress_clear(struct rkv_replica_progress *progress);
+
+/* Edits the replica group: replicas that have failed leave the in-sync set, and those that have
+ * caught up join it. Returns whether it changed anything. */
+bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_replica_group *draft,
+                         uint64_t lease_ns);
+
+/* Whether every replica that the gate waits for has this much. */
+bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position);
+
+/* Whether the move's target has a complete copy and keeps up; if so, how much it has. */
+bool rkv_progress_target_is_ready(struct rkv_replica_progress *progress, uint64_t lease_ns,
+                                  uint64_t *position);
+
+#endif

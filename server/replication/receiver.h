@@ -1,0 +1,30 @@
+/* Puts a source's batches in this server's log, and acknowledges them once they are committed. */
+#ifndef RKV_SERVER_REPLICATION_RECEIVER_H
+#define RKV_SERVER_REPLICATION_RECEIVER_H
+
+#include "server/replication/primary_conn.h"
+
+#define RKV_UNACKED_MAX 64
+
+/* It starts as zeros, but for the connection's job. It serves one connection. */
+struct rkv_receiver {
+    struct rkv_primary_conn conn;
+    bool started, whole;
+    uint64_t end; /* in this log, of the last change that came */
+    struct rkv_change *changes;
+    size_t count, capacity, bytes;
+    unsigned unacked_count;
+    struct {
+        uint64_t end, position;
+    } unacked[RKV_UNACKED_MAX];
+};
+
+/* Connects, and asks to follow. */
+enum rkv_status rkv_receiver_open(struct rkv_receiver *receiver, struct rkv_error *error);
+
+/* Takes batches until something fails, or the job is cancelled. */
+enum rkv_status rkv_receiver_run(struct rkv_receiver *receiver, struct rkv_error *error);
+
+void rkv_receiver_close(struct rkv_receiver *receiver);
+
+#endif

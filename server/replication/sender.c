@@ -1,0 +1,340 @@
+/* A follower that the log cannot bring up to date gets pages of keys, with the log in between. A
+ * page is never older than the log before it, and the log after it repeats whatever it missed or
+ * ran ahead to. So once the log has passed the last page, the copy is exact. */
+#include "server/replication/sender.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/runtime/report.h"
+#include "server/storage/copies.h"
+
+#define PAGE_KEYS_MAX 65536
+#define PAGE_BYTES_MAX (sizeof(struct rkv_batch) + RKV_BATCH_BYTES + RKV_LOGGED_BYTES_MAX)
+
+/* The log gets the larger share of a copy, since the backlog will not wait. */
+#define INTERLEAVED_BYTES (4 * RKV_BATCH_BYTES)
+
+struct rkv_sender {
+    struct rkv_follower follower;
+    struct rkv_replica_progress *progress;
+    struct rkv_disk *disk;
+    struct rkv_fetch *fetch;
+    enum {
+        PAGING,
+        CLOSING, /* the log has yet to reach `goal` */
+        TAILING,
+    } stage;
+    bool answered, sent_page_last, sent_value;
+    uint64_t position, goal;
+
+    /* The disk's while the job runs. */
+    bool working;
+    struct rkv_disk_job job;
+    struct iovec piece;
+    uint64_t keys_done, page_keys;
+    bool page_is_full;
+    size_t cursor_bytes;
+    uint8_t cursor[RKV_KEY_BYTES_MAX], start[RKV_KEY_BYTES_MAX];
+};
+
+static void wake(struct rkv_follower *follower)
+{
+    struct rkv_sender *sender = RKV_CONTAINER(follower, struct rkv_sender, follower);
+    sender->fetch->notify(sender->fetch);
+}
+
+enum rkv_status rkv_sender_open(struct rkv_replica_progress *progress, struct rkv_disk *disk,
+                                struct rkv_bytes request, struct rkv_sender **sender,
+                                struct rkv_error *error)
+{
+    struct rkv_follow follow;
+    char address[RKV_SHARD_NAME_BYTES] = "";
+    if (request.size < sizeof follow || request.size - sizeof follow >= sizeof address)
+        return rkv_fail(error, RKV_INVALID, "a request to follow has %zu bytes", request.size);
+    memcpy(&follow, request.data, sizeof follow);
+    memcpy(address, (const char *)request.data + sizeof follow, request.size - sizeof follow);
+
+    struct rkv_sender *made = calloc(1, sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+    made->follower.wake = wake;
+    made->progress = progress;
+    made->disk = disk;
+    enum rkv_status status =
+        rkv_progress_attach(progress, &follow, address, &made->follower, error);
+    if (status != RKV_OK) {
+        free(made);
+        return status;
+    }
+    made->position = made->follower.start;
+    made->stage = made->follower.needs_pages ? PAGING : TAILING;
+    rkv_report(RKV_INFO, "sending %s %s", address,
+               follow.attempt          ? "the slots that move to it"
+               : made->stage == PAGING ? "a snapshot"
+                                       : "the log");
+    *sender = made;
+    return RKV_OK;
+}
+
+void rkv_sender_hear(struct rkv_sender *sender)
+{
+    sender->follower.heard_ns = rkv_now_ns();
+}
+
+void rkv_sender_hang_up(struct rkv_sender *sender)
+{
+    rkv_progress_detach(sender->progress, &sender->follower);
+}
+
+void rkv_sender_close(struct rkv_sender *sender)
+{
+    free(sender);
+}
+
+enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t position,
+                                       struct rkv_error *error)
+{
+    if (sender->stage != TAILING || position > sender->position)
+        return rkv_fail(error, RKV_PROTOCOL, "a follower acknowledged what it was not sent");
+    rkv_progress_acknowledge(sender->progress, &sender->follower, position);
+    return RKV_OK;
+}
+
+static bool wants(const struct rkv_sender *sender, struct rkv_bytes key)
+{
+    return !sender->follower.moving || sender->follower.slots[rkv_slot_of(key)];
+}
+
+static void seal(struct rkv_sender *sender, struct rkv_batch batch)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    batch.position = sender->position;
+    if (sender->stage != TAILING || sender->follower.moving) {
+        batch.flags |= RKV_BATCH_LOOSE;
+        batch.done = sender->keys_done;
+        batch.total =
+            rkv_max(sender->stage == PAGING ? rkv_disk_keys(sender->disk) : 0, batch.done);
+    }
+    memcpy(fetch->memory, &batch, sizeof batch);
+    batch.sum = rkv_sum_of_rest(fetch->memory, fetch->bytes, 0);
+    memcpy(fetch->memory, &batch.sum, sizeof batch.sum);
+    sender->answered = true;
+}
+
+/* ---- Pages and long values, which the disk's threads read */
+
+static void end_job(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
+{
+    struct rkv_fetch *fetch = RKV_CONTAINER(job, struct rkv_sender, job)->fetch;
+    fetch->status = rkv_fail(&fetch->error, status, "%s", cause);
+    if (status == RKV_OK && fetch->key.size)
+        fetch->sum = rkv_checksum(fetch->memory, fetch->bytes, 0);
+    fetch->notify(fetch);
+}
+
+static void add_to_page(struct rkv_fetch *fetch, const struct rkv_disk_item *item)
+{
+    struct rkv_reference reference = {item->blob_id, item->value_bytes};
+    bool is_long = item->value_bytes > RKV_INLINE_BYTES_MAX;
+    struct rkv_bytes value =
+        is_long ? (struct rkv_bytes){&reference, sizeof reference} : item->value;
+    struct rkv_logged record = {.version = item->version,
+                                .expiry_ms = item->expiry_ms,
+                                .value_bytes = (uint32_t)value.size,
+                                .key_bytes = (uint16_t)item->key.size,
+                                .kind = RKV_CHANGE_PUT,
+                                .flags = is_long ? RKV_LOGGED_LONG : 0};
+    char *out = fetch->memory + fetch->bytes;
+    size_t bytes = rkv_logged_bytes(&record);
+    memset(out + bytes - 8, 0, 8);
+    memcpy(out, &record, sizeof record);
+    rkv_copy(out + sizeof record, item->key);
+    rkv_copy(out + sizeof record + item->key.size, value);
+    fetch->bytes += bytes;
+}
+
+static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    struct rkv_sender *sender = RKV_CONTAINER(job, struct rkv_sender, job);
+    /* The log cannot wait while the follower fetches many long values. */
+    bool ends_page = false;
+    if (wants(sender, item->key)) {
+        add_to_page(sender->fetch, item);
+        ends_page = item->value_bytes > RKV_INLINE_BYTES_MAX;
+    }
+    sender->keys_done++;
+    sender->page_is_full = ends_page || ++sender->page_keys == PAGE_KEYS_MAX ||
+                           sender->fetch->bytes >= RKV_BATCH_BYTES;
+    if (sender->page_is_full) {
+        rkv_copy(sender->cursor, item->key);
+        sender->cursor_bytes = item->key.size;
+    }
+    return !sender->page_is_full;
+}
+
+/* Returns whether the fetch has ended. */
+static bool start_job(struct rkv_sender *sender, size_t capacity, struct rkv_disk_job job)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    fetch->memory = malloc(capacity);
+    if (!fetch->memory) {
+        fetch->status = rkv_fail(&fetch->error, RKV_NO_RESOURCES, "the server is out of memory");
+        return true;
+    }
+    sender->piece = (struct iovec){fetch->memory, capacity};
+    sender->job = job;
+    sender->job.done = end_job;
+    sender->working = true;
+    rkv_disk_start(sender->disk, &sender->job);
+    return false;
+}
+
+static bool start_page(struct rkv_sender *sender)
+{
+    sender->sent_page_last = true;
+    sender->page_is_full = false;
+    sender->page_keys = 0;
+    sender->fetch->bytes = sizeof(struct rkv_batch);
+    memcpy(sender->start, sender->cursor, sender->cursor_bytes);
+    /* Expired keys too, since a retime that came in time may follow in the log. */
+    return start_job(sender, PAGE_BYTES_MAX,
+                     (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
+                                           .key = {sender->start, sender->cursor_bytes},
+                                           .after_key = true,
+                                           .with_values = true,
+                                           .with_expired = true,
+                                           .visit = visit});
+}
+
+static void end_page(struct rkv_sender *sender)
+{
+    if (!sender->page_is_full) {
+        sender->stage = CLOSING;
+        sender->goal = rkv_disk_positions(sender->disk).committed;
+    }
+    seal(sender, (struct rkv_batch){0});
+}
+
+static bool start_value(struct rkv_sender *sender)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    if (fetch->value_bytes <= RKV_INLINE_BYTES_MAX || fetch->value_bytes > RKV_VALUE_BYTES_MAX) {
+        fetch->status = rkv_fail(&fetch->error, RKV_INVALID, "no long value has that length");
+        return true;
+    }
+    rkv_progress_allow_for(sender->progress, &sender->follower, fetch->value_bytes);
+    sender->sent_value = true;
+    fetch->bytes = fetch->value_bytes;
+    return start_job(sender, fetch->bytes,
+                     (struct rkv_disk_job){.kind = RKV_JOB_COPY_BLOB,
+                                           .key = fetch->key,
+                                           .blob_id = fetch->blob_id,
+                                           .pieces = &sender->piece,
+                                           .piece_count = 1});
+}
+
+/* ---- The log */
+
+static enum rkv_status keep_moving_slots(struct rkv_sender *sender)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    size_t kept = sizeof(struct rkv_batch);
+    for (size_t at = kept, bytes; at < fetch->bytes; at += bytes) {
+        const struct rkv_logged *record = (const struct rkv_logged *)(void *)(fetch->memory + at);
+        bytes = rkv_logged_bytes(record);
+        if (record->kind == RKV_CHANGE_FLUSH)
+            return rkv_fail(&fetch->error, RKV_BUSY, "a flush has interrupted the move");
+        if (record->kind == RKV_CHANGE_MARK || !wants(sender, rkv_logged_key(record)))
+            continue;
+        memmove(fetch->memory + kept, record, bytes);
+        kept += bytes;
+    }
+    fetch->bytes = kept;
+    return RKV_OK;
+}
+
+static enum rkv_status cut_log(struct rkv_sender *sender, uint64_t until)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    struct rkv_cut cut = {
+        .from = sender->position,
+        .until = until,
+        .bytes_wanted = sender->stage == PAGING ? INTERLEAVED_BYTES : RKV_BATCH_BYTES,
+        .room_before = sizeof(struct rkv_batch),
+    };
+    enum rkv_status status = rkv_disk_cut(sender->disk, &cut, &fetch->error);
+    if (status != RKV_OK)
+        return status == RKV_NOT_FOUND ? RKV_BUSY : status;
+    fetch->memory = cut.memory;
+    fetch->bytes = cut.room_before + (cut.end - cut.from);
+    sender->position = cut.end;
+    sender->sent_page_last = false;
+    if (sender->follower.moving && (status = keep_moving_slots(sender)) != RKV_OK)
+        return status;
+
+    bool completes = sender->stage == CLOSING && cut.end >= sender->goal &&
+                     (cut.version || sender->follower.moving);
+    seal(sender, (struct rkv_batch){.version = cut.version,
+                                    .reap_until_ms = cut.reap_until_ms,
+                                    .flags = completes ? RKV_BATCH_COMPLETE : 0});
+    if (completes)
+        sender->stage = TAILING;
+    return RKV_OK;
+}
+
+static bool start_batch(struct rkv_sender *sender)
+{
+    struct rkv_follower *follower = &sender->follower;
+    if (sender->sent_value)
+        rkv_progress_allow_for(sender->progress, follower, 0);
+    sender->sent_value = false;
+    /* The first batch goes at once even if it is empty, so that the follower can acknowledge it. */
+    if (sender->stage == TAILING && sender->answered &&
+        rkv_progress_park(sender->progress, follower, sender->position))
+        return false;
+    uint64_t until = UINT64_MAX;
+    if (sender->stage == PAGING || follower->moving)
+        until = rkv_disk_positions(sender->disk).committed;
+    if (sender->stage == PAGING) {
+        /* A page must have all that comes before the log's first record. */
+        if (until < sender->position)
+            return rkv_progress_park(sender->progress, follower, sender->position - 1)
+                       ? false
+                       : start_page(sender);
+        if (until == sender->position || !sender->sent_page_last)
+            return start_page(sender);
+    }
+    sender->fetch->status = cut_log(sender, until);
+    return true;
+}
+
+bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch)
+{
+    sender->fetch = fetch;
+    if (sender->working) {
+        sender->working = false;
+        if (fetch->status == RKV_OK && !fetch->key.size)
+            end_page(sender);
+        /* It would store a gap in the key's history, which a promotion must never expose. This
+         * happens only to one that lacks part of what a new primary inherited. */
+        if (fetch->status == RKV_NOT_FOUND &&
+            rkv_progress_is_in_sync(sender->progress, &sender->follower))
+            rkv_sender_hang_up(sender);
+    } else if (!sender->follower.dismissed &&
+               !(fetch->key.size ? start_value : start_batch)(sender)) {
+        return false;
+    }
+    /* Last, so that nothing goes out that was logged after the dismissal. */
+    if (sender->follower.dismissed)
+        fetch->status = rkv_fail(&fetch->error, RKV_BUSY, "the shard has changed");
+    if (fetch->status != RKV_OK) {
+        free(fetch->memory);
+        fetch->memory = NULL;
+    }
+    /* A batch may be lost with it, so there must be no next one. */
+    if (fetch->status != RKV_OK && !fetch->key.size)
+        rkv_sender_hang_up(sender);
+    return true;
+}

@@ -1,0 +1,44 @@
+/* What a primary sends one follower. It belongs to the worker that has the connection. */
+#ifndef RKV_SERVER_REPLICATION_SENDER_H
+#define RKV_SERVER_REPLICATION_SENDER_H
+
+#include "server/replication/progress.h"
+
+struct rkv_sender;
+
+/* One FETCH. A sender has one at a time. */
+struct rkv_fetch {
+    /* Set by the caller. */
+    struct rkv_bytes key; /* of a long value, and valid to the end; empty for the next batch */
+    uint64_t blob_id, value_bytes;
+    void (*notify)(struct rkv_fetch *fetch); /* from any thread: step it again */
+
+    enum rkv_status status;
+    char *memory; /* with RKV_OK: the answer, for the caller to free */
+    size_t bytes;
+    uint64_t sum; /* of a long value */
+    struct rkv_error error;
+};
+
+/* `request` is the data of a FOLLOW frame. */
+enum rkv_status rkv_sender_open(struct rkv_replica_progress *progress, struct rkv_disk *disk,
+                                struct rkv_bytes request, struct rkv_sender **sender,
+                                struct rkv_error *error);
+
+/* Returns whether the fetch has ended. If not, its notify() will be called. */
+bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch);
+
+/* RKV_PROTOCOL for more than it has been sent. */
+enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t position,
+                                       struct rkv_error *error);
+
+/* Frames have moved on its connection. */
+void rkv_sender_hear(struct rkv_sender *sender);
+
+/* Its connection has ended. A fetch that waits is notified soon. */
+void rkv_sender_hang_up(struct rkv_sender *sender);
+
+/* After that, once no fetch waits. Accepts NULL. */
+void rkv_sender_close(struct rkv_sender *sender);
+
+#endif
