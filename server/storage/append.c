@@ -116,7 +116,7 @@ static void size_credit(const struct rkv_disk *disk, const struct rkv_append *ap
                         const struct rkv_space_state *space, const struct rkv_stream_state *state,
                         struct rkv_append_credit *credit)
 {
-    const uint64_t index_bytes = rkv_tally_memory(&(struct rkv_tally){.records = 1});
+    const uint64_t index_bytes = rkv_tally_memory(&(struct rkv_record_tally){.records = 1});
     uint64_t fill = state->fill + append->bytes + append->count * index_bytes;
     uint64_t fill_max = rkv_checkpointer_fill_max(disk->checkpointer, state);
     if (fill < rkv_checkpointer_due_fill(disk))
@@ -182,9 +182,10 @@ enum rkv_status rkv_append(struct rkv_disk *disk, const struct rkv_change *chang
     if (append.bytes > disk->append_bytes_max)
         return rkv_fail(error, RKV_TOO_LARGE,
                         "these writes take %s of log, and one transaction may take %s (1/16 of "
-                        "--log-size, up to 8 MiB); split them, or raise --log-size",
+                        "--log-size, up to 8 MiB); split them%s",
                         rkv_size_text(append.bytes).text,
-                        rkv_size_text(disk->append_bytes_max).text);
+                        rkv_size_text(disk->append_bytes_max).text,
+                        append.bytes <= RKV_UNSYNCED_BYTES_MAX ? ", or raise --log-size" : "");
     enum rkv_status status = rkv_stream_append(disk->stream, &append, admit, error);
     if (status == RKV_OK && end)
         *end = append.end;

@@ -206,9 +206,9 @@ struct rkv_log_state rkv_log_state(struct rkv_log *log)
     return state;
 }
 
-static struct rkv_group place_group(struct rkv_log *log, uint64_t bytes)
+static struct rkv_log_group place_group(struct rkv_log *log, uint64_t bytes)
 {
-    struct rkv_group group = {.position = log->state.started, .previous_slot = log->slot};
+    struct rkv_log_group group = {.position = log->state.started, .previous_slot = log->slot};
     if (log->offset == log->segments[log->slot].bytes) {
         log->slot = log->offset = 0;
         while (!log->segments[log->slot].bytes || log->segments[log->slot].end)
@@ -231,10 +231,10 @@ static struct rkv_group place_group(struct rkv_log *log, uint64_t bytes)
     return group;
 }
 
-struct rkv_group rkv_log_start_group(struct rkv_log *log, struct rkv_bytes records)
+struct rkv_log_group rkv_log_start_group(struct rkv_log *log, struct rkv_bytes records)
 {
     rkv_lock(&log->mutex);
-    struct rkv_group group = place_group(log, records.size);
+    struct rkv_log_group group = place_group(log, records.size);
     rkv_unlock(&log->mutex);
     struct rkv_group_head head = {
         .payload_sum = rkv_checksum(records.data, group.payload_bytes, log->salt),

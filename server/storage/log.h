@@ -11,7 +11,7 @@
 #define RKV_SEGMENT_BYTES_MIN (128 * RKV_KIB)
 #define RKV_SYNC_MARKER_FILE "synced"
 
-struct rkv_group {
+struct rkv_log_group {
     uint64_t position;
     uint32_t payload_bytes, slot, previous_slot;
     struct rkv_write write;
@@ -45,7 +45,7 @@ struct rkv_log_state rkv_log_state(struct rkv_log *log);
 
 /* For the log writer: builds a group from as much of `records`, the next bytes of the stream, as
  * one can hold. Its buffer is in use until rkv_log_end_group() says that the group is durable. */
-struct rkv_group rkv_log_start_group(struct rkv_log *log, struct rkv_bytes records);
+struct rkv_log_group rkv_log_start_group(struct rkv_log *log, struct rkv_bytes records);
 void rkv_log_end_group(struct rkv_log *log);
 
 /* Frees the segments that hold nothing past `checkpointed`. */

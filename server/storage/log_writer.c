@@ -24,8 +24,8 @@ struct rkv_log_writer {
 
     /* Whoever holds it is the log writer. Workers only ever try to take it. */
     RKV_APART pthread_mutex_t role;
-    struct rkv_group group; /* the last one started */
-    uint64_t whole;         /* the end of the last transaction that groups so far complete */
+    struct rkv_log_group group; /* the last one started */
+    uint64_t whole;             /* the end of the last transaction that groups so far complete */
     uint64_t started_ns;
     uint16_t tickets, group_tickets, synced_tickets; /* in all, in `group`, in the last synced */
     struct rkv_durations sync_durations;
@@ -45,7 +45,7 @@ static void start_group(struct rkv_log_writer *writer, uint64_t until)
     const struct rkv_disk *disk = writer->disk;
     /* They outlive the writing, since a checkpoint waits for that. */
     struct rkv_bytes records = rkv_stream_bytes(disk->stream, writer->started, until);
-    struct rkv_group group = writer->group = rkv_log_start_group(disk->log, records);
+    struct rkv_log_group group = writer->group = rkv_log_start_group(disk->log, records);
     uint64_t end = group.position + group.payload_bytes;
     if (group.payload_bytes == records.size)
         writer->whole = end;

@@ -41,7 +41,7 @@ static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
 {
     const struct rkv_disk *disk = maintenance->disk;
     const struct rkv_stream_state *seen = &maintenance->seen;
-    const struct rkv_tally *active = &stream->active;
+    const struct rkv_record_tally *active = &stream->active;
     if (seen->appended != stream->appended)
         maintenance->changed_ms = now_ms;
     if (seen->appended <= stream->appended - active->bytes)

@@ -63,7 +63,7 @@ void rkv_memtable_release(struct rkv_memtable *memtable)
     free(memtable);
 }
 
-void rkv_tally_record(struct rkv_tally *tally, const struct rkv_logged *record)
+void rkv_tally_record(struct rkv_record_tally *tally, const struct rkv_logged *record)
 {
     uint64_t bytes = rkv_logged_bytes(record);
     tally->bytes += bytes;
@@ -82,7 +82,7 @@ void rkv_tally_record(struct rkv_tally *tally, const struct rkv_logged *record)
         tally->blob_bytes += rkv_reference_in(rkv_logged_value(record)).bytes;
 }
 
-void rkv_tally_add(struct rkv_tally *tally, const struct rkv_tally *more)
+void rkv_tally_add(struct rkv_record_tally *tally, const struct rkv_record_tally *more)
 {
     tally->bytes += more->bytes;
     tally->records += more->records;

@@ -22,18 +22,18 @@ struct rkv_effect {
 struct rkv_run;
 
 /* What some records add up to. */
-struct rkv_tally {
+struct rkv_record_tally {
     uint64_t bytes, records, removals, blob_bytes;
     uint64_t tree_bytes; /* what their items can take in LMDB, on pages that are half full */
     uint64_t tree_items; /* how many places in LMDB those can go to */
 };
 
 /* Counts a record that has been placed in a memtable, by an append or by recovery. */
-void rkv_tally_record(struct rkv_tally *tally, const struct rkv_logged *record);
-void rkv_tally_add(struct rkv_tally *tally, const struct rkv_tally *more);
+void rkv_tally_record(struct rkv_record_tally *tally, const struct rkv_logged *record);
+void rkv_tally_add(struct rkv_record_tally *tally, const struct rkv_record_tally *more);
 
 /* Its records, their index, and the copy of that which a merge makes. */
-static inline uint64_t rkv_tally_memory(const struct rkv_tally *tally)
+static inline uint64_t rkv_tally_memory(const struct rkv_record_tally *tally)
 {
     return tally->bytes + tally->records * 2 * sizeof(struct rkv_effect);
 }
@@ -45,7 +45,7 @@ struct rkv_memtable {
     uint64_t start; /* its position in the stream */
 
     /* Final once it is frozen. Until then they are stream.c's, and lag behind the appends. */
-    struct rkv_tally tally;
+    struct rkv_record_tally tally;
     uint64_t version; /* of its last record */
 
     /* Under the index's lock. */

@@ -28,13 +28,13 @@ struct description {
     uint64_t branch_pages, leaf_pages, overflow_pages, entries, root;
 };
 
-struct node {
+struct page_node {
     struct node_head head;
     struct rkv_bytes key;
 };
 
 struct walk {
-    const struct rkv_pages *pages;
+    const struct rkv_tree_pages *pages;
     struct rkv_bytes key;
     uint64_t budget, bad_page;
 };
@@ -59,7 +59,7 @@ const char *rkv_pages_map(const void *key, uint64_t page_bytes)
 }
 
 static bool read_node(const struct walk *walk, const char *page, const struct page_head *head,
-                      size_t index, struct node *node)
+                      size_t index, struct page_node *node)
 {
     uint16_t at;
     memcpy(&at, page + sizeof *head + index * sizeof at, sizeof at);
@@ -76,7 +76,7 @@ static bool read_node(const struct walk *walk, const char *page, const struct pa
     return end <= walk->pages->page_bytes;
 }
 
-static uint64_t child_of(const struct node *node)
+static uint64_t child_of(const struct page_node *node)
 {
     return node->head.low | (uint64_t)node->head.flags << 32;
 }
@@ -93,7 +93,7 @@ static bool page_is_sound(const struct walk *walk, uint64_t number, bool leaf, s
         return false;
     uint64_t taken = 0;
     for (size_t i = 0; i < (head->lower - sizeof *head) / sizeof(uint16_t); i++) {
-        struct node node;
+        struct page_node node;
         if (!read_node(walk, page, head, i, &node) ||
             (!leaf && child_of(&node) >= walk->pages->count))
             return false;
@@ -123,9 +123,9 @@ static bool walk_page(struct walk *walk, uint64_t number, unsigned depth, struct
     const char *page = walk->pages->map + number * walk->pages->page_bytes;
     size_t count = (head.lower - sizeof head) / sizeof(uint16_t);
     for (size_t i = 0; depth > 1 && i < count && walk->budget; i++) {
-        struct node node;
-        struct node next;
-        struct node after_next;
+        struct page_node node;
+        struct page_node next;
+        struct page_node after_next;
         if (i + 2 < count && read_node(walk, page, &head, i + 2, &after_next) &&
             rkv_bytes_compare(after_next.key, walk->key) <= 0)
             continue;
@@ -141,7 +141,7 @@ static bool walk_page(struct walk *walk, uint64_t number, unsigned depth, struct
     return true;
 }
 
-bool rkv_pages_find_damage(const struct rkv_pages *pages, struct rkv_bytes description,
+bool rkv_pages_find_damage(const struct rkv_tree_pages *pages, struct rkv_bytes description,
                            struct rkv_bytes key, uint64_t budget, uint64_t *offset)
 {
     struct description tree;

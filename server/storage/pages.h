@@ -5,7 +5,7 @@
 
 #include "common/base/util.h"
 
-struct rkv_pages {
+struct rkv_tree_pages {
     const char *map;
     uint64_t page_bytes, count; /* all of which the file holds */
 };
@@ -15,7 +15,7 @@ const char *rkv_pages_map(const void *key, uint64_t page_bytes);
 
 /* Walks up to `budget` pages of a database, from just before `key`. `description` is its item in
  * LMDB's main database. Returns whether it found a bad page, and if so its offset. */
-bool rkv_pages_find_damage(const struct rkv_pages *pages, struct rkv_bytes description,
+bool rkv_pages_find_damage(const struct rkv_tree_pages *pages, struct rkv_bytes description,
                            struct rkv_bytes key, uint64_t budget, uint64_t *offset);
 
 #endif

@@ -14,7 +14,7 @@ struct found_group {
     uint64_t offset;
 };
 
-struct replay {
+struct log_replay {
     const struct rkv_folder *folder;
     const struct rkv_tree_state *state;
     struct rkv_sync_marker marker;
@@ -37,7 +37,7 @@ static struct rkv_sync_marker read_marker(const struct rkv_folder *folder)
     return sound ? marker : (struct rkv_sync_marker){0};
 }
 
-static int note_block(struct replay *replay, const char *block, uint32_t slot, uint64_t offset)
+static int note_block(struct log_replay *replay, const char *block, uint32_t slot, uint64_t offset)
 {
     struct rkv_group_head head;
     memcpy(&head, block, sizeof head);
@@ -60,7 +60,8 @@ static int note_block(struct replay *replay, const char *block, uint32_t slot, u
     return 0;
 }
 
-static enum rkv_status find_groups(struct replay *replay, uint32_t slot, struct rkv_error *error)
+static enum rkv_status find_groups(struct log_replay *replay, uint32_t slot,
+                                   struct rkv_error *error)
 {
     struct rkv_segment_name name = rkv_segment_name(slot);
     int code = rkv_file_open(replay->folder, name.text, O_RDONLY, &replay->fds[slot]);
@@ -85,7 +86,7 @@ static int by_position(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static enum rkv_status damaged(const struct replay *replay, uint64_t slot, uint64_t offset,
+static enum rkv_status damaged(const struct log_replay *replay, uint64_t slot, uint64_t offset,
                                const char *what, struct rkv_error *error)
 {
     return rkv_fail(error, RKV_CORRUPT,
@@ -94,7 +95,8 @@ static enum rkv_status damaged(const struct replay *replay, uint64_t slot, uint6
 }
 
 /* Names the place of a group whose head is lost, which belongs just before groups[next]. */
-static enum rkv_status missing(const struct replay *replay, size_t next, struct rkv_error *error)
+static enum rkv_status missing(const struct log_replay *replay, size_t next,
+                               struct rkv_error *error)
 {
     const char *what = "a group of changes that was synced is missing or unreadable";
     uint64_t slot = replay->marker.slot;
@@ -114,7 +116,7 @@ static enum rkv_status missing(const struct replay *replay, size_t next, struct 
 /* Counts into the memtable each whole transaction among its first `bytes`. */
 static bool take_records(struct rkv_memtable *memtable, uint64_t bytes)
 {
-    struct rkv_tally *tally = &memtable->tally;
+    struct rkv_record_tally *tally = &memtable->tally;
     for (uint64_t at = tally->bytes; at + sizeof(struct rkv_logged) <= bytes;) {
         const struct rkv_logged *record = rkv_memtable_record(memtable, at);
         if (!rkv_logged_is_well_formed(record))
@@ -129,7 +131,7 @@ static bool take_records(struct rkv_memtable *memtable, uint64_t bytes)
     return true;
 }
 
-static enum rkv_status read_groups(struct replay *replay, struct rkv_memtable *memtable,
+static enum rkv_status read_groups(struct log_replay *replay, struct rkv_memtable *memtable,
                                    struct rkv_error *error)
 {
     uint64_t position = memtable->start;
@@ -177,7 +179,7 @@ enum rkv_status rkv_replay(const struct rkv_directory *directory,
             "%s/" RKV_TREE_FILE " is older than the log: it was replaced, or is damaged "
             "at offset 0, in its two meta pages; restore the whole directory from a backup",
             directory->root.path);
-    struct replay *replay = calloc(1, sizeof *replay);
+    struct log_replay *replay = calloc(1, sizeof *replay);
     if (!replay)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to replay the log");
     replay->folder = &directory->log;

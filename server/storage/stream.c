@@ -20,7 +20,7 @@ struct tail_word {
 /* Written under that lane's lock. */
 struct lane_appends {
     RKV_APART _Atomic uint64_t from; /* the append in progress claims nothing before this */
-    struct rkv_tally tally;          /* of its records that the memtable has yet to count */
+    struct rkv_record_tally tally;   /* of its records that the memtable has yet to count */
 };
 
 struct rkv_log_stream {
@@ -111,11 +111,11 @@ static void revoke_credit(struct rkv_log_stream *stream)
         continue;
     for (unsigned i = 0; i < stream->disk->options.lanes; i++) {
         rkv_lane_lock(stream->disk->lanes, i);
-        struct rkv_tally *tally = &stream->lanes[i].tally;
+        struct rkv_record_tally *tally = &stream->lanes[i].tally;
         if (tally->records) {
             stream->changes += tally->records;
             rkv_tally_add(&stream->active->tally, tally);
-            *tally = (struct rkv_tally){0};
+            *tally = (struct rkv_record_tally){0};
         }
         rkv_lane_unlock(stream->disk->lanes, i);
     }
@@ -136,7 +136,7 @@ static struct rkv_stream_state describe(const struct rkv_log_stream *stream)
         .appended = stream->active->start + stream->active->tally.bytes,
         .changes = stream->changes,
         .active = stream->active->tally,
-        .frozen = stream->frozen ? stream->frozen->tally : (struct rkv_tally){0},
+        .frozen = stream->frozen ? stream->frozen->tally : (struct rkv_record_tally){0},
         .checkpointing = stream->frozen != NULL,
         .horizon_ms = stream->horizon_ms,
         .log = rkv_log_state(stream->disk->log),
@@ -262,7 +262,7 @@ struct rkv_logged rkv_record_head(const struct rkv_change *change, struct rkv_by
 }
 
 static void copy_records(struct rkv_log_stream *stream, const struct rkv_append *append,
-                         struct rkv_tally *tally)
+                         struct rkv_record_tally *tally)
 {
     uint64_t offset = append->end - append->bytes - stream->active->start;
     uint64_t next_version = append->version;

@@ -20,10 +20,10 @@ void rkv_stream_restart(struct rkv_log_stream *stream, uint64_t version);
 /* Exact, as of a moment when no append was in progress. */
 struct rkv_stream_state {
     uint64_t appended, changes;
-    struct rkv_tally active, frozen; /* of the two memtables */
-    bool checkpointing;              /* there is a frozen one */
-    uint64_t fill;                   /* of the active one, against memtable_bytes_max */
-    uint64_t horizon_ms;             /* keys that expired by then may be gone from LMDB */
+    struct rkv_record_tally active, frozen; /* of the two memtables */
+    bool checkpointing;                     /* there is a frozen one */
+    uint64_t fill;                          /* of the active one, against memtable_bytes_max */
+    uint64_t horizon_ms;                    /* keys that expired by then may be gone from LMDB */
     struct rkv_log_state log;
 };
 

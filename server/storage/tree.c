@@ -45,8 +45,8 @@ static void walk_pages(void *context)
         mdb_dbi_open(diagnosis->reader, NULL, 0, &catalogue) != 0 ||
         mdb_get(diagnosis->reader, catalogue, &name, &description) != 0)
         return;
-    struct rkv_pages pages = {tree->map, tree->page_bytes,
-                              rkv_min(file_bytes, tree->map_bytes) / tree->page_bytes};
+    struct rkv_tree_pages pages = {tree->map, tree->page_bytes,
+                                   rkv_min(file_bytes, tree->map_bytes) / tree->page_bytes};
     diagnosis->found = rkv_pages_find_damage(&pages, rkv_from_mdb(description), txn->near,
                                              diagnosis->budget, &diagnosis->offset);
 }
@@ -403,14 +403,14 @@ enum rkv_status rkv_tree_grow(struct rkv_tree *tree, uint64_t map_bytes, struct 
     return status;
 }
 
-struct opening {
+struct tree_opening {
     enum rkv_tree_mode mode;
     uint64_t map_bytes;
 };
 
 static enum rkv_status open_environment(struct rkv_txn *txn, void *context, struct rkv_error *error)
 {
-    const struct opening *opening = context;
+    const struct tree_opening *opening = context;
     struct rkv_tree *tree = txn->tree;
     bool creating = opening->mode == RKV_TREE_CREATE;
     /* Otherwise the kernel reads hundreds of pages around each one that a get needs. */
@@ -481,7 +481,8 @@ enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *fo
             return rkv_file_fail(error, code, "create", folder, "lock.mdb");
     }
 
-    struct opening opening = {mode, rkv_round_up(rkv_max(2 * file_bytes, map_bytes_min), RKV_MIB)};
+    struct tree_opening opening = {mode,
+                                   rkv_round_up(rkv_max(2 * file_bytes, map_bytes_min), RKV_MIB)};
     struct rkv_txn txn = {.tree = tree};
     enum rkv_status status = rkv_txn_run(&txn, open_environment, &opening, error);
     rkv_txn_end(&txn);

@@ -22,7 +22,7 @@ static struct rkv_rig *open_shared(void **state)
     return rig;
 }
 
-struct outcome {
+struct noted_ticket {
     struct rkv_ticket ticket;
     atomic_bool called;
     enum rkv_status status;
@@ -32,16 +32,16 @@ static struct rkv_ticket_place note(struct rkv_ticket *ticket, enum rkv_status s
                                     const char *cause)
 {
     (void)cause;
-    struct outcome *outcome = RKV_CONTAINER(ticket, struct outcome, ticket);
+    struct noted_ticket *outcome = RKV_CONTAINER(ticket, struct noted_ticket, ticket);
     outcome->status = status;
     outcome->called = true;
     return (struct rkv_ticket_place){0};
 }
 
 /* Returns its position, once it is synced. */
-static uint64_t put_synced(struct rkv_rig *rig, const char *key, struct outcome *outcome)
+static uint64_t put_synced(struct rkv_rig *rig, const char *key, struct noted_ticket *outcome)
 {
-    *outcome = (struct outcome){.ticket.committed = note};
+    *outcome = (struct noted_ticket){.ticket.committed = note};
     struct rkv_change put = {.kind = RKV_CHANGE_PUT, .key = rkv_text(key)};
     RKV_DO(rig, rkv_rig_append(rig, &put, &outcome->ticket));
     uint64_t end = rkv_disk_positions(rig->disk).appended;
@@ -68,7 +68,7 @@ static void
 a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it(void **state)
 {
     struct rkv_rig *rig = open_shared(state);
-    struct outcome first, second;
+    struct noted_ticket first, second;
     rkv_disk_set_gate(rig->disk, 0);
     uint64_t between = put_synced(rig, "first", &first);
     put_synced(rig, "second", &second);

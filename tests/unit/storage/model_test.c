@@ -127,7 +127,7 @@ static void gets_and_scans_match_a_map_through_checkpoints_and_restarts(void **s
 #define WORKERS 4
 #define WORKER_KEYS 20
 
-struct worker {
+struct model_worker {
     struct rkv_rig rig;
     struct rkv_thread thread;
     uint64_t index, random, changes;
@@ -135,7 +135,7 @@ struct worker {
 
 static void *run_worker(void *argument)
 {
-    struct worker *worker = argument;
+    struct model_worker *worker = argument;
     struct rkv_rig *rig = &worker->rig;
     for (uint64_t i = 0; i < worker->changes; i++) {
         uint64_t choice = rkv_random(&worker->random);
@@ -166,9 +166,9 @@ static void workers_see_their_own_changes_while_all_of_them_poll(void **state)
         rig->options.sync = mode != 2;
         rig->options.try_io_uring = mode != 1;
         RKV_DO(rig, rkv_rig_open(rig));
-        static struct worker workers[WORKERS];
+        static struct model_worker workers[WORKERS];
         for (uint64_t i = 0; i < WORKERS; i++) {
-            workers[i] = (struct worker){
+            workers[i] = (struct model_worker){
                 .rig = *rig, .index = i, .random = seed + i, .changes = 100 * rkv_test_rounds(1)};
             RKV_DO(rig, rkv_thread_start(&workers[i].thread, "worker", run_worker, &workers[i],
                                          &rig->error));

@@ -12,7 +12,7 @@
 #define RECOVERIES_CUT 3 /* each at every one of its own steps */
 #define KILL_ONE_IN 4
 
-struct run {
+struct power_run {
     struct rkv_rig *rig;
     struct rkv_model *model;
     uint64_t *digests;
@@ -21,7 +21,7 @@ struct run {
     uint64_t cuts, replays;
 };
 
-static _Noreturn void broken(const struct run *run, const char *what, const char *detail)
+static _Noreturn void broken(const struct power_run *run, const char *what, const char *detail)
 {
     print_error("seed %lu: the power cut at step %lu %s%s\n", run->seed, run->step, what, detail);
     rkv_remove_tree(run->rig->root.text);
@@ -41,7 +41,7 @@ static void look(struct rkv_model *model)
             rkv_model_promise(model, i + 1);
 }
 
-static void work(struct run *run)
+static void work(struct power_run *run)
 {
     struct rkv_rig *rig = run->rig;
     struct rkv_model *model = run->model;
@@ -75,11 +75,11 @@ struct recovered {
     uint64_t digest;
     uint64_t served_step; /* by which it had been read */
     bool replayed;
-    struct rkv_trace *trace;
+    struct rkv_sim_trace *trace;
 };
 
-static struct recovered recover(struct run *run, const struct rkv_trace *from, uint64_t step,
-                                enum rkv_crash crash)
+static struct recovered recover(struct power_run *run, const struct rkv_sim_trace *from,
+                                uint64_t step, enum rkv_crash crash)
 {
     struct rkv_rig *rig = run->rig;
     rkv_sim_resume(rig->root.text, from, step, crash, rkv_random(&run->random));
@@ -108,7 +108,7 @@ static struct recovered recover(struct run *run, const struct rkv_trace *from, u
     return result;
 }
 
-static void cut_everywhere(struct run *run, const struct rkv_trace *trace, uint64_t steps)
+static void cut_everywhere(struct power_run *run, const struct rkv_sim_trace *trace, uint64_t steps)
 {
     uint64_t recoveries_cut = 0;
     for (run->step = 0; run->step <= steps; run->step++) {
@@ -141,7 +141,7 @@ static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
     uint64_t seed = rkv_test_seed();
     rkv_trace_free(rkv_sim_stop());
     for (uint64_t round = 0; round < rkv_test_rounds(1); round++) {
-        struct run run = {.rig = rig, .seed = seed + round};
+        struct power_run run = {.rig = rig, .seed = seed + round};
         run.random = 4 * run.seed + (sync ? 2U : 0U) + (io_uring ? 1U : 0U);
         run.model = rkv_model_create(rig, rkv_random(&run.random), KEYS, 100 * CHANGES);
         run.model->blob_one_in = 6;
@@ -152,7 +152,7 @@ static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
         work(&run);
         uint64_t steps = rkv_sim_step();
         bool used_ring = rkv_sim_ring_writes() > 0;
-        struct rkv_trace *trace = rkv_sim_stop();
+        struct rkv_sim_trace *trace = rkv_sim_stop();
 
         rig->options.try_io_uring = false;
         rig->options.sync = true;

@@ -128,7 +128,7 @@ void rkv_rig_crash(struct rkv_rig *rig, enum rkv_crash crash)
     if (rig->disk)
         (void)rkv_rig_close(rig); /* after the crash, as far as the files will know */
     RKV_ASSERT(rig->trace_count < RKV_CRASHES_MAX);
-    struct rkv_trace *trace = rig->traces[rig->trace_count++] = rkv_sim_stop();
+    struct rkv_sim_trace *trace = rig->traces[rig->trace_count++] = rkv_sim_stop();
     rkv_sim_resume(rig->root.text, trace, step, crash, step);
 }
 

@@ -28,7 +28,7 @@ struct rkv_rig {
     struct rkv_disk *disk;
     struct rkv_error error; /* of the last call that failed */
     uint64_t version;       /* of the last change */
-    struct rkv_trace *traces[RKV_CRASHES_MAX];
+    struct rkv_sim_trace *traces[RKV_CRASHES_MAX];
     size_t trace_count;
 };
 

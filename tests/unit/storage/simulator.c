@@ -25,7 +25,7 @@ static _Atomic uint64_t stopped_ns;
 static _Atomic int64_t calendar_shift_s;
 
 static struct {
-    struct rkv_trace *trace;
+    struct rkv_sim_trace *trace;
     const char *failing[2], *held;
     int codes[2];
     bool holding;
@@ -96,7 +96,7 @@ static void record_creation(size_t folder, int folder_fd, const char *name)
 {
     struct stat facts;
     RKV_ASSERT(fstatat(folder_fd, name, &facts, 0) == 0 && sim.trace->node_count < RKV_NODES_MAX);
-    struct rkv_node node = {.inode = facts.st_ino, .is_folder = S_ISDIR(facts.st_mode)};
+    struct rkv_sim_node node = {.inode = facts.st_ino, .is_folder = S_ISDIR(facts.st_mode)};
     rkv_format(node.path, sizeof node.path, "%s/%s",
                strrchr(sim.trace->nodes[folder].path, '/') + 1, name);
     sim.trace->nodes[sim.trace->node_count] = node;
@@ -348,12 +348,12 @@ WRAPPED(int, clock_gettime, clockid_t clock, struct timespec *now)
 
 /* ---- Controls */
 
-void rkv_sim_resume(const char *root, const struct rkv_trace *from, uint64_t step,
+void rkv_sim_resume(const char *root, const struct rkv_sim_trace *from, uint64_t step,
                     enum rkv_crash crash, uint64_t seed)
 {
-    struct rkv_trace *trace = calloc(1, sizeof *trace);
+    struct rkv_sim_trace *trace = calloc(1, sizeof *trace);
     RKV_ASSERT(trace);
-    trace->nodes[trace->node_count++] = (struct rkv_node){.is_folder = true, .path = "/root"};
+    trace->nodes[trace->node_count++] = (struct rkv_sim_node){.is_folder = true, .path = "/root"};
     if (from)
         rkv_trace_crash(trace, from, step, crash, seed);
     rkv_trace_build(trace, root);
@@ -370,10 +370,10 @@ void rkv_sim_start(const char *root)
     rkv_sim_resume(root, NULL, 0, RKV_KILL, 0);
 }
 
-struct rkv_trace *rkv_sim_stop(void)
+struct rkv_sim_trace *rkv_sim_stop(void)
 {
     rkv_lock(&mutex);
-    struct rkv_trace *trace = sim.trace;
+    struct rkv_sim_trace *trace = sim.trace;
     RKV_ASSERT(!sim.ring);
     memset(&sim, 0, sizeof sim);
     rkv_wake_all(&changed);

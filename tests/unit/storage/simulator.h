@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct rkv_trace;
+struct rkv_sim_trace;
 
 enum rkv_crash {
     /* Of what is not durable, writes are dropped, kept or torn, and names are dropped or kept,
@@ -26,12 +26,12 @@ enum rkv_crash {
 void rkv_sim_start(const char *root);
 
 /* The same, with `root` as a crash at `step` left it. `from` must outlive the new trace. */
-void rkv_sim_resume(const char *root, const struct rkv_trace *from, uint64_t step,
+void rkv_sim_resume(const char *root, const struct rkv_sim_trace *from, uint64_t step,
                     enum rkv_crash crash, uint64_t seed);
 
 /* Also clears all faults. */
-struct rkv_trace *rkv_sim_stop(void);
-void rkv_trace_free(struct rkv_trace *trace);
+struct rkv_sim_trace *rkv_sim_stop(void);
+void rkv_trace_free(struct rkv_sim_trace *trace);
 
 /* A crash at this step or later comes after all that has happened so far. */
 uint64_t rkv_sim_step(void);

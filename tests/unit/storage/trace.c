@@ -11,7 +11,7 @@
 #define SECTOR_BYTES 512
 #define PHYSICAL_SECTOR_BYTES 4096
 
-size_t rkv_trace_add(struct rkv_trace *trace, struct rkv_event event)
+size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event)
 {
     if (trace->event_count == trace->capacity) {
         trace->capacity = rkv_max(256, 2 * trace->capacity);
@@ -23,7 +23,7 @@ size_t rkv_trace_add(struct rkv_trace *trace, struct rkv_event event)
     return trace->event_count++;
 }
 
-void rkv_trace_free(struct rkv_trace *trace)
+void rkv_trace_free(struct rkv_sim_trace *trace)
 {
     if (!trace)
         return;
@@ -34,7 +34,7 @@ void rkv_trace_free(struct rkv_trace *trace)
     free(trace);
 }
 
-static void tear(struct rkv_trace *trace, struct rkv_event write, uint64_t *random)
+static void tear(struct rkv_sim_trace *trace, struct rkv_event write, uint64_t *random)
 {
     uint64_t end = write.offset + write.bytes;
     uint64_t keep_one_in = 2 + rkv_random(random) % 30;
@@ -63,7 +63,7 @@ static void tear(struct rkv_trace *trace, struct rkv_event write, uint64_t *rand
     rkv_trace_add(trace, write);
 }
 
-void rkv_trace_crash(struct rkv_trace *trace, const struct rkv_trace *from, uint64_t step,
+void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *from, uint64_t step,
                      enum rkv_crash crash, uint64_t seed)
 {
     trace->node_count = from->node_count;
@@ -82,7 +82,7 @@ void rkv_trace_crash(struct rkv_trace *trace, const struct rkv_trace *from, uint
     }
 }
 
-static void build_file(const struct rkv_trace *trace, size_t node, const char *path)
+static void build_file(const struct rkv_sim_trace *trace, size_t node, const char *path)
 {
     uint64_t capacity = 1;
     for (size_t i = 0; i < trace->event_count; i++)
@@ -113,7 +113,7 @@ static void build_file(const struct rkv_trace *trace, size_t node, const char *p
 }
 
 /* The name that the link made at `index` has in the end, or NULL. */
-static const char *final_name(const struct rkv_trace *trace, size_t index)
+static const char *final_name(const struct rkv_sim_trace *trace, size_t index)
 {
     const char *name = trace->events[index].name;
     for (size_t i = index + 1; i < trace->event_count; i++) {
@@ -127,7 +127,7 @@ static const char *final_name(const struct rkv_trace *trace, size_t index)
     return name;
 }
 
-static void build(struct rkv_trace *trace, size_t node, const char *path)
+static void build(struct rkv_sim_trace *trace, size_t node, const char *path)
 {
     if (trace->nodes[node].is_folder)
         RKV_ASSERT(mkdir(path, 0700) == 0);
@@ -146,7 +146,7 @@ static void build(struct rkv_trace *trace, size_t node, const char *path)
     }
 }
 
-void rkv_trace_build(struct rkv_trace *trace, const char *root)
+void rkv_trace_build(struct rkv_sim_trace *trace, const char *root)
 {
     for (size_t i = 0; i < trace->node_count; i++)
         trace->nodes[i].inode = 0;

@@ -31,30 +31,30 @@ struct rkv_event {
     char name[RKV_NAME_BYTES], new_name[RKV_NAME_BYTES];
 };
 
-struct rkv_node {
+struct rkv_sim_node {
     ino_t inode; /* 0 once no real file stands for it */
     bool is_folder;
     char path[2 * RKV_NAME_BYTES]; /* as first named: "FOLDER/NAME" */
 };
 
 /* Node 0 is the root. */
-struct rkv_trace {
+struct rkv_sim_trace {
     dev_t device;
     uint64_t step;
-    struct rkv_node nodes[RKV_NODES_MAX];
+    struct rkv_sim_node nodes[RKV_NODES_MAX];
     size_t node_count;
     struct rkv_event *events;
     size_t event_count, capacity;
 };
 
 /* Returns its index. */
-size_t rkv_trace_add(struct rkv_trace *trace, struct rkv_event event);
+size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event);
 
 /* The events of `from` that a crash at `step` leaves. */
-void rkv_trace_crash(struct rkv_trace *trace, const struct rkv_trace *from, uint64_t step,
+void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *from, uint64_t step,
                      enum rkv_crash crash, uint64_t seed);
 
 /* Makes real files under `root` of all its events, and notes their inodes. */
-void rkv_trace_build(struct rkv_trace *trace, const char *root);
+void rkv_trace_build(struct rkv_sim_trace *trace, const char *root);
 
 #endif

@@ -74,7 +74,7 @@ static void cut_everywhere(struct rkv_rig *rig, bool sync)
     }
     assert_true(rkv_rig_stat(rig, "log_syncs") > ROUNDS); /* some were cut in two */
     RKV_DO(rig, rkv_rig_close(rig));
-    struct rkv_trace *trace = rkv_sim_stop();
+    struct rkv_sim_trace *trace = rkv_sim_stop();
 
     for (uint64_t step = first_step; step <= acknowledged_at[ROUNDS]; step++) {
         rkv_sim_resume(rig->root.text, trace, step, RKV_POWER_CUT, step);
@@ -104,7 +104,16 @@ static void one_that_is_too_large_changes_nothing(void **state)
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, put_all(rig, 1, VALUE_BYTES));
     RKV_EXPECT(rig, put_all(rig, 2, RKV_INLINE_BYTES_MAX), RKV_TOO_LARGE);
-    rkv_expect_text(rig->error.text, "--log-size");
+    rkv_expect_text(rig->error.text, "raise --log-size");
+
+    /* No log would take this one. */
+    static const char value[RKV_INLINE_BYTES_MAX];
+    struct rkv_change huge[8 * RKV_MIB / sizeof value];
+    for (size_t i = 0; i < RKV_COUNT(huge); i++)
+        huge[i] =
+            (struct rkv_change){RKV_CHANGE_PUT, rkv_text("k"), .value = {value, sizeof value}};
+    RKV_EXPECT(rig, commit(rig, huge, RKV_COUNT(huge)), RKV_TOO_LARGE);
+    assert_null(strstr(rig->error.text, "raise"));
     assert_int_equal(round_of_all(rig), 1);
 }
 
