@@ -72,7 +72,8 @@ static uint64_t take_turn(struct rkv_maintenance *maintenance)
     /* Before the look that revokes the credit, so that an append which the look misses wakes it. */
     maintenance->idle = true;
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
-    bool idle = maintenance->idle = !stream.active.bytes && !stream.checkpointing;
+    bool idle = !stream.active.bytes && !stream.checkpointing;
+    maintenance->idle = idle;
     uint64_t now_ms = rkv_now_ns() / RKV_NS_PER_MS;
     if (checkpoint_is_due(maintenance, &stream, now_ms))
         rkv_checkpointer_request(disk->checkpointer, NULL);
