@@ -48,6 +48,13 @@ tidy() {
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
+# Cycles of calls show only in a whole build.
+structure() {
+    local scope=(--build "$(folder_of lint)")
+    ((named == 0)) || scope=("${files[@]}")
+    "$python" tests/support/dev/structure.py "${scope[@]}"
+}
+
 check_go() (
     cd "$1" && ! gofmt -d . | grep '' && go vet ./...
 )
@@ -58,6 +65,7 @@ if ((${#c_sources[@]})); then
     check -Werror compile
     check clang-tidy tidy
 fi
+check structure structure
 if ((${#shell_files[@]})); then
     # The pieces of ./dev share variables, which a check of one file cannot see.
     for file in "${shell_files[@]}"; do
@@ -82,7 +90,8 @@ fi
 # One run for each folder under tests/, since their scripts may share module names.
 for folder in $(printf '%s\n' "${typed_files[@]}" | cut -d / -f 1-2 | sort -u); do
     mapfile -t group < <(printf '%s\n' "${typed_files[@]}" | grep -E "^$folder(/|$)")
-    check "mypy $folder" env MYPYPATH=tests/support "$python" -m mypy --strict --no-error-summary "${group[@]}"
+    check "mypy $folder" env MYPYPATH=tests/support \
+        "$python" -m mypy --strict --no-error-summary "${group[@]}"
 done
 check_stub() {
     build lint rdmakv_python && env PYTHONPATH="$(folder_of lint)/python" MYPYPATH=client/python \
