@@ -20,7 +20,7 @@ add_library(rkv_client OBJECT
     node/copy.c
     node/mapped.c
     node/node.c
-    node/place.c
+    node/assignment.c
     node/remote.c
     node/replies.c
     node/requests.c
@@ -31,7 +31,7 @@ add_library(rkv_client OBJECT
     router/router.c
     router/search.c
     router/settle.c
-    values/heap.c
+    values/pool.c
     values/sink.c
 )
 target_link_libraries(rkv_client PUBLIC rkv_common)

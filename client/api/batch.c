@@ -21,7 +21,7 @@ static const enum rkv_frame_type frame_types[] = {
 
 struct starting {
     struct rkv_client *client;
-    struct rkv_batch *batch;
+    struct rkv_client_batch *batch;
     size_t op_count;
     uint64_t spent_bytes;
     size_t read_count;
@@ -29,20 +29,20 @@ struct starting {
     struct rkv_op *reads[RKV_MAPPED_READS_MAX];
 };
 
-static void begin(struct rkv_client *client, struct rkv_batch *batch)
+static void begin(struct rkv_client *client, struct rkv_client_batch *batch)
 {
-    struct rkv_group *group = &batch->group;
+    struct rkv_task_group *group = &batch->group;
     rkv_list_init(&group->link);
     group->pending = 0;
-    group->heap = (struct rkv_heap){.stock = &client->stock};
+    group->pool = (struct rkv_pool){.cache = &client->block_cache};
     group->lost_write = false;
     group->failed = NULL;
     batch->task_count = 0;
     batch->borrowed = client->lent;
-    client->lent = group->heap;
+    client->lent = group->pool;
 }
 
-static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t op_count,
+static void add_task(struct rkv_client *client, struct rkv_client_batch *batch, size_t op_count,
                      struct rkv_node *node, struct rkv_op *op, enum rkv_frame_type type,
                      uint32_t value_bytes)
 {
@@ -58,7 +58,7 @@ static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t 
         rkv_group_fail(&batch->group, op, RKV_NO_RESOURCES, &why);
         return;
     }
-    struct rkv_task *task = &batch->tasks[batch->task_count++];
+    struct rkv_client_task *task = &batch->tasks[batch->task_count++];
     rkv_zero(task, sizeof *task);
     task->op = op;
     task->group = &batch->group;
@@ -71,12 +71,12 @@ static void add_task(struct rkv_client *client, struct rkv_batch *batch, size_t 
 
 static void read_at_once(struct starting *starting)
 {
-    struct rkv_heap *heap = &starting->batch->group.heap;
+    struct rkv_pool *pool = &starting->batch->group.pool;
     struct rkv_op *left[RKV_MAPPED_READS_MAX];
     size_t count = starting->read_count;
     starting->read_count = 0;
     memcpy(left, starting->reads, sizeof left);
-    rkv_mapped_read_many(starting->nodes, left, count, heap);
+    rkv_mapped_read_many(starting->nodes, left, count, pool);
     for (size_t i = 0; i < count; i++) {
         if (left[i])
             add_task(starting->client, starting->batch, starting->op_count, starting->nodes[i],
@@ -92,7 +92,7 @@ static struct rkv_op *op_at(struct rkv_op *ops, size_t index)
     return (struct rkv_op *)((char *)ops + index * ops->size);
 }
 
-static void start_ops(struct rkv_client *client, struct rkv_batch *batch, struct rkv_op *ops,
+static void start_ops(struct rkv_client *client, struct rkv_client_batch *batch, struct rkv_op *ops,
                       size_t count)
 {
     struct starting starting = {.client = client, .batch = batch, .op_count = count};
@@ -121,7 +121,7 @@ static void start_ops(struct rkv_client *client, struct rkv_batch *batch, struct
         read_at_once(&starting);
 }
 
-static void enlist(struct rkv_client *client, struct rkv_batch *batch, uint64_t deadline_ns)
+static void enlist(struct rkv_client *client, struct rkv_client_batch *batch, uint64_t deadline_ns)
 {
     batch->timeout_ms = client->timeout_ms;
     batch->group.deadline_ns = deadline_ns ? deadline_ns : rkv_deadline(client);
@@ -156,18 +156,19 @@ static enum rkv_status check_batch(struct rkv_client *client, struct rkv_op *ops
 /* ---- Ending */
 
 /* Lends the batch's values to the caller, and gives its status. */
-static enum rkv_status hand_over(struct rkv_client *client, struct rkv_batch *batch)
+static enum rkv_status hand_over(struct rkv_client *client, struct rkv_client_batch *batch)
 {
     rkv_list_remove(&batch->group.link);
-    rkv_heap_clear(&batch->borrowed);
-    rkv_heap_absorb(&client->lent, &batch->group.heap);
+    rkv_pool_clear(&batch->borrowed);
+    rkv_pool_absorb(&client->lent, &batch->group.pool);
     if (!batch->group.failed)
         return RKV_OK;
     *rkv_thread_error() = batch->group.error;
     return batch->group.failed->result.status;
 }
 
-static void abandon(struct rkv_batch *batch, enum rkv_status status, const struct rkv_error *why)
+static void abandon(struct rkv_client_batch *batch, enum rkv_status status,
+                    const struct rkv_error *why)
 {
     for (size_t i = 0; i < batch->task_count; i++) {
         if (!batch->tasks[i].ended)
@@ -175,7 +176,7 @@ static void abandon(struct rkv_batch *batch, enum rkv_status status, const struc
     }
 }
 
-static void expire(struct rkv_client *client, struct rkv_batch *batch)
+static void expire(struct rkv_client *client, struct rkv_client_batch *batch)
 {
     /* A node at a time, and judged first, since ending a task may cost it its connection. */
     for (size_t i = 0; i < batch->task_count; i++) {
@@ -196,7 +197,7 @@ void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
 {
     /* Ending one batch can end others, so always look at the list's head again. */
     while (!rkv_list_empty(&client->running)) {
-        struct rkv_batch *batch = rkv_batch_of(client->running.next);
+        struct rkv_client_batch *batch = rkv_batch_of(client->running.next);
         if (batch->group.deadline_ns > now_ns)
             return;
         expire(client, batch);
@@ -205,10 +206,10 @@ void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
     }
 }
 
-static void free_batch(struct rkv_batch *batch)
+static void free_batch(struct rkv_client_batch *batch)
 {
-    rkv_heap_clear(&batch->borrowed);
-    rkv_heap_clear(&batch->group.heap);
+    rkv_pool_clear(&batch->borrowed);
+    rkv_pool_clear(&batch->group.pool);
     free(batch->tasks);
     free(batch);
 }
@@ -231,7 +232,7 @@ static bool blocking_ended(const struct rkv_client *client)
 
 static enum rkv_status await(struct rkv_client *client, uint64_t deadline_ns)
 {
-    struct rkv_batch *batch = &client->blocking;
+    struct rkv_client_batch *batch = &client->blocking;
     if (batch->group.pending > 0) {
         enlist(client, batch, deadline_ns);
         if (!rkv_drive_call(client, blocking_ended, UINT64_MAX)) {
@@ -271,13 +272,13 @@ static bool read_directly(struct rkv_client *client, struct rkv_op *op)
         rkv_check_op(op, &value_bytes, &why) != RKV_OK)
         return false;
     struct rkv_node *node = rkv_router_node(&client->router, op->key);
-    struct rkv_heap heap = {.stock = &client->stock};
+    struct rkv_pool pool = {.cache = &client->block_cache};
     if (node && node->mapped)
-        return rkv_end_direct_read(client, &heap, rkv_mapped_read(node, op, &heap));
+        return rkv_end_direct_read(client, &pool, rkv_mapped_read(node, op, &pool));
     if (!node || !node->remote || !client->spin_ns || client->unreaped || client->watch.poller >= 0)
         return false;
     uint64_t spin_ns = rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX);
-    return rkv_end_direct_read(client, &heap, rkv_remote_read(node, op, &heap, spin_ns));
+    return rkv_end_direct_read(client, &pool, rkv_remote_read(node, op, &pool, spin_ns));
 }
 
 enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)
@@ -313,7 +314,7 @@ enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t
     if (client->unreaped == RKV_BATCHES_MAX)
         return rkv_fail(rkv_thread_error(), RKV_BUSY, "%d batches are unreaped; reap some first",
                         RKV_BATCHES_MAX);
-    struct rkv_batch *batch = calloc(1, sizeof *batch);
+    struct rkv_client_batch *batch = calloc(1, sizeof *batch);
     if (!batch)
         return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
     client->unreaped++;
@@ -343,14 +344,14 @@ enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
     if (!count || (!completions && capacity > 0))
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "rkv_reap() needs room for completions and their count");
-    rkv_heap_clear(&client->lent);
+    rkv_pool_clear(&client->lent);
     /* With nothing in flight, a step would only cost system calls, unless it has been called for.
      */
     if (!rkv_list_empty(&client->running) || !any_ended(client))
         rkv_drive(client, any_ended, wait_ms ? rkv_now_ns() + wait_ms * RKV_NS_PER_MS : 0,
                   client->watch.poller >= 0);
     while (*count < capacity && any_ended(client)) {
-        struct rkv_batch *batch = rkv_batch_of(rkv_list_take(&client->ended));
+        struct rkv_client_batch *batch = rkv_batch_of(rkv_list_take(&client->ended));
         completions[(*count)++] = (struct rkv_completion){batch->tag, hand_over(client, batch)};
         free_batch(batch);
         client->unreaped--;
@@ -359,7 +360,7 @@ enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
     return RKV_OK;
 }
 
-static struct rkv_batch *find_batch(struct rkv_list *list, const void *tag)
+static struct rkv_client_batch *find_batch(struct rkv_list *list, const void *tag)
 {
     RKV_LIST_EACH (link, list) {
         if (rkv_batch_of(link)->tag == tag)
@@ -374,7 +375,7 @@ enum rkv_status rkv_cancel(struct rkv_client *client, void *tag)
         return rkv_refuse_client(client);
     struct rkv_error why;
     rkv_fail(&why, RKV_CANCELLED, "the batch was cancelled");
-    for (struct rkv_batch *batch; (batch = find_batch(&client->running, tag));)
+    for (struct rkv_client_batch *batch; (batch = find_batch(&client->running, tag));)
         abandon(batch, RKV_CANCELLED, &why);
     if (!find_batch(&client->ended, tag))
         return RKV_NOT_FOUND;

@@ -24,8 +24,8 @@ static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
     struct rkv_node *node = rkv_router_node(&client->router, op->key);
     if (!node || !node->mapped)
         return false;
-    struct rkv_heap heap = {.stock = &client->stock};
-    return rkv_end_direct_read(client, &heap, rkv_mapped_read(node, op, &heap));
+    struct rkv_pool pool = {.cache = &client->block_cache};
+    return rkv_end_direct_read(client, &pool, rkv_mapped_read(node, op, &pool));
 }
 
 enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes *value)
@@ -92,13 +92,13 @@ enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_by
         return rkv_refuse_client(client);
     if (!leading || (!keys && count > 0))
         return needs_result(__func__);
-    /* This heap holds the keys too, if they are the previous call's values. */
-    struct rkv_heap heap = client->lent;
-    client->lent = (struct rkv_heap){.stock = &client->stock};
-    struct rkv_op *ops = rkv_heap_take(&heap, (rkv_min(count, LEADING_KEYS) + 1) * sizeof *ops);
+    /* This pool holds the keys too, if they are the previous call's values. */
+    struct rkv_pool pool = client->lent;
+    client->lent = (struct rkv_pool){.cache = &client->block_cache};
+    struct rkv_op *ops = rkv_pool_take(&pool, (rkv_min(count, LEADING_KEYS) + 1) * sizeof *ops);
     enum rkv_status status =
         ops ? count_leading(client, keys, count, ops, leading)
             : rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
-    rkv_heap_clear(&heap);
+    rkv_pool_clear(&pool);
     return status;
 }

@@ -169,8 +169,8 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->spin_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
     made->interrupted = settings.interrupted;
     made->interrupted_context = settings.interrupted_context;
-    made->lent.stock = &made->stock;
-    made->watch = (struct rkv_watch){-1, -1, -1, false, UINT64_MAX};
+    made->lent.cache = &made->block_cache;
+    made->watch = (struct rkv_client_watch){-1, -1, -1, false, UINT64_MAX};
     rkv_list_init(&made->running);
     rkv_list_init(&made->ended);
     status = rkv_router_open(&made->router, url, &settings, &thread_error);
@@ -208,8 +208,8 @@ void rkv_close(struct rkv_client *client)
     rkv_router_close(&client->router, inherited);
     rkv_free_batches(client);
     rkv_watch_close(&client->watch);
-    rkv_heap_clear(&client->lent);
-    rkv_stock_free(&client->stock);
+    rkv_pool_clear(&client->lent);
+    rkv_block_cache_free(&client->block_cache);
     free(client->secret_file);
     free(client->url);
     free(client);
@@ -261,7 +261,7 @@ enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t byt
     return rkv_router_register(&client->router, memory, bytes, &thread_error);
 }
 
-static bool reads_into(const struct rkv_batch *batch, const struct rkv_region *region)
+static bool reads_into(const struct rkv_client_batch *batch, const struct rkv_user_region *region)
 {
     for (size_t i = 0; i < batch->task_count; i++) {
         const struct rkv_op *op = batch->tasks[i].op;
@@ -279,7 +279,7 @@ enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
 {
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
-    struct rkv_region *region = rkv_node_region(client->router.nodes[0], memory);
+    struct rkv_user_region *region = rkv_node_region(client->router.nodes[0], memory);
     if (!region)
         return rkv_fail(&thread_error, RKV_INVALID, "no registered memory begins at %p", memory);
     RKV_LIST_EACH (link, &client->running) {

@@ -7,17 +7,17 @@
 
 #define RKV_BATCHES_MAX 4096
 
-struct rkv_batch {
-    struct rkv_group group; /* its link is in the client's `running` or `ended` */
+struct rkv_client_batch {
+    struct rkv_task_group group; /* its link is in the client's `running` or `ended` */
     void *tag;
     uint32_t timeout_ms;
-    struct rkv_heap borrowed; /* the previous call's values, which may be arguments of this one */
-    struct rkv_task *tasks;   /* for the operations that could not be done at once */
+    struct rkv_pool borrowed; /* the previous call's values, which may be arguments of this one */
+    struct rkv_client_task *tasks; /* for the operations that could not be done at once */
     size_t task_count, task_capacity;
 };
 
 /* What stands behind rkv_descriptor(). Each is -1 until that is first called. */
-struct rkv_watch {
+struct rkv_client_watch {
     int poller, bell, timer;
     bool rung;
     uint64_t timer_ns; /* UINT64_MAX if it is not set */
@@ -31,13 +31,13 @@ struct rkv_client {
     int (*interrupted)(void *context);
     void *interrupted_context;
     uint64_t reads;
-    struct rkv_heap lent; /* holds the values that the last call returned */
-    struct rkv_stock stock;
+    struct rkv_pool lent; /* holds the values that the last call returned */
+    struct rkv_block_cache block_cache;
     struct rkv_list running; /* by deadline */
     struct rkv_list ended;   /* submitted, and not yet reaped */
     size_t unreaped;
-    struct rkv_watch watch;
-    struct rkv_batch blocking; /* of the call in progress */
+    struct rkv_client_watch watch;
+    struct rkv_client_batch blocking; /* of the call in progress */
     struct rkv_router router;
     uint64_t asked_ns; /* when rkv_await_member() began */
     bool sends_on_reap;
@@ -61,13 +61,13 @@ static inline bool rkv_usable(const struct rkv_client *client)
     return client && client->forks == rkv_forks;
 }
 
-/* After a read that was tried with no task. If it is `done`, lends its heap. Returns `done`. */
-static inline bool rkv_end_direct_read(struct rkv_client *client, struct rkv_heap *heap, bool done)
+/* After a read that was tried with no task. If it is `done`, lends its pool. Returns `done`. */
+static inline bool rkv_end_direct_read(struct rkv_client *client, struct rkv_pool *pool, bool done)
 {
-    rkv_heap_clear(done ? &client->lent : heap);
+    rkv_pool_clear(done ? &client->lent : pool);
     if (done) {
         client->reads++;
-        client->lent = *heap;
+        client->lent = *pool;
     }
     return done;
 }
@@ -84,8 +84,8 @@ enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
 
 /* ---- batch.c */
 
-/* Runs requests that have no key, each on its node, as one blocking call. struct rkv_task says how
- * `ops` are used. */
+/* Runs requests that have no key, each on its node, as one blocking call. struct rkv_client_task
+ * says how `ops` are used. */
 enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type type,
                                  struct rkv_op *ops, struct rkv_node *const *nodes, size_t count,
                                  uint64_t deadline_ns);
@@ -105,9 +105,9 @@ static inline uint64_t rkv_deadline(const struct rkv_client *client)
     return rkv_now_ns() + client->timeout_ms * RKV_NS_PER_MS;
 }
 
-static inline struct rkv_batch *rkv_batch_of(struct rkv_list *link)
+static inline struct rkv_client_batch *rkv_batch_of(struct rkv_list *link)
 {
-    return RKV_CONTAINER(link, struct rkv_batch, group.link);
+    return RKV_CONTAINER(link, struct rkv_client_batch, group.link);
 }
 
 /* ---- wait.c */
@@ -134,6 +134,6 @@ enum rkv_status rkv_await_member(struct rkv_client *client, uint64_t deadline_ns
 /* Brings the descriptor up to date, if there is one. Call it before returning to the caller. */
 void rkv_watch_update(struct rkv_client *client);
 
-void rkv_watch_close(struct rkv_watch *watch);
+void rkv_watch_close(struct rkv_client_watch *watch);
 
 #endif

@@ -127,7 +127,7 @@ static enum rkv_status join_texts(struct rkv_client *client, enum rkv_frame_type
                           (const char *)round->ops[i].result.value.data);
         bool failed = ferror(out);
         if (fclose(out) == 0 && !failed)
-            lent = rkv_heap_take(&client->lent, bytes + 1);
+            lent = rkv_pool_take(&client->lent, bytes + 1);
     }
     if (lent)
         *text = memcpy(lent, joined, bytes + 1);

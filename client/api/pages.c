@@ -34,7 +34,7 @@ static bool parse_page(struct rkv_bytes page, struct rkv_bytes *cursor)
     return true;
 }
 
-static struct rkv_op make_request(const struct rkv_page_terms *terms, struct rkv_pages *pages)
+static struct rkv_op make_request(const struct rkv_page_terms *terms, struct rkv_scan_pages *pages)
 {
     struct rkv_scan_request request = {(uint16_t)terms->from.size, (uint16_t)terms->before.size,
                                        (uint16_t)pages->next_cursor.size, 0};
@@ -50,7 +50,7 @@ static struct rkv_op make_request(const struct rkv_page_terms *terms, struct rkv
     return op;
 }
 
-static enum rkv_status keep_page(struct rkv_pages *pages, struct rkv_bytes page)
+static enum rkv_status keep_page(struct rkv_scan_pages *pages, struct rkv_bytes page)
 {
     struct rkv_bytes cursor;
     if (!parse_page(page, &cursor))
@@ -72,11 +72,11 @@ static enum rkv_status keep_page(struct rkv_pages *pages, struct rkv_bytes page)
 }
 
 enum rkv_status rkv_pages_fetch(struct rkv_client *client, const struct rkv_page_terms *terms,
-                                struct rkv_pages *all, size_t count, uint64_t deadline_ns)
+                                struct rkv_scan_pages *all, size_t count, uint64_t deadline_ns)
 {
     struct rkv_op ops[RKV_SHARDS_MAX];
     struct rkv_node *nodes[RKV_SHARDS_MAX];
-    struct rkv_pages *asked[RKV_SHARDS_MAX];
+    struct rkv_scan_pages *asked[RKV_SHARDS_MAX];
     size_t asks = 0;
     for (size_t i = 0; i < count; i++) {
         if (!rkv_pages_need_fetch(&all[i]))
@@ -94,7 +94,7 @@ enum rkv_status rkv_pages_fetch(struct rkv_client *client, const struct rkv_page
     return status;
 }
 
-size_t rkv_pages_peek(const struct rkv_pages *pages, struct rkv_scan_item *item,
+size_t rkv_pages_peek(const struct rkv_scan_pages *pages, struct rkv_scan_item *item,
                       struct rkv_bytes *key)
 {
     *item = (struct rkv_scan_item){0};

@@ -16,7 +16,7 @@ struct rkv_page_terms {
 };
 
 /* One server's pages. It starts as zeros, but for `node` and perhaps the cursors. */
-struct rkv_pages {
+struct rkv_scan_pages {
     struct rkv_node *node;           /* which lasts only while the router's epoch does */
     struct rkv_held_key cursor;      /* that gave the page */
     struct rkv_held_key next_cursor; /* that gives the next one */
@@ -29,19 +29,19 @@ struct rkv_pages {
 
 /* Fetches, side by side, the next page of each that needs one. After a failure some may have. */
 enum rkv_status rkv_pages_fetch(struct rkv_client *client, const struct rkv_page_terms *terms,
-                                struct rkv_pages *all, size_t count, uint64_t deadline_ns);
+                                struct rkv_scan_pages *all, size_t count, uint64_t deadline_ns);
 
 /* The next item of a page that has one, and its key, which any value follows. Returns its length.
  */
-size_t rkv_pages_peek(const struct rkv_pages *pages, struct rkv_scan_item *item,
+size_t rkv_pages_peek(const struct rkv_scan_pages *pages, struct rkv_scan_item *item,
                       struct rkv_bytes *key);
 
-static inline bool rkv_pages_have_item(const struct rkv_pages *pages)
+static inline bool rkv_pages_have_item(const struct rkv_scan_pages *pages)
 {
     return pages->page_done < pages->page_bytes;
 }
 
-static inline bool rkv_pages_need_fetch(const struct rkv_pages *pages)
+static inline bool rkv_pages_need_fetch(const struct rkv_scan_pages *pages)
 {
     return !rkv_pages_have_item(pages) && !pages->last;
 }

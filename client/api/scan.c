@@ -11,7 +11,7 @@
 struct rkv_scan {
     struct rkv_client *client;
     struct rkv_page_terms terms;
-    struct rkv_pages *pages; /* for each node, from the first rkv_scan_next() on */
+    struct rkv_scan_pages *pages; /* for each node, from the first rkv_scan_next() on */
     unsigned count;
     uint32_t epoch; /* the router's, when the pages were made */
     bool merges;
@@ -141,7 +141,7 @@ static void move_on(struct rkv_scan *scan)
 {
     if (scan->merges)
         return;
-    const struct rkv_pages *pages = &scan->pages[scan->at];
+    const struct rkv_scan_pages *pages = &scan->pages[scan->at];
     for (; scan->at + 1 < scan->count && pages->last && !rkv_pages_have_item(pages); pages++)
         scan->at++;
     scan->cursor[0] = (uint8_t)scan->at;
@@ -151,9 +151,9 @@ static void move_on(struct rkv_scan *scan)
 }
 
 /* Which of these has the next key. NULL if they all have ended, or one *needs_fetch to tell. */
-static struct rkv_pages *choose(struct rkv_pages *pages, size_t count, bool *needs_fetch)
+static struct rkv_scan_pages *choose(struct rkv_scan_pages *pages, size_t count, bool *needs_fetch)
 {
-    struct rkv_pages *chosen = NULL;
+    struct rkv_scan_pages *chosen = NULL;
     struct rkv_bytes least = {0};
     for (size_t i = 0; i < count; i++) {
         *needs_fetch = rkv_pages_need_fetch(&pages[i]);
@@ -173,7 +173,7 @@ static struct rkv_pages *choose(struct rkv_pages *pages, size_t count, bool *nee
 }
 
 /* Gives the page's next item. RKV_NOT_FOUND if its key has gone since the page was made. */
-static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_pages *pages,
+static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *pages,
                                  uint64_t deadline_ns, struct rkv_bytes *key,
                                  struct rkv_result *result)
 {
@@ -230,10 +230,10 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
         if (status != RKV_OK)
             return status;
         RKV_ASSERT(scan->pages);
-        struct rkv_pages *first = &scan->pages[scan->at];
+        struct rkv_scan_pages *first = &scan->pages[scan->at];
         size_t count = scan->merges ? scan->count : 1;
         bool needs_fetch = false;
-        struct rkv_pages *chosen = choose(first, count, &needs_fetch);
+        struct rkv_scan_pages *chosen = choose(first, count, &needs_fetch);
         if (!chosen && !needs_fetch)
             return RKV_NOT_FOUND;
         if (!chosen && tried && rkv_now_ns() >= deadline_ns)

@@ -25,7 +25,7 @@ static uint64_t first_deadline(const struct rkv_client *client)
 /* Returns whether it slept. After a signal or a failure, the caller simply looks again. */
 static bool sleep_until(struct rkv_client *client, uint64_t now_ns, uint64_t until_ns)
 {
-    struct pollfd waited[RKV_NODES_MAX];
+    struct pollfd waited[RKV_ROUTER_NODES_MAX];
     nfds_t count;
     uint64_t wake_ns;
     if (!rkv_router_arm(&client->router, -1, waited, &count, &wake_ns))
@@ -175,7 +175,7 @@ enum rkv_status rkv_await_member(struct rkv_client *client, uint64_t deadline_ns
 
 /* ---- The descriptor */
 
-static void set_bell(struct rkv_watch *watch, bool rung)
+static void set_bell(struct rkv_client_watch *watch, bool rung)
 {
     eventfd_t count;
     if (rung != watch->rung)
@@ -185,7 +185,7 @@ static void set_bell(struct rkv_watch *watch, bool rung)
 
 /* Setting it also silences it. One that is set too early is left, to save a system call a batch.
  */
-static void set_timer(struct rkv_watch *watch, uint64_t wake_ns)
+static void set_timer(struct rkv_client_watch *watch, uint64_t wake_ns)
 {
     if (wake_ns == watch->timer_ns ||
         (wake_ns > watch->timer_ns && wake_ns != UINT64_MAX && watch->timer_ns > rkv_now_ns()))
@@ -199,10 +199,10 @@ static void set_timer(struct rkv_watch *watch, uint64_t wake_ns)
 
 void rkv_watch_update(struct rkv_client *client)
 {
-    struct rkv_watch *watch = &client->watch;
+    struct rkv_client_watch *watch = &client->watch;
     if (watch->poller < 0)
         return;
-    struct pollfd waited[RKV_NODES_MAX];
+    struct pollfd waited[RKV_ROUTER_NODES_MAX];
     nfds_t count;
     uint64_t wake_ns;
     bool idle = rkv_list_empty(&client->ended) &&
@@ -212,7 +212,7 @@ void rkv_watch_update(struct rkv_client *client)
         set_timer(watch, rkv_min(wake_ns, first_deadline(client)));
 }
 
-void rkv_watch_close(struct rkv_watch *watch)
+void rkv_watch_close(struct rkv_client_watch *watch)
 {
     int *fds[] = {&watch->poller, &watch->bell, &watch->timer};
     for (size_t i = 0; i < RKV_COUNT(fds); i++) {
@@ -222,7 +222,7 @@ void rkv_watch_close(struct rkv_watch *watch)
     }
 }
 
-static bool open_watch(struct rkv_watch *watch)
+static bool open_watch(struct rkv_client_watch *watch)
 {
     struct epoll_event readable = {.events = EPOLLIN};
     rkv_fill_closed_streams();

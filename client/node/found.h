@@ -13,12 +13,12 @@ enum rkv_finding {
 
 /* Judges a lookup that has ended, after its last read. *view is set if it found a record. */
 static inline enum rkv_finding rkv_judge(struct rkv_node *node, struct rkv_op *op,
-                                         enum rkv_step step, const void *copy,
+                                         enum rkv_lookup_step step, const void *copy,
                                          struct rkv_record_view *view)
 {
     op->result = (struct rkv_result){.status = RKV_NOT_FOUND};
-    if (step != RKV_STEP_FOUND)
-        return step == RKV_STEP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
+    if (step != RKV_LOOKUP_FOUND)
+        return step == RKV_LOOKUP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
     *view = rkv_record_view(copy);
     if (view->expiry_ms) {
         uint64_t left_ms = rkv_expiry_left_ms(node->session.clock, view->expiry_ms, rkv_now_ns());
@@ -37,18 +37,18 @@ static inline enum rkv_finding rkv_judge(struct rkv_node *node, struct rkv_op *o
 
 /* Gives a get its range of a record that is not chunked, by a copy. */
 static inline enum rkv_status rkv_deliver(struct rkv_sink *sink, struct rkv_op *op,
-                                          const struct rkv_record_view *view, struct rkv_heap *heap,
+                                          const struct rkv_record_view *view, struct rkv_pool *pool,
                                           struct rkv_error *error)
 {
     bool whole = !op->buffers && !(op->flags & RKV_RANGE);
-    char *memory = whole ? rkv_heap_take(heap, view->value_bytes + 1) : NULL;
+    char *memory = whole ? rkv_pool_take(pool, view->value_bytes + 1) : NULL;
     if (memory) {
         memcpy(memory, view->body.data, view->value_bytes);
         memory[view->value_bytes] = '\0';
         op->result.value = (struct rkv_bytes){memory, view->value_bytes};
         return RKV_OK;
     }
-    enum rkv_status status = rkv_sink_open(sink, op, view->value_bytes, heap, error);
+    enum rkv_status status = rkv_sink_open(sink, op, view->value_bytes, pool, error);
     if (status == RKV_OK)
         rkv_sink_write(
             sink, 0,

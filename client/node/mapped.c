@@ -10,7 +10,7 @@
 #define LOOKUP_COST_BYTES 1024 /* of a step's budget */
 
 struct rkv_mapped {
-    struct rkv_task *task; /* whose chunks are being copied */
+    struct rkv_client_task *task; /* whose chunks are being copied */
     struct rkv_lookup lookup;
     struct rkv_chunk_walk walk;
     _Alignas(RKV_LINE_BYTES) uint8_t head[RKV_RECORD_BYTES_MAX];
@@ -32,15 +32,16 @@ void rkv_mapped_close(struct rkv_mapped *mapped)
 }
 
 /* After a flush, the arena holds deleted keys until the server has swept them out. */
-static inline enum rkv_step start(struct rkv_node *node, struct rkv_lookup *lookup,
-                                  struct rkv_bytes key)
+static inline enum rkv_lookup_step start(struct rkv_node *node, struct rkv_lookup *lookup,
+                                         struct rkv_bytes key)
 {
     bool stale = atomic_load_explicit(node->session.transport->stale_word, memory_order_acquire);
-    enum rkv_step step = rkv_lookup_start(lookup, &node->reader, key);
-    return stale ? RKV_STEP_ASK : step;
+    enum rkv_lookup_step step = rkv_lookup_start(lookup, &node->reader, key);
+    return stale ? RKV_LOOKUP_ASK : step;
 }
 
-static inline enum rkv_step advance(struct rkv_node *node, struct rkv_lookup *lookup, void *copy)
+static inline enum rkv_lookup_step advance(struct rkv_node *node, struct rkv_lookup *lookup,
+                                           void *copy)
 {
     rkv_copy_mapped(copy, node->session.transport->arena + lookup->location, lookup->bytes);
     return rkv_lookup_advance(lookup, &node->reader, copy);
@@ -66,16 +67,16 @@ static bool deliver_to_buffers(struct rkv_op *op, const struct rkv_record_view *
     return rkv_deliver(&sink, op, view, NULL, NULL) == RKV_OK;
 }
 
-/* A record is copied to the heap, so that its value can be handed out where it lies. */
+/* A record is copied to the pool, so that its value can be handed out where it lies. */
 __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op *op,
-                                            struct rkv_lookup *lookup, enum rkv_step step,
-                                            struct rkv_heap *heap, struct rkv_ahead next)
+                                            struct rkv_lookup *lookup, enum rkv_lookup_step step,
+                                            struct rkv_pool *pool, struct rkv_ahead next)
 {
-    bool to_heap = op->kind == RKV_OP_GET && !op->buffers;
+    bool to_pool = op->kind == RKV_OP_GET && !op->buffers;
     void *copy = NULL;
-    while (step == RKV_STEP_READ) {
-        copy = to_heap && lookup->state == RKV_LOOKUP_AWAITS_RECORD
-                   ? rkv_heap_room(heap, lookup->bytes)
+    while (step == RKV_LOOKUP_READ) {
+        copy = to_pool && lookup->state == RKV_LOOKUP_AWAITS_RECORD
+                   ? rkv_pool_room(pool, lookup->bytes)
                    : node->mapped->scratch;
         if (!copy)
             return false;
@@ -94,10 +95,10 @@ __attribute__((flatten)) static bool finish(struct rkv_node *node, struct rkv_op
     if (finding == RKV_FINDING_ASK)
         return false;
     if (finding == RKV_FINDING_BYTES) {
-        if (view.chunked || (!to_heap && !deliver_to_buffers(op, &view)))
+        if (view.chunked || (!to_pool && !deliver_to_buffers(op, &view)))
             return false;
-        if (to_heap) {
-            rkv_heap_take(heap, lookup->bytes);
+        if (to_pool) {
+            rkv_pool_take(pool, lookup->bytes);
             op->result.value = (struct rkv_bytes){(const uint8_t *)view.body.data +
                                                       rkv_op_offset(op, view.value_bytes),
                                                   rkv_op_bytes(op, view.value_bytes)};
@@ -114,13 +115,13 @@ static inline void count_read(struct rkv_node *node, const struct rkv_op *op,
 }
 
 __attribute__((flatten, hot)) bool rkv_mapped_read(struct rkv_node *node, struct rkv_op *op,
-                                                   struct rkv_heap *heap)
+                                                   struct rkv_pool *pool)
 {
     struct rkv_lookup lookup;
-    enum rkv_step step = start(node, &lookup, op->key);
-    if (step == RKV_STEP_READ && lookup.state == RKV_LOOKUP_AWAITS_HOME)
+    enum rkv_lookup_step step = start(node, &lookup, op->key);
+    if (step == RKV_LOOKUP_READ && lookup.state == RKV_LOOKUP_AWAITS_HOME)
         rkv_ahead_guess(node->session.transport->arena, &lookup);
-    if (!finish(node, op, &lookup, step, heap, (struct rkv_ahead){0}) ||
+    if (!finish(node, op, &lookup, step, pool, (struct rkv_ahead){0}) ||
         !rkv_lease_covers_direct(&node->lease))
         return false;
     count_read(node, op, &lookup);
@@ -128,29 +129,29 @@ __attribute__((flatten, hot)) bool rkv_mapped_read(struct rkv_node *node, struct
 }
 
 void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, size_t count,
-                          struct rkv_heap *heap)
+                          struct rkv_pool *pool)
 {
     struct rkv_lookup lookups[RKV_MAPPED_READS_MAX];
-    enum rkv_step steps[RKV_MAPPED_READS_MAX];
+    enum rkv_lookup_step steps[RKV_MAPPED_READS_MAX];
     struct rkv_ahead rests[RKV_MAPPED_READS_MAX];
     RKV_ASSERT(count <= RKV_MAPPED_READS_MAX);
     for (size_t i = 0; i < count; i++) {
         steps[i] = start(nodes[i], &lookups[i], ops[i]->key);
-        if (steps[i] == RKV_STEP_READ)
+        if (steps[i] == RKV_LOOKUP_READ)
             rkv_ahead_begin(nodes[i]->session.transport->arena, &lookups[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        if (steps[i] == RKV_STEP_READ)
+        if (steps[i] == RKV_LOOKUP_READ)
             steps[i] = advance(nodes[i], &lookups[i], nodes[i]->mapped->scratch);
-        rests[i] = steps[i] == RKV_STEP_READ
+        rests[i] = steps[i] == RKV_LOOKUP_READ
                        ? rkv_ahead_begin(nodes[i]->session.transport->arena, &lookups[i])
                        : (struct rkv_ahead){0};
     }
     bool found[RKV_MAPPED_READS_MAX];
     for (size_t i = 0; i < count; i++) {
-        if (steps[i] == RKV_STEP_READ)
+        if (steps[i] == RKV_LOOKUP_READ)
             rkv_ahead_target(ops[i], &lookups[i]);
-        found[i] = finish(nodes[i], ops[i], &lookups[i], steps[i], heap,
+        found[i] = finish(nodes[i], ops[i], &lookups[i], steps[i], pool,
                           i + 1 < count ? rests[i + 1] : (struct rkv_ahead){0});
     }
     /* A client's nodes all need leases, or none does. */
@@ -168,7 +169,7 @@ void rkv_mapped_read_many(struct rkv_node *const *nodes, struct rkv_op **ops, si
 static void end_task(struct rkv_node *node, enum rkv_status status, const struct rkv_error *why)
 {
     struct rkv_mapped *mapped = node->mapped;
-    struct rkv_task *task = mapped->task;
+    struct rkv_client_task *task = mapped->task;
     mapped->task = NULL;
     rkv_count_retries(node, &mapped->lookup);
     (void)rkv_count_read(node, task->op, &mapped->lookup); /* The step looks at the clock anyway. */
@@ -183,11 +184,11 @@ static void requeue(struct rkv_node *node, struct rkv_list *queue)
 }
 
 /* Runs the lookup to its end. The task stays current only if it has chunks to copy. */
-static void look_up(struct rkv_node *node, enum rkv_step step)
+static void look_up(struct rkv_node *node, enum rkv_lookup_step step)
 {
     struct rkv_mapped *mapped = node->mapped;
-    struct rkv_task *task = mapped->task;
-    while (step == RKV_STEP_READ)
+    struct rkv_client_task *task = mapped->task;
+    while (step == RKV_LOOKUP_READ)
         step = advance(node, &mapped->lookup, mapped->head);
     if (!rkv_session_alive(&node->session)) {
         requeue(node, &node->lookups);
@@ -195,7 +196,7 @@ static void look_up(struct rkv_node *node, enum rkv_step step)
     }
     /* The record's checksums tie its chunks to it, so they need no lease of their own. */
     if (!rkv_lease_covers(&node->lease, task->epoch, rkv_lease_now_ns(&node->lease)))
-        step = RKV_STEP_ASK;
+        step = RKV_LOOKUP_ASK;
     struct rkv_record_view view;
     struct rkv_error why;
     enum rkv_finding finding = rkv_judge(node, task->op, step, mapped->head, &view);
@@ -204,10 +205,10 @@ static void look_up(struct rkv_node *node, enum rkv_step step)
     } else if (finding == RKV_FINDING_DONE) {
         end_task(node, task->op->result.status, NULL);
     } else if (!view.chunked) {
-        end_task(node, rkv_deliver(&task->sink, task->op, &view, &task->group->heap, &why), &why);
+        end_task(node, rkv_deliver(&task->sink, task->op, &view, &task->group->pool, &why), &why);
     } else {
         enum rkv_status status =
-            rkv_sink_open(&task->sink, task->op, view.value_bytes, &task->group->heap, &why);
+            rkv_sink_open(&task->sink, task->op, view.value_bytes, &task->group->pool, &why);
         if (status == RKV_OK && task->sink.bytes > 0)
             mapped->walk = rkv_chunk_walk(view, task->sink.offset, task->sink.bytes);
         else
@@ -253,7 +254,7 @@ enum rkv_status rkv_mapped_step(struct rkv_node *node, struct rkv_error *error)
         struct rkv_list *link = rkv_list_take(&node->lookups);
         if (!link)
             return RKV_OK;
-        mapped->task = RKV_CONTAINER(link, struct rkv_task, link);
+        mapped->task = RKV_CONTAINER(link, struct rkv_client_task, link);
         look_up(node, start(node, &mapped->lookup, mapped->task->op->key));
         spent += LOOKUP_COST_BYTES + mapped->lookup.bytes;
     }
@@ -261,7 +262,7 @@ enum rkv_status rkv_mapped_step(struct rkv_node *node, struct rkv_error *error)
     return RKV_OK;
 }
 
-void rkv_mapped_forget(struct rkv_node *node, const struct rkv_task *task)
+void rkv_mapped_forget(struct rkv_node *node, const struct rkv_client_task *task)
 {
     if (node->mapped->task == task)
         node->mapped->task = NULL;

@@ -67,19 +67,19 @@ void rkv_node_close(struct rkv_node *node, bool inherited)
     free(node->regions);
 }
 
-static void queue_read(struct rkv_node *node, struct rkv_task *task)
+static void queue_read(struct rkv_node *node, struct rkv_client_task *task)
 {
     bool keyed = task->type == RKV_FRAME_GET || task->probing;
     rkv_list_append(keyed ? &node->lookups : &node->asks, &task->link);
 }
 
 /* Replies come in any order. Only other writes that were sent can belong before this one. */
-void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_task *task)
+void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_client_task *task)
 {
     rkv_list_remove(&task->order);
     struct rkv_list *later = node->writes.next;
     while (later != &node->writes &&
-           RKV_CONTAINER(later, struct rkv_task, order)->serial < task->serial)
+           RKV_CONTAINER(later, struct rkv_client_task, order)->serial < task->serial)
         later = later->next;
     rkv_list_append(later, &task->order);
 }
@@ -107,7 +107,7 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
     struct rkv_error unknown;
     rkv_fail(&unknown, status, "the write was sent, but its reply was lost: %s", why->text);
     for (uint32_t i = 0; i < node->requests.used; i++) {
-        struct rkv_task *task = node->requests.slots[i].task;
+        struct rkv_client_task *task = node->requests.slots[i].task;
         if (!task)
             continue;
         bool sent_write = rkv_requests_forget(&node->requests, task);
@@ -125,7 +125,7 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
     struct rkv_error unsent;
     rkv_fail(&unsent, status, "not sent, since an earlier write's reply was lost: %s", why->text);
     RKV_LIST_EACH (link, &node->writes) {
-        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, order);
         if (task->group->lost_write)
             rkv_task_end(task, RKV_UNAVAILABLE, &unsent);
     }
@@ -167,7 +167,7 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
     status = rkv_remote_open(node, error);
     /* A region that can no longer be pinned still gets its values, by a copy. */
     for (size_t i = 0; status == RKV_OK && i < node->region_count; i++) {
-        struct rkv_region *region = &node->regions[i];
+        struct rkv_user_region *region = &node->regions[i];
         (void)transport->ops->pin(transport, region->memory, region->bytes, &region->landing, NULL);
     }
     return status;
@@ -231,12 +231,12 @@ static enum rkv_status check_greeting(struct rkv_node *node, struct rkv_error *e
     struct rkv_session *session = &node->session;
     if (node->upkeep.on && !session->welcome.leased)
         return rkv_fail(error, RKV_UNAVAILABLE, "it is no longer a member of an etcd cluster");
-    if (!node->place.known)
+    if (!node->assignment.known)
         return RKV_OK;
     if (session->welcome.leased)
         return rkv_fail(error, RKV_WRONG_SHARD, "it has joined an etcd cluster; connect anew");
     enum rkv_status status =
-        rkv_place_check(&node->place, session->cluster, !node->connected_ns, error);
+        rkv_assignment_check(&node->assignment, session->cluster, !node->connected_ns, error);
     free(session->cluster);
     session->cluster = NULL;
     return status;
@@ -292,9 +292,9 @@ void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rk
 {
     size_t before = node->task_count;
     RKV_LIST_EACH (link, reads)
-        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), status, why);
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_client_task, link), status, why);
     RKV_LIST_EACH (link, &node->writes) {
-        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, order);
         if (task == node->requests.upload)
             continue;
         rkv_node_withdraw(node, task);
@@ -321,7 +321,7 @@ static void fail_fast(struct rkv_node *node, uint64_t now_ns)
 
 /* ---- Tasks */
 
-void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
+void rkv_node_start(struct rkv_node *node, struct rkv_client_task *task)
 {
     const struct rkv_op *op = task->op;
     rkv_list_init(&task->link);
@@ -351,7 +351,7 @@ void rkv_node_start(struct rkv_node *node, struct rkv_task *task)
     }
 }
 
-void rkv_node_withdraw(struct rkv_node *node, struct rkv_task *task)
+void rkv_node_withdraw(struct rkv_node *node, struct rkv_client_task *task)
 {
     /* Only a put's probe can be under way, and that reads nothing into the caller's memory. */
     if (task->flight)
@@ -481,7 +481,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     return idle;
 }
 
-void rkv_node_abandon(struct rkv_node *node, struct rkv_task *task, enum rkv_status status,
+void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum rkv_status status,
                       const struct rkv_error *why)
 {
     node->unfinished = true; /* It may have held up others, or owe the server an abort. */
@@ -535,11 +535,12 @@ enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t by
         return rkv_fail(error, RKV_NO_RESOURCES,
                         "%d regions are registered, the limit; register a whole pool at once",
                         RKV_REGIONS_MAX);
-    struct rkv_region *regions = realloc(node->regions, (node->region_count + 1) * sizeof *regions);
+    struct rkv_user_region *regions =
+        realloc(node->regions, (node->region_count + 1) * sizeof *regions);
     if (!regions)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to note a region");
     node->regions = regions;
-    struct rkv_region region = {memory, bytes, NULL};
+    struct rkv_user_region region = {memory, bytes, NULL};
     if (node->remote) {
         struct rkv_transport *transport = node->session.transport;
         enum rkv_status status =
@@ -551,7 +552,7 @@ enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t by
     return RKV_OK;
 }
 
-struct rkv_region *rkv_node_region(struct rkv_node *node, const void *memory)
+struct rkv_user_region *rkv_node_region(struct rkv_node *node, const void *memory)
 {
     for (size_t i = 0; i < node->region_count; i++) {
         if (node->regions[i].memory == memory)
@@ -560,7 +561,7 @@ struct rkv_region *rkv_node_region(struct rkv_node *node, const void *memory)
     return NULL;
 }
 
-void rkv_node_unregister(struct rkv_node *node, struct rkv_region *region)
+void rkv_node_unregister(struct rkv_node *node, struct rkv_user_region *region)
 {
     if (region->landing)
         node->session.transport->ops->unpin(node->session.transport, region->landing);

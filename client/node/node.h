@@ -4,8 +4,8 @@
 #define RKV_CLIENT_NODE_H
 
 #include "client/connect/dial.h"
+#include "client/node/assignment.h"
 #include "client/node/lease.h"
-#include "client/node/place.h"
 #include "client/node/requests.h"
 #include "client/node/upkeep.h"
 #include "client/node/use.h"
@@ -15,7 +15,7 @@
 #define RKV_KEY_WRITE_COUNTERS 1024
 
 /* The caller's memory that READs may land in. */
-struct rkv_region {
+struct rkv_user_region {
     uint8_t *memory;
     size_t bytes;
     struct rkv_landing *landing; /* NULL unless pinned on this connection */
@@ -44,7 +44,7 @@ struct rkv_node {
     uint64_t stepped_ns, checked_ns, connected_ns;
 
     /* The router sets these three. */
-    struct rkv_place place;
+    struct rkv_assignment assignment;
     bool wanted; /* it dials even with no task */
     bool
         fails_fast; /* its tasks wait for one dial at most, so that a batch's other keys need not */
@@ -60,7 +60,7 @@ struct rkv_node {
 
     struct rkv_upkeep upkeep;
 
-    struct rkv_region *regions;
+    struct rkv_user_region *regions;
     size_t region_count;
 
     struct rkv_options options; /* with the defaults filled in */
@@ -86,14 +86,14 @@ void rkv_node_follow(struct rkv_node *node, bool alone);
 void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why);
 
 /* Puts a write that was sent, and is known not to have been applied, back in its place. */
-void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_task *task);
+void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_client_task *task);
 
 /* Ends the tasks of one queue of reads, and the writes of which nothing has been sent. */
 void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rkv_status status,
                           const struct rkv_error *why);
 
 /* Takes such a task away, so that it can be started on another node. */
-void rkv_node_withdraw(struct rkv_node *node, struct rkv_task *task);
+void rkv_node_withdraw(struct rkv_node *node, struct rkv_client_task *task);
 
 /* Starts connecting now. It waits for the resolver if the host's addresses are not yet known. */
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns);
@@ -102,7 +102,7 @@ void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns);
 uint64_t rkv_node_patience_ns(const struct rkv_node *node);
 
 /* Queues a task, which has been counted in its group. */
-void rkv_node_start(struct rkv_node *node, struct rkv_task *task);
+void rkv_node_start(struct rkv_node *node, struct rkv_client_task *task);
 
 /* Does what can be done now, and sets `moved`. `woken` if the descriptor may be readable. */
 void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken);
@@ -113,7 +113,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
 
 /* Ends a task now, with RKV_OUTCOME_UNKNOWN if it is a write that was sent. On return nothing
  * touches its buffers, which may cost the connection. */
-void rkv_node_abandon(struct rkv_node *node, struct rkv_task *task, enum rkv_status status,
+void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum rkv_status status,
                       const struct rkv_error *why);
 
 /* Before closing: sends the last use report. Returns whether to step on for a moment, until
@@ -124,10 +124,10 @@ enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t by
                                   struct rkv_error *error);
 
 /* The region that begins there, or NULL. */
-struct rkv_region *rkv_node_region(struct rkv_node *node, const void *memory);
+struct rkv_user_region *rkv_node_region(struct rkv_node *node, const void *memory);
 
 /* No task may be reading into it. */
-void rkv_node_unregister(struct rkv_node *node, struct rkv_region *region);
+void rkv_node_unregister(struct rkv_node *node, struct rkv_user_region *region);
 
 static inline bool rkv_node_connected(const struct rkv_node *node)
 {
@@ -142,7 +142,7 @@ static inline bool rkv_node_gives_up(const struct rkv_node *node, uint64_t now_n
            (!node->upkeep.on || node->upkeep.alone || now_ns < node->upkeep.searched_until_ns);
 }
 
-static inline bool rkv_region_overlaps(const struct rkv_region *region, const void *memory,
+static inline bool rkv_region_overlaps(const struct rkv_user_region *region, const void *memory,
                                        size_t bytes)
 {
     uintptr_t start = (uintptr_t)region->memory;

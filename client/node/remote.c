@@ -26,7 +26,7 @@ enum chunk_trouble {
 /* A task's lookup, and then the reading of its chunks. */
 struct rkv_flight {
     struct rkv_list link; /* free, or has a READ to post */
-    struct rkv_task *task;
+    struct rkv_client_task *task;
     struct rkv_lookup lookup;
     void *head; /* the record, while its chunks are read */
     struct rkv_chunk_walk walk;
@@ -100,9 +100,9 @@ static void drop_head(struct rkv_flight *flight)
 }
 
 /* Frees the flight, and returns its task. */
-static struct rkv_task *land(struct rkv_node *node, struct rkv_flight *flight)
+static struct rkv_client_task *land(struct rkv_node *node, struct rkv_flight *flight)
 {
-    struct rkv_task *task = flight->task;
+    struct rkv_client_task *task = flight->task;
     RKV_ASSERT(task);
     rkv_count_retries(node, &flight->lookup);
     task->flight = NULL;
@@ -129,10 +129,10 @@ static void end(struct rkv_node *node, struct rkv_flight *flight, enum rkv_statu
 static void start_chunks(struct rkv_node *node, struct rkv_flight *flight, const void *record,
                          uint64_t value_bytes)
 {
-    struct rkv_task *task = flight->task;
+    struct rkv_client_task *task = flight->task;
     struct rkv_error why;
     enum rkv_status status =
-        rkv_sink_open(&task->sink, task->op, value_bytes, &task->group->heap, &why);
+        rkv_sink_open(&task->sink, task->op, value_bytes, &task->group->pool, &why);
     if (status != RKV_OK || task->sink.bytes == 0) {
         end(node, flight, status, &why);
         return;
@@ -151,17 +151,17 @@ static void start_chunks(struct rkv_node *node, struct rkv_flight *flight, const
 }
 
 /* Acts on the reader's latest step. */
-static void follow(struct rkv_node *node, struct rkv_flight *flight, enum rkv_step step,
+static void follow(struct rkv_node *node, struct rkv_flight *flight, enum rkv_lookup_step step,
                    const void *copy, uint64_t now_ns)
 {
-    if (step == RKV_STEP_READ) {
+    if (step == RKV_LOOKUP_READ) {
         rkv_list_append(&node->remote->seeking, &flight->link);
         return;
     }
-    struct rkv_task *task = flight->task;
+    struct rkv_client_task *task = flight->task;
     /* The record's checksums tie its chunks to it, so they need no lease of their own. */
     if (!rkv_lease_covers(&node->lease, task->epoch, now_ns))
-        step = RKV_STEP_ASK;
+        step = RKV_LOOKUP_ASK;
     struct rkv_record_view view;
     struct rkv_error why;
     enum rkv_finding finding = rkv_judge(node, task->op, step, copy, &view);
@@ -172,7 +172,7 @@ static void follow(struct rkv_node *node, struct rkv_flight *flight, enum rkv_st
     else if (view.chunked)
         start_chunks(node, flight, copy, view.value_bytes);
     else
-        end(node, flight, rkv_deliver(&task->sink, task->op, &view, &task->group->heap, &why),
+        end(node, flight, rkv_deliver(&task->sink, task->op, &view, &task->group->pool, &why),
             &why);
 }
 
@@ -187,7 +187,7 @@ static void settle_chunks(struct rkv_node *node, struct rkv_flight *flight)
         ask(node, flight);
     } else if (flight->trouble == CHUNKS_CHANGED) {
         drop_head(flight);
-        if (rkv_lookup_retry(&flight->lookup, &node->reader) == RKV_STEP_READ)
+        if (rkv_lookup_retry(&flight->lookup, &node->reader) == RKV_LOOKUP_READ)
             rkv_list_append(&node->remote->seeking, &flight->link);
         else
             ask(node, flight);
@@ -276,14 +276,14 @@ static struct posted *post(struct rkv_node *node, struct rkv_flight *flight, str
 }
 
 /* Aims the READ straight at the caller's memory, if the whole chunk goes to a pinned stretch. */
-static void aim(struct rkv_node *node, struct rkv_task *task, const struct rkv_chunk_read *chunk,
-                struct rkv_read *read)
+static void aim(struct rkv_node *node, struct rkv_client_task *task,
+                const struct rkv_chunk_read *chunk, struct rkv_read *read)
 {
     if (!task->op->buffers || chunk->keep != chunk->bytes)
         return;
     void *into = rkv_sink_span(&task->sink, chunk->position, chunk->bytes);
     for (size_t i = 0; into && i < node->region_count; i++) {
-        const struct rkv_region *region = &node->regions[i];
+        const struct rkv_user_region *region = &node->regions[i];
         uintptr_t offset = (uintptr_t)into - (uintptr_t)region->memory;
         if (region->landing && offset < region->bytes && chunk->bytes <= region->bytes - offset) {
             read->into = into;
@@ -328,12 +328,13 @@ __attribute__((flatten, hot)) static void post_lookups(struct rkv_node *node)
     if (remote->posted_count - remote->reaped_count > REFILL_READS)
         return;
     while (!rkv_list_empty(&node->lookups) && !rkv_list_empty(&remote->free)) {
-        struct rkv_task *task = RKV_CONTAINER(rkv_list_take(&node->lookups), struct rkv_task, link);
+        struct rkv_client_task *task =
+            RKV_CONTAINER(rkv_list_take(&node->lookups), struct rkv_client_task, link);
         struct rkv_flight *flight =
             RKV_CONTAINER(rkv_list_take(&remote->free), struct rkv_flight, link);
         flight->task = task;
         task->flight = flight;
-        if (rkv_lookup_start(&flight->lookup, &node->reader, task->op->key) == RKV_STEP_READ)
+        if (rkv_lookup_start(&flight->lookup, &node->reader, task->op->key) == RKV_LOOKUP_READ)
             rkv_list_append(&remote->seeking, &flight->link);
         else
             ask(node, flight);
@@ -409,7 +410,7 @@ static const void *read_at_once(struct rkv_node *node, const struct rkv_lookup *
 
 /* Without `hot`, GCC takes what follows so many early returns to be rare, and makes it small. */
 __attribute__((flatten, hot)) bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op,
-                                                   struct rkv_heap *heap, uint64_t spin_ns)
+                                                   struct rkv_pool *pool, uint64_t spin_ns)
 {
     struct rkv_remote *remote = node->remote;
     /* A range is usually of a chunked value, whose record a task would have to read again. */
@@ -424,8 +425,8 @@ __attribute__((flatten, hot)) bool rkv_remote_read(struct rkv_node *node, struct
     struct rkv_lookup lookup;
     const void *copy = NULL;
     uint64_t until_ns = 0;
-    enum rkv_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
-    while (step == RKV_STEP_READ) {
+    enum rkv_lookup_step step = rkv_lookup_start(&lookup, &node->reader, op->key);
+    while (step == RKV_LOOKUP_READ) {
         copy = read_at_once(node, &lookup, spin_ns, &until_ns);
         if (!copy)
             return false;
@@ -441,7 +442,7 @@ __attribute__((flatten, hot)) bool rkv_remote_read(struct rkv_node *node, struct
     enum rkv_finding finding = rkv_judge(node, op, step, copy, &view);
     if (finding == RKV_FINDING_ASK ||
         (finding == RKV_FINDING_BYTES &&
-         (view.chunked || rkv_deliver(&sink, op, &view, heap, NULL) != RKV_OK)))
+         (view.chunked || rkv_deliver(&sink, op, &view, pool, NULL) != RKV_OK)))
         return false;
     if (rkv_count_read(node, op, &lookup)) {
         /* A step sends the report, and takes in the credits that earlier ones have earned. */
@@ -457,7 +458,7 @@ void rkv_remote_probe(struct rkv_remote *remote)
     remote->wants_probe = true;
 }
 
-bool rkv_remote_forget(struct rkv_node *node, struct rkv_task *task)
+bool rkv_remote_forget(struct rkv_node *node, struct rkv_client_task *task)
 {
     struct rkv_remote *remote = node->remote;
     struct rkv_flight *flight = task->flight;

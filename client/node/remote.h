@@ -16,7 +16,7 @@ enum rkv_status rkv_remote_step(struct rkv_node *node, struct rkv_error *error);
 /* Tries a checked get or exists at once, with no task, polling for up to `spin_ns` in all. False if
  * it needs a task: the node is busy, a READ is late, the value is long, only the server can tell,
  * or there is a failure to report. */
-bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op, struct rkv_heap *heap,
+bool rkv_remote_read(struct rkv_node *node, struct rkv_op *op, struct rkv_pool *pool,
                      uint64_t spin_ns);
 
 /* Has the next step post a READ, which fails the connection if the server's host is dead. A queue
@@ -25,7 +25,7 @@ void rkv_remote_probe(struct rkv_remote *remote);
 
 /* Parts a task from its flight. False if READs are on their way into the caller's memory, which
  * only closing the transport can stop. */
-bool rkv_remote_forget(struct rkv_node *node, struct rkv_task *task);
+bool rkv_remote_forget(struct rkv_node *node, struct rkv_client_task *task);
 
 /* Puts every task in flight back in node->lookups. The transport must be closed next. */
 void rkv_remote_recall(struct rkv_node *node);

@@ -15,7 +15,7 @@ static enum rkv_status broken(struct rkv_error *error, const struct rkv_frame *f
 static void end_task(struct rkv_requests *requests, struct rkv_slot *slot, enum rkv_status status,
                      const struct rkv_error *why)
 {
-    struct rkv_task *task = slot->task;
+    struct rkv_client_task *task = slot->task;
     if (!task)
         return;
     rkv_requests_forget(requests, task);
@@ -85,7 +85,7 @@ static enum rkv_status take_data(struct rkv_node *node, struct rkv_slot *slot,
 }
 
 /* Whether the request could end so, short of failing. */
-static bool outcome_fits(const struct rkv_task *task, enum rkv_frame_type type,
+static bool outcome_fits(const struct rkv_client_task *task, enum rkv_frame_type type,
                          enum rkv_status status)
 {
     bool changes_key =
@@ -104,7 +104,7 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
                                    uint64_t *data_bytes, struct rkv_error *error)
 {
     const struct rkv_frame_header *header = &frame->header;
-    const struct rkv_task *task = slot->task;
+    const struct rkv_client_task *task = slot->task;
     struct rkv_result result = {.version = header->version};
     *data_bytes = 0;
     if (!outcome_fits(task, slot->type, header->status))
@@ -174,7 +174,7 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         node->upkeep.failing_since_ns = 0;
     }
 
-    struct rkv_task *task = slot->task;
+    struct rkv_client_task *task = slot->task;
     uint64_t bytes = RKV_VALUE_BYTES_MAX; /* to be dropped, if nobody waits */
     if (task) {
         enum rkv_status status = read_header(slot, frame, &bytes, error);
@@ -188,7 +188,7 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
     }
     if (task && wants_bytes(slot)) {
         enum rkv_status status =
-            rkv_sink_open(&task->sink, task->op, header->size, &task->group->heap, &why);
+            rkv_sink_open(&task->sink, task->op, header->size, &task->group->pool, &why);
         if (status != RKV_OK)
             end_task(requests, slot, status, &why);
     }

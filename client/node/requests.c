@@ -34,7 +34,7 @@ static uint8_t *append(struct sending *sending, struct rkv_frame_header header,
 }
 
 /* The same for a request's first frame, which takes a slot. One must be free. */
-static uint8_t *begin_request(struct sending *sending, struct rkv_task *task,
+static uint8_t *begin_request(struct sending *sending, struct rkv_client_task *task,
                               struct rkv_frame_header header, size_t data_bytes)
 {
     struct rkv_requests *requests = sending->requests;
@@ -58,14 +58,14 @@ static uint8_t *begin_request(struct sending *sending, struct rkv_task *task,
     return data;
 }
 
-uint64_t rkv_request_read_bytes(const struct rkv_task *task)
+uint64_t rkv_request_read_bytes(const struct rkv_client_task *task)
 {
     if (task->op->kind != RKV_OP_GET)
         return 0;
     return rkv_op_room(task->op, rkv_op_bytes(task->op, RKV_VALUE_BYTES_MAX));
 }
 
-static bool send_read(struct sending *sending, struct rkv_task *task)
+static bool send_read(struct sending *sending, struct rkv_client_task *task)
 {
     const struct rkv_op *op = task->op;
     struct rkv_frame_header header = {.type = task->probing ? RKV_FRAME_GET : (uint8_t)task->type};
@@ -97,7 +97,7 @@ static bool send_read(struct sending *sending, struct rkv_task *task)
 static void fill_piece(struct rkv_node *node, uint8_t *out, size_t bytes)
 {
     struct rkv_requests *requests = &node->requests;
-    struct rkv_task *task = requests->upload;
+    struct rkv_client_task *task = requests->upload;
     const struct rkv_bytes *pieces = task->op->pieces ? task->op->pieces : &task->op->value;
     requests->upload_left -= bytes;
     while (bytes > 0) {
@@ -144,7 +144,7 @@ static bool send_piece(struct sending *sending)
     return true;
 }
 
-static void refuse_long_value(struct rkv_task *task, const struct rkv_welcome *welcome)
+static void refuse_long_value(struct rkv_client_task *task, const struct rkv_welcome *welcome)
 {
     /* The index and the chunks' headers take a little of the arena. */
     uint64_t enough_mib = 16;
@@ -160,7 +160,7 @@ static void refuse_long_value(struct rkv_task *task, const struct rkv_welcome *w
     rkv_task_end(task, RKV_TOO_LARGE, &why);
 }
 
-static bool send_write(struct sending *sending, struct rkv_task *task)
+static bool send_write(struct sending *sending, struct rkv_client_task *task)
 {
     struct rkv_requests *requests = sending->requests;
     const struct rkv_op *op = task->op;
@@ -236,10 +236,10 @@ static bool send_next(struct sending *sending)
     if (sending->requests->wants_ping)
         return send_ping(sending);
     if (!rkv_list_empty(&node->asks))
-        return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_task, link));
+        return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_client_task, link));
     if (rkv_list_empty(&node->writes) || rkv_upkeep_holds_writes(&node->upkeep))
         return false;
-    struct rkv_task *task = RKV_CONTAINER(node->writes.next, struct rkv_task, order);
+    struct rkv_client_task *task = RKV_CONTAINER(node->writes.next, struct rkv_client_task, order);
     return !task->probing && send_write(sending, task);
 }
 
@@ -273,7 +273,7 @@ enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct
     return RKV_OK;
 }
 
-bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_task *task)
+bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_client_task *task)
 {
     if (!task->slot)
         return false;

@@ -15,7 +15,7 @@ struct rkv_node;
 struct rkv_slot {
     uint32_t id; /* 0 if free; the slot's index modulo RKV_REQUEST_SLOTS */
     enum rkv_frame_type type;
-    struct rkv_task *task; /* NULL if nobody waits */
+    struct rkv_client_task *task; /* NULL if nobody waits */
     uint64_t sent_ns;
 };
 
@@ -30,7 +30,7 @@ struct rkv_requests {
 
     /* The put whose pieces are going out. If its task is gone, the server is owed an abort. */
     uint32_t upload_id;
-    struct rkv_task *upload;
+    struct rkv_client_task *upload;
     size_t upload_left, upload_piece, upload_piece_done;
 
     struct rkv_slot *download; /* the reply whose pieces are coming in */
@@ -61,9 +61,9 @@ enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct
 enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error);
 
 /* Parts a task from its slot. Returns whether it is a write that the server may apply. */
-bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_task *task);
+bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_client_task *task);
 
 /* How many bytes of a value a read request asks for. */
-uint64_t rkv_request_read_bytes(const struct rkv_task *task);
+uint64_t rkv_request_read_bytes(const struct rkv_client_task *task);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "client/node/node.h"
 
-void rkv_group_fail(struct rkv_group *group, struct rkv_op *op, enum rkv_status status,
+void rkv_group_fail(struct rkv_task_group *group, struct rkv_op *op, enum rkv_status status,
                     const struct rkv_error *why)
 {
     if (status != RKV_BUFFER_TOO_SMALL)
@@ -15,10 +15,10 @@ void rkv_group_fail(struct rkv_group *group, struct rkv_op *op, enum rkv_status 
     }
 }
 
-void rkv_task_end(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why)
+void rkv_task_end(struct rkv_client_task *task, enum rkv_status status, const struct rkv_error *why)
 {
     RKV_ASSERT(!task->ended && !task->flight && !task->slot);
-    struct rkv_group *group = task->group;
+    struct rkv_task_group *group = task->group;
     task->ended = true;
     if (task->node)
         task->node->task_count--;
@@ -36,7 +36,8 @@ void rkv_task_end(struct rkv_task *task, enum rkv_status status, const struct rk
     }
 }
 
-void rkv_task_end_read(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why)
+void rkv_task_end_read(struct rkv_client_task *task, enum rkv_status status,
+                       const struct rkv_error *why)
 {
     struct rkv_result *result = &task->op->result;
     if (!task->probing) {

@@ -7,20 +7,20 @@
 #include "common/format/wire.h"
 
 /* The tasks of one batch, on whichever nodes. */
-struct rkv_group {
+struct rkv_task_group {
     struct rkv_list link;
     struct rkv_list *ended; /* `link` moves here when the last task ends; may be NULL */
     size_t pending;
     uint64_t deadline_ns; /* set before any step; the batch's owner enforces it */
-    struct rkv_heap heap;
+    struct rkv_pool pool;
     bool lost_write;             /* its later writes must not overtake one that may yet apply */
     const struct rkv_op *failed; /* the first in the batch's order, or NULL */
     struct rkv_error error;      /* of that one */
 };
 
-struct rkv_task {
+struct rkv_client_task {
     struct rkv_op *op;
-    struct rkv_group *group;
+    struct rkv_task_group *group;
     /* For a type with no key, op->value is the request's data, op->delta its number, and
      * op->result.value the reply's data. */
     enum rkv_frame_type type;
@@ -53,19 +53,21 @@ static inline bool rkv_frame_writes(enum rkv_frame_type type)
            type != RKV_FRAME_STATS && type != RKV_FRAME_MAP;
 }
 
-static inline bool rkv_task_writes(const struct rkv_task *task)
+static inline bool rkv_task_writes(const struct rkv_client_task *task)
 {
     return rkv_frame_writes(task->type);
 }
 
 /* Ends an operation in failure. */
-void rkv_group_fail(struct rkv_group *group, struct rkv_op *op, enum rkv_status status,
+void rkv_group_fail(struct rkv_task_group *group, struct rkv_op *op, enum rkv_status status,
                     const struct rkv_error *why);
 
 /* Ends a task that has no flight or slot. `why` is needed for a failure. */
-void rkv_task_end(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
+void rkv_task_end(struct rkv_client_task *task, enum rkv_status status,
+                  const struct rkv_error *why);
 
 /* The same for the outcome of a read, which for a probing put may only be its first step. */
-void rkv_task_end_read(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
+void rkv_task_end_read(struct rkv_client_task *task, enum rkv_status status,
+                       const struct rkv_error *why);
 
 #endif

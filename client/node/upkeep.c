@@ -69,7 +69,7 @@ void rkv_upkeep_take_lease(struct rkv_node *node, const struct rkv_frame_header 
     uint64_t span_ns = rkv_min(pong->lease_ms, LEASE_MS_MAX) * RKV_NS_PER_MS;
     node->lease.epoch = pong->epoch;
     node->lease.sure_ticks = 0; /* The new lease may be the shorter. */
-    node->lease.until_ns = sent_ns + span_ns - span_ns / RKV_DRIFT_PARTS;
+    node->lease.until_ns = sent_ns + span_ns - span_ns / RKV_READER_DRIFT_PARTS;
     /* Its clock may have been stepped while it was no primary, so no earlier bound is kept. */
     node->session.clock = (struct rkv_clock_bound){(uint64_t)pong->number, sent_ns};
     upkeep->renew_ns = sent_ns + span_ns / 2;
@@ -125,7 +125,7 @@ bool rkv_upkeep_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum 
                              const struct rkv_error *why)
 {
     struct rkv_upkeep *upkeep = &node->upkeep;
-    struct rkv_task *task = slot->task;
+    struct rkv_client_task *task = slot->task;
     if (slot->type == RKV_FRAME_PING && !task) {
         upkeep->lease_misses = LEASE_MISSES_MAX;
         upkeep->renew_ns = rkv_now_ns() + DENIED_NS;
@@ -161,7 +161,8 @@ static void end_pause(struct rkv_node *node, uint64_t now_ns)
         return;
     /* A write that is out at its deadline ends as unknown, which one more try is not worth. */
     if (upkeep->pause_ns >= STUBBORN_PAUSE_NS && !rkv_list_empty(&node->writes)) {
-        const struct rkv_task *next = RKV_CONTAINER(node->writes.next, struct rkv_task, order);
+        const struct rkv_client_task *next =
+            RKV_CONTAINER(node->writes.next, struct rkv_client_task, order);
         if (next->refused && next->group->deadline_ns < now_ns + upkeep->pause_ns) {
             upkeep->retry_ns = next->group->deadline_ns;
             return;

@@ -8,7 +8,7 @@
 #include "common/base/clock.h"
 
 /* The server's clock may gain one part in this many. NTP slews each side by up to one in 2,000. */
-#define RKV_DRIFT_PARTS 500
+#define RKV_READER_DRIFT_PARTS 500
 /* A reading past this is a lie, and could overflow the sums below. */
 #define RKV_CLOCK_MS_MAX ((uint64_t)1 << 62)
 
@@ -22,7 +22,7 @@ struct rkv_clock_bound {
 static inline uint64_t rkv_clock_latest_ms(struct rkv_clock_bound bound, uint64_t now_ns)
 {
     uint64_t elapsed_ns = now_ns - bound.asked_ns;
-    return bound.server_ms + 1 + (elapsed_ns + elapsed_ns / RKV_DRIFT_PARTS) / RKV_NS_PER_MS;
+    return bound.server_ms + 1 + (elapsed_ns + elapsed_ns / RKV_READER_DRIFT_PARTS) / RKV_NS_PER_MS;
 }
 
 /* Keeps the tighter of the two: a ping that was answered late says little. */

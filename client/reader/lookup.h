@@ -1,7 +1,7 @@
 /* The one-sided lookup of a key, as a state machine that asks for byte ranges and judges copies.
  *
- *     enum rkv_step step = rkv_lookup_start(&lookup, reader, key);
- *     while (step == RKV_STEP_READ) {
+ *     enum rkv_lookup_step step = rkv_lookup_start(&lookup, reader, key);
+ *     while (step == RKV_LOOKUP_READ) {
  *         ...copy lookup.bytes from lookup.location, in any order, but only from now on...
  *         step = rkv_lookup_advance(&lookup, reader, copy);
  *     }
@@ -20,15 +20,15 @@
 /* Each split between the reader's directory and the key can cost a bucket and a page. */
 #define RKV_LOOKUP_DETOURS_MAX (2 * RKV_DEPTH_MAX + 2)
 
-enum rkv_step {
-    RKV_STEP_READ,  /* wants `bytes`, at most RKV_RECORD_BYTES_MAX, from `location`; in bounds */
-    RKV_STEP_FOUND, /* the last copy is the key's record; its expiry is the caller's to judge */
-    RKV_STEP_MISS,
-    RKV_STEP_ASK, /* only the server can tell */
+enum rkv_lookup_step {
+    RKV_LOOKUP_READ,  /* wants `bytes`, at most RKV_RECORD_BYTES_MAX, from `location`; in bounds */
+    RKV_LOOKUP_FOUND, /* the last copy is the key's record; its expiry is the caller's to judge */
+    RKV_LOOKUP_MISS,
+    RKV_LOOKUP_ASK, /* only the server can tell */
 };
 
 enum rkv_lookup_state {
-    RKV_LOOKUP_AWAITS_TOKEN_RECORD, /* still so after RKV_STEP_FOUND, if the lookup was warm */
+    RKV_LOOKUP_AWAITS_TOKEN_RECORD, /* still so after RKV_LOOKUP_FOUND, if the lookup was warm */
     RKV_LOOKUP_AWAITS_DIRECTORY,
     RKV_LOOKUP_AWAITS_HOME,
     RKV_LOOKUP_AWAITS_OVERFLOW,
@@ -59,29 +59,30 @@ static inline uint64_t rkv_stored_seal(const void *copy)
 }
 
 /* A range out of bounds came from a valid bucket, so trying again would not help. */
-static inline enum rkv_step rkv_lookup_want(struct rkv_lookup *lookup,
-                                            const struct rkv_reader *reader,
-                                            enum rkv_lookup_state state, uint64_t location,
-                                            uint32_t bytes)
+static inline enum rkv_lookup_step rkv_lookup_want(struct rkv_lookup *lookup,
+                                                   const struct rkv_reader *reader,
+                                                   enum rkv_lookup_state state, uint64_t location,
+                                                   uint32_t bytes)
 {
     lookup->state = state;
     lookup->location = location;
     lookup->bytes = bytes;
-    return rkv_geometry_holds(&reader->geometry, location, bytes) ? RKV_STEP_READ : RKV_STEP_ASK;
+    return rkv_geometry_holds(&reader->geometry, location, bytes) ? RKV_LOOKUP_READ
+                                                                  : RKV_LOOKUP_ASK;
 }
 
-static inline enum rkv_step rkv_lookup_want_record(struct rkv_lookup *lookup,
-                                                   const struct rkv_reader *reader,
-                                                   enum rkv_lookup_state state)
+static inline enum rkv_lookup_step rkv_lookup_want_record(struct rkv_lookup *lookup,
+                                                          const struct rkv_reader *reader,
+                                                          enum rkv_lookup_state state)
 {
     uint32_t bytes = rkv_place_bytes(lookup->entry.place);
     if (bytes <= sizeof(struct rkv_record) || bytes > RKV_RECORD_BYTES_MAX)
-        return RKV_STEP_ASK;
+        return RKV_LOOKUP_ASK;
     return rkv_lookup_want(lookup, reader, state, rkv_place_location(lookup->entry.place), bytes);
 }
 
-static inline enum rkv_step rkv_lookup_from_index(struct rkv_lookup *lookup,
-                                                  const struct rkv_reader *reader)
+static inline enum rkv_lookup_step rkv_lookup_from_index(struct rkv_lookup *lookup,
+                                                         const struct rkv_reader *reader)
 {
     uint32_t page = 0;
     uint64_t segment = rkv_reader_segment(reader, lookup->hash, &page);
@@ -94,26 +95,26 @@ static inline enum rkv_step rkv_lookup_from_index(struct rkv_lookup *lookup,
 }
 
 /* Begins again from the index. Also for the caller, when a found value's chunk fails its check. */
-static inline enum rkv_step rkv_lookup_retry(struct rkv_lookup *lookup,
-                                             const struct rkv_reader *reader)
+static inline enum rkv_lookup_step rkv_lookup_retry(struct rkv_lookup *lookup,
+                                                    const struct rkv_reader *reader)
 {
     if (lookup->retries == RKV_LOOKUP_RETRIES_MAX)
-        return RKV_STEP_ASK;
+        return RKV_LOOKUP_ASK;
     lookup->retries++;
     return rkv_lookup_from_index(lookup, reader);
 }
 
-static inline enum rkv_step rkv_lookup_detour(struct rkv_lookup *lookup,
-                                              const struct rkv_reader *reader)
+static inline enum rkv_lookup_step rkv_lookup_detour(struct rkv_lookup *lookup,
+                                                     const struct rkv_reader *reader)
 {
     if (++lookup->detours > RKV_LOOKUP_DETOURS_MAX)
-        return RKV_STEP_ASK;
+        return RKV_LOOKUP_ASK;
     return rkv_lookup_from_index(lookup, reader);
 }
 
 /* The key must stay in place until the lookup ends. */
-static inline enum rkv_step rkv_lookup_start(struct rkv_lookup *lookup, struct rkv_reader *reader,
-                                             struct rkv_bytes key)
+static inline enum rkv_lookup_step rkv_lookup_start(struct rkv_lookup *lookup,
+                                                    struct rkv_reader *reader, struct rkv_bytes key)
 {
     lookup->key = key;
     lookup->hash = rkv_key_hash(&reader->geometry, key);
@@ -124,24 +125,24 @@ static inline enum rkv_step rkv_lookup_start(struct rkv_lookup *lookup, struct r
     return rkv_lookup_from_index(lookup, reader);
 }
 
-static inline enum rkv_step rkv_lookup_next_candidate(struct rkv_lookup *lookup,
-                                                      const struct rkv_reader *reader)
+static inline enum rkv_lookup_step rkv_lookup_next_candidate(struct rkv_lookup *lookup,
+                                                             const struct rkv_reader *reader)
 {
     if (lookup->candidate_count > 0) {
         lookup->entry = lookup->candidates[--lookup->candidate_count];
         return rkv_lookup_want_record(lookup, reader, RKV_LOOKUP_AWAITS_RECORD);
     }
     if (lookup->overflow.place == 0)
-        return lookup->on_disk ? RKV_STEP_ASK : RKV_STEP_MISS;
+        return lookup->on_disk ? RKV_LOOKUP_ASK : RKV_LOOKUP_MISS;
     if (++lookup->chain_buckets > RKV_CHAIN_BUCKETS_MAX)
-        return RKV_STEP_ASK;
+        return RKV_LOOKUP_ASK;
     lookup->entry = lookup->overflow;
     return rkv_lookup_want(lookup, reader, RKV_LOOKUP_AWAITS_OVERFLOW,
                            rkv_place_location(lookup->entry.place), RKV_BUCKET_BYTES);
 }
 
-static inline enum rkv_step rkv_lookup_judge_bucket(struct rkv_lookup *lookup,
-                                                    struct rkv_reader *reader, const void *copy)
+static inline enum rkv_lookup_step
+rkv_lookup_judge_bucket(struct rkv_lookup *lookup, struct rkv_reader *reader, const void *copy)
 {
     const struct rkv_bucket *bucket = copy;
     bool home = lookup->state == RKV_LOOKUP_AWAITS_HOME;
@@ -197,8 +198,8 @@ static inline bool rkv_record_well_formed(const void *copy, uint32_t bytes)
            view.body.size == rkv_chunked_body_bytes(view.value_bytes);
 }
 
-static inline enum rkv_step rkv_lookup_judge_record(struct rkv_lookup *lookup,
-                                                    struct rkv_reader *reader, const void *copy)
+static inline enum rkv_lookup_step
+rkv_lookup_judge_record(struct rkv_lookup *lookup, struct rkv_reader *reader, const void *copy)
 {
     bool warm = lookup->state == RKV_LOOKUP_AWAITS_TOKEN_RECORD;
     uint64_t computed = rkv_seal(&reader->geometry, lookup->location, copy, lookup->bytes);
@@ -211,7 +212,7 @@ static inline enum rkv_step rkv_lookup_judge_record(struct rkv_lookup *lookup,
     if (valid && rkv_bytes_equal(rkv_record_view(copy).key, lookup->key)) {
         if (!warm && reader->tokens)
             rkv_tokens_keep(reader->tokens, lookup->hash, lookup->entry);
-        return RKV_STEP_FOUND;
+        return RKV_LOOKUP_FOUND;
     }
     if (warm) {
         rkv_tokens_drop(reader->tokens, lookup->hash);
@@ -221,8 +222,8 @@ static inline enum rkv_step rkv_lookup_judge_record(struct rkv_lookup *lookup,
 }
 
 /* `copy` holds the bytes asked for, is aligned to 8, and does not change during the call. */
-static inline enum rkv_step rkv_lookup_advance(struct rkv_lookup *lookup, struct rkv_reader *reader,
-                                               const void *copy)
+static inline enum rkv_lookup_step rkv_lookup_advance(struct rkv_lookup *lookup,
+                                                      struct rkv_reader *reader, const void *copy)
 {
     if (lookup->state == RKV_LOOKUP_AWAITS_HOME || lookup->state == RKV_LOOKUP_AWAITS_OVERFLOW)
         return rkv_lookup_judge_bucket(lookup, reader, copy);

@@ -88,7 +88,7 @@ static void take_news(struct rkv_router *router, struct rkv_node *node, uint64_t
 
 /* ---- Tasks */
 
-static void route(struct rkv_router *router, struct rkv_task *task, struct rkv_node *owner)
+static void route(struct rkv_router *router, struct rkv_client_task *task, struct rkv_node *owner)
 {
     /* A lone server is asked about the keys of others too, since the map may be out of date. */
     RKV_ASSERT(owner || router->alone);
@@ -96,7 +96,8 @@ static void route(struct rkv_router *router, struct rkv_task *task, struct rkv_n
     rkv_node_start(owner ? owner : router->nodes[0], task);
 }
 
-void rkv_follow_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node)
+void rkv_follow_start(struct rkv_router *router, struct rkv_client_task *task,
+                      struct rkv_node *node)
 {
     if (task->op->key.size == 0) {
         task->epoch = task->type == RKV_FRAME_CLUSTER ? 0 : rkv_router_epoch(router);
@@ -109,7 +110,7 @@ void rkv_follow_start(struct rkv_router *router, struct rkv_task *task, struct r
 }
 
 static bool belongs(const struct rkv_router *router, const struct rkv_node *node,
-                    const struct rkv_task *task)
+                    const struct rkv_client_task *task)
 {
     if (task->epoch && task->epoch == router->map->epoch)
         return true;
@@ -118,7 +119,8 @@ static bool belongs(const struct rkv_router *router, const struct rkv_node *node
     return !task->epoch && rkv_node_connected(node);
 }
 
-static void move_task(struct rkv_router *router, struct rkv_node *node, struct rkv_task *task)
+static void move_task(struct rkv_router *router, struct rkv_node *node,
+                      struct rkv_client_task *task)
 {
     rkv_node_withdraw(node, task);
     if (task->op->key.size > 0) {
@@ -133,7 +135,7 @@ static void move_task(struct rkv_router *router, struct rkv_node *node, struct r
 static void sort_reads(struct rkv_router *router, struct rkv_node *node, struct rkv_list *queue)
 {
     RKV_LIST_EACH (link, queue) {
-        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, link);
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, link);
         if (task->probing)
             continue;
         if (!belongs(router, node, task))
@@ -146,12 +148,12 @@ static void sort_reads(struct rkv_router *router, struct rkv_node *node, struct 
 static bool has_stray_writes(const struct rkv_router *router, struct rkv_node *node)
 {
     for (uint32_t i = 0; i < node->requests.used; i++) {
-        const struct rkv_task *task = node->requests.slots[i].task;
+        const struct rkv_client_task *task = node->requests.slots[i].task;
         if (task && task->op->key.size > 0 && rkv_task_writes(task) && !belongs(router, node, task))
             return true;
     }
     RKV_LIST_EACH (link, &node->writes) {
-        if (!belongs(router, node, RKV_CONTAINER(link, struct rkv_task, order)))
+        if (!belongs(router, node, RKV_CONTAINER(link, struct rkv_client_task, order)))
             return true;
     }
     return false;
@@ -167,7 +169,7 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
     if (awaits_replies)
         return;
     RKV_LIST_EACH (link, &node->writes) {
-        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, order);
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, order);
         if (!belongs(router, node, task))
             move_task(router, node, task);
     }
@@ -176,7 +178,7 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
 static void release_tasks(struct rkv_router *router)
 {
     RKV_LIST_EACH (link, &router->unrouted) {
-        struct rkv_task *task = RKV_CONTAINER(link, struct rkv_task, link);
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, link);
         rkv_list_remove(link);
         route(router, task, router->map ? rkv_router_node(router, task->op->key) : NULL);
         router->moved = router->unfinished = true;
@@ -188,7 +190,7 @@ static void refuse_tasks(struct rkv_router *router)
     struct rkv_error why;
     rkv_fail(&why, RKV_UNAVAILABLE, RKV_NO_CLUSTER_TEXT);
     RKV_LIST_EACH (link, &router->unrouted)
-        rkv_task_end(RKV_CONTAINER(link, struct rkv_task, link), RKV_UNAVAILABLE, &why);
+        rkv_task_end(RKV_CONTAINER(link, struct rkv_client_task, link), RKV_UNAVAILABLE, &why);
 }
 
 void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)

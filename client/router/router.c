@@ -51,7 +51,7 @@ struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct
         return NULL;
     rkv_node_init(node, url, &model->options);
     for (size_t i = 0; i < model->region_count; i++) {
-        const struct rkv_region *region = &model->regions[i];
+        const struct rkv_user_region *region = &model->regions[i];
         if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
             rkv_node_close(node, false);
             free(node);
@@ -97,13 +97,14 @@ unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nod
 
 /* ---- Tasks */
 
-void rkv_router_hold(struct rkv_router *router, struct rkv_task *task)
+void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task)
 {
     rkv_list_init(&task->order);
     rkv_list_append(&router->unrouted, &task->link);
 }
 
-void rkv_router_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node)
+void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
+                      struct rkv_node *node)
 {
     if (router->follows) {
         rkv_follow_start(router, task, node);
@@ -128,7 +129,8 @@ void rkv_router_start(struct rkv_router *router, struct rkv_task *task, struct r
     rkv_task_end(task, RKV_WRONG_SHARD, &why);
 }
 
-void rkv_router_abandon(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why)
+void rkv_router_abandon(struct rkv_client_task *task, enum rkv_status status,
+                        const struct rkv_error *why)
 {
     if (task->node)
         rkv_node_abandon(task->node, task, status, why);
@@ -203,8 +205,8 @@ void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken)
         rkv_follow_step(router, now_ns);
 }
 
-bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_NODES_MAX],
-                    nfds_t *count, uint64_t *wake_ns)
+bool rkv_router_arm(struct rkv_router *router, int watcher,
+                    struct pollfd waited[RKV_ROUTER_NODES_MAX], nfds_t *count, uint64_t *wake_ns)
 {
     *count = 0;
     *wake_ns = router->settle_by_ns ? router->settle_by_ns : UINT64_MAX;

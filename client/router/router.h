@@ -9,7 +9,7 @@
 #include "client/node/node.h"
 
 /* The primaries of two maps, and the addresses of a URL. */
-#define RKV_NODES_MAX (3 * RKV_SHARDS_MAX)
+#define RKV_ROUTER_NODES_MAX (3 * RKV_SHARDS_MAX)
 #define RKV_NO_CLUSTER_TEXT "the servers have no cluster yet; run `kvctl cluster create`"
 
 /* For a newer map of an etcd cluster. */
@@ -45,7 +45,7 @@ struct rkv_router {
     struct rkv_search search;
     struct rkv_client_stats past; /* the counts of nodes that are gone */
 
-    struct rkv_node *nodes[RKV_NODES_MAX];
+    struct rkv_node *nodes[RKV_ROUTER_NODES_MAX];
     struct rkv_node *by_shard[RKV_SHARDS_MAX]; /* NULL for the others, if alone */
 };
 
@@ -63,17 +63,19 @@ void rkv_router_remove_node(struct rkv_router *router, unsigned index);
 /* Queues a task that has been counted in its group. If it has a key, `node` is what
  * rkv_router_node() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
  * change so that another node must be asked. */
-void rkv_router_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node);
-void rkv_router_hold(struct rkv_router *router, struct rkv_task *task);
+void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
+                      struct rkv_node *node);
+void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task);
 
 /* The nodes that have the keys, in the map's order. Returns how many: 0 with no cluster yet. */
 unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nodes[RKV_SHARDS_MAX]);
 
 /* As the node's calls of the same names. Arming fills `waited`, and sets *count. */
 void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken);
-bool rkv_router_arm(struct rkv_router *router, int watcher, struct pollfd waited[RKV_NODES_MAX],
-                    nfds_t *count, uint64_t *wake_ns);
-void rkv_router_abandon(struct rkv_task *task, enum rkv_status status, const struct rkv_error *why);
+bool rkv_router_arm(struct rkv_router *router, int watcher,
+                    struct pollfd waited[RKV_ROUTER_NODES_MAX], nfds_t *count, uint64_t *wake_ns);
+void rkv_router_abandon(struct rkv_client_task *task, enum rkv_status status,
+                        const struct rkv_error *why);
 enum rkv_status rkv_router_register(struct rkv_router *router, void *memory, size_t bytes,
                                     struct rkv_error *error);
 void rkv_router_unregister(struct rkv_router *router, const void *memory);
@@ -121,7 +123,8 @@ enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct r
 /* ---- follow.c */
 
 enum rkv_status rkv_follow_begin(struct rkv_router *router, struct rkv_error *error);
-void rkv_follow_start(struct rkv_router *router, struct rkv_task *task, struct rkv_node *node);
+void rkv_follow_start(struct rkv_router *router, struct rkv_client_task *task,
+                      struct rkv_node *node);
 
 /* After the nodes' steps. It may make and free nodes. */
 void rkv_follow_step(struct rkv_router *router, uint64_t now_ns);

@@ -25,8 +25,9 @@ struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv
             memcpy(known.addresses, seed->addresses, sizeof known.addresses);
         }
     }
-    struct rkv_node *node =
-        router->count < RKV_NODES_MAX ? rkv_router_make_node(router->nodes[0], &known) : NULL;
+    struct rkv_node *node = router->count < RKV_ROUTER_NODES_MAX
+                                ? rkv_router_make_node(router->nodes[0], &known)
+                                : NULL;
     if (!node)
         return NULL;
     rkv_node_follow(node, false);

@@ -30,8 +30,8 @@ static enum rkv_status check_agreement(const struct rkv_router *router,
                             "the address lists several servers, but %s is no shard; give each the "
                             "same --shards, or name just one",
                             node->url.text);
-        struct rkv_place place = {true, &first->session.cluster->map, claim->self};
-        if (rkv_place_check(&place, claim, true, error) != RKV_OK)
+        struct rkv_assignment assignment = {true, &first->session.cluster->map, claim->self};
+        if (rkv_assignment_check(&assignment, claim, true, error) != RKV_OK)
             return rkv_fail_within(error, RKV_WRONG_SHARD, "%s", node->url.text);
         for (unsigned j = 0; j < i; j++) {
             const struct rkv_session *other = &router->nodes[j]->session;
@@ -98,7 +98,7 @@ static bool join_cluster(struct rkv_router *router, const struct rkv_node *first
     router->count = map->count;
     for (unsigned shard = 0; shard < map->count; shard++) {
         struct rkv_node *node = router->nodes[shard] = router->by_shard[shard] = nodes[shard];
-        node->place = (struct rkv_place){true, map, shard};
+        node->assignment = (struct rkv_assignment){true, map, shard};
         node->fails_fast |= map->count > 1;
         if (rkv_node_connected(node))
             prefer_present_address(node);
@@ -114,7 +114,7 @@ static enum rkv_status settle(struct rkv_router *router, struct rkv_node *first,
         if (router->nodes[i]->session.welcome.leased)
             return rkv_follow_begin(router, error);
     if (router->count == 1 && !claim) {
-        first->place.known = true;
+        first->assignment.known = true;
         router->sole = first;
         return RKV_OK;
     }
@@ -125,7 +125,7 @@ static enum rkv_status settle(struct rkv_router *router, struct rkv_node *first,
     if (map)
         *map = claim->map;
     if (map && router->alone) {
-        first->place = (struct rkv_place){true, map, claim->self};
+        first->assignment = (struct rkv_assignment){true, map, claim->self};
         router->by_shard[claim->self] = first;
     } else if (!map || !join_cluster(router, first, map)) {
         free(map);
@@ -152,8 +152,8 @@ static void end_search(struct rkv_router *router)
 {
     router->seeking = false;
     while (!router->follows && !rkv_list_empty(&router->unrouted)) {
-        struct rkv_task *task =
-            RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_task, link);
+        struct rkv_client_task *task =
+            RKV_CONTAINER(rkv_list_take(&router->unrouted), struct rkv_client_task, link);
         if (router->trouble == RKV_OK)
             rkv_router_start(router, task, rkv_router_node(router, task->op->key));
         else

@@ -13,7 +13,7 @@ uint64_t rkv_op_room(const struct rkv_op *op, uint64_t bytes)
 }
 
 enum rkv_status rkv_sink_open(struct rkv_sink *sink, struct rkv_op *op, uint64_t value_bytes,
-                              struct rkv_heap *heap, struct rkv_error *error)
+                              struct rkv_pool *pool, struct rkv_error *error)
 {
     uint64_t bytes = rkv_op_bytes(op, value_bytes);
     uint64_t room = rkv_op_room(op, bytes);
@@ -23,7 +23,7 @@ enum rkv_status rkv_sink_open(struct rkv_sink *sink, struct rkv_op *op, uint64_t
                         room);
     if (!op->buffers) {
         if (sink->memory.size <= bytes) {
-            void *memory = rkv_heap_take(heap, bytes + 1);
+            void *memory = rkv_pool_take(pool, bytes + 1);
             if (!memory)
                 return rkv_fail(error, RKV_NO_RESOURCES,
                                 "no memory for a value of %" PRIu64 " bytes", bytes);

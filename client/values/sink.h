@@ -1,8 +1,8 @@
-/* Where the bytes of a get go: the caller's buffers taken as one run, or else a heap. */
+/* Where the bytes of a get go: the caller's buffers taken as one run, or else a pool. */
 #ifndef RKV_CLIENT_SINK_H
 #define RKV_CLIENT_SINK_H
 
-#include "client/values/heap.h"
+#include "client/values/pool.h"
 #include "common/base/util.h"
 
 /* Zero it before its first opening. Opened again, it reuses its memory if it can. */
@@ -29,9 +29,9 @@ static inline uint64_t rkv_op_bytes(const struct rkv_op *op, uint64_t value_byte
 uint64_t rkv_op_room(const struct rkv_op *op, uint64_t bytes);
 
 /* Makes room for the range that `op` wants of a value, and points op->result.value there. In a
- * heap, a NUL follows the bytes. */
+ * pool, a NUL follows the bytes. */
 enum rkv_status rkv_sink_open(struct rkv_sink *sink, struct rkv_op *op, uint64_t value_bytes,
-                              struct rkv_heap *heap, struct rkv_error *error);
+                              struct rkv_pool *pool, struct rkv_error *error);
 
 /* Where these bytes of the range go, at least one; NULL if they do not lie side by side. */
 void *rkv_sink_span(struct rkv_sink *sink, uint64_t position, size_t bytes);

@@ -31,7 +31,7 @@ struct rkv_worker {
     atomic_bool has_tasks, sleeping;
 };
 
-struct call {
+struct blocking_call {
     struct rkv_task task;
     void (*function)(void *context);
     void *context;
@@ -239,14 +239,14 @@ void rkv_worker_post(struct rkv_worker *worker, struct rkv_task *task)
 
 static void run_call(struct rkv_task *task)
 {
-    struct call *call = RKV_CONTAINER(task, struct call, task);
+    struct blocking_call *call = RKV_CONTAINER(task, struct blocking_call, task);
     call->function(call->context);
     RKV_ASSERT(sem_post(&call->done) == 0);
 }
 
 void rkv_worker_call(struct rkv_worker *worker, void (*function)(void *context), void *context)
 {
-    struct call call = {.task.run = run_call, .function = function, .context = context};
+    struct blocking_call call = {.task.run = run_call, .function = function, .context = context};
     RKV_ASSERT(sem_init(&call.done, 0, 0) == 0);
     rkv_worker_post(worker, &call.task);
     await(&call.done);

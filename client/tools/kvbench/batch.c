@@ -10,18 +10,18 @@
 #define SCAN_KEYS_MAX 100
 #define PAGE_BYTES 4096
 
-static size_t value_bytes(const struct rkv_plan *plan, uint64_t key)
+static size_t value_bytes(const struct rkv_bench_plan *plan, uint64_t key)
 {
     return plan->workload->varied_sizes ? plan->sizes[rkv_scramble(key) % RKV_SIZE_CLASSES]
                                         : plan->value_bytes;
 }
 
 enum rkv_status rkv_batch_create(struct rkv_stream *stream, size_t capacity,
-                                 struct rkv_batch *batch, struct rkv_error *error)
+                                 struct rkv_bench_batch *batch, struct rkv_error *error)
 {
     size_t room = rkv_round_up(stream->plan->sizes[RKV_SIZE_CLASSES - 1] + 1, 64);
     size_t total = rkv_round_up(room * capacity, PAGE_BYTES);
-    *batch = (struct rkv_batch){
+    *batch = (struct rkv_bench_batch){
         .ops = calloc(capacity, sizeof *batch->ops),
         .steps = calloc(capacity, sizeof *batch->steps),
         .values = aligned_alloc(PAGE_BYTES, total),
@@ -40,12 +40,12 @@ enum rkv_status rkv_batch_create(struct rkv_stream *stream, size_t capacity,
     return status == RKV_OK ? RKV_OK : rkv_fail(error, status, "%s", rkv_last_error());
 }
 
-void rkv_batch_destroy(struct rkv_batch *batch)
+void rkv_batch_destroy(struct rkv_bench_batch *batch)
 {
     free(batch->ops);
     free(batch->steps);
     free(batch->values);
-    *batch = (struct rkv_batch){0};
+    *batch = (struct rkv_bench_batch){0};
 }
 
 /* Each client inserts keys of its own, and so knows which of them exist. */
@@ -68,7 +68,7 @@ static uint64_t choose_key(struct rkv_stream *stream, enum rkv_step_kind kind)
                                       : popularity->keys - 1 - (age - stream->inserts_done);
 }
 
-static void make_op(struct rkv_stream *stream, struct rkv_step *step, struct rkv_op *op)
+static void make_op(struct rkv_stream *stream, struct rkv_bench_step *step, struct rkv_op *op)
 {
     static const enum rkv_op_kind kinds[RKV_STEP_KINDS] = {
         [RKV_STEP_READ] = RKV_OP_GET,          [RKV_STEP_READ_LATEST] = RKV_OP_GET,
@@ -77,7 +77,7 @@ static void make_op(struct rkv_stream *stream, struct rkv_step *step, struct rkv
         [RKV_STEP_PUT_IF_ABSENT] = RKV_OP_PUT, [RKV_STEP_COUNT] = RKV_OP_INCREMENT,
         [RKV_STEP_DELETE] = RKV_OP_DELETE,
     };
-    const struct rkv_plan *plan = stream->plan;
+    const struct rkv_bench_plan *plan = stream->plan;
     rkv_key_name(step->name, step->kind == RKV_STEP_COUNT ? COUNTER_PREFIX : KEY_PREFIX, step->key);
     /* Only the fields that some step uses: clearing the whole operation shows in a fast GET. */
     op->size = sizeof *op;
@@ -97,10 +97,10 @@ static void make_op(struct rkv_stream *stream, struct rkv_step *step, struct rkv
     }
 }
 
-void rkv_batch_choose(struct rkv_stream *stream, struct rkv_batch *batch, size_t count)
+void rkv_batch_choose(struct rkv_stream *stream, struct rkv_bench_batch *batch, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        struct rkv_step *step = &batch->steps[i];
+        struct rkv_bench_step *step = &batch->steps[i];
         step->kind = stream->loading ? RKV_STEP_UPDATE
                                      : stream->plan->steps[rkv_random_below(&stream->random, 100)];
         step->key = choose_key(stream, step->kind);
@@ -119,7 +119,7 @@ void rkv_stream_failure(struct rkv_stream *stream, enum rkv_status status)
         stream->loading || status == RKV_UNSUPPORTED || (no_server && !stream->plan->keep_going);
 }
 
-static void judge_op(struct rkv_stream *stream, const struct rkv_step *step,
+static void judge_op(struct rkv_stream *stream, const struct rkv_bench_step *step,
                      const struct rkv_op *op)
 {
     struct rkv_tally *tally = &stream->tally;
@@ -143,7 +143,7 @@ static void judge_op(struct rkv_stream *stream, const struct rkv_step *step,
     }
 }
 
-void rkv_batch_judge(struct rkv_stream *stream, struct rkv_batch *batch)
+void rkv_batch_judge(struct rkv_stream *stream, struct rkv_bench_batch *batch)
 {
     size_t following = 0;
     for (size_t i = 0; i < batch->count; i++) {
@@ -151,7 +151,7 @@ void rkv_batch_judge(struct rkv_stream *stream, struct rkv_batch *batch)
         if (batch->steps[i].kind != RKV_STEP_MODIFY || batch->ops[i].result.status != RKV_OK)
             continue;
         uint64_t version = batch->ops[i].result.version;
-        struct rkv_step *step = &batch->steps[following];
+        struct rkv_bench_step *step = &batch->steps[following];
         struct rkv_op *op = &batch->ops[following++];
         step->key = batch->steps[i].key;
         step->kind = RKV_STEP_UPDATE;
@@ -162,7 +162,7 @@ void rkv_batch_judge(struct rkv_stream *stream, struct rkv_batch *batch)
     batch->count = following;
 }
 
-void rkv_batch_scan(struct rkv_stream *stream, struct rkv_batch *batch)
+void rkv_batch_scan(struct rkv_stream *stream, struct rkv_bench_batch *batch)
 {
     struct rkv_scan_options options = RKV_SCAN_OPTIONS_INIT;
     options.page_items = 1 + (uint32_t)rkv_random_below(&stream->random, SCAN_KEYS_MAX);

@@ -6,7 +6,7 @@
 #include "client/tools/kvbench/workload.h"
 #include "common/base/error.h"
 
-struct rkv_plan {
+struct rkv_bench_plan {
     const char *url;
     struct rkv_options connection;
     const struct rkv_workload *workload;
@@ -39,9 +39,9 @@ struct rkv_outcome {
 };
 
 /* run.c and trace.c. They fail only if they cannot start; later errors are in the tally. */
-enum rkv_status rkv_bench_run(const struct rkv_plan *plan, struct rkv_outcome *outcome,
+enum rkv_status rkv_bench_run(const struct rkv_bench_plan *plan, struct rkv_outcome *outcome,
                               struct rkv_error *error);
-enum rkv_status rkv_bench_replay(const struct rkv_plan *plan, struct rkv_outcome *outcome,
+enum rkv_status rkv_bench_replay(const struct rkv_bench_plan *plan, struct rkv_outcome *outcome,
                                  struct rkv_error *error);
 
 /* tally.c */
@@ -55,7 +55,8 @@ void rkv_tally_value(struct rkv_tally *tally, struct rkv_bytes value, uint64_t k
                      size_t expected_bytes);
 
 /* report.c */
-enum rkv_status rkv_bench_report(const struct rkv_plan *plan, const struct rkv_outcome *outcome,
-                                 bool as_json, bool with_histogram, struct rkv_error *error);
+enum rkv_status rkv_bench_report(const struct rkv_bench_plan *plan,
+                                 const struct rkv_outcome *outcome, bool as_json,
+                                 bool with_histogram, struct rkv_error *error);
 
 #endif

@@ -131,7 +131,7 @@ static struct rkv_options connection_options(const struct rkv_option_value *valu
 }
 
 static enum rkv_status check_plan(const struct rkv_option_value *values,
-                                  const struct rkv_plan *plan, struct rkv_error *error)
+                                  const struct rkv_bench_plan *plan, struct rkv_error *error)
 {
     for (size_t i = WORKLOAD; plan->trace_path && i <= KEEP_GOING; i++)
         if (values[i].given)
@@ -151,7 +151,7 @@ static enum rkv_status check_plan(const struct rkv_option_value *values,
     return RKV_OK;
 }
 
-static enum rkv_status make_plan(const struct rkv_option_value *values, struct rkv_plan *plan,
+static enum rkv_status make_plan(const struct rkv_option_value *values, struct rkv_bench_plan *plan,
                                  struct rkv_error *error)
 {
     const char *name = values[WORKLOAD].given ? values[WORKLOAD].word.text : "get";
@@ -161,7 +161,7 @@ static enum rkv_status make_plan(const struct rkv_option_value *values, struct r
         return RKV_INVALID;
     }
     bool unbounded = values[DURATION].given || values[TRACE].given;
-    *plan = (struct rkv_plan){
+    *plan = (struct rkv_bench_plan){
         .url = rkv_option_url(&values[SERVER]),
         .connection = connection_options(values),
         .workload = workload,
@@ -203,7 +203,7 @@ static int complain(const char *message, const char *ending, int exit_status)
 
 static int run(struct rkv_word *words, size_t count)
 {
-    static struct rkv_plan plan;
+    static struct rkv_bench_plan plan;
     static struct rkv_outcome outcome;
     struct rkv_option_value values[OPTIONS] = {0};
     struct rkv_error error;

@@ -13,7 +13,7 @@
 #define ACCESSES_PER_CENSUS 1021 /* prime, so as not to keep step with eviction */
 
 struct replay {
-    const struct rkv_plan *plan;
+    const struct rkv_bench_plan *plan;
     struct rkv_client *client;
     struct rkv_tally *tally;
     char prefix[RKV_KEY_PREFIX_BYTES + 1];
@@ -83,7 +83,7 @@ static void replay_all(struct replay *replay, struct rkv_trace *trace)
     trace->count = replay->tally->ops;
 }
 
-enum rkv_status rkv_bench_replay(const struct rkv_plan *plan, struct rkv_outcome *outcome,
+enum rkv_status rkv_bench_replay(const struct rkv_bench_plan *plan, struct rkv_outcome *outcome,
                                  struct rkv_error *error)
 {
     struct replay replay = {plan, .tally = &outcome->tally, .value = malloc(plan->value_bytes + 1)};

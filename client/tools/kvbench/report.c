@@ -65,7 +65,7 @@ static void print_histogram(struct report *report, const struct rkv_histogram *h
         (void)putchar(']');
 }
 
-static void print_plan(struct report *report, const struct rkv_plan *plan,
+static void print_plan(struct report *report, const struct rkv_bench_plan *plan,
                        const struct rkv_outcome *outcome)
 {
     const char *transport = outcome->tally.library.transport;
@@ -115,8 +115,9 @@ static void print_costs(struct report *report, const struct rkv_tally *tally)
     print_count(report, "reconnects", library->reconnects);
 }
 
-enum rkv_status rkv_bench_report(const struct rkv_plan *plan, const struct rkv_outcome *outcome,
-                                 bool as_json, bool with_histogram, struct rkv_error *error)
+enum rkv_status rkv_bench_report(const struct rkv_bench_plan *plan,
+                                 const struct rkv_outcome *outcome, bool as_json,
+                                 bool with_histogram, struct rkv_error *error)
 {
     struct report report = {as_json, 0};
     const struct rkv_tally *tally = &outcome->tally;

@@ -16,15 +16,15 @@
 #define REAP_CAPACITY 64
 #define SPIN_NS (100 * RKV_NS_PER_US) /* before a start is due: a sleep could overshoot it */
 
-struct phase {
+struct run_phase {
     const char *name;
     uint64_t ops, batch, in_flight, rate, duration_ns;
 };
 
 struct worker {
     struct rkv_stream stream;
-    struct phase phase; /* with this client's share of the operations */
-    struct rkv_batch *batches, **idle;
+    struct run_phase phase; /* with this client's share of the operations */
+    struct rkv_bench_batch *batches, **idle;
     uint64_t deadline_ns;
     _Atomic uint64_t ops_begun; /* for the progress line */
     pthread_t thread;
@@ -56,7 +56,7 @@ static void wait_until(uint64_t moment_ns)
 }
 
 /* Chooses a batch, and returns when its time has come. */
-static void begin(struct worker *worker, struct rkv_batch *batch)
+static void begin(struct worker *worker, struct rkv_bench_batch *batch)
 {
     struct rkv_stream *stream = &worker->stream;
     uint64_t due = worker->phase.rate ? due_ns(worker) : 0;
@@ -71,7 +71,7 @@ static void begin(struct worker *worker, struct rkv_batch *batch)
 static void run_blocking(struct worker *worker)
 {
     struct rkv_stream *stream = &worker->stream;
-    struct rkv_batch *batch = worker->batches;
+    struct rkv_bench_batch *batch = worker->batches;
     for (uint64_t now_ns = rkv_now_ns(); has_work(worker, now_ns);) {
         begin(worker, batch);
         if (batch->steps[0].kind == RKV_STEP_SCAN) {
@@ -87,7 +87,7 @@ static void run_blocking(struct worker *worker)
     }
 }
 
-static void submit(struct worker *worker, struct rkv_batch *batch, size_t *idle_count)
+static void submit(struct worker *worker, struct rkv_bench_batch *batch, size_t *idle_count)
 {
     enum rkv_status status = rkv_submit(worker->stream.client, batch->ops, batch->count, batch);
     if (status == RKV_OK)
@@ -111,7 +111,7 @@ static bool reap(struct worker *worker, uint32_t wait_ms, size_t *idle_count)
     for (size_t i = 0; i < count; i++)
         rkv_batch_judge(stream, ended[i].tag);
     for (size_t i = 0; i < count; i++) {
-        struct rkv_batch *batch = ended[i].tag;
+        struct rkv_bench_batch *batch = ended[i].tag;
         if (batch->count) {
             submit(worker, batch, idle_count);
         } else {
@@ -133,7 +133,7 @@ static void run_asynchronous(struct worker *worker)
         bool all_idle = idle_count == worker->phase.in_flight;
         uint64_t due = worker->phase.rate ? due_ns(worker) : 0;
         if (can_begin && (due <= now_ns || all_idle)) {
-            struct rkv_batch *batch = worker->idle[--idle_count];
+            struct rkv_bench_batch *batch = worker->idle[--idle_count];
             begin(worker, batch);
             submit(worker, batch, &idle_count);
             continue;
@@ -176,7 +176,7 @@ static void await_worker(struct worker *workers, size_t count, size_t awaited)
 }
 
 /* Adds what the clients did to `tally`. */
-static enum rkv_status run_phase(struct worker *workers, struct phase phase,
+static enum rkv_status run_phase(struct worker *workers, struct run_phase phase,
                                  struct rkv_tally *tally, struct rkv_error *error)
 {
     size_t clients = workers->stream.plan->clients, started = 0;
@@ -196,11 +196,11 @@ static enum rkv_status run_phase(struct worker *workers, struct phase phase,
     return code ? rkv_fail_errno(error, RKV_NO_RESOURCES, code, "start a client's thread") : RKV_OK;
 }
 
-static enum rkv_status load(const struct rkv_plan *plan, struct worker *workers,
+static enum rkv_status load(const struct rkv_bench_plan *plan, struct worker *workers,
                             struct rkv_outcome *outcome, struct rkv_error *error)
 {
     uint64_t batch = rkv_min(LOAD_BATCH_KEYS, 1 + LOAD_BATCH_BYTES / (plan->value_bytes + 1));
-    struct phase phase = {"loading", plan->popularity.keys, batch, .in_flight = 1};
+    struct run_phase phase = {"loading", plan->popularity.keys, batch, .in_flight = 1};
     enum rkv_status status = RKV_OK;
     for (size_t i = 0; i < plan->clients && status == RKV_OK; i++) {
         workers[i].stream.loading = true;
@@ -220,7 +220,7 @@ static enum rkv_status load(const struct rkv_plan *plan, struct worker *workers,
     return status;
 }
 
-static enum rkv_status measure(const struct rkv_plan *plan, struct worker *workers,
+static enum rkv_status measure(const struct rkv_bench_plan *plan, struct worker *workers,
                                struct rkv_tally *tally, struct rkv_error *error)
 {
     enum rkv_status status = RKV_OK;
@@ -228,8 +228,8 @@ static enum rkv_status measure(const struct rkv_plan *plan, struct worker *worke
         for (size_t j = 0; j < plan->in_flight && status == RKV_OK; j++)
             status =
                 rkv_batch_create(&workers[i].stream, plan->batch, &workers[i].batches[j], error);
-    struct phase phase = {"warming up", plan->warmup_ops, plan->batch,
-                          .in_flight = plan->in_flight};
+    struct run_phase phase = {"warming up", plan->warmup_ops, plan->batch,
+                              .in_flight = plan->in_flight};
     if (status == RKV_OK && phase.ops)
         status = run_phase(workers, phase, tally, error);
     if (status != RKV_OK)
@@ -246,20 +246,20 @@ static enum rkv_status measure(const struct rkv_plan *plan, struct worker *worke
     return run_phase(workers, phase, tally, error);
 }
 
-static enum rkv_status connect_worker(const struct rkv_plan *plan, struct worker *worker,
+static enum rkv_status connect_worker(const struct rkv_bench_plan *plan, struct worker *worker,
                                       size_t number, struct rkv_error *error)
 {
     worker->stream.plan = plan;
     worker->stream.number = number;
     worker->stream.random = rkv_scramble(rkv_scramble(plan->seed) + number);
     worker->batches = calloc(plan->in_flight, sizeof *worker->batches);
-    worker->idle = calloc(plan->in_flight, sizeof(struct rkv_batch *));
+    worker->idle = calloc(plan->in_flight, sizeof(struct rkv_bench_batch *));
     if (!worker->batches || !worker->idle)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     return rkv_connect_patiently(plan->url, &plan->connection, &worker->stream.client, error);
 }
 
-enum rkv_status rkv_bench_run(const struct rkv_plan *plan, struct rkv_outcome *outcome,
+enum rkv_status rkv_bench_run(const struct rkv_bench_plan *plan, struct rkv_outcome *outcome,
                               struct rkv_error *error)
 {
     struct worker *workers = calloc(plan->clients, sizeof *workers);

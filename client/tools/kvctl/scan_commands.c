@@ -8,7 +8,7 @@
 #define PAGE_ITEMS 1024
 #define CURSOR_BYTES_MAX 1024
 
-struct cursor {
+struct typed_cursor {
     uint8_t bytes[CURSOR_BYTES_MAX];
     size_t size;
 };
@@ -59,19 +59,19 @@ enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
     return status == RKV_NOT_FOUND ? RKV_OK : status;
 }
 
-static struct rkv_bytes cursor_bytes(const struct cursor *cursor)
+static struct rkv_bytes cursor_bytes(const struct typed_cursor *cursor)
 {
     return (struct rkv_bytes){cursor->bytes, cursor->size};
 }
 
-static bool parse_cursor(struct rkv_word hex, struct cursor *cursor)
+static bool parse_cursor(struct rkv_word hex, struct typed_cursor *cursor)
 {
     return sodium_hex2bin(cursor->bytes, sizeof cursor->bytes, hex.text ? hex.text : "", hex.size,
                           NULL, &cursor->size, NULL) == 0;
 }
 
 /* Returns whether the scan has moved on from `cursor`, which is brought up to date. */
-static bool follow_cursor(const struct rkv_scan *scan, struct cursor *cursor)
+static bool follow_cursor(const struct rkv_scan *scan, struct typed_cursor *cursor)
 {
     struct rkv_bytes now = rkv_scan_cursor(scan);
     if (!now.size || now.size > CURSOR_BYTES_MAX || rkv_bytes_equal(now, cursor_bytes(cursor)))
@@ -81,7 +81,7 @@ static bool follow_cursor(const struct rkv_scan *scan, struct cursor *cursor)
     return true;
 }
 
-static void print_cursor(struct rkv_ctl *ctl, const struct cursor *cursor)
+static void print_cursor(struct rkv_ctl *ctl, const struct typed_cursor *cursor)
 {
     char hex[2 * CURSOR_BYTES_MAX + 1];
     sodium_bin2hex(hex, sizeof hex, cursor->bytes, cursor->size);
@@ -93,7 +93,7 @@ static void print_cursor(struct rkv_ctl *ctl, const struct cursor *cursor)
 
 enum rkv_status rkv_ctl_keys(struct rkv_ctl *ctl)
 {
-    struct cursor cursor;
+    struct typed_cursor cursor;
     if (!parse_cursor(ctl->options[RKV_CTL_CURSOR].word, &cursor))
         return rkv_fail(&ctl->error, RKV_INVALID, "that cursor is not one that `keys` printed");
     struct rkv_scan_options options = scan_options(ctl, RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY);

@@ -10,7 +10,7 @@
 
 #define BACKUP_POLL_NS (50 * RKV_NS_PER_MS)
 
-struct stat_line {
+struct shown_stat {
     char name[128];
     char text[PATH_MAX];
 };
@@ -29,7 +29,7 @@ enum rkv_status rkv_ctl_flush(struct rkv_ctl *ctl)
 }
 
 /* Takes one "name value" from *stats. False at the end. */
-static bool take_stat(const char **stats, struct stat_line *line)
+static bool take_stat(const char **stats, struct shown_stat *line)
 {
     const char *name = *stats + strspn(*stats, "\n");
     size_t name_length = strcspn(name, " \n");
@@ -42,9 +42,9 @@ static bool take_stat(const char **stats, struct stat_line *line)
 }
 
 /* The text is empty if there is no such line. */
-static struct stat_line find_stat(const char *stats, const char *name)
+static struct shown_stat find_stat(const char *stats, const char *name)
 {
-    struct stat_line line;
+    struct shown_stat line;
     while (take_stat(&stats, &line) && strcmp(line.name, name) != 0)
         continue;
     return line;
@@ -107,13 +107,13 @@ enum rkv_status rkv_ctl_stats(struct rkv_ctl *ctl)
         status = rkv_ctl_check(ctl, rkv_server_stats(ctl->client, &stats));
     if (status != RKV_OK)
         return status;
-    for (struct stat_line line; take_stat(&stats, &line);)
+    for (struct shown_stat line; take_stat(&stats, &line);)
         print_stat(ctl, line.name, line.text, &found);
     return found < ctl->operand_count ? name_missing_stats(ctl, found) : RKV_OK;
 }
 
 /* `shard` counts from 1, and is 0 for a client of one server. */
-static struct stat_line shard_stat(const char *stats, unsigned shard, const char *name)
+static struct shown_stat shard_stat(const char *stats, unsigned shard, const char *name)
 {
     char full[64];
     rkv_format(full, sizeof full, "shard%u.%s", shard, name);
@@ -138,7 +138,7 @@ static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const c
                             "the server has restarted or begun another backup; this one is "
                             "complete if %s exists on the server's machine",
                             path);
-        struct stat_line state = shard_stat(stats, shard, "backup_state");
+        struct shown_stat state = shard_stat(stats, shard, "backup_state");
         if (strcmp(state.text, "done") == 0)
             return RKV_OK;
         if (strcmp(state.text, "running") != 0)

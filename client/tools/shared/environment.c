@@ -6,14 +6,14 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-struct variable {
+struct tool_variable {
     const char *name;
     const char *guess; /* what one would try who has not read the manual, or NULL */
     size_t slips_max;
     bool overridden;
 };
 
-static bool is_near_miss(const char *typed, const struct variable *variable)
+static bool is_near_miss(const char *typed, const struct tool_variable *variable)
 {
     const char *value = getenv(variable->name);
     if (variable->overridden || (value && *value))
@@ -25,7 +25,7 @@ static bool is_near_miss(const char *typed, const struct variable *variable)
 enum rkv_status rkv_environment_check(bool url_given, bool secret_file_given,
                                       struct rkv_error *error)
 {
-    const struct variable variables[] = {
+    const struct tool_variable variables[] = {
         {"RDMAKV_URL", "RDMAKV_SERVER", 1, url_given},
         {"RDMAKV_SECRET_FILE", "RDMAKV_SECRET", 2, secret_file_given},
         {"RDMAKV_TRAFFIC_CLASS", NULL, 2, false},

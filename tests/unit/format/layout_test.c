@@ -83,10 +83,11 @@ static int close_reader(void **state)
 
 #define WITH_READER(test) cmocka_unit_test_setup_teardown(test, open_reader, close_reader)
 
-static enum rkv_step look_up(const char *key)
+static enum rkv_lookup_step look_up(const char *key)
 {
-    enum rkv_step step = rkv_lookup_start(&lookup, &reader, (struct rkv_bytes){key, strlen(key)});
-    for (reads = 0; step == RKV_STEP_READ; reads++) {
+    enum rkv_lookup_step step =
+        rkv_lookup_start(&lookup, &reader, (struct rkv_bytes){key, strlen(key)});
+    for (reads = 0; step == RKV_LOOKUP_READ; reads++) {
         assert_true(lookup.bytes <= sizeof copy);
         memset(copy, 0, sizeof copy);
         for (size_t i = 0; i < RKV_COUNT(arena); i++)
@@ -99,7 +100,7 @@ static enum rkv_step look_up(const char *key)
 
 static void expect_found(const char *key, const char *value, uint64_t version, uint64_t expiry_ms)
 {
-    assert_int_equal(look_up(key), RKV_STEP_FOUND);
+    assert_int_equal(look_up(key), RKV_LOOKUP_FOUND);
     struct rkv_record_view view = rkv_record_view(copy);
     assert_false(view.chunked);
     assert_int_equal(view.version, version);
@@ -126,7 +127,7 @@ static void a_long_value_is_read_through_an_overflow_bucket(void **state)
     static uint8_t value[132008];
     for (size_t i = 0; i < sizeof value; i++)
         value[i] = (uint8_t)(i % 251);
-    assert_int_equal(look_up("chunked:87"), RKV_STEP_FOUND);
+    assert_int_equal(look_up("chunked:87"), RKV_LOOKUP_FOUND);
     assert_int_equal(reads, 4);
     struct rkv_record_view view = rkv_record_view(copy);
     assert_true(view.chunked);
@@ -148,10 +149,10 @@ static void a_long_value_is_read_through_an_overflow_bucket(void **state)
 static void an_absent_key_is_a_miss_unless_it_may_be_on_disk(void **state)
 {
     (void)state;
-    assert_int_equal(look_up("absent:100"), RKV_STEP_MISS);
-    assert_int_equal(look_up("evicted:70"), RKV_STEP_ASK);
+    assert_int_equal(look_up("absent:100"), RKV_LOOKUP_MISS);
+    assert_int_equal(look_up("evicted:70"), RKV_LOOKUP_ASK);
     assert_int_equal(reads, 1);
-    assert_int_equal(look_up("unwarmed:17"), RKV_STEP_ASK);
+    assert_int_equal(look_up("unwarmed:17"), RKV_LOOKUP_ASK);
     assert_int_equal(reads, 1);
 }
 
@@ -160,7 +161,7 @@ static void a_record_with_any_other_flag_is_left_to_the_server(void **state)
     (void)state;
     static const char *const keys[] = {"flag4:47", "flag8:1137", "flag16:216"};
     for (size_t i = 0; i < RKV_COUNT(keys); i++) {
-        assert_int_equal(look_up(keys[i]), RKV_STEP_ASK);
+        assert_int_equal(look_up(keys[i]), RKV_LOOKUP_ASK);
         assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);
     }
 }

@@ -80,22 +80,22 @@ static void next_chunk(struct actor *actor)
              actor->value + actor->chunk.position);
 }
 
-static void follow(struct actor *actor, enum rkv_step step)
+static void follow(struct actor *actor, enum rkv_lookup_step step)
 {
     const struct rkv_lookup *lookup = &actor->lookup;
     actor->in_chunks = false;
-    if (step == RKV_STEP_READ) {
+    if (step == RKV_LOOKUP_READ) {
         reader_counts.overflow_reads += lookup->state == RKV_LOOKUP_AWAITS_OVERFLOW;
         post(actor, lookup->location, lookup->bytes, actor->record);
         return;
     }
     reader_counts.retries += lookup->retries;
     reader_counts.detours += lookup->detours > 1;
-    reader_counts.asks += step == RKV_STEP_ASK;
-    reader_counts.misses += step == RKV_STEP_MISS;
-    if (step == RKV_STEP_MISS && !explain_miss(&actor->read))
+    reader_counts.asks += step == RKV_LOOKUP_ASK;
+    reader_counts.misses += step == RKV_LOOKUP_MISS;
+    if (step == RKV_LOOKUP_MISS && !explain_miss(&actor->read))
         on_unexplained_miss(actor->read.key);
-    if (step != RKV_STEP_FOUND)
+    if (step != RKV_LOOKUP_FOUND)
         return;
     struct rkv_record_view record = rkv_record_view(actor->record);
     if (!record.chunked) {

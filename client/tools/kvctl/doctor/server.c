@@ -7,7 +7,7 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 
-struct visit {
+struct server_check {
     struct rkv_doctor *doctor;
     struct rkv_session session;
     struct rkv_landing *landing;
@@ -23,7 +23,7 @@ static enum rkv_status await(struct rkv_transport *transport, uint64_t deadline_
     return status;
 }
 
-static enum rkv_status greet(struct visit *visit, const struct rkv_url *url,
+static enum rkv_status greet(struct server_check *visit, const struct rkv_url *url,
                              struct rkv_error *error)
 {
     struct rkv_dial dial = {.secret_file =
@@ -40,7 +40,7 @@ static enum rkv_status greet(struct visit *visit, const struct rkv_url *url,
 static enum rkv_status read_arena(void *context, void *into, uint32_t bytes,
                                   struct rkv_error *error)
 {
-    struct visit *visit = context;
+    struct server_check *visit = context;
     struct rkv_transport *transport = visit->session.transport;
     uint64_t deadline_ns = rkv_now_ns() + visit->doctor->timeout_ns;
     const struct rkv_geometry *geometry = &visit->session.welcome.geometry;
@@ -69,7 +69,7 @@ static bool visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
     if (!through)
         return false;
     struct rkv_cm_name name = rkv_cm_name(&url->addresses[0].any);
-    struct visit visit = {.doctor = doctor};
+    struct server_check visit = {.doctor = doctor};
     struct rkv_error error;
     uint64_t *landing = malloc(RKV_DOCTOR_LARGE_BYTES);
     url->scheme = RKV_SCHEME_RDMA;
@@ -96,7 +96,7 @@ static bool visit_over_rdma(struct rkv_doctor *doctor, struct rkv_url *url)
 
 static bool visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, bool remote)
 {
-    struct visit visit = {.doctor = doctor};
+    struct server_check visit = {.doctor = doctor};
     struct rkv_error error;
     if (url->scheme != RKV_SCHEME_LOCAL)
         url->scheme = RKV_SCHEME_TCP;

@@ -13,7 +13,7 @@
 
 struct top {
     struct rkv_ctl *ctl; /* whose client is kept only to follow an etcd cluster's map */
-    struct rkv_watched *servers;
+    struct rkv_top_server *servers;
     size_t count;
     uint32_t epoch; /* of that map, or 0 */
 };
@@ -25,7 +25,7 @@ static void ignore_warning(void *context, const char *message)
 }
 
 static enum rkv_status watch_shard(struct rkv_ctl *ctl, const struct rkv_shard *shard,
-                                   struct rkv_watched *server)
+                                   struct rkv_top_server *server)
 {
     struct rkv_options options = ctl->connection;
     options.flags |= RKV_LAZY_CONNECT;
@@ -37,7 +37,7 @@ static enum rkv_status watch_shard(struct rkv_ctl *ctl, const struct rkv_shard *
     return rkv_ctl_check(ctl, rkv_connect(url, &options, &server->client));
 }
 
-static void ask(struct rkv_watched *server, uint32_t timeout_ms)
+static void ask(struct rkv_top_server *server, uint32_t timeout_ms)
 {
     const char *stats;
     free(server->earlier);
@@ -49,18 +49,18 @@ static void ask(struct rkv_watched *server, uint32_t timeout_ms)
         rkv_fail(&server->trouble, status, "%s", status ? rkv_last_error() : "out of memory");
 }
 
-static void forget(struct rkv_watched *server)
+static void forget(struct rkv_top_server *server)
 {
     rkv_close(server->client);
     free(server->stats);
     free(server->earlier);
-    *server = (struct rkv_watched){0};
+    *server = (struct rkv_top_server){0};
 }
 
 /* Watches the map's primaries. Those that it watched already keep their figures. */
 static enum rkv_status take_map(struct top *top, const struct rkv_map *map)
 {
-    struct rkv_watched *servers = calloc(map->count, sizeof *servers);
+    struct rkv_top_server *servers = calloc(map->count, sizeof *servers);
     if (!servers)
         return rkv_fail(&top->ctl->error, RKV_NO_RESOURCES, "out of memory");
     enum rkv_status status = RKV_OK;
@@ -72,7 +72,7 @@ static enum rkv_status take_map(struct top *top, const struct rkv_map *map)
             status = watch_shard(top->ctl, &map->shards[i], &servers[i]);
         } else {
             servers[i] = top->servers[old];
-            top->servers[old] = (struct rkv_watched){0};
+            top->servers[old] = (struct rkv_top_server){0};
         }
     }
     for (size_t i = 0; i < top->count; i++)

@@ -9,7 +9,7 @@
 
 /* One server, or all. Those that do not answer count for nothing. */
 struct group {
-    const struct rkv_watched *servers;
+    const struct rkv_top_server *servers;
     size_t count;
 };
 
@@ -155,7 +155,7 @@ static void draw_shards(struct rkv_screen *screen, struct group all)
     rkv_screen_line(screen, true, "%-*s %8s %10s %11s %7s %13s", width, "Shard", "Keys",
                     "Requests/s", "One-sided/s", "Memory", "Up");
     for (size_t i = 0; i < all.count; i++) {
-        const struct rkv_watched *server = &all.servers[i];
+        const struct rkv_top_server *server = &all.servers[i];
         struct group one = {server, 1};
         if (!server->stats)
             rkv_screen_line(screen, false, "%-*s no answer", width, server->name);
@@ -172,7 +172,7 @@ static void draw_shards(struct rkv_screen *screen, struct group all)
 static void draw_troubles(struct rkv_screen *screen, struct group all)
 {
     for (size_t i = 0; i < all.count; i++) {
-        const struct rkv_watched *server = &all.servers[i];
+        const struct rkv_top_server *server = &all.servers[i];
         struct text disk = word(server->stats, "disk_state");
         if (*disk.text && strcmp(disk.text, "ok") != 0)
             rkv_screen_line(screen, true, "The disk of %s: %s", server->name, disk.text);
@@ -190,7 +190,7 @@ static void draw_troubles(struct rkv_screen *screen, struct group all)
     }
 }
 
-void rkv_view_draw(struct rkv_screen *screen, const char *url, const struct rkv_watched *servers,
+void rkv_view_draw(struct rkv_screen *screen, const char *url, const struct rkv_top_server *servers,
                    size_t count)
 {
     struct group all = {servers, count};

@@ -4,14 +4,14 @@
 
 #include "client/tools/kvctl/top/screen.h"
 
-struct rkv_watched {
+struct rkv_top_server {
     char name[320];
     struct rkv_client *client;
     char *stats, *earlier; /* its last two answers; NULL for each that is lacking */
     struct rkv_error trouble;
 };
 
-void rkv_view_draw(struct rkv_screen *screen, const char *url, const struct rkv_watched *servers,
+void rkv_view_draw(struct rkv_screen *screen, const char *url, const struct rkv_top_server *servers,
                    size_t count);
 
 #endif
