@@ -79,12 +79,6 @@ enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor, const struct
     return returning ? RKV_USED : RKV_COLD;
 }
 
-static bool is_cold(struct rkv_cache *cache, uint64_t location)
-{
-    return rkv_mark_get(cache->marks, location) == RKV_COLD &&
-           !rkv_cache_is_new(cache, rkv_block_at(&cache->arena, location).salt);
-}
-
 /* Returns the bytes that it let go of. */
 static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims)
 {
@@ -101,10 +95,17 @@ static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rk
     struct rkv_cursor cursor;
     struct rkv_partition *partition = rkv_partition_lock(cache, hash);
     uint64_t bytes = partition->counts.record_bytes;
-    if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
-        !rkv_cursor_drop_if_dead(cache, &cursor) &&
-        (victims == RKV_EVICT_ANY ||
-         (victims == RKV_EVICT_COLD && is_cold(cache, cursor.location)))) {
+    bool alive = rkv_cursor_find_block(cache, hash, location, &cursor) &&
+                 !rkv_cursor_drop_if_dead(cache, &cursor);
+    if (alive && victims == RKV_EVICT_COLD &&
+        rkv_mark_get(cache->marks, cursor.location) > RKV_COLD) {
+        /* Or the chunk's turn could come just after the record has cooled, a lap too soon. */
+        if (block.is_chunk)
+            rkv_mark_change(cache->marks, location, RKV_FRESH);
+    } else if (alive &&
+               (victims == RKV_EVICT_ANY ||
+                (victims == RKV_EVICT_COLD &&
+                 !rkv_cache_is_new(cache, rkv_block_at(&cache->arena, cursor.location).salt)))) {
         partition->counts.evictions++;
         remember(evictor, &cursor);
         rkv_cursor_remove(cache, &cursor, evictor->to_disk);

@@ -141,7 +141,7 @@ static void share_ranges(struct rkv_warmer *warmer)
 /* It never evicts, and leaves some room for what clients want. */
 static bool has_room(const struct rkv_cache *cache, uint64_t bytes)
 {
-    return rkv_heap_free_bytes(cache->heap) >= bytes + rkv_heap_capacity_bytes(cache->heap) / 32;
+    return rkv_heap_free_bytes(cache->heap) >= bytes + cache->arena.geometry.arena_bytes / 32;
 }
 
 /* Caches the key if `state` is given and still holds. Either way, readers can find it afterwards.

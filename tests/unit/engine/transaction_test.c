@@ -1,0 +1,143 @@
+#include "tests/unit/engine/rig.h"
+
+static struct rkv_transaction transaction;
+static atomic_bool notified;
+static unsigned decisions;
+static void (*meanwhile)(void); /* runs during the first decision */
+
+static void notify(struct rkv_request *request)
+{
+    (void)request;
+    notified = true;
+}
+
+/* The key "to" gets the value of "from", which is deleted. */
+static enum rkv_status rename_key(struct rkv_transaction *own)
+{
+    struct rkv_transaction_key *from = rkv_transaction_find(own, text("from"));
+    struct rkv_transaction_key *to = rkv_transaction_find(own, text("to"));
+    if (decisions++ == 0 && meanwhile)
+        meanwhile();
+    if (!own->may_write || !from->exists)
+        return RKV_OK;
+    to->exists = true;
+    to->value = from->value;
+    from->exists = false;
+    from->edit = to->edit = RKV_EDIT_ALL;
+    return RKV_OK;
+}
+
+static enum rkv_step start(unsigned lane, bool may_write)
+{
+    rkv_request_begin(&transaction.request, engine, RKV_REQUEST_GET, text(""));
+    transaction.request.lane = lane;
+    transaction.request.notify = notify;
+    assert_int_equal(rkv_transaction_begin(&transaction, 2, RKV_MIB), RKV_OK);
+    transaction.may_write = may_write;
+    transaction.decide = rename_key;
+    rkv_transaction_add(&transaction, text("from"), RKV_NEED_VALUE);
+    rkv_transaction_add(&transaction, text("to"), RKV_NEED_STATE);
+    decisions = 0;
+    notified = false;
+    return rkv_transaction_step(&transaction);
+}
+
+static enum rkv_status finish(void)
+{
+    meanwhile = NULL;
+    rkv_transaction_finish(&transaction);
+    return transaction.request.status;
+}
+
+static enum rkv_step start_put(struct call *call, unsigned lane, const char *key, const char *value)
+{
+    begin(call, RKV_REQUEST_PUT, lane, text(key))->value = text(value);
+    return rkv_request_step(&call->request);
+}
+
+static void overwrite(void)
+{
+    struct call call;
+    assert_int_equal(start_put(&call, 0, "from", "newer"), RKV_STEP_DONE);
+}
+
+static void flush(void)
+{
+    assert_int_equal(ask(RKV_REQUEST_FLUSH, text("")), RKV_OK);
+}
+
+static void it_decides_again_after_a_write_or_a_flush_of_what_it_read(void **state)
+{
+    (void)state;
+    open_engine((struct rkv_engine_options){.memory_bytes = 16 * RKV_MIB});
+    assert_int_equal(put(text("from"), 1, 0), RKV_OK);
+    meanwhile = overwrite;
+    assert_int_equal(start(0, true), RKV_STEP_DONE);
+    assert_true(finish() == RKV_OK && decisions == 2 && !is_cached(text("from")));
+    assert_string_equal(cached(text("to")), "newer");
+
+    overwrite();
+    meanwhile = flush;
+    assert_int_equal(start(0, true), RKV_STEP_DONE);
+    assert_true(finish() == RKV_OK && decisions == 2);
+    assert_int_equal(ask(RKV_REQUEST_GET, text("to")), RKV_NOT_FOUND);
+}
+
+static void a_refusal_for_room_changes_nothing(void **state)
+{
+    (void)state;
+    open_engine((struct rkv_engine_options){.memory_bytes = 4 * RKV_MIB});
+    assert_int_equal(put(text("from"), 50000, 0), RKV_OK);
+    for (unsigned i = 0; put(key_of("filler", i), 1000, 0) == RKV_OK; i++)
+        continue;
+    uint64_t free_bytes = stat_of("arena_free_bytes");
+    assert_int_equal(start(0, true), RKV_STEP_DONE);
+    assert_int_equal(finish(), RKV_FULL);
+    assert_true(is_cached(text("from")) && !is_cached(text("to")));
+    assert_int_equal(stat_of("arena_free_bytes"), free_bytes);
+}
+
+static void open_durable(void)
+{
+    open_engine(
+        (struct rkv_engine_options){.memory_bytes = 16 * RKV_MIB, .lanes = 6, .sync = true});
+}
+
+static void it_sees_pending_writes_and_is_published_after_them(void **state)
+{
+    (void)state;
+    open_durable();
+    struct call from, to;
+    assert_int_equal(start_put(&from, 1, "from", "pending"), RKV_STEP_ORDERED);
+    assert_int_equal(start_put(&to, 4, "to", "overwritten"), RKV_STEP_ORDERED);
+    assert_int_equal(start(2, true), RKV_STEP_ORDERED);
+    await(2, &notified);
+    assert_true(finish() == RKV_OK && from.notified && to.notified && !is_cached(text("from")));
+    assert_string_equal(cached(text("to")), "pending");
+}
+
+static void a_reader_of_pending_writes_waits_for_them_all(void **state)
+{
+    (void)state;
+    open_durable();
+    struct call older, newer;
+    assert_int_equal(start_put(&older, 1, "from", "1"), RKV_STEP_ORDERED);
+    assert_int_equal(start_put(&newer, 2, "to", "2"), RKV_STEP_ORDERED);
+    assert_int_equal(start(3, false), RKV_STEP_ORDERED);
+    await(2, &newer.notified);
+    /* Or its client's next get could miss what it has just been shown. */
+    assert_false(notified);
+    await(1, &notified);
+    assert_int_equal(finish(), RKV_OK);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ENGINE_TEST(it_decides_again_after_a_write_or_a_flush_of_what_it_read),
+        ENGINE_TEST(a_refusal_for_room_changes_nothing),
+        ENGINE_TEST(it_sees_pending_writes_and_is_published_after_them),
+        ENGINE_TEST(a_reader_of_pending_writes_waits_for_them_all),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
