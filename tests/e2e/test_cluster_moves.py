@@ -113,9 +113,11 @@ def test_an_interrupted_move_finishes_or_rolls_back(make_cluster, namespaces, at
             victim.kill()
         if how == "cancelled":
             cluster.ctl("rebalance", "--cancel", "--no-wait")
-    if how == "all die":
-        for member in cluster.members:
-            member.start()
+    if how == "target dies":  # its successor goes on once it has a second copy
+        cluster.await_seat(target, role="replica")
+    if how in ("target dies", "all die"):
+        for victim in victims[how]:
+            victim.start()
 
     def require_whole(slots):
         status = cluster.settle()
