@@ -14,6 +14,7 @@ done
 need "${build_packages[@]}" "${test_packages[@]}"
 need_promtool
 [[ ${suites[*]} != *rdma* ]] || need_lab
+[[ ${suites[*]} != *native* ]] || need python3-torch
 if [[ ${suites[*]} != backends ]]; then
     need_etcd
     need_redis
@@ -43,11 +44,13 @@ on_a_device() {
     return "$status"
 }
 
-# The Python back ends, inside the real LMCache and SGLang.
+# The Python back ends, inside the real LMCache and SGLang. The tests of arrays and tensors run
+# again, since NumPy and PyTorch are far newer there than Debian's.
 backends() {
     build release kvserver rdmakv_python &&
         PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions "$hosts/bin/python" \
-            -m pytest tests/python/backends -q -k "$word" --junitxml "$reports/backends-pytest.xml"
+            -m pytest tests/python/backends tests/python/test_python_{arrays,tensors}.py \
+            -q -k "$word" --junitxml "$reports/backends-pytest.xml"
 }
 
 # run SUITE COMMAND...: its output is shown only if it fails.

@@ -1,5 +1,6 @@
 """Buffers: which are taken, how long they are held, and that nothing is left behind."""
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -35,9 +36,6 @@ def test_arrays_are_taken_as_their_bytes_or_refused(client, numpy):
     head, tail = numpy.zeros(1, times.dtype), numpy.zeros(1, [("Odd", "i8")])
     assert client.get_into("times", [head, tail]) == 16
     assert head.tobytes() + tail.tobytes() == times.tobytes()
-    for array in (numpy.zeros((2, 3)).T, numpy.zeros(8)[::2]):
-        with pytest.raises(ValueError, match="not C-contiguous"):
-            client.get_into("times", array)
     with pytest.raises(TypeError, match="Python objects"):
         client.put("k", numpy.array([None, 1]))
 
@@ -68,6 +66,24 @@ def test_a_failed_call_lets_go_of_its_buffer_though_its_traceback_lives(client):
         client.get_into("k", into)
     into.extend(b"1234")
     assert client.get_into("k", into) == 5
+
+
+def test_loans_leak_nothing(client, numpy):
+    client.put("k", bytes(32))
+    grid = numpy.zeros((2, 8))
+
+    def work():
+        for _ in range(1000):
+            client.put("k", grid[:, :2])
+            client.get_many_into(["k", "absent"], grid[:, :4])
+            with contextlib.suppress(ValueError):
+                client.get_into("k", [grid[0, ::2], grid[1]])
+        gc.collect()
+        return sys.getrefcount(grid), sys.getallocatedblocks()
+
+    before, after = work(), work()
+    assert after[0] == before[0]
+    assert after[1] - before[1] < 500
 
 
 def heap_bytes():

@@ -1,11 +1,6 @@
 /* Operations of one kind on many keys, with all that they point to held until they have ended. */
 #include "client/python/native/binding.h"
 
-static bool is_list(PyObject *object)
-{
-    return PyList_Check(object) || PyTuple_Check(object);
-}
-
 /* ---- Making */
 
 static bool take_keys(struct rkv_py_batch *self, PyObject *keys, const struct rkv_op *model)
@@ -30,110 +25,6 @@ static bool take_keys(struct rkv_py_batch *self, PyObject *keys, const struct rk
             return false;
     }
     return true;
-}
-
-static bool make_room(struct rkv_py_batch *self, size_t views, size_t parts)
-{
-    _Static_assert(sizeof(struct rkv_bytes) == sizeof(struct rkv_buffer), "they share their room");
-    self->views = PyMem_New(Py_buffer, views);
-    self->parts.buffers = PyMem_New(struct rkv_buffer, parts);
-    if (self->views && self->parts.buffers)
-        return true;
-    PyErr_NoMemory();
-    return false;
-}
-
-static const Py_buffer *hold(struct rkv_py_batch *self, PyObject *object, bool writable)
-{
-    if (!rkv_py_view(object, writable, &self->views[self->view_count]))
-        return NULL;
-    return &self->views[self->view_count++];
-}
-
-/* An operation's parts have consecutive indices. */
-static void add_part(struct rkv_py_batch *self, struct rkv_op *op, size_t index, void *data,
-                     Py_ssize_t size)
-{
-    if (op->kind == RKV_OP_GET) {
-        self->parts.buffers[index] = (struct rkv_buffer){data, (size_t)size};
-        if (op->buffer_count++ == 0)
-            op->buffers = &self->parts.buffers[index];
-    } else {
-        self->parts.pieces[index] = (struct rkv_bytes){data, (size_t)size};
-        if (op->piece_count++ == 0)
-            op->pieces = &self->parts.pieces[index];
-    }
-}
-
-static bool take_rows(struct rkv_py_batch *self, PyObject *array, bool writable)
-{
-    const Py_buffer *view = make_room(self, 1, self->count) ? hold(self, array, writable) : NULL;
-    if (!view)
-        return false;
-    Py_ssize_t rows = (Py_ssize_t)self->count;
-    self->row_bytes = rows ? view->len / rows : 0;
-    if (self->row_bytes * rows != view->len) {
-        PyErr_Format(PyExc_ValueError, "%zd bytes do not make %zd equal rows, one for each key",
-                     view->len, rows);
-        return false;
-    }
-    for (Py_ssize_t i = 0; i < rows; i++)
-        add_part(self, &self->ops[i], (size_t)i, (char *)view->buf + i * self->row_bytes,
-                 self->row_bytes);
-    return true;
-}
-
-/* For each key a buffer or a tuple of them: a copy that no other thread can change. */
-static PyObject *snapshot(PyObject *list, size_t *parts)
-{
-    PyObject *items = PySequence_List(list);
-    for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
-        PyObject *item = PyList_GET_ITEM(items, i);
-        if (is_list(item)) {
-            item = PySequence_Tuple(item);
-            if (!item || PyList_SetItem(items, i, item) < 0) {
-                Py_DECREF(items);
-                return NULL;
-            }
-        }
-        *parts += PyTuple_Check(item) ? (size_t)PyTuple_GET_SIZE(item) : 1;
-    }
-    return items;
-}
-
-static bool take_item(struct rkv_py_batch *self, struct rkv_op *op, PyObject *item)
-{
-    bool several = PyTuple_Check(item);
-    Py_ssize_t count = several ? PyTuple_GET_SIZE(item) : 1;
-    if (count == 0 && op->kind == RKV_OP_GET) {
-        PyErr_SetString(PyExc_ValueError, "a value cannot go into an empty list of buffers");
-        return false;
-    }
-    for (Py_ssize_t i = 0; i < count; i++) {
-        const Py_buffer *view =
-            hold(self, several ? PyTuple_GET_ITEM(item, i) : item, op->kind == RKV_OP_GET);
-        if (!view)
-            return false;
-        add_part(self, op, self->view_count - 1, view->buf, view->len);
-    }
-    return true;
-}
-
-static bool take_items(struct rkv_py_batch *self, PyObject *list)
-{
-    size_t parts = 0;
-    PyObject *items = snapshot(list, &parts);
-    if (!items)
-        return false;
-    bool taken = (size_t)PyList_GET_SIZE(items) == self->count;
-    if (!taken)
-        PyErr_Format(PyExc_ValueError, "there are %zu keys but %zd buffers", self->count,
-                     PyList_GET_SIZE(items));
-    taken = taken && make_room(self, parts, parts);
-    for (size_t i = 0; taken && i < self->count; i++)
-        taken = take_item(self, &self->ops[i], PyList_GET_ITEM(items, i));
-    Py_DECREF(items);
-    return taken;
 }
 
 /* The "K" format would wrap a negative number round. */
@@ -164,9 +55,10 @@ static PyObject *make(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUS
     if (!self)
         return NULL;
     self->row_bytes = -1;
+    self->fills = kind == RKV_OP_GET && data != Py_None;
     bool made = take_keys(self, keys, &model);
-    if (made && (data != Py_None || kind == RKV_OP_PUT))
-        made = is_list(data) ? take_items(self, data) : take_rows(self, data, kind == RKV_OP_GET);
+    if (made && (self->fills || kind == RKV_OP_PUT))
+        made = rkv_py_parts_take(self, data);
     if (!made)
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -183,12 +75,6 @@ struct rkv_py_batch *rkv_py_batch_start(PyObject *object)
     }
     batch->started = true;
     return batch;
-}
-
-static void release_views(struct rkv_py_batch *self)
-{
-    while (self->view_count > 0)
-        PyBuffer_Release(&self->views[--self->view_count]);
 }
 
 /* It copies before it makes the list, which could run the collector, and so another thread. */
@@ -218,7 +104,7 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
 {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    if (status == RKV_OK && !batch->views &&
+    if (status == RKV_OK && !batch->memories &&
         (batch->count == 0 || batch->ops->kind == RKV_OP_GET)) {
         batch->values = copy_values(batch);
         if (!batch->values) {
@@ -230,7 +116,9 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
     batch->status = status;
     if (status != RKV_OK)
         batch->message = PyBytes_FromString(message);
-    release_views(batch);
+    PyErr_Clear(); /* With no memory for the message, the status speaks alone. */
+    rkv_py_parts_deliver(batch);
+    rkv_py_parts_release(batch);
     PyErr_Restore(type, error, traceback);
 }
 
@@ -246,22 +134,43 @@ void rkv_py_batch_abandon(struct rkv_py_batch *batch, bool submitted, const char
     rkv_py_batch_end(batch, status, message);
 }
 
+static PyObject *discard(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!self->started) {
+        self->started = true;
+        rkv_py_batch_abandon(self, false, "the batch did not start");
+    }
+    Py_RETURN_NONE;
+}
+
 static void dealloc(struct rkv_py_batch *self)
 {
-    release_views(self);
+    rkv_py_parts_release(self);
     PyMem_Free(self->parts.buffers);
-    PyMem_Free(self->views);
+    PyMem_Free(self->memories);
     PyMem_Free(self->ops);
     Py_XDECREF(self->keys);
     Py_XDECREF(self->values);
     Py_XDECREF(self->message);
+    Py_XDECREF(self->rejection);
     Py_TYPE(self)->tp_free(self);
 }
 
 /* ---- Results */
 
-static bool succeeded(const struct rkv_py_batch *self)
+static void raise_rejection(struct rkv_py_batch *self)
 {
+    /* Not kept, or its traceback would make a cycle that the collector cannot see. */
+    PyErr_SetObject((PyObject *)Py_TYPE(self->rejection), self->rejection);
+    Py_CLEAR(self->rejection);
+}
+
+static bool succeeded(struct rkv_py_batch *self)
+{
+    if (rkv_py_is_interrupt(self->rejection)) {
+        raise_rejection(self);
+        return false;
+    }
     if (self->status == RKV_OK)
         return true;
     rkv_py_raise(self->status,
@@ -296,10 +205,7 @@ static PyObject *first(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
 
 static bool is_filled(const struct rkv_op *op)
 {
-    size_t room = 0;
-    for (size_t i = 0; i < op->buffer_count; i++)
-        room += op->buffers[i].size;
-    return op->buffer_count == 0 || op->result.value.size == room;
+    return op->buffer_count == 0 || op->result.value.size == rkv_py_room(op);
 }
 
 static PyObject *done(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
@@ -324,7 +230,13 @@ static PyObject *statuses(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused)
 /* A run of equal sizes shares one object. */
 static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
 {
-    PyObject *list = succeeded(self) ? PyList_New((Py_ssize_t)self->count) : NULL;
+    if (!succeeded(self))
+        return NULL;
+    if (self->rejection) {
+        raise_rejection(self);
+        return NULL;
+    }
+    PyObject *list = PyList_New((Py_ssize_t)self->count);
     PyObject *number = NULL;
     size_t last_size = 0;
     for (size_t i = 0; list && i < self->count; i++) {
@@ -336,11 +248,7 @@ static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
         if (!number || result->value.size != last_size) {
             last_size = result->value.size;
             Py_XDECREF(number);
-            number =
-                self->row_bytes < 0 || last_size == (size_t)self->row_bytes
-                    ? PyLong_FromSize_t(last_size)
-                    : PyErr_Format(PyExc_ValueError, "%R has %zu bytes, but a row has %zd",
-                                   PyTuple_GET_ITEM(self->keys, i), last_size, self->row_bytes);
+            number = PyLong_FromSize_t(last_size);
         }
         if (number)
             PyList_SET_ITEM(list, (Py_ssize_t)i, Py_NewRef(number));
@@ -367,6 +275,7 @@ static PyObject *versions(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused)
 }
 
 static PyMethodDef methods[] = {
+    {"discard", RKV_PY_METHOD(discard), METH_NOARGS, "discard($self, /)\n--\n\n"},
     {"check", RKV_PY_METHOD(check), METH_NOARGS, "check($self, /)\n--\n\n"},
     {"values", RKV_PY_METHOD(values), METH_NOARGS, "values($self, /)\n--\n\n"},
     {"first", RKV_PY_METHOD(first), METH_NOARGS, "first($self, /)\n--\n\n"},

@@ -32,8 +32,25 @@ struct rkv_py_connection {
     struct rkv_options options;
     PyObject *url, *secret_file; /* bytes; the second may be NULL */
     PyObject *flying;            /* the set of submitted batches that are not yet reaped */
-    PyObject *regions;           /* registered memory: what holds it, by its address */
+    PyObject *regions;           /* registered memory: a capsule for each, by its address */
     struct rkv_py_scan *scans;
+};
+
+enum rkv_py_purpose {
+    RKV_PY_FOR_PUT,
+    RKV_PY_FOR_GET,
+    RKV_PY_FOR_REGISTER
+};
+
+/* A Python object's bytes, which stay at `data` until they are released. */
+struct rkv_py_memory {
+    Py_buffer view; /* of a contiguous buffer; otherwise its `obj` is NULL */
+    PyObject *loan; /* otherwise an rdmakv._loans.Loan */
+    char *data;
+    uintptr_t place; /* of the object's own bytes, which a loan may have copied; 0 with gaps */
+    Py_ssize_t size, item_bytes;
+    Py_ssize_t rows; /* the first of several dimensions, or else -1 */
+    bool is_bytes;   /* one dimension of uint8 */
 };
 
 struct rkv_py_batch {
@@ -42,11 +59,13 @@ struct rkv_py_batch {
     size_t count;
     bool started;
     enum rkv_status status;
-    PyObject *message; /* of a failure */
-    PyObject *values;  /* a list, once gets with no buffers have ended */
-    PyObject *keys;    /* a tuple that keeps the keys' bytes alive */
-    Py_buffer *views;
-    size_t view_count;
+    PyObject *message;   /* of a failure */
+    PyObject *values;    /* a list, once gets with no buffers have ended */
+    PyObject *keys;      /* a tuple that keeps the keys' bytes alive */
+    bool fills;          /* it gets values into the caller's memory */
+    PyObject *rejection; /* the exception for the first hit that its memory could not take */
+    struct rkv_py_memory *memories;
+    size_t memory_count;
     union {
         struct rkv_bytes *pieces;
         struct rkv_buffer *buffers;
@@ -69,16 +88,46 @@ PyObject *rkv_py_none_or_raise(enum rkv_status status);
 
 PyObject *rkv_py_text(const char *text);
 
+/* Such as KeyboardInterrupt, which no result may hide. Accepts NULL. */
+static inline bool rkv_py_is_interrupt(PyObject *error)
+{
+    return error && !PyErr_GivenExceptionMatches(error, PyExc_Exception);
+}
+
 /* ---- buffers.c. Those that give a bool have raised if it is false. */
 
 /* The bytes last as long as the object. */
 bool rkv_py_key(PyObject *object, struct rkv_bytes *key);
 
-/* Holds a contiguous buffer or a CPU tensor, until PyBuffer_Release(). */
-bool rkv_py_view(PyObject *object, bool writable, Py_buffer *view);
-
 /* Copies what the library has lent. A long copy lets go of the GIL, and so needs the turn. */
 PyObject *rkv_py_bytes(struct rkv_bytes bytes);
+
+/* ---- memory.c */
+
+/* Takes a buffer, an array or a CPU tensor, or raises. `memory` must not move until released. */
+bool rkv_py_memory_take(PyObject *object, enum rkv_py_purpose purpose,
+                        struct rkv_py_memory *memory);
+void rkv_py_memory_release(struct rkv_py_memory *memory);
+
+/* Whether it is an array or a tensor. */
+bool rkv_py_memory_is_array(const struct rkv_py_memory *memory);
+
+/* ---- hold.c */
+
+bool rkv_py_add_hold_type(PyObject *module);
+
+/* ---- parts.c */
+
+/* Points the batch's operations at one array's rows, or at a list's items; or raises. */
+bool rkv_py_parts_take(struct rkv_py_batch *batch, PyObject *data);
+
+/* Once the library is done, ends the loans, and rejects each hit that does not fit its memory. It
+ * may run Python code, and never raises. */
+void rkv_py_parts_deliver(struct rkv_py_batch *batch);
+void rkv_py_parts_release(struct rkv_py_batch *batch);
+
+/* The bytes that a get's buffers take. */
+size_t rkv_py_room(const struct rkv_op *op);
 
 /* ---- turns.c */
 

@@ -63,9 +63,13 @@ static PyObject *run(struct rkv_py_connection *self, PyObject *object)
 static PyObject *submit(struct rkv_py_connection *self, PyObject *object)
 {
     struct rkv_py_batch *batch = rkv_py_batch_start(object);
-    struct rkv_client *client = batch ? rkv_py_enter(self) : NULL;
-    if (!client)
+    if (!batch)
         return NULL;
+    struct rkv_client *client = rkv_py_enter(self);
+    if (!client) {
+        rkv_py_batch_abandon(batch, false, "the batch did not start");
+        return NULL;
+    }
     enum rkv_status status = RKV_NO_RESOURCES;
     if (PySet_Add(self->flying, object) == 0) {
         PyThreadState *thread = PyEval_SaveThread();
@@ -75,7 +79,10 @@ static PyObject *submit(struct rkv_py_connection *self, PyObject *object)
             (void)PySet_Discard(self->flying, object);
     }
     rkv_py_leave(self);
-    return rkv_py_none_or_raise(status);
+    PyObject *result = rkv_py_none_or_raise(status);
+    if (status != RKV_OK)
+        rkv_py_batch_abandon(batch, false, "the batch did not start");
+    return result;
 }
 
 /* One at a time, since the library keeps the message of its last failure only. */
@@ -133,47 +140,71 @@ static PyObject *descriptor(struct rkv_py_connection *self, PyObject *Py_UNUSED(
 
 /* ---- Registered memory */
 
+struct region {
+    struct rkv_py_memory memory;
+    PyObject *object;
+};
+
 static void release_region(PyObject *capsule)
 {
-    Py_buffer *view = PyCapsule_GetPointer(capsule, NULL);
-    PyBuffer_Release(view);
-    PyMem_Free(view);
+    struct region *region = PyCapsule_GetPointer(capsule, NULL);
+    rkv_py_memory_release(&region->memory);
+    Py_DECREF(region->object);
+    PyMem_Free(region);
 }
 
-/* A capsule that keeps the object's buffer exported, and so neither freed nor resized. */
+/* A capsule that keeps the object's memory from being freed or resized. */
 static PyObject *hold_region(PyObject *object)
 {
-    Py_buffer *view = PyMem_Malloc(sizeof *view);
-    if (!view)
+    struct region *region = PyMem_Malloc(sizeof *region);
+    if (!region)
         return PyErr_NoMemory();
-    if (rkv_py_view(object, true, view)) {
-        PyObject *capsule = PyCapsule_New(view, NULL, release_region);
-        if (capsule)
+    if (rkv_py_memory_take(object, RKV_PY_FOR_REGISTER, &region->memory)) {
+        PyObject *capsule = PyCapsule_New(region, NULL, release_region);
+        if (capsule) {
+            region->object = Py_NewRef(object);
             return capsule;
-        PyBuffer_Release(view);
+        }
+        rkv_py_memory_release(&region->memory);
     }
-    PyMem_Free(view);
+    PyMem_Free(region);
     return NULL;
 }
 
-static enum rkv_status add_region(struct rkv_py_connection *self, PyObject *address,
-                                  PyObject *region)
+/* A tensor may have moved since it was registered, so its address would not find it. */
+static PyObject *find_region(const struct rkv_py_connection *self, PyObject *object)
 {
-    const Py_buffer *view = PyCapsule_GetPointer(region, NULL);
+    PyObject *capsule;
+    for (Py_ssize_t at = 0; self->regions && PyDict_Next(self->regions, &at, NULL, &capsule);) {
+        const struct region *region = PyCapsule_GetPointer(capsule, NULL);
+        if (region->object == object)
+            return Py_NewRef(capsule);
+    }
+    return NULL;
+}
+
+/* A tensor whose memory cannot be held always goes through a copy, and has nothing to register. */
+static bool is_staged(const struct rkv_py_memory *memory)
+{
+    return memory->loan && memory->size == 0;
+}
+
+static enum rkv_status add_region(struct rkv_py_connection *self, PyObject *address,
+                                  PyObject *capsule, const struct rkv_py_memory *memory)
+{
     PyThreadState *thread = PyEval_SaveThread();
-    enum rkv_status status = rkv_register(self->client, view->buf, (size_t)view->len);
+    enum rkv_status status = rkv_register(self->client, memory->data, (size_t)memory->size);
     PyEval_RestoreThread(thread);
-    if (status == RKV_OK && PyDict_SetItem(self->regions, address, region) < 0)
-        return rkv_unregister(self->client, view->buf);
+    if (status == RKV_OK && PyDict_SetItem(self->regions, address, capsule) < 0)
+        return rkv_unregister(self->client, memory->data);
     return status;
 }
 
 static enum rkv_status remove_region(struct rkv_py_connection *self, PyObject *address,
-                                     PyObject *region)
+                                     const struct rkv_py_memory *memory)
 {
-    const Py_buffer *view = PyCapsule_GetPointer(region, NULL);
     PyThreadState *thread = PyEval_SaveThread();
-    enum rkv_status status = rkv_unregister(self->client, view->buf);
+    enum rkv_status status = rkv_unregister(self->client, memory->data);
     PyEval_RestoreThread(thread);
     if (status == RKV_OK)
         (void)PyDict_DelItem(self->regions, address);
@@ -182,19 +213,23 @@ static enum rkv_status remove_region(struct rkv_py_connection *self, PyObject *a
 
 static PyObject *change_regions(struct rkv_py_connection *self, PyObject *object, bool adding)
 {
-    PyObject *region = hold_region(object);
-    if (!region)
+    PyObject *capsule = adding ? NULL : find_region(self, object);
+    if (!capsule && !(capsule = hold_region(object)))
         return NULL;
-    const Py_buffer *view = PyCapsule_GetPointer(region, NULL);
-    PyObject *address = PyLong_FromVoidPtr(view->buf);
+    const struct region *region = PyCapsule_GetPointer(capsule, NULL);
+    const struct rkv_py_memory *memory = &region->memory;
+    PyObject *address = PyLong_FromVoidPtr(memory->data);
     PyObject *result = NULL;
     if (address && rkv_py_enter(self)) {
-        result = rkv_py_none_or_raise(adding ? add_region(self, address, region)
-                                             : remove_region(self, address, region));
+        enum rkv_status status = RKV_OK;
+        if (!is_staged(memory))
+            status = adding ? add_region(self, address, capsule, memory)
+                            : remove_region(self, address, memory);
+        result = rkv_py_none_or_raise(status);
         rkv_py_leave(self);
     }
     Py_XDECREF(address);
-    Py_DECREF(region);
+    Py_DECREF(capsule);
     return result;
 }
 

@@ -61,7 +61,9 @@ static bool add_members(PyObject *module)
             return false;
     }
     return PyModule_AddStringConstant(module, "VERSION", rkv_version()) == 0 &&
-           PyModule_AddType(module, &rkv_py_connection_type) == 0 &&
+           PyModule_AddIntConstant(module, "FOR_GET", RKV_PY_FOR_GET) == 0 &&
+           PyModule_AddIntConstant(module, "FOR_REGISTER", RKV_PY_FOR_REGISTER) == 0 &&
+           rkv_py_add_hold_type(module) && PyModule_AddType(module, &rkv_py_connection_type) == 0 &&
            PyModule_AddType(module, &rkv_py_batch_type) == 0 &&
            PyModule_AddType(module, &rkv_py_scan_type) == 0;
 }

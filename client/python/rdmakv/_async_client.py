@@ -121,19 +121,26 @@ class AsyncClient:
             if future and not future.done():
                 future.set_result(None)
 
+    def _withdraw(self, client: Client, batch: Batch) -> None:
+        """The caller may free or reuse its buffers as soon as its call has ended."""
+        if batch in self._waiting and self._pid == os.getpid() and client._cancel(batch):
+            while batch in self._waiting:
+                self._reap(client)
+        self._waiting.pop(batch, None)
+
     async def _run(self, batch: Batch) -> Batch:
-        async with self._room:
-            client = await self._open()
-            future = self._waiting[batch] = asyncio.get_running_loop().create_future()
-            try:
-                client._submit(batch)
-                await future
-            finally:
-                # The caller may free or reuse its buffers as soon as this has ended.
-                if batch in self._waiting and self._pid == os.getpid() and client._cancel(batch):
-                    while batch in self._waiting:
-                        self._reap(client)
-                self._waiting.pop(batch, None)
+        try:
+            async with self._room:
+                client = await self._open()
+                future = self._waiting[batch] = asyncio.get_running_loop().create_future()
+                try:
+                    client._submit(batch)
+                    await future
+                finally:
+                    self._withdraw(client, batch)
+        except BaseException:
+            batch.discard()  # The traceback keeps the batch, which must not keep the buffers.
+            raise
         return batch
 
     async def _in_thread(self, call: Callable[[Client], _T]) -> _T:

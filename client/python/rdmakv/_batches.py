@@ -1,21 +1,12 @@
 """From Python's arguments to batches, and from their results back, for both kinds of client."""
 
-import math
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
 
 from . import _native as native
 from ._native import Batch
+from ._numbers import integer, milliseconds
 from ._types import Item, Key, Pairs, Seconds
-from .errors import InvalidError, UnavailableError
-
-
-def milliseconds(span: Seconds, name: str, limit_ms: int = 2**63) -> int:
-    """Rounds up, since the library takes 0 to mean none at all."""
-    seconds = span.total_seconds() if isinstance(span, timedelta) else span
-    if not 0 < seconds * 1000 < limit_ms:
-        raise InvalidError(f"a {name} is over 0 and under {limit_ms // 1000} seconds, not {span!r}")
-    return math.ceil(seconds * 1000)
+from .errors import UnavailableError
 
 
 def _ttl_ms(ttl: Seconds | None) -> int:
@@ -25,12 +16,16 @@ def _ttl_ms(ttl: Seconds | None) -> int:
 def get(
     key: Key, into: object, offset: int, length: int | None, if_changed: int | None = None
 ) -> Batch:
-    flags = native.RANGE if offset or length is not None else 0
-    if flags and length is None:
-        length = native.VALUE_BYTES_MAX
+    if type(offset) is not int:
+        offset = integer(offset, "offset")
+    flags = version = count = 0
+    if offset or length is not None:
+        flags = native.RANGE
+        count = native.VALUE_BYTES_MAX if length is None else integer(length, "length")
     if if_changed is not None:
         flags |= native.IF_CHANGED
-    return Batch(native.OP_GET, (key,), into, flags, if_changed or 0, 0, 0, offset, length or 0)
+        version = integer(if_changed, "if_changed")
+    return Batch(native.OP_GET, (key,), into, flags, version, 0, 0, offset, count)
 
 
 def get_into(keys: Iterable[Key], into: object) -> Batch:
@@ -54,7 +49,8 @@ def put(
         | (native.IF_VERSION if if_version is not None else 0)
         | (native.KEEP_TTL if keep_ttl else 0)
     )
-    return Batch(native.OP_PUT, keys, values, flags, if_version or 0, _ttl_ms(ttl))
+    version = 0 if if_version is None else integer(if_version, "if_version")
+    return Batch(native.OP_PUT, keys, values, flags, version, _ttl_ms(ttl))
 
 
 def put_pairs(items: Pairs, ttl: Seconds | None, if_absent: bool) -> Batch:
@@ -64,7 +60,8 @@ def put_pairs(items: Pairs, ttl: Seconds | None, if_absent: bool) -> Batch:
 
 def change(kind: int, key: Key, if_version: int | None, ttl: Seconds | None = None) -> Batch:
     flags = native.IF_VERSION if if_version is not None else 0
-    return Batch(kind, (key,), None, flags, if_version or 0, _ttl_ms(ttl))
+    version = 0 if if_version is None else integer(if_version, "if_version")
+    return Batch(kind, (key,), None, flags, version, _ttl_ms(ttl))
 
 
 def increment(key: Key, by: int, ttl: Seconds | None) -> Batch:

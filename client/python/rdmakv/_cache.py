@@ -12,6 +12,7 @@ from . import _batches as batches
 from . import _native as native
 from ._client import Client
 from ._native import Batch
+from ._numbers import milliseconds
 from .errors import Error, OutcomeUnknownError, TimedOutError, UnavailableError
 
 OPTIONS = ("url", "timeout", "secret_file", "ttl", "prefix")
@@ -36,14 +37,16 @@ class Cache:
         timeout: float = 5.0,
         secret_file: str | None = None,
         ttl: float | None = None,
-        prefix: str = "",
+        prefix: str | None = None,
     ) -> None:
+        if isinstance(prefix, bytes):
+            raise TypeError(f"a prefix is text, not {prefix!r}")
         self.url = url
         self.options: dict[str, Any] = {"timeout": timeout, "secret_file": secret_file}
         self.paused = False
-        self._timeout_s = batches.milliseconds(timeout, "timeout") / 1000
+        self._timeout_s = milliseconds(timeout, "timeout") / 1000
         self._ttl = ttl
-        self._prefix = prefix
+        self._prefix = "" if prefix is None else prefix
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._next_log = 0.0

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from . import _batches as batches
 from . import _native as native
 from ._native import Batch, Connection, Scan
+from ._numbers import milliseconds
 from ._types import Item, Key, Memory, Pairs, Path, Seconds, Value
 
 _Self = TypeVar("_Self", bound="Client")
@@ -55,12 +56,8 @@ class Client(Connection):
             | (0 if spin else native.NO_SPIN)
             | (0 if token_cache else native.NO_TOKEN_CACHE)
         )
-        super().__init__(
-            self._url,
-            flags,
-            batches.milliseconds(timeout, "timeout", _TIMEOUT_MS_MAX),
-            secret_file,
-        )
+        timeout_ms = milliseconds(timeout, "timeout", _TIMEOUT_MS_MAX)
+        super().__init__(self._url, flags, timeout_ms, secret_file)
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -82,7 +79,7 @@ class Client(Connection):
 
     @timeout.setter
     def timeout(self, seconds: float) -> None:
-        self._timeout_ms = batches.milliseconds(seconds, "timeout", _TIMEOUT_MS_MAX)
+        self._timeout_ms = milliseconds(seconds, "timeout", _TIMEOUT_MS_MAX)
 
     # One key. get() is inherited, and calls no Python code.
 

@@ -36,6 +36,13 @@ RANGE: int
 SCAN_ANY_ORDER: int
 SCAN_KEYS_ONLY: int
 
+FOR_GET: int
+FOR_REGISTER: int
+
+@final
+class Hold:
+    def __new__(cls, storage: object, alias: object, /) -> Hold: ...
+
 @final
 class Batch:
     # `data` is a list with a buffer, or a list of buffers, for each key; or one buffer of rows.
@@ -52,6 +59,9 @@ class Batch:
         length: int = ...,
         /,
     ) -> Batch: ...
+
+    # Lets go of the buffers of a batch that was never submitted.
+    def discard(self) -> None: ...
 
     # These five raise the batch's first failure. first() gives the status, value size, version,
     # TTL in milliseconds and counter of the first key.

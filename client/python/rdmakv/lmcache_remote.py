@@ -14,6 +14,7 @@ from . import _native as native
 from ._async_client import AsyncClient
 from ._cache import Cache, Lane, logger
 from ._native import Batch
+from ._tensors import fixed_bytes
 from .errors import Error
 
 _SPACE = "lmcache/"
@@ -66,7 +67,7 @@ class Connector(host.RemoteConnector):  # type: ignore[misc]
         pool = getattr(getattr(allocator, "pin_allocator", allocator), "buffer", None)
         try:
             if pool is not None:
-                await self._client.register(pool)
+                await self._client.register(fixed_bytes(pool))
         except (Error, TypeError, ValueError) as error:
             logger.warning("rdmakv: chunks will be copied, not read in place: %s", error)
 

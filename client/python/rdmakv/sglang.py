@@ -11,6 +11,7 @@ from sglang.srt.mem_cache.hicache_storage import HiCacheStorage  # type: ignore[
 from . import _batches as batches
 from . import _native as native
 from ._cache import Cache, Lane, logger
+from ._tensors import fixed_bytes
 from .errors import Error, UnsupportedError
 
 _DELETED_AT_ONCE = 1024
@@ -51,7 +52,8 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
         try:
             whole = getattr(pool, "kv_buffer", None)
             for tensor in [whole] if hasattr(whole, "data_ptr") else pool.get_hybrid_pool_buffer():
-                self._reader.client().register(tensor)
+                # Pages are given by address, so the pool must stay where it is in any case.
+                self._reader.client().register(fixed_bytes(tensor))
         except (Error, AttributeError, TypeError, ValueError) as error:
             logger.warning("rdmakv: pages will be copied, not read in place: %s", error)
 
@@ -112,7 +114,7 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
         target_sizes: object = None,
     ) -> bool:
         def make() -> native.Batch:
-            return self._cache.put(self._names(keys), [page.contiguous() for page in values])
+            return self._cache.put(self._names(keys), list(values))
 
         return all(self._writer.run(len(keys), make))
 
