@@ -19,7 +19,7 @@ def move_slots(cluster, slots, shard):
 
 
 def test_a_call_waits_through_a_failover(make_cluster, connect, transport):
-    cluster = make_cluster(1, 1)
+    cluster = make_cluster(1, 1, min_copies=1)
     primary, replica = cluster.crew()
     client = connect(cluster.url(transport, primary))
     client.put_many({"count": b"1", "key": b"value"})
@@ -53,7 +53,7 @@ def test_reads_stay_one_sided_across_leases_and_idleness(make_cluster, connect, 
 
 
 def test_a_scan_gives_each_key_once_through_a_move_and_a_failover(make_cluster, connect):
-    cluster = make_cluster(2, 1, lease_ms=500)
+    cluster = make_cluster(2, 1, lease_ms=500, min_copies=1)
     client = connect(cluster.url("local"))
     client.put_many(ITEMS)
     scan = client.scan()
@@ -94,7 +94,7 @@ def test_async_writes_keep_their_order_through_a_move_and_a_handover(make_cluste
 
 
 def test_the_async_client_outlives_the_member_that_it_was_given(make_cluster):
-    cluster = make_cluster(1, 1, lease_ms=500)
+    cluster = make_cluster(1, 1, lease_ms=500, min_copies=1)
     primary = cluster.primary()
 
     async def main():
@@ -109,7 +109,7 @@ def test_the_async_client_outlives_the_member_that_it_was_given(make_cluster):
 
 
 def test_a_cache_returns_after_its_only_listed_member_freezes(make_cluster, cleanup):
-    cluster = make_cluster(1, 1)
+    cluster = make_cluster(1, 1, min_copies=1)
     primary = cluster.primary()
     cache = Cache(cluster.url("tcp", primary), timeout=0.2)
     cleanup.callback(cache.close)
