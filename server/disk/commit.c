@@ -35,7 +35,7 @@ static void start_group(struct rkv_disk *disk)
     pump->started_ns = rkv_now_ns();
     rkv_writer_start(disk->writer, pump->group.write);
     /* While the device works. Every write of the group arrived before this look. */
-    rkv_missing_check_group(disk, pump->group.slot);
+    rkv_missing_check_if_changed(disk);
 }
 
 /* Returns how many there were. */

@@ -177,6 +177,7 @@ static void destroy(struct rkv_disk *disk)
     rkv_tree_close(&disk->tree);
     rkv_directory_close(&disk->directory);
     rkv_file_close(&disk->signal_fd);
+    rkv_file_close(&disk->watch_fd);
     free(disk);
 }
 
@@ -226,7 +227,7 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
     made->sharing = options->sharing;
     made->gate = RKV_GATE_OPEN;
     made->horizon_max_ms = made->sharing.backlog_bytes ? 0 : UINT64_MAX;
-    made->signal_fd = -1;
+    made->signal_fd = made->watch_fd = -1;
     rkv_mutex_init(&made->mutex);
     rkv_mutex_init(&made->index_mutex);
     rkv_mutex_init(&made->space_mutex);

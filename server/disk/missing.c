@@ -1,10 +1,20 @@
 /* Noticing that the data directory, or a file of it, has been deleted, moved or replaced. Writes
  * and syncs of an open file go on succeeding then, but the next start would not find them. */
+#include <errno.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include "common/base/text.h"
 #include "server/disk/state.h"
 
 enum rkv_status rkv_missing_prepare(struct rkv_disk *disk, struct rkv_error *error)
 {
+    /* Where the user's inotify instances are used up, every group has its files looked at. */
+    uint32_t events = IN_DELETE | IN_MOVE | IN_MOVE_SELF;
+    disk->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (inotify_add_watch(disk->watch_fd, disk->directory.root.path, events) < 0 ||
+        inotify_add_watch(disk->watch_fd, disk->directory.log.path, events) < 0)
+        rkv_file_close(&disk->watch_fd);
     int code = rkv_file_inode(disk->tree.fd, &disk->tree_inode);
     if (!code)
         code = rkv_file_inode(disk->directory.blobs.fd, &disk->blobs_inode);
@@ -27,7 +37,10 @@ static void check_segment(struct rkv_disk *disk, uint32_t slot)
     char path[RKV_PATH_BYTES];
     struct rkv_segment_name name = rkv_segment_name(slot);
     rkv_format(path, sizeof path, "%s/%s", disk->directory.log.path, name.text);
-    if (rkv_file_is_gone(NULL, path, &disk->log.segments[slot].inode))
+    rkv_lock(&disk->mutex);
+    struct rkv_segment segment = disk->log.segments[slot];
+    rkv_unlock(&disk->mutex);
+    if (segment.bytes && rkv_file_is_gone(NULL, path, &segment.inode))
         fail(disk, &disk->directory.log, name.text);
 }
 
@@ -42,17 +55,17 @@ static void check_root(struct rkv_disk *disk)
         fail(disk, root, RKV_FORMAT_FILE);
 }
 
-void rkv_missing_check_group(struct rkv_disk *disk, uint32_t slot)
+void rkv_missing_check_all(struct rkv_disk *disk)
 {
-    check_segment(disk, slot);
+    for (uint32_t slot = 0; slot < disk->log.slots && !disk->failed; slot++)
+        check_segment(disk, slot);
     check_root(disk);
 }
 
-void rkv_missing_check_all(struct rkv_disk *disk)
+void rkv_missing_check_if_changed(struct rkv_disk *disk)
 {
-    /* Only the keeper adds segments. */
-    for (uint32_t slot = 0; slot < disk->log.slots && !disk->failed; slot++)
-        if (disk->log.segments[slot].bytes)
-            check_segment(disk, slot);
-    check_root(disk);
+    /* Looking a name up may wait for the disk, which a worker must not do as a matter of course. */
+    char events[4096];
+    if (read(disk->watch_fd, events, sizeof events) >= 0 || errno != EAGAIN)
+        rkv_missing_check_all(disk);
 }

@@ -80,7 +80,7 @@ struct rkv_disk {
     uint64_t (*now_ms)(void);
     uint64_t log_bytes_max, table_bytes_max, txn_bytes, append_bytes_max;
     struct rkv_disk_sharing sharing;
-    int signal_fd;
+    int signal_fd, watch_fd;
     struct rkv_directory directory;
     struct rkv_tree tree;
     struct rkv_inode tree_inode, blobs_inode;
@@ -177,10 +177,10 @@ bool rkv_space_admits(struct rkv_disk *disk, uint64_t puts, uint64_t logged_byte
 void rkv_space_extend(struct rkv_disk *disk);
 void rkv_space_trim(struct rkv_disk *disk);
 
-/* missing.c. The checks fail the disk. One is for the files that a group in `slot` depends on, and
- * the other for the keeper, or for when it has stopped. */
+/* missing.c. The checks fail the disk. The first is cheap unless a name in the directory has gone.
+ */
 enum rkv_status rkv_missing_prepare(struct rkv_disk *disk, struct rkv_error *error);
-void rkv_missing_check_group(struct rkv_disk *disk, uint32_t slot);
+void rkv_missing_check_if_changed(struct rkv_disk *disk);
 void rkv_missing_check_all(struct rkv_disk *disk);
 
 /* read.c. `buffer` has RKV_INLINE_BYTES_MAX. */

@@ -83,7 +83,7 @@ def cached_bytes(path):
 
 
 def test_a_cold_get_reads_little_more_than_its_value(serve, connect):
-    server = serve(durability="async", memory="4M")
+    server = serve(durability="async", memory="4M", threads=1)
     client = connect(server.url("tcp"))
     client.fill("key", 40_000, 1000)
     server.stop()
