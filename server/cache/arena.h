@@ -11,7 +11,7 @@
 
 #define RKV_PAGE_BYTES ((uint32_t)1 << 20)
 /* For a function that reads the arena with no lock, and whose caller allows for that. */
-#define RKV_RACY __attribute__((no_sanitize("thread")))
+#define RKV_READS_UNLOCKED __attribute__((no_sanitize("thread")))
 
 #define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
 

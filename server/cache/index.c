@@ -157,7 +157,8 @@ bool rkv_index_reserve(struct rkv_index *index, const struct rkv_chain *chain)
                         buckets_for(chain->count + 1) - buckets_for(chain->count));
 }
 
-RKV_RACY static uint64_t peek_segment(const struct rkv_index *index, uint64_t hash, unsigned depth)
+RKV_READS_UNLOCKED static uint64_t peek_segment(const struct rkv_index *index, uint64_t hash,
+                                                unsigned depth)
 {
     const struct rkv_geometry *geometry = &index->arena->geometry;
     const volatile uint64_t *directory = (const void *)(index->arena->base + geometry->directory);
@@ -172,8 +173,8 @@ uint64_t rkv_index_guess_bucket(const struct rkv_index *index, uint64_t hash)
     return rkv_hash_bucket(peek_segment(index, hash, part_of(index, hash)->depth), hash);
 }
 
-RKV_RACY unsigned rkv_index_peek(const struct rkv_index *index, uint64_t hash,
-                                 uint64_t places[RKV_CHAIN_ENTRIES_MAX], unsigned *flags)
+RKV_READS_UNLOCKED unsigned rkv_index_peek(const struct rkv_index *index, uint64_t hash,
+                                           uint64_t places[RKV_CHAIN_ENTRIES_MAX], unsigned *flags)
 {
     const volatile struct rkv_bucket *bucket =
         (const void *)(index->arena->base + rkv_index_guess_bucket(index, hash));

@@ -4,7 +4,7 @@
 #define PREFETCH_RECORD_BYTES 256
 #define LINE_BYTES 64
 
-RKV_RACY static void copy_racily(uint8_t *to, const uint8_t *from, size_t bytes)
+RKV_READS_UNLOCKED static void copy_racily(uint8_t *to, const uint8_t *from, size_t bytes)
 {
 #ifdef __SANITIZE_THREAD__
     /* ThreadSanitizer watches memcpy, whoever calls it. */
@@ -50,8 +50,8 @@ void rkv_cache_note_use(struct rkv_cache *cache, uint64_t hash)
             rkv_mark_change(cache->marks, rkv_place_location(places[i]), RKV_USED);
 }
 
-RKV_RACY void rkv_cache_prefetch(const struct rkv_cache *cache, const uint64_t *hashes,
-                                 size_t count)
+RKV_READS_UNLOCKED void rkv_cache_prefetch(const struct rkv_cache *cache, const uint64_t *hashes,
+                                           size_t count)
 {
     const uint8_t *base = cache->arena.base;
     const volatile struct rkv_bucket *buckets[PREFETCH_KEYS_MAX];

@@ -29,7 +29,7 @@ void rkv_engine_warm(struct rkv_engine *engine)
 
 struct dropping {
     struct rkv_engine *engine;
-    unsigned flags;
+    const bool *slots; /* NULL for all that are foreign, after marking every bucket as unwarmed */
 };
 
 static void drop_from_chain(void *context, struct rkv_cursor *cursor)
@@ -37,29 +37,26 @@ static void drop_from_chain(void *context, struct rkv_cursor *cursor)
     const struct dropping *dropping = context;
     struct rkv_cache *cache = &dropping->engine->cache;
     /* First, so that a reader whose lease still runs never takes a dropped key for a miss. */
-    rkv_cursor_set_flags(cache, cursor, cursor->chain.flags | dropping->flags);
+    if (!dropping->slots)
+        rkv_cursor_set_flags(cache, cursor, cursor->chain.flags | RKV_BUCKET_UNWARMED);
     for (int i = (int)cursor->chain.count; i-- > 0;) {
         rkv_cursor_select(cache, cursor, i);
-        if (!rkv_engine_owns(dropping->engine, cursor->record.key))
+        if (dropping->slots ? dropping->slots[rkv_slot_of(cursor->record.key)]
+                            : !rkv_engine_owns(dropping->engine, cursor->record.key))
             rkv_cursor_remove(cache, cursor, false);
     }
 }
 
-static void drop_foreign(struct rkv_engine *engine, unsigned flags)
+void rkv_engine_drop_slots(struct rkv_engine *engine, const bool slots[RKV_SLOTS])
 {
     for (unsigned i = 0; i < engine->cache.partition_count; i++) {
         struct rkv_partition *partition = rkv_partition_lock(&engine->cache, i);
         rkv_loads_outdate(engine->bins, i);
         rkv_partition_unlock(partition);
     }
-    struct dropping dropping = {engine, flags};
+    struct dropping dropping = {engine, slots};
     for (uint32_t position = 0; position < RKV_WALK_END;)
         position = rkv_cache_walk(&engine->cache, position, drop_from_chain, &dropping);
-}
-
-void rkv_engine_drop_foreign(struct rkv_engine *engine)
-{
-    drop_foreign(engine, 0);
 }
 
 void rkv_engine_cool(struct rkv_engine *engine)
@@ -68,7 +65,7 @@ void rkv_engine_cool(struct rkv_engine *engine)
     /* A flush's sweep would clear the flags. */
     while (rkv_flush_is_pending(engine->sweeper) || rkv_sweep_is_running(engine->sweeper))
         rkv_nap();
-    drop_foreign(engine, RKV_BUCKET_UNWARMED);
+    rkv_engine_drop_slots(engine, NULL);
     /* Keys that come from another shard may be older than this one's last flush, of which nothing
      * is left by now. */
     for (unsigned i = 0; i < engine->cache.partition_count; i++) {

@@ -65,9 +65,8 @@ void rkv_warmer_close(struct rkv_warmer *warmer)
 
 void rkv_warm_start(struct rkv_warmer *warmer)
 {
-    if (warmer->state != RKV_WARM_NONE)
+    if (warmer->state != RKV_WARM_NONE || pthread_mutex_trylock(&warmer->mutex) != 0)
         return;
-    rkv_lock(&warmer->mutex);
     for (unsigned i = 0; i < warmer->range_count; i++)
         warmer->ranges[i] =
             (struct key_range){.warmer = warmer, .outcome = i ? RANGE_ENDED : RANGE_GOES_ON};
@@ -81,11 +80,11 @@ void rkv_warm_stop(struct rkv_warmer *warmer, bool cold)
 {
     enum rkv_warm_state running = RKV_WARM_RUNNING;
     atomic_compare_exchange_strong(&warmer->state, &running, RKV_WARM_NONE);
+    if (!cold)
+        return;
     rkv_lock(&warmer->mutex);
-    if (cold) {
-        warmer->state = RKV_WARM_NONE;
-        warmer->cold = true;
-    }
+    warmer->state = RKV_WARM_NONE;
+    warmer->cold = true;
     rkv_unlock(&warmer->mutex);
 }
 

@@ -24,10 +24,11 @@ struct rkv_warmth_report {
 struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold);
 void rkv_warmer_close(struct rkv_warmer *warmer);
 
-/* From the first key, unless it is running or done. */
+/* From the first key, unless it is running or done, or still in the round of a run that was
+ * stopped. */
 void rkv_warm_start(struct rkv_warmer *warmer);
 
-/* Waits for the round that is under way, and starts no other. With `cold`, also forgets that it was
+/* Starts no further round. With `cold`, also waits for the present one, and forgets that it was
  * done. */
 void rkv_warm_stop(struct rkv_warmer *warmer, bool cold);
 

@@ -12,7 +12,7 @@
 #define COUNTER_BYTES_MAX 20 /* "-9223372036854775808" */
 
 /* One try, under the lock. What the key holds afterwards is in the request's `write`. */
-struct attempt {
+struct write_attempt {
     struct rkv_sighting sighting;
     struct rkv_key_state before;
     struct rkv_change change;
@@ -40,7 +40,7 @@ static uint64_t expiry_for(const struct rkv_request *request)
     return request->ttl_ms ? rkv_server_ms() + request->ttl_ms : request->expiry_ms;
 }
 
-static enum rkv_status decide_add(struct rkv_request *request, struct attempt *attempt)
+static enum rkv_status decide_add(struct rkv_request *request, struct write_attempt *attempt)
 {
     const struct rkv_key_state *before = &attempt->before;
     int64_t counter = 0;
@@ -63,7 +63,7 @@ static enum rkv_status decide_add(struct rkv_request *request, struct attempt *a
 }
 
 /* Works out what the key holds afterwards, or says why not. */
-static enum rkv_status decide(struct rkv_request *request, struct attempt *attempt)
+static enum rkv_status decide(struct rkv_request *request, struct write_attempt *attempt)
 {
     const struct rkv_key_state *before = &attempt->before;
     struct rkv_key_state *after = &request->write.state;
@@ -102,7 +102,7 @@ static enum rkv_status decide(struct rkv_request *request, struct attempt *attem
     return RKV_OK;
 }
 
-static enum rkv_status commit(struct rkv_request *request, struct attempt *attempt)
+static enum rkv_status commit(struct rkv_request *request, struct write_attempt *attempt)
 {
     struct rkv_write *write = &request->write;
     write->hash = request->hash;
@@ -134,7 +134,7 @@ static enum rkv_status check_way(struct rkv_request *request)
     return RKV_OK;
 }
 
-static enum rkv_step try_write(struct rkv_request *request, struct attempt *attempt)
+static enum rkv_step try_write(struct rkv_request *request, struct write_attempt *attempt)
 {
     enum rkv_status status = rkv_engine_answers_for(request->engine, request->key, &request->error);
     if (status == RKV_OK)
@@ -177,7 +177,7 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
         status = request->status;
     }
     while (status == RKV_OK) {
-        struct attempt attempt;
+        struct write_attempt attempt;
         attempt.sum = attempt.lacking_bytes = 0;
         rkv_pin_release(request->kept);
         request->kept = NULL;
