@@ -34,14 +34,14 @@ endif()
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
-    auth/challenges.c auth/gate.c auth/local_users.c frontend/native/admission.c
+    auth/challenges.c auth/authenticator.c auth/local_users.c frontend/native/admission.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     frontend/native/admin.c frontend/native/call.c frontend/native/connection.c frontend/native/dispatch.c frontend/native/scan.c
     frontend/native/cluster.c frontend/native/followers.c frontend/native/owner.c frontend/native/service.c frontend/native/upload.c
     config/cgroup.c config/check.c config/config.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/memory.c config/names.c
     config/resolve.c config/settings.c config/shards.c config/values.c
-    net/descriptors.c net/socket_peer.c net/sockets.c
+    net/descriptors.c net/peer.c net/socket_peer.c net/sockets.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp
                                         rkv_loop rkv_common

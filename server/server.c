@@ -15,6 +15,7 @@
 #include "server/frontend/redis/port.h"
 #include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
+#include "server/net/sockets.h"
 #include "server/runtime/report.h"
 #include "server/shards/check.h"
 #include "server/storage/slots.h"
@@ -25,7 +26,7 @@ struct rkv_server {
     struct rkv_membership cluster;       /* if the configuration has shards */
     struct rkv_member *member;           /* if it has etcd */
     struct rkv_shard_check *shard_check; /* if it has shards */
-    struct rkv_gate *gate;
+    struct rkv_authenticator *authenticator;
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
     struct rkv_disk *disk;
@@ -33,6 +34,7 @@ struct rkv_server {
     struct rkv_worker *workers[RKV_WORKERS_MAX];
     struct rkv_service *service;
     struct rkv_resp *resp;
+    struct rkv_frontend native_port, resp_port;
     struct rkv_rdma_listener *rdma;
 };
 
@@ -67,11 +69,10 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
     if (status == RKV_OK)
         status = rkv_config_resolve_socket(config, error);
     if (status == RKV_OK)
-        status = rkv_sockets_open(&server->sockets, error);
-    if (status == RKV_OK)
-        rkv_sockets_configure(server->sockets, config);
+        status = rkv_sockets_open(config, &server->sockets, error);
     for (unsigned i = 0; status == RKV_OK && i < addresses->count; i++) {
-        status = rkv_sockets_listen_tcp(server->sockets, &addresses->list[i], error);
+        status = rkv_sockets_listen_tcp(server->sockets, &server->native_port, addresses->list[i],
+                                        (uint16_t)config->port, "--port", error);
         /* The last of the default addresses is IPv6's, which a machine may lack. */
         if (status == RKV_UNSUPPORTED && !*config->bind && i > 0) {
             addresses->count--;
@@ -79,9 +80,10 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
         }
     }
     for (unsigned i = 0; status == RKV_OK && config->resp_port && i < addresses->count; i++)
-        status = rkv_sockets_listen_resp(server->sockets, addresses->list[i],
-                                         (uint16_t)config->resp_port, error);
-    return status == RKV_OK ? rkv_sockets_listen_unix(server->sockets, config->socket, error)
+        status = rkv_sockets_listen_tcp(server->sockets, &server->resp_port, addresses->list[i],
+                                        (uint16_t)config->resp_port, "--resp-port", error);
+    return status == RKV_OK ? rkv_sockets_listen_unix(server->sockets, &server->native_port,
+                                                      config->socket, error)
                             : status;
 }
 
@@ -137,7 +139,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     struct rkv_service_options service = {
         .engine = server->engine,
         .disk = server->disk,
-        .gate = server->gate,
+        .authenticator = server->authenticator,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
         .connections_max = (unsigned)config->max_connections,
@@ -194,26 +196,32 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     const struct rkv_config *config = server->config;
     const struct rkv_arena *arena = rkv_engine_arena(server->engine);
     struct rkv_rdma_options rdma = {
-        .service = server->service,
-        .gate = server->gate,
-        .workers = server->workers,
-        .worker_count = (unsigned)config->threads,
-        .arena = arena->base,
-        .geometry = &arena->geometry,
+        .frontend = &server->native_port,
+        .authenticator = server->authenticator,
+        .devices = {.workers = server->workers,
+                    .worker_count = (unsigned)config->threads,
+                    .arena = arena->base,
+                    .geometry = &arena->geometry,
+                    .traffic_class = (uint8_t)config->traffic_class},
         .addresses = server->addresses.list,
         .address_count = server->addresses.count,
         .connections_max = (unsigned)config->max_connections,
-        .traffic_class = (uint8_t)config->traffic_class,
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
+    server->native_port = rkv_native_frontend(server->service);
+    if (server->resp)
+        server->resp_port = rkv_resp_frontend(server->resp);
     describe(server);
-    rkv_engine_expect_remote_readers(server->engine);
     enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
     if (status != RKV_OK)
         return status;
     rkv_service_set_rdma(server->service, server->rdma);
-    return rkv_sockets_start(server->sockets, server->service, server->resp, server->workers,
-                             (unsigned)config->threads, error);
+    if (rkv_rdma_listener_serves(server->rdma))
+        rkv_engine_expect_remote_readers(server->engine);
+    status = rkv_rdma_listener_start(server->rdma, error);
+    if (status != RKV_OK)
+        return status;
+    return rkv_sockets_start(server->sockets, server->workers, (unsigned)config->threads, error);
 }
 
 enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **server,
@@ -228,8 +236,8 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
         status =
             rkv_shard_check_open(&made->cluster, config->secret_file, &made->shard_check, error);
     if (status == RKV_OK)
-        status =
-            rkv_gate_open(config->secret_file, config->read_only_secret_file, &made->gate, error);
+        status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
+                                        &made->authenticator, error);
     if (status == RKV_OK)
         status = claim_addresses(made, error);
     if (status == RKV_OK && config->metrics_port)
@@ -256,7 +264,7 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
 
 void rkv_server_reload(struct rkv_server *server)
 {
-    rkv_gate_reload(server->gate);
+    rkv_authenticator_reload(server->authenticator);
 }
 
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
@@ -280,7 +288,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
     rkv_sockets_close(server->sockets);
-    rkv_gate_close(server->gate);
+    rkv_authenticator_close(server->authenticator);
     free(server);
     return status;
 }

@@ -4,7 +4,7 @@
 #ifndef RKV_SERVER_CHALLENGES_H
 #define RKV_SERVER_CHALLENGES_H
 
-#include "server/auth/gate.h"
+#include "server/auth/authenticator.h"
 
 #define RKV_CHALLENGE_SECONDS 10
 #define RKV_CHALLENGES_OUT_MAX ((uint32_t)1 << 20)

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/format/layout.h"
 #include "server/cache/huge_pages.h"
 #include "server/cluster/etcd/registry.h"
 #include "server/config/resolve.h"

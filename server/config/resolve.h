@@ -2,8 +2,11 @@
 #ifndef RKV_SERVER_RESOLVE_H
 #define RKV_SERVER_RESOLVE_H
 
+#include <sys/socket.h>
+
 #include "server/config/config.h"
-#include "server/net/sockets.h"
+
+#define RKV_ADDRESSES_MAX 32
 
 struct rkv_addresses {
     struct sockaddr_storage list[RKV_ADDRESSES_MAX];

@@ -56,6 +56,8 @@ static const struct metric {
     {"index_bytes", "index_bytes", .help = "The index's part of the arena"},
     {"index_segments", "index_segments", .help = "Segments of the index"},
     {"index_splits", "index_splits_total", .help = "Splits of a segment"},
+    {"index_merges", "index_merges_total", .help = "Merges of two segments"},
+    {"sweeping", "sweeping", .help = "1 while the keys of a flush are being freed"},
     {"evictions", "evictions_total", .help = "Keys evicted from memory"},
     {"expirations", "expirations_total", .help = "Expired keys freed from memory"},
     {"moves", "record_moves_total", .help = "Records moved to empty a page"},

@@ -25,7 +25,7 @@
 #define FIRST_BYTES 256 /* enough to tell a client's protocol */
 
 /* One connection, which carries one request. */
-struct visit {
+struct http_visit {
     int fd;
     uint64_t deadline_ns; /* 0 if this place is free */
     bool begun;           /* its first bytes have come, and the library has the socket */
@@ -42,11 +42,11 @@ struct rkv_http {
     int bell; /* an eventfd that stops the thread */
     int listeners[RKV_ADDRESSES_MAX];
     unsigned listener_count;
-    struct visit visits[VISITS_MAX];
+    struct http_visit visits[VISITS_MAX];
     unsigned visit_count; /* of those places, how many are used */
 };
 
-static struct visit *visit_of(struct rkv_http *http, struct MHD_Connection *connection)
+static struct http_visit *visit_of(struct rkv_http *http, struct MHD_Connection *connection)
 {
     const union MHD_ConnectionInfo *about =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
@@ -60,7 +60,7 @@ static void note_closing(void *context, struct MHD_Connection *connection, void 
                          enum MHD_ConnectionNotificationCode event)
 {
     (void)unused;
-    struct visit *visit = visit_of(context, connection);
+    struct http_visit *visit = visit_of(context, connection);
     if (visit && event == MHD_CONNECTION_NOTIFY_CLOSED)
         visit->deadline_ns = 0;
 }
@@ -90,7 +90,7 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     (void)version, (void)upload, (void)state;
     *upload_bytes = 0;
     struct rkv_http *http = context;
-    struct visit *visit = visit_of(http, connection);
+    struct http_visit *visit = visit_of(http, connection);
     char *body = NULL;
     size_t bytes = 0;
     FILE *out = visit ? open_memstream(&body, &bytes) : NULL;
@@ -118,7 +118,7 @@ static void send_status(int fd, const char *status, const char *why)
 }
 
 /* Closing with unread input resets the connection, and some clients then drop the answer. */
-static void close_unbegun(struct visit *visit)
+static void close_unbegun(struct http_visit *visit)
 {
     char unread[VISIT_BYTES];
     (void)recv(visit->fd, unread, sizeof unread, 0);
@@ -126,7 +126,7 @@ static void close_unbegun(struct visit *visit)
     visit->deadline_ns = 0;
 }
 
-static void dismiss(struct visit *visit, const char *status)
+static void dismiss(struct http_visit *visit, const char *status)
 {
     if (!visit->answered)
         send_status(visit->fd, status, "");
@@ -143,7 +143,7 @@ static void dismiss(struct visit *visit, const char *status)
 static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_storage *address,
                          socklen_t bytes)
 {
-    struct visit visit = {.fd = fd, .address = *address, .address_bytes = bytes};
+    struct http_visit visit = {.fd = fd, .address = *address, .address_bytes = bytes};
     struct rkv_error why;
     enum rkv_status status = rkv_local_users_admit(http->options.config, fd, &why);
     if (status != RKV_OK) {
@@ -153,7 +153,7 @@ static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_st
         close_unbegun(&visit);
         return;
     }
-    struct visit *oldest = http->visits;
+    struct http_visit *oldest = http->visits;
     for (unsigned i = 1; i < http->visit_count; i++)
         if (http->visits[i].deadline_ns < oldest->deadline_ns)
             oldest = &http->visits[i];
@@ -165,7 +165,7 @@ static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_st
 }
 
 /* The library would leave a client of another protocol waiting, so it gets none. */
-static void begin_visit(struct rkv_http *http, struct visit *visit)
+static void begin_visit(struct rkv_http *http, struct http_visit *visit)
 {
     char first[FIRST_BYTES];
     ssize_t got = recv(visit->fd, first, sizeof first, MSG_PEEK);
@@ -203,7 +203,8 @@ static int serve_visitors(struct rkv_http *http)
 {
     int sleep_ms = -1;
     uint64_t now_ns = rkv_now_ns();
-    for (struct visit *visit = http->visits; visit < http->visits + http->visit_count; visit++) {
+    for (struct http_visit *visit = http->visits; visit < http->visits + http->visit_count;
+         visit++) {
         if (visit->deadline_ns && !visit->begun)
             begin_visit(http, visit);
         if (visit->deadline_ns && now_ns > visit->deadline_ns)

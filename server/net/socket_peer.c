@@ -19,7 +19,7 @@
 struct socket_peer {
     struct rkv_peer peer;
     struct rkv_task task;
-    struct rkv_service *service;
+    const struct rkv_frontend *frontend;
     struct rkv_worker *worker;
     struct rkv_connection *connection;
     struct rkv_watch *watch;
@@ -59,7 +59,7 @@ static bool arm_rings(struct rkv_poller *poller)
     stop_polling(self);
     if (!rkv_ring_link_arm(self->rings))
         return false;
-    rkv_connection_wake(self->connection);
+    self->frontend->wake(self->connection);
     return true;
 }
 
@@ -67,7 +67,7 @@ static bool poll_rings(struct rkv_poller *poller)
 {
     struct socket_peer *self = RKV_CONTAINER(poller, struct socket_peer, poller);
     if (rkv_ring_link_poll(self->rings)) {
-        rkv_connection_wake(self->connection);
+        self->frontend->wake(self->connection);
         return true;
     }
     uint64_t quiet_ns = rkv_worker_turn_ns(self->worker) - self->served_ns;
@@ -120,7 +120,7 @@ static void use_rings(struct rkv_peer *peer)
     end_passing(self);
     peer->link = self->rings;
     rkv_ring_link_readable(self->rings, self->hung_up);
-    rkv_connection_wake(self->connection);
+    self->frontend->wake(self->connection);
 }
 
 /* ---- The socket */
@@ -132,7 +132,7 @@ static void ready(void *context, uint32_t events)
     if (events != POLLOUT)
         (uses_rings(self) ? rkv_ring_link_readable : rkv_socket_link_readable)(self->peer.link,
                                                                                self->hung_up);
-    rkv_connection_wake(self->connection);
+    self->frontend->wake(self->connection);
 }
 
 /* Room to write is watched only for a peer that has fallen behind: otherwise each reply that it
@@ -167,7 +167,7 @@ static void idle(struct rkv_peer *peer)
     /* After a failure, served() tries again and reports it. */
     if (self->watching_room && !self->socket_link->ops->backlogged(self->socket_link) &&
         watch(self, false, NULL) != RKV_OK)
-        rkv_connection_wake(self->connection);
+        self->frontend->wake(self->connection);
 }
 
 /* Closing a TCP socket that has unread input resets it, which drops the output that the peer has
@@ -199,7 +199,7 @@ static void start(struct rkv_task *task)
     struct socket_peer *self = RKV_CONTAINER(task, struct socket_peer, task);
     struct rkv_error error;
     enum rkv_status status =
-        rkv_connection_open(self->service, self->worker, &self->peer, &self->connection, &error);
+        self->frontend->open(self->frontend, self->worker, &self->peer, &self->connection, &error);
     if (status == RKV_OK)
         return;
     rkv_report(RKV_WARNING, "refusing %s: %s", self->peer.name, error.text);
@@ -207,7 +207,7 @@ static void start(struct rkv_task *task)
     release(&self->peer);
 }
 
-void rkv_socket_peer_start(struct rkv_service *service, struct rkv_worker *worker, int fd,
+void rkv_socket_peer_start(const struct rkv_frontend *frontend, struct rkv_worker *worker, int fd,
                            enum rkv_transport_kind via, const char *name)
 {
     struct socket_peer *self = malloc(sizeof *self);
@@ -229,7 +229,7 @@ void rkv_socket_peer_start(struct rkv_service *service, struct rkv_worker *worke
                  .share = via == RKV_VIA_LOCAL ? share : NULL,
                  .use_rings = use_rings},
         .task.run = start,
-        .service = service,
+        .frontend = frontend,
         .worker = worker,
         .fd = fd,
         .socket_link = link,

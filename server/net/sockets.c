@@ -12,9 +12,7 @@
 #include "common/base/text.h"
 #include "common/verbs/cm.h"
 #include "server/auth/local_users.h"
-#include "server/frontend/redis/port.h"
 #include "server/net/descriptors.h"
-#include "server/net/socket_peer.h"
 #include "server/runtime/report.h"
 
 #define BACKLOG 4096
@@ -34,7 +32,7 @@ struct listener {
     struct rkv_sockets *sockets;
     int fd;
     enum rkv_transport_kind via;
-    bool is_resp;
+    const struct rkv_frontend *frontend;
     struct rkv_watch *watch;
     bool backed_up; /* accept() failed with peers still waiting */
 };
@@ -45,8 +43,6 @@ struct rkv_sockets {
     const char *path;
     const struct rkv_config *config;
     int spare_fd; /* given up to turn a peer away when descriptors run out */
-    struct rkv_service *service;
-    struct rkv_resp *resp;
     struct rkv_worker *const *workers;
     unsigned worker_count, next_worker;
     struct rkv_poller poller;
@@ -54,19 +50,16 @@ struct rkv_sockets {
     struct rkv_error *error;
 };
 
-enum rkv_status rkv_sockets_open(struct rkv_sockets **sockets, struct rkv_error *error)
+enum rkv_status rkv_sockets_open(const struct rkv_config *config, struct rkv_sockets **sockets,
+                                 struct rkv_error *error)
 {
     struct rkv_sockets *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the listening sockets");
+    made->config = config;
     made->spare_fd = -1;
     *sockets = made;
     return RKV_OK;
-}
-
-void rkv_sockets_configure(struct rkv_sockets *sockets, const struct rkv_config *config)
-{
-    sockets->config = config;
 }
 
 static int set_option(int fd, int level, int name, int value)
@@ -100,7 +93,8 @@ static int set_tcp_options(int fd, int family)
 }
 
 /* Returns 0 or an errno value. */
-static int listen_at(struct rkv_sockets *sockets, const void *address, socklen_t bytes)
+static int listen_at(struct rkv_sockets *sockets, const struct rkv_frontend *frontend,
+                     const void *address, socklen_t bytes)
 {
     int family = ((const struct sockaddr *)address)->sa_family;
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -125,21 +119,29 @@ static int listen_at(struct rkv_sockets *sockets, const void *address, socklen_t
     if (code)
         close(fd);
     else
-        sockets->listeners[sockets->count++] = (struct listener){
-            .sockets = sockets, .fd = fd, .via = family == AF_UNIX ? RKV_VIA_LOCAL : RKV_VIA_TCP};
+        sockets->listeners[sockets->count++] =
+            (struct listener){.sockets = sockets,
+                              .frontend = frontend,
+                              .fd = fd,
+                              .via = family == AF_UNIX ? RKV_VIA_LOCAL : RKV_VIA_TCP};
     return code;
 }
 
 enum rkv_status rkv_sockets_listen_tcp(struct rkv_sockets *sockets,
-                                       const struct sockaddr_storage *address,
-                                       struct rkv_error *error)
+                                       const struct rkv_frontend *frontend,
+                                       struct sockaddr_storage address, uint16_t port,
+                                       const char *flag, struct rkv_error *error)
 {
-    struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)address);
-    int code = listen_at(sockets, address, sizeof *address);
+    if (address.ss_family == AF_INET6)
+        ((struct sockaddr_in6 *)&address)->sin6_port = htons(port);
+    else
+        ((struct sockaddr_in *)&address)->sin_port = htons(port);
+    struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)&address);
+    int code = listen_at(sockets, frontend, &address, sizeof address);
     if (code == EADDRINUSE)
         return rkv_fail(error, RKV_BUSY,
-                        "the port of %s is in use; stop the other server, or choose another --port",
-                        name.text);
+                        "the port of %s is in use; stop the other server, or choose another %s",
+                        name.text, flag);
     if (code == EADDRNOTAVAIL || code == EAFNOSUPPORT)
         return rkv_fail(error, RKV_UNSUPPORTED,
                         "%s is not an address of this machine; give --bind one that `ip address` "
@@ -148,25 +150,8 @@ enum rkv_status rkv_sockets_listen_tcp(struct rkv_sockets *sockets,
     return code ? rkv_fail_errno(error, RKV_IO, code, "listen on %s", name.text) : RKV_OK;
 }
 
-enum rkv_status rkv_sockets_listen_resp(struct rkv_sockets *sockets,
-                                        struct sockaddr_storage address, uint16_t port,
-                                        struct rkv_error *error)
-{
-    if (address.ss_family == AF_INET6)
-        ((struct sockaddr_in6 *)&address)->sin6_port = htons(port);
-    else
-        ((struct sockaddr_in *)&address)->sin_port = htons(port);
-    enum rkv_status status = rkv_sockets_listen_tcp(sockets, &address, error);
-    if (status == RKV_OK)
-        sockets->listeners[sockets->count - 1].is_resp = true;
-    if (status == RKV_BUSY)
-        rkv_fail(error, status,
-                 "the port of %s is in use; stop the other server, or choose another --resp-port",
-                 rkv_cm_name((const struct sockaddr *)&address).text);
-    return status;
-}
-
-enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char *path,
+enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets,
+                                        const struct rkv_frontend *frontend, const char *path,
                                         struct rkv_error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -175,7 +160,7 @@ enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char 
                         "the socket's path %s is over %zu bytes; choose a shorter --socket", path,
                         sizeof address.sun_path - 1);
     memcpy(address.sun_path, path, strlen(path));
-    int code = listen_at(sockets, &address, sizeof address);
+    int code = listen_at(sockets, frontend, &address, sizeof address);
     if (code == EADDRINUSE)
         return rkv_fail(
             error, RKV_BUSY,
@@ -188,12 +173,8 @@ enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char 
 
 static void refuse(const struct listener *listener, int fd, enum rkv_status status, const char *why)
 {
-    if (status == RKV_NO_RESOURCES)
-        rkv_count_refusal(listener->sockets->service, listener->sockets->workers[0]);
-    if (listener->is_resp)
-        rkv_resp_refuse(fd, why);
-    else
-        rkv_socket_peer_refuse(fd, status, why);
+    *listener->frontend->refusals += status == RKV_NO_RESOURCES;
+    listener->frontend->refuse(fd, status, why);
 }
 
 /* False if it has refused the peer, and closed `fd`. */
@@ -220,7 +201,7 @@ static void hand_over(struct listener *listener, int fd, const struct sockaddr_s
     struct ucred credentials = {0};
     socklen_t bytes = sizeof credentials;
     if (listener->via == RKV_VIA_TCP)
-        rkv_format(name, sizeof name, "%s://%s", listener->is_resp ? "redis" : "tcp",
+        rkv_format(name, sizeof name, "%s://%s", listener->frontend->scheme,
                    rkv_cm_name((const struct sockaddr *)address).text);
     else if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &bytes) == 0)
         rkv_format(name, sizeof name, "local process %d", credentials.pid);
@@ -229,12 +210,8 @@ static void hand_over(struct listener *listener, int fd, const struct sockaddr_s
     if (!admit(listener, fd, name))
         return;
     sockets->next_worker = (sockets->next_worker + 1) % sockets->worker_count;
-    struct rkv_worker *worker = sockets->workers[sockets->next_worker];
-    if (listener->is_resp)
-        rkv_resp_take(sockets->resp, worker, fd,
-                      rkv_cm_name((const struct sockaddr *)address).text);
-    else
-        rkv_socket_peer_start(sockets->service, worker, fd, listener->via, name);
+    listener->frontend->accept(listener->frontend, sockets->workers[sockets->next_worker], fd,
+                               listener->via, name);
 }
 
 /* Returns 0 if it turned a peer away, or else an errno value. */
@@ -295,15 +272,12 @@ static void start(void *context)
     }
 }
 
-enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_service *service,
-                                  struct rkv_resp *resp, struct rkv_worker *const *workers,
+enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_worker *const *workers,
                                   unsigned worker_count, struct rkv_error *error)
 {
     enum rkv_status status = rkv_descriptors_check(sockets->config, error);
     if (status != RKV_OK)
         return status;
-    sockets->service = service;
-    sockets->resp = resp;
     sockets->workers = workers;
     sockets->worker_count = worker_count;
     sockets->error = error;

@@ -4,40 +4,31 @@
 
 #include <sys/socket.h>
 
-#include "server/net/connection.h"
+#include "server/config/resolve.h"
+#include "server/net/peer.h"
 
-#define RKV_ADDRESSES_MAX 32
-
-struct rkv_config;
-struct rkv_resp;
 struct rkv_sockets;
 
 /* All of these run on a thread that is no worker. */
 
-enum rkv_status rkv_sockets_open(struct rkv_sockets **sockets, struct rkv_error *error);
+/* Who may connect, and how many, follow `config`, which outlives the sockets. */
+enum rkv_status rkv_sockets_open(const struct rkv_config *config, struct rkv_sockets **sockets,
+                                 struct rkv_error *error);
 
-/* Before _start(). Who may connect, and how many, then follow `config`, which outlives the sockets.
- */
-void rkv_sockets_configure(struct rkv_sockets *sockets, const struct rkv_config *config);
-
-/* RKV_UNSUPPORTED if this machine has no such address. Clients wait in the backlog until _start().
- */
+/* RKV_UNSUPPORTED if this machine has no such address. `flag` is the one that sets the port.
+ * Clients wait in the backlog until _start(), and `frontend` need not be filled in before then. */
 enum rkv_status rkv_sockets_listen_tcp(struct rkv_sockets *sockets,
-                                       const struct sockaddr_storage *address,
-                                       struct rkv_error *error);
-
-/* The same for Redis clients, at another port of the address. */
-enum rkv_status rkv_sockets_listen_resp(struct rkv_sockets *sockets,
-                                        struct sockaddr_storage address, uint16_t port,
-                                        struct rkv_error *error);
+                                       const struct rkv_frontend *frontend,
+                                       struct sockaddr_storage address, uint16_t port,
+                                       const char *flag, struct rkv_error *error);
 
 /* Replaces a socket that a dead server left, and nothing else. `path` outlives the sockets. */
-enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets, const char *path,
+enum rkv_status rkv_sockets_listen_unix(struct rkv_sockets *sockets,
+                                        const struct rkv_frontend *frontend, const char *path,
                                         struct rkv_error *error);
 
-/* Accepts on the first worker, and deals the peers out to all of them. `resp` may be NULL. */
-enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_service *service,
-                                  struct rkv_resp *resp, struct rkv_worker *const *workers,
+/* Accepts on the first worker, and deals the peers out to all of them. */
+enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_worker *const *workers,
                                   unsigned worker_count, struct rkv_error *error);
 
 /* Stops accepting, but keeps the addresses from a successor until _close(). Both accept NULL. */

@@ -75,11 +75,11 @@ static void add_service_counts(struct lines *lines, const struct rkv_service *se
 {
     static const char *const names[RKV_COUNTERS] = {
         [RKV_COUNT_CONNECTIONS] = "connections_total",
-        [RKV_COUNT_REFUSED] = "connections_refused",
         [RKV_COUNT_PROTOCOL_ERRORS] = "protocol_errors",
         [RKV_COUNT_STALLS] = "stalled_transfers",
     };
     add_count(lines, "", "connections", service->connections);
+    add_count(lines, "", "connections_refused", service->refusals);
     for (unsigned counter = 0; counter < RKV_COUNTERS; counter++) {
         uint64_t count = 0;
         for (unsigned i = 0; i < service->options.worker_count; i++)
@@ -116,23 +116,6 @@ static void add_request_counts(struct lines *lines, const struct rkv_service *se
     add_count(lines, "", "timed_request_us", all.durations.sum_ns / RKV_NS_PER_US);
 }
 
-static void add_rdma_counts(struct lines *lines, const struct rkv_rdma_listener *listener)
-{
-    struct rkv_rdma_stats rdma = {0};
-    if (listener)
-        rkv_rdma_listener_stats(listener, &rdma);
-    add_count(lines, "rdma_", "devices", rdma.devices);
-    add_count(lines, "rdma_", "queue_pairs", rdma.queue_pairs);
-    add_count(lines, "rdma_", "messages_in", rdma.messages_in);
-    add_count(lines, "rdma_", "messages_out", rdma.messages_out);
-    add_count(lines, "rdma_", "doorbells", rdma.doorbells);
-    add_count(lines, "rdma_", "inline_sends", rdma.inline_sends);
-    add_count(lines, "rdma_", "signalled_sends", rdma.signalled_sends);
-    add_count(lines, "rdma_", "heartbeats", rdma.heartbeats);
-    add_count(lines, "rdma_", "completion_errors", rdma.completion_errors);
-    add_count(lines, "rdma_", "async_events", rdma.async_events);
-}
-
 static void add_shard_lines(struct lines *lines, const struct rkv_membership *cluster)
 {
     char slots[RKV_MAP_TEXT_BYTES];
@@ -162,11 +145,12 @@ size_t rkv_service_stats(struct rkv_service *service, char out[RKV_STATS_BYTES_M
     add_service_counts(&lines, service);
     add_read_counts(&lines, rkv_service_reads(service));
     add_request_counts(&lines, service);
-    lines.used +=
-        rkv_gate_stats(options->gate, lines.text + lines.used, RKV_STATS_BYTES_MAX - lines.used);
+    lines.used += rkv_authenticator_stats(options->authenticator, lines.text + lines.used,
+                                          RKV_STATS_BYTES_MAX - lines.used);
     lines.used += rkv_engine_stats(options->engine, lines.text + lines.used,
                                    RKV_STATS_BYTES_MAX - lines.used);
-    add_rdma_counts(&lines, service->rdma);
+    lines.used += rkv_rdma_listener_stats(service->rdma, lines.text + lines.used,
+                                          RKV_STATS_BYTES_MAX - lines.used);
     if (options->disk)
         lines.used += rkv_disk_stats(options->disk, lines.text + lines.used,
                                      RKV_STATS_BYTES_MAX - lines.used);

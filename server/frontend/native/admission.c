@@ -9,14 +9,15 @@
 static const char *const transport_names[] = {
     [RKV_VIA_LOCAL] = "local", [RKV_VIA_RDMA] = "rdma", [RKV_VIA_TCP] = "tcp"};
 
-static struct rkv_gate *gate_of(const struct rkv_connection *connection)
+static struct rkv_authenticator *authenticator_of(const struct rkv_connection *connection)
 {
-    return connection->desk->service->options.gate;
+    return connection->desk->service->options.authenticator;
 }
 
 static bool owes_proof(const struct rkv_connection *connection)
 {
-    return rkv_gate_required(gate_of(connection)) && connection->peer->access == RKV_ACCESS_NONE;
+    return rkv_authenticator_required(authenticator_of(connection)) &&
+           connection->peer->access == RKV_ACCESS_NONE;
 }
 
 void rkv_admission_begin(struct rkv_connection *connection)
@@ -26,11 +27,6 @@ void rkv_admission_begin(struct rkv_connection *connection)
     /* This bounds the buffers that a stranger can fill. */
     if (owes_proof(connection))
         connection->link->frame_bytes_max = RKV_FRAME_BYTES_MIN;
-}
-
-void rkv_count_refusal(struct rkv_service *service, struct rkv_worker *worker)
-{
-    rkv_count(&service->desks[rkv_worker_number(worker)], RKV_COUNT_REFUSED, 1);
 }
 
 static enum rkv_status send_frame(struct rkv_connection *connection, struct rkv_frame_header header,
@@ -87,8 +83,9 @@ static enum rkv_status check_proof(struct rkv_connection *connection, struct rkv
     if (given.size != sizeof proof)
         return rkv_fail(error, RKV_DENIED, RKV_SECRET_NEEDED);
     memcpy(&proof, given.data, sizeof proof);
-    peer->access = rkv_gate_check_proof(gate_of(connection), transport_names[peer->via],
-                                        &connection->challenge, &proof, &peer->secret);
+    peer->access =
+        rkv_authenticator_check_proof(authenticator_of(connection), transport_names[peer->via],
+                                      &connection->challenge, &proof, &peer->secret);
     return peer->access == RKV_ACCESS_NONE ? rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET) : RKV_OK;
 }
 
@@ -117,7 +114,7 @@ enum rkv_status rkv_admission_take(struct rkv_connection *connection, const stru
     enum rkv_status status = read_hello(connection, frame, &hello, error);
     if (status != RKV_OK)
         return status;
-    if (!rkv_gate_required(gate_of(connection))) {
+    if (!rkv_authenticator_required(authenticator_of(connection))) {
         connection->access = RKV_ACCESS_WRITE;
         return RKV_OK;
     }

@@ -3,6 +3,7 @@
 
 #include "common/base/clock.h"
 #include "server/frontend/native/internal.h"
+#include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
 #include "server/runtime/report.h"
 
@@ -35,7 +36,7 @@ enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker
         return rkv_fail(error, RKV_UNAVAILABLE, SHUTTING_DOWN);
     if (++service->connections > service->options.connections_max) {
         service->connections--;
-        rkv_count(desk, RKV_COUNT_REFUSED, 1);
+        service->refusals++;
         return rkv_fail(error, RKV_BUSY,
                         "the server has its limit of %u connections; raise --max-connections",
                         service->options.connections_max);
@@ -49,10 +50,11 @@ void rkv_service_leave(struct rkv_service *service)
     service->connections--;
 }
 
-enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_worker *worker,
-                                    struct rkv_peer *peer, struct rkv_connection **connection,
-                                    struct rkv_error *error)
+static enum rkv_status open_connection(const struct rkv_frontend *frontend,
+                                       struct rkv_worker *worker, struct rkv_peer *peer,
+                                       struct rkv_connection **connection, struct rkv_error *error)
 {
+    struct rkv_service *service = frontend->context;
     struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
     enum rkv_status status = rkv_service_admit(service, worker, error);
     if (status != RKV_OK)
@@ -72,31 +74,23 @@ enum rkv_status rkv_connection_open(struct rkv_service *service, struct rkv_work
     return RKV_OK;
 }
 
+struct rkv_frontend rkv_native_frontend(struct rkv_service *service)
+{
+    return (struct rkv_frontend){.context = service,
+                                 .scheme = "tcp",
+                                 .refusals = &service->refusals,
+                                 .accept = rkv_socket_peer_start,
+                                 .refuse = rkv_socket_peer_refuse,
+                                 .open = open_connection,
+                                 .wake = rkv_connection_wake};
+}
+
 void rkv_connection_wake(struct rkv_connection *connection)
 {
     if (!rkv_list_empty(&connection->turn))
         return;
     rkv_list_append(&connection->desk->woken, &connection->turn);
     rkv_worker_wake_within(connection->desk->worker, 0);
-}
-
-static bool append_goodbye(struct rkv_link *link, enum rkv_status status, uint16_t flags,
-                           const char *why)
-{
-    struct rkv_bytes text = {why, strlen(why)};
-    struct rkv_frame_header header = {
-        .type = RKV_FRAME_GOODBYE, .status = (uint8_t)status, .flags = flags};
-    void *frame = link->ops->append(link, sizeof header + text.size);
-    if (frame)
-        rkv_copy(rkv_frame_begin(frame, header, (struct rkv_bytes){0}, text.size), text);
-    return frame;
-}
-
-void rkv_send_goodbye(struct rkv_link *link, enum rkv_status status, const char *why)
-{
-    /* A courtesy, to a peer that may be gone. */
-    (void)append_goodbye(link, status, 0, why);
-    (void)link->ops->flush(link, NULL);
 }
 
 void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
@@ -164,7 +158,7 @@ void rkv_connection_wind_down(struct rkv_connection *connection)
 
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
         connection->said_goodbye =
-            append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, SHUTTING_DOWN);
+            rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, SHUTTING_DOWN);
     if (link->ops->flush(link, NULL) != RKV_OK ||
         now_ns > connection->answered_ns + LAST_REPLIES_NS ||
         (connection->said_goodbye && !link->ops->backlogged(link) &&

@@ -13,7 +13,6 @@
 
 enum rkv_counter {
     RKV_COUNT_CONNECTIONS,
-    RKV_COUNT_REFUSED,
     RKV_COUNT_PROTOCOL_ERRORS,
     RKV_COUNT_STALLS,
     RKV_COUNTERS,
@@ -40,6 +39,7 @@ struct rkv_service {
     uint64_t boot_id, started_ns;
     const struct rkv_rdma_listener *_Atomic rdma;
     _Atomic unsigned connections;
+    _Atomic uint64_t refusals;
     atomic_bool draining;
     struct rkv_desk *desks;
 
@@ -121,6 +121,7 @@ void rkv_unwatch_local_reads(struct rkv_connection *connection);
 
 /* ---- connection.c */
 
+void rkv_connection_wake(struct rkv_connection *connection);
 void rkv_connection_serve(struct rkv_connection *connection);
 void rkv_connection_tick(struct rkv_connection *connection);
 

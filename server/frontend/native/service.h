@@ -3,15 +3,16 @@
 #define RKV_SERVER_SERVICE_H
 
 #include "common/cluster/map.h"
-#include "server/auth/gate.h"
+#include "server/auth/authenticator.h"
 #include "server/engine/engine.h"
-#include "server/metrics/meter.h"
-#include "server/net/connection.h"
+#include "server/frontend/meter.h"
+#include "server/net/peer.h"
 
 #define RKV_STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
 
 struct rkv_member;
 struct rkv_rdma_listener;
+struct rkv_service;
 struct rkv_shard_check;
 
 struct rkv_service_options {
@@ -19,7 +20,7 @@ struct rkv_service_options {
     struct rkv_disk *disk;             /* or NULL */
     struct rkv_worker *const *workers; /* running; the store has a lane for each */
     unsigned worker_count;
-    struct rkv_gate *gate; /* NULL if clients need no secret */
+    struct rkv_authenticator *authenticator; /* NULL if clients need no secret */
     unsigned connections_max;
     unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
@@ -34,6 +35,8 @@ struct rkv_service_options {
  */
 enum rkv_status rkv_service_open(const struct rkv_service_options *options,
                                  struct rkv_service **service, struct rkv_error *error);
+
+struct rkv_frontend rkv_native_frontend(struct rkv_service *service);
 
 /* For the greeting and the stats. */
 void rkv_service_set_rdma(struct rkv_service *service, const struct rkv_rdma_listener *listener);

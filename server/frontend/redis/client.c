@@ -17,8 +17,9 @@
 #define CALL_BYTES_MAX (16 * RKV_MIB)
 #define LEAN_BYTES_MAX (RKV_RESP_OWN_BYTES / 4) /* for both, where there is no more to be had */
 
-void rkv_resp_refuse(int fd, const char *why)
+static void refuse(int fd, enum rkv_status status, const char *why)
 {
+    (void)status;
     char line[RKV_ERROR_BYTES];
     size_t length = rkv_format(line, sizeof line, "-ERR %s\r\n", why);
     (void)send(fd, line, length, MSG_NOSIGNAL); /* a courtesy, to a peer that may be gone */
@@ -61,8 +62,8 @@ static void start(struct rkv_task *task)
     enum rkv_status status = rkv_service_admit(desk->resp->service, desk->worker, &error);
     if (status != RKV_OK) {
         rkv_report(RKV_WARNING, "refusing redis://%s: %s", client->address, error.text);
-        rkv_resp_refuse(client->fd,
-                        status == RKV_BUSY ? "max number of clients reached" : error.text);
+        refuse(client->fd, status,
+               status == RKV_BUSY ? "max number of clients reached" : error.text);
         free(client);
         return;
     }
@@ -74,11 +75,14 @@ static void start(struct rkv_task *task)
         rkv_client_close(client, error.text);
 }
 
-void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, const char *address)
+static void accept_client(const struct rkv_frontend *frontend, struct rkv_worker *worker, int fd,
+                          enum rkv_transport_kind via, const char *name)
 {
+    (void)via;
+    struct rkv_resp *resp = frontend->context;
     struct rkv_resp_client *client = malloc(sizeof *client);
     if (!client) {
-        rkv_resp_refuse(fd, "the server is out of memory");
+        refuse(fd, RKV_NO_RESOURCES, "the server is out of memory");
         return;
     }
     struct rkv_resp_desk *desk = &resp->desks[rkv_worker_number(worker)];
@@ -93,8 +97,17 @@ void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, con
                                        .opened_ms = rkv_server_ms()};
     rkv_list_init(&client->turn);
     rkv_list_init(&client->calls);
-    rkv_format(client->address, sizeof client->address, "%s", address);
+    rkv_format(client->address, sizeof client->address, "%s", name + strlen("redis://"));
     rkv_worker_post(worker, &client->start);
+}
+
+struct rkv_frontend rkv_resp_frontend(struct rkv_resp *resp)
+{
+    return (struct rkv_frontend){.context = resp,
+                                 .scheme = "redis",
+                                 .refusals = rkv_native_frontend(resp->service).refusals,
+                                 .accept = accept_client,
+                                 .refuse = refuse};
 }
 
 /* Once a turn, and in most turns it is 0 before and after. Refused commands are as good as gone. */

@@ -17,8 +17,6 @@ enum rkv_status rkv_resp_open(struct rkv_service *service,
 void rkv_resp_drain(struct rkv_resp *resp);
 void rkv_resp_close(struct rkv_resp *resp);
 
-/* From any thread. Each takes over an accepted socket. */
-void rkv_resp_take(struct rkv_resp *resp, struct rkv_worker *worker, int fd, const char *address);
-void rkv_resp_refuse(int fd, const char *why);
+struct rkv_frontend rkv_resp_frontend(struct rkv_resp *resp);
 
 #endif

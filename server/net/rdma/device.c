@@ -7,7 +7,8 @@
 #include "server/runtime/report.h"
 
 static enum rkv_status expose_arena(struct rkv_device *device,
-                                    const struct rkv_rdma_options *options, struct rkv_error *error)
+                                    const struct rkv_device_options *options,
+                                    struct rkv_error *error)
 {
     const struct rkv_geometry *geometry = options->geometry;
     uint64_t slice_bytes = (uint64_t)1 << geometry->slice_shift;
@@ -24,7 +25,7 @@ static enum rkv_status expose_arena(struct rkv_device *device,
     return RKV_OK;
 }
 
-enum rkv_status rkv_device_open(struct ibv_device *verbs, const struct rkv_rdma_options *options,
+enum rkv_status rkv_device_open(struct ibv_device *verbs, const struct rkv_device_options *options,
                                 struct rkv_device **device, struct rkv_error *error)
 {
     struct rkv_device *made = calloc(1, sizeof *made);
@@ -125,21 +126,4 @@ void rkv_device_unwatch(struct rkv_device *device)
     if (device->watch)
         rkv_loop_unwatch(device->loop, device->watch);
     device->watch = NULL;
-}
-
-void rkv_device_add_stats(const struct rkv_device *device, struct rkv_rdma_stats *stats)
-{
-    stats->devices++;
-    stats->async_events += device->async_events;
-    for (unsigned i = 0; i < device->lane_count; i++) {
-        const struct rkv_rdma_counters *counters = &device->lanes[i].counters;
-        stats->queue_pairs += device->lanes[i].members;
-        stats->messages_in += counters->messages_in;
-        stats->messages_out += counters->messages_out;
-        stats->doorbells += counters->doorbells;
-        stats->inline_sends += counters->inline_sends;
-        stats->signalled_sends += counters->signalled_sends;
-        stats->heartbeats += counters->heartbeats;
-        stats->completion_errors += counters->completion_errors;
-    }
 }

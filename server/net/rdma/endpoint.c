@@ -11,7 +11,7 @@
 /* How long a released endpoint waits for its last messages to arrive. */
 #define LINGER_TICKS 2
 
-struct rkv_endpoint {
+struct rkv_rdma_endpoint {
     struct rkv_lane_member member;
     struct rkv_peer peer;
     struct rkv_endpoint_request request;
@@ -22,9 +22,9 @@ struct rkv_endpoint {
     const char *loss; /* the first worker sets it, once */
 };
 
-static struct rkv_endpoint *from_member(struct rkv_lane_member *member)
+static struct rkv_rdma_endpoint *from_member(struct rkv_lane_member *member)
 {
-    return RKV_CONTAINER(member, struct rkv_endpoint, member);
+    return RKV_CONTAINER(member, struct rkv_rdma_endpoint, member);
 }
 
 static void send_refusal(struct rdma_cm_id *id, enum rkv_status status, const char *reason)
@@ -43,11 +43,11 @@ void rkv_endpoint_refuse(struct rdma_cm_id *id, enum rkv_status status, const ch
 
 static void run_free(struct rkv_task *task)
 {
-    free(RKV_CONTAINER(task, struct rkv_endpoint, free_task));
+    free(RKV_CONTAINER(task, struct rkv_rdma_endpoint, free_task));
 }
 
 /* Every endpoint ends here. */
-static void destroy(struct rkv_endpoint *self)
+static void destroy(struct rkv_rdma_endpoint *self)
 {
     const struct rkv_endpoint_request *request = &self->request;
     /* Messages can overtake the handshake's end. The kernel would then reject a connection that the
@@ -61,21 +61,21 @@ static void destroy(struct rkv_endpoint *self)
     /* Destroying the queue pair and the id waited for their events to be acknowledged. So the loss
      * task, if there will ever be one, is already queued, and runs first. */
     rkv_worker_post(request->lane->worker, &self->free_task);
-    atomic_fetch_sub(request->census, 1);
+    atomic_fetch_sub(request->endpoint_count, 1);
 }
 
 static void stirred(struct rkv_lane_member *member)
 {
-    struct rkv_endpoint *self = from_member(member);
+    struct rkv_rdma_endpoint *self = from_member(member);
     if (self->connection) {
         self->silent_ticks = 0;
-        rkv_connection_wake(self->connection);
+        self->request.frontend->wake(self->connection);
     } else if (rkv_rdma_link_settled(member->link)) {
         destroy(self);
     }
 }
 
-static void fail(struct rkv_endpoint *self, const char *reason)
+static void fail(struct rkv_rdma_endpoint *self, const char *reason)
 {
     rkv_rdma_link_fail(self->member.link, RKV_UNAVAILABLE, reason);
     stirred(&self->member);
@@ -83,7 +83,7 @@ static void fail(struct rkv_endpoint *self, const char *reason)
 
 static void tick(struct rkv_lane_member *member)
 {
-    struct rkv_endpoint *self = from_member(member);
+    struct rkv_rdma_endpoint *self = from_member(member);
     unsigned heartbeat_ticks = self->request.heartbeat_ticks;
     self->silent_ticks++;
     if (!self->connection) {
@@ -100,7 +100,7 @@ static void tick(struct rkv_lane_member *member)
 
 static bool delivered(struct rkv_peer *peer)
 {
-    struct rkv_endpoint *self = RKV_CONTAINER(peer, struct rkv_endpoint, peer);
+    struct rkv_rdma_endpoint *self = RKV_CONTAINER(peer, struct rkv_rdma_endpoint, peer);
     if (!self->probed_last_frame && !rkv_rdma_link_settled(peer->link))
         self->probed_last_frame = rkv_rdma_link_probe(peer->link);
     return rkv_rdma_link_settled(peer->link);
@@ -109,7 +109,7 @@ static bool delivered(struct rkv_peer *peer)
 /* Destroying a queue pair drops what it has yet to send, such as the reason for closing. */
 static void release(struct rkv_peer *peer)
 {
-    struct rkv_endpoint *self = RKV_CONTAINER(peer, struct rkv_endpoint, peer);
+    struct rkv_rdma_endpoint *self = RKV_CONTAINER(peer, struct rkv_rdma_endpoint, peer);
     self->connection = NULL;
     self->silent_ticks = 0;
     if (!rkv_rdma_link_settled(peer->link))
@@ -119,22 +119,22 @@ static void release(struct rkv_peer *peer)
 
 static void run_loss(struct rkv_task *task)
 {
-    struct rkv_endpoint *self = RKV_CONTAINER(task, struct rkv_endpoint, loss_task);
+    struct rkv_rdma_endpoint *self = RKV_CONTAINER(task, struct rkv_rdma_endpoint, loss_task);
     if (self->member.link)
         fail(self, self->loss);
 }
 
 static void run_accept(struct rkv_task *task)
 {
-    struct rkv_endpoint *self = RKV_CONTAINER(task, struct rkv_endpoint, accept_task);
+    struct rkv_rdma_endpoint *self = RKV_CONTAINER(task, struct rkv_rdma_endpoint, accept_task);
     const struct rkv_endpoint_request *request = &self->request;
     struct rkv_error error;
     enum rkv_status status = rkv_lane_join(request->lane, &self->member, request->id, &error);
     if (status == RKV_OK) {
         rkv_rdma_link_agree(self->member.link, &request->terms);
         self->peer.link = self->member.link;
-        status = rkv_connection_open(request->service, request->lane->worker, &self->peer,
-                                     &self->connection, &error);
+        status = request->frontend->open(request->frontend, request->lane->worker, &self->peer,
+                                         &self->connection, &error);
     }
     if (status != RKV_OK) {
         send_refusal(request->id, status, error.text);
@@ -152,10 +152,10 @@ static void run_accept(struct rkv_task *task)
 enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
                                    struct rkv_error *error)
 {
-    struct rkv_endpoint *self = malloc(sizeof *self);
+    struct rkv_rdma_endpoint *self = malloc(sizeof *self);
     if (!self)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for a connection");
-    *self = (struct rkv_endpoint){
+    *self = (struct rkv_rdma_endpoint){
         .member = {.stirred = stirred, .tick = tick},
         .peer = {.via = RKV_VIA_RDMA,
                  .access = request->access,
@@ -172,12 +172,12 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
                rkv_cm_name(rdma_get_peer_addr(request->id)).text);
     rkv_secret_wipe(&self->request.secret, sizeof self->request.secret);
     request->id->context = self;
-    atomic_fetch_add(request->census, 1);
+    atomic_fetch_add(request->endpoint_count, 1);
     rkv_worker_post(request->lane->worker, &self->accept_task);
     return RKV_OK;
 }
 
-void rkv_endpoint_lose(struct rkv_endpoint *endpoint, const char *reason)
+void rkv_endpoint_lose(struct rkv_rdma_endpoint *endpoint, const char *reason)
 {
     if (endpoint->loss)
         return;
@@ -187,7 +187,7 @@ void rkv_endpoint_lose(struct rkv_endpoint *endpoint, const char *reason)
 
 void rkv_endpoint_hear(const struct ibv_async_event *event)
 {
-    struct rkv_endpoint *self = from_member(event->element.qp->qp_context);
+    struct rkv_rdma_endpoint *self = from_member(event->element.qp->qp_context);
     if (event->event_type == IBV_EVENT_COMM_EST) /* a message overtook the handshake's end */
         (void)rdma_notify(self->request.id, event->event_type);
     else

@@ -5,10 +5,10 @@
 #ifndef RKV_SERVER_RDMA_ENDPOINT_H
 #define RKV_SERVER_RDMA_ENDPOINT_H
 
-#include "server/net/connection.h"
+#include "server/net/peer.h"
 #include "server/net/rdma/lane.h"
 
-struct rkv_endpoint;
+struct rkv_rdma_endpoint;
 
 /* An admitted connection request. */
 struct rkv_endpoint_request {
@@ -17,11 +17,11 @@ struct rkv_endpoint_request {
     enum rkv_access access;
     struct rkv_secret secret; /* that the peer has proved */
     uint8_t reads_asked;
-    struct rkv_service *service;
+    const struct rkv_frontend *frontend;
     struct rkv_lane *lane;
     const struct rkv_token *tokens;
     unsigned heartbeat_ticks;
-    _Atomic unsigned *census; /* counts the endpoint while it has its id */
+    _Atomic unsigned *endpoint_count; /* counts the endpoint while it has its id */
 };
 
 /* On success the endpoint owns the id, whose context it becomes, and will accept or reject it. */
@@ -29,7 +29,7 @@ enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
                                    struct rkv_error *error);
 
 /* `reason` must last for ever. */
-void rkv_endpoint_lose(struct rkv_endpoint *endpoint, const char *reason);
+void rkv_endpoint_lose(struct rkv_rdma_endpoint *endpoint, const char *reason);
 
 /* For an event whose element is a queue pair. */
 void rkv_endpoint_hear(const struct ibv_async_event *event);

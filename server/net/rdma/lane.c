@@ -10,12 +10,12 @@
 #define QUEUE_ENTRIES_FIRST 1023
 #define QUEUE_ENTRIES_MAX 65535
 
-/* A link's tag is its seat, and how often the seat had been vacated before. That tells a member's
- * completions from those that the seat's earlier links left behind. */
-#define SEAT_BITS 24
-#define SEAT_MASK ((1U << SEAT_BITS) - 1)
+/* A link's tag is its entry, and how often the entry had been vacated before. That tells a member's
+ * completions from those that the entry's earlier links left behind. */
+#define ENTRY_BITS 24
+#define ENTRY_MASK ((1U << ENTRY_BITS) - 1)
 
-struct rkv_lane_seat {
+struct rkv_lane_entry {
     struct rkv_lane_member *member;
     uint32_t generation;
     uint32_t next_free;
@@ -32,8 +32,8 @@ struct rkv_lane_queue {
 static void fail_members(struct rkv_lane *lane, const struct rkv_lane_queue *queue,
                          const char *reason)
 {
-    for (uint32_t i = 0; i < lane->seat_count; i++) {
-        struct rkv_lane_member *member = lane->seats[i].member;
+    for (uint32_t i = 0; i < lane->entry_count; i++) {
+        struct rkv_lane_member *member = lane->entries[i].member;
         if (member && (!queue || member->queue == queue)) {
             rkv_rdma_link_fail(member->link, RKV_UNAVAILABLE, reason);
             member->stirred(member);
@@ -49,10 +49,10 @@ void rkv_lane_fail_all(struct rkv_lane *lane, const char *reason)
 static void deliver(struct rkv_lane *lane, const struct ibv_wc *completion)
 {
     uint64_t tag = completion->wr_id >> RKV_RDMA_TAG_SHIFT;
-    uint32_t number = (uint32_t)tag & SEAT_MASK;
-    RKV_ASSERT(number < lane->seat_count);
-    struct rkv_lane_member *member = lane->seats[number].member;
-    if (member && lane->seats[number].generation == tag >> SEAT_BITS) {
+    uint32_t number = (uint32_t)tag & ENTRY_MASK;
+    RKV_ASSERT(number < lane->entry_count);
+    struct rkv_lane_member *member = lane->entries[number].member;
+    if (member && lane->entries[number].generation == tag >> ENTRY_BITS) {
         rkv_rdma_link_complete(member->link, completion);
         member->stirred(member);
     }
@@ -107,9 +107,9 @@ static void on_tick(struct rkv_poller *poller)
             queue->dead = true;
         rkv_lane_fail_all(lane, "the RDMA device failed");
     }
-    for (uint32_t i = 0; i < lane->seat_count; i++)
-        if (lane->seats[i].member)
-            lane->seats[i].member->tick(lane->seats[i].member);
+    for (uint32_t i = 0; i < lane->entry_count; i++)
+        if (lane->entries[i].member)
+            lane->entries[i].member->tick(lane->entries[i].member);
 }
 
 static void on_channel(void *context, uint32_t events)
@@ -162,7 +162,7 @@ void rkv_lane_stop(struct rkv_lane *lane)
     }
     rkv_channel_close(lane->channel);
     lane->channel = NULL;
-    free(lane->seats);
+    free(lane->entries);
 }
 
 /* Sets *found to a queue with room for every completion of one more link. */
@@ -193,20 +193,20 @@ static enum rkv_status find_queue(struct rkv_lane *lane, struct rkv_lane_queue *
     return RKV_OK;
 }
 
-/* Makes sure that free_seat names a seat. The list of free seats ends with seat_count. */
-static enum rkv_status find_seat(struct rkv_lane *lane, struct rkv_error *error)
+/* Makes sure that free_entry names an entry. The list of free entries ends with entry_count. */
+static enum rkv_status find_entry(struct rkv_lane *lane, struct rkv_error *error)
 {
-    if (lane->free_seat < lane->seat_count)
+    if (lane->free_entry < lane->entry_count)
         return RKV_OK;
-    uint32_t count = lane->seat_count ? lane->seat_count * 2 : 16;
-    struct rkv_lane_seat *seats =
-        count <= SEAT_MASK ? realloc(lane->seats, count * sizeof *seats) : NULL;
-    if (!seats)
+    uint32_t count = lane->entry_count ? lane->entry_count * 2 : 16;
+    struct rkv_lane_entry *entries =
+        count <= ENTRY_MASK ? realloc(lane->entries, count * sizeof *entries) : NULL;
+    if (!entries)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for more RDMA connections");
-    for (uint32_t i = lane->seat_count; i < count; i++)
-        seats[i] = (struct rkv_lane_seat){.next_free = i + 1};
-    lane->seats = seats;
-    lane->seat_count = count;
+    for (uint32_t i = lane->entry_count; i < count; i++)
+        entries[i] = (struct rkv_lane_entry){.next_free = i + 1};
+    lane->entries = entries;
+    lane->entry_count = count;
     return RKV_OK;
 }
 
@@ -215,28 +215,28 @@ enum rkv_status rkv_lane_join(struct rkv_lane *lane, struct rkv_lane_member *mem
 {
     enum rkv_status status = lane->channel ? RKV_OK : start(lane, error);
     if (status == RKV_OK)
-        status = find_seat(lane, error);
+        status = find_entry(lane, error);
     if (status == RKV_OK)
         status = find_queue(lane, &member->queue, error);
     if (status != RKV_OK)
         return status;
-    struct rkv_lane_seat *seat = &lane->seats[lane->free_seat];
+    struct rkv_lane_entry *entry = &lane->entries[lane->free_entry];
     struct rkv_rdma_link_options options = {
         .cq = member->queue->cq,
         .id = id,
-        .tag = (uint64_t)seat->generation << SEAT_BITS | lane->free_seat,
+        .tag = (uint64_t)entry->generation << ENTRY_BITS | lane->free_entry,
         .context = member,
         .counters = &lane->counters,
     };
     status = rkv_rdma_link_open(&options, &member->link, error);
     if (status != RKV_OK) {
-        seat->generation = (seat->generation + 1) & SEAT_MASK; /* it may have posted receives */
+        entry->generation = (entry->generation + 1) & ENTRY_MASK; /* it may have posted receives */
         return status;
     }
     member->queue->reserved += RKV_RDMA_LINK_COMPLETIONS;
-    member->seat = lane->free_seat;
-    seat->member = member;
-    lane->free_seat = seat->next_free;
+    member->entry = lane->free_entry;
+    entry->member = member;
+    lane->free_entry = entry->next_free;
     lane->members++;
     return RKV_OK;
 }
@@ -246,9 +246,9 @@ void rkv_lane_leave(struct rkv_lane *lane, struct rkv_lane_member *member)
     rkv_rdma_link_close(member->link);
     member->link = NULL;
     member->queue->leaving += RKV_RDMA_LINK_COMPLETIONS;
-    struct rkv_lane_seat *seat = &lane->seats[member->seat];
-    *seat = (struct rkv_lane_seat){.generation = (seat->generation + 1) & SEAT_MASK,
-                                   .next_free = lane->free_seat};
-    lane->free_seat = member->seat;
+    struct rkv_lane_entry *entry = &lane->entries[member->entry];
+    *entry = (struct rkv_lane_entry){.generation = (entry->generation + 1) & ENTRY_MASK,
+                                     .next_free = lane->free_entry};
+    lane->free_entry = member->entry;
     lane->members--;
 }

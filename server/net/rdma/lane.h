@@ -7,7 +7,7 @@
 #include "server/runtime/worker.h"
 
 struct rkv_lane_queue;
-struct rkv_lane_seat;
+struct rkv_lane_entry;
 
 struct rkv_lane_member {
     struct rkv_link *link;
@@ -15,7 +15,7 @@ struct rkv_lane_member {
     void (*stirred)(struct rkv_lane_member *member); /* its link had a completion or failed */
     void (*tick)(struct rkv_lane_member *member);
     struct rkv_lane_queue *queue;
-    uint32_t seat;
+    uint32_t entry;
 };
 
 struct rkv_lane {
@@ -25,10 +25,10 @@ struct rkv_lane {
     struct rkv_channel *channel; /* NULL until the first member joins */
     struct rkv_watch *watch;
     struct rkv_lane_queue *queues;
-    struct rkv_lane_seat *seats;
-    uint32_t seat_count, free_seat;
+    struct rkv_lane_entry *entries;
+    uint32_t entry_count, free_entry;
     struct rkv_rdma_counters counters;
-    _Atomic unsigned members;
+    _Atomic uint64_t members;
     _Atomic bool faulted; /* any thread sets it to fail every member at the next tick */
 };
 

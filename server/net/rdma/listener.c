@@ -1,6 +1,7 @@
 #include "server/net/rdma/listener.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
@@ -9,7 +10,6 @@
 #include "common/verbs/discovery.h"
 #include "common/verbs/memlock.h"
 #include "server/auth/challenges.h"
-#include "server/net/rdma/device.h"
 #include "server/net/rdma/endpoint.h"
 #include "server/runtime/report.h"
 
@@ -20,9 +20,8 @@
 #define CLOSE_ROUND_NS (2 * RKV_NS_PER_MS)
 
 struct rkv_rdma_listener {
-    struct rkv_rdma_options options; /* without the addresses */
-    struct rkv_worker *workers[RKV_WORKERS_MAX];
-    struct rkv_geometry geometry;
+    struct rkv_rdma_options options;
+    struct rkv_worker *const *workers;
     struct rdma_event_channel *events;
     struct rkv_watch *watch;
     struct rdma_cm_id **ids; /* that listen; their context is NULL */
@@ -31,11 +30,11 @@ struct rkv_rdma_listener {
     _Atomic unsigned device_count;
     _Atomic unsigned endpoint_count;
     unsigned next_worker;
-    struct rkv_challenges *challenges; /* with a gate */
+    struct rkv_challenges *challenges; /* with an authenticator */
 };
 
 /* Something for a worker to do on behalf of the thread that opens or closes the listener. */
-struct errand {
+struct worker_call {
     struct rkv_rdma_listener *listener;
     unsigned worker;
     enum rkv_status status;
@@ -61,7 +60,7 @@ static enum rkv_status add_device(struct rkv_rdma_listener *self, struct ibv_dev
         return rkv_fail(error, RKV_NO_RESOURCES, "cannot serve more than %d RDMA devices",
                         DEVICES_MAX);
     struct rkv_device *device = NULL;
-    enum rkv_status status = rkv_device_open(verbs, &self->options, &device, error);
+    enum rkv_status status = rkv_device_open(verbs, &self->options.devices, &device, error);
     if (status == RKV_OK && loop)
         status = rkv_device_watch(device, loop, error);
     if (status != RKV_OK) {
@@ -81,7 +80,7 @@ static enum rkv_status authenticate(struct rkv_rdma_listener *self,
                                     struct rkv_endpoint_request *request, struct rkv_error *error)
 {
     request->access = RKV_ACCESS_WRITE;
-    if (!rkv_gate_required(self->options.gate))
+    if (!rkv_authenticator_required(self->options.authenticator))
         return RKV_OK;
     struct rkv_rdma_terms offer;
     memcpy(&offer, event->param.conn.private_data, sizeof offer);
@@ -92,8 +91,8 @@ static enum rkv_status authenticate(struct rkv_rdma_listener *self,
                                rkv_cm_name(rdma_get_peer_addr(event->id)).host, rkv_now_ns(),
                                &challenge))
         return rkv_fail(error, RKV_TIMEOUT, "the challenge has expired or been used; connect anew");
-    request->access = rkv_gate_check_proof(self->options.gate, "rdma", &challenge, &offer.proof,
-                                           &request->secret);
+    request->access = rkv_authenticator_check_proof(self->options.authenticator, "rdma", &challenge,
+                                                    &offer.proof, &request->secret);
     if (request->access == RKV_ACCESS_NONE)
         return rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET);
     rkv_challenges_spend(self->challenges, offer.serial);
@@ -117,9 +116,9 @@ static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_c
     struct rkv_endpoint_request request = {
         .id = event->id,
         .reads_asked = event->param.conn.responder_resources,
-        .service = self->options.service,
+        .frontend = self->options.frontend,
         .heartbeat_ticks = (unsigned)rkv_max(self->options.heartbeat_ticks, 1),
-        .census = &self->endpoint_count,
+        .endpoint_count = &self->endpoint_count,
     };
     enum rkv_status status = rkv_rdma_answer(rkv_cm_private_data(event), &request.terms, error);
     if (status == RKV_OK)
@@ -205,14 +204,14 @@ static void on_events(void *context, uint32_t events)
 
 static void start_watching(void *context)
 {
-    struct errand *errand = context;
-    struct rkv_rdma_listener *self = errand->listener;
+    struct worker_call *call = context;
+    struct rkv_rdma_listener *self = call->listener;
     struct rkv_loop *loop = rkv_worker_loop(self->workers[0]);
-    for (unsigned i = 0; i < self->device_count && errand->status == RKV_OK; i++)
-        errand->status = rkv_device_watch(self->devices[i], loop, errand->error);
-    if (errand->status == RKV_OK)
-        errand->status = rkv_loop_watch(loop, self->events->fd, POLLIN, on_events, self,
-                                        &self->watch, errand->error);
+    for (unsigned i = 0; i < self->device_count && call->status == RKV_OK; i++)
+        call->status = rkv_device_watch(self->devices[i], loop, call->error);
+    if (call->status == RKV_OK)
+        call->status = rkv_loop_watch(loop, self->events->fd, POLLIN, on_events, self, &self->watch,
+                                      call->error);
 }
 
 /* ---- Opening */
@@ -249,7 +248,7 @@ static enum rkv_status listen_on(struct rkv_rdma_listener *self, const struct so
     int code = 0;
     if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &own_family_only,
                         sizeof own_family_only) != 0 ||
-        rkv_cm_set_traffic_class(id, self->options.traffic_class) != 0 ||
+        rkv_cm_set_traffic_class(id, self->options.devices.traffic_class) != 0 ||
         rdma_bind_addr(id, (struct sockaddr *)address) != 0)
         code = errno;
     else if (!id->verbs && !rkv_cm_is_wildcard(address))
@@ -316,13 +315,15 @@ static enum rkv_status register_devices(struct rkv_rdma_listener *self,
         status = check_headroom(self, error);
     /* The failure names one slice's need; the operator wants the whole. */
     if (status == RKV_NO_RESOURCES &&
-        rkv_memlock_check(needed * self->geometry.arena_bytes + RKV_RDMA_LINK_BYTES, error) !=
+        rkv_memlock_check(
+            needed * self->options.devices.geometry->arena_bytes + RKV_RDMA_LINK_BYTES, error) !=
             RKV_OK)
         return rkv_fail_within(error, status,
                                "cannot register the arena (--memory %s, on %u RDMA device%s) and "
                                "%s for each connection",
-                               rkv_size_text(self->geometry.arena_bytes).text, needed,
-                               needed == 1 ? "" : "s", rkv_size_text(RKV_RDMA_LINK_BYTES).text);
+                               rkv_size_text(self->options.devices.geometry->arena_bytes).text,
+                               needed, needed == 1 ? "" : "s",
+                               rkv_size_text(RKV_RDMA_LINK_BYTES).text);
     return status;
 }
 
@@ -330,7 +331,8 @@ static void report_device(const struct rkv_rdma_listener *self,
                           const struct rkv_device_address *found)
 {
     const char *device = ibv_get_device_name(found->device);
-    const char *guard = self->options.gate ? "" : " --insecure (or, safer, --secret-file FILE)";
+    const char *guard =
+        self->options.authenticator ? "" : " --insecure (or, safer, --secret-file FILE)";
     if (found->address.ss_family == AF_UNSPEC) {
         rkv_report(RKV_INFO,
                    "RDMA device %s has no IP address; to serve it, give its interface one, and "
@@ -353,7 +355,7 @@ static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rd
 {
     struct rkv_discovery *discovery = NULL;
     enum rkv_status status = rkv_discover(self->events, &discovery, error);
-    if (status == RKV_OK && rkv_gate_required(options->gate))
+    if (status == RKV_OK && rkv_authenticator_required(options->authenticator))
         status = rkv_challenges_open(&self->challenges, error);
     for (unsigned i = 0; i < options->address_count && status == RKV_OK; i++)
         status = listen_on(self, (const struct sockaddr *)&options->addresses[i], error);
@@ -365,9 +367,6 @@ static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rd
                        rkv_cm_name(rdma_get_local_addr(self->ids[i])).text);
         for (unsigned i = 0; i < discovery->count; i++)
             report_device(self, &discovery->found[i]);
-        struct errand errand = {.listener = self, .error = error};
-        rkv_worker_call(self->workers[0], start_watching, &errand);
-        status = errand.status;
     }
     rkv_discovery_free(discovery);
     return status;
@@ -376,7 +375,6 @@ static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rd
 enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
                                        struct rkv_rdma_listener **listener, struct rkv_error *error)
 {
-    RKV_ASSERT(options->worker_count >= 1 && options->worker_count <= RKV_WORKERS_MAX);
     struct rkv_rdma_listener *self = calloc(1, sizeof *self);
     if (self)
         self->ids = calloc(options->address_count + 1, sizeof(struct rdma_cm_id *));
@@ -384,13 +382,8 @@ enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
         free(self);
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for the RDMA listener");
     }
-    for (unsigned i = 0; i < options->worker_count; i++)
-        self->workers[i] = options->workers[i];
-    self->geometry = *options->geometry;
     self->options = *options;
-    self->options.workers = self->workers;
-    self->options.geometry = &self->geometry;
-    self->options.addresses = NULL;
+    self->workers = options->devices.workers;
 
     struct rkv_error cause;
     enum rkv_status status = rkv_cm_open(&self->events, &cause);
@@ -408,6 +401,14 @@ enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
     return RKV_OK;
 }
 
+enum rkv_status rkv_rdma_listener_start(struct rkv_rdma_listener *listener, struct rkv_error *error)
+{
+    struct worker_call call = {.listener = listener, .error = error};
+    if (listener->events)
+        rkv_worker_call(listener->workers[0], start_watching, &call);
+    return call.status;
+}
+
 /* ---- Closing */
 
 static void stop_watching(void *context)
@@ -420,24 +421,24 @@ static void stop_watching(void *context)
 
 static void fail_lanes(void *context)
 {
-    const struct errand *errand = context;
-    for (unsigned i = 0; i < errand->listener->device_count; i++)
-        rkv_lane_fail_all(&errand->listener->devices[i]->lanes[errand->worker],
+    const struct worker_call *call = context;
+    for (unsigned i = 0; i < call->listener->device_count; i++)
+        rkv_lane_fail_all(&call->listener->devices[i]->lanes[call->worker],
                           "the server is stopping");
 }
 
 static void stop_lanes(void *context)
 {
-    const struct errand *errand = context;
-    for (unsigned i = 0; i < errand->listener->device_count; i++)
-        rkv_lane_stop(&errand->listener->devices[i]->lanes[errand->worker]);
+    const struct worker_call *call = context;
+    for (unsigned i = 0; i < call->listener->device_count; i++)
+        rkv_lane_stop(&call->listener->devices[i]->lanes[call->worker]);
 }
 
 static void on_each_worker(struct rkv_rdma_listener *self, void (*function)(void *context))
 {
-    for (unsigned i = 0; i < self->options.worker_count; i++)
+    for (unsigned i = 0; i < self->options.devices.worker_count; i++)
         rkv_worker_call(self->workers[i], function,
-                        &(struct errand){.listener = self, .worker = i});
+                        &(struct worker_call){.listener = self, .worker = i});
 }
 
 void rkv_rdma_listener_close(struct rkv_rdma_listener *listener)
@@ -469,9 +470,36 @@ bool rkv_rdma_listener_serves(const struct rkv_rdma_listener *listener)
     return listener && listener->id_count > 0;
 }
 
-void rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, struct rkv_rdma_stats *stats)
+size_t rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, char *out, size_t capacity)
 {
-    *stats = (struct rkv_rdma_stats){0};
-    for (unsigned i = 0; listener && i < listener->device_count; i++)
-        rkv_device_add_stats(listener->devices[i], stats);
+    static const struct {
+        const char *name;
+        size_t offset; /* of a counter in each lane */
+    } counters[] = {
+        {"queue_pairs", offsetof(struct rkv_lane, members)},
+        {"messages_in", offsetof(struct rkv_lane, counters.messages_in)},
+        {"messages_out", offsetof(struct rkv_lane, counters.messages_out)},
+        {"doorbells", offsetof(struct rkv_lane, counters.doorbells)},
+        {"inline_sends", offsetof(struct rkv_lane, counters.inline_sends)},
+        {"signalled_sends", offsetof(struct rkv_lane, counters.signalled_sends)},
+        {"heartbeats", offsetof(struct rkv_lane, counters.heartbeats)},
+        {"completion_errors", offsetof(struct rkv_lane, counters.completion_errors)},
+    };
+    unsigned devices = listener ? listener->device_count : 0;
+    size_t used = rkv_format(out, capacity, "rdma_devices %u\n", devices);
+    for (size_t i = 0; i < RKV_COUNT(counters); i++) {
+        uint64_t sum = 0;
+        for (unsigned device = 0; device < devices; device++)
+            for (unsigned worker = 0; worker < listener->options.devices.worker_count; worker++) {
+                char *lane = (char *)&listener->devices[device]->lanes[worker];
+                sum += *(_Atomic uint64_t *)(void *)(lane + counters[i].offset);
+            }
+        used +=
+            rkv_format(out + used, capacity - used, "rdma_%s %" PRIu64 "\n", counters[i].name, sum);
+    }
+    uint64_t events = 0;
+    for (unsigned device = 0; device < devices; device++)
+        events += listener->devices[device]->async_events;
+    return used +
+           rkv_format(out + used, capacity - used, "rdma_async_events %" PRIu64 "\n", events);
 }

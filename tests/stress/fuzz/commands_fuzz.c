@@ -27,6 +27,7 @@ struct playback {
 
 static struct rkv_worker *worker;
 static struct rkv_service *service;
+static struct rkv_frontend native;
 static sem_t released;
 
 static struct playback *playback_of(struct rkv_link *link)
@@ -89,7 +90,7 @@ static enum rkv_status flush(struct rkv_link *link, struct rkv_error *error)
         playback->successes += frame.header.status == RKV_OK;
         free(reply.data);
         if (playback->awaited && --playback->awaited == 0)
-            rkv_connection_wake(playback->connection);
+            native.wake(playback->connection);
     }
     playback->reply_count = 0;
     return RKV_OK;
@@ -113,8 +114,8 @@ static void open_connection(void *context)
 {
     struct playback *playback = context;
     struct rkv_error error;
-    RKV_ASSERT(rkv_connection_open(service, worker, &playback->peer, &playback->connection,
-                                   &error) == RKV_OK);
+    RKV_ASSERT(native.open(&native, worker, &playback->peer, &playback->connection, &error) ==
+               RKV_OK);
 }
 
 /* Returns how many replies told of success. */
@@ -155,6 +156,7 @@ static void start_server(void)
         .durability = "none",
     };
     RKV_ASSERT(rkv_service_open(&options, &service, &error) == RKV_OK);
+    native = rkv_native_frontend(service);
     RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
 }
 

@@ -5,7 +5,8 @@
 
 enum rkv_access rkv_first_access(const struct rkv_resp *resp)
 {
-    return rkv_gate_required(resp->options.gate) ? RKV_ACCESS_NONE : RKV_ACCESS_WRITE;
+    return rkv_authenticator_required(resp->options.authenticator) ? RKV_ACCESS_NONE
+                                                                   : RKV_ACCESS_WRITE;
 }
 
 /* There is one user, "default". With no secret it takes any password, as in Redis. */
@@ -13,11 +14,12 @@ static bool authenticate(struct rkv_command *command, struct rkv_bytes user,
                          struct rkv_bytes password)
 {
     struct rkv_resp_client *client = command->client;
-    struct rkv_gate *gate = client->desk->resp->options.gate;
+    struct rkv_authenticator *authenticator = client->desk->resp->options.authenticator;
     enum rkv_access access = RKV_ACCESS_NONE;
     if (rkv_bytes_equal(user, rkv_word("default")))
-        access =
-            rkv_gate_required(gate) ? rkv_gate_check_password(gate, password) : RKV_ACCESS_WRITE;
+        access = rkv_authenticator_required(authenticator)
+                     ? rkv_authenticator_check_password(authenticator, password)
+                     : RKV_ACCESS_WRITE;
     if (access != RKV_ACCESS_NONE) {
         client->access = access;
         return true;

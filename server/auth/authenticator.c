@@ -1,4 +1,4 @@
-#include "server/auth/gate.h"
+#include "server/auth/authenticator.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -15,7 +15,7 @@ struct keyring {
     struct rkv_secrets write, read;
 };
 
-struct rkv_gate {
+struct rkv_authenticator {
     const char *path, *read_only_path;
     pthread_mutex_t mutex;
     struct keyring ring;
@@ -46,21 +46,21 @@ static bool holds(const struct rkv_secrets *secrets, const struct rkv_secret *se
     return found;
 }
 
-static enum rkv_status load(struct rkv_gate *gate, struct rkv_error *error)
+static enum rkv_status load(struct rkv_authenticator *authenticator, struct rkv_error *error)
 {
     struct keyring ring = {0};
-    enum rkv_status status = read_file(gate->path, &ring.write, error);
-    if (status == RKV_OK && *gate->read_only_path)
-        status = read_file(gate->read_only_path, &ring.read, error);
+    enum rkv_status status = read_file(authenticator->path, &ring.write, error);
+    if (status == RKV_OK && *authenticator->read_only_path)
+        status = read_file(authenticator->read_only_path, &ring.read, error);
     for (unsigned i = 0; status == RKV_OK && i < ring.read.count; i++)
         if (holds(&ring.write, &ring.read.list[i]))
             status = rkv_fail(error, RKV_INVALID,
                               "%s and %s share a secret; give read-only clients their own",
-                              gate->path, gate->read_only_path);
+                              authenticator->path, authenticator->read_only_path);
     if (status == RKV_OK) {
-        rkv_lock(&gate->mutex);
-        gate->ring = ring;
-        rkv_unlock(&gate->mutex);
+        rkv_lock(&authenticator->mutex);
+        authenticator->ring = ring;
+        rkv_unlock(&authenticator->mutex);
         rkv_report(RKV_INFO, "clients need a secret: %u for reading and writing, %u read-only",
                    ring.write.count, ring.read.count);
     }
@@ -68,63 +68,66 @@ static enum rkv_status load(struct rkv_gate *gate, struct rkv_error *error)
     return status;
 }
 
-enum rkv_status rkv_gate_open(const char *path, const char *read_only_path, struct rkv_gate **gate,
-                              struct rkv_error *error)
+enum rkv_status rkv_authenticator_open(const char *path, const char *read_only_path,
+                                       struct rkv_authenticator **authenticator,
+                                       struct rkv_error *error)
 {
-    *gate = NULL;
+    *authenticator = NULL;
     if (!*path && *read_only_path)
         return rkv_fail(error, RKV_INVALID, "--read-only-secret-file needs a --secret-file too");
     if (!*path)
         return RKV_OK;
-    struct rkv_gate *made = malloc(sizeof *made);
+    struct rkv_authenticator *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the secrets");
-    *made = (struct rkv_gate){
+    *made = (struct rkv_authenticator){
         .path = path, .read_only_path = read_only_path, .mutex = PTHREAD_MUTEX_INITIALIZER};
     enum rkv_status status = load(made, error);
     if (status == RKV_OK)
-        *gate = made;
+        *authenticator = made;
     else
-        rkv_gate_close(made);
+        rkv_authenticator_close(made);
     return status;
 }
 
-void rkv_gate_close(struct rkv_gate *gate)
+void rkv_authenticator_close(struct rkv_authenticator *authenticator)
 {
-    if (gate)
-        rkv_secret_wipe(&gate->ring, sizeof gate->ring);
-    free(gate);
+    if (authenticator)
+        rkv_secret_wipe(&authenticator->ring, sizeof authenticator->ring);
+    free(authenticator);
 }
 
-void rkv_gate_reload(struct rkv_gate *gate)
+void rkv_authenticator_reload(struct rkv_authenticator *authenticator)
 {
     struct rkv_error error;
-    if (!gate) {
+    if (!authenticator) {
         rkv_report(RKV_INFO, "SIGHUP reloads only secrets, and there is no --secret-file");
-    } else if (load(gate, &error) == RKV_OK) {
-        gate->reloads++;
+    } else if (load(authenticator, &error) == RKV_OK) {
+        authenticator->reloads++;
     } else {
         rkv_report(RKV_ERROR, "keeping the old secrets: %s", error.text);
-        gate->failed_reloads++;
+        authenticator->failed_reloads++;
     }
 }
 
-static enum rkv_access verdict(struct rkv_gate *gate, bool writes, bool reads)
+static enum rkv_access verdict(struct rkv_authenticator *authenticator, bool writes, bool reads)
 {
-    gate->failures += !writes && !reads;
+    authenticator->failures += !writes && !reads;
     return writes ? RKV_ACCESS_WRITE : reads ? RKV_ACCESS_READ : RKV_ACCESS_NONE;
 }
 
-enum rkv_access rkv_gate_check_password(struct rkv_gate *gate, struct rkv_bytes password)
+enum rkv_access rkv_authenticator_check_password(struct rkv_authenticator *authenticator,
+                                                 struct rkv_bytes password)
 {
-    if (!gate)
+    if (!authenticator)
         return RKV_ACCESS_WRITE;
     struct rkv_secret given = rkv_secret_derive(password);
-    rkv_lock(&gate->mutex);
-    bool writes = holds(&gate->ring.write, &given), reads = holds(&gate->ring.read, &given);
-    rkv_unlock(&gate->mutex);
+    rkv_lock(&authenticator->mutex);
+    bool writes = holds(&authenticator->ring.write, &given),
+         reads = holds(&authenticator->ring.read, &given);
+    rkv_unlock(&authenticator->mutex);
     rkv_secret_wipe(&given, sizeof given);
-    return verdict(gate, writes, reads);
+    return verdict(authenticator, writes, reads);
 }
 
 static bool proves(const struct rkv_secrets *secrets, const char *transport,
@@ -142,24 +145,27 @@ static bool proves(const struct rkv_secrets *secrets, const char *transport,
     return found;
 }
 
-enum rkv_access rkv_gate_check_proof(struct rkv_gate *gate, const char *transport,
-                                     const struct rkv_challenge *challenge,
-                                     const struct rkv_proof *proof, struct rkv_secret *proved)
+enum rkv_access rkv_authenticator_check_proof(struct rkv_authenticator *authenticator,
+                                              const char *transport,
+                                              const struct rkv_challenge *challenge,
+                                              const struct rkv_proof *proof,
+                                              struct rkv_secret *proved)
 {
-    if (!gate)
+    if (!authenticator)
         return RKV_ACCESS_WRITE;
-    rkv_lock(&gate->mutex);
-    bool writes = proves(&gate->ring.write, transport, challenge, proof, proved);
-    bool reads = proves(&gate->ring.read, transport, challenge, proof, proved);
-    rkv_unlock(&gate->mutex);
-    return verdict(gate, writes, reads);
+    rkv_lock(&authenticator->mutex);
+    bool writes = proves(&authenticator->ring.write, transport, challenge, proof, proved);
+    bool reads = proves(&authenticator->ring.read, transport, challenge, proof, proved);
+    rkv_unlock(&authenticator->mutex);
+    return verdict(authenticator, writes, reads);
 }
 
-size_t rkv_gate_stats(struct rkv_gate *gate, char *out, size_t capacity)
+size_t rkv_authenticator_stats(struct rkv_authenticator *authenticator, char *out, size_t capacity)
 {
     return rkv_format(out, capacity,
                       "auth_required %s\nauth_failures %" PRIu64 "\nauth_reloads %" PRIu64
                       "\nauth_failed_reloads %" PRIu64 "\n",
-                      gate ? "yes" : "no", gate ? gate->failures : 0, gate ? gate->reloads : 0,
-                      gate ? gate->failed_reloads : 0);
+                      authenticator ? "yes" : "no", authenticator ? authenticator->failures : 0,
+                      authenticator ? authenticator->reloads : 0,
+                      authenticator ? authenticator->failed_reloads : 0);
 }
