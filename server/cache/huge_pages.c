@@ -27,16 +27,16 @@
 #define MADV_COLLAPSE 25
 #endif
 
-struct meminfo_line {
+struct file_line {
     char text[128];
 };
 
 static atomic_bool reported; /* that pages are ordinary */
 
 /* The first that begins with `label`, without that. Empty if the kernel has no such file. */
-static struct meminfo_line find_line(const char *path, const char *label)
+static struct file_line find_line(const char *path, const char *label)
 {
-    struct meminfo_line line, rest = {""};
+    struct file_line line, rest = {""};
     FILE *file = fopen(path, "re");
     if (!file)
         return rest;
@@ -47,7 +47,7 @@ static struct meminfo_line find_line(const char *path, const char *label)
     return rest;
 }
 
-static struct meminfo_line read_line(const char *path)
+static struct file_line read_line(const char *path)
 {
     return find_line(path, "");
 }
@@ -70,7 +70,7 @@ static void report_once(const char *why)
 
 void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 {
-    struct meminfo_line policy = read_line(SHARED_POLICY);
+    struct file_line policy = read_line(SHARED_POLICY);
     if (madvise(memory, bytes, MADV_HUGEPAGE))
         report_once("this kernel has no transparent huge pages");
     else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
@@ -116,7 +116,7 @@ void rkv_huge_page_make(void *page)
 
 enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rkv_error *error)
 {
-    struct meminfo_line total = read_line(POOL "nr_hugepages");
+    struct file_line total = read_line(POOL "nr_hugepages");
     if (!*total.text)
         return rkv_fail_errno(error, RKV_UNSUPPORTED, code,
                               "--huge-pages hugetlb: this kernel has no pool of 2 MiB pages");
