@@ -9,7 +9,7 @@ static void open_cache(uint64_t mib)
 static unsigned fill(size_t value_bytes)
 {
     unsigned count = 0;
-    for (; rkv_heap_free_bytes(engine->cache.heap) > 4 * value_bytes + RKV_KIB; count++)
+    for (; rkv_heap_free_bytes(engine->cache.heap) > 16 * value_bytes; count++)
         assert_int_equal(put(key_of("old", count), value_bytes, 0), RKV_OK);
     return count;
 }
