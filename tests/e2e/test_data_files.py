@@ -65,10 +65,8 @@ def test_an_idle_server_notices_that_a_file_is_gone(serve, durability):
 
 
 def test_waiting_long_values_hold_no_descriptors(serve, connect):
-    server = serve(durability="sync", memory="128M", resp_port=(port := free_port()))
-    connect(server.url("local")).ping()
-    limit = server.descriptors() + 40
-    run("prlimit", f"--pid={server.pid}", f"--nofile={limit}")
+    limit, port = ["prlimit", "--nofile=200"], free_port()
+    server = serve(prefix=limit, durability="sync", memory="128M", resp_port=port)
     # One transaction has all of its long values written before it commits any.
     words = [b"MSET", *(word for n in range(200) for word in (b"key%d" % n, b"v" * 70_000))]
     with socket.create_connection((server.host, port)) as link:
