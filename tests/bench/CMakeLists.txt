@@ -18,3 +18,7 @@ target_link_options(count_work PRIVATE LINKER:--wrap=ibv_alloc_pd)
 if(hiredis_FOUND)
     rkv_baseline(redis_load PkgConfig::hiredis)
 endif()
+
+add_library(lock_sampler MODULE baselines/lock_sampler.c)
+set_target_properties(lock_sampler PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)

@@ -88,7 +88,7 @@ class Target:
     """A bound on ours / baseline ("ratio"), baseline / ours ("speedup") or ours ("figure")."""
 
     of: Literal["ratio", "speedup", "figure"]
-    sense: Literal["at most", "at least", "under"]
+    sense: Literal["at most", "at least", "under", "within"]
     bound: float
     or_under: str = ""  # it is also met if ours is under this one of the other series
 
@@ -108,6 +108,7 @@ class Target:
             "at most": score <= self.bound,
             "at least": score >= self.bound,
             "under": score < self.bound,
+            "within": score <= self.bound and score * self.bound >= 1,
         }[self.sense]
 
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from model import VALUE_BYTES, BenchError, Host, Setting
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build/bin"
+BIN = Path(os.environ.get("RKV_BENCH_BIN", ROOT / "build/bin"))
 BASELINES = ROOT / "build/tests"
 DEADLINE_S = 300
 REMOTE_LIFE_S = 1800  # of a server on another host, should this one fail to stop it
@@ -29,10 +29,13 @@ HERE = Host()
 Figures = dict[str, float]
 
 
-def run(*command: object) -> str:
+def run(*command: object, given: str = "") -> str:
+    """`given` is its standard input."""
     words = [str(word) for word in command]
     try:
-        done = subprocess.run(words, capture_output=True, timeout=DEADLINE_S, check=False)
+        done = subprocess.run(
+            words, input=given.encode(), capture_output=True, timeout=DEADLINE_S, check=False
+        )
     except subprocess.TimeoutExpired as error:
         raise BenchError(str(error)) from error
     output = done.stdout.decode(errors="replace")
@@ -128,6 +131,10 @@ def dialogue(name: str, *command: object, mark: str = "") -> Iterator[Callable[[
             process.kill()
 
 
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid() gives on Linux
+
+
 def status_bytes(pid: int, *fields: str) -> int:
     """The sum of those sizes in /proc/PID/status."""
     text = Path(f"/proc/{pid}/status").read_text()
@@ -142,8 +149,8 @@ class Server:
     pid: int
     url: str
 
-    def ctl(self, *command: object) -> str:
-        return run(BIN / "kvctl", "-s", self.url, *command)
+    def ctl(self, *command: object, given: str = "") -> str:
+        return run(BIN / "kvctl", "-s", self.url, *command, given=given)
 
     def stats(self) -> dict[str, str]:
         return dict(line.partition(" ")[::2] for line in self.ctl("stats").splitlines())

@@ -113,6 +113,16 @@ def section(results: list[Result]) -> str:
     return f"{table(heads, [cells(result) for result in results])}\n\n{notes(results)}".strip()
 
 
+def comparison(results: list[Result], others: list[Result]) -> str:
+    lines = []
+    for ours, other in zip(results, others, strict=True):
+        if ours.samples and other.samples:
+            mine, theirs, unit = ours.samples.ours, other.samples.ours, ours.row.unit
+            change = number(median(mine) / median(theirs)) + TIMES if median(theirs) else ""
+            lines.append([f"`{ours.row.name}`", summary(mine, unit), summary(theirs, unit), change])
+    return table(["Row", "This tree", "The other", "Ratio"], lines)
+
+
 def by_topic(results: list[Result]) -> dict[str, list[Result]]:
     found = {result.row.name: result for result in results}
     topics = {

@@ -56,6 +56,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
     add("--limit", type=int, default=0, metavar="SECONDS", help="give up on a row after this long")
     add("--remote", metavar="COMMAND", help="runs a line of shell on the servers' host: 'ssh HOST'")
     add("--remote-address", metavar="ADDRESS", help="of that host's RDMA device")
+    add(
+        "--against",
+        type=Path,
+        metavar="FOLDER",
+        help="run each row again with the kvserver, kvctl and kvbench there, and compare",
+    )
     add("--in-lab", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_intermixed_args()
 
@@ -75,6 +81,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
         if not folder.is_dir():
             parser.error(f"there is no folder {folder}")
     wanted = [row for name in arguments.names or TOPICS for row in known[name]]
+    if arguments.against and not (arguments.against / "kvserver").is_file():
+        parser.error(f"there is no kvserver in {arguments.against}")
     return arguments, [row for row in ALL_ROWS if row in wanted]
 
 
@@ -161,19 +169,38 @@ def measure_all(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Resu
     yield from measure_in_lab(in_lab, arguments, meanwhile=on_host)
 
 
+def measure_other(row: Row, arguments: argparse.Namespace) -> Result:
+    """The row with the programs of --against, if it uses no others that speak to a server."""
+    if row.needs or row.counted or row in TOPICS["python"]:
+        return Result(row, error="it cannot be compared")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "result.json"
+        command = [sys.executable, "-B", __file__, row.name, f"--json={path}"]
+        command += [f"--dir={arguments.dir}", f"--limit={arguments.limit}"]
+        command += ["--quick"] * arguments.quick
+        variables = os.environ | {"RKV_BENCH_BIN": str(arguments.against.resolve())}
+        print("against it, ", end="", file=sys.stderr, flush=True)
+        subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=False)
+        return saved.read(path)[0] if path.exists() else Result(row, error="it did not run")
+
+
 def main() -> int:
     arguments, rows = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     signal.signal(signal.SIGALRM, give_up)
-    results = []
+    results, others = [], []
     for result in measure_all(rows, arguments):
         results.append(result)
         if arguments.in_lab:
             print(json.dumps(saved.to_json(result)), flush=True)
         if arguments.json:
             saved.write(arguments.json, results)
+        if arguments.against:
+            others.append(measure_other(result.row, arguments))
     if not arguments.in_lab:
         print(report.markdown(results))
+    if arguments.against:
+        print(f"\n## Against {arguments.against}\n\n{report.comparison(results, others)}")
 
     def is_excused(row: Row) -> bool:
         return row.needs == "trace" and not arguments.trace and row.name not in arguments.names

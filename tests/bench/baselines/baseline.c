@@ -32,8 +32,8 @@ void *rkv_baseline_memory(size_t bytes)
 void rkv_baseline_report(const struct rkv_histogram *latency, uint64_t took_ns)
 {
     (void)printf("{\"ops\": %" PRIu64 ", \"ops_per_s\": %.9g, \"p50_us\": %.9g, \"p99_us\": %.9g, "
-                 "\"p999_us\": %.9g}\n",
+                 "\"p999_us\": %.9g, \"max_us\": %.9g}\n",
                  latency->count, (double)latency->count * 1e9 / (double)took_ns,
                  rkv_histogram_us(latency, 0.5), rkv_histogram_us(latency, 0.99),
-                 rkv_histogram_us(latency, 0.999));
+                 rkv_histogram_us(latency, 0.999), rkv_histogram_us(latency, 1));
 }

@@ -10,18 +10,17 @@ from contextlib import contextmanager
 from typing import IO
 
 from model import BenchError, Row, Samples, Setting, Target
-from programs import BIN, DEADLINE_S, Server, kvserver
+from programs import BIN, DEADLINE_S, Server, cpu_seconds, kvserver
 
 
 def core_percent(pid: int, setting: Setting) -> list[float]:
     """Over windows that each span a heartbeat, which a median would otherwise drop."""
-    clock = ~pid << 3 | 2  # what clock_getcpuclockid() gives on Linux
     time.sleep(0.2)
     shares = []
     for _ in range(setting.runs(2)):
-        used, start = time.clock_gettime(clock), time.monotonic()
+        used, start = cpu_seconds(pid), time.monotonic()
         time.sleep(setting.size(5, 0.5))
-        shares.append(100 * (time.clock_gettime(clock) - used) / (time.monotonic() - start))
+        shares.append(100 * (cpu_seconds(pid) - used) / (time.monotonic() - start))
     return shares
 
 

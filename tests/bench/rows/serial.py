@@ -1,0 +1,131 @@
+"""The share of a PUT's server CPU time that only one thread can spend.
+
+It is the time under the most-held mutex, which baselines/lock_sampler.c samples, plus all the time
+of the threads that are not workers, which the kernel counts. Waiting is in neither sum."""
+
+import itertools
+import re
+import struct
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from model import MIB, VALUE_BYTES, BenchError, Row, Samples, Setting, Target
+from programs import BASELINES, BIN, Server, kvserver, run
+
+WORKERS = 8
+SAMPLE = struct.Struct("II8P")  # thread, waiting, and four pairs of a mutex and who locked it
+CHECKPOINTER = "rkv-checkpoint"
+
+
+@dataclass(frozen=True)
+class Share:
+    """In percent."""
+
+    mutex: float
+    locked_in: str
+    threads: dict[str, float]  # by name
+    us_per_put: float
+
+
+def thread_times(server: Server) -> dict[int, tuple[str, int]]:
+    """Each thread's name without its number, and its CPU time in nanoseconds."""
+    return {
+        int(task.name): (
+            re.sub(r"-?\d*\n", "", (task / "comm").read_text()),
+            int((task / "schedstat").read_text().split()[0]),
+        )
+        for task in Path(f"/proc/{server.pid}/task").iterdir()
+    }
+
+
+def function_at(server: Server, return_address: int) -> str:
+    base = int(Path(f"/proc/{server.pid}/maps").read_text().partition("-")[0], 16)
+    return run("addr2line", "-fie", BIN / "kvserver", hex(return_address - base - 1)).split()[-2]
+
+
+def share_during(server: Server, log: Path, **load: object) -> Share:
+    before, start = thread_times(server), log.stat().st_size
+    puts = server.bench(**load)["ops"]
+    end, after = log.stat().st_size, thread_times(server)
+    samples = list(SAMPLE.iter_unpack(log.read_bytes()[start:end]))
+    used = {tid: ns - before.get(tid, ("", 0))[1] for tid, (_, ns) in after.items()}
+    taken = Counter(sample[0] for sample in samples)
+    if not any(after[tid][0] == "worker" for tid in taken):
+        raise BenchError("no worker was sampled")
+
+    busy, held = Counter[str](), Counter[int]()
+    callers = Counter[tuple[int, int]]()
+    for tid, (name, _) in after.items():
+        busy[name] += used[tid]
+    for tid, waiting, *locks in samples:
+        name, ns = after[tid][0], used[tid] // taken[tid]
+        if name == "worker" and waiting:
+            busy[name] -= ns
+        elif name in ("worker", CHECKPOINTER):  # The others' time is counted whole.
+            for mutex, caller in zip(locks[::2], locks[1::2], strict=True):
+                if mutex:
+                    held[mutex] += ns
+                    callers[mutex, caller] += 1
+    del busy[CHECKPOINTER]
+    whole = busy.total()
+    del busy["worker"]
+
+    top, top_ns = max(held.items(), key=lambda item: item[1], default=(0, 0))
+    places = (function_at(server, at) for (mutex, at), _ in callers.most_common() if mutex == top)
+    threads = {name: 100 * ns / whole for name, ns in busy.most_common()}
+    return Share(100 * top_ns / whole, next(places, "none"), threads, whole / puts / 1000)
+
+
+def serial_share(durability: str, value_bytes: int, setting: Setting) -> Samples:
+    short = value_bytes == VALUE_BYTES
+    memory = setting.size(64 if short else 256, 16 if short else 64) * MIB
+    load = {"value_size": value_bytes, "clients": 2 * WORKERS, "batch": 256 if short else 2}
+    load |= {"no_load": True, "duration": setting.size("1500ms", "200ms"), "timeout": "120s"}
+    fresh_keys = itertools.count(10**8, 10**8)
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder) / "samples"
+        under = ["env", f"LD_PRELOAD={BASELINES}/lock_sampler.so", f"RKV_LOCK_SAMPLES={log}"]
+        options = {"threads": WORKERS, "poll_us": 0, "memory": memory, "durability": durability}
+        if durability == "sync":
+            options["data_dir"] = setting.folder / "data"
+        with kvserver("", under, **options) as server:
+            # With a disk it overwrites keys that fit in memory, and in a cache each key is new.
+            keys = memory // (value_bytes + 64) // (4 if durability == "sync" else 1) + 1
+            server.load(keys, value_size=value_bytes, clients=WORKERS)
+            shares = []
+            for _ in range(setting.runs(3)):
+                work: dict[str, object] = {"workload": "put", "keys": keys}
+                if durability == "none":
+                    work = {"workload": "insert", "keys": next(fresh_keys)}
+                shares.append(share_during(server, log, distribution="uniform", **work, **load))
+            if durability == "none" and not int(server.stats()["evictions"]):
+                raise BenchError("the server evicted nothing")
+
+    def total(share: Share) -> float:
+        return share.mutex + sum(share.threads.values())
+
+    middle = sorted(shares, key=total)[len(shares) // 2]
+    parts = [f"{middle.mutex:.2f}% under a mutex that `{middle.locked_in}` takes"]
+    parts += [f"{each:.2f}% in `{name}`" for name, each in middle.threads.items() if each >= 0.05]
+    note = f"of {middle.us_per_put:,.2f} µs a PUT, {', '.join(parts)}"
+    return Samples([total(share) for share in shares], note=note)
+
+
+ROWS = [
+    Row(
+        f"serial-{name}{suffix}",
+        f"Serial share of a {size} PUT, {where}",
+        "%",
+        "",
+        Target("figure", "at most", bound),
+        partial(serial_share, durability, value_bytes),
+    )
+    for name, durability, where, bound in (
+        ("cache", "none", "in an evicting cache", 1),
+        ("sync", "sync", "with `sync`", 3),
+    )
+    for suffix, size, value_bytes in (("", "64 B", VALUE_BYTES), ("-long", "1 MiB", MIB))
+]
