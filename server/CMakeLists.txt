@@ -1,5 +1,5 @@
 # kvserver, and its parts as libraries that tests can link.
-add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/thread.c)
+add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/sysfs.c runtime/thread.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)
 add_subdirectory(replication)
@@ -31,6 +31,7 @@ if(NOT RKV_INIH_TAKES_OPTIONS)
         "kvserver needs: it has no ini_max_line. Use Debian's or Ubuntu's libinih-dev, or build "
         "only the client library, with -DRKV_CLIENT_ONLY=ON.")
 endif()
+pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
@@ -38,14 +39,14 @@ add_library(rkv_server STATIC
     metrics/exposition.c metrics/http.c metrics/monitor.c
     frontend/native/admin.c frontend/native/call.c frontend/native/connection.c frontend/native/dispatch.c frontend/native/scan.c
     frontend/native/cluster.c frontend/native/followers.c frontend/native/owner.c frontend/native/service.c frontend/native/upload.c
-    config/cgroup.c config/check.c config/config.c config/cpus.c config/directories.c
-    config/environment.c config/file.c config/literal.c config/memory.c config/names.c
-    config/resolve.c config/settings.c config/shards.c config/values.c
+    config/cgroup.c config/check.c config/cpus.c config/directories.c
+    config/environment.c config/file.c config/literal.c config/load.c config/memory.c config/names.c
+    config/placement.c config/resolve.c config/settings.c config/shards.c config/values.c
     net/descriptors.c net/peer.c net/socket_peer.c net/sockets.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp
                                         rkv_loop rkv_common
-                      PRIVATE PkgConfig::inih PkgConfig::microhttpd)
+                      PRIVATE PkgConfig::inih PkgConfig::microhttpd PkgConfig::numa)
 
 add_executable(kvserver main.c)
 target_link_libraries(kvserver PRIVATE rkv_server rkv_common)

@@ -9,6 +9,8 @@
 #include "server/cache/huge_pages.h"
 #include "server/config/check.h"
 #include "server/config/directories.h"
+#include "server/config/environment.h"
+#include "server/config/load.h"
 #include "server/config/resolve.h"
 #include "server/runtime/notify.h"
 #include "server/runtime/report.h"

@@ -8,7 +8,7 @@
 #include "common/verbs/cm.h"
 #include "server/cluster/identity.h"
 #include "server/cluster/member.h"
-#include "server/config/cpus.h"
+#include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
 #include "server/frontend/native/service.h"
@@ -23,6 +23,7 @@
 struct rkv_server {
     struct rkv_config *config;
     struct rkv_addresses addresses;
+    struct rkv_placement placement;
     struct rkv_membership cluster;       /* if the configuration has shards */
     struct rkv_member *member;           /* if it has etcd */
     struct rkv_shard_check *shard_check; /* if it has shards */
@@ -135,7 +136,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         status = rkv_worker_start(i, config->io_uring == RKV_IO_URING_AUTO,
                                   config->poll_us * RKV_NS_PER_US, &server->workers[i], error);
     if (status == RKV_OK)
-        status = rkv_cpus_pin(config->cpus, server->workers, (unsigned)config->threads, error);
+        status = rkv_placement_pin(&server->placement, server->workers, (unsigned)config->threads,
+                                   error);
     struct rkv_service_options service = {
         .engine = server->engine,
         .disk = server->disk,
@@ -242,8 +244,10 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
         status = claim_addresses(made, error);
     if (status == RKV_OK && config->metrics_port)
         status = rkv_monitor_open(config, &made->addresses, &made->monitor, error);
-    if (status == RKV_OK)
+    if (status == RKV_OK) {
+        rkv_placement_choose(config, &made->addresses, &made->placement);
         status = open_data(made, error);
+    }
     if (status == RKV_OK)
         status = start_workers(made, error);
     if (status == RKV_OK)

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,12 +12,13 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/runtime/report.h"
+#include "server/runtime/sysfs.h"
 
-/* The arena is shared memory, which the better known "enabled" beside this does not govern. */
-#define SHARED_POLICY "/sys/kernel/mm/transparent_hugepage/shmem_enabled"
-#define ENABLE "as root, run `echo advise > " SHARED_POLICY "`"
+#define TRANSPARENT "/sys/kernel/mm/transparent_hugepage"
+/* The arena is shared memory, which the better known file "enabled" does not govern. */
+#define ENABLE "as root, run `echo advise > " TRANSPARENT "/shmem_enabled`"
 #define RESERVE "the kernel had no huge page to give; --huge-pages hugetlb uses a reserved pool"
-#define POOL "/sys/kernel/mm/hugepages/hugepages-2048kB/"
+#define POOL "/sys/kernel/mm/hugepages/hugepages-2048kB"
 
 #define COLLAPSE_TRIES 3
 
@@ -27,34 +27,16 @@
 #define MADV_COLLAPSE 25
 #endif
 
-struct meminfo_line {
-    char text[128];
-};
-
 static atomic_bool reported; /* that pages are ordinary */
 
-/* The first that begins with `label`, without that. Empty if the kernel has no such file. */
-static struct meminfo_line find_line(const char *path, const char *label)
+static struct rkv_sysfs_line shared_policy(void)
 {
-    struct meminfo_line line, rest = {""};
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return rest;
-    while (!*rest.text && fgets(line.text, sizeof line.text, file))
-        if (strncmp(line.text, label, strlen(label)) == 0)
-            rkv_format(rest.text, sizeof rest.text, "%s", line.text + strlen(label));
-    (void)fclose(file); /* it was only read */
-    return rest;
+    return rkv_sysfs_read(TRANSPARENT, "shmem_enabled", "");
 }
 
-static struct meminfo_line read_line(const char *path)
+static uint64_t read_number(const char *folder, const char *name, const char *label)
 {
-    return find_line(path, "");
-}
-
-static uint64_t read_kib(const char *path, const char *label)
-{
-    return strtoull(find_line(path, label).text, NULL, 10) * RKV_KIB;
+    return strtoull(rkv_sysfs_read(folder, name, label).text, NULL, 10);
 }
 
 static bool can_collapse(void *memory)
@@ -70,7 +52,7 @@ static void report_once(const char *why)
 
 void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 {
-    struct meminfo_line policy = read_line(SHARED_POLICY);
+    struct rkv_sysfs_line policy = shared_policy();
     if (madvise(memory, bytes, MADV_HUGEPAGE))
         report_once("this kernel has no transparent huge pages");
     else if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 1)
@@ -84,15 +66,15 @@ void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 void rkv_huge_pages_report_locked(uint64_t arena_bytes)
 {
     /* Until a device has locked it, most of the arena has no pages of either kind. */
-    if (read_kib("/proc/self/status", "RssShmem:") < arena_bytes - arena_bytes % RKV_MIB)
+    if (read_number("/proc/self", "status", "RssShmem:") / RKV_KIB < arena_bytes / RKV_MIB)
         return;
-    uint64_t huge_bytes = read_kib("/proc/self/smaps_rollup", "ShmemPmdMapped:");
+    uint64_t huge_bytes = read_number("/proc/self", "smaps_rollup", "ShmemPmdMapped:") * RKV_KIB;
     if (huge_bytes + RKV_HUGE_PAGE_BYTES > arena_bytes)
         return;
     char why[256];
     rkv_format(why, sizeof why, "RDMA locked the arena with %s of its %s in huge pages; %s",
                rkv_size_text(huge_bytes).text, rkv_size_text(arena_bytes).text,
-               strstr(read_line(SHARED_POLICY).text, "[never]") ? ENABLE : RESERVE);
+               strstr(shared_policy().text, "[never]") ? ENABLE : RESERVE);
     report_once(why);
 }
 
@@ -116,13 +98,13 @@ void rkv_huge_page_make(void *page)
 
 enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rkv_error *error)
 {
-    struct meminfo_line total = read_line(POOL "nr_hugepages");
+    struct rkv_sysfs_line total = rkv_sysfs_read(POOL, "nr_hugepages", "");
     if (!*total.text)
         return rkv_fail_errno(error, RKV_UNSUPPORTED, code,
                               "--huge-pages hugetlb: this kernel has no pool of 2 MiB pages");
     uint64_t needed = arena_bytes / RKV_HUGE_PAGE_BYTES;
-    uint64_t unused = strtoull(read_line(POOL "free_hugepages").text, NULL, 10);
-    uint64_t promised = strtoull(read_line(POOL "resv_hugepages").text, NULL, 10);
+    uint64_t unused = read_number(POOL, "free_hugepages", "");
+    uint64_t promised = read_number(POOL, "resv_hugepages", "");
     uint64_t spare = unused > promised ? unused - promised : 0;
     if (spare >= needed)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, code,
@@ -131,7 +113,7 @@ enum rkv_status rkv_huge_pages_explain(uint64_t arena_bytes, int code, struct rk
     return rkv_fail(error, RKV_NO_RESOURCES,
                     "--huge-pages hugetlb: an arena of %s needs %" PRIu64
                     " pages of 2 MiB, and %" PRIu64 " are free; as root, run `echo %" PRIu64
-                    " > " POOL "nr_hugepages`, or use --huge-pages transparent",
+                    " > " POOL "/nr_hugepages`, or use --huge-pages transparent",
                     rkv_size_text(arena_bytes).text, needed, spare,
                     (uint64_t)strtoull(total.text, NULL, 10) + needed - spare);
 }

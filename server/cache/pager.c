@@ -16,28 +16,19 @@
 struct rkv_pager {
     uint8_t *arena;
     uint64_t bytes; /* in whole huge pages */
-    struct rkv_thread thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    uint64_t used_end, used_ns, lead_bytes, wanted_end;
-    bool stopping;
+    struct rkv_sleeper sleeper;
+    pthread_mutex_t mutex; /* to change the rest */
+    uint64_t used_end, used_ns, lead_bytes;
+    _Atomic uint64_t wanted_end;
 };
 
 static void *work(void *argument)
 {
     struct rkv_pager *pager = argument;
-    rkv_lock(&pager->mutex);
-    for (uint64_t made_end = 0; !pager->stopping;) {
-        if (made_end >= pager->wanted_end) {
-            rkv_wait(&pager->changed, &pager->mutex);
-            continue;
-        }
-        rkv_unlock(&pager->mutex);
-        rkv_huge_page_make(pager->arena + made_end);
-        made_end += RKV_HUGE_PAGE_BYTES;
-        rkv_lock(&pager->mutex);
-    }
-    rkv_unlock(&pager->mutex);
+    for (uint64_t made_end = 0; rkv_sleeper_sleep(&pager->sleeper, RKV_UNTIL_WOKEN);)
+        for (; made_end < pager->wanted_end && !pager->sleeper.stopping;
+             made_end += RKV_HUGE_PAGE_BYTES)
+            rkv_huge_page_make(pager->arena + made_end);
     return NULL;
 }
 
@@ -59,7 +50,7 @@ void rkv_pager_note_use(struct rkv_pager *pager, uint64_t end)
     }
     if (wanted_end > pager->wanted_end) {
         pager->wanted_end = wanted_end;
-        rkv_wake_all(&pager->changed);
+        rkv_sleeper_wake(&pager->sleeper);
     }
     rkv_unlock(&pager->mutex);
 }
@@ -73,8 +64,8 @@ enum rkv_status rkv_pager_start(uint8_t *arena, uint64_t bytes, struct rkv_pager
     made->arena = arena;
     made->bytes = bytes - bytes % RKV_HUGE_PAGE_BYTES;
     rkv_mutex_init(&made->mutex);
-    rkv_condition_init(&made->changed);
-    enum rkv_status status = rkv_thread_start(&made->thread, "pager", work, made, error);
+    rkv_sleeper_init(&made->sleeper);
+    enum rkv_status status = rkv_thread_start(&made->sleeper.thread, "pager", work, made, error);
     if (status == RKV_OK)
         *pager = made;
     else
@@ -86,11 +77,6 @@ void rkv_pager_stop(struct rkv_pager *pager)
 {
     if (!pager)
         return;
-    rkv_lock(&pager->mutex);
-    pager->stopping = true;
-    rkv_wake_all(&pager->changed);
-    rkv_unlock(&pager->mutex);
-    rkv_thread_join(&pager->thread);
-    RKV_ASSERT(pthread_cond_destroy(&pager->changed) == 0);
+    rkv_sleeper_stop(&pager->sleeper);
     free(pager);
 }

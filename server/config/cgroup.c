@@ -6,24 +6,17 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "server/runtime/sysfs.h"
 
 #define V1_UNLIMITED_MIN ((uint64_t)1 << 62) /* v1 writes "no limit" as almost 2^63 */
 
-/* The number at `index`, counting words from 0, on the first line of a group's file that begins
- * with `label`. UINT64_MAX if there is none, as for "max" and "-1". */
+/* The word at `index`, counting from 0, after `label` in a group's file. UINT64_MAX if that is no
+ * number, as for "max" and "-1". */
 static uint64_t read_number(const char *group, const char *name, const char *label, unsigned index)
 {
-    char path[PATH_MAX], line[128];
-    rkv_format(path, sizeof path, "%s/%s", group, name);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return UINT64_MAX;
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = strncmp(line, label, strlen(label)) == 0;
-    (void)fclose(file); /* it was only read */
-    char *rest = line, *word = NULL;
-    for (unsigned i = 0; found && i <= index; i++)
+    struct rkv_sysfs_line line = rkv_sysfs_read(group, name, label);
+    char *rest = line.text, *word = NULL;
+    for (unsigned i = 0; i <= index; i++)
         word = strtok_r(rest, " \n", &rest);
     uint64_t number;
     return word && rkv_parse_count(word, &number) && number < V1_UNLIMITED_MIN ? number
@@ -42,12 +35,11 @@ static void read_group(const char *group, struct rkv_cgroup_limits *limits)
 {
     const uint64_t memory[] = {
         read_number(group, "memory.max", "", 0),
-        /* Past this the kernel stalls the process until it frees memory, which an arena never does.
-         */
+        /* Past this the kernel stalls the process for good, since the arena never shrinks. */
         read_number(group, "memory.high", "", 0),
         read_number(group, "memory.limit_in_bytes", "", 0),
         /* This one covers the ancestors that a container cannot see. */
-        read_number(group, "memory.stat", "hierarchical_memory_limit ", 1),
+        read_number(group, "memory.stat", "hierarchical_memory_limit ", 0),
     };
     const uint64_t processors[] = {
         processors_of(read_number(group, "cpu.max", "", 0), read_number(group, "cpu.max", "", 1)),

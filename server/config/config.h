@@ -1,9 +1,8 @@
-/* The server's settings. Flags override the environment, which overrides the file. */
+/* The server's settings. */
 #ifndef RKV_SERVER_CONFIG_H
 #define RKV_SERVER_CONFIG_H
 
 #include <stdbool.h>
-#include <stdio.h>
 
 #include "common/base/error.h"
 
@@ -27,6 +26,10 @@ enum {
 enum {
     RKV_IO_URING_OFF,
     RKV_IO_URING_AUTO
+};
+enum {
+    RKV_NUMA_OFF,
+    RKV_NUMA_AUTO
 };
 enum {
     RKV_PEERS_AUTO,
@@ -54,7 +57,7 @@ struct rkv_config {
     uint64_t max_connections, heartbeat_ms, stall_timeout_ms;
     uint64_t log_level, log_format, metrics_port;
     char cpus[RKV_SETTING_BYTES];
-    uint64_t traffic_class, huge_pages;
+    uint64_t numa, traffic_class, huge_pages;
 
     uint64_t memory_limit; /* the cgroup's, if it lowered a default; else 0 */
 
@@ -62,30 +65,5 @@ struct rkv_config {
     uint64_t given;                     /* a bit for each row of the table that a source set */
     unsigned line_of[RKV_SETTINGS_MAX]; /* by row of the table; 0 if the file did not decide it */
 };
-
-enum rkv_action {
-    RKV_ACTION_SERVE,
-    RKV_ACTION_CHECK,
-    RKV_ACTION_PRINT,
-    RKV_ACTION_HELP,
-    RKV_ACTION_VERSION,
-};
-
-enum rkv_status rkv_config_load(int argc, char **argv, struct rkv_config *config,
-                                enum rkv_action *action, struct rkv_error *error);
-
-/* If the error begins with a setting's flag, and the file set that, puts the line in front. */
-void rkv_config_locate(const struct rkv_config *config, struct rkv_error *error);
-
-/* Warns of each RDMAKV_ variable that is like no setting, and that nothing else is known to use. */
-void rkv_config_report_unused_variables(void);
-
-/* Refuses a configuration that would read back differently once it was printed. */
-enum rkv_status rkv_config_check_printable(const struct rkv_config *config,
-                                           struct rkv_error *error);
-
-/* These stop at a failed write, which ferror(out) then shows. */
-void rkv_config_print(const struct rkv_config *config, FILE *out);
-void rkv_config_print_help(FILE *out);
 
 #endif

@@ -1,17 +1,9 @@
 #include "server/config/cpus.h"
 
 #include <ctype.h>
-#include <sched.h>
 #include <stdlib.h>
 
 #include "common/base/util.h"
-
-#define CPUS_MAX 8192 /* the kernel's own limit */
-
-struct pinning {
-    size_t cpu;
-    bool done;
-};
 
 static bool take_number(const char **text, unsigned long *number)
 {
@@ -21,7 +13,7 @@ static bool take_number(const char **text, unsigned long *number)
     char *end;
     *number = strtoul(*text, &end, 10);
     *text = end + strspn(end, " ");
-    return *number < CPUS_MAX;
+    return *number < RKV_CPUS_MAX;
 }
 
 static bool add(struct rkv_cpus *cpus, unsigned long cpu)
@@ -52,31 +44,4 @@ bool rkv_cpus_parse(const char *text, struct rkv_cpus *cpus)
                 return false;
     }
     return true;
-}
-
-/* The kernel is the judge, not our own mask: that leaves out isolated processors, which suit best.
- */
-static void pin_this_thread(void *context)
-{
-    struct pinning *pinning = context;
-    cpu_set_t set[CPUS_MAX / CPU_SETSIZE] = {0};
-    CPU_SET_S(pinning->cpu, sizeof set, set);
-    pinning->done = sched_setaffinity(0, sizeof set, set) == 0;
-}
-
-enum rkv_status rkv_cpus_pin(const char *text, struct rkv_worker *const *workers, unsigned count,
-                             struct rkv_error *error)
-{
-    struct rkv_cpus cpus;
-    RKV_ASSERT(rkv_cpus_parse(text, &cpus));
-    for (unsigned i = 0; cpus.count && i < count; i++) {
-        struct pinning pinning = {.cpu = cpus.list[i % cpus.count]};
-        rkv_worker_call(workers[i], pin_this_thread, &pinning);
-        if (!pinning.done)
-            return rkv_fail(error, RKV_INVALID,
-                            "--cpus has processor %zu, which is absent, offline or outside this "
-                            "process's cpuset; see lscpu",
-                            pinning.cpu);
-    }
-    return RKV_OK;
 }

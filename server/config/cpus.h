@@ -1,8 +1,16 @@
-/* The processors to which workers are pinned. */
+/* Lists and sets of processors. */
 #ifndef RKV_SERVER_CPUS_H
 #define RKV_SERVER_CPUS_H
 
+#include <sched.h>
+
 #include "server/runtime/worker.h"
+
+#define RKV_CPUS_MAX 8192 /* the kernel's own limit */
+
+struct rkv_cpu_set {
+    cpu_set_t bits[RKV_CPUS_MAX / CPU_SETSIZE];
+};
 
 struct rkv_cpus {
     unsigned count;
@@ -11,9 +19,5 @@ struct rkv_cpus {
 
 /* "0-3,8", kept in the order given. The empty text is no processor. */
 bool rkv_cpus_parse(const char *text, struct rkv_cpus *cpus);
-
-/* Gives each worker the next processor of the list, starting over at its end. */
-enum rkv_status rkv_cpus_pin(const char *text, struct rkv_worker *const *workers, unsigned count,
-                             struct rkv_error *error);
 
 #endif

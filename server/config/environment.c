@@ -1,5 +1,7 @@
 /* The RDMAKV_ variables. Clients, scripts and Kubernetes use the prefix too, so an unknown one is
  * refused only where it looks like one of the server's. */
+#include "server/config/environment.h"
+
 #include <ctype.h>
 #include <fnmatch.h>
 #include <stdlib.h>

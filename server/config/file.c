@@ -1,4 +1,5 @@
-/* The configuration file: lines of "key = value", parsed by inih. */
+#include "server/config/file.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <ini.h>

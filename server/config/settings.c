@@ -86,6 +86,8 @@ const struct rkv_setting rkv_settings[] = {
      "allows, up to 8"},
     {"cpus", RKV_SETTING_CPUS, FIELD(cpus), "LIST", NULL, 0, 0,
      "Pins each worker to one of these processors, such as 0-3,8. Default: no pinning"},
+    {"numa", RKV_SETTING_CHOICE, FIELD(numa), "off|auto", "auto", 0, 0,
+     "Keep the workers and their memory on the NUMA node of the RDMA device, or of --cpus"},
     {"poll-us", RKV_SETTING_COUNT, FIELD(poll_us), "N", "200", 0, 1000000,
      "How long a worker polls after work before it sleeps"},
     {"io-uring", RKV_SETTING_CHOICE, FIELD(io_uring), "off|auto", "auto", 0, 0,

@@ -2,6 +2,8 @@
 #ifndef RKV_SERVER_SETTINGS_H
 #define RKV_SERVER_SETTINGS_H
 
+#include <stdio.h>
+
 #include "server/config/config.h"
 
 enum rkv_setting_type {
@@ -57,10 +59,5 @@ enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
 /* As a line of the file, or nothing if it is unset. Returns false if the output failed. */
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
                        FILE *out);
-
-enum rkv_status rkv_config_read_environment(struct rkv_config *config, struct rkv_error *error);
-
-enum rkv_status rkv_config_read_file(const char *path, struct rkv_config *config,
-                                     struct rkv_error *error);
 
 #endif

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,6 +12,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "server/runtime/thread.h"
 
 #define LINES_PER_SECOND_MAX 100
 #define TEXT_BYTES 1024
@@ -136,7 +136,7 @@ static void submit(const struct line *line)
         unwritten++;
     }
     queue.lines[(queue.first + queue.count++) % QUEUED_LINES_MAX] = *line;
-    RKV_ASSERT(pthread_cond_signal(&queued) == 0);
+    rkv_wake_one(&queued);
 }
 
 /* ---- The writer */
@@ -147,7 +147,7 @@ static void *write_lines(void *unused)
     for (;; unwritten--) {
         rkv_lock(&mutex);
         while (queue.count == 0)
-            RKV_ASSERT(pthread_cond_wait(&queued, &mutex) == 0);
+            rkv_wait(&queued, &mutex);
         struct line line = queue.lines[queue.first];
         uint64_t overflowed = queue.overflowed;
         queue.overflowed = 0;
@@ -196,16 +196,10 @@ enum rkv_status rkv_report_start(struct rkv_error *error)
 {
     if (atexit(flush) != 0)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the log");
-    /* The writer takes no signal, whatever its creator has blocked so far. */
-    sigset_t all, before;
-    pthread_t writer;
-    RKV_ASSERT(sigfillset(&all) == 0 && pthread_sigmask(SIG_SETMASK, &all, &before) == 0);
-    int code = pthread_create(&writer, NULL, write_lines, NULL);
-    RKV_ASSERT(pthread_sigmask(SIG_SETMASK, &before, NULL) == 0);
-    if (code)
-        return rkv_fail_errno(error, RKV_NO_RESOURCES, code, "start the log's thread");
-    (void)pthread_setname_np(writer, "log"); /* only a help to whoever runs top */
-    RKV_ASSERT(pthread_detach(writer) == 0);
+    static struct rkv_thread writer; /* it lasts as long as the process */
+    enum rkv_status status = rkv_thread_start(&writer, "log", write_lines, NULL, error);
+    if (status != RKV_OK)
+        return status;
     rkv_lock(&mutex);
     has_writer = true;
     rkv_unlock(&mutex);

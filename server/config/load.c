@@ -1,10 +1,13 @@
-/* The command line, and the order of the sources. */
+#include "server/config/load.h"
+
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "server/config/environment.h"
+#include "server/config/file.h"
 #include "server/config/settings.h"
 
 /* What getopt_long() returns: one of these, plus the action or the row of the table. */
