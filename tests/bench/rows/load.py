@@ -68,7 +68,9 @@ def expiry(setting: Setting) -> Samples:
 
     def cpu_us(later_ms: int, remove: Callable[[Server], object]) -> float:
         """For each key. The workers do not poll, since that would count the client's time."""
-        lines = (f"SET {k} {value} PX {ms + later_ms}\r\n" for k, ms in zip(keys, ttls, strict=True))
+        lines = (
+            f"SET {k} {value} PX {ms + later_ms}\r\n" for k, ms in zip(keys, ttls, strict=True)
+        )
         port = free_port()
         with kvserver(resp_port=port, poll_us=0) as server:
             run("redis-cli", "-p", port, "--pipe", given="".join(lines))
