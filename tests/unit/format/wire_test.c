@@ -120,7 +120,7 @@ static void what_servers_exchange_keeps_its_bytes(void **state)
 {
     (void)state;
     struct rkv_follow follow = {
-        .cluster = 1, .term = 2, .boot = 3, .version = 4, .attempt = 5, .crew = 6};
+        .cluster = 1, .term = 2, .boot = 3, .version = 4, .attempt = 5, .group = 6};
     EXPECT_BYTES(follow, 48,
                  "0100000000000000 0200000000000000 0300000000000000 0400000000000000 "
                  "0500000000000000 06000000 00000000");
