@@ -19,6 +19,7 @@ from harness import (  # noqa: E402
     Network,
     Server,
     lab,
+    ports,
     rdma_address,
 )
 
@@ -35,6 +36,10 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("lab"):
         lab.require()
+
+
+def pytest_runtest_logfinish():
+    ports.release_ports()
 
 
 def uses_rdma(request):

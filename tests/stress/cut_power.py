@@ -20,7 +20,8 @@ from typing import Any, TextIO
 HERE = Path(__file__).resolve().parent
 KEYS = [f"{'c' if number % 5 == 0 else 'r'}{number}" for number in range(300)]
 HOT_KEYS = KEYS[:10]
-CALLS_IN_FLIGHT = 12
+WORKERS = (8, 16, 2)  # at each boot in turn
+CALLS_IN_FLIGHT = 24
 FILLING_CALLS_MAX = 20_000
 HOUR_MS = 3_600_000
 # TTLs differ by hours, so the error of a clock that is set anew at each boot cannot blur them.
@@ -156,7 +157,7 @@ def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> Non
     history_path = folder / "history.jsonl"
     with history_path.open("w") as history:
         for boot in range(cuts + 1):
-            command = [str(HERE / "power-cut-guest")]
+            command = [str(HERE / "power-cut-guest"), str(WORKERS[boot % len(WORKERS)])]
             if cluster:
                 command = ["env", f"PYTHONPATH={HERE.parent / 'support'}", sys.executable]
                 command += [str(HERE / "power_cut_cluster.py"), str(seed + boot)]

@@ -12,16 +12,5 @@ histories=$root/build/torture/linearizability
 say "RKV_SEED=$seed; a history that fails stays in $histories"
 
 # Natively the processes race at full speed; on a device, RDMA clients join them.
-for transports in "local tcp" "rdma local rdma tcp"; do
-    rm -rf "$histories"
-    mkdir -p "$histories"
-    read -ra words <<<"$transports"
-    record=(env PYTHONPATH="$root/tests/support" "$python" tests/stress/record_histories.py)
-    record+=("$histories" "$seconds" "$seed" "${words[@]}")
-    if [[ $transports == *rdma* ]]; then with_rdma "${record[@]}"; else "${record[@]}"; fi
-
-    "$checker" -evicts "$histories"/evicting-*
-    rm "$histories"/evicting-*
-    "$checker" "$histories"/*
-done
-rm -rf "$histories"
+check_histories "$histories" "$seconds" "$seed" local tcp
+check_histories "$histories" ${quick:+--sample} "$seconds" "$seed" rdma local rdma tcp

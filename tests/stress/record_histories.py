@@ -1,24 +1,26 @@
 """Records histories of concurrent client processes, for checker/ to judge.
 
-record_histories.py FOLDER SECONDS SEED TRANSPORT... runs each scenario for at least that long, and
-until the server's counts show that what the scenario is about has happened.
+Each scenario runs for at least SECONDS, and until the server's counts show that what the scenario
+is about has happened.
 """
 
+import argparse
+import itertools
 import json
 import random
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import Client, Process, Server, program, rdma_address
+from harness import Client, Process, Server, ports, program, rdma_address
 
 MIB = 1 << 20
-CLIENTS = 6
+WORKERS = (2, 8, 16)
+CLIENTS_MIN = 6  # and one for each worker
 ROUND_MS = 1000
-ROUND_CALLS = 4000  # of each client; Porcupine's memory grows with the square of a key's calls
+ROUND_CALLS = 24000  # of all clients; Porcupine's memory grows with the square of a key's calls
 ROUNDS_IN_VAIN_MAX = 60
 BALLAST_VALUE_BYTES = 20000
 
@@ -88,12 +90,13 @@ def play_round(
     scenario: Scenario, server: Server, transports: list[str], seed: int, number: int, work: Path
 ) -> str:
     timeout_ms = 250 if scenario.fault == "pause" else 60000
-    parts = [work / f"client{client}" for client in range(CLIENTS)]
+    count = max(CLIENTS_MIN, server.stat("threads"))
+    parts = [work / f"client{client}" for client in range(count)]
     with ExitStack() as stack:
         clients = []
         for client, part in enumerate(parts):
             url = server.url(transports[client % len(transports)])
-            numbers = (client, seed, number, ROUND_MS, ROUND_CALLS, timeout_ms)
+            numbers = (client, seed, number, ROUND_MS, ROUND_CALLS // count, timeout_ms)
             process = Process([program("history_client"), url, part, *numbers, scenario.features])
             stack.callback(process.close)
             clients.append(process)
@@ -114,8 +117,11 @@ def play_round(
     return history + "".join(texts)
 
 
-def play(scenario: Scenario, out: Path, seconds: float, seed: int, transports: list[str]) -> None:
-    options = dict(scenario.options)
+def play(
+    scenario: Scenario, workers: int, out: Path, seconds: float, seed: int, transports: list[str]
+) -> None:
+    options = {**scenario.options, "threads": workers}
+    title = f"{scenario.name} with {workers} workers over {'+'.join(transports)}"
     if "rdma" in transports:
         options.update(bind=rdma_address(), insecure=True)
     with ExitStack() as stack:
@@ -136,9 +142,9 @@ def play(scenario: Scenario, out: Path, seconds: float, seed: int, transports: l
         end = time.monotonic() + seconds
         rounds = 0
         while unseen or rounds == 0 or time.monotonic() < end:
-            assert not unseen or rounds < ROUNDS_IN_VAIN_MAX, f"{scenario.name} shows no {unseen}"
+            assert not unseen or rounds < ROUNDS_IN_VAIN_MAX, f"{title} shows no {unseen}"
             history = play_round(scenario, server, transports, seed, rounds, work)
-            (out / f"{scenario.name}-{'-'.join(transports)}-{rounds}.jsonl").write_text(history)
+            (out / f"{scenario.name}-{workers}-workers-{rounds}.jsonl").write_text(history)
             after = server.stats()
             unseen -= {name for name in scenario.must_count if after[name] != before[name]}
             unseen -= {status for status in scenario.must_see if f'"{status}"' in history}
@@ -151,9 +157,22 @@ def play(scenario: Scenario, out: Path, seconds: float, seed: int, transports: l
             churner.rest()
         assert keeper.hits("ballast", ballast, BALLAST_VALUE_BYTES, batch=16) == ballast
         counts = "".join(f", {after[name]} {name}" for name in scenario.must_count)
-        print(f"{scenario.name} over {'+'.join(transports)}: {rounds} rounds{counts}", flush=True)
+        print(f"{title}: {rounds} rounds{counts}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample", action="store_true", help="one count of workers a scenario")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("seconds", type=float)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("transports", nargs="+")
+    given = parser.parse_args()
+    for scenario, in_turn in zip(SCENARIOS, itertools.cycle(WORKERS)):
+        for workers in [in_turn] if given.sample else WORKERS:
+            play(scenario, workers, given.folder, given.seconds, given.seed, given.transports)
+            ports.release_ports()
 
 
 if __name__ == "__main__":
-    for each in SCENARIOS:
-        play(each, Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])
+    main()

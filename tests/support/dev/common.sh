@@ -217,6 +217,23 @@ with_rdma() {
     fi
 }
 
+# check_histories FOLDER ARGUMENT...: records histories there, and judges them. The arguments are
+# those of record_histories.py; on a device if they name rdma. It needs build_checker.
+check_histories() {
+    local record=(env PYTHONPATH="$root/tests/support" "$python" tests/stress/record_histories.py "$@")
+    rm -rf "$1"
+    mkdir -p "$1"
+    if [[ " $* " == *" rdma "* ]]; then
+        with_rdma "${record[@]}"
+    else
+        tests/support/dev/unrandomised "${record[@]}"
+    fi
+    "$checker" -evicts "$1"/evicting-*
+    rm "$1"/evicting-*
+    "$checker" "$1"/*
+    rm -r "$1"
+}
+
 # Tests and builds the checker of histories, and sets $checker to it.
 build_checker() {
     checker=$root/build/torture/checker

@@ -9,7 +9,7 @@ while (($#)); do
     esac
     shift
 done
-((${#suites[@]})) || suites=(rdma native)
+((${#suites[@]})) || suites=(native rdma)
 
 need "${build_packages[@]}" "${test_packages[@]}"
 need_promtool
@@ -34,9 +34,10 @@ mkdir -p "$reports"
 
 # on_a_device BUILD SUITE. Tests that change devices or need a second machine always use the lab.
 on_a_device() {
-    local address status=0 lab=("$root/tests/support/lab/vm" --pair --timeout 3600 tests/support/dev/suite "$1")
+    local address status=0 suite=(tests/support/dev/suite "$1")
+    local lab=("$root/tests/support/lab/vm" --pair --timeout 3600 "${suite[@]}")
     if address=$(rdma_address); then
-        RKV_TEST_ADDR=$address tests/support/dev/suite "$1" "$reports/$2-host" rdma "$word" || status=1
+        RKV_TEST_ADDR=$address "${suite[@]}" "$reports/$2-host" rdma "$word" || status=1
         "${lab[@]}" "$reports/$2-lab" lab "$word" || status=1
     else
         "${lab[@]}" "$reports/$2" rdma+lab "$word" || status=1
@@ -65,8 +66,7 @@ run() {
     fi
 }
 
-# Tests spend much of their time waiting, so each suite runs beside the builds of the next ones.
-trap 'jobs -pr | xargs -r kill 2>/dev/null' EXIT
+# One at a time: a compiler or an emulator beside them would starve the leases of cluster tests.
 built=()
 for suite in "${suites[@]}"; do
     case $suite in
@@ -82,13 +82,12 @@ for suite in "${suites[@]}"; do
     fi
     say "$suite: running; its log is ${reports#"$root"/}/$suite.log"
     case $suite in
-    *rdma) run "$suite" on_a_device "$folder" "$suite" & ;;
-    *) run "$suite" tests/support/dev/suite "$folder" "$reports/$suite" native "$word" & ;;
+    *rdma) run "$suite" on_a_device "$folder" "$suite" ;;
+    *) run "$suite" tests/support/dev/suite "$folder" "$reports/$suite" native "$word" ;;
     esac
 done
 if [[ ${suites[*]} == *backends* ]]; then
     say "backends: running; its log is ${reports#"$root"/}/backends.log"
     run backends backends
 fi
-wait
 "$python" tests/support/dev/tally.py "$reports"

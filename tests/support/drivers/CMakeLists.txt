@@ -10,9 +10,15 @@ target_link_libraries(deny_io_uring PRIVATE rkv_common PkgConfig::seccomp)
 add_executable(fail_assertion fail_assertion.c)
 target_link_libraries(fail_assertion PRIVATE rkv_report rkv_common)
 
-add_executable(kvserver_with_a_full_socket ${PROJECT_SOURCE_DIR}/server/main.c full_socket.c)
-target_link_libraries(kvserver_with_a_full_socket PRIVATE rkv_server rkv_common)
-target_link_options(kvserver_with_a_full_socket PRIVATE LINKER:--wrap=send)
+# A kvserver in which `source` stands between the server and one function of the C library.
+function(rkv_wrapped_server name source call)
+    add_executable(${name} ${PROJECT_SOURCE_DIR}/server/main.c ${source})
+    target_link_libraries(${name} PRIVATE rkv_server rkv_common)
+    target_link_options(${name} PRIVATE LINKER:--wrap=${call})
+endfunction()
+
+rkv_wrapped_server(kvserver_with_a_full_socket full_socket.c send)
+rkv_wrapped_server(kvserver_with_short_sleeps short_sleeps.c nanosleep)
 
 # The puppet again, on a client library that believes every read lease to last.
 set(mutant puppet_without_lease_check)

@@ -5,8 +5,9 @@ from .cluster import Cluster, Member, entry_of
 from .etcd import Etcd
 from .guests import Guests
 from .network import Namespaces, Network
+from .ports import free_port, free_ports
 from .process import PATIENCE_S, Process, kvctl, program, run, wait_until
-from .server import Server, free_port, rdma_address
+from .server import Server, rdma_address
 
 __all__ = [
     "PATIENCE_S",
@@ -26,6 +27,7 @@ __all__ = [
     "eventually",
     "failure",
     "free_port",
+    "free_ports",
     "kvctl",
     "program",
     "rdma_address",

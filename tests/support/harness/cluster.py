@@ -13,7 +13,7 @@ from .etcd import Etcd
 from .guests import Peer
 from .network import Host
 from .process import PATIENCE_S, program, wait_until
-from .server import Server, free_ports
+from .server import Server
 
 # As `kvctl cluster status --json` gives them.
 Report = dict[str, Any]
@@ -81,9 +81,7 @@ class Cluster:
 
     def add_member(self, start: bool = True, on: Host | None = None, **options: object) -> Member:
         """A new server, which is a spare until a command gives it a place."""
-        taken = [member.port for member in self.members] + [m.port for m in self.etcd.members]
-        port = next(port for port in free_ports(len(taken) + 1) if port not in taken)
-        options = {"port": port, **self.etcd.options, **self.options, **options}
+        options = {**self.etcd.options, **self.options, **options}
         folder = self.folder / f"member{len(self.members)}"
         member = Member(folder, on or self.network.add_host(), options)
         self.members.append(member)

@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 from .network import Host, Network
+from .ports import free_ports
 from .process import PATIENCE_S, run, wait_until
-from .server import free_ports
 
 USER, PASSWORD = "rdmakv", "a password for tests"
 

@@ -3,39 +3,19 @@
 import contextlib
 import json
 import os
-import random
 import signal
-import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import wire
+from .ports import free_port
 from .process import PATIENCE_S, freeze, program, run, wait_until
 
 
 def rdma_address() -> str:
     assert "RKV_TEST_ADDR" in os.environ, "this test needs an RDMA device; ./dev test finds one"
     return os.environ["RKV_TEST_ADDR"]
-
-
-def free_port() -> int:
-    """Below the kernel's own choices, so that no connection takes it while a server restarts."""
-    while True:
-        port = random.SystemRandom().randrange(10000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
-
-
-def free_ports(count: int) -> list[int]:
-    ports: set[int] = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)
 
 
 class Server:
@@ -133,6 +113,11 @@ class Server:
         ended = self._start()
         assert ended == status, f"the server's status is {ended}, not {status}:\n{self.log}"
         return self.log
+
+    def find_address_taken(self) -> str:
+        """Like fail_to_start(), without the ten seconds that it would wait for the address."""
+        self.executable = "kvserver_with_short_sleeps"
+        return self.fail_to_start()
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         """Requires a clean exit, which a sanitizer's report prevents."""

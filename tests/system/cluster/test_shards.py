@@ -8,7 +8,7 @@ import pytest
 
 from harness import Kind, RkvError, Status, free_port, kvctl, lab, wait_until, wire
 from harness.client import LAZY_CONNECT
-from harness.server import free_ports
+from harness.ports import free_ports
 
 KEYS = [b"bar", b"demo:3", b"foo"]  # one of each of three shards
 DURABLE = {"durability": "sync", "log_size": "1M"}

@@ -13,11 +13,15 @@ import pytest
 from harness import program, run
 from harness.process import BUILD, ROOT
 
+# They share one package, and cpack and cmake --install both write in the build's folder.
+pytestmark = pytest.mark.xdist_group("install")
+
 BUILD_PATIENCE_S = 1800
 
 
 def slowly(*command):
-    words = list(map(str, command))
+    """Compilers give way to the tests that run beside them."""
+    words = ["nice", *map(str, command)]
     done = subprocess.run(
         words, capture_output=True, text=True, timeout=BUILD_PATIENCE_S, check=False
     )

@@ -27,7 +27,7 @@ assert "librdmakv" not in pathlib.Path("/proc/self/maps").read_text()
 def test_pip_installs_a_git_url_and_a_wheel(server, client, tmp_path):
     def run(*command, cwd=tmp_path):
         done = subprocess.run(
-            [str(word) for word in command],
+            ["nice", *map(str, command)],  # compilers give way to the tests that run beside them
             cwd=cwd,
             capture_output=True,
             text=True,

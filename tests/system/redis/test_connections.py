@@ -155,7 +155,7 @@ def test_idle_connections_are_cheap(serve_resp, talk):
 
 def test_a_port_in_use_is_named(serve_resp):
     second = serve_resp(start=False, resp_port=serve_resp().resp_port)
-    assert "--resp-port" in second.fail_to_start()
+    assert "--resp-port" in second.find_address_taken()
 
 
 def test_time_and_the_table_of_commands(serve_resp, talk):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import program, run
-from harness.server import free_ports
+from harness.ports import free_ports
 
 
 @pytest.fixture

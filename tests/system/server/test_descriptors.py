@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from harness import PATIENCE_S, RkvError, Status, eventually, wait_until
-from harness.server import free_ports
+from harness.ports import free_ports
 
 LONG = 2 << 20
 

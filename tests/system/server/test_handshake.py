@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE_S, RkvError, Status, kvctl, program, run, wait_until, wire
-from harness.server import free_ports
+from harness.ports import free_ports
 
 SECRET = b"correct-horse-battery-staple"
 

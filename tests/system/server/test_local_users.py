@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from harness import PATIENCE_S, Process, Status, program, run, wait_until, wire
-from harness.server import free_ports
+from harness.ports import free_ports
 
 # Acting as another user takes root, which anyone is in the lab.
 pytestmark = [pytest.mark.lab] if os.geteuid() != 0 or "RKV_LAB" in os.environ else []

@@ -204,7 +204,7 @@ def test_the_metrics_port_refuses_what_it_does_not_serve(watched, serve):
             visitor.sendall(request)
             assert status in visitor.recv(100)
     rival = serve(start=False, metrics_port=server.options["metrics_port"])
-    assert "--metrics-port" in rival.fail_to_start()
+    assert "--metrics-port" in rival.find_address_taken()
 
 
 def test_idle_visitors_keep_out_no_one(watched):
