@@ -120,7 +120,7 @@ def play_round(
 def play(
     scenario: Scenario, workers: int, out: Path, seconds: float, seed: int, transports: list[str]
 ) -> None:
-    options = {**scenario.options, "threads": workers}
+    options: dict[str, object] = {**scenario.options, "threads": workers}
     title = f"{scenario.name} with {workers} workers over {'+'.join(transports)}"
     if "rdma" in transports:
         options.update(bind=rdma_address(), insecure=True)

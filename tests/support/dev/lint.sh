@@ -44,7 +44,7 @@ compile() {
 
 tidy() {
     printf '%s\0' "${c_sources[@]}" |
-        xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p "$(folder_of lint)" 2>&1 |
+        xargs -0 -n 1 -P "$(nproc)" tests/support/dev/tidy "$(folder_of lint)" 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
