@@ -212,7 +212,7 @@ void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
         bucket.generation = chain->generation;
         bucket.scope = rkv_scope(chain->segment, chain->depth, chain->flags);
         if (i > 0)
-            bucket.scope = RKV_SCOPE_NONE; /* step: overflow scope */
+            bucket.scope = RKV_SCOPE_NONE;
         bucket.scope |= rkv_scope(0, 0, link.place ? RKV_BUCKET_CHAINED : 0);
         for (unsigned e = 0; e < RKV_BUCKET_ENTRIES; e++) {
             static const struct rkv_entry unused;

@@ -61,6 +61,28 @@ static void deletes_give_back_most_of_it(void **state)
         assert_true(is_cached(key_of("staying", i)));
 }
 
+static void check_overflow(void *context, struct rkv_cursor *cursor)
+{
+    if (cursor->chain.count <= RKV_BUCKET_ENTRIES)
+        return;
+    const struct rkv_bucket *bucket =
+        (const void *)(engine->cache.arena.base + cursor->chain.buckets[1]);
+    assert_false(rkv_scope_covers(bucket->scope, cursor->hash));
+    ++*(unsigned *)context;
+}
+
+/* A reader whose directory is old may look for a home bucket just there. */
+static void an_overflow_bucket_answers_for_no_key(void **state)
+{
+    (void)state;
+    open_store(8);
+    fill("key", 1, 5000);
+    unsigned checked = 0;
+    for (uint32_t position = 0; position < RKV_WALK_END;)
+        position = rkv_cache_walk(&engine->cache, position, check_overflow, &checked);
+    assert_true(checked > 0);
+}
+
 static unsigned seen[STAYING], listed, without_values;
 
 static bool list(struct rkv_scan_page *page, const struct rkv_disk_item *item)
@@ -155,6 +177,7 @@ int main(void)
         ENGINE_TEST(a_flush_of_tiny_keys_gives_all_the_room_back),
         ENGINE_TEST(deletes_give_back_most_of_it),
         ENGINE_TEST(a_scan_lists_each_key_once_with_its_value_through_splits_and_merges),
+        ENGINE_TEST(an_overflow_bucket_answers_for_no_key),
         ENGINE_TEST(a_flush_replies_before_its_sweep),
         ENGINE_TEST(but_after_it_where_readers_cannot_be_told),
     };
