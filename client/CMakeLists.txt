@@ -10,6 +10,8 @@ add_library(rkv_client OBJECT
     api/check.c
     api/client.c
     api/commands.c
+    api/deadlines.c
+    api/errors.c
     api/pages.c
     api/scan.c
     api/wait.c
@@ -17,17 +19,20 @@ add_library(rkv_client OBJECT
     connect/local.c
     connect/session.c
     connect/url.c
-    node/copy.c
-    node/mapped.c
-    node/node.c
     node/assignment.c
-    node/remote.c
+    node/copy.c
+    node/driver.c
+    node/node.c
+    node/queues.c
+    node/read_queue.c
     node/replies.c
     node/requests.c
     node/task.c
     node/upkeep.c
     node/use.c
     router/follow.c
+    router/nodes.c
+    router/route.c
     router/router.c
     router/search.c
     router/settle.c

@@ -2,8 +2,6 @@
 #include <stdlib.h>
 
 #include "client/api/client.h"
-#include "client/node/mapped.h"
-#include "client/node/remote.h"
 
 #define KEPT_TASKS_MAX 16384 /* between blocking calls */
 /* What a batch copies from a mapping as it starts. The rest waits for steps, and their clock. */
@@ -76,7 +74,7 @@ static void read_at_once(struct starting *starting)
     size_t count = starting->read_count;
     starting->read_count = 0;
     memcpy(left, starting->reads, sizeof left);
-    rkv_mapped_read_many(starting->nodes, left, count, pool);
+    rkv_driver_read_many(starting->nodes, left, count, pool);
     for (size_t i = 0; i < count; i++) {
         if (left[i])
             add_task(starting->client, starting->batch, starting->op_count, starting->nodes[i],
@@ -176,36 +174,6 @@ static void abandon(struct rkv_client_batch *batch, enum rkv_status status,
     }
 }
 
-static void expire(struct rkv_client *client, struct rkv_client_batch *batch)
-{
-    /* A node at a time, and judged first, since ending a task may cost it its connection. */
-    for (size_t i = 0; i < batch->task_count; i++) {
-        if (batch->tasks[i].ended)
-            continue;
-        const struct rkv_node *node = batch->tasks[i].node;
-        struct rkv_error why;
-        enum rkv_status status =
-            rkv_router_explain_timeout(&client->router, node, batch->timeout_ms, &why);
-        for (size_t j = i; j < batch->task_count; j++) {
-            if (!batch->tasks[j].ended && batch->tasks[j].node == node)
-                rkv_router_abandon(&batch->tasks[j], status, &why);
-        }
-    }
-}
-
-void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns)
-{
-    /* Ending one batch can end others, so always look at the list's head again. */
-    while (!rkv_list_empty(&client->running)) {
-        struct rkv_client_batch *batch = rkv_batch_of(client->running.next);
-        if (batch->group.deadline_ns > now_ns)
-            return;
-        expire(client, batch);
-        if (batch == &client->blocking)
-            rkv_list_remove(&batch->group.link);
-    }
-}
-
 static void free_batch(struct rkv_client_batch *batch)
 {
     rkv_pool_clear(&batch->borrowed);
@@ -274,11 +242,14 @@ static bool read_directly(struct rkv_client *client, struct rkv_op *op)
     struct rkv_node *node = rkv_router_node(&client->router, op->key);
     struct rkv_pool pool = {.cache = &client->block_cache};
     if (node && node->mapped)
-        return rkv_end_direct_read(client, &pool, rkv_mapped_read(node, op, &pool));
+        return rkv_end_direct_read(client, &pool, rkv_driver_read_mapped(node, op, &pool));
     if (!node || !node->remote || !client->spin_ns || client->unreaped || client->watch.poller >= 0)
         return false;
     uint64_t spin_ns = rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX);
-    return rkv_end_direct_read(client, &pool, rkv_remote_read(node, op, &pool, spin_ns));
+    enum rkv_direct_read outcome = rkv_driver_read_remote(node, op, &pool, spin_ns);
+    if (outcome == RKV_DIRECT_DONE_NEEDS_STEP)
+        rkv_node_step(node, rkv_now_ns(), false);
+    return rkv_end_direct_read(client, &pool, outcome != RKV_DIRECT_NEEDS_TASK);
 }
 
 enum rkv_status rkv_run(struct rkv_client *client, struct rkv_op *ops, size_t count)

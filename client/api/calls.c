@@ -1,6 +1,5 @@
 /* The blocking calls that are short for a batch. */
 #include "client/api/client.h"
-#include "client/node/mapped.h"
 
 /* rkv_count_leading() looks at this many keys at a time, so that an early miss ends it early. */
 #define LEADING_KEYS 1024
@@ -25,7 +24,7 @@ static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
     if (!node || !node->mapped)
         return false;
     struct rkv_pool pool = {.cache = &client->block_cache};
-    return rkv_end_direct_read(client, &pool, rkv_mapped_read(node, op, &pool));
+    return rkv_end_direct_read(client, &pool, rkv_driver_read_mapped(node, op, &pool));
 }
 
 enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes *value)

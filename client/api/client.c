@@ -13,27 +13,7 @@
 #define PRIMARY_PATIENCE_NS RKV_NS_PER_S /* short, since a silent one may soon be replaced */
 #define PARTING_NS (200 * RKV_NS_PER_MS)
 
-unsigned rkv_forks;
 static int atfork_code;
-static _Thread_local struct rkv_error thread_error;
-
-struct rkv_error *rkv_thread_error(void)
-{
-    return &thread_error;
-}
-
-const char *rkv_last_error(void)
-{
-    return thread_error.text;
-}
-
-enum rkv_status rkv_refuse_client(const struct rkv_client *client)
-{
-    if (!client)
-        return rkv_fail(&thread_error, RKV_INVALID, "the client is NULL");
-    return rkv_fail(&thread_error, RKV_FORKED,
-                    "this client belongs to the parent process; connect anew after fork()");
-}
 
 static void count_fork(void)
 {
@@ -52,14 +32,15 @@ static enum rkv_status read_options(const struct rkv_options *given, struct rkv_
         /* A caller that was built with an earlier header has a shorter struct. */
         size_t least = offsetof(struct rkv_options, secret_file) + sizeof given->secret_file;
         size_t known = rkv_max(least, rkv_min(given->size, sizeof *given));
-        enum rkv_status status = rkv_check_struct(given, known, "RKV_OPTIONS_INIT", &thread_error);
+        enum rkv_status status =
+            rkv_check_struct(given, known, "RKV_OPTIONS_INIT", rkv_thread_error());
         if (status != RKV_OK)
             return status;
         memcpy(options, given, known);
     }
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)
-        return rkv_fail(&thread_error, RKV_INVALID, "the options' flags 0x%x include unknown ones",
-                        options->flags);
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "the options' flags 0x%x include unknown ones", options->flags);
     if (options->timeout_ms == 0)
         options->timeout_ms = DEFAULT_TIMEOUT_MS;
     if (options->spin_us == 0)
@@ -119,13 +100,13 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
     if (!rkv_drive_call(client, greetings_ended, UINT64_MAX))
         return RKV_CANCELLED;
     if (router->trouble)
-        return rkv_fail(&thread_error, router->trouble, "%s", router->trouble_text.text);
+        return rkv_fail(rkv_thread_error(), router->trouble, "%s", router->trouble_text.text);
     if (!rkv_router_settled(router)) {
         const struct rkv_node *first = router->nodes[0];
-        thread_error = first->trouble_text;
+        *rkv_thread_error() = first->trouble_text;
         if (router->count > 1)
-            rkv_fail_within(&thread_error, first->trouble, "none of %u addresses can be reached",
-                            router->count);
+            rkv_fail_within(rkv_thread_error(), first->trouble,
+                            "none of %u addresses can be reached", router->count);
         return first->trouble;
     }
     dial_the_untried(router, deadline_ns);
@@ -135,7 +116,7 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
          (until_ns = rkv_min(patient_until_ns(router), deadline_ns)) > rkv_now_ns();)
         if (!rkv_drive_call(client, dials_ended, until_ns))
             return RKV_CANCELLED;
-    return rkv_router_check_nodes(router, &thread_error);
+    return rkv_router_check_nodes(router, rkv_thread_error());
 }
 
 enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
@@ -144,9 +125,9 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     uint64_t start_ns = rkv_now_ns();
     if (!url || !client)
-        return rkv_fail(&thread_error, RKV_INVALID, "rkv_connect() needs a URL and a result");
+        return rkv_fail(rkv_thread_error(), RKV_INVALID, "rkv_connect() needs a URL and a result");
     if (pthread_once(&once, watch_forks) != 0 || atfork_code != 0)
-        return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for a fork handler");
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a fork handler");
     struct rkv_options settings;
     enum rkv_status status = read_options(options, &settings);
     if (status != RKV_OK)
@@ -159,7 +140,7 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
         free(given_url);
         free(secret_file);
         free(made);
-        return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for a client");
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a client");
     }
     settings.secret_file = made->secret_file = secret_file;
     made->url = given_url;
@@ -173,7 +154,7 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->watch = (struct rkv_client_watch){-1, -1, -1, false, UINT64_MAX};
     rkv_list_init(&made->running);
     rkv_list_init(&made->ended);
-    status = rkv_router_open(&made->router, url, &settings, &thread_error);
+    status = rkv_router_open(&made->router, url, &settings, rkv_thread_error());
     if (status == RKV_OK && !(settings.flags & RKV_LAZY_CONNECT))
         status = connect_now(made, start_ns + settings.timeout_ms * RKV_NS_PER_MS);
     if (status != RKV_OK) {
@@ -226,11 +207,11 @@ enum rkv_status rkv_current_url(struct rkv_client *client, const char **url)
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
     if (!url)
-        return rkv_fail(&thread_error, RKV_INVALID, "rkv_current_url() needs a result");
+        return rkv_fail(rkv_thread_error(), RKV_INVALID, "rkv_current_url() needs a result");
     if (rkv_router_epoch(&client->router)) {
         char *made = rkv_search_make_url(&client->router);
         if (!made)
-            return rkv_fail(&thread_error, RKV_NO_RESOURCES, "no memory for an address");
+            return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for an address");
         free(client->url);
         client->url = made;
     }
@@ -243,7 +224,8 @@ enum rkv_status rkv_get_client_stats(struct rkv_client *client, struct rkv_clien
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
     if (!stats || stats->size < sizeof *stats)
-        return rkv_fail(&thread_error, RKV_INVALID, "start the stats from RKV_CLIENT_STATS_INIT");
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "start the stats from RKV_CLIENT_STATS_INIT");
     size_t size = stats->size;
     rkv_router_stats(&client->router, stats);
     stats->size = size;
@@ -256,9 +238,9 @@ enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t byt
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
     if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
-        return rkv_fail(&thread_error, RKV_INVALID, "%zu bytes at %p are no memory to register",
-                        bytes, memory);
-    return rkv_router_register(&client->router, memory, bytes, &thread_error);
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "%zu bytes at %p are no memory to register", bytes, memory);
+    return rkv_router_register(&client->router, memory, bytes, rkv_thread_error());
 }
 
 static bool reads_into(const struct rkv_client_batch *batch, const struct rkv_user_region *region)
@@ -281,10 +263,11 @@ enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
         return rkv_refuse_client(client);
     struct rkv_user_region *region = rkv_node_region(client->router.nodes[0], memory);
     if (!region)
-        return rkv_fail(&thread_error, RKV_INVALID, "no registered memory begins at %p", memory);
+        return rkv_fail(rkv_thread_error(), RKV_INVALID, "no registered memory begins at %p",
+                        memory);
     RKV_LIST_EACH (link, &client->running) {
         if (reads_into(rkv_batch_of(link), region))
-            return rkv_fail(&thread_error, RKV_BUSY,
+            return rkv_fail(rkv_thread_error(), RKV_BUSY,
                             "a batch still reads into that memory; reap or cancel it first");
     }
     rkv_router_unregister(&client->router, memory);

@@ -48,7 +48,7 @@ struct rkv_client {
 /* How many forks lie between the library's first use and this process. */
 extern unsigned rkv_forks;
 
-/* ---- client.c */
+/* ---- errors.c */
 
 /* This thread's rkv_last_error(). */
 struct rkv_error *rkv_thread_error(void);
@@ -94,9 +94,6 @@ enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type 
 enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, size_t count,
                               uint64_t deadline_ns);
 
-/* Ends the batches whose deadline has come. */
-void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns);
-
 /* Frees every batch. Close the router first. */
 void rkv_free_batches(struct rkv_client *client);
 
@@ -109,6 +106,11 @@ static inline struct rkv_client_batch *rkv_batch_of(struct rkv_list *link)
 {
     return RKV_CONTAINER(link, struct rkv_client_batch, group.link);
 }
+
+/* ---- deadlines.c */
+
+/* Ends the batches whose deadline has come. */
+void rkv_expire_batches(struct rkv_client *client, uint64_t now_ns);
 
 /* ---- wait.c */
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "client/node/descriptors.h"
-#include "client/node/mapped.h"
-#include "client/node/remote.h"
+#include "client/node/replies.h"
+#include "client/node/requests.h"
 #include "common/link/ring_link.h"
 
 #define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
@@ -48,10 +48,7 @@ static void drop_connection(struct rkv_node *node, bool inherited)
 {
     /* First, since until then the adapter may write to the landings. */
     rkv_session_close(&node->session, inherited);
-    rkv_remote_close(node->remote, inherited);
-    rkv_mapped_close(node->mapped);
-    node->remote = NULL;
-    node->mapped = NULL;
+    rkv_driver_close(node, inherited);
     rkv_reader_close(&node->reader);
     for (size_t i = 0; i < node->region_count; i++)
         node->regions[i].landing = NULL;
@@ -71,17 +68,6 @@ static void queue_read(struct rkv_node *node, struct rkv_client_task *task)
 {
     bool keyed = task->type == RKV_FRAME_GET || task->probing;
     rkv_list_append(keyed ? &node->lookups : &node->asks, &task->link);
-}
-
-/* Replies come in any order. Only other writes that were sent can belong before this one. */
-void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_client_task *task)
-{
-    rkv_list_remove(&task->order);
-    struct rkv_list *later = node->writes.next;
-    while (later != &node->writes &&
-           RKV_CONTAINER(later, struct rkv_client_task, order)->serial < task->serial)
-        later = later->next;
-    rkv_list_append(later, &task->order);
 }
 
 /* ---- Losing and making the connection */
@@ -134,10 +120,7 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
 void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
 {
     rkv_fail_within(why, status, "%s", node->url.text);
-    if (node->remote)
-        rkv_remote_recall(node);
-    if (node->mapped)
-        rkv_mapped_recall(node);
+    rkv_driver_recall(node);
     recall_requests(node, status, why);
     drop_connection(node, false);
     /* A server that greets and then hangs up must not be dialled in a tight loop. Nor must a member
@@ -162,11 +145,9 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
     bool has_rings = transport->features & RKV_FEATURE_RINGS;
     rkv_use_start(&node->use, welcome,
                   has_rings ? rkv_ring_link_read_counts(transport->link) : NULL);
-    if (transport->arena)
-        return rkv_mapped_open(node, error);
-    status = rkv_remote_open(node, error);
+    status = rkv_driver_open(node, error);
     /* A region that can no longer be pinned still gets its values, by a copy. */
-    for (size_t i = 0; status == RKV_OK && i < node->region_count; i++) {
+    for (size_t i = 0; status == RKV_OK && node->remote && i < node->region_count; i++) {
         struct rkv_user_region *region = &node->regions[i];
         (void)transport->ops->pin(transport, region->memory, region->bytes, &region->landing, NULL);
     }
@@ -283,24 +264,8 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
     node->moved = true;
     if (node->upkeep.on)
         rkv_upkeep_reset(node);
-    if (node->url.scheme == RKV_SCHEME_BEST && !node->mapped && !node->remote && !node->warned)
+    if (node->url.scheme == RKV_SCHEME_BEST && !node->driver && !node->warned)
         warn_of_fallback(node);
-}
-
-void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rkv_status status,
-                          const struct rkv_error *why)
-{
-    size_t before = node->task_count;
-    RKV_LIST_EACH (link, reads)
-        rkv_task_end(RKV_CONTAINER(link, struct rkv_client_task, link), status, why);
-    RKV_LIST_EACH (link, &node->writes) {
-        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, order);
-        if (task == node->requests.upload)
-            continue;
-        rkv_node_withdraw(node, task);
-        rkv_task_end(task, status, why);
-    }
-    node->moved |= node->task_count < before;
 }
 
 /* With no connection: ends the tasks, unless they should wait for one. */
@@ -351,22 +316,6 @@ void rkv_node_start(struct rkv_node *node, struct rkv_client_task *task)
     }
 }
 
-void rkv_node_withdraw(struct rkv_node *node, struct rkv_client_task *task)
-{
-    /* Only a put's probe can be under way, and that reads nothing into the caller's memory. */
-    if (task->flight)
-        RKV_ASSERT(rkv_remote_forget(node, task));
-    RKV_ASSERT(!rkv_requests_forget(&node->requests, task));
-    rkv_list_remove(&task->link);
-    rkv_list_remove(&task->order);
-    if (task->key_writes)
-        --*task->key_writes;
-    task->key_writes = NULL;
-    task->probing = false;
-    task->node = NULL;
-    node->task_count--;
-}
-
 /* The transport has failed, but its last frames may hold replies, or a better reason. */
 static void lose_transport(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
 {
@@ -389,10 +338,8 @@ static enum rkv_status step_reads(struct rkv_node *node, bool may_begin, struct 
     if (!may_begin)
         rkv_list_splice(&waiting, &node->lookups);
     enum rkv_status status = RKV_OK;
-    if (node->mapped)
-        status = rkv_mapped_step(node, error);
-    else if (node->remote)
-        status = rkv_remote_step(node, error);
+    if (node->driver)
+        status = rkv_driver_step(node, error);
     else
         rkv_list_splice(&node->asks, &node->lookups);
     rkv_list_splice(&node->lookups, &waiting);
@@ -435,8 +382,11 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
     bool connected = rkv_node_connected(node);
     if (connected)
         step_connected(node, now_ns, woken);
-    if (node->upkeep.on)
-        rkv_upkeep_review(node, now_ns);
+    const char *cause = node->upkeep.on ? rkv_upkeep_review(node, now_ns) : NULL;
+    if (cause) {
+        struct rkv_error why;
+        rkv_node_disconnect(node, rkv_fail(&why, RKV_UNAVAILABLE, "%s", cause), &why);
+    }
     if (!connected)
         fail_fast(node, now_ns);
 }
@@ -485,17 +435,14 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum 
                       const struct rkv_error *why)
 {
     node->unfinished = true; /* It may have held up others, or owe the server an abort. */
-    if (task->flight && !rkv_remote_forget(node, task)) {
+    if (task->flight && !rkv_driver_forget(node, task)) {
         struct rkv_error reason;
         rkv_fail(&reason, status, "closed, to stop the READs of a get that gave up");
         rkv_node_disconnect(node, RKV_UNAVAILABLE, &reason);
         if (task->ended)
             return;
     }
-    if (node->remote)
-        rkv_remote_probe(node->remote);
-    if (node->mapped)
-        rkv_mapped_forget(node, task);
+    rkv_driver_probe(node);
     if (!rkv_requests_forget(&node->requests, task)) {
         rkv_task_end(task, status, why);
         return;

@@ -1,7 +1,10 @@
 /* Nothing in a reply is believed until it has been checked against its request. */
+#include "client/node/replies.h"
+
 #include <stdlib.h>
 
-#include "client/node/node.h"
+#include "client/node/requests.h"
+#include "client/node/upkeep.h"
 
 #define TEXT_BYTES_MAX RKV_MIB
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "client/node/copy.h"
-#include "client/node/node.h"
+#include "client/node/state.h"
 #include "common/base/text.h"
 
 #define HEADER_BYTES sizeof(struct rkv_frame_header)
@@ -223,6 +223,11 @@ static bool send_map(struct sending *sending)
     return true;
 }
 
+static bool holds_writes(const struct rkv_upkeep *upkeep)
+{
+    return upkeep->doubted || upkeep->paused || upkeep->stale || upkeep->wants_map;
+}
+
 /* False once nothing more can go. */
 static bool send_next(struct sending *sending)
 {
@@ -237,7 +242,7 @@ static bool send_next(struct sending *sending)
         return send_ping(sending);
     if (!rkv_list_empty(&node->asks))
         return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_client_task, link));
-    if (rkv_list_empty(&node->writes) || rkv_upkeep_holds_writes(&node->upkeep))
+    if (rkv_list_empty(&node->writes) || holds_writes(&node->upkeep))
         return false;
     struct rkv_client_task *task = RKV_CONTAINER(node->writes.next, struct rkv_client_task, order);
     return !task->probing && send_write(sending, task);

@@ -1,64 +1,12 @@
-/* A node's two-sided half: requests.c sends, and replies.c takes in. */
+/* Sending a node's requests. */
 #ifndef RKV_CLIENT_REQUESTS_H
 #define RKV_CLIENT_REQUESTS_H
 
+#include "client/node/state.h"
 #include "client/node/task.h"
-
-#define RKV_REQUEST_SLOTS 1024 /* requests that may await replies */
-
-/* Bytes that one step moves in each direction, so that deadlines are looked at in between. */
-#define RKV_STEP_BYTES (4 * RKV_MIB)
-
-struct rkv_node;
-
-/* Taken from a request's first frame to its reply's last, even if its task gives up meanwhile. */
-struct rkv_slot {
-    uint32_t id; /* 0 if free; the slot's index modulo RKV_REQUEST_SLOTS */
-    enum rkv_frame_type type;
-    struct rkv_client_task *task; /* NULL if nobody waits */
-    uint64_t sent_ns;
-};
-
-/* All zeros is a new connection's. */
-struct rkv_requests {
-    uint32_t sequence;
-    uint32_t taken;
-    uint16_t out[RKV_FRAME_CLUSTER + 1];    /* those taken, by type */
-    uint32_t used;                          /* slots that have ever been taken */
-    uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
-    struct rkv_slot slots[RKV_REQUEST_SLOTS];
-
-    /* The put whose pieces are going out. If its task is gone, the server is owed an abort. */
-    uint32_t upload_id;
-    struct rkv_client_task *upload;
-    size_t upload_left, upload_piece, upload_piece_done;
-
-    struct rkv_slot *download; /* the reply whose pieces are coming in */
-    uint64_t download_done, download_bytes;
-
-    /* A MAP's reply, while it arrives. */
-    struct rkv_frame_header map_header;
-    char *map_text;
-
-    bool heard;          /* a frame has come, or the link has taken more of an upload */
-    bool closed_cleanly; /* the server has said that it applied none of those still unanswered */
-    bool wants_ping;
-    uint64_t pinged_ns;
-};
-
-static inline unsigned rkv_requests_writes_out(const struct rkv_requests *requests)
-{
-    unsigned count = 0;
-    for (unsigned type = 0; type < RKV_COUNT(requests->out); type++)
-        count += rkv_frame_writes(type) ? requests->out[type] : 0;
-    return count;
-}
 
 /* Sends what the slots and the link have room for. */
 enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct rkv_error *error);
-
-/* Takes in the replies that have come. A failure is the connection's. */
-enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error);
 
 /* Parts a task from its slot. Returns whether it is a write that the server may apply. */
 bool rkv_requests_forget(struct rkv_requests *requests, struct rkv_client_task *task);

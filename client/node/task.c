@@ -1,6 +1,6 @@
 #include "client/node/task.h"
 
-#include "client/node/node.h"
+#include "client/node/state.h"
 
 void rkv_group_fail(struct rkv_task_group *group, struct rkv_op *op, enum rkv_status status,
                     const struct rkv_error *why)

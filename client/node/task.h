@@ -2,6 +2,7 @@
 #ifndef RKV_CLIENT_TASK_H
 #define RKV_CLIENT_TASK_H
 
+#include "client/node/slots.h"
 #include "client/values/sink.h"
 #include "common/base/list.h"
 #include "common/format/wire.h"
@@ -37,7 +38,7 @@ struct rkv_client_task {
     uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */
     struct rkv_list link;      /* awaits a lookup, or a slot for a read request */
     struct rkv_list order;     /* a write that is not yet sent in full */
-    struct rkv_flight *flight; /* awaits READs */
+    struct rkv_flight *flight; /* is being read one-sidedly */
     struct rkv_slot *slot;     /* awaits a reply */
     struct rkv_sink sink;
 };
@@ -45,12 +46,6 @@ struct rkv_client_task {
 static inline bool rkv_status_is_failure(enum rkv_status status)
 {
     return status > RKV_UNCHANGED;
-}
-
-static inline bool rkv_frame_writes(enum rkv_frame_type type)
-{
-    return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
-           type != RKV_FRAME_STATS && type != RKV_FRAME_MAP;
 }
 
 static inline bool rkv_task_writes(const struct rkv_client_task *task)

@@ -1,6 +1,7 @@
 #include "client/node/upkeep.h"
 
-#include "client/node/node.h"
+#include "client/node/queues.h"
+#include "client/node/requests.h"
 
 #define PAUSE_NS_MIN (2 * RKV_NS_PER_MS)
 #define PAUSE_NS_MAX (100 * RKV_NS_PER_MS)
@@ -89,14 +90,14 @@ static bool prepare_lookups(struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_upkeep *upkeep = &node->upkeep;
     struct rkv_lease *lease = &node->lease;
-    if (!node->mapped && !node->remote)
+    if (!node->driver)
         return true;
     if (now_ns >= upkeep->renew_ns && !rkv_list_empty(&node->lookups))
         ping(node);
     bool renewing = node->requests.wants_ping || node->requests.out[RKV_FRAME_PING] > 0;
     lease->direct_until_ns =
         rkv_min(lease->until_ns, renewing ? now_ns + PONG_POLL_NS : upkeep->renew_ns);
-    if (rkv_lease_lasts(lease->until_ns, now_ns))
+    if (rkv_lease_covers(lease, lease->epoch, lease->until_ns, now_ns))
         return true;
     if (upkeep->lease_misses >= LEASE_MISSES_MAX)
         rkv_list_splice(&node->asks, &node->lookups);
@@ -222,14 +223,7 @@ bool rkv_upkeep_prepare(struct rkv_node *node, uint64_t now_ns)
     return prepare_lookups(node, now_ns);
 }
 
-static void cut(struct rkv_node *node, const char *reason)
-{
-    struct rkv_error why;
-    rkv_fail(&why, RKV_UNAVAILABLE, "%s", reason);
-    rkv_node_disconnect(node, RKV_UNAVAILABLE, &why);
-}
-
-static void review_connection(struct rkv_node *node, uint64_t now_ns)
+static const char *review_connection(struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_upkeep *upkeep = &node->upkeep;
     const struct rkv_requests *requests = &node->requests;
@@ -244,28 +238,30 @@ static void review_connection(struct rkv_node *node, uint64_t now_ns)
     bool deposed = upkeep->leave_by_ns && requests->out[RKV_FRAME_CLUSTER] == 0;
     bool overdue = deposed && now_ns >= upkeep->leave_by_ns && node->task_count && !node->moved;
     if (overdue || ((deposed || upkeep->stale) && quiet_ns >= LEAVE_NS))
-        cut(node, "its keys have gone to another server, and it has not answered");
-    else if (quiet_ns >= DEAD_NS)
-        cut(node, "it has been silent for 5 s");
+        return "its keys have gone to another server, and it has not answered";
+    return quiet_ns >= DEAD_NS ? "it has been silent for 5 s" : NULL;
 }
 
-void rkv_upkeep_review(struct rkv_node *node, uint64_t now_ns)
+const char *rkv_upkeep_review(struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_upkeep *upkeep = &node->upkeep;
     upkeep->stepped_ns = now_ns;
+    const char *cause = NULL;
     if (rkv_node_connected(node))
-        review_connection(node, now_ns);
+        cause = review_connection(node, now_ns);
     else if (node->task_count > 0)
         upkeep->distressed |= node->down || now_ns >= upkeep->dialled_ns + SUSPECT_NS;
     upkeep->distressed &= upkeep->shard != RKV_NO_SHARD || upkeep->alone;
     if (!upkeep->distressed)
-        return;
+        return cause;
     if (!upkeep->failing_since_ns)
         upkeep->failing_since_ns = now_ns;
     /* A server that comes back, in a container above all, may have another address. */
-    if (rkv_node_connected(node) && now_ns >= upkeep->failing_since_ns + LOOK_UP_AGAIN_NS &&
+    if (!cause && rkv_node_connected(node) &&
+        now_ns >= upkeep->failing_since_ns + LOOK_UP_AGAIN_NS &&
         rkv_dial_name_has_moved(&node->dial, &node->url, now_ns))
-        cut(node, "its name now stands for another address");
+        return "its name now stands for another address";
+    return cause;
 }
 
 uint64_t rkv_upkeep_wake_ns(const struct rkv_node *node)

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "common/base/clock.h"
+#include "common/base/util.h"
 #include "common/link/link.h"
 
 #define RKV_USE_INTERVAL_NS_MAX (50 * RKV_NS_PER_MS)
@@ -43,18 +44,11 @@ static inline bool rkv_use_pending(const struct rkv_use_sample *use)
     return use->pending;
 }
 
-/* With one writer, this needs no locked instruction. */
-static inline void rkv_use_add(_Atomic uint64_t *count, uint64_t amount)
-{
-    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
-    atomic_store_explicit(count, before + amount, memory_order_relaxed);
-}
-
 /* Returns whether a report may be due. Only a hit that `gets_value` makes its key a used one. */
 static inline bool rkv_use_read(struct rkv_use_sample *use, bool hit, bool gets_value,
                                 uint64_t hash)
 {
-    rkv_use_add(hit ? &use->counts->hits : &use->counts->misses, 1);
+    rkv_bump(hit ? &use->counts->hits : &use->counts->misses, 1);
     if (hit && gets_value && use->wants_hashes) {
         use->hashes[use->next++] = hash;
         if (use->next == RKV_USE_HASHES_MAX) {

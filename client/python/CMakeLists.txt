@@ -10,6 +10,7 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/buffers.c
     native/calls.c
     native/connection.c
+    native/errors.c
     native/hold.c
     native/memory.c
     native/module.c

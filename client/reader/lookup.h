@@ -6,7 +6,7 @@
  *         step = rkv_lookup_advance(&lookup, reader, copy);
  *     }
  *
- * Many lookups may share a reader. It is all inline, for the sake of the mapped driver. A test
+ * Many lookups may share a reader. It is all inline, for the sake of mapped reads. A test
  * deletes the lines that end in a "check:" comment, and expects wrong results. */
 #ifndef RKV_CLIENT_LOOKUP_H
 #define RKV_CLIENT_LOOKUP_H

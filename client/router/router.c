@@ -44,47 +44,6 @@ void rkv_router_close(struct rkv_router *router, bool inherited)
     free(router->search.seeds);
 }
 
-struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url)
-{
-    struct rkv_node *node = calloc(1, sizeof *node);
-    if (!node)
-        return NULL;
-    rkv_node_init(node, url, &model->options);
-    for (size_t i = 0; i < model->region_count; i++) {
-        const struct rkv_user_region *region = &model->regions[i];
-        if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
-            rkv_node_close(node, false);
-            free(node);
-            return NULL;
-        }
-    }
-    return node;
-}
-
-static void add_counts(struct rkv_client_stats *sum, const struct rkv_client_stats *more)
-{
-    sum->one_sided += more->one_sided;
-    sum->warm += more->warm;
-    sum->retries += more->retries;
-    sum->requests += more->requests;
-    sum->round_trips += more->round_trips;
-    sum->rdma_reads += more->rdma_reads;
-    sum->doorbells += more->doorbells;
-    sum->direct_bytes += more->direct_bytes;
-    sum->reconnects += more->reconnects;
-}
-
-void rkv_router_remove_node(struct rkv_router *router, unsigned index)
-{
-    struct rkv_node *node = router->nodes[index];
-    RKV_ASSERT(node->task_count == 0 && router->count > 1);
-    add_counts(&router->past, &node->stats);
-    rkv_node_close(node, false);
-    free(node);
-    for (router->count--; index < router->count; index++)
-        router->nodes[index] = router->nodes[index + 1];
-}
-
 unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nodes[RKV_SHARDS_MAX])
 {
     if (router->sole || router->alone) {
@@ -96,38 +55,6 @@ unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nod
 }
 
 /* ---- Tasks */
-
-void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task)
-{
-    rkv_list_init(&task->order);
-    rkv_list_append(&router->unrouted, &task->link);
-}
-
-void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
-                      struct rkv_node *node)
-{
-    if (router->follows) {
-        rkv_follow_start(router, task, node);
-        return;
-    }
-    if (node) {
-        rkv_node_start(node, task);
-        return;
-    }
-    if (!router->map) {
-        rkv_router_hold(router, task);
-        return;
-    }
-    rkv_list_init(&task->link);
-    rkv_list_init(&task->order);
-    struct rkv_error why;
-    unsigned slot = rkv_slot_of(task->op->key);
-    rkv_fail(&why, RKV_WRONG_SHARD,
-             "slot %u belongs to %s, and %s reaches one server alone; for the whole cluster, use "
-             "rkv://HOST:PORT",
-             slot, router->map->shards[router->map->owners[slot]].name, router->nodes[0]->url.text);
-    rkv_task_end(task, RKV_WRONG_SHARD, &why);
-}
 
 void rkv_router_abandon(struct rkv_client_task *task, enum rkv_status status,
                         const struct rkv_error *why)
@@ -255,22 +182,4 @@ void rkv_router_unregister(struct rkv_router *router, const void *memory)
 {
     for (unsigned i = 0; i < router->count; i++)
         rkv_node_unregister(router->nodes[i], rkv_node_region(router->nodes[i], memory));
-}
-
-void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *stats)
-{
-    *stats = router->past;
-    for (unsigned i = 0; i < router->count; i++) {
-        const struct rkv_node *node = router->nodes[i];
-        add_counts(stats, &node->stats);
-        if (rkv_router_epoch(router) && node->upkeep.shard == RKV_NO_SHARD)
-            continue;
-        if (!stats->transport || strcmp(stats->transport, "none") == 0) {
-            stats->transport = node->stats.transport;
-            stats->reason = node->stats.reason;
-        } else if (node->connected_ns && strcmp(stats->transport, node->stats.transport) != 0) {
-            stats->transport = "mixed";
-            stats->reason = "the shards differ; ask each by an address that ends in /alone";
-        }
-    }
 }

@@ -56,17 +56,6 @@ enum rkv_status rkv_router_open(struct rkv_router *router, const char *url,
                                 const struct rkv_options *options, struct rkv_error *error);
 void rkv_router_close(struct rkv_router *router, bool inherited);
 
-/* One that is set up as `model` is. NULL without memory. */
-struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url);
-void rkv_router_remove_node(struct rkv_router *router, unsigned index);
-
-/* Queues a task that has been counted in its group. If it has a key, `node` is what
- * rkv_router_node() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
- * change so that another node must be asked. */
-void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
-                      struct rkv_node *node);
-void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task);
-
 /* The nodes that have the keys, in the map's order. Returns how many: 0 with no cluster yet. */
 unsigned rkv_router_owners(const struct rkv_router *router, struct rkv_node *nodes[RKV_SHARDS_MAX]);
 
@@ -84,9 +73,6 @@ void rkv_router_unregister(struct rkv_router *router, const void *memory);
 enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
                                            const struct rkv_node *node, uint32_t timeout_ms,
                                            struct rkv_error *error);
-
-/* All but `size` and `reads`, summed over the nodes. */
-void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *stats);
 
 static inline bool rkv_router_settled(const struct rkv_router *router)
 {
@@ -107,6 +93,30 @@ static inline struct rkv_node *rkv_router_node(const struct rkv_router *router,
         return router->sole;
     return router->by_shard[router->map->count > 1 ? rkv_map_owner(router->map, key) : 0];
 }
+
+/* Keeps a task in `unrouted`. */
+static inline void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task)
+{
+    rkv_list_init(&task->order);
+    rkv_list_append(&router->unrouted, &task->link);
+}
+
+/* ---- route.c */
+
+/* Queues a task that has been counted in its group. If it has a key, `node` is what
+ * rkv_router_node() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
+ * change so that another node must be asked. */
+void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
+                      struct rkv_node *node);
+
+/* ---- nodes.c */
+
+/* One that is set up as `model` is. NULL without memory. */
+struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url);
+void rkv_router_remove_node(struct rkv_router *router, unsigned index);
+
+/* All but `size` and `reads`, summed over the nodes. */
+void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *stats);
 
 /* ---- settle.c */
 

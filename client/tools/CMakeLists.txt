@@ -21,6 +21,7 @@ add_executable(kvctl
     kvctl/cluster/probe.c
     kvctl/cluster/report.c
     kvctl/commands.c
+    kvctl/connect.c
     kvctl/doctor/cluster.c
     kvctl/doctor/doctor.c
     kvctl/doctor/machine.c
@@ -34,6 +35,7 @@ add_executable(kvctl
     kvctl/line_mode.c
     kvctl/load.c
     kvctl/main.c
+    kvctl/options.c
     kvctl/output_file.c
     kvctl/record.c
     kvctl/scan_commands.c

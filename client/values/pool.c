@@ -6,7 +6,7 @@
 
 #define ORDER_MIN 12
 #define ORDER_GROWN_MAX 20 /* a pool's blocks double up to this */
-#define STOCK_BYTES_MAX (256 * RKV_MIB)
+#define CACHE_BYTES_MAX (256 * RKV_MIB)
 #define SWEEP_EVERY 1024 /* clears; a block that went unused for so many is freed */
 
 /* Sizes are powers of two so that blocks are easy to reuse. The untouched pages cost nothing. */
@@ -75,7 +75,7 @@ void rkv_pool_clear(struct rkv_pool *pool)
         struct rkv_pool_block *block = pool->blocks;
         size_t capacity = (size_t)1 << block->order;
         pool->blocks = block->next;
-        if (cache->bytes + capacity > STOCK_BYTES_MAX) {
+        if (cache->bytes + capacity > CACHE_BYTES_MAX) {
             free(block);
             continue;
         }

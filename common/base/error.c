@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/text.h"
-
 __attribute__((format(printf, 3, 0))) static void
 describe(struct rkv_error *error, const char *cause, const char *format, va_list arguments)
 {
@@ -16,7 +14,7 @@ describe(struct rkv_error *error, const char *cause, const char *format, va_list
         built.text[0] = '\0';
     size_t used = strlen(built.text);
     if (cause)
-        rkv_format(built.text + used, sizeof built.text - used, ": %s", cause);
+        (void)snprintf(built.text + used, sizeof built.text - used, ": %s", cause);
     *error = built;
 }
 
@@ -63,7 +61,7 @@ void rkv_on_abort(void (*report)(const char *message))
 void rkv_abort(const char *file, int line, const char *condition)
 {
     char message[RKV_ERROR_BYTES];
-    rkv_format(message, sizeof message, "%s:%d: broken invariant: %s", file, line, condition);
+    (void)snprintf(message, sizeof message, "%s:%d: broken invariant: %s", file, line, condition);
     void (*report)(const char *) = report_abort;
     if (report)
         report(message);

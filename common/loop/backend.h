@@ -2,14 +2,19 @@
 #ifndef RKV_COMMON_LOOP_BACKEND_H
 #define RKV_COMMON_LOOP_BACKEND_H
 
+#include <poll.h>
+#include <stdint.h>
+
+#include "common/base/error.h"
 #include "common/base/list.h"
-#include "common/loop/loop.h"
+
+struct rkv_loop;
 
 struct rkv_watch {
     struct rkv_list node; /* in `ended`, once it has */
     int fd;
     uint32_t events;
-    rkv_watch_fn *ready; /* NULL once it has ended */
+    void (*ready)(void *context, uint32_t events); /* NULL once it has ended */
     void *context;
     bool in_kernel; /* an event may still name it, so it cannot be freed */
 };

@@ -1,3 +1,5 @@
+#include "common/loop/loop.h"
+
 #include <errno.h>
 #include <stdlib.h>
 

@@ -1,11 +1,9 @@
 #include "common/verbs/completion.h"
 
 #include <errno.h>
-#include <poll.h>
+
 #include <stdlib.h>
 #include <unistd.h>
-
-#include "common/base/clock.h"
 
 /* Each acknowledgement takes a mutex. */
 #define ACK_BATCH 64
@@ -126,30 +124,4 @@ enum rkv_status rkv_cq_arm(struct rkv_cq *cq, struct rkv_completions *found,
         cq->channel->armed_count++;
     }
     return rkv_cq_poll(cq, found, error);
-}
-
-enum rkv_status rkv_cq_wait(struct rkv_cq *cq, uint64_t deadline_ns, struct rkv_completions *found,
-                            struct rkv_error *error)
-{
-    for (;;) {
-        enum rkv_status status = rkv_cq_poll(cq, found, error);
-        if (status == RKV_OK && found->count == 0)
-            status = rkv_cq_arm(cq, found, error);
-        if (status != RKV_OK || found->count > 0)
-            return status;
-
-        uint64_t now_ns = rkv_now_ns();
-        if (now_ns >= deadline_ns)
-            return rkv_fail(error, RKV_TIMEOUT, "no completion came in time");
-        struct pollfd watch = {.fd = cq->channel->verbs->fd, .events = POLLIN};
-        struct timespec timeout = rkv_timespec(deadline_ns - now_ns);
-        int ready = ppoll(&watch, 1, &timeout, NULL);
-        if (ready < 0 && errno != EINTR)
-            return rkv_fail_errno(error, RKV_IO, errno, "cannot wait for a completion");
-        if (ready > 0) {
-            status = rkv_channel_drain(cq->channel, error);
-            if (status != RKV_OK)
-                return status;
-        }
-    }
 }

@@ -62,8 +62,4 @@ static inline enum rkv_status rkv_cq_poll(struct rkv_cq *cq, struct rkv_completi
 enum rkv_status rkv_cq_arm(struct rkv_cq *cq, struct rkv_completions *found,
                            struct rkv_error *error);
 
-/* Sleeps until it finds a completion, or gives RKV_TIMEOUT once rkv_now_ns() is `deadline_ns`. */
-enum rkv_status rkv_cq_wait(struct rkv_cq *cq, uint64_t deadline_ns, struct rkv_completions *found,
-                            struct rkv_error *error);
-
 #endif

@@ -53,6 +53,15 @@ struct rkv_py_memory {
     bool is_bytes;   /* one dimension of uint8 */
 };
 
+struct rkv_py_scan {
+    PyObject ob_base;
+    struct rkv_py_connection *connection;
+    struct rkv_py_scan *next; /* of that connection */
+    struct rkv_scan *scan;    /* NULL once its client has closed */
+    unsigned forks;
+    bool keys_only;
+};
+
 struct rkv_py_batch {
     PyObject ob_base;
     struct rkv_op *ops;
@@ -75,13 +84,7 @@ struct rkv_py_batch {
 
 extern PyTypeObject rkv_py_connection_type, rkv_py_batch_type, rkv_py_scan_type;
 
-/* ---- module.c */
-
-/* How many forks lie between the import and this process. */
-extern unsigned rkv_py_forks;
-
-/* Raises the class for `status`, unless a signal's handler has raised already. Returns NULL. */
-PyObject *rkv_py_raise(enum rkv_status status, const char *message);
+/* ---- errors.c */
 
 /* None for RKV_OK, or else the library's last error raised. */
 PyObject *rkv_py_none_or_raise(enum rkv_status status);
@@ -137,6 +140,12 @@ void rkv_py_end_turn(struct rkv_py_turns *turns);
 
 /* ---- connection.c */
 
+/* How many forks lie between the import and this process. */
+extern unsigned rkv_py_forks;
+
+/* Raises the class for `status`, unless a signal's handler has raised already. Returns NULL. */
+PyObject *rkv_py_raise(enum rkv_status status, const char *message);
+
 /* Takes the turn and gives a client of this process, or raises and gives NULL. */
 struct rkv_client *rkv_py_enter(struct rkv_py_connection *connection);
 
@@ -166,8 +175,5 @@ void rkv_py_batch_abandon(struct rkv_py_batch *batch, bool submitted, const char
 /* ---- scan.c */
 
 PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments);
-
-/* Before the client closes. */
-void rkv_py_close_scans(struct rkv_py_connection *connection);
 
 #endif

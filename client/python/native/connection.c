@@ -1,6 +1,8 @@
 /* A connection's life: opening, closing, and starting afresh in a forked child. */
 #include "client/python/native/binding.h"
 
+unsigned rkv_py_forks;
+
 /* ---- What the library calls back, without the GIL */
 
 static int check_signals(void *Py_UNUSED(context))
@@ -39,12 +41,20 @@ static bool open_client(struct rkv_py_connection *self)
     return !PyErr_Occurred();
 }
 
+static void close_scans(struct rkv_py_connection *connection)
+{
+    for (; connection->scans; connection->scans = connection->scans->next) {
+        rkv_scan_close(connection->scans->scan);
+        connection->scans->scan = NULL;
+    }
+}
+
 static void close_client(struct rkv_py_connection *self)
 {
     struct rkv_client *client = self->client;
     if (!client)
         return;
-    rkv_py_close_scans(self);
+    close_scans(self);
     self->client = NULL;
     PyThreadState *thread = PyEval_SaveThread();
     rkv_close(client);
@@ -171,6 +181,7 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
+/* module.c adds the methods of calls.c. */
 PyTypeObject rkv_py_connection_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "rdmakv._native.Connection",
@@ -179,6 +190,5 @@ PyTypeObject rkv_py_connection_type = {
     .tp_new = PyType_GenericNew,
     .tp_init = (initproc)init,
     .tp_dealloc = (destructor)dealloc,
-    .tp_methods = rkv_py_connection_methods,
     .tp_getset = properties,
 };

@@ -1,41 +1,11 @@
-/* The module itself, and the way from a status to an exception. */
+/* The module itself. */
 #include "client/python/native/binding.h"
 
 #include <pthread.h>
 
-unsigned rkv_py_forks;
-
 static void count_fork(void)
 {
     rkv_py_forks++;
-}
-
-PyObject *rkv_py_text(const char *text)
-{
-    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
-}
-
-PyObject *rkv_py_raise(enum rkv_status status, const char *message)
-{
-    if (PyErr_Occurred())
-        return NULL;
-    PyObject *text = rkv_py_text(message);
-    PyObject *errors = text ? PyImport_ImportModule("rdmakv.errors") : NULL;
-    PyObject *error =
-        errors ? PyObject_CallMethod(errors, "_from_status", "iO", status, text) : NULL;
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    Py_XDECREF(errors);
-    Py_XDECREF(text);
-    return NULL;
-}
-
-PyObject *rkv_py_none_or_raise(enum rkv_status status)
-{
-    if (status != RKV_OK || PyErr_Occurred())
-        return rkv_py_raise(status, rkv_last_error());
-    Py_RETURN_NONE;
 }
 
 static bool add_members(PyObject *module)
@@ -60,6 +30,7 @@ static bool add_members(PyObject *module)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
     }
+    rkv_py_connection_type.tp_methods = rkv_py_connection_methods;
     return PyModule_AddStringConstant(module, "VERSION", rkv_version()) == 0 &&
            PyModule_AddIntConstant(module, "FOR_GET", RKV_PY_FOR_GET) == 0 &&
            PyModule_AddIntConstant(module, "FOR_REGISTER", RKV_PY_FOR_REGISTER) == 0 &&

@@ -1,15 +1,6 @@
 /* An iterator over keys, or over pairs of key and value. */
 #include "client/python/native/binding.h"
 
-struct rkv_py_scan {
-    PyObject ob_base;
-    struct rkv_py_connection *connection;
-    struct rkv_py_scan *next; /* of that connection */
-    struct rkv_scan *scan;    /* NULL once its client has closed */
-    unsigned forks;
-    bool keys_only;
-};
-
 PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments)
 {
     struct rkv_scan_options options = RKV_SCAN_OPTIONS_INIT;
@@ -38,14 +29,6 @@ PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *argum
     if (!self->scan)
         Py_CLEAR(self);
     return (PyObject *)self;
-}
-
-void rkv_py_close_scans(struct rkv_py_connection *connection)
-{
-    for (; connection->scans; connection->scans = connection->scans->next) {
-        rkv_scan_close(connection->scans->scan);
-        connection->scans->scan = NULL;
-    }
 }
 
 static void dealloc(struct rkv_py_scan *self)

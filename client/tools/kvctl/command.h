@@ -41,6 +41,17 @@ enum rkv_ctl_option {
     RKV_CTL_OPTIONS,
 };
 
+/* Those that go before a command. */
+enum rkv_ctl_program_option {
+    RKV_CTL_PROGRAM_SERVER,
+    RKV_CTL_PROGRAM_SECRET_FILE,
+    RKV_CTL_PROGRAM_TIMEOUT,
+    RKV_CTL_PROGRAM_ESCAPES,
+    RKV_CTL_PROGRAM_HELP,
+    RKV_CTL_PROGRAM_VERSION,
+    RKV_CTL_PROGRAM_OPTIONS
+};
+
 struct rkv_ctl {
     const char *url;
     bool url_given; /* by the option or the environment */
@@ -61,11 +72,14 @@ struct rkv_ctl {
 
 /* Runs a command and finishes its answer. Returns the exit status. */
 int rkv_ctl_execute(struct rkv_ctl *ctl, struct rkv_word *words, size_t count);
-enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl);
 void rkv_ctl_print_commands(FILE *out);
-const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option);
 
-/* main.c: the options that go before a command. */
+/* connect.c */
+enum rkv_status rkv_ctl_connect(struct rkv_ctl *ctl);
+
+/* options.c */
+extern const struct rkv_option rkv_ctl_options[RKV_CTL_OPTIONS];
+const struct rkv_option *rkv_ctl_option(enum rkv_ctl_option option);
 extern const struct rkv_option_set rkv_ctl_program_options;
 
 /* line_mode.c: returns the exit status. */

@@ -7,32 +7,6 @@
 #include "client/tools/shared/environment.h"
 #include "common/base/streams.h"
 
-enum {
-    SERVER,
-    SECRET_FILE,
-    TIMEOUT,
-    ESCAPES,
-    HELP,
-    VERSION,
-    OPTIONS
-};
-
-static const struct rkv_option options[OPTIONS] = {
-    [SERVER] = {"--server", "URL", "default: $RDMAKV_URL, or " RKV_DEFAULT_URL, RKV_OPTION_TEXT,
-                .letter = 's'},
-    [SECRET_FILE] = {"--secret-file", "FILE", "holds the secret; default: $RDMAKV_SECRET_FILE",
-                     .kind = RKV_OPTION_TEXT},
-    [TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s", RKV_OPTION_DURATION, 't', 1,
-                 UINT32_MAX},
-    [ESCAPES] = {"--escapes", .help = "decode \\xHH, \\n, \\r, \\t, \\\" and \\\\ in arguments",
-                 .letter = 'e'},
-    [HELP] = {"--help", .help = "show this help", .letter = 'h'},
-    [VERSION] = {"--version", .help = "show the release"},
-};
-
-const struct rkv_option_set rkv_ctl_program_options = {options, OPTIONS, UINT64_MAX,
-                                                       .leading = true};
-
 static void print_help(void)
 {
     (void)puts("Usage: kvctl [OPTION...] COMMAND [ARGUMENT...]\n"
@@ -54,30 +28,30 @@ static void print_help(void)
 
 static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
 {
-    struct rkv_option_value values[OPTIONS] = {0};
+    struct rkv_option_value values[RKV_CTL_PROGRAM_OPTIONS] = {0};
     if (rkv_options_parse(rkv_ctl_program_options, words, &count, values, &ctl->error) != RKV_OK) {
         struct rkv_error cause = ctl->error;
         return rkv_ctl_finish(
             ctl, rkv_fail(&ctl->error, RKV_INVALID, "%s; see `kvctl --help`", cause.text));
     }
-    if (values[HELP].given || values[VERSION].given) {
-        if (values[HELP].given)
+    if (values[RKV_CTL_PROGRAM_HELP].given || values[RKV_CTL_PROGRAM_VERSION].given) {
+        if (values[RKV_CTL_PROGRAM_HELP].given)
             print_help();
         else
             (void)printf("kvctl %s\n", rkv_version());
         return rkv_ctl_finish(ctl, RKV_OK);
     }
-    if (rkv_environment_check(values[SERVER].given, values[SECRET_FILE].given, &ctl->error) !=
-        RKV_OK)
+    if (rkv_environment_check(values[RKV_CTL_PROGRAM_SERVER].given,
+                              values[RKV_CTL_PROGRAM_SECRET_FILE].given, &ctl->error) != RKV_OK)
         return rkv_ctl_finish(ctl, RKV_INVALID);
-    ctl->url = rkv_option_url(&values[SERVER]);
-    ctl->url_given = values[SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
-    ctl->connection.secret_file = values[SECRET_FILE].word.text;
-    ctl->connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
+    ctl->url = rkv_option_url(&values[RKV_CTL_PROGRAM_SERVER]);
+    ctl->url_given = values[RKV_CTL_PROGRAM_SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
+    ctl->connection.secret_file = values[RKV_CTL_PROGRAM_SECRET_FILE].word.text;
+    ctl->connection.timeout_ms = (uint32_t)values[RKV_CTL_PROGRAM_TIMEOUT].number;
     if (!count)
         return rkv_ctl_serve_lines(ctl);
 
-    for (size_t i = 0; values[ESCAPES].given && i < count; i++) {
+    for (size_t i = 0; values[RKV_CTL_PROGRAM_ESCAPES].given && i < count; i++) {
         words[i].quoted = words[i].text[0] == '\\';
         if (rkv_word_unescape(&words[i], &ctl->error) != RKV_OK)
             return rkv_ctl_finish(ctl, RKV_INVALID);

@@ -1,6 +1,7 @@
 #include "tests/integration/verbs/rig.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -189,10 +190,36 @@ void rkv_test_post_receive(struct rkv_queue_pair *pair, struct rkv_slice into)
     RKV_TEST_OK(rkv_queue_pair_receive(pair, &request, &rkv_test_error));
 }
 
+enum rkv_status rkv_test_wait(struct rkv_cq *cq, uint64_t deadline_ns,
+                              struct rkv_completions *found, struct rkv_error *error)
+{
+    for (;;) {
+        enum rkv_status status = rkv_cq_poll(cq, found, error);
+        if (status == RKV_OK && found->count == 0)
+            status = rkv_cq_arm(cq, found, error);
+        if (status != RKV_OK || found->count > 0)
+            return status;
+
+        uint64_t now_ns = rkv_now_ns();
+        if (now_ns >= deadline_ns)
+            return rkv_fail(error, RKV_TIMEOUT, "no completion came in time");
+        struct pollfd watch = {.fd = cq->channel->verbs->fd, .events = POLLIN};
+        struct timespec timeout = rkv_timespec(deadline_ns - now_ns);
+        int ready = ppoll(&watch, 1, &timeout, NULL);
+        if (ready < 0 && errno != EINTR)
+            return rkv_fail_errno(error, RKV_IO, errno, "cannot wait for a completion");
+        if (ready > 0) {
+            status = rkv_channel_drain(cq->channel, error);
+            if (status != RKV_OK)
+                return status;
+        }
+    }
+}
+
 struct ibv_wc rkv_test_completion(struct rkv_test_end *end)
 {
     struct rkv_completions found;
-    RKV_TEST_OK(rkv_cq_wait(end->cq, rkv_test_deadline(), &found, &rkv_test_error));
+    RKV_TEST_OK(rkv_test_wait(end->cq, rkv_test_deadline(), &found, &rkv_test_error));
     assert_int_equal(found.count, 1);
     return found.entries[0];
 }

@@ -72,6 +72,10 @@ void rkv_test_post(struct rkv_queue_pair *pair, enum ibv_wr_opcode opcode, struc
                    struct rkv_token remote);
 void rkv_test_post_receive(struct rkv_queue_pair *pair, struct rkv_slice into);
 
+/* Sleeps until it finds a completion, or gives RKV_TIMEOUT once rkv_now_ns() is `deadline_ns`. */
+enum rkv_status rkv_test_wait(struct rkv_cq *cq, uint64_t deadline_ns,
+                              struct rkv_completions *found, struct rkv_error *error);
+
 /* Waits for exactly one completion. */
 struct ibv_wc rkv_test_completion(struct rkv_test_end *end);
 

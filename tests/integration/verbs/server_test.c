@@ -123,7 +123,7 @@ static void greet(void)
     send_bytes(compose(RKV_FRAME_HELLO, (struct rkv_bytes){&hello, sizeof hello}));
     struct rkv_completions found;
     for (unsigned completions = 0; completions < 2; completions += found.count)
-        RKV_TEST_OK(rkv_cq_wait(rogue.end.cq, rkv_test_deadline(), &found, &rkv_test_error));
+        RKV_TEST_OK(rkv_test_wait(rogue.end.cq, rkv_test_deadline(), &found, &rkv_test_error));
     struct rkv_frame welcome = frame_in(rogue.first_message);
     assert_int_equal(welcome.header.status, RKV_OK);
     memcpy(&rogue.token,
@@ -178,7 +178,7 @@ static void a_remote_write_to_the_arena_is_refused(void **state)
     struct rkv_completions failed; /* the WRITE, among the receives that its failure flushes */
     enum ibv_wc_status status = IBV_WC_WR_FLUSH_ERR;
     while (status == IBV_WC_WR_FLUSH_ERR) {
-        RKV_TEST_OK(rkv_cq_wait(rogue.end.cq, rkv_test_deadline(), &failed, &rkv_test_error));
+        RKV_TEST_OK(rkv_test_wait(rogue.end.cq, rkv_test_deadline(), &failed, &rkv_test_error));
         for (unsigned i = 0; i < failed.count && status == IBV_WC_WR_FLUSH_ERR; i++)
             status = failed.entries[i].status;
     }

@@ -99,7 +99,7 @@ static void events_are_acknowledged_to_the_queue_that_fired(void **state)
         assert_true(readable(server->channel, 60000));
         /* Waiting on one queue takes the events of the other. */
         while (server->cq->armed)
-            assert_int_equal(rkv_cq_wait(quiet, rkv_now_ns() + RKV_NS_PER_MS, &found, NULL),
+            assert_int_equal(rkv_test_wait(quiet, rkv_now_ns() + RKV_NS_PER_MS, &found, NULL),
                              RKV_TIMEOUT);
         rkv_test_completion(server);
     }
@@ -248,7 +248,7 @@ static void a_wait_ends_at_its_deadline(void **state)
     (void)state;
     struct rkv_completions found;
     uint64_t deadline_ns = rkv_now_ns() + 30 * RKV_NS_PER_MS;
-    assert_int_equal(rkv_cq_wait(client->cq, deadline_ns, &found, NULL), RKV_TIMEOUT);
+    assert_int_equal(rkv_test_wait(client->cq, deadline_ns, &found, NULL), RKV_TIMEOUT);
     assert_true(rkv_now_ns() >= deadline_ns);
 }
 

@@ -1,8 +1,9 @@
-/* What the two one-sided drivers do alike with the end of a lookup. */
-#ifndef RKV_CLIENT_FOUND_H
-#define RKV_CLIENT_FOUND_H
+/* For the driver: the start of a one-sided lookup, and what its end means for the operation. */
+#ifndef RKV_CLIENT_OUTCOME_H
+#define RKV_CLIENT_OUTCOME_H
 
-#include "client/node/node.h"
+#include "client/node/state.h"
+#include "client/node/task.h"
 #include "client/reader/lookup.h"
 
 enum rkv_finding {
@@ -11,12 +12,25 @@ enum rkv_finding {
     RKV_FINDING_BYTES, /* it lacks only the value's bytes */
 };
 
+static inline enum rkv_lookup_step rkv_begin_lookup(struct rkv_node *node, bool mapped,
+                                                    struct rkv_lookup *lookup, struct rkv_bytes key)
+{
+    enum rkv_lookup_step step = rkv_lookup_start(lookup, &node->reader, key);
+    /* After a flush, the arena holds deleted keys until the server has swept them out. */
+    if (mapped && atomic_load_explicit(node->session.transport->stale_word, memory_order_acquire))
+        return RKV_LOOKUP_ASK;
+    return step;
+}
+
 /* Judges a lookup that has ended, after its last read. *view is set if it found a record. */
-static inline enum rkv_finding rkv_judge(struct rkv_node *node, struct rkv_op *op,
+static inline enum rkv_finding rkv_judge(struct rkv_node *node, bool mapped, struct rkv_op *op,
                                          enum rkv_lookup_step step, const void *copy,
                                          struct rkv_record_view *view)
 {
     op->result = (struct rkv_result){.status = RKV_NOT_FOUND};
+    /* A mapping outlives its server. */
+    if (mapped && !rkv_session_alive(&node->session))
+        return RKV_FINDING_ASK;
     if (step != RKV_LOOKUP_FOUND)
         return step == RKV_LOOKUP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
     *view = rkv_record_view(copy);
@@ -74,7 +88,7 @@ static inline void rkv_count_retries(struct rkv_node *node, const struct rkv_loo
     if (lookup->retries == 0)
         return;
     node->stats.retries += lookup->retries;
-    rkv_use_add(&node->use.counts->retries, lookup->retries);
+    rkv_bump(&node->use.counts->retries, lookup->retries);
 }
 
 #endif
