@@ -28,7 +28,7 @@ add_library(rkv_client OBJECT
     node/replies.c
     node/requests.c
     node/task.c
-    node/upkeep.c
+    node/failover.c
     node/use.c
     router/follow.c
     router/nodes.c

@@ -11,7 +11,7 @@
 #define KNOWN_FLAGS                                                                                \
     (RKV_NO_SPIN | RKV_NO_TOKEN_CACHE | RKV_LAZY_CONNECT | RKV_FAIL_FAST | RKV_SEND_ON_REAP)
 #define PRIMARY_PATIENCE_NS RKV_NS_PER_S /* short, since a silent one may soon be replaced */
-#define PARTING_NS (200 * RKV_NS_PER_MS)
+#define LINGER_NS (200 * RKV_NS_PER_MS)
 
 static int atfork_code;
 
@@ -182,9 +182,9 @@ void rkv_close(struct rkv_client *client)
     bool inherited = !rkv_usable(client);
     bool lingers = false;
     for (unsigned i = 0; !inherited && i < client->router.count; i++)
-        lingers |= rkv_node_part(client->router.nodes[i]);
+        lingers |= rkv_node_prepare_close(client->router.nodes[i]);
     if (lingers && rkv_list_empty(&client->running))
-        rkv_drive(client, all_answered, rkv_min(rkv_now_ns() + PARTING_NS, rkv_deadline(client)),
+        rkv_drive(client, all_answered, rkv_min(rkv_now_ns() + LINGER_NS, rkv_deadline(client)),
                   false);
     rkv_router_close(&client->router, inherited);
     rkv_free_batches(client);

@@ -70,7 +70,7 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
             continue;
         if (router->connected && client->spins_to_skip == 0 &&
             now_ns - moved_ns < client->spin_ns) {
-            if (router->by_socket || now_ns - moved_ns > YIELD_AFTER_NS)
+            if (router->peer_needs_core || now_ns - moved_ns > YIELD_AFTER_NS)
                 now_ns = give_way(client, now_ns);
             continue;
         }
@@ -167,7 +167,7 @@ enum rkv_status rkv_await_member(struct rkv_client *client, uint64_t deadline_ns
     client->asked_ns = rkv_now_ns();
     struct rkv_node *likely = rkv_search_heard(router, 0);
     if (likely)
-        likely->upkeep.wants_map = true;
+        likely->failover.wants_map = true;
     status = search(client, member_heard, likely ? MEMBER_PATIENCE_NS : 0, deadline_ns);
     *node = rkv_search_heard(router, client->asked_ns);
     return status;

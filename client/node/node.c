@@ -31,16 +31,16 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
     rkv_list_init(&node->lookups);
     rkv_list_init(&node->asks);
     rkv_list_init(&node->writes);
-    rkv_list_init(&node->upkeep.refused);
+    rkv_list_init(&node->failover.refused);
 }
 
 void rkv_node_follow(struct rkv_node *node, bool alone)
 {
-    node->upkeep.on = true;
-    node->upkeep.alone = alone;
-    node->upkeep.shard = RKV_NO_SHARD;
+    node->failover.on = true;
+    node->failover.alone = alone;
+    node->failover.shard = RKV_NO_SHARD;
     node->lease.counts_ticks = rkv_ticks_are_steady();
-    rkv_upkeep_reset(node);
+    rkv_failover_reset(node);
 }
 
 /* Forgets all that was learnt from this boot of the server. */
@@ -81,9 +81,9 @@ static void back_off(struct rkv_node *node, enum rkv_status status, const struct
     uint64_t chance = rkv_checksum(&now_ns, sizeof now_ns, (uintptr_t)node);
     node->redial_ns = now_ns + node->backoff_ns / 2 + chance % (node->backoff_ns / 2 + 1);
     node->backoff_ns = rkv_min(rkv_max(node->backoff_ns * 2, BACKOFF_NS_MIN),
-                               node->upkeep.on ? MEMBER_BACKOFF_NS_MAX : BACKOFF_NS_MAX);
-    if (node->upkeep.on)
-        rkv_upkeep_reset(node);
+                               node->failover.on ? MEMBER_BACKOFF_NS_MAX : BACKOFF_NS_MAX);
+    if (node->failover.on)
+        rkv_failover_reset(node);
     node->moved = true;
 }
 
@@ -125,7 +125,7 @@ void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct r
     drop_connection(node, false);
     /* A server that greets and then hangs up must not be dialled in a tight loop. Nor must a member
      * that answers first, since its maps, pongs and refusals end no call. */
-    if ((node->proven && !node->upkeep.on) || rkv_now_ns() > node->connected_ns + BACKOFF_NS_MAX)
+    if ((node->proven && !node->failover.on) || rkv_now_ns() > node->connected_ns + BACKOFF_NS_MAX)
         node->backoff_ns = 0;
     back_off(node, status, why);
 }
@@ -173,7 +173,7 @@ static bool has_tasks(const struct rkv_node *node)
 
 static bool needs_connection(const struct rkv_node *node)
 {
-    return has_tasks(node) || node->wanted || node->upkeep.wants_map;
+    return has_tasks(node) || node->wanted || node->failover.wants_map;
 }
 
 uint64_t rkv_node_patience_ns(const struct rkv_node *node)
@@ -185,7 +185,7 @@ uint64_t rkv_node_patience_ns(const struct rkv_node *node)
 void rkv_node_dial(struct rkv_node *node, uint64_t deadline_ns)
 {
     rkv_dial_start_by_name(&node->dial, &node->url, deadline_ns);
-    node->upkeep.dialled_ns = node->dial_moved_ns = rkv_now_ns();
+    node->failover.dialled_ns = node->dial_moved_ns = rkv_now_ns();
     node->gives_up_ns = rkv_now_ns() + rkv_node_patience_ns(node);
     node->dial_progress = 0;
     node->unfinished = true;
@@ -203,14 +203,14 @@ static void note_dial_progress(struct rkv_node *node, uint64_t now_ns)
     if (progress != node->dial_progress)
         node->dial_moved_ns = now_ns;
     node->dial_progress = progress;
-    if (node->upkeep.on && !dial->fallback.transport)
+    if (node->failover.on && !dial->fallback.transport)
         dial->try_deadline_ns = rkv_min(dial->deadline_ns, node->dial_moved_ns + MEMBER_DIAL_NS);
 }
 
 static enum rkv_status check_greeting(struct rkv_node *node, struct rkv_error *error)
 {
     struct rkv_session *session = &node->session;
-    if (node->upkeep.on && !session->welcome.leased)
+    if (node->failover.on && !session->welcome.leased)
         return rkv_fail(error, RKV_UNAVAILABLE, "it is no longer a member of an etcd cluster");
     if (!node->assignment.known)
         return RKV_OK;
@@ -262,8 +262,8 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
     node->connected_ns = node->checked_ns = now_ns;
     node->proven = node->unconfirmed_use = false;
     node->moved = true;
-    if (node->upkeep.on)
-        rkv_upkeep_reset(node);
+    if (node->failover.on)
+        rkv_failover_reset(node);
     if (node->url.scheme == RKV_SCHEME_BEST && !node->driver && !node->warned)
         warn_of_fallback(node);
 }
@@ -293,7 +293,7 @@ void rkv_node_start(struct rkv_node *node, struct rkv_client_task *task)
     rkv_list_init(&task->order);
     task->node = node;
     if (node->task_count++ == 0)
-        node->upkeep.nudge_ns = 0;
+        node->failover.probe_ns = 0;
     node->unfinished = true;
     if (!rkv_task_writes(task)) {
         queue_read(node, task);
@@ -367,7 +367,7 @@ static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
         rkv_node_disconnect(node, status, &why);
         return;
     }
-    status = step_reads(node, !node->upkeep.on || rkv_upkeep_prepare(node, now_ns), &why);
+    status = step_reads(node, !node->failover.on || rkv_failover_prepare(node, now_ns), &why);
     if (status == RKV_OK)
         status = rkv_requests_send(node, now_ns, &why);
     if (status != RKV_OK)
@@ -382,7 +382,7 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
     bool connected = rkv_node_connected(node);
     if (connected)
         step_connected(node, now_ns, woken);
-    const char *cause = node->upkeep.on ? rkv_upkeep_review(node, now_ns) : NULL;
+    const char *cause = node->failover.on ? rkv_failover_review(node, now_ns) : NULL;
     if (cause) {
         struct rkv_error why;
         rkv_node_disconnect(node, rkv_fail(&why, RKV_UNAVAILABLE, "%s", cause), &why);
@@ -396,7 +396,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     struct rkv_session *session = rkv_node_connected(node) ? &node->session : &node->dial.trying;
     struct rkv_transport *transport = session->transport;
     *fd = -1;
-    *wake_ns = rkv_upkeep_wake_ns(node);
+    *wake_ns = rkv_failover_wake_ns(node);
     if (node->unfinished)
         return false;
     if (node->dial.url) {
@@ -452,7 +452,7 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum 
     rkv_task_end(task, RKV_OUTCOME_UNKNOWN, &unknown);
 }
 
-bool rkv_node_part(struct rkv_node *node)
+bool rkv_node_prepare_close(struct rkv_node *node)
 {
     if (!rkv_node_connected(node) || node->requests.upload_id)
         return false;

@@ -4,8 +4,8 @@
 #define RKV_CLIENT_NODE_H
 
 #include "client/node/driver.h"
+#include "client/node/failover.h"
 #include "client/node/queues.h"
-#include "client/node/upkeep.h"
 
 /* `node` starts as zeros, and may not move afterwards. It connects once it has a task. */
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
@@ -44,7 +44,7 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum 
 
 /* Before closing: sends the last use report. Returns whether to step on for a moment, until
  * requests.taken is 0, since closing this transport could lose it. */
-bool rkv_node_part(struct rkv_node *node);
+bool rkv_node_prepare_close(struct rkv_node *node);
 
 enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t bytes,
                                   struct rkv_error *error);

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "client/node/failover.h"
 #include "client/node/requests.h"
-#include "client/node/upkeep.h"
 
 #define TEXT_BYTES_MAX RKV_MIB
 
@@ -54,7 +54,7 @@ static enum rkv_status end_map(struct rkv_node *node, struct rkv_error *error)
                              header->epoch, header->slot, error);
     free(requests->map_text);
     requests->map_text = NULL;
-    node->upkeep.news = node->upkeep.unsorted = true;
+    node->failover.has_map = node->failover.unsorted = true;
     return status;
 }
 
@@ -155,9 +155,9 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         enum rkv_status status = rkv_frame_failure(frame, &why);
         if (status != header->status)
             return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
-        if (node->fails_fast || (node->upkeep.on && slot->type != RKV_FRAME_CLUSTER))
+        if (node->fails_fast || (node->failover.on && slot->type != RKV_FRAME_CLUSTER))
             rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
-        if (!node->upkeep.on || !rkv_upkeep_take_refusal(node, slot, status, &why))
+        if (!node->failover.on || !rkv_failover_take_refusal(node, slot, status, &why))
             end_task(requests, slot, status, &why);
         free_slot(requests, slot);
         return RKV_OK;
@@ -165,8 +165,8 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
     if (slot->type == RKV_FRAME_PING) {
         if ((uint64_t)header->number > RKV_CLOCK_MS_MAX)
             return broken(error, frame, "has an impossible time");
-        if (node->upkeep.on)
-            rkv_upkeep_take_lease(node, header, slot->sent_ns);
+        if (node->failover.on)
+            rkv_failover_take_lease(node, header, slot->sent_ns);
         else
             rkv_clock_tighten(&node->session.clock,
                               (struct rkv_clock_bound){(uint64_t)header->number, slot->sent_ns});
@@ -174,7 +174,7 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         enum rkv_status status = begin_map(requests, frame, error);
         return status == RKV_OK ? take_data(node, slot, frame, 0, header->size, error) : status;
     } else {
-        node->upkeep.failing_since_ns = 0;
+        node->failover.failing_since_ns = 0;
     }
 
     struct rkv_client_task *task = slot->task;

@@ -211,7 +211,7 @@ static bool send_ping(struct sending *sending)
 /* It lets the server take writes again, so it may not follow one that might yet be refused. */
 static bool map_is_due(const struct rkv_node *node)
 {
-    return node->upkeep.wants_map && node->requests.out[RKV_FRAME_MAP] == 0 &&
+    return node->failover.wants_map && node->requests.out[RKV_FRAME_MAP] == 0 &&
            rkv_requests_writes_out(&node->requests) == 0;
 }
 
@@ -219,13 +219,13 @@ static bool send_map(struct sending *sending)
 {
     if (!begin_request(sending, NULL, (struct rkv_frame_header){.type = RKV_FRAME_MAP}, 0))
         return false;
-    sending->node->upkeep.wants_map = false;
+    sending->node->failover.wants_map = false;
     return true;
 }
 
-static bool holds_writes(const struct rkv_upkeep *upkeep)
+static bool holds_writes(const struct rkv_failover *failover)
 {
-    return upkeep->doubted || upkeep->paused || upkeep->stale || upkeep->wants_map;
+    return failover->needs_ping || failover->paused || failover->stale || failover->wants_map;
 }
 
 /* False once nothing more can go. */
@@ -242,7 +242,7 @@ static bool send_next(struct sending *sending)
         return send_ping(sending);
     if (!rkv_list_empty(&node->asks))
         return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_client_task, link));
-    if (rkv_list_empty(&node->writes) || holds_writes(&node->upkeep))
+    if (rkv_list_empty(&node->writes) || holds_writes(&node->failover))
         return false;
     struct rkv_client_task *task = RKV_CONTAINER(node->writes.next, struct rkv_client_task, order);
     return !task->probing && send_write(sending, task);

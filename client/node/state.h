@@ -20,25 +20,25 @@ struct rkv_user_region {
     struct rkv_landing *landing; /* NULL unless pinned on this connection */
 };
 
-/* Of a node whose server is a member of an etcd cluster; see upkeep.h. */
-struct rkv_upkeep {
+/* Of a node whose server is a member of an etcd cluster; see failover.h. */
+struct rkv_failover {
     /* The router sets these. */
-    bool on;
-    bool alone;                 /* so a key of another shard is an error */
+    bool on;                    /* its server is such a member */
+    bool alone;                 /* the URL ends in /alone, so another shard's key is an error */
     unsigned shard;             /* whose primary this is, or RKV_NO_SHARD */
     uint32_t epoch;             /* of the router's map */
     bool confirmed;             /* on this connection, the server has said the same of both */
     bool stale;                 /* some of its writes are now another's, so it sends no more */
     uint64_t leave_by_ns;       /* once deposed: when replies are no longer waited for; else 0 */
-    bool wants_map;             /* it dials for that, if need be */
+    bool wants_map;             /* and dials to fetch it, if need be */
     uint64_t searched_until_ns; /* till then the router knows that the others have no newer map */
 
     /* The router clears these. */
-    bool news;       /* the server has given its map, which is session.cluster */
-    bool unsorted;   /* its queues may hold another's tasks */
-    bool distressed; /* a primary is not serving, so another member may know better */
+    bool has_map;  /* the server has given its map, which is session.cluster */
+    bool unsorted; /* its queues may hold another's tasks */
+    bool suspect;  /* a primary is not serving, so another member may know better */
 
-    bool doubted;            /* it has long been idle, so no write goes until the server is heard */
+    bool needs_ping;         /* it has long been idle, so no write goes until the server is heard */
     bool paused;             /* by a refusal: no write goes until the map has come, and retry_ns */
     struct rkv_list refused; /* reads that wait for the same */
     uint64_t retry_ns, pause_ns;
@@ -46,7 +46,7 @@ struct rkv_upkeep {
 
     unsigned lease_misses; /* pings in a row that brought none, a denial counting twice */
     uint64_t renew_ns;
-    uint64_t nudge_ns;       /* when to ping a server that keeps tasks waiting; 0 if not yet set */
+    uint64_t probe_ns;       /* when to ping a server that keeps tasks waiting; 0 if not yet set */
     uint64_t quiet_since_ns; /* 0 unless it owes an answer */
     uint64_t heard_ns;       /* when it last gave its map */
     uint64_t active_ns;      /* when it last gave anything */
@@ -69,12 +69,12 @@ struct rkv_node {
     size_t task_count;
     uint64_t write_count;
 
-    bool moved;      /* the last step got something done */
-    bool unfinished; /* another step has work, whatever the transport says */
-    bool proven;     /* this connection has answered a request */
-    bool unconfirmed_use;
-    bool warned;
-    bool denied; /* the last step's dial was, which ends the calls that waited for it */
+    bool moved;           /* the last step got something done */
+    bool unfinished;      /* another step has work, whatever the transport says */
+    bool proven;          /* this connection has answered a request */
+    bool unconfirmed_use; /* a report of hits has been sent, and may not have arrived */
+    bool warned;          /* of a fallback to TCP */
+    bool denied; /* the last step's dial was denied, which ends the calls that waited for it */
     uint64_t stepped_ns, checked_ns, connected_ns;
 
     /* The router sets these three. */
@@ -85,14 +85,14 @@ struct rkv_node {
 
     bool down;              /* the last dial failed */
     uint64_t gives_up_ns;   /* when those tasks stop waiting for the present dial */
-    unsigned dial_progress; /* as of then */
+    unsigned dial_progress; /* how far that dial had come at the last step */
     uint64_t dial_moved_ns; /* when that last changed */
     uint64_t redial_ns;
     uint64_t backoff_ns;
     enum rkv_status trouble; /* why there is no connection; RKV_OK before the first try ends */
     struct rkv_error trouble_text;
 
-    struct rkv_upkeep upkeep;
+    struct rkv_failover failover;
 
     struct rkv_user_region *regions;
     size_t region_count;
@@ -114,8 +114,8 @@ static inline bool rkv_node_connected(const struct rkv_node *node)
  * wait to hear if it has a successor. */
 static inline bool rkv_node_gives_up(const struct rkv_node *node, uint64_t now_ns)
 {
-    return node->fails_fast &&
-           (!node->upkeep.on || node->upkeep.alone || now_ns < node->upkeep.searched_until_ns);
+    return node->fails_fast && (!node->failover.on || node->failover.alone ||
+                                now_ns < node->failover.searched_until_ns);
 }
 
 #endif

@@ -64,25 +64,25 @@ static void adopt(struct rkv_router *router, const struct rkv_membership *claim,
         unsigned shard = 0;
         while (shard < map->count && primaries[shard] != router->nodes[i])
             shard++;
-        rkv_upkeep_place(router->nodes[i], map->epoch, shard < map->count ? shard : RKV_NO_SHARD,
-                         now_ns);
+        rkv_failover_place(router->nodes[i], map->epoch, shard < map->count ? shard : RKV_NO_SHARD,
+                           now_ns);
     }
 }
 
-static void take_news(struct rkv_router *router, struct rkv_node *node, uint64_t now_ns)
+static void take_map(struct rkv_router *router, struct rkv_node *node, uint64_t now_ns)
 {
     struct rkv_membership *claim = node->session.cluster;
     node->session.cluster = NULL;
-    node->upkeep.news = false;
-    node->upkeep.heard_ns = now_ns;
+    node->failover.has_map = false;
+    node->failover.heard_ns = now_ns;
     if (claim && (!router->map || claim->map.epoch > router->map->epoch ||
-                  (router->alone && (claim->self != node->upkeep.shard ||
+                  (router->alone && (claim->self != node->failover.shard ||
                                      !rkv_map_equal(&claim->map, router->map)))))
         adopt(router, claim, now_ns);
     /* An address may lead to another server than the map means, whose lease is for other keys. */
-    rkv_upkeep_confirm(node, claim && router->map && claim->self != RKV_NO_SHARD &&
-                                 claim->self == node->upkeep.shard &&
-                                 rkv_map_equal(&claim->map, router->map));
+    rkv_failover_confirm(node, claim && router->map && claim->self != RKV_NO_SHARD &&
+                                   claim->self == node->failover.shard &&
+                                   rkv_map_equal(&claim->map, router->map));
     free(claim);
 }
 
@@ -163,9 +163,9 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
 {
     sort_reads(router, node, &node->lookups);
     sort_reads(router, node, &node->asks);
-    sort_reads(router, node, &node->upkeep.refused);
+    sort_reads(router, node, &node->failover.refused);
     bool awaits_replies = rkv_requests_writes_out(&node->requests) > 0;
-    node->upkeep.stale = awaits_replies && has_stray_writes(router, node);
+    node->failover.stale = awaits_replies && has_stray_writes(router, node);
     if (awaits_replies)
         return;
     RKV_LIST_EACH (link, &node->writes) {
@@ -196,19 +196,20 @@ static void refuse_tasks(struct rkv_router *router)
 void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)
 {
     for (unsigned i = 0; i < router->count; i++)
-        if (router->nodes[i]->upkeep.news)
-            take_news(router, router->nodes[i], now_ns);
+        if (router->nodes[i]->failover.has_map)
+            take_map(router, router->nodes[i], now_ns);
     router->holds_writes = false;
     for (unsigned i = 0; i < router->count; i++) {
         struct rkv_node *node = router->nodes[i];
-        struct rkv_upkeep *upkeep = &node->upkeep;
-        if (upkeep->unsorted || (upkeep->stale && rkv_requests_writes_out(&node->requests) == 0)) {
+        struct rkv_failover *failover = &node->failover;
+        if (failover->unsorted ||
+            (failover->stale && rkv_requests_writes_out(&node->requests) == 0)) {
             if (!router->alone)
                 sort_tasks(router, node);
-            upkeep->unsorted = false;
+            failover->unsorted = false;
             router->moved = router->unfinished = true;
         }
-        router->holds_writes |= upkeep->stale;
+        router->holds_writes |= failover->stale;
     }
     if (router->alone || (router->map && !router->holds_writes))
         release_tasks(router);

@@ -50,7 +50,7 @@ void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *
     for (unsigned i = 0; i < router->count; i++) {
         const struct rkv_node *node = router->nodes[i];
         add_counts(stats, &node->stats);
-        if (rkv_router_epoch(router) && node->upkeep.shard == RKV_NO_SHARD)
+        if (rkv_router_epoch(router) && node->failover.shard == RKV_NO_SHARD)
             continue;
         if (!stats->transport || strcmp(stats->transport, "none") == 0) {
             stats->transport = node->stats.transport;

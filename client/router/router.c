@@ -76,9 +76,9 @@ enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
                         timeout_ms);
     if (!node && router->follows && !router->map && rkv_search_heard(router, 0))
         return rkv_fail(error, RKV_UNAVAILABLE, RKV_NO_CLUSTER_TEXT);
-    if (node && rkv_node_connected(node) && rkv_upkeep_refusing(&node->upkeep, rkv_now_ns()))
+    if (node && rkv_node_connected(node) && rkv_failover_refusing(&node->failover, rkv_now_ns()))
         return rkv_fail(error, RKV_UNAVAILABLE, "refused for %u ms: %s", timeout_ms,
-                        node->upkeep.refusal.text);
+                        node->failover.refusal.text);
     if (node && rkv_node_connected(node))
         return rkv_fail(error, RKV_TIMEOUT, "%s did not answer within %u ms", node->url.text,
                         timeout_ms);
@@ -97,7 +97,7 @@ enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,
 static bool needs_steps(const struct rkv_router *router, const struct rkv_node *node, bool watching)
 {
     return router->count == 1 || !router->map || node->task_count || node->requests.taken ||
-           node->requests.wants_ping || node->upkeep.wants_map || node->unfinished ||
+           node->requests.wants_ping || node->failover.wants_map || node->unfinished ||
            node->dial.url || (watching && node->session.watched);
 }
 
@@ -112,7 +112,7 @@ void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken)
     bool settled = rkv_router_settled(router);
     if (!settled)
         note_demand(router);
-    router->moved = router->unfinished = router->connected = router->by_socket = false;
+    router->moved = router->unfinished = router->connected = router->peer_needs_core = false;
     for (unsigned i = 0; i < router->count; i++) {
         struct rkv_node *node = router->nodes[i];
         if (!needs_steps(router, node, woken))
@@ -123,7 +123,7 @@ void rkv_router_step(struct rkv_router *router, uint64_t now_ns, bool woken)
         router->moved |= node->moved;
         router->unfinished |= node->unfinished;
         router->connected |= rkv_node_connected(node);
-        router->by_socket |=
+        router->peer_needs_core |=
             rkv_node_connected(node) && !node->remote && !node->session.transport->peer_runs_apart;
     }
     if (!settled)

@@ -31,15 +31,15 @@ struct rkv_router {
 
     /* Of the nodes that the last step touched. */
     bool moved, unfinished;
-    bool connected; /* some node is */
-    bool by_socket; /* and not by RDMA */
+    bool connected;       /* at least one */
+    bool peer_needs_core; /* one's server may need this core in order to answer */
 
     bool alone; /* the URL asks for its own server only */
     bool warned;
     bool seeking;             /* a caller waits for it to settle, with no task */
     uint64_t settle_by_ns;    /* 0 until the first greeting; then the others have until this */
     struct rkv_list unrouted; /* tasks that wait for it to settle, or for a map */
-    enum rkv_status trouble;  /* why it last could not */
+    enum rkv_status trouble;  /* why it last could not settle */
     struct rkv_error trouble_text;
 
     struct rkv_search search;

@@ -1,5 +1,6 @@
 /* Asking around for a newer map while a primary does not serve. The other primaries are asked in
- * turn, and so are a few scouts: nodes that own no keys, and are closed once the search is over. */
+ * turn, and so are a few scouts: extra connections to replicas or listed members, which get no
+ * keys and are closed once the search is over. */
 #include <stdlib.h>
 
 #include "client/router/router.h"
@@ -8,7 +9,7 @@
 #define SCOUTS 3
 #define ROUND_NS (100 * RKV_NS_PER_MS)
 #define RELIEF_NS (500 * RKV_NS_PER_MS) /* after which the oldest scout makes way for another */
-#define SEARCH_NS (300 * RKV_NS_PER_MS) /* from the last sign of distress */
+#define SEARCH_NS (300 * RKV_NS_PER_MS) /* from the last sign that a primary does not serve */
 #define ANSWER_NS (250 * RKV_NS_PER_MS) /* that calls which fail fast wait for the first round */
 #define LINGER_NS RKV_NS_PER_S
 #define LISTED_MAX 8 /* since connecting dials them all */
@@ -31,14 +32,14 @@ struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv
     if (!node)
         return NULL;
     rkv_node_follow(node, false);
-    node->upkeep.epoch = rkv_router_epoch(router);
+    node->failover.epoch = rkv_router_epoch(router);
     router->nodes[router->count++] = node;
     return node;
 }
 
 static bool is_scout(const struct rkv_node *node)
 {
-    return node->upkeep.shard == RKV_NO_SHARD;
+    return node->failover.shard == RKV_NO_SHARD;
 }
 
 /* Closes the oldest that have no task, until `kept` are left. */
@@ -106,9 +107,9 @@ static void ask_around(struct rkv_router *router, uint64_t now_ns)
         search->relief_ns = now_ns + RELIEF_NS;
     }
     for (unsigned i = 0; i < router->count; i++)
-        router->nodes[i]->upkeep.wants_map |= is_scout(router->nodes[i]);
+        router->nodes[i]->failover.wants_map |= is_scout(router->nodes[i]);
     if (router->map)
-        router->by_shard[search->next_primary++ % router->map->count]->upkeep.wants_map = true;
+        router->by_shard[search->next_primary++ % router->map->count]->failover.wants_map = true;
     search->round_ns = now_ns + ROUND_NS;
     router->unfinished = true;
 }
@@ -116,8 +117,8 @@ static void ask_around(struct rkv_router *router, uint64_t now_ns)
 static bool owes_map(const struct rkv_node *node)
 {
     if (rkv_node_connected(node))
-        return node->upkeep.wants_map || node->requests.out[RKV_FRAME_MAP] > 0;
-    return !node->down && (node->upkeep.wants_map || node->dial.url);
+        return node->failover.wants_map || node->requests.out[RKV_FRAME_MAP] > 0;
+    return !node->down && (node->failover.wants_map || node->dial.url);
 }
 
 /* A client that is seldom used would otherwise fail each call before it had any answer. */
@@ -130,29 +131,29 @@ static void inform_nodes(struct rkv_router *router, uint64_t now_ns)
     if (!search->informed && (!awaited || now_ns >= search->began_ns + ANSWER_NS))
         search->informed = router->unfinished = true;
     for (unsigned i = 0; search->informed && i < router->count; i++)
-        router->nodes[i]->upkeep.searched_until_ns = search->until_ns;
+        router->nodes[i]->failover.searched_until_ns = search->until_ns;
 }
 
 void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
 {
     struct rkv_search *search = &router->search;
-    bool distressed = (!router->map && !rkv_list_empty(&router->unrouted)) ||
-                      (search->wanted_ns && now_ns >= search->wanted_ns);
+    bool suspect = (!router->map && !rkv_list_empty(&router->unrouted)) ||
+                   (search->wanted_ns && now_ns >= search->wanted_ns);
     for (unsigned i = 0; i < router->count; i++) {
-        struct rkv_upkeep *upkeep = &router->nodes[i]->upkeep;
+        struct rkv_failover *failover = &router->nodes[i]->failover;
         /* A shard's own replicas are the first to know of its next primary. */
-        if (upkeep->distressed && now_ns >= search->until_ns && !is_scout(router->nodes[i]))
-            search->next_place = upkeep->shard * REPLICAS_MAX;
-        distressed |= upkeep->distressed;
-        upkeep->distressed = false;
+        if (failover->suspect && now_ns >= search->until_ns && !is_scout(router->nodes[i]))
+            search->next_place = failover->shard * REPLICAS_MAX;
+        suspect |= failover->suspect;
+        failover->suspect = false;
     }
     if (router->alone)
         return;
-    if (distressed && now_ns >= search->until_ns) {
+    if (suspect && now_ns >= search->until_ns) {
         search->began_ns = search->round_ns = now_ns;
         search->informed = false;
     }
-    if (distressed)
+    if (suspect)
         search->until_ns = now_ns + SEARCH_NS;
     if (now_ns < search->until_ns && now_ns >= search->round_ns)
         ask_around(router, now_ns);
@@ -195,7 +196,7 @@ char *rkv_search_make_url(const struct rkv_router *router)
 struct rkv_node *rkv_search_heard(const struct rkv_router *router, uint64_t since_ns)
 {
     for (unsigned i = 0; i < router->count; i++)
-        if (rkv_node_connected(router->nodes[i]) && router->nodes[i]->upkeep.heard_ns >= since_ns)
+        if (rkv_node_connected(router->nodes[i]) && router->nodes[i]->failover.heard_ns >= since_ns)
             return router->nodes[i];
     return NULL;
 }

@@ -9,7 +9,7 @@ enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct r
 {
     for (unsigned i = 0; i < router->count; i++) {
         const struct rkv_node *node = router->nodes[i];
-        bool matters = !router->follows || node->upkeep.shard != RKV_NO_SHARD;
+        bool matters = !router->follows || node->failover.shard != RKV_NO_SHARD;
         if (matters && node->down && node->trouble != RKV_UNAVAILABLE &&
             node->trouble != RKV_TIMEOUT && node->trouble != RKV_BUSY)
             return rkv_fail(error, node->trouble, "%s", node->trouble_text.text);
