@@ -111,6 +111,7 @@ enum rkv_status rkv_writes_plan(struct rkv_transaction *transaction)
     transaction->long_writes = malloc(bytes);
     if (!transaction->long_writes)
         return rkv_fail_no_memory(&transaction->request.error);
+    transaction->long_write_count = commit->write_count = 0;
     commit->partitions = &transaction->partitions;
     commit->writes = (void *)(transaction->long_writes + long_count);
     struct rkv_change *changes = (void *)(commit->writes + count);

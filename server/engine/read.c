@@ -55,6 +55,7 @@ static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_st
     if (!state->exists)
         return rkv_request_end(request, RKV_NOT_FOUND);
     if (needs_bytes(request, state) && !request->pin) {
+        RKV_ASSERT(state->body.data);
         if (rkv_is_long(state->value_bytes))
             request->pin = rkv_pin_take(request->engine->cache.pins, request->hash, state->body);
         else if ((request->buffer = malloc(state->body.size + 1)))

@@ -61,7 +61,7 @@ static void flood(uint64_t mib, size_t value_bytes, unsigned hot)
     open_cache(mib);
     unsigned count = fill(value_bytes);
     for (unsigned i = 0; i < 4 * count; i++) {
-        for (unsigned read = 0; i % (count / 4) == 0 && read < hot; read++)
+        for (unsigned read = 0; i % (count / 4 + 1) == 0 && read < hot; read++)
             assert_int_equal(ask(RKV_REQUEST_GET, key_of("old", read * 3)), RKV_OK);
         assert_int_equal(put(key_of("new", i), value_bytes, 0), RKV_OK);
         rest(0);
