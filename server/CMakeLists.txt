@@ -35,10 +35,12 @@ pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
-    auth/challenges.c auth/authenticator.c auth/local_users.c frontend/native/admission.c
+    auth/challenges.c auth/authenticator.c auth/local_users.c
+    frontend/context.c frontend/route.c frontend/service.c frontend/stats.c
+    frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
+    frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
+    frontend/native/scan.c frontend/native/upload.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
-    frontend/native/admin.c frontend/native/call.c frontend/native/connection.c frontend/native/dispatch.c frontend/native/scan.c
-    frontend/native/cluster.c frontend/native/followers.c frontend/native/owner.c frontend/native/service.c frontend/native/upload.c
     config/cgroup.c config/check.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/load.c config/memory.c config/names.c
     config/placement.c config/resolve.c config/settings.c config/shards.c config/values.c

@@ -11,7 +11,7 @@
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
-#include "server/frontend/native/service.h"
+#include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
 #include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
@@ -33,8 +33,7 @@ struct rkv_server {
     struct rkv_disk *disk;
     struct rkv_engine *engine;
     struct rkv_worker *workers[RKV_WORKERS_MAX];
-    struct rkv_service *service;
-    struct rkv_resp *resp;
+    struct rkv_service service;
     struct rkv_frontend native_port, resp_port;
     struct rkv_rdma_listener *rdma;
 };
@@ -138,7 +137,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     if (status == RKV_OK)
         status = rkv_placement_pin(&server->placement, server->workers, (unsigned)config->threads,
                                    error);
-    struct rkv_service_options service = {
+    server->service = (struct rkv_service){
         .engine = server->engine,
         .disk = server->disk,
         .authenticator = server->authenticator,
@@ -151,13 +150,12 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .cluster = *config->shards ? &server->cluster : NULL,
         .member = server->member,
         .shard_check = server->shard_check,
-        .resp_memory_bytes = config->resp_memory,
     };
     if (status == RKV_OK)
-        status = rkv_service_open(&service, &server->service, error);
+        status = rkv_contexts_open(&server->service, error);
     if (status == RKV_OK && config->resp_port)
-        status = rkv_resp_open(server->service, &service, (unsigned)config->resp_port,
-                               &server->resp, error);
+        status = rkv_resp_open(&server->service, (unsigned)config->resp_port, config->resp_memory,
+                               &server->resp_port, error);
     return status == RKV_OK ? rkv_engine_start_janitor(server->engine, error) : status;
 }
 
@@ -188,7 +186,7 @@ static void describe(const struct rkv_server *server)
     for (unsigned i = 0; i < server->addresses.count; i++)
         rkv_report(RKV_INFO, "serving tcp://%s",
                    rkv_cm_name((const struct sockaddr *)&server->addresses.list[i]).text);
-    if (server->resp)
+    if (config->resp_port)
         rkv_report(RKV_INFO, "serving Redis clients on port %u of the same addresses",
                    (unsigned)config->resp_port);
 }
@@ -210,14 +208,12 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
         .connections_max = (unsigned)config->max_connections,
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
-    server->native_port = rkv_native_frontend(server->service);
-    if (server->resp)
-        server->resp_port = rkv_resp_frontend(server->resp);
+    server->native_port = rkv_native_frontend(&server->service);
     describe(server);
     enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
     if (status != RKV_OK)
         return status;
-    rkv_service_set_rdma(server->service, server->rdma);
+    server->service.rdma = server->rdma;
     if (rkv_rdma_listener_serves(server->rdma))
         rkv_engine_expect_remote_readers(server->engine);
     status = rkv_rdma_listener_start(server->rdma, error);
@@ -253,15 +249,14 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
     if (status == RKV_OK)
         status = start_listening(made, error);
     if (status == RKV_OK && made->shard_check)
-        status =
-            rkv_shard_check_start(made->shard_check, rkv_service_boot_id(made->service), error);
+        status = rkv_shard_check_start(made->shard_check, made->service.boot_id, error);
     if (status == RKV_OK && made->member)
         status = rkv_member_start(made->member, error);
     if (status != RKV_OK) {
         rkv_server_stop(made, NULL);
         return status;
     }
-    rkv_monitor_serving(made->monitor, made->service, made->disk);
+    rkv_monitor_serving(made->monitor, &made->service);
     *server = made;
     return RKV_OK;
 }
@@ -276,13 +271,13 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_monitor_stopping(server->monitor);
     rkv_member_retire(server->member);
     rkv_sockets_stop(server->sockets);
-    rkv_resp_drain(server->resp);
-    rkv_service_drain(server->service);
+    rkv_contexts_drain(&server->service, RKV_PORT_RESP);
+    rkv_contexts_drain(&server->service, RKV_PORT_NATIVE);
     rkv_rdma_listener_close(server->rdma);
     if (server->engine)
         rkv_engine_stop_janitor(server->engine);
-    rkv_resp_close(server->resp);
-    rkv_service_close(server->service);
+    rkv_resp_close(&server->resp_port);
+    rkv_contexts_close(&server->service);
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);
     rkv_shard_check_close(server->shard_check);

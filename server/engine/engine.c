@@ -142,22 +142,6 @@ enum rkv_step rkv_request_step(struct rkv_request *request)
     }
 }
 
-void rkv_observer_start(struct rkv_engine *engine, struct rkv_observer *observer,
-                        struct rkv_bytes key)
-{
-    uint64_t hash = rkv_engine_hash(engine, key);
-    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
-    rkv_observer_attach(engine->bins, observer, hash, RKV_OBSERVER_WATCH);
-    rkv_partition_unlock(partition);
-}
-
-void rkv_observer_stop(struct rkv_engine *engine, struct rkv_observer *observer)
-{
-    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, observer->hash);
-    rkv_observer_detach(engine->bins, observer);
-    rkv_partition_unlock(partition);
-}
-
 void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes, size_t count)
 {
     rkv_cache_prefetch(&engine->cache, hashes, count);

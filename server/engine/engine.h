@@ -5,9 +5,11 @@
 #ifndef RKV_SERVER_ENGINE_H
 #define RKV_SERVER_ENGINE_H
 
+#include "server/engine/edit.h"
 #include "server/engine/read.h"
 #include "server/engine/transact.h"
 #include "server/engine/upload.h"
+#include "server/engine/watched.h"
 #include "server/runtime/clock.h"
 
 /* The same thread opens and closes an engine; see rkv_arena_open(). */
@@ -31,10 +33,6 @@ void rkv_engine_expect_remote_readers(struct rkv_engine *engine);
 bool rkv_engine_poll(struct rkv_engine *engine, unsigned lane);
 
 enum rkv_step rkv_request_step(struct rkv_request *request);
-
-void rkv_observer_start(struct rkv_engine *engine, struct rkv_observer *observer,
-                        struct rkv_bytes key);
-void rkv_observer_stop(struct rkv_engine *engine, struct rkv_observer *observer);
 
 /* Asks the processor for the memory that requests for these keys are about to need. */
 void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes, size_t count);

@@ -1,39 +1,20 @@
 #include "server/engine/write.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/base/text.h"
+#include "server/engine/edit.h"
 #include "server/engine/find.h"
 #include "server/engine/upload.h"
 #include "server/runtime/clock.h"
-
-#define COUNTER_BYTES_MAX 20 /* "-9223372036854775808" */
 
 /* One try, under the lock. What the key holds afterwards is in the request's `write`. */
 struct write_attempt {
     struct rkv_sighting sighting;
     struct rkv_key_state before;
     struct rkv_change change;
-    int64_t sum;
-    char digits[COUNTER_BYTES_MAX + 1];
+    struct rkv_sum sum;
     uint32_t lacking_bytes; /* if not 0, reclaim this and try again */
 };
-
-/* Only the shortest spelling counts, as in Redis: no "+1", "01" or "-0". */
-static bool parse_counter(struct rkv_bytes value, int64_t *counter)
-{
-    char text[COUNTER_BYTES_MAX + 1], again[sizeof text];
-    if (value.size > COUNTER_BYTES_MAX)
-        return false;
-    rkv_copy(text, value);
-    text[value.size] = '\0';
-    errno = 0;
-    *counter = strtoll(text, NULL, 10);
-    return errno == 0 && rkv_format(again, sizeof again, "%" PRId64, *counter) == value.size &&
-           strcmp(again, text) == 0;
-}
 
 static uint64_t expiry_for(const struct rkv_request *request)
 {
@@ -43,21 +24,16 @@ static uint64_t expiry_for(const struct rkv_request *request)
 static enum rkv_status decide_add(struct rkv_request *request, struct write_attempt *attempt)
 {
     const struct rkv_key_state *before = &attempt->before;
-    int64_t counter = 0;
-    if (before->exists &&
-        !parse_counter((struct rkv_bytes){before->body.data, before->value_bytes}, &counter)) {
-        request->counter = 0;
-        return rkv_fail(&request->error, RKV_NOT_A_NUMBER,
-                        "the key's value is not a 64-bit integer in decimal");
-    }
-    if (__builtin_add_overflow(counter, request->counter, &attempt->sum))
-        return rkv_fail(&request->error, RKV_NOT_A_NUMBER, "the counter would overflow 64 bits");
-    size_t bytes = rkv_format(attempt->digits, sizeof attempt->digits, "%" PRId64, attempt->sum);
+    struct rkv_bytes value = {before->body.data, before->value_bytes};
+    enum rkv_status status = rkv_add_to_value(before->exists ? &value : NULL, &request->counter,
+                                              &attempt->sum, &request->error);
+    if (status != RKV_OK)
+        return status;
     request->write.state = (struct rkv_key_state){
         .exists = true,
         .expiry_ms = before->exists ? before->expiry_ms : expiry_for(request),
-        .value_bytes = bytes,
-        .body = {attempt->digits, bytes},
+        .value_bytes = attempt->sum.bytes,
+        .body = {attempt->sum.digits, attempt->sum.bytes},
     };
     return RKV_OK;
 }
@@ -152,7 +128,7 @@ static enum rkv_step try_write(struct rkv_request *request, struct write_attempt
         return RKV_STEP_BUSY;
     rkv_request_forget_load(request);
     if (status == RKV_OK) {
-        request->counter = attempt->sum;
+        request->counter = attempt->sum.number;
         request->version = request->write.state.version;
         return rkv_request_committed(request);
     }
@@ -178,7 +154,7 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
     }
     while (status == RKV_OK) {
         struct write_attempt attempt;
-        attempt.sum = attempt.lacking_bytes = 0;
+        attempt.sum.number = attempt.lacking_bytes = 0;
         rkv_pin_release(request->kept);
         request->kept = NULL;
         struct rkv_partition *partition = rkv_partition_lock(&engine->cache, request->hash);

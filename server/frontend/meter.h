@@ -1,4 +1,4 @@
-/* One worker's counts of requests and their durations, by protocol and command. Only that worker
+/* One worker's counts of requests and their durations, by port and command. Only that worker
  * writes it; any thread may read. */
 #ifndef RKV_SERVER_METER_H
 #define RKV_SERVER_METER_H
@@ -12,10 +12,10 @@
 #define RKV_METER_TIMED_PER_TICK 1024
 #define RKV_METER_STRIDE 16
 
-enum rkv_meter_protocol {
-    RKV_METER_NATIVE,
-    RKV_METER_RESP,
-    RKV_METER_PROTOCOLS,
+enum rkv_port {
+    RKV_PORT_NATIVE,
+    RKV_PORT_RESP,
+    RKV_PORTS,
 };
 
 struct rkv_meter_row {
@@ -27,8 +27,8 @@ struct rkv_meter_row {
 struct rkv_meter {
     unsigned timed; /* in this tick */
     uint64_t dice;
-    _Atomic uint64_t hits, misses; /* of reads by request, in either protocol */
-    struct rkv_meter_row rows[RKV_METER_PROTOCOLS][RKV_METER_COMMANDS_MAX];
+    _Atomic uint64_t hits, misses; /* of reads by request, on either port */
+    struct rkv_meter_row rows[RKV_PORTS][RKV_METER_COMMANDS_MAX];
 };
 
 /* A request between its two calls. All zeros is one that is not timed. */
@@ -39,12 +39,11 @@ struct rkv_timing {
 };
 
 /* Counts a request. `name` is a lower-case constant, and always the same for that `command`. */
-static inline struct rkv_timing rkv_meter_begin(struct rkv_meter *meter,
-                                                enum rkv_meter_protocol protocol, unsigned command,
-                                                const char *name)
+static inline struct rkv_timing rkv_meter_begin(struct rkv_meter *meter, enum rkv_port port,
+                                                unsigned command, const char *name)
 {
     RKV_ASSERT(command < RKV_METER_COMMANDS_MAX);
-    struct rkv_meter_row *row = &meter->rows[protocol][command];
+    struct rkv_meter_row *row = &meter->rows[port][command];
     atomic_store_explicit(&row->name, name, memory_order_relaxed);
     rkv_bump(&row->requests, 1);
     if (meter->timed < RKV_METER_TIMED_PER_TICK) {

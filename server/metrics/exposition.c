@@ -96,15 +96,12 @@ static void introduce(FILE *out, const char *name, const char *type, const char 
     (void)fprintf(out, "# HELP rdmakv_%s %s.\n# TYPE rdmakv_%s %s\n", name, help, name, type);
 }
 
-/* `stats` begins with a newline. */
 static void expose_stat(FILE *out, const struct metric *metric, const char *stats)
 {
-    char start[64], value[32];
-    size_t start_bytes = rkv_format(start, sizeof start, "\n%s ", metric->stat);
-    const char *line = strstr(stats, start);
+    const char *line = rkv_stats_find(stats, metric->stat);
     if (!line)
         return;
-    line += start_bytes;
+    char value[32];
     rkv_format(value, sizeof value, "%.*s", (int)strcspn(line, "\n"), line);
     uint64_t parts;
     if (metric->word)
@@ -141,14 +138,14 @@ static void expose_requests(FILE *out, const struct rkv_service *service, bool t
     introduce(out, name, timed ? "histogram" : "counter",
               timed ? "From taking a request to having its reply; sampled at high rates"
                     : "Requests, which one-sided reads are not");
-    for (unsigned protocol = 0; protocol < RKV_METER_PROTOCOLS; protocol++) {
+    for (unsigned port = 0; port < RKV_PORTS; port++) {
         for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++) {
             struct rkv_meter_row row = {.requests = 0};
-            rkv_service_add_requests(service, protocol, command, &row);
+            rkv_stats_add_requests(service, port, command, &row);
             if (!row.name)
                 continue;
             char labels[96];
-            rkv_format(labels, sizeof labels, "protocol=\"%s\",command=\"%s\"", protocols[protocol],
+            rkv_format(labels, sizeof labels, "protocol=\"%s\",command=\"%s\"", protocols[port],
                        row.name);
             if (!timed)
                 (void)fprintf(out, "rdmakv_%s{%s} %" PRIu64 "\n", name, labels, row.requests);
@@ -158,7 +155,7 @@ static void expose_requests(FILE *out, const struct rkv_service *service, bool t
     }
 }
 
-void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, FILE *out)
+void rkv_expose(struct rkv_service *service, bool ready, FILE *out)
 {
     introduce(out, "build_info", "gauge", "The server's release");
     (void)fprintf(out, "rdmakv_build_info{version=\"%s\"} 1\n", rkv_version());
@@ -166,15 +163,15 @@ void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, 
     (void)fprintf(out, "rdmakv_ready %d\n", ready);
     if (!service)
         return;
-    char stats[1 + RKV_STATS_BYTES_MAX] = "\n";
-    rkv_service_stats(service, stats + 1);
+    char stats[RKV_STATS_BYTES_MAX];
+    rkv_stats_write(service, stats);
     for (size_t i = 0; i < RKV_COUNT(metrics); i++)
         expose_stat(out, &metrics[i], stats);
     expose_requests(out, service, false);
     expose_requests(out, service, true);
-    if (disk) {
+    if (service->disk) {
         introduce(out, "sync_duration_seconds", "histogram",
                   "Writing and syncing a group of the log");
-        expose_durations(out, "sync_duration_seconds", "", rkv_disk_sync_durations(disk));
+        expose_durations(out, "sync_duration_seconds", "", rkv_disk_sync_durations(service->disk));
     }
 }

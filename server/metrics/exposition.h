@@ -4,9 +4,9 @@
 
 #include <stdio.h>
 
-#include "server/frontend/native/service.h"
+#include "server/frontend/stats.h"
 
-/* `service` is NULL while there is none, and `disk` if it has none. The stream keeps failures. */
-void rkv_expose(struct rkv_service *service, struct rkv_disk *disk, bool ready, FILE *out);
+/* `service` is NULL while there is none. The stream keeps failures. */
+void rkv_expose(struct rkv_service *service, bool ready, FILE *out);
 
 #endif

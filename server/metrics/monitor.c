@@ -12,7 +12,6 @@ struct rkv_monitor {
     pthread_mutex_t mutex;
     const char *phase; /* NULL while serving */
     struct rkv_service *service;
-    struct rkv_disk *disk;
 };
 
 static enum rkv_status check_ready(const struct rkv_monitor *monitor, struct rkv_error *why)
@@ -39,7 +38,7 @@ static unsigned answer(void *context, const char *path, FILE *body, const char *
     /* The stream keeps its failures, for whoever closes it. */
     if (strcmp(path, "/metrics") == 0) {
         *type = "text/plain; version=0.0.4; charset=utf-8";
-        rkv_expose(monitor->service, monitor->disk, check_ready(monitor, &why) == RKV_OK, body);
+        rkv_expose(monitor->service, check_ready(monitor, &why) == RKV_OK, body);
     } else if (strcmp(path, "/healthz") == 0) {
         bool alive = !monitor->service || rkv_service_check_alive(monitor->service, &why) == RKV_OK;
         status = answer_probe(body, alive, alive ? "ok" : why.text);
@@ -76,27 +75,24 @@ enum rkv_status rkv_monitor_open(const struct rkv_config *config,
     return status;
 }
 
-static void enter(struct rkv_monitor *monitor, const char *phase, struct rkv_service *service,
-                  struct rkv_disk *disk)
+static void enter(struct rkv_monitor *monitor, const char *phase, struct rkv_service *service)
 {
     if (!monitor)
         return;
     rkv_lock(&monitor->mutex);
     monitor->phase = phase;
     monitor->service = service;
-    monitor->disk = disk;
     rkv_unlock(&monitor->mutex);
 }
 
-void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *service,
-                         struct rkv_disk *disk)
+void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *service)
 {
-    enter(monitor, NULL, service, disk);
+    enter(monitor, NULL, service);
 }
 
 void rkv_monitor_stopping(struct rkv_monitor *monitor)
 {
-    enter(monitor, "stopping", NULL, NULL);
+    enter(monitor, "stopping", NULL);
 }
 
 void rkv_monitor_close(struct rkv_monitor *monitor)

@@ -3,7 +3,7 @@
 #define RKV_SERVER_MONITOR_H
 
 #include "server/config/resolve.h"
-#include "server/frontend/native/service.h"
+#include "server/frontend/service.h"
 
 struct rkv_monitor;
 
@@ -14,11 +14,9 @@ enum rkv_status rkv_monitor_open(const struct rkv_config *config,
 
 /* The rest accept NULL. */
 
-/* `disk` may be NULL. */
-void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *service,
-                         struct rkv_disk *disk);
+void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *service);
 
-/* On return it has let go of the service and the disk. */
+/* On return it has let go of the service. */
 void rkv_monitor_stopping(struct rkv_monitor *monitor);
 
 void rkv_monitor_close(struct rkv_monitor *monitor);

@@ -17,7 +17,7 @@ CALLGRIND = ["valgrind", "--tool=callgrind", "--quiet", "--dump-line=no", "--vgd
 # Whatever a clock sets off would count time and not work: polling, heartbeats, a worker's ticks,
 # and the reports of use that a server asks for if it evicts.
 STILL = {"poll_us": 0, "io_uring": "off", "heartbeat_ms": 3_600_000, "when_full": "refuse"}
-NO_TICKS = ["--toggle-collect=on_tick", "--toggle-collect=tick_desk", "--collect-atstart=yes"]
+NO_TICKS = ["--toggle-collect=on_tick", "--toggle-collect=tick_context", "--collect-atstart=yes"]
 FEW, MANY = 10, 500
 
 
@@ -76,7 +76,7 @@ def caller(
 
 def count_all(setting: Setting) -> dict[Work, Counts]:
     keys, folder, program = few_keys(setting), setting.folder, BASELINES / "count_work"
-    server_under = [*CALLGRIND, *NO_TICKS, "--dump-before=rkv_service_stats"]
+    server_under = [*CALLGRIND, *NO_TICKS, "--dump-before=rkv_stats_write"]
     server_under += [f"--callgrind-out-file={folder}/server"]
     client_under = [*CALLGRIND, "--toggle-collect=counted_call", "--dump-before=counted_all"]
     client_under += [f"--callgrind-out-file={folder}/client"]

@@ -1,30 +1,52 @@
-/* Requests about the server as a whole: the greeting, stats and backups. */
-#include <inttypes.h>
+/* Requests about the server or the cluster as a whole. */
+#include <stdlib.h>
 
-#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/cluster/member.h"
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/handlers.h"
+#include "server/frontend/route.h"
+#include "server/frontend/stats.h"
 #include "server/net/rdma/listener.h"
-#include "server/runtime/report.h"
 
-enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *frame,
-                                 struct rkv_error *error)
+/* Returns the length of the text, which is 0 for a server with no map. */
+static size_t write_map(const struct rkv_service *service, char text[RKV_MAP_TEXT_BYTES],
+                        uint32_t *epoch, uint16_t *shard)
 {
-    struct rkv_connection *connection = call->connection;
-    const struct rkv_service *service = connection->desk->service;
-    struct rkv_engine *engine = service->options.engine;
+    const struct rkv_membership *cluster = rkv_route_lock_map(service);
+    size_t bytes = cluster ? rkv_map_format(&cluster->map, text, RKV_MAP_TEXT_BYTES) : 0;
+    *epoch = cluster ? cluster->map.epoch : 0;
+    *shard = cluster ? (uint16_t)cluster->self : service->member ? RKV_NO_SHARD : 0;
+    rkv_route_unlock_map(service);
+    return bytes;
+}
+
+enum rkv_status rkv_handle_map(struct rkv_call *call, const struct rkv_frame *frame)
+{
+    (void)frame;
+    call->connection->fenced = false;
+    if (!(call->memory = calloc(1, RKV_MAP_TEXT_BYTES)))
+        return rkv_fail_no_memory(&call->request.error);
+    size_t bytes =
+        write_map(call->context->service, call->memory, &call->reply.epoch, &call->reply.slot);
+    rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
+    return RKV_OK;
+}
+
+enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *frame)
+{
+    struct rkv_native_connection *connection = call->connection;
+    const struct rkv_service *service = connection->base.service;
+    struct rkv_engine *engine = service->engine;
     const struct rkv_arena *arena = rkv_engine_arena(engine);
     struct rkv_hello hello; /* admission.c has checked its magic and versions */
     if (frame->data.size < sizeof hello)
-        return rkv_fail(error, RKV_PROTOCOL, "the greeting is cut short");
+        return rkv_fail(&call->request.error, RKV_PROTOCOL, "the greeting is cut short");
     memcpy(&hello, frame->data.data, sizeof hello);
 
-    struct rkv_bytes path = {service->options.socket_path, strlen(service->options.socket_path)};
+    struct rkv_bytes path = {service->socket_path, strlen(service->socket_path)};
     struct rkv_bytes tokens = {connection->peer->tokens, 0};
     if (connection->peer->via == RKV_VIA_RDMA)
         tokens.size = arena->geometry.slice_count * sizeof(struct rkv_token);
-    const struct rkv_rdma_listener *rdma = service->rdma;
     struct rkv_welcome welcome = {
         .magic = RKV_PROTOCOL_MAGIC,
         .version = RKV_PROTOCOL_VERSION,
@@ -36,16 +58,15 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .socket_path_bytes = (uint16_t)path.size,
         .depth = (uint8_t)rkv_engine_depth(engine),
         .wants_use = rkv_engine_wants_use(engine),
-        .serves_rdma = rdma && rkv_rdma_listener_serves(rdma),
-        .leased = service->options.member != NULL,
+        .serves_rdma = rkv_rdma_listener_serves(service->rdma),
+        .leased = service->member != NULL,
     };
     char map_text[RKV_MAP_TEXT_BYTES];
-    struct rkv_bytes map = {map_text,
-                            rkv_service_map(service, map_text, &welcome.epoch, &welcome.shard)};
+    struct rkv_bytes map = {map_text, write_map(service, map_text, &welcome.epoch, &welcome.shard)};
     welcome.map_bytes = (uint16_t)map.size;
     size_t bytes = sizeof welcome + path.size + map.size + tokens.size;
-    if (!rkv_call_allocate(call, bytes))
-        return RKV_OK;
+    if (!(call->memory = calloc(1, bytes)))
+        return rkv_fail_no_memory(&call->request.error);
     uint8_t *out = call->memory;
     if (connection->peer->share)
         connection->awaits_rings = connection->peer->share(
@@ -60,132 +81,94 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     return RKV_OK;
 }
 
-struct lines {
-    char *text;
-    size_t used;
-};
-
-static void add_count(struct lines *lines, const char *prefix, const char *name, uint64_t count)
+enum rkv_status rkv_handle_ping(struct rkv_call *call, const struct rkv_frame *frame)
 {
-    lines->used += rkv_format(lines->text + lines->used, RKV_STATS_BYTES_MAX - lines->used,
-                              "%s%s %" PRIu64 "\n", prefix, name, count);
+    const struct rkv_service *service = call->context->service;
+    struct rkv_error *why = &call->request.error;
+    if (frame->header.flags & RKV_FRAME_IF_READY && rkv_service_check_ready(service, why) != RKV_OK)
+        return rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready");
+    struct rkv_member *member = service->member;
+    if (member)
+        call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
+    call->reply.number = (int64_t)rkv_server_ms();
+    rkv_call_reply(call, (struct rkv_bytes){0});
+    return RKV_OK;
 }
 
-static void add_service_counts(struct lines *lines, const struct rkv_service *service)
+enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame)
 {
-    static const char *const names[RKV_COUNTERS] = {
-        [RKV_COUNT_CONNECTIONS] = "connections_total",
-        [RKV_COUNT_PROTOCOL_ERRORS] = "protocol_errors",
-        [RKV_COUNT_STALLS] = "stalled_transfers",
-    };
-    add_count(lines, "", "connections", service->connections);
-    add_count(lines, "", "connections_refused", service->refusals);
-    for (unsigned counter = 0; counter < RKV_COUNTERS; counter++) {
-        uint64_t count = 0;
-        for (unsigned i = 0; i < service->options.worker_count; i++)
-            count += service->desks[i].counters[counter];
-        add_count(lines, "", names[counter], count);
-    }
-    add_count(lines, "", "log_lines_dropped", rkv_reports_dropped());
-}
-
-static void add_read_counts(struct lines *lines, struct rkv_read_totals reads)
-{
-    add_count(lines, "keyspace_", "hits", reads.hits);
-    add_count(lines, "keyspace_", "misses", reads.misses);
-    add_count(lines, "client_", "reads", reads.one_sided_hits + reads.one_sided_misses);
-    add_count(lines, "client_", "hits", reads.one_sided_hits);
-    add_count(lines, "client_", "retries", reads.one_sided_retries);
-}
-
-static void add_request_counts(struct lines *lines, const struct rkv_service *service)
-{
-    struct rkv_meter_row all = {.requests = 0};
-    for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++)
-        rkv_service_add_requests(service, RKV_METER_RESP, command, &all);
-    add_count(lines, "requests_", "resp", all.requests);
-    for (unsigned type = 0; type < RKV_METER_COMMANDS_MAX; type++) {
-        uint64_t before = all.requests;
-        all.name = NULL;
-        rkv_service_add_requests(service, RKV_METER_NATIVE, type, &all);
-        if (all.name)
-            add_count(lines, "requests_", all.name, all.requests - before);
-    }
-    add_count(lines, "", "requests", all.requests);
-    add_count(lines, "", "timed_requests", rkv_durations_count(&all.durations));
-    add_count(lines, "", "timed_request_us", all.durations.sum_ns / RKV_NS_PER_US);
-}
-
-static void add_shard_lines(struct lines *lines, const struct rkv_membership *cluster)
-{
-    char slots[RKV_MAP_TEXT_BYTES];
-    rkv_map_format_slots(&cluster->map, cluster->self, slots, sizeof slots);
-    add_count(lines, "", "shards", cluster->map.count);
-    add_count(lines, "", "shard", cluster->self + 1);
-    lines->used += rkv_format(lines->text + lines->used, RKV_STATS_BYTES_MAX - lines->used,
-                              "shard_slots %s\n", slots);
-}
-
-size_t rkv_service_stats(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX])
-{
-    const struct rkv_service_options *options = &service->options;
-    struct lines lines = {.text = out};
-    const char *loop = rkv_loop_describe(rkv_worker_loop(service->desks[0].worker));
-    lines.used = rkv_format(lines.text, RKV_STATS_BYTES_MAX,
-                            "version %s\nboot_id %016" PRIx64 "\nevent_loop %.*s\ndurability %s\n",
-                            rkv_version(), service->boot_id, (int)strcspn(loop, " "), loop,
-                            options->durability);
-    add_count(&lines, "", "uptime_ms", (rkv_now_ns() - service->started_ns) / RKV_NS_PER_MS);
-    add_count(&lines, "", "threads", options->worker_count);
-    if (options->cluster)
-        add_shard_lines(&lines, options->cluster);
-    if (options->member)
-        lines.used += rkv_member_stats(options->member, lines.text + lines.used,
-                                       RKV_STATS_BYTES_MAX - lines.used);
-    add_service_counts(&lines, service);
-    add_read_counts(&lines, rkv_service_reads(service));
-    add_request_counts(&lines, service);
-    lines.used += rkv_authenticator_stats(options->authenticator, lines.text + lines.used,
-                                          RKV_STATS_BYTES_MAX - lines.used);
-    lines.used += rkv_engine_stats(options->engine, lines.text + lines.used,
-                                   RKV_STATS_BYTES_MAX - lines.used);
-    lines.used += rkv_rdma_listener_stats(service->rdma, lines.text + lines.used,
-                                          RKV_STATS_BYTES_MAX - lines.used);
-    if (options->disk)
-        lines.used += rkv_disk_stats(options->disk, lines.text + lines.used,
-                                     RKV_STATS_BYTES_MAX - lines.used);
-    return lines.used;
-}
-
-enum rkv_status rkv_handle_stats(struct rkv_call *call, const struct rkv_frame *frame,
-                                 struct rkv_error *error)
-{
-    (void)frame, (void)error;
-    if (!rkv_call_allocate(call, RKV_STATS_BYTES_MAX))
-        return RKV_OK;
-    size_t bytes = rkv_service_stats(call->connection->desk->service, call->memory);
+    (void)frame;
+    if (!(call->memory = calloc(1, RKV_STATS_BYTES_MAX)))
+        return rkv_fail_no_memory(&call->request.error);
+    size_t bytes = rkv_stats_write(call->context->service, call->memory);
     rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
     return RKV_OK;
 }
 
-enum rkv_status rkv_handle_backup(struct rkv_call *call, const struct rkv_frame *frame,
-                                  struct rkv_error *error)
+enum rkv_status rkv_handle_backup(struct rkv_call *call, const struct rkv_frame *frame)
 {
-    (void)frame, (void)error;
-    struct rkv_disk *disk = call->connection->desk->service->options.disk;
-    if (!rkv_call_allocate(call, RKV_PATH_BYTES))
-        return RKV_OK;
+    (void)frame;
+    struct rkv_disk *disk = call->context->service->disk;
     char path[RKV_PATH_BYTES];
-    enum rkv_status status =
-        disk ? rkv_disk_backup(disk, path, &call->request.error)
-             : rkv_fail(&call->request.error, RKV_UNSUPPORTED,
+    /* Backups that begin under one map hold each slot once. */
+    if (rkv_call_check_epoch(call) != RKV_OK)
+        return RKV_WRONG_SHARD;
+    if (!disk)
+        return rkv_fail(&call->request.error, RKV_UNSUPPORTED,
                         "a server with --durability none has no files to back up; use kvctl dump");
-    if (status != RKV_OK) {
-        rkv_call_fail(call, status);
-        return RKV_OK;
-    }
+    if (!(call->memory = calloc(1, RKV_PATH_BYTES)))
+        return rkv_fail_no_memory(&call->request.error);
+    enum rkv_status status = rkv_disk_backup(disk, path, &call->request.error);
+    if (status != RKV_OK)
+        return status;
     /* As in the stats. A cluster's client gives each shard's path a line. */
     size_t bytes = rkv_escape(call->memory, RKV_PATH_BYTES, (struct rkv_bytes){path, strlen(path)});
     rkv_call_reply(call, (struct rkv_bytes){call->memory, bytes});
     return RKV_OK;
+}
+
+/* ---- A command of `kvctl cluster`, which runs on a thread of its own */
+
+struct cluster_command {
+    struct rkv_admin_request request;
+    struct rkv_call *call;
+};
+
+static void answer_command(struct rkv_task *task)
+{
+    struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
+    const struct rkv_admin_request *request = &((struct cluster_command *)call->memory)->request;
+    struct rkv_bytes text = {request->answer,
+                             request->status == RKV_OK ? strlen(request->answer) : 0};
+    call->more_memory = request->answer;
+    rkv_call_reply_late(call, request->status, text, &request->error);
+}
+
+static void end_command(struct rkv_admin_request *request)
+{
+    struct rkv_call *call = RKV_CONTAINER(request, struct cluster_command, request)->call;
+    rkv_worker_post(call->context->worker, &call->task);
+}
+
+enum rkv_status rkv_handle_cluster(struct rkv_call *call, const struct rkv_frame *frame)
+{
+    struct rkv_member *member = call->context->service->member;
+    struct rkv_error *error = &call->request.error;
+    struct rkv_bytes words = frame->data;
+    if (!member)
+        return rkv_fail(error, RKV_UNSUPPORTED, RKV_NO_ETCD);
+    if (words.size > RKV_ADMIN_COMMAND_BYTES_MAX ||
+        (words.size && memchr(words.data, 0, words.size)))
+        return rkv_fail(error, RKV_INVALID, "a command is text of up to %d bytes",
+                        RKV_ADMIN_COMMAND_BYTES_MAX);
+    struct cluster_command *command = call->memory = calloc(1, sizeof *command);
+    if (!command)
+        return rkv_fail_no_memory(error);
+    rkv_copy(command->request.command, words);
+    command->request.may_change = call->connection->access == RKV_ACCESS_WRITE;
+    command->request.etcd_fault = rkv_member_etcd_fault(member);
+    command->request.done = end_command;
+    command->call = call;
+    call->task.run = answer_command;
+    return rkv_admin_start(rkv_member_admin(member), &command->request, error);
 }

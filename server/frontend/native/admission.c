@@ -4,23 +4,23 @@
 #include <sodium.h>
 #include <stddef.h>
 
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/handlers.h"
 
 static const char *const transport_names[] = {
     [RKV_VIA_LOCAL] = "local", [RKV_VIA_RDMA] = "rdma", [RKV_VIA_TCP] = "tcp"};
 
-static struct rkv_authenticator *authenticator_of(const struct rkv_connection *connection)
+static struct rkv_authenticator *authenticator_of(const struct rkv_native_connection *connection)
 {
-    return connection->desk->service->options.authenticator;
+    return connection->base.service->authenticator;
 }
 
-static bool owes_proof(const struct rkv_connection *connection)
+static bool owes_proof(const struct rkv_native_connection *connection)
 {
     return rkv_authenticator_required(authenticator_of(connection)) &&
            connection->peer->access == RKV_ACCESS_NONE;
 }
 
-void rkv_admission_begin(struct rkv_connection *connection)
+void rkv_admission_begin(struct rkv_native_connection *connection)
 {
     connection->access = RKV_ACCESS_NONE;
     connection->admitted_frame_bytes_max = connection->link->frame_bytes_max;
@@ -29,21 +29,22 @@ void rkv_admission_begin(struct rkv_connection *connection)
         connection->link->frame_bytes_max = RKV_FRAME_BYTES_MIN;
 }
 
-static enum rkv_status send_frame(struct rkv_connection *connection, struct rkv_frame_header header,
-                                  struct rkv_bytes key, struct rkv_bytes data,
-                                  struct rkv_error *error)
+static enum rkv_status send_frame(struct rkv_native_connection *connection,
+                                  struct rkv_frame_header header, struct rkv_bytes key,
+                                  struct rkv_bytes data, struct rkv_error *error)
 {
     header.version = RKV_PROTOCOL_VERSION;
     void *out =
         connection->link->ops->append(connection->link, sizeof header + key.size + data.size);
     if (!out)
-        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+        return rkv_fail_no_memory(error);
     rkv_copy(rkv_frame_begin(out, header, key, data.size), data);
     return RKV_OK;
 }
 
-static enum rkv_status read_hello(struct rkv_connection *connection, const struct rkv_frame *frame,
-                                  struct rkv_hello *hello, struct rkv_error *error)
+static enum rkv_status read_hello(struct rkv_native_connection *connection,
+                                  const struct rkv_frame *frame, struct rkv_hello *hello,
+                                  struct rkv_error *error)
 {
     *hello = (struct rkv_hello){0};
     rkv_copy(hello, (struct rkv_bytes){frame->data.data, rkv_min(frame->data.size, sizeof *hello)});
@@ -63,7 +64,7 @@ static enum rkv_status read_hello(struct rkv_connection *connection, const struc
     return RKV_UNSUPPORTED;
 }
 
-static enum rkv_status send_challenge(struct rkv_connection *connection, uint32_t id,
+static enum rkv_status send_challenge(struct rkv_native_connection *connection, uint32_t id,
                                       struct rkv_error *error)
 {
     randombytes_buf(&connection->challenge, sizeof connection->challenge);
@@ -75,7 +76,7 @@ static enum rkv_status send_challenge(struct rkv_connection *connection, uint32_
         (struct rkv_bytes){RKV_SECRET_NEEDED, strlen(RKV_SECRET_NEEDED)}, error);
 }
 
-static enum rkv_status check_proof(struct rkv_connection *connection, struct rkv_bytes given,
+static enum rkv_status check_proof(struct rkv_native_connection *connection, struct rkv_bytes given,
                                    struct rkv_error *error)
 {
     struct rkv_peer *peer = connection->peer;
@@ -90,7 +91,7 @@ static enum rkv_status check_proof(struct rkv_connection *connection, struct rkv
 }
 
 /* Only to a peer that has passed, or any stranger could test guesses against the proof. */
-static enum rkv_status send_proof(struct rkv_connection *connection, uint32_t id,
+static enum rkv_status send_proof(struct rkv_native_connection *connection, uint32_t id,
                                   const struct rkv_challenge *challenge, struct rkv_error *error)
 {
     struct rkv_peer *peer = connection->peer;
@@ -103,8 +104,8 @@ static enum rkv_status send_proof(struct rkv_connection *connection, uint32_t id
                       (struct rkv_bytes){0}, (struct rkv_bytes){&proof, sizeof proof}, error);
 }
 
-enum rkv_status rkv_admission_take(struct rkv_connection *connection, const struct rkv_frame *frame,
-                                   struct rkv_error *error)
+enum rkv_status rkv_admission_take(struct rkv_native_connection *connection,
+                                   const struct rkv_frame *frame, struct rkv_error *error)
 {
     if (frame->header.type != RKV_FRAME_HELLO)
         return owes_proof(connection)

@@ -1,37 +1,43 @@
-/* A call's way through the store, and its reply. */
+#include "server/frontend/native/call.h"
+
 #include <stdlib.h>
 
-#include "server/frontend/native/internal.h"
-
-#define SPARE_CALLS_MAX 256
+#include "server/cluster/member.h"
+#include "server/frontend/route.h"
+#include "server/replication/sender.h"
 
 /* A busy call holds up its connection's pings too. After 5 s without a word a client takes a member
  * for dead, and the write's outcome for unknown. */
 #define MEMBER_BUSY_TICKS_MAX (3000 / RKV_TICK_MS)
 
-static void run_task(struct rkv_task *task)
+void rkv_native_reap(struct rkv_native_connection *connection)
 {
-    rkv_call_resume(RKV_CONTAINER(task, struct rkv_call, task));
+    if (!connection->base.closed || connection->calls)
+        return;
+    rkv_connection_remove(&connection->base);
+    rkv_sender_close(connection->sender);
+    free(connection);
 }
+
+static void resume(struct rkv_task *task);
 
 static void notify(struct rkv_request *request)
 {
     struct rkv_call *call = RKV_CONTAINER(request, struct rkv_call, request);
-    rkv_worker_post(call->connection->desk->worker, &call->task);
+    rkv_worker_post(call->context->worker, &call->task);
 }
 
-struct rkv_call *rkv_call_open(struct rkv_connection *connection, const struct rkv_frame *frame)
+struct rkv_call *rkv_call_open(struct rkv_native_connection *connection,
+                               const struct rkv_frame *frame)
 {
-    struct rkv_desk *desk = connection->desk;
-    struct rkv_list *spare = rkv_list_take(&desk->spare_calls);
+    struct rkv_worker_context *context = connection->base.context;
     struct rkv_call *call =
-        spare ? RKV_CONTAINER(spare, struct rkv_call, node) : malloc(sizeof *call);
+        rkv_spare_calls_take(&context->spare_calls[RKV_PORT_NATIVE], sizeof *call);
     if (!call)
         return NULL;
-    desk->spare_count -= spare != NULL;
     rkv_zero(call, offsetof(struct rkv_call, request));
-    rkv_list_init(&call->node);
-    call->task.run = run_task;
+    call->task.run = resume;
+    call->context = context;
     call->connection = connection;
     call->reply.type = frame->header.type;
     call->reply.id = frame->header.id;
@@ -43,40 +49,21 @@ struct rkv_call *rkv_call_open(struct rkv_connection *connection, const struct r
 struct rkv_request *rkv_call_begin_request(struct rkv_call *call, enum rkv_request_kind kind,
                                            struct rkv_bytes key)
 {
-    struct rkv_desk *desk = call->connection->desk;
-    rkv_request_begin(&call->request, desk->service->options.engine, kind, key);
-    call->request.lane = rkv_worker_number(desk->worker);
-    call->request.notify = notify;
+    rkv_context_begin_request(call->context, &call->request, kind, key, notify);
     call->has_request = true;
     return &call->request;
 }
 
 void rkv_call_close(struct rkv_call *call)
 {
-    struct rkv_connection *connection = call->connection;
-    struct rkv_desk *desk = connection->desk;
+    struct rkv_native_connection *connection = call->connection;
     if (call->has_request)
         rkv_request_finish(&call->request);
     free(call->memory);
     free(call->more_memory);
     connection->calls--;
     connection->gets -= call->reply.type == RKV_FRAME_GET;
-    if (desk->spare_count == SPARE_CALLS_MAX) {
-        free(call);
-        return;
-    }
-    /* In front, where the next call finds it still in the cache. */
-    rkv_list_append(desk->spare_calls.next, &call->node);
-    desk->spare_count++;
-}
-
-bool rkv_call_allocate(struct rkv_call *call, size_t bytes)
-{
-    call->memory = calloc(1, bytes);
-    if (!call->memory)
-        rkv_call_fail(
-            call, rkv_fail(&call->request.error, RKV_NO_RESOURCES, "the server is out of memory"));
-    return call->memory;
+    rkv_spare_calls_give(&call->context->spare_calls[RKV_PORT_NATIVE], call);
 }
 
 static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset, uint64_t end)
@@ -97,9 +84,23 @@ void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status)
 {
     call->reply.status = (uint8_t)status;
-    if (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)
-        rkv_call_redirect(call);
+    if (call->context->service->member &&
+        (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)) {
+        /* These tell the client whether its map is out of date. */
+        call->reply.epoch = rkv_route_epoch(call->context->service);
+        if (status == RKV_WRONG_SHARD && call->has_request && call->request.key.size)
+            call->reply.slot = (uint16_t)rkv_slot_of(call->request.key);
+        call->connection->fenced |= rkv_frame_writes(call->reply.type);
+    }
     queue_reply(call, call->request.error.text, 0, strlen(call->request.error.text));
+}
+
+enum rkv_status rkv_call_check_epoch(struct rkv_call *call)
+{
+    if (!call->epoch || call->epoch == rkv_route_epoch(call->context->service))
+        return RKV_OK;
+    return rkv_fail(&call->request.error, RKV_WRONG_SHARD,
+                    "the client's map of slots is not this server's");
 }
 
 static void reply_with_result(struct rkv_call *call)
@@ -110,13 +111,12 @@ static void reply_with_result(struct rkv_call *call)
         rkv_call_fail(call, request->status);
         return;
     }
-    if (reply->type == RKV_FRAME_SCAN) {
-        if (!rkv_call_fail_if_outdated(call))
-            rkv_scan_reply(call);
+    if (call->answer) {
+        call->answer(call);
         return;
     }
     if (call->counts_as_read)
-        rkv_meter_count_read(&call->connection->desk->meter, request->status != RKV_NOT_FOUND);
+        rkv_meter_count_read(&call->context->meter, request->status != RKV_NOT_FOUND);
     reply->status = (uint8_t)request->status;
     reply->version = request->status == RKV_NOT_FOUND ? 0 : request->version;
     reply->number = reply->type == RKV_FRAME_GET ? (int64_t)request->ttl_ms : request->counter;
@@ -127,26 +127,37 @@ static void reply_with_result(struct rkv_call *call)
 
 bool rkv_call_gives_up(struct rkv_call *call)
 {
-    const struct rkv_desk *desk = call->connection->desk;
-    if (!call->busy_since_tick)
-        call->busy_since_tick = desk->ticks;
-    const struct rkv_service_options *options = &desk->service->options;
-    uint64_t waited = desk->ticks - call->busy_since_tick;
-    return waited > options->stall_ticks || (options->member && waited > MEMBER_BUSY_TICKS_MAX);
+    return rkv_context_gives_up(call->context, &call->busy_since_tick,
+                                call->context->service->member ? MEMBER_BUSY_TICKS_MAX
+                                                               : UINT64_MAX);
+}
+
+/* A write whose key is changing hands is refused as RKV_UNAVAILABLE, so that the client sends it
+ * again, in order. */
+static enum rkv_status status_after_waiting(const struct rkv_call *call)
+{
+    const struct rkv_member *member = call->context->service->member;
+    bool moves =
+        member && rkv_frame_writes_key(call->reply.type) &&
+        rkv_authority_check_write(rkv_member_authority(member), call->request.key, NULL) != RKV_OK;
+    return moves ? RKV_UNAVAILABLE : RKV_BUSY;
 }
 
 /* Returns whether later frames may be read. */
 static bool advance(struct rkv_call *call)
 {
-    if (call->epoch && call->request.stage == RKV_STAGE_NEW && rkv_call_fail_if_outdated(call))
+    if (!call->in_engine && rkv_call_check_epoch(call) != RKV_OK) {
+        rkv_call_fail(call, RKV_WRONG_SHARD);
         return true;
+    }
     enum rkv_step step = rkv_request_step(&call->request);
+    call->in_engine = step != RKV_STEP_BUSY;
     if (step == RKV_STEP_BUSY && rkv_call_gives_up(call)) {
-        rkv_call_fail(call, rkv_call_awaits_new_owner(call) ? RKV_UNAVAILABLE : RKV_BUSY);
+        rkv_call_fail(call, status_after_waiting(call));
         return true;
     }
     if (step == RKV_STEP_BUSY)
-        rkv_list_append(&call->connection->desk->busy_calls, &call->node);
+        rkv_context_park(call->context, &call->task);
     if (step == RKV_STEP_DONE)
         reply_with_result(call);
     return step == RKV_STEP_DONE || step == RKV_STEP_ORDERED || call->reply.type == RKV_FRAME_GET;
@@ -158,31 +169,52 @@ void rkv_call_start(struct rkv_call *call)
         call->connection->blocker = call;
 }
 
-bool rkv_call_close_if_orphaned(struct rkv_call *call)
+/* For a call that was waiting. Returns whether its connection had ended. */
+static bool close_if_orphaned(struct rkv_call *call)
 {
-    struct rkv_connection *connection = call->connection;
-    if (connection->peer)
+    struct rkv_native_connection *connection = call->connection;
+    if (!connection->base.closed)
         return false;
     rkv_call_close(call);
-    rkv_connection_reap(connection);
+    rkv_native_reap(connection);
     return true;
 }
 
-void rkv_call_resume(struct rkv_call *call)
+void rkv_call_reply_late(struct rkv_call *call, enum rkv_status status, struct rkv_bytes text,
+                         const struct rkv_error *error)
 {
-    struct rkv_connection *connection = call->connection;
-    if (rkv_call_close_if_orphaned(call))
+    if (close_if_orphaned(call))
         return;
+    if (status == RKV_OK)
+        rkv_call_reply(call, text);
+    else
+        rkv_call_fail(call, rkv_fail(&call->request.error, status, "%s", error->text));
+    rkv_connection_wake(&call->connection->base);
+}
+
+static void resume(struct rkv_task *task)
+{
+    struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
+    struct rkv_native_connection *connection = call->connection;
+    if (close_if_orphaned(call))
+        return;
+    /* It has changed nothing, so it goes unanswered, and its client sends it again. */
+    if (!call->in_engine && connection->base.service->draining[RKV_PORT_NATIVE]) {
+        if (connection->blocker == call)
+            connection->blocker = NULL;
+        rkv_call_close(call);
+        return;
+    }
     bool unblocks = advance(call) && connection->blocker == call;
     if (unblocks) {
         connection->blocker = NULL;
         connection->link->ops->consume(connection->link);
     }
     if (unblocks || !rkv_list_empty(&connection->replies))
-        rkv_connection_wake(connection);
+        rkv_connection_wake(&connection->base);
 }
 
-size_t rkv_send_reply_frame(struct rkv_connection *connection)
+size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
 {
     struct rkv_link *link = connection->link;
     struct rkv_call *call = RKV_CONTAINER(connection->replies.next, struct rkv_call, node);

@@ -1,7 +1,6 @@
-/* Checks each frame, and starts what it asks for. Arguments that a caller could get wrong earn an
- * error reply; a frame that no client library would send ends the connection. */
-#include "server/cluster/member.h"
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/dispatch.h"
+
+#include "server/frontend/route.h"
 #include "server/shards/check.h"
 
 #define CONDITIONS (RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION)
@@ -16,29 +15,8 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
     return request;
 }
 
-static enum rkv_status handle_ping(struct rkv_call *call, const struct rkv_frame *frame,
-                                   struct rkv_error *error)
+static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame *frame)
 {
-    (void)error;
-    const struct rkv_service *service = call->connection->desk->service;
-    struct rkv_error *why = &call->request.error;
-    if (frame->header.flags & RKV_FRAME_IF_READY &&
-        rkv_service_check_ready(service, why) != RKV_OK) {
-        rkv_call_fail(call, rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready"));
-        return RKV_OK;
-    }
-    struct rkv_member *member = service->options.member;
-    if (member)
-        call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
-    call->reply.number = (int64_t)rkv_server_ms();
-    rkv_call_reply(call, (struct rkv_bytes){0});
-    return RKV_OK;
-}
-
-static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame *frame,
-                                  struct rkv_error *error)
-{
-    (void)error;
     call->offset = rkv_min((uint64_t)frame->header.number, RKV_VALUE_BYTES_MAX);
     call->end = call->offset + rkv_min(frame->header.size, RKV_VALUE_BYTES_MAX);
     call->counts_as_read = !(frame->header.flags & RKV_FRAME_PROBE);
@@ -54,8 +32,7 @@ static uint64_t ttl_of(const struct rkv_frame_header *header)
     return header->type == RKV_FRAME_ADD ? header->size : 0;
 }
 
-static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame *frame,
-                                  struct rkv_error *error)
+static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame *frame)
 {
     const struct rkv_frame_header *header = &frame->header;
     struct rkv_request *request = begin(call, frame, RKV_REQUEST_PUT);
@@ -63,17 +40,15 @@ static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame 
     if ((header->flags & RKV_FRAME_MORE) || header->size != frame->data.size ||
         header->size > RKV_INLINE_BYTES_MAX) {
         rkv_upload_open(call->connection, call, frame);
-        return rkv_upload_take(call->connection, frame, error);
+        return RKV_OK;
     }
     request->value = frame->data;
     rkv_call_start(call);
     return RKV_OK;
 }
 
-static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_frame *frame,
-                                     struct rkv_error *error)
+static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_frame *frame)
 {
-    (void)error;
     static const enum rkv_request_kind kinds[] = {[RKV_FRAME_DELETE] = RKV_REQUEST_DELETE,
                                                   [RKV_FRAME_ADD] = RKV_REQUEST_ADD,
                                                   [RKV_FRAME_EXPIRE] = RKV_REQUEST_EXPIRE,
@@ -85,23 +60,23 @@ static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_fra
     return RKV_OK;
 }
 
-static enum rkv_status take_use(struct rkv_connection *connection, struct rkv_bytes data,
+static enum rkv_status take_use(struct rkv_native_connection *connection, struct rkv_bytes data,
                                 struct rkv_error *error)
 {
     struct rkv_use use;
     if (data.size < sizeof use || data.size % 8 || data.size / 8 > USES_PER_FRAME_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "a report of use has %zu bytes", data.size);
-    struct rkv_desk *desk = connection->desk;
+    struct rkv_worker_context *context = connection->base.context;
     memcpy(&use, data.data, sizeof use);
     if (use.hits > use.reads)
         return rkv_fail(error, RKV_PROTOCOL, "a report of use has more hits than reads");
-    rkv_bump(&desk->reported.hits, use.hits);
-    rkv_bump(&desk->reported.misses, use.reads - use.hits);
-    rkv_bump(&desk->reported.retries, use.retries);
+    rkv_read_counts_add(&context->reads, &(struct rkv_read_counts){.hits = use.hits,
+                                                                   .misses = use.reads - use.hits,
+                                                                   .retries = use.retries});
     for (size_t at = sizeof use; at < data.size; at += 8) {
         uint64_t hash;
         memcpy(&hash, (const uint8_t *)data.data + at, sizeof hash);
-        rkv_engine_note_use(desk->service->options.engine, hash);
+        rkv_engine_note_use(context->engine, hash);
     }
     return RKV_OK;
 }
@@ -113,7 +88,7 @@ static const struct rule {
     rkv_handler *handle;
 } rules[] = {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
-    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, handle_ping},
+    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, rkv_handle_ping},
     [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_FRAME_PROBE, handle_get},
     [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
@@ -138,7 +113,7 @@ const char *rkv_frame_name(unsigned type)
     return type < RKV_COUNT(rules) ? rules[type].name : NULL;
 }
 
-static enum rkv_status check_form(const struct rkv_connection *connection,
+static enum rkv_status check_form(const struct rkv_native_connection *connection,
                                   const struct rkv_frame *frame, struct rkv_error *error)
 {
     const struct rkv_frame_header *header = &frame->header;
@@ -164,7 +139,7 @@ static enum rkv_status check_form(const struct rkv_connection *connection,
 }
 
 /* It lists what is allowed, so that a new type of frame is refused until it is added. */
-static enum rkv_status check_access(const struct rkv_connection *connection, unsigned type,
+static enum rkv_status check_access(const struct rkv_native_connection *connection, unsigned type,
                                     struct rkv_error *error)
 {
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
@@ -185,8 +160,46 @@ static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv
     return needs_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
 }
 
-static enum rkv_status dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
-                                struct rkv_error *error)
+static enum rkv_status check_member(struct rkv_call *call, const struct rkv_frame *frame,
+                                    struct rkv_error *error)
+{
+    unsigned type = frame->header.type;
+    if (type == RKV_FRAME_SCAN || type == RKV_FRAME_FLUSH || type == RKV_FRAME_BACKUP)
+        call->epoch = frame->header.epoch;
+    if (rkv_frame_writes(type) && call->connection->fenced)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "an earlier write was refused, and the map has not been asked for since");
+    /* The engine checks every request. This only spares a long value its upload. */
+    if (type != RKV_FRAME_PUT || frame->header.size == frame->data.size)
+        return RKV_OK;
+    enum rkv_status status = rkv_route_check_serving(call->context->service, frame->key, error);
+    if (status == RKV_WRONG_SHARD)
+        call->reply.slot = (uint16_t)rkv_slot_of(frame->key);
+    return status;
+}
+
+/* Refuses what belongs to another shard. */
+static enum rkv_status check_owner(struct rkv_call *call, const struct rkv_frame *frame,
+                                   struct rkv_error *error)
+{
+    const struct rkv_service *service = call->context->service;
+    if (service->member)
+        return check_member(call, frame, error);
+    if (!service->cluster || !frame->key.size)
+        return RKV_OK;
+    unsigned slot = rkv_slot_of(frame->key);
+    struct rkv_shard owner;
+    if (rkv_route_find(service, (int)slot, &owner) == RKV_WRONG_SHARD) {
+        call->reply.slot = (uint16_t)slot;
+        return rkv_fail(error, RKV_WRONG_SHARD, "slot %u belongs to %s", slot, owner.name);
+    }
+    return rkv_frame_writes_key(frame->header.type)
+               ? rkv_shard_check_slot(service->shard_check, slot, error)
+               : RKV_OK;
+}
+
+static enum rkv_status dispatch(struct rkv_native_connection *connection,
+                                const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = check_form(connection, frame, error);
     if (status != RKV_OK)
@@ -194,14 +207,13 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
     if (connection->upload.active)
         return rkv_upload_take(connection, frame, error);
     /* A static shard takes no write until it has compared its map with the others'. */
-    struct rkv_shard_check *shard_check = connection->desk->service->options.shard_check;
-    bool checks_slot = shard_check && frame->header.type >= RKV_FRAME_PUT &&
-                       frame->header.type <= RKV_FRAME_EXPIRE;
-    if (checks_slot && rkv_shard_check_is_starting(shard_check)) {
+    struct rkv_shard_check *shard_check = connection->base.service->shard_check;
+    if (shard_check && rkv_frame_writes_key(frame->header.type) &&
+        rkv_shard_check_is_starting(shard_check)) {
         connection->parked = true;
         return RKV_OK;
     }
-    struct rkv_timing timing = rkv_meter_begin(&connection->desk->meter, RKV_METER_NATIVE,
+    struct rkv_timing timing = rkv_meter_begin(&connection->base.context->meter, RKV_PORT_NATIVE,
                                                frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)
         return take_use(connection, frame->data, error);
@@ -210,31 +222,29 @@ static enum rkv_status dispatch(struct rkv_connection *connection, const struct 
 
     struct rkv_call *call = rkv_call_open(connection, frame);
     if (!call)
-        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
+        return rkv_fail_no_memory(error);
     call->timing = timing;
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
         status = check_arguments(frame, &call->request.error);
     if (status == RKV_OK)
-        status = rkv_check_owner(call, frame, &call->request.error);
-    if (status == RKV_OK && checks_slot)
-        status = rkv_shard_check_slot(shard_check, rkv_slot_of(frame->key), &call->request.error);
-    if (status != RKV_OK) {
-        rkv_call_fail(call, status);
-        if (frame->header.type != RKV_FRAME_PUT)
-            return RKV_OK;
-        rkv_upload_open(connection, NULL, frame);
-        return rkv_upload_take(connection, frame, error);
-    }
-    status = rules[frame->header.type].handle(call, frame, error);
-    /* A put's call is its upload's by now, and ends with the connection. */
-    if (status != RKV_OK && frame->header.type != RKV_FRAME_PUT)
+        status = check_owner(call, frame, &call->request.error);
+    if (status == RKV_OK)
+        status = rules[frame->header.type].handle(call, frame);
+    if (status == RKV_PROTOCOL) {
+        *error = call->request.error;
         rkv_call_close(call);
-    return status;
+        return status;
+    }
+    if (status != RKV_OK)
+        rkv_call_fail(call, status);
+    if (status != RKV_OK && frame->header.type == RKV_FRAME_PUT)
+        rkv_upload_open(connection, NULL, frame);
+    return connection->upload.active ? rkv_upload_take(connection, frame, error) : RKV_OK;
 }
 
-enum rkv_status rkv_dispatch(struct rkv_connection *connection, const struct rkv_frame *frame,
-                             struct rkv_error *error)
+enum rkv_status rkv_dispatch(struct rkv_native_connection *connection,
+                             const struct rkv_frame *frame, struct rkv_error *error)
 {
     if (connection->access != RKV_ACCESS_NONE)
         return dispatch(connection, frame, error);

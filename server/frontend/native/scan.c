@@ -1,7 +1,7 @@
 /* A scan's frame, and the page that answers it. */
 #include <stdlib.h>
 
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/handlers.h"
 
 /* A page ends once it is past either of these. */
 #define PAGE_BYTES (256 * RKV_KIB)
@@ -57,8 +57,26 @@ static bool add_item(struct rkv_scan_page *page, const struct rkv_disk_item *ite
     return scan->items_left && scan->used < PAGE_BYTES;
 }
 
-enum rkv_status rkv_handle_scan(struct rkv_call *call, const struct rkv_frame *frame,
-                                struct rkv_error *error)
+static void answer(struct rkv_call *call)
+{
+    struct scan *scan = call->memory;
+    enum rkv_status status = rkv_call_check_epoch(call);
+    if (status == RKV_OK && (scan->failed || !extend(scan, 0)))
+        status = rkv_fail_no_memory(&call->request.error);
+    if (status != RKV_OK) {
+        rkv_call_fail(call, status);
+        return;
+    }
+    /* The cursor is known last but sent first, so the items left room for the longest. */
+    uint16_t cursor_bytes = (uint16_t)scan->page.cursor_bytes;
+    size_t start = CURSOR_ROOM - sizeof cursor_bytes - cursor_bytes;
+    uint8_t *out = (uint8_t *)call->more_memory + start;
+    memcpy(out, &cursor_bytes, sizeof cursor_bytes);
+    memcpy(out + sizeof cursor_bytes, scan->page.cursor, cursor_bytes);
+    rkv_call_reply(call, (struct rkv_bytes){out, scan->used - start});
+}
+
+enum rkv_status rkv_handle_scan(struct rkv_call *call, const struct rkv_frame *frame)
 {
     struct rkv_scan_request asked = {0};
     if (frame->data.size >= sizeof asked)
@@ -67,9 +85,10 @@ enum rkv_status rkv_handle_scan(struct rkv_call *call, const struct rkv_frame *f
     if (frame->data.size != sizeof asked + bounds_bytes + asked.cursor_bytes ||
         rkv_max(rkv_max(asked.from_bytes, asked.before_bytes), asked.cursor_bytes) >
             RKV_KEY_BYTES_MAX)
-        return rkv_fail(error, RKV_PROTOCOL, "a scan's lengths do not match its frame");
-    if (!rkv_call_allocate(call, sizeof(struct scan)))
-        return RKV_OK;
+        return rkv_fail(&call->request.error, RKV_PROTOCOL,
+                        "a scan's lengths do not match its frame");
+    if (!(call->memory = calloc(1, sizeof(struct scan))))
+        return rkv_fail_no_memory(&call->request.error);
 
     struct scan *scan = call->memory;
     const uint8_t *bounds = (const uint8_t *)frame->data.data + sizeof asked;
@@ -87,23 +106,7 @@ enum rkv_status rkv_handle_scan(struct rkv_call *call, const struct rkv_frame *f
     memcpy(scan->bounds, bounds, bounds_bytes);
     memcpy(scan->page.cursor, bounds + bounds_bytes, asked.cursor_bytes);
     rkv_call_begin_request(call, RKV_REQUEST_SCAN, (struct rkv_bytes){0})->page = &scan->page;
+    call->answer = answer;
     rkv_call_start(call);
     return RKV_OK;
-}
-
-void rkv_scan_reply(struct rkv_call *call)
-{
-    struct scan *scan = call->memory;
-    if (scan->failed || !extend(scan, 0)) {
-        rkv_call_fail(
-            call, rkv_fail(&call->request.error, RKV_NO_RESOURCES, "the server is out of memory"));
-        return;
-    }
-    /* The cursor is known last but sent first, so the items left room for the longest. */
-    uint16_t cursor_bytes = (uint16_t)scan->page.cursor_bytes;
-    size_t start = CURSOR_ROOM - sizeof cursor_bytes - cursor_bytes;
-    uint8_t *out = (uint8_t *)call->more_memory + start;
-    memcpy(out, &cursor_bytes, sizeof cursor_bytes);
-    memcpy(out + sizeof cursor_bytes, scan->page.cursor, cursor_bytes);
-    rkv_call_reply(call, (struct rkv_bytes){out, scan->used - start});
 }

@@ -1,8 +1,8 @@
-/* A put that arrives in pieces. While the store has no room, the connection is parked with the
+/* A put that arrives in pieces. While the engine has no room, the connection is parked with the
  * frame unconsumed, which holds the client back. */
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/handlers.h"
 
-void rkv_upload_open(struct rkv_connection *connection, struct rkv_call *call,
+void rkv_upload_open(struct rkv_native_connection *connection, struct rkv_call *call,
                      const struct rkv_frame *frame)
 {
     connection->upload = (struct rkv_upload){.active = true,
@@ -12,7 +12,7 @@ void rkv_upload_open(struct rkv_connection *connection, struct rkv_call *call,
                                              .bytes_left = frame->header.size};
 }
 
-void rkv_upload_refuse(struct rkv_connection *connection, enum rkv_status status)
+void rkv_upload_refuse(struct rkv_native_connection *connection, enum rkv_status status)
 {
     struct rkv_call *call = connection->upload.call;
     /* Its memory goes back now, however long the reply may wait. */
@@ -23,7 +23,7 @@ void rkv_upload_refuse(struct rkv_connection *connection, enum rkv_status status
 }
 
 /* Returns false if the frame must be offered again. */
-static bool store_piece(struct rkv_connection *connection, struct rkv_bytes data)
+static bool store_piece(struct rkv_native_connection *connection, struct rkv_bytes data)
 {
     struct rkv_upload *upload = &connection->upload;
     struct rkv_call *call = upload->call;
@@ -44,8 +44,8 @@ static bool store_piece(struct rkv_connection *connection, struct rkv_bytes data
     return true;
 }
 
-enum rkv_status rkv_upload_take(struct rkv_connection *connection, const struct rkv_frame *frame,
-                                struct rkv_error *error)
+enum rkv_status rkv_upload_take(struct rkv_native_connection *connection,
+                                const struct rkv_frame *frame, struct rkv_error *error)
 {
     struct rkv_upload *upload = &connection->upload;
     bool aborted = frame->header.flags & RKV_FRAME_ABORT;
@@ -63,7 +63,7 @@ enum rkv_status rkv_upload_take(struct rkv_connection *connection, const struct 
     upload->frame_bytes_taken = 0;
     upload->bytes_left -= frame->data.size;
     if (!last) {
-        rkv_worker_expect_more(connection->desk->worker);
+        rkv_worker_expect_more(connection->base.context->worker);
         return RKV_OK;
     }
     struct rkv_call *call = upload->call;

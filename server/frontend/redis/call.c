@@ -1,10 +1,9 @@
-/* A command's way through the store. A client's calls are answered in order. One whose place among
- * the writes is fixed lets later commands start, so that a pipeline's writes share a sync. */
+#include "server/frontend/redis/call.h"
+
 #include <stdlib.h>
 
-#include "server/frontend/redis/route.h"
+#include "server/frontend/redis/redirect.h"
 
-#define SPARE_CALLS_MAX 1024
 #define STOPPING_TICKS_MAX (2000 / RKV_TICK_MS)
 
 static struct rkv_resp_call *call_of(struct rkv_list *node)
@@ -15,7 +14,7 @@ static struct rkv_resp_call *call_of(struct rkv_list *node)
 static void notify(struct rkv_request *request)
 {
     struct rkv_resp_call *call = RKV_CONTAINER(request, struct rkv_resp_call, transaction.request);
-    rkv_worker_post(call->client->desk->worker, &call->task);
+    rkv_worker_post(call->client->base.context->worker, &call->task);
 }
 
 static void notified(struct rkv_task *task)
@@ -23,16 +22,16 @@ static void notified(struct rkv_task *task)
     struct rkv_resp_call *call = RKV_CONTAINER(task, struct rkv_resp_call, task);
     struct rkv_resp_client *client = call->client;
     call->state = call == client->blocker ? RKV_CALL_READY : RKV_CALL_ENDED;
-    if (client->fd < 0)
+    if (client->base.closed)
         rkv_client_reap(client);
     else
-        rkv_client_wake(client);
+        rkv_connection_wake(&client->base);
 }
 
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
 {
-    const struct rkv_resp *resp = call->client->desk->resp;
-    if (call->in_engine || !rkv_slot_is_in_transit(resp, call->slot) || resp->draining)
+    if (call->in_engine || !rkv_slot_is_in_transit(call->client->base.service, call->slot) ||
+        rkv_client_is_draining(call->client))
         return false;
     rkv_fail(&call->transaction.request.error, RKV_BUSY, "slot %d is changing hands", call->slot);
     return true;
@@ -41,8 +40,7 @@ bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call)
 bool rkv_resp_call_awaits_heap(struct rkv_resp_call *call)
 {
     const struct rkv_resp_client *client = call->client;
-    if (call->in_engine ||
-        !rkv_resp_memory_is_spent(&client->desk->resp->memory, client->counted_bytes))
+    if (call->in_engine || !rkv_resp_memory_is_spent(&client->resp->memory, client->counted_bytes))
         return false;
     rkv_fail(&call->transaction.request.error, RKV_BUSY,
              "other clients hold all of the memory for replies (raise --resp-memory)");
@@ -59,32 +57,35 @@ static enum rkv_step step_request(struct rkv_resp_call *call)
 struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rkv_request_kind kind,
                                          struct rkv_bytes key)
 {
-    struct rkv_resp_desk *desk = client->desk;
-    struct rkv_list *spare = rkv_list_take(&desk->spare_calls);
-    struct rkv_resp_call *call = spare ? call_of(spare) : malloc(sizeof *call);
+    struct rkv_worker_context *context = client->base.context;
+    struct rkv_resp_call *call =
+        rkv_spare_calls_take(&context->spare_calls[RKV_PORT_RESP], sizeof *call);
     if (!call) {
         client->out.failed = client->leaving = true;
         return NULL;
     }
-    desk->spare_count -= spare != NULL;
     rkv_zero(call, offsetof(struct rkv_resp_call, transaction));
     call->task.run = notified;
     call->client = client;
     call->step = step_request;
     call->resp3 = client->resp3;
-    struct rkv_request *request = &call->transaction.request;
-    rkv_request_begin(request, desk->engine, kind, key);
-    request->lane = rkv_worker_number(desk->worker);
-    request->notify = notify;
+    rkv_context_begin_request(context, &call->transaction.request, kind, key, notify);
     return call;
+}
+
+void rkv_resp_call_renew(struct rkv_resp_call *call, enum rkv_request_kind kind)
+{
+    rkv_request_finish(&call->transaction.request);
+    rkv_context_begin_request(call->client->base.context, &call->transaction.request, kind,
+                              (struct rkv_bytes){0}, notify);
 }
 
 void rkv_resp_call_close(struct rkv_resp_call *call)
 {
-    struct rkv_resp_desk *desk = call->client->desk;
+    struct rkv_worker_context *context = call->client->base.context;
     if (call->is_transaction) {
         rkv_transaction_finish(&call->transaction);
-        rkv_script_clear(&call->script, desk->engine);
+        rkv_queue_clear(&call->queue, context->engine);
         rkv_pin_release(call->upload);
     } else {
         rkv_request_finish(&call->transaction.request);
@@ -96,13 +97,7 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
         rkv_output_clear(&call->after);
     }
     call->client->call_bytes -= call->bytes;
-    if (desk->spare_count == SPARE_CALLS_MAX) {
-        free(call);
-        return;
-    }
-    /* In front, where the next call finds it still in the cache. */
-    rkv_list_append(desk->spare_calls.next, &call->node);
-    desk->spare_count++;
+    rkv_spare_calls_give(&context->spare_calls[RKV_PORT_RESP], call);
 }
 
 static void answer(struct rkv_resp_call *call)
@@ -116,7 +111,7 @@ static void answer(struct rkv_resp_call *call)
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
-    else if (!rkv_reply_rerouted(out, call))
+    else if (!rkv_reply_rerouted(out, call->client->resp, request, call->slot, call->writes))
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);
@@ -128,17 +123,14 @@ static void answer(struct rkv_resp_call *call)
 
 bool rkv_resp_call_gives_up(struct rkv_resp_call *call)
 {
-    const struct rkv_resp_desk *desk = call->client->desk;
-    if (!call->busy_since_tick)
-        call->busy_since_tick = desk->ticks;
-    uint64_t ticks = desk->ticks - call->busy_since_tick;
-    return ticks > desk->resp->options.stall_ticks ||
-           (desk->resp->draining && ticks > STOPPING_TICKS_MAX);
+    return rkv_context_gives_up(call->client->base.context, &call->busy_since_tick,
+                                rkv_client_is_draining(call->client) ? STOPPING_TICKS_MAX
+                                                                     : UINT64_MAX);
 }
 
 static void weigh(struct rkv_resp_call *call)
 {
-    uint64_t bytes = sizeof *call + call->script.bytes + call->reply.heap_bytes;
+    uint64_t bytes = sizeof *call + rkv_queue_heap_bytes(&call->queue) + call->reply.heap_bytes;
     if (call->is_transaction)
         bytes += call->transaction.bytes + call->reply.bytes;
     call->client->call_bytes += bytes - call->bytes;
@@ -209,7 +201,16 @@ void rkv_resp_calls_advance(struct rkv_resp_client *client)
     answer_ended(client);
 }
 
-void rkv_resp_calls_abandon(struct rkv_resp_client *client)
+struct rkv_output *rkv_client_output(struct rkv_resp_client *client)
+{
+    struct rkv_output *out = &client->out;
+    if (client->call_count)
+        out = &call_of(client->calls.previous)->after;
+    out->resp3 = client->resp3;
+    return out;
+}
+
+void rkv_client_reap(struct rkv_resp_client *client)
 {
     RKV_LIST_EACH (node, &client->calls) {
         if (call_of(node)->state == RKV_CALL_NOTIFIED_LATER)
@@ -218,4 +219,11 @@ void rkv_resp_calls_abandon(struct rkv_resp_client *client)
         client->call_count--;
         rkv_resp_call_close(call_of(node));
     }
+    rkv_client_count_heap(client);
+    if (client->call_count)
+        return;
+    rkv_connection_remove(&client->base);
+    for (int i = 0; i < RKV_LABELS; i++)
+        free(client->labels[i]);
+    free(client);
 }

@@ -1,33 +1,11 @@
-/* When the server gives up on a client, and how a connection ends without losing replies. */
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
+#include "server/frontend/redis/deadlines.h"
 
-#include "common/base/clock.h"
-#include "server/frontend/redis/commands/commands.h"
-#include "server/runtime/report.h"
-
-/* A client that holds arena memory, or much heap, has stalled unless it moves this much within the
- * stall timeout, or sooner while others wait for what it holds. */
-#define HOLDING_PROGRESS_BYTES RKV_MIB
-#define ARENA_WANTED_TICKS (2000 / RKV_TICK_MS)
+/* How long a client may stall while others wait for the heap that it holds. */
 #define HEAP_WANTED_TICKS (1000 / RKV_TICK_MS)
 #define HEAP_WANTED_PARTS 16 /* it must also move one such part of its heap */
 #define STOPPING_TICKS (5000 / RKV_TICK_MS)
-#define STRANGER_TICKS_MAX (10000 / RKV_TICK_MS)
-#define QUIET_NS (500 * RKV_NS_PER_MS)
 
 #define HOLDS_HEAP "it holds memory that other clients need (raise --resp-memory)"
-
-/* Closing a socket while its peer still sends resets it. That drops the replies that the peer's
- * host has yet to take, and fails the peer's send, so that it never reads the others. */
-bool rkv_client_has_left(const struct rkv_resp_client *client)
-{
-    int unacknowledged = 0; /* the end of the stream counts as one */
-    if (!client->shut || client->in.ended)
-        return client->shut;
-    return rkv_now_ns() - client->received_ns >= QUIET_NS && !client->in.readable &&
-           (ioctl(client->fd, SIOCOUTQ, &unacknowledged) != 0 || unacknowledged <= 1);
-}
 
 /* Counts a tick against it if the server has been waiting for it, and it has moved too little. */
 static bool has_stalled(struct rkv_resp_client *client, bool blamed)
@@ -37,16 +15,17 @@ static bool has_stalled(struct rkv_resp_client *client, bool blamed)
     bool sending = client->out.bytes;
     bool awaits_value = !in->readable && rkv_receive_awaits_value(client);
     bool its_turn = sending || awaits_value || (!client->call_count && !client->parking);
-    bool holding = client->out.holds || in->upload || heap_bytes > HOLDING_PROGRESS_BYTES || blamed;
-    uint64_t due =
-        rkv_max(holding ? HOLDING_PROGRESS_BYTES : 1, blamed ? heap_bytes / HEAP_WANTED_PARTS : 0);
+    bool holding =
+        client->out.holds || in->upload || heap_bytes > RKV_HOLDING_PROGRESS_BYTES || blamed;
+    uint64_t due = rkv_max(holding ? RKV_HOLDING_PROGRESS_BYTES : 1,
+                           blamed ? heap_bytes / HEAP_WANTED_PARTS : 0);
     if (!its_turn || !(sending || in->end > in->start || holding) || client->moved_bytes >= due) {
         client->stalled_ticks = 0;
         client->moved_bytes = 0;
         return false;
     }
     /* If it is waiting for a turn, the delay is the server's. */
-    bool stalled = rkv_list_empty(&client->turn) || client->parked;
+    bool stalled = !rkv_connection_has_turn(&client->base) || client->parked;
     client->stalled_ticks += stalled;
     return stalled;
 }
@@ -54,7 +33,7 @@ static bool has_stalled(struct rkv_resp_client *client, bool blamed)
 /* NULL unless it is to be cut off. */
 static const char *check_progress(struct rkv_resp_client *client)
 {
-    const struct rkv_resp *resp = client->desk->resp;
+    const struct rkv_resp *resp = client->resp;
     bool blamed = rkv_resp_memory_blames(&resp->memory, client->counted_bytes);
     if (!has_stalled(client, blamed))
         return NULL;
@@ -62,42 +41,35 @@ static const char *check_progress(struct rkv_resp_client *client)
     if (blamed && ticks > HEAP_WANTED_TICKS)
         return client->out.bytes ? "it is not reading its replies, and " HOLDS_HEAP
                                  : "its request or transaction is unfinished, and " HOLDS_HEAP;
-    bool wanted =
-        (client->out.holds || client->in.upload) && rkv_engine_contended(resp->options.engine);
-    if (ticks <= resp->options.stall_ticks && !(wanted && ticks > ARENA_WANTED_TICKS) &&
-        !(resp->draining && ticks > STOPPING_TICKS))
+    if (!rkv_transfer_is_overdue(resp->service, ticks, client->out.holds || client->in.upload) &&
+        !(rkv_client_is_draining(client) && ticks > STOPPING_TICKS))
         return NULL;
     return client->out.bytes ? "it has stopped reading its replies"
                              : "the rest of its request did not arrive in time";
 }
 
-/* The wait for the store has no limit, since a command that it has taken must be answered. */
+/* The wait for the engine has no limit, since a command that it has taken must be answered. */
 static bool is_overdue(struct rkv_resp_client *client)
 {
-    const struct rkv_resp *resp = client->desk->resp;
-    client->closing_ticks += client->shut || (resp->draining && !client->call_count);
-    return client->closing_ticks > resp->options.stall_ticks ||
-           (client->shut && resp->draining && client->closing_ticks > STOPPING_TICKS);
-}
-
-static bool stays_a_stranger(struct rkv_resp_client *client)
-{
-    client->stranger_ticks = client->access == RKV_ACCESS_NONE ? client->stranger_ticks + 1 : 0;
-    return client->stranger_ticks >
-           rkv_min(STRANGER_TICKS_MAX, client->desk->resp->options.stall_ticks);
+    const struct rkv_resp *resp = client->resp;
+    client->closing_ticks +=
+        client->shut || (rkv_client_is_draining(client) && !client->call_count);
+    return client->closing_ticks > resp->service->stall_ticks ||
+           (client->shut && rkv_client_is_draining(client) &&
+            client->closing_ticks > STOPPING_TICKS);
 }
 
 /* It is told why, if that can be done without the memory that it holds. */
 static void cut_off(struct rkv_resp_client *client, const char *why)
 {
-    const struct rkv_resp *resp = client->desk->resp;
+    const struct rkv_resp *resp = client->resp;
     const struct rkv_input *in = &client->in;
-    rkv_resp_count(client->desk, RKV_RESP_STALLS);
+    rkv_count(&client->base, RKV_COUNT_STALLS);
     if (rkv_resp_memory_blames(&resp->memory, client->counted_bytes) && client->out.bytes &&
         !in->refusal && in->ahead.bytes > client->out.heap_bytes / 2) {
         rkv_input_refuse_rest(client, RKV_REFUSAL_SCARCE);
     } else if (!client->out.bytes && !client->call_count && !client->leaving) {
-        rkv_report(RKV_WARNING, "closing redis://%s: %s", client->address, why);
+        rkv_client_report_closing(client, why);
         rkv_reply_error(&client->out, "ERR closing the connection: %s", why);
         rkv_client_dismiss(client);
     } else {
@@ -105,13 +77,12 @@ static void cut_off(struct rkv_resp_client *client, const char *why)
         return;
     }
     rkv_client_count_heap(client);
-    rkv_client_wake(client);
+    rkv_connection_wake(&client->base);
 }
 
-void rkv_client_tick(struct rkv_resp_client *client)
+void rkv_client_tick(struct rkv_connection *connection)
 {
-    if (client->fd < 0)
-        return;
+    struct rkv_resp_client *client = RKV_CONTAINER(connection, struct rkv_resp_client, base);
     if (atomic_load_explicit(&client->killed, memory_order_relaxed) ||
         rkv_client_has_left(client) || is_overdue(client)) {
         rkv_client_close(client, client->closing_ticks && client->out.bytes
@@ -120,13 +91,26 @@ void rkv_client_tick(struct rkv_resp_client *client)
         return;
     }
     const char *why = check_progress(client);
-    bool is_stranger = stays_a_stranger(client);
-    if (is_stranger && client->leaving)
+    client->unauthenticated_ticks =
+        client->access == RKV_ACCESS_NONE ? client->unauthenticated_ticks + 1 : 0;
+    bool lacks_auth = rkv_handshake_is_overdue(connection->service, client->unauthenticated_ticks);
+    if (lacks_auth && client->leaving)
         rkv_client_close(client, NULL);
-    else if (is_stranger)
+    else if (lacks_auth)
         cut_off(client, "it did not authenticate in time");
     else if (why)
         cut_off(client, why);
-    else
-        rkv_client_rest(client);
+    else if (client->watching_room && !client->out.bytes)
+        rkv_client_watch(client, false);
+}
+
+void rkv_client_wind_down(struct rkv_connection *connection)
+{
+    struct rkv_resp_client *client = RKV_CONTAINER(connection, struct rkv_resp_client, base);
+    if (!client->leaving) {
+        rkv_client_dismiss(client);
+        rkv_connection_wake(connection);
+    } else if (rkv_client_has_left(client)) {
+        rkv_client_close(client, NULL);
+    }
 }

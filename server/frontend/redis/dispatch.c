@@ -1,37 +1,11 @@
-/* What every command goes through: its name, its arity, its client's role, its shard, and MULTI. */
+#include "server/frontend/redis/dispatch.h"
+
 #include <ctype.h>
 
 #include "common/base/text.h"
 #include "server/frontend/redis/commands/commands.h"
 
 #define QUOTED_BYTES_MAX 128
-
-bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *number)
-{
-    if (rkv_word_to_integer(command->words[index], number))
-        return true;
-    rkv_reply_error(command->out, RKV_NO_INTEGER);
-    return false;
-}
-
-bool rkv_command_keys_fit(struct rkv_command *command)
-{
-    const struct rkv_verb *verb = command->verb;
-    RKV_KEYS_EACH (i, verb, command->count)
-        if (verb->first_made_key && i >= (size_t)verb->first_made_key &&
-            !rkv_key_fits(command->words[i])) {
-            rkv_reply_error(command->out, "ERR a key must have 1 to %d bytes, and this one has %zu",
-                            RKV_KEY_BYTES_MAX, command->words[i].size);
-            return false;
-        }
-    return true;
-}
-
-void rkv_command_fail_arity(struct rkv_command *command)
-{
-    rkv_reply_error(command->out, "ERR wrong number of arguments for '%s' command",
-                    command->verb->name);
-}
 
 static void describe_unknown(const struct rkv_command *command, struct rkv_error *error)
 {
@@ -45,30 +19,35 @@ static void describe_unknown(const struct rkv_command *command, struct rkv_error
              RKV_QUOTED(command->words[0]), quoted);
 }
 
-static bool find_verb(struct rkv_command *command, struct rkv_error *error)
+/* A web page can make a browser send a request here, with commands as the lines of its body. */
+static bool is_http(struct rkv_bytes name)
 {
-    const struct rkv_verb *verb = command->verb = rkv_verb_find(command->words[0]);
-    if (!verb) {
+    return rkv_word_is(name, "post") || rkv_word_is(name, "host:");
+}
+
+static bool find_spec(struct rkv_command *command, struct rkv_error *error)
+{
+    const struct rkv_command_spec *spec = command->spec = rkv_spec_find(command->words[0]);
+    if (!spec) {
         describe_unknown(command, error);
         return false;
     }
-    if (verb->run != rkv_run_http)
-        command->client->timing = rkv_meter_begin(command->client->desk->meter, RKV_METER_RESP,
-                                                  (unsigned)(verb - rkv_verbs), verb->name);
-    if (verb->subcommands && command->count > 1)
-        command->verb = rkv_verb_find_within(verb, command->words[1]);
-    if (!command->verb) {
-        char name[sizeof verb->name];
+    command->client->timing = rkv_meter_begin(&command->client->base.context->meter, RKV_PORT_RESP,
+                                              (unsigned)(spec - rkv_command_specs), spec->name);
+    if (spec->subcommands && command->count > 1)
+        command->spec = rkv_spec_find_within(spec, command->words[1]);
+    if (!command->spec) {
+        char name[sizeof spec->name];
         for (size_t i = 0; i < sizeof name; i++)
-            name[i] = (char)toupper(verb->name[i]);
+            name[i] = (char)toupper(spec->name[i]);
         rkv_fail(error, RKV_INVALID, "ERR unknown subcommand '%.*s'. Try %s HELP.",
                  RKV_QUOTED(command->words[1]), name);
         return false;
     }
-    if (rkv_verb_takes(command->verb, command->count))
+    if (rkv_spec_takes(command->spec, command->count))
         return true;
     rkv_fail(error, RKV_INVALID, "ERR wrong number of arguments for '%s' command",
-             command->verb->name);
+             command->spec->name);
     return false;
 }
 
@@ -76,12 +55,12 @@ static bool find_verb(struct rkv_command *command, struct rkv_error *error)
 static const char *check_rights(const struct rkv_command *command)
 {
     const struct rkv_resp_client *client = command->client;
-    unsigned flags = command->verb->flags;
-    if (client->access == RKV_ACCESS_NONE && !(flags & RKV_VERB_OPEN))
+    unsigned flags = command->spec->flags;
+    if (client->access == RKV_ACCESS_NONE && !(flags & RKV_COMMAND_OPEN))
         return "NOAUTH Authentication required.";
-    if (client->access == RKV_ACCESS_READ && (flags & RKV_VERB_WRITES))
+    if (client->access == RKV_ACCESS_READ && (flags & RKV_COMMAND_WRITES))
         return "NOPERM this client gave the read-only secret, and may not write";
-    if (client->in_multi && (flags & RKV_VERB_ALONE))
+    if (client->in_multi && (flags & RKV_COMMAND_ALONE))
         return "ERR Command not allowed inside a transaction";
     return NULL;
 }
@@ -89,10 +68,21 @@ static const char *check_rights(const struct rkv_command *command)
 static bool check_shard(const struct rkv_command *command, struct rkv_error *error)
 {
     struct rkv_resp_client *client = command->client;
-    if (!rkv_route(command, &client->slot, error))
+    client->slot = RKV_NO_SLOT;
+    RKV_KEYS_EACH (i, command->spec, command->count) {
+        int slot = (int)rkv_slot_of(command->words[i]);
+        if (client->slot != RKV_NO_SLOT && slot != client->slot) {
+            rkv_fail(error, RKV_INVALID, RKV_CROSSSLOT);
+            return false;
+        }
+        client->slot = slot;
+    }
+    if (client->slot == RKV_NO_SLOT)
+        return true;
+    if (!rkv_slot_is_served(client->resp, client->slot, error))
         return false;
-    if (client->in_multi && client->slot != RKV_NO_SLOT && client->slot != client->multi_slot &&
-        !(command->verb->flags & RKV_VERB_UNQUEUED))
+    if (client->in_multi && client->slot != client->multi_slot &&
+        !(command->spec->flags & RKV_COMMAND_UNQUEUED))
         client->multi_slot = client->multi_slot == RKV_NO_SLOT ? client->slot : RKV_SEVERAL_SLOTS;
     return true;
 }
@@ -101,7 +91,7 @@ static void reject(struct rkv_command *command, const char *why)
 {
     struct rkv_resp_client *client = command->client;
     client->multi_failed = client->in_multi;
-    if (command->verb && command->verb->run == rkv_run_exec) {
+    if (command->spec && (command->spec->flags & RKV_COMMAND_ENDS_MULTI)) {
         rkv_multi_discard(client);
         rkv_reply_error(command->out, "EXECABORT Transaction discarded because of: %s",
                         why + (strncmp(why, "ERR ", 4) ? 0 : 4));
@@ -114,14 +104,15 @@ static void queue(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_error error;
-    if (client->multi_failed || (rkv_script_add(&client->multi, command) &&
-                                 client->multi.bytes <= rkv_client_allowance(client))) {
+    if (client->multi_failed ||
+        (rkv_queue_add(&client->multi, command) &&
+         rkv_queue_heap_bytes(&client->multi) <= rkv_client_allowance(client))) {
         rkv_reply_status(command->out, "QUEUED");
         return;
     }
-    rkv_script_clear(&client->multi, client->desk->engine);
+    rkv_queue_clear(&client->multi, client->base.context->engine);
     rkv_fail(&error, RKV_TOO_LARGE, "ERR the transaction is over %s",
-             rkv_resp_request_limit(&client->desk->resp->memory).text);
+             rkv_resp_request_limit(&client->resp->memory).text);
     reject(command, error.text);
 }
 
@@ -129,22 +120,27 @@ static void run(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_error error;
-    const char *why = find_verb(command, &error) ? check_rights(command) : error.text;
-    if (!why && rkv_resp_is_clustered(client->desk->resp) && !check_shard(command, &error))
+    const char *why = find_spec(command, &error) ? check_rights(command) : error.text;
+    if (!why && rkv_is_clustered(client->base.service) && !check_shard(command, &error))
         why = error.text;
+    if (!command->spec && is_http(command->words[0])) {
+        rkv_client_fail_protocol(client, "it sent an HTTP request");
+        rkv_output_clear(&client->out);
+        return;
+    }
     if (why) {
         reject(command, why);
         return;
     }
-    const struct rkv_verb *verb = command->verb;
-    if (client->in_multi && !(verb->flags & RKV_VERB_UNQUEUED))
+    const struct rkv_command_spec *spec = command->spec;
+    if (client->in_multi && !(spec->flags & RKV_COMMAND_UNQUEUED))
         queue(command);
-    else if (verb->quick && verb->quick(command))
+    else if (spec->quick && spec->quick(command))
         return;
-    else if (verb->first_key)
+    else if (spec->first_key)
         rkv_transact_command(command, NULL);
     else
-        verb->run(command);
+        spec->run(command);
 }
 
 void rkv_resp_dispatch(struct rkv_command *command)
@@ -155,7 +151,7 @@ void rkv_resp_dispatch(struct rkv_command *command)
                            : NULL;
     command->out = rkv_client_output(client);
     uint64_t heap_bytes = last ? last->after.heap_bytes : 0;
-    rkv_resp_count(client->desk, RKV_RESP_COMMANDS);
+    rkv_count(&client->base, RKV_COUNT_COMMANDS);
     run(command);
     rkv_meter_end(&client->timing);
     if (command->call)
@@ -169,7 +165,8 @@ void rkv_resp_dispatch(struct rkv_command *command)
 const struct rkv_bytes *rkv_resp_upload_key(const struct rkv_resp_client *client,
                                             const struct rkv_bytes *words, size_t count)
 {
-    const struct rkv_verb *verb = rkv_verb_find(words[0]);
-    bool is_value = verb && verb->quick == rkv_quick_set && count == (verb->arity == 4 ? 3 : 2);
+    const struct rkv_command_spec *spec = rkv_spec_find(words[0]);
+    bool is_value =
+        spec && (spec->flags & RKV_COMMAND_UPLOADS) && count == rkv_spec_value_index(spec);
     return is_value && !client->in_multi && client->access == RKV_ACCESS_WRITE ? &words[1] : NULL;
 }

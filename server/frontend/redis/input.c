@@ -1,11 +1,11 @@
-/* From a socket's bytes to commands. A client reads into its worker's buffer, and has one of its
- * own only for what is left at the end of a turn. */
+#include "server/frontend/redis/input.h"
+
 #include <ctype.h>
 #include <stdlib.h>
 
 #include "common/base/text.h"
 #include "common/link/protocols.h"
-#include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/dispatch.h"
 #include "server/runtime/report.h"
 
 #define BATCH_COMMANDS 8 /* whose keys are prefetched together; more made SET slower */
@@ -54,10 +54,8 @@ void rkv_input_release(struct rkv_resp_client *client)
 
 static void refuse(struct rkv_resp_client *client, const char *why)
 {
-    rkv_report(RKV_WARNING, "closing redis://%s: %s", client->address, why);
-    rkv_resp_count(client->desk, RKV_RESP_PROTOCOL_ERRORS);
+    rkv_client_fail_protocol(client, why);
     rkv_reply_error(rkv_client_output(client), "ERR Protocol error: %s", why);
-    client->leaving = true;
 }
 
 static void refuse_size(struct rkv_resp_client *client)
@@ -67,23 +65,22 @@ static void refuse_size(struct rkv_resp_client *client)
              "the request is over %s; only the value of a SET outside MULTI is exempt",
              client->access == RKV_ACCESS_NONE
                  ? "what a client may send before AUTH"
-                 : rkv_resp_request_limit(&client->desk->resp->memory).text);
+                 : rkv_resp_request_limit(&client->resp->memory).text);
     refuse(client, why.text);
 }
 
 /* Returns how much may be read at `end`; 0 after a refusal. */
 static size_t make_room(struct rkv_resp_client *client)
 {
-    struct rkv_resp_desk *desk = client->desk;
     struct rkv_input *in = &client->in;
     size_t left = unread(in);
     if (left <= RKV_RESP_READ_BYTES * 5 / 8) {
         if (!rkv_receive_buffer(client))
             return 0;
         if (left)
-            memcpy(desk->read_buffer, in->data + in->start, left);
+            memcpy(client->buffers->input, in->data + in->start, left);
         drop_buffer(in);
-        in->data = desk->read_buffer;
+        in->data = client->buffers->input;
         in->end = left;
         return RKV_RESP_READ_BYTES - left;
     }
@@ -112,9 +109,7 @@ static bool speaks_redis(struct rkv_resp_client *client, struct rkv_bytes first)
     client->in.begun = true;
     if (rkv_protocol_check(client->fd, RKV_SPEAKS_REDIS, first, &why) == RKV_OK)
         return true;
-    rkv_report(RKV_WARNING, "closing redis://%s: %s", client->address, why.text);
-    rkv_resp_count(client->desk, RKV_RESP_PROTOCOL_ERRORS);
-    client->leaving = true;
+    rkv_client_fail_protocol(client, why.text);
     return false;
 }
 
@@ -265,7 +260,7 @@ static void run_one(struct rkv_resp_client *client)
 static size_t run_batch(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
-    struct rkv_engine *engine = client->desk->engine;
+    struct rkv_engine *engine = client->base.context->engine;
     struct rkv_bytes words[BATCH_WORDS];
     uint64_t hashes[BATCH_COMMANDS];
     struct {
@@ -327,7 +322,7 @@ static void describe_refusal(const struct rkv_resp_client *client, struct rkv_er
         rkv_fail(why, RKV_BUSY, "the unread pipeline holds memory that other clients need");
     else
         rkv_fail(why, RKV_TOO_LARGE, "the unread pipeline is over %s",
-                 rkv_size_text(client->desk->resp->memory.pipeline_bytes_max).text);
+                 rkv_size_text(client->resp->memory.pipeline_bytes_max).text);
 }
 
 void rkv_input_refuse_rest(struct rkv_resp_client *client, enum rkv_refusal refusal)

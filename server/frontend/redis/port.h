@@ -1,22 +1,17 @@
-/* The Redis-compatible port: RESP2 and RESP3, in front of the same store as the native protocol. */
+/* The Redis-compatible port: RESP2 and RESP3, in front of the same engine as the native protocol.
+ */
 #ifndef RKV_SERVER_RESP_PORT_H
 #define RKV_SERVER_RESP_PORT_H
 
-#include "server/frontend/native/service.h"
+#include "server/frontend/service.h"
+#include "server/net/peer.h"
 
-struct rkv_resp;
+/* Both run on a thread that is no worker, while the service has its contexts. `memory_bytes` is the
+ * heap that all its clients share. */
+enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64_t memory_bytes,
+                              struct rkv_frontend *frontend, struct rkv_error *error);
 
-/* These three run on a thread that is no worker. It shares the workers, the limit on connections
- * and the options of `service`, which must outlive it. */
-enum rkv_status rkv_resp_open(struct rkv_service *service,
-                              const struct rkv_service_options *options, unsigned port,
-                              struct rkv_resp **resp, struct rkv_error *error);
-
-/* Starts no more commands, answers those that have begun, and closes each connection once its
- * replies have arrived. Both accept NULL. */
-void rkv_resp_drain(struct rkv_resp *resp);
-void rkv_resp_close(struct rkv_resp *resp);
-
-struct rkv_frontend rkv_resp_frontend(struct rkv_resp *resp);
+/* Once the port is drained. Accepts zeros. */
+void rkv_resp_close(struct rkv_frontend *frontend);
 
 #endif

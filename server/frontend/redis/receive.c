@@ -1,13 +1,10 @@
-/* When a client's socket is read. As a rule that is when its commands have run out. But many
- * clients send a whole pipeline before they read a reply, so one whose replies have backed up is
- * read ahead: otherwise each side would wait for the other. */
+#include "server/frontend/redis/receive.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "common/base/clock.h"
-#include "common/base/text.h"
-#include "server/frontend/redis/internal.h"
 
 /* More than this is read ahead only once no reply has moved for a while, since a client that does
  * read needs none of it. */
@@ -21,10 +18,10 @@
 
 uint8_t *rkv_receive_buffer(struct rkv_resp_client *client)
 {
-    struct rkv_resp_desk *desk = client->desk;
-    if (!desk->read_buffer && !(desk->read_buffer = malloc(RKV_RESP_READ_BYTES)))
+    struct rkv_resp_buffers *buffers = client->buffers;
+    if (!buffers->input && !(buffers->input = malloc(RKV_RESP_READ_BYTES)))
         client->out.failed = true;
-    return desk->read_buffer;
+    return buffers->input;
 }
 
 static size_t read_socket(struct rkv_resp_client *client, uint8_t *into, size_t room)
@@ -38,10 +35,10 @@ static size_t read_socket(struct rkv_resp_client *client, uint8_t *into, size_t 
     }
     /* A short read has drained the socket, but for its end; more bytes will signal again. */
     in->readable = (size_t)got == room || in->hung_up;
-    client->received_ns = rkv_worker_turn_ns(client->desk->worker);
+    client->received_ns = rkv_worker_turn_ns(client->base.context->worker);
     /* Bytes that are thrown away are no reason to keep a client, unless to see it through a stop.
      */
-    if (!(in->refusal || client->leaving) || client->desk->resp->draining)
+    if (!(in->refusal || client->leaving) || rkv_client_is_draining(client))
         client->moved_bytes += (uint64_t)got;
     return (size_t)got;
 }
@@ -67,8 +64,9 @@ static bool has_bytes(const struct rkv_input *in)
 static bool lacks_memory(const struct rkv_resp_client *client)
 {
     const struct rkv_input *in = &client->in;
-    return rkv_resp_memory_is_scarce(&client->desk->resp->memory) && !in->refusal &&
-           in->capacity + in->ahead.heap_bytes + client->multi.bytes > RKV_RESP_OWN_BYTES;
+    return rkv_resp_memory_is_scarce(&client->resp->memory) && !in->refusal &&
+           in->capacity + in->ahead.heap_bytes + rkv_queue_heap_bytes(&client->multi) >
+               RKV_RESP_OWN_BYTES;
 }
 
 bool rkv_receive_awaits_value(const struct rkv_resp_client *client)
@@ -78,17 +76,17 @@ bool rkv_receive_awaits_value(const struct rkv_resp_client *client)
         return false;
     uint64_t arrived = in->end - in->start + in->ahead.bytes;
     return arrived < rkv_min(in->upload_bytes_left, UPLOAD_AHEAD_BYTES) &&
-           rkv_resp_memory_is_ample(&client->desk->resp->memory);
+           rkv_resp_memory_is_ample(&client->resp->memory);
 }
 
 static enum rkv_read_plan plan_ahead(const struct rkv_resp_client *client)
 {
     const struct rkv_output *ahead = &client->in.ahead;
-    uint64_t unread_ns = rkv_worker_turn_ns(client->desk->worker) - client->sent_ns;
+    uint64_t unread_ns = rkv_worker_turn_ns(client->base.context->worker) - client->sent_ns;
     if (client->access == RKV_ACCESS_NONE)
         return ahead->bytes ? RKV_READ_NOTHING : RKV_READ_AHEAD;
     if (ahead->bytes > RKV_RESP_OWN_BYTES &&
-        ahead->bytes + client->out.heap_bytes >= client->desk->resp->memory.pipeline_bytes_max)
+        ahead->bytes + client->out.heap_bytes >= client->resp->memory.pipeline_bytes_max)
         return unread_ns < REFUSAL_NS ? RKV_READ_LATER : RKV_READ_TOO_MUCH;
     bool waits =
         lacks_memory(client) || (ahead->bytes >= EAGER_BYTES && unread_ns < NOT_READING_NS);

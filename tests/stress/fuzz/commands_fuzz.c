@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "server/frontend/native/service.h"
+#include "server/frontend/native/port.h"
 #include "server/runtime/report.h"
 #include "tests/stress/fuzz/fuzz.h"
 
@@ -26,7 +26,7 @@ struct playback {
 };
 
 static struct rkv_worker *worker;
-static struct rkv_service *service;
+static struct rkv_service service;
 static struct rkv_frontend native;
 static sem_t released;
 
@@ -146,7 +146,7 @@ static void start_server(void)
         .memory_bytes = 4 * RKV_MIB, .slice_bytes = RKV_MIB, .lanes = 1, .evict = true};
     RKV_ASSERT(rkv_engine_open(&memory, &store, &error) == RKV_OK);
     RKV_ASSERT(rkv_worker_start(0, false, 0, &worker, &error) == RKV_OK);
-    struct rkv_service_options options = {
+    service = (struct rkv_service){
         .engine = store,
         .workers = &worker,
         .worker_count = 1,
@@ -155,8 +155,8 @@ static void start_server(void)
         .socket_path = "",
         .durability = "none",
     };
-    RKV_ASSERT(rkv_service_open(&options, &service, &error) == RKV_OK);
-    native = rkv_native_frontend(service);
+    RKV_ASSERT(rkv_contexts_open(&service, &error) == RKV_OK);
+    native = rkv_native_frontend(&service);
     RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
 }
 
@@ -192,7 +192,7 @@ static void check_and_reset(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    if (!service)
+    if (!service.engine)
         start_server();
     /* An input with no greeting of its own is given one. */
     size_t type_at = offsetof(struct rkv_frame_header, type);

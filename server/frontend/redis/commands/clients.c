@@ -23,10 +23,10 @@ bool rkv_command_set_label(struct rkv_command *command, enum rkv_label label, st
     }
     char *copy = text.size ? strndup(letters, text.size) : NULL;
     client->out.failed |= text.size && !copy;
-    rkv_lock(&client->desk->mutex);
+    rkv_lock(&client->base.context->mutex);
     free(client->labels[label]);
     client->labels[label] = copy;
-    rkv_unlock(&client->desk->mutex);
+    rkv_unlock(&client->base.context->mutex);
     return true;
 }
 
@@ -96,11 +96,11 @@ static int64_t visit_clients(struct rkv_resp *resp, const struct filter *filter,
                              struct rkv_output *lines)
 {
     int64_t matches = 0;
-    for (unsigned i = 0; !filter->nobody && i < resp->options.worker_count; i++) {
-        rkv_lock(&resp->desks[i].mutex);
-        RKV_LIST_EACH (node, &resp->desks[i].clients) {
-            struct rkv_resp_client *client = RKV_CONTAINER(node, struct rkv_resp_client, node);
-            if (client->killed || client == filter->spared ||
+    for (unsigned i = 0; !filter->nobody && i < resp->service->worker_count; i++) {
+        rkv_lock(&resp->service->contexts[i].mutex);
+        RKV_LIST_EACH (node, &resp->service->contexts[i].connections[RKV_PORT_RESP]) {
+            struct rkv_resp_client *client = RKV_CONTAINER(node, struct rkv_resp_client, base.node);
+            if (client->killed || client->base.closed || client == filter->spared ||
                 (filter->id && client->id != (uint64_t)filter->id) ||
                 (filter->address && !rkv_bytes_equal(*filter->address, rkv_word(client->address))))
                 continue;
@@ -110,7 +110,7 @@ static int64_t visit_clients(struct rkv_resp *resp, const struct filter *filter,
             else
                 client->killed = true;
         }
-        rkv_unlock(&resp->desks[i].mutex);
+        rkv_unlock(&resp->service->contexts[i].mutex);
     }
     return matches;
 }
@@ -142,13 +142,13 @@ void rkv_run_client_list(struct rkv_command *command)
     struct rkv_output lines = {0};
     if (!read_filter(command, &filter))
         return;
-    visit_clients(command->client->desk->resp, &filter, &lines);
+    visit_clients(command->client->resp, &filter, &lines);
     rkv_reply_lines(command->out, &lines);
 }
 
 void rkv_run_client_kill(struct rkv_command *command)
 {
-    struct rkv_resp *resp = command->client->desk->resp;
+    struct rkv_resp *resp = command->client->resp;
     struct filter filter = {.spared = command->client};
     if (command->count > 3) {
         if (read_filter(command, &filter))

@@ -44,7 +44,7 @@ static struct node_id id_of(const struct rkv_shard *server)
 
 static bool is_enabled(struct rkv_command *command)
 {
-    bool enabled = rkv_resp_is_clustered(command->client->desk->resp);
+    bool enabled = rkv_is_clustered(command->client->base.service);
     if (!enabled)
         rkv_reply_error(command->out, "ERR This instance has cluster support disabled");
     return enabled;
@@ -52,25 +52,25 @@ static bool is_enabled(struct rkv_command *command)
 
 static void show(struct rkv_command *command, void (*reply)(const struct view *))
 {
-    const struct rkv_resp *resp = command->client->desk->resp;
+    const struct rkv_resp *resp = command->client->resp;
     struct view view = {.resp = resp, .out = command->out};
     if (!is_enabled(command))
         return;
-    if (rkv_resp_check_cluster(resp, &view.fault) == RKV_OK)
+    if (rkv_route_check_cluster(resp->service, &view.fault) == RKV_OK)
         *view.fault.text = '\0';
-    const struct rkv_membership *cluster = rkv_resp_lock_map(resp);
+    const struct rkv_membership *cluster = rkv_route_lock_map(resp->service);
     if (cluster) {
         view.map = &cluster->map;
         view.shards = cluster->map.count;
     }
-    if (resp->options.member)
-        RKV_ASSERT(rkv_shard_parse(rkv_member_address(resp->options.member), &view.self, NULL) ==
+    if (resp->service->member)
+        RKV_ASSERT(rkv_shard_parse(rkv_member_address(resp->service->member), &view.self, NULL) ==
                    RKV_OK);
     else if (cluster)
         view.self = cluster->map.shards[cluster->self];
     view.self.resp_port = (uint16_t)resp->port;
     reply(&view);
-    rkv_resp_unlock_map(resp);
+    rkv_route_unlock_map(resp->service);
 }
 
 static struct nodes nodes_of(const struct view *view, unsigned shard)

@@ -1,4 +1,4 @@
-/* The EXPIRE, TTL and PERSIST families. A name that starts with P counts in milliseconds. */
+/* The EXPIRE, TTL and PERSIST families. */
 #include "server/frontend/redis/commands/commands.h"
 
 enum condition {
@@ -43,34 +43,29 @@ static bool holds(unsigned conditions, int64_t present, int64_t wanted)
 
 void rkv_run_expire(struct rkv_command *command)
 {
-    const char *name = command->verb->name;
     unsigned conditions = 0;
-    int64_t time, from = strstr(name, "at") ? 0 : (int64_t)rkv_command_now_ms(command);
-    if (!read_conditions(command, &conditions) || !rkv_command_integer(command, 2, &time))
+    int64_t time;
+    if (!read_conditions(command, &conditions) || !rkv_command_integer(command, 2, &time) ||
+        !rkv_command_expiry(command, command->spec->flags, rkv_command_now_ms(command), &time))
         return;
-    if (__builtin_mul_overflow(time, name[0] == 'p' ? 1 : 1000, &time) ||
-        __builtin_add_overflow(time, from, &time)) {
-        rkv_reply_error(command->out, "ERR invalid expire time in '%s' command", name);
-        return;
-    }
     struct rkv_transaction_key *key = rkv_command_find(command, 1);
     bool done = key && holds(conditions, (int64_t)key->expiry_ms, time);
     if (done)
-        rkv_command_expire(command, key, time > 0 ? (uint64_t)time : 1);
+        rkv_key_expire(&command->call->transaction, key, time > 0 ? (uint64_t)time : 1);
     rkv_reply_integer(command->out, done);
 }
 
 void rkv_run_ttl(struct rkv_command *command)
 {
-    const char *name = command->verb->name;
+    unsigned flags = command->spec->flags;
     const struct rkv_transaction_key *key = rkv_command_find(command, 1);
     if (!key || !key->expiry_ms) {
         rkv_reply_integer(command->out, key ? -1 : -2);
         return;
     }
-    uint64_t from = strstr(name, "ttl") ? rkv_command_now_ms(command) : 0;
+    uint64_t from = flags & RKV_COMMAND_ABSOLUTE ? 0 : rkv_command_now_ms(command);
     uint64_t ms = rkv_min(key->expiry_ms - rkv_min(from, key->expiry_ms), INT64_MAX);
-    rkv_reply_integer(command->out, (int64_t)(name[0] == 'p' ? ms : (ms + 500) / 1000));
+    rkv_reply_integer(command->out, (int64_t)(flags & RKV_COMMAND_MS ? ms : (ms + 500) / 1000));
 }
 
 void rkv_run_persist(struct rkv_command *command)
@@ -78,6 +73,6 @@ void rkv_run_persist(struct rkv_command *command)
     struct rkv_transaction_key *key = rkv_command_find(command, 1);
     bool done = key && key->expiry_ms;
     if (done)
-        rkv_command_expire(command, key, 0);
+        rkv_key_expire(&command->call->transaction, key, 0);
     rkv_reply_integer(command->out, done);
 }

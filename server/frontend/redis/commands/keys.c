@@ -44,18 +44,16 @@ void rkv_run_type(struct rkv_command *command)
     rkv_reply_status(command->out, rkv_command_find(command, 1) ? "string" : "none");
 }
 
-static void copy_key(struct rkv_command *command, const struct rkv_transaction_key *from,
-                     struct rkv_transaction_key *to)
+/* For RENAME too. The destination's value is only overwritten. */
+enum rkv_need rkv_need_of_copy(const struct rkv_command *command, size_t index)
 {
-    rkv_key_set(to, from->value, from->expiry_ms);
-    /* A later command may change the source's bytes in place. Chunks never change. */
-    if (!from->value.pin)
-        rkv_command_edit(command, to, from->value.size);
+    (void)command;
+    return index == 1 ? RKV_NEED_VALUE : RKV_NEED_STATE;
 }
 
 void rkv_run_rename(struct rkv_command *command)
 {
-    bool only_new = rkv_word_is(command->words[0], "renamenx");
+    bool only_new = command->spec->flags & RKV_COMMAND_IF_NEW;
     struct rkv_transaction_key *from = rkv_command_find(command, 1);
     struct rkv_transaction_key *to = rkv_command_key(command, 2);
     if (!from) {
@@ -64,7 +62,7 @@ void rkv_run_rename(struct rkv_command *command)
     }
     bool moves = from != to && !(only_new && to->exists);
     if (moves) {
-        copy_key(command, from, to);
+        command->status = rkv_key_copy(&command->call->transaction, from, to);
         rkv_key_delete(from);
     }
     if (only_new)
@@ -94,7 +92,7 @@ void rkv_run_copy(struct rkv_command *command)
     struct rkv_transaction_key *to = rkv_command_key(command, 2);
     bool copies = from && (replaces || !to->exists);
     if (copies)
-        copy_key(command, from, to);
+        command->status = rkv_key_copy(&command->call->transaction, from, to);
     rkv_reply_integer(command->out, copies);
 }
 
@@ -135,6 +133,7 @@ bool rkv_quick_flush(struct rkv_command *command)
     struct rkv_resp_call *call =
         rkv_resp_call_open(command->client, RKV_REQUEST_FLUSH, (struct rkv_bytes){0});
     if (call) {
+        call->writes = true;
         call->step = step_flush;
         call->answer = answer_flush;
         rkv_resp_call_start(call);

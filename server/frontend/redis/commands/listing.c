@@ -5,7 +5,6 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
-#include "server/cluster/member.h"
 #include "server/frontend/redis/commands/commands.h"
 
 #define PAGE_KEYS 4096
@@ -18,7 +17,7 @@
 
 #define CURSORS 65536
 
-struct cursor {
+struct scan_cursor {
     uint64_t number;
     size_t bytes;
     uint8_t key[];
@@ -28,7 +27,7 @@ struct rkv_cursors {
     pthread_mutex_t mutex;
     uint64_t last;           /* under 2^53, which JavaScript can hold */
     _Atomic uint64_t random; /* where RANDOMKEY goes on */
-    struct cursor *kept[CURSORS];
+    struct scan_cursor *kept[CURSORS];
 };
 
 struct rkv_cursors *rkv_cursors_open(uint64_t seed)
@@ -74,20 +73,20 @@ struct listing {
     bool lacks_memory;
 };
 
-/* With no disk, the store's cursor is a position in the index: a number already. A number that is
+/* With no disk, the engine's cursor is a position in the index: a number already. A number that is
  * not known starts the walk again, which repeats keys and misses none. */
 static void resume(const struct rkv_resp *resp, uint64_t number, struct rkv_scan_page *page)
 {
     struct rkv_cursors *cursors = resp->cursors;
     uint32_t position = (uint32_t)number;
     page->cursor_bytes = 0;
-    if (!resp->options.disk) {
+    if (!resp->service->disk) {
         memcpy(page->cursor, &position, sizeof position);
         page->cursor_bytes = number && number < RKV_WALK_END ? sizeof position : 0;
         return;
     }
     rkv_lock(&cursors->mutex);
-    const struct cursor *cursor = cursors->kept[number % CURSORS];
+    const struct scan_cursor *cursor = cursors->kept[number % CURSORS];
     if (cursor && cursor->number == number) {
         memcpy(page->cursor, cursor->key, cursor->bytes);
         page->cursor_bytes = cursor->bytes;
@@ -99,12 +98,12 @@ static bool suspend(const struct rkv_resp *resp, const struct rkv_scan_page *pag
 {
     struct rkv_cursors *cursors = resp->cursors;
     uint32_t position = 0;
-    if (!resp->options.disk || !page->cursor_bytes) {
+    if (!resp->service->disk || !page->cursor_bytes) {
         memcpy(&position, page->cursor, page->cursor_bytes);
         *number = position;
         return true;
     }
-    struct cursor *cursor = malloc(sizeof *cursor + page->cursor_bytes);
+    struct scan_cursor *cursor = malloc(sizeof *cursor + page->cursor_bytes);
     if (!cursor)
         return false;
     cursor->bytes = page->cursor_bytes;
@@ -152,10 +151,7 @@ static enum rkv_step start_page(struct rkv_resp_call *call)
 {
     struct listing *listing = call->memory;
     struct rkv_request *request = &call->transaction.request;
-    void (*notify)(struct rkv_request *) = request->notify;
-    rkv_request_finish(request);
-    rkv_request_begin(request, call->client->desk->engine, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
-    request->notify = notify;
+    rkv_resp_call_renew(call, RKV_REQUEST_SCAN);
     request->page = &listing->page;
     listing->key_count = listing->used = listing->sifted = 0;
     listing->from_start |= !listing->page.cursor_bytes;
@@ -173,7 +169,8 @@ static bool sift(struct rkv_resp_call *call, uint64_t until_ns)
     } else if (listing->kind == RANDOMKEY && listing->key_count) {
         uint64_t now_ns = rkv_now_ns();
         struct rkv_bytes noise = {&now_ns, sizeof now_ns};
-        for (uint64_t i = rkv_engine_hash(call->client->desk->engine, noise) % listing->key_count;
+        for (uint64_t i =
+                 rkv_engine_hash(call->client->base.context->engine, noise) % listing->key_count;
              i--;)
             next_key(listing);
         rkv_reply_bulk(&call->reply, next_key(listing));
@@ -204,10 +201,9 @@ static enum rkv_step end(struct rkv_resp_call *call)
 {
     struct listing *listing = call->memory;
     struct rkv_request *request = &call->transaction.request;
-    const struct rkv_resp *resp = call->client->desk->resp;
+    const struct rkv_resp *resp = call->client->resp;
     if (listing->lacks_memory || !suspend(resp, &listing->page, &listing->cursor))
-        request->status =
-            rkv_fail(&request->error, RKV_NO_RESOURCES, "the server is out of memory");
+        request->status = rkv_fail_no_memory(&request->error);
     else if (call->reply.failed)
         request->status = rkv_fail(&request->error, RKV_TOO_LARGE, "the keys are over %s; use SCAN",
                                    rkv_resp_request_limit(&resp->memory).text);
@@ -216,20 +212,14 @@ static enum rkv_step end(struct rkv_resp_call *call)
     return RKV_STEP_DONE;
 }
 
-static bool is_serving(const struct rkv_resp *resp)
-{
-    return !resp->options.member || rkv_authority_check(rkv_member_authority(resp->options.member),
-                                                        (struct rkv_bytes){0}, NULL) == RKV_OK;
-}
-
 static enum rkv_step step(struct rkv_resp_call *call)
 {
     struct listing *listing = call->memory;
     struct rkv_resp_client *client = call->client;
     struct rkv_request *request = &call->transaction.request;
     uint64_t until_ns = rkv_now_ns() + SLICE_NS;
-    if (client->desk->resp->draining && listing->stage != AWAITING_PAGE) {
-        request->status = rkv_fail(&request->error, RKV_UNAVAILABLE, "the server is shutting down");
+    if (rkv_client_is_draining(client) && listing->stage != AWAITING_PAGE) {
+        request->status = rkv_fail(&request->error, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
         return RKV_STEP_DONE;
     }
     if (listing->kind == KEYS && rkv_resp_call_awaits_heap(call))
@@ -241,8 +231,9 @@ static enum rkv_step step(struct rkv_resp_call *call)
         if (client->call_count && client->calls.next != &call->node)
             return RKV_STEP_BUSY;
         /* If it is not serving, the walk says why. */
-        if (listing->kind == DBSIZE && is_serving(client->desk->resp) &&
-            rkv_engine_count_keys(request->engine, &listing->found))
+        if (listing->kind == DBSIZE &&
+            rkv_route_check_serving(client->base.service, (struct rkv_bytes){0}, NULL) == RKV_OK &&
+            rkv_engine_count_keys(client->base.context->engine, &listing->found))
             return RKV_STEP_DONE;
         listing->found = 0;
         listing->stage = BETWEEN_PAGES;
@@ -324,8 +315,7 @@ static void start(struct rkv_command *command, struct query query)
         return;
     struct listing *listing = call->memory = calloc(1, sizeof *listing);
     if (!listing) {
-        rkv_resp_call_fail(call, rkv_fail(&call->transaction.request.error, RKV_NO_RESOURCES,
-                                          "the server is out of memory"));
+        rkv_resp_call_fail(call, rkv_fail_no_memory(&call->transaction.request.error));
         return;
     }
     listing->kind = query.kind;
@@ -334,7 +324,7 @@ static void start(struct rkv_command *command, struct query query)
     listing->page.any_order = true;
     listing->page.add = add_key;
     set_pattern(listing, query.pattern);
-    resume(client->desk->resp, query.cursor, &listing->page);
+    resume(client->resp, query.cursor, &listing->page);
     call->release = release;
     call->step = step;
     call->answer = answer;
@@ -357,7 +347,7 @@ void rkv_run_dbsize(struct rkv_command *command)
 void rkv_run_randomkey(struct rkv_command *command)
 {
     start(command, (struct query){.kind = RANDOMKEY,
-                                  .cursor = command->client->desk->resp->cursors->random,
+                                  .cursor = command->client->resp->cursors->random,
                                   .page_keys = RANDOM_PAGE_KEYS});
 }
 

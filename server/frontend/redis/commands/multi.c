@@ -3,12 +3,6 @@
 
 #define WATCHED_KEYS_MAX 65536
 
-void rkv_multi_discard(struct rkv_resp_client *client)
-{
-    rkv_script_clear(&client->multi, client->desk->engine);
-    client->in_multi = client->multi_failed = false;
-}
-
 void rkv_run_multi(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
@@ -34,7 +28,7 @@ void rkv_run_exec(struct rkv_command *command)
     else if (client->multi_failed)
         rkv_reply_error(command->out,
                         "EXECABORT Transaction discarded because of previous errors.");
-    else if (!rkv_slot_is_undisputed(client->desk->resp, client->multi_slot, &error))
+    else if (!rkv_slot_is_undisputed(client->resp, client->multi_slot, &error))
         rkv_reply_error(command->out, "%s", error.text);
     else
         rkv_transact_multi(client);
@@ -58,14 +52,15 @@ bool rkv_quick_watch(struct rkv_command *command)
     const char *why = NULL;
     if (client->in_multi)
         why = "WATCH inside MULTI is not allowed";
-    else if (client->multi.watched_count + command->count - 1 > WATCHED_KEYS_MAX)
+    else if (client->multi.watched.count + command->count - 1 > WATCHED_KEYS_MAX)
         why = "a client may watch at most 65536 keys";
-    if (!why && !client->multi.watched_count)
-        client->multi.watched_epoch = rkv_resp_epoch(client->desk->resp);
+    if (!why && !client->multi.watched.count)
+        client->multi.watched_epoch = rkv_route_epoch(client->base.service);
     for (size_t i = 1; !why && i < command->count; i++)
         if (rkv_key_fits(command->words[i]) &&
-            (client->multi.bytes > rkv_client_allowance(client) ||
-             !rkv_script_watch(&client->multi, client->desk->engine, command->words[i])))
+            (rkv_queue_heap_bytes(&client->multi) > rkv_client_allowance(client) ||
+             !rkv_watched_add(&client->multi.watched, client->base.context->engine,
+                              command->words[i])))
             why = "the server has no memory to watch more keys";
     if (why)
         rkv_reply_error(command->out, "ERR %s", why);
@@ -74,12 +69,12 @@ bool rkv_quick_watch(struct rkv_command *command)
 
 void rkv_run_watch(struct rkv_command *command)
 {
-    rkv_script_note_watched(&command->client->multi, &command->call->transaction);
+    rkv_watched_note(&command->client->multi.watched, &command->call->transaction);
     rkv_reply_ok(command->out);
 }
 
 void rkv_run_unwatch(struct rkv_command *command)
 {
-    rkv_script_unwatch(&command->client->multi, command->client->desk->engine);
+    rkv_watched_clear(&command->client->multi.watched, command->client->base.context->engine);
     rkv_reply_ok(command->out);
 }

@@ -3,23 +3,14 @@
 #include "server/frontend/redis/commands/commands.h"
 #include "server/runtime/report.h"
 
-enum rkv_access rkv_first_access(const struct rkv_resp *resp)
-{
-    return rkv_authenticator_required(resp->options.authenticator) ? RKV_ACCESS_NONE
-                                                                   : RKV_ACCESS_WRITE;
-}
-
 /* There is one user, "default". With no secret it takes any password, as in Redis. */
 static bool authenticate(struct rkv_command *command, struct rkv_bytes user,
                          struct rkv_bytes password)
 {
     struct rkv_resp_client *client = command->client;
-    struct rkv_authenticator *authenticator = client->desk->resp->options.authenticator;
     enum rkv_access access = RKV_ACCESS_NONE;
     if (rkv_bytes_equal(user, rkv_word("default")))
-        access = rkv_authenticator_required(authenticator)
-                     ? rkv_authenticator_check_password(authenticator, password)
-                     : RKV_ACCESS_WRITE;
+        access = rkv_authenticator_check_password(client->base.service->authenticator, password);
     if (access != RKV_ACCESS_NONE) {
         client->access = access;
         return true;
@@ -35,7 +26,7 @@ void rkv_run_auth(struct rkv_command *command)
     if (command->count > 3)
         rkv_reply_error(command->out, RKV_SYNTAX_ERROR);
     else if (command->count == 2 &&
-             rkv_first_access(command->client->desk->resp) == RKV_ACCESS_WRITE)
+             rkv_first_access(command->client->base.service) == RKV_ACCESS_WRITE)
         rkv_reply_error(command->out,
                         "ERR AUTH <password> called without any password configured for the "
                         "default user. Are you sure your configuration is correct?");
@@ -96,10 +87,11 @@ void rkv_run_hello(struct rkv_command *command)
     rkv_reply_text(out, "id");
     rkv_reply_integer(out, (int64_t)client->id);
     rkv_reply_text(out, "mode");
-    rkv_reply_text(out, rkv_resp_is_clustered(client->desk->resp) ? "cluster" : "standalone");
+    rkv_reply_text(out, rkv_is_clustered(client->base.service) ? "cluster" : "standalone");
     rkv_reply_text(out, "role");
-    rkv_reply_text(out, rkv_resp_is_replica(client->desk->resp, &(struct rkv_shard){0}) ? "replica"
-                                                                                        : "master");
+    rkv_reply_text(out, rkv_route_is_replica(client->base.service, &(struct rkv_shard){0})
+                            ? "replica"
+                            : "master");
     rkv_reply_text(out, "modules");
     rkv_reply_array(out, 0);
 }
@@ -114,7 +106,7 @@ void rkv_run_ping(struct rkv_command *command)
     struct rkv_error why;
     if (command->count > 2)
         rkv_command_fail_arity(command);
-    else if (rkv_resp_check_cluster(command->client->desk->resp, &why) != RKV_OK)
+    else if (rkv_route_check_cluster(command->client->base.service, &why) != RKV_OK)
         rkv_reply_error(command->out, "CLUSTERDOWN %s", why.text);
     else if (command->count == 2)
         rkv_run_echo(command);
@@ -134,21 +126,8 @@ void rkv_run_reset(struct rkv_command *command)
     rkv_multi_discard(client);
     rkv_command_set_label(command, RKV_LABEL_NAME, rkv_word(""));
     client->resp3 = false;
-    client->access = rkv_first_access(client->desk->resp);
+    client->access = rkv_first_access(client->base.service);
     rkv_reply_status(command->out, "RESET");
-}
-
-bool rkv_command_database(struct rkv_command *command, size_t index)
-{
-    int64_t number;
-    if (!rkv_command_integer(command, index, &number))
-        return false;
-    if (number < INT32_MIN || number > INT32_MAX)
-        rkv_reply_error(command->out, "ERR value is out of range, value must between %d and %d",
-                        INT32_MIN, INT32_MAX);
-    else if (number)
-        rkv_reply_error(command->out, "ERR DB index is out of range");
-    return !number;
 }
 
 void rkv_run_select(struct rkv_command *command)
@@ -166,14 +145,4 @@ void rkv_run_time(struct rkv_command *command)
     for (size_t i = 0; i < RKV_COUNT(parts); i++)
         rkv_reply_bulk(command->out,
                        (struct rkv_bytes){digits, rkv_integer_to_word((int64_t)parts[i], digits)});
-}
-
-/* A web page can make a browser send a request here, with commands as the lines of its body. */
-void rkv_run_http(struct rkv_command *command)
-{
-    struct rkv_resp_client *client = command->client;
-    rkv_report(RKV_WARNING, "closing redis://%s: it sent an HTTP request", client->address);
-    rkv_resp_count(client->desk, RKV_RESP_PROTOCOL_ERRORS);
-    rkv_output_clear(&client->out);
-    client->leaving = true;
 }

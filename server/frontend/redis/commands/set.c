@@ -3,7 +3,7 @@
 
 #include "server/frontend/redis/commands/commands.h"
 
-enum option {
+enum set_option {
     NX = 1 << 0,
     XX = 1 << 1,
     GET = 1 << 2,
@@ -20,8 +20,7 @@ enum option {
 
 struct options {
     unsigned given;
-    size_t time_index, value_index;
-    bool counts; /* SETNX answers 1 or 0 */
+    size_t time_index;
 };
 
 static bool read_options(const struct rkv_command *command, size_t first, unsigned allowed,
@@ -43,23 +42,25 @@ static bool read_options(const struct rkv_command *command, size_t first, unsign
     return options->time_index < command->count;
 }
 
-/* Of any of the four commands, which their names and arities tell apart. */
+/* SETNX, SETEX and PSETEX take no options, and each stands for one. */
 static bool read_set(const struct rkv_command *command, struct options *options)
 {
-    const struct rkv_verb *verb = command->verb;
-    *options = (struct options){.value_index = 2};
-    if (verb->arity == 3)
-        *options = (struct options){.given = NX, .value_index = 2, .counts = true};
-    else if (verb->arity == 4)
-        *options = (struct options){
-            .given = verb->name[0] == 'p' ? PX : EX, .time_index = 2, .value_index = 3};
-    return verb->arity > 0 || read_options(command, 3, ~(unsigned)PERSIST, options);
+    unsigned flags = command->spec->flags;
+    *options = (struct options){0};
+    if (flags & RKV_COMMAND_IF_NEW)
+        options->given = NX;
+    else if (flags & RKV_COMMAND_TTL_FIRST)
+        *options = (struct options){.given = flags & RKV_COMMAND_MS ? PX : EX, .time_index = 2};
+    return options->given || read_options(command, 3, ~(unsigned)PERSIST, options);
 }
 
-bool rkv_set_returns_value(const struct rkv_command *command)
+enum rkv_need rkv_need_of_set(const struct rkv_command *command, size_t index)
 {
+    (void)index;
     struct options options;
-    return read_set(command, &options) && (options.given & GET);
+    if (command->count == 3)
+        return RKV_NEED_NOTHING;
+    return read_set(command, &options) && (options.given & GET) ? RKV_NEED_VALUE : RKV_NEED_STATE;
 }
 
 static bool read_expiry(struct rkv_command *command, const struct options *options,
@@ -71,13 +72,14 @@ static bool read_expiry(struct rkv_command *command, const struct options *optio
         return true;
     if (!rkv_command_integer(command, options->time_index, &time))
         return false;
-    int64_t from = options->given & (EX | PX) ? (int64_t)rkv_command_now_ms(command) : 0;
-    if (time <= 0 || __builtin_mul_overflow(time, options->given & (EX | EXAT) ? 1000 : 1, &time) ||
-        __builtin_add_overflow(time, from, &time)) {
-        rkv_reply_error(command->out, "ERR invalid expire time in '%s' command",
-                        command->verb->name);
+    if (time <= 0) {
+        rkv_reply_error(command->out, RKV_BAD_EXPIRY, command->spec->name);
         return false;
     }
+    unsigned flags = (options->given & (PX | PXAT) ? RKV_COMMAND_MS : 0U) |
+                     (options->given & (EXAT | PXAT) ? RKV_COMMAND_ABSOLUTE : 0U);
+    if (!rkv_command_expiry(command, flags, rkv_command_now_ms(command), &time))
+        return false;
     *expiry_ms = (uint64_t)time;
     return true;
 }
@@ -111,17 +113,17 @@ void rkv_run_set(struct rkv_command *command)
     if (options.given & GET)
         rkv_command_reply_value(command, key->exists ? key : NULL);
     else
-        reply(command->out, options.counts, done);
+        reply(command->out, command->spec->flags & RKV_COMMAND_IF_NEW, done);
     if (!done)
         return;
-    struct rkv_bytes word = command->words[options.value_index];
+    struct rkv_bytes word = command->words[rkv_spec_value_index(command->spec)];
     struct rkv_value value = {.size = word.size, .bytes = word.data};
     key->upload = command->call->upload;
     if (key->upload)
         value = (struct rkv_value){.size = command->call->upload_bytes, .pin = key->upload};
     rkv_key_set(key, value, key->expiry_ms);
     if (!(options.given & KEEPTTL))
-        rkv_command_expire(command, key, expiry_ms);
+        rkv_key_expire(&command->call->transaction, key, expiry_ms);
 }
 
 static void answer_set(struct rkv_resp_call *call, struct rkv_output *out)
@@ -173,13 +175,13 @@ bool rkv_quick_set(struct rkv_command *command)
     if (!call && !(call = rkv_resp_call_open(command->client, RKV_REQUEST_PUT, command->words[1])))
         return true;
     struct rkv_request *request = &call->transaction.request;
-    request->value = command->words[options.value_index];
+    request->value = command->words[rkv_spec_value_index(command->spec)];
     request->expiry_ms = expiry_ms;
     request->flags = (options.given & NX ? RKV_IF_ABSENT : 0U) |
                      (options.given & XX ? RKV_IF_PRESENT : 0U) |
                      (options.given & KEEPTTL ? RKV_KEEP_TTL : 0U);
     call->step = step_put;
-    call->answer = options.counts ? answer_setnx : answer_set;
+    call->answer = command->spec->flags & RKV_COMMAND_IF_NEW ? answer_setnx : answer_set;
     rkv_resp_call_start(call);
     return true;
 }
@@ -197,5 +199,5 @@ void rkv_run_getex(struct rkv_command *command)
         return;
     rkv_command_reply_value(command, key);
     if (key && (expiry_ms || (options.given && key->expiry_ms)))
-        rkv_command_expire(command, key, expiry_ms);
+        rkv_key_expire(&command->call->transaction, key, expiry_ms);
 }

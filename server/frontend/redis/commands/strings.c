@@ -3,8 +3,6 @@
 
 #include "server/frontend/redis/commands/commands.h"
 
-#define WOULD_OVERFLOW "ERR increment or decrement would overflow"
-
 static struct rkv_value value_of(struct rkv_bytes word)
 {
     return (struct rkv_value){.size = word.size, .bytes = word.data};
@@ -22,18 +20,18 @@ static void reply_bulk(void *out, struct rkv_bytes value)
 
 bool rkv_quick_get(struct rkv_command *command)
 {
-    struct rkv_resp_desk *desk = command->client->desk;
+    struct rkv_worker_context *context = command->client->base.context;
     struct rkv_bytes key = command->words[1];
     if (!rkv_key_fits(key))
         return false;
-    uint64_t hash = command->hash ? command->hash : rkv_engine_hash(desk->engine, key);
-    enum rkv_status status = rkv_engine_peek(desk->engine, hash, key, command->client->call_count,
-                                             reply_bulk, command->out);
+    uint64_t hash = command->hash ? command->hash : rkv_engine_hash(context->engine, key);
+    enum rkv_status status = rkv_engine_peek(context->engine, hash, key,
+                                             command->client->call_count, reply_bulk, command->out);
     if (status == RKV_BUSY)
         return false;
     if (status == RKV_NOT_FOUND)
         rkv_reply_null(command->out);
-    rkv_meter_count_read(desk->meter, status == RKV_OK);
+    rkv_meter_count_read(&context->meter, status == RKV_OK);
     return true;
 }
 
@@ -60,7 +58,7 @@ void rkv_run_mget(struct rkv_command *command)
 
 void rkv_run_mset(struct rkv_command *command)
 {
-    bool only_new = command->verb->need == RKV_NEED_STATE, done = true;
+    bool only_new = command->spec->flags & RKV_COMMAND_IF_NEW, done = true;
     if (command->count % 2 == 0) {
         rkv_command_fail_arity(command);
         return;
@@ -78,16 +76,14 @@ void rkv_run_mset(struct rkv_command *command)
 static void write_at(struct rkv_command *command, struct rkv_transaction_key *key, uint64_t offset,
                      struct rkv_bytes bytes)
 {
-    if (offset + bytes.size > RKV_VALUE_BYTES_MAX) {
+    enum rkv_status status = rkv_key_write(&command->call->transaction, key, offset, bytes);
+    if (status == RKV_OK)
+        rkv_reply_integer(command->out, (int64_t)key->value.size);
+    else if (status == RKV_INVALID)
         rkv_reply_error(command->out,
                         "ERR string exceeds maximum allowed size (proto-max-bulk-len)");
-        return;
-    }
-    uint8_t *value = rkv_command_edit(command, key, rkv_max(key->value.size, offset + bytes.size));
-    if (!value)
-        return;
-    rkv_copy(value + offset, bytes);
-    rkv_reply_integer(command->out, (int64_t)key->value.size);
+    else
+        command->status = status;
 }
 
 void rkv_run_append(struct rkv_command *command)
@@ -132,8 +128,7 @@ void rkv_run_getrange(struct rkv_command *command)
     uint64_t start = from_either_end(from, value.size);
     uint64_t end = rkv_min(from_either_end(to, value.size) + 1, value.size);
     bool empty = start >= end || (from < 0 && from > to);
-    rkv_reply_value(command->out, command->client->desk->engine, &value, start,
-                    empty ? 0 : end - start);
+    rkv_reply_value(command->out, &value, start, empty ? 0 : end - start);
 }
 
 /* Of INCR, DECR, INCRBY or DECRBY. */
@@ -142,50 +137,38 @@ static bool read_delta(struct rkv_command *command, int64_t *delta)
     *delta = 1;
     if (command->count == 3 && !rkv_command_integer(command, 2, delta))
         return false;
-    if (command->verb->name[0] == 'i' || !__builtin_sub_overflow(0, *delta, delta))
+    if (!(command->spec->flags & RKV_COMMAND_SUBTRACTS) ||
+        !__builtin_sub_overflow(0, *delta, delta))
         return true;
     rkv_reply_error(command->out, "ERR decrement would overflow");
     return false;
 }
 
-/* A long value is no number, and neither is an empty word. */
-static struct rkv_bytes digits_of(const struct rkv_transaction_key *key)
+static void reply_sum(struct rkv_output *out, enum rkv_status status, int64_t counter)
 {
-    return (struct rkv_bytes){key->value.bytes, key->value.pin ? 0 : key->value.size};
-}
-
-static void store_digits(struct rkv_command *command, struct rkv_transaction_key *key,
-                         struct rkv_bytes digits)
-{
-    uint8_t *value = rkv_command_edit(command, key, digits.size);
-    if (value)
-        rkv_copy(value, digits);
+    if (status == RKV_OK)
+        rkv_reply_integer(out, counter);
+    else
+        rkv_reply_error(out, "%s",
+                        counter ? "ERR increment or decrement would overflow" : RKV_NO_INTEGER);
 }
 
 void rkv_run_incr(struct rkv_command *command)
 {
-    struct rkv_transaction_key *key = rkv_command_key(command, 1);
-    char digits[RKV_INTEGER_BYTES];
-    int64_t delta, sum = 0;
-    if (!read_delta(command, &delta))
+    int64_t counter;
+    if (!read_delta(command, &counter))
         return;
-    if (key->exists && !rkv_word_to_integer(digits_of(key), &sum)) {
-        rkv_reply_error(command->out, RKV_NO_INTEGER);
-    } else if (__builtin_add_overflow(sum, delta, &sum)) {
-        rkv_reply_error(command->out, WOULD_OVERFLOW);
-    } else {
-        store_digits(command, key, (struct rkv_bytes){digits, rkv_integer_to_word(sum, digits)});
-        rkv_reply_integer(command->out, sum);
-    }
+    enum rkv_status status =
+        rkv_key_add(&command->call->transaction, rkv_command_key(command, 1), &counter);
+    if (status == RKV_TOO_LARGE)
+        command->status = status;
+    else
+        reply_sum(command->out, status, counter);
 }
 
 static void answer_incr(struct rkv_resp_call *call, struct rkv_output *out)
 {
-    const struct rkv_request *request = &call->transaction.request;
-    if (request->status == RKV_OK)
-        rkv_reply_integer(out, request->counter);
-    else
-        rkv_reply_error(out, "%s", request->counter ? WOULD_OVERFLOW : RKV_NO_INTEGER);
+    reply_sum(out, call->transaction.request.status, call->transaction.request.counter);
 }
 
 bool rkv_quick_incr(struct rkv_command *command)
@@ -208,14 +191,16 @@ void rkv_run_incrbyfloat(struct rkv_command *command)
     struct rkv_transaction_key *key = rkv_command_key(command, 1);
     char text[RKV_FLOAT_BYTES];
     long double sum = 0, delta;
-    if ((key->exists && !rkv_word_to_float(digits_of(key), &sum)) ||
+    /* A long value is no number, and neither is an empty word. */
+    struct rkv_bytes old = {key->value.bytes, key->value.pin ? 0 : key->value.size};
+    if ((key->exists && !rkv_word_to_float(old, &sum)) ||
         !rkv_word_to_float(command->words[2], &delta)) {
         rkv_reply_error(command->out, "ERR value is not a valid float");
     } else if (!isfinite(sum + delta)) {
         rkv_reply_error(command->out, "ERR increment would produce NaN or Infinity");
     } else {
         struct rkv_bytes digits = {text, rkv_float_to_word(sum + delta, text)};
-        store_digits(command, key, digits);
+        command->status = rkv_key_replace(&command->call->transaction, key, digits);
         rkv_reply_bulk(command->out, digits);
     }
 }

@@ -16,7 +16,6 @@
 /* Bytes `start` to `end` of `data`, or of the hold's value. */
 struct rkv_part {
     struct rkv_part *next;
-    struct rkv_engine *engine;
     struct rkv_pin *pin;
     uint64_t start, end, capacity;
     char data[];
@@ -195,8 +194,8 @@ void rkv_reply_null_array(struct rkv_output *out)
     rkv_reply_raw(out, rkv_word(out->resp3 ? "_\r\n" : "*-1\r\n"));
 }
 
-void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine,
-                     const struct rkv_value *value, uint64_t offset, uint64_t size)
+void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint64_t offset,
+                     uint64_t size)
 {
     if (!value->pin || !size) {
         rkv_reply_bulk(out, (struct rkv_bytes){size ? value->bytes + offset : NULL, size});
@@ -206,7 +205,6 @@ void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine,
     struct rkv_part *part = new_part(out, 0);
     if (!part)
         return;
-    part->engine = engine;
     part->pin = rkv_pin_retain(value->pin);
     part->start = offset;
     part->end = offset + size;

@@ -2,7 +2,7 @@
 #ifndef RKV_SERVER_RESP_OUTPUT_H
 #define RKV_SERVER_RESP_OUTPUT_H
 
-#include "server/engine/transaction.h"
+#include "server/engine/engine.h"
 #include "server/frontend/redis/protocol/words.h"
 
 struct rkv_part;
@@ -32,8 +32,8 @@ void rkv_reply_null(struct rkv_output *out);
 void rkv_reply_null_array(struct rkv_output *out);
 
 /* `size` bytes of a value, from `offset`. */
-void rkv_reply_value(struct rkv_output *out, struct rkv_engine *engine,
-                     const struct rkv_value *value, uint64_t offset, uint64_t size);
+void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint64_t offset,
+                     uint64_t size);
 
 /* Each is followed by its elements. In RESP2 they are all arrays. */
 void rkv_reply_array(struct rkv_output *out, size_t count);

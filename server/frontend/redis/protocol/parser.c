@@ -49,20 +49,20 @@ static enum rkv_parsed find_line(struct rkv_parser *parser, struct rkv_bytes dat
 }
 
 static inline enum rkv_parsed read_count(struct rkv_parser *parser, struct rkv_bytes data,
-                                         bool stranger)
+                                         bool unauthenticated)
 {
     int64_t count = 0;
     enum rkv_parsed parsed = read_length(data, &parser->position, &count);
     if (parsed == RKV_PARSED_ERROR || count > RKV_RESP_ARGUMENTS_MAX)
         return fail(parser, "invalid multibulk length");
-    if (stranger && count > RKV_RESP_STRANGER_ARGUMENTS_MAX)
+    if (unauthenticated && count > RKV_RESP_UNAUTHENTICATED_ARGUMENTS_MAX)
         return fail(parser, "unauthenticated multibulk length");
     parser->count = count > 0 ? (uint32_t)count : 0;
     return parsed;
 }
 
 static inline enum rkv_parsed read_bulk_length(struct rkv_parser *parser, struct rkv_bytes data,
-                                               bool stranger)
+                                               bool unauthenticated)
 {
     if (parser->position == data.size)
         return RKV_PARSED_PART;
@@ -75,14 +75,14 @@ static inline enum rkv_parsed read_bulk_length(struct rkv_parser *parser, struct
     enum rkv_parsed parsed = read_length(data, &parser->position, &length);
     if (parsed == RKV_PARSED_ERROR || length < 0 || length > (int64_t)RKV_VALUE_BYTES_MAX)
         return fail(parser, "invalid bulk length");
-    if (stranger && length > RKV_RESP_STRANGER_BYTES_MAX)
+    if (unauthenticated && length > RKV_RESP_UNAUTHENTICATED_BYTES_MAX)
         return fail(parser, "unauthenticated bulk length");
     parser->bulk_bytes = (uint32_t)length;
     parser->in_bulk = parsed == RKV_PARSED_COMMAND;
     return length > RKV_RESP_LONG_BYTES ? RKV_PARSED_LONG : parsed;
 }
 
-enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool stranger,
+enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool unauthenticated,
                           struct rkv_bytes *arguments, size_t capacity)
 {
     const uint8_t *bytes = data.data;
@@ -91,10 +91,10 @@ enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool
     if (bytes[0] != '*')
         return find_line(parser, data);
     enum rkv_parsed parsed =
-        parser->position ? RKV_PARSED_COMMAND : read_count(parser, data, stranger);
+        parser->position ? RKV_PARSED_COMMAND : read_count(parser, data, unauthenticated);
     while (parsed == RKV_PARSED_COMMAND && parser->done < parser->count) {
         if (!parser->in_bulk)
-            parsed = read_bulk_length(parser, data, stranger);
+            parsed = read_bulk_length(parser, data, unauthenticated);
         if (parsed != RKV_PARSED_COMMAND)
             break;
         size_t end = parser->position + parser->bulk_bytes;

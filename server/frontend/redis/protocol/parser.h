@@ -10,8 +10,8 @@
 #define RKV_RESP_ARGUMENTS_MAX 1048576
 #define RKV_RESP_LINE_BYTES_MAX 65536 /* of an inline command */
 #define RKV_RESP_LONG_BYTES 65536     /* a longer argument is announced */
-#define RKV_RESP_STRANGER_ARGUMENTS_MAX 10
-#define RKV_RESP_STRANGER_BYTES_MAX 16384
+#define RKV_RESP_UNAUTHENTICATED_ARGUMENTS_MAX 10
+#define RKV_RESP_UNAUTHENTICATED_BYTES_MAX 16384
 
 enum rkv_parsed {
     RKV_PARSED_COMMAND, /* of `position` bytes and `count` arguments, perhaps none */
@@ -33,8 +33,8 @@ struct rkv_parser {
 };
 
 /* `data` starts at the command's first byte in every call. Sets the arguments that end within this
- * call, as far as `capacity` goes. A stranger has yet to authenticate, and has smaller limits. */
-enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool stranger,
+ * call, as far as `capacity` goes. A client that has yet to authenticate has smaller limits. */
+enum rkv_parsed rkv_parse(struct rkv_parser *parser, struct rkv_bytes data, bool unauthenticated,
                           struct rkv_bytes *arguments, size_t capacity);
 
 /* After RKV_PARSED_LONG: the caller removes that argument's bytes, and it will seem empty. */

@@ -1,8 +1,9 @@
-/* A connection's turns, its deadlines and its end. */
+#include "server/frontend/native/port.h"
+
 #include <stdlib.h>
 
 #include "common/base/clock.h"
-#include "server/frontend/native/internal.h"
+#include "server/frontend/native/dispatch.h"
 #include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
 #include "server/runtime/report.h"
@@ -14,100 +15,38 @@
 
 #define PREFETCHED_KEYS 32
 
-#define GREETING_TICKS_MAX (10000 / RKV_TICK_MS)
 #define IDLE_TICKS (1000 / RKV_TICK_MS)
-
-/* A transfer that holds arena memory has stalled unless it moves this much within the stall
- * timeout, or within two seconds while others wait for the memory. */
-#define HOLDING_PROGRESS_BYTES RKV_MIB
-#define CONTENDED_TICKS (2000 / RKV_TICK_MS)
 
 /* How long a server that is stopping goes on sending the values that were read, and anything. */
 #define LAST_READS_NS RKV_NS_PER_S
 #define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
 
-#define SHUTTING_DOWN "the server is shutting down"
+/* A connection's frames are left unread while it is at either limit. */
+#define CALLS_MAX 1024
+#define GETS_MAX 32
 
-enum rkv_status rkv_service_admit(struct rkv_service *service, struct rkv_worker *worker,
-                                  struct rkv_error *error)
+static struct rkv_native_connection *native_of(struct rkv_connection *base)
 {
-    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
-    if (service->draining)
-        return rkv_fail(error, RKV_UNAVAILABLE, SHUTTING_DOWN);
-    if (++service->connections > service->options.connections_max) {
-        service->connections--;
-        service->refusals++;
-        return rkv_fail(error, RKV_BUSY,
-                        "the server has its limit of %u connections; raise --max-connections",
-                        service->options.connections_max);
-    }
-    rkv_count(desk, RKV_COUNT_CONNECTIONS, 1);
-    return RKV_OK;
+    return RKV_CONTAINER(base, struct rkv_native_connection, base);
 }
 
-void rkv_service_leave(struct rkv_service *service)
-{
-    service->connections--;
-}
+/* ---- A connection's end */
 
-static enum rkv_status open_connection(const struct rkv_frontend *frontend,
-                                       struct rkv_worker *worker, struct rkv_peer *peer,
-                                       struct rkv_connection **connection, struct rkv_error *error)
-{
-    struct rkv_service *service = frontend->context;
-    struct rkv_desk *desk = &service->desks[rkv_worker_number(worker)];
-    enum rkv_status status = rkv_service_admit(service, worker, error);
-    if (status != RKV_OK)
-        return status;
-    struct rkv_connection *made = malloc(sizeof *made);
-    if (!made) {
-        service->connections--;
-        return rkv_fail(error, RKV_NO_RESOURCES, "the server is out of memory");
-    }
-    *made = (struct rkv_connection){.desk = desk, .peer = peer, .link = peer->link};
-    rkv_admission_begin(made);
-    rkv_list_init(&made->turn);
-    rkv_list_init(&made->replies);
-    rkv_list_append(&desk->connections, &made->node);
-    rkv_connection_wake(made);
-    *connection = made;
-    return RKV_OK;
-}
-
-struct rkv_frontend rkv_native_frontend(struct rkv_service *service)
-{
-    return (struct rkv_frontend){.context = service,
-                                 .scheme = "tcp",
-                                 .refusals = &service->refusals,
-                                 .accept = rkv_socket_peer_start,
-                                 .refuse = rkv_socket_peer_refuse,
-                                 .open = open_connection,
-                                 .wake = rkv_connection_wake};
-}
-
-void rkv_connection_wake(struct rkv_connection *connection)
-{
-    if (!rkv_list_empty(&connection->turn))
-        return;
-    rkv_list_append(&connection->desk->woken, &connection->turn);
-    rkv_worker_wake_within(connection->desk->worker, 0);
-}
-
-void rkv_connection_close(struct rkv_connection *connection, enum rkv_status status,
-                          const char *why)
+/* Tells the peer why, if it can. The connection may be freed on return. */
+static void close_connection(struct rkv_native_connection *connection, enum rkv_status status,
+                             const char *why)
 {
     struct rkv_peer *peer = connection->peer;
     rkv_report(status == RKV_UNAVAILABLE ? RKV_DEBUG : RKV_WARNING, "closing %s: %s", peer->name,
                why);
-    rkv_count(connection->desk, RKV_COUNT_PROTOCOL_ERRORS, status == RKV_PROTOCOL);
+    if (status == RKV_PROTOCOL)
+        rkv_count(&connection->base, RKV_COUNT_PROTOCOL_ERRORS);
     if (!connection->said_goodbye)
         rkv_send_goodbye(connection->link, status, why);
-    rkv_unwatch_local_reads(connection);
+    rkv_connection_mark_closed(&connection->base);
     peer->release(peer);
     connection->peer = NULL;
     connection->link = NULL;
-    connection->desk->service->connections--;
-    rkv_list_remove(&connection->turn);
 
     if (connection->sender)
         rkv_sender_hang_up(connection->sender);
@@ -116,12 +55,12 @@ void rkv_connection_close(struct rkv_connection *connection, enum rkv_status sta
     connection->upload.call = NULL;
     for (struct rkv_list *node; (node = rkv_list_take(&connection->replies));)
         rkv_call_close(RKV_CONTAINER(node, struct rkv_call, node));
-    rkv_connection_reap(connection);
+    rkv_native_reap(connection);
 }
 
 /* Returns how many replies are left. With `drops_reads`, none of them is one that may be long: a
  * write's reply must not wait behind it, and a client can always read again. */
-static unsigned count_replies(struct rkv_connection *connection, bool drops_reads)
+static unsigned count_replies(struct rkv_native_connection *connection, bool drops_reads)
 {
     unsigned count = 0;
     RKV_LIST_EACH (node, &connection->replies) {
@@ -137,12 +76,13 @@ static unsigned count_replies(struct rkv_connection *connection, bool drops_read
     return count;
 }
 
-void rkv_connection_wind_down(struct rkv_connection *connection)
+static void wind_down(struct rkv_connection *base)
 {
+    struct rkv_native_connection *connection = native_of(base);
     struct rkv_link *link = connection->link;
     struct rkv_peer *peer = connection->peer;
     if (!connection->greeted || connection->sender) {
-        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+        close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
         return;
     }
     if (connection->upload.call)
@@ -158,48 +98,42 @@ void rkv_connection_wind_down(struct rkv_connection *connection)
 
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
         connection->said_goodbye =
-            rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, SHUTTING_DOWN);
+            rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, RKV_SHUTTING_DOWN);
     if (link->ops->flush(link, NULL) != RKV_OK ||
         now_ns > connection->answered_ns + LAST_REPLIES_NS ||
         (connection->said_goodbye && !link->ops->backlogged(link) &&
          (!peer->delivered || peer->delivered(peer))))
-        rkv_connection_close(connection, RKV_UNAVAILABLE, SHUTTING_DOWN);
+        close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
     else if (replies > 0)
-        rkv_connection_wake(connection); /* No event announces the room that the flush made. */
+        rkv_connection_wake(
+            &connection->base); /* No event announces the room that the flush made. */
 }
 
-void rkv_connection_reap(struct rkv_connection *connection)
-{
-    if (connection->peer || connection->calls)
-        return;
-    rkv_list_remove(&connection->node);
-    rkv_sender_close(connection->sender);
-    free(connection);
-}
+/* ---- A turn */
 
-static bool may_read(const struct rkv_connection *connection)
+static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
-           connection->calls < RKV_CALLS_PER_CONNECTION_MAX &&
-           connection->gets < RKV_GETS_PER_CONNECTION_MAX && !connection->desk->service->draining;
+           connection->calls < CALLS_MAX && connection->gets < GETS_MAX &&
+           !connection->base.service->draining[RKV_PORT_NATIVE];
 }
 
 /* So that a batch's cache misses overlap. */
-static void prefetch_keys(struct rkv_connection *connection)
+static void prefetch_keys(struct rkv_native_connection *connection)
 {
     struct rkv_bytes keys[PREFETCHED_KEYS];
     uint64_t hashes[PREFETCHED_KEYS];
     size_t count = connection->link->ops->foresee(connection->link, keys, PREFETCHED_KEYS);
     if (count < 2)
         return;
-    struct rkv_engine *engine = connection->desk->service->options.engine;
+    struct rkv_engine *engine = connection->base.service->engine;
     for (size_t i = 0; i < count; i++)
-        hashes[i] = rkv_key_hash(&rkv_engine_arena(engine)->geometry, keys[i]);
+        hashes[i] = rkv_engine_hash(engine, keys[i]);
     rkv_engine_prefetch(engine, hashes, count);
 }
 
 /* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
-static enum rkv_status move_frame(struct rkv_connection *connection, size_t *bytes,
+static enum rkv_status move_frame(struct rkv_native_connection *connection, size_t *bytes,
                                   struct rkv_error *error)
 {
     struct rkv_link *link = connection->link;
@@ -227,7 +161,7 @@ static enum rkv_status move_frame(struct rkv_connection *connection, size_t *byt
     return status;
 }
 
-static void change_link(struct rkv_connection *connection)
+static void change_link(struct rkv_native_connection *connection)
 {
     if (!rkv_list_empty(&connection->replies) ||
         connection->link->ops->backlogged(connection->link))
@@ -235,12 +169,14 @@ static void change_link(struct rkv_connection *connection)
     connection->peer->use_rings(connection->peer);
     connection->link = connection->peer->link;
     connection->awaits_rings = false;
-    rkv_watch_local_reads(connection);
+    rkv_lock(&connection->base.context->mutex);
+    connection->base.read_counts = rkv_ring_link_read_counts(connection->link);
+    rkv_unlock(&connection->base.context->mutex);
 }
 
 /* Sets *unblocked if replies were waiting for room and the flush has emptied the link: no event
  * will announce that room. */
-static enum rkv_status end_turn(struct rkv_connection *connection, bool *unblocked,
+static enum rkv_status end_turn(struct rkv_native_connection *connection, bool *unblocked,
                                 struct rkv_error *error)
 {
     struct rkv_link *link = connection->link;
@@ -250,8 +186,10 @@ static enum rkv_status end_turn(struct rkv_connection *connection, bool *unblock
     return status;
 }
 
-void rkv_connection_serve(struct rkv_connection *connection)
+static void serve(struct rkv_task *turn)
 {
+    struct rkv_native_connection *connection =
+        RKV_CONTAINER(turn, struct rkv_native_connection, base.turn);
     struct rkv_error error;
     enum rkv_status status = RKV_OK;
     size_t bytes = 1;
@@ -271,17 +209,19 @@ void rkv_connection_serve(struct rkv_connection *connection)
     if (status == RKV_OK && connection->peer->served)
         status = connection->peer->served(connection->peer, &error);
     if (status != RKV_OK) {
-        rkv_connection_close(connection, status, error.text);
+        close_connection(connection, status, error.text);
         return;
     }
     connection->idle_ticks = 0;
     if (bytes || unblocked)
-        rkv_connection_wake(connection);
-    else if (connection->parked && rkv_list_empty(&connection->turn))
-        rkv_list_append(&connection->desk->parked, &connection->turn);
+        rkv_connection_wake(&connection->base);
+    else if (connection->parked && !rkv_connection_has_turn(&connection->base))
+        rkv_context_park(connection->base.context, turn);
 }
 
-static bool replies_hold_memory(const struct rkv_connection *connection)
+/* ---- Deadlines */
+
+static bool replies_hold_memory(const struct rkv_native_connection *connection)
 {
     RKV_LIST_EACH (node, &connection->replies) {
         const struct rkv_call *call = RKV_CONTAINER(node, struct rkv_call, node);
@@ -291,14 +231,12 @@ static bool replies_hold_memory(const struct rkv_connection *connection)
     return false;
 }
 
-void rkv_connection_tick(struct rkv_connection *connection)
+static void tick(struct rkv_connection *base)
 {
-    const struct rkv_service_options *options = &connection->desk->service->options;
-    if (!connection->peer)
-        return;
+    struct rkv_native_connection *connection = native_of(base);
     if (!connection->greeted) {
-        if (++connection->stalled_ticks > rkv_min(GREETING_TICKS_MAX, options->stall_ticks))
-            rkv_connection_close(connection, RKV_TIMEOUT, "it did not greet in time");
+        if (rkv_handshake_is_overdue(base->service, ++connection->stalled_ticks))
+            close_connection(connection, RKV_TIMEOUT, "it did not greet in time");
         return;
     }
     if (++connection->idle_ticks == IDLE_TICKS && connection->peer->idle)
@@ -310,22 +248,60 @@ void rkv_connection_tick(struct rkv_connection *connection)
     bool holding =
         (receiving && connection->upload.call->request.pin) || replies_hold_memory(connection);
     if ((!sending && !receiving) ||
-        connection->moved_bytes >= (holding ? HOLDING_PROGRESS_BYTES : 1)) {
+        connection->moved_bytes >= (holding ? RKV_HOLDING_PROGRESS_BYTES : 1)) {
         connection->stalled_ticks = 0;
         connection->moved_bytes = 0;
         return;
     }
-    bool urgent = holding && rkv_engine_contended(options->engine);
-    if (++connection->stalled_ticks <= options->stall_ticks &&
-        !(urgent && connection->stalled_ticks > CONTENDED_TICKS))
+    if (!rkv_transfer_is_overdue(base->service, ++connection->stalled_ticks, holding))
         return;
-    rkv_count(connection->desk, RKV_COUNT_STALLS, 1);
+    rkv_count(base, RKV_COUNT_STALLS);
     if (sending) {
-        rkv_connection_close(connection, RKV_TIMEOUT, "it has stopped reading its replies");
+        close_connection(connection, RKV_TIMEOUT, "it has stopped reading its replies");
     } else {
         rkv_fail(&connection->upload.call->request.error, RKV_TIMEOUT,
                  "the rest of the value did not arrive in time, and nothing was stored");
         rkv_upload_refuse(connection, RKV_TIMEOUT);
-        rkv_connection_wake(connection);
+        rkv_connection_wake(&connection->base);
     }
+}
+
+/* ---- The start */
+
+static enum rkv_status open_connection(const struct rkv_frontend *frontend,
+                                       struct rkv_worker *worker, struct rkv_peer *peer,
+                                       struct rkv_connection **connection, struct rkv_error *error)
+{
+    static const struct rkv_connection_ops ops = {RKV_PORT_NATIVE, serve, tick, wind_down};
+    const struct rkv_service *service = frontend->context;
+    struct rkv_native_connection *made = malloc(sizeof *made);
+    if (!made)
+        return rkv_fail_no_memory(error);
+    *made = (struct rkv_native_connection){.peer = peer, .link = peer->link};
+    enum rkv_status status = rkv_connection_admit(
+        &made->base, &ops, &service->contexts[rkv_worker_number(worker)], error);
+    if (status != RKV_OK) {
+        free(made);
+        return status;
+    }
+    rkv_admission_begin(made);
+    rkv_list_init(&made->replies);
+    rkv_connection_wake(&made->base);
+    *connection = &made->base;
+    return RKV_OK;
+}
+
+struct rkv_frontend rkv_native_frontend(struct rkv_service *service)
+{
+    /* So that these show in the stats from the start, with a count of 0. */
+    for (unsigned type = 0; type < RKV_METER_COMMANDS_MAX; type++)
+        if (type != RKV_FRAME_PIECE)
+            service->contexts[0].meter.rows[RKV_PORT_NATIVE][type].name = rkv_frame_name(type);
+    return (struct rkv_frontend){.context = service,
+                                 .scheme = "tcp",
+                                 .refusals = &service->refusals,
+                                 .accept = rkv_socket_peer_start,
+                                 .refuse = rkv_socket_peer_refuse,
+                                 .open = open_connection,
+                                 .wake = rkv_connection_wake};
 }

@@ -1,0 +1,50 @@
+#include "server/frontend/redis/command.h"
+
+bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *number)
+{
+    if (rkv_word_to_integer(command->words[index], number))
+        return true;
+    rkv_reply_error(command->out, RKV_NO_INTEGER);
+    return false;
+}
+
+bool rkv_command_keys_fit(struct rkv_command *command)
+{
+    const struct rkv_command_spec *spec = command->spec;
+    RKV_KEYS_EACH (i, spec, command->count)
+        if (spec->first_made_key && i >= (size_t)spec->first_made_key &&
+            !rkv_key_fits(command->words[i])) {
+            rkv_reply_error(command->out, "ERR a key must have 1 to %d bytes, and this one has %zu",
+                            RKV_KEY_BYTES_MAX, command->words[i].size);
+            return false;
+        }
+    return true;
+}
+
+bool rkv_command_database(struct rkv_command *command, size_t index)
+{
+    int64_t number;
+    if (!rkv_command_integer(command, index, &number))
+        return false;
+    if (number < INT32_MIN || number > INT32_MAX)
+        rkv_reply_error(command->out, "ERR value is out of range, value must between %d and %d",
+                        INT32_MIN, INT32_MAX);
+    else if (number)
+        rkv_reply_error(command->out, "ERR DB index is out of range");
+    return !number;
+}
+
+bool rkv_command_expiry(struct rkv_command *command, unsigned flags, uint64_t now_ms, int64_t *time)
+{
+    if (!__builtin_mul_overflow(*time, flags & RKV_COMMAND_MS ? 1 : 1000, time) &&
+        !__builtin_add_overflow(*time, flags & RKV_COMMAND_ABSOLUTE ? 0 : now_ms, time))
+        return true;
+    rkv_reply_error(command->out, RKV_BAD_EXPIRY, command->spec->name);
+    return false;
+}
+
+void rkv_command_fail_arity(struct rkv_command *command)
+{
+    rkv_reply_error(command->out, "ERR wrong number of arguments for '%s' command",
+                    command->spec->name);
+}

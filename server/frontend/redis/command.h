@@ -1,0 +1,103 @@
+/* A command's spec, the command as it runs, and the checks of its arguments. */
+#ifndef RKV_SERVER_RESP_COMMAND_H
+#define RKV_SERVER_RESP_COMMAND_H
+
+#include "server/engine/engine.h"
+#include "server/frontend/redis/protocol/output.h"
+
+#define RKV_SYNTAX_ERROR "ERR syntax error"
+#define RKV_NO_INTEGER "ERR value is not an integer or out of range"
+#define RKV_BAD_EXPIRY "ERR invalid expire time in '%s' command"
+#define RKV_CROSSSLOT "CROSSSLOT Keys in request don't hash to the same slot"
+
+/* For "%.*s", in an error that quotes a client. */
+#define RKV_QUOTED(word) (int)rkv_min((word).size, 128), (const char *)(word).data
+
+/* A command as it runs. */
+struct rkv_command {
+    struct rkv_resp_client *client;
+    const struct rkv_command_spec *spec;
+    const struct rkv_bytes *words; /* the first is its name */
+    size_t count;
+    struct rkv_output *out;
+    uint64_t hash;              /* of its second word, or 0 if that is yet to be worked out */
+    struct rkv_resp_call *call; /* of its transaction; or of its value, if that was uploaded */
+    enum rkv_status status;     /* a failure undoes the whole transaction */
+};
+
+enum rkv_command_flag {
+    RKV_COMMAND_WRITES = 1 << 0,
+    RKV_COMMAND_READS = 1 << 1,
+    RKV_COMMAND_OPEN = 1 << 2,       /* to clients that have not authenticated */
+    RKV_COMMAND_UNQUEUED = 1 << 3,   /* runs at once after MULTI */
+    RKV_COMMAND_ALONE = 1 << 4,      /* cannot be part of a transaction */
+    RKV_COMMAND_ENDS_MULTI = 1 << 5, /* even if it is refused */
+    RKV_COMMAND_UPLOADS = 1 << 6,    /* a long value goes from the socket straight into the arena */
+
+    /* What tells apart the commands that share a handler. */
+    RKV_COMMAND_MS = 1 << 7,        /* its time is in milliseconds, not seconds */
+    RKV_COMMAND_ABSOLUTE = 1 << 8,  /* its time counts from 1970, not from now */
+    RKV_COMMAND_TTL_FIRST = 1 << 9, /* a TTL comes before its value */
+    RKV_COMMAND_IF_NEW = 1 << 10,   /* it overwrites nothing, and answers 1 or 0 */
+    RKV_COMMAND_SUBTRACTS = 1 << 11,
+};
+
+/* With keys, it runs within a transaction, perhaps more than once. */
+typedef void rkv_run_fn(struct rkv_command *command);
+
+/* A shorter way for a command by itself. Returns false, having done nothing, if there is none. */
+typedef bool rkv_quick_fn(struct rkv_command *command);
+
+/* What it needs of the key that word `index` names. */
+typedef enum rkv_need rkv_need_fn(const struct rkv_command *command, size_t index);
+
+struct rkv_command_spec {
+    char name[20]; /* "client|id" for a subcommand */
+    int arity;     /* with the name; if negative, at least that many */
+    unsigned flags;
+    rkv_run_fn *run;
+    rkv_quick_fn *quick;
+    int first_key, last_key, key_step; /* 0 for none; the last is -1 for all */
+    int first_made_key;                /* from here on, it may create its keys */
+    enum rkv_need need;
+    rkv_need_fn *need_of; /* in place of `need`, if that depends on the words */
+    const struct rkv_command_spec *subcommands;
+};
+
+static inline bool rkv_spec_takes(const struct rkv_command_spec *spec, size_t count)
+{
+    return spec->arity > 0 ? count == (size_t)spec->arity : count >= (size_t)-spec->arity;
+}
+
+/* Runs the body with `i` at each of the keys among `count` words. */
+#define RKV_KEYS_EACH(i, spec, count)                                                              \
+    for (size_t i = (size_t)(spec)->first_key;                                                     \
+         (i) && (i) < ((spec)->last_key < 0 ? (count) : (size_t)(spec)->last_key + 1);             \
+         (i) += (size_t)(spec)->key_step)
+
+/* Of a command that sets one key: which word is the value. */
+static inline size_t rkv_spec_value_index(const struct rkv_command_spec *spec)
+{
+    return spec->flags & RKV_COMMAND_TTL_FIRST ? 3 : 2;
+}
+
+static inline bool rkv_key_fits(struct rkv_bytes key)
+{
+    return key.size >= 1 && key.size <= RKV_KEY_BYTES_MAX;
+}
+
+/* ---- Each returns false once it has replied with the error */
+
+bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *number);
+bool rkv_command_keys_fit(struct rkv_command *command);
+
+/* Whether word `index` names database 0. */
+bool rkv_command_database(struct rkv_command *command, size_t index);
+
+/* Turns *time into milliseconds on the server's clock. `flags` give its unit and its origin. */
+bool rkv_command_expiry(struct rkv_command *command, unsigned flags, uint64_t now_ms,
+                        int64_t *time);
+
+void rkv_command_fail_arity(struct rkv_command *command);
+
+#endif

@@ -1,0 +1,34 @@
+/* Commands that run as one transaction: those queued after MULTI, or one by itself. */
+#ifndef RKV_SERVER_RESP_QUEUE_H
+#define RKV_SERVER_RESP_QUEUE_H
+
+#include "server/frontend/redis/command.h"
+
+struct rkv_queued {
+    struct rkv_queued *next;
+    const struct rkv_command_spec *spec;
+    size_t count;
+    struct rkv_bytes words[]; /* and then their bytes */
+};
+
+/* Zeroed, it is empty. */
+struct rkv_command_queue {
+    struct rkv_queued *first, *last;
+    size_t count, keys;
+    uint64_t bytes;
+    bool writes;
+    bool copies_values; /* so that a short request may take much heap */
+    struct rkv_watched_keys watched;
+    uint32_t watched_epoch; /* of the map, when the first key was watched */
+};
+
+static inline uint64_t rkv_queue_heap_bytes(const struct rkv_command_queue *queue)
+{
+    return queue->bytes + queue->watched.bytes;
+}
+
+/* Adds a copy of the command. False if there is no memory for it. */
+bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *command);
+void rkv_queue_clear(struct rkv_command_queue *queue, struct rkv_engine *engine);
+
+#endif

@@ -1,0 +1,143 @@
+#include "server/frontend/stats.h"
+
+#include <inttypes.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "server/cluster/member.h"
+#include "server/net/rdma/listener.h"
+#include "server/runtime/report.h"
+
+struct lines {
+    char *text;
+    size_t used;
+};
+
+/* The two arguments with which to write more. */
+#define REST(lines) (lines)->text + (lines)->used, RKV_STATS_BYTES_MAX - (lines)->used
+
+uint64_t rkv_stats_count(const struct rkv_service *service, enum rkv_port port,
+                         enum rkv_counter counter)
+{
+    uint64_t total = 0;
+    for (unsigned i = 0; i < service->worker_count; i++)
+        total += service->contexts[i].counters[port][counter];
+    return total;
+}
+
+void rkv_stats_add_requests(const struct rkv_service *service, enum rkv_port port, unsigned command,
+                            struct rkv_meter_row *total)
+{
+    for (unsigned i = 0; i < service->worker_count; i++) {
+        const struct rkv_meter_row *row = &service->contexts[i].meter.rows[port][command];
+        const char *name = row->name;
+        if (!name)
+            continue;
+        total->name = name;
+        rkv_bump(&total->requests, row->requests);
+        rkv_durations_merge(&total->durations, &row->durations);
+    }
+}
+
+static void add_count(struct lines *lines, const char *prefix, const char *name, uint64_t count)
+{
+    lines->used += rkv_format(REST(lines), "%s%s %" PRIu64 "\n", prefix, name, count);
+}
+
+static void add_connection_counts(struct lines *lines, const struct rkv_service *service)
+{
+    add_count(lines, "", "connections", service->connections);
+    add_count(lines, "connections_", "total",
+              rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_OPENED) +
+                  rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_OPENED));
+    add_count(lines, "connections_", "refused", service->refusals);
+    add_count(lines, "", "protocol_errors",
+              rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_PROTOCOL_ERRORS));
+    add_count(lines, "", "stalled_transfers",
+              rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_STALLS));
+}
+
+static void add_read_counts(struct lines *lines, struct rkv_service *service)
+{
+    struct rkv_read_counts one_sided = {0};
+    uint64_t hits = 0, misses = 0; /* by request */
+    for (unsigned i = 0; i < service->worker_count; i++) {
+        struct rkv_worker_context *context = &service->contexts[i];
+        hits += context->meter.hits;
+        misses += context->meter.misses;
+        rkv_lock(&context->mutex);
+        rkv_read_counts_add(&one_sided, &context->reads);
+        RKV_LIST_EACH (node, &context->connections[RKV_PORT_NATIVE]) {
+            struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
+            if (connection->read_counts)
+                rkv_read_counts_add(&one_sided, connection->read_counts);
+        }
+        rkv_unlock(&context->mutex);
+    }
+    add_count(lines, "keyspace_", "hits", hits + one_sided.hits);
+    add_count(lines, "keyspace_", "misses", misses + one_sided.misses);
+    add_count(lines, "client_", "reads", one_sided.hits + one_sided.misses);
+    add_count(lines, "client_", "hits", one_sided.hits);
+    add_count(lines, "client_", "retries", one_sided.retries);
+}
+
+static void add_request_counts(struct lines *lines, const struct rkv_service *service)
+{
+    struct rkv_meter_row all = {.requests = 0};
+    for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++)
+        rkv_stats_add_requests(service, RKV_PORT_RESP, command, &all);
+    add_count(lines, "requests_", "resp", all.requests);
+    for (unsigned type = 0; type < RKV_METER_COMMANDS_MAX; type++) {
+        uint64_t before = all.requests;
+        all.name = NULL;
+        rkv_stats_add_requests(service, RKV_PORT_NATIVE, type, &all);
+        if (all.name)
+            add_count(lines, "requests_", all.name, all.requests - before);
+    }
+    add_count(lines, "", "requests", all.requests);
+    add_count(lines, "", "timed_requests", rkv_durations_count(&all.durations));
+    add_count(lines, "", "timed_request_us", all.durations.sum_ns / RKV_NS_PER_US);
+}
+
+static void add_shard_lines(struct lines *lines, const struct rkv_membership *cluster)
+{
+    char slots[RKV_MAP_TEXT_BYTES];
+    rkv_map_format_slots(&cluster->map, cluster->self, slots, sizeof slots);
+    add_count(lines, "", "shards", cluster->map.count);
+    add_count(lines, "", "shard", cluster->self + 1);
+    lines->used += rkv_format(REST(lines), "shard_slots %s\n", slots);
+}
+
+size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX])
+{
+    struct lines lines = {.text = out};
+    const char *loop = rkv_loop_describe(rkv_worker_loop(service->workers[0]));
+    lines.used = rkv_format(
+        REST(&lines), "version %s\nboot_id %016" PRIx64 "\nevent_loop %.*s\ndurability %s\n",
+        rkv_version(), service->boot_id, (int)strcspn(loop, " "), loop, service->durability);
+    add_count(&lines, "", "uptime_ms", (rkv_now_ns() - service->started_ns) / RKV_NS_PER_MS);
+    add_count(&lines, "", "threads", service->worker_count);
+    if (service->cluster)
+        add_shard_lines(&lines, service->cluster);
+    if (service->member)
+        lines.used += rkv_member_stats(service->member, REST(&lines));
+    add_connection_counts(&lines, service);
+    add_count(&lines, "", "log_lines_dropped", rkv_reports_dropped());
+    add_read_counts(&lines, service);
+    add_request_counts(&lines, service);
+    lines.used += rkv_authenticator_stats(service->authenticator, REST(&lines));
+    lines.used += rkv_engine_stats(service->engine, REST(&lines));
+    lines.used += rkv_rdma_listener_stats(service->rdma, REST(&lines));
+    if (service->disk)
+        lines.used += rkv_disk_stats(service->disk, REST(&lines));
+    return lines.used;
+}
+
+const char *rkv_stats_find(const char *stats, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *at = stats; (at = strstr(at, name)); at++)
+        if ((at == stats || at[-1] == '\n') && at[length] == ' ')
+            return at + length + 1;
+    return NULL;
+}

@@ -1,0 +1,22 @@
+/* The server's figures, gathered from every part and every worker. Any thread may ask. */
+#ifndef RKV_SERVER_STATS_H
+#define RKV_SERVER_STATS_H
+
+#include "server/frontend/context.h"
+
+#define RKV_STATS_BYTES_MAX (16 * RKV_KIB + RKV_MAP_TEXT_BYTES)
+
+/* Writes lines of "name value", and returns their length. */
+size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX]);
+
+/* Where the value of one of those lines starts, or NULL if there is no such line. */
+const char *rkv_stats_find(const char *stats, const char *name);
+
+uint64_t rkv_stats_count(const struct rkv_service *service, enum rkv_port port,
+                         enum rkv_counter counter);
+
+/* Adds what has been counted of one command to *total. */
+void rkv_stats_add_requests(const struct rkv_service *service, enum rkv_port port, unsigned command,
+                            struct rkv_meter_row *total);
+
+#endif
