@@ -23,7 +23,7 @@ uint64_t rkv_challenges_issue(struct rkv_challenges *challenges, const char *hos
 bool rkv_challenges_recall(const struct rkv_challenges *challenges, uint64_t serial,
                            const char *host, uint64_t now_ns, struct rkv_challenge *challenge);
 
-/* Only after a right proof: serials can be guessed, and a stranger must not spend another's. */
+/* Only after a right proof: serials can be guessed, and one peer must not spend another's. */
 void rkv_challenges_spend(struct rkv_challenges *challenges, uint64_t serial);
 
 #endif

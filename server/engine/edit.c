@@ -1,11 +1,5 @@
 #include "server/engine/edit.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
-
-#include "common/base/text.h"
-
 void rkv_key_set(struct rkv_transaction_key *key, struct rkv_value value, uint64_t expiry_ms)
 {
     key->exists = true;
@@ -65,32 +59,18 @@ enum rkv_status rkv_key_write(struct rkv_transaction *transaction, struct rkv_tr
     return edit(transaction, key, rkv_max(key->value.size, offset + bytes.size), offset, bytes);
 }
 
-/* Only the shortest spelling counts, as in Redis: no "+1", "01" or "-0". */
-static bool parse_counter(struct rkv_bytes value, int64_t *counter)
-{
-    char text[sizeof(struct rkv_sum){0}.digits], again[sizeof text];
-    if (value.size >= sizeof text)
-        return false;
-    rkv_copy(text, value);
-    text[value.size] = '\0';
-    errno = 0;
-    *counter = strtoll(text, NULL, 10);
-    return errno == 0 && rkv_format(again, sizeof again, "%" PRId64, *counter) == value.size &&
-           strcmp(again, text) == 0;
-}
-
 enum rkv_status rkv_add_to_value(const struct rkv_bytes *value, int64_t *delta, struct rkv_sum *sum,
                                  struct rkv_error *error)
 {
     int64_t counter = 0;
-    if (value && !parse_counter(*value, &counter)) {
+    if (value && (value->size > RKV_INTEGER_BYTES || !rkv_parse_integer(*value, &counter))) {
         *delta = 0;
         return rkv_fail(error, RKV_NOT_A_NUMBER,
                         "the key's value is not a 64-bit integer in decimal");
     }
     if (__builtin_add_overflow(counter, *delta, &sum->number))
         return rkv_fail(error, RKV_NOT_A_NUMBER, "the counter would overflow 64 bits");
-    sum->bytes = rkv_format(sum->digits, sizeof sum->digits, "%" PRId64, sum->number);
+    sum->bytes = rkv_format_integer(sum->number, sum->digits);
     return RKV_OK;
 }
 

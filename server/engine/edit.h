@@ -3,6 +3,7 @@
 #ifndef RKV_SERVER_EDIT_H
 #define RKV_SERVER_EDIT_H
 
+#include "common/base/decimal.h"
 #include "server/engine/transaction.h"
 
 /* The value is not copied. An expiry of 0 is never. */
@@ -37,7 +38,7 @@ enum rkv_status rkv_key_add(struct rkv_transaction *transaction, struct rkv_tran
 struct rkv_sum {
     int64_t number;
     size_t bytes;
-    char digits[sizeof "-9223372036854775808"];
+    char digits[RKV_INTEGER_BYTES];
 };
 
 /* Adds *delta to a key's value, or to 0 for NULL. Clears *delta if the value is no number. */

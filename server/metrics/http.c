@@ -1,5 +1,5 @@
 /* libmicrohttpd speaks the protocol. Accepting and deadlines are done here, because its own timeout
- * starts anew with each byte, and at its own limit new visitors would wait behind idle ones. */
+ * starts anew with each byte, and at its own limit new clients would wait behind idle ones. */
 #include "server/metrics/http.h"
 
 #include <errno.h>
@@ -16,16 +16,17 @@
 #include "server/auth/local_users.h"
 #include "server/net/descriptors.h"
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
 
-#define VISITS_MAX RKV_METRICS_CONNECTIONS_MAX
-#define VISIT_MS_MAX 10000
-#define VISIT_BYTES (16 * RKV_KIB) /* for the headers of a request and its answer */
+#define REQUESTS_MAX RKV_METRICS_CONNECTIONS_MAX
+#define REQUEST_MS_MAX 10000
+#define REQUEST_BYTES (16 * RKV_KIB) /* for the headers of a request and its answer */
 #define ACCEPTS_PER_ROUND 8
 #define PAUSE_MS 250
 #define FIRST_BYTES 256 /* enough to tell a client's protocol */
 
 /* One connection, which carries one request. */
-struct http_visit {
+struct http_request {
     int fd;
     uint64_t deadline_ns; /* 0 if this place is free */
     bool begun;           /* its first bytes have come, and the library has the socket */
@@ -37,22 +38,21 @@ struct http_visit {
 struct rkv_http {
     struct rkv_http_options options;
     struct MHD_Daemon *daemon;
-    pthread_t thread;
-    bool running;
+    struct rkv_thread thread;
     int bell; /* an eventfd that stops the thread */
     int listeners[RKV_ADDRESSES_MAX];
     unsigned listener_count;
-    struct http_visit visits[VISITS_MAX];
-    unsigned visit_count; /* of those places, how many are used */
+    struct http_request requests[REQUESTS_MAX];
+    unsigned request_count; /* of those places, how many are used */
 };
 
-static struct http_visit *visit_of(struct rkv_http *http, struct MHD_Connection *connection)
+static struct http_request *request_of(struct rkv_http *http, struct MHD_Connection *connection)
 {
     const union MHD_ConnectionInfo *about =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    for (unsigned i = 0; about && i < http->visit_count; i++)
-        if (http->visits[i].deadline_ns && http->visits[i].fd == about->connect_fd)
-            return &http->visits[i];
+    for (unsigned i = 0; about && i < http->request_count; i++)
+        if (http->requests[i].deadline_ns && http->requests[i].fd == about->connect_fd)
+            return &http->requests[i];
     return NULL;
 }
 
@@ -60,9 +60,9 @@ static void note_closing(void *context, struct MHD_Connection *connection, void 
                          enum MHD_ConnectionNotificationCode event)
 {
     (void)unused;
-    struct http_visit *visit = visit_of(context, connection);
-    if (visit && event == MHD_CONNECTION_NOTIFY_CLOSED)
-        visit->deadline_ns = 0;
+    struct http_request *request = request_of(context, connection);
+    if (request && event == MHD_CONNECTION_NOTIFY_CLOSED)
+        request->deadline_ns = 0;
 }
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *type,
@@ -90,13 +90,13 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     (void)version, (void)upload, (void)state;
     *upload_bytes = 0;
     struct rkv_http *http = context;
-    struct http_visit *visit = visit_of(http, connection);
+    struct http_request *request = request_of(http, connection);
     char *body = NULL;
     size_t bytes = 0;
-    FILE *out = visit ? open_memstream(&body, &bytes) : NULL;
+    FILE *out = request ? open_memstream(&body, &bytes) : NULL;
     if (!out)
         return MHD_NO;
-    visit->answered = true;
+    request->answered = true;
     const char *type = "text/plain; charset=utf-8";
     unsigned status = MHD_HTTP_METHOD_NOT_ALLOWED;
     if (strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0)
@@ -112,108 +112,108 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
 
 static void send_status(int fd, const char *status, const char *why)
 {
-    /* This fails if the visitor has left. */
+    /* This fails if the client has left. */
     (void)dprintf(fd, "HTTP/1.1 %s\r\nConnection: close\r\nContent-Length: %zu\r\n\r\n%s%s", status,
                   strlen(why) + (*why != 0), why, *why ? "\n" : "");
 }
 
 /* Closing with unread input resets the connection, and some clients then drop the answer. */
-static void close_unbegun(struct http_visit *visit)
+static void close_unbegun(struct http_request *request)
 {
-    char unread[VISIT_BYTES];
-    (void)recv(visit->fd, unread, sizeof unread, 0);
-    close(visit->fd);
-    visit->deadline_ns = 0;
+    char unread[REQUEST_BYTES];
+    (void)recv(request->fd, unread, sizeof unread, 0);
+    close(request->fd);
+    request->deadline_ns = 0;
 }
 
-static void dismiss(struct http_visit *visit, const char *status)
+static void dismiss(struct http_request *request, const char *status)
 {
-    if (!visit->answered)
-        send_status(visit->fd, status, "");
-    if (!visit->begun) {
-        close_unbegun(visit);
+    if (!request->answered)
+        send_status(request->fd, status, "");
+    if (!request->begun) {
+        close_unbegun(request);
         return;
     }
     /* The library sees the end of the stream, and closes the socket. */
-    (void)shutdown(visit->fd, SHUT_RDWR); /* fails if the visitor has left */
-    visit->deadline_ns = 0;
+    (void)shutdown(request->fd, SHUT_RDWR); /* fails if the client has left */
+    request->deadline_ns = 0;
 }
 
 /* At the limit the oldest makes way, so that idle connections cannot keep out a health check. */
-static void take_visitor(struct rkv_http *http, int fd, const struct sockaddr_storage *address,
-                         socklen_t bytes)
+static void take_client(struct rkv_http *http, int fd, const struct sockaddr_storage *address,
+                        socklen_t bytes)
 {
-    struct http_visit visit = {.fd = fd, .address = *address, .address_bytes = bytes};
+    struct http_request request = {.fd = fd, .address = *address, .address_bytes = bytes};
     struct rkv_error why;
     enum rkv_status status = rkv_local_users_admit(http->options.config, fd, &why);
     if (status != RKV_OK) {
         rkv_report(status == RKV_NOT_FOUND ? RKV_DEBUG : RKV_WARNING, "refusing http://%s: %s",
                    rkv_cm_name((const struct sockaddr *)address).text, why.text);
         send_status(fd, "403 Forbidden", why.text);
-        close_unbegun(&visit);
+        close_unbegun(&request);
         return;
     }
-    struct http_visit *oldest = http->visits;
-    for (unsigned i = 1; i < http->visit_count; i++)
-        if (http->visits[i].deadline_ns < oldest->deadline_ns)
-            oldest = &http->visits[i];
+    struct http_request *oldest = http->requests;
+    for (unsigned i = 1; i < http->request_count; i++)
+        if (http->requests[i].deadline_ns < oldest->deadline_ns)
+            oldest = &http->requests[i];
     if (oldest->deadline_ns)
         dismiss(oldest, "503 Too Many Connections");
-    visit.deadline_ns =
-        rkv_now_ns() + rkv_min(http->options.visit_ms, VISIT_MS_MAX) * RKV_NS_PER_MS;
-    *oldest = visit;
+    request.deadline_ns =
+        rkv_now_ns() + rkv_min(http->options.request_ms, REQUEST_MS_MAX) * RKV_NS_PER_MS;
+    *oldest = request;
 }
 
 /* The library would leave a client of another protocol waiting, so it gets none. */
-static void begin_visit(struct rkv_http *http, struct http_visit *visit)
+static void begin_request(struct rkv_http *http, struct http_request *request)
 {
     char first[FIRST_BYTES];
-    ssize_t got = recv(visit->fd, first, sizeof first, MSG_PEEK);
+    ssize_t got = recv(request->fd, first, sizeof first, MSG_PEEK);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    if (got <= 0 || rkv_protocol_check(visit->fd, RKV_SPEAKS_HTTP,
+    if (got <= 0 || rkv_protocol_check(request->fd, RKV_SPEAKS_HTTP,
                                        (struct rkv_bytes){first, (size_t)got}, NULL) != RKV_OK) {
-        close_unbegun(visit);
+        close_unbegun(request);
         return;
     }
-    visit->begun = true;
+    request->begun = true;
     /* It closes the socket if it fails. */
-    if (!MHD_add_connection(http->daemon, visit->fd, (const struct sockaddr *)&visit->address,
-                            visit->address_bytes))
-        visit->deadline_ns = 0;
+    if (!MHD_add_connection(http->daemon, request->fd, (const struct sockaddr *)&request->address,
+                            request->address_bytes))
+        request->deadline_ns = 0;
 }
 
 /* False if descriptors or memory have run out. */
 static bool accept_some(struct rkv_http *http, int listener)
 {
-    for (unsigned i = 0; i < rkv_min(ACCEPTS_PER_ROUND, http->visit_count / 2); i++) {
+    for (unsigned i = 0; i < rkv_min(ACCEPTS_PER_ROUND, http->request_count / 2); i++) {
         struct sockaddr_storage address;
         socklen_t bytes = sizeof address;
         int fd =
             accept4(listener, (struct sockaddr *)&address, &bytes, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0)
             return errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
-        take_visitor(http, fd, &address, bytes);
+        take_client(http, fd, &address, bytes);
     }
     return true;
 }
 
 /* Returns how long to sleep in ms, or -1 for ever. */
-static int serve_visitors(struct rkv_http *http)
+static int serve_clients(struct rkv_http *http)
 {
     int sleep_ms = -1;
     uint64_t now_ns = rkv_now_ns();
-    for (struct http_visit *visit = http->visits; visit < http->visits + http->visit_count;
-         visit++) {
-        if (visit->deadline_ns && !visit->begun)
-            begin_visit(http, visit);
-        if (visit->deadline_ns && now_ns > visit->deadline_ns)
-            dismiss(visit, "408 Request Timeout");
-        if (visit->deadline_ns)
+    for (struct http_request *request = http->requests;
+         request < http->requests + http->request_count; request++) {
+        if (request->deadline_ns && !request->begun)
+            begin_request(http, request);
+        if (request->deadline_ns && now_ns > request->deadline_ns)
+            dismiss(request, "408 Request Timeout");
+        if (request->deadline_ns)
             sleep_ms = PAUSE_MS;
     }
     if (!MHD_run(http->daemon))
-        rkv_report(RKV_WARNING, "the metrics port could not serve its visitors");
+        rkv_report(RKV_WARNING, "the metrics port could not serve its clients");
     MHD_UNSIGNED_LONG_LONG due_ms;
     return MHD_get_timeout(http->daemon, &due_ms) ? (int)rkv_min(due_ms, PAUSE_MS) : sleep_ms;
 }
@@ -221,8 +221,7 @@ static int serve_visitors(struct rkv_http *http)
 static void *run(void *argument)
 {
     struct rkv_http *http = argument;
-    (void)pthread_setname_np(pthread_self(), "metrics"); /* only a help to whoever runs top */
-    struct pollfd watched[2 + RKV_ADDRESSES_MAX + VISITS_MAX] = {
+    struct pollfd watched[2 + RKV_ADDRESSES_MAX + REQUESTS_MAX] = {
         {.fd = http->bell, .events = POLLIN},
         {.fd = MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
          .events = POLLIN},
@@ -230,11 +229,11 @@ static void *run(void *argument)
     for (unsigned i = 0; i < http->listener_count; i++)
         watched[2 + i] = (struct pollfd){.fd = http->listeners[i], .events = POLLIN};
     while (!watched[0].revents) {
-        int sleep_ms = serve_visitors(http);
+        int sleep_ms = serve_clients(http);
         unsigned count = 2 + http->listener_count;
-        for (unsigned i = 0; i < http->visit_count; i++)
-            if (http->visits[i].deadline_ns && !http->visits[i].begun)
-                watched[count++] = (struct pollfd){.fd = http->visits[i].fd, .events = POLLIN};
+        for (unsigned i = 0; i < http->request_count; i++)
+            if (http->requests[i].deadline_ns && !http->requests[i].begun)
+                watched[count++] = (struct pollfd){.fd = http->requests[i].fd, .events = POLLIN};
         if (poll(watched, count, sleep_ms) <= 0)
             continue;
         for (unsigned i = 0; i < http->listener_count; i++)
@@ -258,7 +257,7 @@ static enum rkv_status listen_at(struct rkv_http *http, struct sockaddr_storage 
         http->listeners[http->listener_count++] = fd;
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) ||
         (ipv6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof yes)) ||
-        bind(fd, (const struct sockaddr *)&address, sizeof address) || listen(fd, 2 * VISITS_MAX))
+        bind(fd, (const struct sockaddr *)&address, sizeof address) || listen(fd, 2 * REQUESTS_MAX))
         return rkv_fail_errno(error, RKV_IO, errno,
                               "cannot listen on %s; choose another --metrics-port", name.text);
     rkv_report(RKV_INFO, "serving http://%s/metrics", name.text);
@@ -273,18 +272,15 @@ static enum rkv_status start(struct rkv_http *http, struct rkv_error *error)
         if (status != RKV_OK)
             return status;
     }
-    /* Its own limit leaves room for dismissed visitors that it has yet to close. */
+    /* Its own limit leaves room for dismissed clients that it has yet to close. */
     http->daemon = MHD_start_daemon(
         MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, handle, http,
-        MHD_OPTION_CONNECTION_LIMIT, 2 * http->visit_count, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-        (size_t)VISIT_BYTES, MHD_OPTION_NOTIFY_CONNECTION, note_closing, http, MHD_OPTION_END);
+        MHD_OPTION_CONNECTION_LIMIT, 2 * http->request_count, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
+        (size_t)REQUEST_BYTES, MHD_OPTION_NOTIFY_CONNECTION, note_closing, http, MHD_OPTION_END);
     http->bell = eventfd(0, EFD_CLOEXEC);
     if (!http->daemon || http->bell < 0)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "start the metrics port");
-    int code = pthread_create(&http->thread, NULL, run, http);
-    http->running = code == 0;
-    return code ? rkv_fail_errno(error, RKV_NO_RESOURCES, code, "start the metrics thread")
-                : RKV_OK;
+    return rkv_thread_start(&http->thread, "metrics", run, http, error);
 }
 
 enum rkv_status rkv_http_start(const struct rkv_http_options *options, struct rkv_http **http,
@@ -294,7 +290,7 @@ enum rkv_status rkv_http_start(const struct rkv_http_options *options, struct rk
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
     *made = (struct rkv_http){
-        .options = *options, .bell = -1, .visit_count = rkv_descriptors_for_metrics()};
+        .options = *options, .bell = -1, .request_count = rkv_descriptors_for_metrics()};
     enum rkv_status status = start(made, error);
     if (status == RKV_OK)
         *http = made;
@@ -307,11 +303,11 @@ void rkv_http_stop(struct rkv_http *http)
 {
     if (!http)
         return;
-    if (http->running)
-        RKV_ASSERT(eventfd_write(http->bell, 1) == 0 && pthread_join(http->thread, NULL) == 0);
-    for (unsigned i = 0; i < http->visit_count; i++)
-        if (http->visits[i].deadline_ns && !http->visits[i].begun)
-            close_unbegun(&http->visits[i]);
+    RKV_ASSERT(!http->thread.started || eventfd_write(http->bell, 1) == 0);
+    rkv_thread_join(&http->thread);
+    for (unsigned i = 0; i < http->request_count; i++)
+        if (http->requests[i].deadline_ns && !http->requests[i].begun)
+            close_unbegun(&http->requests[i]);
     if (http->daemon)
         MHD_stop_daemon(http->daemon);
     if (http->bell >= 0)

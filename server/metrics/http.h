@@ -1,4 +1,4 @@
-/* A small read-only HTTP server on a thread of its own, so that no visitor delays a worker. */
+/* A small read-only HTTP server on a thread of its own, so that no client delays a worker. */
 #ifndef RKV_SERVER_HTTP_H
 #define RKV_SERVER_HTTP_H
 
@@ -12,7 +12,7 @@ struct rkv_http_options {
     const struct rkv_config *config;       /* says who may connect; it outlives the server */
     const struct rkv_addresses *addresses; /* their ports are ignored */
     uint16_t port;
-    uint64_t visit_ms; /* how long a connection may last, up to 10 s */
+    uint64_t request_ms; /* how long a connection may last, up to 10 s */
     /* Writes the body for a GET of `path`, and returns the HTTP status. It may change *type. */
     unsigned (*answer)(void *context, const char *path, FILE *body, const char **type);
     void *context;

@@ -64,7 +64,7 @@ enum rkv_status rkv_monitor_open(const struct rkv_config *config,
     struct rkv_http_options options = {.config = config,
                                        .addresses = addresses,
                                        .port = (uint16_t)config->metrics_port,
-                                       .visit_ms = config->stall_timeout_ms,
+                                       .request_ms = config->stall_timeout_ms,
                                        .answer = answer,
                                        .context = made};
     enum rkv_status status = rkv_http_start(&options, &made->http, error);

@@ -1,6 +1,6 @@
 /* The server's side of a connection's first frames: the versions, and each side's proof of the
- * secret. Until it has passed, a peer is told nothing about the server but its protocol's version,
- * and nothing that it sends is acted on. */
+ * secret. Until it has authenticated, a peer is told nothing about the server but its protocol's
+ * version, and nothing that it sends is acted on. */
 #include <sodium.h>
 #include <stddef.h>
 
@@ -24,7 +24,7 @@ void rkv_admission_begin(struct rkv_native_connection *connection)
 {
     connection->access = RKV_ACCESS_NONE;
     connection->admitted_frame_bytes_max = connection->link->frame_bytes_max;
-    /* This bounds the buffers that a stranger can fill. */
+    /* This bounds the buffers that a peer with no secret can fill. */
     if (owes_proof(connection))
         connection->link->frame_bytes_max = RKV_FRAME_BYTES_MIN;
 }
@@ -90,7 +90,7 @@ static enum rkv_status check_proof(struct rkv_native_connection *connection, str
     return peer->access == RKV_ACCESS_NONE ? rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET) : RKV_OK;
 }
 
-/* Only to a peer that has passed, or any stranger could test guesses against the proof. */
+/* Only to a peer that has authenticated, or anyone could test guesses against the proof. */
 static enum rkv_status send_proof(struct rkv_native_connection *connection, uint32_t id,
                                   const struct rkv_challenge *challenge, struct rkv_error *error)
 {

@@ -25,7 +25,7 @@ struct rkv_native_connection {
     bool awaits_rings;        /* which become its link once the greeting has gone */
     bool parked;              /* its first frame waits, as an upload's does for room */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
-    bool fenced;              /* a write was sent elsewhere, and later ones must follow it */
+    bool fenced; /* it takes no write until it asks for the map, so that retries stay in order */
     bool fetching;
     bool said_goodbye;
     uint64_t answered_ns;      /* while the server stops: when its last reply was ready */
@@ -90,7 +90,8 @@ void rkv_call_start(struct rkv_call *call);
 void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text);
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status);
 
-/* Either of those, for a call that has waited for something other than the engine. */
+/* rkv_call_reply() or rkv_call_fail(), for a call that has waited for something other than the
+ * engine. */
 void rkv_call_reply_late(struct rkv_call *call, enum rkv_status status, struct rkv_bytes text,
                          const struct rkv_error *error);
 

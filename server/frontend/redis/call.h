@@ -34,7 +34,7 @@ struct rkv_resp_call {
     struct rkv_transaction transaction; /* or only its request */
 };
 
-/* With a request that is begun. NULL, and the client is doomed, when memory has run out. */
+/* Begins its request too. NULL when memory has run out, which ends the connection. */
 struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rkv_request_kind kind,
                                          struct rkv_bytes key);
 
@@ -48,8 +48,8 @@ void rkv_resp_call_start(struct rkv_resp_call *call);
 /* The same for one whose request has failed already. */
 void rkv_resp_call_fail(struct rkv_resp_call *call, enum rkv_status status);
 
-/* Whether its step must say RKV_STEP_BUSY, since its slot is in transit. That
- * lasts a lease, which is longer than most clients would retry. */
+/* Whether its step must say RKV_STEP_BUSY, since its slot is in transit. The server waits in the
+ * client's place, because a move lasts a lease, which is longer than most clients would retry. */
 bool rkv_resp_call_awaits_slot(struct rkv_resp_call *call);
 
 /* The same, for one that may take much heap while other clients have it all. */

@@ -33,7 +33,7 @@ bool rkv_client_is_backlogged(const struct rkv_resp_client *client)
      * next command waits for the other. */
     if (client->out.bytes + client->call_bytes < LEAN_BYTES_MAX || client->in.upload)
         return false;
-    if (client->out.holds || client->access == RKV_ACCESS_NONE ||
+    if (client->out.pins || client->access == RKV_ACCESS_NONE ||
         rkv_resp_memory_is_scarce(&client->resp->memory))
         return true;
     /* Of a pipeline that is not read, the commands or the replies must be kept. Running on while

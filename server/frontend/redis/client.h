@@ -42,7 +42,7 @@ struct rkv_input {
     size_t start, end, capacity;
     struct rkv_output ahead; /* only as a queue of bytes */
     struct rkv_parser parser;
-    bool starved;  /* they hold no whole command */
+    bool starved;  /* those bytes hold no whole command */
     bool readable; /* the socket may have more */
     bool begun, hung_up, ended;
 

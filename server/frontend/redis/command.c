@@ -2,7 +2,7 @@
 
 bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *number)
 {
-    if (rkv_word_to_integer(command->words[index], number))
+    if (rkv_parse_integer(command->words[index], number))
         return true;
     rkv_reply_error(command->out, RKV_NO_INTEGER);
     return false;

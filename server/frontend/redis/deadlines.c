@@ -16,7 +16,7 @@ static bool has_stalled(struct rkv_resp_client *client, bool blamed)
     bool awaits_value = !in->readable && rkv_receive_awaits_value(client);
     bool its_turn = sending || awaits_value || (!client->call_count && !client->parking);
     bool holding =
-        client->out.holds || in->upload || heap_bytes > RKV_HOLDING_PROGRESS_BYTES || blamed;
+        client->out.pins || in->upload || heap_bytes > RKV_HOLDING_PROGRESS_BYTES || blamed;
     uint64_t due = rkv_max(holding ? RKV_HOLDING_PROGRESS_BYTES : 1,
                            blamed ? heap_bytes / HEAP_WANTED_PARTS : 0);
     if (!its_turn || !(sending || in->end > in->start || holding) || client->moved_bytes >= due) {
@@ -41,7 +41,7 @@ static const char *check_progress(struct rkv_resp_client *client)
     if (blamed && ticks > HEAP_WANTED_TICKS)
         return client->out.bytes ? "it is not reading its replies, and " HOLDS_HEAP
                                  : "its request or transaction is unfinished, and " HOLDS_HEAP;
-    if (!rkv_transfer_is_overdue(resp->service, ticks, client->out.holds || client->in.upload) &&
+    if (!rkv_transfer_is_overdue(resp->service, ticks, client->out.pins || client->in.upload) &&
         !(rkv_client_is_draining(client) && ticks > STOPPING_TICKS))
         return NULL;
     return client->out.bytes ? "it has stopped reading its replies"

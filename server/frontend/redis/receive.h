@@ -17,7 +17,7 @@ enum rkv_read_plan {
 
 enum rkv_read_plan rkv_receive_plan(const struct rkv_resp_client *client);
 
-/* The worker's, of RKV_RESP_READ_BYTES. NULL, and the client is doomed, when memory has run out. */
+/* The worker's, of RKV_RESP_READ_BYTES. NULL when memory has run out, which ends the connection. */
 uint8_t *rkv_receive_buffer(struct rkv_resp_client *client);
 
 /* Gives its next bytes, from what was read ahead or else from the socket. Perhaps none. */

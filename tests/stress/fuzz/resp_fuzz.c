@@ -42,9 +42,9 @@ static void read_words(const struct rkv_bytes *words, size_t count)
     for (size_t i = 0; i < count && i < FEW_WORDS; i++) {
         int64_t integer;
         long double real;
-        if (rkv_word_to_integer(words[i], &integer))
+        if (rkv_parse_integer(words[i], &integer))
             RKV_ASSERT(rkv_bytes_equal(
-                words[i], (struct rkv_bytes){text, rkv_integer_to_word(integer, text)}));
+                words[i], (struct rkv_bytes){text, rkv_format_integer(integer, text)}));
         if (rkv_word_to_float(words[i], &real))
             RKV_ASSERT(rkv_float_to_word(real, text) > 0);
         if (!i || words[i - 1].size > RKV_PATTERN_BYTES_MAX || words[i].size > RKV_KEY_BYTES_MAX)

@@ -121,7 +121,7 @@ static bool read_filter(struct rkv_command *command, struct filter *filter)
     for (size_t i = 2; ok && i < command->count; i += 2) {
         struct rkv_bytes name = command->words[i], value = command->words[i + 1];
         if (rkv_word_is(name, "id"))
-            ok = rkv_word_to_integer(value, &filter->id) && filter->id > 0;
+            ok = rkv_parse_integer(value, &filter->id) && filter->id > 0;
         else if (rkv_word_is(name, "addr"))
             filter->address = &command->words[i + 1];
         else if (rkv_word_is(name, "type"))

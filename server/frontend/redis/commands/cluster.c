@@ -90,30 +90,30 @@ static bool is_self(const struct view *view, const struct rkv_shard *server)
     return strcasecmp(server->name, view->self.name) == 0;
 }
 
-/* Of what is listed. */
-struct census {
+/* Counts of what is listed. */
+struct totals {
     unsigned shards, nodes, runs, slots;
     bool has_self;
 };
 
-static struct census count(const struct view *view, unsigned only)
+static struct totals count(const struct view *view, unsigned only)
 {
-    struct census census = {0};
+    struct totals totals = {0};
     for (unsigned shard = 0; shard < view->shards; shard++) {
         struct nodes nodes = nodes_of(view, shard);
         if (!nodes.count || (only != ANY_SHARD && shard != only))
             continue;
-        census.shards++;
-        census.nodes += nodes.count;
+        totals.shards++;
+        totals.nodes += nodes.count;
         for (unsigned i = 0; i < nodes.count; i++)
-            census.has_self |= is_self(view, nodes.servers[i]);
+            totals.has_self |= is_self(view, nodes.servers[i]);
         RKV_RUNS_EACH (first, view->map)
             if (view->map->owners[first] == shard) {
-                census.runs++;
-                census.slots += rkv_map_run_end(view->map, first) - first + 1;
+                totals.runs++;
+                totals.slots += rkv_map_run_end(view->map, first) - first + 1;
             }
     }
-    return census;
+    return totals;
 }
 
 static void reply_slots(const struct view *view)
@@ -227,16 +227,16 @@ static void reply_nodes(const struct view *view)
 static void reply_info(const struct view *view)
 {
     struct rkv_output lines = {0};
-    struct census census = count(view, ANY_SHARD);
+    struct totals totals = count(view, ANY_SHARD);
     const char *fault = *view->fault.text ? view->fault.text
                         : !view->shards   ? "there is no cluster yet; see `kvctl cluster create`"
-                        : !census.slots   ? "no primary has a --resp-port"
+                        : !totals.slots   ? "no primary has a --resp-port"
                                           : NULL;
     rkv_output_print(&lines,
                      "cluster_state:%s\r\ncluster_slots_assigned:%u\r\ncluster_slots_ok:%u\r\n"
                      "cluster_known_nodes:%u\r\ncluster_size:%u\r\ncluster_current_epoch:%u\r\n",
-                     fault ? "fail" : "ok", census.slots, census.slots,
-                     census.nodes + !census.has_self, census.shards,
+                     fault ? "fail" : "ok", totals.slots, totals.slots,
+                     totals.nodes + !totals.has_self, totals.shards,
                      view->shards ? view->map->epoch : 0);
     if (fault)
         rkv_output_field(&lines, "cluster_state_reason", fault);

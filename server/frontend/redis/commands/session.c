@@ -66,7 +66,7 @@ void rkv_run_hello(struct rkv_command *command)
     struct rkv_resp_client *client = command->client;
     struct rkv_output *out = command->out;
     int64_t version = out->resp3 ? 3 : 2;
-    if (command->count > 1 && !rkv_word_to_integer(command->words[1], &version)) {
+    if (command->count > 1 && !rkv_parse_integer(command->words[1], &version)) {
         rkv_reply_error(out, "ERR Protocol version is not an integer or out of range");
         return;
     }
@@ -144,5 +144,5 @@ void rkv_run_time(struct rkv_command *command)
     rkv_reply_array(command->out, RKV_COUNT(parts));
     for (size_t i = 0; i < RKV_COUNT(parts); i++)
         rkv_reply_bulk(command->out,
-                       (struct rkv_bytes){digits, rkv_integer_to_word((int64_t)parts[i], digits)});
+                       (struct rkv_bytes){digits, rkv_format_integer((int64_t)parts[i], digits)});
 }

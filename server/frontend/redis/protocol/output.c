@@ -13,7 +13,7 @@
 #define HEADER_BYTES_MAX (RKV_INTEGER_BYTES + 3)
 #define LINE_BYTES_MAX 1024
 
-/* Bytes `start` to `end` of `data`, or of the hold's value. */
+/* Bytes `start` to `end` of `data`, or of the pinned value. */
 struct rkv_part {
     struct rkv_part *next;
     struct rkv_pin *pin;
@@ -28,7 +28,7 @@ static void link_part(struct rkv_output *out, struct rkv_part *part)
     out->last = part;
     out->bytes += part->end - part->start;
     out->heap_bytes += sizeof *part + part->capacity;
-    out->holds += part->pin != NULL;
+    out->pins += part->pin != NULL;
 }
 
 static struct rkv_part *unlink_first(struct rkv_output *out)
@@ -39,7 +39,7 @@ static struct rkv_part *unlink_first(struct rkv_output *out)
         out->last = NULL;
     out->bytes -= part->end - part->start;
     out->heap_bytes -= sizeof *part + part->capacity;
-    out->holds -= part->pin != NULL;
+    out->pins -= part->pin != NULL;
     return part;
 }
 
@@ -110,7 +110,7 @@ static inline char *end_line(char *at)
 static inline char *write_header(char *at, char type, int64_t number)
 {
     *at++ = type;
-    return end_line(at + rkv_integer_to_word(number, at));
+    return end_line(at + rkv_format_integer(number, at));
 }
 
 static void reply_header(struct rkv_output *out, char type, int64_t number)

@@ -13,7 +13,7 @@ struct rkv_output {
     struct rkv_part **spare; /* optional: where a large part is borrowed from, and returned */
     uint64_t bytes;          /* to be sent */
     uint64_t heap_bytes, heap_bytes_max; /* 0 for no limit */
-    unsigned holds;
+    unsigned pins; /* long values in it, each of which pins part of the arena */
     bool resp3;
     bool failed; /* for lack of memory: some of it is missing */
 };

@@ -6,9 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "rdmakv.h"
+#include "common/base/decimal.h"
 
-#define RKV_INTEGER_BYTES 20
 #define RKV_FLOAT_BYTES 5120
 
 /* Bounds what matching one key can cost. */
@@ -25,12 +24,9 @@ static inline bool rkv_word_is(struct rkv_bytes word, const char *name)
     return word.size == strlen(name) && strncasecmp(word.data, name, word.size) == 0;
 }
 
-/* Only the shortest spelling counts: no "+1", "01" or "-0". */
-bool rkv_word_to_integer(struct rkv_bytes word, int64_t *number);
 bool rkv_word_to_float(struct rkv_bytes word, long double *number);
 
-/* Each returns the length, and adds no NUL. */
-size_t rkv_integer_to_word(int64_t number, char *out);
+/* Returns the length, and adds no NUL. */
 size_t rkv_float_to_word(long double number, char out[RKV_FLOAT_BYTES]);
 
 /* With * ? [a-z] [^a] and \. */
