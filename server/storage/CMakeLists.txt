@@ -13,7 +13,6 @@ add_library(rkv_disk STATIC
     check.c
     checkpoint.c
     checkpointer.c
-    copies.c
     directory.c
     files.c
     guard.c

@@ -1,5 +1,4 @@
-#include "server/storage/append.h"
-
+/* The way in for every change: checks it, and holds writers to the limits of memory and disk. */
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/storage/blob.h"
@@ -8,8 +7,6 @@
 #include "server/storage/log_writer.h"
 #include "server/storage/maintenance.h"
 #include "server/storage/space.h"
-
-#define FULL_GRACE_MS 250
 
 static enum rkv_status validate(const struct rkv_change *change, struct rkv_error *error)
 {
@@ -29,21 +26,20 @@ static enum rkv_status validate(const struct rkv_change *change, struct rkv_erro
     return RKV_OK;
 }
 
-static enum rkv_status busy(const struct rkv_disk *disk, const char *why, struct rkv_error *error)
+static enum rkv_status busy(struct rkv_disk *disk, const char *why, struct rkv_error *error)
 {
-    disk->limits->busy_refusals++;
+    disk->counts.busy_refusals++;
     return rkv_fail(error, RKV_BUSY, "the disk is behind: %s", why);
 }
 
-static enum rkv_status full(const struct rkv_disk *disk, struct rkv_error *error)
+static enum rkv_status full(struct rkv_disk *disk, struct rkv_error *error)
 {
-    disk->limits->full_refusals++;
+    disk->counts.full_refusals++;
     return rkv_fail(error, RKV_FULL, "the disk is full: no space for %s; delete keys or make room",
                     disk->directory.root.path);
 }
 
-static enum rkv_status refuse_for_space(const struct rkv_disk *disk,
-                                        const struct rkv_space_state *space,
+static enum rkv_status refuse_for_space(struct rkv_disk *disk, const struct rkv_space_state *space,
                                         const struct rkv_stream_state *state,
                                         struct rkv_error *error)
 {
@@ -53,32 +49,24 @@ static enum rkv_status refuse_for_space(const struct rkv_disk *disk,
         rkv_maintenance_wake(disk->maintenance, true);
         return busy(disk, "it is reserving space", error);
     }
-    /* A checkpoint settles what recent puts really take, and frees what deletes gave back. A steady
-     * stream of deletes must not put off the answer for ever, though. */
-    struct rkv_write_limits *limits = disk->limits;
-    bool hopeful = rkv_space_owed(disk, space, state) > 0;
-    if (state->active.removals || state->frozen.removals) {
-        uint64_t now_ns = rkv_now_ns();
-        if (!limits->grace_until_ns)
-            limits->grace_until_ns = now_ns + FULL_GRACE_MS * RKV_NS_PER_MS;
-        hopeful = hopeful || now_ns < limits->grace_until_ns;
-    } else {
-        limits->grace_until_ns = 0;
-    }
+    /* A checkpoint settles what recent puts really take, and frees what deletes gave back. */
+    bool hopeful =
+        rkv_space_await_deletes(disk->space, state->active.removals || state->frozen.removals) ||
+        rkv_space_owed(disk, space, state) > 0;
     if (state->active.bytes)
         rkv_checkpointer_request(disk->checkpointer, NULL);
     return hopeful ? busy(disk, "it is nearly full", error) : full(disk, error);
 }
 
 /* How much more may be appended before syncs, or replicas, have to catch up. */
-static uint64_t unsynced_room(const struct rkv_disk *disk, const struct rkv_stream_state *state)
+static uint64_t unsynced_room(struct rkv_disk *disk, const struct rkv_stream_state *state)
 {
     uint64_t done =
         disk->options.sync ? rkv_log_writer_committed(disk->log_writer) : state->log.durable;
     return rkv_minus(done + RKV_UNSYNCED_BYTES_MAX, state->appended);
 }
 
-static enum rkv_status check_limits(const struct rkv_disk *disk, const struct rkv_append *append,
+static enum rkv_status check_limits(struct rkv_disk *disk, const struct rkv_append *append,
                                     const struct rkv_space_state *space,
                                     const struct rkv_stream_state *state, struct rkv_error *error)
 {
@@ -90,7 +78,7 @@ static enum rkv_status check_limits(const struct rkv_disk *disk, const struct rk
             rkv_space_ask_for(disk->space, fits ? 0 : puts, fits ? 0 : bytes);
         if (!fits || space->checkpoint_blocked)
             return refuse_for_space(disk, space, state, error);
-        disk->limits->grace_until_ns = 0;
+        rkv_space_await_deletes(disk->space, false);
     }
     const char *why = NULL;
     if (state->fill >= rkv_checkpointer_fill_max(disk->checkpointer, state)) {
@@ -112,7 +100,7 @@ static enum rkv_status check_limits(const struct rkv_disk *disk, const struct rk
 
 /* What may follow an append and stay within every limit, whatever the changes are. Half of each
  * room goes to their bytes, and half to what each change can cost besides. */
-static void size_credit(const struct rkv_disk *disk, const struct rkv_append *append,
+static void size_credit(struct rkv_disk *disk, const struct rkv_append *append,
                         const struct rkv_space_state *space, const struct rkv_stream_state *state,
                         struct rkv_append_credit *credit)
 {
@@ -136,7 +124,7 @@ static void size_credit(const struct rkv_disk *disk, const struct rkv_append *ap
     }
 }
 
-static enum rkv_status admit(const struct rkv_disk *disk, const struct rkv_append *append,
+static enum rkv_status admit(struct rkv_disk *disk, const struct rkv_append *append,
                              const struct rkv_stream_state *state, struct rkv_append_credit *credit,
                              struct rkv_error *error)
 {
@@ -162,8 +150,9 @@ static enum rkv_status admit(const struct rkv_disk *disk, const struct rkv_appen
     return RKV_OK;
 }
 
-enum rkv_status rkv_append(struct rkv_disk *disk, const struct rkv_change *changes, size_t count,
-                           struct rkv_ticket *ticket, uint64_t *end, struct rkv_error *error)
+static enum rkv_status append_changes(struct rkv_disk *disk, const struct rkv_change *changes,
+                                      size_t count, struct rkv_ticket *ticket, uint64_t *end,
+                                      struct rkv_error *error)
 {
     RKV_ASSERT(count > 0);
     struct rkv_append append = {changes, count, ticket, .old_expiry_ms = UINT64_MAX};
@@ -197,11 +186,22 @@ enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_chan
                                     struct rkv_error *error)
 {
     RKV_ASSERT(ticket && ticket->lane < disk->options.lanes);
-    return rkv_append(disk, changes, count, ticket, NULL, error);
+    return append_changes(disk, changes, count, ticket, NULL, error);
 }
 
 enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
                                 struct rkv_ticket *ticket, struct rkv_error *error)
 {
     return rkv_disk_append_all(disk, change, 1, ticket, error);
+}
+
+enum rkv_status rkv_disk_append_own(struct rkv_disk *disk, const struct rkv_change *changes,
+                                    size_t count, uint64_t *end, struct rkv_error *error)
+{
+    return append_changes(disk, changes, count, NULL, end, error);
+}
+
+uint64_t rkv_disk_transaction_bytes_max(const struct rkv_disk *disk)
+{
+    return disk->append_bytes_max;
 }

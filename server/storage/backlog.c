@@ -3,6 +3,8 @@
 #include "server/runtime/thread.h"
 #include "server/storage/stream.h"
 
+_Static_assert(RKV_BACKLOG_BYTES_MIN >= 2 * RKV_UNSYNCED_BYTES_MAX, "too small a backlog");
+
 struct rkv_backlog {
     struct rkv_log_stream *stream;
     uint64_t capacity;
@@ -22,7 +24,7 @@ enum rkv_status rkv_backlog_open(struct rkv_disk *disk, struct rkv_error *error)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for --backlog-size");
     backlog->stream = disk->stream;
     backlog->capacity = capacity;
-    backlog->oldest_version = backlog->version = disk->tree->state.version;
+    backlog->oldest_version = backlog->version = disk->tree.state.version;
     rkv_mutex_init(&backlog->mutex);
     return RKV_OK;
 }
@@ -92,8 +94,9 @@ void rkv_backlog_catch_up(struct rkv_backlog *backlog, uint64_t whole)
     rkv_unlock(&backlog->mutex);
 }
 
-bool rkv_backlog_find(struct rkv_backlog *backlog, uint64_t version, uint64_t *position)
+bool rkv_disk_find_version(struct rkv_disk *disk, uint64_t version, uint64_t *position)
 {
+    struct rkv_backlog *backlog = disk->backlog;
     lock_and_catch_up(backlog, rkv_stream_settle(backlog->stream, NULL));
     bool is_last = version == backlog->version;
     uint64_t found = is_last ? version : backlog->oldest_version;
@@ -127,9 +130,11 @@ static enum rkv_status cut_locked(const struct rkv_backlog *backlog, struct rkv_
     return RKV_OK;
 }
 
-enum rkv_status rkv_backlog_cut(struct rkv_backlog *backlog, struct rkv_cut *cut,
-                                uint64_t reap_until_ms, struct rkv_error *error)
+enum rkv_status rkv_disk_cut(struct rkv_disk *disk, struct rkv_cut *cut, struct rkv_error *error)
 {
+    struct rkv_backlog *backlog = disk->backlog;
+    /* Read first: it holds for a copy that has all that was appended by then. */
+    uint64_t reap_until_ms = rkv_stream_horizon_max_ms(disk->stream);
     lock_and_catch_up(backlog, rkv_stream_settle(backlog->stream, NULL));
     enum rkv_status status = cut_locked(backlog, cut, reap_until_ms, error);
     rkv_unlock(&backlog->mutex);

@@ -22,7 +22,7 @@
 #define SPARE_MAP_BYTES (64 * RKV_GIB)
 
 struct rkv_backup {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     char parent[RKV_PATH_BYTES]; /* absolute */
     _Atomic bool stopping;
     _Atomic uint64_t bytes;
@@ -64,7 +64,7 @@ static enum rkv_status may_go_on(const struct rkv_backup *backup, struct rkv_err
 {
     if (backup->stopping)
         return rkv_fail(error, RKV_CANCELLED, "the server is stopping");
-    if (backup->disk->tree->crowded)
+    if (backup->disk->tree.crowded)
         return rkv_fail(error, RKV_FULL,
                         "writes needed the space that its snapshot was holding; make room, or try "
                         "again when there are fewer");
@@ -306,7 +306,7 @@ static enum rkv_status confirm_slots(const struct rkv_backup *backup, struct rkv
     enum rkv_status status = sharing->backup_slots(sharing->context, slots, error);
     if (status != RKV_OK)
         return status;
-    if (!backup->disk->tree->state.version)
+    if (!backup->disk->tree.state.version)
         return rkv_fail(error, RKV_UNAVAILABLE, "this server has no whole copy of its shard yet");
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         if (backup->slots[slot] && !slots[slot])
@@ -317,17 +317,17 @@ static enum rkv_status confirm_slots(const struct rkv_backup *backup, struct rkv
 
 static enum rkv_status take_snapshot(struct rkv_backup *backup, struct rkv_error *error)
 {
-    const struct rkv_disk *disk = backup->disk;
+    struct rkv_disk *disk = backup->disk;
     struct rkv_tree_usage usage = rkv_space_state(disk->space).usage;
     /* The map cannot grow under a snapshot, so it grows now. If there is no address space for that,
      * the backup still runs, and gives way should the map fill. */
-    (void)rkv_tree_grow(disk->tree, 4 * usage.end_bytes + SPARE_MAP_BYTES, NULL);
-    enum rkv_status status = rkv_txn_begin(disk->tree, &backup->snapshot, error);
+    (void)rkv_tree_grow(&disk->tree, 4 * usage.end_bytes + SPARE_MAP_BYTES, NULL);
+    enum rkv_status status = rkv_txn_begin(&disk->tree, &backup->snapshot, error);
     if (status != RKV_OK)
         return status;
     rkv_txn_make_long(&backup->snapshot);
     rkv_checkpointer_keep_blobs(disk->checkpointer, true);
-    backup->tree_state = disk->tree->state;
+    backup->tree_state = disk->tree.state;
     backup->tree_bytes = usage.used_bytes;
     rkv_lock(&backup->mutex);
     backup->report.bytes_total = usage.used_bytes + usage.blob_bytes;

@@ -20,13 +20,11 @@
 #define REAP_KEYS_MIN 50000
 
 struct rkv_checkpointer {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     struct rkv_sleeper sleeper;
     struct rkv_memtable *frozen;
     _Atomic unsigned progress; /* through it, up to RKV_PROGRESS_WHOLE */
     _Atomic bool keeps_blobs;
-    _Atomic uint64_t horizon_max_ms;
-    struct rkv_checkpoint_counts counts;
     pthread_mutex_t mutex; /* guards `jobs` */
     struct rkv_list jobs;
 };
@@ -38,7 +36,6 @@ enum rkv_status rkv_checkpointer_open(struct rkv_disk *disk, struct rkv_error *e
     if (!checkpointer)
         return RKV_NO_RESOURCES;
     checkpointer->disk = disk;
-    checkpointer->horizon_max_ms = disk->options.sharing.backlog_bytes ? 0 : UINT64_MAX;
     rkv_sleeper_init(&checkpointer->sleeper);
     rkv_mutex_init(&checkpointer->mutex);
     rkv_list_init(&checkpointer->jobs);
@@ -55,7 +52,7 @@ void rkv_checkpointer_request(struct rkv_checkpointer *checkpointer, struct rkv_
     rkv_sleeper_wake(&checkpointer->sleeper);
 }
 
-uint64_t rkv_checkpointer_due_fill(const struct rkv_disk *disk)
+uint64_t rkv_checkpointer_due_fill(struct rkv_disk *disk)
 {
     return disk->memtable_bytes_max / 8 * 7;
 }
@@ -77,22 +74,11 @@ void rkv_checkpointer_keep_blobs(struct rkv_checkpointer *checkpointer, bool kee
         rkv_checkpointer_request(checkpointer, NULL);
 }
 
-_Atomic uint64_t *rkv_checkpointer_horizon_max_ms(struct rkv_checkpointer *checkpointer)
-{
-    return &checkpointer->horizon_max_ms;
-}
-
-const struct rkv_checkpoint_counts *
-rkv_checkpointer_counts(const struct rkv_checkpointer *checkpointer)
-{
-    return &checkpointer->counts;
-}
-
 static enum rkv_status freeze(struct rkv_checkpointer *checkpointer, struct rkv_error *error)
 {
     checkpointer->progress = 0;
-    enum rkv_status status = rkv_stream_freeze(
-        checkpointer->disk->stream, &checkpointer->horizon_max_ms, &checkpointer->frozen, error);
+    enum rkv_status status =
+        rkv_stream_freeze(checkpointer->disk->stream, &checkpointer->frozen, error);
     /* This checkpoint answers every request so far, except a job that came after it began. */
     rkv_lock(&checkpointer->mutex);
     checkpointer->sleeper.woken = !rkv_list_empty(&checkpointer->jobs);
@@ -104,9 +90,9 @@ static enum rkv_status freeze(struct rkv_checkpointer *checkpointer, struct rkv_
 static enum rkv_status await_commit(struct rkv_checkpointer *checkpointer, uint64_t end,
                                     struct rkv_error *error)
 {
-    const struct rkv_disk *disk = checkpointer->disk;
+    struct rkv_disk *disk = checkpointer->disk;
     if (rkv_log_writer_committed(disk->log_writer) < end)
-        rkv_log_writer_wake(disk->log_writer);
+        rkv_disk_signal(disk);
     while (rkv_log_writer_committed(disk->log_writer) < end) {
         if (rkv_health_failure(disk->health))
             return rkv_health_check(disk->health, error);
@@ -119,7 +105,7 @@ static enum rkv_status await_commit(struct rkv_checkpointer *checkpointer, uint6
     return RKV_OK;
 }
 
-static enum rkv_status count_space(const struct rkv_disk *disk, struct rkv_error *error)
+static enum rkv_status count_space(struct rkv_disk *disk, struct rkv_error *error)
 {
     enum rkv_status status = rkv_space_measure(disk->space, error);
     struct rkv_tree_usage usage = rkv_space_state(disk->space).usage;
@@ -132,7 +118,7 @@ static enum rkv_status count_space(const struct rkv_disk *disk, struct rkv_error
 static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool live,
                                     struct rkv_error *error)
 {
-    const struct rkv_disk *disk = checkpointer->disk;
+    struct rkv_disk *disk = checkpointer->disk;
     struct rkv_memtable *memtable = checkpointer->frozen;
     uint64_t end = memtable->start + memtable->tally.bytes;
     enum rkv_status status = live ? await_commit(checkpointer, end, error) : RKV_OK;
@@ -160,7 +146,7 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
     rkv_view_add(&view, memtable);
     rkv_unlock(rkv_stream_index_mutex(disk->stream));
     if (status == RKV_OK && !idle)
-        status = rkv_checkpoint_apply(disk->tree, &checkpoint, error);
+        status = rkv_checkpoint_apply(&disk->tree, &checkpoint, error);
     rkv_view_release(&view);
     if (status == RKV_OK)
         status = count_space(disk, error);
@@ -169,9 +155,9 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
 
     checkpointer->frozen = NULL;
     rkv_log_release(disk->log, end);
-    checkpointer->counts.checkpoints += !idle;
-    checkpointer->counts.ns += rkv_now_ns() - started_ns;
-    checkpointer->counts.expired_keys += checkpoint.reaped;
+    disk->counts.checkpoints += !idle;
+    disk->counts.checkpoint_ns += rkv_now_ns() - started_ns;
+    disk->counts.expired_keys += checkpoint.reaped;
     if (rkv_space_state(disk->space).usage.next_expiry_ms <= checkpoint.horizon_ms)
         rkv_checkpointer_request(checkpointer, NULL);
     return RKV_OK;
@@ -180,7 +166,7 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
 static enum rkv_status run_checkpoint(struct rkv_checkpointer *checkpointer, bool live,
                                       struct rkv_error *error)
 {
-    const struct rkv_disk *disk = checkpointer->disk;
+    struct rkv_disk *disk = checkpointer->disk;
     enum rkv_status status = rkv_health_check(disk->health, error);
     /* The memtable of an attempt that found no room comes first. */
     if (status == RKV_OK && checkpointer->frozen)
@@ -192,7 +178,7 @@ static enum rkv_status run_checkpoint(struct rkv_checkpointer *checkpointer, boo
     if (status != RKV_OK || checkpointer->keeps_blobs ||
         !rkv_space_state(disk->space).usage.garbage)
         return status;
-    status = rkv_checkpoint_collect(disk->tree, &disk->directory.blobs, error);
+    status = rkv_checkpoint_collect(&disk->tree, &disk->directory.blobs, error);
     return status == RKV_OK ? count_space(disk, error) : status;
 }
 
@@ -203,7 +189,7 @@ enum rkv_status rkv_checkpointer_run_here(struct rkv_checkpointer *checkpointer,
 }
 
 /* Returns whether it is worth another try. */
-static bool handle_failure(const struct rkv_disk *disk, enum rkv_status status,
+static bool handle_failure(struct rkv_disk *disk, enum rkv_status status,
                            const struct rkv_error *error)
 {
     if (status != RKV_FULL && status != RKV_NO_RESOURCES) {
@@ -214,14 +200,14 @@ static bool handle_failure(const struct rkv_disk *disk, enum rkv_status status,
     if (!rkv_space_state(disk->space).checkpoint_blocked)
         rkv_report(RKV_WARNING, "a checkpoint must wait: %s", error->text);
     rkv_space_set_blocked(disk->space, status == RKV_FULL);
-    rkv_tree_evict_long(disk->tree);
+    rkv_tree_evict_long(&disk->tree);
     return true;
 }
 
 static void *run(void *argument)
 {
     struct rkv_checkpointer *checkpointer = argument;
-    const struct rkv_disk *disk = checkpointer->disk;
+    struct rkv_disk *disk = checkpointer->disk;
     while (rkv_sleeper_sleep(&checkpointer->sleeper, RKV_UNTIL_WOKEN)) {
         struct rkv_list jobs;
         rkv_list_init(&jobs);

@@ -5,10 +5,6 @@
 
 #include "server/storage/stream.h"
 
-struct rkv_checkpoint_counts {
-    _Atomic uint64_t checkpoints, ns, expired_keys;
-};
-
 enum rkv_status rkv_checkpointer_open(struct rkv_disk *disk, struct rkv_error *error);
 enum rkv_status rkv_checkpointer_start(struct rkv_checkpointer *checkpointer,
                                        struct rkv_error *error);
@@ -24,17 +20,11 @@ enum rkv_status rkv_checkpointer_run_here(struct rkv_checkpointer *checkpointer,
 void rkv_checkpointer_request(struct rkv_checkpointer *checkpointer, struct rkv_disk_job *job);
 
 /* The fill of the active memtable at which a checkpoint is due, and at which writers must wait. */
-uint64_t rkv_checkpointer_due_fill(const struct rkv_disk *disk);
+uint64_t rkv_checkpointer_due_fill(struct rkv_disk *disk);
 uint64_t rkv_checkpointer_fill_max(const struct rkv_checkpointer *checkpointer,
                                    const struct rkv_stream_state *state);
 
 /* While it is set, the files of deleted long values stay, for a backup to copy. */
 void rkv_checkpointer_keep_blobs(struct rkv_checkpointer *checkpointer, bool keep);
-
-/* Checkpoints remove no key that expires after this. It starts at 0 in a cluster. */
-_Atomic uint64_t *rkv_checkpointer_horizon_max_ms(struct rkv_checkpointer *checkpointer);
-
-const struct rkv_checkpoint_counts *
-rkv_checkpointer_counts(const struct rkv_checkpointer *checkpointer);
 
 #endif

@@ -6,7 +6,7 @@
 #ifndef RKV_SERVER_DISK_COPIES_H
 #define RKV_SERVER_DISK_COPIES_H
 
-#include "server/storage/backlog.h"
+#include "server/storage/format.h"
 
 /* A commit watermark that holds nothing back. */
 #define RKV_GATE_OPEN UINT64_MAX
@@ -27,7 +27,8 @@ struct rkv_positions rkv_disk_positions(struct rkv_disk *disk);
  * committed already. */
 uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position);
 
-/* Has a worker call rkv_disk_poll(), for a thread that will not. */
+/* Has a worker call rkv_disk_poll(), for a thread that will not. Without `sync`, wakes the thread
+ * that writes the log. */
 void rkv_disk_signal(struct rkv_disk *disk);
 
 /* Calls every ticket; those not yet committed get RKV_OUTCOME_UNKNOWN. Their changes stay in the
@@ -56,6 +57,17 @@ uint64_t rkv_disk_transaction_bytes_max(const struct rkv_disk *disk);
 
 /* Whether the backlog holds all that follows the transaction with this version. */
 bool rkv_disk_find_version(struct rkv_disk *disk, uint64_t version, uint64_t *position);
+
+struct rkv_cut {
+    uint64_t from, until; /* `until` may lie past the end */
+    size_t bytes_wanted;  /* it stops at the first transaction's end past this */
+    size_t room_before;
+
+    char *memory; /* for the caller to free: `room_before`, and then the records */
+    uint64_t end;
+    uint64_t version;       /* at `end`; 0 if there are no records, and later ones exist */
+    uint64_t reap_until_ms; /* for a copy that has reached `end`; 0 unless that is all there is */
+};
 
 /* Copies whole transactions. RKV_NOT_FOUND if the backlog has lost the first. */
 enum rkv_status rkv_disk_cut(struct rkv_disk *disk, struct rkv_cut *cut, struct rkv_error *error);

@@ -1,11 +1,16 @@
 #include "server/storage/health.h"
 
+#include <errno.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include "server/runtime/report.h"
 #include "server/storage/lanes.h"
 
 struct rkv_disk_health {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     struct rkv_inode tree_inode, blobs_inode;
+    int watch_fd;
     _Atomic bool failed;
     pthread_mutex_t mutex;
     struct rkv_error cause; /* constant once `failed` is set */
@@ -17,10 +22,23 @@ enum rkv_status rkv_health_open(struct rkv_disk *disk, struct rkv_error *error)
     if (!health)
         return RKV_NO_RESOURCES;
     *health = (struct rkv_disk_health){.disk = disk, .mutex = PTHREAD_MUTEX_INITIALIZER};
-    int code = rkv_file_inode(disk->tree->fd, &health->tree_inode);
+    /* Where the user's inotify instances are used up, every group has its files looked at. */
+    uint32_t events = IN_DELETE | IN_MOVE | IN_MOVE_SELF;
+    health->watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (inotify_add_watch(health->watch_fd, disk->directory.root.path, events) < 0 ||
+        inotify_add_watch(health->watch_fd, disk->directory.log.path, events) < 0)
+        rkv_file_close(&health->watch_fd);
+    int code = rkv_file_inode(disk->tree.fd, &health->tree_inode);
     if (!code)
         code = rkv_file_inode(disk->directory.blobs.fd, &health->blobs_inode);
     return code ? rkv_file_fail(error, code, "examine", &disk->directory.root, "") : RKV_OK;
+}
+
+void rkv_health_close(struct rkv_disk_health *health)
+{
+    if (health)
+        rkv_file_close(&health->watch_fd);
+    free(health);
 }
 
 void rkv_health_fail(struct rkv_disk_health *health, const struct rkv_error *cause)
@@ -75,4 +93,10 @@ void rkv_health_check_files(struct rkv_disk_health *health)
         rkv_health_fail_for_file(health, root, "blobs");
     else if (rkv_file_is_gone(root, RKV_FORMAT_FILE, NULL))
         rkv_health_fail_for_file(health, root, RKV_FORMAT_FILE);
+}
+
+bool rkv_health_names_changed(struct rkv_disk_health *health)
+{
+    char events[4096];
+    return read(health->watch_fd, events, sizeof events) >= 0 || errno != EAGAIN;
 }

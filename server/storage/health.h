@@ -5,6 +5,7 @@
 #include "server/storage/parts.h"
 
 enum rkv_status rkv_health_open(struct rkv_disk *disk, struct rkv_error *error);
+void rkv_health_close(struct rkv_disk_health *health);
 
 void rkv_health_fail(struct rkv_disk_health *health, const struct rkv_error *cause);
 
@@ -19,5 +20,9 @@ enum rkv_status rkv_health_check(const struct rkv_disk_health *health, struct rk
 void rkv_health_check_files(struct rkv_disk_health *health);
 void rkv_health_fail_for_file(struct rkv_disk_health *health, const struct rkv_folder *folder,
                               const char *name);
+
+/* Whether a name in the directory may have gone since the last call. Looking names up can wait for
+ * the disk, which a worker must not do as a matter of course; this does not. */
+bool rkv_health_names_changed(struct rkv_disk_health *health);
 
 #endif

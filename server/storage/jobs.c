@@ -25,7 +25,7 @@ struct job_pool {
 
 struct rkv_disk_jobs {
     struct job_pool readers, blob_workers;
-    _Atomic uint64_t next_blob_id, damaged_reads;
+    _Atomic uint64_t next_blob_id;
 };
 
 static void end_awaited(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
@@ -110,7 +110,7 @@ static void run_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffe
     else
         status = rkv_read_job(disk, job, buffer, &error);
     if (status == RKV_CORRUPT) {
-        disk->jobs->damaged_reads++;
+        disk->counts.damaged_reads++;
         rkv_report(RKV_WARNING, "%s", error.text);
     }
     job->done(job, status, status == RKV_OK || status == RKV_NOT_FOUND ? "" : error.text);
@@ -166,11 +166,6 @@ void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob)
         enqueue(pool, &pool->released_blobs, &blob->node);
     else
         rkv_blob_free(&disk->directory.blobs, blob);
-}
-
-uint64_t rkv_jobs_damaged_reads(const struct rkv_disk_jobs *jobs)
-{
-    return jobs->damaged_reads;
 }
 
 static enum rkv_status start_pool(struct job_pool *pool, struct rkv_disk *disk, const char *name,

@@ -21,7 +21,4 @@ struct rkv_awaited_job {
 enum rkv_status rkv_jobs_run(struct rkv_disk *disk, struct rkv_awaited_job *awaited,
                              struct rkv_error *error);
 
-/* How many jobs have met damage. */
-uint64_t rkv_jobs_damaged_reads(const struct rkv_disk_jobs *jobs);
-
 #endif

@@ -24,7 +24,7 @@ struct log_segment {
 };
 
 struct rkv_log {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     const struct rkv_folder *folder;
     uint64_t boot, salt;
     uint32_t slots;
@@ -169,8 +169,8 @@ static void write_marker(struct rkv_log *log, uint64_t position, uint32_t slot)
 
 enum rkv_status rkv_log_begin(struct rkv_log *log, bool after_crash, struct rkv_error *error)
 {
-    log->boot = log->disk->tree->state.boot;
-    log->salt = log->disk->tree->state.salt;
+    log->boot = log->disk->tree.state.boot;
+    log->salt = log->disk->tree.state.salt;
     int code =
         rkv_file_open(log->folder, RKV_SYNC_MARKER_FILE, O_WRONLY | O_CREAT, &log->marker_fd);
     if (code)
@@ -315,19 +315,18 @@ void rkv_log_write_marker(struct rkv_log *log)
         write_marker(log, durable, slot);
 }
 
-void rkv_log_check_file(struct rkv_log *log, uint32_t slot)
-{
-    /* By its whole path, which vouches for the folders above it too. */
-    char path[RKV_PATH_BYTES];
-    struct rkv_segment_name name = rkv_segment_name(slot);
-    rkv_format(path, sizeof path, "%s/%s", log->folder->path, name.text);
-    if (rkv_file_is_gone(NULL, path, &log->segments[slot].inode))
-        rkv_health_fail_for_file(log->disk->health, log->folder, name.text);
-}
-
 void rkv_log_check_files(struct rkv_log *log)
 {
-    for (uint32_t slot = 0; slot < log->slots; slot++)
-        if (log->segments[slot].bytes)
-            rkv_log_check_file(log, slot);
+    for (uint32_t slot = 0; slot < log->slots; slot++) {
+        rkv_lock(&log->mutex);
+        struct log_segment segment = log->segments[slot];
+        rkv_unlock(&log->mutex);
+        /* By its whole path, which vouches for the folders above it too. */
+        char path[RKV_PATH_BYTES];
+        struct rkv_segment_name name = rkv_segment_name(slot);
+        rkv_format(path, sizeof path, "%s/%s", log->folder->path, name.text);
+        if (segment.bytes && rkv_file_is_gone(NULL, path, &segment.inode))
+            rkv_health_fail_for_file(log->disk->health, log->folder, name.text);
+    }
+    rkv_health_check_files(log->disk->health);
 }

@@ -54,6 +54,9 @@ void rkv_log_release(struct rkv_log *log, uint64_t checkpointed);
 /* Whether the stream fits up to `appended` + `bytes`. If not, the log will grow until it does. */
 bool rkv_log_admits(struct rkv_log *log, uint64_t appended, uint64_t bytes);
 
+/* May wait: fails the disk if any file that a start needs has been deleted, moved or replaced. */
+void rkv_log_check_files(struct rkv_log *log);
+
 /* The rest wait for the disk, and are for the thread that does maintenance. */
 
 /* Adds a segment if it is short of spare ones. RKV_NOT_FOUND if none is due, or RKV_FULL. */
@@ -61,9 +64,5 @@ enum rkv_status rkv_log_grow(struct rkv_log *log, uint64_t appended);
 
 /* Notes how far the stream is durable. */
 void rkv_log_write_marker(struct rkv_log *log);
-
-/* Fails the disk if any segment's file, or that of one, has been deleted or replaced. */
-void rkv_log_check_files(struct rkv_log *log);
-void rkv_log_check_file(struct rkv_log *log, uint32_t slot); /* for the log writer */
 
 #endif

@@ -12,7 +12,7 @@
 
 struct rkv_log_writer {
     /* Every poll reads these. They change a few times for each group. */
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     struct rkv_log_io *io;
     _Atomic bool writing;
     _Atomic bool gave_up;     /* the disk has failed, and every ticket has been called */
@@ -42,7 +42,7 @@ struct rkv_log_writer {
 /* `until` is past `started`, and the stream is whole up to there. */
 static void start_group(struct rkv_log_writer *writer, uint64_t until)
 {
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     /* They outlive the writing, since a checkpoint waits for that. */
     struct rkv_bytes records = rkv_stream_bytes(disk->stream, writer->started, until);
     struct rkv_log_group group = writer->group = rkv_log_start_group(disk->log, records);
@@ -65,13 +65,13 @@ static void start_group(struct rkv_log_writer *writer, uint64_t until)
     writer->started_ns = rkv_now_ns();
     rkv_log_io_start(writer->io, group.write);
     /* While the device works. Every write of the group arrived before this look. */
-    rkv_log_check_file(disk->log, group.slot);
-    rkv_health_check_files(disk->health);
+    if (rkv_health_names_changed(disk->health))
+        rkv_log_check_files(disk->log);
 }
 
 static void end_group(struct rkv_log_writer *writer, int code)
 {
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     if (code) {
         struct rkv_error cause;
         rkv_fail_errno(&cause, RKV_IO, code, "write and sync %s/%s at offset %lu",
@@ -138,7 +138,7 @@ static bool lingering(const struct rkv_log_writer *writer, struct rkv_stream_tai
 /* It takes no lock, and is exact for the holder of the role. */
 static enum log_step next_step(const struct rkv_log_writer *writer)
 {
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     if (can_commit(writer))
         return LOG_COMMIT;
     if (writer->writing)
@@ -175,7 +175,7 @@ static enum log_step take_step(struct rkv_log_writer *writer)
 
 static bool call_tickets(const struct rkv_log_writer *writer, unsigned lane)
 {
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     uint64_t committed = writer->committed;
     bool called = rkv_lane_poll(disk->lanes, lane, committed);
     return (lane == 0 && rkv_lane_poll(disk->lanes, disk->options.lanes - 1, committed)) || called;
@@ -217,8 +217,9 @@ bool rkv_disk_poll(struct rkv_disk *disk, unsigned lane)
     return call_tickets(writer, lane) || worked;
 }
 
-uint64_t rkv_log_writer_set_watermark(struct rkv_log_writer *writer, uint64_t position)
+uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position)
 {
+    struct rkv_log_writer *writer = disk->log_writer;
     rkv_lock(&writer->watermark_mutex);
     writer->watermark = position;
     uint64_t committed = writer->committed;
@@ -226,12 +227,17 @@ uint64_t rkv_log_writer_set_watermark(struct rkv_log_writer *writer, uint64_t po
     return committed;
 }
 
-void rkv_log_writer_abandon(struct rkv_log_writer *writer, const char *cause)
+void rkv_disk_abandon(struct rkv_disk *disk, const char *cause)
 {
-    rkv_lock(&writer->role);
-    abandon(writer, cause);
-    rkv_unlock(&writer->role);
-    rkv_log_writer_wake(writer); /* for a step that was left to this thread */
+    rkv_lock(&disk->log_writer->role);
+    abandon(disk->log_writer, cause);
+    rkv_unlock(&disk->log_writer->role);
+    rkv_disk_signal(disk); /* for a step that was left to this thread */
+}
+
+void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause)
+{
+    rkv_lanes_unconfirm(disk->lanes, disk->log_writer->committed, cause);
 }
 
 /* ---- Without `sync` */
@@ -239,7 +245,7 @@ void rkv_log_writer_abandon(struct rkv_log_writer *writer, const char *cause)
 static void *flush(void *argument)
 {
     struct rkv_log_writer *writer = argument;
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     while (!rkv_health_failure(disk->health)) {
         /* This revokes the credit, so an append that ends an idle time comes to wake the thread. */
         bool stopping = writer->flusher.stopping;
@@ -308,12 +314,12 @@ void rkv_log_writer_close(struct rkv_log_writer *writer)
     free(writer);
 }
 
-void rkv_log_writer_wake(struct rkv_log_writer *writer)
+void rkv_disk_signal(struct rkv_disk *disk)
 {
-    if (writer->disk->options.sync)
-        rkv_lane_signal(writer->disk->lanes, 0);
+    if (disk->options.sync)
+        rkv_lane_signal(disk->lanes, 0);
     else
-        rkv_sleeper_wake(&writer->flusher);
+        rkv_sleeper_wake(&disk->log_writer->flusher);
 }
 
 const char *rkv_log_writer_name(const struct rkv_log_writer *writer)
@@ -321,9 +327,13 @@ const char *rkv_log_writer_name(const struct rkv_log_writer *writer)
     return rkv_log_io_name(writer->io);
 }
 
-uint64_t rkv_log_writer_synced(const struct rkv_log_writer *writer)
+struct rkv_positions rkv_disk_positions(struct rkv_disk *disk)
 {
-    return writer->synced;
+    /* In this order, so that none is past the next. */
+    struct rkv_positions positions = {.committed = rkv_log_writer_visible(disk->log_writer)};
+    positions.synced = disk->log_writer->synced;
+    positions.appended = rkv_stream_settle(disk->stream, &positions.version);
+    return positions;
 }
 
 uint64_t rkv_log_writer_committed(const struct rkv_log_writer *writer)
@@ -333,7 +343,7 @@ uint64_t rkv_log_writer_committed(const struct rkv_log_writer *writer)
 
 uint64_t rkv_log_writer_visible(const struct rkv_log_writer *writer)
 {
-    const struct rkv_disk *disk = writer->disk;
+    struct rkv_disk *disk = writer->disk;
     return disk->options.sync ? writer->committed : rkv_stream_settle(disk->stream, NULL);
 }
 

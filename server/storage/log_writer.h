@@ -15,23 +15,11 @@ void rkv_log_writer_close(struct rkv_log_writer *writer);
 /* "io_uring" or "thread". */
 const char *rkv_log_writer_name(const struct rkv_log_writer *writer);
 
-/* The end of the last transaction that is durable. */
-uint64_t rkv_log_writer_synced(const struct rkv_log_writer *writer);
-
-/* The end of the last that is durable and that the commit watermark has passed. */
+/* The end of the last transaction that is durable and that the commit watermark has passed. */
 uint64_t rkv_log_writer_committed(const struct rkv_log_writer *writer);
 
 /* What a get that starts now must see. Without `sync`, that is all that has been appended. */
 uint64_t rkv_log_writer_visible(const struct rkv_log_writer *writer);
-
-/* Nothing past the commit watermark is committed. Returns what is committed already. */
-uint64_t rkv_log_writer_set_watermark(struct rkv_log_writer *writer, uint64_t position);
-
-/* Calls every ticket; those that are not committed get RKV_OUTCOME_UNKNOWN. */
-void rkv_log_writer_abandon(struct rkv_log_writer *writer, const char *cause);
-
-/* Has what is waiting written now, by waking a worker or the disk's thread. */
-void rkv_log_writer_wake(struct rkv_log_writer *writer);
 
 /* Without `sync`, for an append that finds the log `idle` or not: the time after which the oldest
  * change that is not durable has waited too long, by CLOCK_MONOTONIC_COARSE. */

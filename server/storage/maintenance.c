@@ -18,7 +18,7 @@
 #define UNSORTED_BYTES_MAX (256 * RKV_KIB)
 
 struct rkv_maintenance {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     struct rkv_sleeper ticker, sorter;
     _Atomic bool idle;
 
@@ -39,7 +39,7 @@ void rkv_maintenance_wake(struct rkv_maintenance *maintenance, bool urgent)
 static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
                               const struct rkv_stream_state *stream, uint64_t now_ms)
 {
-    const struct rkv_disk *disk = maintenance->disk;
+    struct rkv_disk *disk = maintenance->disk;
     const struct rkv_stream_state *seen = &maintenance->seen;
     const struct rkv_record_tally *active = &stream->active;
     if (seen->appended != stream->appended)
@@ -57,8 +57,7 @@ static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
                now_ms - maintenance->filling_ms >= OLDEST_CHANGE_MS ||
                active->blob_bytes >= 2 * disk->options.log_bytes_max ||
                (space.short_of_room && active->removals);
-    uint64_t horizon_ms =
-        rkv_min(disk->options.now_ms(), *rkv_checkpointer_horizon_max_ms(disk->checkpointer));
+    uint64_t horizon_ms = rkv_min(disk->options.now_ms(), rkv_stream_horizon_max_ms(disk->stream));
     if (now_ms - maintenance->reaped_ms < REAP_EVERY_MS || space.usage.next_expiry_ms > horizon_ms)
         return false;
     maintenance->reaped_ms = now_ms;
@@ -68,7 +67,7 @@ static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
 /* Returns how long to sleep. */
 static uint64_t take_turn(struct rkv_maintenance *maintenance)
 {
-    const struct rkv_disk *disk = maintenance->disk;
+    struct rkv_disk *disk = maintenance->disk;
     /* Before the look that revokes the credit, so that an append which the look misses wakes it. */
     maintenance->idle = true;
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
@@ -80,13 +79,12 @@ static uint64_t take_turn(struct rkv_maintenance *maintenance)
     /* A worker may have gone to sleep while a group lingered. */
     if (disk->options.sync && stream.log.durable == maintenance->seen.log.started &&
         stream.appended != stream.log.durable)
-        rkv_log_writer_wake(disk->log_writer);
+        rkv_disk_signal(disk);
     maintenance->seen = stream;
 
     if (now_ms - maintenance->checked_ms >= CHECK_FILES_EVERY_MS) {
         maintenance->checked_ms = now_ms;
         rkv_log_check_files(disk->log);
-        rkv_health_check_files(disk->health);
     }
     uint64_t committed = rkv_log_writer_committed(disk->log_writer);
     if (committed > maintenance->sorted + UNSORTED_BYTES_MAX) {
@@ -106,7 +104,7 @@ static uint64_t take_turn(struct rkv_maintenance *maintenance)
 static void *tick(void *argument)
 {
     struct rkv_maintenance *maintenance = argument;
-    const struct rkv_disk *disk = maintenance->disk;
+    struct rkv_disk *disk = maintenance->disk;
     for (uint64_t ms = 0; rkv_sleeper_sleep(&maintenance->ticker, ms);) {
         rkv_log_write_marker(disk->log);
         ms = rkv_health_failure(disk->health) ? IDLE_TICK_MS : take_turn(maintenance);
@@ -119,7 +117,7 @@ static void *tick(void *argument)
 static void *sort(void *argument)
 {
     struct rkv_maintenance *maintenance = argument;
-    const struct rkv_disk *disk = maintenance->disk;
+    struct rkv_disk *disk = maintenance->disk;
     while (rkv_sleeper_sleep(&maintenance->sorter, RKV_UNTIL_WOKEN)) {
         struct rkv_view view = {0};
         rkv_lock(rkv_stream_index_mutex(disk->stream));

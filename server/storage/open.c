@@ -5,7 +5,6 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/runtime/report.h"
-#include "server/storage/append.h"
 #include "server/storage/backlog.h"
 #include "server/storage/backup.h"
 #include "server/storage/blob.h"
@@ -46,7 +45,7 @@ static enum rkv_status store_state(struct rkv_disk *disk, struct rkv_tree_state 
 {
     enum rkv_status status;
     do
-        status = rkv_tree_write(disk->tree, NULL, NULL, &state, error);
+        status = rkv_tree_write(&disk->tree, NULL, NULL, &state, error);
     while (status == RKV_BUSY);
     return status;
 }
@@ -65,10 +64,7 @@ static enum rkv_status open_tree(struct rkv_disk *disk, struct rkv_error *error)
     disk->append_bytes_max = rkv_max(rkv_min(log_bytes / 16, RKV_UNSYNCED_BYTES_MAX),
                                      RKV_LOGGED_BYTES_MAX + sizeof(struct rkv_logged));
     disk->txn_bytes = rkv_max(rkv_min(log_bytes / 16, TXN_BYTES_MAX), TXN_BYTES_MIN);
-    if (!(disk->tree = rkv_part_allocate(sizeof *disk->tree, error)) ||
-        !(disk->limits = rkv_part_allocate(sizeof *disk->limits, error)))
-        return RKV_NO_RESOURCES;
-    return rkv_tree_open(disk->tree, &disk->directory.root,
+    return rkv_tree_open(&disk->tree, &disk->directory.root,
                          disk->directory.fresh ? RKV_TREE_CREATE : RKV_TREE_WRITE, 4 * log_bytes,
                          error);
 }
@@ -76,23 +72,23 @@ static enum rkv_status open_tree(struct rkv_disk *disk, struct rkv_error *error)
 /* The stream has replayed the log, perhaps from the page cache. A checkpoint makes that durable. */
 static enum rkv_status recover(struct rkv_disk *disk, struct rkv_error *error)
 {
-    bool clean = disk->tree->state.clean;
+    bool clean = disk->tree.state.clean;
     if (!clean) {
         /* LMDB's last commit may be only there too, and the next will reuse pages that it freed. */
-        int code = rkv_file_sync(disk->tree->fd);
+        int code = rkv_file_sync(disk->tree.fd);
         if (!code)
             code = rkv_folder_sync(&disk->directory.root);
         if (code)
             return rkv_file_fail(error, code, "sync", &disk->directory.root, RKV_TREE_FILE);
-        disk->replayed_changes = rkv_stream_state(disk->stream).active.records;
+        disk->counts.replayed_changes = rkv_stream_state(disk->stream).active.records;
         rkv_report(RKV_INFO, "%s was not closed cleanly; replaying %lu changes",
-                   disk->directory.root.path, disk->replayed_changes);
+                   disk->directory.root.path, disk->counts.replayed_changes);
         rkv_space_extend(disk->space);
     }
     enum rkv_status status = rkv_checkpointer_run_here(disk->checkpointer, error);
     struct rkv_error why;
     if (status == RKV_OK && !clean &&
-        rkv_blob_sweep(&disk->directory.blobs, disk->tree, &why) != RKV_OK)
+        rkv_blob_sweep(&disk->directory.blobs, &disk->tree, &why) != RKV_OK)
         rkv_report(RKV_WARNING, "unused long values were not removed: %s", why.text);
     return status;
 }
@@ -100,7 +96,7 @@ static enum rkv_status recover(struct rkv_disk *disk, struct rkv_error *error)
 /* A new salt disowns all that is in the log's files. */
 static enum rkv_status begin_boot(struct rkv_disk *disk, struct rkv_error *error)
 {
-    struct rkv_tree_state state = disk->tree->state;
+    struct rkv_tree_state state = disk->tree.state;
     bool was_clean = state.clean;
     if (getrandom(&state.salt, sizeof state.salt, 0) != sizeof state.salt)
         return rkv_fail_errno(error, RKV_IO, errno, "get random bytes");
@@ -117,6 +113,8 @@ static enum rkv_status begin_boot(struct rkv_disk *disk, struct rkv_error *error
         status = rkv_log_begin(disk->log, !was_clean, error);
     if (status == RKV_OK)
         rkv_space_extend(disk->space);
+    /* The start has renamed and removed files itself, which is no reason for a worker to look. */
+    (void)rkv_health_names_changed(disk->health);
     return status;
 }
 
@@ -133,18 +131,15 @@ static void stop_threads(struct rkv_disk *disk)
 
 static void destroy(struct rkv_disk *disk)
 {
-    free(disk->limits);
     free(disk->checkpointer);
     rkv_log_writer_close(disk->log_writer);
     free(disk->backlog);
     free(disk->space);
     rkv_stream_close(disk->stream);
     rkv_log_close(disk->log);
-    free(disk->health);
+    rkv_health_close(disk->health);
     rkv_lanes_close(disk->lanes);
-    if (disk->tree)
-        rkv_tree_close(disk->tree);
-    free(disk->tree);
+    rkv_tree_close(&disk->tree);
     rkv_directory_close(&disk->directory);
     free(disk);
 }
@@ -186,7 +181,6 @@ enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error)
 {
     stop_threads(disk);
     rkv_log_check_files(disk->log);
-    rkv_health_check_files(disk->health);
     const char *failure = rkv_health_failure(disk->health);
     enum rkv_status status = failure ? rkv_fail(error, RKV_IO, "%s", failure)
                                      : rkv_checkpointer_run_here(disk->checkpointer, error);
@@ -195,7 +189,7 @@ enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error)
     if (code)
         status = rkv_file_fail(error, code, "sync", &disk->directory.blobs, "");
     if (status == RKV_OK) {
-        struct rkv_tree_state state = disk->tree->state;
+        struct rkv_tree_state state = disk->tree.state;
         state.clean = 1;
         status = store_state(disk, state, error);
     }

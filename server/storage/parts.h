@@ -13,6 +13,8 @@
  *   health        whether the disk has failed
  *   lanes         the tickets of writes that wait to be committed
  *
+ * Each also implements the calls of disk.h and copies.h that concern it.
+ *
  * A position is a count of bytes in this boot's stream of records.
  *
  * rkv_PART_open() sets the part's member of the disk, and the part must be closed even if that
@@ -22,6 +24,7 @@
 
 #include <stdlib.h>
 
+#include "server/storage/copies.h"
 #include "server/storage/directory.h"
 #include "server/storage/tree.h"
 
@@ -32,17 +35,13 @@
 /* For what threads write side by side: a pair of cache lines, since processors fetch both. */
 #define RKV_APART _Alignas(128)
 
-/* No member changes once it is open. */
+/* The settings and the pointers do not change once it is open. */
 struct rkv_disk {
     struct rkv_disk_options
         options; /* with defaults filled in; its paths last only while opening */
     uint64_t memtable_bytes_max, append_bytes_max;
     uint64_t txn_bytes; /* about how many bytes of pages an LMDB transaction may change */
-    uint64_t replayed_changes;
-    struct rkv_directory directory;
-    struct rkv_tree *tree;
 
-    struct rkv_write_limits *limits; /* append.c's */
     struct rkv_disk_jobs *jobs;
     struct rkv_backup *backup;
     struct rkv_maintenance *maintenance;
@@ -54,6 +53,13 @@ struct rkv_disk {
     struct rkv_log *log;
     struct rkv_disk_health *health;
     struct rkv_lanes *lanes;
+
+    struct rkv_directory directory;
+    struct rkv_tree tree;
+    struct {
+        _Atomic uint64_t busy_refusals, full_refusals, damaged_reads, replayed_changes;
+        _Atomic uint64_t checkpoints, checkpoint_ns, expired_keys;
+    } counts; /* for stats.c */
 };
 
 /* Zeroed, and aligned for RKV_APART. NULL, with the error set, if there is no memory. */

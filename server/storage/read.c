@@ -7,7 +7,7 @@
 #include "server/storage/stream.h"
 
 struct disk_read {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     struct rkv_disk_job *job;
     char *buffer;
     struct rkv_view view;
@@ -18,11 +18,11 @@ struct disk_read {
 
 static enum rkv_status take_snapshot(struct disk_read *reading, struct rkv_error *error)
 {
-    const struct rkv_disk *disk = reading->disk;
+    struct rkv_disk *disk = reading->disk;
     /* LMDB first, and under the lock: then all that it holds of any memtable, the view holds too,
      * and every memtable that the view lacks is wholly in it. */
     rkv_lock(rkv_stream_index_mutex(disk->stream));
-    enum rkv_status status = rkv_txn_begin(disk->tree, &reading->txn, error);
+    enum rkv_status status = rkv_txn_begin(&disk->tree, &reading->txn, error);
     uint64_t visible = rkv_log_writer_visible(disk->log_writer);
     if (status == RKV_OK)
         status = rkv_stream_view(disk->stream, visible, &reading->view, error);
@@ -114,7 +114,7 @@ static enum rkv_status scan(struct rkv_txn *txn, void *context, struct rkv_error
     return tree == RKV_NOT_FOUND ? RKV_OK : tree;
 }
 
-enum rkv_status rkv_read_job(const struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
+enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
                              struct rkv_error *error)
 {
     bool is_get = job->kind == RKV_JOB_GET;

@@ -5,7 +5,7 @@
 #include "server/storage/parts.h"
 
 /* Waits. `buffer` has RKV_INLINE_BYTES_MAX. */
-enum rkv_status rkv_read_job(const struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
+enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
                              struct rkv_error *error);
 
 #endif

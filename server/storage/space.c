@@ -2,16 +2,19 @@
 
 #include <errno.h>
 
+#include "common/base/clock.h"
 #include "server/runtime/report.h"
 #include "server/runtime/thread.h"
 
+#define DELETES_WAIT_MS 250
 #define RESERVE_STEP_MIN (64 * RKV_KIB)
 
 struct rkv_space {
-    const struct rkv_disk *disk;
+    struct rkv_disk *disk;
     pthread_mutex_t resizing; /* held while the file is extended or trimmed */
     pthread_mutex_t mutex;    /* guards `state`; no other is taken under it */
     struct rkv_space_state state;
+    uint64_t deletes_awaited_until_ns;
 };
 
 enum rkv_status rkv_space_open(struct rkv_disk *disk, struct rkv_error *error)
@@ -41,7 +44,7 @@ uint64_t rkv_disk_keys(struct rkv_disk *disk)
 enum rkv_status rkv_space_measure(struct rkv_space *space, struct rkv_error *error)
 {
     struct rkv_tree_usage usage;
-    enum rkv_status status = rkv_tree_measure(space->disk->tree, &usage, error);
+    enum rkv_status status = rkv_tree_measure(&space->disk->tree, &usage, error);
     if (status != RKV_OK)
         return status;
     rkv_lock(&space->mutex);
@@ -59,16 +62,16 @@ void rkv_space_set_blocked(struct rkv_space *space, bool blocked)
 }
 
 /* With `puts` more, counted as rkv_tally_record() would if each had a long value and an expiry. */
-static uint64_t owed_bytes(const struct rkv_disk *disk, const struct rkv_space_state *space,
+static uint64_t owed_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
                            const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes)
 {
     uint64_t items = stream->active.tree_items + stream->frozen.tree_items + 3 * puts;
     /* However small, an item can split a page that was full. */
     return stream->active.tree_bytes + stream->frozen.tree_bytes + bytes * 9 / 2 +
-           rkv_min(items * disk->tree->page_bytes, space->usage.used_bytes);
+           rkv_min(items * disk->tree.page_bytes, space->usage.used_bytes);
 }
 
-uint64_t rkv_space_owed(const struct rkv_disk *disk, const struct rkv_space_state *space,
+uint64_t rkv_space_owed(struct rkv_disk *disk, const struct rkv_space_state *space,
                         const struct rkv_stream_state *stream)
 {
     return owed_bytes(disk, space, stream, 0, 0);
@@ -76,14 +79,14 @@ uint64_t rkv_space_owed(const struct rkv_disk *disk, const struct rkv_space_stat
 
 /* To take one more put. Beyond the data it counts the reserve that deletes draw on: copies of pages
  * for the transactions before LMDB reuses any, and the list of pages that a flush frees. */
-static uint64_t needed_bytes(const struct rkv_disk *disk, const struct rkv_space_state *space,
+static uint64_t needed_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
                              uint64_t owed)
 {
     uint64_t data = space->usage.used_bytes + owed + RKV_TREE_BYTES_PER_RECORD_MAX;
     return data + 4 * rkv_min(disk->txn_bytes, data) + data / 128 + 256 * RKV_KIB;
 }
 
-bool rkv_space_fits(const struct rkv_disk *disk, const struct rkv_space_state *space,
+bool rkv_space_fits(struct rkv_disk *disk, const struct rkv_space_state *space,
                     const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes)
 {
     return needed_bytes(disk, space, owed_bytes(disk, space, stream, puts, bytes)) <=
@@ -98,8 +101,17 @@ void rkv_space_ask_for(struct rkv_space *space, uint64_t puts, uint64_t bytes)
     rkv_unlock(&space->mutex);
 }
 
+bool rkv_space_await_deletes(struct rkv_space *space, bool pending)
+{
+    if (!pending)
+        space->deletes_awaited_until_ns = 0;
+    else if (!space->deletes_awaited_until_ns)
+        space->deletes_awaited_until_ns = rkv_now_ns() + DELETES_WAIT_MS * RKV_NS_PER_MS;
+    return pending && rkv_now_ns() < space->deletes_awaited_until_ns;
+}
+
 /* With `margins` times as much to spare as lasts writers until the next turn of maintenance. */
-static uint64_t wanted_bytes(const struct rkv_disk *disk, const struct rkv_space_state *space,
+static uint64_t wanted_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
                              const struct rkv_stream_state *stream, uint64_t margins)
 {
     uint64_t owed = rkv_space_owed(disk, space, stream), log_bytes = disk->options.log_bytes_max;
@@ -109,16 +121,16 @@ static uint64_t wanted_bytes(const struct rkv_disk *disk, const struct rkv_space
     return rkv_round_up(rkv_max(needed + margins * margin, fresh_end), RESERVE_STEP_MIN);
 }
 
-static int reserve(const struct rkv_disk *disk, uint64_t from, uint64_t bytes)
+static int reserve(struct rkv_disk *disk, uint64_t from, uint64_t bytes)
 {
-    int code = rkv_file_reserve(disk->tree->fd, from, bytes);
+    int code = rkv_file_reserve(disk->tree.fd, from, bytes);
     if (code != EOPNOTSUPP)
         return code;
     /* Space cannot be held on this file system. The next best is to see that it is there. */
     uint64_t file_bytes;
     uint64_t total_bytes = 0;
     uint64_t free_bytes = 0;
-    code = rkv_file_size(disk->tree->fd, &file_bytes);
+    code = rkv_file_size(disk->tree.fd, &file_bytes);
     if (!code)
         code = rkv_folder_space(&disk->directory.root, &total_bytes, &free_bytes);
     return code ? code : from + bytes > file_bytes + free_bytes ? ENOSPC : 0;
@@ -126,7 +138,7 @@ static int reserve(const struct rkv_disk *disk, uint64_t from, uint64_t bytes)
 
 void rkv_space_extend(struct rkv_space *space)
 {
-    const struct rkv_disk *disk = space->disk;
+    struct rkv_disk *disk = space->disk;
     rkv_lock(&space->resizing);
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
     struct rkv_space_state before = rkv_space_state(space);
@@ -176,7 +188,7 @@ static void set_reserved(struct rkv_space *space, uint64_t bytes)
 
 void rkv_space_trim(struct rkv_space *space)
 {
-    const struct rkv_disk *disk = space->disk;
+    struct rkv_disk *disk = space->disk;
     rkv_lock(&space->resizing);
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
     struct rkv_space_state state = rkv_space_state(space);
@@ -184,14 +196,14 @@ void rkv_space_trim(struct rkv_space *space)
     struct rkv_tree_usage usage;
     uint64_t file_bytes;
     if (!stream.active.bytes && state.reserved_bytes > kept &&
-        rkv_tree_measure(disk->tree, &usage, NULL) == RKV_OK && usage.end_bytes <= kept &&
-        rkv_file_size(disk->tree->fd, &file_bytes) == 0 && file_bytes > kept) {
+        rkv_tree_measure(&disk->tree, &usage, NULL) == RKV_OK && usage.end_bytes <= kept &&
+        rkv_file_size(disk->tree.fd, &file_bytes) == 0 && file_bytes > kept) {
         /* First, so that any put which counted on the larger file shows in the second look. */
         set_reserved(space, kept);
         if (rkv_stream_state(disk->stream).active.bytes)
             set_reserved(space, state.reserved_bytes);
         else
-            (void)rkv_file_truncate(disk->tree->fd, kept); /* if it fails, the file stays larger */
+            (void)rkv_file_truncate(disk->tree.fd, kept); /* if it fails, the file stays larger */
     }
     rkv_unlock(&space->resizing);
 }

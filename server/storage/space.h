@@ -20,15 +20,20 @@ enum rkv_status rkv_space_open(struct rkv_disk *disk, struct rkv_error *error);
 struct rkv_space_state rkv_space_state(struct rkv_space *space);
 
 /* The most that the memtables will add to LMDB. */
-uint64_t rkv_space_owed(const struct rkv_disk *disk, const struct rkv_space_state *space,
+uint64_t rkv_space_owed(struct rkv_disk *disk, const struct rkv_space_state *space,
                         const struct rkv_stream_state *stream);
 
 /* Whether there is room for one more put, after `puts` others that take `bytes` of the log. */
-bool rkv_space_fits(const struct rkv_disk *disk, const struct rkv_space_state *space,
+bool rkv_space_fits(struct rkv_disk *disk, const struct rkv_space_state *space,
                     const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes);
 
 /* Has the file grow until such a transaction fits. 0 bytes takes that back. */
 void rkv_space_ask_for(struct rkv_space *space, uint64_t puts, uint64_t bytes);
+
+/* Whether a put that finds the disk full should wait for the room that `pending` deletes will free.
+ * A steady stream of them must not put off the answer for ever, so that lasts a moment from the
+ * first such put. For appends that hold the stream's mutex. */
+bool rkv_space_await_deletes(struct rkv_space *space, bool pending);
 
 /* Waits: allocates what writers will need next, as far as the disk allows. */
 void rkv_space_extend(struct rkv_space *space);

@@ -1,11 +1,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/runtime/histogram.h"
-#include "server/storage/append.h"
 #include "server/storage/backup.h"
-#include "server/storage/checkpointer.h"
 #include "server/storage/health.h"
-#include "server/storage/jobs.h"
 #include "server/storage/log_writer.h"
 #include "server/storage/space.h"
 
@@ -25,7 +22,6 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
     struct rkv_space_state space = rkv_space_state(disk->space);
     struct rkv_backup_report backup = rkv_backup_report(disk->backup);
-    const struct rkv_checkpoint_counts *counts = rkv_checkpointer_counts(disk->checkpointer);
     const struct rkv_durations *syncs = rkv_disk_sync_durations(disk);
     const struct {
         const char *name;
@@ -36,10 +32,10 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"disk_lmdb_bytes", space.usage.used_bytes},
         {"disk_lmdb_file_bytes", space.reserved_bytes},
         {"disk_blob_bytes", space.usage.blob_bytes},
-        {"disk_expirations", counts->expired_keys},
-        {"disk_busy_refusals", disk->limits->busy_refusals},
-        {"disk_full_refusals", disk->limits->full_refusals},
-        {"disk_damaged_reads", rkv_jobs_damaged_reads(disk->jobs)},
+        {"disk_expirations", disk->counts.expired_keys},
+        {"disk_busy_refusals", disk->counts.busy_refusals},
+        {"disk_full_refusals", disk->counts.full_refusals},
+        {"disk_damaged_reads", disk->counts.damaged_reads},
         {"log_direct", stream.log.direct},
         {"log_file_bytes", stream.log.file_bytes},
         {"log_bytes_max", disk->options.log_bytes_max},
@@ -48,9 +44,9 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"log_changes", stream.changes},
         {"log_syncs", rkv_durations_count(syncs)},
         {"log_sync_us", syncs->sum_ns / RKV_NS_PER_US},
-        {"log_replayed_changes", disk->replayed_changes},
-        {"checkpoints", counts->checkpoints},
-        {"checkpoint_us", counts->ns / RKV_NS_PER_US},
+        {"log_replayed_changes", disk->counts.replayed_changes},
+        {"checkpoints", disk->counts.checkpoints},
+        {"checkpoint_us", disk->counts.checkpoint_ns / RKV_NS_PER_US},
         {"checkpoint_lag_bytes", stream.active.bytes + stream.frozen.bytes},
         {"checkpoint_memory_bytes",
          rkv_tally_memory(&stream.active) + rkv_tally_memory(&stream.frozen)},

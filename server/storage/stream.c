@@ -29,7 +29,7 @@ struct rkv_log_stream {
 
     /* These change only under `mutex` with the credit revoked, so an append that has seen a credit
      * reads them with no lock but its lane's. */
-    RKV_APART const struct rkv_disk *disk;
+    RKV_APART struct rkv_disk *disk;
     _Atomic uint64_t base; /* a position at most one credit before the tail */
     uint64_t credit_end, credit_until_ns;
     uint64_t version_end; /* the last version of the credit; with none, the last issued */
@@ -38,7 +38,7 @@ struct rkv_log_stream {
 
     RKV_APART pthread_mutex_t mutex; /* guards the rest */
     bool uncounted;                  /* a lane may have an append in progress, or a tally */
-    uint64_t changes, version_floor;
+    uint64_t changes, version_floor, horizon_max_ms;
     uint64_t log_mark; /* the log's written_bytes when `active` was new */
 
     RKV_APART pthread_mutex_t index_mutex;
@@ -52,12 +52,13 @@ enum rkv_status rkv_stream_open(struct rkv_disk *disk, struct rkv_error *error)
     if (!stream)
         return RKV_NO_RESOURCES;
     stream->disk = disk;
+    stream->horizon_max_ms = disk->options.sharing.backlog_bytes ? 0 : UINT64_MAX;
     rkv_mutex_init(&stream->mutex);
     rkv_mutex_init(&stream->index_mutex);
     for (unsigned i = 0; i < disk->options.lanes; i++)
         stream->lanes[i].from = NOT_APPENDING;
     enum rkv_status status =
-        rkv_replay(&disk->directory, &disk->tree->state, &stream->active, error);
+        rkv_replay(&disk->directory, &disk->tree.state, &stream->active, error);
     if (status == RKV_OK) {
         stream->base = stream->active->start + stream->active->tally.bytes;
         stream->tail = (struct tail_word){.position = (uint32_t)stream->base};
@@ -210,8 +211,9 @@ static enum rkv_status claim_and_renew(struct rkv_log_stream *stream, struct rkv
     return RKV_OK;
 }
 
-void rkv_stream_raise_versions(struct rkv_log_stream *stream, uint64_t first)
+void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first)
 {
+    struct rkv_log_stream *stream = disk->stream;
     lock_out_appends(stream);
     stream->version_floor = rkv_max(stream->version_floor, first);
     rkv_unlock(&stream->mutex);
@@ -288,7 +290,7 @@ static void copy_records(struct rkv_log_stream *stream, const struct rkv_append 
 enum rkv_status rkv_stream_append(struct rkv_log_stream *stream, struct rkv_append *append,
                                   rkv_admit *admit, struct rkv_error *error)
 {
-    const struct rkv_disk *disk = stream->disk;
+    struct rkv_disk *disk = stream->disk;
     struct rkv_ticket *ticket = append->ticket;
     unsigned lane = ticket ? ticket->lane : disk->options.lanes - 1;
     enum rkv_status status = begin_append(stream, lane, append, error);
@@ -390,11 +392,10 @@ uint64_t rkv_disk_used_bytes(struct rkv_disk *disk)
 
 /* ---- Checkpoints */
 
-enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream,
-                                  const _Atomic uint64_t *horizon_max_ms,
-                                  struct rkv_memtable **frozen, struct rkv_error *error)
+enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream, struct rkv_memtable **frozen,
+                                  struct rkv_error *error)
 {
-    const struct rkv_disk *disk = stream->disk;
+    struct rkv_disk *disk = stream->disk;
     struct rkv_memtable *fresh;
     enum rkv_status status =
         rkv_memtable_create(disk->memtable_bytes_max + disk->append_bytes_max, &fresh, error);
@@ -410,7 +411,7 @@ enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream,
     /* The clock is read with appends locked out. So a change of expiry that the frozen memtable
      * lacks is of a key that outlives the horizon, and the checkpoint cannot remove that key. */
     stream->horizon_ms =
-        rkv_max(stream->horizon_ms, rkv_min(disk->options.now_ms(), *horizon_max_ms));
+        rkv_max(stream->horizon_ms, rkv_min(disk->options.now_ms(), stream->horizon_max_ms));
     rkv_unlock(&stream->mutex);
     rkv_unlock(&stream->index_mutex);
     return RKV_OK;
@@ -429,9 +430,24 @@ void rkv_stream_retire(struct rkv_log_stream *stream, uint64_t stored_bytes)
     rkv_memtable_release(frozen);
 }
 
-void rkv_stream_reset_horizon(struct rkv_log_stream *stream)
+uint64_t rkv_stream_horizon_max_ms(struct rkv_log_stream *stream)
 {
-    lock_out_appends(stream);
-    stream->horizon_ms = 0;
+    rkv_lock(&stream->mutex);
+    uint64_t horizon_max_ms = stream->horizon_max_ms;
     rkv_unlock(&stream->mutex);
+    return horizon_max_ms;
+}
+
+void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms)
+{
+    rkv_lock(&disk->stream->mutex);
+    disk->stream->horizon_max_ms = rkv_max(disk->stream->horizon_max_ms, until_ms);
+    rkv_unlock(&disk->stream->mutex);
+}
+
+void rkv_disk_forbid_reaping(struct rkv_disk *disk)
+{
+    lock_out_appends(disk->stream);
+    disk->stream->horizon_ms = disk->stream->horizon_max_ms = 0;
+    rkv_unlock(&disk->stream->mutex);
 }

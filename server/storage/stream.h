@@ -49,7 +49,7 @@ struct rkv_append_credit {
 };
 
 /* Under the stream's mutex: refuses an append, or admits it and says what may follow it. */
-typedef enum rkv_status rkv_admit(const struct rkv_disk *disk, const struct rkv_append *append,
+typedef enum rkv_status rkv_admit(struct rkv_disk *disk, const struct rkv_append *append,
                                   const struct rkv_stream_state *state,
                                   struct rkv_append_credit *credit, struct rkv_error *error);
 
@@ -58,9 +58,6 @@ struct rkv_logged rkv_record_head(const struct rkv_change *change, struct rkv_by
 
 enum rkv_status rkv_stream_append(struct rkv_log_stream *stream, struct rkv_append *append,
                                   rkv_admit *admit, struct rkv_error *error);
-
-/* No lower version is issued from now on. */
-void rkv_stream_raise_versions(struct rkv_log_stream *stream, uint64_t first);
 
 /* ---- Reading */
 
@@ -90,15 +87,15 @@ enum rkv_status rkv_stream_view(struct rkv_log_stream *stream, uint64_t visible,
 
 /* ---- Checkpoints */
 
+/* Checkpoints remove no key that expires after this; see rkv_disk_allow_reaping(). */
+uint64_t rkv_stream_horizon_max_ms(struct rkv_log_stream *stream);
+
 /* Starts a new memtable, and gives the one before, which lasts until it is retired. Moves the
- * horizon on to now, but not past `horizon_max_ms`. */
-enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream,
-                                  const _Atomic uint64_t *horizon_max_ms,
-                                  struct rkv_memtable **frozen, struct rkv_error *error);
+ * horizon on to now, as far as it may go. */
+enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream, struct rkv_memtable **frozen,
+                                  struct rkv_error *error);
 
 /* Drops the frozen memtable, if any. LMDB and its long values now take `stored_bytes`. */
 void rkv_stream_retire(struct rkv_log_stream *stream, uint64_t stored_bytes);
-
-void rkv_stream_reset_horizon(struct rkv_log_stream *stream);
 
 #endif

@@ -157,7 +157,7 @@ static void expired_keys_stay_until_reaping_is_allowed(void **state)
     rkv_disk_allow_reaping(rig->disk, 3000);
     assert_int_equal(keys_after_a_checkpoint(rig), 1);
 
-    /* As when it is seated in a shard whose clock is behind. */
+    /* As when it is added to a shard whose clock is behind. */
     rkv_disk_forbid_reaping(rig->disk);
     rkv_test_ms = 1000;
     RKV_DO(rig, rkv_rig_put(rig, "early", 1, 0, 2000));
