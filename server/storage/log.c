@@ -218,7 +218,7 @@ static struct rkv_log_group place_group(struct rkv_log *log, uint64_t bytes)
     uint64_t space = rkv_min(segment->bytes - log->offset, RKV_GROUP_BYTES_MAX);
     group.slot = log->slot;
     group.payload_bytes = (uint32_t)rkv_min(bytes, space - HEAD_BYTES);
-    group.write = (struct rkv_write){
+    group.write = (struct rkv_log_write){
         .fd = segment->fd,
         .data = log->buffer,
         .bytes = (uint32_t)rkv_round_up(HEAD_BYTES + group.payload_bytes, RKV_LOG_BLOCK_BYTES),

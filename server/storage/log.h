@@ -14,7 +14,7 @@
 struct rkv_log_group {
     uint64_t position;
     uint32_t payload_bytes, slot, previous_slot;
-    struct rkv_write write;
+    struct rkv_log_write write;
 };
 
 struct rkv_segment_name {

@@ -11,7 +11,7 @@
 #include "server/storage/files.h"
 
 struct rkv_log_io {
-    struct rkv_write write; /* what is left of it */
+    struct rkv_log_write write; /* what is left of it */
     int signal_fd;
     bool has_ring;
     _Atomic bool ring_usable;
@@ -36,7 +36,7 @@ static void *write_on_thread(void *argument)
             continue;
         }
         io->requested = false;
-        struct rkv_write write = io->write;
+        struct rkv_log_write write = io->write;
         rkv_unlock(&io->mutex);
         io->code = rkv_file_write(write.fd, write.data, write.bytes, write.offset);
         io->ended = true;
@@ -125,7 +125,7 @@ static void hand_to_thread(struct rkv_log_io *io)
     rkv_wake_all(&io->changed);
 }
 
-void rkv_log_io_start(struct rkv_log_io *io, struct rkv_write write)
+void rkv_log_io_start(struct rkv_log_io *io, struct rkv_log_write write)
 {
     io->write = write;
     io->on_thread = false;
@@ -170,7 +170,7 @@ bool rkv_log_io_finish(struct rkv_log_io *io, int *code)
         return false;
     }
     if (result > 0 && (uint32_t)result < io->write.bytes) {
-        struct rkv_write rest = io->write;
+        struct rkv_log_write rest = io->write;
         rest.data += result;
         rest.bytes -= (uint32_t)result;
         rest.offset += (uint32_t)result;

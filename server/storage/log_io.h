@@ -7,7 +7,7 @@
 
 struct rkv_log_io;
 
-struct rkv_write {
+struct rkv_log_write {
     int fd;
     const char *data;
     uint32_t bytes;
@@ -22,7 +22,7 @@ void rkv_log_io_destroy(struct rkv_log_io *io);
 /* "io_uring" or "thread". */
 const char *rkv_log_io_name(const struct rkv_log_io *io);
 
-void rkv_log_io_start(struct rkv_log_io *io, struct rkv_write write);
+void rkv_log_io_start(struct rkv_log_io *io, struct rkv_log_write write);
 
 /* Whether rkv_log_io_finish() has anything to look at. For any thread, with no system call. */
 bool rkv_log_io_ready(const struct rkv_log_io *io);
