@@ -16,6 +16,8 @@ struct ticket_lane {
     /* Held while tickets are called. No thread holds two lanes'. */
     pthread_mutex_t calling;
     struct rkv_list due; /* taken from `queued`, so that appends go on during the calls */
+    struct rkv_ticket_place
+        blocker; /* what the first of them has named, until it is called again */
     int signal_fd;
 };
 
@@ -84,9 +86,10 @@ static uint64_t first_end(const struct rkv_list *tickets)
                                    : RKV_CONTAINER(tickets->next, struct rkv_ticket, node)->end;
 }
 
-/* Holding `calling`. Stops early at a ticket that names another, and returns that other's place. */
-static struct rkv_ticket_place call_due(struct ticket_lane *lane, uint64_t end,
-                                        const struct ticket_outcome *outcome)
+/* Holding `calling`. Stops early at a ticket that must wait for another lane, and returns the place
+ * that it waits for. Whichever thread comes next finds that in `blocker` too. */
+static struct rkv_ticket_place call_due(const struct rkv_lanes *lanes, struct ticket_lane *lane,
+                                        uint64_t end, const struct ticket_outcome *outcome)
 {
     rkv_lock(&lane->mutex);
     while (first_end(&lane->queued) <= end)
@@ -94,14 +97,19 @@ static struct rkv_ticket_place call_due(struct ticket_lane *lane, uint64_t end,
     rkv_unlock(&lane->mutex);
 
     struct rkv_ticket_place earlier = {0};
-    while (!earlier.end && first_end(&lane->due) <= end) {
+    while (first_end(&lane->due) <= end) {
+        if (lane->blocker.end && lanes->lane[lane->blocker.lane].oldest_end <= lane->blocker.end) {
+            earlier = lane->blocker;
+            break;
+        }
         struct rkv_ticket *ticket =
             RKV_CONTAINER(rkv_list_take(&lane->due), struct rkv_ticket, node);
-        earlier = ticket->end <= outcome->committed
-                      ? ticket->committed(ticket, RKV_OK, "")
-                      : ticket->committed(ticket, RKV_OUTCOME_UNKNOWN, outcome->cause);
-        if (earlier.end) {
-            earlier.end = rkv_min(earlier.end, ticket->end - 1);
+        lane->blocker = ticket->end <= outcome->committed
+                            ? ticket->committed(ticket, RKV_OK, "")
+                            : ticket->committed(ticket, RKV_OUTCOME_UNKNOWN, outcome->cause);
+        if (lane->blocker.end) {
+            RKV_ASSERT(lane->blocker.lane < lanes->count);
+            lane->blocker.end = rkv_min(lane->blocker.end, ticket->end - 1);
             rkv_list_append(lane->due.next, &ticket->node); /* back to the front */
         }
     }
@@ -117,14 +125,13 @@ static struct rkv_ticket_place call_due(struct ticket_lane *lane, uint64_t end,
 static void call_up_to(struct rkv_lanes *lanes, struct rkv_ticket_place place,
                        const struct ticket_outcome *outcome, bool may_wait)
 {
-    RKV_ASSERT(place.lane < lanes->count);
     struct ticket_lane *lane = &lanes->lane[place.lane];
     while (lane->oldest_end <= place.end) {
         if (may_wait)
             rkv_lock(&lane->calling);
         else if (pthread_mutex_trylock(&lane->calling) != 0)
             return;
-        struct rkv_ticket_place earlier = call_due(lane, place.end, outcome);
+        struct rkv_ticket_place earlier = call_due(lanes, lane, place.end, outcome);
         rkv_unlock(&lane->calling);
         if (earlier.end)
             call_up_to(lanes, earlier, outcome, true);

@@ -26,6 +26,7 @@ struct ordered_write {
     struct rkv_ticket ticket;
     struct ordered_key *key;
     struct rkv_ticket_place earlier; /* the write of that key before it */
+    bool deferred;
     enum rkv_status status;
     _Atomic bool done;
 };
@@ -57,6 +58,7 @@ static struct rkv_ticket_place publish(struct rkv_ticket *ticket, enum rkv_statu
     (void)cause;
     struct ordered_write *write = RKV_CONTAINER(ticket, struct ordered_write, ticket);
     struct ordered_key *key = write->key;
+    sched_yield(); /* so that other threads often find this lane in the middle of a call */
     rkv_lock(&key->mutex);
     struct rkv_ticket_place earlier = write->earlier;
     if (key->published_end == earlier.end) {
@@ -64,6 +66,9 @@ static struct rkv_ticket_place publish(struct rkv_ticket *ticket, enum rkv_statu
         key->published_end = ticket->end;
         key->published_version = ticket->version;
         earlier = (struct rkv_ticket_place){0};
+    } else {
+        RKV_ASSERT(!write->deferred); /* no thread may call it again before the earlier write */
+        write->deferred = true;
     }
     rkv_unlock(&key->mutex);
     if (!earlier.end) {
