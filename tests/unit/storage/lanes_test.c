@@ -58,7 +58,8 @@ static struct rkv_ticket_place publish(struct rkv_ticket *ticket, enum rkv_statu
     (void)cause;
     struct ordered_write *write = RKV_CONTAINER(ticket, struct ordered_write, ticket);
     struct ordered_key *key = write->key;
-    sched_yield(); /* so that other threads often find this lane in the middle of a call */
+    if (ticket->version % 16 == 0) /* so that others find this lane in the middle of a call */
+        sched_yield();
     rkv_lock(&key->mutex);
     struct rkv_ticket_place earlier = write->earlier;
     if (key->published_end == earlier.end) {
