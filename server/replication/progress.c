@@ -71,7 +71,7 @@ static bool holds_gate(const struct rkv_progress_entry *entry)
 
 static uint64_t least_acked(struct rkv_replica_progress *progress)
 {
-    uint64_t least = RKV_GATE_OPEN;
+    uint64_t least = RKV_NO_WATERMARK;
     EACH_REPLICA(entry, progress)
     if (holds_gate(entry))
         least = rkv_min(least, entry->acked);
@@ -79,9 +79,9 @@ static uint64_t least_acked(struct rkv_replica_progress *progress)
 }
 
 /* Returns what is committed already. */
-static uint64_t set_gate(struct rkv_replica_progress *progress)
+static uint64_t set_watermark(struct rkv_replica_progress *progress)
 {
-    return rkv_disk_set_gate(progress->disk, least_acked(progress));
+    return rkv_disk_set_watermark(progress->disk, least_acked(progress));
 }
 
 static void wake(struct rkv_follower *follower)
@@ -242,7 +242,7 @@ void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_
         entry->acked = rkv_max(entry->acked, position);
         entry->progress_ns = rkv_max(entry->progress_ns, rkv_now_ns());
         if (holds_gate(entry))
-            set_gate(progress);
+            set_watermark(progress);
     }
     rkv_unlock(&progress->mutex);
     if (first)
@@ -319,7 +319,7 @@ void rkv_progress_update(struct rkv_replica_progress *progress,
         progress->move = *move;
         progress->move.attempt = attempt;
     }
-    set_gate(progress);
+    set_watermark(progress);
     rkv_unlock(&progress->mutex);
 }
 
@@ -377,7 +377,7 @@ static uint64_t judge(struct rkv_replica_progress *progress, struct rkv_progress
     bool was_joining = entry->joining;
     entry->joining = keeps_up(entry, &positions, lease_ns);
     if (entry->joining != was_joining)
-        entry->threshold = set_gate(progress);
+        entry->threshold = set_watermark(progress);
     return entry->joining && entry->acked >= entry->threshold ? entry->boot : 0;
 }
 

@@ -9,7 +9,7 @@
 #include "server/storage/format.h"
 
 /* A commit watermark that holds nothing back. */
-#define RKV_GATE_OPEN UINT64_MAX
+#define RKV_NO_WATERMARK UINT64_MAX
 
 /* Twice what may be uncommitted, so that a replica which commits wait for is never overrun. */
 #define RKV_BACKLOG_BYTES_MIN (16 * RKV_MIB)
@@ -25,7 +25,7 @@ struct rkv_positions rkv_disk_positions(struct rkv_disk *disk);
 
 /* Sets the commit watermark: nothing past it is committed until it is raised. Returns what is
  * committed already. */
-uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position);
+uint64_t rkv_disk_set_watermark(struct rkv_disk *disk, uint64_t position);
 
 /* Has a worker call rkv_disk_poll(), for a thread that will not. Without `sync`, wakes the thread
  * that writes the log. */

@@ -217,7 +217,7 @@ bool rkv_disk_poll(struct rkv_disk *disk, unsigned lane)
     return call_tickets(writer, lane) || worked;
 }
 
-uint64_t rkv_disk_set_gate(struct rkv_disk *disk, uint64_t position)
+uint64_t rkv_disk_set_watermark(struct rkv_disk *disk, uint64_t position)
 {
     struct rkv_log_writer *writer = disk->log_writer;
     rkv_lock(&writer->watermark_mutex);

@@ -135,7 +135,7 @@ void rkv_stand_down(struct rkv_member *member)
     rkv_disk_abandon(member->disk, "the server ceased to be the primary before the write was "
                                    "replicated, so it may or may not take effect");
     rkv_engine_stop_warming(member->engine);
-    rkv_disk_set_gate(member->disk, RKV_GATE_OPEN);
+    rkv_disk_set_watermark(member->disk, RKV_NO_WATERMARK);
     rkv_disk_signal(member->disk);
     await_rest(member->worker);
 }

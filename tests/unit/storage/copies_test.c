@@ -69,24 +69,24 @@ a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it(vo
 {
     struct rkv_rig *rig = open_shared(state);
     struct noted_ticket first, second;
-    rkv_disk_set_gate(rig->disk, 0);
+    rkv_disk_set_watermark(rig->disk, 0);
     uint64_t between = put_synced(rig, "first", &first);
     put_synced(rig, "second", &second);
     RKV_EXPECT(rig, rkv_rig_verify(rig, "first", 0, 0), RKV_NOT_FOUND);
     assert_false(first.called);
 
-    assert_int_equal(rkv_disk_set_gate(rig->disk, between), 0);
+    assert_int_equal(rkv_disk_set_watermark(rig->disk, between), 0);
     RKV_AWAIT(rig, first.called);
     RKV_DO(rig, first.status);
     RKV_DO(rig, rkv_rig_verify(rig, "first", 0, 0));
     RKV_EXPECT(rig, rkv_rig_verify(rig, "second", 0, 0), RKV_NOT_FOUND);
     assert_false(second.called);
 
-    assert_int_equal(rkv_disk_set_gate(rig->disk, 0), between);
+    assert_int_equal(rkv_disk_set_watermark(rig->disk, 0), between);
     RKV_DO(rig, rkv_rig_verify(rig, "first", 0, 0));
     rkv_disk_abandon(rig->disk, "deposed");
     RKV_EXPECT(rig, second.status, RKV_OUTCOME_UNKNOWN);
-    rkv_disk_set_gate(rig->disk, RKV_GATE_OPEN);
+    rkv_disk_set_watermark(rig->disk, RKV_NO_WATERMARK);
     RKV_AWAIT(rig, rkv_disk_positions(rig->disk).committed > between);
     RKV_DO(rig, rkv_rig_verify(rig, "second", 0, 0));
 }

@@ -348,10 +348,10 @@ static void abandoning_keeps_that_order_and_spares_what_is_committed(void **stat
     struct rkv_rig *rig = *state;
     struct crowd *crowd = open_crowd(rig, 4, true);
     struct ordered_write writes[4];
-    rkv_disk_set_gate(rig->disk, 0);
+    rkv_disk_set_watermark(rig->disk, 0);
     for (unsigned i = 0; i < 4; i++)
         RKV_DO(rig, append(crowd, &writes[i], crowd->keys, 4 - i, 10, false));
-    rkv_disk_set_gate(rig->disk, writes[0].ticket.end);
+    rkv_disk_set_watermark(rig->disk, writes[0].ticket.end);
     sync_as(rig, 1);
     rkv_disk_unconfirm(rig->disk, "too few copies");
     rkv_disk_abandon(rig->disk, "deposed");
