@@ -36,6 +36,22 @@ struct rkv_replica_group *rkv_cluster_group_of(struct rkv_cluster_config *config
     return NULL;
 }
 
+const struct rkv_presence *rkv_cluster_presence(const struct rkv_cluster_view *view,
+                                                const char *address)
+{
+    for (unsigned i = 0; i < view->count; i++)
+        if (strcasecmp(view->presences[i].address, address) == 0)
+            return &view->presences[i];
+    return NULL;
+}
+
+const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
+                                               const struct rkv_replica *replica)
+{
+    const struct rkv_presence *presence = rkv_cluster_presence(view, replica->address);
+    return presence && presence->boot == replica->boot ? presence : NULL;
+}
+
 unsigned rkv_slots_count(const uint32_t ids[RKV_SLOTS], uint32_t id)
 {
     unsigned count = 0;

@@ -1,35 +1,23 @@
-/* What etcd has decided about a cluster. It is one JSON value, changed only by compare-and-swap, so
- * each reader sees one whole state. This file has no I/O. */
+/* The cluster config: which servers hold which slots. It is one JSON value in etcd, under the key
+ * "charter", changed only by compare-and-swap, so each reader sees one whole state. Nothing here
+ * does I/O. */
 #ifndef RKV_SERVER_CLUSTER_CONFIG_H
 #define RKV_SERVER_CLUSTER_CONFIG_H
 
-#include "common/cluster/map.h"
+#include "server/replication/group.h"
 
 #define RKV_CLUSTER_CONFIG_FORMAT 1
 #define RKV_PRESENCE_FORMAT 1 /* a presence with a later one is passed over, as if it were down */
 #define RKV_LEASE_MS_DEFAULT 1500
 #define RKV_LEASE_MS_MIN 200
 #define RKV_LEASE_MS_MAX 60000
+#define RKV_PRESENCES_MAX 1024
 
-/* One server's place in a shard. */
-struct rkv_replica {
-    char address[RKV_SHARD_NAME_BYTES]; /* as struct rkv_shard names it */
-    uint16_t resp_port;
-    uint64_t boot; /* the run of that server which has every acknowledged write; 0 for none */
-};
-
-/* The servers of one shard. */
-struct rkv_replica_group {
-    uint32_t id;   /* from 1; never used again */
-    uint64_t term; /* rises whenever `primary`, or its boot, changes */
-    unsigned count;
-    struct rkv_replica replicas[RKV_COPIES_MAX];
-    unsigned primary; /* a replica, whose boot is never 0 */
-    int successor;    /* the replica that the primary is asked to hand over to, or -1 */
-    bool leaving;     /* it is dissolved once it owns no slots and has no part in a move */
-    /* It had no replica, and its first is not yet in sync. Until then one copy does for a write, as
-     * it did before. */
-    bool seeding;
+enum rkv_role {
+    RKV_ROLE_UNKNOWN, /* etcd has not answered yet */
+    RKV_ROLE_SPARE,   /* or a stranger */
+    RKV_ROLE_REPLICA,
+    RKV_ROLE_PRIMARY,
 };
 
 enum rkv_move_phase {
@@ -65,13 +53,22 @@ struct rkv_presence {
     uint16_t resp_port;
     uint64_t boot;
     bool stranger;        /* its directory holds keys from outside this cluster */
-    bool whole;           /* and if not: it is no half-made copy */
-    uint64_t keys;        /* about */
+    bool whole;           /* false while it holds an unfinished snapshot */
+    uint64_t keys;        /* an estimate */
     uint64_t version;     /* its newest */
     char state[24];       /* such as "serving", "following" or "copying" */
     uint64_t done, total; /* keys that a copy or move into it has gone through; 0 with none */
     char trouble[200];
     unsigned min_copies; /* its --min-copies; 0 if that is not set */
+};
+
+/* What etcd held at one moment. It starts as zeros. */
+struct rkv_cluster_view {
+    uint64_t asked_ns; /* before the request that was answered went out */
+    int64_t revision;  /* of the config's last change; 0 while there is no cluster */
+    struct rkv_cluster_config config;
+    unsigned count;
+    struct rkv_presence presences[RKV_PRESENCES_MAX];
 };
 
 /* RKV_CORRUPT names what is wrong, and RKV_UNSUPPORTED a newer format. Whatever parses keeps the
@@ -111,13 +108,19 @@ char *rkv_presence_format(const struct rkv_presence *presence);
 struct rkv_replica_group *rkv_cluster_group(struct rkv_cluster_config *config, uint32_t id);
 struct rkv_replica_group *rkv_cluster_group_of(struct rkv_cluster_config *config,
                                                const char *address, unsigned *replica);
+const struct rkv_presence *rkv_cluster_presence(const struct rkv_cluster_view *view,
+                                                const char *address);
+
+/* The replica's presence, if its server runs and is in sync: the boots match. Otherwise NULL. */
+const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
+                                               const struct rkv_replica *replica);
 
 /* The map that clients see, with its epoch: replica groups that own no slots are left out. `self`
  * is the shard whose primary has `address` and `boot`, or RKV_NO_SHARD. */
 void rkv_cluster_map(const struct rkv_cluster_config *config, const char *address, uint64_t boot,
                      struct rkv_membership *membership);
 
-/* Finishes an edit of `before`. It dissolves the replica groups that may leave, and ends seeding
+/* Completes an edit of `before`. It removes the replica groups that may leave, and ends seeding
  * that is done. With no move under way, it starts the next that the goals call for: all the slots
  * from one replica group to one other. It raises the epoch if the map has changed, or a term.
  * RKV_TOO_LARGE if the map's text would not fit, and RKV_INVALID if the edit breaks another rule.

@@ -9,6 +9,9 @@
 
 struct rkv_member;
 
+/* What rkv_member_open() would refuse in the settings for etcd. It does no I/O. */
+enum rkv_status rkv_member_check_settings(const struct rkv_config *config, struct rkv_error *error);
+
 /* ---- Its life, in this order, on a thread that is no worker. `config` outlives it. */
 
 /* Before the disk is opened, since it sets the store's clock. It does not call etcd. */
@@ -44,13 +47,6 @@ bool rkv_member_hears_etcd(struct rkv_member *member);
 
 /* Why etcd did not take this server's latest write; empty if it did. */
 struct rkv_error rkv_member_etcd_fault(struct rkv_member *member);
-
-enum rkv_role {
-    RKV_ROLE_UNKNOWN, /* etcd has not answered yet */
-    RKV_ROLE_SPARE,   /* or a stranger */
-    RKV_ROLE_REPLICA,
-    RKV_ROLE_PRIMARY,
-};
 
 /* As of etcd's latest answer. */
 enum rkv_role rkv_member_role(struct rkv_member *member);

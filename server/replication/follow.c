@@ -1,5 +1,7 @@
-/* The two jobs that copy from another server, and when they try again. */
+#include "server/replication/follow.h"
+
 #include "common/base/clock.h"
+#include "server/replication/purge.h"
 #include "server/replication/receiver.h"
 #include "server/runtime/report.h"
 
@@ -20,7 +22,7 @@ static void note_fault(struct rkv_repl_run *run, enum rkv_status status, struct 
         rkv_report(status == RKV_BUSY ? RKV_INFO : RKV_WARNING, "%s", error->text);
     report->connected = false;
     report->fault = *error;
-    rkv_repl_publish(run);
+    run->publish(run);
 }
 
 static enum rkv_status back_off(struct rkv_repl_run *run, uint64_t *pause_ms,

@@ -1,33 +1,77 @@
-/* What the jobs share. All of it is for the replication worker's thread. */
+/* The jobs of the replication worker, and the ways in which a job waits. */
 #ifndef RKV_SERVER_REPLICATION_JOB_H
 #define RKV_SERVER_REPLICATION_JOB_H
 
-#include "server/replication/worker.h"
+#include "common/cluster/map.h"
+#include "server/config/config.h"
+#include "server/engine/engine.h"
+#include "server/engine/handover.h"
+#include "server/replication/stream.h"
 
-/* One run of a job. */
+enum rkv_repl_job_kind {
+    RKV_REPL_NONE,
+    RKV_REPL_FOLLOW, /* keeps a copy of `source`, and never ends */
+    RKV_REPL_IMPORT, /* deletes the keys of `slots`, and copies them from `source`, once */
+    RKV_REPL_PURGE,  /* deletes the keys of `slots` */
+};
+
+/* Jobs are compared byte by byte, so each must start as zeros. */
+struct rkv_repl_job {
+    struct rkv_follow follow;
+    char source[RKV_SHARD_NAME_BYTES];
+    enum rkv_repl_job_kind kind;
+    uint32_t lease_ms;
+    bool slots[RKV_SLOTS];
+};
+
+struct rkv_repl_report {
+    bool ended;             /* a purge that ends with no fault has committed */
+    bool connected;         /* to its source */
+    bool copying;           /* what it has is not yet whole */
+    uint64_t done, total;   /* keys */
+    const char *transport;  /* of the latest connection, or NULL */
+    struct rkv_error fault; /* the latest, until the job makes progress again */
+
+    /* Since the server started. */
+    uint64_t snapshots, log_catchups, dials;
+};
+
+struct rkv_repl_worker_options {
+    const struct rkv_config *config;
+    const char *address; /* this server's */
+    struct rkv_disk *disk;
+    struct rkv_engine *engine;
+    void (*alert)(void *context); /* a report's `ended` or `copying` has changed */
+    void *context;
+};
+
+/* The job that is running. But for the atomics, it is for the worker's thread. */
 struct rkv_repl_run {
-    struct rkv_repl_worker *worker;
-    const struct rkv_repl_worker_options *options;
+    struct rkv_repl_worker_options options;
     struct rkv_repl_job job;
-    struct rkv_repl_report report; /* others see it after rkv_repl_publish() */
+    struct rkv_repl_report report;
+    void (*publish)(struct rkv_repl_run *run); /* lets other threads see `report` */
+    int wake_fd;                               /* an eventfd, which ends a wait early */
+    pthread_mutex_t ending;                    /* held while a disk job reports its end */
+    atomic_bool cancelled;
+    /* Set round a call that may block and cannot be cancelled. A takeover does not wait for such a
+     * call, so the job must see whether it is cancelled before it next changes the disk. */
+    atomic_bool blocked;
 
-    /* If set, every wait calls tend(), which clears *idle if it has work, and then sleeps on fd. */
-    enum rkv_status (*tend)(void *context, bool *idle, struct rkv_error *error);
+    /* If set, every wait calls poll(), which clears *idle if it has work, and then sleeps on fd. */
+    enum rkv_status (*poll)(void *context, bool *idle, struct rkv_error *error);
     void *context;
     int fd;
 };
 
-void rkv_repl_publish(struct rkv_repl_run *run);
-
-/* Round a call that may block and cannot be cancelled. A takeover does not wait for it, so the
- * job must wait, and see whether it is cancelled, before it next changes the disk. */
-void rkv_repl_step_aside(struct rkv_repl_run *run, bool aside);
+/* From any thread. */
+void rkv_repl_wake(struct rkv_repl_run *run);
 
 /* Moves the log on, and sleeps until something happens, for at most `ms`. Any of these waits ends
  * with RKV_CANCELLED once there is another job. */
 enum rkv_status rkv_repl_wait(struct rkv_repl_run *run, uint64_t ms, struct rkv_error *error);
 
-/* Lets all of `ms` pass. */
+/* The same, for all of `ms`. */
 enum rkv_status rkv_repl_pause(struct rkv_repl_run *run, uint64_t ms, struct rkv_error *error);
 
 /* Until all that is appended by now has committed. */
@@ -39,7 +83,7 @@ enum rkv_status rkv_repl_append(struct rkv_repl_run *run, const struct rkv_chang
 
 struct rkv_repl_disk_job {
     struct rkv_disk_job job; /* the caller sets all but done() */
-    struct rkv_repl_worker *worker;
+    struct rkv_repl_run *run;
     enum rkv_status status;
     struct rkv_error error;
     atomic_bool ended;
@@ -48,14 +92,5 @@ struct rkv_repl_disk_job {
 /* The job has ended on return, whatever the status. */
 enum rkv_status rkv_repl_run_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
                                       struct rkv_error *error);
-
-/* ---- The jobs */
-
-enum rkv_status rkv_repl_follow(struct rkv_repl_run *run, struct rkv_error *error);
-enum rkv_status rkv_repl_import(struct rkv_repl_run *run, struct rkv_error *error);
-enum rkv_status rkv_repl_purge(struct rkv_repl_run *run, struct rkv_error *error);
-
-/* From the disk alone, and it does not wait for the deletes to commit. */
-enum rkv_status rkv_repl_delete_slots(struct rkv_repl_run *run, struct rkv_error *error);
 
 #endif

@@ -132,7 +132,7 @@ static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
         conn->pinged_ns = now_ns;
 }
 
-static enum rkv_status tend(void *context, bool *idle, struct rkv_error *error)
+static enum rkv_status poll_connection(void *context, bool *idle, struct rkv_error *error)
 {
     struct rkv_primary_conn *conn = context;
     struct rkv_transport *transport = conn->transport;
@@ -217,7 +217,7 @@ void rkv_primary_conn_close(struct rkv_primary_conn *conn)
     conn->reply = (struct rkv_primary_reply){0};
     conn->transport = NULL;
     conn->greeted = conn->pinging = conn->awaiting = conn->acking = false;
-    conn->run->tend = NULL;
+    conn->run->poll = NULL;
 }
 
 static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr *address,
@@ -232,7 +232,7 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
     if (status != RKV_OK)
         return status;
     conn->transport->secret = conn->secrets.count ? conn->secrets.list : NULL;
-    run->tend = tend;
+    run->poll = poll_connection;
     run->context = conn;
     run->fd = conn->transport->fd;
     status = greet(conn, error);
@@ -245,7 +245,7 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
 static enum rkv_status choose_transport(struct rkv_primary_conn *conn,
                                         const struct sockaddr *address, struct rkv_error *error)
 {
-    uint64_t choice = conn->run->options->config->peer_transport;
+    uint64_t choice = conn->run->options.config->peer_transport;
     enum rkv_status status = dial(conn, address, choice == RKV_PEERS_RDMA, error);
     if (status != RKV_OK || choice != RKV_PEERS_AUTO || !conn->serves_rdma)
         return status;
@@ -269,13 +269,13 @@ enum rkv_status rkv_primary_conn_open(struct rkv_primary_conn *conn, struct rkv_
     rkv_format(port, sizeof port, "%u", source.port);
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     struct addrinfo *all;
-    rkv_repl_step_aside(run, true);
+    run->blocked = true;
     int code = getaddrinfo(source.host, port, &hints, &all);
-    rkv_repl_step_aside(run, false);
+    run->blocked = false;
     if (code)
         return rkv_fail(error, RKV_UNAVAILABLE, "%s", gai_strerror(code));
 
-    const char *secret_file = run->options->config->secret_file;
+    const char *secret_file = run->options.config->secret_file;
     if (*secret_file)
         status = rkv_secrets_read(secret_file, &conn->secrets, error);
     run->report.dials++;

@@ -38,7 +38,8 @@ struct rkv_replica_progress {
     pthread_mutex_t mutex;
     uint64_t cluster, term; /* 0 unless it leads */
     uint32_t group;
-    struct rkv_move move; /* of its own slots; otherwise with no attempt */
+    uint64_t attempt;      /* of a move of its slots to another shard, or 0 */
+    bool slots[RKV_SLOTS]; /* which that takes */
     struct rkv_progress_entry entries[RKV_COPIES_MAX]; /* the last is the target's */
 };
 
@@ -139,10 +140,10 @@ static enum rkv_status attach_target(struct rkv_replica_progress *progress,
                                      const struct rkv_follow *follow, struct rkv_follower *follower,
                                      struct rkv_error *error)
 {
-    if (follow->attempt != progress->move.attempt)
+    if (follow->attempt != progress->attempt)
         return rkv_fail(error, RKV_BUSY, "this server does not know of that move");
     follower->moving = follower->needs_pages = true;
-    memcpy(follower->slots, progress->move.slots, sizeof follower->slots);
+    memcpy(follower->slots, progress->slots, sizeof follower->slots);
     /* Flushes are refused by now, so none lies beyond this. */
     follower->start = rkv_disk_positions(progress->disk).appended;
     vacate(&progress->entries[REPLICAS_MAX]);
@@ -296,13 +297,12 @@ static void track_replica(struct rkv_replica_progress *progress, const struct rk
     entry->joining &= !replica->boot;
 }
 
-void rkv_progress_update(struct rkv_replica_progress *progress,
-                         const struct rkv_cluster_config *config,
-                         const struct rkv_replica_group *group)
+void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
+                         const struct rkv_replica_group *group, uint64_t attempt,
+                         const bool slots[RKV_SLOTS])
 {
-    const struct rkv_move *move = &config->move;
     rkv_lock(&progress->mutex);
-    progress->cluster = config->cluster;
+    progress->cluster = cluster;
     progress->group = group->id;
     progress->term = group->term;
     EACH_REPLICA(entry, progress)
@@ -312,12 +312,10 @@ void rkv_progress_update(struct rkv_replica_progress *progress,
         if (i != group->primary)
             track_replica(progress, &group->replicas[i]);
 
-    uint64_t attempt =
-        move->phase == RKV_MOVE_COPYING && move->from == group->id ? move->attempt : 0;
-    if (attempt != progress->move.attempt) {
+    if (attempt != progress->attempt) {
         vacate(&progress->entries[REPLICAS_MAX]);
-        progress->move = *move;
-        progress->move.attempt = attempt;
+        memcpy(progress->slots, slots, sizeof progress->slots);
+        progress->attempt = attempt;
     }
     set_watermark(progress);
     rkv_unlock(&progress->mutex);
@@ -326,7 +324,7 @@ void rkv_progress_update(struct rkv_replica_progress *progress,
 void rkv_progress_clear(struct rkv_replica_progress *progress)
 {
     rkv_lock(&progress->mutex);
-    progress->term = progress->move.attempt = 0;
+    progress->term = progress->attempt = 0;
     for (unsigned i = 0; i < RKV_COPIES_MAX; i++)
         vacate(&progress->entries[i]);
     rkv_unlock(&progress->mutex);

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "server/cluster/config.h"
+#include "server/replication/group.h"
 #include "server/replication/stream.h"
 
 struct rkv_replica_progress;
@@ -66,11 +66,11 @@ void rkv_progress_notice(struct rkv_replica_progress *progress);
 
 /* ---- For the member's thread */
 
-/* Takes in what etcd has decided about a replica group that this server leads. No edit may be in
- * doubt. */
-void rkv_progress_update(struct rkv_replica_progress *progress,
-                         const struct rkv_cluster_config *config,
-                         const struct rkv_replica_group *group);
+/* Takes in what etcd has decided about the group that this server leads, and about a move of its
+ * slots to another shard: `attempt` is 0 if none is being copied. No edit may be in doubt. */
+void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
+                         const struct rkv_replica_group *group, uint64_t attempt,
+                         const bool slots[RKV_SLOTS]);
 
 /* Dismisses everyone, and leaves the gate where it is. */
 void rkv_progress_clear(struct rkv_replica_progress *progress);

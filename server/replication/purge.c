@@ -1,8 +1,6 @@
-/* Deleting the keys of slots that this shard does not own. The deletes go through the log, so the
- * replicas get them too. */
-#include <stdlib.h>
+#include "server/replication/purge.h"
 
-#include "server/replication/job.h"
+#include <stdlib.h>
 
 /* A page's deletes are one transaction, which may always take this much. */
 #define PAGE_BYTES (RKV_INLINE_BYTES_MAX - 1024)
@@ -70,7 +68,7 @@ enum rkv_status rkv_repl_delete_slots(struct rkv_repl_run *run, struct rkv_error
 
 enum rkv_status rkv_repl_purge(struct rkv_repl_run *run, struct rkv_error *error)
 {
-    rkv_engine_drop_slots(run->options->engine, run->job.slots);
+    rkv_engine_drop_slots(run->options.engine, run->job.slots);
     enum rkv_status status = rkv_repl_delete_slots(run, error);
     return status == RKV_OK ? rkv_repl_await_commit(run, error) : status;
 }

@@ -10,7 +10,7 @@ static const struct rkv_change unfinished = {.kind = RKV_CHANGE_MARK, .keeps_ver
 
 static struct rkv_disk *disk_of(const struct rkv_receiver *receiver)
 {
-    return receiver->conn.run->options->disk;
+    return receiver->conn.run->options.disk;
 }
 
 /* 0 for a replica. */
@@ -26,6 +26,10 @@ static bool next_ack(struct rkv_primary_conn *conn, uint64_t *position)
     struct rkv_receiver *receiver = RKV_CONTAINER(conn, struct rkv_receiver, conn);
     uint64_t committed =
         receiver->unacked_count ? rkv_disk_positions(disk_of(receiver)).committed : 0;
+    /* After reading the position: a demoted primary cancels its job, and then commits without its
+     * replicas. */
+    if (conn->run->cancelled)
+        return false;
     unsigned done = 0;
     while (done < receiver->unacked_count && receiver->unacked[done].end <= committed)
         *position = receiver->unacked[done++].position;
@@ -220,7 +224,7 @@ static enum rkv_status complete(struct rkv_receiver *receiver, const struct rkv_
     receiver->whole = true;
     if (attempt_of(receiver)) {
         /* The slots may be this shard's from the first acknowledgement on. */
-        rkv_engine_cool(receiver->conn.run->options->engine);
+        rkv_engine_cool(receiver->conn.run->options.engine);
         return RKV_OK;
     }
     struct rkv_change mark = unfinished;
@@ -258,7 +262,7 @@ static enum rkv_status take_batch(struct rkv_receiver *receiver,
         run->report.done = batch.done;
         run->report.total = batch.total;
         run->report.fault.text[0] = '\0';
-        rkv_repl_publish(run);
+        run->publish(run);
     }
     return RKV_OK;
 }
@@ -295,7 +299,7 @@ enum rkv_status rkv_receiver_open(struct rkv_receiver *receiver, struct rkv_erro
     data.follow.version = attempt_of(receiver) ? 0 : positions.version;
     receiver->end = positions.appended;
     size_t bytes = sizeof data.follow +
-                   rkv_format(data.address, sizeof data.address, "%s", run->options->address);
+                   rkv_format(data.address, sizeof data.address, "%s", run->options.address);
     struct rkv_frame request = {.header = {.type = RKV_FRAME_FOLLOW}, .data = {&data, bytes}};
     struct rkv_primary_reply reply;
     uint64_t asked_ms = rkv_server_ms();

@@ -1,8 +1,7 @@
 #include "server/cluster/admin/admin.h"
 
-#include <errno.h>
+#include <sodium.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "server/cluster/admin/status.h"
 #include "server/runtime/thread.h"
@@ -33,8 +32,7 @@ static enum rkv_status try_once(struct rkv_admin *admin, struct rkv_admin_reques
 {
     struct rkv_error *error = &request->error;
     uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
-        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "get random bytes");
+    randombytes_buf(&random, sizeof random);
     enum rkv_status status =
         rkv_registry_read(admin->registry, NULL, 0, READ_TIMEOUT_MS, &admin->view, error);
     if (status != RKV_OK)
@@ -160,7 +158,5 @@ void rkv_admin_close(struct rkv_admin *admin)
     rkv_unlock(&admin->mutex);
     rkv_thread_join(&admin->thread);
     rkv_registry_close(admin->registry);
-    RKV_ASSERT(pthread_cond_destroy(&admin->wanted) == 0);
-    RKV_ASSERT(pthread_mutex_destroy(&admin->mutex) == 0);
     free(admin);
 }

@@ -4,9 +4,8 @@
 #define RKV_SERVER_CLUSTER_ADMIN_ADMIN_H
 
 #include "common/base/list.h"
+#include "server/cluster/admin/command.h"
 #include "server/cluster/etcd/registry.h"
-
-#define RKV_ADMIN_COMMAND_BYTES_MAX 4000
 
 struct rkv_admin;
 

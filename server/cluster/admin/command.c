@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "server/cluster/admin/admin.h"
 
 #define BLANKS " \t\r\n"
 

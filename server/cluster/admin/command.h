@@ -4,6 +4,7 @@
 
 #include "server/cluster/config.h"
 
+#define RKV_ADMIN_COMMAND_BYTES_MAX 4000
 #define RKV_SERVERS_MAX (RKV_SHARDS_MAX * RKV_COPIES_MAX)
 
 enum rkv_admin_action {

@@ -23,13 +23,6 @@ static const char *plural(unsigned count)
     return count == 1 ? "" : "s";
 }
 
-const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
-                                               const struct rkv_replica *replica)
-{
-    const struct rkv_presence *presence = rkv_cluster_presence(view, replica->address);
-    return presence && presence->boot == replica->boot ? presence : NULL;
-}
-
 /* A replica other than `except` whose server runs and has every acknowledged write, or -1. */
 static int find_holder(const struct job *job, const struct rkv_replica_group *group, int except)
 {

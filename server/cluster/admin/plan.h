@@ -4,7 +4,6 @@
 #define RKV_SERVER_CLUSTER_ADMIN_PLAN_H
 
 #include "server/cluster/admin/command.h"
-#include "server/cluster/etcd/registry.h"
 
 struct rkv_plan {
     struct rkv_cluster_config config; /* not settled yet */
@@ -18,9 +17,5 @@ struct rkv_plan {
 enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
                               const struct rkv_admin_command *command, uint64_t random,
                               struct rkv_plan *plan, struct rkv_error *error);
-
-/* The presence of the very run that the replica names, or NULL. */
-const struct rkv_presence *rkv_cluster_in_sync(const struct rkv_cluster_view *view,
-                                               const struct rkv_replica *replica);
 
 #endif

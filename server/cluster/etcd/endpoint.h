@@ -5,7 +5,8 @@
 #include <curl/curl.h>
 #include <jansson.h>
 
-#include "server/cluster/etcd/registry.h"
+#include "common/cluster/map.h"
+#include "server/cluster/etcd/options.h"
 
 #define RKV_ETCD_REPLY_BYTES_MAX (4 << 20)
 

@@ -7,7 +7,8 @@
 
 #include <jansson.h>
 
-#include "server/cluster/etcd/registry.h"
+#include "common/cluster/map.h"
+#include "server/cluster/etcd/options.h"
 
 #define RKV_ENDPOINTS_MAX 9
 

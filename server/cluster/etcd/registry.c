@@ -8,12 +8,10 @@
 #include "server/cluster/etcd/registry.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
+#include <sodium.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <strings.h>
-#include <sys/random.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -270,15 +268,6 @@ bool rkv_registry_has_alarm(struct rkv_registry *registry, unsigned timeout_ms,
     return raised;
 }
 
-const struct rkv_presence *rkv_cluster_presence(const struct rkv_cluster_view *view,
-                                                const char *address)
-{
-    for (unsigned i = 0; i < view->count; i++)
-        if (strcasecmp(view->presences[i].address, address) == 0)
-            return &view->presences[i];
-    return NULL;
-}
-
 /* ---- Swapping ---- */
 
 /* A swap that etcd refused may have lost to its own twin. So this goes back through the marks that
@@ -324,8 +313,7 @@ enum rkv_status rkv_registry_swap(struct rkv_registry *registry,
     enum rkv_status status = rkv_cluster_config_settle(&view->config, after, error);
     if (status != RKV_OK)
         return status;
-    if (getrandom(random, sizeof random, 0) != sizeof random)
-        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "get random bytes");
+    randombytes_buf(random, sizeof random);
     char mark[33], *text = rkv_cluster_config_format(after);
     rkv_format(mark, sizeof mark, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
     json_t *reply, *writes = json_pack("[oo]", put(key(registry, "charter", ""), text, 0),

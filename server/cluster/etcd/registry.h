@@ -6,21 +6,9 @@
 #define RKV_SERVER_CLUSTER_ETCD_REGISTRY_H
 
 #include "server/cluster/config.h"
-
-#define RKV_PRESENCES_MAX 1024
-
-#define RKV_ETCD_IS_FULL                                                                           \
-    "it is out of space; run `etcdctl compact REVISION`, `defrag` and `alarm disarm`"
+#include "server/cluster/etcd/options.h"
 
 struct rkv_registry;
-
-/* Empty strings for what is not used. They outlive the registry. */
-struct rkv_registry_options {
-    const char *endpoints; /* URLs, with commas between */
-    const char *name;      /* of the cluster; its keys begin with /rdmakv/NAME/ */
-    const char *ca_file, *cert_file, *key_file;
-    const char *user, *password_file;
-};
 
 /* What rkv_registry_open() would refuse in the options themselves. It reads no file, and does not
  * call etcd. */
@@ -34,15 +22,6 @@ enum rkv_status rkv_registry_open(const struct rkv_registry_options *options,
 /* Accepts NULL. */
 void rkv_registry_close(struct rkv_registry *registry);
 
-/* One moment of etcd. It starts as zeros. */
-struct rkv_cluster_view {
-    uint64_t asked_ns; /* before the request that was answered went out */
-    int64_t revision;  /* of the cluster config's last change; 0 while there is no cluster */
-    struct rkv_cluster_config config;
-    unsigned count;
-    struct rkv_presence presences[RKV_PRESENCES_MAX];
-};
-
 /* Reads the cluster config, unless the view has its revision already, and at the same moment the
  * presences of these addresses, or with NULL of all. A failure leaves the view as it was. */
 enum rkv_status rkv_registry_read(struct rkv_registry *registry, const char *const *addresses,
@@ -53,10 +32,6 @@ enum rkv_status rkv_registry_read(struct rkv_registry *registry, const char *con
  * cause and the remedy. */
 bool rkv_registry_has_alarm(struct rkv_registry *registry, unsigned timeout_ms,
                             struct rkv_error *alarm);
-
-/* NULL if the view has none. */
-const struct rkv_presence *rkv_cluster_presence(const struct rkv_cluster_view *view,
-                                                const char *address);
 
 /* Settles `after` against the view's cluster config, and stores it if that is still etcd's; if not,
  * RKV_CONDITION_FAILED, and this call stored nothing. It always makes a new revision. */

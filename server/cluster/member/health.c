@@ -1,6 +1,64 @@
-/* Whether this server does its part, for /readyz, ping, the stats and the log. */
-#include "server/cluster/member/state.h"
+#include "server/cluster/member/health.h"
+
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
+
+#define OUTAGE_REPORT_NS (10 * RKV_NS_PER_S)
+
+void rkv_health_init(struct rkv_health *health)
+{
+    rkv_mutex_init(&health->mutex);
+    health->report.state = "waiting";
+}
+
+void rkv_health_note_view(struct rkv_health *health, const struct rkv_turn *turn, const char *state)
+{
+    struct rkv_health_report *report = &health->report;
+    const struct rkv_replica_group *group = turn->group;
+    bool leads = rkv_turn_is_primary(turn);
+    rkv_lock(&health->mutex);
+    report->role = !group ? RKV_ROLE_SPARE : leads ? RKV_ROLE_PRIMARY : RKV_ROLE_REPLICA;
+    report->state = state;
+    report->reaches_etcd = true;
+    report->fresh_until_ns = turn->view.asked_ns + rkv_turn_lease_ns(turn);
+    report->term = group ? group->term : 0;
+    report->copies = group ? rkv_group_copies(group) : 0;
+    report->copies_required =
+        leads ? rkv_group_copies_required(group, (unsigned)turn->settings->min_copies) : 0;
+    rkv_unlock(&health->mutex);
+}
+
+void rkv_health_note_turn(struct rkv_health *health, const struct rkv_turn *turn, bool reached_etcd,
+                          bool registered)
+{
+    struct rkv_health_report *report = &health->report;
+    bool outage_goes_on = !reached_etcd && !report->reaches_etcd && *health->logged.text;
+    struct rkv_error trouble =
+        *turn->trouble.text ? turn->trouble : rkv_repl_worker_report(turn->worker).fault;
+    rkv_lock(&health->mutex);
+    report->reaches_etcd = reached_etcd;
+    report->registered = registered;
+    report->trouble = trouble;
+    report->etcd_fault = turn->etcd_fault;
+    rkv_unlock(&health->mutex);
+
+    /* The words for one outage vary from try to try, so they are logged seldom. */
+    if (outage_goes_on && rkv_now_ns() < health->logged_ns + OUTAGE_REPORT_NS)
+        return;
+    if (*turn->trouble.text && strcmp(turn->trouble.text, health->logged.text) != 0) {
+        rkv_report(RKV_WARNING, "%s", turn->trouble.text);
+        health->logged_ns = rkv_now_ns();
+    }
+    health->logged = turn->trouble;
+}
+
+struct rkv_health_report rkv_health_get(struct rkv_health *health)
+{
+    rkv_lock(&health->mutex);
+    struct rkv_health_report report = health->report;
+    rkv_unlock(&health->mutex);
+    return report;
+}
 
 /* What keeps a server in this state from being ready, or NULL. */
 static const char *obstacle_in(const char *state)
@@ -19,92 +77,23 @@ static const char *obstacle_in(const char *state)
     return NULL;
 }
 
-enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_error *why)
+enum rkv_status rkv_health_check_ready(struct rkv_health *health,
+                                       const struct rkv_authority *authority, struct rkv_error *why)
 {
-    rkv_lock(&member->mutex);
-    struct rkv_standing standing = member->standing;
-    bool has_lease = rkv_now_ns() < member->authority.until_ns;
-    rkv_unlock(&member->mutex);
-
-    const char *obstacle = obstacle_in(standing.state);
-    if (rkv_now_ns() >= standing.fresh_until_ns)
+    struct rkv_health_report report = rkv_health_get(health);
+    bool has_lease = rkv_now_ns() < authority->until_ns;
+    const char *obstacle = obstacle_in(report.state);
+    if (rkv_now_ns() >= report.fresh_until_ns)
         return rkv_fail(why, RKV_UNAVAILABLE,
                         "this server serves nothing until etcd answers it%s%s",
-                        standing.reaches_etcd || !*standing.trouble.text ? "" : ": ",
-                        standing.reaches_etcd ? "" : standing.trouble.text);
-    if (!obstacle && standing.role == RKV_ROLE_PRIMARY && !has_lease)
+                        report.reaches_etcd || !*report.trouble.text ? "" : ": ",
+                        report.reaches_etcd ? "" : report.trouble.text);
+    if (!obstacle && report.role == RKV_ROLE_PRIMARY && !has_lease)
         obstacle = "this primary has no lease";
-    if (!obstacle && standing.role == RKV_ROLE_SPARE && !standing.registered)
+    if (!obstacle && report.role == RKV_ROLE_SPARE && !report.registered)
         obstacle = "this server is not registered in etcd";
     if (!obstacle)
         return RKV_OK;
-    return rkv_fail(why, RKV_UNAVAILABLE, "%s%s%s", obstacle, *standing.trouble.text ? ": " : "",
-                    standing.trouble.text);
-}
-
-bool rkv_member_hears_etcd(struct rkv_member *member)
-{
-    rkv_lock(&member->mutex);
-    bool hears = rkv_now_ns() < member->standing.fresh_until_ns;
-    rkv_unlock(&member->mutex);
-    return hears;
-}
-
-enum rkv_role rkv_member_role(struct rkv_member *member)
-{
-    rkv_lock(&member->mutex);
-    enum rkv_role role = member->standing.role;
-    rkv_unlock(&member->mutex);
-    return role;
-}
-
-struct rkv_error rkv_member_etcd_fault(struct rkv_member *member)
-{
-    rkv_lock(&member->mutex);
-    struct rkv_error fault = member->standing.etcd_fault;
-    rkv_unlock(&member->mutex);
-    return fault;
-}
-
-void rkv_member_find_trouble(struct rkv_member *member, struct rkv_error *trouble)
-{
-    if (rkv_member_check_ready(member, trouble) == RKV_OK &&
-        rkv_authority_check_copies(&member->authority, trouble) == RKV_OK) {
-        rkv_lock(&member->mutex);
-        if (*member->standing.trouble.text)
-            *trouble = member->standing.trouble;
-        rkv_unlock(&member->mutex);
-    }
-}
-
-static void report_copies(struct rkv_member *member)
-{
-    struct rkv_error why;
-    bool lacks =
-        member->primary.serving && rkv_authority_check_copies(&member->authority, &why) != RKV_OK;
-    if (lacks && !member->primary.lacked_copies)
-        rkv_report(RKV_WARNING, "refusing writes: %s", why.text);
-    else if (!lacks && member->primary.lacked_copies)
-        rkv_report(RKV_INFO, "shard %u has the copies that writes need", member->primary.group);
-    member->primary.lacked_copies = lacks;
-}
-
-static void report_lease(struct rkv_member *member)
-{
-    bool lapsed = member->primary.serving && rkv_now_ns() >= member->authority.until_ns;
-    if (lapsed && !member->primary.lapsed)
-        rkv_report(RKV_ERROR,
-                   "shard %u refuses every read and write here, since this primary's lease has "
-                   "ended: %s",
-                   member->primary.group,
-                   *member->trouble.text ? member->trouble.text : "etcd answers too slowly");
-    else if (!lapsed && member->primary.lapsed)
-        rkv_report(RKV_INFO, "serving shard %u again", member->primary.group);
-    member->primary.lapsed = lapsed;
-}
-
-void rkv_report_refusals(struct rkv_member *member)
-{
-    report_lease(member);
-    report_copies(member);
+    return rkv_fail(why, RKV_UNAVAILABLE, "%s%s%s", obstacle, *report.trouble.text ? ": " : "",
+                    report.trouble.text);
 }

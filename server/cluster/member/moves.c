@@ -1,117 +1,125 @@
-/* A primary's part in a move of slots. Each step starts from what the cluster config says, so
- * whoever leads either shard next carries on. */
-#include "server/cluster/member/state.h"
+#include "server/cluster/member/moves.h"
+
 #include "server/runtime/report.h"
+#include "server/storage/copies.h"
 
 #define RETRY_NS RKV_NS_PER_S
 
-bool rkv_is_importing(const struct rkv_member *member)
-{
-    const struct rkv_move *move = &member->view.config.move;
-    return move->phase == RKV_MOVE_COPYING && move->to == member->primary.group && move->attempt;
-}
-
-static bool may_retry(struct rkv_member *member)
+static bool may_retry(struct rkv_moves *moves)
 {
     uint64_t now_ns = rkv_now_ns();
-    if (now_ns < member->primary.retry_ns)
+    if (now_ns < moves->retry_ns)
         return false;
-    member->primary.retry_ns = now_ns + RETRY_NS;
+    moves->retry_ns = now_ns + RETRY_NS;
     return true;
 }
 
-void rkv_begin_import(struct rkv_member *member)
+void rkv_moves_cancel_job(struct rkv_moves *moves, struct rkv_turn *turn)
 {
-    const struct rkv_move *move = &member->draft.move;
-    rkv_member_aim(member, RKV_REPL_IMPORT, rkv_cluster_group(&member->draft, move->from));
-    member->job.follow.attempt = move->attempt;
-    memcpy(member->job.slots, move->slots, sizeof move->slots);
-    member->primary.import = member->job;
+    moves->import.kind = RKV_REPL_NONE;
+    rkv_repl_worker_assign(turn->worker, NULL);
+}
+
+static void make_job(const struct rkv_turn *turn, enum rkv_repl_job_kind kind,
+                     const struct rkv_replica_group *source, struct rkv_repl_job *job)
+{
+    rkv_turn_make_job(turn, kind, source, job);
+    job->follow.attempt = turn->draft.move.attempt;
+    memcpy(job->slots, turn->draft.move.slots, sizeof job->slots);
+}
+
+void rkv_moves_note_stored(struct rkv_moves *moves, struct rkv_turn *turn, uint64_t era)
+{
+    const struct rkv_move *move = &turn->draft.move;
+    if (era != move->attempt || era == moves->import.follow.attempt)
+        return;
+    make_job(turn, RKV_REPL_IMPORT, rkv_cluster_group(&turn->draft, move->from), &moves->import);
     rkv_report(RKV_INFO, "copying slots from shard %u", move->from);
 }
 
-/* An attempt runs once. Any other try needs a new one, which stops the source from finishing on
- * the strength of keys that are about to be deleted. */
-static bool take_slots(struct rkv_member *member)
+/* The target's part. An attempt runs once. Another try deletes what was copied, so it needs a new
+ * attempt, which stops the source from finishing the old one. */
+static bool take_slots(struct rkv_moves *moves, struct rkv_turn *turn,
+                       struct rkv_ownership *ownership)
 {
-    struct rkv_repl_job *import = &member->primary.import;
-    struct rkv_move *move = &member->draft.move;
-    const struct rkv_replica_group *source = rkv_cluster_group(&member->draft, move->from);
+    struct rkv_repl_job *import = &moves->import;
+    struct rkv_move *move = &turn->draft.move;
+    const struct rkv_replica_group *source = rkv_cluster_group(&turn->draft, move->from);
     RKV_ASSERT(source);
     if (import->kind && import->follow.attempt == move->attempt &&
         import->follow.term == source->term) {
-        rkv_repl_worker_assign(member->worker, import);
-        struct rkv_repl_report progress = rkv_repl_worker_report(member->worker);
-        if (!progress.ended)
+        rkv_repl_worker_assign(turn->worker, import);
+        struct rkv_repl_report report = rkv_repl_worker_report(turn->worker);
+        if (!report.ended)
             return false;
-        member->trouble = progress.fault;
-        if (!may_retry(member))
+        turn->trouble = report.fault;
+        if (!may_retry(moves))
             return false;
     }
-    import->kind = RKV_REPL_NONE;
-    rkv_repl_worker_assign(member->worker, NULL);
-    if (member->authority.lacks_copies || !rkv_draft_era(member))
+    rkv_moves_cancel_job(moves, turn);
+    if (ownership->authority.lacks_copies || !rkv_turn_draft_era(turn))
         return false;
-    move->attempt = member->draft.era;
+    move->attempt = turn->draft.era;
     return true;
 }
 
-static bool give_slots(struct rkv_member *member)
+/* The source's part: it pauses writes to the slots, and gives them away once the target has all. */
+static bool give_slots(struct rkv_moves *moves, struct rkv_turn *turn,
+                       struct rkv_ownership *ownership)
 {
-    struct rkv_primary *primary = &member->primary;
-    struct rkv_move *move = &member->draft.move;
+    struct rkv_move *move = &turn->draft.move;
     uint64_t has;
-    bool ready = rkv_progress_target_is_ready(member->progress, rkv_lease_ns(member), &has);
-    uint64_t sealed = ready ? move->attempt : 0;
-    if (primary->sealed != sealed) {
-        primary->sealed = sealed;
-        rkv_publish(member);
-        primary->sealed_end = rkv_disk_positions(member->disk).appended;
+    bool ready = rkv_progress_target_is_ready(turn->progress, rkv_turn_lease_ns(turn), &has);
+    uint64_t frozen = ready ? move->attempt : 0;
+    if (ownership->frozen != frozen) {
+        rkv_ownership_freeze(ownership, turn, frozen);
+        moves->frozen_end = rkv_disk_positions(turn->disk).appended;
     }
-    if (!sealed)
+    if (!frozen)
         return false;
-    rkv_look_again_by(member, 0);
-    if (has < primary->sealed_end)
+    rkv_turn_again_by(turn, 0);
+    if (has < moves->frozen_end)
         return false;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         if (move->slots[slot])
-            member->draft.owners[slot] = move->to;
+            turn->draft.owners[slot] = move->to;
     move->phase = RKV_MOVE_CLEANING;
     return true;
 }
 
-static bool delete_slots(struct rkv_member *member)
+static bool delete_slots(struct rkv_moves *moves, struct rkv_turn *turn,
+                         struct rkv_ownership *ownership)
 {
-    struct rkv_move *move = &member->draft.move;
-    rkv_member_aim(member, RKV_REPL_PURGE, NULL);
-    member->job.follow.attempt = move->attempt;
-    memcpy(member->job.slots, move->slots, sizeof move->slots);
-    bool has_readers = rkv_now_ns() < member->primary.lost_ns;
-    rkv_repl_worker_assign(member->worker, has_readers ? NULL : &member->job);
-    struct rkv_repl_report progress = rkv_repl_worker_report(member->worker);
-    if (has_readers || !progress.ended)
+    struct rkv_move *move = &turn->draft.move;
+    struct rkv_repl_job purge;
+    make_job(turn, RKV_REPL_PURGE, NULL, &purge);
+    bool has_readers = rkv_now_ns() < ownership->lost_ns;
+    rkv_repl_worker_assign(turn->worker, has_readers ? NULL : &purge);
+    struct rkv_repl_report report = rkv_repl_worker_report(turn->worker);
+    if (has_readers || !report.ended)
         return false;
-    if (*progress.fault.text) {
-        member->trouble = progress.fault;
-        if (may_retry(member))
-            rkv_repl_worker_assign(member->worker, NULL);
+    if (*report.fault.text) {
+        turn->trouble = report.fault;
+        if (may_retry(moves))
+            rkv_repl_worker_assign(turn->worker, NULL);
         return false;
     }
     move->phase = RKV_MOVE_NONE;
     return true;
 }
 
-bool rkv_keep_move(struct rkv_member *member)
+bool rkv_moves_step(struct rkv_moves *moves, struct rkv_turn *turn, struct rkv_ownership *ownership)
 {
-    const struct rkv_move *move = &member->draft.move;
-    bool gives = move->from == member->primary.group, takes = move->to == member->primary.group;
+    const struct rkv_move *move = &turn->draft.move;
+    bool gives = move->from == turn->group->id, takes = move->to == turn->group->id;
     if (move->phase == RKV_MOVE_COPYING && takes)
-        return take_slots(member);
+        return take_slots(moves, turn, ownership);
     if ((move->phase == RKV_MOVE_CLEANING && gives) || (move->phase == RKV_MOVE_UNDOING && takes))
-        return delete_slots(member);
-    rkv_repl_worker_assign(member->worker, NULL);
+        return delete_slots(moves, turn, ownership);
+    rkv_repl_worker_assign(turn->worker, NULL);
     if (move->phase == RKV_MOVE_COPYING && gives)
-        return give_slots(member);
-    member->primary.sealed = 0;
+        return give_slots(moves, turn, ownership);
+    if (ownership->frozen)
+        rkv_ownership_freeze(ownership, turn, 0);
     return false;
 }
