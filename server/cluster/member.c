@@ -155,7 +155,7 @@ static struct rkv_registry_options etcd_options(const struct rkv_config *config)
                                          .password_file = config->etcd_password_file};
 }
 
-enum rkv_status rkv_member_check_settings(const struct rkv_config *config, struct rkv_error *error)
+enum rkv_status rkv_member_check(const struct rkv_config *config, struct rkv_error *error)
 {
     struct rkv_registry_options etcd = etcd_options(config);
     return rkv_registry_check(&etcd, error);

@@ -10,7 +10,7 @@
 struct rkv_member;
 
 /* What rkv_member_open() would refuse in the settings for etcd. It does no I/O. */
-enum rkv_status rkv_member_check_settings(const struct rkv_config *config, struct rkv_error *error);
+enum rkv_status rkv_member_check(const struct rkv_config *config, struct rkv_error *error);
 
 /* ---- Its life, in this order, on a thread that is no worker. `config` outlives it. */
 

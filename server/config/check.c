@@ -6,7 +6,6 @@
 #include "common/base/util.h"
 #include "common/format/layout.h"
 #include "server/cache/huge_pages.h"
-#include "server/cluster/etcd/registry.h"
 #include "server/config/resolve.h"
 #include "server/config/settings.h"
 #include "server/config/shards.h"
@@ -47,16 +46,8 @@ static enum rkv_status check_with_etcd(const struct rkv_config *config, struct r
         return rkv_fail(
             error, RKV_INVALID,
             "--durability must be sync with --etcd, since replicas copy the synced log");
-    const struct rkv_registry_options etcd = {.endpoints = config->etcd,
-                                              .name = config->cluster_name,
-                                              .ca_file = config->etcd_ca_file,
-                                              .cert_file = config->etcd_cert_file,
-                                              .key_file = config->etcd_key_file,
-                                              .user = config->etcd_user,
-                                              .password_file = config->etcd_password_file};
     char address[RKV_SHARD_NAME_BYTES];
-    enum rkv_status status = rkv_config_advertised(config, address, error);
-    return status == RKV_OK ? rkv_registry_check(&etcd, error) : status;
+    return rkv_config_advertised(config, address, error);
 }
 
 static enum rkv_status check_network(const struct rkv_config *config, struct rkv_error *error)
