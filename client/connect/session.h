@@ -17,8 +17,6 @@ struct rkv_session {
     struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     struct rkv_handshake handshake;
-    uint8_t *greeting; /* while it arrives */
-    size_t greeting_bytes, greeting_total;
     bool watched;
     int watcher;
 };
@@ -38,10 +36,6 @@ void rkv_session_unwatch(struct rkv_session *session);
 
 /* Accepts no session, and leaves none. */
 void rkv_session_close(struct rkv_session *session, bool inherited);
-
-/* The status and message of a failure's reply, or a goodbye, made safe to print. RKV_PROTOCOL if
- * the status is not one by which a server may report a failure. */
-enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error);
 
 /* For a mapped arena, after a read: whether its server still lived. */
 static inline bool rkv_session_alive(const struct rkv_session *session)

@@ -1,13 +1,33 @@
 #include "common/transport/handshake.h"
 
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "common/base/util.h"
 
-void rkv_handshake_send(struct rkv_handshake *handshake, const struct rkv_transport *transport)
+enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
+{
+    enum rkv_status status = frame->header.status;
+    struct rkv_error said;
+    const uint8_t *text = frame->data.data;
+    size_t bytes = rkv_min(frame->data.size, sizeof said.text - 1);
+    for (size_t i = 0; i < bytes; i++)
+        said.text[i] = (char)(text[i] < ' ' || text[i] > '~' ? '?' : text[i]);
+    said.text[bytes] = '\0';
+    if (status <= RKV_UNCHANGED || status > RKV_WRONG_SHARD || status == RKV_FORKED)
+        return rkv_fail(error, RKV_PROTOCOL, "the server sent status %u in a frame of type %u%s%s",
+                        frame->header.status, frame->header.type, bytes ? ": " : "", said.text);
+    if (bytes == 0)
+        return rkv_fail(error, status, "the server says: %s", rkv_status_text(status));
+    return rkv_fail(error, status, "%s", said.text);
+}
+
+/* If one is due, and there is room. */
+static void send_hello(struct rkv_handshake *handshake, const struct rkv_transport *transport,
+                       uint64_t now_ns)
 {
     struct rkv_link *link = transport->link;
-    if (handshake->hello_sent || !link)
+    if (handshake->hello_sent)
         return;
     if (transport->secret)
         randombytes_buf(&handshake->own_challenge, sizeof handshake->own_challenge);
@@ -24,6 +44,7 @@ void rkv_handshake_send(struct rkv_handshake *handshake, const struct rkv_transp
         return;
     memcpy(rkv_frame_begin(out, header, proof, sizeof hello), &hello, sizeof hello);
     handshake->hello_sent = true;
+    handshake->asked_ns = now_ns;
 }
 
 static enum rkv_status check_proof(struct rkv_handshake *handshake,
@@ -42,10 +63,12 @@ static enum rkv_status check_proof(struct rkv_handshake *handshake,
     return RKV_OK;
 }
 
-enum rkv_status rkv_handshake_take(struct rkv_handshake *handshake,
-                                   const struct rkv_transport *transport,
-                                   const struct rkv_frame *frame, bool *taken,
-                                   struct rkv_error *error)
+/* If it sets *taken, the frame was a challenge or a proof, and a HELLO may be due. Otherwise it is
+ * a refusal, or comes from a server that can be trusted. */
+static enum rkv_status authenticate(struct rkv_handshake *handshake,
+                                    const struct rkv_transport *transport,
+                                    const struct rkv_frame *frame, bool *taken,
+                                    struct rkv_error *error)
 {
     const struct rkv_frame_header *header = &frame->header;
     struct rkv_challenge challenge;
@@ -73,4 +96,94 @@ enum rkv_status rkv_handshake_take(struct rkv_handshake *handshake,
                     "the server did not prove that it knows the secret, so it was sent no data; "
                     "give the server the same --secret-file, or, if it is meant to have none, "
                     "connect without --secret-file and $RDMAKV_SECRET_FILE");
+}
+
+static enum rkv_status take_frame(struct rkv_handshake *handshake, const struct rkv_frame *frame,
+                                  bool *whole, struct rkv_error *error)
+{
+    const struct rkv_frame_header *header = &frame->header;
+    uint8_t type = handshake->greeting ? RKV_FRAME_PIECE : RKV_FRAME_HELLO;
+    if (header->type != RKV_FRAME_GOODBYE && (header->type != type || header->id != RKV_HELLO_ID))
+        return rkv_fail(error, RKV_PROTOCOL, "the answer is not rdmakv's greeting");
+    if (header->type == RKV_FRAME_GOODBYE || header->status != RKV_OK)
+        return rkv_frame_failure(frame, error);
+    if (!handshake->greeting) {
+        if (header->size < sizeof handshake->welcome || header->size > RKV_GREETING_BYTES_MAX)
+            return rkv_fail(error, RKV_PROTOCOL, "the greeting claims an impossible length");
+        handshake->greeting_total = header->size;
+        handshake->greeting = malloc(header->size);
+        if (!handshake->greeting)
+            return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the greeting");
+    }
+    size_t left = handshake->greeting_total - handshake->greeting_bytes;
+    *whole = !(header->flags & RKV_FRAME_MORE);
+    if (*whole ? frame->data.size != left : frame->data.size > left || frame->data.size == 0)
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting is not as long as it claims");
+    rkv_copy(handshake->greeting + handshake->greeting_bytes, frame->data);
+    handshake->greeting_bytes += frame->data.size;
+    return RKV_OK;
+}
+
+static enum rkv_status read_greeting(struct rkv_handshake *handshake,
+                                     const struct rkv_transport *transport, struct rkv_error *error)
+{
+    struct rkv_welcome *welcome = &handshake->welcome;
+    const uint8_t *greeting = handshake->greeting;
+    memcpy(welcome, greeting, sizeof *welcome);
+    if (welcome->magic != RKV_PROTOCOL_MAGIC)
+        return rkv_fail(error, RKV_PROTOCOL, "the answer is not rdmakv's greeting");
+    if (welcome->version != RKV_PROTOCOL_VERSION)
+        return rkv_fail_versions(error, RKV_PROTOCOL_VERSION, welcome->version);
+    size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
+    size_t tokens_at = map_at + welcome->map_bytes;
+    if (welcome->welcome_bytes < sizeof *welcome || tokens_at > handshake->greeting_total ||
+        (welcome->features & ~transport->features))
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting's fields do not fit together");
+    handshake->socket_path =
+        (struct rkv_bytes){greeting + welcome->welcome_bytes, welcome->socket_path_bytes};
+    handshake->map = (struct rkv_bytes){greeting + map_at, welcome->map_bytes};
+    handshake->tokens =
+        (struct rkv_bytes){greeting + tokens_at, handshake->greeting_total - tokens_at};
+    return RKV_OK;
+}
+
+enum rkv_status rkv_handshake_step(struct rkv_handshake *handshake, struct rkv_transport *transport,
+                                   uint64_t now_ns, bool *whole, struct rkv_error *error)
+{
+    enum rkv_status health = transport->ops->progress(transport, true, error);
+    struct rkv_link *link = transport->link;
+    if (!link)
+        return health;
+    if (health == RKV_OK)
+        send_hello(handshake, transport, now_ns);
+    if (health == RKV_OK)
+        health = link->ops->flush(link, error);
+
+    /* Even after a failure, since the server may have said why. */
+    for (bool ended = false; !ended; link->ops->consume(link)) {
+        struct rkv_frame frame;
+        enum rkv_status status = link->ops->peek(link, &frame, health == RKV_OK ? error : NULL);
+        if (status == RKV_NOT_FOUND && health == RKV_OK)
+            return link->ops->flush(link, error);
+        if (status != RKV_OK)
+            return health == RKV_OK ? status : health;
+        bool taken;
+        status = authenticate(handshake, transport, &frame, &taken, error);
+        if (status == RKV_OK && taken)
+            send_hello(handshake, transport, now_ns);
+        else if (status == RKV_OK)
+            status = take_frame(handshake, &frame, &ended, error);
+        if (status != RKV_OK)
+            return status;
+    }
+    if (health == RKV_OK)
+        health = read_greeting(handshake, transport, error);
+    *whole = health == RKV_OK;
+    return health;
+}
+
+void rkv_handshake_end(struct rkv_handshake *handshake)
+{
+    free(handshake->greeting);
+    handshake->greeting = NULL;
 }

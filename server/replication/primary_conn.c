@@ -22,7 +22,7 @@ static bool send_frame(struct rkv_primary_conn *conn, const struct rkv_frame *fr
 {
     struct rkv_link *link = conn->transport->link;
     size_t bytes = sizeof frame->header + frame->key.size + frame->data.size;
-    void *out = link ? link->ops->append(link, bytes) : NULL;
+    void *out = link->ops->append(link, bytes);
     if (out)
         rkv_copy(rkv_frame_begin(out, frame->header, frame->key, frame->data.size), frame->data);
     return out;
@@ -93,14 +93,7 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
             return status == RKV_NOT_FOUND ? RKV_OK : status;
         *idle = false;
         conn->heard_ns = rkv_now_ns();
-        bool taken = false;
-        if (!conn->greeted)
-            status = rkv_handshake_take(&conn->handshake, conn->transport, &frame, &taken, error);
-        if (status != RKV_OK)
-            return status;
-        if (taken) {
-            rkv_handshake_send(&conn->handshake, conn->transport);
-        } else if (frame.header.type == RKV_FRAME_GOODBYE) {
+        if (frame.header.type == RKV_FRAME_GOODBYE) {
             status = refusal(RKV_UNAVAILABLE, frame.data, error);
         } else if (frame.header.type == RKV_FRAME_PING && conn->pinging) {
             conn->pinging = false;
@@ -132,39 +125,59 @@ static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
         conn->pinged_ns = now_ns;
 }
 
+static enum rkv_status exchange_frames(struct rkv_primary_conn *conn, bool *idle,
+                                       struct rkv_error *error)
+{
+    struct rkv_transport *transport = conn->transport;
+    enum rkv_status status = transport->ops->progress(transport, true, error);
+    if (status == RKV_OK)
+        status = take_frames(conn, idle, error);
+    if (status != RKV_OK)
+        return status;
+    send_due(conn, rkv_now_ns());
+    return transport->link->ops->flush(transport->link, error);
+}
+
 static enum rkv_status poll_connection(void *context, bool *idle, struct rkv_error *error)
 {
     struct rkv_primary_conn *conn = context;
-    struct rkv_transport *transport = conn->transport;
-    bool was_connected = transport->link;
-    enum rkv_status status = transport->ops->progress(transport, true, error);
-    struct rkv_link *link = transport->link;
-    *idle &= was_connected || !link;
-    if (status == RKV_OK && link)
-        status = take_frames(conn, idle, error);
-    uint64_t now_ns = rkv_now_ns();
-    if (status == RKV_OK && conn->greeted)
-        send_due(conn, now_ns);
-    else if (status == RKV_OK)
-        rkv_handshake_send(&conn->handshake, transport);
-    if (status == RKV_OK && link)
-        status = link->ops->flush(link, error);
-    if (status == RKV_OK && now_ns > rkv_max(conn->heard_ns, conn->pinged_ns) + lease_ns(conn))
+    enum rkv_status status;
+    if (conn->greeted) {
+        status = exchange_frames(conn, idle, error);
+    } else {
+        status = rkv_handshake_step(&conn->handshake, conn->transport, rkv_now_ns(), &conn->greeted,
+                                    error);
+        conn->heard_ns =
+            rkv_max(conn->heard_ns, conn->greeted ? rkv_now_ns() : conn->handshake.asked_ns);
+        *idle &= !conn->greeted;
+    }
+    if (status == RKV_OK &&
+        rkv_now_ns() > rkv_max(conn->heard_ns, conn->pinged_ns) + lease_ns(conn))
         status = rkv_fail(error, RKV_TIMEOUT, "it does not answer");
     if (status == RKV_OK && *idle)
-        status = transport->ops->arm(transport, idle, error);
+        status = conn->transport->ops->arm(conn->transport, idle, error);
     return status;
 }
 
-static enum rkv_status await_reply(struct rkv_primary_conn *conn, size_t reply_bytes_max,
-                                   struct rkv_primary_reply *reply, struct rkv_error *error)
+/* Never for so long that a ping is late. */
+static enum rkv_status wait_a_while(struct rkv_primary_conn *conn, struct rkv_error *error)
 {
-    uint64_t look_ms = conn->run->job.lease_ms / (2 * PINGS_PER_LEASE);
+    return rkv_repl_wait(conn->run, conn->run->job.lease_ms / (2 * PINGS_PER_LEASE), error);
+}
+
+enum rkv_status rkv_primary_conn_call(struct rkv_primary_conn *conn,
+                                      const struct rkv_frame *request, size_t reply_bytes_max,
+                                      struct rkv_primary_reply *reply, struct rkv_error *error)
+{
+    struct rkv_frame frame = *request;
     enum rkv_status status = RKV_OK;
+    frame.header.id = CALL_ID;
+    while (status == RKV_OK && !send_frame(conn, &frame))
+        status = rkv_repl_wait(conn->run, 1, error);
     conn->awaiting = true;
     conn->reply_bytes_max = reply_bytes_max;
     while (status == RKV_OK && conn->awaiting)
-        status = rkv_repl_wait(conn->run, look_ms, error);
+        status = wait_a_while(conn, error);
     *reply = conn->reply;
     conn->reply = (struct rkv_primary_reply){0};
     if (status == RKV_OK && reply->header.status != RKV_OK)
@@ -177,37 +190,7 @@ static enum rkv_status await_reply(struct rkv_primary_conn *conn, size_t reply_b
     return status;
 }
 
-enum rkv_status rkv_primary_conn_call(struct rkv_primary_conn *conn,
-                                      const struct rkv_frame *request, size_t reply_bytes_max,
-                                      struct rkv_primary_reply *reply, struct rkv_error *error)
-{
-    struct rkv_frame frame = *request;
-    enum rkv_status status = RKV_OK;
-    frame.header.id = CALL_ID;
-    *reply = (struct rkv_primary_reply){0};
-    while (status == RKV_OK && !send_frame(conn, &frame))
-        status = rkv_repl_wait(conn->run, 1, error);
-    return status == RKV_OK ? await_reply(conn, reply_bytes_max, reply, error) : status;
-}
-
 /* ---- Connecting */
-
-static enum rkv_status greet(struct rkv_primary_conn *conn, struct rkv_error *error)
-{
-    struct rkv_primary_reply reply;
-    conn->handshake = (struct rkv_handshake){0};
-    enum rkv_status status = await_reply(conn, RKV_GREETING_BYTES_MAX, &reply, error);
-    if (status != RKV_OK)
-        return status;
-    struct rkv_welcome welcome = {0};
-    memcpy(&welcome, reply.data, rkv_min(reply.bytes, sizeof welcome));
-    free(reply.data);
-    if (welcome.magic != RKV_PROTOCOL_MAGIC || !welcome.leased)
-        return rkv_fail(error, RKV_PROTOCOL, "it is no member of an rdmakv cluster");
-    conn->serves_rdma = welcome.serves_rdma;
-    conn->greeted = true;
-    return RKV_OK;
-}
 
 void rkv_primary_conn_close(struct rkv_primary_conn *conn)
 {
@@ -235,7 +218,12 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
     run->poll = poll_connection;
     run->context = conn;
     run->fd = conn->transport->fd;
-    status = greet(conn, error);
+    conn->handshake = (struct rkv_handshake){0};
+    while (status == RKV_OK && !conn->greeted)
+        status = wait_a_while(conn, error);
+    rkv_handshake_end(&conn->handshake);
+    if (status == RKV_OK && !conn->handshake.welcome.leased)
+        status = rkv_fail(error, RKV_PROTOCOL, "it is no member of an rdmakv cluster");
     if (status != RKV_OK)
         rkv_primary_conn_close(conn);
     return status;
@@ -247,7 +235,7 @@ static enum rkv_status choose_transport(struct rkv_primary_conn *conn,
 {
     uint64_t choice = conn->run->options.config->peer_transport;
     enum rkv_status status = dial(conn, address, choice == RKV_PEERS_RDMA, error);
-    if (status != RKV_OK || choice != RKV_PEERS_AUTO || !conn->serves_rdma)
+    if (status != RKV_OK || choice != RKV_PEERS_AUTO || !conn->handshake.welcome.serves_rdma)
         return status;
     rkv_primary_conn_close(conn);
     status = dial(conn, address, true, error);

@@ -23,7 +23,7 @@ struct rkv_primary_conn {
 
     struct rkv_transport *transport;
     struct rkv_secrets secrets;
-    bool serves_rdma, greeted, pinging, awaiting, acking;
+    bool greeted, pinging, awaiting, acking;
     uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
     struct rkv_primary_reply reply;
     size_t reply_bytes_max;
