@@ -1,4 +1,4 @@
-/* The rules of a cluster config. Its JSON is in charter_json.c. */
+/* The rules of a cluster config. Its JSON is in config_json.c. */
 #include "server/cluster/config.h"
 
 #include <strings.h>
@@ -7,18 +7,18 @@
 #include "common/format/wire.h"
 
 /* The index of a replica group, or the count. */
-static unsigned place_of(const struct rkv_cluster_config *config, uint32_t id)
+static unsigned index_of(const struct rkv_cluster_config *config, uint32_t id)
 {
-    unsigned place = 0;
-    while (place < config->count && config->groups[place].id != id)
-        place++;
-    return place;
+    unsigned at = 0;
+    while (at < config->count && config->groups[at].id != id)
+        at++;
+    return at;
 }
 
 struct rkv_replica_group *rkv_cluster_group(struct rkv_cluster_config *config, uint32_t id)
 {
-    unsigned place = place_of(config, id);
-    return place < config->count ? &config->groups[place] : NULL;
+    unsigned at = index_of(config, id);
+    return at < config->count ? &config->groups[at] : NULL;
 }
 
 struct rkv_replica_group *rkv_cluster_group_of(struct rkv_cluster_config *config,
@@ -108,9 +108,9 @@ void rkv_cluster_map(const struct rkv_cluster_config *config, const char *addres
         map->owners[slot] = (uint8_t)shard;
         if (shard < map->count)
             continue;
-        unsigned place = place_of(config, config->owners[slot]);
-        RKV_ASSERT(place < config->count);
-        const struct rkv_replica_group *group = &config->groups[place];
+        unsigned at = index_of(config, config->owners[slot]);
+        RKV_ASSERT(at < config->count);
+        const struct rkv_replica_group *group = &config->groups[at];
         const struct rkv_replica *primary = &group->replicas[group->primary];
         ids[map->count++] = group->id;
         describe(group, map, shard);
@@ -145,21 +145,21 @@ bool rkv_address_is_canonical(const char *address)
     return rkv_shard_parse(address, &shard, NULL) == RKV_OK && strcmp(shard.name, address) == 0;
 }
 
-static bool is_listed_earlier(const struct rkv_cluster_config *config, unsigned place,
+static bool is_listed_earlier(const struct rkv_cluster_config *config, unsigned at,
                               unsigned replica)
 {
-    const char *address = config->groups[place].replicas[replica].address;
-    for (unsigned i = 0; i <= place; i++)
-        for (unsigned other = 0; other < (i < place ? config->groups[i].count : replica); other++)
+    const char *address = config->groups[at].replicas[replica].address;
+    for (unsigned i = 0; i <= at; i++)
+        for (unsigned other = 0; other < (i < at ? config->groups[i].count : replica); other++)
             if (strcasecmp(config->groups[i].replicas[other].address, address) == 0)
                 return true;
     return false;
 }
 
-static const char *group_fault(const struct rkv_cluster_config *config, unsigned place)
+static const char *group_fault(const struct rkv_cluster_config *config, unsigned at)
 {
-    const struct rkv_replica_group *group = &config->groups[place];
-    if (!group->id || group->id > config->last_id || place_of(config, group->id) != place)
+    const struct rkv_replica_group *group = &config->groups[at];
+    if (!group->id || group->id > config->last_id || index_of(config, group->id) != at)
         return "its id is 0, above the last one given out, or used twice";
     if (!group->count || group->count > RKV_COPIES_MAX)
         return "it has no members, or too many";
@@ -171,7 +171,7 @@ static const char *group_fault(const struct rkv_cluster_config *config, unsigned
     for (unsigned replica = 0; replica < group->count; replica++) {
         if (!rkv_address_is_canonical(group->replicas[replica].address))
             return "a member's address is not HOST:PORT";
-        if (is_listed_earlier(config, place, replica))
+        if (is_listed_earlier(config, at, replica))
             return "a member is listed twice";
     }
     return NULL;
@@ -182,8 +182,8 @@ static const char *move_fault(const struct rkv_cluster_config *config)
     const struct rkv_move *move = &config->move;
     if (move->phase == RKV_MOVE_NONE)
         return NULL;
-    if (move->from == move->to || place_of(config, move->from) == config->count ||
-        place_of(config, move->to) == config->count)
+    if (move->from == move->to || index_of(config, move->from) == config->count ||
+        index_of(config, move->to) == config->count)
         return "is not between two of the shards";
     uint32_t owner = move->phase == RKV_MOVE_CLEANING ? move->to : move->from;
     bool any = false;
@@ -208,8 +208,8 @@ enum rkv_status rkv_cluster_config_check(const struct rkv_cluster_config *config
         if ((fault = group_fault(config, i)))
             return rkv_fail(error, RKV_CORRUPT, "shard %u: %s", config->groups[i].id, fault);
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
-        if (place_of(config, config->owners[slot]) == config->count ||
-            place_of(config, config->goals[slot]) == config->count)
+        if (index_of(config, config->owners[slot]) == config->count ||
+            index_of(config, config->goals[slot]) == config->count)
             return rkv_fail(error, RKV_CORRUPT, "slot %u has no owner, or no goal", slot);
     if ((fault = move_fault(config)))
         return rkv_fail(error, RKV_CORRUPT, "the move %s", fault);
@@ -223,7 +223,7 @@ enum rkv_status rkv_cluster_config_check(const struct rkv_cluster_config *config
 
 /* ---- Settling ---- */
 
-static void dissolve_leavers(struct rkv_cluster_config *config)
+static void remove_leavers(struct rkv_cluster_config *config)
 {
     const struct rkv_move *move = &config->move;
     unsigned kept = 0;
@@ -270,10 +270,10 @@ static bool needs_new_epoch(const struct rkv_cluster_config *before,
         return true;
     for (const struct rkv_replica_group *group = after->groups;
          group < after->groups + after->count; group++) {
-        unsigned place = place_of(before, group->id);
-        if (place == before->count)
+        unsigned at = index_of(before, group->id);
+        if (at == before->count)
             continue;
-        const struct rkv_replica_group *was = &before->groups[place];
+        const struct rkv_replica_group *was = &before->groups[at];
         if (was->term != group->term ||
             (!look_alike(was, group) && rkv_slots_count(after->owners, group->id)))
             return true;
@@ -284,7 +284,7 @@ static bool needs_new_epoch(const struct rkv_cluster_config *before,
 enum rkv_status rkv_cluster_config_settle(const struct rkv_cluster_config *before,
                                           struct rkv_cluster_config *after, struct rkv_error *error)
 {
-    dissolve_leavers(after);
+    remove_leavers(after);
     for (struct rkv_replica_group *group = after->groups; group < after->groups + after->count;
          group++)
         group->seeding &= group->count > 1 && rkv_group_copies(group) < 2;

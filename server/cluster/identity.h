@@ -1,4 +1,5 @@
-/* The file CLUSTER, which ties a data directory to a cluster. docs/storage.md describes it. */
+/* The node identity: the file CLUSTER, which ties a data directory to a cluster. docs/storage.md
+ * describes it. */
 #ifndef RKV_SERVER_CLUSTER_IDENTITY_H
 #define RKV_SERVER_CLUSTER_IDENTITY_H
 
@@ -10,7 +11,7 @@
 
 struct rkv_node_identity {
     uint64_t sum;
-    uint64_t cluster;               /* whose keys it holds; 0 before it has had a replica */
+    uint64_t cluster;               /* whose keys it holds; 0 until it first joins a shard */
     int64_t skew_ms;                /* the shard's clock, less this host's */
     uint64_t boots[RKV_BOOTS_KEPT]; /* runs on this directory, newest first; 0 for none */
 };

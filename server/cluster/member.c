@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "server/cluster/member/assignment.h"
 #include "server/cluster/member/failover.h"
 #include "server/cluster/member/health.h"
-#include "server/cluster/member/placement.h"
 #include "server/cluster/member/presence.h"
 #include "server/cluster/member/primary.h"
 #include "server/runtime/report.h"
@@ -20,7 +20,7 @@
 
 struct rkv_member {
     struct rkv_turn turn;
-    struct rkv_placement placement;
+    struct rkv_assignment assignment;
     struct rkv_announcer announcer;
     struct rkv_failover failover;
     struct rkv_primary primary;
@@ -35,22 +35,23 @@ struct rkv_member {
 static void act(struct rkv_member *member)
 {
     struct rkv_turn *turn = &member->turn;
-    struct rkv_placement *placement = &member->placement;
+    struct rkv_assignment *assignment = &member->assignment;
     rkv_announcer_check(&member->announcer, turn);
-    rkv_placement_find(placement, turn);
+    rkv_assignment_find(assignment, turn);
     rkv_primary_step(&member->primary);
     if (rkv_turn_is_primary(turn))
         member->failover = (struct rkv_failover){0};
     else if (turn->group)
-        rkv_failover_follow_or_claim(&member->failover, turn, &placement->identity,
+        rkv_failover_follow_or_claim(&member->failover, turn, &assignment->identity,
                                      member->announcer.since_ns);
     else
         rkv_repl_worker_assign(turn->worker, NULL);
 
-    const char *state = rkv_presence_state(turn, placement->stranger, member->primary.term.serving);
+    const char *state =
+        rkv_presence_state(turn, assignment->stranger, member->primary.term.serving);
     rkv_health_note_view(&member->health, turn, state);
-    if (placement->boot_recorded)
-        rkv_announcer_keep(&member->announcer, turn, state, placement->stranger,
+    if (assignment->boot_recorded)
+        rkv_announcer_keep(&member->announcer, turn, state, assignment->stranger,
                            member->failover.vacant_ns);
 }
 
@@ -119,8 +120,8 @@ static void moved(void *context)
         rkv_repl_worker_notice(member->turn.worker);
 }
 
-/* A replica must have read etcd within a lease, since its primary deletes the keys of slots a
- * lease after it has given them away. A primary knows of that first. */
+/* Which slots a backup may have. A replica must have read etcd within a lease, since its primary
+ * deletes the keys of slots a lease after it has given them away. A primary knows of that first. */
 static enum rkv_status backup_slots(void *context, bool *slots, struct rkv_error *error)
 {
     struct rkv_member *member = context;
@@ -209,7 +210,7 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
     member->turn.engine = engine;
     struct rkv_repl_worker_options worker = {
         member->turn.settings, member->turn.address, disk, engine, alert, member};
-    enum rkv_status status = rkv_placement_load(&member->placement, &member->turn, error);
+    enum rkv_status status = rkv_assignment_load(&member->assignment, &member->turn, error);
     if (status == RKV_OK)
         status = rkv_progress_open(disk, alert, member, &member->turn.progress, error);
     return status == RKV_OK ? rkv_repl_worker_open(&worker, &member->turn.worker, error) : status;

@@ -1,4 +1,5 @@
-/* A follower's connection to its source. It has one request out at a time, and pings beside it. */
+/* A follower's connection to the primary that it copies from, its source. It has one request out at
+ * a time, and pings beside it. */
 #ifndef RKV_SERVER_REPLICATION_PRIMARY_CONN_H
 #define RKV_SERVER_REPLICATION_PRIMARY_CONN_H
 
@@ -18,7 +19,7 @@ struct rkv_primary_conn {
     bool (*next_ack)(struct rkv_primary_conn *conn, uint64_t *position);
     bool adopts_clock; /* steps the store's clock to the source's; only for a known primary */
 
-    /* How far the store's clock is ahead of the source's, for certain, if it does not. */
+    /* Otherwise: how far this server's clock is known to be ahead of the source's. */
     int64_t clock_lead_ms;
 
     struct rkv_transport *transport;
@@ -30,7 +31,7 @@ struct rkv_primary_conn {
     struct rkv_handshake handshake;
 };
 
-/* Dials the job's source, and greets it. From then on the job's waits tend it. */
+/* Dials the job's source, and greets it. From then on every wait of the job polls it. */
 enum rkv_status rkv_primary_conn_open(struct rkv_primary_conn *conn, struct rkv_error *error);
 
 /* Harmless if it is not open. */

@@ -13,12 +13,12 @@
 /* A follower that stores a long value more slowly than this counts as stalled. */
 #define SLOWEST_BYTES_PER_S (8 * RKV_MIB)
 
-/* A replica's replica, or the target of a move. It outlasts connections. */
+/* How far one replica has got, or the target of a move. It outlasts connections. */
 struct rkv_progress_entry {
     char address[RKV_SHARD_NAME_BYTES]; /* empty if it is not in use */
     uint64_t in_sync_boot;              /* not 0 while etcd has it in sync */
     bool joining;                       /* writes wait for it, though etcd does not say so */
-    uint64_t threshold;                 /* what was committed without it */
+    uint64_t threshold;                 /* what was committed before writes began to wait for it */
 
     struct rkv_follower *follower;
     uint64_t boot; /* of the latest follower */
@@ -27,7 +27,7 @@ struct rkv_progress_entry {
     uint64_t marker, marker_ns; /* what was committed a while ago, and when */
     const char *fault;          /* one that lasts until it connects again */
     const char *verdict;        /* why etcd was asked to drop it */
-    uint64_t progress_ns;       /* may lie ahead */
+    uint64_t progress_ns; /* when it last stored something; in the future during a long value */
 };
 
 struct rkv_replica_progress {
@@ -65,7 +65,7 @@ void rkv_progress_close(struct rkv_replica_progress *progress)
     free(progress);
 }
 
-static bool holds_gate(const struct rkv_progress_entry *entry)
+static bool holds_back_commits(const struct rkv_progress_entry *entry)
 {
     return entry->in_sync_boot || entry->joining;
 }
@@ -74,7 +74,7 @@ static uint64_t least_acked(struct rkv_replica_progress *progress)
 {
     uint64_t least = RKV_NO_WATERMARK;
     EACH_REPLICA(entry, progress)
-    if (holds_gate(entry))
+    if (holds_back_commits(entry))
         least = rkv_min(least, entry->acked);
     return least;
 }
@@ -125,7 +125,7 @@ static void attach(struct rkv_progress_entry *entry, const struct rkv_follow *fo
                    struct rkv_follower *follower)
 {
     dismiss(entry);
-    if (!holds_gate(entry)) {
+    if (!holds_back_commits(entry)) {
         entry->whole = false;
         entry->acked = 0;
     }
@@ -162,9 +162,10 @@ static enum rkv_status attach_replica(struct rkv_replica_progress *progress,
         !rkv_disk_find_version(progress->disk, follow->version, &follower->start);
     if (follower->needs_pages)
         follower->start = rkv_disk_positions(progress->disk).committed;
-    /* It would wipe a copy that etcd may yet promote, or answer for another run's. */
+    /* A snapshot would wipe a copy that etcd may yet promote, and a new run must not acknowledge
+     * for the old one. */
     bool restarted = follow->boot != (entry->in_sync_boot ? entry->in_sync_boot : entry->boot);
-    if (holds_gate(entry) && (restarted || follower->needs_pages)) {
+    if (holds_back_commits(entry) && (restarted || follower->needs_pages)) {
         entry->fault = restarted ? "it has restarted" : "its log has parted from this one";
         return rkv_fail(error, RKV_BUSY, "the replica must first leave the in-sync set");
     }
@@ -242,7 +243,7 @@ void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_
         entry->whole = true;
         entry->acked = rkv_max(entry->acked, position);
         entry->progress_ns = rkv_max(entry->progress_ns, rkv_now_ns());
-        if (holds_gate(entry))
+        if (holds_back_commits(entry))
             set_watermark(progress);
     }
     rkv_unlock(&progress->mutex);
@@ -363,7 +364,7 @@ static bool keeps_up(struct rkv_progress_entry *entry, const struct rkv_position
     return reached && !late && entry->acked + LAG_BYTES_MAX >= positions->committed;
 }
 
-/* Returns the boot that the replica should name. */
+/* Returns the boot that the cluster config should give the replica: 0 for out of sync. */
 static uint64_t judge(struct rkv_replica_progress *progress, struct rkv_progress_entry *entry,
                       uint64_t lease_ns)
 {

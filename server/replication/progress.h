@@ -1,5 +1,5 @@
 /* Who follows a primary, how far each has got, and so how far the log may commit. Workers report
- * what followers say. Only the member's thread decides which of them the gate waits for. */
+ * what followers say. Only the member's thread decides which of them commits wait for. */
 #ifndef RKV_SERVER_REPLICATION_PROGRESS_H
 #define RKV_SERVER_REPLICATION_PROGRESS_H
 
@@ -10,15 +10,15 @@
 
 struct rkv_replica_progress;
 
-/* One connection's entry. Its owner sets wake(), and the replica progress the rest. */
+/* One connection from a replica, or from the target of a move. Its sender sets wake(), and this
+ * file the rest. */
 struct rkv_follower {
-    /* Once after each rkv_progress_park() that succeeded, from any thread, under the replica
-     * progress's lock.
+    /* Once after each rkv_progress_park() that succeeded, from any thread, under a lock.
      */
     void (*wake)(struct rkv_follower *follower);
     bool moving;           /* it takes slots, and is no replica */
     bool slots[RKV_SLOTS]; /* which */
-    bool needs_pages;      /* the log from `start` is not enough */
+    bool needs_pages;      /* it needs a snapshot, as well as the log from `start` */
     uint64_t start;
 
     _Atomic uint64_t heard_ns;
@@ -42,7 +42,7 @@ enum rkv_status rkv_progress_attach(struct rkv_replica_progress *progress,
                                     const struct rkv_follow *follow, const char *address,
                                     struct rkv_follower *follower, struct rkv_error *error);
 
-/* Dismisses it, which wakes it if it is parked. Harmless the second time. */
+/* Dismisses it: it is sent nothing more, and is woken if it is parked. Harmless the second time. */
 void rkv_progress_detach(struct rkv_replica_progress *progress, struct rkv_follower *follower);
 
 /* Asks for wake() once there is more to send than `position`. False if there is already, or if it
@@ -72,7 +72,7 @@ void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster
                          const struct rkv_replica_group *group, uint64_t attempt,
                          const bool slots[RKV_SLOTS]);
 
-/* Dismisses everyone, and leaves the gate where it is. */
+/* Dismisses everyone, and leaves the commit watermark where it is. */
 void rkv_progress_clear(struct rkv_replica_progress *progress);
 
 /* Edits the replica group: replicas that have failed leave the in-sync set, and those that have
@@ -80,7 +80,7 @@ void rkv_progress_clear(struct rkv_replica_progress *progress);
 bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_replica_group *draft,
                          uint64_t lease_ns);
 
-/* Whether every replica that the gate waits for has this much. */
+/* Whether every replica that commits wait for has this much. */
 bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position);
 
 /* Whether the move's target has a complete copy and keeps up; if so, how much it has. */

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "server/storage/copies.h"
 
-/* Until its last batch, a replica's copy claims no place in any history. */
+/* Sets the log's version to 0, so that a half-made snapshot never passes for a whole copy. */
 static const struct rkv_change unfinished = {.kind = RKV_CHANGE_MARK, .keeps_version = true};
 
 static struct rkv_disk *disk_of(const struct rkv_receiver *receiver)

@@ -198,7 +198,7 @@ static bool start_page(struct rkv_sender *sender)
     sender->page_keys = 0;
     sender->fetch->bytes = sizeof(struct rkv_batch);
     memcpy(sender->start, sender->cursor, sender->cursor_bytes);
-    /* Expired keys too, since a retime that came in time may follow in the log. */
+    /* Expired keys too, since a change of TTL that came in time may follow in the log. */
     return start_job(sender, PAGE_BYTES_MAX,
                      (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                            .key = {sender->start, sender->cursor_bytes},

@@ -1,4 +1,5 @@
-/* What a primary sends one follower. It belongs to the worker that has the connection. */
+/* Sends a primary's snapshot and log to one follower: a replica, or the target of a move. It
+ * belongs to the worker that has the connection. */
 #ifndef RKV_SERVER_REPLICATION_SENDER_H
 #define RKV_SERVER_REPLICATION_SENDER_H
 

@@ -27,13 +27,14 @@ struct rkv_follow {
     uint64_t boot;
     uint64_t version; /* a replica's newest; 0 if it has no whole copy */
     uint64_t attempt; /* of a move; 0 for a replica */
-    uint32_t group;   /* the cluster config's id of the shard that it copies from */
+    uint32_t group;   /* the id of the shard that it copies from */
     uint32_t reserved;
 };
 _Static_assert(sizeof(struct rkv_follow) == 48, "wire format");
 
 enum rkv_batch_flag {
-    /* Its records are pages of keys, or the log between pages, and form no history. */
+    /* Its records are part of a snapshot: pages of keys, or the log between pages. They are not
+     * transactions to apply as they were made. */
     RKV_BATCH_LOOSE = 1,
     /* With this one, the loose records add up to the keys at `position`. */
     RKV_BATCH_COMPLETE = 2,

@@ -7,7 +7,7 @@
 
 #define BLANKS " \t\r\n"
 
-enum option {
+enum admin_option {
     REPLICAS = 1 << 0,
     LEASE = 1 << 1,
     TO = 1 << 2,
@@ -19,7 +19,7 @@ enum option {
 
 static const struct {
     const char *name;
-    enum option option;
+    enum admin_option option;
     bool has_value;
 } options[] = {
     {"--replicas", REPLICAS, true}, {"--lease-ms", LEASE, true}, {"--to", TO, true},
@@ -78,7 +78,7 @@ static enum rkv_status take_slots(char *text, struct rkv_admin_command *command,
     return RKV_OK;
 }
 
-static enum rkv_status take_value(enum option option, const char *name, char *value,
+static enum rkv_status take_value(enum admin_option option, const char *name, char *value,
                                   struct rkv_admin_command *command, struct rkv_error *error)
 {
     if (option == SLOTS)

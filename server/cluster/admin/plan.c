@@ -6,17 +6,22 @@
 #include "common/base/util.h"
 #include "server/cluster/admin/shares.h"
 
-struct job {
+struct planner {
     const struct rkv_cluster_view *view;
     const struct rkv_admin_command *command;
     uint64_t random;
     struct rkv_plan *plan;
     struct rkv_cluster_config *config;
     struct rkv_error *error;
+
+    /* The shard or the server that the command names, if it names one. */
+    struct rkv_replica_group *group;
+    unsigned replica;
 };
 
-#define REFUSE(job, ...) (rkv_fail((job)->error, RKV_INVALID, __VA_ARGS__), RKV_INVALID)
-#define TELL(job, ...) rkv_format((job)->plan->message, sizeof(job)->plan->message, __VA_ARGS__)
+#define REFUSE(planner, ...) (rkv_fail((planner)->error, RKV_INVALID, __VA_ARGS__), RKV_INVALID)
+#define TELL(planner, ...)                                                                         \
+    rkv_format((planner)->plan->message, sizeof(planner)->plan->message, __VA_ARGS__)
 
 static const char *plural(unsigned count)
 {
@@ -24,25 +29,26 @@ static const char *plural(unsigned count)
 }
 
 /* A replica other than `except` whose server runs and has every acknowledged write, or -1. */
-static int find_holder(const struct job *job, const struct rkv_replica_group *group, int except)
+static int find_in_sync(const struct planner *planner, const struct rkv_replica_group *group,
+                        int except)
 {
     for (int i = 0; i < (int)group->count; i++)
-        if (i != except && rkv_cluster_in_sync(job->view, &group->replicas[i]))
+        if (i != except && rkv_cluster_in_sync(planner->view, &group->replicas[i]))
             return i;
     return -1;
 }
 
 /* Whether it owns slots, or is to. */
-static bool has_slots(const struct job *job, const struct rkv_replica_group *group)
+static bool has_slots(const struct planner *planner, const struct rkv_replica_group *group)
 {
-    return rkv_slots_count(job->config->owners, group->id) ||
-           rkv_slots_count(job->config->goals, group->id);
+    return rkv_slots_count(planner->config->owners, group->id) ||
+           rkv_slots_count(planner->config->goals, group->id);
 }
 
 /* The fewest replicas of any shard that has both slots and replicas; 0 if none has. */
-static unsigned usual_replicas(const struct job *job)
+static unsigned usual_replicas(const struct planner *planner)
 {
-    const struct rkv_cluster_config *config = job->config;
+    const struct rkv_cluster_config *config = planner->config;
     unsigned fewest = 0;
     for (const struct rkv_replica_group *group = config->groups;
          group < config->groups + config->count; group++) {
@@ -54,48 +60,49 @@ static unsigned usual_replicas(const struct job *job)
     return fewest;
 }
 
-static enum rkv_status find_shard(struct job *job, struct rkv_replica_group **group)
+static enum rkv_status find_shard(struct planner *planner)
 {
-    *group = rkv_cluster_group(job->config, job->command->shard);
-    return *group ? RKV_OK : REFUSE(job, "there is no shard %u", job->command->shard);
+    planner->group = rkv_cluster_group(planner->config, planner->command->shard);
+    return planner->group ? RKV_OK
+                          : REFUSE(planner, "there is no shard %u", planner->command->shard);
 }
 
-static enum rkv_status find_member(struct job *job, struct rkv_replica_group **group,
-                                   unsigned *replica)
+static enum rkv_status find_member(struct planner *planner)
 {
-    *group = rkv_cluster_group_of(job->config, job->command->addresses[0], replica);
-    return *group ? RKV_OK : REFUSE(job, "%s is in no shard", job->command->addresses[0]);
+    const char *address = planner->command->addresses[0];
+    planner->group = rkv_cluster_group_of(planner->config, address, &planner->replica);
+    return planner->group ? RKV_OK : REFUSE(planner, "%s is in no shard", address);
 }
 
 /* ---- Adding servers ---- */
 
-static enum rkv_status find_running(struct job *job, const char *address,
+static enum rkv_status find_running(struct planner *planner, const char *address,
                                     const struct rkv_presence **presence)
 {
-    *presence = rkv_cluster_presence(job->view, address);
+    *presence = rkv_cluster_presence(planner->view, address);
     if (!*presence)
-        return REFUSE(job,
+        return REFUSE(planner,
                       "%s is not registered; start it with --etcd and the same --cluster-name, and "
                       "name it as `status` does",
                       address);
     if ((*presence)->stranger)
-        return REFUSE(job,
+        return REFUSE(planner,
                       "%s holds keys from outside this cluster; start it on an empty directory, "
                       "and bring them in with `kvctl dump` and `load`",
                       address);
     return RKV_OK;
 }
 
-static enum rkv_status add_spare(struct job *job, struct rkv_replica_group *group,
+static enum rkv_status add_spare(struct planner *planner, struct rkv_replica_group *group,
                                  const char *address)
 {
     const struct rkv_presence *presence;
-    const struct rkv_replica_group *present = rkv_cluster_group_of(job->config, address, NULL);
+    const struct rkv_replica_group *present = rkv_cluster_group_of(planner->config, address, NULL);
     if (present)
-        return REFUSE(job, "%s is in shard %u already", address, present->id);
+        return REFUSE(planner, "%s is in shard %u already", address, present->id);
     if (group->count == RKV_COPIES_MAX)
-        return REFUSE(job, "a shard has at most %d servers", RKV_COPIES_MAX);
-    enum rkv_status status = find_running(job, address, &presence);
+        return REFUSE(planner, "a shard has at most %d servers", RKV_COPIES_MAX);
+    enum rkv_status status = find_running(planner, address, &presence);
     if (status != RKV_OK)
         return status;
     struct rkv_replica *replica = &group->replicas[group->count];
@@ -105,11 +112,11 @@ static enum rkv_status add_spare(struct job *job, struct rkv_replica_group *grou
     return RKV_OK;
 }
 
-static enum rkv_status add_group(struct job *job, struct rkv_replica_group **group)
+static enum rkv_status add_group(struct planner *planner, struct rkv_replica_group **group)
 {
-    struct rkv_cluster_config *config = job->config;
+    struct rkv_cluster_config *config = planner->config;
     if (config->count == RKV_SHARDS_MAX)
-        return REFUSE(job, "a cluster has at most %d shards", RKV_SHARDS_MAX);
+        return REFUSE(planner, "a cluster has at most %d shards", RKV_SHARDS_MAX);
     *group = &config->groups[config->count++];
     (*group)->id = ++config->last_id;
     (*group)->term = 1;
@@ -125,7 +132,7 @@ static bool share_host(const char *a, const char *b)
 
 /* The index of the spare that suits the replica group best: on a host that it lacks, and of those
  * on the host with the most spares left. For a primary, on the host with the fewest primaries. */
-static unsigned choose_spare(const struct job *job, const struct rkv_replica_group *group,
+static unsigned choose_spare(const struct planner *planner, const struct rkv_replica_group *group,
                              const char *const *spares, unsigned count)
 {
     unsigned best = 0;
@@ -136,7 +143,7 @@ static unsigned choose_spare(const struct job *job, const struct rkv_replica_gro
             score += share_host(spares[i], spares[other]);
         for (unsigned replica = 0; replica < group->count; replica++)
             score -= RKV_PRESENCES_MAX * share_host(spares[i], group->replicas[replica].address);
-        for (const struct rkv_replica_group *old = job->config->groups;
+        for (const struct rkv_replica_group *old = planner->config->groups;
              !group->count && old < group; old++)
             score -= RKV_PRESENCES_MAX * share_host(spares[i], old->replicas[0].address);
         if (!i || score > best_score) {
@@ -147,36 +154,36 @@ static unsigned choose_spare(const struct job *job, const struct rkv_replica_gro
     return best;
 }
 
-static enum rkv_status create(struct job *job)
+static enum rkv_status create(struct planner *planner)
 {
-    const struct rkv_admin_command *command = job->command;
-    struct rkv_cluster_config *config = job->config;
+    const struct rkv_admin_command *command = planner->command;
+    struct rkv_cluster_config *config = planner->config;
     const char *spares[RKV_PRESENCES_MAX];
     unsigned count = 0;
-    if (job->view->revision)
-        return REFUSE(job, "the cluster exists already; `add` brings in more servers");
+    if (planner->view->revision)
+        return REFUSE(planner, "the cluster exists already; `add` brings in more servers");
     for (; count < command->count; count++)
         spares[count] = command->addresses[count];
-    for (unsigned i = 0; !command->count && i < job->view->count; i++)
-        if (!job->view->presences[i].stranger)
-            spares[count++] = job->view->presences[i].address;
+    for (unsigned i = 0; !command->count && i < planner->view->count; i++)
+        if (!planner->view->presences[i].stranger)
+            spares[count++] = planner->view->presences[i].address;
     if (!count)
-        return REFUSE(job, "no server with an empty directory is registered; start some with "
-                           "--etcd");
+        return REFUSE(planner, "no server with an empty directory is registered; start some with "
+                               "--etcd");
     unsigned replicas = command->has_replicas ? command->replicas : count > 1;
     unsigned copies = replicas + 1, left_over = count % copies;
     if (left_over && command->has_replicas)
-        return REFUSE(job, "%u server%s cannot be divided into shards of %u", count, plural(count),
-                      copies);
-    config->cluster = job->random;
+        return REFUSE(planner, "%u server%s cannot be divided into shards of %u", count,
+                      plural(count), copies);
+    config->cluster = planner->random;
     config->lease_ms = command->lease_ms;
     struct rkv_replica_group *group = NULL;
     for (enum rkv_status status; count; count--) {
         if ((!group || (group->count == copies && count > left_over)) &&
-            (status = add_group(job, &group)) != RKV_OK)
+            (status = add_group(planner, &group)) != RKV_OK)
             return status;
-        unsigned chosen = command->count ? 0 : choose_spare(job, group, spares, count);
-        if ((status = add_spare(job, group, spares[chosen])) != RKV_OK)
+        unsigned chosen = command->count ? 0 : choose_spare(planner, group, spares, count);
+        if ((status = add_spare(planner, group, spares[chosen])) != RKV_OK)
             return status;
         memmove(&spares[chosen], &spares[chosen + 1], (count - chosen - 1) * sizeof *spares);
     }
@@ -184,107 +191,103 @@ static enum rkv_status create(struct job *job)
     memcpy(config->owners, config->goals, sizeof config->owners);
     if (left_over && config->count == 1)
         replicas++;
-    TELL(job, "created a cluster of %u shard%s, with %u replica%s to a shard%s", config->count,
+    TELL(planner, "created a cluster of %u shard%s, with %u replica%s to a shard%s", config->count,
          plural(config->count), replicas, plural(replicas),
          left_over && config->count > 1 ? ", and 2 in the last" : "");
     return RKV_OK;
 }
 
-static enum rkv_status add_shard(struct job *job)
+static enum rkv_status add_shard(struct planner *planner)
 {
     struct rkv_replica_group *group;
-    enum rkv_status status = add_group(job, &group);
-    for (unsigned i = 0; status == RKV_OK && i < job->command->count; i++)
-        status = add_spare(job, group, job->command->addresses[i]);
+    enum rkv_status status = add_group(planner, &group);
+    for (unsigned i = 0; status == RKV_OK && i < planner->command->count; i++)
+        status = add_spare(planner, group, planner->command->addresses[i]);
     if (status != RKV_OK)
         return status;
-    unsigned usual = usual_replicas(job);
+    unsigned usual = usual_replicas(planner);
     if (rkv_group_replicas(group) < usual)
-        TELL(job,
+        TELL(planner,
              "added shard %u; before `rebalance` can give it slots it needs %u replica%s, from "
              "`add --to %u ADDR`",
              group->id, usual, plural(usual), group->id);
     else
-        TELL(job, "added shard %u; it has no slots until `rebalance`", group->id);
+        TELL(planner, "added shard %u; it has no slots until `rebalance`", group->id);
     return RKV_OK;
 }
 
-static enum rkv_status add_replica(struct job *job)
+static enum rkv_status add_replica(struct planner *planner)
 {
-    struct rkv_replica_group *group;
-    enum rkv_status status = find_shard(job, &group);
-    if (status != RKV_OK)
-        return status;
-    TELL(job, "added %s to shard %u", job->command->addresses[0], group->id);
-    group->seeding |= group->count == 1 && has_slots(job, group);
-    return add_spare(job, group, job->command->addresses[0]);
+    struct rkv_replica_group *group = planner->group;
+    TELL(planner, "added %s to shard %u", planner->command->addresses[0], group->id);
+    group->seeding |= group->count == 1 && has_slots(planner, group);
+    return add_spare(planner, group, planner->command->addresses[0]);
 }
 
 /* ---- Primaries, and leaving ---- */
 
 /* Refuses to leave a replicated shard's keys on one disk, unless the operator has said so. */
-static enum rkv_status review_removal(struct job *job, const struct rkv_replica_group *group,
-                                      unsigned replica)
+static enum rkv_status review_removal(struct planner *planner,
+                                      const struct rkv_replica_group *group, unsigned replica)
 {
-    const struct rkv_admin_command *command = job->command;
+    const struct rkv_admin_command *command = planner->command;
     const char *address = group->replicas[replica].address;
     if (group->count == 1)
-        return REFUSE(job, "%s is all of shard %u; use `remove --shard %u`", address, group->id,
+        return REFUSE(planner, "%s is all of shard %u; use `remove --shard %u`", address, group->id,
                       group->id);
     if (group->replicas[replica].boot && replica != group->primary &&
-        find_holder(job, group, (int)replica) < 0)
-        return REFUSE(job,
+        find_in_sync(planner, group, (int)replica) < 0)
+        return REFUSE(planner,
                       "%s may have the last copy of shard %u: no other server that is in sync is "
                       "running",
                       address, group->id);
     if (command->has_replicas && group->count - 2 < command->replicas)
-        return REFUSE(job, "without %s, shard %u would have fewer than %u replica%s", address,
+        return REFUSE(planner, "without %s, shard %u would have fewer than %u replica%s", address,
                       group->id, command->replicas, plural(command->replicas));
-    if (!rkv_group_replicas(group) || !has_slots(job, group) ||
+    if (!rkv_group_replicas(group) || !has_slots(planner, group) ||
         (command->has_replicas && !command->replicas))
         return RKV_OK;
     if (group->count == 2)
-        return REFUSE(job,
+        return REFUSE(planner,
                       "without %s, shard %u would have no replica; first `add --to %u ADDR`, or "
                       "accept one copy of its keys with --replicas 0",
                       address, group->id, group->id);
     unsigned others = 0;
     for (unsigned i = 0; i < group->count; i++)
-        others += i != replica && rkv_cluster_in_sync(job->view, &group->replicas[i]);
-    if (others == 1 && rkv_cluster_in_sync(job->view, &group->replicas[replica]))
-        return REFUSE(job,
+        others += i != replica && rkv_cluster_in_sync(planner->view, &group->replicas[i]);
+    if (others == 1 && rkv_cluster_in_sync(planner->view, &group->replicas[replica]))
+        return REFUSE(planner,
                       "without %s, shard %u would have one copy in sync; wait until another "
                       "replica has caught up, or accept that with --replicas 0",
                       address, group->id);
     return RKV_OK;
 }
 
-static enum rkv_status retire_primary(struct job *job, struct rkv_replica_group *group)
+static enum rkv_status retire_primary(struct planner *planner, struct rkv_replica_group *group)
 {
     const char *address = group->replicas[group->primary].address;
-    if (group->successor < 0 || !rkv_cluster_in_sync(job->view, &group->replicas[group->successor]))
-        group->successor = find_holder(job, group, (int)group->primary);
+    if (group->successor < 0 ||
+        !rkv_cluster_in_sync(planner->view, &group->replicas[group->successor]))
+        group->successor = find_in_sync(planner, group, (int)group->primary);
     if (group->successor < 0)
-        return REFUSE(job, "%s is the primary of shard %u, and no running replica is in sync",
+        return REFUSE(planner, "%s is the primary of shard %u, and no running replica is in sync",
                       address, group->id);
-    job->plan->again = true;
-    TELL(job, "%s first hands shard %u over to %s", address, group->id,
+    planner->plan->again = true;
+    TELL(planner, "%s first hands shard %u over to %s", address, group->id,
          group->replicas[group->successor].address);
     return RKV_OK;
 }
 
-static enum rkv_status remove_server(struct job *job)
+static enum rkv_status remove_server(struct planner *planner)
 {
-    struct rkv_replica_group *group;
-    unsigned replica;
-    enum rkv_status status = find_member(job, &group, &replica);
-    if (status == RKV_OK)
-        status = review_removal(job, group, replica);
+    struct rkv_replica_group *group = planner->group;
+    unsigned replica = planner->replica;
+    enum rkv_status status = review_removal(planner, group, replica);
     if (status != RKV_OK)
         return status;
     if (replica == group->primary)
-        return retire_primary(job, group);
-    TELL(job, "removed %s from shard %u", group->replicas[replica].address, group->id);
+        return retire_primary(planner, group);
+    TELL(planner, "removed %s from shard %u", group->replicas[replica].address, group->id);
     group->count--;
     memmove(&group->replicas[replica], &group->replicas[replica + 1],
             (group->count - replica) * sizeof *group->replicas);
@@ -296,44 +299,39 @@ static enum rkv_status remove_server(struct job *job)
     return RKV_OK;
 }
 
-static enum rkv_status fail_over(struct job *job)
+static enum rkv_status fail_over(struct planner *planner)
 {
-    struct rkv_replica_group *group;
-    unsigned replica;
-    enum rkv_status status = find_member(job, &group, &replica);
-    if (status != RKV_OK)
-        return status;
+    struct rkv_replica_group *group = planner->group;
+    unsigned replica = planner->replica;
     const char *address = group->replicas[replica].address;
-    if (!rkv_cluster_presence(job->view, address))
-        return REFUSE(job, "%s is not running, or cannot reach etcd", address);
-    if (!rkv_cluster_in_sync(job->view, &group->replicas[replica]))
-        return REFUSE(job, "%s is not in sync, so it may lack acknowledged writes; %s", address,
-                      find_holder(job, group, -1) >= 0
+    if (!rkv_cluster_presence(planner->view, address))
+        return REFUSE(planner, "%s is not running, or cannot reach etcd", address);
+    if (!rkv_cluster_in_sync(planner->view, &group->replicas[replica]))
+        return REFUSE(planner, "%s is not in sync, so it may lack acknowledged writes; %s", address,
+                      find_in_sync(planner, group, -1) >= 0
                           ? "wait until it has caught up"
                           : "start a server that was in sync, or accept the loss with --force");
     group->successor = replica == group->primary ? -1 : (int)replica;
-    TELL(job, "%s %s the primary of shard %u", address,
+    TELL(planner, "%s %s the primary of shard %u", address,
          replica == group->primary ? "remains" : "becomes", group->id);
     return RKV_OK;
 }
 
-static enum rkv_status force_over(struct job *job)
+static enum rkv_status force_over(struct planner *planner)
 {
     const struct rkv_presence *presence;
-    struct rkv_replica_group *group;
-    unsigned replica;
-    enum rkv_status status = find_member(job, &group, &replica);
+    struct rkv_replica_group *group = planner->group;
+    unsigned replica = planner->replica;
+    int in_sync = find_in_sync(planner, group, -1);
+    if (in_sync >= 0)
+        return REFUSE(planner,
+                      "--force could lose writes, and is not needed: %s is running and in sync",
+                      group->replicas[in_sync].address);
+    enum rkv_status status = find_running(planner, group->replicas[replica].address, &presence);
     if (status != RKV_OK)
         return status;
-    int holder = find_holder(job, group, -1);
-    if (holder >= 0)
-        return REFUSE(job,
-                      "--force could lose writes, and is not needed: %s is running and in sync",
-                      group->replicas[holder].address);
-    if ((status = find_running(job, group->replicas[replica].address, &presence)) != RKV_OK)
-        return status;
     if (!presence->whole)
-        return REFUSE(job,
+        return REFUSE(planner,
                       "%s has a half-made copy; choose another server, or start this one on an "
                       "empty directory to give the shard's keys up",
                       presence->address);
@@ -343,7 +341,7 @@ static enum rkv_status force_over(struct job *job)
     group->primary = replica;
     group->successor = -1;
     group->term++;
-    TELL(job, "%s becomes the primary of shard %u; writes that it lacks are lost",
+    TELL(planner, "%s becomes the primary of shard %u; writes that it lacks are lost",
          presence->address, group->id);
     return RKV_OK;
 }
@@ -352,19 +350,20 @@ static enum rkv_status force_over(struct job *job)
 
 /* Refuses to send a replicated shard's slots to one with fewer replicas than the cluster keeps, or
  * than the operator has accepted. */
-static enum rkv_status review_copies(struct job *job)
+static enum rkv_status review_copies(struct planner *planner)
 {
-    struct rkv_cluster_config *config = job->config;
-    unsigned needed = job->command->has_replicas ? job->command->replicas : usual_replicas(job);
+    struct rkv_cluster_config *config = planner->config;
+    unsigned needed =
+        planner->command->has_replicas ? planner->command->replicas : usual_replicas(planner);
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-        if (config->goals[slot] == job->view->config.goals[slot])
+        if (config->goals[slot] == planner->view->config.goals[slot])
             continue;
         const struct rkv_replica_group *from = rkv_cluster_group(config, config->owners[slot]);
         const struct rkv_replica_group *to = rkv_cluster_group(config, config->goals[slot]);
         RKV_ASSERT(from && to);
         unsigned had = rkv_group_replicas(from), gets = rkv_group_replicas(to);
         if (gets < had && gets < needed)
-            return REFUSE(job,
+            return REFUSE(planner,
                           "slots would go from shard %u, which has %u replica%s, to shard %u, "
                           "which has %u; first %s, or accept fewer copies with --replicas %u",
                           from->id, had, plural(had), to->id, gets,
@@ -376,10 +375,10 @@ static enum rkv_status review_copies(struct job *job)
 }
 
 /* Refuses new goals that could only wait or would cost copies, and says how much is to move. */
-static enum rkv_status review_goals(struct job *job)
+static enum rkv_status review_goals(struct planner *planner)
 {
-    struct rkv_cluster_config *config = job->config;
-    enum rkv_status status = review_copies(job);
+    struct rkv_cluster_config *config = planner->config;
+    enum rkv_status status = review_copies(planner);
     if (status != RKV_OK)
         return status;
     unsigned moving = 0;
@@ -387,64 +386,59 @@ static enum rkv_status review_goals(struct job *job)
         moving += config->goals[slot] != config->owners[slot];
     for (const struct rkv_replica_group *group = config->groups;
          group < config->groups + config->count; group++) {
-        bool stuck = find_holder(job, group, -1) < 0;
+        bool stuck = find_in_sync(planner, group, -1) < 0;
         for (unsigned slot = 0; stuck && slot < RKV_SLOTS; slot++)
-            if (config->goals[slot] != job->view->config.goals[slot] &&
+            if (config->goals[slot] != planner->view->config.goals[slot] &&
                 (config->goals[slot] == group->id) != (config->owners[slot] == group->id))
-                return REFUSE(job,
+                return REFUSE(planner,
                               "slots cannot move to or from shard %u: none of its servers is "
                               "running and in sync",
                               group->id);
     }
     if (moving)
-        TELL(job, "moving %u slot%s", moving, plural(moving));
+        TELL(planner, "moving %u slot%s", moving, plural(moving));
     else
-        TELL(job, "no slot needs to move");
+        TELL(planner, "no slot needs to move");
     return RKV_OK;
 }
 
-static enum rkv_status remove_shard(struct job *job)
+static enum rkv_status remove_shard(struct planner *planner)
 {
-    struct rkv_replica_group *group;
-    enum rkv_status status = find_shard(job, &group);
-    if (status != RKV_OK)
-        return status;
+    struct rkv_replica_group *group = planner->group;
     group->leaving = true;
     bool any_stays = false;
-    for (unsigned i = 0; i < job->config->count; i++)
-        any_stays |= !job->config->groups[i].leaving;
+    for (unsigned i = 0; i < planner->config->count; i++)
+        any_stays |= !planner->config->groups[i].leaving;
     if (!any_stays)
-        return REFUSE(job, "shard %u is the last, so its slots have nowhere to go", group->id);
-    rkv_shares_drain(job->config);
-    status = review_goals(job);
-    unsigned owned = rkv_slots_count(job->config->owners, group->id);
-    TELL(job, "removing shard %u, which has %u slot%s to hand over", group->id, owned,
+        return REFUSE(planner, "shard %u is the last, so its slots have nowhere to go", group->id);
+    rkv_shares_drain(planner->config);
+    enum rkv_status status = review_goals(planner);
+    unsigned owned = rkv_slots_count(planner->config->owners, group->id);
+    TELL(planner, "removing shard %u, which has %u slot%s to hand over", group->id, owned,
          plural(owned));
     return status;
 }
 
-static enum rkv_status rebalance(struct job *job)
+static enum rkv_status rebalance(struct planner *planner)
 {
-    rkv_shares_even_out(job->config);
-    return review_goals(job);
+    rkv_shares_even_out(planner->config);
+    return review_goals(planner);
 }
 
-static enum rkv_status move_slots(struct job *job)
+static enum rkv_status move_slots(struct planner *planner)
 {
-    struct rkv_replica_group *group;
-    enum rkv_status status = find_shard(job, &group);
-    if (status != RKV_OK)
-        return status;
+    struct rkv_replica_group *group = planner->group;
     if (group->leaving)
-        return REFUSE(job, "shard %u is being removed; `rebalance --cancel` keeps it", group->id);
-    for (unsigned slot = job->command->first; slot <= job->command->last; slot++)
-        job->config->goals[slot] = group->id;
-    return review_goals(job);
+        return REFUSE(planner, "shard %u is being removed; `rebalance --cancel` keeps it",
+                      group->id);
+    for (unsigned slot = planner->command->first; slot <= planner->command->last; slot++)
+        planner->config->goals[slot] = group->id;
+    return review_goals(planner);
 }
 
-static enum rkv_status cancel(struct job *job)
+static enum rkv_status cancel(struct planner *planner)
 {
-    struct rkv_cluster_config *config = job->config;
+    struct rkv_cluster_config *config = planner->config;
     bool planned = memcmp(config->goals, config->owners, sizeof config->goals) != 0 ||
                    config->move.phase == RKV_MOVE_COPYING;
     memcpy(config->goals, config->owners, sizeof config->goals);
@@ -453,7 +447,7 @@ static enum rkv_status cancel(struct job *job)
     for (unsigned i = 0; i < config->count; i++)
         if (rkv_slots_count(config->owners, config->groups[i].id))
             config->groups[i].leaving = false;
-    TELL(job, planned ? "every slot stays with its present owner" : "no move is planned");
+    TELL(planner, planned ? "every slot stays with its present owner" : "no move is planned");
     return RKV_OK;
 }
 
@@ -461,26 +455,31 @@ enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
                               const struct rkv_admin_command *command, uint64_t random,
                               struct rkv_plan *plan, struct rkv_error *error)
 {
-    static enum rkv_status (*const planners[])(struct job *) = {
-        [RKV_ADMIN_CREATE] = create,
-        [RKV_ADMIN_ADD_SHARD] = add_shard,
-        [RKV_ADMIN_ADD_REPLICA] = add_replica,
-        [RKV_ADMIN_REMOVE_SERVER] = remove_server,
-        [RKV_ADMIN_REMOVE_SHARD] = remove_shard,
-        [RKV_ADMIN_REBALANCE] = rebalance,
-        [RKV_ADMIN_MOVE] = move_slots,
-        [RKV_ADMIN_CANCEL] = cancel,
-        [RKV_ADMIN_FAILOVER] = fail_over,
-        [RKV_ADMIN_FORCE] = force_over,
+    static const struct {
+        enum rkv_status (*edit)(struct planner *), (*find)(struct planner *);
+    } actions[] = {
+        [RKV_ADMIN_CREATE] = {create, NULL},
+        [RKV_ADMIN_ADD_SHARD] = {add_shard, NULL},
+        [RKV_ADMIN_ADD_REPLICA] = {add_replica, find_shard},
+        [RKV_ADMIN_REMOVE_SERVER] = {remove_server, find_member},
+        [RKV_ADMIN_REMOVE_SHARD] = {remove_shard, find_shard},
+        [RKV_ADMIN_REBALANCE] = {rebalance, NULL},
+        [RKV_ADMIN_MOVE] = {move_slots, find_shard},
+        [RKV_ADMIN_CANCEL] = {cancel, NULL},
+        [RKV_ADMIN_FAILOVER] = {fail_over, find_member},
+        [RKV_ADMIN_FORCE] = {force_over, find_member},
     };
-    struct job job = {view, command, random, plan, &plan->config, error};
+    struct planner planner = {view, command, random, plan, &plan->config, error, NULL, 0};
     memset(plan, 0, sizeof *plan);
     memcpy(&plan->config, &view->config, sizeof plan->config);
     if (command->action == RKV_ADMIN_STATUS)
         return RKV_OK;
     if (!view->revision && command->action != RKV_ADMIN_CREATE)
-        return REFUSE(&job, "there is no cluster yet; `create` makes one");
-    enum rkv_status status = planners[command->action](&job);
+        return REFUSE(&planner, "there is no cluster yet; `create` makes one");
+    enum rkv_status status =
+        actions[command->action].find ? actions[command->action].find(&planner) : RKV_OK;
+    if (status == RKV_OK)
+        status = actions[command->action].edit(&planner);
     /* Padding was copied too. If it differed after all, the cost would be one needless swap. */
     plan->changes = !rkv_bytes_equal((struct rkv_bytes){&plan->config, sizeof plan->config},
                                      (struct rkv_bytes){&view->config, sizeof plan->config});

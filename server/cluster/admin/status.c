@@ -98,9 +98,9 @@ static bool group_is_settled(const struct rkv_cluster_view *view,
     for (const struct rkv_replica *replica = group->replicas;
          replica < group->replicas + group->count; replica++) {
         /* A replica is not ready until it has read that it is in sync. */
-        const struct rkv_presence *holder = rkv_cluster_in_sync(view, replica);
-        settled &= holder ? strcmp(holder->state, "catching-up") != 0
-                          : !rkv_cluster_presence(view, replica->address);
+        const struct rkv_presence *in_sync = rkv_cluster_in_sync(view, replica);
+        settled &= in_sync ? strcmp(in_sync->state, "catching-up") != 0
+                           : !rkv_cluster_presence(view, replica->address);
     }
     return settled;
 }
@@ -111,8 +111,8 @@ static bool group_is_healthy(const struct rkv_cluster_view *view,
     bool healthy = group->count >= copies_required(view, group);
     for (const struct rkv_replica *replica = group->replicas;
          replica < group->replicas + group->count; replica++) {
-        const struct rkv_presence *holder = rkv_cluster_in_sync(view, replica);
-        healthy &= holder && strcmp(holder->state, "failed") != 0;
+        const struct rkv_presence *in_sync = rkv_cluster_in_sync(view, replica);
+        healthy &= in_sync && strcmp(in_sync->state, "failed") != 0;
     }
     return healthy;
 }

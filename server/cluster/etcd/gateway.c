@@ -38,7 +38,7 @@ struct rkv_gateway {
     struct rkv_endpoint endpoints[RKV_ENDPOINTS_MAX];
 };
 
-struct call {
+struct gateway_call {
     struct rkv_gateway *gateway;
     const struct rkv_gateway_request *request;
     struct curl_slist *headers;
@@ -131,14 +131,14 @@ void rkv_gateway_close(struct rkv_gateway *gateway)
 /* ---- Calling ---- */
 
 /* If the reply has not come, this closes the connection. */
-static void stop(struct call *call, unsigned i)
+static void stop(struct gateway_call *call, unsigned i)
 {
     CURL *curl = call->gateway->endpoints[i].curl;
     RKV_ASSERT(curl_multi_remove_handle(call->gateway->multi, curl) == CURLM_OK);
     call->attempts[i].state = ATTEMPT_READY;
 }
 
-static void ask(struct call *call, unsigned i, uint64_t now_ns)
+static void ask(struct gateway_call *call, unsigned i, uint64_t now_ns)
 {
     struct rkv_endpoint *endpoint = &call->gateway->endpoints[i];
     struct attempt *attempt = &call->attempts[i];
@@ -158,7 +158,7 @@ static void ask(struct call *call, unsigned i, uint64_t now_ns)
 }
 
 /* Sends what is due. Returns when to look again, or UINT64_MAX with no endpoint left. */
-static uint64_t send_due(struct call *call, uint64_t now_ns)
+static uint64_t send_due(struct gateway_call *call, uint64_t now_ns)
 {
     uint64_t next_ns = UINT64_MAX;
     for (unsigned n = 0; n < call->gateway->count; n++) {
@@ -190,7 +190,8 @@ static enum rkv_status check_origin(struct rkv_gateway *gateway, const json_t *r
 }
 
 /* RKV_UNAVAILABLE if the call must go on. */
-static enum rkv_status take_result(struct call *call, unsigned i, CURLcode code, json_t **reply)
+static enum rkv_status take_result(struct gateway_call *call, unsigned i, CURLcode code,
+                                   json_t **reply)
 {
     struct attempt *attempt = &call->attempts[i];
     json_t *answer = NULL;
@@ -211,7 +212,7 @@ static enum rkv_status take_result(struct call *call, unsigned i, CURLcode code,
 }
 
 /* RKV_UNAVAILABLE, or the verdict of the endpoint *winner. */
-static enum rkv_status run(struct call *call, json_t **reply, unsigned *winner)
+static enum rkv_status run(struct gateway_call *call, json_t **reply, unsigned *winner)
 {
     struct rkv_gateway *gateway = call->gateway;
     for (uint64_t now_ns; (now_ns = rkv_now_ns()) < call->request->deadline_ns;) {
@@ -234,7 +235,7 @@ static enum rkv_status run(struct call *call, json_t **reply, unsigned *winner)
     return RKV_UNAVAILABLE;
 }
 
-static enum rkv_status explain_silence(const struct call *call, struct rkv_error *error)
+static enum rkv_status explain_silence(const struct gateway_call *call, struct rkv_error *error)
 {
     char text[RKV_ERROR_BYTES] = "";
     size_t used = 0;
@@ -267,7 +268,7 @@ enum rkv_status rkv_gateway_post(struct rkv_gateway *gateway,
                                  const struct rkv_gateway_request *request, json_t **reply,
                                  uint64_t *asked_ns, struct rkv_error *error)
 {
-    struct call call = {gateway, request, .headers = make_headers(request->token)};
+    struct gateway_call call = {gateway, request, .headers = make_headers(request->token)};
     if (!call.headers)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a request to etcd");
     unsigned winner = 0;

@@ -270,8 +270,8 @@ bool rkv_registry_has_alarm(struct rkv_registry *registry, unsigned timeout_ms,
 
 /* ---- Swapping ---- */
 
-/* A swap that etcd refused may have lost to its own twin. So this goes back through the marks that
- * were stored after `since`, starting with the newest, which is in `range`. */
+/* A swap that etcd refused may have lost to a duplicate of itself. So this goes back through the
+ * marks that were stored after `since`, starting with the newest, which is in `range`. */
 static enum rkv_status find_mark(struct rkv_registry *registry, const json_t *range,
                                  const char *mark, uint64_t since, uint64_t deadline_ns,
                                  struct rkv_error *error)
@@ -341,7 +341,8 @@ static enum rkv_status take_lease(struct rkv_registry *registry, unsigned ttl_s,
     return status == RKV_OK && !*lease ? incomplete(error) : status;
 }
 
-/* Only over what etcd held at its latest answer: a late twin must not replace a newer presence. */
+/* Only over what etcd held at its latest answer: a late duplicate of an old request must not
+ * replace a newer presence. */
 static enum rkv_status store_presence(struct rkv_registry *registry,
                                       const struct rkv_presence *presence, uint64_t lease,
                                       uint64_t deadline_ns, struct rkv_error *error)

@@ -1,4 +1,4 @@
-/* kvctl cluster. A member judges the words and edits the charter; this waits for the outcome. */
+/* kvctl cluster. A member parses the command and carries it out; this waits for the outcome. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -33,7 +33,7 @@ const char rkv_ctl_cluster_help[] =
     "A change waits until the cluster has settled, and goes on by itself if kvctl is ended.\n"
     "Exit status: 0 done, 1 ordered but not settled, 2 refused or an error.\n\n";
 
-struct errand {
+struct cluster_run {
     struct rkv_ctl *ctl;
     char command[COMMAND_BYTES_MAX + 2];
     json_t *report; /* the latest answer */
@@ -41,15 +41,15 @@ struct errand {
     uint64_t moved_ns, logged_ns;
 };
 
-static enum rkv_status join_words(struct errand *errand)
+static enum rkv_status join_words(struct cluster_run *run)
 {
     static const enum rkv_ctl_option passed_on[] = {
         RKV_CTL_REPLICAS, RKV_CTL_LEASE_MS, RKV_CTL_TO,    RKV_CTL_SHARD,
         RKV_CTL_SLOTS,    RKV_CTL_CANCEL,   RKV_CTL_FORCE,
     };
-    struct rkv_ctl *ctl = errand->ctl;
-    char *out = errand->command;
-    size_t used = 0, capacity = sizeof errand->command;
+    struct rkv_ctl *ctl = run->ctl;
+    char *out = run->command;
+    size_t used = 0, capacity = sizeof run->command;
     for (size_t i = 0; i < ctl->operand_count + RKV_COUNT(passed_on); i++) {
         struct rkv_word word;
         if (i < ctl->operand_count) {
@@ -75,80 +75,78 @@ static enum rkv_status join_words(struct errand *errand)
     return RKV_OK;
 }
 
-static enum rkv_status ask(struct errand *errand, const char *command)
+static enum rkv_status ask(struct cluster_run *run, const char *command)
 {
     const char *text;
-    enum rkv_status status =
-        rkv_ctl_check(errand->ctl, rkv_cluster(errand->ctl->client, command, &text));
+    enum rkv_status status = rkv_ctl_check(run->ctl, rkv_cluster(run->ctl->client, command, &text));
     if (status != RKV_OK)
         return status;
     json_t *report = json_loads(text, 0, NULL);
     if (!json_is_array(json_object_get(report, "shards"))) {
         json_decref(report);
-        return rkv_fail(&errand->ctl->error, RKV_PROTOCOL, "the server's answer is no status");
+        return rkv_fail(&run->ctl->error, RKV_PROTOCOL, "the server's answer is no status");
     }
-    if (!errand->ctl->options[RKV_CTL_NO_WAIT].given || errand->ctl->options[RKV_CTL_JSON].given ||
+    if (!run->ctl->options[RKV_CTL_NO_WAIT].given || run->ctl->options[RKV_CTL_JSON].given ||
         strcmp(command, "status") == 0)
-        rkv_probe_absent(report, &errand->ctl->connection);
-    json_decref(errand->report);
-    errand->report = report;
+        rkv_probe_absent(report, &run->ctl->connection);
+    json_decref(run->report);
+    run->report = report;
     return RKV_OK;
 }
 
-static void tell(struct errand *errand)
+static void tell(struct cluster_run *run)
 {
-    const char *message = rkv_report_text(errand->report, "message");
-    if (*message && !errand->ctl->options[RKV_CTL_JSON].given)
-        rkv_report_line(errand->ctl, "%s", message);
+    const char *message = rkv_report_text(run->report, "message");
+    if (*message && !run->ctl->options[RKV_CTL_JSON].given)
+        rkv_report_line(run->ctl, "%s", message);
     (void)fflush(stdout); /* checked when the answer is finished */
 }
 
-static void tell_of_refusals(struct errand *errand)
+static void tell_of_refusals(struct cluster_run *run)
 {
-    const json_t *shards = json_object_get(errand->report, "shards");
+    const json_t *shards = json_object_get(run->report, "shards");
     for (size_t i = 0; i < json_array_size(shards); i++) {
         struct rkv_holdup lack = rkv_report_lack(json_array_get(shards, i));
         if (*lack.text)
-            rkv_report_line(errand->ctl, "%s", lack.text);
+            rkv_report_line(run->ctl, "%s", lack.text);
     }
 }
 
-static void show_progress(struct errand *errand, uint64_t now_ns)
+static void show_progress(struct cluster_run *run, uint64_t now_ns)
 {
-    char line[sizeof errand->holdup.text];
-    size_t size = rkv_format(line, sizeof line, "%s", errand->holdup.text);
+    char line[sizeof run->holdup.text];
+    size_t size = rkv_format(line, sizeof line, "%s", run->holdup.text);
     for (size_t i = 0; i < size; i++)
         if (line[i] < ' ' || line[i] > '~')
             line[i] = '?';
     rkv_progress("%.78s", line);
-    if (isatty(STDERR_FILENO) || now_ns - errand->logged_ns < LOG_EVERY_NS)
+    if (isatty(STDERR_FILENO) || now_ns - run->logged_ns < LOG_EVERY_NS)
         return;
-    errand->logged_ns = now_ns;
+    run->logged_ns = now_ns;
     (void)fprintf(stderr, "kvctl: waiting: %s\n", line);
 }
 
 /* Sleeps a moment. RKV_CONDITION_FAILED once nothing has advanced for too long. */
-static enum rkv_status bide(struct errand *errand, enum rkv_status last)
+static enum rkv_status await_progress(struct cluster_run *run, enum rkv_status last)
 {
-    struct rkv_ctl *ctl = errand->ctl;
+    struct rkv_ctl *ctl = run->ctl;
     uint64_t now_ns = rkv_now_ns();
-    struct rkv_holdup holdup = rkv_report_holdup(errand->report);
+    struct rkv_holdup holdup = rkv_report_holdup(run->report);
     if (last != RKV_OK)
         rkv_format(holdup.text, sizeof holdup.text, "%s", ctl->error.text);
     /* Only counts tell of progress: a message may change while nothing else does. */
-    if (holdup.work != errand->holdup.work)
-        errand->moved_ns = now_ns;
-    errand->holdup = holdup;
+    if (holdup.work != run->holdup.work)
+        run->moved_ns = now_ns;
+    run->holdup = holdup;
     uint64_t patience_ms = ctl->options[RKV_CTL_WAIT].given
                                ? ctl->options[RKV_CTL_WAIT].number
-                               : PATIENCE_MS + 3 * rkv_report_number(errand->report, "lease_ms");
-    if ((now_ns - errand->moved_ns) / RKV_NS_PER_MS >= patience_ms)
+                               : PATIENCE_MS + 3 * rkv_report_number(run->report, "lease_ms");
+    if ((now_ns - run->moved_ns) / RKV_NS_PER_MS >= patience_ms)
         return rkv_fail(&ctl->error, RKV_CONDITION_FAILED,
                         "the cluster %s, and nothing has advanced for %.1f s: %s",
-                        rkv_report_flag(errand->report, "settled") ? "is degraded"
-                                                                   : "has not settled",
+                        rkv_report_flag(run->report, "settled") ? "is degraded" : "has not settled",
                         (double)patience_ms / 1000, holdup.text);
-    show_progress(errand, now_ns);
+    show_progress(run, now_ns);
     struct timespec pause = rkv_timespec(POLL_NS);
     (void)nanosleep(&pause, NULL);
     return RKV_OK;
@@ -161,14 +159,14 @@ static bool may_pass(enum rkv_status status)
 }
 
 /* Repeats a command until the answer's `flag` is as wanted. */
-static enum rkv_status repeat_until(struct errand *errand, const char *command, const char *flag,
+static enum rkv_status repeat_until(struct cluster_run *run, const char *command, const char *flag,
                                     bool wanted)
 {
-    for (enum rkv_status last = RKV_OK; rkv_report_flag(errand->report, flag) != wanted;) {
-        enum rkv_status status = bide(errand, last);
+    for (enum rkv_status last = RKV_OK; rkv_report_flag(run->report, flag) != wanted;) {
+        enum rkv_status status = await_progress(run, last);
         if (status != RKV_OK)
             return status;
-        last = ask(errand, command);
+        last = ask(run, command);
         if (last != RKV_OK && !may_pass(last))
             return last;
     }
@@ -176,22 +174,22 @@ static enum rkv_status repeat_until(struct errand *errand, const char *command, 
 }
 
 /* A cluster also settles when a handover is given up. */
-static enum rkv_status confirm_failover(struct errand *errand)
+static enum rkv_status confirm_failover(struct cluster_run *run)
 {
-    struct rkv_ctl *ctl = errand->ctl;
+    struct rkv_ctl *ctl = run->ctl;
     struct rkv_shard server;
     if (!rkv_word_is(ctl->operands[0], "failover") || ctl->operand_count != 2 ||
         rkv_shard_parse(ctl->operands[1].text, &server, NULL) != RKV_OK ||
-        rkv_report_leads(errand->report, server.name))
+        rkv_report_leads(run->report, server.name))
         return RKV_OK;
     return rkv_fail(&ctl->error, RKV_CONDITION_FAILED,
                     "%s did not become the primary; see `kvctl cluster status`", server.name);
 }
 
-static enum rkv_status print_json(struct errand *errand)
+static enum rkv_status print_json(struct cluster_run *run)
 {
-    struct rkv_ctl *ctl = errand->ctl;
-    char *text = json_dumps(errand->report,
+    struct rkv_ctl *ctl = run->ctl;
+    char *text = json_dumps(run->report,
                             JSON_ENSURE_ASCII | (ctl->line_mode ? JSON_COMPACT : JSON_INDENT(2)));
     if (!text)
         return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
@@ -204,45 +202,45 @@ static enum rkv_status print_json(struct errand *errand)
     return RKV_OK;
 }
 
-static enum rkv_status run(struct errand *errand)
+static enum rkv_status carry_out(struct cluster_run *run)
 {
-    struct rkv_ctl *ctl = errand->ctl;
+    struct rkv_ctl *ctl = run->ctl;
     bool only_looks = rkv_word_is(ctl->operands[0], "status");
     bool waits = !only_looks || ctl->options[RKV_CTL_WAIT].given;
-    enum rkv_status status = join_words(errand);
+    enum rkv_status status = join_words(run);
     if (status == RKV_OK)
-        status = ask(errand, errand->command);
+        status = ask(run, run->command);
     if (status != RKV_OK)
         return status;
-    tell(errand);
-    errand->moved_ns = errand->logged_ns = rkv_now_ns();
-    if (rkv_report_flag(errand->report, "again")) {
-        status = repeat_until(errand, errand->command, "again", false);
+    tell(run);
+    run->moved_ns = run->logged_ns = rkv_now_ns();
+    if (rkv_report_flag(run->report, "again")) {
+        status = repeat_until(run, run->command, "again", false);
         if (status != RKV_OK)
             return rkv_fail_within(&ctl->error, status, "run this command again to finish it");
-        tell(errand);
+        tell(run);
     }
     if (waits && !ctl->options[RKV_CTL_NO_WAIT].given) {
         /* A change is done though a server that it does not need is down. */
-        status = repeat_until(errand, "status", only_looks ? "healthy" : "settled", true);
+        status = repeat_until(run, "status", only_looks ? "healthy" : "settled", true);
         if (status == RKV_OK)
-            status = confirm_failover(errand);
+            status = confirm_failover(run);
         if (status == RKV_OK && !ctl->options[RKV_CTL_JSON].given)
-            tell_of_refusals(errand);
+            tell_of_refusals(run);
     }
     if (rkv_ctl_is_error(status))
         return rkv_fail_within(&ctl->error, status, "waiting for the cluster to settle");
-    if (ctl->options[RKV_CTL_JSON].given && print_json(errand) != RKV_OK)
+    if (ctl->options[RKV_CTL_JSON].given && print_json(run) != RKV_OK)
         return RKV_NO_RESOURCES;
     if (only_looks && !ctl->options[RKV_CTL_JSON].given)
-        rkv_report_print(ctl, errand->report);
+        rkv_report_print(ctl, run->report);
     return status;
 }
 
 enum rkv_status rkv_ctl_cluster(struct rkv_ctl *ctl)
 {
-    struct errand errand = {.ctl = ctl};
-    enum rkv_status status = run(&errand);
-    json_decref(errand.report);
+    struct cluster_run run = {.ctl = ctl};
+    enum rkv_status status = carry_out(&run);
+    json_decref(run.report);
     return status;
 }

@@ -33,7 +33,7 @@ struct rkv_probe rkv_probe_member(struct rkv_client *client)
     return probe;
 }
 
-struct call {
+struct probe_call {
     json_t *member; /* in the report */
     char url[RKV_SHARD_NAME_BYTES + sizeof "tcp:///alone"];
     struct rkv_options options;
@@ -43,7 +43,7 @@ struct call {
 
 static void *make_call(void *argument)
 {
-    struct call *call = argument;
+    struct probe_call *call = argument;
     struct rkv_client *client;
     if (rkv_connect(call->url, &call->options, &client) == RKV_OK) {
         call->probe = rkv_probe_member(client);
@@ -52,9 +52,9 @@ static void *make_call(void *argument)
     return NULL;
 }
 
-static void finish_calls(struct call *calls, unsigned count)
+static void finish_calls(struct probe_call *calls, unsigned count)
 {
-    for (struct call *call = calls; call < calls + count; call++) {
+    for (struct probe_call *call = calls; call < calls + count; call++) {
         RKV_ASSERT(pthread_join(call->thread, NULL) == 0);
         if (!call->probe.is_member)
             continue;
@@ -68,18 +68,18 @@ static void finish_calls(struct call *calls, unsigned count)
 
 void rkv_probe_absent(json_t *report, const struct rkv_options *options)
 {
-    struct call calls[AT_ONCE_MAX];
+    struct probe_call calls[AT_ONCE_MAX];
     unsigned count = 0;
-    size_t i, seat;
+    size_t i, j;
     json_t *shard, *member;
     json_array_foreach(json_object_get(report, "shards"), i, shard)
     {
-        json_array_foreach(json_object_get(shard, "members"), seat, member)
+        json_array_foreach(json_object_get(shard, "members"), j, member)
         {
             if (rkv_report_flag(member, "alive"))
                 continue;
-            struct call *call = &calls[count];
-            *call = (struct call){.member = member, .options = *options};
+            struct probe_call *call = &calls[count];
+            *call = (struct probe_call){.member = member, .options = *options};
             call->options.timeout_ms = CALL_TIMEOUT_MS;
             rkv_format(call->url, sizeof call->url, "tcp://%s/alone",
                        rkv_report_text(member, "address"));

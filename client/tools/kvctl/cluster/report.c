@@ -45,7 +45,7 @@ bool rkv_report_leads(const json_t *report, const char *address)
 {
     const json_t *shard, *member;
     for (size_t i = 0; (shard = item(report, "shards", i)); i++)
-        for (size_t seat = 0; (member = item(shard, "members", seat)); seat++)
+        for (size_t j = 0; (member = item(shard, "members", j)); j++)
             if (is(member, "address", address))
                 return is(member, "role", "primary");
     return false;
@@ -110,11 +110,11 @@ struct rkv_holdup rkv_report_fault(const json_t *report)
     const json_t *shard, *member;
     rkv_format(fault.text, sizeof fault.text, "%s", rkv_report_text(report, "etcd_trouble"));
     for (size_t i = 0; !*fault.text && (shard = item(report, "shards", i)); i++) {
-        size_t seat = 0;
-        for (; !*fault.text && (member = item(shard, "members", seat)); seat++)
+        size_t j = 0;
+        for (; !*fault.text && (member = item(shard, "members", j)); j++)
             if (!rkv_report_flag(member, "alive") || is(member, "state", "failed"))
                 describe_member(member, &fault);
-        if (!*fault.text && seat < rkv_report_number(shard, "copies_required"))
+        if (!*fault.text && j < rkv_report_number(shard, "copies_required"))
             fault = rkv_report_lack(shard);
     }
     return fault;
@@ -132,7 +132,7 @@ static void note_move(const json_t *report, struct rkv_holdup *holdup)
         uint64_t id = rkv_report_number(shard, "id");
         bool deletes =
             is(move, "phase", "cleaning") ? id == from : is(move, "phase", "undoing") && id == to;
-        for (size_t seat = 0; (member = item(shard, "members", seat)); seat++) {
+        for (size_t j = 0; (member = item(shard, "members", j)); j++) {
             holdup->work += deletes ? rkv_report_number(member, "version") : 0;
             if ((id == from || id == to) && !*trouble)
                 trouble = rkv_report_text(member, "trouble");
@@ -154,7 +154,7 @@ struct rkv_holdup rkv_report_holdup(const json_t *report)
     if (!item(report, "shards", 0))
         rkv_format(holdup.text, sizeof holdup.text, "there is no cluster yet");
     for (size_t i = 0; (shard = item(report, "shards", i)); i++) {
-        for (size_t seat = 0; (member = item(shard, "members", seat)); seat++)
+        for (size_t j = 0; (member = item(shard, "members", j)); j++)
             note_member(member, &holdup);
         if (!*holdup.text && *rkv_report_text(shard, "successor"))
             rkv_format(holdup.text, sizeof holdup.text, "shard %" PRIu64 " is passing to %s",
@@ -241,7 +241,7 @@ void rkv_report_print(struct rkv_ctl *ctl, const json_t *report)
     unsigned down = 0;
     for (size_t i = 0; (shard = item(report, "shards", i)); i++) {
         width = widest_address(shard, "members", width);
-        for (size_t seat = 0; (member = item(shard, "members", seat)); seat++)
+        for (size_t j = 0; (member = item(shard, "members", j)); j++)
             down += is(member, "state", "down");
     }
     char losses[48] = "";
