@@ -20,7 +20,7 @@
 
 struct rkv_member {
     struct rkv_turn turn;
-    struct rkv_assignment assignment;
+    struct rkv_shard_assignment assignment;
     struct rkv_announcer announcer;
     struct rkv_failover failover;
     struct rkv_primary primary;
@@ -35,7 +35,7 @@ struct rkv_member {
 static void act(struct rkv_member *member)
 {
     struct rkv_turn *turn = &member->turn;
-    struct rkv_assignment *assignment = &member->assignment;
+    struct rkv_shard_assignment *assignment = &member->assignment;
     rkv_announcer_check(&member->announcer, turn);
     rkv_assignment_find(assignment, turn);
     rkv_primary_step(&member->primary);

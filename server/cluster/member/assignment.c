@@ -7,7 +7,7 @@
 /* The node identity is written again when the clock's skew has changed by this much. */
 #define SKEW_STEP_MS 250
 
-static bool write_identity(struct rkv_assignment *assignment, struct rkv_turn *turn,
+static bool write_identity(struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
                            struct rkv_node_identity identity)
 {
     if (rkv_identity_write(turn->settings->data_dir, identity, &turn->trouble) != RKV_OK)
@@ -17,7 +17,7 @@ static bool write_identity(struct rkv_assignment *assignment, struct rkv_turn *t
 }
 
 /* Before etcd hears of this run, so that the next can prove that it has the same directory. */
-static bool record_boot(struct rkv_assignment *assignment, struct rkv_turn *turn,
+static bool record_boot(struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
                         const struct rkv_replica *replica)
 {
     struct rkv_node_identity identity = assignment->identity;
@@ -27,7 +27,7 @@ static bool record_boot(struct rkv_assignment *assignment, struct rkv_turn *turn
 
 /* Ties an empty directory to this cluster. Its last version may be from elsewhere, and must not
  * pass for part of this cluster's history, so that is reset first. */
-static bool join(struct rkv_assignment *assignment, struct rkv_turn *turn)
+static bool join(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
 {
     static const struct rkv_change blank[] = {{.kind = RKV_CHANGE_FLUSH, .keeps_version = true},
                                               {.kind = RKV_CHANGE_MARK, .keeps_version = true}};
@@ -48,7 +48,7 @@ static bool join(struct rkv_assignment *assignment, struct rkv_turn *turn)
     return write_identity(assignment, turn, identity);
 }
 
-static void keep_skew(struct rkv_assignment *assignment, struct rkv_turn *turn)
+static void keep_skew(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
 {
     struct rkv_node_identity identity = assignment->identity;
     identity.skew_ms =
@@ -57,14 +57,14 @@ static void keep_skew(struct rkv_assignment *assignment, struct rkv_turn *turn)
         write_identity(assignment, turn, identity);
 }
 
-enum rkv_status rkv_assignment_load(struct rkv_assignment *assignment, const struct rkv_turn *turn,
-                                    struct rkv_error *error)
+enum rkv_status rkv_assignment_load(struct rkv_shard_assignment *assignment,
+                                    const struct rkv_turn *turn, struct rkv_error *error)
 {
     assignment->may_have_keys = rkv_disk_keys(turn->disk) > 0;
     return rkv_identity_read(turn->settings->data_dir, &assignment->identity, error);
 }
 
-void rkv_assignment_find(struct rkv_assignment *assignment, struct rkv_turn *turn)
+void rkv_assignment_find(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
 {
     struct rkv_cluster_config *config = turn->view.revision ? &turn->view.config : NULL;
     struct rkv_replica_group *group =

@@ -5,7 +5,7 @@
 #include "server/cluster/identity.h"
 #include "server/cluster/member/turn.h"
 
-struct rkv_assignment {
+struct rkv_shard_assignment {
     struct rkv_node_identity identity; /* as the directory has it */
     bool boot_recorded;
     bool may_have_keys;
@@ -13,10 +13,10 @@ struct rkv_assignment {
 };
 
 /* Once the disk is open, and so the directory is locked. */
-enum rkv_status rkv_assignment_load(struct rkv_assignment *assignment, const struct rkv_turn *turn,
-                                    struct rkv_error *error);
+enum rkv_status rkv_assignment_load(struct rkv_shard_assignment *assignment,
+                                    const struct rkv_turn *turn, struct rkv_error *error);
 
 /* Sets the turn's `group` and `self` from its view, and keeps the identity's file up to date. */
-void rkv_assignment_find(struct rkv_assignment *assignment, struct rkv_turn *turn);
+void rkv_assignment_find(struct rkv_shard_assignment *assignment, struct rkv_turn *turn);
 
 #endif
