@@ -214,3 +214,14 @@ def test_an_interrupted_dump_leaves_no_file(ctl, folder, cleanup):
         dump.terminate()
     assert dump.returncode == -signal.SIGTERM
     assert os.listdir(out) == []
+
+
+@pytest.mark.parametrize("name", ["/dev/fd/2", "/proc/self/fd/2", "/dev/stderr"])
+def test_output_to_a_descriptor_s_name_keeps_what_the_file_held(serve, folder, name):
+    url = serve().url("local")
+    kvctl(url, "put", "key", "value")
+    (folder / "file").write_text("kept ")
+    with (folder / "file").open("a") as file:
+        command = [program("kvctl"), "-s", url, "get", "key", "--output", name]
+        subprocess.run(command, stderr=file, check=True, timeout=PATIENCE_S)
+    assert (folder / "file").read_text() == "kept value"

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -40,6 +41,12 @@ bool rkv_output_is_stdout(const char *path)
     return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0;
 }
 
+/* The caller has opened the file behind such a name, and may be appending to it. */
+static bool names_a_descriptor(const char *path)
+{
+    return fnmatch("@(/dev/std@(in|out|err)|/dev/fd/*|/proc/*/fd/*)", path, FNM_EXTMATCH) == 0;
+}
+
 enum rkv_status rkv_output_open(struct rkv_output_file *file, const char *path,
                                 struct rkv_error *error)
 {
@@ -51,8 +58,8 @@ enum rkv_status rkv_output_open(struct rkv_output_file *file, const char *path,
 
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    if (exists && !S_ISREG(old.st_mode)) {
-        file->stream = fopen(path, "we");
+    if (exists && (!S_ISREG(old.st_mode) || names_a_descriptor(path))) {
+        file->stream = fopen(path, S_ISREG(old.st_mode) ? "ae" : "we");
         return file->stream ? RKV_OK : rkv_fail_errno(error, RKV_IO, errno, "open %s", path);
     }
     if (exists && access(path, W_OK) != 0)
