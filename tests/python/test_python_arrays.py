@@ -183,6 +183,18 @@ def test_memory_that_cannot_take_a_value_is_refused(either, numpy):
     assert either.get_into("k", [row[2:], row[:2]]) == 32
 
 
+def test_slices_with_gaps_may_interleave_but_not_overlap(either, numpy):
+    either.put_many({"a": b"a" * 16, "b": b"b" * 16})
+    x = numpy.zeros((2, 8), "i2")
+    for other in (x[:, :4], x[:, 3:7], x[::-1, 5:1:-1], x[1], x[:, 1::2]):
+        with pytest.raises(ValueError, match="overlap"):
+            either.get_many_into(["a", "b"], [x[:, :4], other])
+    assert not x.any()
+    for first, second in ((x[:, :4], x[:, 4:]), (x[:, ::2], x[::-1, :0:-2])):
+        assert either.get_many_into(["a", "b"], [first, second]) == [16, 16]
+        assert (first.tobytes(), second.tobytes()) == (b"a" * 16, b"b" * 16)
+
+
 def test_only_plain_bytes_may_have_room_left_over(either, numpy):
     either.put("k", bytes(16))
     for into in (

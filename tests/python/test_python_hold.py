@@ -18,8 +18,8 @@ class Storage:
         self.__dict__, other.__dict__ = other.__dict__, self.__dict__
 
 
-def hold(storage):
-    return Hold(storage, Storage(storage.address, owns=False))
+def hold(storage, after=lambda: None):
+    return Hold(storage, Storage(storage.address, owns=False), after)
 
 
 def test_the_memory_goes_back_when_the_last_call_has_ended():
@@ -30,6 +30,13 @@ def test_the_memory_goes_back_when_the_last_call_has_ended():
         assert not storage.owns
         del second
         assert storage.owns
+
+
+def test_the_first_call_s_callback_runs_once_the_memory_is_back():
+    storage, seen = Storage(4096, owns=True), []
+    first, second = hold(storage, lambda: seen.append(storage.owns)), hold(storage)
+    del first, second
+    assert seen == [True]
 
 
 def test_storage_that_has_moved_keeps_its_new_memory():
@@ -47,5 +54,5 @@ def test_storage_that_has_moved_keeps_its_new_memory():
 def test_an_alias_of_other_memory_is_refused():
     storage = Storage(4096, owns=True)
     with pytest.raises(ValueError, match="moved"):
-        Hold(storage, Storage(8192, owns=False))
+        Hold(storage, Storage(8192, owns=False), print)
     assert (storage.address, storage.owns) == (4096, True)

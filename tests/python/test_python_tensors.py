@@ -251,6 +251,26 @@ def test_shared_memory_stays_shared_and_is_read_into(client, torch):
     client.unregister(tensor)
 
 
+def test_slices_that_overlap_are_refused(client, torch):
+    client.put_many({"a": torch.ones(2, 4), "b": torch.full((2, 4), 2.0)})
+    cache = torch.zeros(2, 8)
+    with pytest.raises(ValueError, match="overlap"):
+        client.get_many_into(["a", "b"], [cache[:, :4], cache[:, 2:6]])
+    assert client.get_many_into(["a", "b"], [cache[:, :4], cache[:, 4:]]) == [32, 32]
+    assert cache.tolist() == [[1] * 4 + [2] * 4] * 2
+
+
+def test_a_numpy_view_from_while_it_was_held_keeps_its_memory(client, torch):
+    tensor = torch.ones(LONG)
+    client.register(tensor)
+    view = tensor.numpy()
+    if can_be_held(tensor):
+        client.unregister(tensor)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        storage_of(tensor).resize_(0)
+    assert view.sum() == LONG
+
+
 def test_a_registered_tensor_may_move(client, torch):
     client.put("k", torch.ones(LONG))
     tensor = torch.zeros(LONG)

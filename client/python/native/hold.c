@@ -2,14 +2,14 @@
  *
  * A hold swaps the storage's pointer with that of an alias, which has the same address, owns
  * nothing and cannot be resized. The storage then refuses resize_(), and share_memory_() moves it
- * without freeing the old memory. The last reference swaps them back.
+ * without freeing the old memory. The last reference swaps them back, and then calls `after`.
  *
  * It is in C so that neither another thread nor Ctrl-C can come between a check and its swap. */
 #include "client/python/native/binding.h"
 
 struct hold {
     PyObject ob_base;
-    PyObject *storage, *alias;
+    PyObject *storage, *alias, *after;
     PyObject *key; /* in `holds`; NULL until the swap */
 };
 
@@ -49,13 +49,15 @@ static struct hold *find(PyObject *key)
     return address ? PyLong_AsVoidPtr(address) : NULL;
 }
 
-static PyObject *begin(PyTypeObject *type, PyObject *storage, PyObject *alias, PyObject *key)
+static PyObject *begin(PyTypeObject *type, PyObject *storage, PyObject *alias, PyObject *after,
+                       PyObject *key)
 {
     struct hold *self = (struct hold *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->storage = Py_NewRef(storage);
     self->alias = Py_NewRef(alias);
+    self->after = Py_NewRef(after);
     PyObject *address = PyLong_FromVoidPtr(self);
     if (address && swap(self))
         self->key = Py_NewRef(key);
@@ -67,8 +69,8 @@ static PyObject *begin(PyTypeObject *type, PyObject *storage, PyObject *alias, P
 
 static PyObject *make(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *storage, *alias;
-    if (!PyArg_ParseTuple(arguments, "OO", &storage, &alias))
+    PyObject *storage, *alias, *after;
+    if (!PyArg_ParseTuple(arguments, "OOO", &storage, &alias, &after))
         return NULL;
     int same = same_memory(storage, alias);
     if (same == 0)
@@ -81,7 +83,7 @@ static PyObject *make(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUS
     same = earlier ? same_memory(storage, earlier->alias) : 0;
     PyObject *hold = NULL;
     if (same >= 0)
-        hold = same ? Py_NewRef(earlier) : begin(type, storage, alias, key);
+        hold = same ? Py_NewRef(earlier) : begin(type, storage, alias, after, key);
     Py_DECREF(key);
     return hold;
 }
@@ -96,6 +98,11 @@ static void give_back(struct hold *self)
     if (same < 0 || (same && !swap(self))) {
         PyErr_WriteUnraisable(NULL);
         Py_INCREF(self->alias); /* The storage may still point to its memory. */
+    } else if (same) {
+        PyObject *result = PyObject_CallNoArgs(self->after);
+        if (!result)
+            PyErr_WriteUnraisable(NULL);
+        Py_XDECREF(result);
     }
     PyErr_Restore(type, error, traceback);
 }
@@ -105,6 +112,7 @@ static void dealloc(struct hold *self)
     if (self->key)
         give_back(self);
     Py_XDECREF(self->key);
+    Py_DECREF(self->after);
     Py_DECREF(self->alias);
     Py_DECREF(self->storage);
     Py_TYPE(self)->tp_free(self);

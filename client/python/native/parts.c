@@ -129,6 +129,31 @@ static bool ascend(const struct extent *extents, size_t count)
     return true;
 }
 
+/* Slices with gaps may interleave, which takes more than their ends to tell. -1 if it has raised.
+ */
+static int footprints_are_apart(const struct rkv_py_batch *self)
+{
+    PyObject *places = PyList_New(0);
+    for (size_t i = 0; places && i < self->memory_count; i++) {
+        const struct rkv_py_memory *memory = &self->memories[i];
+        if (!memory->size)
+            continue;
+        PyObject *place = memory->place
+                              ? Py_BuildValue("Kn", (unsigned long long)memory->place, memory->size)
+                              : PyObject_CallMethod(memory->loan, "footprint", NULL);
+        if (!place || PyList_Append(places, place) < 0)
+            Py_CLEAR(places);
+        Py_XDECREF(place);
+    }
+    PyObject *module = places ? PyImport_ImportModule("rdmakv._overlap") : NULL;
+    PyObject *answer = module ? PyObject_CallMethod(module, "are_apart", "(O)", places) : NULL;
+    int apart = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(answer);
+    Py_XDECREF(module);
+    Py_XDECREF(places);
+    return apart;
+}
+
 /* Bytes written twice would pass for two hits. */
 static bool are_apart(const struct rkv_py_batch *self)
 {
@@ -140,20 +165,24 @@ static bool are_apart(const struct rkv_py_batch *self)
         return false;
     }
     size_t count = 0;
+    bool gaps = false;
     for (size_t i = 0; i < self->memory_count; i++) {
         const struct rkv_py_memory *memory = &self->memories[i];
+        gaps |= !memory->place && memory->size;
         if (memory->place && memory->size)
             extents[count++] = (struct extent){memory->place, memory->place + (size_t)memory->size};
     }
-    bool apart = ascend(extents, count);
+    int apart = ascend(extents, count);
     if (!apart) {
         qsort(extents, count, sizeof *extents, compare_extents);
         apart = ascend(extents, count);
     }
     PyMem_Free(extents);
+    if (apart && gaps)
+        apart = footprints_are_apart(self);
     if (!apart)
         PyErr_SetString(PyExc_ValueError, "two of the buffers overlap; give each its own memory");
-    return apart;
+    return apart > 0;
 }
 
 static bool take_items(struct rkv_py_batch *self, PyObject *list)

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from ._overlap import Footprint
+
 Spans = Sequence[tuple[int, int]]  # the start and size of each run of bytes that was written
 
 _MAPPED_BYTES_MIN = 1 << 20
@@ -63,6 +65,10 @@ class Loan:
         """For struct rkv_py_memory."""
         return self.address, self.place, self.size, self.item_bytes, self.rows, self.is_bytes
 
+    def footprint(self) -> Footprint:
+        """Of the object's own bytes. It is asked only for one with no `place`."""
+        raise NotImplementedError
+
     def end(self, written: Spans) -> None:
         """Called once, and only for a get. The object's other bytes keep their content."""
         raise NotImplementedError
@@ -102,6 +108,10 @@ class ArrayLoan(Loan):
         else:
             self._stage = self._array.copy(order="C")
         self.address = self._stage.ctypes.data
+
+    def footprint(self) -> Footprint:
+        array = self._array
+        return Footprint(array.ctypes.data, array.itemsize, array.shape, array.strides)
 
     def end(self, written: Spans) -> None:
         if self._is_whole(written):

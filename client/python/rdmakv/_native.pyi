@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import GenericAlias
 from typing import Any, Generic, TypeVar, final
 
@@ -41,7 +41,7 @@ FOR_REGISTER: int
 
 @final
 class Hold:
-    def __new__(cls, storage: object, alias: object, /) -> Hold: ...
+    def __new__(cls, storage: object, alias: object, after: Callable[[], object], /) -> Hold: ...
 
 @final
 class Batch:

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _native as native
 from ._loans import Loan, Spans, Stage, check_no_overlap
+from ._overlap import Footprint
 
 
 def _check_kind(torch: Any, tensor: Any) -> None:
@@ -47,7 +48,14 @@ def _hold(torch: Any, storage: Any, address: int, size: int) -> native.Hold | No
     if not hasattr(storage, "_swap_data_ptr_") or storage.is_shared():
         return None
     alias = torch._C._construct_storage_from_data_pointer(address, storage.device, size)
-    return native.Hold(storage, alias)
+    users = torch._C._storage_Use_Count(storage._cdata)
+
+    def after() -> None:
+        # A newer view may be NumPy's, which would have forbidden resizing but for the hold.
+        if torch._C._storage_Use_Count(storage._cdata) > users:
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+
+    return native.Hold(storage, alias, after)
 
 
 def fixed_bytes(tensor: Any) -> Any:
@@ -111,13 +119,19 @@ class TensorLoan(Loan):
             self._stage = self._empty() if purpose == native.FOR_GET else self._gather()
             self.address = self._stage.data_ptr()
 
+    def footprint(self) -> Footprint:
+        strides = [step * self.item_bytes for step in self._tensor.stride()]
+        return Footprint(self._locate()[2], self.item_bytes, self._tensor.shape, strides)
+
     def end(self, written: Spans) -> None:
         try:
             self._mark_changed()  # again, for a graph that was built during the call
             if written:
                 self._deliver(written)
         finally:
-            self._hold = None  # A traceback may keep this loan.
+            # A traceback may keep this loan.
+            self._hold = None
+            self._tensor = None
 
     def _prepare_to_register(self) -> None:
         if not self._plain:
