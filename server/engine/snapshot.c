@@ -28,7 +28,7 @@ static enum rkv_status keep(struct rkv_transaction *transaction, struct rkv_tran
     key->expiry_ms = found->expiry_ms;
     key->value = (struct rkv_value){.size = found->value_bytes};
     key->edit = RKV_EDIT_NONE;
-    if (key->need < RKV_NEED_RETIME || !found->body.data)
+    if (key->need < RKV_NEED_EXPIRY || !found->body.data)
         return RKV_OK;
     if (!rkv_is_long(found->value_bytes)) {
         key->value.bytes = found->body.data;

@@ -15,7 +15,7 @@
 enum rkv_need {
     RKV_NEED_NOTHING, /* it is only overwritten */
     RKV_NEED_STATE,   /* whether it exists, its expiry and its size */
-    RKV_NEED_RETIME,  /* the same, and its expiry may be changed */
+    RKV_NEED_EXPIRY,  /* the same, and its expiry may be changed */
     RKV_NEED_VALUE,
 };
 
