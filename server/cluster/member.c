@@ -240,8 +240,10 @@ void rkv_member_retire(struct rkv_member *member)
         return;
     rkv_sleeper_stop(&member->sleeper);
 
-    /* Writes that have begun get their answers, if the replicas are there. */
+    /* Writes that have begun get their answers: those that this server took, if its replicas are
+     * there, or those that its primary took. */
     member->ownership.authority.until_ns = 0;
+    rkv_repl_worker_leave(member->turn.worker);
     rkv_repl_worker_assign(member->turn.worker, NULL);
     await_commit(member->turn.disk, rkv_now_ns() + FINISH_MS_MAX * RKV_NS_PER_MS);
     rkv_primary_stand_down(&member->primary);

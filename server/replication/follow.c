@@ -63,6 +63,8 @@ enum rkv_status rkv_repl_follow(struct rkv_repl_run *run, struct rkv_error *erro
         status = rkv_receiver_run(&receiver, error);
         rkv_receiver_close(&receiver);
         note_fault(run, status, error);
+        if (run->stopping)
+            break;
         if (rkv_now_ns() - connected_ns > PAUSE_MS_MAX * RKV_NS_PER_MS)
             pause_ms = PAUSE_MS_MIN;
         if ((status = back_off(run, &pause_ms, error)) != RKV_OK)

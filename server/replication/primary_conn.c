@@ -116,6 +116,10 @@ static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
     if (conn->acking)
         conn->acking = !send_frame(
             conn, &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = conn->ack}});
+    if (conn->run->stopping && !conn->said_stopping)
+        conn->said_stopping = send_frame(
+            conn,
+            &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = RKV_ACK_STOPPING}});
     if (conn->pinging || now_ns < conn->pinged_ns + lease_ns(conn) / PINGS_PER_LEASE)
         return;
     conn->pinged_clock_ms = rkv_server_ms();

@@ -24,7 +24,7 @@ struct rkv_primary_conn {
 
     struct rkv_transport *transport;
     struct rkv_secrets secrets;
-    bool greeted, pinging, awaiting, acking;
+    bool greeted, pinging, awaiting, acking, said_stopping;
     uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
     struct rkv_primary_reply reply;
     size_t reply_bytes_max;

@@ -21,8 +21,9 @@ struct rkv_progress_entry {
     uint64_t threshold;                 /* what was committed before writes began to wait for it */
 
     struct rkv_follower *follower;
-    uint64_t boot; /* of the latest follower */
-    bool whole;    /* it has acknowledged something */
+    uint64_t boot;        /* of the latest follower */
+    bool whole;           /* it has acknowledged something */
+    uint64_t stopping_ns; /* when it said that it is stopping, or 0 */
     uint64_t acked;
     uint64_t marker, marker_ns; /* what was committed a while ago, and when */
     const char *fault;          /* one that lasts until it connects again */
@@ -132,6 +133,7 @@ static void attach(struct rkv_progress_entry *entry, const struct rkv_follow *fo
     entry->follower = follower;
     entry->boot = follow->boot;
     entry->fault = NULL;
+    entry->stopping_ns = 0;
     follower->heard_ns = entry->progress_ns = rkv_now_ns();
     follower->entry = entry;
 }
@@ -251,6 +253,19 @@ void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_
         progress->alert(progress->context);
 }
 
+void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
+                                struct rkv_follower *follower)
+{
+    rkv_lock(&progress->mutex);
+    struct rkv_progress_entry *entry = follower->entry;
+    if (entry && !entry->stopping_ns) {
+        entry->stopping_ns = rkv_now_ns();
+        entry->fault = "it is stopping";
+    }
+    rkv_unlock(&progress->mutex);
+    progress->alert(progress->context);
+}
+
 void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                             uint64_t bytes)
 {
@@ -296,6 +311,8 @@ static void track_replica(struct rkv_replica_progress *progress, const struct rk
     }
     entry->in_sync_boot = replica->boot;
     entry->joining &= !replica->boot;
+    if (entry->stopping_ns && !holds_back_commits(entry))
+        dismiss(entry);
 }
 
 void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
@@ -397,6 +414,17 @@ bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_repli
     }
     rkv_unlock(&progress->mutex);
     return changed;
+}
+
+bool rkv_progress_has_stopping(struct rkv_replica_progress *progress, uint64_t lease_ns)
+{
+    bool any = false;
+    rkv_lock(&progress->mutex);
+    EACH_REPLICA(entry, progress)
+    any |= holds_back_commits(entry) && entry->follower && entry->stopping_ns &&
+           rkv_now_ns() < entry->stopping_ns + lease_ns;
+    rkv_unlock(&progress->mutex);
+    return any;
 }
 
 bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position)

@@ -53,6 +53,10 @@ bool rkv_progress_park(struct rkv_replica_progress *progress, struct rkv_followe
 void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                               uint64_t position);
 
+/* The replica is about to stop. It is dismissed once it has left the in-sync set. */
+void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
+                                struct rkv_follower *follower);
+
 /* It has asked for a long value, and gets time to store it; with 0, it has done so. */
 void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                             uint64_t bytes);
@@ -79,6 +83,10 @@ void rkv_progress_clear(struct rkv_replica_progress *progress);
  * caught up join it. Returns whether it changed anything. */
 bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_replica_group *draft,
                          uint64_t lease_ns);
+
+/* Whether a replica that commits wait for said within the last lease that it is stopping, and is
+ * still connected. */
+bool rkv_progress_has_stopping(struct rkv_replica_progress *progress, uint64_t lease_ns);
 
 /* Whether every replica that commits wait for has this much. */
 bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position);

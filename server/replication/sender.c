@@ -96,6 +96,10 @@ void rkv_sender_close(struct rkv_sender *sender)
 enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t position,
                                        struct rkv_error *error)
 {
+    if (position == RKV_ACK_STOPPING && !sender->follower.moving) {
+        rkv_progress_note_stopping(sender->progress, &sender->follower);
+        return RKV_OK;
+    }
     if (sender->stage != TAILING || position > sender->position)
         return rkv_fail(error, RKV_PROTOCOL, "a follower acknowledged what it was not sent");
     rkv_progress_acknowledge(sender->progress, &sender->follower, position);

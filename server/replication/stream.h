@@ -5,7 +5,8 @@
  * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
  *         With a key: version = the file of one of its long values, and size = its length. Reply:
  *         version = its checksum, and the value; or RKV_NOT_FOUND if a later record replaced it.
- * ACK     version = the position of a batch that is durable, and no longer loose. No reply.
+ * ACK     version = the position of a batch that is durable, and no longer loose; or
+ *         RKV_ACK_STOPPING. No reply.
  *
  * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
  * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
@@ -21,6 +22,9 @@
 /* A batch ends with the transaction that takes it past the first of these. */
 #define RKV_BATCH_BYTES RKV_MIB
 #define RKV_BATCH_BYTES_MAX (16 * RKV_MIB)
+
+/* The replica is about to stop. It goes on acknowledging until the primary refuses its FETCH. */
+#define RKV_ACK_STOPPING UINT64_MAX
 
 struct rkv_follow {
     uint64_t cluster, term; /* as the follower believes */

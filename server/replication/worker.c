@@ -5,10 +5,14 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "server/replication/follow.h"
 #include "server/replication/purge.h"
 #include "server/runtime/thread.h"
 #include "server/storage/copies.h"
+
+/* However long the lease: a primary that can reach etcd needs two calls to it. */
+#define LEAVE_MS_MAX 5000
 
 struct rkv_repl_worker {
     struct rkv_repl_run run;
@@ -112,6 +116,22 @@ enum rkv_status rkv_repl_worker_open(const struct rkv_repl_worker_options *optio
     else
         rkv_repl_worker_close(made);
     return status;
+}
+
+void rkv_repl_worker_leave(struct rkv_repl_worker *worker)
+{
+    rkv_lock(&worker->mutex);
+    uint64_t ms =
+        worker->job.kind == RKV_REPL_FOLLOW ? rkv_min(worker->job.lease_ms, LEAVE_MS_MAX) : 0;
+    rkv_unlock(&worker->mutex);
+    for (uint64_t until_ns = rkv_now_ns() + ms * RKV_NS_PER_MS; rkv_now_ns() < until_ns;
+         rkv_nap()) {
+        struct rkv_repl_report report = rkv_repl_worker_report(worker);
+        if (!report.connected || report.copying)
+            return;
+        if (!atomic_exchange(&worker->run.stopping, true))
+            rkv_repl_wake(&worker->run);
+    }
 }
 
 void rkv_repl_worker_stop(struct rkv_repl_worker *worker)

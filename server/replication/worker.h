@@ -10,6 +10,10 @@ struct rkv_repl_worker;
 enum rkv_status rkv_repl_worker_open(const struct rkv_repl_worker_options *options,
                                      struct rkv_repl_worker **worker, struct rkv_error *error);
 
+/* For a server that is stopping. If it is a replica with a whole copy and a connection, it tells
+ * its primary, and goes on storing writes until that lets it go, for a lease at most. */
+void rkv_repl_worker_leave(struct rkv_repl_worker *worker);
+
 /* Ends the thread. The log must be synced, since a write that it began would end with it. */
 void rkv_repl_worker_stop(struct rkv_repl_worker *worker);
 

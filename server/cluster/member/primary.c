@@ -199,6 +199,13 @@ static bool make_edit(struct rkv_primary *primary, struct rkv_replica_group *gro
 static bool withhold_acknowledgements(struct rkv_primary *primary)
 {
     struct rkv_turn *turn = primary->turn;
+    /* A replica that is stopping still stores writes, so those under way get both their copies. */
+    struct rkv_positions positions = rkv_disk_positions(turn->disk);
+    if (positions.committed < positions.appended &&
+        rkv_progress_has_stopping(turn->progress, rkv_turn_lease_ns(turn))) {
+        rkv_turn_again_by(turn, 0);
+        return false;
+    }
     rkv_disk_unconfirm(turn->disk, "a replica was lost while the write was under way, so it has "
                                    "too few copies to be acknowledged, and may or may not last");
     if (!rkv_turn_is_importing(turn))

@@ -57,6 +57,19 @@ def test_a_primary_that_stops_leaves_no_write_in_doubt(make_cluster, attach, tra
     check_counts(writers, reader)
 
 
+def test_a_replica_that_stops_leaves_no_write_in_doubt(make_cluster, attach, transport):
+    cluster = make_cluster(1, 1)
+    writers = start_writers(lambda: attach(cluster, transport))
+    reader = attach(cluster)
+    _, replica = cluster.replica_group()
+    for _ in range(2):
+        await_progress(reader)
+        replica.stop()
+        replica.start()
+    await_progress(reader)
+    check_counts(writers, reader)
+
+
 def test_a_write_that_was_never_taken_fails_as_not_applied(serve, connect, transport):
     server = serve(**DURABLE)
     client = connect(server.url(transport))
