@@ -7,6 +7,7 @@
 #include "common/base/streams.h"
 #include "common/base/text.h"
 #include "server/cache/huge_pages.h"
+#include "server/cluster/member.h"
 #include "server/config/check.h"
 #include "server/config/directories.h"
 #include "server/config/environment.h"
@@ -102,6 +103,8 @@ static enum rkv_status act(enum rkv_action action, struct rkv_config *config,
     status = rkv_config_resolve(config, error);
     if (status == RKV_OK)
         status = rkv_config_check(config, error);
+    if (status == RKV_OK && *config->etcd)
+        status = rkv_member_check(config, error);
     if (status != RKV_OK)
         return status;
     return action == RKV_ACTION_PRINT ? print_config(config, error) : serve(config, error);
