@@ -24,7 +24,8 @@ uint64_t rkv_expiry_first_ms(const struct rkv_expiry *expiry);
 struct rkv_expiry_sweep {
     uint64_t now_ms;
     unsigned leaves; /* the most that it may still visit */
-    /* Looks at the records that start in the leaf at `start`, and notes those that stay. */
+    /* The leaf at `start` is forgotten. The caller must look at the records that start there, and
+     * note those that stay. */
     void (*visit)(struct rkv_expiry_sweep *sweep, uint64_t start);
 };
 

@@ -51,6 +51,10 @@ struct rkv_index_plan rkv_index_plan(struct rkv_geometry *geometry)
 {
     geometry->directory = 0;
     geometry->depth_min = geometry->depth_max = 0;
+    /* The busiest partition's lock bounds all the workers together, so from the default size up
+     * there are as many as can be. A smaller arena cannot spare their first segments. */
+    if (geometry->arena_bytes >= RKV_MIB << PARTITION_BITS_MAX)
+        geometry->depth_min = PARTITION_BITS_MAX;
     while (geometry->depth_min < PARTITION_BITS_MAX &&
            ARENA_BYTES_PER_PARTITION << (geometry->depth_min + 1) <= geometry->arena_bytes)
         geometry->depth_min++;

@@ -18,7 +18,7 @@
 /* From the middle of one, two laps cool a record and the next takes it. */
 #define LAPS_MAX 4
 
-#define LEAVES_PER_STEP 8
+#define LEAVES_PER_STEP 16
 #define REVISIT_AFTER_MS 100
 
 /* One attempt to make room. */
@@ -44,7 +44,8 @@ struct rkv_reclaimer {
     atomic_bool freeing;
     _Atomic uint64_t contended_ms;
 
-    _Alignas(64) pthread_mutex_t compaction_mutex;
+    _Alignas(64) pthread_mutex_t
+        compaction_mutex; /* also held for expiry, so that no refusal overtakes one */
     struct rkv_compaction compaction;
     atomic_bool compacting; /* as of the last step */
 
@@ -87,18 +88,36 @@ bool rkv_reclaim_is_contended(const struct rkv_reclaimer *reclaimer)
 
 /* ---- Expiry */
 
+/* Each stage asks the processor for what the next will read, since all of it is far apart. */
 struct expiring {
     struct rkv_expiry_sweep sweep;
     struct rkv_cache *cache;
-};
-
-static void expire_leaf(struct rkv_expiry_sweep *sweep, uint64_t start)
-{
-    struct rkv_cache *cache = RKV_CONTAINER(sweep, struct expiring, sweep)->cache;
+    size_t leaf_count, due_count;
+    uint64_t leaves[LEAVES_PER_STEP];
     struct {
         uint64_t location, hash;
-    } due[RKV_EXPIRY_LEAF_BYTES / RKV_BLOCK_BYTES_MIN];
-    size_t count = 0;
+    } due[LEAVES_PER_STEP * RKV_EXPIRY_LEAF_BYTES / RKV_BLOCK_BYTES_MIN];
+};
+
+static void take_leaf(struct rkv_expiry_sweep *sweep, uint64_t start)
+{
+    struct expiring *expiring = RKV_CONTAINER(sweep, struct expiring, sweep);
+    expiring->leaves[expiring->leaf_count++] = start;
+    __builtin_prefetch((const void *)&expiring->cache->marks[start / RKV_BYTES_PER_MARK_WORD]);
+}
+
+static void prefetch_leaf(const struct rkv_cache *cache, uint64_t start)
+{
+    for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_EXPIRY_LEAF_BYTES));
+         at++) {
+        __builtin_prefetch(cache->arena.base + at + 8);
+        __builtin_prefetch(cache->arena.base + at + sizeof(struct rkv_record));
+    }
+}
+
+static void find_due(struct expiring *expiring, uint64_t start)
+{
+    struct rkv_cache *cache = expiring->cache;
     uint64_t next_ms = UINT64_MAX;
     pthread_mutex_t *mutex = rkv_heap_lock_page(cache->heap, (uint32_t)(start / RKV_PAGE_BYTES));
     if (!mutex)
@@ -106,34 +125,56 @@ static void expire_leaf(struct rkv_expiry_sweep *sweep, uint64_t start)
     for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_EXPIRY_LEAF_BYTES));
          at++) {
         uint64_t expiry_ms = rkv_block_at(&cache->arena, at).expiry_ms;
-        if (expiry_ms > sweep->now_ms) {
+        if (expiry_ms > expiring->sweep.now_ms) {
             next_ms = rkv_min(next_ms, expiry_ms);
         } else if (expiry_ms) {
-            due[count].location = at;
-            due[count++].hash = rkv_block_hash(&cache->arena, at);
+            uint64_t hash = rkv_block_hash(&cache->arena, at);
+            const uint8_t *bucket = cache->arena.base + rkv_index_guess_bucket(cache->index, hash);
+            __builtin_prefetch(bucket);
+            __builtin_prefetch(bucket + RKV_BUCKET_BYTES / 2);
+            rkv_heap_prefetch(cache->heap, at);
+            expiring->due[expiring->due_count].location = at;
+            expiring->due[expiring->due_count++].hash = hash;
         }
     }
     rkv_unlock(mutex);
-    for (size_t i = 0; i < count; i++) {
-        struct rkv_cursor cursor;
-        struct rkv_partition *partition = rkv_partition_lock(cache, due[i].hash);
-        if (rkv_cursor_find_block(cache, due[i].hash, due[i].location, &cursor) &&
-            !rkv_cursor_drop_if_dead(cache, &cursor))
-            next_ms = rkv_min(next_ms, sweep->now_ms + REVISIT_AFTER_MS);
-        rkv_partition_unlock(partition);
-    }
     if (next_ms != UINT64_MAX)
         rkv_expiry_note(cache->expiry, start, next_ms);
 }
 
-bool rkv_reclaim_expired(struct rkv_reclaimer *reclaimer)
+static bool expire_some(struct rkv_cache *cache)
 {
-    struct rkv_cache *cache = reclaimer->cache;
     if (!rkv_is_expired(rkv_expiry_first_ms(cache->expiry)))
         return false;
-    struct expiring expiring = {{rkv_server_ms(), LEAVES_PER_STEP, expire_leaf}, cache};
+    struct expiring expiring;
+    expiring.sweep = (struct rkv_expiry_sweep){rkv_server_ms(), LEAVES_PER_STEP, take_leaf};
+    expiring.cache = cache;
+    expiring.leaf_count = expiring.due_count = 0;
     rkv_expiry_sweep(cache->expiry, &expiring.sweep);
+    for (size_t i = 0; i <= expiring.leaf_count; i++) {
+        if (i < expiring.leaf_count)
+            prefetch_leaf(cache, expiring.leaves[i]);
+        if (i > 0)
+            find_due(&expiring, expiring.leaves[i - 1]);
+    }
+    for (size_t i = 0; i < expiring.due_count; i++) {
+        struct rkv_cursor cursor;
+        uint64_t location = expiring.due[i].location, hash = expiring.due[i].hash;
+        struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+        if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
+            !rkv_cursor_drop_if_dead(cache, &cursor))
+            rkv_expiry_note(cache->expiry, location, expiring.sweep.now_ms + REVISIT_AFTER_MS);
+        rkv_partition_unlock(partition);
+    }
     return true;
+}
+
+bool rkv_reclaim_expired(struct rkv_reclaimer *reclaimer)
+{
+    rkv_lock(&reclaimer->compaction_mutex);
+    bool due = expire_some(reclaimer->cache);
+    rkv_unlock(&reclaimer->compaction_mutex);
+    return due;
 }
 
 /* ---- Compaction */
@@ -196,7 +237,7 @@ static enum rkv_status room_or_refusal(struct rkv_reclaimer *reclaimer, struct r
     while (hopeful && (reclaimer->compaction.from || !rkv_heap_has_room(heap, search->bytes)))
         hopeful = reclaimer->compaction.from
                       ? compact(reclaimer, search)
-                      : rkv_reclaim_expired(reclaimer) ||
+                      : expire_some(reclaimer->cache) ||
                             (!freeing && rkv_heap_free_bytes(heap) >= search->bytes &&
                              compact(reclaimer, search));
     rkv_unlock(&reclaimer->compaction_mutex);
@@ -246,6 +287,8 @@ static enum rkv_status evict_for(struct rkv_reclaimer *reclaimer, struct room_se
         search->fruitless_steps = done.freed_bytes && !forced ? 0
                                   : done.freed_bytes          ? patience
                                                               : search->fruitless_steps + 1;
+        if (done.freed_bytes)
+            search->pages_compacted = 0; /* a page may be sparse enough by now */
         search->fruitless_pages = done.freed_bytes ? 0 : search->fruitless_pages + done.pages;
     }
     return RKV_OK;

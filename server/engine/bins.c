@@ -8,6 +8,7 @@ struct bin {
     struct rkv_list writes; /* oldest first */
     struct rkv_list observers;
     _Atomic uint64_t write_count;
+    uint64_t fence;
     uint32_t round; /* in which a write was last published */
 };
 
@@ -86,6 +87,22 @@ struct rkv_write *rkv_pending_find(const struct rkv_bins *bins, uint64_t hash, s
 bool rkv_pending_is_possible(const struct rkv_bins *bins, uint64_t hash)
 {
     return bin_of(bins, hash)->write_count;
+}
+
+void rkv_fence_raise(struct rkv_bins *bins, uint64_t hash, uint64_t position)
+{
+    bin_of(bins, hash)->fence = rkv_max(bin_of(bins, hash)->fence, position);
+}
+
+uint64_t rkv_fence_of(const struct rkv_bins *bins, uint64_t hash)
+{
+    return bin_of(bins, hash)->fence;
+}
+
+void rkv_fence_clear(struct rkv_bins *bins, uint64_t hash, uint64_t position)
+{
+    if (bin_of(bins, hash)->fence <= position)
+        bin_of(bins, hash)->fence = 0;
 }
 
 void rkv_observer_attach(struct rkv_bins *bins, struct rkv_observer *observer, uint64_t hash,

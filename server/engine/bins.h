@@ -47,6 +47,13 @@ struct rkv_write *rkv_pending_find(const struct rkv_bins *bins, uint64_t hash,
 /* False only if the key has none. It needs no lock. */
 bool rkv_pending_is_possible(const struct rkv_bins *bins, uint64_t hash);
 
+/* A transaction has read the key, and has yet to be seen to end: no later write of the key may be
+ * published before the log is up to `position`. The second gives that position, or 0. The third
+ * says that it is. */
+void rkv_fence_raise(struct rkv_bins *bins, uint64_t hash, uint64_t position);
+uint64_t rkv_fence_of(const struct rkv_bins *bins, uint64_t hash);
+void rkv_fence_clear(struct rkv_bins *bins, uint64_t hash, uint64_t position);
+
 void rkv_observer_attach(struct rkv_bins *bins, struct rkv_observer *observer, uint64_t hash,
                          enum rkv_observer_kind kind);
 void rkv_observer_detach(struct rkv_bins *bins, struct rkv_observer *observer);

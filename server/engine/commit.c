@@ -162,6 +162,7 @@ static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv
         else
             rkv_observers_tell(engine->bins, write->hash);
         rkv_pending_remove(engine->bins, write);
+        rkv_fence_clear(engine->bins, write->hash, rkv_min(commit->fence, ticket->end - 1));
     }
     rkv_commit_cancel(commit);
     unlock(commit);
@@ -214,10 +215,13 @@ static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
                      : 0;
     enum rkv_status status =
         bytes && !commit->flushes ? rkv_budget_admit(engine, bytes, error) : RKV_OK;
-    if (commit->flushes) {
+    commit->fence = commit->flushes ? UINT64_MAX : 0;
+    for (size_t i = 0; engine->options.sync && i < commit->write_count; i++)
+        commit->fence = rkv_max(commit->fence, rkv_fence_of(engine->bins, commit->writes[i].hash));
+    if (commit->fence) {
         commit->after_lane = 0;
         commit->after_lane_end = engine->options.lanes;
-        commit->after_position = UINT64_MAX;
+        commit->after_position = rkv_max(commit->after_position, commit->fence);
     }
     commit->ticket.committed = log_has_ended;
     return status == RKV_OK ? rkv_disk_append_all(disk, commit->changes, commit->change_count,

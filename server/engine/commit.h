@@ -43,6 +43,7 @@ struct rkv_commit {
     /* These lanes must be published up to that position first. */
     unsigned after_lane, after_lane_end;
     uint64_t after_position;
+    uint64_t fence; /* every lane must be, up to here */
     struct rkv_ticket ticket;
 };
 

@@ -78,6 +78,8 @@ static enum rkv_status try_commit(struct rkv_transaction *transaction, enum rkv_
     status = rkv_commit(&request->commit, &request->error);
     if (status != RKV_OK)
         return status;
+    if (request->engine->options.sync)
+        rkv_transaction_fence_reads(transaction, request->commit.ticket.end);
     rkv_transaction_stop_observing(transaction);
     *step = rkv_request_committed(request);
     /* Until a flush is published, a later read could still find what it deletes. */

@@ -201,6 +201,14 @@ static void write_has_ended(struct rkv_waiter *waiter, enum rkv_status status, c
     one_has_ended(transaction);
 }
 
+void rkv_transaction_fence_reads(struct rkv_transaction *transaction, uint64_t position)
+{
+    for (size_t i = 0; position && i < transaction->key_count; i++)
+        if (transaction->keys[i].edit == RKV_EDIT_NONE)
+            rkv_fence_raise(transaction->request.engine->bins, transaction->keys[i].observer.hash,
+                            position);
+}
+
 enum rkv_step rkv_transaction_end_unwritten(struct rkv_transaction *transaction)
 {
     struct rkv_request *request = &transaction->request;
@@ -208,15 +216,19 @@ enum rkv_step rkv_transaction_end_unwritten(struct rkv_transaction *transaction)
     rkv_request_end(request, RKV_OK);
     /* None can be published before the locks are dropped. */
     unsigned awaited = 0;
+    uint64_t end = 0;
     for (struct rkv_transaction_key *key = transaction->keys;
          key < transaction->keys + transaction->key_count; key++) {
         const struct rkv_write *pending =
             rkv_pending_write(request->engine, key->observer.hash, key->name);
         key->waiter.wake = write_has_ended;
-        if (pending)
-            rkv_commit_await(pending, &key->waiter);
-        awaited += pending != NULL;
+        if (!pending)
+            continue;
+        rkv_commit_await(pending, &key->waiter);
+        end = rkv_max(end, pending->commit->ticket.end);
+        awaited++;
     }
+    rkv_transaction_fence_reads(transaction, end);
     transaction->awaited = awaited;
     return awaited ? RKV_STEP_ORDERED : RKV_STEP_DONE;
 }

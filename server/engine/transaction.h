@@ -163,6 +163,9 @@ void rkv_transaction_stop_observing(struct rkv_transaction *transaction);
 /* RKV_BUSY if another transaction has claimed one of its keys, or a flush is starting. */
 enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction);
 
+/* Holds later writes of the keys that it has only read behind this position of the log. */
+void rkv_transaction_fence_reads(struct rkv_transaction *transaction, uint64_t position);
+
 /* Ends one that has nothing to write, once all that it saw is published. */
 enum rkv_step rkv_transaction_end_unwritten(struct rkv_transaction *transaction);
 

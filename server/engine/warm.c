@@ -24,6 +24,7 @@ struct key_range {
     struct rkv_warmer *warmer;
     struct bound after, last, start; /* `start` is `after` as the round began */
     unsigned keys;
+    uint64_t long_bytes; /* of the value that it is at */
     enum {
         RANGE_ENDED,
         RANGE_GOES_ON,
@@ -189,22 +190,44 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     range->outcome = is_long && fits ? RANGE_AT_LONG_VALUE : RANGE_GOES_ON;
     rkv_copy(range->after.bytes, item->key);
     range->after.size = item->key.size;
+    range->long_bytes = item->value_bytes;
     return false;
+}
+
+/* A get must not keep its memory until the others have ended, since they may be waiting for it. Nor
+ * may it wait for a sweep, which is this thread's job too. */
+static enum rkv_step step_get(struct rkv_request *request)
+{
+    const struct rkv_engine *engine = request->engine;
+    enum rkv_step step = rkv_step_get(request);
+    if (step == RKV_STEP_BUSY &&
+        (rkv_sweep_is_running(engine->sweeper) || engine->warmer->state != RKV_WARM_RUNNING ||
+         !has_room(&engine->cache, RKV_CHUNK_BYTES)))
+        step = rkv_request_end(request, RKV_CANCELLED);
+    if (step == RKV_STEP_DONE) {
+        rkv_pin_release(request->pin);
+        request->pin = NULL;
+    }
+    return step;
 }
 
 static void load_long_values(struct rkv_warmer *warmer)
 {
     size_t count = 0;
+    uint64_t bytes = 0;
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
          range++) {
         if (range->outcome != RANGE_AT_LONG_VALUE ||
             !rkv_engine_owns(warmer->engine, bytes_of(&range->after)))
             continue;
+        if (!has_room(&warmer->engine->cache, bytes + range->long_bytes))
+            continue;
+        bytes += range->long_bytes;
         struct rkv_request *get = &warmer->gets[count++].request;
         rkv_request_begin(get, warmer->engine, RKV_REQUEST_GET, bytes_of(&range->after));
         get->wants_value = get->warms = true;
     }
-    rkv_requests_run(warmer->gets, count, rkv_step_get);
+    rkv_requests_run(warmer->gets, count, step_get);
     for (size_t i = 0; i < count; i++)
         rkv_request_finish(&warmer->gets[i].request);
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;

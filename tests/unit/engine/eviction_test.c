@@ -92,6 +92,24 @@ static void a_few_keys_that_just_fit_are_left_alone(void **state)
     assert_int_equal(stat_of("evictions"), 0);
 }
 
+static void a_page_for_the_index_does_not_drain_the_cache(void **state)
+{
+    (void)state;
+    open_cache(32);
+    unsigned count = fill(1000);
+    for (unsigned i = 0; i < count; i += 10)
+        assert_int_equal(ask(RKV_REQUEST_DELETE, key_of("old", i)), RKV_OK);
+    uint64_t capacity = rkv_heap_capacity_bytes(engine->cache.heap);
+    for (unsigned i = 0; rkv_heap_capacity_bytes(engine->cache.heap) > capacity - 2 * RKV_MIB;
+         i++) {
+        assert_int_equal(put(key_of("", i), 1, 0), RKV_OK);
+        rest(0);
+        if (i % 64 == 0)
+            assert_true(stat_of("arena_free_bytes") < 6 * RKV_MIB);
+    }
+    assert_true(stat_of("arena_free_bytes") < 6 * RKV_MIB);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -99,6 +117,7 @@ int main(void)
         ENGINE_TEST(room_is_made_between_requests_even_if_all_keys_are_warm),
         ENGINE_TEST(a_flood_of_short_values_spares_the_used_and_the_newest),
         ENGINE_TEST(so_does_a_flood_of_long_ones),
+        ENGINE_TEST(a_page_for_the_index_does_not_drain_the_cache),
         ENGINE_TEST(a_few_keys_that_just_fit_are_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -153,7 +153,7 @@ static void a_flush_replies_before_its_sweep(void **state)
 static void but_after_it_where_readers_cannot_be_told(void **state)
 {
     (void)state;
-    open_store(256);
+    open_store(128);
     rkv_engine_expect_remote_readers(engine);
     struct call first, second;
     assert_int_equal(rkv_request_step(begin(&first, RKV_REQUEST_FLUSH, 0, text(""))),

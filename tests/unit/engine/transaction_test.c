@@ -32,11 +32,12 @@ static enum rkv_step start(unsigned lane, bool may_write)
     rkv_request_begin(&transaction.request, engine, RKV_REQUEST_GET, text(""));
     transaction.request.lane = lane;
     transaction.request.notify = notify;
-    assert_int_equal(rkv_transaction_begin(&transaction, 2, RKV_MIB), RKV_OK);
+    assert_int_equal(rkv_transaction_begin(&transaction, 3, RKV_MIB), RKV_OK);
     transaction.may_write = may_write;
     transaction.decide = rename_key;
     rkv_transaction_add(&transaction, text("from"), RKV_NEED_VALUE);
     rkv_transaction_add(&transaction, text("to"), RKV_NEED_STATE);
+    rkv_transaction_add(&transaction, text("watched"), RKV_NEED_STATE);
     decisions = 0;
     notified = false;
     return rkv_transaction_step(&transaction);
@@ -131,12 +132,34 @@ static void a_reader_of_pending_writes_waits_for_them_all(void **state)
     assert_int_equal(finish(), RKV_OK);
 }
 
+static void a_later_write_of_a_key_that_it_only_read_is_published_after_it(void **state)
+{
+    (void)state;
+    open_durable();
+    struct call earlier, later;
+    assert_int_equal(put(text("from"), 1, 0), RKV_OK);
+    assert_int_equal(start(1, true), RKV_STEP_ORDERED);
+    assert_int_equal(start_put(&later, 2, "watched", "1"), RKV_STEP_ORDERED);
+    await(2, &later.notified);
+    assert_true(notified && is_cached(text("to")));
+    assert_int_equal(finish(), RKV_OK);
+
+    /* And after what a reader has seen beside that key. */
+    assert_int_equal(start_put(&earlier, 1, "from", "2"), RKV_STEP_ORDERED);
+    assert_int_equal(start(3, false), RKV_STEP_ORDERED);
+    assert_int_equal(start_put(&later, 2, "watched", "2"), RKV_STEP_ORDERED);
+    await(2, &later.notified);
+    assert_true(earlier.notified && notified);
+    assert_int_equal(finish(), RKV_OK);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENGINE_TEST(it_decides_again_after_a_write_or_a_flush_of_what_it_read),
         ENGINE_TEST(a_refusal_for_room_changes_nothing),
         ENGINE_TEST(it_sees_pending_writes_and_is_published_after_them),
+        ENGINE_TEST(a_later_write_of_a_key_that_it_only_read_is_published_after_it),
         ENGINE_TEST(a_reader_of_pending_writes_waits_for_them_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,10 +55,22 @@ static void a_value_that_is_too_large_does_not_stop_it(void **state)
     assert_int_equal(ask(RKV_REQUEST_GET, text("a")), RKV_OK);
 }
 
+static void long_values_side_by_side_neither_evict_nor_wait_for_ever(void **state)
+{
+    (void)state;
+    open_engine((struct rkv_engine_options){.memory_bytes = 32 * RKV_MIB, .sync = true});
+    for (unsigned first = 1; first < 256; first += 12)
+        assert_int_equal(put((struct rkv_bytes){&(uint8_t){(uint8_t)first}, 1}, 3 * RKV_MIB, 0),
+                         RKV_OK);
+    restart_and_warm(16, 17);
+    assert_true(stat_of("keys") == 4 && stat_of("evictions") == 0 && stat_of("upload_bytes") == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENGINE_TEST(several_ranges_load_every_key_once),
+        ENGINE_TEST(long_values_side_by_side_neither_evict_nor_wait_for_ever),
         ENGINE_TEST(a_value_that_is_too_large_does_not_stop_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
