@@ -179,7 +179,9 @@ static void count_change(struct rkv_cache *cache, struct rkv_partition *partitio
     partition->counts.keys += (uint64_t)keys;
     partition->new_keys += keys;
     partition->changed_bytes += bytes;
-    if (partition->changed_bytes * 256 * cache->partition_count < cache->arena.geometry.arena_bytes)
+    if (partition->changed_bytes * 256 * cache->partition_count <
+            cache->arena.geometry.arena_bytes &&
+        (uint64_t)abs(partition->new_keys) * 16 <= partition->counts.keys)
         return;
     cache->placements += partition->new_placements;
     cache->keys += partition->new_keys;
@@ -193,16 +195,16 @@ void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, ui
 {
     /* A partition's salts only rise, and keep up with the total, so that they tell a record's age.
      */
-    uint32_t total = atomic_load_explicit(&cache->placements, memory_order_relaxed);
+    uint32_t total = atomic_load_explicit(&cache->placements, memory_order_relaxed) +
+                     ++partition->new_placements;
     partition->salt = (int32_t)(total - partition->salt) > 0 ? total : partition->salt + 1;
-    partition->new_placements++;
     rkv_record_write(&cache->arena, location, partition->salt, key, state);
 }
 
 bool rkv_cache_is_new(const struct rkv_cache *cache, uint32_t salt)
 {
     uint32_t age = cache->placements + PLACEMENTS_LAG_MAX - salt;
-    return age <= (cache->keys + 3) / 4 + PLACEMENTS_LAG_MAX;
+    return age < (cache->keys + 3) / 4 + PLACEMENTS_LAG_MAX;
 }
 
 /* First, always: a reader with a token never looks at the bucket. */

@@ -67,7 +67,8 @@ struct rkv_cache {
     struct rkv_partition *partitions;
     unsigned partition_count;
 
-    /* Partitions add to these in batches, so they lag by up to 1/256 of the arena's bytes. */
+    /* Partitions add to these in batches, so they lag by up to 1/256 of the arena's bytes, and 1/16
+     * of the keys. */
     _Alignas(64) _Atomic uint32_t placements;
     _Atomic int64_t keys;
 };

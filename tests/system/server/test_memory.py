@@ -28,9 +28,10 @@ def test_no_put_fails_through_a_shift_from_small_values_to_blocks_and_back(serve
     assert server.stat("evictions") > 0
     client.fill("block", 5, BLOCK, batch=1)
     assert client.hits("block", 2, BLOCK, first=3, batch=1) == 2
-    client.fill("again", 420_000, 200, batch=1000)
-    assert client.hits("again", 50_000, 200, first=370_000, batch=1000) == 50_000
-    assert server.stat("arena_used_bytes") > 0.9 * 96 * MIB
+    # Enough for the hand to pass the blocks that were read three times, and to fill their room.
+    client.fill("again", 900_000, 200, batch=1000)
+    assert client.hits("again", 50_000, 200, first=850_000, batch=1000) == 50_000
+    assert server.stat("arena_used_bytes") > 0.9 * 96 * MIB and server.stat("keys") > 300_000
 
 
 def test_sixty_four_blocks_at_once_all_fit_through_a_cache_of_half_their_size(serve):
