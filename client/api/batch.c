@@ -243,9 +243,10 @@ static bool read_directly(struct rkv_client *client, struct rkv_op *op)
     struct rkv_pool pool = {.cache = &client->block_cache};
     if (node && node->mapped)
         return rkv_end_direct_read(client, &pool, rkv_driver_read_mapped(node, op, &pool));
-    if (!node || !node->remote || !client->spin_ns || client->unreaped || client->watch.poller >= 0)
+    if (!node || !node->remote || !client->spin.limit_ns || client->unreaped ||
+        client->watch.poller >= 0)
         return false;
-    uint64_t spin_ns = rkv_min(client->spin_ns, AT_ONCE_SPIN_NS_MAX);
+    uint64_t spin_ns = rkv_min(client->spin.limit_ns, AT_ONCE_SPIN_NS_MAX);
     enum rkv_direct_read outcome = rkv_driver_read_remote(node, op, &pool, spin_ns);
     if (outcome == RKV_DIRECT_DONE_NEEDS_STEP)
         rkv_node_step(node, rkv_now_ns(), false);

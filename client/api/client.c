@@ -147,7 +147,7 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->forks = rkv_forks;
     made->timeout_ms = settings.timeout_ms;
     made->sends_on_reap = settings.flags & RKV_SEND_ON_REAP;
-    made->spin_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
+    made->spin.limit_ns = settings.flags & RKV_NO_SPIN ? 0 : settings.spin_us * RKV_NS_PER_US;
     made->interrupted = settings.interrupted;
     made->interrupted_context = settings.interrupted_context;
     made->lent.cache = &made->block_cache;

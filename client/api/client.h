@@ -23,11 +23,18 @@ struct rkv_client_watch {
     uint64_t timer_ns; /* UINT64_MAX if it is not set */
 };
 
+/* How a wait polls before it sleeps, by what its yields have shown of other threads. */
+struct rkv_spin {
+    uint64_t limit_ns;
+    bool shares_core;      /* the last yield let another thread run */
+    uint64_t mean_away_ns; /* a moving average of how long such yields took */
+    unsigned waits_without_yield;
+};
+
 struct rkv_client {
     unsigned forks; /* rkv_forks at its making */
     uint32_t timeout_ms;
-    uint64_t spin_ns;
-    unsigned spins_to_skip;
+    struct rkv_spin spin;
     int (*interrupted)(void *context);
     void *interrupted_context;
     uint64_t reads;

@@ -11,8 +11,12 @@
 #include "client/node/descriptors.h"
 
 #define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
-#define CROWDED_NS RKV_NS_PER_MS
-#define CROWDED_WAITS 256
+#define SHARED_YIELD_AFTER_NS (3 * RKV_NS_PER_US)
+#define SHARED_YIELDS_MIN 8
+#define SWITCH_NS 1500 /* a yield that takes longer has let another thread run */
+#define SLOW_YIELD_NS (700 * RKV_NS_PER_US) /* on average, which means whole time slices */
+#define TURN_NS (100 * RKV_NS_PER_US)       /* more is allowed, for each other client's turn */
+#define WAITS_WITHOUT_YIELD 256
 #define MEMBER_PATIENCE_NS (100 * RKV_NS_PER_MS) /* with one, before others are asked too */
 #define INTERRUPT_CHECK_NS (50 * RKV_NS_PER_MS)
 
@@ -36,15 +40,53 @@ static bool sleep_until(struct rkv_client *client, uint64_t now_ns, uint64_t unt
     return true;
 }
 
-/* The server may be waiting for this very core, so a spin gives way. But where the core goes to a
- * busy stranger for a whole time slice, a sleeper would be woken sooner: then stop spinning. */
-static uint64_t give_way(struct rkv_client *client, uint64_t now_ns)
+static uint64_t slow_yield_ns(const struct rkv_router *router)
 {
+    uint64_t others = 0;
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_transport *transport = router->nodes[i]->session.transport;
+        if (transport && transport->busy_clients > 1)
+            others = rkv_max(others, transport->busy_clients - 1);
+    }
+    return SLOW_YIELD_NS + others * TURN_NS;
+}
+
+/* The server or another client may be waiting for this core, so a spin yields. But where the core
+ * keeps going to a busy thread for a whole time slice, a sleeper is woken sooner: stop yielding. */
+static uint64_t yield_core(struct rkv_client *client, uint64_t now_ns)
+{
+    struct rkv_spin *spin = &client->spin;
     sched_yield();
-    uint64_t back_ns = rkv_now_ns();
-    if (back_ns - now_ns > CROWDED_NS)
-        client->spins_to_skip = CROWDED_WAITS;
+    uint64_t back_ns = rkv_now_ns(), away_ns = back_ns - now_ns;
+    spin->shares_core = away_ns > SWITCH_NS;
+    if (!spin->shares_core)
+        return back_ns;
+    uint64_t slow_ns = slow_yield_ns(&client->router);
+    spin->mean_away_ns = (7 * spin->mean_away_ns + rkv_min(away_ns, 4 * slow_ns)) / 8;
+    if (spin->mean_away_ns > slow_ns && away_ns > slow_ns)
+        spin->waits_without_yield = WAITS_WITHOUT_YIELD;
     return back_ns;
+}
+
+enum pause {
+    PAUSE_SPIN,
+    PAUSE_YIELD,
+    PAUSE_SLEEP
+};
+
+/* `waited_ns` and `yields` count from when anything last moved. */
+static enum pause choose_pause(const struct rkv_client *client, uint64_t waited_ns, unsigned yields)
+{
+    const struct rkv_spin *spin = &client->spin;
+    /* On a shared core, the time passes while other threads run. To sleep for that reason would
+     * cost the server a system call for each reply, just when it has the most to do. */
+    bool kept_off = spin->shares_core && yields < SHARED_YIELDS_MIN;
+    if (!client->router.connected || (waited_ns >= spin->limit_ns && !kept_off))
+        return PAUSE_SLEEP;
+    if (!client->router.peer_needs_core &&
+        waited_ns <= (spin->shares_core ? SHARED_YIELD_AFTER_NS : YIELD_AFTER_NS))
+        return PAUSE_SPIN;
+    return spin->waits_without_yield ? PAUSE_SLEEP : PAUSE_YIELD;
 }
 
 void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *),
@@ -52,8 +94,9 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
 {
     struct rkv_router *router = &client->router;
     uint64_t now_ns = rkv_now_ns();
+    struct rkv_spin *spin = &client->spin;
     uint64_t moved_ns = now_ns;
-    for (;;) {
+    for (unsigned yields = 0;;) {
         rkv_router_step(router, now_ns, woken);
         woken = false;
         if (first_deadline(client) <= now_ns) {
@@ -64,17 +107,20 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
         if (done(client) || now_ns >= until_ns)
             return;
         now_ns = rkv_now_ns();
-        if (router->moved)
+        if (router->moved) {
             moved_ns = now_ns;
+            yields = 0;
+        }
         if (router->unfinished)
             continue;
-        if (router->connected && client->spins_to_skip == 0 &&
-            now_ns - moved_ns < client->spin_ns) {
-            if (router->peer_needs_core || now_ns - moved_ns > YIELD_AFTER_NS)
-                now_ns = give_way(client, now_ns);
-            continue;
+        enum pause next = choose_pause(client, now_ns - moved_ns, yields);
+        if (next == PAUSE_YIELD) {
+            now_ns = yield_core(client, now_ns);
+            yields++;
         }
-        client->spins_to_skip -= client->spins_to_skip > 0;
+        if (next != PAUSE_SLEEP)
+            continue;
+        spin->waits_without_yield -= spin->waits_without_yield > 0;
         woken = sleep_until(client, now_ns, until_ns);
         /* Arming may have found the connection broken, and so ended what was waited for. */
         if (!woken && done(client))

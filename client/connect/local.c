@@ -40,6 +40,7 @@ static enum rkv_status progress(struct rkv_transport *base, bool woken, struct r
         else
             rkv_ring_link_disarm(base->link);
         base->peer_runs_apart = !rkv_ring_link_shares_core(base->link);
+        base->busy_clients = rkv_ring_link_busy_clients(base->link);
         return RKV_OK;
     }
     bool connecting = !base->link;

@@ -8,14 +8,14 @@
 #define JOBS 100
 
 /* All that an operation points to must stay in place until it is reaped. */
-static struct job {
+static struct put_job {
     struct rkv_op op;
     char key[16];
 } jobs[JOBS];
 
 static enum rkv_status submit(struct rkv_client *client, int number)
 {
-    struct job *job = &jobs[number];
+    struct put_job *job = &jobs[number];
     int key_bytes = snprintf(job->key, sizeof job->key, "job:%d", number);
     job->op = (struct rkv_op)RKV_OP_INIT;
     job->op.kind = RKV_OP_PUT;

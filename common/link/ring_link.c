@@ -36,6 +36,7 @@ enum wish {
 struct board {
     _Alignas(128) _Atomic uint32_t written;
     _Atomic uint32_t core;
+    _Atomic uint32_t busy_clients; /* on the server's board */
     _Alignas(128) _Atomic uint32_t taken;
     _Alignas(128) _Atomic uint32_t wishes; /* cleared by the other end as it wakes this one */
 };
@@ -65,6 +66,7 @@ struct ring_link {
     uint32_t written, written_shown, written_flushed, peer_taken;
     uint32_t taken, taken_shown, taken_flushed, peer_written;
     uint32_t peer_written_polled;
+    uint32_t busy_clients_shown;
     uint32_t foreseen_frames; /* of those not yet consumed */
     uint32_t lacked_bytes;    /* the room that the last append() did not find, or 0 */
     bool armed, bell_due, hung_up;
@@ -356,6 +358,20 @@ bool rkv_ring_link_shares_core(struct rkv_link *link)
 {
     return atomic_load_explicit(&ring_of(link)->theirs->core, memory_order_relaxed) ==
            (uint32_t)sched_getcpu();
+}
+
+void rkv_ring_link_show_busy_clients(struct rkv_link *link, uint32_t count)
+{
+    /* The peer is watching this cache line, so an unchanged count is not stored again. */
+    struct ring_link *self = ring_of(link);
+    if (count != self->busy_clients_shown)
+        atomic_store_explicit(&self->mine->busy_clients, count, memory_order_relaxed);
+    self->busy_clients_shown = count;
+}
+
+uint32_t rkv_ring_link_busy_clients(struct rkv_link *link)
+{
+    return atomic_load_explicit(&ring_of(link)->theirs->busy_clients, memory_order_relaxed);
 }
 
 struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link)

@@ -36,6 +36,10 @@ void rkv_ring_link_readable(struct rkv_link *link, bool hung_up);
 /* Whether the peer last ran on this core, where spinning would only keep it waiting. */
 bool rkv_ring_link_shares_core(struct rkv_link *link);
 
+/* How many rings the server's worker is polling, by which a client judges how long to wait. */
+void rkv_ring_link_show_busy_clients(struct rkv_link *link, uint32_t count);
+uint32_t rkv_ring_link_busy_clients(struct rkv_link *link);
+
 /* The client adds to these, and the server reads them. They last as long as the link. */
 struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link);
 

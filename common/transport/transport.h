@@ -65,6 +65,7 @@ struct rkv_transport {
     /* Set by progress(): the peer answers from another core, with no help from this one's kernel.
      */
     bool peer_runs_apart;
+    uint32_t busy_clients; /* likewise: the local clients that the peer is serving at present */
     /* Set by attach() where the arena is mapped. */
     const uint8_t *arena;
     const _Atomic uint32_t *life_word, *stale_word;

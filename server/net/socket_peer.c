@@ -16,6 +16,11 @@
 /* How long after its last turn a peer on another core is awaited without a system call. */
 #define SPIN_NS (10 * RKV_NS_PER_US)
 
+/* A busy worker polls a quiet ring this many times as long as an idle worker polls at all. Where
+ * clients outnumber cores, each is off its core for long; and once its ring is no longer polled,
+ * its next request costs both ends a system call. */
+#define QUIET_POLLS 16
+
 struct socket_peer {
     struct rkv_peer peer;
     struct rkv_task task;
@@ -46,10 +51,13 @@ static bool uses_rings(const struct socket_peer *self)
 
 /* ---- A local peer's rings */
 
+static _Thread_local uint32_t polled_rings; /* by this worker */
+
 static void stop_polling(struct socket_peer *self)
 {
     if (self->polled)
         rkv_worker_remove_poller(&self->poller);
+    polled_rings -= self->polled;
     self->polled = false;
 }
 
@@ -71,7 +79,7 @@ static bool poll_rings(struct rkv_poller *poller)
         return true;
     }
     uint64_t quiet_ns = rkv_worker_turn_ns(self->worker) - self->served_ns;
-    if (quiet_ns > rkv_worker_poll_ns(self->worker))
+    if (quiet_ns > QUIET_POLLS * rkv_worker_poll_ns(self->worker))
         return arm_rings(poller);
     if (quiet_ns < SPIN_NS && !rkv_ring_link_shares_core(self->rings))
         rkv_worker_keep_core(self->worker);
@@ -81,6 +89,10 @@ static bool poll_rings(struct rkv_poller *poller)
 static void start_polling(struct socket_peer *self)
 {
     self->served_ns = rkv_worker_turn_ns(self->worker);
+    if (rkv_ring_link_shares_core(self->rings))
+        rkv_worker_yield_soon(self->worker);
+    polled_rings += !self->polled;
+    rkv_ring_link_show_busy_clients(self->rings, polled_rings);
     if (self->polled)
         return;
     rkv_ring_link_disarm(self->rings);

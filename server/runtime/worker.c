@@ -15,6 +15,10 @@
 /* In the middle of a value, a worker polls this many times as long. */
 #define EXPECTING_POLLS 8
 
+/* How long a busy worker keeps its core from a client that waits for it. Left to the kernel, that
+ * would be a whole time slice, after which clients stop yielding and each needs a wake-up. */
+#define YIELD_WITHIN_NS (100 * RKV_NS_PER_US)
+
 struct rkv_worker {
     unsigned number;
     uint64_t poll_ns;
@@ -22,6 +26,7 @@ struct rkv_worker {
     struct rkv_loop *loop;
     struct rkv_list pollers;
     uint64_t turn_ns, poll_until_ns, sleep_ns_max;
+    uint64_t yield_by_ns; /* or 0 */
     bool keeps_core, stopping;
     _Atomic uint64_t ticked_ns;
 
@@ -83,6 +88,12 @@ static void tick(struct rkv_worker *worker)
     }
 }
 
+static void yield_core(struct rkv_worker *worker)
+{
+    worker->yield_by_ns = 0;
+    sched_yield();
+}
+
 /* Returns whether there is work. */
 static bool sleep_up_to(struct rkv_worker *worker, uint64_t ns)
 {
@@ -125,10 +136,13 @@ static void *work(void *argument)
             worked = rkv_loop_run(worker->loop, 0) > 0;
             /* The thread whose next request we wait for may need this very core. */
             if (!worked && !worker->keeps_core)
-                sched_yield();
+                yield_core(worker);
         } else {
+            worker->yield_by_ns = 0;
             worked = sleep_up_to(worker, next_tick - now);
         }
+        if (worker->yield_by_ns && now >= worker->yield_by_ns)
+            yield_core(worker);
     }
     return NULL;
 }
@@ -252,31 +266,6 @@ void rkv_worker_call(struct rkv_worker *worker, void (*function)(void *context),
     await(&call.done);
 }
 
-struct draining {
-    rkv_closer *close_some;
-    void *context;
-    unsigned worker;
-    bool patient, done;
-};
-
-static void drain(void *context)
-{
-    struct draining *draining = context;
-    draining->done &= draining->close_some(draining->context, draining->worker, draining->patient);
-}
-
-void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_closer *close_some,
-                       void *context)
-{
-    for (uint64_t patient_until_ns = rkv_now_ns() + 2 * RKV_NS_PER_S;; rkv_nap()) {
-        struct draining draining = {close_some, context, 0, rkv_now_ns() < patient_until_ns, true};
-        for (; draining.worker < count; draining.worker++)
-            rkv_worker_call(workers[draining.worker], drain, &draining);
-        if (draining.done)
-            return;
-    }
-}
-
 unsigned rkv_worker_number(const struct rkv_worker *worker)
 {
     return worker->number;
@@ -294,7 +283,7 @@ struct rkv_loop *rkv_worker_loop(struct rkv_worker *worker)
 
 void rkv_worker_add_poller(struct rkv_worker *worker, struct rkv_poller *poller)
 {
-    /* In front, so that a transport's poller runs before the command layer's, which it feeds. */
+    /* In front, so that a transport's poller runs before the worker context's, which it feeds. */
     rkv_list_append(worker->pollers.next, &poller->node);
 }
 
@@ -321,6 +310,12 @@ void rkv_worker_expect_more(struct rkv_worker *worker)
 void rkv_worker_keep_core(struct rkv_worker *worker)
 {
     worker->keeps_core = true;
+}
+
+void rkv_worker_yield_soon(struct rkv_worker *worker)
+{
+    if (!worker->yield_by_ns)
+        worker->yield_by_ns = worker->turn_ns + YIELD_WITHIN_NS;
 }
 
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns)

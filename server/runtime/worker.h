@@ -41,12 +41,6 @@ void rkv_worker_post(struct rkv_worker *worker, struct rkv_task *task);
 /* From a thread that is no worker: runs `function` on the worker, and waits for it. */
 void rkv_worker_call(struct rkv_worker *worker, void (*function)(void *context), void *context);
 
-/* Likewise: runs close_some() on each worker, again and again, until it has returned on all of
- * them that nothing is left. It is `patient` for the first two seconds. */
-typedef bool rkv_closer(void *context, unsigned worker, bool patient);
-void rkv_workers_drain(struct rkv_worker *const *workers, unsigned count, rkv_closer *close_some,
-                       void *context);
-
 unsigned rkv_worker_number(const struct rkv_worker *worker);
 
 /* From any thread: when it last ticked, which a worker does whether idle or busy, unless stuck. */
@@ -68,6 +62,9 @@ void rkv_worker_expect_more(struct rkv_worker *worker);
 
 /* If this turn finds no work, it does not offer the core to other threads. */
 void rkv_worker_keep_core(struct rkv_worker *worker);
+
+/* A client waits for this core: offer it soon, however much work there is. */
+void rkv_worker_yield_soon(struct rkv_worker *worker);
 
 /* Keeps the next sleep under `ns`. */
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns);
