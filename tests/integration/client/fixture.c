@@ -39,6 +39,11 @@ void rkv_fixture_serve(const char *flags)
     rkv_client = rkv_fixture_connect(0);
     if (again)
         EXPECT(RKV_OK, rkv_delete_all(rkv_client));
+    /* Until the flushed keys are swept, local reads are requests, and tests count those. */
+    for (unsigned waited_ms = 0; again && rkv_fixture_server_count("sweeping"); waited_ms++) {
+        assert_true(waited_ms < PATIENCE_MS);
+        poll(NULL, 0, 1);
+    }
 }
 
 int rkv_fixture_end(void **state)
