@@ -21,6 +21,11 @@
  * its next request costs both ends a system call. */
 #define QUIET_POLLS 16
 
+/* For each busy client, how long the worker goes on serving those on other cores while some wait
+ * for its own. A turn for each of these costs a context switch, so with more it comes less often.
+ * Left to the kernel it would come after a time slice, which makes clients stop yielding. */
+#define TURN_NS (25 * RKV_NS_PER_US)
+
 struct socket_peer {
     struct rkv_peer peer;
     struct rkv_task task;
@@ -36,7 +41,7 @@ struct socket_peer {
     /* Only rings that were lately busy are polled, so idle clients cost the others nothing. */
     struct rkv_poller poller;
     bool polled;
-    uint64_t served_ns;
+    uint64_t served_ns; /* 0 until the turn that served it, which may be long, has ended */
 };
 
 static struct socket_peer *socket_of(struct rkv_peer *peer)
@@ -78,6 +83,8 @@ static bool poll_rings(struct rkv_poller *poller)
         self->frontend->wake(self->connection);
         return true;
     }
+    if (!self->served_ns)
+        self->served_ns = rkv_worker_turn_ns(self->worker);
     uint64_t quiet_ns = rkv_worker_turn_ns(self->worker) - self->served_ns;
     if (quiet_ns > QUIET_POLLS * rkv_worker_poll_ns(self->worker))
         return arm_rings(poller);
@@ -88,10 +95,10 @@ static bool poll_rings(struct rkv_poller *poller)
 
 static void start_polling(struct socket_peer *self)
 {
-    self->served_ns = rkv_worker_turn_ns(self->worker);
-    if (rkv_ring_link_shares_core(self->rings))
-        rkv_worker_yield_soon(self->worker);
+    self->served_ns = 0;
     polled_rings += !self->polled;
+    if (rkv_ring_link_shares_core(self->rings))
+        rkv_worker_yield_within(self->worker, polled_rings * TURN_NS);
     rkv_ring_link_show_busy_clients(self->rings, polled_rings);
     if (self->polled)
         return;

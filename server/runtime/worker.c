@@ -15,10 +15,6 @@
 /* In the middle of a value, a worker polls this many times as long. */
 #define EXPECTING_POLLS 8
 
-/* How long a busy worker keeps its core from a client that waits for it. Left to the kernel, that
- * would be a whole time slice, after which clients stop yielding and each needs a wake-up. */
-#define YIELD_WITHIN_NS (100 * RKV_NS_PER_US)
-
 struct rkv_worker {
     unsigned number;
     uint64_t poll_ns;
@@ -312,10 +308,10 @@ void rkv_worker_keep_core(struct rkv_worker *worker)
     worker->keeps_core = true;
 }
 
-void rkv_worker_yield_soon(struct rkv_worker *worker)
+void rkv_worker_yield_within(struct rkv_worker *worker, uint64_t ns)
 {
     if (!worker->yield_by_ns)
-        worker->yield_by_ns = worker->turn_ns + YIELD_WITHIN_NS;
+        worker->yield_by_ns = worker->turn_ns + ns;
 }
 
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns)

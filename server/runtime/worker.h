@@ -63,8 +63,8 @@ void rkv_worker_expect_more(struct rkv_worker *worker);
 /* If this turn finds no work, it does not offer the core to other threads. */
 void rkv_worker_keep_core(struct rkv_worker *worker);
 
-/* A client waits for this core: offer it soon, however much work there is. */
-void rkv_worker_yield_soon(struct rkv_worker *worker);
+/* A client waits for this core: offer it within `ns`, however much work there is. */
+void rkv_worker_yield_within(struct rkv_worker *worker, uint64_t ns);
 
 /* Keeps the next sleep under `ns`. */
 void rkv_worker_wake_within(struct rkv_worker *worker, uint64_t ns);
