@@ -82,7 +82,8 @@ def share_during(server: Server, log: Path, **load: object) -> Share:
 def serial_share(durability: str, value_bytes: int, setting: Setting) -> Samples:
     short = value_bytes == VALUE_BYTES
     memory = setting.size(64 if short else 256, 16 if short else 64) * MIB
-    load = {"value_size": value_bytes, "clients": 2 * WORKERS, "batch": 256 if short else 2}
+    load: dict[str, object] = {"value_size": value_bytes, "batch": 256 if short else 2}
+    load |= {"clients": 2 * WORKERS}
     load |= {"no_load": True, "duration": setting.size("1500ms", "200ms"), "timeout": "120s"}
     fresh_keys = itertools.count(10**8, 10**8)
     with tempfile.TemporaryDirectory() as folder:
