@@ -150,8 +150,14 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 
 int pthread_mutex_unlock(pthread_mutex_t *mutex)
 {
-    note_unlocked(mutex);
-    return real.unlock(mutex);
+    /* The release is part of the hold, but the system call that wakes a waiter comes after it. */
+    bool has_waiters = (unsigned)__atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) > 1;
+    if (has_waiters)
+        note_unlocked(mutex);
+    int code = real.unlock(mutex);
+    if (!has_waiters)
+        note_unlocked(mutex);
+    return code;
 }
 
 /* With no deadline if that is NULL. */

@@ -50,11 +50,11 @@ def full_cache_tail(setting: Setting) -> Samples:
         return result["p9999_us"]
 
     with (
-        kvserver(memory=many * KEY_COST_BYTES) as large,
-        kvserver(memory=few * KEY_COST_BYTES) as small,
+        kvserver(memory=many * KEY_COST_BYTES + 5 * MIB) as large,
+        kvserver(memory=few * KEY_COST_BYTES + 5 * MIB) as small,
     ):
-        large.load(many * 3 // 2)
-        small.load(few * 3 // 2)
+        large.load(many * 3 // 2 + 50_000)
+        small.load(few * 3 // 2 + 50_000)
         samples = alternate(setting.runs(), partial(p9999_us, large), partial(p9999_us, small))
         samples.note = f"each key is new; they held {keys_held(large):,} and {keys_held(small):,}"
     return samples
