@@ -1,8 +1,9 @@
-/* A library to preload into kvserver. It interrupts each thread every PERIOD_NS of that thread's
- * own CPU time, and appends to the file $RKV_LOCK_SAMPLES which mutexes the thread then holds.
+/* A library to preload into kvserver. From SIGUSR1 until SIGUSR2 it interrupts each thread every
+ * PERIOD_NS of that thread's own CPU time, and appends to the file $RKV_LOCK_SAMPLES which mutexes
+ * the thread then holds.
  *
  * No clock is read at a lock, so short sections are not inflated. A thread that is preempted or
- * asleep takes no samples. The cost of a sample falls evenly on all code. */
+ * asleep takes no samples. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,12 +16,16 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #pragma GCC visibility push(default)
 
 #define PERIOD_NS 211000 /* in step with no tick */
+#define CALIBRATING_SAMPLES 500
+#define THREADS_MAX 1024
 #define HELD_MAX 4096
 #define SAMPLED_MAX 4 /* the outermost */
 
@@ -31,11 +36,12 @@ struct held {
 /* As rows/serial.py reads it. */
 struct sample {
     uint32_t thread, waiting;
+    uint64_t ns; /* of the program's own work that it stands for */
     struct held held[SAMPLED_MAX];
 };
 
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
-    volatile uint32_t id, waiting, count;
+    volatile uint32_t id, waiting, count, samples;
     struct held held[HELD_MAX];
 } self;
 
@@ -47,6 +53,9 @@ static struct {
 } real;
 
 static int output;
+static uint64_t work_ns;
+static _Atomic int clocks[THREADS_MAX];
+static _Atomic unsigned clock_count;
 
 static void require(bool succeeded, const char *what)
 {
@@ -60,7 +69,8 @@ static void take_sample(int number)
 {
     (void)number;
     int saved = errno;
-    struct sample sample = {self.id, self.waiting, {{0}}};
+    struct sample sample = {self.id, self.waiting, work_ns, {{0}}};
+    self.samples++;
     for (uint32_t i = 0; i < self.count && i < SAMPLED_MAX; i++)
         sample.held[i] = self.held[i];
     if (write(output, &sample, sizeof sample) != sizeof sample)
@@ -69,13 +79,14 @@ static void take_sample(int number)
 }
 
 /* A real-time signal, since those queue up during a long system call. */
-static void sample_this_thread(void)
+static int open_clock(void)
 {
     self.id = (uint32_t)gettid();
     struct perf_event_attr clock = {.type = PERF_TYPE_SOFTWARE,
                                     .size = sizeof clock,
                                     .config = PERF_COUNT_SW_TASK_CLOCK,
-                                    .sample_period = PERIOD_NS};
+                                    .sample_period = PERIOD_NS,
+                                    .disabled = true};
     int fd = (int)syscall(SYS_perf_event_open, &clock, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     require(fd >= 0, "perf_event_open (it needs root, or kernel.perf_event_paranoid=1)");
     struct f_owner_ex owner = {F_OWNER_TID, gettid()};
@@ -84,6 +95,36 @@ static void sample_this_thread(void)
                 !fcntl(fd, F_SETFL, O_ASYNC) && !sigemptyset(&signals) &&
                 !sigaddset(&signals, SIGRTMIN) && !pthread_sigmask(SIG_UNBLOCK, &signals, NULL),
             "ask for the clock's signal");
+    return fd;
+}
+
+static void start_or_stop(int number)
+{
+    for (unsigned i = 0; i < THREADS_MAX; i++)
+        if (clocks[i] &&
+            ioctl(clocks[i], number == SIGUSR1 ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0))
+            _exit(2);
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    require(!clock_gettime(CLOCK_MONOTONIC, &now), "clock_gettime");
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* Part of each period goes to the interrupt itself: in a virtual machine, a fifth. A loop that
+ * reads the clock sees that part as a gap, and the rest as work. */
+static void calibrate(void)
+{
+    int fd = open_clock();
+    require(!ioctl(fd, PERF_EVENT_IOC_ENABLE, 0), "start the clock");
+    uint64_t worked_ns = 0;
+    for (uint64_t last_ns = now_ns(), ns; self.samples < CALIBRATING_SAMPLES; last_ns = ns)
+        if ((ns = now_ns()) - last_ns < 1000)
+            worked_ns += ns - last_ns;
+    close(fd);
+    work_ns = worked_ns / CALIBRATING_SAMPLES;
 }
 
 /* Another library's constructor may take a mutex before this one's has run. */
@@ -102,6 +143,9 @@ __attribute__((constructor)) static void set_up(void)
     require(output >= 0, "open $RKV_LOCK_SAMPLES");
     struct sigaction action = {.sa_handler = take_sample, .sa_flags = SA_RESTART};
     require(!sigaction(SIGRTMIN, &action, NULL), "sigaction");
+    action.sa_handler = start_or_stop;
+    require(!sigaction(SIGUSR1, &action, NULL) && !sigaction(SIGUSR2, &action, NULL), "sigaction");
+    calibrate();
 }
 
 static void note_locked(const void *mutex, const void *caller)
@@ -200,7 +244,9 @@ static void *run_sampled(void *argument)
 {
     struct start start = *(struct start *)argument;
     free(argument);
-    sample_this_thread();
+    unsigned number = clock_count++;
+    require(number < THREADS_MAX, "too many threads");
+    clocks[number] = open_clock();
     return start.run(start.argument);
 }
 

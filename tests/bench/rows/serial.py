@@ -4,10 +4,13 @@ It is the time under the most-held mutex, which baselines/lock_sampler.c samples
 of the lone threads, which the kernel counts. Waiting is in neither sum."""
 
 import itertools
+import os
 import re
+import signal
 import struct
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +20,7 @@ from model import MIB, VALUE_BYTES, BenchError, Row, Samples, Setting, Target
 from programs import BASELINES, BIN, Server, kvserver, run
 
 WORKERS = 8
-SAMPLE = struct.Struct("II8P")  # thread, waiting, and four pairs of a mutex and who locked it
+SAMPLE = struct.Struct("IIQ8P")  # thread, waiting, ns, and four pairs of a mutex and who locked it
 CHECKPOINTER = ("rkv-checkpoint", "rkv-sort")  # the second sorts its records beforehand
 
 
@@ -28,7 +31,8 @@ class Hold:
     thread: int
     mutex: int
     caller: int  # the address after the call that locked it
-    ns: int  # the CPU time that the sample stands for
+    ns: float  # the CPU time that the sample stands for, over the number of PUTs
+    half: int  # of the samples: 0 or 1
 
 
 @dataclass(frozen=True)
@@ -73,46 +77,64 @@ def most_held(holds: list[Hold], checkpointer: list[Hold]) -> list[Hold]:
         by_holder = sum(hold.thread == holder for hold in each)
         return abs(len(family[caller]) - WORKERS) > 1 or by_holder < len(each) / 3
 
-    shared = (
+    shared = [
         each + [hold for hold in checkpointer if hold.mutex == mutex]
         for mutex, each in by_mutex.items()
         if is_shared(each)
-    )
-    return max(shared, key=lambda each: sum(hold.ns for hold in each), default=[])
+    ]
+
+    def half(each: list[Hold], which: int) -> list[Hold]:
+        return [hold for hold in each if hold.half == which]
+
+    # Of many that are held equally, one gets the most samples by luck. So each half of the samples
+    # chooses the mutex that the other half measures.
+    chosen: list[Hold] = []
+    for which in (0, 1):
+        weights = [sum(hold.ns for hold in half(each, which)) for each in shared]
+        if weights:
+            chosen += half(shared[weights.index(max(weights))], 1 - which)
+    return chosen
 
 
-def share_during(server: Server, log: Path, **load: object) -> Share:
-    before, start = thread_times(server), log.stat().st_size
-    puts = server.bench(**load)["ops"]
-    end, after = log.stat().st_size, thread_times(server)
+def share_during(server: Server, log: Path, put: Callable[[], float]) -> Share:
+    """`put` runs the load, and returns how many PUTs that was. Times here are for each PUT.
+
+    Sampling makes a switch between threads dearer, which would dilute the share. So the whole comes
+    from a run without it."""
+    before, puts, after = thread_times(server), put(), thread_times(server)
+    busy = defaultdict[str, float](float)
+    for tid, (name, ns) in after.items():
+        busy[name] += (ns - before.get(tid, ("", 0))[1]) / puts
+
+    start = log.stat().st_size
+    os.kill(server.pid, signal.SIGUSR1)
+    puts = put()
+    os.kill(server.pid, signal.SIGUSR2)
+    end = log.stat().st_size
     samples = list(SAMPLE.iter_unpack(log.read_bytes()[start:end]))
-    used = {tid: ns - before.get(tid, ("", 0))[1] for tid, (_, ns) in after.items()}
-    taken = Counter(sample[0] for sample in samples)
-    if not any(after[tid][0] == "worker" for tid in taken):
+    if not any(after[sample[0]][0] == "worker" for sample in samples):
         raise BenchError("no worker was sampled")
-
-    busy, holds = Counter[str](), defaultdict[str, list[Hold]](list)
-    for tid, (name, _) in after.items():
-        busy[name] += used[tid]
-    for tid, waiting, *locks in samples:
-        name, ns = after[tid][0], used[tid] // taken[tid]
-        if waiting and name == "worker":
-            busy[name] -= ns
-        elif not waiting:
-            pairs = zip(locks[::2], locks[1::2], strict=True)
-            holds[name] += [Hold(tid, mutex, caller, ns) for mutex, caller in pairs if mutex]
+    holds = defaultdict[str, list[Hold]](list)
+    for number, (tid, waiting, ns, *locks) in enumerate(samples):
+        name, pairs = after[tid][0], zip(locks[::2], locks[1::2], strict=True)
+        if not waiting:
+            holds[name] += [Hold(tid, m, at, ns / puts, number % 2) for m, at in pairs if m]
+        elif name == "worker":
+            busy[name] -= ns / puts
     aside = sum(busy.pop(name, 0) for name in CHECKPOINTER)
-    whole = busy.total()
+    whole = sum(busy.values())
+    if busy["worker"] <= 0:
+        raise BenchError("the workers did nothing but wait")
 
     # A pool that is as large as the workers grows with them. A smaller one divides its work by its
     # size, except that the log has one write at a time for io_uring's threads.
     sizes = Counter(name for name, _ in after.values())
     sizes["iou-wrk"] = 1
-    threads = {n: 100 * ns / sizes[n] / whole for n, ns in busy.most_common() if sizes[n] < WORKERS}
+    threads = {n: 100 * ns / sizes[n] / whole for n, ns in busy.items() if sizes[n] < WORKERS}
     top = most_held(holds["worker"], [hold for name in CHECKPOINTER for hold in holds[name]])
     place = function_at(server, mode(hold.caller for hold in top)) if top else "none"
     mutex = 100 * sum(hold.ns for hold in top) / whole
-    return Share(mutex, place, threads, whole / puts / 1000, aside / puts / 1000)
+    return Share(mutex, place, threads, whole / 1000, aside / 1000)
 
 
 def serial_share(durability: str, value_bytes: int, setting: Setting) -> Samples:
@@ -132,16 +154,17 @@ def serial_share(durability: str, value_bytes: int, setting: Setting) -> Samples
             # With a disk it overwrites keys that fit in memory, and in a cache each key is new.
             keys = memory // (value_bytes + 64) // (4 if durability == "sync" else 1) + 1
             server.load(keys, value_size=value_bytes, clients=WORKERS)
-            shares = []
-            for _ in range(1 + setting.runs(3)):
+
+            def put() -> float:
                 work: dict[str, object] = {"workload": "put", "keys": keys}
                 if durability == "none":
                     work = {"workload": "insert", "keys": next(fresh_keys)}
-                shares.append(share_during(server, log, distribution="uniform", **work, **load))
+                return server.bench(distribution="uniform", **work, **load)["ops"]
+
+            put()  # makes the log's files and the arena's pages
+            shares = [share_during(server, log, put) for _ in range(setting.runs(3))]
             if durability == "none" and not int(server.stats()["evictions"]):
                 raise BenchError("the server evicted nothing")
-
-    del shares[0]  # It made the log's files and the arena's pages.
 
     def total(share: Share) -> float:
         return share.mutex + sum(share.threads.values())
