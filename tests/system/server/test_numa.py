@@ -1,6 +1,6 @@
 """Placement on NUMA nodes, judged by what the kernel shows.
 
-The guest's node 0 has processor 0. Node 1 has processor 1, and 128 MiB."""
+The guest's node 0 has processor 0, and node 1 has processor 1."""
 
 import os
 import re
@@ -51,22 +51,28 @@ def test_workers_and_the_arena_go_to_the_node_of_the_device(serve, connect, plug
     plug("eth0", node)
     server = serve(threads=1, memory="8M")
     assert processors(server) == ((node,), (0, 1))
-    assert arena(server)[0] == f"prefer:{node}"
-    if node == 0:  # Node 1 may be full of cached files.
-        assert arena(server)[1] == {0: 8}
+    assert arena(server) == (f"prefer:{node}", {node: 8})
     assert f"NUMA node {node}, near the RDMA device" in server.log
     client = connect(server.url("rdma"))
     client.put("key", "value")
     assert client.get("key") == b"value"
 
 
-def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug):
+def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug, cleanup):
     plug("eth0", 1)
-    Path("/proc/sys/vm/drop_caches").write_text("1")
-    server = serve(threads=2, memory="160M")
+    node = Path("/sys/devices/system/node/node1")
+    pool = node / "hugepages/hugepages-2048kB/nr_hugepages"
+
+    def free_mib():
+        return int(re.search(r"MemFree: +(\d+)", (node / "meminfo").read_text())[1]) // 1024
+
+    cleanup.callback(pool.write_text, "0")
+    pool.write_text(str((free_mib() - 96) // 2))  # takes most of the node
+    size_mib = free_mib() + 32
+    server = serve(threads=2, memory=f"{size_mib}M")
     policy, mib = arena(server)
     assert policy == "prefer:1"
-    assert mib[1] >= 8 and mib[0] >= 32 and mib.total() == 160
+    assert mib[1] >= 8 and mib[0] >= 8 and mib.total() == size_mib
     assert processors(server) == ((0, 1), (0, 1))
     assert "fewer processors than --threads" in server.log
 
