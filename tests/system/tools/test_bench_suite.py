@@ -63,7 +63,7 @@ def checkout(tmp_path):
     for folder in ("docs", "tests/bench"):
         (tmp_path / folder).mkdir(parents=True)
     for page in ("README.md", "docs/benchmarks.md"):
-        shutil.copy(BENCH.parents[2] / page, tmp_path / page)
+        shutil.copy(BENCH.parents[1] / page, tmp_path / page)
     return tmp_path
 
 
