@@ -32,7 +32,7 @@ static void drop_lease(struct rkv_node *node)
 
 void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     if (shard != RKV_NO_SHARD)
         failover->leave_by_ns = 0;
     else if (failover->shard != RKV_NO_SHARD && !failover->alone)
@@ -56,7 +56,7 @@ void rkv_failover_confirm(struct rkv_node *node, bool agrees)
 void rkv_failover_take_lease(struct rkv_node *node, const struct rkv_frame_header *pong,
                              uint64_t sent_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     uint64_t now_ns = rkv_now_ns();
     bool offered = pong->lease_ms > 0 && pong->epoch == failover->epoch;
     failover->wants_map |= pong->epoch > failover->epoch || (offered && !failover->confirmed);
@@ -88,7 +88,7 @@ static void ping(struct rkv_node *node)
 
 static bool prepare_lookups(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     struct rkv_lease *lease = &node->lease;
     if (!node->driver)
         return true;
@@ -106,12 +106,12 @@ static bool prepare_lookups(struct rkv_node *node, uint64_t now_ns)
 
 /* ---- Refusals */
 
-bool rkv_failover_refusing(const struct rkv_failover *failover, uint64_t now_ns)
+bool rkv_failover_refusing(const struct rkv_node_failover *failover, uint64_t now_ns)
 {
     return failover->paused || (failover->retry_ns && now_ns < failover->retry_ns + REFUSING_NS);
 }
 
-static void start_pause(struct rkv_failover *failover)
+static void start_pause(struct rkv_node_failover *failover)
 {
     uint64_t now_ns = rkv_now_ns();
     failover->pause_ns = rkv_failover_refusing(failover, now_ns)
@@ -125,7 +125,7 @@ static void start_pause(struct rkv_failover *failover)
 bool rkv_failover_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum rkv_status status,
                                const struct rkv_error *why)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     struct rkv_client_task *task = slot->task;
     if (slot->type == RKV_FRAME_PING && !task) {
         failover->lease_misses = LEASE_MISSES_MAX;
@@ -156,7 +156,7 @@ bool rkv_failover_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enu
 /* Once the router has seen the server's map, and has left the tasks here all the same. */
 static void end_pause(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     if (now_ns < failover->retry_ns || failover->wants_map ||
         node->requests.out[RKV_FRAME_MAP] > 0 || failover->unsorted)
         return;
@@ -177,7 +177,7 @@ static void end_pause(struct rkv_node *node, uint64_t now_ns)
 
 void rkv_failover_reset(struct rkv_node *node)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     drop_lease(node);
     failover->has_map = rkv_node_connected(node);
     failover->active_ns = rkv_now_ns();
@@ -191,7 +191,7 @@ void rkv_failover_reset(struct rkv_node *node)
  * needlessly end as unknown, so a ping goes first. */
 static void ping_if_idle(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     /* A frame that is found after a long absence may be as old. */
     if (node->requests.heard && (failover->needs_ping || now_ns < failover->stepped_ns + IDLE_NS))
         failover->active_ns = now_ns;
@@ -202,7 +202,7 @@ static void ping_if_idle(struct rkv_node *node, uint64_t now_ns)
 
 bool rkv_failover_prepare(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     struct rkv_link *link = node->session.transport->link;
     if (node->requests.heard) {
         failover->quiet_since_ns = failover->probe_ns = 0;
@@ -226,7 +226,7 @@ bool rkv_failover_prepare(struct rkv_node *node, uint64_t now_ns)
 
 static const char *review_connection(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     const struct rkv_requests *requests = &node->requests;
     bool owed = requests->taken > 0 || requests->wants_ping || failover->wants_map;
     if (!owed || requests->heard)
@@ -245,7 +245,7 @@ static const char *review_connection(struct rkv_node *node, uint64_t now_ns)
 
 const char *rkv_failover_review(struct rkv_node *node, uint64_t now_ns)
 {
-    struct rkv_failover *failover = &node->failover;
+    struct rkv_node_failover *failover = &node->failover;
     failover->stepped_ns = now_ns;
     const char *cause = NULL;
     if (rkv_node_connected(node))
@@ -267,7 +267,7 @@ const char *rkv_failover_review(struct rkv_node *node, uint64_t now_ns)
 
 uint64_t rkv_failover_wake_ns(const struct rkv_node *node)
 {
-    const struct rkv_failover *failover = &node->failover;
+    const struct rkv_node_failover *failover = &node->failover;
     if (!failover->on || node->task_count == 0)
         return UINT64_MAX;
     uint64_t tick_ns = failover->stepped_ns + TICK_NS;

@@ -10,7 +10,7 @@ void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, u
 void rkv_failover_confirm(struct rkv_node *node, bool agrees);
 
 /* Whether the server has refused a request of late. `refusal` then says why. */
-bool rkv_failover_refusing(const struct rkv_failover *failover, uint64_t now_ns);
+bool rkv_failover_refusing(const struct rkv_node_failover *failover, uint64_t now_ns);
 
 /* ---- For the rest of the node */
 

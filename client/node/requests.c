@@ -223,7 +223,7 @@ static bool send_map(struct sending *sending)
     return true;
 }
 
-static bool holds_writes(const struct rkv_failover *failover)
+static bool holds_writes(const struct rkv_node_failover *failover)
 {
     return failover->needs_ping || failover->paused || failover->stale || failover->wants_map;
 }

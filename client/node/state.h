@@ -21,7 +21,7 @@ struct rkv_user_region {
 };
 
 /* Of a node whose server is a member of an etcd cluster; see failover.h. */
-struct rkv_failover {
+struct rkv_node_failover {
     /* The router sets these. */
     bool on;                    /* its server is such a member */
     bool alone;                 /* the URL ends in /alone, so another shard's key is an error */
@@ -92,7 +92,7 @@ struct rkv_node {
     enum rkv_status trouble; /* why there is no connection; RKV_OK before the first try ends */
     struct rkv_error trouble_text;
 
-    struct rkv_failover failover;
+    struct rkv_node_failover failover;
 
     struct rkv_user_region *regions;
     size_t region_count;

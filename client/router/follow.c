@@ -201,7 +201,7 @@ void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)
     router->holds_writes = false;
     for (unsigned i = 0; i < router->count; i++) {
         struct rkv_node *node = router->nodes[i];
-        struct rkv_failover *failover = &node->failover;
+        struct rkv_node_failover *failover = &node->failover;
         if (failover->unsorted ||
             (failover->stale && rkv_requests_writes_out(&node->requests) == 0)) {
             if (!router->alone)

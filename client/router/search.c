@@ -140,7 +140,7 @@ void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
     bool suspect = (!router->map && !rkv_list_empty(&router->unrouted)) ||
                    (search->wanted_ns && now_ns >= search->wanted_ns);
     for (unsigned i = 0; i < router->count; i++) {
-        struct rkv_failover *failover = &router->nodes[i]->failover;
+        struct rkv_node_failover *failover = &router->nodes[i]->failover;
         /* A shard's own replicas are the first to know of its next primary. */
         if (failover->suspect && now_ns >= search->until_ns && !is_scout(router->nodes[i]))
             search->next_place = failover->shard * REPLICAS_MAX;
