@@ -22,7 +22,7 @@ struct rkv_member {
     struct rkv_turn turn;
     struct rkv_shard_assignment assignment;
     struct rkv_announcer announcer;
-    struct rkv_failover failover;
+    struct rkv_failover_state failover;
     struct rkv_primary primary;
     struct rkv_ownership ownership;
     struct rkv_health health;
@@ -40,7 +40,7 @@ static void act(struct rkv_member *member)
     rkv_assignment_find(assignment, turn);
     rkv_primary_step(&member->primary);
     if (rkv_turn_is_primary(turn))
-        member->failover = (struct rkv_failover){0};
+        member->failover = (struct rkv_failover_state){0};
     else if (turn->group)
         rkv_failover_follow_or_claim(&member->failover, turn, &assignment->identity,
                                      member->announcer.since_ns);

@@ -455,7 +455,7 @@ enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
                               const struct rkv_admin_command *command, uint64_t random,
                               struct rkv_plan *plan, struct rkv_error *error)
 {
-    static const struct {
+    static const struct admin_action {
         enum rkv_status (*edit)(struct planner *), (*find)(struct planner *);
     } actions[] = {
         [RKV_ADMIN_CREATE] = {create, NULL},
@@ -476,10 +476,11 @@ enum rkv_status rkv_plan_make(const struct rkv_cluster_view *view,
         return RKV_OK;
     if (!view->revision && command->action != RKV_ADMIN_CREATE)
         return REFUSE(&planner, "there is no cluster yet; `create` makes one");
-    enum rkv_status status =
-        actions[command->action].find ? actions[command->action].find(&planner) : RKV_OK;
+    const struct admin_action *action = &actions[command->action];
+    RKV_ASSERT(action->edit);
+    enum rkv_status status = action->find ? action->find(&planner) : RKV_OK;
     if (status == RKV_OK)
-        status = actions[command->action].edit(&planner);
+        status = action->edit(&planner);
     /* Padding was copied too. If it differed after all, the cost would be one needless swap. */
     plan->changes = !rkv_bytes_equal((struct rkv_bytes){&plan->config, sizeof plan->config},
                                      (struct rkv_bytes){&view->config, sizeof plan->config});

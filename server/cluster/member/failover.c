@@ -51,7 +51,7 @@ static void claim(struct rkv_turn *turn)
     rkv_turn_swap(turn);
 }
 
-void rkv_failover_follow_or_claim(struct rkv_failover *failover, struct rkv_turn *turn,
+void rkv_failover_follow_or_claim(struct rkv_failover_state *failover, struct rkv_turn *turn,
                                   const struct rkv_node_identity *identity, uint64_t registered_ns)
 {
     const struct rkv_replica_group *group = turn->group;
