@@ -19,7 +19,7 @@ def test_no_local_reader_sees_a_flushed_key_while_it_is_swept(serve, connect):
             reader.hits("long", LONG_KEYS, LONG_BYTES),
         )
 
-    # A try shows something only if the sweep outlasts the reads, which a busy machine may not allow.
+    # A try counts only if the sweep outlasts the reads, which a busy machine may not allow.
     for _ in range(TRIES):
         writer.fill("key", KEYS, 8, batch=1024)
         writer.fill("long", LONG_KEYS, LONG_BYTES)
