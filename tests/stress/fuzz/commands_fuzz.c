@@ -1,6 +1,5 @@
-/* The command layer and a real store, fed by a link that plays back the input's frames. Whatever
- * they say, the replies must be well formed, the connection must end, and the next must be served.
- */
+/* The native front end and a real store, fed by a link that plays back the input's frames. Whatever
+ * they say, replies must be well formed, the connection must end, and the next must be served. */
 #include <semaphore.h>
 #include <stdlib.h>
 
