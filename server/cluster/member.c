@@ -16,7 +16,10 @@
 #define TURNS_PER_LEASE 12
 #define TURN_MS_MAX 250
 #define TURN_MS_MIN 5 /* however often it is alerted */
-#define FINISH_MS_MAX 500
+
+/* A server that is stopping lets the writes under way finish: for a lease, within these bounds. */
+#define FINISH_NS_MIN (500 * RKV_NS_PER_MS)
+#define FINISH_NS_MAX (5 * RKV_NS_PER_S)
 
 struct rkv_member {
     struct rkv_turn turn;
@@ -243,9 +246,11 @@ void rkv_member_retire(struct rkv_member *member)
     /* Writes that have begun get their answers: those that this server took, if its replicas are
      * there, or those that its primary took. */
     member->ownership.authority.until_ns = 0;
-    rkv_repl_worker_leave(member->turn.worker);
+    uint64_t finish_ns =
+        rkv_min(rkv_max(rkv_turn_lease_ns(&member->turn), FINISH_NS_MIN), FINISH_NS_MAX);
+    rkv_repl_worker_leave(member->turn.worker, finish_ns);
     rkv_repl_worker_assign(member->turn.worker, NULL);
-    await_commit(member->turn.disk, rkv_now_ns() + FINISH_MS_MAX * RKV_NS_PER_MS);
+    await_commit(member->turn.disk, rkv_now_ns() + finish_ns);
     rkv_primary_stand_down(&member->primary);
     struct rkv_error error;
     if (rkv_registry_withdraw(member->turn.registry, rkv_turn_timeout_ms(&member->turn), &error) !=

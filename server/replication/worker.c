@@ -11,9 +11,6 @@
 #include "server/runtime/thread.h"
 #include "server/storage/copies.h"
 
-/* However long the lease: a primary that can reach etcd needs two calls to it. */
-#define LEAVE_MS_MAX 5000
-
 struct rkv_repl_worker {
     struct rkv_repl_run run;
     struct rkv_thread thread;
@@ -118,14 +115,12 @@ enum rkv_status rkv_repl_worker_open(const struct rkv_repl_worker_options *optio
     return status;
 }
 
-void rkv_repl_worker_leave(struct rkv_repl_worker *worker)
+void rkv_repl_worker_leave(struct rkv_repl_worker *worker, uint64_t ns_max)
 {
     rkv_lock(&worker->mutex);
-    uint64_t ms =
-        worker->job.kind == RKV_REPL_FOLLOW ? rkv_min(worker->job.lease_ms, LEAVE_MS_MAX) : 0;
+    bool follows = worker->job.kind == RKV_REPL_FOLLOW;
     rkv_unlock(&worker->mutex);
-    for (uint64_t until_ns = rkv_now_ns() + ms * RKV_NS_PER_MS; rkv_now_ns() < until_ns;
-         rkv_nap()) {
+    for (uint64_t until_ns = rkv_now_ns() + ns_max; follows && rkv_now_ns() < until_ns; rkv_nap()) {
         struct rkv_repl_report report = rkv_repl_worker_report(worker);
         if (!report.connected || report.copying)
             return;

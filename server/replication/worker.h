@@ -11,8 +11,8 @@ enum rkv_status rkv_repl_worker_open(const struct rkv_repl_worker_options *optio
                                      struct rkv_repl_worker **worker, struct rkv_error *error);
 
 /* For a server that is stopping. If it is a replica with a whole copy and a connection, it tells
- * its primary, and goes on storing writes until that lets it go, for a lease at most. */
-void rkv_repl_worker_leave(struct rkv_repl_worker *worker);
+ * its primary, and goes on storing writes until that lets it go, for `ns_max` at most. */
+void rkv_repl_worker_leave(struct rkv_repl_worker *worker, uint64_t ns_max);
 
 /* Ends the thread. The log must be synced, since a write that it began would end with it. */
 void rkv_repl_worker_stop(struct rkv_repl_worker *worker);

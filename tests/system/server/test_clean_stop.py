@@ -57,6 +57,22 @@ def test_a_primary_that_stops_leaves_no_write_in_doubt(make_cluster, attach, tra
     check_counts(writers, reader)
 
 
+def test_a_primary_that_stops_waits_for_a_slow_replica(make_cluster, attach):
+    cluster = make_cluster(1, 1, lease_ms=4000)
+    writers = start_writers(lambda: attach(cluster))
+    reader = attach(cluster)
+    primary, replica = cluster.replica_group()
+    replica.freeze()
+    time.sleep(0.2)  # until a write waits for it
+    primary.process.terminate()
+    time.sleep(1)
+    replica.thaw()
+    primary.stop()
+    primary.start()
+    await_progress(reader)
+    check_counts(writers, reader)
+
+
 def test_a_replica_that_stops_leaves_no_write_in_doubt(make_cluster, attach, transport):
     cluster = make_cluster(1, 1)
     writers = start_writers(lambda: attach(cluster, transport))
