@@ -26,11 +26,18 @@ from harness import (  # noqa: E402
 RDMA = pytest.param("rdma", marks=pytest.mark.rdma)
 
 
+def turn(item):
+    """The Python client runs in pytest's own process, where librdmacm keeps each device open for
+    good. Deleting one then blocks, so tests that do so come first."""
+    opens_devices = item.path.parent.name == "python" and item.get_closest_marker("rdma")
+    return bool(item.get_closest_marker("last")), bool(opens_devices)
+
+
 def pytest_collection_modifyitems(config, items):
     if "RKV_CAMPAIGN" not in os.environ:
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("campaign")])
         items[:] = [item for item in items if not item.get_closest_marker("campaign")]
-    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+    items.sort(key=turn)
 
 
 def pytest_runtest_setup(item):
