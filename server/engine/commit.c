@@ -89,8 +89,8 @@ static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *erro
 {
     struct rkv_engine *engine = commit->engine;
     commit->lacking_bytes = 0;
-    for (struct rkv_write *write = commit->writes; write < commit->writes + commit->write_count;
-         write++) {
+    for (size_t i = 0; i < commit->write_count; i++) {
+        struct rkv_write *write = &commit->writes[i];
         if (!needs_record(write))
             continue;
         uint32_t bytes = rkv_record_bytes_for(write->key, &write->state);
@@ -155,8 +155,8 @@ static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv
         rkv_flush_set_pending(engine->sweeper, false);
     if (commit->flushes && status == RKV_OK)
         rkv_flush_publish(engine->sweeper, ticket->version);
-    for (struct rkv_write *write = commit->writes; write < commit->writes + commit->write_count;
-         write++) {
+    for (size_t i = 0; i < commit->write_count; i++) {
+        struct rkv_write *write = &commit->writes[i];
         if (status == RKV_OK)
             publish_write(commit, write);
         else
