@@ -186,7 +186,7 @@ static struct crowd *open_crowd(struct rkv_rig *rig, unsigned count, bool shared
     assert_non_null(crowd);
     crowd->rig = rig;
     crowd->running = crowd->count = count;
-    crowd->rounds = rkv_test_rounds(ROUNDS);
+    crowd->rounds = ROUNDS * rkv_test_rounds(1);
     for (uint64_t i = 0; i < KEYS; i++) {
         rkv_mutex_init(&crowd->keys[i].mutex);
         crowd->keys[i].name = rkv_numbered(i);
