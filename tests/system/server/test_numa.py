@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import lab, rdma_address, run
+from harness import lab, rdma_address, run, wait_until
 
 pytestmark = pytest.mark.lab
 
@@ -72,7 +72,9 @@ def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug, cl
     server = serve(threads=2, memory=f"{size_mib}M")
     policy, mib = arena(server)
     assert policy == "prefer:1"
-    assert mib[1] >= 8 and mib[0] >= 8 and mib.total() == size_mib
+    assert mib[1] >= 8 and mib[0] >= 8
+    # The kernel compacts the full node, and does not count a page while it tries to move it.
+    wait_until(lambda: arena(server)[1].total() == size_mib, "the whole arena is counted")
     assert processors(server) == ((0, 1), (0, 1))
     assert "fewer processors than --threads" in server.log
 
