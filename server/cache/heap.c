@@ -20,6 +20,7 @@ struct hole {
 struct lane {
     _Alignas(64) pthread_mutex_t mutex;
     _Atomic uint64_t free_bytes, allocations;
+    _Atomic uint64_t bytes_allocated, bytes_freed; /* ever, under this lock */
     uint64_t occupied[CLASS_WORDS];
     uint64_t first[CLASSES];
 };
@@ -210,6 +211,7 @@ static uint64_t allocate_in(struct rkv_heap *heap, struct lane *lane, uint32_t b
             add_hole(heap, lane, location + bytes, found_bytes - bytes);
         count_used(page_at(heap, location), bytes, 0);
         rkv_bump(&lane->allocations, 1);
+        rkv_bump(&lane->bytes_allocated, bytes);
     }
     rkv_unlock(&lane->mutex);
     return location;
@@ -275,6 +277,7 @@ void rkv_heap_free(struct rkv_heap *heap, uint64_t location, uint32_t bytes)
     if (end % RKV_PAGE_BYTES && is_edge(heap, end))
         end += remove_hole(heap, lane, end);
     count_used(page, 0, bytes);
+    rkv_bump(&lane->bytes_freed, bytes);
     if (end - start < RKV_PAGE_BYTES) {
         add_hole(heap, lane, start, end - start);
     } else {
@@ -301,12 +304,17 @@ bool rkv_heap_has_room(struct rkv_heap *heap, uint32_t bytes)
     return found;
 }
 
+/* A sum of the holes would miss one that is being split, or a page between the pool and a lane.
+ * These counts only rise, and frees are read last, so the result is never too low. */
 uint64_t rkv_heap_free_bytes(const struct rkv_heap *heap)
 {
-    uint64_t bytes = (uint64_t)heap->pool_pages * RKV_PAGE_BYTES;
+    uint64_t allocated = 0, freed = 0;
     for (unsigned i = 0; i < heap->lane_count; i++)
-        bytes += heap->lanes[i].free_bytes;
-    return bytes - rkv_min(bytes, (uint64_t)SPARE_PAGES * RKV_PAGE_BYTES);
+        allocated += heap->lanes[i].bytes_allocated;
+    for (unsigned i = 0; i < heap->lane_count; i++)
+        freed += heap->lanes[i].bytes_freed;
+    uint64_t capacity = rkv_heap_capacity_bytes(heap);
+    return capacity - rkv_min(capacity, allocated - rkv_min(allocated, freed));
 }
 
 uint64_t rkv_heap_capacity_bytes(const struct rkv_heap *heap)

@@ -34,7 +34,8 @@ void rkv_heap_prefetch(const struct rkv_heap *heap, uint64_t location);
 /* Whether a block, or with RKV_PAGE_BYTES a page, could be had just now. */
 bool rkv_heap_has_room(struct rkv_heap *heap, uint32_t bytes);
 
-/* Both leave out the spare page. */
+/* Both leave out the spare page. While other threads allocate, the free bytes may be too high, but
+ * never too low. */
 uint64_t rkv_heap_free_bytes(const struct rkv_heap *heap);
 uint64_t rkv_heap_capacity_bytes(const struct rkv_heap *heap);
 

@@ -93,6 +93,35 @@ static void a_fenced_page_gives_out_nothing(void **state)
     assert_int_equal(rkv_heap_allocate(heap, 0, 64), first + 64);
 }
 
+static atomic_bool churned;
+
+static void *churn(void *heap)
+{
+    /* The first block takes a page from the pool, and the last free gives it back. */
+    for (unsigned turn = 0; turn < 200000; turn++) {
+        uint64_t first = rkv_heap_allocate(heap, 0, 64), second = rkv_heap_allocate(heap, 0, 64);
+        rkv_heap_adopt(heap, 1, page_of(first));
+        rkv_heap_free(heap, first, 64);
+        rkv_heap_free(heap, second, 64);
+    }
+    churned = true;
+    return NULL;
+}
+
+/* Evictions, refusals and the end of warming all go by this count. */
+static void free_memory_never_looks_scarce_while_another_thread_allocates(void **state)
+{
+    (void)state;
+    struct rkv_heap *heap = open_heap();
+    uint64_t least = UINT64_MAX;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, churn, heap), 0);
+    while (!churned)
+        least = rkv_min(least, rkv_heap_free_bytes(heap));
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_true(least >= rkv_heap_capacity_bytes(heap) - 128);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -100,6 +129,7 @@ int main(void)
         ENGINE_TEST(an_adopted_page_brings_its_holes),
         ENGINE_TEST(the_spare_page_is_only_for_moves),
         ENGINE_TEST(a_fenced_page_gives_out_nothing),
+        ENGINE_TEST(free_memory_never_looks_scarce_while_another_thread_allocates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
