@@ -333,11 +333,12 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     cursor->entry = -1;
 }
 
-void rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
+bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
 {
     uint32_t first = rkv_walk_position(number);
     uint32_t end = rkv_walk_next(first, cache->arena.geometry.depth_min);
     struct rkv_partition *partition = rkv_partition_lock(cache, number);
+    bool shrank = false;
     /* A pass may leave pairs that the next can merge. */
     for (bool merged = true;
          merged && rkv_index_is_sparse(cache->index, number, partition->counts.keys);) {
@@ -351,8 +352,10 @@ void rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
             rkv_partition_lock(cache, number);
         }
         rkv_index_trim(cache->index, number);
+        shrank |= merged;
     }
     rkv_partition_unlock(partition);
+    return shrank;
 }
 
 /* ---- Figures */

@@ -170,7 +170,7 @@ bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_b
 bool rkv_cache_is_new(const struct rkv_cache *cache, uint32_t salt);
 
 /* Gives back what the index of one partition no longer needs. */
-void rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
+bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
 
 /* `keys` leaves out flushed ones. *evicted says whether any has left memory since the last flush.
  */

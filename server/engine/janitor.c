@@ -1,7 +1,9 @@
 #include "server/engine/janitor.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "server/runtime/thread.h"
 
 struct rkv_janitor {
@@ -53,13 +55,23 @@ void rkv_janitor_nap(struct rkv_janitor *janitor)
     rkv_unlock(&janitor->mutex);
 }
 
+/* Left to the kernel, a long job would keep a worker or a client off its core for a whole time
+ * slice. So it offers the core between turns, as long as it has spent less time off the core than
+ * on it: a busy machine then slows the job by half at most. */
 static void *work(void *argument)
 {
     struct rkv_janitor *janitor = argument;
-    while (!janitor->stopping) {
-        uint64_t ms = janitor->turn(janitor->context);
-        if (ms)
+    for (int64_t to_lend_ns = 0; !janitor->stopping;) {
+        uint64_t began_ns = rkv_now_ns(), ms = janitor->turn(janitor->context);
+        uint64_t ended_ns = rkv_now_ns();
+        to_lend_ns += (int64_t)(ended_ns - began_ns);
+        if (ms) {
             sleep_for(janitor, ms);
+            to_lend_ns = 0;
+        } else if (to_lend_ns > 0) {
+            sched_yield();
+            to_lend_ns -= (int64_t)(rkv_now_ns() - ended_ns);
+        }
     }
     return NULL;
 }

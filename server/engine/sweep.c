@@ -4,7 +4,7 @@
 
 #include "server/engine/janitor.h"
 
-#define CHAINS_PER_TURN 2048
+#define CHAINS_PER_TURN 512
 
 struct rkv_sweeper {
     struct rkv_engine *engine;
@@ -16,6 +16,7 @@ struct rkv_sweeper {
 
     /* The janitor's walk, which answers for the flushes that came before it began. */
     uint32_t position;
+    unsigned shrunk; /* partitions, after the walk */
     uint64_t sweeping;
 };
 
@@ -120,16 +121,17 @@ static void end_sweep(struct rkv_sweeper *sweeper)
 bool rkv_sweep_some(struct rkv_sweeper *sweeper)
 {
     struct rkv_cache *cache = &sweeper->engine->cache;
-    if (sweeper->position == 0)
+    if (sweeper->position == 0 && sweeper->shrunk == 0)
         sweeper->sweeping = sweeper->flushes;
     bool sweeping = sweeper->sweeping != sweeper->swept;
     for (int i = 0; sweeping && i < CHAINS_PER_TURN && sweeper->position < RKV_WALK_END; i++)
         sweeper->position = rkv_cache_walk(cache, sweeper->position, sweep_chain, cache);
     if (sweeping && sweeper->position < RKV_WALK_END)
         return true;
-    sweeper->position = 0;
-    for (unsigned i = 0; i < cache->partition_count; i++)
-        rkv_cache_shrink(cache, i);
+    while (sweeper->shrunk < cache->partition_count)
+        if (rkv_cache_shrink(cache, sweeper->shrunk++))
+            return true;
+    sweeper->position = sweeper->shrunk = 0;
     if (sweeping)
         end_sweep(sweeper);
     return rkv_sweep_is_running(sweeper);
