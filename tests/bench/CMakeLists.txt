@@ -22,3 +22,6 @@ endif()
 add_library(lock_sampler MODULE baselines/lock_sampler.c)
 set_target_properties(lock_sampler PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+
+add_executable(line_rate baselines/line_rate.c)
+target_link_libraries(line_rate PRIVATE rkv_model)
