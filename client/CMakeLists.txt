@@ -13,23 +13,29 @@ add_library(rkv_client OBJECT
     api/deadlines.c
     api/errors.c
     api/pages.c
+    api/register.c
     api/scan.c
     api/wait.c
+    connect/detour.c
     connect/dial.c
     connect/local.c
     connect/session.c
     connect/url.c
     node/assignment.c
     node/copy.c
+    node/download.c
     node/driver.c
     node/node.c
     node/queues.c
     node/read_queue.c
     node/replies.c
     node/requests.c
+    node/staging.c
     node/task.c
     node/failover.c
     node/use.c
+    rails/rail.c
+    rails/rails.c
     router/follow.c
     router/nodes.c
     router/route.c

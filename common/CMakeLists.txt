@@ -10,7 +10,9 @@ add_library(rkv_common OBJECT
     format/checksum.c
     format/wire.c
     link/protocols.c
+    link/rdma_buffers.c
     link/rdma_link.c
+    link/rdma_receives.c
     link/rdma_terms.c
     link/ring_link.c
     link/socket_link.c
@@ -18,6 +20,8 @@ add_library(rkv_common OBJECT
     transport/name_query.c
     transport/peer_user.c
     transport/rdma.c
+    transport/rdma_connection.c
+    transport/rdma_devices.c
     transport/socket.c
     transport/tcp.c
     transport/trust.c

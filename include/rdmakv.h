@@ -9,10 +9,11 @@
  *   rdma://HOST:PORT      reads by one-sided RDMA READ, writes by send/recv
  *   local:///SOCKET/PATH  reads from a read-only mapping, writes through shared memory
  *   tcp://HOST:PORT       everything by request
- *   rkv://HOST:PORT       the first of local, RDMA and TCP that works
+ *   rkv://HOST:PORT       the first of local, RDMA and TCP that works; from TCP it returns to RDMA
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
  * The variable RDMAKV_TRAFFIC_CLASS, from 0 to 255, sets the RoCE traffic class of connections.
+ * RDMAKV_RAILS, from 1 to 8, is the most adapter ports that long values are striped over.
  *
  * CLUSTERS
  *
@@ -145,7 +146,8 @@ struct rkv_options {
     uint32_t timeout_ms;       /* of each call; default 10,000 */
     uint32_t spin_us;          /* polling before a wait sleeps; default 200 */
     uint32_t token_cache_keys; /* keys whose place is remembered over RDMA; default 65,536 */
-    /* Told once if rkv:// falls back to TCP. By default that goes to standard error. */
+    /* Told once if rkv:// falls back to TCP, and if registered memory cannot be pinned on a device
+     * that came into use later. By default that goes to standard error. */
     void (*warn)(void *context, const char *message);
     void *warn_context;
     /* Asked every 50 ms during a blocking call other than rkv_reap(), from its thread. If it gives
@@ -263,11 +265,17 @@ RKV_API int rkv_try_read(struct rkv_client *client, struct rkv_op *op);
 RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
                                           size_t count, size_t *leading);
 
-/* Lets the adapter write into this memory, so that long values arrive there with no copy. It counts
- * against the memlock limit, once for each shard, lasts across reconnects, and costs nothing on
- * other transports. Values over 64 KiB arrive in chunks of 131,008 B; one that straddles two
- * buffers is still copied. A get that times out or is cancelled while the adapter writes there
- * costs the connection. Up to 1,024 regions, which may not overlap. */
+/* Lets adapters use this memory, so that values over 64 KiB go to and from it with no copy, striped
+ * over every adapter that reaches the server. It lasts across reconnects, and costs nothing on
+ * other transports. Up to 1,024 regions, which may not overlap.
+ *
+ * It counts against the memlock limit once for each RDMA device in use, and a failure is returned
+ * here. For a device that comes into use later, it goes to `warn`, and values are copied. The call
+ * waits up to a second for the queue pairs that will carry the values.
+ *
+ * Values travel in chunks of 131,008 B. A get copies one that does not all go to registered memory,
+ * or goes to over eight buffers. A put copies the pieces that are not registered, and all of a
+ * value of which under half is. */
 RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes);
 
 /* RKV_BUSY while a batch in flight reads into it. */
@@ -385,6 +393,8 @@ struct rkv_client_stats {
     uint64_t doorbells;   /* calls that posted READs */
     uint64_t direct_bytes; /* value bytes that the adapter put straight into registered memory */
     uint64_t reconnects;
+    uint64_t direct_sent_bytes; /* value bytes that it took straight from there */
+    uint64_t rails;             /* queue pairs now open for those: one for each server and port */
 };
 #define RKV_CLIENT_STATS_INIT RKV_SIZED(struct rkv_client_stats)
 

@@ -191,6 +191,11 @@ static void describe(const struct rkv_server *server)
                    (unsigned)config->resp_port);
 }
 
+static bool may_expose_arena(void *engine)
+{
+    return rkv_engine_expect_remote_readers(engine);
+}
+
 static enum rkv_status start_listening(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
@@ -198,11 +203,14 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     struct rkv_rdma_options rdma = {
         .frontend = &server->native_port,
         .authenticator = server->authenticator,
-        .devices = {.workers = server->workers,
-                    .worker_count = (unsigned)config->threads,
-                    .arena = arena->base,
-                    .geometry = &arena->geometry,
-                    .traffic_class = (uint8_t)config->traffic_class},
+        .workers = server->workers,
+        .worker_count = (unsigned)config->threads,
+        .arena = arena->base,
+        .geometry = &arena->geometry,
+        .may_expose = may_expose_arena,
+        .context = server->engine,
+        .iwarp_port = (uint16_t)config->iwarp_port,
+        .traffic_class = (uint8_t)config->traffic_class,
         .addresses = server->addresses.list,
         .address_count = server->addresses.count,
         .connections_max = (unsigned)config->max_connections,
@@ -214,8 +222,6 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     if (status != RKV_OK)
         return status;
     server->service.rdma = server->rdma;
-    if (rkv_rdma_listener_serves(server->rdma))
-        rkv_engine_expect_remote_readers(server->engine);
     status = rkv_rdma_listener_start(server->rdma, error);
     if (status != RKV_OK)
         return status;

@@ -18,13 +18,14 @@ static const struct {
 #define STRUCT_BYTES_MAX 4096
 
 /* Programs built with the first release pass structs of these sizes for ever. The code that takes
- * these three demands today's sizeof, which is right only until one grows. So before adding a
+ * these two demands today's sizeof, which is right only until one grows. So before adding a
  * field, make that code accept the size below, and neither read nor write past the caller's `size`,
  * as client.c does for struct rkv_options. Operations also lie that size apart in their array. */
 _Static_assert(sizeof(struct rkv_op) == 176, "batch.c and calls.c must still take this size");
 _Static_assert(sizeof(struct rkv_scan_options) == 80, "scan.c must still take this size");
-_Static_assert(sizeof(struct rkv_client_stats) == 104, "client.c must still take this size");
-/* The options may grow as they are, at their end. */
+/* These may grow as they are, at their end. */
+_Static_assert(offsetof(struct rkv_client_stats, direct_sent_bytes) == 104,
+               "the first release's stats end here");
 _Static_assert(offsetof(struct rkv_options, secret_file) + sizeof(char *) == 64,
                "the first release's options end here");
 

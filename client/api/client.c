@@ -223,53 +223,14 @@ enum rkv_status rkv_get_client_stats(struct rkv_client *client, struct rkv_clien
 {
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
-    if (!stats || stats->size < sizeof *stats)
+    /* A caller that was built with an earlier header has a shorter struct. */
+    if (!stats || stats->size < offsetof(struct rkv_client_stats, direct_sent_bytes))
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "start the stats from RKV_CLIENT_STATS_INIT");
-    size_t size = stats->size;
-    rkv_router_stats(&client->router, stats);
-    stats->size = size;
-    stats->reads = client->reads;
-    return RKV_OK;
-}
-
-enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t bytes)
-{
-    if (!rkv_usable(client))
-        return rkv_refuse_client(client);
-    if (!memory || bytes == 0 || bytes > UINTPTR_MAX - (uintptr_t)memory)
-        return rkv_fail(rkv_thread_error(), RKV_INVALID,
-                        "%zu bytes at %p are no memory to register", bytes, memory);
-    return rkv_router_register(&client->router, memory, bytes, rkv_thread_error());
-}
-
-static bool reads_into(const struct rkv_client_batch *batch, const struct rkv_user_region *region)
-{
-    for (size_t i = 0; i < batch->task_count; i++) {
-        const struct rkv_op *op = batch->tasks[i].op;
-        if (batch->tasks[i].ended || op->kind != RKV_OP_GET)
-            continue;
-        for (size_t j = 0; j < op->buffer_count; j++) {
-            if (rkv_region_overlaps(region, op->buffers[j].data, op->buffers[j].size))
-                return true;
-        }
-    }
-    return false;
-}
-
-enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
-{
-    if (!rkv_usable(client))
-        return rkv_refuse_client(client);
-    struct rkv_user_region *region = rkv_node_region(client->router.nodes[0], memory);
-    if (!region)
-        return rkv_fail(rkv_thread_error(), RKV_INVALID, "no registered memory begins at %p",
-                        memory);
-    RKV_LIST_EACH (link, &client->running) {
-        if (reads_into(rkv_batch_of(link), region))
-            return rkv_fail(rkv_thread_error(), RKV_BUSY,
-                            "a batch still reads into that memory; reap or cancel it first");
-    }
-    rkv_router_unregister(&client->router, memory);
+    struct rkv_client_stats all;
+    rkv_router_stats(&client->router, &all);
+    all.size = stats->size;
+    all.reads = client->reads;
+    memcpy(stats, &all, rkv_min(all.size, sizeof all));
     return RKV_OK;
 }

@@ -245,7 +245,7 @@ static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type ty
         return status;
     struct round round;
     round.router = &client->router;
-    if (client->router.follows && !client->router.map && !rkv_frame_writes(type)) {
+    if (client->router.follows && !client->router.map && !rkv_request_writes(type)) {
         round.count = 1;
         round.ops[0] = (struct rkv_op)RKV_OP_INIT;
         status = ask_member(client, type, round.ops, false, deadline_ns);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "client/api/client.h"
-#include "client/node/descriptors.h"
+#include "client/connect/descriptors.h"
 
 #define YIELD_AFTER_NS (10 * RKV_NS_PER_US)
 #define SHARED_YIELD_AFTER_NS (3 * RKV_NS_PER_US)

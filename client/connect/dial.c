@@ -173,10 +173,14 @@ static enum rkv_status open_transport(struct rkv_dial *dial, uint64_t now_ns,
     if (dial->way == RKV_SCHEME_TCP)
         return rkv_tcp_transport_open(server, transport, error);
     if (dial->way == RKV_SCHEME_RDMA) {
-        if (fallback && !fallback->welcome.serves_rdma)
+        if (fallback && fallback->welcome.serves_rdma == RKV_RDMA_LOST)
+            return rkv_fail(error, RKV_UNSUPPORTED,
+                            "the server has lost its RDMA device or address, for now");
+        if (fallback && fallback->welcome.serves_rdma != RKV_RDMA_SERVED)
             return rkv_fail(error, RKV_UNSUPPORTED,
                             "the server does not serve it; its log says which flags would");
-        return rkv_rdma_transport_open(server, dial->try_deadline_ns, transport, error);
+        return rkv_rdma_transport_open(server, dial->try_deadline_ns, dial->devices, transport,
+                                       error);
     }
     if (fallback && fallback->socket_path[0] != '/')
         return rkv_fail(error, RKV_UNSUPPORTED, "the server names no socket");
@@ -232,6 +236,9 @@ static enum rkv_status choose(struct rkv_dial *dial, struct rkv_session *chosen,
 {
     *session = *chosen;
     *chosen = (struct rkv_session){0};
+    session->has_secret = dial->has_secret && session->transport->ops->read;
+    if (session->has_secret)
+        session->secret = dial->secret;
     rkv_dial_stop(dial, false);
     return RKV_OK;
 }

@@ -13,7 +13,8 @@ struct rkv_dial {
     /* It outlasts a dial, so that the next one has a slow resolver's answer. */
     struct rkv_name_query *query;
     uint64_t began_ns;
-    const char *secret_file; /* the owner's to set; NULL or empty for none */
+    const char *secret_file;     /* the owner's to set; NULL or empty for none */
+    struct rkv_devices *devices; /* likewise; NULL to share no RDMA device */
     struct rkv_secret secret;
     bool has_secret; /* it has been read for this dial */
     struct rkv_session trying;

@@ -17,6 +17,8 @@ struct rkv_session {
     struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
     char socket_path[RKV_SOCKET_PATH_BYTES];
     struct rkv_handshake handshake;
+    struct rkv_secret secret; /* over RDMA, for its rails */
+    bool has_secret;
     bool watched;
     int watcher;
 };

@@ -2,42 +2,39 @@
 
 #include <stdlib.h>
 
+#include "client/node/download.h"
 #include "client/node/outcome.h"
 #include "client/node/prefetch.h"
-#include "client/node/read_queue.h"
 
 #define REMOTE_FLIGHTS 128 /* A mapping has one, since a copy never waits. */
-#define CHUNK_READS_MAX 16
-#define RING_CHUNKS_MAX 3 /* which leaves room for the longest record */
 /* Lookups wait until no more READs than this are out, so that many go to each doorbell. */
 #define REFILL_READS 32
 /* On a fabric that is slower than the spin, a try with no task would only double the READs. */
 #define SKIP_AFTER_A_LATE_READ 32
 #define COPY_COST_BYTES 512 /* of a step's budget, for each copy of a bucket or record */
 
-enum chunk_trouble {
-    CHUNKS_FINE,
-    CHUNKS_CHANGED,
-    CHUNKS_OUT_OF_BOUNDS
-};
-
-/* A task's lookup, and then the reading of its chunks. */
+/* A task's lookup. */
 struct rkv_flight {
     struct rkv_list link; /* in one of the driver's lists, unless it only waits for READs */
     struct rkv_client_task *task;
     struct rkv_lookup lookup;
-    void *head; /* the record, while its chunks are read */
-    struct rkv_chunk_walk walk;
-    enum chunk_trouble trouble;
-    uint32_t reads, direct_reads; /* of chunks: posted, and not yet complete */
+    bool is_long;
+};
+
+/* One that has found a long value. It has memory of its own, so that lookups never wait for it. */
+struct long_flight {
+    struct rkv_flight flight;
+    struct rkv_list node;
+    struct rkv_download download;
+    uint64_t record[];
 };
 
 struct rkv_driver {
     struct rkv_list free;
-    struct rkv_list seeking;   /* flights that want a bucket or record */
-    struct rkv_list streaming; /* flights that want a chunk */
-    uint8_t *scratch;          /* for copies from a mapping; RKV_CHUNK_BYTES */
-    uint32_t chunk_reads, ring_chunks;
+    struct rkv_list seeking; /* flights that want a bucket or record */
+    struct rkv_list long_flights;
+    struct rkv_downloads downloads;
+    uint8_t *scratch; /* for copies from a mapping; RKV_CHUNK_BYTES */
     bool wants_probe;
     unsigned reads_to_skip; /* by rkv_driver_read_remote() */
     size_t flight_count;
@@ -50,17 +47,20 @@ enum rkv_status rkv_driver_open(struct rkv_node *node, struct rkv_error *error)
     struct rkv_transport *transport = node->session.transport;
     size_t count = transport->arena ? 1 : REMOTE_FLIGHTS;
     struct rkv_driver *driver = calloc(1, sizeof *driver + count * sizeof *driver->flights);
+    if (!driver)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the reader");
     node->driver = driver;
-    if (driver && transport->arena)
+    rkv_list_init(&driver->long_flights);
+    if (transport->arena)
         driver->scratch = aligned_alloc(RKV_LINE_BYTES, RKV_CHUNK_BYTES);
-    else if (driver)
+    else
         node->remote = calloc(1, sizeof *node->remote);
-    if (!driver || (!driver->scratch && !node->remote))
+    if (!driver->scratch && !node->remote)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the reader");
     node->mapped = transport->arena;
     rkv_list_init(&driver->free);
     rkv_list_init(&driver->seeking);
-    rkv_list_init(&driver->streaming);
+    rkv_downloads_init(&driver->downloads, node, driver->scratch);
     while (driver->flight_count < count)
         rkv_list_append(&driver->free, &driver->flights[driver->flight_count++].link);
     return node->remote ? rkv_read_queue_open(node->remote, transport, error) : RKV_OK;
@@ -73,8 +73,9 @@ void rkv_driver_close(struct rkv_node *node, bool inherited)
         return;
     if (node->remote)
         rkv_read_queue_close(node->remote, inherited);
-    for (size_t i = 0; i < driver->flight_count; i++)
-        free(driver->flights[i].head);
+    RKV_LIST_EACH (link, &driver->long_flights)
+        free(RKV_CONTAINER(link, struct long_flight, node));
+    rkv_downloads_close(&driver->downloads);
     free(node->remote);
     free(driver->scratch);
     free(driver);
@@ -257,11 +258,21 @@ static struct rkv_flight *flight_of(struct rkv_list *link)
     return RKV_CONTAINER(link, struct rkv_flight, link);
 }
 
-static void drop_head(struct rkv_flight *flight)
+static struct long_flight *long_flight_of(struct rkv_flight *flight)
 {
-    if (flight->head)
-        free(flight->head);
-    flight->head = NULL;
+    return RKV_CONTAINER(flight, struct long_flight, flight);
+}
+
+static void free_flight(struct rkv_driver *driver, struct rkv_flight *flight)
+{
+    flight->task = NULL;
+    rkv_list_remove(&flight->link);
+    if (flight->is_long) {
+        rkv_list_remove(&long_flight_of(flight)->node);
+        free(long_flight_of(flight));
+    } else {
+        rkv_list_append(driver->free.next, &flight->link); /* in front, to stay in the cache */
+    }
 }
 
 /* Frees the flight, and returns its task. */
@@ -271,11 +282,7 @@ static struct rkv_client_task *release(struct rkv_node *node, struct rkv_flight 
     RKV_ASSERT(task);
     rkv_count_retries(node, &flight->lookup);
     task->flight = NULL;
-    flight->task = NULL;
-    flight->reads = flight->direct_reads = 0;
-    drop_head(flight);
-    rkv_list_remove(&flight->link);
-    rkv_list_append(node->driver->free.next, &flight->link); /* in front, to stay in the cache */
+    free_flight(node->driver, flight);
     return task;
 }
 
@@ -323,17 +330,21 @@ static void start_chunks(struct rkv_node *node, struct rkv_flight *flight, const
         end_flight(node, flight, status, &why);
         return;
     }
-    flight->head = malloc(flight->lookup.bytes);
-    if (!flight->head) {
+    struct rkv_driver *driver = node->driver;
+    struct long_flight *made = malloc(sizeof *made + flight->lookup.bytes);
+    if (!made) {
         ask_server(node, flight);
         return;
     }
-    memcpy(flight->head, record, flight->lookup.bytes);
-    flight->walk =
-        rkv_chunk_walk(rkv_record_view(flight->head), task->sink.offset, task->sink.bytes);
-    flight->trouble = CHUNKS_FINE;
+    made->flight = (struct rkv_flight){.task = task, .lookup = flight->lookup, .is_long = true};
+    memcpy(made->record, record, flight->lookup.bytes);
+    rkv_list_init(&made->flight.link);
+    rkv_list_append(&driver->long_flights, &made->node);
+    task->flight = &made->flight;
+    free_flight(driver, flight);
     node->stats.round_trips += !node->mapped;
-    rkv_list_append(&node->driver->streaming, &flight->link);
+    rkv_download_start(&driver->downloads, &made->download, rkv_record_view(made->record),
+                       &task->sink);
 }
 
 /* Acts on the lookup's latest step. `now_ns` is as for rkv_lease_covers(). */
@@ -362,72 +373,22 @@ static void follow(struct rkv_node *node, bool mapped, struct rkv_flight *flight
                    rkv_deliver(&task->sink, task->op, &view, &task->group->pool, &why), &why);
 }
 
-/* Nothing else may fill the task's buffers until the last READ into them has completed. */
-static void review_chunks(struct rkv_node *node, struct rkv_flight *flight)
+static void end_downloads(struct rkv_node *node)
 {
-    if (flight->trouble != CHUNKS_FINE)
-        rkv_list_remove(&flight->link);
-    if (flight->reads > 0)
-        return;
-    if (flight->trouble == CHUNKS_OUT_OF_BOUNDS) {
-        ask_server(node, flight);
-    } else if (flight->trouble == CHUNKS_CHANGED) {
-        drop_head(flight);
-        seek(node, flight, rkv_lookup_retry(&flight->lookup, &node->reader));
-    } else if (flight->walk.next == flight->walk.end) {
-        end_flight(node, flight, RKV_OK, NULL);
+    for (struct rkv_list *link; (link = rkv_list_take(&node->driver->downloads.ended));) {
+        struct long_flight *ended = RKV_CONTAINER(link, struct long_flight, download.link);
+        struct rkv_flight *flight = &ended->flight;
+        if (ended->download.trouble == RKV_CHUNKS_OUT_OF_BOUNDS)
+            ask_server(node, flight);
+        else if (ended->download.trouble == RKV_CHUNKS_CHANGED)
+            seek(node, flight, rkv_lookup_retry(&flight->lookup, &node->reader));
+        else
+            end_flight(node, flight, RKV_OK, NULL);
+        node->moved = true;
     }
-}
-
-/* Describes the flight's next chunk, and sets *span to its place in the task's buffers, or to NULL
- * unless it goes there whole. False if it is out of bounds, which stops the flight. */
-static bool peek_chunk(struct rkv_node *node, struct rkv_flight *flight,
-                       struct rkv_chunk_read *chunk, void **span)
-{
-    RKV_ASSERT(flight->task);
-    if (!rkv_chunk_peek(&flight->walk, &node->reader.geometry, chunk)) {
-        flight->trouble = CHUNKS_OUT_OF_BOUNDS;
-        review_chunks(node, flight);
-        return false;
-    }
-    *span = chunk->keep == chunk->bytes
-                ? rkv_sink_span(&flight->task->sink, chunk->position, chunk->bytes)
-                : NULL;
-    return true;
-}
-
-static void pass_chunk(struct rkv_flight *flight)
-{
-    if (++flight->walk.next == flight->walk.end)
-        rkv_list_remove(&flight->link);
-}
-
-/* `copy` is NULL if the chunk went straight to its place. */
-static void take_chunk(struct rkv_node *node, struct rkv_flight *flight,
-                       const struct rkv_chunk_read *chunk, bool valid, const uint8_t *copy)
-{
-    if (flight->trouble == CHUNKS_FINE && !valid)
-        flight->trouble = CHUNKS_CHANGED;
-    if (flight->trouble == CHUNKS_FINE && copy)
-        rkv_sink_write(&flight->task->sink, chunk->position,
-                       (struct rkv_bytes){copy + chunk->skip, chunk->keep});
-    review_chunks(node, flight);
 }
 
 /* ---- Fetching for flights from a mapping, a bounded amount in each step */
-
-static void copy_chunk(struct rkv_node *node, struct rkv_flight *flight)
-{
-    struct rkv_chunk_read chunk;
-    void *span;
-    if (!peek_chunk(node, flight, &chunk, &span))
-        return;
-    uint8_t *scratch = node->driver->scratch;
-    uint64_t computed = rkv_checksum_copy(span ? span : scratch, node->mapped + chunk.location,
-                                          chunk.bytes, node->reader.geometry.seal_seed);
-    pass_chunk(flight);
-    take_chunk(node, flight, &chunk, rkv_chunk_matches(&chunk, computed), span ? NULL : scratch);
-}
 
 static enum rkv_status step_mapped(struct rkv_node *node, struct rkv_error *error)
 {
@@ -436,15 +397,16 @@ static enum rkv_status step_mapped(struct rkv_node *node, struct rkv_error *erro
         if (!rkv_session_alive(&node->session))
             return rkv_fail(error, RKV_UNAVAILABLE, "the server has ended");
         spent += COPY_COST_BYTES;
-        if (!rkv_list_empty(&driver->streaming)) {
-            copy_chunk(node, flight_of(driver->streaming.next));
-            spent += RKV_CHUNK_BYTES;
-        } else if (!rkv_list_empty(&driver->seeking)) {
+        if (!rkv_list_empty(&driver->seeking)) {
             struct rkv_flight *flight = flight_of(rkv_list_take(&driver->seeking));
             spent += flight->lookup.bytes;
             follow(node, true, flight, copy_and_advance(node, &flight->lookup), driver->scratch, 0);
         } else if (!begin_flight(node, true)) {
-            return RKV_OK;
+            if (rkv_list_empty(&driver->downloads.waiting))
+                return RKV_OK;
+            rkv_downloads_copy(&driver->downloads);
+            end_downloads(node);
+            spent += RKV_CHUNK_BYTES;
         }
     }
     node->unfinished = true;
@@ -461,68 +423,16 @@ __attribute__((flatten, hot)) static void take_completions(struct rkv_node *node
     uint64_t now_ns = count ? rkv_lease_now_ns(&node->lease) : 0;
     for (size_t i = 0; i < count; i++) {
         struct rkv_posted_read *posted = rkv_read_queue_take(queue, contexts[i]);
-        struct rkv_flight *flight = posted->flight;
-        if (!posted->is_chunk) {
-            if (flight)
-                follow(node, false, flight,
-                       rkv_lookup_advance(&flight->lookup, &node->reader, posted->into),
-                       posted->into, now_ns);
-            continue;
-        }
-        bool direct = posted->ring_bytes == 0;
-        node->driver->chunk_reads--;
-        node->driver->ring_chunks -= !direct;
-        if (!flight)
-            continue;
-        flight->reads--;
-        flight->direct_reads -= direct;
-        bool valid = flight->trouble == CHUNKS_FINE &&
-                     rkv_chunk_valid(&posted->chunk, &node->reader.geometry, posted->into);
-        node->stats.direct_bytes += valid && direct ? posted->chunk.bytes : 0;
-        take_chunk(node, flight, &posted->chunk, valid, direct ? NULL : posted->into);
+        struct rkv_flight *flight = posted->owner;
+        if (posted->is_chunk)
+            rkv_downloads_take(&node->driver->downloads, posted);
+        else if (flight)
+            follow(node, false, flight,
+                   rkv_lookup_advance(&flight->lookup, &node->reader, posted->into), posted->into,
+                   now_ns);
     }
     node->moved |= count > 0;
     node->proven |= count > 0;
-}
-
-/* The pinned region of the caller's that holds these bytes, or NULL. */
-static const struct rkv_landing *find_landing(const struct rkv_node *node, const void *span,
-                                              size_t bytes)
-{
-    for (size_t i = 0; i < node->region_count; i++) {
-        const struct rkv_user_region *region = &node->regions[i];
-        uintptr_t offset = (uintptr_t)span - (uintptr_t)region->memory;
-        if (region->landing && offset < region->bytes && bytes <= region->bytes - offset)
-            return region->landing;
-    }
-    return NULL;
-}
-
-static void post_chunks(struct rkv_node *node)
-{
-    struct rkv_driver *driver = node->driver;
-    while (!rkv_list_empty(&driver->streaming) && driver->chunk_reads < CHUNK_READS_MAX) {
-        struct rkv_flight *flight = flight_of(driver->streaming.next);
-        struct rkv_chunk_read chunk;
-        void *span;
-        if (!peek_chunk(node, flight, &chunk, &span))
-            continue;
-        const struct rkv_landing *landing =
-            span && flight->task->op->buffers ? find_landing(node, span, chunk.bytes) : NULL;
-        if (!landing && driver->ring_chunks == RING_CHUNKS_MAX)
-            return;
-        struct rkv_read read = {chunk.location, chunk.bytes, landing ? span : NULL, landing, NULL};
-        struct rkv_posted_read *posted = rkv_read_queue_post(node->remote, flight, read);
-        if (!posted)
-            return;
-        posted->is_chunk = true;
-        posted->chunk = chunk;
-        driver->chunk_reads++;
-        driver->ring_chunks += !landing;
-        flight->reads++;
-        flight->direct_reads += landing != NULL;
-        pass_chunk(flight);
-    }
 }
 
 __attribute__((flatten, hot)) static void post_lookups(struct rkv_node *node)
@@ -543,29 +453,39 @@ __attribute__((flatten, hot)) static void post_lookups(struct rkv_node *node)
     }
 }
 
-static enum rkv_status step_remote(struct rkv_node *node, struct rkv_error *error)
+static enum rkv_status ring_for_lookups(struct rkv_node *node, struct rkv_error *error)
 {
-    struct rkv_driver *driver = node->driver;
     struct rkv_read_queue *queue = node->remote;
-    /* A wait for a reply spins through here. */
-    if (!rkv_read_queue_length(queue) && !driver->wants_probe && rkv_list_empty(&node->lookups) &&
-        rkv_list_empty(&driver->seeking) && rkv_list_empty(&driver->streaming))
-        return RKV_OK;
-    take_completions(node);
     uint32_t before = queue->posted_count;
-    /* Chunks go first. They cannot starve lookups, since only lookups lead to more of them. */
-    post_chunks(node);
     post_lookups(node);
     /* Any READ in flight serves as the probe. With none, there is room for one. */
-    if (driver->wants_probe && !rkv_read_queue_length(queue))
+    if (node->driver->wants_probe && !rkv_read_queue_length(queue))
         (void)rkv_read_queue_post(queue, NULL, (struct rkv_read){.bytes = 1});
-    driver->wants_probe = false;
+    node->driver->wants_probe = false;
     if (queue->posted_count == before)
         return RKV_OK;
     node->stats.rdma_reads += queue->posted_count - before;
     node->stats.doorbells++;
     node->moved = true;
     return queue->transport->ops->ring(queue->transport, error);
+}
+
+static enum rkv_status step_remote(struct rkv_node *node, struct rkv_error *error)
+{
+    struct rkv_driver *driver = node->driver;
+    /* A wait for a reply spins through here. */
+    if (!rkv_read_queue_length(node->remote) && !driver->wants_probe &&
+        rkv_list_empty(&node->lookups) && rkv_list_empty(&driver->seeking) &&
+        rkv_list_empty(&driver->long_flights))
+        return RKV_OK;
+    take_completions(node);
+    /* Chunks take their room in the ring first. They leave enough for any lookup. */
+    enum rkv_status status = RKV_OK;
+    if (!rkv_list_empty(&driver->long_flights)) {
+        status = rkv_downloads_step(&driver->downloads, error);
+        end_downloads(node);
+    }
+    return status == RKV_OK ? ring_for_lookups(node, error) : status;
 }
 
 enum rkv_status rkv_driver_step(struct rkv_node *node, struct rkv_error *error)
@@ -579,21 +499,26 @@ void rkv_driver_probe(struct rkv_node *node)
         node->driver->wants_probe = true;
 }
 
-bool rkv_driver_forget(struct rkv_node *node, struct rkv_client_task *task)
+void rkv_driver_forget(struct rkv_node *node, struct rkv_client_task *task)
 {
-    if (task->flight->direct_reads > 0)
-        return false;
+    if (task->flight->is_long)
+        rkv_download_cancel(&node->driver->downloads, &long_flight_of(task->flight)->download);
     if (node->remote)
         rkv_read_queue_forget(node->remote, task->flight);
     release(node, task->flight);
-    return true;
 }
 
 void rkv_driver_recall(struct rkv_node *node)
 {
-    for (size_t i = 0; node->driver && i < node->driver->flight_count; i++) {
-        struct rkv_flight *flight = &node->driver->flights[i];
-        if (flight->task)
-            rkv_list_append(&node->lookups, &release(node, flight)->link);
+    struct rkv_driver *driver = node->driver;
+    if (!driver)
+        return;
+    RKV_LIST_EACH (link, &driver->long_flights) {
+        struct rkv_flight *flight = &RKV_CONTAINER(link, struct long_flight, node)->flight;
+        rkv_list_append(&node->lookups, &release(node, flight)->link);
+    }
+    for (size_t i = 0; i < driver->flight_count; i++) {
+        if (driver->flights[i].task)
+            rkv_list_append(&node->lookups, &release(node, &driver->flights[i])->link);
     }
 }

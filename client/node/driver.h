@@ -46,11 +46,11 @@ enum rkv_status rkv_driver_step(struct rkv_node *node, struct rkv_error *error);
  * pair with nothing in flight never notices, and one without credits can send nothing else. */
 void rkv_driver_probe(struct rkv_node *node);
 
-/* Parts a task from its flight. False if READs are on their way into the caller's memory, which
- * only closing the transport can stop. */
-bool rkv_driver_forget(struct rkv_node *node, struct rkv_client_task *task);
+/* Parts a task from its flight. On return nothing touches its buffers. */
+void rkv_driver_forget(struct rkv_node *node, struct rkv_client_task *task);
 
-/* Puts every task in flight back in node->lookups. The transport must be closed next. */
+/* Puts every task in flight back in node->lookups. The rails and the transport must be closed next.
+ */
 void rkv_driver_recall(struct rkv_node *node);
 
 #endif

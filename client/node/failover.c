@@ -134,7 +134,7 @@ bool rkv_failover_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enu
     if ((status != RKV_WRONG_SHARD && status != RKV_UNAVAILABLE) || slot->type == RKV_FRAME_MAP)
         return false;
     /* Even if nobody waits: the server now refuses every write until it is asked for the map. */
-    failover->wants_map |= rkv_frame_writes(slot->type);
+    failover->wants_map |= rkv_request_writes(slot->type);
     if (!task || task->probing || slot->type == RKV_FRAME_CLUSTER)
         return false;
     if (failover->alone && status == RKV_WRONG_SHARD) {

@@ -3,9 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/node/descriptors.h"
+#include "client/connect/descriptors.h"
 #include "client/node/replies.h"
 #include "client/node/requests.h"
+#include "client/node/staging.h"
 #include "common/link/ring_link.h"
 
 #define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
@@ -13,6 +14,7 @@
 #define REDIAL_NS_MIN (10 * RKV_NS_PER_S) /* a dial may outlast the calls that wait for it */
 #define PATIENCE_NS_MIN RKV_NS_PER_S
 #define IDLE_NS RKV_NS_PER_MS
+#define DRAIN_NS (200 * RKV_NS_PER_MS)
 #define CHECK_INTERVAL_NS (100 * RKV_NS_PER_MS)
 
 /* In an etcd cluster, which promises service within seconds of a server's or a link's return. */
@@ -20,8 +22,9 @@
 #define MEMBER_DIAL_NS (2500 * RKV_NS_PER_MS) /* with no answer; the kernel's retries grow rare */
 
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
-                   const struct rkv_options *options)
+                   const struct rkv_options *options, struct rkv_devices *devices)
 {
+    node->devices = node->dial.devices = devices;
     node->url = *url;
     node->options = *options;
     node->fails_fast = options->flags & RKV_FAIL_FAST;
@@ -47,21 +50,31 @@ void rkv_node_follow(struct rkv_node *node, bool alone)
 static void drop_connection(struct rkv_node *node, bool inherited)
 {
     /* First, since until then the adapter may write to the landings. */
+    rkv_rails_close(node->rails, inherited);
+    node->rails = NULL;
     rkv_session_close(&node->session, inherited);
+    rkv_staging_close(node);
     rkv_driver_close(node, inherited);
     rkv_reader_close(&node->reader);
-    for (size_t i = 0; i < node->region_count; i++)
-        node->regions[i].landing = NULL;
     free(node->requests.map_text);
     memset(&node->requests, 0, sizeof node->requests);
     memset(&node->use, 0, sizeof node->use);
 }
 
+static void set_detour(struct rkv_node *node, const struct sockaddr *address, bool persists)
+{
+    rkv_detour_close(node->detour, false);
+    /* Without the memory for it, the node does without. */
+    node->detour = address ? rkv_detour_open(&node->dial, &node->url, address,
+                                             node->session.welcome.boot_id, persists)
+                           : NULL;
+}
+
 void rkv_node_close(struct rkv_node *node, bool inherited)
 {
+    rkv_detour_close(node->detour, inherited);
     drop_connection(node, inherited);
     rkv_dial_close(&node->dial, inherited);
-    free(node->regions);
 }
 
 static void queue_read(struct rkv_node *node, struct rkv_client_task *task)
@@ -120,6 +133,9 @@ static void recall_requests(struct rkv_node *node, enum rkv_status status,
 void rkv_node_disconnect(struct rkv_node *node, enum rkv_status status, struct rkv_error *why)
 {
     rkv_fail_within(why, status, "%s", node->url.text);
+    bool may_be_cut_off = node->rails && !node->requests.closed_cleanly;
+    set_detour(node, may_be_cut_off ? rkv_rails_other_address(node->rails) : NULL, false);
+    rkv_staging_reset(node);
     rkv_driver_recall(node);
     recall_requests(node, status, why);
     drop_connection(node, false);
@@ -146,12 +162,16 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
     rkv_use_start(&node->use, welcome,
                   has_rings ? rkv_ring_link_read_counts(transport->link) : NULL);
     status = rkv_driver_open(node, error);
-    /* A region that can no longer be pinned still gets its values, by a copy. */
-    for (size_t i = 0; status == RKV_OK && node->remote && i < node->region_count; i++) {
-        struct rkv_user_region *region = &node->regions[i];
-        (void)transport->ops->pin(transport, region->memory, region->bytes, &region->landing, NULL);
-    }
-    return status;
+    return status == RKV_OK && node->remote ? rkv_rails_open(&node->session, &node->rails, error)
+                                            : status;
+}
+
+static void warn(const struct rkv_node *node, const struct rkv_error *message)
+{
+    if (node->options.warn)
+        node->options.warn(node->options.warn_context, message->text);
+    else
+        (void)fprintf(stderr, "rdmakv: warning: %s\n", message->text);
 }
 
 static void warn_of_fallback(struct rkv_node *node)
@@ -159,10 +179,16 @@ static void warn_of_fallback(struct rkv_node *node)
     struct rkv_error message;
     rkv_fail(&message, RKV_OK, "%s falls back to TCP: %s", node->url.text, node->dial.reason.text);
     node->warned = true;
-    if (node->options.warn)
-        node->options.warn(node->options.warn_context, message.text);
-    else
-        (void)fprintf(stderr, "rdmakv: warning: %s\n", message.text);
+    warn(node, &message);
+}
+
+/* A device that was opened after rkv_register() has no call to return its error from. */
+static void warn_of_unpinned_memory(struct rkv_node *node)
+{
+    struct rkv_error message = node->devices->warning;
+    node->devices->warning.text[0] = '\0';
+    rkv_fail_within(&message, RKV_OK, "long values will be copied to and from registered memory");
+    warn(node, &message);
 }
 
 static bool has_tasks(const struct rkv_node *node)
@@ -223,6 +249,40 @@ static enum rkv_status check_greeting(struct rkv_node *node, struct rkv_error *e
     return status;
 }
 
+/* After a dial: `status` is its own, and on RKV_OK the node has its session. */
+static void end_dial(struct rkv_node *node, enum rkv_status status, struct rkv_error *why,
+                     uint64_t now_ns)
+{
+    if (status == RKV_OK) {
+        status = check_greeting(node, why);
+        if (status == RKV_OK)
+            status = open_reading(node, why);
+        if (status != RKV_OK) {
+            rkv_fail_within(why, status, "connect to %s", node->url.text);
+            drop_connection(node, false);
+        }
+    }
+    node->down = status != RKV_OK;
+    node->denied = status == RKV_DENIED;
+    if (node->down) {
+        back_off(node, status, why);
+        return;
+    }
+    node->stats.reconnects += node->connected_ns != 0;
+    node->stats.transport = node->session.transport->name;
+    node->stats.reason = node->dial.reason.text;
+    node->connected_ns = node->checked_ns = now_ns;
+    node->proven = node->unconfirmed_use = false;
+    node->moved = true;
+    if (node->failover.on)
+        rkv_failover_reset(node);
+    bool fell_back = node->url.scheme == RKV_SCHEME_BEST && !node->driver;
+    bool may_return = fell_back && node->session.welcome.serves_rdma != RKV_RDMA_NOT_SERVED;
+    set_detour(node, may_return ? &node->url.addresses[node->dial.address].any : NULL, true);
+    if (fell_back && !node->warned)
+        warn_of_fallback(node);
+}
+
 static void step_dial(struct rkv_node *node, uint64_t now_ns)
 {
     /* One that no call has moved on since long before its end says nothing about the present. */
@@ -237,35 +297,36 @@ static void step_dial(struct rkv_node *node, uint64_t now_ns)
     struct rkv_error why;
     rkv_fill_closed_streams();
     enum rkv_status status = rkv_dial_step(&node->dial, now_ns, &node->session, &why);
-    if (status == RKV_OK && !rkv_node_connected(node)) {
+    if (status == RKV_OK && !rkv_node_connected(node))
         note_dial_progress(node, now_ns);
+    else
+        end_dial(node, status, &why, now_ns);
+}
+
+/* A connection is changed for the detour's only with no request out, so no write is in doubt. */
+static void step_detour(struct rkv_node *node, uint64_t now_ns)
+{
+    struct rkv_detour *detour = node->detour;
+    struct rkv_requests *requests = &node->requests;
+    if (!detour->dial.url && now_ns >= detour->retry_ns)
+        rkv_fill_closed_streams();
+    if (!rkv_detour_step(detour, now_ns))
+        return;
+    if (requests->taken > 0 || requests->upload_id) {
+        requests->draining = now_ns < detour->greeted_ns + DRAIN_NS;
+        if (!requests->draining)
+            rkv_detour_put_off(detour, now_ns);
         return;
     }
-    if (status == RKV_OK) {
-        status = check_greeting(node, &why);
-        if (status == RKV_OK)
-            status = open_reading(node, &why);
-        if (status != RKV_OK) {
-            rkv_fail_within(&why, status, "connect to %s", node->url.text);
-            drop_connection(node, false);
-        }
-    }
-    node->down = status != RKV_OK;
-    node->denied = status == RKV_DENIED;
-    if (node->down) {
-        back_off(node, status, &why);
-        return;
-    }
-    node->stats.reconnects += node->connected_ns != 0;
-    node->stats.transport = node->session.transport->name;
-    node->stats.reason = node->dial.reason.text;
-    node->connected_ns = node->checked_ns = now_ns;
-    node->proven = node->unconfirmed_use = false;
-    node->moved = true;
-    if (node->failover.on)
-        rkv_failover_reset(node);
-    if (node->url.scheme == RKV_SCHEME_BEST && !node->driver && !node->warned)
-        warn_of_fallback(node);
+    rkv_fail(&node->dial.reason, RKV_OK, "%s",
+             detour->persists ? "RDMA works again" : "RDMA works at another of its addresses");
+    rkv_dial_stop(&node->dial, false);
+    drop_connection(node, false);
+    node->session = detour->session;
+    detour->session = (struct rkv_session){0};
+    set_detour(node, NULL, false);
+    struct rkv_error why;
+    end_dial(node, RKV_OK, &why, now_ns);
 }
 
 /* With no connection: ends the tasks, unless they should wait for one. */
@@ -367,6 +428,10 @@ static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
         rkv_node_disconnect(node, status, &why);
         return;
     }
+    if (node->rails && rkv_rails_step(node->rails, now_ns, woken, NULL))
+        node->moved = true;
+    if (node->staging)
+        rkv_staging_step(node);
     status = step_reads(node, !node->failover.on || rkv_failover_prepare(node, now_ns), &why);
     if (status == RKV_OK)
         status = rkv_requests_send(node, now_ns, &why);
@@ -377,6 +442,8 @@ static void step_connected(struct rkv_node *node, uint64_t now_ns, bool woken)
 void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
 {
     node->moved = node->unfinished = node->denied = false;
+    if (node->detour)
+        step_detour(node, now_ns);
     if (!rkv_node_connected(node))
         step_dial(node, now_ns);
     bool connected = rkv_node_connected(node);
@@ -389,6 +456,10 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
     }
     if (!connected)
         fail_fast(node, now_ns);
+    if (node->devices->warning.text[0])
+        warn_of_unpinned_memory(node);
+    /* The last reply has come, and the detour is waiting. */
+    node->unfinished |= node->requests.draining && node->requests.taken == 0;
 }
 
 bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns)
@@ -399,6 +470,8 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     *wake_ns = rkv_failover_wake_ns(node);
     if (node->unfinished)
         return false;
+    if (node->detour && node->task_count)
+        *wake_ns = rkv_min(*wake_ns, rkv_detour_wake_ns(node->detour));
     if (node->dial.url) {
         *wake_ns = rkv_min(*wake_ns, rkv_dial_wake_ns(&node->dial));
         if (has_tasks(node) && rkv_node_gives_up(node, rkv_now_ns()))
@@ -424,6 +497,8 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
         return false;
     }
     *fd = transport->fd;
+    if (node->rails && rkv_rails_step(node->rails, rkv_now_ns(), false, wake_ns))
+        idle = false;
     /* An event loop can wake an idle client, whose last counts would otherwise wait for a call. */
     if (watcher >= 0 && node->remote && rkv_use_pending(&node->use) && !node->requests.upload_id)
         *wake_ns = rkv_min(*wake_ns, node->use.reported_ns + RKV_USE_INTERVAL_NS_MAX);
@@ -435,13 +510,10 @@ void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum 
                       const struct rkv_error *why)
 {
     node->unfinished = true; /* It may have held up others, or owe the server an abort. */
-    if (task->flight && !rkv_driver_forget(node, task)) {
-        struct rkv_error reason;
-        rkv_fail(&reason, status, "closed, to stop the READs of a get that gave up");
-        rkv_node_disconnect(node, RKV_UNAVAILABLE, &reason);
-        if (task->ended)
-            return;
-    }
+    if (task->flight)
+        rkv_driver_forget(node, task);
+    if (task->way == RKV_PUT_STAGED)
+        rkv_staging_reset(node);
     rkv_driver_probe(node);
     if (!rkv_requests_forget(&node->requests, task)) {
         rkv_task_end(task, status, why);
@@ -467,50 +539,4 @@ bool rkv_node_prepare_close(struct rkv_node *node)
     node->requests.wants_ping = true;
     node->requests.pinged_ns = 0;
     return true;
-}
-
-/* ---- Registered memory */
-
-enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t bytes,
-                                  struct rkv_error *error)
-{
-    for (size_t i = 0; i < node->region_count; i++) {
-        if (rkv_region_overlaps(&node->regions[i], memory, bytes))
-            return rkv_fail(error, RKV_INVALID, "some of that memory is registered already");
-    }
-    if (node->region_count == RKV_REGIONS_MAX)
-        return rkv_fail(error, RKV_NO_RESOURCES,
-                        "%d regions are registered, the limit; register a whole pool at once",
-                        RKV_REGIONS_MAX);
-    struct rkv_user_region *regions =
-        realloc(node->regions, (node->region_count + 1) * sizeof *regions);
-    if (!regions)
-        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to note a region");
-    node->regions = regions;
-    struct rkv_user_region region = {memory, bytes, NULL};
-    if (node->remote) {
-        struct rkv_transport *transport = node->session.transport;
-        enum rkv_status status =
-            transport->ops->pin(transport, memory, bytes, &region.landing, error);
-        if (status != RKV_OK)
-            return status;
-    }
-    regions[node->region_count++] = region;
-    return RKV_OK;
-}
-
-struct rkv_user_region *rkv_node_region(struct rkv_node *node, const void *memory)
-{
-    for (size_t i = 0; i < node->region_count; i++) {
-        if (node->regions[i].memory == memory)
-            return &node->regions[i];
-    }
-    return NULL;
-}
-
-void rkv_node_unregister(struct rkv_node *node, struct rkv_user_region *region)
-{
-    if (region->landing)
-        node->session.transport->ops->unpin(node->session.transport, region->landing);
-    *region = node->regions[--node->region_count];
 }

@@ -9,7 +9,7 @@
 
 /* `node` starts as zeros, and may not move afterwards. It connects once it has a task. */
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
-                   const struct rkv_options *options);
+                   const struct rkv_options *options, struct rkv_devices *devices);
 
 /* Drops the connection, with no regard for tasks. */
 void rkv_node_close(struct rkv_node *node, bool inherited);
@@ -38,29 +38,12 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken);
 bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns);
 
 /* Ends a task now, with RKV_OUTCOME_UNKNOWN if it is a write that was sent. On return nothing
- * touches its buffers, which may cost the connection. */
+ * touches its buffers, which may cost rails. */
 void rkv_node_abandon(struct rkv_node *node, struct rkv_client_task *task, enum rkv_status status,
                       const struct rkv_error *why);
 
 /* Before closing: sends the last use report. Returns whether to step on for a moment, until
  * requests.taken is 0, since closing this transport could lose it. */
 bool rkv_node_prepare_close(struct rkv_node *node);
-
-enum rkv_status rkv_node_register(struct rkv_node *node, void *memory, size_t bytes,
-                                  struct rkv_error *error);
-
-/* The region that begins there, or NULL. */
-struct rkv_user_region *rkv_node_region(struct rkv_node *node, const void *memory);
-
-/* No task may be reading into it. */
-void rkv_node_unregister(struct rkv_node *node, struct rkv_user_region *region);
-
-static inline bool rkv_region_overlaps(const struct rkv_user_region *region, const void *memory,
-                                       size_t bytes)
-{
-    uintptr_t start = (uintptr_t)region->memory;
-    uintptr_t other = (uintptr_t)memory;
-    return bytes > 0 && (other >= start ? other - start < region->bytes : start - other < bytes);
-}
 
 #endif

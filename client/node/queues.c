@@ -2,10 +2,13 @@
 
 #include "client/node/driver.h"
 #include "client/node/requests.h"
+#include "client/node/staging.h"
 
 /* Replies come in any order. Only other writes that were sent can belong before this one. */
 void rkv_node_queue_write_again(struct rkv_node *node, struct rkv_client_task *task)
 {
+    rkv_staging_reset(node);
+    task->way = RKV_PUT_UNDECIDED;
     rkv_list_remove(&task->order);
     struct rkv_list *later = node->writes.next;
     while (later != &node->writes &&
@@ -32,9 +35,11 @@ void rkv_node_fail_queued(struct rkv_node *node, struct rkv_list *reads, enum rk
 
 void rkv_node_withdraw(struct rkv_node *node, struct rkv_client_task *task)
 {
-    /* Only a put's probe can be under way, and that reads nothing into the caller's memory. */
     if (task->flight)
-        RKV_ASSERT(rkv_driver_forget(node, task));
+        rkv_driver_forget(node, task);
+    if (task->way == RKV_PUT_STAGED)
+        rkv_staging_reset(node);
+    task->way = RKV_PUT_UNDECIDED;
     RKV_ASSERT(!rkv_requests_forget(&node->requests, task));
     rkv_list_remove(&task->link);
     rkv_list_remove(&task->order);

@@ -25,10 +25,10 @@ void rkv_read_queue_close(struct rkv_read_queue *queue, bool inherited)
         munmap(queue->ring, RKV_READ_RING_BYTES);
 }
 
-void rkv_read_queue_forget(struct rkv_read_queue *queue, const struct rkv_flight *flight)
+void rkv_read_queue_forget(struct rkv_read_queue *queue, const void *owner)
 {
     for (uint32_t i = queue->reaped_count; i != queue->posted_count; i++) {
-        if (queue->posted[i % RKV_READ_QUEUE_DEPTH].flight == flight)
-            queue->posted[i % RKV_READ_QUEUE_DEPTH].flight = NULL;
+        if (queue->posted[i % RKV_READ_QUEUE_DEPTH].owner == owner)
+            queue->posted[i % RKV_READ_QUEUE_DEPTH].owner = NULL;
     }
 }

@@ -10,12 +10,10 @@
 #define RKV_READ_QUEUE_DEPTH 256
 #define RKV_READ_RING_BYTES (512 * RKV_KIB)
 
-struct rkv_flight;
-
 struct rkv_posted_read {
-    struct rkv_flight *flight; /* NULL if nobody waits for it */
+    void *owner; /* a flight, or for a chunk a download; NULL if nobody waits for it */
     uint8_t *into;
-    uint32_t ring_bytes; /* 0 if it lands in the caller's memory */
+    uint32_t ring_bytes;
     bool is_chunk;
     struct rkv_chunk_read chunk;
 };
@@ -36,38 +34,35 @@ enum rkv_status rkv_read_queue_open(struct rkv_read_queue *queue, struct rkv_tra
 /* Close the transport first. */
 void rkv_read_queue_close(struct rkv_read_queue *queue, bool inherited);
 
-/* From now on nobody waits for this flight's READs. */
-void rkv_read_queue_forget(struct rkv_read_queue *queue, const struct rkv_flight *flight);
+/* From now on nobody waits for this owner's READs. */
+void rkv_read_queue_forget(struct rkv_read_queue *queue, const void *owner);
 
 static inline uint32_t rkv_read_queue_length(const struct rkv_read_queue *queue)
 {
     return queue->posted_count - queue->reaped_count;
 }
 
-/* Queues a READ, into the ring unless read.into is set. NULL if there is no room. */
-static inline struct rkv_posted_read *
-rkv_read_queue_post(struct rkv_read_queue *queue, struct rkv_flight *flight, struct rkv_read read)
+/* Queues a READ, into the ring. NULL if there is no room. */
+static inline struct rkv_posted_read *rkv_read_queue_post(struct rkv_read_queue *queue, void *owner,
+                                                          struct rkv_read read)
 {
     if (rkv_read_queue_length(queue) == RKV_READ_QUEUE_DEPTH)
         return NULL;
     if (queue->ring_used == 0)
         queue->ring_next = 0;
-    size_t taken = 0;
-    if (!read.into) {
-        size_t bytes = rkv_round_up(read.bytes, 64);
-        bool wraps = queue->ring_next + bytes > RKV_READ_RING_BYTES;
-        taken = bytes + (wraps ? RKV_READ_RING_BYTES - queue->ring_next : 0);
-        if (queue->ring_used + taken > RKV_READ_RING_BYTES)
-            return NULL;
-        read.into = queue->ring + (wraps ? 0 : queue->ring_next);
-        read.landing = queue->landing;
-    }
+    size_t bytes = rkv_round_up(read.bytes, 64);
+    bool wraps = queue->ring_next + bytes > RKV_READ_RING_BYTES;
+    size_t taken = bytes + (wraps ? RKV_READ_RING_BYTES - queue->ring_next : 0);
+    if (queue->ring_used + taken > RKV_READ_RING_BYTES)
+        return NULL;
+    read.into = queue->ring + (wraps ? 0 : queue->ring_next);
+    read.landing = queue->landing;
     struct rkv_posted_read *posted = &queue->posted[queue->posted_count % RKV_READ_QUEUE_DEPTH];
     read.context = posted;
     if (!queue->transport->ops->read(queue->transport, &read))
         return NULL;
-    *posted = (struct rkv_posted_read){
-        .flight = flight, .into = read.into, .ring_bytes = (uint32_t)taken};
+    *posted =
+        (struct rkv_posted_read){.owner = owner, .into = read.into, .ring_bytes = (uint32_t)taken};
     queue->posted_count++;
     queue->ring_used += taken;
     queue->ring_next = (queue->ring_next + taken) % RKV_READ_RING_BYTES;

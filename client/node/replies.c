@@ -5,6 +5,7 @@
 
 #include "client/node/failover.h"
 #include "client/node/requests.h"
+#include "client/node/staging.h"
 
 #define TEXT_BYTES_MAX RKV_MIB
 
@@ -28,6 +29,8 @@ static void end_task(struct rkv_requests *requests, struct rkv_slot *slot, enum 
 static void free_slot(struct rkv_requests *requests, struct rkv_slot *slot)
 {
     slot->id = 0;
+    requests->to_cancel -= slot->interest == RKV_SLOT_TO_CANCEL;
+    slot->interest = RKV_SLOT_WANTED;
     requests->free_slots[requests->used - requests->taken] = (uint16_t)(slot - requests->slots);
     requests->taken--;
     requests->out[slot->type]--;
@@ -75,13 +78,15 @@ static enum rkv_status take_data(struct rkv_node *node, struct rkv_slot *slot,
     if (is_map)
         rkv_copy(requests->map_text + done, frame->data);
     if (more) {
-        requests->download = slot;
-        requests->download_done = done + frame->data.size;
-        requests->download_bytes = bytes;
+        slot->in_pieces = true;
+        slot->bytes_done = (uint32_t)(done + frame->data.size);
+        slot->bytes = (uint32_t)bytes;
+        if (!slot->task && slot->type == RKV_FRAME_GET && slot->interest == RKV_SLOT_WANTED) {
+            slot->interest = RKV_SLOT_TO_CANCEL;
+            requests->to_cancel++;
+        }
         return RKV_OK;
     }
-    if (requests->download == slot)
-        requests->download = NULL;
     end_task(requests, slot, RKV_OK, NULL);
     free_slot(requests, slot);
     return is_map ? end_map(node, error) : RKV_OK;
@@ -147,7 +152,7 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
     struct rkv_requests *requests = &node->requests;
     const struct rkv_frame_header *header = &frame->header;
     struct rkv_error why;
-    if (header->flags & RKV_FRAME_MORE && (requests->download || header->status != RKV_OK))
+    if (header->flags & RKV_FRAME_MORE && header->status != RKV_OK)
         return broken(error, frame, "may not come in pieces");
     if (header->status == RKV_OK && header->id == requests->upload_id)
         return broken(error, frame, "accepts a value that was not yet sent");
@@ -209,16 +214,18 @@ static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame 
         return rkv_fail_within(error, rkv_frame_failure(frame, error),
                                "the server closed the connection");
     }
+    if (header->type == RKV_FRAME_STAGE)
+        return rkv_staging_take_reply(node, frame, error);
     struct rkv_slot *slot = &requests->slots[header->id % RKV_REQUEST_SLOTS];
     if (header->id == 0 || header->id != slot->id)
         return broken(error, frame, "answers no request");
-    if (header->type != (slot == requests->download ? RKV_FRAME_PIECE : slot->type))
+    if (header->type != (slot->in_pieces ? RKV_FRAME_PIECE : slot->type))
         return broken(error, frame, "is not the type that was due");
-    if (slot != requests->download)
+    if (!slot->in_pieces)
         return take_reply(node, slot, frame, error);
     if (header->status != RKV_OK || header->flags & RKV_FRAME_ABORT)
         return broken(error, frame, "breaks off a reply");
-    return take_data(node, slot, frame, requests->download_done, requests->download_bytes, error);
+    return take_data(node, slot, frame, slot->bytes_done, slot->bytes, error);
 }
 
 enum rkv_status rkv_replies_take(struct rkv_node *node, struct rkv_error *error)

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "client/node/copy.h"
-#include "client/node/state.h"
+#include "client/node/staging.h"
 #include "common/base/text.h"
 
 #define HEADER_BYTES sizeof(struct rkv_frame_header)
@@ -49,7 +49,8 @@ static uint8_t *begin_request(struct sending *sending, struct rkv_client_task *t
     requests->used += !spare;
     requests->taken++;
     requests->out[header.type]++;
-    requests->slots[index] = (struct rkv_slot){header.id, header.type, task, sending->now_ns};
+    requests->slots[index] = (struct rkv_slot){
+        .id = header.id, .type = header.type, .task = task, .sent_ns = sending->now_ns};
     if (task) {
         task->slot = &requests->slots[index];
         sending->node->stats.requests++;
@@ -160,6 +161,22 @@ static void refuse_long_value(struct rkv_client_task *task, const struct rkv_wel
     rkv_task_end(task, RKV_TOO_LARGE, &why);
 }
 
+static bool send_staged_put(struct sending *sending, struct rkv_client_task *task,
+                            struct rkv_frame_header header)
+{
+    uint32_t id;
+    header.flags |= RKV_FRAME_STAGED;
+    uint8_t *data = rkv_staging_is_whole(sending->node)
+                        ? begin_request(sending, task, header, sizeof id)
+                        : NULL;
+    if (!data)
+        return false;
+    id = rkv_staging_claim(sending->node);
+    memcpy(data, &id, sizeof id);
+    rkv_list_remove(&task->order);
+    return true;
+}
+
 static bool send_write(struct sending *sending, struct rkv_client_task *task)
 {
     struct rkv_requests *requests = sending->requests;
@@ -181,6 +198,8 @@ static bool send_write(struct sending *sending, struct rkv_client_task *task)
         header.number = op->delta;
     else if (task->type == RKV_FRAME_PUT || task->type == RKV_FRAME_EXPIRE)
         header.number = (int64_t)op->ttl_ms;
+    if (task->way > RKV_PUT_IN_PIECES && sending->node->staging)
+        return send_staged_put(sending, task, header);
     size_t bytes =
         rkv_min(task->value_bytes, sending->link->frame_bytes_max - HEADER_BYTES - op->key.size);
     if (bytes < task->value_bytes)
@@ -228,24 +247,57 @@ static bool holds_writes(const struct rkv_node_failover *failover)
     return failover->needs_ping || failover->paused || failover->stale || failover->wants_map;
 }
 
-/* False once nothing more can go. */
+static bool send_cancel(struct sending *sending)
+{
+    struct rkv_slot *slot = sending->requests->slots;
+    while (slot->interest != RKV_SLOT_TO_CANCEL)
+        slot++;
+    if (!append(sending, (struct rkv_frame_header){.type = RKV_FRAME_CANCEL, .id = slot->id},
+                (struct rkv_bytes){0}, 0))
+        return false;
+    slot->interest = RKV_SLOT_CANCELLED;
+    sending->requests->to_cancel--;
+    return true;
+}
+
+static bool send_stage(struct sending *sending, const struct rkv_frame *frame)
+{
+    uint8_t *data = append(sending, frame->header, frame->key, frame->data.size);
+    if (!data)
+        return false;
+    rkv_copy(data, frame->data);
+    rkv_staging_frame_sent(sending->node);
+    return true;
+}
+
+/* False once nothing more can go. Only other writes wait for the pieces of a long one. */
 static bool send_next(struct sending *sending)
 {
     struct rkv_node *node = sending->node;
-    if (sending->requests->upload_id)
+    struct rkv_requests *requests = sending->requests;
+    if (requests->upload_id && !requests->upload)
         return send_piece(sending);
-    if (sending->requests->taken == RKV_REQUEST_SLOTS)
-        return false;
-    if (map_is_due(node))
+    if (requests->to_cancel)
+        return send_cancel(sending);
+    bool may_begin = requests->taken < RKV_REQUEST_SLOTS && !requests->draining;
+    if (may_begin && !requests->upload_id && map_is_due(node))
         return send_map(sending);
-    if (sending->requests->wants_ping)
+    if (may_begin && requests->wants_ping)
         return send_ping(sending);
-    if (!rkv_list_empty(&node->asks))
+    if (may_begin && !rkv_list_empty(&node->asks))
         return send_read(sending, RKV_CONTAINER(node->asks.next, struct rkv_client_task, link));
-    if (rkv_list_empty(&node->writes) || holds_writes(&node->failover))
-        return false;
-    struct rkv_client_task *task = RKV_CONTAINER(node->writes.next, struct rkv_client_task, order);
-    return !task->probing && send_write(sending, task);
+    if (requests->upload_id)
+        return send_piece(sending);
+
+    struct rkv_client_task *task =
+        may_begin && !rkv_list_empty(&node->writes) && !holds_writes(&node->failover)
+            ? RKV_CONTAINER(node->writes.next, struct rkv_client_task, order)
+            : NULL;
+    struct rkv_frame stage;
+    if ((node->staging || (task && task->value_bytes > RKV_INLINE_BYTES_MAX)) &&
+        rkv_staging_next_frame(node, task, sending->now_ns, &stage))
+        return send_stage(sending, &stage);
+    return task && !task->probing && send_write(sending, task);
 }
 
 enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct rkv_error *error)

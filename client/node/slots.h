@@ -18,6 +18,14 @@ struct rkv_slot {
     enum rkv_frame_type type;
     struct rkv_client_task *task; /* NULL if nobody waits */
     uint64_t sent_ns;
+    /* While its reply comes in pieces. */
+    bool in_pieces;
+    enum {
+        RKV_SLOT_WANTED,
+        RKV_SLOT_TO_CANCEL,
+        RKV_SLOT_CANCELLED
+    } interest;
+    uint32_t bytes_done, bytes;
 };
 
 /* All zeros is a new connection's. */
@@ -34,8 +42,8 @@ struct rkv_requests {
     struct rkv_client_task *upload;
     size_t upload_left, upload_piece, upload_piece_done;
 
-    struct rkv_slot *download; /* the reply whose pieces are coming in */
-    uint64_t download_done, download_bytes;
+    uint32_t to_cancel; /* replies in pieces that nobody waits for, as the server has yet to hear */
+    bool draining;      /* no request begins, so that the connection can be changed for another */
 
     /* A MAP's reply, while it arrives. */
     struct rkv_frame_header map_header;
@@ -47,7 +55,7 @@ struct rkv_requests {
     uint64_t pinged_ns;
 };
 
-static inline bool rkv_frame_writes(enum rkv_frame_type type)
+static inline bool rkv_request_writes(enum rkv_frame_type type)
 {
     return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
            type != RKV_FRAME_STATS && type != RKV_FRAME_MAP;
@@ -57,7 +65,7 @@ static inline unsigned rkv_requests_writes_out(const struct rkv_requests *reques
 {
     unsigned count = 0;
     for (unsigned type = 0; type < RKV_COUNT(requests->out); type++)
-        count += rkv_frame_writes(type) ? requests->out[type] : 0;
+        count += rkv_request_writes(type) ? requests->out[type] : 0;
     return count;
 }
 

@@ -2,23 +2,16 @@
 #ifndef RKV_CLIENT_STATE_H
 #define RKV_CLIENT_STATE_H
 
-#include "client/connect/dial.h"
+#include "client/connect/detour.h"
 #include "client/node/assignment.h"
 #include "client/node/lease.h"
 #include "client/node/slots.h"
 #include "client/node/use.h"
+#include "client/rails/rails.h"
 #include "client/reader/reader.h"
 #include "common/base/list.h"
 
-#define RKV_REGIONS_MAX 1024
 #define RKV_KEY_WRITE_COUNTERS 1024
-
-/* The caller's memory that READs may land in. */
-struct rkv_user_region {
-    uint8_t *memory;
-    size_t bytes;
-    struct rkv_landing *landing; /* NULL unless pinned on this connection */
-};
 
 /* Of a node whose server is a member of an etcd cluster; see failover.h. */
 struct rkv_node_failover {
@@ -60,6 +53,9 @@ struct rkv_node {
     struct rkv_driver *driver;
     const uint8_t *mapped;         /* from this mapping of the arena, */
     struct rkv_read_queue *remote; /* or by these RDMA READs */
+    struct rkv_rails *rails;       /* with those */
+    struct rkv_staging *staging;   /* NULL until a put has used them */
+    struct rkv_detour *detour;     /* or NULL */
     struct rkv_lease lease;
     struct rkv_client_stats stats;
 
@@ -94,8 +90,7 @@ struct rkv_node {
 
     struct rkv_node_failover failover;
 
-    struct rkv_user_region *regions;
-    size_t region_count;
+    struct rkv_devices *devices; /* the client's */
 
     struct rkv_options options; /* with the defaults filled in */
     struct rkv_url url;

@@ -19,6 +19,14 @@ struct rkv_task_group {
     struct rkv_error error;      /* of that one */
 };
 
+/* How a long put's value travels; see staging.h. */
+enum rkv_put_way {
+    RKV_PUT_UNDECIDED,
+    RKV_PUT_IN_PIECES,
+    RKV_PUT_AWAITS_RAILS,
+    RKV_PUT_STAGED,
+};
+
 struct rkv_client_task {
     struct rkv_op *op;
     struct rkv_task_group *group;
@@ -32,8 +40,9 @@ struct rkv_client_task {
     /* The rest is the node's, and starts as zeros. */
     struct rkv_node *node; /* NULL until it is routed */
     bool ended;
-    bool probing;              /* a put that first finds out, as a read, whether its key exists */
-    bool refused;              /* by a member of an etcd cluster, at least once */
+    bool probing; /* a put that first finds out, as a read, whether its key exists */
+    bool refused; /* by a member of an etcd cluster, at least once */
+    enum rkv_put_way way;
     uint64_t serial;           /* of a write: its place in the node's order */
     uint32_t *key_writes;      /* the counter of unfinished writes that it has raised */
     struct rkv_list link;      /* awaits a lookup, or a slot for a read request */
@@ -50,7 +59,7 @@ static inline bool rkv_status_is_failure(enum rkv_status status)
 
 static inline bool rkv_task_writes(const struct rkv_client_task *task)
 {
-    return rkv_frame_writes(task->type);
+    return rkv_request_writes(task->type);
 }
 
 /* Ends an operation in failure. */

@@ -6,17 +6,8 @@
 struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct rkv_url *url)
 {
     struct rkv_node *node = calloc(1, sizeof *node);
-    if (!node)
-        return NULL;
-    rkv_node_init(node, url, &model->options);
-    for (size_t i = 0; i < model->region_count; i++) {
-        const struct rkv_user_region *region = &model->regions[i];
-        if (rkv_node_register(node, region->memory, region->bytes, NULL) != RKV_OK) {
-            rkv_node_close(node, false);
-            free(node);
-            return NULL;
-        }
-    }
+    if (node)
+        rkv_node_init(node, url, &model->options, model->devices);
     return node;
 }
 
@@ -30,6 +21,7 @@ static void add_counts(struct rkv_client_stats *sum, const struct rkv_client_sta
     sum->rdma_reads += more->rdma_reads;
     sum->doorbells += more->doorbells;
     sum->direct_bytes += more->direct_bytes;
+    sum->direct_sent_bytes += more->direct_sent_bytes;
     sum->reconnects += more->reconnects;
 }
 
@@ -50,6 +42,8 @@ void rkv_router_stats(const struct rkv_router *router, struct rkv_client_stats *
     for (unsigned i = 0; i < router->count; i++) {
         const struct rkv_node *node = router->nodes[i];
         add_counts(stats, &node->stats);
+        stats->rails +=
+            node->rails ? (unsigned)__builtin_popcount(rkv_rails_usable(node->rails)) : 0;
         if (rkv_router_epoch(router) && node->failover.shard == RKV_NO_SHARD)
             continue;
         if (!stats->transport || strcmp(stats->transport, "none") == 0) {

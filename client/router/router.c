@@ -16,7 +16,7 @@ static enum rkv_status add_address(struct rkv_router *router, const struct rkv_u
     struct rkv_node *node = calloc(1, sizeof *node);
     if (!node)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a client");
-    rkv_node_init(node, url, options);
+    rkv_node_init(node, url, options, &router->devices);
     router->nodes[router->count++] = node;
     return RKV_OK;
 }
@@ -40,6 +40,7 @@ void rkv_router_close(struct rkv_router *router, bool inherited)
         rkv_node_close(router->nodes[i], inherited);
         free(router->nodes[i]);
     }
+    rkv_devices_close(&router->devices, inherited);
     free(router->map);
     free(router->search.seeds);
 }
@@ -98,7 +99,8 @@ static bool needs_steps(const struct rkv_router *router, const struct rkv_node *
 {
     return router->count == 1 || !router->map || node->task_count || node->requests.taken ||
            node->requests.wants_ping || node->failover.wants_map || node->unfinished ||
-           node->dial.url || (watching && node->session.watched);
+           node->dial.url || (watching && node->session.watched) ||
+           (router->awaits_rails && node->rails);
 }
 
 static void note_demand(struct rkv_router *router)
@@ -157,29 +159,4 @@ bool rkv_router_arm(struct rkv_router *router, int watcher,
         *wake_ns = rkv_min(*wake_ns, node_wake_ns);
     }
     return true;
-}
-
-/* ---- What concerns every node */
-
-enum rkv_status rkv_router_register(struct rkv_router *router, void *memory, size_t bytes,
-                                    struct rkv_error *error)
-{
-    for (unsigned i = 0; i < router->count; i++) {
-        enum rkv_status status = rkv_node_register(router->nodes[i], memory, bytes, error);
-        if (status == RKV_OK)
-            continue;
-        if (i > 0)
-            rkv_fail_within(error, status, "the memory is locked once for each of %u shards",
-                            router->count);
-        while (i-- > 0)
-            rkv_node_unregister(router->nodes[i], rkv_node_region(router->nodes[i], memory));
-        return status;
-    }
-    return RKV_OK;
-}
-
-void rkv_router_unregister(struct rkv_router *router, const void *memory)
-{
-    for (unsigned i = 0; i < router->count; i++)
-        rkv_node_unregister(router->nodes[i], rkv_node_region(router->nodes[i], memory));
 }

@@ -36,12 +36,14 @@ struct rkv_router {
 
     bool alone; /* the URL asks for its own server only */
     bool warned;
+    bool awaits_rails;        /* a caller does, with no task */
     bool seeking;             /* a caller waits for it to settle, with no task */
     uint64_t settle_by_ns;    /* 0 until the first greeting; then the others have until this */
     struct rkv_list unrouted; /* tasks that wait for it to settle, or for a map */
     enum rkv_status trouble;  /* why it last could not settle */
     struct rkv_error trouble_text;
 
+    struct rkv_devices devices;
     struct rkv_search search;
     struct rkv_client_stats past; /* the counts of nodes that are gone */
 
@@ -65,9 +67,6 @@ bool rkv_router_arm(struct rkv_router *router, int watcher,
                     struct pollfd waited[RKV_ROUTER_NODES_MAX], nfds_t *count, uint64_t *wake_ns);
 void rkv_router_abandon(struct rkv_client_task *task, enum rkv_status status,
                         const struct rkv_error *why);
-enum rkv_status rkv_router_register(struct rkv_router *router, void *memory, size_t bytes,
-                                    struct rkv_error *error);
-void rkv_router_unregister(struct rkv_router *router, const void *memory);
 
 /* How a call ends whose time ran out at `node`, or with NULL before it was routed. */
 enum rkv_status rkv_router_explain_timeout(const struct rkv_router *router,

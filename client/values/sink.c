@@ -40,8 +40,7 @@ enum rkv_status rkv_sink_open(struct rkv_sink *sink, struct rkv_op *op, uint64_t
     return RKV_OK;
 }
 
-/* The rest of the buffer that holds `position`, from there on. */
-static struct rkv_buffer seek(struct rkv_sink *sink, uint64_t position)
+struct rkv_buffer rkv_sink_rest(struct rkv_sink *sink, uint64_t position)
 {
     while (position < sink->start)
         sink->start -= sink->buffers[--sink->index].size;
@@ -55,7 +54,7 @@ static struct rkv_buffer seek(struct rkv_sink *sink, uint64_t position)
 void *rkv_sink_span(struct rkv_sink *sink, uint64_t position, size_t bytes)
 {
     RKV_ASSERT(bytes > 0 && position + bytes <= sink->bytes);
-    struct rkv_buffer rest = seek(sink, position);
+    struct rkv_buffer rest = rkv_sink_rest(sink, position);
     return bytes <= rest.size ? rest.data : NULL;
 }
 
@@ -63,7 +62,7 @@ void rkv_sink_write(struct rkv_sink *sink, uint64_t position, struct rkv_bytes d
 {
     RKV_ASSERT(position + data.size <= sink->bytes);
     for (size_t done = 0; done < data.size;) {
-        struct rkv_buffer rest = seek(sink, position + done);
+        struct rkv_buffer rest = rkv_sink_rest(sink, position + done);
         size_t bytes = rkv_min(rest.size, data.size - done);
         memcpy(rest.data, (const uint8_t *)data.data + done, bytes);
         done += bytes;

@@ -33,6 +33,9 @@ uint64_t rkv_op_room(const struct rkv_op *op, uint64_t bytes);
 enum rkv_status rkv_sink_open(struct rkv_sink *sink, struct rkv_op *op, uint64_t value_bytes,
                               struct rkv_pool *pool, struct rkv_error *error);
 
+/* The rest of the buffer that holds this byte of the range, from there on. */
+struct rkv_buffer rkv_sink_rest(struct rkv_sink *sink, uint64_t position);
+
 /* Where these bytes of the range go, at least one; NULL if they do not lie side by side. */
 void *rkv_sink_span(struct rkv_sink *sink, uint64_t position, size_t bytes);
 

@@ -11,6 +11,17 @@ uint64_t rkv_checksum(const void *data, size_t bytes, uint64_t seed)
     return XXH3_64bits_withSeed(data, bytes, seed);
 }
 
+uint64_t rkv_checksum_pieces(const struct rkv_buffer *pieces, size_t count, uint64_t seed)
+{
+    if (count == 1)
+        return rkv_checksum(pieces->data, pieces->size, seed);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return rkv_checksum_pieces_avx2(pieces, count, seed);
+#endif
+    return rkv_sum_pieces(pieces, count, seed);
+}
+
 uint64_t rkv_checksum_copy(void *to, const void *from, size_t bytes, uint64_t seed)
 {
 #ifdef __x86_64__

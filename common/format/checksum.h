@@ -2,11 +2,13 @@
 #ifndef RKV_COMMON_CHECKSUM_H
 #define RKV_COMMON_CHECKSUM_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "rdmakv.h"
 
 /* XXH3_64bits_withSeed, with the widest vector instructions that this CPU has. */
 uint64_t rkv_checksum(const void *data, size_t bytes, uint64_t seed);
+
+/* Of these bytes joined. */
+uint64_t rkv_checksum_pieces(const struct rkv_buffer *pieces, size_t count, uint64_t seed);
 
 /* Copies, and returns the checksum of the copy, so the source may change meanwhile. On long runs it
  * is faster than one after the other, since the summing hides the waits for memory. */
@@ -14,6 +16,7 @@ uint64_t rkv_checksum_copy(void *to, const void *from, size_t bytes, uint64_t se
 
 /* The same functions; call them only on a CPU that has AVX2. */
 uint64_t rkv_checksum_avx2(const void *data, size_t bytes, uint64_t seed);
+uint64_t rkv_checksum_pieces_avx2(const struct rkv_buffer *pieces, size_t count, uint64_t seed);
 uint64_t rkv_checksum_copy_avx2(void *to, const void *from, size_t bytes, uint64_t seed);
 
 #endif

@@ -1,4 +1,5 @@
-/* The body of rkv_checksum_copy(), which is compiled once for each set of instructions. */
+/* The bodies of the checksums that go piece by piece, compiled once for each set of instructions.
+ */
 #ifndef RKV_COMMON_CHECKSUM_COPY_H
 #define RKV_COMMON_CHECKSUM_COPY_H
 
@@ -50,6 +51,16 @@ static inline uint64_t rkv_copy_and_sum(uint8_t *to, const uint8_t *from, size_t
         (void)XXH3_64bits_update(&state, to + at, piece);
     }
     atomic_thread_fence(memory_order_acquire);
+    return XXH3_64bits_digest(&state);
+}
+
+static inline uint64_t rkv_sum_pieces(const struct rkv_buffer *pieces, size_t count, uint64_t seed)
+{
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    (void)XXH3_64bits_reset_withSeed(&state, seed);
+    for (size_t i = 0; i < count; i++)
+        (void)XXH3_64bits_update(&state, pieces[i].data, pieces[i].size);
     return XXH3_64bits_digest(&state);
 }
 

@@ -22,6 +22,8 @@
 #define RKV_GREETING_BYTES_MAX ((size_t)65536 + RKV_MAP_TEXT_BYTES)
 /* In place of a shard's number, for a member of an etcd cluster that is no primary. */
 #define RKV_NO_SHARD 0xffff
+/* STAGE frames that no PUT has claimed yet. */
+#define RKV_STAGES_MAX 32
 #define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
 
 enum rkv_frame_type {
@@ -43,7 +45,8 @@ enum rkv_frame_type {
      * number = ms left or 0; data. With RKV_FRAME_PROBE it counts as no hit or miss. */
     RKV_FRAME_GET = 3,
     /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL; number = TTL
-     * in ms; size = of the value; data. Reply: version. */
+     * in ms; size = of the value; data. With RKV_FRAME_STAGED, the data is only the uint32_t id of
+     * the oldest STAGE, whose chunks have all been sent. Reply: version. */
     RKV_FRAME_PUT = 4,
     /* key; RKV_IF_VERSION with version. Reply: version. */
     RKV_FRAME_DELETE = 5,
@@ -53,10 +56,10 @@ enum rkv_frame_type {
     /* key; RKV_IF_VERSION with version; number = TTL in ms, or 0 for none. Reply: version. */
     RKV_FRAME_EXPIRE = 7,
     /* More data for the PUT or reply with this id, whose last frame had RKV_FRAME_MORE. A client
-     * sends nothing else until its last piece; a server may put other replies between pieces, but
-     * has one reply in pieces at a time. A refused PUT may be answered before its last piece. The
-     * client then, or whenever it gives up, ends it with an empty piece that has RKV_FRAME_ABORT;
-     * a PUT that was not yet answered is answered RKV_CANCELLED. */
+     * may put anything but another write between pieces, and a server any reply. A refused PUT may
+     * be answered before its last piece. The client then, or whenever it gives up, ends it with an
+     * empty piece that has RKV_FRAME_ABORT; a PUT that was not yet answered is answered
+     * RKV_CANCELLED. */
     RKV_FRAME_PIECE = 8,
     /* One page. flags: enum rkv_scan_flag; number = items wanted, a hint; data: rkv_scan_request,
      * then the bytes of from, before and cursor. Reply: size = of all its data; data: a uint16_t
@@ -90,6 +93,15 @@ enum rkv_frame_type {
     /* From a server with a secret, just before its reply to a HELLO that has a challenge. data: its
      * rkv_proof. */
     RKV_FRAME_PROOF = 20,
+    /* The long value of a later PUT comes ahead of it, on rails. Its ids are apart from requests'.
+     * key; size = of the value; data: the uint32_t number of each rail that may carry it. Each
+     * reply has a byte for each next chunk: the place in that list of the rail which now awaits it.
+     * After a reply with a failure, no more chunks are asked for until an empty STAGE with
+     * RKV_FRAME_ABORT has come. That drops every value which no PUT has claimed. */
+    RKV_FRAME_STAGE = 21,
+    /* No reply. The reply in pieces to the GET with this id may end at once, with an empty piece.
+     */
+    RKV_FRAME_CANCEL = 22,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -99,6 +111,7 @@ enum rkv_frame_flag {
     RKV_FRAME_CLEAN = 1 << 13,    /* GOODBYE */
     RKV_FRAME_PROBE = 1 << 12,    /* GET: a put asks whether its key exists */
     RKV_FRAME_IF_READY = 1 << 11, /* PING */
+    RKV_FRAME_STAGED = 1 << 10,   /* PUT */
 };
 
 struct rkv_frame_header {
@@ -125,6 +138,12 @@ enum rkv_feature {
     RKV_FEATURE_RINGS = 1 << 0,
 };
 
+enum rkv_rdma_service {
+    RKV_RDMA_NOT_SERVED = 0,
+    RKV_RDMA_SERVED = 1, /* on some address */
+    RKV_RDMA_LOST = 2,   /* it was, and will be again when its device or address is back */
+};
+
 /* This and rkv_welcome may grow: a reader ignores the bytes that it does not know. */
 struct rkv_hello {
     uint32_t magic;
@@ -147,7 +166,7 @@ struct rkv_welcome {
     uint16_t socket_path_bytes;
     uint8_t depth;       /* no segment was deeper when this was sent */
     uint8_t wants_use;   /* 1 if the server evicts, and so wants hashes in RKV_FRAME_USE */
-    uint8_t serves_rdma; /* 1 if it listens for RDMA on some address */
+    uint8_t serves_rdma; /* enum rkv_rdma_service */
     uint8_t leased;      /* 1 in an etcd cluster: the map changes, and READs need a lease */
     uint8_t reserved[2];
     /* All 0 from a lone server. Any other's arena answers only for the slots of `shard`. A spare or

@@ -1,10 +1,11 @@
 #include "common/link/protocols.h"
 
+#include <arpa/inet.h>
 #include <sys/socket.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "common/format/wire.h"
+#include "common/link/rdma_terms.h"
 
 #define TLS_HELLO_START "\x16\x03\x01"
 
@@ -66,6 +67,24 @@ static void refuse(int fd, enum rkv_protocol protocol, const char *why)
         bytes = rkv_format(reply, sizeof reply, "-ERR %s\r\n", why);
     }
     (void)send(fd, reply, bytes, MSG_NOSIGNAL); /* a courtesy, to a peer that may be gone */
+}
+
+bool rkv_protocol_redirect_iwarp(int fd, struct rkv_bytes first, uint16_t port)
+{
+    /* The frames that open a connection in MPA, RFC 5044. */
+    static const char request_key[16] = "MPA ID Req Frame";
+    struct {
+        char key[16];
+        uint8_t flags, revision;
+        uint16_t private_bytes;
+        struct rkv_rdma_refusal refusal;
+    } reply = {"MPA ID Rep Frame", 0x20 /* rejected */, 1, htons(sizeof reply.refusal),
+               port ? rkv_rdma_redirect(port)
+                    : rkv_rdma_refuse(RKV_UNAVAILABLE, "it does not serve iWARP; see its log")};
+    if (first.size < sizeof request_key || memcmp(first.data, request_key, sizeof request_key) != 0)
+        return false;
+    (void)send(fd, &reply, sizeof reply, MSG_NOSIGNAL); /* if this fails, so does the connect */
+    return true;
 }
 
 enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,

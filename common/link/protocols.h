@@ -3,6 +3,8 @@
 #ifndef RKV_COMMON_PROTOCOLS_H
 #define RKV_COMMON_PROTOCOLS_H
 
+#include <stdbool.h>
+
 #include "common/base/error.h"
 
 enum rkv_protocol {
@@ -18,6 +20,11 @@ enum rkv_protocol rkv_protocol_of(struct rkv_bytes first);
 
 /* "HTTP", "the Redis protocol". */
 const char *rkv_protocol_name(enum rkv_protocol protocol);
+
+/* iWARP runs over TCP, so its clients reach the server's TCP port, which no RDMA listener can
+ * share. If `first` is such a client's request, this rejects it in iWARP's own words, naming the
+ * `port` where the listener is, or with 0 saying that there is none. */
+bool rkv_protocol_redirect_iwarp(int fd, struct rkv_bytes first, uint16_t port);
 
 /* For the server's port that speaks `own`. If `first` is another known protocol's, this refuses the
  * client, naming the port that it wants, and returns RKV_PROTOCOL with the same words. */

@@ -7,23 +7,21 @@
 #include <stdatomic.h>
 
 #include "common/link/link.h"
-#include "common/link/rdma_terms.h"
-#include "common/verbs/queue_pair.h"
+#include "common/link/rdma_receives.h"
 
 #define RKV_RDMA_SEND_BUFFERS 12
-#define RKV_RDMA_SEND_SLOTS 32 /* for messages and probes; READs have their own */
+/* For messages and probes; READs have their own. A server has few, since they cost memory. */
+#define RKV_RDMA_SEND_SLOTS 32
+#define RKV_RDMA_SERVER_SEND_SLOTS 15
 #define RKV_RDMA_READS_MAX 128 /* queued, in flight or not yet reaped */
 
-/* The room that a link needs in its completion queue, plus RKV_RDMA_READS_MAX if it reads. */
-#define RKV_RDMA_LINK_COMPLETIONS (RKV_RDMA_RECEIVES + RKV_RDMA_SEND_SLOTS)
+/* The room that a link needs in its completion queue. */
+#define RKV_RDMA_CLIENT_COMPLETIONS (RKV_RDMA_RECEIVES + RKV_RDMA_SEND_SLOTS + RKV_RDMA_READS_MAX)
+#define RKV_RDMA_SERVER_COMPLETIONS (RKV_RDMA_RECEIVES + RKV_RDMA_SERVER_SEND_SLOTS)
 
-/* What a link registers, before rounding up to pages. */
-#define RKV_RDMA_LINK_BYTES                                                                        \
-    ((size_t)(RKV_RDMA_RECEIVES + RKV_RDMA_SEND_BUFFERS) * RKV_RDMA_MESSAGE_BYTES +                \
-     RKV_RDMA_SEND_SLOTS * sizeof(struct rkv_rdma_header))
-
-/* A completion's wr_id, shifted right by this, is its link's tag. */
-#define RKV_RDMA_TAG_SHIFT 16
+/* The buffers of a link that has its own, and the most that any link takes. */
+#define RKV_RDMA_LINK_BUFFERS (RKV_RDMA_RECEIVES + RKV_RDMA_SEND_BUFFERS)
+#define RKV_RDMA_LINK_BYTES ((size_t)RKV_RDMA_LINK_BUFFERS * RKV_RDMA_MESSAGE_BYTES)
 
 /* One thread writes them, and any may read. */
 struct rkv_rdma_counters {
@@ -33,10 +31,11 @@ struct rkv_rdma_counters {
 
 struct rkv_rdma_link_options {
     struct rkv_cq *cq;
-    struct rdma_cm_id *id; /* with a resolved route, or a connection request */
-    bool client;           /* a client READs and is probed; a server is READ and probes */
-    uint64_t tag;
-    void *context; /* qp_context in async events */
+    struct rdma_cm_id *id;         /* with a resolved route, or a connection request */
+    bool client;                   /* a client READs and is probed; a server is READ and probes */
+    struct rkv_buffer_pool *pool;  /* NULL for one of its own */
+    struct rkv_receives *receives; /* a shared queue, of that pool's buffers; or NULL */
+    void *context;                 /* qp_context in async events */
     struct rkv_rdma_counters *counters;
 };
 
@@ -52,6 +51,10 @@ struct rkv_queue_pair *rkv_rdma_link_pair(struct rkv_link *link);
 
 /* Call it once, with checked terms, before any other use. */
 void rkv_rdma_link_agree(struct rkv_link *link, const struct rkv_rdma_terms *terms);
+
+/* For a server: the client has sent nothing for well over RKV_RDMA_LAPSE_MS, so a shared queue need
+ * not keep receives for the credits that it will give up. */
+void rkv_rdma_link_rest(struct rkv_link *link);
 
 /* Afterwards the link may have frames, room, finished READs or a failure. */
 void rkv_rdma_link_complete(struct rkv_link *link, const struct ibv_wc *completion);

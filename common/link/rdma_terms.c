@@ -46,7 +46,7 @@ enum rkv_status rkv_rdma_answer(struct rkv_bytes offer, struct rkv_rdma_terms *t
     return RKV_OK;
 }
 
-enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_terms *terms,
+enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_acceptance *accepted,
                                       struct rkv_error *error)
 {
     struct rkv_rdma_terms answered;
@@ -59,7 +59,12 @@ enum rkv_status rkv_rdma_check_answer(struct rkv_bytes answer, struct rkv_rdma_t
             error, RKV_PROTOCOL,
             "the server chose version %u and %u receives of %u bytes, more than offered",
             answered.version, answered.receives, answered.message_bytes);
-    *terms = answered;
+    /* That of 0.1 is shorter, and its greeting then says to upgrade it. */
+    *accepted = (struct rkv_rdma_acceptance){0};
+    memcpy(accepted, answer.data, rkv_min(answer.size, sizeof *accepted));
+    if (accepted->other_count > RKV_COUNT(accepted->others))
+        return rkv_fail(error, RKV_PROTOCOL, "the server claims %u other addresses",
+                        accepted->other_count);
     return RKV_OK;
 }
 
@@ -83,23 +88,49 @@ struct rkv_rdma_refusal rkv_rdma_challenge(const struct rkv_rdma_challenge *chal
     return refusal;
 }
 
+struct rkv_rdma_refusal rkv_rdma_redirect(uint16_t port)
+{
+    struct rkv_rdma_refusal refusal = rkv_rdma_refuse(RKV_UNAVAILABLE, "");
+    refusal.kind = RKV_RDMA_REDIRECTED;
+    memcpy(refusal.detail, &port, sizeof port);
+    return refusal;
+}
+
+/* siw leaves four bytes of iWARP's own in front of a reject's private data. */
+static bool find_refusal(struct rkv_bytes input, struct rkv_rdma_refusal *refusal)
+{
+    *refusal = (struct rkv_rdma_refusal){0};
+    for (size_t at = 0; at <= 4 && at + sizeof *refusal <= input.size; at += 4) {
+        memcpy(refusal, (const uint8_t *)input.data + at, sizeof *refusal);
+        if (refusal->magic == RKV_RDMA_MAGIC)
+            return true;
+    }
+    return false;
+}
+
+bool rkv_rdma_read_redirect(struct rkv_bytes input, uint16_t *port)
+{
+    struct rkv_rdma_refusal refusal;
+    bool found = find_refusal(input, &refusal);
+    memcpy(port, refusal.detail, sizeof *port);
+    return found && refusal.kind == RKV_RDMA_REDIRECTED;
+}
+
 bool rkv_rdma_read_challenge(struct rkv_bytes input, struct rkv_rdma_challenge *challenge)
 {
-    struct rkv_rdma_refusal refusal = {0};
-    if (input.size >= sizeof refusal)
-        memcpy(&refusal, input.data, sizeof refusal);
+    struct rkv_rdma_refusal refusal;
+    bool found = find_refusal(input, &refusal);
     memcpy(challenge, refusal.detail, sizeof *challenge);
-    return refusal.magic == RKV_RDMA_MAGIC && refusal.kind == RKV_RDMA_CHALLENGED;
+    return found && refusal.kind == RKV_RDMA_CHALLENGED;
 }
 
 enum rkv_status rkv_rdma_read_refusal(struct rkv_bytes input, struct rkv_error *error)
 {
     struct rkv_rdma_refusal refusal;
-    if (input.size < sizeof refusal)
+    if (!find_refusal(input, &refusal))
         return RKV_NOT_FOUND;
-    memcpy(&refusal, input.data, sizeof refusal);
-    if (refusal.magic != RKV_RDMA_MAGIC)
-        return RKV_NOT_FOUND;
+    if (refusal.kind == RKV_RDMA_REDIRECTED)
+        return rkv_fail(error, RKV_PROTOCOL, "the server redirects the connection twice");
     if (refusal.kind == RKV_RDMA_CHALLENGED)
         return rkv_fail(error, RKV_DENIED, RKV_SECRET_NEEDED);
     if (refusal.kind != RKV_RDMA_REFUSED)

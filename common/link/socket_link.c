@@ -25,6 +25,7 @@ struct socket_link {
     size_t peeked_bytes;
     bool readable, hung_up;
     bool accepted; /* this is the server's end */
+    uint16_t iwarp_port;
     bool has_had_frame;
     bool filled;                  /* the last read took all the room: a larger buffer would help */
     enum rkv_status read_failure; /* these two are final */
@@ -146,7 +147,11 @@ static enum rkv_status explain_other_protocol(struct socket_link *self, struct r
 {
     struct rkv_bytes first = {self->in.bytes + self->in.start, held(&self->in)};
     if (self->accepted) {
-        enum rkv_status status = rkv_protocol_check(self->fd, RKV_SPEAKS_NATIVE, first, error);
+        enum rkv_status status =
+            rkv_protocol_redirect_iwarp(self->fd, first, self->iwarp_port)
+                ? rkv_fail(error, RKV_UNAVAILABLE,
+                           "it is an iWARP client, which needs another port")
+                : rkv_protocol_check(self->fd, RKV_SPEAKS_NATIVE, first, error);
         if (status != RKV_OK)
             self->write_errno = EPROTO; /* so that no goodbye follows the refusal */
         return status;
@@ -169,8 +174,10 @@ static enum rkv_status peek(struct rkv_link *link, struct rkv_frame *frame, stru
         if (have >= sizeof need)
             memcpy(&need, self->in.bytes + self->in.start, sizeof need);
         bool impossible = need > link->frame_bytes_max || need < sizeof(struct rkv_frame_header);
-        if (impossible && !self->has_had_frame && explain_other_protocol(self, error) != RKV_OK)
-            return RKV_PROTOCOL;
+        enum rkv_status other =
+            impossible && !self->has_had_frame ? explain_other_protocol(self, error) : RKV_OK;
+        if (other != RKV_OK)
+            return other;
         if (impossible)
             return rkv_fail(error, RKV_PROTOCOL,
                             "a frame claims %u bytes; the limits are %zu to %u", need,
@@ -277,8 +284,9 @@ enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_
     return RKV_OK;
 }
 
-void rkv_socket_link_mark_accepted(struct rkv_link *link)
+void rkv_socket_link_mark_accepted(struct rkv_link *link, uint16_t iwarp_port)
 {
+    socket_of(link)->iwarp_port = iwarp_port;
     socket_of(link)->accepted = true;
 }
 

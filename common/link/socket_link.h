@@ -11,7 +11,7 @@
 enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_error *error);
 
 /* For the server's end: a client of another protocol is then refused in that protocol. */
-void rkv_socket_link_mark_accepted(struct rkv_link *link);
+void rkv_socket_link_mark_accepted(struct rkv_link *link, uint16_t iwarp_port);
 
 /* Closes the descriptor without shutting the socket down, so a forked child may call it. */
 void rkv_socket_link_close(struct rkv_link *link);

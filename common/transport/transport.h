@@ -8,6 +8,7 @@
 #include "common/auth/secret.h"
 #include "common/link/link.h"
 
+struct rkv_devices;
 struct rkv_transport;
 
 /* Memory that READs may land in. */
@@ -47,10 +48,9 @@ struct rkv_transport_ops {
     /* All of those for one READ, while no other is unreaped, with a moment's polling. After false,
      * it is in flight like any other, or the transport has failed. */
     bool (*read_alone)(struct rkv_transport *transport, const struct rkv_read *read);
+    /* The landing lasts as long as the transport. */
     enum rkv_status (*pin)(struct rkv_transport *transport, void *memory, size_t bytes,
                            struct rkv_landing **landing, struct rkv_error *error);
-    /* No READ into it may be in flight. */
-    void (*unpin)(struct rkv_transport *transport, struct rkv_landing *landing);
 };
 
 struct rkv_transport {
@@ -71,8 +71,10 @@ struct rkv_transport {
     const _Atomic uint32_t *life_word, *stale_word;
 };
 
-/* Each starts connecting, and sets *transport only on success. */
+/* Each starts connecting, and sets *transport only on success. With no `devices`, the transport
+ * opens one for itself alone. */
 enum rkv_status rkv_rdma_transport_open(const struct sockaddr *server, uint64_t deadline_ns,
+                                        struct rkv_devices *devices,
                                         struct rkv_transport **transport, struct rkv_error *error);
 enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server,
                                        struct rkv_transport **transport, struct rkv_error *error);

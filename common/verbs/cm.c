@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "common/base/text.h"
 #include "common/base/util.h"
@@ -57,6 +59,30 @@ enum rkv_status rkv_cm_next_event(struct rdma_event_channel *channel, struct rdm
     return rkv_fail_errno(error, RKV_IO, errno, "cannot read RDMA connection events");
 }
 
+bool rkv_cm_device_exists(const struct ibv_device *device)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    if (!devices)
+        return true; /* for all that is known */
+    struct ibv_device **each = devices;
+    while (*each && *each != device)
+        each++;
+    bool found = *each;
+    ibv_free_device_list(devices);
+    return found;
+}
+
+void rkv_cm_let_go(struct rdma_cm_id *id)
+{
+    /* The descriptors stay valid, for librdmacm to close. A failure leaves the removal waiting. */
+    int nothing = id->verbs ? open("/dev/null", O_RDONLY | O_CLOEXEC) : -1;
+    if (nothing < 0)
+        return;
+    (void)dup3(nothing, id->verbs->cmd_fd, O_CLOEXEC);
+    (void)dup3(nothing, id->verbs->async_fd, O_CLOEXEC);
+    close(nothing);
+}
+
 static const struct in6_addr *host6(const struct sockaddr *address)
 {
     return &((const struct sockaddr_in6 *)(const void *)address)->sin6_addr;
@@ -65,6 +91,34 @@ static const struct in6_addr *host6(const struct sockaddr *address)
 static const struct in_addr *host4(const struct sockaddr *address)
 {
     return &((const struct sockaddr_in *)(const void *)address)->sin_addr;
+}
+
+struct rkv_buffer rkv_cm_host(const struct sockaddr *address)
+{
+    return address->sa_family == AF_INET6 ? (struct rkv_buffer){(void *)host6(address), 16}
+                                          : (struct rkv_buffer){(void *)host4(address), 4};
+}
+
+/* Both families keep the port in the same place. */
+uint16_t rkv_cm_port(const struct sockaddr *address)
+{
+    return ntohs(((const struct sockaddr_in *)(const void *)address)->sin_port);
+}
+
+struct sockaddr_storage rkv_cm_with_port(const struct sockaddr *address, uint16_t port)
+{
+    struct sockaddr_storage copy = {0};
+    memcpy(&copy, address,
+           address->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6)
+                                          : sizeof(struct sockaddr_in));
+    ((struct sockaddr_in *)&copy)->sin_port = htons(port);
+    return copy;
+}
+
+bool rkv_cm_same_host(const struct sockaddr *a, const struct sockaddr *b)
+{
+    return a->sa_family == b->sa_family &&
+           memcmp(rkv_cm_host(a).data, rkv_cm_host(b).data, rkv_cm_host(a).size) == 0;
 }
 
 bool rkv_cm_is_loopback(const struct sockaddr *address)
@@ -86,12 +140,9 @@ struct rkv_cm_name rkv_cm_name(const struct sockaddr *address)
 {
     struct rkv_cm_name name;
     bool six = address->sa_family == AF_INET6;
-    const void *host = six ? (const void *)host6(address) : host4(address);
-    if (!inet_ntop(address->sa_family, host, name.host, sizeof name.host))
+    if (!inet_ntop(address->sa_family, rkv_cm_host(address).data, name.host, sizeof name.host))
         rkv_format(name.host, sizeof name.host, "unknown");
-    /* Both families keep the port in the same place. */
-    unsigned port = ntohs(((const struct sockaddr_in *)(const void *)address)->sin_port);
     rkv_format(name.text, sizeof name.text, "%s%s%s:%u", six ? "[" : "", name.host, six ? "]" : "",
-               port);
+               rkv_cm_port(address));
     return name;
 }

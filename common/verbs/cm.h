@@ -20,6 +20,13 @@ enum rkv_status rkv_cm_open(struct rdma_event_channel **channel, struct rkv_erro
 enum rkv_status rkv_cm_next_event(struct rdma_event_channel *channel, struct rdma_cm_event **event,
                                   struct rkv_error *error);
 
+/* Whether the machine still has the device. */
+bool rkv_cm_device_exists(const struct ibv_device *device);
+
+/* Call it for an id whose device is being removed, before destroying the id. librdmacm keeps each
+ * device open for good, and the removal of a software device waits until nobody has it open. */
+void rkv_cm_let_go(struct rdma_cm_id *id);
+
 static inline struct rkv_bytes rkv_cm_private_data(const struct rdma_cm_event *event)
 {
     const struct rdma_conn_param *sent = &event->param.conn;
@@ -36,6 +43,12 @@ static inline int rkv_cm_set_traffic_class(struct rdma_cm_id *id, uint8_t traffi
 }
 
 /* These take IPv4 and IPv6 addresses. */
+
+struct sockaddr_storage rkv_cm_with_port(const struct sockaddr *address, uint16_t port);
+uint16_t rkv_cm_port(const struct sockaddr *address);
+bool rkv_cm_same_host(const struct sockaddr *a, const struct sockaddr *b);
+/* The address itself, of 4 or 16 bytes. */
+struct rkv_buffer rkv_cm_host(const struct sockaddr *address);
 
 bool rkv_cm_is_loopback(const struct sockaddr *address);
 bool rkv_cm_is_wildcard(const struct sockaddr *address);

@@ -23,6 +23,15 @@ struct rkv_discovery {
     struct rkv_device_address found[RKV_DISCOVERY_MAX];
 };
 
+/* The device and port that have one of this machine's addresses, with no `interface`. RKV_NOT_FOUND
+ * if none has. Sends nothing. */
+enum rkv_status rkv_locate(struct rdma_event_channel *channel, const struct sockaddr *address,
+                           struct rkv_device_address *found, struct rkv_error *error);
+
+/* The same for the address from which this machine's routes reach `peer`. */
+enum rkv_status rkv_locate_route(struct rdma_event_channel *channel, const struct sockaddr *peer,
+                                 struct rkv_device_address *found, struct rkv_error *error);
+
 /* Leaves out loopback and link-local addresses. Sends nothing. */
 enum rkv_status rkv_discover(struct rdma_event_channel *channel, struct rkv_discovery **discovery,
                              struct rkv_error *error);

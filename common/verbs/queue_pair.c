@@ -8,6 +8,8 @@
 #define READ_DEPTH_MAX 128
 /* The depth of the direction that carries no READs. iWARP may open with an empty one. */
 #define IDLE_DEPTH 1
+#define RNR_FOR_EVER 7
+#define RNR_PAUSE 12 /* 0.64 ms; the default is 655 */
 
 static uint8_t read_depth(int device_limit)
 {
@@ -33,9 +35,28 @@ static enum rkv_status advance(struct rkv_queue_pair *pair, struct rdma_cm_id *i
         (uint8_t)rkv_min(attributes.max_rd_atomic, read_depth(domain->limits.max_qp_init_rd_atom));
     attributes.timeout = RKV_ACK_TIMEOUT;
     attributes.retry_cnt = RKV_RETRY_COUNT;
-    attributes.rnr_retry = 0;
+    attributes.rnr_retry = pair->resends ? RNR_FOR_EVER : 0;
+    attributes.min_rnr_timer = RNR_PAUSE;
     int code = ibv_modify_qp(pair->verbs, &attributes, mask);
     return code ? rkv_verbs_fail(error, code, "ready a queue pair", domain->name) : RKV_OK;
+}
+
+/* Enhanced connection establishment (ECE) lets two adapters of one vendor agree on options such as
+ * selective repeat. The connection manager carries them, but only a queue pair's owner can read and
+ * set them. Most devices have none, and a connection works without, so no failure here is one. */
+static void offer_ece(const struct rkv_queue_pair *pair, struct rdma_cm_id *id)
+{
+    struct ibv_ece own = {0};
+    if (ibv_query_ece(pair->verbs, &own) == 0 && own.vendor_id)
+        (void)rdma_set_local_ece(id, &own);
+}
+
+/* Returns whether the device took the peer's options, or some of them. */
+static bool adopt_ece(const struct rkv_queue_pair *pair, struct rdma_cm_id *id)
+{
+    struct ibv_ece theirs = {0};
+    return rdma_get_remote_ece(id, &theirs) == 0 && theirs.vendor_id &&
+           ibv_set_ece(pair->verbs, &theirs) == 0;
 }
 
 static enum rkv_status make_ready(struct rkv_queue_pair *pair, struct rdma_cm_id *id,
@@ -55,10 +76,12 @@ static enum rkv_status create(struct rkv_queue_pair *pair, struct rkv_cq *cq,
             .qp_context = options->context,
             .send_cq = cq->verbs,
             .recv_cq = cq->verbs,
+            .srq = options->shared,
             .cap = {.max_send_wr = options->sends,
-                    .max_recv_wr = options->receives,
-                    .max_send_sge = 1,
-                    .max_recv_sge = 1,
+                    .max_recv_wr = options->shared ? 0 : options->receives,
+                    .max_send_sge = (uint32_t)rkv_min(rkv_max(options->send_pieces, 1),
+                                                      (uint64_t)pair->domain->limits.max_sge),
+                    .max_recv_sge = options->shared ? 0 : 1,
                     .max_inline_data = inline_bytes},
             .qp_type = IBV_QPT_RC,
         };
@@ -104,12 +127,17 @@ enum rkv_status rkv_queue_pair_open(struct rkv_cq *cq, struct rdma_cm_id *id,
     return RKV_OK;
 }
 
+void rkv_queue_pair_break(struct rkv_queue_pair *pair)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+    (void)ibv_modify_qp(pair->verbs, &attributes, IBV_QP_STATE);
+}
+
 void rkv_queue_pair_close(struct rkv_queue_pair *pair)
 {
     if (pair && pair->verbs) {
         /* Either call stops the adapter; both fail only once the device is gone. */
-        struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
-        (void)ibv_modify_qp(pair->verbs, &attributes, IBV_QP_STATE);
+        rkv_queue_pair_break(pair);
         (void)ibv_destroy_qp(pair->verbs);
     }
     free(pair);
@@ -130,6 +158,7 @@ static struct rdma_conn_param parameters(const struct rkv_queue_pair *pair, uint
         .responder_resources = reads_in,
         .retry_count = RKV_RETRY_COUNT,
         .rnr_retry_count = 0,
+        .srq = pair->verbs->srq != NULL,
         .qp_num = pair->verbs->qp_num,
     };
 }
@@ -139,6 +168,7 @@ enum rkv_status rkv_queue_pair_connect(struct rkv_queue_pair *pair, struct rdma_
 {
     struct rdma_conn_param request = parameters(
         pair, read_depth(pair->domain->limits.max_qp_init_rd_atom), IDLE_DEPTH, private_data);
+    offer_ece(pair, id);
     if (rdma_connect(id, &request) != 0)
         return rkv_fail_errno(error, RKV_UNAVAILABLE, errno, "cannot connect through %s",
                               pair->domain->name);
@@ -149,8 +179,10 @@ enum rkv_status rkv_queue_pair_establish(struct rkv_queue_pair *pair, struct rdm
                                          struct rkv_error *error)
 {
     enum rkv_status status = advance(pair, id, IBV_QPS_INIT, IDLE_DEPTH, error);
-    if (status == RKV_OK)
-        status = make_ready(pair, id, IDLE_DEPTH, error);
+    if (status != RKV_OK)
+        return status;
+    (void)adopt_ece(pair, id);
+    status = make_ready(pair, id, IDLE_DEPTH, error);
     if (status == RKV_OK && rdma_establish(id) != 0)
         return rkv_fail_errno(error, RKV_UNAVAILABLE, errno, "cannot confirm the connection");
     return status;
@@ -162,6 +194,8 @@ enum rkv_status rkv_queue_pair_accept(struct rkv_queue_pair *pair, struct rdma_c
 {
     uint8_t reads_in =
         (uint8_t)rkv_min(reads_asked, read_depth(pair->domain->limits.max_qp_rd_atom));
+    if (adopt_ece(pair, id))
+        offer_ece(pair, id);
     /* iWARP's connection manager moves the queue pair itself. */
     enum rkv_status status = pair->domain->iwarp ? RKV_OK : make_ready(pair, id, reads_in, error);
     if (status != RKV_OK)

@@ -13,10 +13,12 @@
 #define RKV_RETRY_COUNT 6
 
 struct rkv_queue_pair_options {
-    uint32_t sends, receives; /* of one buffer each */
-    uint32_t inline_bytes;    /* a wish: the device may grant fewer */
-    unsigned remote_access;   /* IBV_ACCESS_REMOTE_*: what the peer may ask of it */
-    void *context;            /* qp_context in async events */
+    uint32_t sends, receives;
+    struct ibv_srq *shared; /* where its receives are posted, if not to itself */
+    uint32_t send_pieces;   /* a wish, for how many buffers one send gathers; 0 is 1 */
+    uint32_t inline_bytes;  /* a wish: the device may grant fewer */
+    unsigned remote_access; /* IBV_ACCESS_REMOTE_*: what the peer may ask of it */
+    void *context;          /* qp_context in async events */
 };
 
 struct rkv_queue_pair {
@@ -24,12 +26,16 @@ struct rkv_queue_pair {
     struct ibv_qp *verbs;
     struct ibv_qp_cap granted;
     unsigned remote_access;
+    bool resends; /* a message that finds no receive goes again; set it before establishing */
 };
 
 /* `id` has a resolved route or is a connection request. Receives may be posted at once. */
 enum rkv_status rkv_queue_pair_open(struct rkv_cq *cq, struct rdma_cm_id *id,
                                     const struct rkv_queue_pair_options *options,
                                     struct rkv_queue_pair **pair, struct rkv_error *error);
+
+/* Puts it in the error state: it answers no more READs, and its work completes as flushed. */
+void rkv_queue_pair_break(struct rkv_queue_pair *pair);
 
 /* On return the adapter touches none of its buffers. Completions that it left may still be in the
  * queue. Accepts NULL. */

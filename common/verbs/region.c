@@ -16,12 +16,15 @@ static size_t page_bytes(void)
 
 static unsigned access_flags(const struct rkv_domain *domain, enum rkv_region_use use)
 {
-    if (use == RKV_REGION_EXPOSED)
-        return IBV_ACCESS_REMOTE_READ;
+    unsigned flags = use == RKV_REGION_EXPOSED ? 0 : IBV_ACCESS_LOCAL_WRITE;
+    if (use == RKV_REGION_EXPOSED || use == RKV_REGION_ARENA)
+        flags |= IBV_ACCESS_REMOTE_READ;
     /* iWARP delivers the answer to a READ as a remote write. */
     if (use == RKV_REGION_LANDING && domain->iwarp)
-        return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-    return IBV_ACCESS_LOCAL_WRITE;
+        flags |= IBV_ACCESS_REMOTE_WRITE;
+    /* Some hosts need this for full bandwidth. It gives up only the order in which bytes land, and
+     * nothing here looks at them before their completion. A device without it ignores the flag. */
+    return flags | IBV_ACCESS_RELAXED_ORDERING;
 }
 
 static enum rkv_status explain(const struct rkv_domain *domain, const void *memory, size_t bytes,

@@ -10,6 +10,7 @@ enum rkv_region_use {
     RKV_REGION_MESSAGES, /* receive into it */
     RKV_REGION_LANDING,  /* land READs in it */
     RKV_REGION_EXPOSED,  /* answer peers' READs from it, and never write it */
+    RKV_REGION_ARENA,    /* answer peers' READs from it, and fill the receives posted on it */
 };
 
 struct rkv_region {

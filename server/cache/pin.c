@@ -116,7 +116,7 @@ void rkv_pin_add_chunk(struct rkv_pin *pin, uint64_t block)
     }
 }
 
-static void seal_chunk(struct rkv_pin *pin, uint32_t number)
+void rkv_pin_seal_chunk(struct rkv_pin *pin, uint32_t number)
 {
     struct rkv_bytes bytes = rkv_pin_bytes_at(pin, number * RKV_CHUNK_BYTES);
     pin->chunks[number].checksum =
@@ -131,7 +131,7 @@ void rkv_pin_fill(struct rkv_pin *pin, struct rkv_bytes *piece)
     size_t bytes = rkv_min(piece->size, room);
     rkv_arena_write(pin->pins->arena, pin->chunks[number].location + offset, piece->data, bytes);
     if (bytes == room)
-        seal_chunk(pin, number);
+        rkv_pin_seal_chunk(pin, number);
     pin->filled_bytes += bytes;
     *piece = (struct rkv_bytes){(const uint8_t *)piece->data + bytes, piece->size - bytes};
 }
@@ -139,7 +139,7 @@ void rkv_pin_fill(struct rkv_pin *pin, struct rkv_bytes *piece)
 void rkv_pin_seal(struct rkv_pin *pin)
 {
     for (uint32_t i = 0; i < pin->chunks_allocated; i++)
-        seal_chunk(pin, i);
+        rkv_pin_seal_chunk(pin, i);
 }
 
 /* ---- A value that a record lists */

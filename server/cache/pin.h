@@ -43,6 +43,7 @@ void rkv_pin_add_chunk(struct rkv_pin *pin, uint64_t block);
 void rkv_pin_fill(struct rkv_pin *pin, struct rkv_bytes *piece);
 
 /* For chunks that were filled in some other way. */
+void rkv_pin_seal_chunk(struct rkv_pin *pin, uint32_t number);
 void rkv_pin_seal(struct rkv_pin *pin);
 
 /* ---- A value that a record lists in `body`. The key's partition is locked. */

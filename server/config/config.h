@@ -50,6 +50,7 @@ struct rkv_config {
     uint64_t min_copies, backlog_size, peer_transport;
     char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
     uint64_t port, insecure;
+    uint64_t iwarp_port;
     uint64_t resp_port, resp_memory;
     uint64_t memory, slice_size, when_full;
     uint64_t durability, log_size, disk_budget, when_disk_full;

@@ -22,6 +22,7 @@ struct variable {
 /* Patterns of NAME=VALUE for the variables that are known to be meant for others. */
 static const char *const others[] = {
     "RDMAKV_URL=*",    /* the clients' */
+    "RDMAKV_RAILS=*",  /* likewise */
     "RDMAKV*_IMAGE=*", /* the demo cluster's */
     /* Kubernetes gives every pod these, for each Service named rdmakv or rdmakv-ANYTHING. */
     "RDMAKV*_SERVICE_HOST=*",

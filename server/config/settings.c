@@ -14,6 +14,9 @@ const struct rkv_setting rkv_settings[] = {
      "Addresses for RDMA and TCP; each selects its RDMA device. Default: loopback"},
     {"port", RKV_SETTING_COUNT, FIELD(port), "N", "7477", 1, 65535,
      "The port of both RDMA and TCP"},
+    {"iwarp-port", RKV_SETTING_COUNT, FIELD(iwarp_port), "N", NULL, 0, 65535,
+     "iWARP cannot share a port with TCP, so its clients are sent on to this. Default: 0, which is "
+     "any free one"},
     {"resp-port", RKV_SETTING_COUNT, FIELD(resp_port), "N", NULL, 0, 65535,
      "A port for Redis clients, on the same addresses. Default: 0, which is off"},
     {"resp-memory", RKV_SETTING_SIZE, FIELD(resp_memory), "SIZE", "2G", 16 * RKV_MIB,

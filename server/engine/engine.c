@@ -113,9 +113,9 @@ void rkv_engine_close(struct rkv_engine *engine)
     free(engine);
 }
 
-void rkv_engine_expect_remote_readers(struct rkv_engine *engine)
+bool rkv_engine_expect_remote_readers(struct rkv_engine *engine)
 {
-    rkv_sweeper_expect_remote_readers(engine->sweeper);
+    return rkv_sweeper_expect_remote_readers(engine->sweeper);
 }
 
 /* ---- Requests */

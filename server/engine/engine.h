@@ -24,8 +24,8 @@ void rkv_engine_stop_janitor(struct rkv_engine *engine);
 /* Accepts NULL. No request may be outstanding. */
 void rkv_engine_close(struct rkv_engine *engine);
 
-/* Before any client can read the arena by RDMA; see sweep.h. */
-void rkv_engine_expect_remote_readers(struct rkv_engine *engine);
+/* No client may read the arena by RDMA until this has returned true; see sweep.h. */
+bool rkv_engine_expect_remote_readers(struct rkv_engine *engine);
 
 /* Moves the log on, publishes the lane's commits, and makes room. A worker calls it after each
  * round of requests, and when the disk's descriptor for its lane signals. After true, it calls it

@@ -12,6 +12,7 @@ struct rkv_sweeper {
 
     pthread_mutex_t mutex;
     _Atomic uint64_t flushes, swept; /* how many have taken effect, and how many have been swept */
+    uint64_t answered_early;         /* those before there were remote readers */
     struct rkv_waiter *waiters;
 
     /* The janitor's walk, which answers for the flushes that came before it began. */
@@ -33,9 +34,15 @@ void rkv_sweeper_close(struct rkv_sweeper *sweeper)
     free(sweeper);
 }
 
-void rkv_sweeper_expect_remote_readers(struct rkv_sweeper *sweeper)
+bool rkv_sweeper_expect_remote_readers(struct rkv_sweeper *sweeper)
 {
+    rkv_lock(&sweeper->mutex);
+    if (!sweeper->remote_readers)
+        sweeper->answered_early = sweeper->flushes;
     sweeper->remote_readers = true;
+    bool swept = sweeper->swept >= sweeper->answered_early;
+    rkv_unlock(&sweeper->mutex);
+    return swept;
 }
 
 void rkv_flush_set_pending(struct rkv_sweeper *sweeper, bool pending)

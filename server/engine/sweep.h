@@ -21,8 +21,9 @@ struct rkv_waiter {
 struct rkv_sweeper *rkv_sweeper_open(struct rkv_engine *engine);
 void rkv_sweeper_close(struct rkv_sweeper *sweeper);
 
-/* From now on, some readers cannot be told of a flush. */
-void rkv_sweeper_expect_remote_readers(struct rkv_sweeper *sweeper);
+/* From now on, some readers cannot be told of a flush. False while one that was answered before
+ * this call is still being swept. */
+bool rkv_sweeper_expect_remote_readers(struct rkv_sweeper *sweeper);
 
 /* ---- Every partition is locked to change these, and any to read them */
 

@@ -10,11 +10,13 @@ enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_byt
 /* Takes what it can from the front of *piece, which must not run past the value's length. */
 enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *piece);
 
+/* In place of that, for a long value: adds a chunk to its pin, for the caller to fill and seal. */
+enum rkv_status rkv_upload_add_chunk(struct rkv_request *request);
+
 /* ---- For the engine's own files */
 
-/* Gives the request a pin with no chunks yet; and adds a chunk to it. */
+/* Gives the request a pin with no chunks yet. */
 enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t value_bytes);
-enum rkv_status rkv_upload_add_chunk(struct rkv_request *request);
 
 /* With a disk, puts a long value there. It is done when request->status says how that went. */
 enum rkv_step rkv_upload_write_blob(struct rkv_request *request);

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "server/cluster/member.h"
+#include "server/net/rdma/listener.h"
 #include "server/shards/check.h"
 
 #define STUCK_TICKS_MIN (2000 / RKV_TICK_MS)
@@ -28,6 +29,8 @@ enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struc
     enum rkv_status status = rkv_service_check_alive(service, why);
     if (status == RKV_OK && service->member)
         status = rkv_member_check_ready(service->member, why);
+    if (status == RKV_OK)
+        status = rkv_rdma_listener_check(service->rdma, why);
     return status == RKV_OK ? rkv_shard_check_all(service->shard_check, why) : status;
 }
 

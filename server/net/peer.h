@@ -7,6 +7,7 @@
 #include "server/runtime/worker.h"
 
 struct rkv_connection; /* the front end's */
+struct rkv_rail_set;
 
 enum rkv_transport_kind {
     RKV_VIA_LOCAL,
@@ -23,6 +24,7 @@ struct rkv_peer {
     char name[64];            /* for reports */
     struct rkv_link *link;
     const struct rkv_token *tokens; /* RDMA: one for each slice, on this peer's device */
+    struct rkv_rail_set *rails;     /* RDMA */
     /* The one way that a connection ends, whoever began it: called once, on the worker, never from
      * within the front end's open() or wake(). It frees the link. */
     void (*release)(struct rkv_peer *peer);
@@ -41,9 +43,10 @@ struct rkv_peer {
 };
 
 struct rkv_frontend {
-    void *context;              /* its own */
-    const char *scheme;         /* of its TCP peers' names */
-    _Atomic uint64_t *refusals; /* counts the peers that a listener has no room for */
+    void *context;               /* its own */
+    const char *scheme;          /* of its TCP peers' names */
+    _Atomic uint64_t *refusals;  /* counts the peers that a listener has no room for */
+    _Atomic uint16_t iwarp_port; /* where iWARP clients that reach its TCP port belong, or 0 */
 
     /* From any thread. Each takes over an accepted socket, which is non-blocking. */
     void (*accept)(const struct rkv_frontend *frontend, struct rkv_worker *worker, int fd,

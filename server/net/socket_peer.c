@@ -237,7 +237,7 @@ void rkv_socket_peer_start(const struct rkv_frontend *frontend, struct rkv_worke
         close(fd);
         return;
     }
-    rkv_socket_link_mark_accepted(link);
+    rkv_socket_link_mark_accepted(link, frontend->iwarp_port);
     *self = (struct socket_peer){
         .peer = {.via = via,
                  .link = link,

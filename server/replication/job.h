@@ -55,9 +55,6 @@ struct rkv_repl_run {
     pthread_mutex_t ending;                    /* held while a disk job reports its end */
     atomic_bool cancelled;
     atomic_bool stopping; /* the server is, so a replica asks its primary to let it go */
-    /* Set round a call that may block and cannot be cancelled. A takeover does not wait for such a
-     * call, so the job must see whether it is cancelled before it next changes the disk. */
-    atomic_bool blocked;
 
     /* If set, every wait calls poll(), which clears *idle if it has work, and then sleeps on fd. */
     enum rkv_status (*poll)(void *context, bool *idle, struct rkv_error *error);

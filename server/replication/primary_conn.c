@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/transport/name_query.h"
 #include "server/runtime/report.h"
 
 #define CALL_ID RKV_HELLO_ID
@@ -214,7 +215,7 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
     uint64_t extra_ns = rdma ? RDMA_DIAL_MS_MIN * RKV_NS_PER_MS : 0;
     conn->heard_ns = rkv_now_ns() + extra_ns;
     enum rkv_status status =
-        rdma ? rkv_rdma_transport_open(address, conn->heard_ns, &conn->transport, error)
+        rdma ? rkv_rdma_transport_open(address, conn->heard_ns, NULL, &conn->transport, error)
              : rkv_tcp_transport_open(address, &conn->transport, error);
     if (status != RKV_OK)
         return status;
@@ -239,7 +240,8 @@ static enum rkv_status choose_transport(struct rkv_primary_conn *conn,
 {
     uint64_t choice = conn->run->options.config->peer_transport;
     enum rkv_status status = dial(conn, address, choice == RKV_PEERS_RDMA, error);
-    if (status != RKV_OK || choice != RKV_PEERS_AUTO || !conn->handshake.welcome.serves_rdma)
+    if (status != RKV_OK || choice != RKV_PEERS_AUTO ||
+        conn->handshake.welcome.serves_rdma != RKV_RDMA_SERVED)
         return status;
     rkv_primary_conn_close(conn);
     status = dial(conn, address, true, error);
@@ -254,28 +256,29 @@ enum rkv_status rkv_primary_conn_open(struct rkv_primary_conn *conn, struct rkv_
 {
     struct rkv_repl_run *run = conn->run;
     struct rkv_shard source;
-    char port[8];
     enum rkv_status status = rkv_shard_parse(run->job.source, &source, error);
     if (status != RKV_OK)
         return status;
-    rkv_format(port, sizeof port, "%u", source.port);
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *all;
-    run->blocked = true;
-    int code = getaddrinfo(source.host, port, &hints, &all);
-    run->blocked = false;
-    if (code)
-        return rkv_fail(error, RKV_UNAVAILABLE, "%s", gai_strerror(code));
+    struct rkv_name_query *query = NULL;
+    const struct addrinfo *all = NULL;
+    status = rkv_name_query_start(source.host, source.port, &query, error);
+    while (status == RKV_OK && !rkv_name_query_done(query)) {
+        uint64_t wake_ns = rkv_name_query_wake_ns(query);
+        status = rkv_repl_wait(run, (wake_ns - rkv_min(wake_ns, rkv_now_ns())) / RKV_NS_PER_MS + 1,
+                               error);
+    }
+    if (status == RKV_OK)
+        status = rkv_name_query_result(query, &all, error);
 
     const char *secret_file = run->options.config->secret_file;
-    if (*secret_file)
+    if (status == RKV_OK && *secret_file)
         status = rkv_secrets_read(secret_file, &conn->secrets, error);
     run->report.dials++;
     for (const struct addrinfo *found = status == RKV_OK ? all : NULL; found;
          found = found->ai_next)
         if ((status = choose_transport(conn, found->ai_addr, error)) == RKV_OK)
             break;
-    freeaddrinfo(all);
+    rkv_name_query_close(query, false);
     rkv_secret_wipe(&conn->secrets, sizeof conn->secrets);
     if (status == RKV_OK)
         run->report.transport = conn->transport->name;

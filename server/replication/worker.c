@@ -169,7 +169,6 @@ struct rkv_repl_report rkv_repl_worker_report(struct rkv_repl_worker *worker)
     rkv_lock(&worker->mutex);
     struct rkv_repl_report report =
         worker->run.cancelled ? afresh(&worker->report) : worker->report;
-    report.ended |= worker->job.kind == RKV_REPL_NONE && worker->run.blocked;
     rkv_unlock(&worker->mutex);
     return report;
 }

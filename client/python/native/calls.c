@@ -327,13 +327,13 @@ static PyObject *client_stats(struct rkv_py_connection *self, PyObject *Py_UNUSE
     enum rkv_status status = rkv_get_client_stats(client, &stats);
 #define COUNT(name) #name, (unsigned long long)stats.name
     PyObject *counts =
-        status != RKV_OK
-            ? rkv_py_raise(status, rkv_last_error())
-            : Py_BuildValue("{ss sN sK sK sK sK sK sK sK sK sK sK}", "transport", stats.transport,
-                            "reason", rkv_py_text(stats.reason), COUNT(reads), COUNT(one_sided),
-                            COUNT(warm), COUNT(retries), COUNT(requests), COUNT(round_trips),
-                            COUNT(rdma_reads), COUNT(doorbells), COUNT(direct_bytes),
-                            COUNT(reconnects));
+        status != RKV_OK ? rkv_py_raise(status, rkv_last_error())
+                         : Py_BuildValue("{ss sN sK sK sK sK sK sK sK sK sK sK sK sK}", "transport",
+                                         stats.transport, "reason", rkv_py_text(stats.reason),
+                                         COUNT(reads), COUNT(one_sided), COUNT(warm),
+                                         COUNT(retries), COUNT(requests), COUNT(round_trips),
+                                         COUNT(rdma_reads), COUNT(doorbells), COUNT(direct_bytes),
+                                         COUNT(reconnects), COUNT(direct_sent_bytes), COUNT(rails));
     rkv_py_leave(self);
     return counts;
 }
@@ -342,7 +342,8 @@ PyMethodDef rkv_py_connection_methods[] = {
     {"get", RKV_PY_METHOD(get), METH_O, "get($self, key, /)\n--\n\nThe value, or None."},
     {"register", RKV_PY_METHOD(register_memory), METH_O,
      "register($self, memory, /)\n--\n\n"
-     "Lets the adapter put long values straight into this memory, which the client holds until "
+     "Lets the adapter move long values straight to and from this memory, which the client holds "
+     "until "
      "unregister() or close()."},
     {"unregister", RKV_PY_METHOD(unregister_memory), METH_O,
      "unregister($self, memory, /)\n--\n\nUndoes register()."},

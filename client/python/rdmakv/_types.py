@@ -49,3 +49,5 @@ class ClientStats(TypedDict):
     doorbells: int
     direct_bytes: int
     reconnects: int
+    direct_sent_bytes: int
+    rails: int

@@ -111,6 +111,7 @@ static void print_costs(struct report *report, const struct rkv_tally *tally)
     print_figure(report, "one_sided_ratio", ratio(library->one_sided, library->reads));
     print_figure(report, "warm_ratio", ratio(library->warm, library->reads));
     print_count(report, "direct_bytes", library->direct_bytes);
+    print_count(report, "direct_sent_bytes", library->direct_sent_bytes);
     print_count(report, "retries", library->retries);
     print_count(report, "reconnects", library->reconnects);
 }

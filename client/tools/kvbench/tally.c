@@ -16,6 +16,7 @@ static void add_counts(struct rkv_client_stats *into, const struct rkv_client_st
     into->rdma_reads += sign * from->rdma_reads;
     into->doorbells += sign * from->doorbells;
     into->direct_bytes += sign * from->direct_bytes;
+    into->direct_sent_bytes += sign * from->direct_sent_bytes;
     into->reconnects += sign * from->reconnects;
     into->transport = from->transport;
 }

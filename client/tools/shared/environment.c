@@ -29,6 +29,7 @@ enum rkv_status rkv_environment_check(bool url_given, bool secret_file_given,
         {"RDMAKV_URL", "RDMAKV_SERVER", 1, url_given},
         {"RDMAKV_SECRET_FILE", "RDMAKV_SECRET", 2, secret_file_given},
         {"RDMAKV_TRAFFIC_CLASS", NULL, 2, false},
+        {"RDMAKV_RAILS", NULL, 1, false},
     };
     for (char **entry = environ; *entry; entry++) {
         const char *equals = strchr(*entry, '=');

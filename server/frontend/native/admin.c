@@ -58,7 +58,7 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .socket_path_bytes = (uint16_t)path.size,
         .depth = (uint8_t)rkv_engine_depth(engine),
         .wants_use = rkv_engine_wants_use(engine),
-        .serves_rdma = rkv_rdma_listener_serves(service->rdma),
+        .serves_rdma = (uint8_t)rkv_rdma_listener_service(service->rdma),
         .leased = service->member != NULL,
     };
     char map_text[RKV_MAP_TEXT_BYTES];

@@ -63,16 +63,55 @@ void rkv_call_close(struct rkv_call *call)
     free(call->more_memory);
     connection->calls--;
     connection->gets -= call->reply.type == RKV_FRAME_GET;
+    connection->streams -= call->is_stream;
+    connection->stream_bytes -= call->is_stream ? call->reply.size : 0;
     rkv_spare_calls_give(&call->context->spare_calls[RKV_PORT_NATIVE], call);
+}
+
+static struct rkv_call *call_of(struct rkv_list *node)
+{
+    return RKV_CONTAINER(node, struct rkv_call, node);
+}
+
+/* Before the streams; or for a stream, before those that have far more left to send, which are put
+ * off only so long. */
+static struct rkv_list *place_of(const struct rkv_call *call)
+{
+    struct rkv_list *replies = &call->connection->replies, *later = replies;
+    for (; later->previous != replies; later = later->previous) {
+        struct rkv_call *other = call_of(later->previous);
+        uint64_t bytes = call->is_stream ? call->end - call->offset : 0;
+        if (!other->is_stream || (bytes && ((other->end - other->offset) / 4 <= bytes ||
+                                            other->overtaken_bytes > other->end)))
+            break;
+        other->overtaken_bytes += bytes;
+    }
+    return later;
 }
 
 static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset, uint64_t end)
 {
+    struct rkv_native_connection *connection = call->connection;
     rkv_meter_end(&call->timing);
     call->text = text;
     call->offset = offset;
     call->end = end;
-    rkv_list_append(&call->connection->replies, &call->node);
+    call->is_stream =
+        !text && end - offset > connection->link->frame_bytes_max - sizeof call->reply;
+    connection->streams += call->is_stream;
+    connection->stream_bytes += call->is_stream ? call->reply.size : 0;
+    rkv_list_append(connection->streams ? place_of(call) : &connection->replies, &call->node);
+}
+
+void rkv_cancel_stream(struct rkv_native_connection *connection, uint32_t id)
+{
+    RKV_LIST_EACH (node, &connection->replies) {
+        struct rkv_call *call = call_of(node);
+        if (!call->is_stream || call->reply.id != id || !call->replying)
+            continue;
+        call->end = call->offset;
+        return;
+    }
 }
 
 void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
@@ -217,7 +256,7 @@ static void resume(struct rkv_task *task)
 size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
 {
     struct rkv_link *link = connection->link;
-    struct rkv_call *call = RKV_CONTAINER(connection->replies.next, struct rkv_call, node);
+    struct rkv_call *call = call_of(connection->replies.next);
     struct rkv_frame_header header = call->reply;
     if (call->replying)
         header = (struct rkv_frame_header){.type = RKV_FRAME_PIECE, .id = header.id};

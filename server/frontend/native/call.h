@@ -24,6 +24,7 @@ struct rkv_native_connection {
     bool challenged, greeted;
     bool awaits_rings;        /* which become its link once the greeting has gone */
     bool parked;              /* its first frame waits, as an upload's does for room */
+    bool awaits_chunks;       /* likewise, but the chunks of a staged value will wake it */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     bool fenced; /* it takes no write until it asks for the map, so that retries stay in order */
     bool fetching;
@@ -31,10 +32,17 @@ struct rkv_native_connection {
     uint64_t answered_ns;      /* while the server stops: when its last reply was ready */
     struct rkv_sender *sender; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
-    struct rkv_list replies;
+    struct rkv_stages *stages; /* NULL until the first */
+    struct rkv_list replies;   /* the streams are last */
     unsigned calls, gets;
-    uint64_t moved_bytes; /* since stalled_ticks was 0 */
-    unsigned stalled_ticks, idle_ticks;
+    /* A stream is a get's reply in several frames. Other replies and requests go between those. */
+    unsigned streams;
+    uint64_t stream_bytes; /* of the values that they pin */
+    bool read_last;        /* so a stream's frame is next */
+    /* Each count of bytes is since its count of ticks was 0. The second pair is for the values of
+     * puts alone, or other requests could keep a stalled one's memory for good. */
+    uint64_t moved_bytes, uploaded_bytes;
+    unsigned stalled_ticks, upload_stalled_ticks, idle_ticks;
     uint32_t admitted_frame_bytes_max;
     struct rkv_challenge challenge;
 };
@@ -57,6 +65,8 @@ struct rkv_call {
     /* The reply's data: bytes `offset` to `end` of `text`, or if that is NULL of the value got. */
     const uint8_t *text;
     uint64_t offset, end;
+    bool is_stream;
+    uint64_t overtaken_bytes;   /* by shorter streams */
     bool replying;              /* its first frame has gone */
     void *memory, *more_memory; /* freed with the call */
 
@@ -101,7 +111,10 @@ enum rkv_status rkv_call_check_epoch(struct rkv_call *call);
 /* Whether the call has been busy for too long. */
 bool rkv_call_gives_up(struct rkv_call *call);
 
-/* Puts the next frame of the oldest reply on the link, and returns its bytes; 0 if it has no room.
+/* Ends the stream with this id at its next frame, if there is one. */
+void rkv_cancel_stream(struct rkv_native_connection *connection, uint32_t id);
+
+/* Puts the next frame of the first reply on the link, and returns its bytes; 0 if it has no room.
  */
 size_t rkv_send_reply_frame(struct rkv_native_connection *connection);
 

@@ -1,5 +1,6 @@
 #include "server/frontend/native/dispatch.h"
 
+#include "server/frontend/native/stages.h"
 #include "server/frontend/route.h"
 #include "server/shards/check.h"
 
@@ -10,7 +11,8 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
                                  enum rkv_request_kind kind)
 {
     struct rkv_request *request = rkv_call_begin_request(call, kind, frame->key);
-    request->flags = frame->header.flags & ~(unsigned)(RKV_FRAME_MORE | RKV_FRAME_PROBE);
+    request->flags =
+        frame->header.flags & ~(unsigned)(RKV_FRAME_MORE | RKV_FRAME_PROBE | RKV_FRAME_STAGED);
     request->version = frame->header.version;
     return request;
 }
@@ -43,6 +45,20 @@ static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame 
         return RKV_OK;
     }
     request->value = frame->data;
+    rkv_call_start(call);
+    return RKV_OK;
+}
+
+/* It takes the pin, which is NULL if the value did not arrive. */
+static enum rkv_status handle_staged_put(struct rkv_call *call, const struct rkv_frame *frame,
+                                         struct rkv_pin *pin)
+{
+    struct rkv_request *request = begin(call, frame, RKV_REQUEST_PUT);
+    if (!pin)
+        return rkv_fail(&request->error, RKV_UNAVAILABLE,
+                        "the value was lost or late on its way, and nothing was stored");
+    request->ttl_ms = ttl_of(&frame->header);
+    request->pin = pin;
     rkv_call_start(call);
     return RKV_OK;
 }
@@ -90,7 +106,8 @@ static const struct rule {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
     [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, rkv_handle_ping},
     [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_FRAME_PROBE, handle_get},
-    [RKV_FRAME_PUT] = {"put", true, true, CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE, handle_put},
+    [RKV_FRAME_PUT] = {"put", true, true,
+                       CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE | RKV_FRAME_STAGED, handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
     [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},
     [RKV_FRAME_EXPIRE] = {"expire", true, false, RKV_IF_VERSION, handle_change},
@@ -106,11 +123,20 @@ static const struct rule {
     [RKV_FRAME_FOLLOW] = {"follow", false, true, 0, rkv_handle_follow},
     [RKV_FRAME_FETCH] = {"fetch", true, false, 0, rkv_handle_fetch},
     [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
+    [RKV_FRAME_STAGE] = {"stage", true, true, RKV_FRAME_ABORT, NULL},
+    [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
 };
 
 const char *rkv_frame_name(unsigned type)
 {
     return type < RKV_COUNT(rules) ? rules[type].name : NULL;
+}
+
+static bool is_next_piece(const struct rkv_native_connection *connection,
+                          const struct rkv_frame_header *header)
+{
+    return connection->upload.active && header->id == connection->upload.id &&
+           header->type == connection->upload.next_type;
 }
 
 static enum rkv_status check_form(const struct rkv_native_connection *connection,
@@ -128,12 +154,12 @@ static enum rkv_status check_form(const struct rkv_native_connection *connection
     if ((frame->key.size && !rule->has_key) || (frame->data.size && !rule->has_data))
         return rkv_fail(error, RKV_PROTOCOL, "a %s frame has a key or data that it does not take",
                         rule->name);
-    bool is_next_piece = connection->upload.active && header->id == connection->upload.id &&
-                         header->type == connection->upload.next_type;
-    if (!is_next_piece && connection->upload.active)
+    if (is_next_piece(connection, header))
+        return RKV_OK;
+    if (connection->upload.active && rkv_frame_writes(header->type))
         return rkv_fail(error, RKV_PROTOCOL, "a %s frame came in the middle of a value",
                         rule->name);
-    if (!is_next_piece && header->type == RKV_FRAME_PIECE)
+    if (header->type == RKV_FRAME_PIECE)
         return rkv_fail(error, RKV_PROTOCOL, "a piece belongs to no value");
     return RKV_OK;
 }
@@ -204,7 +230,7 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     enum rkv_status status = check_form(connection, frame, error);
     if (status != RKV_OK)
         return status;
-    if (connection->upload.active)
+    if (is_next_piece(connection, &frame->header))
         return rkv_upload_take(connection, frame, error);
     /* A static shard takes no write until it has compared its map with the others'. */
     struct rkv_shard_check *shard_check = connection->base.service->shard_check;
@@ -213,16 +239,30 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
         connection->parked = true;
         return RKV_OK;
     }
+    bool staged = frame->header.flags & RKV_FRAME_STAGED;
+    struct rkv_pin *pin = NULL;
+    if (staged && (status = rkv_stages_claim(connection, frame, &pin, error)) != RKV_OK) {
+        connection->parked = connection->awaits_chunks = status == RKV_BUSY;
+        return connection->parked ? RKV_OK : status;
+    }
     struct rkv_timing timing = rkv_meter_begin(&connection->base.context->meter, RKV_PORT_NATIVE,
                                                frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)
         return take_use(connection, frame->data, error);
     if (frame->header.type == RKV_FRAME_ACK)
         return rkv_take_ack(connection, frame, error);
+    if (frame->header.type == RKV_FRAME_STAGE)
+        return rkv_stages_take_frame(connection, frame, error);
+    if (frame->header.type == RKV_FRAME_CANCEL) {
+        rkv_cancel_stream(connection, frame->header.id);
+        return RKV_OK;
+    }
 
     struct rkv_call *call = rkv_call_open(connection, frame);
-    if (!call)
+    if (!call) {
+        rkv_pin_release(pin);
         return rkv_fail_no_memory(error);
+    }
     call->timing = timing;
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
@@ -230,7 +270,10 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     if (status == RKV_OK)
         status = check_owner(call, frame, &call->request.error);
     if (status == RKV_OK)
-        status = rules[frame->header.type].handle(call, frame);
+        status = staged ? handle_staged_put(call, frame, pin)
+                        : rules[frame->header.type].handle(call, frame);
+    else
+        rkv_pin_release(pin);
     if (status == RKV_PROTOCOL) {
         *error = call->request.error;
         rkv_call_close(call);
@@ -238,7 +281,9 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     }
     if (status != RKV_OK)
         rkv_call_fail(call, status);
-    if (status != RKV_OK && frame->header.type == RKV_FRAME_PUT)
+    if (frame->header.type != RKV_FRAME_PUT || staged)
+        return RKV_OK;
+    if (status != RKV_OK)
         rkv_upload_open(connection, NULL, frame);
     return connection->upload.active ? rkv_upload_take(connection, frame, error) : RKV_OK;
 }

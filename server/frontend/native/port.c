@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "server/frontend/native/dispatch.h"
+#include "server/frontend/native/stages.h"
 #include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
 #include "server/runtime/report.h"
@@ -24,6 +25,7 @@
 /* A connection's frames are left unread while it is at either limit. */
 #define CALLS_MAX 1024
 #define GETS_MAX 32
+#define STREAM_PARTS 8 /* of the arena: while its streams pin less, they count as no gets */
 
 static struct rkv_native_connection *native_of(struct rkv_connection *base)
 {
@@ -48,6 +50,7 @@ static void close_connection(struct rkv_native_connection *connection, enum rkv_
     connection->peer = NULL;
     connection->link = NULL;
 
+    rkv_stages_close(connection);
     if (connection->sender)
         rkv_sender_hang_up(connection->sender);
     if (connection->upload.call)
@@ -111,10 +114,19 @@ static void wind_down(struct rkv_connection *base)
 
 /* ---- A turn */
 
+static bool has_too_many_gets(const struct rkv_native_connection *connection)
+{
+    return connection->gets >= GETS_MAX &&
+           (connection->gets - connection->streams >= GETS_MAX ||
+            connection->stream_bytes >
+                rkv_engine_arena(connection->base.service->engine)->geometry.arena_bytes /
+                    STREAM_PARTS);
+}
+
 static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
-           connection->calls < CALLS_MAX && connection->gets < GETS_MAX &&
+           connection->calls < CALLS_MAX && !has_too_many_gets(connection) &&
            !connection->base.service->draining[RKV_PORT_NATIVE];
 }
 
@@ -132,19 +144,23 @@ static void prefetch_keys(struct rkv_native_connection *connection)
     rkv_engine_prefetch(engine, hashes, count);
 }
 
-/* Sends one frame or takes one in, and sets *bytes to its length; to 0 if it can do neither. */
-static enum rkv_status move_frame(struct rkv_native_connection *connection, size_t *bytes,
+/* These three set *bytes to the length of the frame that they moved; to 0 if there was none. */
+static enum rkv_status send_frame(struct rkv_native_connection *connection, size_t *bytes,
+                                  struct rkv_error *error)
+{
+    struct rkv_link *link = connection->link;
+    *bytes = rkv_send_reply_frame(connection);
+    enum rkv_status status = *bytes ? RKV_OK : link->ops->flush(link, error);
+    if (!*bytes && status == RKV_OK)
+        *bytes = rkv_send_reply_frame(connection);
+    return status;
+}
+
+static enum rkv_status take_frame(struct rkv_native_connection *connection, size_t *bytes,
                                   struct rkv_error *error)
 {
     struct rkv_link *link = connection->link;
     *bytes = 0;
-    if (!rkv_list_empty(&connection->replies)) {
-        *bytes = rkv_send_reply_frame(connection);
-        enum rkv_status status = *bytes ? RKV_OK : link->ops->flush(link, error);
-        if (!*bytes && status == RKV_OK)
-            *bytes = rkv_send_reply_frame(connection);
-        return status;
-    }
     if (!may_read(connection))
         return RKV_OK;
     if (link->ops->foresee)
@@ -158,6 +174,25 @@ static enum rkv_status move_frame(struct rkv_native_connection *connection, size
         link->ops->consume(link);
         *bytes = frame.header.bytes;
     }
+    return status;
+}
+
+/* Replies go first, so a client that does not read them is held back. But a stream takes turns with
+ * the requests. */
+static enum rkv_status move_frame(struct rkv_native_connection *connection, size_t *bytes,
+                                  struct rkv_error *error)
+{
+    if (rkv_list_empty(&connection->replies))
+        return take_frame(connection, bytes, error);
+    if (!RKV_CONTAINER(connection->replies.next, struct rkv_call, node)->is_stream)
+        return send_frame(connection, bytes, error);
+    bool reads = !connection->read_last;
+    enum rkv_status status = (reads ? take_frame : send_frame)(connection, bytes, error);
+    if (status == RKV_OK && !*bytes) {
+        reads = !reads;
+        status = (reads ? take_frame : send_frame)(connection, bytes, error);
+    }
+    connection->read_last = reads;
     return status;
 }
 
@@ -194,7 +229,7 @@ static void serve(struct rkv_task *turn)
     enum rkv_status status = RKV_OK;
     size_t bytes = 1;
     bool unblocked = false;
-    connection->parked = false;
+    connection->parked = connection->awaits_chunks = false;
     for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
          cost += bytes + FRAME_COST) {
         status = move_frame(connection, &bytes, &error);
@@ -202,6 +237,8 @@ static void serve(struct rkv_task *turn)
         if (connection->sender && bytes)
             rkv_sender_hear(connection->sender);
     }
+    if (status == RKV_OK && connection->stages)
+        rkv_stages_advance(connection);
     if (status == RKV_OK)
         status = end_turn(connection, &unblocked, &error);
     if (status == RKV_OK && connection->awaits_rings)
@@ -215,7 +252,8 @@ static void serve(struct rkv_task *turn)
     connection->idle_ticks = 0;
     if (bytes || unblocked)
         rkv_connection_wake(&connection->base);
-    else if (connection->parked && !rkv_connection_has_turn(&connection->base))
+    else if (connection->parked && !connection->awaits_chunks &&
+             !rkv_connection_has_turn(&connection->base))
         rkv_context_park(connection->base.context, turn);
 }
 
@@ -231,6 +269,19 @@ static bool replies_hold_memory(const struct rkv_native_connection *connection)
     return false;
 }
 
+/* Counts a tick against a transfer that is `under_way`, unless it has moved enough. */
+static bool has_stalled(const struct rkv_native_connection *connection, bool under_way,
+                        bool holds_memory, uint64_t *bytes, unsigned *ticks)
+{
+    bool moving = !under_way || *bytes >= (holds_memory ? RKV_HOLDING_PROGRESS_BYTES : 1);
+    if (!moving && !rkv_transfer_is_overdue(connection->base.service, ++*ticks, holds_memory))
+        return false;
+    *bytes = *ticks = 0;
+    if (!moving)
+        rkv_count(&connection->base, RKV_COUNT_STALLS);
+    return !moving;
+}
+
 static void tick(struct rkv_connection *base)
 {
     struct rkv_native_connection *connection = native_of(base);
@@ -244,26 +295,25 @@ static void tick(struct rkv_connection *base)
 
     bool sending = !rkv_list_empty(&connection->replies) ||
                    connection->link->ops->backlogged(connection->link);
-    bool receiving = connection->upload.call && (sending || may_read(connection));
-    bool holding =
-        (receiving && connection->upload.call->request.pin) || replies_hold_memory(connection);
-    if ((!sending && !receiving) ||
-        connection->moved_bytes >= (holding ? RKV_HOLDING_PROGRESS_BYTES : 1)) {
-        connection->stalled_ticks = 0;
-        connection->moved_bytes = 0;
+    struct rkv_call *upload = sending || may_read(connection) ? connection->upload.call : NULL;
+    bool staging = rkv_stages_await_client(connection) && !connection->blocker;
+    bool upload_holds = staging || (upload && upload->request.pin);
+    if (has_stalled(connection, sending, upload_holds || replies_hold_memory(connection),
+                    &connection->moved_bytes, &connection->stalled_ticks)) {
+        close_connection(connection, RKV_TIMEOUT, "it has stopped reading its replies");
         return;
     }
-    if (!rkv_transfer_is_overdue(base->service, ++connection->stalled_ticks, holding))
+    if (!has_stalled(connection, upload || staging, upload_holds, &connection->uploaded_bytes,
+                     &connection->upload_stalled_ticks))
         return;
-    rkv_count(base, RKV_COUNT_STALLS);
-    if (sending) {
-        close_connection(connection, RKV_TIMEOUT, "it has stopped reading its replies");
-    } else {
-        rkv_fail(&connection->upload.call->request.error, RKV_TIMEOUT,
+    if (upload) {
+        rkv_fail(&upload->request.error, RKV_TIMEOUT,
                  "the rest of the value did not arrive in time, and nothing was stored");
         rkv_upload_refuse(connection, RKV_TIMEOUT);
-        rkv_connection_wake(&connection->base);
+    } else {
+        rkv_stages_drop(connection);
     }
+    rkv_connection_wake(base);
 }
 
 /* ---- The start */

@@ -62,6 +62,7 @@ enum rkv_status rkv_upload_take(struct rkv_native_connection *connection,
     upload->next_type = RKV_FRAME_PIECE;
     upload->frame_bytes_taken = 0;
     upload->bytes_left -= frame->data.size;
+    connection->uploaded_bytes += frame->data.size;
     if (!last) {
         rkv_worker_expect_more(connection->base.context->worker);
         return RKV_OK;
@@ -70,7 +71,7 @@ enum rkv_status rkv_upload_take(struct rkv_native_connection *connection,
     if (call && upload->bytes_left)
         return rkv_fail(error, RKV_PROTOCOL, "a value is shorter than its put said");
     *upload = (struct rkv_upload){0};
-    connection->stalled_ticks = 0;
+    connection->upload_stalled_ticks = 0;
     if (call)
         rkv_call_start(call);
     return RKV_OK;

@@ -3,60 +3,86 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "server/net/rdma/endpoint.h"
+#include "server/net/rdma/end.h"
 #include "server/runtime/report.h"
 
-static enum rkv_status expose_arena(struct rkv_device *device,
-                                    const struct rkv_device_options *options,
-                                    struct rkv_error *error)
+static enum rkv_status expose_arena(struct rkv_device *device, struct rkv_error *error)
 {
-    const struct rkv_geometry *geometry = options->geometry;
+    const struct rkv_geometry *geometry = device->options->geometry;
     uint64_t slice_bytes = (uint64_t)1 << geometry->slice_shift;
-    for (uint32_t i = 0; i < geometry->slice_count; i++) {
+    enum rkv_status status =
+        rkv_region_allocate(device->domain, geometry->slice_count * sizeof(struct rkv_token),
+                            RKV_REGION_EXPOSED, &device->tokens, error);
+    for (uint32_t i = 0; status == RKV_OK && i < geometry->slice_count; i++) {
         uint64_t start = i * slice_bytes;
-        enum rkv_status status =
-            rkv_region_borrow(device->domain, options->arena + start,
-                              rkv_min(slice_bytes, geometry->arena_bytes - start),
-                              RKV_REGION_EXPOSED, &device->regions[i], error);
-        if (status != RKV_OK)
-            return status;
-        device->tokens[i] = rkv_slice_token(rkv_region_whole(device->regions[i]));
+        status = rkv_region_borrow(device->domain, device->options->arena + start,
+                                   rkv_min(slice_bytes, geometry->arena_bytes - start),
+                                   RKV_REGION_ARENA, &device->regions[i], error);
+        if (status == RKV_OK)
+            ((struct rkv_token *)(void *)device->tokens->memory)[i] =
+                rkv_slice_token(rkv_region_whole(device->regions[i]));
     }
-    return RKV_OK;
+    return status;
 }
 
 enum rkv_status rkv_device_open(struct ibv_device *verbs, const struct rkv_device_options *options,
                                 struct rkv_device **device, struct rkv_error *error)
 {
     struct rkv_device *made = calloc(1, sizeof *made);
-    if (made)
-        made->lanes =
-            aligned_alloc(_Alignof(struct rkv_lane), options->worker_count * sizeof *made->lanes);
-    if (!made || !made->lanes) {
-        free(made);
+    if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for an RDMA device");
-    }
+    made->options = options;
     enum rkv_status status = rkv_domain_open(verbs, &made->domain, error);
     if (status == RKV_OK)
-        status = expose_arena(made, options, error);
-    if (status != RKV_OK) {
+        status = expose_arena(made, error);
+    if (status == RKV_OK)
+        made->lanes =
+            aligned_alloc(_Alignof(struct rkv_lane), options->worker_count * sizeof *made->lanes);
+    if (!made->lanes) {
         rkv_device_close(made);
-        return status;
+        return status ? status
+                      : rkv_fail(error, RKV_NO_RESOURCES, "out of memory for an RDMA device");
     }
     made->domain->traffic_class = options->traffic_class;
-    made->lane_count = options->worker_count;
-    for (unsigned i = 0; i < made->lane_count; i++)
-        rkv_lane_init(&made->lanes[i], options->workers[i], made->domain);
+    for (unsigned i = 0; i < options->worker_count; i++)
+        rkv_lane_init(&made->lanes[i], &options->workers[i], made->domain);
     *device = made;
     return RKV_OK;
+}
+
+struct lane_call {
+    struct rkv_lane *lane;
+    const char *reason;
+};
+
+static void begin_closing_lane(void *context)
+{
+    const struct lane_call *call = context;
+    rkv_lane_begin_closing(call->lane, call->reason);
+}
+
+static void stop_lane(void *lane)
+{
+    rkv_lane_stop(lane);
+}
+
+void rkv_device_begin_closing(struct rkv_device *device, const char *reason)
+{
+    device->closing = true;
+    for (unsigned i = 0; i < device->options->worker_count; i++)
+        rkv_worker_call(device->options->workers[i].worker, begin_closing_lane,
+                        &(struct lane_call){&device->lanes[i], reason});
 }
 
 void rkv_device_close(struct rkv_device *device)
 {
     if (!device)
         return;
+    for (unsigned i = 0; device->lanes && i < device->options->worker_count; i++)
+        rkv_worker_call(device->options->workers[i].worker, stop_lane, &device->lanes[i]);
     for (size_t i = 0; i < RKV_SLICES_MAX; i++)
         rkv_region_close(device->regions[i]);
+    rkv_region_close(device->tokens);
     rkv_domain_close(device->domain);
     free(device->lanes);
     free(device);
@@ -64,9 +90,9 @@ void rkv_device_close(struct rkv_device *device)
 
 static void fault(struct rkv_device *device, const char *cause)
 {
-    rkv_report(RKV_ERROR, "%s: %s; ending its connections", device->domain->name, cause);
-    for (unsigned i = 0; i < device->lane_count; i++)
-        atomic_store(&device->lanes[i].faulted, true);
+    if (!device->failed)
+        rkv_report(RKV_ERROR, "%s: %s", device->domain->name, cause);
+    device->failed = true;
 }
 
 static void handle_event(struct rkv_device *device, const struct ibv_async_event *event)
@@ -77,9 +103,11 @@ static void handle_event(struct rkv_device *device, const struct ibv_async_event
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-        rkv_endpoint_hear(event);
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+        rkv_end_hear(event);
         break;
     case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
         fault(device, what);
         break;
@@ -95,35 +123,17 @@ static void handle_event(struct rkv_device *device, const struct ibv_async_event
     }
 }
 
-static void on_events(void *context, uint32_t events)
+unsigned rkv_device_take_events(struct rkv_device *device)
 {
-    (void)events;
-    struct rkv_device *device = context;
     struct ibv_async_event event;
     struct rkv_error error;
     enum rkv_status status;
-    while ((status = rkv_domain_next_event(device->domain, &event, &error)) == RKV_OK) {
-        device->async_events++;
+    unsigned count = 0;
+    for (; (status = rkv_domain_next_event(device->domain, &event, &error)) == RKV_OK; count++) {
         handle_event(device, &event);
         ibv_ack_async_event(&event);
     }
-    if (status != RKV_NOT_FOUND) {
+    if (status != RKV_NOT_FOUND)
         fault(device, error.text);
-        rkv_device_unwatch(device);
-    }
-}
-
-enum rkv_status rkv_device_watch(struct rkv_device *device, struct rkv_loop *loop,
-                                 struct rkv_error *error)
-{
-    device->loop = loop;
-    return rkv_loop_watch(loop, device->domain->context->async_fd, POLLIN, on_events, device,
-                          &device->watch, error);
-}
-
-void rkv_device_unwatch(struct rkv_device *device)
-{
-    if (device->watch)
-        rkv_loop_unwatch(device->loop, device->watch);
-    device->watch = NULL;
+    return count;
 }

@@ -3,193 +3,175 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "common/base/util.h"
 #include "common/verbs/cm.h"
-#include "server/runtime/report.h"
+#include "server/net/rdma/rail.h"
 
 /* InfiniBand and RoCE fail a probe much sooner by themselves; iWARP leaves it to TCP. */
 #define PROBE_TICKS_MAX (30000 / RKV_TICK_MS)
 /* How long a released endpoint waits for its last messages to arrive. */
 #define LINGER_TICKS 2
+#define REST_TICKS (2 * RKV_RDMA_LAPSE_MS / RKV_TICK_MS)
 
-struct rkv_rdma_endpoint {
-    struct rkv_lane_member member;
+struct rdma_endpoint {
+    struct rkv_rdma_end end;
     struct rkv_peer peer;
-    struct rkv_endpoint_request request;
+    const struct rkv_frontend *frontend;
     struct rkv_connection *connection; /* NULL once released */
-    unsigned silent_ticks;
+    struct rkv_rail_set rails;
+    _Atomic unsigned *count; /* NULL once it is no longer counted */
+    unsigned heartbeat_ticks;
+    unsigned silent_ticks;  /* with no completion */
+    unsigned unheard_ticks; /* with no message */
     bool probed_last_frame;
-    struct rkv_task accept_task, loss_task, free_task;
-    const char *loss; /* the first worker sets it, once */
 };
 
-static struct rkv_rdma_endpoint *from_member(struct rkv_lane_member *member)
+static struct rdma_endpoint *from_end(struct rkv_rdma_end *end)
 {
-    return RKV_CONTAINER(member, struct rkv_rdma_endpoint, member);
+    return RKV_CONTAINER(end, struct rdma_endpoint, end);
 }
 
-static void send_refusal(struct rdma_cm_id *id, enum rkv_status status, const char *reason)
+static void uncount(struct rdma_endpoint *self)
 {
-    rkv_report(RKV_WARNING, "refused an RDMA connection from %s: %s",
-               rkv_cm_name(rdma_get_peer_addr(id)).text, reason);
-    struct rkv_rdma_refusal refusal = rkv_rdma_refuse(status, reason);
-    (void)rdma_reject(id, &refusal, sizeof refusal); /* fails if the client has given up */
+    if (self->count)
+        atomic_fetch_sub(self->count, 1);
+    self->count = NULL;
 }
 
-void rkv_endpoint_refuse(struct rdma_cm_id *id, enum rkv_status status, const char *reason)
+static void disconnect(struct rdma_endpoint *self)
 {
-    send_refusal(id, status, reason);
-    (void)rdma_destroy_id(id);
-}
-
-static void run_free(struct rkv_task *task)
-{
-    free(RKV_CONTAINER(task, struct rkv_rdma_endpoint, free_task));
-}
-
-/* Every endpoint ends here. */
-static void destroy(struct rkv_rdma_endpoint *self)
-{
-    const struct rkv_endpoint_request *request = &self->request;
     /* Messages can overtake the handshake's end. The kernel would then reject a connection that the
      * client has used, in place of disconnecting it. This fails if the end has come. */
-    if (self->member.link && rkv_rdma_link_heard(self->member.link))
-        (void)rdma_notify(request->id, IBV_EVENT_COMM_EST);
-    if (self->member.link)
-        rkv_lane_leave(request->lane, &self->member);
-    (void)rdma_disconnect(request->id); /* fails if it never connected */
-    (void)rdma_destroy_id(request->id);
-    /* Destroying the queue pair and the id waited for their events to be acknowledged. So the loss
-     * task, if there will ever be one, is already queued, and runs first. */
-    rkv_worker_post(request->lane->worker, &self->free_task);
-    atomic_fetch_sub(request->endpoint_count, 1);
+    if (rkv_rdma_link_heard(self->peer.link))
+        (void)rdma_notify(self->end.request.id, IBV_EVENT_COMM_EST);
+    rkv_rdma_link_fail(self->peer.link, RKV_UNAVAILABLE, "the connection is closed");
+    uncount(self);
+    (self->end.pair->verbs->srq ? rkv_end_retire : rkv_end_destroy)(&self->end);
 }
 
-static void stirred(struct rkv_lane_member *member)
+static void stirred(struct rdma_endpoint *self)
 {
-    struct rkv_rdma_endpoint *self = from_member(member);
     if (self->connection) {
         self->silent_ticks = 0;
-        self->request.frontend->wake(self->connection);
-    } else if (rkv_rdma_link_settled(member->link)) {
-        destroy(self);
+        self->frontend->wake(self->connection);
+    } else if (!self->end.retiring && rkv_rdma_link_settled(self->peer.link)) {
+        disconnect(self);
     }
 }
 
-static void fail(struct rkv_rdma_endpoint *self, const char *reason)
+static void complete(struct rkv_rdma_end *end, const struct ibv_wc *completion)
 {
-    rkv_rdma_link_fail(self->member.link, RKV_UNAVAILABLE, reason);
-    stirred(&self->member);
+    struct rdma_endpoint *self = from_end(end);
+    if (rkv_work_kind(completion) != RKV_WORK_SEND)
+        self->unheard_ticks = 0;
+    rkv_rdma_link_complete(self->peer.link, completion);
+    stirred(self);
 }
 
-static void tick(struct rkv_lane_member *member)
+static void fail(struct rkv_rdma_end *end, const char *reason)
 {
-    struct rkv_rdma_endpoint *self = from_member(member);
-    unsigned heartbeat_ticks = self->request.heartbeat_ticks;
+    rkv_rdma_link_fail(from_end(end)->peer.link, RKV_UNAVAILABLE, reason);
+    stirred(from_end(end));
+}
+
+static void tick(struct rkv_rdma_end *end)
+{
+    struct rdma_endpoint *self = from_end(end);
+    struct rkv_link *link = self->peer.link;
     self->silent_ticks++;
     if (!self->connection) {
         if (self->silent_ticks >= LINGER_TICKS)
-            destroy(self);
-    } else if (self->silent_ticks == heartbeat_ticks) {
-        self->request.lane->counters.heartbeats += rkv_rdma_link_probe(member->link);
-        if (rkv_rdma_link_status(member->link, NULL) != RKV_OK)
-            stirred(member);
-    } else if (self->silent_ticks > heartbeat_ticks + PROBE_TICKS_MAX) {
-        fail(self, "the client's host does not answer heartbeats");
+            disconnect(self);
+        return;
     }
+    if (++self->unheard_ticks == REST_TICKS)
+        rkv_rdma_link_rest(link);
+    if (self->silent_ticks == self->heartbeat_ticks)
+        rkv_bump(&end->request.lane->owner->counters.heartbeats, rkv_rdma_link_probe(link));
+    if (self->silent_ticks > self->heartbeat_ticks + PROBE_TICKS_MAX)
+        fail(end, "the client's host does not answer heartbeats");
+    else if (rkv_rdma_link_status(link, NULL) != RKV_OK)
+        stirred(self);
 }
 
 static bool delivered(struct rkv_peer *peer)
 {
-    struct rkv_rdma_endpoint *self = RKV_CONTAINER(peer, struct rkv_rdma_endpoint, peer);
+    struct rdma_endpoint *self = RKV_CONTAINER(peer, struct rdma_endpoint, peer);
     if (!self->probed_last_frame && !rkv_rdma_link_settled(peer->link))
         self->probed_last_frame = rkv_rdma_link_probe(peer->link);
     return rkv_rdma_link_settled(peer->link);
 }
 
-/* Destroying a queue pair drops what it has yet to send, such as the reason for closing. */
+/* Breaking a queue pair drops what it has yet to send, such as the reason for closing. */
 static void release(struct rkv_peer *peer)
 {
-    struct rkv_rdma_endpoint *self = RKV_CONTAINER(peer, struct rkv_rdma_endpoint, peer);
+    struct rdma_endpoint *self = RKV_CONTAINER(peer, struct rdma_endpoint, peer);
+    rkv_rail_set_close(&self->rails);
     self->connection = NULL;
     self->silent_ticks = 0;
     if (!rkv_rdma_link_settled(peer->link))
         rkv_rdma_link_probe(peer->link);
-    stirred(&self->member);
+    stirred(self);
 }
 
-static void run_loss(struct rkv_task *task)
+static enum rkv_status open_endpoint(struct rkv_rdma_end *end, struct rkv_error *error)
 {
-    struct rkv_rdma_endpoint *self = RKV_CONTAINER(task, struct rkv_rdma_endpoint, loss_task);
-    if (self->member.link)
-        fail(self, self->loss);
-}
-
-static void run_accept(struct rkv_task *task)
-{
-    struct rkv_rdma_endpoint *self = RKV_CONTAINER(task, struct rkv_rdma_endpoint, accept_task);
-    const struct rkv_endpoint_request *request = &self->request;
-    struct rkv_error error;
-    enum rkv_status status = rkv_lane_join(request->lane, &self->member, request->id, &error);
-    if (status == RKV_OK) {
-        rkv_rdma_link_agree(self->member.link, &request->terms);
-        self->peer.link = self->member.link;
-        status = request->frontend->open(request->frontend, request->lane->worker, &self->peer,
-                                         &self->connection, &error);
-    }
+    struct rdma_endpoint *self = from_end(end);
+    struct rkv_lane *lane = end->request.lane;
+    struct rkv_lane_queue *queue = end->member.queue;
+    struct rkv_rdma_terms *terms = &end->request.answer.terms;
+    struct rkv_rdma_link_options options = {
+        .cq = queue->cq,
+        .id = end->request.id,
+        .pool = &lane->pool,
+        .receives = queue->receives.shared ? &queue->receives : NULL,
+        .context = end,
+        .counters = &lane->owner->counters,
+    };
+    enum rkv_status status = rkv_rdma_link_open(&options, &self->peer.link, error);
     if (status != RKV_OK) {
-        send_refusal(request->id, status, error.text);
-        destroy(self);
-        return;
+        queue->leavers++; /* it may have posted receives */
+        return status;
     }
-    struct rkv_bytes answer = {&request->terms, sizeof request->terms};
-    if (rkv_queue_pair_accept(rkv_rdma_link_pair(self->member.link), request->id,
-                              request->reads_asked, answer, &error) != RKV_OK) {
-        send_refusal(request->id, RKV_UNAVAILABLE, error.text);
-        fail(self, error.text);
-    }
+    end->pair = rkv_rdma_link_pair(self->peer.link);
+    rkv_rdma_link_agree(self->peer.link, terms);
+    status = self->frontend->open(self->frontend, lane->owner->worker, &self->peer,
+                                  &self->connection, error);
+    terms->number = rkv_end_number(end);
+    if (status == RKV_OK)
+        rkv_rail_set_open(&self->rails, lane->owner, terms->number, self->peer.access);
+    return status;
 }
 
-enum rkv_status rkv_endpoint_begin(const struct rkv_endpoint_request *request,
+static void close_endpoint(struct rkv_rdma_end *end)
+{
+    rkv_rdma_link_close(from_end(end)->peer.link);
+    uncount(from_end(end));
+}
+
+enum rkv_status rkv_endpoint_begin(const struct rkv_end_request *request,
+                                   const struct rkv_endpoint_options *options,
                                    struct rkv_error *error)
 {
-    struct rkv_rdma_endpoint *self = malloc(sizeof *self);
+    static const struct rkv_end_ops ops = {open_endpoint, complete, fail, tick, close_endpoint};
+    struct rdma_endpoint *self = malloc(sizeof *self);
     if (!self)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for a connection");
-    *self = (struct rkv_rdma_endpoint){
-        .member = {.stirred = stirred, .tick = tick},
+    *self = (struct rdma_endpoint){
         .peer = {.via = RKV_VIA_RDMA,
-                 .access = request->access,
-                 .secret = request->secret,
-                 .tokens = request->tokens,
+                 .access = options->access,
+                 .secret = options->secret,
+                 .tokens = options->tokens,
+                 .rails = &self->rails,
                  .release = release,
                  .delivered = delivered},
-        .request = *request,
-        .accept_task.run = run_accept,
-        .loss_task.run = run_loss,
-        .free_task.run = run_free,
+        .frontend = options->frontend,
+        .count = options->count,
+        .heartbeat_ticks = options->heartbeat_ticks,
     };
     rkv_format(self->peer.name, sizeof self->peer.name, "rdma %s",
                rkv_cm_name(rdma_get_peer_addr(request->id)).text);
-    rkv_secret_wipe(&self->request.secret, sizeof self->request.secret);
-    request->id->context = self;
-    atomic_fetch_add(request->endpoint_count, 1);
-    rkv_worker_post(request->lane->worker, &self->accept_task);
+    atomic_fetch_add(options->count, 1);
+    rkv_end_begin(&self->end, &ops, request);
     return RKV_OK;
-}
-
-void rkv_endpoint_lose(struct rkv_rdma_endpoint *endpoint, const char *reason)
-{
-    if (endpoint->loss)
-        return;
-    endpoint->loss = reason;
-    rkv_worker_post(endpoint->request.lane->worker, &endpoint->loss_task);
-}
-
-void rkv_endpoint_hear(const struct ibv_async_event *event)
-{
-    struct rkv_rdma_endpoint *self = from_member(event->element.qp->qp_context);
-    if (event->event_type == IBV_EVENT_COMM_EST) /* a message overtook the handshake's end */
-        (void)rdma_notify(self->request.id, event->event_type);
-    else
-        rkv_endpoint_lose(self, ibv_event_type_str(event->event_type));
 }

@@ -2,153 +2,89 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <sodium.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
-#include "common/verbs/discovery.h"
-#include "common/verbs/memlock.h"
-#include "server/auth/challenges.h"
-#include "server/net/rdma/endpoint.h"
+#include "server/net/rdma/admit.h"
+#include "server/net/rdma/changes.h"
+#include "server/net/rdma/end.h"
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
 
-#define DEVICES_MAX 64
-#define BACKLOG 1024
+#define LOOK_NS (2 * RKV_NS_PER_S)
+#define CLOSING_MS 5 /* between looks at a device that is closing */
+/* A device's node and its addresses appear a little after the device. So a change is followed by
+ * surveys at doubling intervals: up to the first of these, or while they fail, to the second. */
+#define SURVEY_NS_MIN (250 * RKV_NS_PER_MS)
+#define SETTLED_NS (4 * RKV_NS_PER_S)
+#define SURVEY_NS_MAX (16 * RKV_NS_PER_S)
 /* Closing waits this long for last messages to arrive. */
 #define CLOSE_ROUNDS 50
 #define CLOSE_ROUND_NS (2 * RKV_NS_PER_MS)
 
 struct rkv_rdma_listener {
-    struct rkv_rdma_options options;
-    struct rkv_worker *const *workers;
-    struct rdma_event_channel *events;
-    struct rkv_watch *watch;
-    struct rdma_cm_id **ids; /* that listen; their context is NULL */
-    _Atomic unsigned id_count;
-    struct rkv_device *devices[DEVICES_MAX]; /* never removed while it is open */
-    _Atomic unsigned device_count;
-    _Atomic unsigned endpoint_count;
-    unsigned next_worker;
-    struct rkv_challenges *challenges; /* with an authenticator */
+    struct rkv_survey survey;
+    struct rkv_rdma_admission admission;
+    struct rkv_changes changes;
+    _Atomic uint16_t *iwarp_port;
+    struct rkv_thread thread;
+    int stop_fd;
+    uint64_t look_ns, survey_ns, survey_gap_ns; /* the second is UINT64_MAX if none is due */
+    struct rkv_error failure;                   /* of the last survey; empty if it had none */
+
+    /* Any thread may read these; the last under the mutex. */
+    _Atomic enum rkv_rdma_service service;
+    _Atomic uint64_t devices, async_events;
+    pthread_mutex_t mutex;
+    struct rkv_error loss;
+
+    struct rkv_rdma_worker workers[];
 };
 
-/* Something for a worker to do on behalf of the thread that opens or closes the listener. */
-struct worker_call {
-    struct rkv_rdma_listener *listener;
-    unsigned worker;
-    enum rkv_status status;
-    struct rkv_error *error;
-};
+/* ---- Surveys */
 
-static struct rkv_device *find_device(const struct rkv_rdma_listener *self,
-                                      const struct ibv_device *verbs)
+static void publish(struct rkv_rdma_listener *self)
 {
-    for (unsigned i = 0; i < self->device_count; i++)
-        if (self->devices[i]->domain->context->device == verbs)
-            return self->devices[i];
-    return NULL;
+    const struct rkv_survey *survey = &self->survey;
+    bool serves = false;
+    uint64_t devices = 0;
+    for (unsigned i = 0; i < survey->address_count; i++)
+        serves |= survey->addresses[i].present;
+    for (unsigned i = 0; i < survey->device_count; i++)
+        devices += !survey->devices[i]->closing;
+    rkv_lock(&self->mutex);
+    self->loss = *self->failure.text ? self->failure : survey->loss;
+    rkv_unlock(&self->mutex);
+    *self->iwarp_port = survey->iwarp_port;
+    self->devices = devices;
+    self->service = serves ? RKV_RDMA_SERVED : self->service ? RKV_RDMA_LOST : RKV_RDMA_NOT_SERVED;
 }
 
-/* With a `loop`, it also handles the device's events there from now on. */
-static enum rkv_status add_device(struct rkv_rdma_listener *self, struct ibv_device *verbs,
-                                  struct rkv_loop *loop, struct rkv_error *error)
+static void survey_soon(struct rkv_rdma_listener *self)
 {
-    if (find_device(self, verbs))
-        return RKV_OK;
-    if (self->device_count == DEVICES_MAX)
-        return rkv_fail(error, RKV_NO_RESOURCES, "cannot serve more than %d RDMA devices",
-                        DEVICES_MAX);
-    struct rkv_device *device = NULL;
-    enum rkv_status status = rkv_device_open(verbs, &self->options.devices, &device, error);
-    if (status == RKV_OK && loop)
-        status = rkv_device_watch(device, loop, error);
-    if (status != RKV_OK) {
-        rkv_device_close(device);
-        return status;
-    }
-    self->devices[self->device_count] = device;
-    self->device_count++;
-    return RKV_OK;
+    self->survey_ns = 0;
+    self->survey_gap_ns = SURVEY_NS_MIN;
 }
 
-/* ---- Connection events, on the first worker */
-
-/* For an offer that rkv_rdma_answer() has accepted. RKV_NOT_FOUND if it answers no challenge. */
-static enum rkv_status authenticate(struct rkv_rdma_listener *self,
-                                    const struct rdma_cm_event *event,
-                                    struct rkv_endpoint_request *request, struct rkv_error *error)
+static void survey_again(struct rkv_rdma_listener *self)
 {
-    request->access = RKV_ACCESS_WRITE;
-    if (!rkv_authenticator_required(self->options.authenticator))
-        return RKV_OK;
-    struct rkv_rdma_terms offer;
-    memcpy(&offer, event->param.conn.private_data, sizeof offer);
-    if (offer.serial == 0)
-        return RKV_NOT_FOUND;
-    struct rkv_challenge challenge;
-    if (!rkv_challenges_recall(self->challenges, offer.serial,
-                               rkv_cm_name(rdma_get_peer_addr(event->id)).host, rkv_now_ns(),
-                               &challenge))
-        return rkv_fail(error, RKV_TIMEOUT, "the challenge has expired or been used; connect anew");
-    request->access = rkv_authenticator_check_proof(self->options.authenticator, "rdma", &challenge,
-                                                    &offer.proof, &request->secret);
-    if (request->access == RKV_ACCESS_NONE)
-        return rkv_fail(error, RKV_DENIED, RKV_WRONG_SECRET);
-    rkv_challenges_spend(self->challenges, offer.serial);
-    return RKV_OK;
+    struct rkv_error error;
+    bool failed = rkv_survey_run(&self->survey, false, &error) != RKV_OK;
+    if (failed && strcmp(error.text, self->failure.text) != 0)
+        rkv_report(RKV_WARNING, "%s; trying again", error.text);
+    self->failure = failed ? error : (struct rkv_error){""};
+    self->survey_ns = failed || self->survey_gap_ns <= SETTLED_NS
+                          ? rkv_now_ns() + self->survey_gap_ns
+                          : UINT64_MAX;
+    self->survey_gap_ns = rkv_min(2 * self->survey_gap_ns, SURVEY_NS_MAX);
 }
 
-static void send_challenge(struct rkv_rdma_listener *self, struct rdma_cm_id *id)
-{
-    struct rkv_rdma_challenge asked;
-    asked.serial = rkv_challenges_issue(self->challenges, rkv_cm_name(rdma_get_peer_addr(id)).host,
-                                        rkv_now_ns(), &asked.challenge);
-    struct rkv_rdma_refusal refusal = rkv_rdma_challenge(&asked);
-    (void)rdma_reject(id, &refusal, sizeof refusal); /* fails if the client has given up */
-    (void)rdma_destroy_id(id);
-}
-
-/* No queue pair exists for a peer, and so no key is of use to it, until it has passed this. */
-static enum rkv_status admit(struct rkv_rdma_listener *self, const struct rdma_cm_event *event,
-                             struct rkv_error *error)
-{
-    struct rkv_endpoint_request request = {
-        .id = event->id,
-        .reads_asked = event->param.conn.responder_resources,
-        .frontend = self->options.frontend,
-        .heartbeat_ticks = (unsigned)rkv_max(self->options.heartbeat_ticks, 1),
-        .endpoint_count = &self->endpoint_count,
-    };
-    enum rkv_status status = rkv_rdma_answer(rkv_cm_private_data(event), &request.terms, error);
-    if (status == RKV_OK)
-        status = authenticate(self, event, &request, error);
-    if (status != RKV_OK)
-        return status;
-    if (self->endpoint_count >= self->options.connections_max)
-        return rkv_fail(error, RKV_BUSY,
-                        "it is at its limit of %u connections; raise --max-connections",
-                        self->options.connections_max);
-    /* A wildcard also brings requests from a device that had no address at the start. */
-    status = add_device(self, event->id->verbs->device, rkv_worker_loop(self->workers[0]), error);
-    if (status != RKV_OK)
-        return status;
-    struct rkv_device *device = find_device(self, event->id->verbs->device);
-    request.lane = &device->lanes[self->next_worker++ % device->lane_count];
-    request.tokens = device->tokens;
-    return rkv_endpoint_begin(&request, error);
-}
-
-static void stop_listening(struct rkv_rdma_listener *self, struct rdma_cm_id *id)
-{
-    rkv_report(RKV_ERROR, "no longer serving rdma://%s: its device was removed",
-               rkv_cm_name(rdma_get_local_addr(id)).text);
-    unsigned position = 0;
-    while (self->ids[position] != id)
-        position++;
-    self->ids[position] = self->ids[--self->id_count];
-    (void)rdma_destroy_id(id);
-}
+/* ---- Events */
 
 /* Why the event ends its connection, or NULL if it does not. */
 static const char *loss_reason(enum rdma_cm_event_type type)
@@ -169,233 +105,147 @@ static const char *loss_reason(enum rdma_cm_event_type type)
 
 static void handle_event(struct rkv_rdma_listener *self, struct rdma_cm_event *event)
 {
-    struct rdma_cm_id *id = event->id;
-    struct rkv_error error;
-    enum rkv_status admission = RKV_OK;
-    bool removed = false;
-    if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
-        admission = admit(self, event, &error);
-    else if (!id->context)
-        removed = event->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
-    else if (loss_reason(event->event))
-        rkv_endpoint_lose(id->context, loss_reason(event->event));
-    /* Destroying an id waits for this. */
-    (void)rdma_ack_cm_event(event);
-    if (admission == RKV_NOT_FOUND && self->challenges)
-        send_challenge(self, id);
-    else if (admission != RKV_OK)
-        rkv_endpoint_refuse(id, admission, error.text);
-    if (removed)
-        stop_listening(self, id);
+    enum rdma_cm_event_type type = event->event;
+    if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        rkv_rdma_admit(&self->admission, &self->survey, event);
+        return;
+    }
+    struct rkv_served_address *served = rkv_survey_find(&self->survey, event->id);
+    if (event->id->context && loss_reason(type))
+        rkv_end_lose(event->id->context, loss_reason(type));
+    (void)rdma_ack_cm_event(event); /* destroying an id waits for this */
+    if (served && type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        rkv_survey_drop_device(&self->survey, served->device, true);
+    else if (served)
+        survey_soon(self);
 }
 
-static void on_events(void *context, uint32_t events)
+static void take_connection_events(struct rkv_rdma_listener *self)
 {
-    (void)events;
-    struct rkv_rdma_listener *self = context;
     struct rdma_cm_event *event;
     struct rkv_error error;
     enum rkv_status status;
-    while ((status = rkv_cm_next_event(self->events, &event, &error)) == RKV_OK)
+    while ((status = rkv_cm_next_event(self->survey.events, &event, &error)) == RKV_OK)
         handle_event(self, event);
-    if (status != RKV_NOT_FOUND)
+    if (status != RKV_NOT_FOUND) {
         rkv_report(RKV_WARNING, "%s", error.text);
-}
-
-static void start_watching(void *context)
-{
-    struct worker_call *call = context;
-    struct rkv_rdma_listener *self = call->listener;
-    struct rkv_loop *loop = rkv_worker_loop(self->workers[0]);
-    for (unsigned i = 0; i < self->device_count && call->status == RKV_OK; i++)
-        call->status = rkv_device_watch(self->devices[i], loop, call->error);
-    if (call->status == RKV_OK)
-        call->status = rkv_loop_watch(loop, self->events->fd, POLLIN, on_events, self, &self->watch,
-                                      call->error);
-}
-
-/* ---- Opening */
-
-static enum rkv_status explain_bind(const struct sockaddr *address, int code,
-                                    struct rkv_error *error)
-{
-    struct rkv_cm_name name = rkv_cm_name(address);
-    if (code == EADDRINUSE)
-        return rkv_fail(error, RKV_UNAVAILABLE,
-                        "cannot listen on rdma://%s: the port is in use; stop the other server "
-                        "(see `rdma resource show cm_id`) or choose another --port",
-                        name.text);
-    if (code != ENODEV && code != EADDRNOTAVAIL && code != EAFNOSUPPORT)
-        return rkv_fail_errno(error, RKV_UNAVAILABLE, code, "cannot listen on rdma://%s",
-                              name.text);
-    rkv_report(RKV_WARNING, "not serving RDMA on %s: no RDMA device has that address", name.host);
-    return RKV_OK;
-}
-
-static enum rkv_status listen_on(struct rkv_rdma_listener *self, const struct sockaddr *address,
-                                 struct rkv_error *error)
-{
-    /* The kernel takes a loopback address for a wildcard, and would let other hosts in. */
-    if (rkv_cm_is_loopback(address)) {
-        rkv_report(RKV_INFO, "not serving RDMA on %s: a loopback address has no RDMA device",
-                   rkv_cm_name(address).host);
-        return RKV_OK;
+        rkv_nap();
     }
-    struct rdma_cm_id *id;
-    if (rdma_create_id(self->events, &id, NULL, RDMA_PS_TCP) != 0)
-        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "cannot make an RDMA listener");
-    int own_family_only = 1;
-    int code = 0;
-    if (rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &own_family_only,
-                        sizeof own_family_only) != 0 ||
-        rkv_cm_set_traffic_class(id, self->options.devices.traffic_class) != 0 ||
-        rdma_bind_addr(id, (struct sockaddr *)address) != 0)
-        code = errno;
-    else if (!id->verbs && !rkv_cm_is_wildcard(address))
-        code = ENODEV; /* another that the kernel takes for a wildcard */
-    if (code == 0 && rdma_listen(id, BACKLOG) != 0)
-        code = errno;
-    if (code != 0) {
-        (void)rdma_destroy_id(id);
-        return explain_bind(address, code, error);
+}
+
+/* Waits for events, and handles them. False once the listener is closing. */
+static bool take_turn(struct rkv_rdma_listener *self)
+{
+    enum {
+        STOP,
+        CHANGES,
+        CONNECTIONS,
+        DEVICES
+    };
+    struct rkv_survey *survey = &self->survey;
+    bool closing = rkv_survey_reap(survey);
+    struct pollfd waited[DEVICES + RKV_SERVED_DEVICES_MAX] = {
+        [STOP] = {self->stop_fd, POLLIN, 0},
+        [CHANGES] = {self->changes.fd, POLLIN, 0},
+        [CONNECTIONS] = {survey->events ? survey->events->fd : -1, POLLIN, 0}};
+    unsigned devices = survey->device_count;
+    for (unsigned i = 0; i < devices; i++) {
+        const struct rkv_device *device = survey->devices[i];
+        waited[DEVICES + i] =
+            (struct pollfd){device->failed ? -1 : device->domain->context->async_fd, POLLIN, 0};
     }
-    self->ids[self->id_count++] = id;
-    return RKV_OK;
-}
+    uint64_t now_ns = rkv_now_ns(), wake_ns = rkv_min(self->look_ns, self->survey_ns);
+    uint64_t wait_ms = (wake_ns - rkv_min(now_ns, wake_ns)) / RKV_NS_PER_MS + 1;
+    if (poll(waited, DEVICES + devices, closing ? CLOSING_MS : (int)wait_ms) < 0)
+        rkv_nap(); /* out of memory, for now */
 
-static bool listens_on(const struct rkv_rdma_listener *self, const struct rkv_device_address *found)
-{
-    const struct sockaddr *address = (const struct sockaddr *)&found->address;
-    for (unsigned i = 0; i < self->id_count; i++) {
-        const struct sockaddr *bound = rdma_get_local_addr(self->ids[i]);
-        if (bound->sa_family == address->sa_family &&
-            (rkv_cm_is_wildcard(bound) ||
-             strcmp(rkv_cm_name(bound).host, rkv_cm_name(address).host) == 0))
-            return true;
+    if (waited[CONNECTIONS].revents)
+        take_connection_events(self);
+    for (unsigned i = 0; i < devices; i++) {
+        if (!waited[DEVICES + i].revents)
+            continue;
+        self->async_events += rkv_device_take_events(survey->devices[i]);
+        if (survey->devices[i]->failed)
+            survey_soon(self);
     }
-    return false;
+    now_ns = rkv_now_ns();
+    if (waited[CHANGES].revents || now_ns >= self->look_ns) {
+        self->look_ns = now_ns + LOOK_NS;
+        if (rkv_changes_look(&self->changes))
+            survey_soon(self);
+    }
+    if (now_ns >= self->survey_ns)
+        survey_again(self);
+    publish(self);
+    return !waited[STOP].revents;
 }
 
-static bool leads_to(const struct rkv_rdma_listener *self, const struct rkv_discovery *discovery,
-                     const struct ibv_device *device)
+static void *listen_for_events(void *context)
 {
-    for (unsigned i = 0; i < self->id_count; i++)
-        if (self->ids[i]->verbs && self->ids[i]->verbs->device == device)
-            return true;
-    for (unsigned i = 0; i < discovery->count; i++)
-        if (discovery->found[i].device == device && listens_on(self, &discovery->found[i]))
-            return true;
-    return false;
+    while (take_turn(context))
+        continue;
+    return NULL;
 }
 
-/* A server that could register its arena but no connection would start, and serve no one. */
-static enum rkv_status check_headroom(const struct rkv_rdma_listener *self, struct rkv_error *error)
-{
-    struct rkv_region *trial = NULL;
-    enum rkv_status status = rkv_region_allocate(self->devices[0]->domain, RKV_RDMA_LINK_BYTES,
-                                                 RKV_REGION_MESSAGES, &trial, error);
-    rkv_region_close(trial);
-    return status;
-}
+/* ---- Opening and closing */
 
-static enum rkv_status register_devices(struct rkv_rdma_listener *self,
-                                        const struct rkv_discovery *discovery,
-                                        struct rkv_error *error)
+static enum rkv_status begin_serving(struct rkv_rdma_listener *self, struct rkv_error *error)
 {
     enum rkv_status status = RKV_OK;
-    unsigned needed = 0;
-    for (struct ibv_device **device = discovery->devices; *device; device++) {
-        if (!leads_to(self, discovery, *device))
-            continue;
-        needed++;
-        if (status == RKV_OK)
-            status = add_device(self, *device, NULL, error);
-    }
-    if (status == RKV_OK && needed > 0)
-        status = check_headroom(self, error);
-    /* The failure names one slice's need; the operator wants the whole. */
-    if (status == RKV_NO_RESOURCES &&
-        rkv_memlock_check(
-            needed * self->options.devices.geometry->arena_bytes + RKV_RDMA_LINK_BYTES, error) !=
-            RKV_OK)
-        return rkv_fail_within(error, status,
-                               "cannot register the arena (--memory %s, on %u RDMA device%s) and "
-                               "%s for each connection",
-                               rkv_size_text(self->options.devices.geometry->arena_bytes).text,
-                               needed, needed == 1 ? "" : "s",
-                               rkv_size_text(RKV_RDMA_LINK_BYTES).text);
-    return status;
-}
-
-static void report_device(const struct rkv_rdma_listener *self,
-                          const struct rkv_device_address *found)
-{
-    const char *device = ibv_get_device_name(found->device);
-    const char *guard =
-        self->options.authenticator ? "" : " --insecure (or, safer, --secret-file FILE)";
-    if (found->address.ss_family == AF_UNSPEC) {
-        rkv_report(RKV_INFO,
-                   "RDMA device %s has no IP address; to serve it, give its interface one, and "
-                   "add: --bind ADDRESS%s",
-                   device, guard);
-        return;
-    }
-    const char *state = found->active ? "" : ", which is down";
-    struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)&found->address);
-    if (listens_on(self, found))
-        rkv_report(RKV_INFO, "%s leads to RDMA device %s port %u (%s)%s", name.host, device,
-                   found->port, found->interface, state);
-    else
-        rkv_report(RKV_INFO, "to serve RDMA on %s port %u (%s)%s, add: --bind %s%s", device,
-                   found->port, found->interface, state, name.host, guard);
-}
-
-static enum rkv_status serve(struct rkv_rdma_listener *self, const struct rkv_rdma_options *options,
-                             struct rkv_error *error)
-{
-    struct rkv_discovery *discovery = NULL;
-    enum rkv_status status = rkv_discover(self->events, &discovery, error);
-    if (status == RKV_OK && rkv_authenticator_required(options->authenticator))
-        status = rkv_challenges_open(&self->challenges, error);
-    for (unsigned i = 0; i < options->address_count && status == RKV_OK; i++)
-        status = listen_on(self, (const struct sockaddr *)&options->addresses[i], error);
+    bool may_serve = false;
+    for (unsigned i = 0; i < self->survey.wanted_count; i++)
+        may_serve |= !rkv_cm_is_loopback((const struct sockaddr *)&self->survey.wanted[i]);
+    if (may_serve && (self->stop_fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "create an eventfd");
+    if (may_serve)
+        status = rkv_changes_open(&self->changes, error);
+    if (status == RKV_OK && may_serve && rkv_authenticator_required(self->admission.authenticator))
+        status = rkv_challenges_open(&self->admission.challenges, error);
     if (status == RKV_OK)
-        status = register_devices(self, discovery, error);
-    if (status == RKV_OK) {
-        for (unsigned i = 0; i < self->id_count; i++)
-            rkv_report(RKV_INFO, "serving rdma://%s",
-                       rkv_cm_name(rdma_get_local_addr(self->ids[i])).text);
-        for (unsigned i = 0; i < discovery->count; i++)
-            report_device(self, &discovery->found[i]);
-    }
-    rkv_discovery_free(discovery);
+        status = rkv_survey_run(&self->survey, true, error);
+    publish(self);
     return status;
 }
 
 enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
                                        struct rkv_rdma_listener **listener, struct rkv_error *error)
 {
-    struct rkv_rdma_listener *self = calloc(1, sizeof *self);
-    if (self)
-        self->ids = calloc(options->address_count + 1, sizeof(struct rdma_cm_id *));
-    if (!self || !self->ids) {
-        free(self);
+    size_t bytes =
+        sizeof(struct rkv_rdma_listener) + options->worker_count * sizeof(struct rkv_rdma_worker);
+    struct rkv_rdma_listener *self = aligned_alloc(_Alignof(struct rkv_rdma_listener), bytes);
+    if (!self)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory for the RDMA listener");
+    memset(self, 0, bytes);
+    for (unsigned i = 0; i < options->worker_count; i++) {
+        self->workers[i].worker = options->workers[i];
+        /* So that a rail meant for another server, or an earlier run, finds no connection. */
+        self->workers[i].serial = randombytes_random();
+        rkv_list_init(&self->workers[i].rail_sets);
     }
-    self->options = *options;
-    self->workers = options->devices.workers;
-
-    struct rkv_error cause;
-    enum rkv_status status = rkv_cm_open(&self->events, &cause);
-    if (status == RKV_OK) {
-        status = serve(self, options, &cause);
-    } else if (status == RKV_UNSUPPORTED) {
-        rkv_report(RKV_INFO, "not serving RDMA: %s", cause.text);
-        status = RKV_OK;
-    }
+    struct rkv_survey *survey = &self->survey;
+    survey->wanted = options->addresses;
+    survey->wanted_count = options->address_count;
+    survey->device_options =
+        (struct rkv_device_options){self->workers, options->worker_count, options->arena,
+                                    options->geometry, options->traffic_class};
+    survey->has_secret = options->authenticator;
+    survey->iwarp_port = options->iwarp_port;
+    survey->may_expose = options->may_expose;
+    survey->context = options->context;
+    self->admission = (struct rkv_rdma_admission){
+        .frontend = options->frontend,
+        .authenticator = options->authenticator,
+        .connections_max = options->connections_max,
+        .heartbeat_ticks = (unsigned)rkv_max(options->heartbeat_ticks, 1),
+    };
+    self->iwarp_port = &options->frontend->iwarp_port;
+    self->stop_fd = self->changes.fd = -1;
+    self->survey_ns = UINT64_MAX;
+    rkv_mutex_init(&self->mutex);
+    enum rkv_status status = begin_serving(self, error);
     if (status != RKV_OK) {
         rkv_rdma_listener_close(self);
-        return rkv_fail(error, status, "%s", cause.text);
+        return status;
     }
     *listener = self;
     return RKV_OK;
@@ -403,103 +253,85 @@ enum rkv_status rkv_rdma_listener_open(const struct rkv_rdma_options *options,
 
 enum rkv_status rkv_rdma_listener_start(struct rkv_rdma_listener *listener, struct rkv_error *error)
 {
-    struct worker_call call = {.listener = listener, .error = error};
-    if (listener->events)
-        rkv_worker_call(listener->workers[0], start_watching, &call);
-    return call.status;
+    if (listener->stop_fd < 0)
+        return RKV_OK;
+    return rkv_thread_start(&listener->thread, "rkv-rdma", listen_for_events, listener, error);
 }
 
-/* ---- Closing */
-
-static void stop_watching(void *context)
+static void pause_a_round(void)
 {
-    struct rkv_rdma_listener *self = context;
-    rkv_loop_unwatch(rkv_worker_loop(self->workers[0]), self->watch);
-    for (unsigned i = 0; i < self->device_count; i++)
-        rkv_device_unwatch(self->devices[i]);
-}
-
-static void fail_lanes(void *context)
-{
-    const struct worker_call *call = context;
-    for (unsigned i = 0; i < call->listener->device_count; i++)
-        rkv_lane_fail_all(&call->listener->devices[i]->lanes[call->worker],
-                          "the server is stopping");
-}
-
-static void stop_lanes(void *context)
-{
-    const struct worker_call *call = context;
-    for (unsigned i = 0; i < call->listener->device_count; i++)
-        rkv_lane_stop(&call->listener->devices[i]->lanes[call->worker]);
-}
-
-static void on_each_worker(struct rkv_rdma_listener *self, void (*function)(void *context))
-{
-    for (unsigned i = 0; i < self->options.devices.worker_count; i++)
-        rkv_worker_call(self->workers[i], function,
-                        &(struct worker_call){.listener = self, .worker = i});
+    struct timespec pause = rkv_timespec(CLOSE_ROUND_NS);
+    (void)nanosleep(&pause, NULL);
 }
 
 void rkv_rdma_listener_close(struct rkv_rdma_listener *listener)
 {
     if (!listener)
         return;
-    rkv_worker_call(listener->workers[0], stop_watching, listener);
-    for (unsigned round = 0; listener->endpoint_count > 0; round++) {
-        if (round >= CLOSE_ROUNDS)
-            on_each_worker(listener, fail_lanes);
-        struct timespec pause = rkv_timespec(CLOSE_ROUND_NS);
-        (void)nanosleep(&pause, NULL);
+    struct rkv_survey *survey = &listener->survey;
+    if (listener->stop_fd >= 0) {
+        RKV_ASSERT(eventfd_write(listener->stop_fd, 1) == 0);
+        rkv_thread_join(&listener->thread);
+        close(listener->stop_fd);
     }
-    on_each_worker(listener, stop_lanes);
-    for (unsigned i = 0; i < listener->device_count; i++)
-        rkv_device_close(listener->devices[i]);
-    /* The ports go last, so that no successor starts while this arena can still be read. */
-    for (unsigned i = 0; i < listener->id_count; i++)
-        (void)rdma_destroy_id(listener->ids[i]);
-    if (listener->events)
-        rdma_destroy_event_channel(listener->events);
-    free(listener->challenges);
-    free(listener->ids);
+    for (unsigned round = 0; listener->admission.connections > 0 && round < CLOSE_ROUNDS; round++)
+        pause_a_round();
+    for (unsigned i = 0; i < survey->device_count; i++)
+        rkv_device_begin_closing(survey->devices[i], "the server is stopping");
+    while (rkv_survey_reap(survey))
+        pause_a_round();
+    rkv_survey_close(survey);
+    rkv_changes_close(&listener->changes);
+    free(listener->admission.challenges);
     free(listener);
 }
 
-bool rkv_rdma_listener_serves(const struct rkv_rdma_listener *listener)
+/* ---- For other threads */
+
+enum rkv_rdma_service rkv_rdma_listener_service(const struct rkv_rdma_listener *listener)
 {
-    return listener && listener->id_count > 0;
+    return listener ? listener->service : RKV_RDMA_NOT_SERVED;
+}
+
+enum rkv_status rkv_rdma_listener_check(struct rkv_rdma_listener *listener, struct rkv_error *why)
+{
+    if (rkv_rdma_listener_service(listener) != RKV_RDMA_LOST)
+        return RKV_OK;
+    rkv_lock(&listener->mutex);
+    rkv_fail(why, RKV_UNAVAILABLE, "RDMA is down: %s", listener->loss.text);
+    rkv_unlock(&listener->mutex);
+    return RKV_UNAVAILABLE;
 }
 
 size_t rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, char *out, size_t capacity)
 {
     static const struct {
         const char *name;
-        size_t offset; /* of a counter in each lane */
+        size_t offset; /* of a counter that each worker has */
     } counters[] = {
-        {"queue_pairs", offsetof(struct rkv_lane, members)},
-        {"messages_in", offsetof(struct rkv_lane, counters.messages_in)},
-        {"messages_out", offsetof(struct rkv_lane, counters.messages_out)},
-        {"doorbells", offsetof(struct rkv_lane, counters.doorbells)},
-        {"inline_sends", offsetof(struct rkv_lane, counters.inline_sends)},
-        {"signalled_sends", offsetof(struct rkv_lane, counters.signalled_sends)},
-        {"heartbeats", offsetof(struct rkv_lane, counters.heartbeats)},
-        {"completion_errors", offsetof(struct rkv_lane, counters.completion_errors)},
+        {"queue_pairs", offsetof(struct rkv_rdma_worker, queue_pairs)},
+        {"rails", offsetof(struct rkv_rdma_worker, rails)},
+        {"rail_bytes_in", offsetof(struct rkv_rdma_worker, rail_bytes)},
+        {"messages_in", offsetof(struct rkv_rdma_worker, counters.messages_in)},
+        {"messages_out", offsetof(struct rkv_rdma_worker, counters.messages_out)},
+        {"doorbells", offsetof(struct rkv_rdma_worker, counters.doorbells)},
+        {"inline_sends", offsetof(struct rkv_rdma_worker, counters.inline_sends)},
+        {"signalled_sends", offsetof(struct rkv_rdma_worker, counters.signalled_sends)},
+        {"heartbeats", offsetof(struct rkv_rdma_worker, counters.heartbeats)},
+        {"completion_errors", offsetof(struct rkv_rdma_worker, counters.completion_errors)},
     };
-    unsigned devices = listener ? listener->device_count : 0;
-    size_t used = rkv_format(out, capacity, "rdma_devices %u\n", devices);
+    unsigned workers = listener ? listener->survey.device_options.worker_count : 0;
+    size_t used =
+        rkv_format(out, capacity, "rdma_devices %" PRIu64 "\n", listener ? listener->devices : 0);
     for (size_t i = 0; i < RKV_COUNT(counters); i++) {
         uint64_t sum = 0;
-        for (unsigned device = 0; device < devices; device++)
-            for (unsigned worker = 0; worker < listener->options.devices.worker_count; worker++) {
-                char *lane = (char *)&listener->devices[device]->lanes[worker];
-                sum += *(_Atomic uint64_t *)(void *)(lane + counters[i].offset);
-            }
+        for (unsigned worker = 0; worker < workers; worker++) {
+            const char *own = (const char *)&listener->workers[worker];
+            sum += *(const _Atomic uint64_t *)(const void *)(own + counters[i].offset);
+        }
         used +=
             rkv_format(out + used, capacity - used, "rdma_%s %" PRIu64 "\n", counters[i].name, sum);
     }
-    uint64_t events = 0;
-    for (unsigned device = 0; device < devices; device++)
-        events += listener->devices[device]->async_events;
-    return used +
-           rkv_format(out + used, capacity - used, "rdma_async_events %" PRIu64 "\n", events);
+    return used + rkv_format(out + used, capacity - used, "rdma_async_events %" PRIu64 "\n",
+                             listener ? listener->async_events : 0);
 }

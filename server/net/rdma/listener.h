@@ -1,22 +1,29 @@
 /* Serves the arena and the native front end over RDMA, on every device that its addresses lead to.
- */
+ * A thread of its own admits connections, and follows devices and addresses as they come and go. */
 #ifndef RKV_SERVER_RDMA_LISTENER_H
 #define RKV_SERVER_RDMA_LISTENER_H
 
 #include <sys/socket.h>
 
 #include "server/net/peer.h"
-#include "server/net/rdma/device.h"
 
 struct rkv_rdma_listener;
 
 /* What these point to outlives the listener. */
 struct rkv_rdma_options {
-    const struct rkv_frontend *frontend;
+    struct rkv_frontend *frontend;
     struct rkv_authenticator *authenticator; /* NULL if clients need no secret */
-    struct rkv_device_options devices;
+    struct rkv_worker *const *workers;       /* running */
+    unsigned worker_count;
+    uint8_t *arena; /* its slices lie end to end */
+    const struct rkv_geometry *geometry;
+    /* Asked before each device gets the arena, until it says yes. */
+    bool (*may_expose)(void *context);
+    void *context;
     const struct sockaddr_storage *addresses; /* with their ports; loopback and wildcards too */
     unsigned address_count;
+    uint16_t iwarp_port;   /* 0 for any that is free */
+    uint8_t traffic_class; /* 0 follows each client */
     unsigned connections_max;
     unsigned heartbeat_ticks; /* how long a connection may be silent before it is probed */
 };
@@ -38,9 +45,14 @@ enum rkv_status rkv_rdma_listener_start(struct rkv_rdma_listener *listener,
  * refuse new ones. Accepts NULL. */
 void rkv_rdma_listener_close(struct rkv_rdma_listener *listener);
 
-/* From any thread. Both accept NULL. The second writes lines of "name value", and returns their
- * length. */
-bool rkv_rdma_listener_serves(const struct rkv_rdma_listener *listener);
+/* ---- From any thread. Each accepts NULL. */
+
+enum rkv_rdma_service rkv_rdma_listener_service(const struct rkv_rdma_listener *listener);
+
+/* RKV_UNAVAILABLE, with the cause, if it has served RDMA and now serves it nowhere. */
+enum rkv_status rkv_rdma_listener_check(struct rkv_rdma_listener *listener, struct rkv_error *why);
+
+/* Writes lines of "name value", and returns their length. */
 size_t rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, char *out,
                                size_t capacity);
 

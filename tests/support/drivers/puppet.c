@@ -150,6 +150,8 @@ static enum rkv_status do_stats(struct rkv_client *client)
     puppet_field("rdma_reads", stats.rdma_reads);
     puppet_field("doorbells", stats.doorbells);
     puppet_field("direct_bytes", stats.direct_bytes);
+    puppet_field("direct_sent_bytes", stats.direct_sent_bytes);
+    puppet_field("rails", stats.rails);
     puppet_field("reconnects", stats.reconnects);
     puppet_field("warnings", warnings);
     return status;

@@ -18,6 +18,7 @@ struct id {
     struct rdma_cm_id cm;
     struct rkv_list node; /* in `listeners`, if it is one */
     struct id *peer;
+    struct rdma_cm_id *listener; /* that a request came to */
     uint32_t qp_number;
     struct ibv_ece local_ece, remote_ece;
     unsigned unacked;
@@ -45,6 +46,7 @@ static void tell(struct id *id, enum rdma_cm_event_type type, const void *data, 
     RKV_ASSERT(bytes <= PRIVATE_BYTES);
     rkv_copy(made->data, (struct rkv_bytes){data, bytes});
     made->cm = (struct rdma_cm_event){.id = &id->cm,
+                                      .listen_id = id->listener,
                                       .event = type,
                                       .param.conn = {.private_data = made->data,
                                                      .private_data_len = PRIVATE_BYTES,
@@ -158,6 +160,11 @@ MODEL_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
     return id->verbs ? 0 : -1;
 }
 
+MODEL_API __be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+    return id->route.addr.src_sin.sin_port;
+}
+
 MODEL_API int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
     (void)backlog;
@@ -198,12 +205,13 @@ MODEL_API int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_p
     self->qp_number = conn_param->qp_num;
     enum model_fault fault = model_fault_of((unsigned)(id->verbs - contexts));
     RKV_LIST_EACH (node, &listeners) {
-        const struct rdma_cm_id *listener = &RKV_CONTAINER(node, struct id, node)->cm;
+        struct rdma_cm_id *listener = &RKV_CONTAINER(node, struct id, node)->cm;
         if (fault || listener->verbs != id->verbs ||
             listener->route.addr.src_sin.sin_port != id->route.addr.dst_sin.sin_port)
             continue;
         struct id *made = self->peer = model_allocate(sizeof *made);
-        *made = (struct id){.cm = *listener, .peer = self, .remote_ece = self->local_ece};
+        *made = (struct id){
+            .cm = *listener, .peer = self, .listener = listener, .remote_ece = self->local_ece};
         made->cm.route = id->route;
         rkv_list_init(&made->node);
         tell(made, RDMA_CM_EVENT_CONNECT_REQUEST, conn_param->private_data,
