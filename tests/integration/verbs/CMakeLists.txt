@@ -8,3 +8,8 @@ rkv_test(rdma_server_test LABEL rdma SOURCES server_test.c
          LIBRARIES rkv_verbs_rig rkv_test_support rdmakv_static)
 rkv_test(rdma_transport_test LABEL rdma SOURCES transport_test.c
          LIBRARIES rkv_verbs_rig rkv_test_support rdmakv_static)
+
+rkv_test(strict_test LABEL rdma SOURCES strict_test.c loopback.c
+         LIBRARIES PkgConfig::verbs Threads::Threads)
+target_compile_definitions(strict_test PRIVATE RKV_STRICT_LIBRARY="$<TARGET_FILE:rkv_strict>")
+add_dependencies(strict_test rkv_strict)
