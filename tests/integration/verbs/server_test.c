@@ -78,6 +78,9 @@ static void connect_rogue(void)
 
 static void close_rogue(void)
 {
+    /* First, since its receives lie in the region. */
+    rkv_queue_pair_close(rogue.end.pair);
+    rogue.end.pair = NULL;
     rkv_region_close(rogue.region);
     rkv_test_close(&rogue.end);
 }
