@@ -44,22 +44,6 @@ make_base() {
         --dpkgopt='path-exclude=/usr/share/'{doc,man,locale,info}'/*' bookworm "$2/root.tar"
 }
 
-# cached NAME COMMAND...: sets $made to a folder in the cache, which COMMAND fills once.
-cached() {
-    made=$cache/$1
-    mkdir -p "$cache"
-    exec 9>"$made.lock"
-    flock 9
-    if [[ ! -d $made ]]; then
-        say "making $made"
-        rm -rf "$made.part"
-        mkdir "$made.part"
-        "${@:2}" "$made.part"
-        mv "$made.part" "$made"
-    fi
-    exec 9>&-
-}
-
 say "using Docker in an emulated guest; the cluster ends with it, and it takes minutes to start"
 need_lab
 need docker-compose mmdebstrap uidmap libseccomp2 libdevmapper1.02.1

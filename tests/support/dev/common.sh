@@ -119,16 +119,64 @@ need_pypi() {
     cp "$2" "$1/installed"
 }
 
+# cached NAME COMMAND...: sets $made to a folder in the cache, which COMMAND fills once.
+cached() {
+    made=$cache/$1
+    mkdir -p "$cache"
+    exec 9>"$made.lock"
+    flock 9
+    if [[ ! -d $made ]]; then
+        say "making $made"
+        rm -rf "$made.part"
+        mkdir "$made.part"
+        "${@:2}" "$made.part"
+        mv "$made.part" "$made"
+    fi
+    exec 9>&-
+}
+
+# need_lab [SERIES [DRIVER]]: as the lab's --kernel and --device.
 need_lab() {
-    local emulator=qemu-system-x86
+    local emulator=qemu-system-x86 kernel=$root/tests/support/lab/kernel
     [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm
     need "${lab_packages[@]}" "$emulator"
+    "$kernel" --cached "$@" && return
+    (($? == 1)) || exit 2 # it has said which argument is wrong
+    [[ ${2:-} != siw ]] || need "${module_packages[@]}"
+    say "preparing Debian's kernel for the lab${1:+ ($*)}, in $cache"
     # The kernel is only downloaded, but the lists must name a release that is still served.
-    if ! "$root/tests/support/lab/kernel" --cached; then
-        say "fetching Debian's kernel for the lab, into $cache"
-        "$root/tests/support/lab/kernel" >/dev/null 2>&1 ||
-            { update_package_lists && "$root/tests/support/lab/kernel" >/dev/null; }
-    fi
+    "$kernel" "$@" >/dev/null 2>&1 || { update_package_lists && "$kernel" "$@" >/dev/null; }
+}
+
+# unpack_arm64 PACKAGE... FOLDER: those and all that they depend on. apt gets a state of its own,
+# so this machine's never learns of a second architecture.
+unpack_arm64() {
+    local folder=${!#} package link
+    local state=$folder/apt
+    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+        -o Dir::State="$state" -o Dir::State::status="$state/status" -o Dir::Cache="$state"
+        -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none)
+    mkdir -p "$state"/{lists,archives}/partial
+    : >"$state/status"
+    "${apt[@]}" update >&2 || say "apt-get update failed; trying the lists that it got"
+    "${apt[@]}" install -y --download-only --no-install-recommends "${@:1:$#-1}" >&2
+    for package in "$state"/archives/*.deb; do dpkg-deb -x "$package" "$folder"; done
+    # qemu-user looks here first for every path that a test opens, so only the libraries stay.
+    find "$folder" -mindepth 1 -maxdepth 1 ! -name lib ! -name usr -exec rm -r {} +
+    find "$folder" -type l -lname '/*' | while read -r link; do
+        ln -sfnr "$folder$(readlink "$link")" "$link"
+    done
+}
+
+# Installs the cross compiler and qemu-user, and sets $sysroot to the libraries for arm64.
+need_arm64() {
+    local package libraries=()
+    need "${arm64_packages[@]}"
+    for package in "${build_packages[@]}"; do
+        [[ $package != lib*-dev ]] || libraries+=("$package")
+    done
+    cached "sysroot-arm64-$(sha256sum <<<"${libraries[*]}" | cut -c -12)" unpack_arm64 "${libraries[@]}"
+    sysroot=$made
 }
 
 # Debian 12 has it only in the package of the Prometheus server, which would start a service.
@@ -154,7 +202,7 @@ folder_of() {
     if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
 }
 
-# configure release|asan|tsan|fuzz|lint
+# configure release|asan|tsan|fuzz|lint|arm64
 configure() {
     local options=(-DCMAKE_BUILD_TYPE=Release -DRKV_BUILD_TESTS=ON) log
     case $1 in
@@ -162,6 +210,7 @@ configure() {
     tsan) options+=(-DRKV_SANITIZE=thread) ;;
     fuzz) options+=(-DCMAKE_C_COMPILER=clang "-DRKV_SANITIZE=address,undefined,fuzzer-no-link") ;;
     lint) options+=(-DRKV_WERROR=ON) ;;
+    arm64) options+=(-DRKV_WERROR=ON --toolchain "$root/tests/support/dev/arm64.cmake" -DCMAKE_SYSROOT="$sysroot") ;;
     esac
     log=$(cmake -S "$root" -B "$(folder_of "$1")" -G Ninja "${options[@]}" 2>&1) ||
         die "cmake failed:"$'\n'"$log"
