@@ -70,7 +70,7 @@ endif()
 if(RKV_BUILD_TESTS)
     add_subdirectory(examples)
 endif()
-# Python does not load a module that was built with a sanitizer.
-if(SKBUILD OR (RKV_BUILD_TESTS AND NOT RKV_SANITIZE))
+# Python does not load a module that was built with a sanitizer, or for another machine.
+if(SKBUILD OR (RKV_BUILD_TESTS AND NOT RKV_SANITIZE AND NOT CMAKE_CROSSCOMPILING))
     add_subdirectory(python)
 endif()

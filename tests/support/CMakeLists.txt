@@ -7,3 +7,6 @@ add_dependencies(rkv_test_support kvserver)
 
 add_library(rkv_test_scratch STATIC scratch.c)
 target_link_libraries(rkv_test_scratch PUBLIC PkgConfig::cmocka)
+
+add_library(rkv_qemu_user OBJECT qemu_user.c)
+target_link_options(rkv_qemu_user INTERFACE LINKER:--wrap=mmap,--wrap=madvise)

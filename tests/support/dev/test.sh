@@ -3,19 +3,28 @@
 suites=() word=''
 while (($#)); do
     case $1 in
-    native | asan | tsan | rdma | asan_rdma | backends) suites+=("$1") ;;
+    native | asan | tsan | rdma | asan_rdma | rdma_siw | rdma_6.12 | arm64 | backends) suites+=("$1") ;;
     -k) word=${2:?-k needs a word} && shift ;;
-    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma and backends" ;;
+    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma, rdma_siw, rdma_6.12, arm64 and backends" ;;
     esac
     shift
 done
 ((${#suites[@]})) || suites=(native rdma)
 
-need "${build_packages[@]}" "${test_packages[@]}"
-need_promtool
-[[ ${suites[*]} != *rdma* ]] || need_lab
-[[ ${suites[*]} != *native* ]] || need python3-torch
-if [[ ${suites[*]} != backends ]]; then
+if [[ ${suites[*]} != arm64 ]]; then
+    need "${build_packages[@]}" "${test_packages[@]}"
+    need_promtool
+fi
+for suite in "${suites[@]}"; do
+    case $suite in
+    native) need python3-torch ;;
+    rdma | asan_rdma) need_lab ;;
+    rdma_siw) need_lab 6.1 siw ;;
+    rdma_6.12) need_lab 6.12 ;;
+    arm64) need_arm64 ;;
+    esac
+done
+if [[ ${suites[*]} =~ native|san|rdma ]]; then
     need_etcd
     need_redis
     need_redis_clients
@@ -32,17 +41,30 @@ reports=$root/build/reports
 rm -rf "$reports"
 mkdir -p "$reports"
 
+# in_the_lab BUILD REPORT KIND [LAB_OPTION...]
+in_the_lab() {
+    tests/support/lab/vm --pair --timeout 3600 "${@:4}" \
+        tests/support/dev/suite "$1" "$reports/$2" "$3" "$word"
+}
+
 # on_a_device BUILD SUITE. Tests that change devices or need a second machine always use the lab.
 on_a_device() {
-    local address status=0 suite=(tests/support/dev/suite "$1")
-    local lab=("$root/tests/support/lab/vm" --pair --timeout 3600 "${suite[@]}")
+    local address status=0
     if address=$(rdma_address); then
-        RKV_TEST_ADDR=$address "${suite[@]}" "$reports/$2-host" rdma "$word" || status=1
-        "${lab[@]}" "$reports/$2-lab" lab "$word" || status=1
+        RKV_TEST_ADDR=$address tests/support/dev/suite "$1" "$reports/$2-host" rdma "$word" || status=1
+        in_the_lab "$1" "$2-lab" lab || status=1
     else
-        "${lab[@]}" "$reports/$2" rdma+lab "$word" || status=1
+        in_the_lab "$1" "$2" rdma+lab || status=1
     fi
     return "$status"
+}
+
+# under_qemu_user BUILD: the cmocka programs of tests/unit/ that need no device.
+under_qemu_user() {
+    local if_none=error
+    [[ ! $word ]] || if_none=ignore
+    ctest --test-dir "$1" -L '^unit$' -L '^native$' -R "${word:-.}" -j "${RKV_JOBS:-$(nproc)}" \
+        --no-tests="$if_none" --output-on-failure --output-junit "$reports/arm64-ctest.xml"
 }
 
 # The Python back ends, inside the real LMCache and SGLang. The tests of arrays and tensors run
@@ -69,19 +91,27 @@ run() {
 # One at a time: a compiler or an emulator beside them would starve the leases of cluster tests.
 built=()
 for suite in "${suites[@]}"; do
+    targets=()
     case $suite in
     backends) continue ;;
-    native | rdma) flavour=release ;;
+    native | rdma*) flavour=release ;;
+    arm64)
+        flavour=arm64 targets=({common,client,server}/CMakeLists.txt tests/unit/*/CMakeLists.txt)
+        targets=("${targets[@]/%CMakeLists.txt/all}")
+        ;;
     *) flavour=${suite%_rdma} ;;
     esac
     folder=$(folder_of "$flavour")
     if [[ " ${built[*]} " != *" $flavour "* ]]; then
         say "building $flavour, in ${folder#"$root"/}/"
-        build "$flavour"
+        build "$flavour" "${targets[@]}"
         built+=("$flavour")
     fi
     say "$suite: running; its log is ${reports#"$root"/}/$suite.log"
     case $suite in
+    rdma_siw) run "$suite" in_the_lab "$folder" "$suite" rdma+lab --device siw ;;
+    rdma_6.12) run "$suite" in_the_lab "$folder" "$suite" rdma+lab --kernel 6.12 ;;
+    arm64) run "$suite" under_qemu_user "$folder" ;;
     *rdma) run "$suite" on_a_device "$folder" "$suite" ;;
     *) run "$suite" tests/support/dev/suite "$folder" "$reports/$suite" native "$word" ;;
     esac
