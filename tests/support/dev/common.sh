@@ -136,6 +136,7 @@ cached() {
 }
 
 # need_lab [SERIES [DRIVER]]: as the lab's --kernel and --device.
+# shellcheck disable=SC2120 # other files pass them
 need_lab() {
     local emulator=qemu-system-x86 kernel=$root/tests/support/lab/kernel
     [[ $(uname -m) != aarch64 ]] || emulator=qemu-system-arm
