@@ -124,6 +124,15 @@ def attach(cleanup):
 
 
 @pytest.fixture
+def second_rail(cleanup):
+    """A device on the second cable of each guest. Gives this one's address there."""
+    for on_peer in (False, True):
+        lab.add_device(lab.SECOND_DEVICE, "eth2", on_peer)
+        cleanup.callback(lab.delete_device, lab.SECOND_DEVICE, on_peer)
+    return os.environ["RKV_TEST_ADDR2"]
+
+
+@pytest.fixture
 def namespaces(cleanup):
     """A network whose hosts can be parted: make_cluster(network=namespaces)."""
     network = Namespaces()

@@ -58,9 +58,10 @@ static void queue(struct rkv_downloads *downloads, struct rkv_download *download
 }
 
 void rkv_download_start(struct rkv_downloads *downloads, struct rkv_download *download,
-                        struct rkv_record_view record, struct rkv_sink *sink)
+                        struct rkv_record_view record, struct rkv_sink *sink, uint64_t deadline_ns)
 {
-    *download = (struct rkv_download){.sink = sink,
+    uint64_t now_ns = downloads->node->rails ? rkv_now_ns() : deadline_ns;
+    *download = (struct rkv_download){.sink = sink, .patient_until_ns = now_ns + (deadline_ns - rkv_min(now_ns, deadline_ns)) / 4,
                                       .walk = rkv_chunk_walk(record, sink->offset, sink->bytes)};
     queue(downloads, download);
 }
@@ -211,7 +212,8 @@ static enum rkv_status post_to_rail(struct rkv_downloads *downloads, const struc
 {
     struct rkv_node *node = downloads->node;
     struct rkv_rails *rails = node->rails;
-    rails->wanted = true;
+    uint64_t now_ns = rkv_now_ns();
+    rkv_rails_open_more(rails, now_ns);
     if (!downloads->on_rails) {
         if (!(downloads->on_rails = calloc(rails->count, sizeof *downloads->on_rails)))
             return RKV_NOT_FOUND;
@@ -226,7 +228,8 @@ static enum rkv_status post_to_rail(struct rkv_downloads *downloads, const struc
         }
     }
     if (best == RKV_RAILS_MAX)
-        return usable ? RKV_BUSY : RKV_NOT_FOUND;
+        return usable || (now_ns < read->download->patient_until_ns && rkv_rails_are_coming(rails, now_ns))
+                   ? RKV_BUSY : RKV_NOT_FOUND;
     if (rkv_rail_read(&rails->slots[best].rail, read->chunk.location, read->pieces,
                       read->piece_count, NULL) != RKV_OK) {
         rkv_rails_drop(rails, best, true);

@@ -19,6 +19,7 @@ struct rkv_download {
     struct rkv_sink *sink;
     struct rkv_chunk_walk walk;
     enum rkv_download_trouble trouble;
+    uint64_t patient_until_ns; /* for a rail that is connecting, which needs the server's help */
     uint32_t reads;     /* posted, and not yet checked */
     uint32_t overtaken; /* by this many chunks of shorter values */
 };
@@ -38,7 +39,7 @@ void rkv_downloads_close(struct rkv_downloads *downloads);
 
 /* `sink` is open for at least one byte. The record's bytes stay in place until the end. */
 void rkv_download_start(struct rkv_downloads *downloads, struct rkv_download *download,
-                        struct rkv_record_view record, struct rkv_sink *sink);
+                        struct rkv_record_view record, struct rkv_sink *sink, uint64_t deadline_ns);
 
 /* On return nothing touches its buffers, which may cost rails. */
 void rkv_download_cancel(struct rkv_downloads *downloads, struct rkv_download *download);

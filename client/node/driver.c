@@ -344,7 +344,7 @@ static void start_chunks(struct rkv_node *node, struct rkv_flight *flight, const
     free_flight(driver, flight);
     node->stats.round_trips += !node->mapped;
     rkv_download_start(&driver->downloads, &made->download, rkv_record_view(made->record),
-                       &task->sink);
+                       &task->sink, task->group->deadline_ns);
 }
 
 /* Acts on the lookup's latest step. `now_ns` is as for rkv_lease_covers(). */

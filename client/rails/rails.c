@@ -9,6 +9,7 @@
 #include "common/transport/rdma.h"
 
 #define PATIENCE_NS RKV_NS_PER_S
+#define AWAITED_NS (10 * RKV_NS_PER_MS) /* between steps, for a call that may stop waiting sooner */
 /* An adapter's retries take seconds. While another way is left, a transfer does not wait for them.
  */
 #define SILENT_NS RKV_NS_PER_S
@@ -129,9 +130,6 @@ static uint64_t silent_ns(const struct rkv_rails *rails, unsigned index)
 bool rkv_rails_step(struct rkv_rails *rails, uint64_t now_ns, bool woken, uint64_t *wake_ns)
 {
     bool any = false;
-    if (rails->wanted)
-        rkv_rails_open_more(rails, now_ns);
-    rails->wanted = false;
     for (unsigned i = 0; i < rails->count; i++) {
         struct rkv_rail_slot *slot = &rails->slots[i];
         struct rkv_rail *rail = &slot->rail;
@@ -154,9 +152,8 @@ bool rkv_rails_step(struct rkv_rails *rails, uint64_t now_ns, bool woken, uint64
         } else if (wake_ns && rail->state == RKV_RAIL_READY) {
             *wake_ns = rkv_min(*wake_ns, silent_ns(rails, i));
         } else if (wake_ns) {
-            uint64_t patient_ns = slot->moved_ns + PATIENCE_NS;
-            *wake_ns =
-                rkv_min(*wake_ns, now_ns < patient_ns ? patient_ns : rail->connection.deadline_ns);
+            bool awaited = now_ns < slot->moved_ns + PATIENCE_NS;
+            *wake_ns = rkv_min(*wake_ns, awaited ? now_ns + AWAITED_NS : rail->connection.deadline_ns);
         }
         any |= moved;
     }
@@ -168,7 +165,7 @@ bool rkv_rails_are_coming(const struct rkv_rails *rails, uint64_t now_ns)
     for (const struct rkv_rail_slot *slot = rails->slots; slot < rails->slots + rails->count;
          slot++)
         if (slot->rail.state != RKV_RAIL_CLOSED && slot->rail.state != RKV_RAIL_READY &&
-            now_ns < slot->moved_ns + PATIENCE_NS)
+            !slot->backoff_ns && now_ns < slot->moved_ns + PATIENCE_NS)
             return true;
     return false;
 }

@@ -20,7 +20,6 @@ struct rkv_rail_slot {
 struct rkv_rails {
     const struct rkv_session *session;
     struct rkv_rdma_connection *main;
-    bool wanted;           /* until the next step */
     unsigned count, limit; /* of slots; of those that may be open */
     struct rkv_rail_slot slots[];
 };
@@ -42,7 +41,8 @@ void rkv_rails_drop(struct rkv_rails *rails, unsigned index, bool failed);
  * sleep, and lowers that to when it must next be called. */
 bool rkv_rails_step(struct rkv_rails *rails, uint64_t now_ns, bool woken, uint64_t *wake_ns);
 
-/* Whether one has been connecting for so short a time that it is worth waiting for. */
+/* Whether one is connecting that is worth waiting for: it has only just begun, and has not failed
+ * of late. */
 bool rkv_rails_are_coming(const struct rkv_rails *rails, uint64_t now_ns);
 
 /* A bit for each that is ready, and whose device has all of the caller's registered memory. */

@@ -144,6 +144,9 @@ enum rkv_rdma_service {
     RKV_RDMA_LOST = 2,   /* it was, and will be again when its device or address is back */
 };
 
+/* How a server that has lost it begins to say why it is not ready. */
+#define RKV_RDMA_IS_DOWN "RDMA is down"
+
 /* This and rkv_welcome may grow: a reader ignores the bytes that it does not know. */
 struct rkv_hello {
     uint32_t magic;

@@ -298,7 +298,7 @@ enum rkv_status rkv_rdma_listener_check(struct rkv_rdma_listener *listener, stru
     if (rkv_rdma_listener_service(listener) != RKV_RDMA_LOST)
         return RKV_OK;
     rkv_lock(&listener->mutex);
-    rkv_fail(why, RKV_UNAVAILABLE, "RDMA is down: %s", listener->loss.text);
+    rkv_fail(why, RKV_UNAVAILABLE, RKV_RDMA_IS_DOWN ": %s", listener->loss.text);
     rkv_unlock(&listener->mutex);
     return RKV_UNAVAILABLE;
 }

@@ -144,6 +144,26 @@ static void start_long_get(struct rkv_op *get)
     }
 }
 
+TEST(a_cancelled_get_is_not_sent_to_its_end)
+{
+    /* Only over TCP does the server send it, and there it must be far more than sockets hold. */
+    size_t size = on("tcp") ? 96 * MIB : MIB;
+    rkv_fixture_serve(on("tcp") ? "--memory 256M" : "--memory 16M");
+    uint8_t *bytes = rkv_fixture_bytes(size, 3);
+    struct rkv_op get = OP(GET, text("k"));
+    EXPECT(RKV_OK, rkv_put(rkv_client, text("k"), (struct rkv_bytes){bytes, size}));
+    rkv_test_server_pause(&rkv_server);
+    EXPECT(RKV_OK, rkv_submit(rkv_client, &get, 1, &get));
+    EXPECT(RKV_OK, rkv_cancel(rkv_client, &get));
+    rkv_test_server_resume(&rkv_server);
+    (void)rkv_fixture_reap(rkv_client);
+    for (int tries = 0; rkv_fixture_server_count("requests_cancel") != on("tcp"); tries++)
+        assert_true(tries < 10000);
+    EXPECT_VALUE(text("k"), ((struct rkv_bytes){bytes, size}));
+    assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
+    free(bytes);
+}
+
 TEST(nothing_touches_the_buffer_of_a_get_that_was_cancelled_or_closed)
 {
     uint8_t *bytes = rkv_fixture_bytes(LONG_BYTES, 3);
@@ -165,10 +185,10 @@ TEST(nothing_touches_the_buffer_of_a_get_that_was_cancelled_or_closed)
         expect_reaped(RKV_CANCELLED, &get);
         assert_true(same(run(head).value, (struct rkv_bytes){bytes, MIB / 2}));
         assert_true(memcmp(pool, pattern, LONG_BYTES) == 0);
-        assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, registered && on("rdma"));
+        assert_int_equal(rkv_fixture_stats(rkv_client).reconnects, 0);
     }
 
-    /* The registration has outlived the connection. */
+    /* The registration has outlived the rail. */
     uint64_t direct = rkv_fixture_stats(rkv_client).direct_bytes;
     EXPECT(RKV_OK, run(get).status);
     assert_true(memcmp(pool, bytes, LONG_BYTES) == 0);
@@ -257,6 +277,7 @@ int main(int argc, char **argv)
                                serve),
         cmocka_unit_test_setup(a_long_value_that_is_replaced_during_its_get_still_comes_whole,
                                serve),
+        cmocka_unit_test(a_cancelled_get_is_not_sent_to_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, rkv_fixture_end);
 }

@@ -124,10 +124,10 @@ TEST(registered_buffers_are_filled_by_the_adapter)
     EXPECT(RKV_OK, rkv_register(rkv_client, pool, size));
     EXPECT_ERROR(RKV_INVALID, "already", rkv_register(rkv_client, pool + 1, 1));
 
-    /* The second chunk straddles the buffers, and so is copied. */
+    /* The second chunk straddles the buffers. */
     struct rkv_buffer buffers[] = {{pool, CHUNK + 9}, {pool + CHUNK + 9, size - CHUNK - 9}};
     struct rkv_op get = OP(GET, text("k"), .buffers = buffers, .buffer_count = 2);
-    uint64_t direct = on("rdma") ? size - CHUNK : 0;
+    uint64_t direct = on("rdma") ? size : 0;
     assert_int_equal(run(get).value.size, size);
     assert_true(memcmp(pool, bytes, size) == 0 && pool[size] == guard);
     assert_int_equal(rkv_fixture_stats(rkv_client).direct_bytes, direct);
@@ -146,6 +146,26 @@ TEST(registered_buffers_are_filled_by_the_adapter)
     EXPECT(RKV_OK, rkv_ping(rkv_client));
     free(pool);
     free(bytes);
+}
+
+TEST(registered_pieces_are_sent_by_the_adapter)
+{
+    enum { LAYERS = 8, LAYER = 100000, HEADER = 28 };
+    uint8_t *value = rkv_fixture_bytes(HEADER + LAYERS * LAYER, 8);
+    uint8_t *pool = rkv_fixture_bytes(LAYERS * LAYER, 9);
+    struct rkv_bytes pieces[1 + LAYERS] = {{value, HEADER}};
+    for (size_t i = 0; i < LAYERS; i++)
+        pieces[1 + i] = (struct rkv_bytes){
+            memcpy(pool + (LAYERS - 1 - i) * LAYER, value + HEADER + i * LAYER, LAYER), LAYER};
+    EXPECT(RKV_OK, rkv_register(rkv_client, pool, LAYERS * LAYER));
+    struct rkv_op put = OP(PUT, text("k"), .pieces = pieces, .piece_count = 1 + LAYERS);
+    EXPECT(RKV_OK, run(put).status);
+    EXPECT_VALUE(text("k"), ((struct rkv_bytes){value, HEADER + LAYERS * LAYER}));
+    assert_int_equal(rkv_fixture_stats(rkv_client).direct_sent_bytes,
+                     on("rdma") ? LAYERS * LAYER : 0);
+    EXPECT(RKV_OK, rkv_unregister(rkv_client, pool));
+    free(pool);
+    free(value);
 }
 
 TEST(a_put_that_is_refused_midway_leaves_the_connection_usable)
@@ -195,6 +215,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(put_if_absent_does_not_send_a_long_value_whose_key_exists, serve),
         cmocka_unit_test_setup(a_range_of_a_long_value_reads_only_its_chunks, serve),
         cmocka_unit_test_setup(registered_buffers_are_filled_by_the_adapter, serve),
+        cmocka_unit_test_setup(registered_pieces_are_sent_by_the_adapter, serve),
         cmocka_unit_test_setup(a_put_that_is_refused_midway_leaves_the_connection_usable, serve),
         cmocka_unit_test_setup(the_longest_value_is_stored_whole, serve),
     };

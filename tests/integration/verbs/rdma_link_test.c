@@ -1,5 +1,6 @@
 /* What the RDMA link promises beyond the link contract: credits, signalling, READs and probes. */
 #include <sched.h>
+#include <unistd.h>
 
 #include "common/base/util.h"
 #include "tests/integration/verbs/rig.h"
@@ -10,6 +11,7 @@
 static struct rkv_test_end ends[2];
 static struct rkv_test_end *const client = &ends[0];
 static struct rkv_test_end *const server = &ends[1];
+static struct rkv_region *regions[2];
 static uint64_t deadline_ns;
 
 static int connect_ends(void **state)
@@ -23,9 +25,22 @@ static int connect_ends(void **state)
 static int close_ends(void **state)
 {
     (void)state;
-    rkv_test_close(client);
-    rkv_test_close(server);
+    for (int i = 0; i < 2; i++) {
+        rkv_rdma_link_close(ends[i].link);
+        ends[i].link = NULL;
+        rkv_region_close(regions[i]);
+        regions[i] = NULL;
+        rkv_test_close(&ends[i]);
+    }
     return 0;
+}
+
+/* A page for that end, until the test is over. */
+static struct rkv_slice allocate(struct rkv_test_end *end, enum rkv_region_use use)
+{
+    struct rkv_region **region = &regions[end - ends];
+    RKV_TEST_OK(rkv_region_allocate(end->domain, 4096, use, region, &rkv_test_error));
+    return rkv_region_whole(*region);
 }
 
 static void pump(struct rkv_test_end *end)
@@ -117,32 +132,69 @@ static void the_smallest_terms_still_flow(void **state)
     }
 }
 
-/* This also shows that the counter behind the test above can move. */
+static void send_one(struct rkv_test_end *end, uint32_t id)
+{
+    assert_true(append(end, id, SMALL));
+    flush(end);
+}
+
+/* Sends messages until one has to wait, and returns how many did not. The server takes them all. */
+static uint32_t measure_window(void)
+{
+    uint32_t sent = 0;
+    pass(server, client, 0, SMALL); /* which returns every credit */
+    for (; !client->link->ops->backlogged(client->link); sent++) {
+        send_one(client, sent);
+        pump(client);
+    }
+    for (uint32_t id = 0; id < sent; id += take(server, id)) {
+        pump(server);
+        flush(server);
+        pump(client);
+        flush(client);
+    }
+    flush(server);
+    return sent - 1;
+}
+
+static void a_window_widens_when_it_is_too_narrow_and_lapses_when_idle(void **state)
+{
+    (void)state;
+    pass(client, server, 0, SMALL);
+    assert_int_equal(measure_window(), RKV_RDMA_NARROW_WINDOW);
+    uint64_t began_ns = rkv_now_ns();
+    uint32_t wide = measure_window();
+    /* Unless the machine stalled for as long as a window takes to lapse. */
+    assert_true(wide == WINDOW || rkv_now_ns() - began_ns > RKV_RDMA_LAPSE_MS * RKV_NS_PER_MS / 2);
+    usleep(RKV_RDMA_LAPSE_MS * 1100);
+    assert_int_equal(measure_window(), RKV_RDMA_NARROW_WINDOW);
+}
+
+/* This also shows that the counter behind the first test can move. */
 static void sending_without_credit_fails_the_link(void **state)
 {
     (void)state;
     uint64_t before = rkv_test_rnr_events(client);
-    struct rkv_region *region;
-    struct rkv_slice message;
-    RKV_TEST_OK(
-        rkv_region_allocate(client->domain, 1, RKV_REGION_MESSAGES, &region, &rkv_test_error));
-    assert_true(rkv_region_carve(region, sizeof(struct rkv_rdma_header) + SMALL, 8, &message));
+    struct rkv_slice message = allocate(client, RKV_REGION_MESSAGES);
+    message.bytes = sizeof(struct rkv_rdma_header) + SMALL;
     rkv_frame_begin(message.memory + sizeof(struct rkv_rdma_header), (struct rkv_frame_header){0},
                     (struct rkv_bytes){0}, SMALL - sizeof(struct rkv_frame_header));
-    for (int i = 0; i <= RKV_RDMA_RECEIVES; i++)
+    /* So that the server has a spare receive posted, for the credits that these earn. */
+    for (uint32_t id = 0; id < WINDOW / 2; id++)
+        send_one(server, id);
+    for (int i = 0; i < RKV_RDMA_NARROW_WINDOW + 2; i++)
         rkv_test_post(rkv_rdma_link_pair(client->link), IBV_WR_SEND, message,
                       (struct rkv_token){0});
     while (rkv_rdma_link_status(client->link, NULL) == RKV_OK ||
-           rkv_test_rnr_events(client) == before)
+           (!client->domain->iwarp && rkv_test_rnr_events(client) == before))
         pump(client);
     while (rkv_rdma_link_status(server->link, NULL) == RKV_OK)
         pump(server);
-    for (int i = 0; i < WINDOW; i++)
+    for (int i = 0; i < RKV_RDMA_NARROW_WINDOW; i++)
         assert_true(take(server, 0));
     struct rkv_frame frame;
     assert_int_equal(server->link->ops->peek(server->link, &frame, &rkv_test_error), RKV_PROTOCOL);
     RKV_TEST_SAYS(rkv_test_error.text, "without a credit");
-    rkv_region_close(region);
 }
 
 static void a_small_request_and_its_reply_are_one_inline_send_each(void **state)
@@ -153,54 +205,58 @@ static void a_small_request_and_its_reply_are_one_inline_send_each(void **state)
         pass(server, client, id, 48);
     }
     for (int i = 0; i < 2; i++) {
+        bool fits = rkv_rdma_link_pair(ends[i].link)->granted.max_inline_data >= 56;
         assert_int_equal(ends[i].counters.messages_out, 160);
         assert_int_equal(ends[i].counters.doorbells, 160);
-        assert_int_equal(ends[i].counters.inline_sends, 160);
-        assert_int_equal(ends[i].counters.signalled_sends, 10);
+        assert_int_equal(ends[i].counters.inline_sends, fits ? 160 : 0);
     }
+    assert_int_equal(client->counters.signalled_sends, 160 / (RKV_RDMA_SEND_SLOTS / 2));
+    assert_int_equal(server->counters.signalled_sends, 160 / (RKV_RDMA_SERVER_SEND_SLOTS / 2));
 }
 
 static void frames_share_messages_and_messages_share_a_doorbell(void **state)
 {
     (void)state;
+    pass(client, server, 0, SMALL);
     for (uint32_t id = 0; id < 600; id++)
-        assert_true(append(client, id, SMALL));
-    flush(client);
-    assert_int_equal(client->counters.messages_out, 3);
-    assert_int_equal(client->counters.doorbells, 1);
-    for (uint32_t id = 0; id < 600; id += take(server, id))
-        pump(server);
+        assert_true(append(server, id, SMALL));
+    flush(server);
+    assert_int_equal(server->counters.messages_out, 3);
+    assert_int_equal(server->counters.doorbells, 1);
+    for (uint32_t id = 0; id < 600; id += take(client, id))
+        pump(client);
 }
 
 static void credits_come_back_in_batches_that_are_not_answered(void **state)
 {
     (void)state;
+    pass(client, server, 0, SMALL);
     for (uint32_t id = 0; id < 10 * WINDOW; id++)
-        pass(client, server, id, 1000);
-    while (client->counters.messages_in < 20)
-        pump(client);
-    flush(client);
-    assert_int_equal(server->counters.messages_out, 20);
-    assert_int_equal(client->counters.messages_out, 10 * WINDOW);
+        pass(server, client, id, 1000);
+    while (server->counters.messages_in < 1 + 20)
+        pump(server);
+    flush(server);
+    assert_int_equal(client->counters.messages_out, 1 + 20);
+    assert_int_equal(server->counters.messages_out, 10 * WINDOW);
 }
 
 static void an_idle_peer_has_room_for_every_credit_message(void **state)
 {
     (void)state;
-    /* The client fills the window and goes quiet; the server uses all its own credits too. */
-    for (uint32_t id = 0; id < WINDOW; id++) {
-        assert_true(append(client, id, SMALL) && append(server, id, SMALL));
-        flush(client);
-        flush(server);
-    }
-    for (uint32_t id = 0; id < WINDOW; id += take(server, id)) {
-        flush(server);
+    /* The server fills its window and goes quiet; the client uses all its own credits too. */
+    for (uint32_t id = 0; id < RKV_RDMA_NARROW_WINDOW; id++)
+        send_one(client, id);
+    while (server->counters.messages_in < RKV_RDMA_NARROW_WINDOW)
         pump(server);
+    for (uint32_t id = 0; id < WINDOW; id++)
+        send_one(server, id);
+    for (uint32_t id = 0; id < WINDOW; id += take(client, id)) {
+        flush(client);
+        pump(client);
     }
-    flush(server);
-    assert_int_equal(server->counters.messages_out, RKV_RDMA_RECEIVES);
-    assert_true(rkv_rdma_link_probe(server->link));
-    while (!rkv_rdma_link_settled(server->link))
+    flush(client);
+    assert_int_equal(client->counters.messages_out, RKV_RDMA_NARROW_WINDOW + 2);
+    while (server->counters.messages_in < client->counters.messages_out)
         pump(server);
     RKV_TEST_OK(rkv_rdma_link_status(server->link, &rkv_test_error));
 }
@@ -221,28 +277,25 @@ static void a_probe_needs_nothing_of_the_peer_but_its_adapter(void **state)
     rkv_rdma_link_close(client->link);
     client->link = NULL;
     rkv_rdma_link_probe(server->link);
-    while (!rkv_rdma_link_settled(server->link))
+    while (rkv_rdma_link_status(server->link, NULL) == RKV_OK)
         pump(server);
     assert_int_equal(rkv_rdma_link_status(server->link, &rkv_test_error), RKV_UNAVAILABLE);
-    RKV_TEST_SAYS(rkv_test_error.text, "stopped answering");
+    if (!server->domain->iwarp)
+        RKV_TEST_SAYS(rkv_test_error.text, "stopped answering");
 }
 
 static void reads_go_in_chains_and_never_crowd_out_sends(void **state)
 {
     (void)state;
-    struct rkv_region *source;
-    struct rkv_region *landing;
-    RKV_TEST_OK(
-        rkv_region_allocate(server->domain, 4096, RKV_REGION_EXPOSED, &source, &rkv_test_error));
-    RKV_TEST_OK(
-        rkv_region_allocate(client->domain, 4096, RKV_REGION_LANDING, &landing, &rkv_test_error));
-    struct rkv_rdma_read read = {.rkey = source->mr->rkey, .bytes = 1, .lkey = landing->mr->lkey};
+    struct rkv_slice source = allocate(server, RKV_REGION_EXPOSED);
+    struct rkv_slice landing = allocate(client, RKV_REGION_LANDING);
+    struct rkv_rdma_read read = {.rkey = source.rkey, .bytes = 1, .lkey = landing.lkey};
     for (uint32_t round = 0; round < 3; round++) {
         uint64_t doorbells = client->counters.doorbells;
         for (uint32_t i = 0; i < RKV_RDMA_READS_MAX; i++) {
-            source->memory[i] = (uint8_t)(round + i + 1);
-            read.address = (uintptr_t)&source->memory[i];
-            read.into = read.context = &landing->memory[i];
+            source.memory[i] = (uint8_t)(round + i + 1);
+            read.address = (uintptr_t)&source.memory[i];
+            read.into = read.context = &landing.memory[i];
             assert_true(rkv_rdma_link_read(client->link, &read));
             if (i == 4)
                 RKV_TEST_OK(rkv_rdma_link_ring(client->link, &rkv_test_error));
@@ -256,8 +309,8 @@ static void reads_go_in_chains_and_never_crowd_out_sends(void **state)
             void *contexts[50];
             size_t count = rkv_rdma_link_reap(client->link, contexts, RKV_COUNT(contexts));
             for (size_t i = 0; i < count; i++, reaped++) {
-                assert_ptr_equal(contexts[i], &landing->memory[reaped]);
-                assert_int_equal(landing->memory[reaped], source->memory[reaped]);
+                assert_ptr_equal(contexts[i], &landing.memory[reaped]);
+                assert_int_equal(landing.memory[reaped], source.memory[reaped]);
             }
         }
     }
@@ -269,28 +322,22 @@ static void reads_go_in_chains_and_never_crowd_out_sends(void **state)
     while (rkv_rdma_link_status(client->link, NULL) == RKV_OK)
         pump(client);
     assert_int_equal(rkv_rdma_link_reap(client->link, &read.context, 1), 0);
-    rkv_region_close(landing);
-    rkv_region_close(source);
 }
 
 static void a_lone_read_ends_once_and_loses_no_message(void **state)
 {
     (void)state;
-    struct rkv_region *source;
-    struct rkv_region *landing;
-    RKV_TEST_OK(
-        rkv_region_allocate(server->domain, 4096, RKV_REGION_EXPOSED, &source, &rkv_test_error));
-    RKV_TEST_OK(
-        rkv_region_allocate(client->domain, 4096, RKV_REGION_LANDING, &landing, &rkv_test_error));
-    struct rkv_rdma_read read = {.address = (uintptr_t)source->memory,
-                                 .rkey = source->mr->rkey,
+    struct rkv_slice source = allocate(server, RKV_REGION_EXPOSED);
+    struct rkv_slice landing = allocate(client, RKV_REGION_LANDING);
+    struct rkv_rdma_read read = {.address = (uintptr_t)source.memory,
+                                 .rkey = source.rkey,
                                  .bytes = 1,
-                                 .into = landing->memory,
-                                 .lkey = landing->mr->lkey};
+                                 .into = landing.memory,
+                                 .lkey = landing.lkey};
     void *context;
     pass(client, server, 0, SMALL);
     for (uint32_t i = 1; i <= RKV_RDMA_READS_MAX + 1; i++) {
-        source->memory[0] = (uint8_t)i;
+        source.memory[0] = (uint8_t)i;
         while (!append(server, i, SMALL))
             pump(server);
         flush(server);
@@ -298,7 +345,7 @@ static void a_lone_read_ends_once_and_loses_no_message(void **state)
             while (rkv_rdma_link_reap(client->link, &context, 1) == 0)
                 pump(client);
         }
-        assert_int_equal(landing->memory[0], i);
+        assert_int_equal(landing.memory[0], i);
         assert_int_equal(rkv_rdma_link_reap(client->link, &context, 1), 0);
         while (!take(client, i)) {
             pump(server);
@@ -313,8 +360,6 @@ static void a_lone_read_ends_once_and_loses_no_message(void **state)
     while (rkv_rdma_link_status(client->link, NULL) == RKV_OK)
         pump(client);
     assert_int_equal(rkv_rdma_link_reap(client->link, &context, 1), 0);
-    rkv_region_close(landing);
-    rkv_region_close(source);
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, connect_ends, close_ends)
@@ -324,6 +369,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(many_times_the_queue_depth_causes_no_rnr_event),
         CASE(the_smallest_terms_still_flow),
+        CASE(a_window_widens_when_it_is_too_narrow_and_lapses_when_idle),
         CASE(sending_without_credit_fails_the_link),
         CASE(a_small_request_and_its_reply_are_one_inline_send_each),
         CASE(frames_share_messages_and_messages_share_a_doorbell),

@@ -64,8 +64,10 @@ void rkv_test_establish(struct rkv_test_end *client, struct rkv_queue_pair *pair
     struct rdma_cm_event *event = rkv_test_next_event(client);
     assert_int_equal(event->event, client->domain->iwarp ? RDMA_CM_EVENT_ESTABLISHED
                                                          : RDMA_CM_EVENT_CONNECT_RESPONSE);
+    struct rkv_rdma_acceptance accepted;
+    RKV_TEST_OK(rkv_rdma_check_answer(rkv_cm_private_data(event), &accepted, &rkv_test_error));
     if (terms)
-        RKV_TEST_OK(rkv_rdma_check_answer(rkv_cm_private_data(event), terms, &rkv_test_error));
+        *terms = accepted.terms;
     assert_int_equal(rdma_ack_cm_event(event), 0);
     if (!client->domain->iwarp)
         RKV_TEST_OK(rkv_queue_pair_establish(pair, client->id, &rkv_test_error));
@@ -173,7 +175,7 @@ void rkv_test_post(struct rkv_queue_pair *pair, enum ibv_wr_opcode opcode, struc
 {
     struct ibv_sge piece = {(uintptr_t)local.memory, (uint32_t)local.bytes, local.lkey};
     struct ibv_send_wr request = {
-        .wr_id = 1 << 14, /* a link takes it for a send that frees nothing */
+        .wr_id = rkv_work_id(RKV_WORK_SEND, 0), /* to a new link, one that frees nothing */
         .sg_list = &piece,
         .num_sge = local.bytes > 0,
         .opcode = opcode,
@@ -229,7 +231,7 @@ uint64_t rkv_test_rnr_events(const struct rkv_test_end *end)
     /* Soft-RoCE's names, and then mlx5's. */
     static const char *const names[] = {"rcvd_rnr_err", "send_rnr_err", "out_of_buffer"};
     uint64_t sum = 0;
-    bool counted = false;
+    bool counted = end->domain->iwarp; /* which has no such event: it ends the connection */
     for (size_t i = 0; i < RKV_COUNT(names); i++) {
         char text[160];
         rkv_format(text, sizeof text, "/sys/class/infiniband/%s/ports/%u/hw_counters/%s",

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/text.h"
 #include "common/base/util.h"
 #include "tests/integration/verbs/rig.h"
 #include "tests/integration/verbs/stats.h"
@@ -11,11 +12,12 @@
 #define BUFFER_BYTES ((size_t)RKV_RDMA_MESSAGE_BYTES)
 #define LINK_HEADER_BYTES sizeof(struct rkv_rdma_header)
 #define FRAME_HEADER_BYTES sizeof(struct rkv_frame_header)
-#define WINDOW (RKV_RDMA_RECEIVES - RKV_RDMA_SPARE_RECEIVES)
+#define IWARP_PORT 7476
 #define TEXT(text) ((struct rkv_bytes){text, sizeof(text) - 1})
 
 static struct rkv_test_server server;
 static struct rkv_client *bystander;
+static int rdma_port; /* the server's own, but on iWARP */
 
 /* A client with a bare queue pair, which can send anything. */
 static struct {
@@ -28,7 +30,12 @@ static struct {
 
 static void start(const char *flags)
 {
-    rkv_test_server_start(&server, "rdma", flags);
+    char all[128];
+    /* The bare client would not follow the server to a port of its choice. */
+    rkv_format(all, sizeof all, "%s --iwarp-port %d", flags, IWARP_PORT);
+    rkv_test_server_start(&server, "rdma", all);
+    const char *driver = getenv("RKV_TEST_DRIVER");
+    rdma_port = driver && strcmp(driver, "siw") == 0 ? IWARP_PORT : server.port;
     assert_int_equal(rkv_connect(server.url, NULL, &bystander), RKV_OK);
     rkv_set_timeout(bystander, 60000);
     assert_int_equal(rkv_put(bystander, TEXT("kept"), TEXT("intact")), RKV_OK);
@@ -53,7 +60,7 @@ static int stop_server(void **state)
 static void request_connection(struct rkv_bytes offer)
 {
     struct rkv_test_end *end = &rogue.end;
-    rkv_test_approach(end, server.port);
+    rkv_test_approach(end, rdma_port);
     struct rkv_queue_pair_options options = {
         .sends = 100, .receives = RKV_RDMA_RECEIVES, .remote_access = IBV_ACCESS_REMOTE_WRITE};
     RKV_TEST_OK(rkv_queue_pair_open(end->cq, end->id, &options, &end->pair, &rkv_test_error));
@@ -251,13 +258,39 @@ static void sending_without_credit_ends_that_connection(void **state)
     greet();
     size_t bytes = compose(RKV_FRAME_PING, TEXT(""));
     rkv_test_server_pause(&server);
-    for (int i = 0; i <= WINDOW; i++) {
+    for (int i = 0; i < RKV_RDMA_NARROW_WINDOW; i++) {
         send_bytes(bytes);
         assert_int_equal(rkv_test_completion(&rogue.end).status, IBV_WC_SUCCESS);
     }
+    /* This one takes the bystander's receive, where the two share a queue. */
+    struct rkv_completions found;
+    send_bytes(bytes);
+    RKV_TEST_OK(rkv_test_wait(rogue.end.cq, rkv_test_deadline(), &found, &rkv_test_error));
     rkv_test_server_resume(&server);
     expect_disconnection();
     expect_no_harm();
+}
+
+static void a_rail_of_no_connection_is_refused(void **state)
+{
+    (void)state;
+    struct rkv_rdma_terms offer = rkv_rdma_offer();
+    offer.number = 0x12345600;
+    request_connection((struct rkv_bytes){&offer, sizeof offer});
+    struct rdma_cm_event *event = rkv_test_next_event(&rogue.end);
+    assert_int_equal(rkv_rdma_read_refusal(rkv_cm_private_data(event), &rkv_test_error),
+                     RKV_UNAVAILABLE);
+    RKV_TEST_SAYS(rkv_test_error.text, "wants this rail");
+    assert_int_equal(rdma_ack_cm_event(event), 0);
+    expect_no_harm();
+}
+
+static void a_malformed_stage_ends_that_connection(void **state)
+{
+    (void)state;
+    greet();
+    send_bytes(compose(RKV_FRAME_STAGE, TEXT("odd")));
+    expect_goodbye("stage frame is malformed");
 }
 
 static void another_protocol_is_refused_with_a_reason(void **state)
@@ -368,6 +401,8 @@ int main(void)
         CASE(an_oversized_message_ends_that_connection),
         CASE(inventing_credits_ends_that_connection),
         CASE(sending_without_credit_ends_that_connection),
+        CASE(a_rail_of_no_connection_is_refused),
+        CASE(a_malformed_stage_ends_that_connection),
         CASE(another_protocol_is_refused_with_a_reason),
         CASE(a_client_that_gives_up_halfway_leaves_nothing),
         cmocka_unit_test_teardown(only_a_fresh_and_right_proof_earns_a_queue_pair, stop_server),

@@ -222,7 +222,7 @@ static void tokens_must_match_the_geometry(void **state)
     struct rkv_transport *transport;
     start("--durability none --memory 4M");
     struct sockaddr_in address = rkv_test_address(server.port);
-    RKV_TEST_OK(rkv_rdma_transport_open((struct sockaddr *)&address, rkv_test_deadline(),
+    RKV_TEST_OK(rkv_rdma_transport_open((struct sockaddr *)&address, rkv_test_deadline(), NULL,
                                         &transport, &rkv_test_error));
     struct {
         struct rkv_geometry geometry;

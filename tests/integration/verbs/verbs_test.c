@@ -193,7 +193,11 @@ static void an_exposed_region_refuses_writes(void **state)
     memset(exposed.memory, 7, exposed.bytes);
     rkv_test_post(client->pair, IBV_WR_RDMA_WRITE, allocate(client, 64, RKV_REGION_MESSAGES),
                   rkv_slice_token(exposed));
-    assert_int_equal(rkv_test_completion(client).status, IBV_WC_REM_ACCESS_ERR);
+    /* On iWARP the WRITE is complete once it is sent, and the server then ends the connection. */
+    if (client->domain->iwarp)
+        assert_int_equal(rdma_ack_cm_event(rkv_test_next_event(client)), 0);
+    else
+        assert_int_equal(rkv_test_completion(client).status, IBV_WC_REM_ACCESS_ERR);
     assert_filled(exposed.memory, exposed.bytes, 7);
 }
 
@@ -227,9 +231,11 @@ static void queues_keep_their_grants_and_respect_the_device(void **state)
                      &initial),
         0);
     assert_in_range(client->pair->granted.max_send_wr, 100, initial.cap.max_send_wr);
-    assert_int_equal(client->pair->granted.max_inline_data, initial.cap.max_inline_data);
+    assert_in_range(client->pair->granted.max_inline_data,
+                    client->domain->iwarp ? 1 : initial.cap.max_inline_data,
+                    initial.cap.max_inline_data);
     assert_true(client->pair->granted.max_inline_data > 0);
-    assert_int_equal(attributes.timeout, RKV_ACK_TIMEOUT);
+    assert_int_equal(attributes.timeout, client->domain->iwarp ? 0 : RKV_ACK_TIMEOUT);
     assert_int_equal(attributes.rnr_retry, 0);
     assert_true(attributes.max_rd_atomic > 1);
 

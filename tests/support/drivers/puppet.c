@@ -192,6 +192,17 @@ static enum rkv_status do_get_into(struct rkv_client *client)
     return status == RKV_OK ? op.result.status : status;
 }
 
+/* KEY SEED: puts all of the registered memory, filled as get-into expects it. */
+static enum rkv_status do_put_from(struct rkv_client *client)
+{
+    struct rkv_bytes key = next_bytes();
+    RKV_ASSERT(region.data);
+    pattern_fill(region.data, region.size, pattern_seed(key, puppet_number()));
+    enum rkv_status status = rkv_put(client, key, (struct rkv_bytes){region.data, region.size});
+    memset(region.data, PAINT, region.size);
+    return status;
+}
+
 static enum rkv_status do_unpainted(struct rkv_client *client)
 {
     (void)client;
@@ -208,7 +219,7 @@ static const struct {
     {"register", do_register}, {"get-into", do_get_into}, {"unpainted", do_unpainted},
     {"fill", puppet_fill},     {"check", puppet_check},   {"erase", puppet_erase},
     {"flood", puppet_flood},   {"churn", puppet_churn},   {"dawdle", puppet_dawdle},
-    {"count", puppet_count},
+    {"count", puppet_count}, {"put-from", do_put_from},
 };
 
 static void obey(char *request)

@@ -28,9 +28,9 @@ void model_enter(char **argv, struct model_link link)
                "PATH=$PATH:/sbin; ip link set lo up && ip address add %s dev lo && "
                "ip address add %s dev lo && RKV_IN_MODEL=1 exec \"$0\" \"$@\"",
                MODEL_ADDRESSES[0], MODEL_ADDRESSES[1]);
-    const char *words[WORDS_MAX] = {"unshare", "--map-root-user", "--net", "sh", "-c", script};
-    for (size_t i = 0; argv[i] && 6 + i < WORDS_MAX - 1; i++)
-        words[6 + i] = argv[i];
+    const char *words[WORDS_MAX] = {"unshare", geteuid() ? "-rn" : "-n", "sh", "-c", script};
+    for (size_t i = 0; argv[i] && 5 + i < WORDS_MAX - 1; i++)
+        words[5 + i] = argv[i];
     execvp(words[0], (char **)words);
     perror("cannot run unshare");
     exit(1);

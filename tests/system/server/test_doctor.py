@@ -74,6 +74,17 @@ def test_a_server_is_reached_on_any_machine_and_a_missing_one_is_told(serve):
     assert (bad.returncode, bad.stdout) == (2, b"") and b"must begin with" in bad.stderr
 
 
+def test_an_efa_is_named_as_unsupported(folder):
+    device = folder / "infiniband_verbs/uverbs0/device"
+    device.mkdir(parents=True)
+    (device / "uevent").write_text("DRIVER=efa\nPCI_ID=1D0F:EFA1\n")
+    (device.parent / "ibdev").write_text("rdmap0s6\n")
+    script = f'mount --bind {folder} /sys/class; exec "$@"'
+    report = doctor(prefix=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"])
+    (said,) = report.said("FAIL", "device")
+    assert "rdmap0s6" in said and "EFA" in said and "tcp://" in said
+
+
 def test_denied_io_uring_is_only_a_warning():
     report = doctor(prefix=[program("deny_io_uring")])
     assert "epoll" in report.said("warn", "io_uring")[0]

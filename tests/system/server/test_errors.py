@@ -64,8 +64,8 @@ def test_a_socket_in_use_is_left_to_its_server(serve, connect):
 
 @pytest.fixture
 def no_device(cleanup):
-    run("rdma", "link", "delete", "rxe0")
-    cleanup.callback(lab.add_device, "rxe0", "eth0")
+    lab.delete_device(lab.DEVICE)
+    cleanup.callback(lab.add_device, lab.DEVICE, "eth0")
 
 
 @pytest.mark.lab

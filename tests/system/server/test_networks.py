@@ -41,8 +41,8 @@ def second_device(cleanup):
     run("ip", "link", "add", "second", "up", "type", "dummy")
     cleanup.callback(run, "ip", "link", "delete", "second")
     run("ip", "address", "add", "203.0.113.1/24", "dev", "second")
-    lab.add_device("rxe1", "second")
-    cleanup.callback(run, "rdma", "link", "delete", "rxe1")
+    lab.add_device(lab.SECOND_DEVICE, "second")
+    cleanup.callback(lab.delete_device, lab.SECOND_DEVICE)
     return "203.0.113.1"
 
 

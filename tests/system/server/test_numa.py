@@ -107,8 +107,8 @@ def test_what_the_operator_chose_comes_first(serve, plug, options, workers, poli
 def test_only_devices_that_are_served_count_and_several_share_the_arena(serve, plug, cleanup):
     plug("eth0", 1)
     plug("eth1", 0)
-    lab.add_device("rxe1", "eth1")
-    cleanup.callback(run, "rdma", "link", "delete", "rxe1")
+    lab.add_device(lab.SECOND_DEVICE, "eth1")
+    cleanup.callback(lab.delete_device, lab.SECOND_DEVICE)
     for bind, workers, policy in [
         (SECOND_ADDRESS, (0,), "prefer:0"),
         (f"{rdma_address()},{SECOND_ADDRESS}", (0, 1), "interleave:0-1"),

@@ -116,12 +116,9 @@ def test_single_requests_after_idle_gaps_never_hang(
 
 @pytest.mark.lab
 def test_ten_times_the_queue_depth_causes_no_rnr_event(serve, connect):
-    def rnr_events():
-        return lab.device_counter("rcvd_rnr_err") + lab.device_counter("send_rnr_err")
-
     server = serve(memory="64M", threads=1)
     client = connect(server.url("rdma"))
-    before = rnr_events()
+    before = lab.rnr_events()
     count, size = 10 * 128, 9000  # no queue of a link is deeper than 128
     # Each value is too long to share a message, and all are submitted at once.
     client.send("fill", "key", 0, count, size, 0, count)
@@ -133,7 +130,7 @@ def test_ten_times_the_queue_depth_causes_no_rnr_event(serve, connect):
     assert client.receive().done == count
     assert server.stat("rdma_messages_in") >= count
     assert client.hits("key", count, size, batch=count) == count
-    assert rnr_events() == before
+    assert lab.rnr_events() == before
     assert server.stat("rdma_completion_errors") == 0
 
 

@@ -95,8 +95,19 @@ static void tokens_scans_and_uses_keep_their_bytes(void **state)
 static void what_rdma_peers_exchange_keeps_its_bytes(void **state)
 {
     (void)state;
-    struct rkv_rdma_header header = {.credits = 0x0e};
-    EXPECT_BYTES(header, 8, "0e000000 00000000");
+    struct rkv_rdma_header header = {.credits = 0x0e, .given_up = 3, .flags = RKV_RDMA_STARVED};
+    EXPECT_BYTES(header, 8, "0e000000 0300 0100");
+    assert_int_equal(RKV_RDMA_NARROW_WINDOW, 2);
+    struct rkv_rdma_acceptance accepted = {.terms.number = 0x0102,
+                                           .tokens_address = 3,
+                                           .tokens_rkey = 4,
+                                           .shares_receives = 1,
+                                           .other_count = 1,
+                                           .others = {{192, 0, 2, 1}}};
+    EXPECT_BYTES(accepted, 184,
+                 "00000000 0000 0000 00000000 02010000 0000000000000000 "
+                 "0000000000000000000000000000000000000000000000000000000000000000 "
+                 "0300000000000000 04000000 01 01 0000 c0000201");
     assert_int_equal(RKV_RDMA_SPARE_RECEIVES, 2);
     struct rkv_rdma_terms terms = {.magic = RKV_RDMA_MAGIC,
                                    .version = 1,
@@ -109,6 +120,8 @@ static void what_rdma_peers_exchange_keeps_its_bytes(void **state)
                  "aa000000000000000000000000000000000000000000000000000000000000bb");
     struct rkv_rdma_refusal refusal = rkv_rdma_refuse(RKV_BUSY, "full");
     EXPECT_BYTES(refusal, 148, "524b5652 0100 01 0d 66756c6c");
+    refusal = rkv_rdma_redirect(0x1d35);
+    EXPECT_BYTES(refusal, 148, "524b5652 0100 03 09 351d");
     refusal = rkv_rdma_challenge(
         &(struct rkv_rdma_challenge){.serial = 3, .challenge.bytes = {0xcc, [31] = 0xdd}});
     EXPECT_BYTES(refusal, 148,

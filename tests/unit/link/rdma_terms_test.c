@@ -46,8 +46,10 @@ static void terms_out_of_bounds_are_refused(void **state)
     wrong[4].version++;
     wrong[5].receives++;
     wrong[6].message_bytes++;
+    struct rkv_rdma_acceptance accepted, too_many = {.terms = terms, .other_count = RKV_RAILS_MAX};
+    assert_int_equal(rkv_rdma_check_answer(BYTES(too_many), &accepted, NULL), RKV_PROTOCOL);
     for (int i = 0; i < 7; i++) {
-        assert_int_equal(rkv_rdma_check_answer(BYTES(wrong[i]), &terms, NULL), RKV_PROTOCOL);
+        assert_int_equal(rkv_rdma_check_answer(BYTES(wrong[i]), &accepted, NULL), RKV_PROTOCOL);
         assert_int_equal(rkv_rdma_answer(BYTES(wrong[i]), &terms, NULL),
                          i < 4 ? RKV_PROTOCOL : RKV_OK);
     }

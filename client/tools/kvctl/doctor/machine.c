@@ -94,16 +94,27 @@ static void report_node(struct rkv_doctor *doctor, enum rkv_verdict verdict, con
                          node->path);
 }
 
+static bool is_efa(const char *folder)
+{
+    return strcmp(rkv_doctor_file("%s/device/uevent", folder).text, "DRIVER=efa") == 0;
+}
+
 /* A container is often given only some of the host's devices, so one that opens is enough. */
 static bool check_devices(struct rkv_doctor *doctor, const glob_t *folders)
 {
     bool any = false;
     for (size_t i = 0; i < folders->gl_pathc; i++)
-        any |= try_node(basename(folders->gl_pathv[i])).code == 0;
+        any |= !is_efa(folders->gl_pathv[i]) && try_node(basename(folders->gl_pathv[i])).code == 0;
     for (size_t i = 0; i < folders->gl_pathc; i++) {
         struct node node = try_node(basename(folders->gl_pathv[i]));
         struct rkv_file_line name = rkv_doctor_file("%s/ibdev", folders->gl_pathv[i]);
-        if (node.code)
+        if (is_efa(folders->gl_pathv[i]))
+            rkv_doctor_say(doctor, any ? RKV_WARNED : RKV_FAILED, "device",
+                           "%s is an AWS Elastic Fabric Adapter (EFA), which is not supported: it "
+                           "has no reliable-connected queue pairs; use tcp:// between instances, "
+                           "and local:// within one",
+                           name.text);
+        else if (node.code)
             report_node(doctor, any ? RKV_WARNED : RKV_FAILED, name.text, &node);
         else
             rkv_doctor_say(doctor, RKV_PASSED, "device", "%s, at %s", name.text, node.path);

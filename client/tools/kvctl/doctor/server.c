@@ -4,8 +4,11 @@
 
 #include "client/connect/dial.h"
 #include "client/tools/kvctl/doctor/doctor.h"
+#include "common/base/text.h"
 #include "common/base/clock.h"
 #include "common/base/util.h"
+
+#define SECOND_TRY_MS 2000
 
 struct server_check {
     struct rkv_doctor *doctor;
@@ -115,6 +118,20 @@ static bool visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, b
     return status == RKV_OK;
 }
 
+/* Says so if the server has had RDMA and lost it, which only its TCP port can tell. */
+static void check_for_lost_rdma(struct rkv_doctor *doctor, const struct rkv_url *url)
+{
+    char address[sizeof url->text + sizeof "tcp:///alone"];
+    rkv_format(address, sizeof address, "tcp://%s/alone", rkv_cm_name(&url->addresses[0].any).text);
+    struct rkv_options options = doctor->ctl->connection;
+    options.timeout_ms = (uint32_t)rkv_min(doctor->timeout_ns / RKV_NS_PER_MS, SECOND_TRY_MS);
+    struct rkv_client *client = NULL;
+    if (rkv_connect(address, &options, &client) == RKV_OK && rkv_ping(client) == RKV_UNAVAILABLE &&
+        strstr(rkv_last_error(), RKV_RDMA_IS_DOWN))
+        rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", rkv_last_error());
+    rkv_close(client);
+}
+
 bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready)
 {
     struct rkv_error error;
@@ -123,6 +140,8 @@ bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, boo
         return false;
     }
     bool remote = url->scheme != RKV_SCHEME_LOCAL && !rkv_cm_is_loopback(&url->addresses[0].any);
+    if (remote)
+        check_for_lost_rdma(doctor, url);
     if (!remote && url->scheme == RKV_SCHEME_RDMA) {
         rkv_doctor_say(doctor, RKV_FAILED, "address", "%s is loopback, which has no RDMA device",
                        url->place);

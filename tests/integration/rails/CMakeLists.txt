@@ -1,0 +1,1 @@
+rkv_test(rails_test LABEL native SOURCES rails_test.c LIBRARIES rkv_model)
