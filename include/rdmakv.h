@@ -146,8 +146,8 @@ struct rkv_options {
     uint32_t timeout_ms;       /* of each call; default 10,000 */
     uint32_t spin_us;          /* polling before a wait sleeps; default 200 */
     uint32_t token_cache_keys; /* keys whose place is remembered over RDMA; default 65,536 */
-    /* Told once if rkv:// falls back to TCP, and if registered memory cannot be pinned on a device
-     * that came into use later. By default that goes to standard error. */
+    /* Told once if rkv:// falls back to TCP, and if registered memory cannot be pinned on some
+     * device. By default that goes to standard error. */
     void (*warn)(void *context, const char *message);
     void *warn_context;
     /* Asked every 50 ms during a blocking call other than rkv_reap(), from its thread. If it gives
@@ -270,8 +270,9 @@ RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struc
  * other transports. Up to 1,024 regions, which may not overlap.
  *
  * It counts against the memlock limit once for each RDMA device in use, and a failure is returned
- * here. For a device that comes into use later, it goes to `warn`, and values are copied. The call
- * waits up to a second for the queue pairs that will carry the values.
+ * here. For a device that comes into use later, or that would only add bandwidth, it goes to
+ * `warn`, and that device is not used for them. The call waits up to a second for the queue pairs
+ * that will carry the values.
  *
  * Values travel in chunks of 131,008 B. A get copies one that does not all go to registered memory,
  * or goes to over eight buffers. A put copies the pieces that are not registered, and all of a

@@ -3,16 +3,20 @@
 #include "client/connect/descriptors.h"
 #include "client/node/staging.h"
 
-/* Opens the devices that the node will use, so that their errors are this call's. One that it has
- * taken for a connection that is yet to be made goes into *taken. */
-static void open_devices(struct rkv_node *node, struct rkv_open_device **taken)
+/* Opens the devices that the node will use. Gives that of its connection, with a user counted. */
+static struct rkv_open_device *open_devices(struct rkv_node *node)
 {
+    struct rkv_open_device *device = NULL;
     uint8_t port;
-    if (node->rails)
+    if (node->rails) {
         rkv_rails_open_more(node->rails, rkv_now_ns());
-    else if (node->url.scheme == RKV_SCHEME_RDMA && node->url.address_count)
+        device = node->rails->main->device;
+        device->users++;
+    } else if (node->url.scheme == RKV_SCHEME_RDMA && node->url.address_count) {
         /* With no route now, connecting will say so. */
-        (void)rkv_rdma_route(&node->url.addresses->any, node->devices, taken, &port, NULL);
+        (void)rkv_rdma_route(&node->url.addresses->any, node->devices, &device, &port, NULL);
+    }
+    return device;
 }
 
 static bool rails_have_settled(const struct rkv_client *client)
@@ -34,15 +38,16 @@ enum rkv_status rkv_register(struct rkv_client *client, void *memory, size_t byt
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "%zu bytes at %p are no memory to register", bytes, memory);
     struct rkv_router *router = &client->router;
-    struct rkv_open_device *taken[RKV_ROUTER_NODES_MAX] = {0};
+    struct rkv_open_device *needed[RKV_ROUTER_NODES_MAX];
+    size_t count = 0;
     rkv_fill_closed_streams();
     for (unsigned i = 0; i < router->count; i++)
-        open_devices(router->nodes[i], &taken[i]);
+        if ((needed[count] = open_devices(router->nodes[i])))
+            count++;
     enum rkv_status status = rkv_devices_register(
-        &router->devices, (struct rkv_buffer){memory, bytes}, rkv_thread_error());
-    for (unsigned i = 0; i < router->count; i++)
-        if (taken[i])
-            taken[i]->users--;
+        &router->devices, (struct rkv_buffer){memory, bytes}, needed, count, rkv_thread_error());
+    for (size_t i = 0; i < count; i++)
+        needed[i]->users--;
     /* So that even the first long value needs no copy. */
     if (status == RKV_OK && !rails_have_settled(client)) {
         router->awaits_rails = true;
@@ -82,7 +87,7 @@ enum rkv_status rkv_unregister(struct rkv_client *client, void *memory)
     }
     /* A put that was being sent from there starts again, and is copied. */
     for (unsigned i = 0; i < client->router.count; i++)
-        rkv_staging_reset(client->router.nodes[i]);
+        rkv_staging_leave(client->router.nodes[i], region);
     rkv_devices_unregister(&client->router.devices, region);
     rkv_watch_update(client);
     return RKV_OK;

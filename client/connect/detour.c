@@ -6,13 +6,14 @@
 #include "common/base/util.h"
 #include "common/verbs/cm.h"
 
-#define DIAL_NS (5 * RKV_NS_PER_S)
+/* Long, since a dial takes several steps, and a client may call only every few seconds. */
+#define DIAL_NS (60 * RKV_NS_PER_S)
 #define POLL_NS (5 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MIN (250 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX (16 * RKV_NS_PER_S)
 
 struct rkv_detour *rkv_detour_open(const struct rkv_dial *like, const struct rkv_url *url,
-                                   const struct sockaddr *address, uint64_t boot_id, bool persists)
+                                   const struct sockaddr *address, uint64_t boot_id, bool from_tcp)
 {
     struct rkv_detour *made = calloc(1, sizeof *made);
     if (!made)
@@ -25,9 +26,9 @@ struct rkv_detour *rkv_detour_open(const struct rkv_dial *like, const struct rkv
     made->dial.secret_file = like->secret_file;
     made->dial.devices = like->devices;
     made->boot_id = boot_id;
-    made->persists = persists;
+    made->from_tcp = from_tcp;
     /* RDMA has only just been found not to work. */
-    if (persists)
+    if (from_tcp)
         rkv_detour_put_off(made, rkv_now_ns());
     return made;
 }
@@ -45,15 +46,17 @@ void rkv_detour_put_off(struct rkv_detour *detour, uint64_t now_ns)
 {
     rkv_session_close(&detour->session, false);
     detour->backoff_ns = rkv_min(rkv_max(2 * detour->backoff_ns, BACKOFF_NS_MIN), BACKOFF_NS_MAX);
-    detour->retry_ns = detour->persists ? now_ns + detour->backoff_ns : UINT64_MAX;
+    detour->retry_ns = now_ns + detour->backoff_ns;
 }
 
 bool rkv_detour_step(struct rkv_detour *detour, uint64_t now_ns)
 {
     if (detour->session.transport || now_ns < detour->retry_ns)
         return detour->session.transport;
-    if (!detour->dial.url)
+    if (!detour->dial.url) {
         rkv_dial_start(&detour->dial, &detour->url, now_ns + DIAL_NS);
+        detour->dialled_ns = now_ns;
+    }
     struct rkv_error unheard;
     if (rkv_dial_step(&detour->dial, now_ns, &detour->session, &unheard) != RKV_OK ||
         (detour->session.transport && detour->session.welcome.boot_id != detour->boot_id))
@@ -64,5 +67,10 @@ bool rkv_detour_step(struct rkv_detour *detour, uint64_t now_ns)
 
 uint64_t rkv_detour_wake_ns(const struct rkv_detour *detour)
 {
-    return detour->dial.url || detour->session.transport ? rkv_now_ns() + POLL_NS : UINT64_MAX;
+    uint64_t now_ns = rkv_now_ns();
+    if (detour->session.transport)
+        return now_ns + POLL_NS;
+    /* The longer that a dial has taken, the less often it is looked at. */
+    return detour->dial.url ? now_ns + POLL_NS + (now_ns - detour->dialled_ns) / 16
+                            : detour->retry_ns;
 }

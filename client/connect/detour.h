@@ -10,15 +10,15 @@ struct rkv_detour {
     struct rkv_url url;
     struct rkv_dial dial;
     uint64_t boot_id; /* of the server: no other will do */
-    bool persists;    /* it tries again after a failure */
-    uint64_t retry_ns, backoff_ns;
+    bool from_tcp;    /* or else from a cut cable */
+    uint64_t dialled_ns, retry_ns, backoff_ns;
     struct rkv_session session; /* once it is greeted, for the owner to take */
     uint64_t greeted_ns;
 };
 
 /* It takes its secret and its devices from `like`. NULL without memory. */
 struct rkv_detour *rkv_detour_open(const struct rkv_dial *like, const struct rkv_url *url,
-                                   const struct sockaddr *address, uint64_t boot_id, bool persists);
+                                   const struct sockaddr *address, uint64_t boot_id, bool from_tcp);
 
 /* Accepts NULL. */
 void rkv_detour_close(struct rkv_detour *detour, bool inherited);
@@ -26,7 +26,7 @@ void rkv_detour_close(struct rkv_detour *detour, bool inherited);
 /* Returns whether it has a session. */
 bool rkv_detour_step(struct rkv_detour *detour, uint64_t now_ns);
 
-/* Closes the session, if any, and tries again later if it persists. */
+/* Closes the session, if any, and tries again later. */
 void rkv_detour_put_off(struct rkv_detour *detour, uint64_t now_ns);
 
 uint64_t rkv_detour_wake_ns(const struct rkv_detour *detour);

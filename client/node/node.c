@@ -61,12 +61,12 @@ static void drop_connection(struct rkv_node *node, bool inherited)
     memset(&node->use, 0, sizeof node->use);
 }
 
-static void set_detour(struct rkv_node *node, const struct sockaddr *address, bool persists)
+static void set_detour(struct rkv_node *node, const struct sockaddr *address, bool from_tcp)
 {
     rkv_detour_close(node->detour, false);
     /* Without the memory for it, the node does without. */
     node->detour = address ? rkv_detour_open(&node->dial, &node->url, address,
-                                             node->session.welcome.boot_id, persists)
+                                             node->session.welcome.boot_id, from_tcp)
                            : NULL;
 }
 
@@ -182,12 +182,14 @@ static void warn_of_fallback(struct rkv_node *node)
     warn(node, &message);
 }
 
-/* A device that was opened after rkv_register() has no call to return its error from. */
+/* For a device that was opened after rkv_register(), or that carries only rails. */
 static void warn_of_unpinned_memory(struct rkv_node *node)
 {
     struct rkv_error message = node->devices->warning;
     node->devices->warning.text[0] = '\0';
-    rkv_fail_within(&message, RKV_OK, "long values will be copied to and from registered memory");
+    rkv_fail_within(&message, RKV_OK,
+                    "an RDMA device cannot use the registered memory, so long values are copied, "
+                    "or take another");
     warn(node, &message);
 }
 
@@ -319,7 +321,7 @@ static void step_detour(struct rkv_node *node, uint64_t now_ns)
         return;
     }
     rkv_fail(&node->dial.reason, RKV_OK, "%s",
-             detour->persists ? "RDMA works again" : "RDMA works at another of its addresses");
+             detour->from_tcp ? "RDMA works again" : "RDMA works at another of its addresses");
     rkv_dial_stop(&node->dial, false);
     drop_connection(node, false);
     node->session = detour->session;
@@ -470,7 +472,7 @@ bool rkv_node_arm(struct rkv_node *node, int watcher, int *fd, uint64_t *wake_ns
     *wake_ns = rkv_failover_wake_ns(node);
     if (node->unfinished)
         return false;
-    if (node->detour && node->task_count)
+    if (node->detour && (node->task_count || (watcher >= 0 && node->detour->from_tcp)))
         *wake_ns = rkv_min(*wake_ns, rkv_detour_wake_ns(node->detour));
     if (node->dial.url) {
         *wake_ns = rkv_min(*wake_ns, rkv_dial_wake_ns(&node->dial));

@@ -9,8 +9,8 @@ struct staged_put {
     unsigned rails; /* a bit for each that the server may choose */
     uint32_t chunks, granted, posted;
     uint32_t last_sends[RKV_RAILS_MAX]; /* each rail's count, after its last chunk there */
-    struct rkv_piece_cursor cursor;
-    uint64_t direct_bytes;
+    struct rkv_outgoing sent;
+    bool confirmed; /* the server has the very bytes */
 };
 
 /* A stage's id is its place in the count of all that the connection has had. */
@@ -101,6 +101,20 @@ void rkv_staging_reset(struct rkv_node *node)
         give_up(node, true);
 }
 
+void rkv_staging_leave(struct rkv_node *node, const struct rkv_buffer *region)
+{
+    const struct rkv_staging *staging = node->staging;
+    bool reads = false;
+    for (uint32_t id = staging ? staging->oldest : 0; staging && id != staging->next; id++) {
+        const struct rkv_client_task *task = put_at(staging, id)->task;
+        const struct rkv_bytes *piece = pieces_of(task->op);
+        for (size_t seen = 0; seen < task->value_bytes; seen += piece++->size)
+            reads |= rkv_region_overlaps(region, piece->data, piece->size);
+    }
+    if (reads)
+        give_up(node, true);
+}
+
 void rkv_staging_close(struct rkv_node *node)
 {
     free(node->staging);
@@ -167,7 +181,7 @@ void rkv_staging_frame_sent(struct rkv_node *node)
     *put = (struct staged_put){.task = task,
                                .rails = rkv_rails_usable(node->rails),
                                .chunks = rkv_chunk_count(task->value_bytes),
-                               .cursor = {pieces_of(task->op), 0}};
+                               .sent.cursor = {pieces_of(task->op), 0}};
     task->way = RKV_PUT_STAGED;
     staging->rails |= put->rails;
     for (unsigned i = 0; i < node->rails->count; i++) {
@@ -198,8 +212,14 @@ enum rkv_status rkv_staging_take_reply(struct rkv_node *node, const struct rkv_f
         return RKV_OK; /* it was given up meanwhile */
     bool is_live = id - staging->oldest < staging->next - staging->oldest;
     struct staged_put *put = put_at(staging, id);
-    if (frame->header.status != RKV_OK) {
-        /* In pieces, it gets the refusal again with its cause, or waits for room. */
+    bool confirms = frame->header.status == RKV_OK && frame->data.size == 0;
+    if (confirms && (!is_live || put->posted < put->chunks))
+        return rkv_fail(error, RKV_PROTOCOL, "the server confirms a value that was not sent");
+    if (confirms && (put->confirmed = frame->header.version == put->sent.digest))
+        return RKV_OK;
+    if (confirms || frame->header.status != RKV_OK) {
+        /* In pieces, it gets the refusal again with its cause, or waits for room. And it is right
+         * even if the caller's memory now has other pages than those that were registered. */
         struct rkv_client_task *refused =
             is_live && frame->header.status != RKV_TIMEOUT ? put->task : NULL;
         give_up(node, false);
@@ -236,9 +256,8 @@ void rkv_staging_step(struct rkv_node *node)
         }
         unsigned index = staging->grants[staging->grants_taken % GRANTS_MAX];
         struct rkv_rail *rail = &node->rails->slots[index].rail;
-        enum rkv_status status =
-            rkv_rail_send(rail, &put->cursor, rkv_chunk_bytes(put->task->value_bytes, put->posted),
-                          &put->direct_bytes, NULL);
+        enum rkv_status status = rkv_rail_send(
+            rail, &put->sent, rkv_chunk_bytes(put->task->value_bytes, put->posted), NULL);
         if (status == RKV_BUSY)
             return;
         if (status != RKV_OK) {
@@ -259,8 +278,7 @@ bool rkv_staging_is_whole(const struct rkv_node *node)
 {
     const struct rkv_staging *staging = node->staging;
     const struct staged_put *put = put_at(staging, staging->oldest);
-    bool whole =
-        staging->oldest != staging->next && put->posted == put->chunks && !has_lost_a_rail(node);
+    bool whole = staging->oldest != staging->next && put->confirmed && !has_lost_a_rail(node);
     for (unsigned i = 0; whole && i < node->rails->count; i++)
         whole = !(put->rails & 1U << i) ||
                 (int32_t)(node->rails->slots[i].rail.sends_done - put->last_sends[i]) >= 0;
@@ -271,7 +289,7 @@ uint32_t rkv_staging_claim(struct rkv_node *node)
 {
     struct rkv_staging *staging = node->staging;
     struct staged_put *put = put_at(staging, staging->oldest);
-    node->stats.direct_sent_bytes += put->direct_bytes;
+    node->stats.direct_sent_bytes += put->sent.direct_bytes;
     put->task->way = RKV_PUT_UNDECIDED; /* should it have to go again */
     if (staging->oldest + 1 == staging->next)
         staging->rails = 0;

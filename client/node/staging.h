@@ -31,6 +31,9 @@ uint32_t rkv_staging_claim(struct rkv_node *node);
  * before a staged put ends or leaves its place. */
 void rkv_staging_reset(struct rkv_node *node);
 
+/* The same, if any of them lies in that memory. */
+void rkv_staging_leave(struct rkv_node *node, const struct rkv_buffer *region);
+
 /* When the connection is gone. */
 void rkv_staging_close(struct rkv_node *node);
 

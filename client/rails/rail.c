@@ -5,7 +5,7 @@
 #include "common/link/rdma_receives.h"
 #include "common/transport/rdma.h"
 
-#define SEND_SLOTS (RKV_RAIL_READS * RKV_RAIL_READ_PIECES + RKV_RAIL_SENDS)
+#define SEND_SLOTS (RKV_RAIL_READS * RKV_RAIL_READ_PIECES + 2 * RKV_RAIL_SENDS)
 #define BOUNCE_BYTES (2 * RKV_CHUNK_BYTES)
 #define CONNECT_NS (5 * RKV_NS_PER_S)
 
@@ -62,24 +62,30 @@ void rkv_rail_close(struct rkv_rail *rail, struct rkv_rdma_connection *main, boo
     *rail = (struct rkv_rail){.generation = rail->generation + 1};
 }
 
-/* Each of the server's devices has keys of its own. */
+static struct ibv_send_wr read_of_tokens(const struct rkv_rail *rail, struct ibv_sge *into,
+                                         uint64_t work_id)
+{
+    const struct rkv_rdma_acceptance *accepted = &rail->connection.accepted;
+    return (struct ibv_send_wr){.wr_id = work_id,
+                                .sg_list = into,
+                                .num_sge = 1,
+                                .opcode = IBV_WR_RDMA_READ,
+                                .send_flags = IBV_SEND_SIGNALED,
+                                .wr.rdma = {accepted->tokens_address, accepted->tokens_rkey}};
+}
+
+/* Each of the server's devices has keys of its own. The byte after them is for post_chunk(). */
 static enum rkv_status fetch_tokens(struct rkv_rail *rail, struct rkv_error *error)
 {
     const struct rkv_rdma_connection *connection = &rail->connection;
     size_t bytes = rail->geometry->slice_count * sizeof(struct rkv_token);
-    enum rkv_status status = rkv_region_allocate(connection->device->domain, bytes,
+    enum rkv_status status = rkv_region_allocate(connection->device->domain, bytes + 1,
                                                  RKV_REGION_LANDING, &rail->tokens, error);
     if (status != RKV_OK)
         return status;
     struct ibv_sge piece = {(uintptr_t)rail->tokens->memory, (uint32_t)bytes,
                             rail->tokens->mr->lkey};
-    struct ibv_send_wr request = {
-        .wr_id = rkv_work_id(RKV_WORK_READ, 0),
-        .sg_list = &piece,
-        .num_sge = 1,
-        .opcode = IBV_WR_RDMA_READ,
-        .send_flags = IBV_SEND_SIGNALED,
-        .wr.rdma = {connection->accepted.tokens_address, connection->accepted.tokens_rkey}};
+    struct ibv_send_wr request = read_of_tokens(rail, &piece, rkv_work_id(RKV_WORK_READ, 0));
     rail->state = RKV_RAIL_AWAITS_TOKENS;
     return rkv_queue_pair_send(connection->pair, &request, error);
 }
@@ -217,12 +223,38 @@ static enum rkv_status make_bounce_room(struct rkv_rail *rail, size_t bytes,
     return rail->bounce_used + bytes <= BOUNCE_BYTES ? RKV_OK : RKV_BUSY;
 }
 
-enum rkv_status rkv_rail_send(struct rkv_rail *rail, struct rkv_piece_cursor *cursor, size_t bytes,
-                              uint64_t *direct_bytes, struct rkv_error *error)
+/* An iWARP send completes once TCP has it, so a cut cable would go unnoticed. There the completion
+ * is that of a READ behind it. */
+static enum rkv_status post_chunk(struct rkv_rail *rail, struct ibv_send_wr *send,
+                                  struct rkv_error *error)
+{
+    const struct rkv_rdma_connection *connection = &rail->connection;
+    size_t tokens_bytes = rail->geometry->slice_count * sizeof(struct rkv_token);
+    struct ibv_sge byte = {(uintptr_t)rail->tokens->memory + tokens_bytes, 1,
+                           rail->tokens->mr->lkey};
+    struct ibv_send_wr request = *send, read = read_of_tokens(rail, &byte, send->wr_id);
+    if (connection->device->domain->iwarp) {
+        request.send_flags = 0;
+        request.next = &read;
+    }
+    return rkv_queue_pair_send(connection->pair, &request, error);
+}
+
+static uint64_t checksum_of(const struct rkv_rail *rail, const struct ibv_send_wr *send)
+{
+    struct rkv_buffer pieces[RKV_RAIL_SEND_PIECES];
+    for (int i = 0; i < send->num_sge; i++)
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): verbs carry addresses as numbers */
+        pieces[i] = (struct rkv_buffer){(void *)send->sg_list[i].addr, send->sg_list[i].length};
+    return rkv_checksum_pieces(pieces, (size_t)send->num_sge, rail->geometry->seal_seed);
+}
+
+enum rkv_status rkv_rail_send(struct rkv_rail *rail, struct rkv_outgoing *value, size_t bytes,
+                              struct rkv_error *error)
 {
     if (rail->sends_posted - rail->sends_done == RKV_RAIL_SENDS)
         return RKV_BUSY;
-    struct rkv_piece_cursor trial = *cursor;
+    struct rkv_piece_cursor trial = value->cursor;
     size_t copied = gather(rail, &trial, bytes, NULL);
     enum rkv_status status = copied ? make_bounce_room(rail, copied, error) : RKV_OK;
     if (status != RKV_OK)
@@ -232,9 +264,12 @@ enum rkv_status rkv_rail_send(struct rkv_rail *rail, struct rkv_piece_cursor *cu
                                   .sg_list = pieces,
                                   .opcode = IBV_WR_SEND,
                                   .send_flags = IBV_SEND_SIGNALED};
-    rail->bounce_used += gather(rail, cursor, bytes, &request);
+    rail->bounce_used += gather(rail, &value->cursor, bytes, &request);
     if (copied)
         rail->bounce_until = rail->sends_posted;
-    *direct_bytes += bytes - copied;
-    return rkv_queue_pair_send(rail->connection.pair, &request, error);
+    value->direct_bytes += bytes - copied;
+    status = post_chunk(rail, &request, error);
+    /* While the adapter sends it. */
+    value->digest = rkv_digest_add(value->digest, checksum_of(rail, &request));
+    return status;
 }

@@ -72,9 +72,15 @@ struct rkv_piece_cursor {
     size_t offset;
 };
 
-/* Sends the chunk of `bytes` at *cursor, and moves that past it. Adds to *direct_bytes those that
- * it did not copy. RKV_BUSY until earlier sends have completed. */
-enum rkv_status rkv_rail_send(struct rkv_rail *rail, struct rkv_piece_cursor *cursor, size_t bytes,
-                              uint64_t *direct_bytes, struct rkv_error *error);
+/* What has been sent of a value. */
+struct rkv_outgoing {
+    struct rkv_piece_cursor cursor;
+    uint64_t direct_bytes; /* that were not copied */
+    uint64_t digest;       /* of its chunks' checksums */
+};
+
+/* Sends the value's next chunk, of `bytes`. RKV_BUSY until earlier sends have completed. */
+enum rkv_status rkv_rail_send(struct rkv_rail *rail, struct rkv_outgoing *value, size_t bytes,
+                              struct rkv_error *error);
 
 #endif

@@ -46,7 +46,7 @@ enum rkv_frame_type {
     RKV_FRAME_GET = 3,
     /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL; number = TTL
      * in ms; size = of the value; data. With RKV_FRAME_STAGED, the data is only the uint32_t id of
-     * the oldest STAGE, whose chunks have all been sent. Reply: version. */
+     * the oldest STAGE, which has arrived. Reply: version. */
     RKV_FRAME_PUT = 4,
     /* key; RKV_IF_VERSION with version. Reply: version. */
     RKV_FRAME_DELETE = 5,
@@ -96,8 +96,9 @@ enum rkv_frame_type {
     /* The long value of a later PUT comes ahead of it, on rails. Its ids are apart from requests'.
      * key; size = of the value; data: the uint32_t number of each rail that may carry it. Each
      * reply has a byte for each next chunk: the place in that list of the rail which now awaits it.
-     * After a reply with a failure, no more chunks are asked for until an empty STAGE with
-     * RKV_FRAME_ABORT has come. That drops every value which no PUT has claimed. */
+     * The last has no data, and says that all have arrived: version = the digest of their
+     * checksums. After a reply with a failure, no more chunks are asked for until an empty STAGE
+     * with RKV_FRAME_ABORT has come. That drops every value which no PUT has claimed. */
     RKV_FRAME_STAGE = 21,
     /* No reply. The reply in pieces to the GET with this id may end at once, with an empty piece.
      */

@@ -483,7 +483,8 @@ static void complete_sends(struct rdma_link *self, uint32_t number)
 void rkv_rdma_link_rest(struct rkv_link *link)
 {
     struct rdma_link *self = from_link(link);
-    self->in.resting = true;
+    /* Only towards a shared queue is a message that finds no receive sent again. */
+    self->in.resting = self->in.receives->shared != NULL;
     if (!self->broken)
         post_receives(self);
 }

@@ -395,6 +395,8 @@ enum rkv_status rkv_rdma_route(const struct sockaddr *server, struct rkv_devices
     enum rkv_status status = begin_setup(error);
     if (status != RKV_OK)
         return status;
+    /* A rail's device may have been removed since the rail failed. */
+    rkv_devices_tidy(devices);
     struct rdma_event_channel *events;
     status = rkv_cm_open(&events, error);
     if (status == RKV_OK) {

@@ -25,8 +25,27 @@ static enum rkv_status pin(const struct rkv_devices *devices, struct rkv_open_de
                            size_t index, struct rkv_error *error)
 {
     struct rkv_buffer memory = devices->regions[index];
+    if (device->regions[index] || device->failed)
+        return RKV_OK;
     return rkv_region_borrow(device->domain, memory.data, memory.size, RKV_REGION_LANDING,
                              &device->regions[index], error);
+}
+
+/* Pins what the device lacks. `why` may be NULL. */
+static void complete(const struct rkv_devices *devices, struct rkv_open_device *device,
+                     struct rkv_error *why)
+{
+    device->incomplete = false;
+    for (size_t i = 0; i < devices->region_count && !device->incomplete; i++)
+        device->incomplete = pin(devices, device, i, why) != RKV_OK;
+}
+
+/* After memory was unlocked, there may be room. */
+static void complete_all(const struct rkv_devices *devices)
+{
+    for (struct rkv_open_device *device = devices->first; device; device = device->next)
+        if (device->incomplete)
+            complete(devices, device, NULL);
 }
 
 enum rkv_status rkv_devices_take(struct rkv_devices *devices, struct ibv_device *verbs,
@@ -46,8 +65,7 @@ enum rkv_status rkv_devices_take(struct rkv_devices *devices, struct ibv_device 
         free(made);
         return status;
     }
-    for (size_t i = 0; i < devices->region_count; i++)
-        made->incomplete |= pin(devices, made, i, &devices->warning) != RKV_OK;
+    complete(devices, made, &devices->warning);
     made->users = 1;
     made->next = devices->first;
     *device = devices->first = made;
@@ -64,12 +82,15 @@ void rkv_devices_tidy(struct rkv_devices *devices)
         }
         *link = device->next;
         close_device(devices, device, false);
+        complete_all(devices);
     }
 }
 
 enum rkv_status rkv_devices_register(struct rkv_devices *devices, struct rkv_buffer memory,
+                                     struct rkv_open_device *const *needed, size_t needed_count,
                                      struct rkv_error *error)
 {
+    rkv_devices_tidy(devices);
     size_t index = devices->region_count;
     for (size_t i = 0; i < index; i++)
         if (rkv_region_overlaps(&devices->regions[i], memory.data, memory.size))
@@ -83,15 +104,18 @@ enum rkv_status rkv_devices_register(struct rkv_devices *devices, struct rkv_buf
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to note a region");
     devices->regions = regions;
     regions[devices->region_count++] = memory;
-    for (struct rkv_open_device *device = devices->first; device; device = device->next) {
-        enum rkv_status status = device->failed ? RKV_OK : pin(devices, device, index, error);
+    for (size_t i = 0; i < needed_count; i++) {
+        enum rkv_status status = pin(devices, needed[i], index, error);
         if (status == RKV_OK)
             continue;
-        if (device != devices->first)
+        if (devices->first->next)
             rkv_fail_within(error, status, "each RDMA device locks it anew (see RDMAKV_RAILS)");
         rkv_devices_unregister(devices, &regions[index]);
         return status;
     }
+    for (struct rkv_open_device *device = devices->first; device; device = device->next)
+        if (!device->incomplete)
+            device->incomplete = pin(devices, device, index, &devices->warning) != RKV_OK;
     return RKV_OK;
 }
 
@@ -112,6 +136,7 @@ void rkv_devices_unregister(struct rkv_devices *devices, const struct rkv_buffer
         device->regions[index] = device->regions[last];
         device->regions[last] = NULL;
     }
+    complete_all(devices);
 }
 
 size_t rkv_devices_find(const struct rkv_devices *devices, struct rkv_bytes bytes)

@@ -23,8 +23,8 @@ struct rkv_devices {
     struct rkv_open_device *first;
     struct rkv_buffer *regions;
     size_t region_count;
-    /* Why memory could not be registered with a device that was opened after it. The client's owner
-     * passes it on, and empties it. */
+    /* Why memory could not be registered with a device that was opened after it, or that carries
+     * only rails. The client's owner passes it on, and empties it. */
     struct rkv_error warning;
 };
 
@@ -38,8 +38,10 @@ enum rkv_status rkv_devices_take(struct rkv_devices *devices, struct ibv_device 
 /* Closes those with no user, unless they work and have memory registered. */
 void rkv_devices_tidy(struct rkv_devices *devices);
 
-/* With every open device, or with none. */
+/* With every open device. Those that are `needed` go first, and a failure there undoes all. One
+ * elsewhere is a warning. */
 enum rkv_status rkv_devices_register(struct rkv_devices *devices, struct rkv_buffer memory,
+                                     struct rkv_open_device *const *needed, size_t needed_count,
                                      struct rkv_error *error);
 
 /* The region that begins there, or NULL. */

@@ -294,6 +294,6 @@ enum rkv_status rkv_cluster_config_settle(const struct rkv_cluster_config *befor
     /* No member could read a cluster config that broke the rules, so none is ever stored. */
     enum rkv_status status = rkv_cluster_config_check(after, error);
     if (status == RKV_CORRUPT)
-        return rkv_fail_within(error, RKV_INVALID, "the edit would damage the charter");
+        return rkv_fail_within(error, RKV_INVALID, "the edit would damage the cluster config");
     return status;
 }

@@ -221,7 +221,7 @@ enum rkv_status rkv_cluster_config_parse(struct rkv_bytes json, struct rkv_clust
     if (status == RKV_OK)
         status = read_config(root, config, error);
     json_decref(root);
-    return status == RKV_OK ? status : rkv_fail_within(error, status, "the cluster's charter");
+    return status == RKV_OK ? status : rkv_fail_within(error, status, "the cluster config");
 }
 
 static enum rkv_status read_presence(const json_t *root, struct rkv_presence *presence,

@@ -171,7 +171,7 @@ def measure_all(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Resu
 
 def measure_other(row: Row, arguments: argparse.Namespace) -> Result:
     """The row with the programs of --against, if it uses no others that speak to a server."""
-    if row.needs or row.counted or row in TOPICS["python"]:
+    if row.needs or row.counted or row in TOPICS["python"] + TOPICS["model"]:
         return Result(row, error="it cannot be compared")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.json"

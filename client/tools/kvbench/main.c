@@ -74,7 +74,7 @@ static const struct rkv_option options[OPTIONS] = {
                    RKV_OPTION_COUNT, .min = 1, .max = 4096},
     [RATE] = {"--rate", "N", "start N operations a second; latency counts queueing",
               RKV_OPTION_COUNT, .min = 1},
-    [REGISTER] = {"--register", .help = "get into registered buffers of kvbench's own"},
+    [REGISTER] = {"--register", .help = "get into registered buffers, and put from them"},
     [SEED] = {"--seed", "N", "of the random choices; default 1", .kind = RKV_OPTION_COUNT},
     [KEEP_GOING] = {"--keep-going", .help = "go on when the server is lost"},
     [TRACE] = {"--trace", "FILE", "replay JSON Lines with \"hash_ids\" in place of a workload",

@@ -282,7 +282,8 @@ static enum rkv_status find_mark(struct rkv_registry *registry, const json_t *ra
         uint64_t revision = rkv_field_or_zero(first_pair(range), "mod_revision");
         struct rkv_bytes value;
         if (revision <= since) {
-            status = rkv_fail(error, RKV_CONDITION_FAILED, "the charter has changed meanwhile");
+            status =
+                rkv_fail(error, RKV_CONDITION_FAILED, "the cluster config has changed meanwhile");
             break;
         }
         if ((status = rkv_etcd_decode(first_pair(range), &value, error)) != RKV_OK)
@@ -300,7 +301,7 @@ static enum rkv_status find_mark(struct rkv_registry *registry, const json_t *ra
     json_decref(older);
     if (status == RKV_OK || status == RKV_CONDITION_FAILED)
         return status;
-    return rkv_fail_within(error, RKV_UNAVAILABLE, "learn whether the charter was stored");
+    return rkv_fail_within(error, RKV_UNAVAILABLE, "learn whether the cluster config was stored");
 }
 
 enum rkv_status rkv_registry_swap(struct rkv_registry *registry,

@@ -24,7 +24,6 @@ struct rkv_native_connection {
     bool challenged, greeted;
     bool awaits_rings;        /* which become its link once the greeting has gone */
     bool parked;              /* its first frame waits, as an upload's does for room */
-    bool awaits_chunks;       /* likewise, but the chunks of a staged value will wake it */
     struct rkv_call *blocker; /* its first frame is this call's, which later ones must follow */
     bool fenced; /* it takes no write until it asks for the map, so that retries stay in order */
     bool fetching;

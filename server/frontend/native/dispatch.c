@@ -56,7 +56,7 @@ static enum rkv_status handle_staged_put(struct rkv_call *call, const struct rkv
     struct rkv_request *request = begin(call, frame, RKV_REQUEST_PUT);
     if (!pin)
         return rkv_fail(&request->error, RKV_UNAVAILABLE,
-                        "the value was lost or late on its way, and nothing was stored");
+                        "the put came too long after its value, and nothing was stored");
     request->ttl_ms = ttl_of(&frame->header);
     request->pin = pin;
     rkv_call_start(call);
@@ -241,10 +241,8 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     }
     bool staged = frame->header.flags & RKV_FRAME_STAGED;
     struct rkv_pin *pin = NULL;
-    if (staged && (status = rkv_stages_claim(connection, frame, &pin, error)) != RKV_OK) {
-        connection->parked = connection->awaits_chunks = status == RKV_BUSY;
-        return connection->parked ? RKV_OK : status;
-    }
+    if (staged && (status = rkv_stages_claim(connection, frame, &pin, error)) != RKV_OK)
+        return status;
     struct rkv_timing timing = rkv_meter_begin(&connection->base.context->meter, RKV_PORT_NATIVE,
                                                frame->header.type, rules[frame->header.type].name);
     if (frame->header.type == RKV_FRAME_USE)

@@ -153,6 +153,7 @@ static enum rkv_status send_frame(struct rkv_native_connection *connection, size
     enum rkv_status status = *bytes ? RKV_OK : link->ops->flush(link, error);
     if (!*bytes && status == RKV_OK)
         *bytes = rkv_send_reply_frame(connection);
+    connection->moved_bytes += *bytes;
     return status;
 }
 
@@ -173,6 +174,8 @@ static enum rkv_status take_frame(struct rkv_native_connection *connection, size
     if (status == RKV_OK && !connection->blocker && !connection->parked) {
         link->ops->consume(link);
         *bytes = frame.header.bytes;
+        /* Requests must not keep a reply alive that nobody reads. */
+        connection->moved_bytes += rkv_list_empty(&connection->replies) ? *bytes : 0;
     }
     return status;
 }
@@ -229,11 +232,10 @@ static void serve(struct rkv_task *turn)
     enum rkv_status status = RKV_OK;
     size_t bytes = 1;
     bool unblocked = false;
-    connection->parked = connection->awaits_chunks = false;
+    connection->parked = false;
     for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
          cost += bytes + FRAME_COST) {
         status = move_frame(connection, &bytes, &error);
-        connection->moved_bytes += bytes;
         if (connection->sender && bytes)
             rkv_sender_hear(connection->sender);
     }
@@ -252,8 +254,7 @@ static void serve(struct rkv_task *turn)
     connection->idle_ticks = 0;
     if (bytes || unblocked)
         rkv_connection_wake(&connection->base);
-    else if (connection->parked && !connection->awaits_chunks &&
-             !rkv_connection_has_turn(&connection->base))
+    else if (connection->parked && !rkv_connection_has_turn(&connection->base))
         rkv_context_park(connection->base.context, turn);
 }
 

@@ -18,8 +18,9 @@ struct stage {
     uint32_t rails[RKV_RAILS_MAX];
     unsigned rail_count;
     uint64_t value_bytes, busy_since_tick;
-    uint32_t asked, arrived, lost; /* chunks */
-    enum rkv_status refusal;       /* to give in its turn */
+    uint32_t asked, arrived; /* chunks */
+    bool confirmed;          /* the client has been told that all have arrived */
+    enum rkv_status refusal; /* to give in its turn */
     struct rkv_request request;
 };
 
@@ -31,6 +32,7 @@ struct rkv_stages {
     struct rkv_task retry; /* parked, while the arena has no room */
 
     /* The reply that has yet to find room on the link. */
+    bool owes_reply;
     struct rkv_frame_header reply;
     size_t grant_count;
     uint8_t grants[GRANT_CHUNKS_MAX];
@@ -62,7 +64,7 @@ static void free_all(struct rkv_stages *stages)
 static bool send_reply(struct rkv_stages *stages)
 {
     struct rkv_link *link = stages->connection->link;
-    if (!stages->grant_count && stages->reply.status == RKV_OK)
+    if (!stages->owes_reply)
         return true;
     void *frame = link->ops->append(link, sizeof stages->reply + stages->grant_count);
     if (!frame)
@@ -70,7 +72,7 @@ static bool send_reply(struct rkv_stages *stages)
     memcpy(rkv_frame_begin(frame, stages->reply, (struct rkv_bytes){0}, stages->grant_count),
            stages->grants, stages->grant_count);
     stages->grant_count = 0;
-    stages->reply.status = RKV_OK;
+    stages->owes_reply = false;
     return true;
 }
 
@@ -78,10 +80,20 @@ static bool send_reply(struct rkv_stages *stages)
  */
 static void refuse(struct rkv_stages *stages, uint32_t id, enum rkv_status status)
 {
-    stages->refusing = true;
+    stages->refusing = stages->owes_reply = true;
     stages->grant_count = 0;
     stages->reply =
         (struct rkv_frame_header){.type = RKV_FRAME_STAGE, .status = (uint8_t)status, .id = id};
+}
+
+/* With the digest, the client sees that its adapter sent what its memory holds. */
+static void confirm(struct rkv_stages *stages, struct stage *stage)
+{
+    stage->confirmed = stages->owes_reply = true;
+    stages->reply = (struct rkv_frame_header){.type = RKV_FRAME_STAGE, .id = stage->id};
+    for (uint32_t i = 0; i < stage->arrived; i++)
+        stages->reply.version =
+            rkv_digest_add(stages->reply.version, stage->request.pin->chunks[i].checksum);
 }
 
 static void received(void *value, uint32_t chunk, bool whole)
@@ -91,7 +103,8 @@ static void received(void *value, uint32_t chunk, bool whole)
     if (whole)
         rkv_pin_seal_chunk(stage->request.pin, chunk);
     stage->arrived += whole;
-    stage->lost += !whole;
+    if (!whole)
+        stage->refusal = RKV_TIMEOUT; /* after which the client stages it again */
     connection->uploaded_bytes += whole ? rkv_chunk_bytes(stage->value_bytes, chunk) : 0;
     rkv_worker_expect_more(connection->base.context->worker);
     rkv_connection_wake(&connection->base);
@@ -128,6 +141,7 @@ static enum rkv_status post_receives(struct rkv_stages *stages, struct stage *st
                          (struct rkv_buffer){(void *)place.data, place.size}, stage,
                          stage->asked++);
         stages->grants[stages->grant_count++] = (uint8_t)best;
+        stages->owes_reply = true;
         stage->busy_since_tick = 0;
         room[best]--;
     }
@@ -152,6 +166,8 @@ void rkv_stages_advance(struct rkv_native_connection *connection)
         enum rkv_status status = stage->refusal;
         if (status == RKV_OK && stage->asked < chunks)
             status = post_receives(stages, stage);
+        else if (stage->arrived == chunks && !stage->confirmed)
+            confirm(stages, stage);
         /* A later one may only be waiting for the room that an earlier one has. */
         if (status == RKV_BUSY &&
             (node != stages->list.next ||
@@ -209,9 +225,8 @@ enum rkv_status rkv_stages_take_frame(struct rkv_native_connection *connection,
     if (frame->header.flags & RKV_FRAME_ABORT) {
         rkv_rail_set_cancel(connection->peer->rails);
         free_all(stages);
-        stages->refusing = false;
+        stages->refusing = stages->owes_reply = false;
         stages->grant_count = 0;
-        stages->reply.status = RKV_OK;
         return RKV_OK;
     }
     size_t rail_count = frame->data.size / sizeof(uint32_t);
@@ -250,15 +265,10 @@ enum rkv_status rkv_stages_claim(struct rkv_native_connection *connection,
         return RKV_OK;
     struct stage *stage = stage_of(stages->list.next);
     if (frame->header.size != stage->value_bytes ||
-        !rkv_bytes_equal(frame->key, stage->request.key) ||
-        stage->asked < rkv_chunk_count(stage->value_bytes))
+        !rkv_bytes_equal(frame->key, stage->request.key) || !stage->confirmed)
         return rkv_fail(error, RKV_PROTOCOL, "a put does not match its staged value");
-    if (stage->arrived + stage->lost < stage->asked)
-        return RKV_BUSY;
-    if (!stage->lost) {
-        *pin = stage->request.pin;
-        stage->request.pin = NULL;
-    }
+    *pin = stage->request.pin;
+    stage->request.pin = NULL;
     free_stage(stage);
     connection->upload_stalled_ticks = 0;
     return RKV_OK;

@@ -10,11 +10,10 @@
 enum rkv_status rkv_stages_take_frame(struct rkv_native_connection *connection,
                                       const struct rkv_frame *frame, struct rkv_error *error);
 
-/* In each turn of a connection that has some: asks for more chunks. */
+/* In each turn of a connection that has some: asks for more chunks, and confirms whole values. */
 void rkv_stages_advance(struct rkv_native_connection *connection);
 
-/* For a put with RKV_FRAME_STAGED. Gives its value, or NULL if that was dropped or lost. RKV_BUSY
- * while chunks are on their way: then the connection is woken as they come. */
+/* For a put with RKV_FRAME_STAGED. Gives its value, or NULL if that was dropped. */
 enum rkv_status rkv_stages_claim(struct rkv_native_connection *connection,
                                  const struct rkv_frame *frame, struct rkv_pin **pin,
                                  struct rkv_error *error);

@@ -140,6 +140,10 @@ static void on_tick(struct rkv_poller *poller)
     }
     /* So that a member which leaves at this tick has had all of its completions. */
     drain(lane);
+    /* A faulty client may have taken others' receives, and ended. A failure is tried again. */
+    for (struct rkv_lane_queue *queue = lane->queues; queue; queue = queue->next)
+        if (queue->receives.shared && !queue->dead)
+            (void)rkv_receives_reserve(&queue->receives, 0, NULL);
     RKV_LIST_EACH (node, &lane->members)
         member_of(node)->ops->tick(member_of(node));
     if (++lane->ticks % TRIM_TICKS == 0) {

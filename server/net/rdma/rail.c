@@ -4,7 +4,8 @@
 
 #include "common/base/util.h"
 
-/* With a cable cut, the server does not hear that its client has closed a rail. */
+/* With a cable cut, the server does not hear that its client has closed a rail. This is for
+ * each device, so that one which flaps costs no other its rail. */
 #define RAILS_KEPT_MAX (2 * RKV_RAILS_MAX)
 
 struct awaited_chunk {
@@ -119,7 +120,7 @@ static enum rkv_status open_rail(struct rkv_rdma_end *end, struct rkv_error *err
         return status;
     unsigned count = 0;
     RKV_LIST_EACH (node, &self->set->rails)
-        if (++count >= RAILS_KEPT_MAX)
+        if (from_node(node)->device == self->device && ++count >= RAILS_KEPT_MAX)
             rkv_end_destroy(&from_node(node)->end);
     rkv_list_append(self->set->rails.next, &self->node); /* the newest first */
     self->number = end->request.answer.terms.number = rkv_end_number(end);

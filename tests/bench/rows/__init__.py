@@ -6,6 +6,7 @@ from rows import (
     costs,
     disk,
     idle,
+    line_rate,
     load,
     local,
     peers,
@@ -20,6 +21,7 @@ from rows import (
 TOPICS = {
     "rdma": rdma.ROWS,
     "peers": peers.ROWS,
+    "model": line_rate.ROWS,
     "local": local.ROWS,
     "tail": tail.ROWS,
     "serial": serial.ROWS,

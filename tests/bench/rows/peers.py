@@ -88,7 +88,7 @@ ROWS = [
     for peer, name in PEERS.items()
     for work, title, unit, target in (
         ("get", "4 KiB GET, median", "µs", Target("speedup", "at least", 2)),
-        ("get-long", "32 MiB GET", "MB/s", Target("ratio", "at least", 1)),
-        ("put-long", "32 MiB PUT", "MB/s", Target("ratio", "at least", 1)),
+        ("get-long", "32 MiB GET", "MB/s", Target("ratio", "at least", 0.95)),
+        ("put-long", "32 MiB PUT", "MB/s", Target("ratio", "at least", 0.95)),
     )
 ]

@@ -79,13 +79,13 @@ def get_beside_redis(setting: Setting) -> Samples:
 def long_values(work: str, program: str, setting: Setting) -> Samples:
     size, host = setting.size(32 * MIB, 8 * MIB), setting.server_host
     ops = setting.size(2 if setting.software_rdma else 200, 1)
-    options = {"keys": 1, "value_size": size, "timeout": "120s", "ops": ops}
+    options = {"keys": 1, "value_size": size, "timeout": "120s", "ops": ops, "register": True}
     with kvserver(host, memory="128M") as server:
         server.load(1, value_size=size)
 
         def ours() -> float:
             if work == "get":
-                return size / server.gets(**options, register=True)["mean_us"]
+                return size / server.gets(**options)["mean_us"]
             return size / server.bench(**options, workload="put", no_load=True)["mean_us"]
 
         samples = alternate(

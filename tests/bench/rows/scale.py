@@ -55,7 +55,7 @@ ROWS = [
         f"Server's memory for each of {MANY} RDMA connections",
         "KiB",
         "",
-        None,
+        Target("figure", "at most", 64),
         connection_memory,
         needs="rdma",
         counted=True,

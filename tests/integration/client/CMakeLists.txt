@@ -42,8 +42,8 @@ set_tests_properties(cluster_client_rdma PROPERTIES LABELS rdma TIMEOUT 600)
 
 # The rest of the suite has the limits of one adapter. Both ways of moving values meet the others'.
 foreach(adapter bnxt_re irdma irdma-gen1 mana)
-    add_test(NAME client_sizes_${adapter} COMMAND client_sizes rdma *_by_the_adapter)
-    add_test(NAME rdma_link_${adapter} COMMAND rdma_link_test)
-    set_tests_properties(client_sizes_${adapter} rdma_link_${adapter} PROPERTIES
+    add_test(NAME strict_sizes_${adapter} COMMAND client_sizes rdma *_by_the_adapter)
+    add_test(NAME strict_link_${adapter} COMMAND rdma_link_test)
+    set_tests_properties(strict_sizes_${adapter} strict_link_${adapter} PROPERTIES
         LABELS rdma TIMEOUT 600 ENVIRONMENT RKV_STRICT=${adapter})
 endforeach()

@@ -270,8 +270,8 @@ def test_a_reply_that_is_not_etcds_is_an_error(relay, registry_of, reply, status
 def test_a_damaged_charter_is_reported_and_never_replaced(etcd, registry_of):
     registry = registry_of(etcd.options).found_cluster()
     etcd.ctl("put", "/rdmakv/default/charter", '{"format": 1}')
-    fails(Status.CORRUPT, "the cluster's charter", registry.era)
-    fails(Status.CORRUPT, "the cluster's charter", registry.order, "create")
+    fails(Status.CORRUPT, "the cluster config", registry.era)
+    fails(Status.CORRUPT, "the cluster config", registry.order, "create")
     fails(Status.CONDITION_FAILED, "changed meanwhile", registry.call, "swap")
 
 

@@ -1,5 +1,6 @@
 /* Long values on rails, over the model of two adapters. The model sees where every byte goes, and
  * can cut a cable in the middle of a value. test_rails.py does the like on real verbs. */
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -151,7 +152,11 @@ TEST(a_value_goes_both_ways_on_both_rails_with_no_copy)
 
 TEST(a_header_is_all_that_is_copied_of_a_value_in_layers)
 {
-    enum { HEADER = 28, LAYERS = 512, LAYER = (VALUE_BYTES - HEADER) / LAYERS };
+    enum {
+        HEADER = 28,
+        LAYERS = 512,
+        LAYER = (VALUE_BYTES - HEADER) / LAYERS
+    };
     uint8_t header[HEADER];
     struct rkv_bytes pieces[2 + LAYERS] = {{memcpy(header, pool, HEADER), HEADER}};
     struct rkv_buffer buffers[1 + LAYERS] = {{landing, HEADER}};
@@ -292,6 +297,34 @@ TEST(a_put_goes_on_when_its_memory_is_unregistered)
     get("k");
 }
 
+TEST(unregistering_other_memory_leaves_a_put_alone)
+{
+    static uint8_t other[4096];
+    struct rkv_op op = put_op("k");
+    EXPECT(RKV_OK, rkv_register(rkv_client, other, sizeof other));
+    start_moving(&op);
+    EXPECT(RKV_OK, rkv_unregister(rkv_client, other));
+    EXPECT(RKV_OK, reap());
+    assert_int_equal(server_count("rdma_rail_bytes_in"), VALUE_BYTES);
+}
+
+TEST(an_event_loop_is_woken_until_a_value_has_gone_both_ways)
+{
+    struct pollfd wake = {.fd = rkv_descriptor(rkv_client), .events = POLLIN};
+    for (int getting = 0; getting <= 1; getting++) {
+        struct rkv_op op = getting ? get_op("k") : put_op("k");
+        struct rkv_completion done;
+        EXPECT(RKV_OK, rkv_submit(rkv_client, &op, 1, &op));
+        for (size_t count = 0; count == 0;) {
+            assert_int_equal(poll(&wake, 1, PATIENCE_MS / 2), 1);
+            EXPECT(RKV_OK, rkv_reap(rkv_client, 0, &done, 1, &count));
+        }
+        EXPECT(RKV_OK, done.status);
+    }
+    assert_true(memcmp(landing, pool, VALUE_BYTES) == 0);
+    assert_int_equal(counts().direct_sent_bytes + counts().direct_bytes, 2 * VALUE_BYTES);
+}
+
 TEST(short_calls_and_shorter_values_pass_a_long_transfer)
 {
     struct rkv_bytes medium = {pool, 200000};
@@ -332,6 +365,7 @@ TEST(a_value_that_stalls_loses_its_memory_and_is_sent_again)
     struct rkv_op op = put_op("k");
     struct rkv_client *stalled = rkv_client;
     start_moving(&op);
+    (void)model_end(); /* or the model's time would stand still for its completions */
     rkv_client = NULL;
     connect_client(0);
     await_server_count("stalled_transfers", 1);
@@ -371,6 +405,8 @@ int main(int argc, char **argv)
         CASE(a_pool_is_pinned_once_for_each_device),
         CASE(a_cancelled_put_stores_nothing_and_keeps_the_connection),
         CASE(a_put_goes_on_when_its_memory_is_unregistered),
+        CASE(unregistering_other_memory_leaves_a_put_alone),
+        CASE(an_event_loop_is_woken_until_a_value_has_gone_both_ways),
         CASE(short_calls_and_shorter_values_pass_a_long_transfer),
         cmocka_unit_test_teardown(a_refused_put_has_the_cause_and_the_others_go_on, stop),
         cmocka_unit_test_teardown(a_value_that_stalls_loses_its_memory_and_is_sent_again, stop),

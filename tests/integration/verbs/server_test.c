@@ -271,6 +271,26 @@ static void sending_without_credit_ends_that_connection(void **state)
     expect_no_harm();
 }
 
+static void receives_that_a_broken_connection_took_are_posted_again(void **state)
+{
+    (void)state;
+    greet();
+    /* After this, nothing of the bystander's makes the server post one. */
+    usleep(RKV_RDMA_LAPSE_MS * 2600);
+    size_t bytes = compose(RKV_FRAME_PING, TEXT(""));
+    rkv_test_server_pause(&server);
+    for (int i = 1; i <= 2 * RKV_RDMA_NARROW_WINDOW; i++) {
+        struct rkv_completions found;
+        send_bytes(i < 2 * RKV_RDMA_NARROW_WINDOW ? bytes : BUFFER_BYTES + 1);
+        RKV_TEST_OK(rkv_test_wait(rogue.end.cq, rkv_test_deadline(), &found, &rkv_test_error));
+        if (found.entries[0].status != IBV_WC_SUCCESS)
+            break;
+    }
+    rkv_test_server_resume(&server);
+    expect_disconnection();
+    expect_no_harm();
+}
+
 static void a_rail_of_no_connection_is_refused(void **state)
 {
     (void)state;
@@ -401,6 +421,7 @@ int main(void)
         CASE(an_oversized_message_ends_that_connection),
         CASE(inventing_credits_ends_that_connection),
         CASE(sending_without_credit_ends_that_connection),
+        CASE(receives_that_a_broken_connection_took_are_posted_again),
         CASE(a_rail_of_no_connection_is_refused),
         CASE(a_malformed_stage_ends_that_connection),
         CASE(another_protocol_is_refused_with_a_reason),

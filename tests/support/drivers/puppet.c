@@ -5,6 +5,8 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/support/drivers/pattern.h"
 
@@ -167,6 +169,16 @@ static enum rkv_status do_register(struct rkv_client *client)
     return rkv_register(client, region.data, region.size);
 }
 
+/* Gives the registered memory new pages, behind the adapter's back. */
+static enum rkv_status do_drop_pages(struct rkv_client *client)
+{
+    (void)client;
+    size_t page = (size_t)getpagesize(), skipped = -(uintptr_t)region.data % page;
+    RKV_ASSERT(madvise((uint8_t *)region.data + skipped, (region.size - skipped) / page * page,
+                       MADV_DONTNEED) == 0);
+    return RKV_OK;
+}
+
 static uint64_t unpainted_bytes(void)
 {
     uint64_t count = 0;
@@ -219,7 +231,7 @@ static const struct {
     {"register", do_register}, {"get-into", do_get_into}, {"unpainted", do_unpainted},
     {"fill", puppet_fill},     {"check", puppet_check},   {"erase", puppet_erase},
     {"flood", puppet_flood},   {"churn", puppet_churn},   {"dawdle", puppet_dawdle},
-    {"count", puppet_count}, {"put-from", do_put_from},
+    {"count", puppet_count},   {"put-from", do_put_from}, {"drop-pages", do_drop_pages},
 };
 
 static void obey(char *request)

@@ -71,6 +71,21 @@ def test_reads_do_not_keep_a_stalled_put_alive(server):
         assert server.stat("upload_bytes") == 0
 
 
+def test_requests_do_not_keep_an_unread_reply_alive(server):
+    with server.raw("tcp") as connection:
+        connection.socket.sendall(get(b"long0", 1))
+
+        def is_cut_off():
+            try:
+                connection.socket.sendall(wire.frame(wire.CANCEL, id=9) * 25_000)
+            except ConnectionError:
+                return True
+            return False
+
+        wait_until(is_cut_off, "the server gives up on the reader")
+    assert server.stat("stalled_transfers") == 1
+
+
 def test_only_an_rdma_connection_may_stage_a_value(server):
     for request in (
         wire.frame(wire.STAGE, b"key", bytes(4), size=LONG),

@@ -106,6 +106,21 @@ def test_memory_that_a_later_device_cannot_lock_is_warned_of_and_copied(serve, c
     assert (stats.transport, stats.warnings, stats.direct_bytes) == ("rdma", 1, 0)
 
 
+def test_a_pool_that_fits_only_one_device_takes_one_rail(two_rails, connect):
+    client = connect(two_rails().url("rdma"), on_peer=True, prefix=lab.as_nobody(SIZE + (2 << 20)))
+    client.ask("register", SIZE)
+    there_and_back(client, 1)
+    stats = client.stats()
+    assert (stats.warnings, stats.direct_bytes) == (1, SIZE)
+
+
+def test_a_put_from_memory_whose_pages_were_replaced_stores_the_right_bytes(serve, connect):
+    client = connect(serve().url("rdma"))
+    with_rails(client, 1)
+    client.ask("drop-pages")
+    there_and_back(client, 5)
+
+
 def test_connections_that_were_busy_give_their_receives_to_others(serve, connect):
     server = serve(threads=1, memory="16M")
 

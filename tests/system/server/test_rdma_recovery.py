@@ -64,6 +64,18 @@ def test_the_clients_device_is_removed_and_added_again(serve, connect, second_ra
     assert client.stats().direct_bytes > 0
 
 
+def test_the_servers_address_goes_and_comes_back(serve, connect, second_rail, cleanup):
+    server = serve(bind=f"127.0.0.1,{second_rail}", metrics_port=free_port(), memory="8M")
+    address = [f"{second_rail}/24", "dev", "eth2"]
+    run("ip", "address", "delete", *address)
+    cleanup.callback(run, "ip", "address", "replace", *address)
+    cause = "no RDMA device has that address"
+    wait_until(lambda: cause in readiness(server, "127.0.0.1"), "it is not ready")
+    run("ip", "address", "add", *address)
+    wait_until(lambda: readiness(server, "127.0.0.1") == "ready", "it is ready again")
+    connect(server.url("rdma", second_rail), on_peer=True).put("key", "value")
+
+
 def test_a_device_and_an_address_that_come_later_are_served(serve, connect, cleanup):
     first, second = os.environ["RKV_TEST_ADDR2"], "198.18.0.77"
     server = serve(bind="0.0.0.0", memory="8M")
