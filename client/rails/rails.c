@@ -9,12 +9,14 @@
 #include "common/transport/rdma.h"
 
 #define PATIENCE_NS RKV_NS_PER_S
-#define AWAITED_NS (10 * RKV_NS_PER_MS) /* between steps, for a call that may stop waiting sooner */
+#define AWAITED_NS (10 * RKV_NS_PER_MS) /* between steps, for a call that may stop waiting sooner  \
+                                         */
 /* An adapter's retries take seconds. While another way is left, a transfer does not wait for them.
  */
 #define SILENT_NS RKV_NS_PER_S
-#define LOOK_NS (100 * RKV_NS_PER_US) /* between looks for a connecting rail's events, in a spin   \
-                                       */
+#define LOOK_NS                                                                                    \
+    (100 * RKV_NS_PER_US) /* between looks for a connecting rail's events, in a spin               \
+                           */
 #define BACKOFF_NS_MIN (250 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX (16 * RKV_NS_PER_S)
 
@@ -51,6 +53,8 @@ enum rkv_status rkv_rails_open(const struct rkv_session *session, struct rkv_rai
         if (i > 0)
             memcpy(host.data, main->accepted.others[i - 1], host.size);
     }
+    /* On iWARP, the port that the connection was sent on to. */
+    made->slots[0].address = rkv_cm_with_port((struct sockaddr *)&main->server, main->port);
     *rails = made;
     return RKV_OK;
 }
@@ -153,7 +157,8 @@ bool rkv_rails_step(struct rkv_rails *rails, uint64_t now_ns, bool woken, uint64
             *wake_ns = rkv_min(*wake_ns, silent_ns(rails, i));
         } else if (wake_ns) {
             bool awaited = now_ns < slot->moved_ns + PATIENCE_NS;
-            *wake_ns = rkv_min(*wake_ns, awaited ? now_ns + AWAITED_NS : rail->connection.deadline_ns);
+            *wake_ns =
+                rkv_min(*wake_ns, awaited ? now_ns + AWAITED_NS : rail->connection.deadline_ns);
         }
         any |= moved;
     }

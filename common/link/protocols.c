@@ -69,21 +69,35 @@ static void refuse(int fd, enum rkv_protocol protocol, const char *why)
     (void)send(fd, reply, bytes, MSG_NOSIGNAL); /* a courtesy, to a peer that may be gone */
 }
 
+/* How the frames begin that open a connection in MPA: RFC 5044, and 6581 for the enhanced form. */
+struct mpa_header {
+    char key[16];
+    uint8_t flags, revision;
+    uint16_t private_bytes;
+};
+#define MPA_REJECTED 0x20
+#define MPA_ENHANCED 0x10 /* the private data begins with READ depths */
+#define MPA_DEPTHS_BYTES 4
+
 bool rkv_protocol_redirect_iwarp(int fd, struct rkv_bytes first, uint16_t port)
 {
-    /* The frames that open a connection in MPA, RFC 5044. */
-    static const char request_key[16] = "MPA ID Req Frame";
-    struct {
-        char key[16];
-        uint8_t flags, revision;
-        uint16_t private_bytes;
-        struct rkv_rdma_refusal refusal;
-    } reply = {"MPA ID Rep Frame", 0x20 /* rejected */, 1, htons(sizeof reply.refusal),
-               port ? rkv_rdma_redirect(port)
-                    : rkv_rdma_refuse(RKV_UNAVAILABLE, "it does not serve iWARP; see its log")};
-    if (first.size < sizeof request_key || memcmp(first.data, request_key, sizeof request_key) != 0)
+    struct mpa_header request;
+    if (first.size < sizeof request)
         return false;
-    (void)send(fd, &reply, sizeof reply, MSG_NOSIGNAL); /* if this fails, so does the connect */
+    memcpy(&request, first.data, sizeof request);
+    if (memcmp(request.key, "MPA ID Req Frame", sizeof request.key) != 0)
+        return false;
+    struct rkv_rdma_refusal refusal =
+        port ? rkv_rdma_redirect(port)
+             : rkv_rdma_refuse(RKV_UNAVAILABLE, "it does not serve iWARP; see its log");
+    size_t depths_bytes = request.flags & MPA_ENHANCED ? MPA_DEPTHS_BYTES : 0;
+    struct mpa_header header = {"MPA ID Rep Frame", MPA_REJECTED | (request.flags & MPA_ENHANCED),
+                                request.revision, htons((uint16_t)(depths_bytes + sizeof refusal))};
+    uint8_t reply[sizeof header + MPA_DEPTHS_BYTES + sizeof refusal] = {0};
+    memcpy(reply, &header, sizeof header);
+    memcpy(reply + sizeof header + depths_bytes, &refusal, sizeof refusal);
+    /* If this fails, so does the connect. */
+    (void)send(fd, reply, sizeof header + depths_bytes + sizeof refusal, MSG_NOSIGNAL);
     return true;
 }
 

@@ -10,6 +10,7 @@
 #include "common/base/util.h"
 
 #define RESOLVE_MS_MAX 5000
+#define LOOK_NS RKV_NS_PER_S
 
 enum source {
     SOURCE_CONNECTION,
@@ -82,6 +83,15 @@ static enum rkv_status no_route(const struct rkv_rdma_connection *self, int code
                           self->name.host, self->name.host);
 }
 
+static enum rkv_status no_listener(const struct rkv_rdma_connection *self, int reason,
+                                   struct rkv_error *error)
+{
+    return rkv_fail(error, RKV_UNAVAILABLE,
+                    "connection refused: no server accepts RDMA at %s (reason %d); start kvserver "
+                    "there with `--bind %s`, and --secret-file or --insecure",
+                    self->name.text, reason, self->name.host);
+}
+
 /* From the environment: it is the fabric's operator who knows the class, not the program. */
 static enum rkv_status choose_traffic_class(struct rkv_rdma_connection *self,
                                             struct rkv_error *error)
@@ -135,8 +145,9 @@ static enum rkv_status request_connection(struct rkv_rdma_connection *self, stru
         status = self->open_pair(self, error);
     if (status != RKV_OK)
         return status;
-    return rkv_queue_pair_connect(self->pair, self->id,
-                                  (struct rkv_bytes){&self->offer, sizeof self->offer}, error);
+    status = rkv_queue_pair_connect(self->pair, self->id,
+                                    (struct rkv_bytes){&self->offer, sizeof self->offer}, error);
+    return status == RKV_NOT_FOUND ? no_listener(self, -ECONNREFUSED, error) : status;
 }
 
 static enum rkv_status finish_connection(struct rkv_rdma_connection *self,
@@ -157,12 +168,21 @@ static enum rkv_status explain_reject(const struct rkv_rdma_connection *self,
                                       const struct rdma_cm_event *event, struct rkv_error *error)
 {
     enum rkv_status status = rkv_rdma_read_refusal(rkv_cm_private_data(event), error);
-    if (status != RKV_NOT_FOUND)
-        return status;
+    return status == RKV_NOT_FOUND ? no_listener(self, event->status, error) : status;
+}
+
+static enum rkv_status explain_silence(const struct rkv_rdma_connection *self,
+                                       const struct rdma_cm_event *event, struct rkv_error *error)
+{
+    /* The server's TCP listener, which is the first that iWARP reaches, has refused it unread. */
+    if (event->event == RDMA_CM_EVENT_CONNECT_ERROR && self->device && self->device->domain->iwarp)
+        return rkv_fail(error, RKV_BUSY,
+                        "%s turned an iWARP connection away, as it does at --max-connections; "
+                        "tcp:// would be told the cause",
+                        self->name.text);
     return rkv_fail(error, RKV_UNAVAILABLE,
-                    "connection refused: no server accepts RDMA at %s (reason %d); start kvserver "
-                    "there with `--bind %s`, and --secret-file or --insecure",
-                    self->name.text, event->status, self->name.host);
+                    "%s does not answer over RDMA; check that it has a device, or use tcp://",
+                    self->name.text);
 }
 
 static enum rkv_status take_reject(struct rkv_rdma_connection *self,
@@ -220,9 +240,7 @@ static enum rkv_status handle_event(struct rkv_rdma_connection *self,
         return take_reject(self, event, error);
     case RDMA_CM_EVENT_UNREACHABLE:
     case RDMA_CM_EVENT_CONNECT_ERROR:
-        return rkv_fail(error, RKV_UNAVAILABLE,
-                        "%s does not answer over RDMA; check that it has a device, or use tcp://",
-                        self->name.text);
+        return explain_silence(self, event, error);
     case RDMA_CM_EVENT_DISCONNECTED:
         return rkv_fail(error, RKV_UNAVAILABLE, "the server closed the connection");
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
@@ -278,6 +296,23 @@ static enum rkv_status take_device_events(struct rkv_open_device *device, struct
     return status == RKV_NOT_FOUND ? RKV_OK : RKV_UNAVAILABLE;
 }
 
+/* A software device that is being removed sends no event. It waits for its users to let go. */
+static bool is_being_removed(struct rkv_open_device *device)
+{
+    uint64_t now_ns = rkv_now_ns();
+    if (now_ns < device->looked_ns + LOOK_NS)
+        return false;
+    device->looked_ns = now_ns;
+    /* Listing the devices is too slow to do every second. */
+    const struct ibv_device *verbs = device->domain->context->device;
+    if (access(verbs->dev_path, F_OK) == 0)
+        return false;
+    lock_setup();
+    bool exists = rkv_cm_device_exists(verbs);
+    unlock_setup();
+    return !exists;
+}
+
 enum rkv_status rkv_rdma_connection_take_events(struct rkv_rdma_connection *connection,
                                                 struct rkv_error *error)
 {
@@ -297,6 +332,10 @@ enum rkv_status rkv_rdma_connection_take_events(struct rkv_rdma_connection *conn
         } else if (ready[i].data.u32 == SOURCE_DEVICE) {
             status = take_device_events(connection->device, error);
         }
+    }
+    if (status == RKV_OK && connection->device && is_being_removed(connection->device)) {
+        connection->lost_device = connection->device->failed = true;
+        return rkv_fail(error, RKV_UNAVAILABLE, "the RDMA device was removed");
     }
     if (status == RKV_OK && connection->device && connection->device->failed)
         return rkv_fail(error, RKV_UNAVAILABLE, "%s has failed", connection->device->domain->name);

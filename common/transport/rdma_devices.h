@@ -13,8 +13,9 @@ struct rkv_open_device {
     struct rkv_open_device *next;
     struct rkv_domain *domain;
     unsigned users;
-    bool failed;     /* its connections must end, and no new one may use it */
-    bool incomplete; /* some of the caller's memory could not be registered with it */
+    uint64_t looked_ns; /* when it was last seen to exist */
+    bool failed;        /* its connections must end, and no new one may use it */
+    bool incomplete;    /* some of the caller's memory could not be registered with it */
     struct rkv_region *regions[RKV_REGIONS_MAX]; /* NULL for those */
 };
 

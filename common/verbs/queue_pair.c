@@ -169,10 +169,13 @@ enum rkv_status rkv_queue_pair_connect(struct rkv_queue_pair *pair, struct rdma_
     struct rdma_conn_param request = parameters(
         pair, read_depth(pair->domain->limits.max_qp_init_rd_atom), IDLE_DEPTH, private_data);
     offer_ece(pair, id);
-    if (rdma_connect(id, &request) != 0)
-        return rkv_fail_errno(error, RKV_UNAVAILABLE, errno, "cannot connect through %s",
-                              pair->domain->name);
-    return RKV_OK;
+    if (rdma_connect(id, &request) == 0)
+        return RKV_OK;
+    int code = errno;
+    /* Software iWARP makes its TCP connection within the call. */
+    (void)rkv_fail_errno(error, RKV_UNAVAILABLE, code, "cannot connect through %s",
+                         pair->domain->name);
+    return code == ECONNREFUSED ? RKV_NOT_FOUND : RKV_UNAVAILABLE;
 }
 
 enum rkv_status rkv_queue_pair_establish(struct rkv_queue_pair *pair, struct rdma_cm_id *id,

@@ -43,7 +43,8 @@ void rkv_queue_pair_close(struct rkv_queue_pair *pair);
 void rkv_queue_pair_abandon(struct rkv_queue_pair *pair);
 
 /* Asks to connect. Call rkv_queue_pair_establish() on RDMA_CM_EVENT_CONNECT_RESPONSE; on iWARP,
- * RDMA_CM_EVENT_ESTABLISHED comes instead and nothing is left to do. */
+ * RDMA_CM_EVENT_ESTABLISHED comes instead and nothing is left to do. RKV_NOT_FOUND if it
+ * is known at once that nothing listens there. */
 enum rkv_status rkv_queue_pair_connect(struct rkv_queue_pair *pair, struct rdma_cm_id *id,
                                        struct rkv_bytes private_data, struct rkv_error *error);
 enum rkv_status rkv_queue_pair_establish(struct rkv_queue_pair *pair, struct rdma_cm_id *id,

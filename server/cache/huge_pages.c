@@ -66,7 +66,7 @@ void rkv_huge_pages_advise(void *memory, uint64_t bytes)
 void rkv_huge_pages_report_locked(uint64_t arena_bytes)
 {
     /* Until a device has locked it, most of the arena has no pages of either kind. */
-    if (read_number("/proc/self", "status", "RssShmem:") / RKV_KIB < arena_bytes / RKV_MIB)
+    if (read_number("/proc/self", "status", "VmPin:") / RKV_KIB < arena_bytes / RKV_MIB)
         return;
     uint64_t huge_bytes = read_number("/proc/self", "smaps_rollup", "ShmemPmdMapped:") * RKV_KIB;
     if (huge_bytes + RKV_HUGE_PAGE_BYTES > arena_bytes)

@@ -28,14 +28,21 @@ static struct {
     struct rkv_token token;
 } rogue;
 
+/* There a send completes once TCP has it, a fault ends the connection with no completion to say
+ * why, and a client first makes a TCP connection, to learn the port. */
+static bool on_iwarp(void)
+{
+    const char *driver = getenv("RKV_TEST_DRIVER");
+    return driver && strcmp(driver, "siw") == 0;
+}
+
 static void start(const char *flags)
 {
     char all[128];
     /* The bare client would not follow the server to a port of its choice. */
     rkv_format(all, sizeof all, "%s --iwarp-port %d", flags, IWARP_PORT);
     rkv_test_server_start(&server, "rdma", all);
-    const char *driver = getenv("RKV_TEST_DRIVER");
-    rdma_port = driver && strcmp(driver, "siw") == 0 ? IWARP_PORT : server.port;
+    rdma_port = on_iwarp() ? IWARP_PORT : server.port;
     assert_int_equal(rkv_connect(server.url, NULL, &bystander), RKV_OK);
     rkv_set_timeout(bystander, 60000);
     assert_int_equal(rkv_put(bystander, TEXT("kept"), TEXT("intact")), RKV_OK);
@@ -192,7 +199,7 @@ static void a_remote_write_to_the_arena_is_refused(void **state)
         for (unsigned i = 0; i < failed.count && status == IBV_WC_WR_FLUSH_ERR; i++)
             status = failed.entries[i].status;
     }
-    assert_true(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR);
+    assert_true(on_iwarp() || status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR);
     expect_disconnection();
     expect_no_harm();
 }
@@ -235,7 +242,7 @@ static void an_oversized_message_ends_that_connection(void **state)
     send_bytes(BUFFER_BYTES + 1);
     expect_disconnection();
     expect_no_harm();
-    assert_true(rkv_test_stat(bystander, "rdma_completion_errors") > 0);
+    assert_true(on_iwarp() || rkv_test_stat(bystander, "rdma_completion_errors") > 0);
 }
 
 static void inventing_credits_ends_that_connection(void **state)
@@ -279,9 +286,10 @@ static void receives_that_a_broken_connection_took_are_posted_again(void **state
     usleep(RKV_RDMA_LAPSE_MS * 2600);
     size_t bytes = compose(RKV_FRAME_PING, TEXT(""));
     rkv_test_server_pause(&server);
-    for (int i = 1; i <= 2 * RKV_RDMA_NARROW_WINDOW; i++) {
+    int receives = (on_iwarp() ? 1 : 2) * RKV_RDMA_NARROW_WINDOW; /* there they are not shared */
+    for (int i = 1; i <= receives; i++) {
         struct rkv_completions found;
-        send_bytes(i < 2 * RKV_RDMA_NARROW_WINDOW ? bytes : BUFFER_BYTES + 1);
+        send_bytes(i < receives ? bytes : BUFFER_BYTES + 1);
         RKV_TEST_OK(rkv_test_wait(rogue.end.cq, rkv_test_deadline(), &found, &rkv_test_error));
         if (found.entries[0].status != IBV_WC_SUCCESS)
             break;
@@ -355,7 +363,7 @@ static void a_heartbeat_finds_a_client_whose_host_died(void **state)
     rogue.end.pair = NULL;
     expect_disconnection();
     expect_no_harm();
-    assert_true(rkv_test_stat(bystander, "rdma_heartbeats") > 1);
+    assert_true(on_iwarp() || rkv_test_stat(bystander, "rdma_heartbeats") > 1);
 }
 
 /* Makes the offer, which must be rejected. Returns why, and gives the challenge if it is one. */
@@ -394,7 +402,7 @@ static void only_a_fresh_and_right_proof_earns_a_queue_pair(void **state)
     offer.proof = rkv_secret_prove(&wrong, "rdma", &asked.challenge);
     assert_int_equal(be_rejected(&offer, &none), RKV_DENIED);
     assert_int_equal(rkv_test_stat(bystander, "rdma_queue_pairs"), 1);
-    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 1);
+    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 1 + on_iwarp());
 
     offer = rkv_rdma_offer();
     assert_int_equal(be_rejected(&offer, &asked), RKV_DENIED);
@@ -406,7 +414,7 @@ static void only_a_fresh_and_right_proof_earns_a_queue_pair(void **state)
 
     assert_int_equal(be_rejected(&offer, &none), RKV_UNAVAILABLE);
     RKV_TEST_SAYS(rkv_test_error.text, "expired or been used");
-    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 2);
+    assert_int_equal(rkv_test_stat(bystander, "connections_total"), 2 + on_iwarp());
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, start_server, stop_server)

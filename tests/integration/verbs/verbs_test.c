@@ -237,7 +237,9 @@ static void queues_keep_their_grants_and_respect_the_device(void **state)
     assert_true(client->pair->granted.max_inline_data > 0);
     assert_int_equal(attributes.timeout, client->domain->iwarp ? 0 : RKV_ACK_TIMEOUT);
     assert_int_equal(attributes.rnr_retry, 0);
-    assert_true(attributes.max_rd_atomic > 1);
+    /* siw reports the two depths in each other's place. */
+    assert_true((client->domain->iwarp ? attributes.max_dest_rd_atomic : attributes.max_rd_atomic) >
+                1);
 
     struct rkv_cq *cq;
     uint32_t too_many = (uint32_t)client->domain->limits.max_cqe + 1;

@@ -14,7 +14,9 @@ DEVICE, SECOND_DEVICE, THIRD_DEVICE = (f"{DRIVER}{number}" for number in range(3
 
 
 def require() -> None:
-    assert "RKV_TEST_PEER_CONTROL" in os.environ, "this test runs only under ./dev lab --pair"
+    assert (
+        "RKV_TEST_PEER_CONTROL" in os.environ
+    ), "this test runs only under ./dev lab --pair"
 
 
 def on_peer(command: Sequence[object]) -> Conversation:
@@ -31,13 +33,19 @@ def on_peer(command: Sequence[object]) -> Conversation:
     channel = wait_until(dial, "the second guest answers")
     assert channel
     conversation = Conversation(channel)
-    strict = [f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "RKV_STRICT")]
+    strict = [
+        f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "RKV_STRICT")
+    ]
     conversation.write_line(f"{' '.join(strict)} exec {shlex.join(map(str, command))}")
     return conversation
 
 
 def _shell(line: str, on_second_guest: bool) -> str:
-    return on_peer(["sh", "-ec", line]).finish() if on_second_guest else run("sh", "-ec", line).stdout
+    return (
+        on_peer(["sh", "-ec", line]).finish()
+        if on_second_guest
+        else run("sh", "-ec", line).stdout
+    )
 
 
 def add_device(name: str, interface: str, on_peer: bool = False) -> None:
@@ -65,7 +73,9 @@ def shares_receives() -> bool:
 def traffic() -> dict[tuple[str, str], int]:
     """The bytes so far on each of the two cables, each way."""
     return {
-        (interface, way): int(Path(f"/sys/class/net/{interface}/statistics/{way}_bytes").read_text())
+        (interface, way): int(
+            Path(f"/sys/class/net/{interface}/statistics/{way}_bytes").read_text()
+        )
         for interface in ("eth0", "eth2")
         for way in ("rx", "tx")
     }

@@ -7,7 +7,16 @@ import pytest
 
 from harness import free_port, kvctl, lab, program, rdma_address, run
 
-CHECKS = {"module", "device", "provider", "port", "address", "mtu", "memlock", "namespace"}
+CHECKS = {
+    "module",
+    "device",
+    "provider",
+    "port",
+    "address",
+    "mtu",
+    "memlock",
+    "namespace",
+}
 
 
 class Report:
@@ -46,7 +55,14 @@ def doctor(*url, prefix=()):
 
 def hiding(folder):
     """A command prefix under which the folder is empty, as in a container that lacks it."""
-    return ["unshare", "--mount", "sh", "-ec", f'mount -t tmpfs none {folder}; exec "$@"', "-"]
+    return [
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        f'mount -t tmpfs none {folder}; exec "$@"',
+        "-",
+    ]
 
 
 def ip(*lines):
@@ -80,7 +96,9 @@ def test_an_efa_is_named_as_unsupported(folder):
     (device / "uevent").write_text("DRIVER=efa\nPCI_ID=1D0F:EFA1\n")
     (device.parent / "ibdev").write_text("rdmap0s6\n")
     script = f'mount --bind {folder} /sys/class; exec "$@"'
-    report = doctor(prefix=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"])
+    report = doctor(
+        prefix=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
+    )
     (said,) = report.said("FAIL", "device")
     assert "rdmap0s6" in said and "EFA" in said and "tcp://" in said
 
@@ -96,7 +114,10 @@ def test_a_whole_set_up_passes_and_nothing_is_written(serve):
     server = serve(memory="4M", slice_size="1M")
     report = doctor(server.url("rkv"))
     assert not report.checks("FAIL") and not report.checks("skip")
-    assert [text.split(" from")[0] for text in report.said("ok", "read")] == ["64 B", "1 MiB"]
+    assert [text.split(" from")[0] for text in report.said("ok", "read")] == [
+        "64 B",
+        "1 MiB",
+    ]
     stats = server.stats()
     assert stats["requests_put"] == stats["requests_delete"] == stats["keys"] == "0"
 
@@ -127,10 +148,12 @@ def test_memlock():
     assert report.checks("FAIL") == ["memlock"] and "64 KiB" in report.text
     assert "LimitMEMLOCK=infinity" in report.fix("memlock")["systemd"]
     report = doctor(prefix=lab.as_nobody(2 << 20))  # the least that it accepts
+    assert report.said("ok", "port") == [f"{lab.DEVICE} port 1 (eth0) is active"]
     assert report.checks("warn") == ["memlock"] and len(report.said("ok", "read")) == 2
 
 
 @pytest.mark.lab
+@pytest.mark.roce
 def test_a_missing_module_and_device_are_mended_by_the_printed_fixes(cleanup):
     restore = "modprobe rdma_ucm; rdma link show rxe0/1 || rdma link add rxe0 type rxe netdev eth0"
     cleanup.callback(open_nodes)
@@ -152,9 +175,14 @@ def test_a_missing_module_and_device_are_mended_by_the_printed_fixes(cleanup):
 
 
 @pytest.mark.lab
+@pytest.mark.roce
 def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
     run("modprobe", "dummy", "numdummies=0")
-    ip("link add near up type dummy", "link add dark type dummy", "link add plain up type dummy")
+    ip(
+        "link add near up type dummy",
+        "link add dark type dummy",
+        "link add plain up type dummy",
+    )
     cleanup.callback(ip, *(f"link delete {name}" for name in ("near", "dark", "plain")))
     ip("address add 203.0.113.1/25 dev near", "address add 203.0.113.129/25 dev plain")
     for device, interface in (("rxe1", "near"), ("rxe2", "dark")):
@@ -164,9 +192,13 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
 
     hosts = (rdma_address(), "203.0.113.1", "203.0.113.129")
     report = doctor("rkv://" + ",".join(f"{host}:{server.port}" for host in hosts))
-    assert [text.split()[-1] for text in report.said("ok", "read")] == ["rxe0"] * 2 + ["rxe1"] * 2
+    assert [text.split()[-1] for text in report.said("ok", "read")] == ["rxe0"] * 2 + [
+        "rxe1"
+    ] * 2
     assert report.checks("FAIL") == ["address"]
-    assert "203.0.113.129, which no RDMA device has" in report.said("FAIL", "address")[0]
+    assert (
+        "203.0.113.129, which no RDMA device has" in report.said("FAIL", "address")[0]
+    )
     assert sorted(report.checks("warn")) == ["mtu", "port"]
     assert "rxe2 port 1 (dark)" in report.said("warn", "port")[0]
 
@@ -181,9 +213,7 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
     # Where only that device can be opened, its lack of an address is a failure; so is a dead port.
     verbs = Path("/sys/class/infiniband_verbs").glob("uverbs*")
     node = next(each.name for each in verbs if (each / "ibdev").read_text() == "rxe2\n")
-    script = (
-        "cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband"
-    )
+    script = "cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband"
     alone = [*hiding("/mnt"), "sh", "-ec", script + '; exec "$@"', node]
     assert doctor(prefix=alone).checks("FAIL") == ["address"]
     ip("link set dark down")
@@ -191,6 +221,7 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
 
 
 @pytest.mark.lab
+@pytest.mark.roce
 def test_a_path_that_drops_full_packets_fails_only_the_large_read(serve, cleanup):
     server = serve(memory="4M")
     ip("link set eth0 mtu 1500")  # the second guest keeps 4,200
@@ -203,6 +234,7 @@ def test_a_path_that_drops_full_packets_fails_only_the_large_read(serve, cleanup
 
 
 @pytest.mark.lab
+@pytest.mark.roce
 def test_a_route_with_a_small_mtu(cleanup):
     ip("route add 192.0.2.99 dev eth0 mtu 1500")
     cleanup.callback(ip, "route delete 192.0.2.99")

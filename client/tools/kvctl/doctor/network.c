@@ -12,12 +12,32 @@
 #define DEVICES "/sys/class/infiniband/"
 #define ROCE_HEADER_BYTES 60 /* IPv4, UDP, transport headers and the checksum */
 
+/* An iWARP port's GID begins with its interface's MAC address. Empty if none has that. */
+static struct rkv_file_line interface_by_gid(const char *device, unsigned port)
+{
+    struct rkv_file_line name = {0},
+                         gid = rkv_doctor_file(DEVICES "%s/ports/%u/gids/0", device, port);
+    char mac[32];
+    const char *digits = gid.text;
+    rkv_format(mac, sizeof mac, "%.2s:%.2s:%.2s:%.2s:%.2s:%.2s", digits, digits + 2, digits + 5,
+               digits + 7, digits + 10, digits + 12);
+    glob_t found = {0};
+    bool listed = *digits && glob("/sys/class/net/*", 0, NULL, &found) == 0;
+    for (size_t i = 0; listed && !*name.text && i < found.gl_pathc; i++)
+        if (strcmp(rkv_doctor_file("%s/address", found.gl_pathv[i]).text, mac) == 0)
+            rkv_format(name.text, sizeof name.text, "%s", basename(found.gl_pathv[i]));
+    globfree(&found);
+    return name;
+}
+
 static struct rkv_file_line interface_of(const char *device, unsigned port)
 {
     struct rkv_file_line name =
         rkv_doctor_file(DEVICES "%s/ports/%u/gid_attrs/ndevs/0", device, port);
     if (!*name.text)
         name = rkv_doctor_file(DEVICES "%s/parent", device);
+    if (!*name.text)
+        name = interface_by_gid(device, port);
     if (*name.text)
         return name;
     char pattern[256];
