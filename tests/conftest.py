@@ -29,9 +29,7 @@ RDMA = pytest.param("rdma", marks=pytest.mark.rdma)
 def turn(item):
     """The Python client runs in pytest's own process, where librdmacm keeps each device open for
     good. Deleting one then blocks, so tests that do so come first."""
-    opens_devices = item.path.parent.name == "python" and item.get_closest_marker(
-        "rdma"
-    )
+    opens_devices = item.path.parent.name == "python" and item.get_closest_marker("rdma")
     return bool(item.get_closest_marker("last")), bool(opens_devices)
 
 
@@ -41,9 +39,7 @@ def pytest_collection_modifyitems(config, items):
         "roce": lab.DRIVER == "siw",
     }
     for mark in (mark for mark in left_out if left_out[mark]):
-        config.hook.pytest_deselected(
-            items=[i for i in items if i.get_closest_marker(mark)]
-        )
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(mark)])
         items[:] = [item for item in items if not item.get_closest_marker(mark)]
     items.sort(key=turn)
 
@@ -75,9 +71,7 @@ def one_sided(request):
 @pytest.fixture
 def folder():
     """Like tmp_path, but short enough for a Unix socket, and on a real disk in the lab."""
-    with tempfile.TemporaryDirectory(
-        dir="/scratch" if "RKV_LAB" in os.environ else None
-    ) as name:
+    with tempfile.TemporaryDirectory(dir="/scratch" if "RKV_LAB" in os.environ else None) as name:
         yield Path(name)
 
 
@@ -193,14 +187,7 @@ def make_cluster(request, folder, cleanup, make_etcd):
         cluster.stop()
 
     def make_cluster(
-        shards=1,
-        replicas=0,
-        *,
-        create=True,
-        lease_ms=short_ms,
-        etcd=None,
-        network=None,
-        **options,
+        shards=1, replicas=0, *, create=True, lease_ms=short_ms, etcd=None, network=None, **options
     ):
         etcd = etcd or make_etcd(network=network)
         cluster = Cluster(folder / f"cluster{next(numbers)}", etcd, **options)

@@ -61,7 +61,9 @@ void rkv_download_start(struct rkv_downloads *downloads, struct rkv_download *do
                         struct rkv_record_view record, struct rkv_sink *sink, uint64_t deadline_ns)
 {
     uint64_t now_ns = downloads->node->rails ? rkv_now_ns() : deadline_ns;
-    *download = (struct rkv_download){.sink = sink, .patient_until_ns = now_ns + (deadline_ns - rkv_min(now_ns, deadline_ns)) / 4,
+    uint64_t left_ns = deadline_ns - rkv_min(now_ns, deadline_ns);
+    *download = (struct rkv_download){.sink = sink,
+                                      .patient_until_ns = now_ns + left_ns / 4,
                                       .walk = rkv_chunk_walk(record, sink->offset, sink->bytes)};
     queue(downloads, download);
 }
@@ -227,9 +229,11 @@ static enum rkv_status post_to_rail(struct rkv_downloads *downloads, const struc
             best = i;
         }
     }
-    if (best == RKV_RAILS_MAX)
-        return usable || (now_ns < read->download->patient_until_ns && rkv_rails_are_coming(rails, now_ns))
-                   ? RKV_BUSY : RKV_NOT_FOUND;
+    if (best == RKV_RAILS_MAX) {
+        bool waits =
+            now_ns < read->download->patient_until_ns && rkv_rails_are_coming(rails, now_ns);
+        return usable || waits ? RKV_BUSY : RKV_NOT_FOUND;
+    }
     if (rkv_rail_read(&rails->slots[best].rail, read->chunk.location, read->pieces,
                       read->piece_count, NULL) != RKV_OK) {
         rkv_rails_drop(rails, best, true);

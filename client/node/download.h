@@ -20,8 +20,8 @@ struct rkv_download {
     struct rkv_chunk_walk walk;
     enum rkv_download_trouble trouble;
     uint64_t patient_until_ns; /* for a rail that is connecting, which needs the server's help */
-    uint32_t reads;     /* posted, and not yet checked */
-    uint32_t overtaken; /* by this many chunks of shorter values */
+    uint32_t reads;            /* posted, and not yet checked */
+    uint32_t overtaken;        /* by this many chunks of shorter values */
 };
 
 struct rkv_downloads {

@@ -518,6 +518,7 @@ void rkv_driver_recall(struct rkv_node *node)
         rkv_list_append(&node->lookups, &release(node, flight)->link);
     }
     for (size_t i = 0; i < driver->flight_count; i++) {
+        RKV_ASSERT(!driver->flights[i].is_long);
         if (driver->flights[i].task)
             rkv_list_append(&node->lookups, &release(node, &driver->flights[i])->link);
     }

@@ -155,6 +155,7 @@ bool rkv_staging_next_frame(struct rkv_node *node, bool may_begin, uint64_t now_
     if (!task || task->probing || !suits(node, task, now_ns))
         return false;
     struct rkv_staging *staging = node->staging;
+    RKV_ASSERT(staging);
     unsigned usable = rkv_rails_usable(node->rails), count = 0;
     if (!usable || staging->next - staging->oldest == RKV_STAGES_MAX)
         return false;

@@ -9,14 +9,12 @@
 #include "common/transport/rdma.h"
 
 #define PATIENCE_NS RKV_NS_PER_S
-#define AWAITED_NS (10 * RKV_NS_PER_MS) /* between steps, for a call that may stop waiting sooner  \
-                                         */
-/* An adapter's retries take seconds. While another way is left, a transfer does not wait for them.
- */
+/* Between steps while one connects, for a call that may stop waiting sooner. */
+#define AWAITED_NS (10 * RKV_NS_PER_MS)
+/* Between looks for such a rail's events, in a spin. */
+#define LOOK_NS (100 * RKV_NS_PER_US)
+/* While another way is left, a transfer does not wait the seconds of an adapter's retries. */
 #define SILENT_NS RKV_NS_PER_S
-#define LOOK_NS                                                                                    \
-    (100 * RKV_NS_PER_US) /* between looks for a connecting rail's events, in a spin               \
-                           */
 #define BACKOFF_NS_MIN (250 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX (16 * RKV_NS_PER_S)
 

@@ -37,37 +37,21 @@ LOADS: dict[str, dict[str, object]] = {
         "in_flight": 4,
     },
     "300 KB, copied": {"keys": 8, "value_size": 300_000, "clients": 2},
-    "300 KB, registered": {
-        "keys": 8,
-        "value_size": 300_000,
-        "batch": 4,
-        "register": True,
-    },
-    "4 MiB, registered": {
-        "keys": 2,
-        "value_size": 4 * MIB,
-        "clients": 2,
-        "register": True,
-    },
+    "300 KB, registered": {"keys": 8, "value_size": 300_000, "batch": 4, "register": True},
+    "4 MiB, registered": {"keys": 2, "value_size": 4 * MIB, "clients": 2, "register": True},
 }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev hosts", description=__doc__)
     add = parser.add_argument
-    add(
-        "remote",
-        metavar="COMMAND",
-        help="runs a line of shell on the other host: 'ssh HOST'",
-    )
+    add("remote", metavar="COMMAND", help="runs a line of shell on the other host: 'ssh HOST'")
     add("address", metavar="ADDRESS", help="of that host's RDMA device")
     add("--report", type=Path, default=ROOT / "build/rdma-report.md", metavar="FILE")
     add("--quick", action="store_true", help="only check that each part works")
     arguments = parser.parse_args()
     if not os.environ.get("RKV_TEST_ADDR"):
-        parser.error(
-            "this host has no active RDMA device with an IPv4 address; see kvctl doctor"
-        )
+        parser.error("this host has no active RDMA device with an IPv4 address; see kvctl doctor")
     if not arguments.report.parent.is_dir():
         parser.error(f"there is no folder {arguments.report.parent}")
     return arguments
@@ -79,9 +63,7 @@ def quoted(text: str) -> str:
 
 def whole_output(*command: object) -> str:
     """What it printed, which is also the error if it fails."""
-    done = subprocess.run(
-        [str(word) for word in command], capture_output=True, check=False
-    )
+    done = subprocess.run([str(word) for word in command], capture_output=True, check=False)
     output = done.stdout.decode(errors="replace")
     if done.returncode:
         raise BenchError(f"{output}\n{done.stderr.decode(errors='replace')}")
@@ -102,23 +84,14 @@ def mixed_loads(host: Host, quick: bool) -> str:
     with kvserver(host, memory="128M", threads=2) as server:
         for title, options in LOADS.items():
             duration = "1s" if quick else "20s"
-            done = server.bench(
-                workload="a", duration=duration, timeout="60s", **options
-            )
+            done = server.bench(workload="a", duration=duration, timeout="60s", **options)
             lines.append([title, number(done["ops"])])
-    return table(
-        ["Half gets, half puts", "Operations, with no error or wrong byte"], lines
-    )
+    return table(["Half gets, half puts", "Operations, with no error or wrong byte"], lines)
 
 
 def tests(quick: bool) -> str:
     with TemporaryDirectory() as reports:
-        suite = [
-            ROOT / "tests/support/dev/suite",
-            ROOT / "build",
-            f"{reports}/rdma",
-            "rdma",
-        ]
+        suite = [ROOT / "tests/support/dev/suite", ROOT / "build", f"{reports}/rdma", "rdma"]
         return quoted(whole_output(*suite, "transport_test" if quick else ""))
 
 
@@ -131,9 +104,7 @@ def benchmarks(arguments: argparse.Namespace) -> str:
 
 def main() -> int:
     arguments = parse_arguments()
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that the servers are stopped
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     host = Host(arguments.address, tuple(shlex.split(arguments.remote)))
     parts: dict[str, Callable[[], str]] = {
         "Release": lambda: quoted(run(BIN / "kvserver", "--version")),
@@ -153,9 +124,7 @@ def main() -> int:
             text += f"\n## {title}: FAILED\n\n{quoted(str(error))}\n"
             failed = True
         arguments.report.write_text(text, encoding="utf-8")
-    print(
-        f"{'Some part failed' if failed else 'All passed'}. The report is {arguments.report}."
-    )
+    print(f"{'Some part failed' if failed else 'All passed'}. The report is {arguments.report}.")
     return int(failed)
 
 

@@ -34,8 +34,7 @@ LAB_SECONDS = 7200
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
     names = "\n".join(
-        f"  {topic}: {' '.join(row.name for row in rows)}"
-        for topic, rows in TOPICS.items()
+        f"  {topic}: {' '.join(row.name for row in rows)}" for topic, rows in TOPICS.items()
     )
     parser = argparse.ArgumentParser(
         prog="./dev bench",
@@ -50,37 +49,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
         metavar="ROW",
         help="a row, a topic, `timed` or `counted`; by default all",
     )
-    add(
-        "--trace",
-        type=Path,
-        metavar="FILE",
-        help="an unpacked LLM trace, for the hit ratios",
-    )
+    add("--trace", type=Path, metavar="FILE", help="an unpacked LLM trace, for the hit ratios")
     add("--quick", action="store_true", help="only check that the rows work")
-    add(
-        "--json",
-        type=Path,
-        metavar="FILE",
-        help="save every sample there, after each row",
-    )
-    add(
-        "--dir",
-        type=Path,
-        default=ROOT / "build",
-        help="a folder on the disk to measure",
-    )
-    add(
-        "--limit",
-        type=int,
-        default=0,
-        metavar="SECONDS",
-        help="give up on a row after this long",
-    )
-    add(
-        "--remote",
-        metavar="COMMAND",
-        help="runs a line of shell on the servers' host: 'ssh HOST'",
-    )
+    add("--json", type=Path, metavar="FILE", help="save every sample there, after each row")
+    add("--dir", type=Path, default=ROOT / "build", help="a folder on the disk to measure")
+    add("--limit", type=int, default=0, metavar="SECONDS", help="give up on a row after this long")
+    add("--remote", metavar="COMMAND", help="runs a line of shell on the servers' host: 'ssh HOST'")
     add("--remote-address", metavar="ADDRESS", help="of that host's RDMA device")
     add(
         "--against",
@@ -103,10 +77,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Row]]:
         parser.error("--remote needs an active RDMA device on this host too")
     if arguments.trace and not arguments.trace.is_file():
         parser.error(f"there is no file {arguments.trace}")
-    for folder in (
-        arguments.dir,
-        arguments.json.parent if arguments.json else arguments.dir,
-    ):
+    for folder in (arguments.dir, arguments.json.parent if arguments.json else arguments.dir):
         if not folder.is_dir():
             parser.error(f"there is no folder {folder}")
     wanted = [row for name in arguments.names or TOPICS for row in known[name]]
@@ -141,9 +112,7 @@ def measure(row: Row, arguments: argparse.Namespace) -> Result:
     start = time.monotonic()
     signal.alarm(arguments.limit)
     try:
-        with tempfile.TemporaryDirectory(
-            prefix="bench-", dir=arguments.dir.resolve()
-        ) as folder:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir.resolve()) as folder:
             setting = Setting(
                 Path(folder), arguments.quick, address, software, arguments.trace, host
             )
@@ -155,11 +124,7 @@ def measure(row: Row, arguments: argparse.Namespace) -> Result:
         result.error = repr(error)
     signal.alarm(0)
     outcome = result.error or report.brief(result)
-    print(
-        f"{row.name}: {outcome} [{time.monotonic() - start:.0f} s]",
-        file=sys.stderr,
-        flush=True,
-    )
+    print(f"{row.name}: {outcome} [{time.monotonic() - start:.0f} s]", file=sys.stderr, flush=True)
     return result
 
 
@@ -167,14 +132,7 @@ def measure_in_lab(
     rows: list[Row], arguments: argparse.Namespace, meanwhile: Iterator[Result]
 ) -> Iterator[Result]:
     """The guest prints each result as a line. If it stops, another takes the rows that are left."""
-    command = [
-        str(ROOT / "dev"),
-        "lab",
-        "--timeout",
-        str(LAB_SECONDS),
-        sys.executable,
-        "-B",
-    ]
+    command = [str(ROOT / "dev"), "lab", "--timeout", str(LAB_SECONDS), sys.executable, "-B"]
     command += [str(Path(__file__).resolve()), "--in-lab", "--dir", "/scratch"]
     command += ["--quick"] * arguments.quick + ["--limit", str(arguments.limit)]
     left = list(rows)
@@ -197,10 +155,7 @@ def measure_in_lab(
 
 
 def measure_all(rows: list[Row], arguments: argparse.Namespace) -> Iterator[Result]:
-    here = {
-        "lab": "RKV_LAB" in os.environ,
-        "rdma": bool(os.environ.get("RKV_TEST_ADDR")),
-    }
+    here = {"lab": "RKV_LAB" in os.environ, "rdma": bool(os.environ.get("RKV_TEST_ADDR"))}
 
     def split(group: str) -> tuple[list[Row], Iterator[Result]]:
         chosen = [row for row in rows if row in GROUPS[group]]
@@ -226,18 +181,12 @@ def measure_other(row: Row, arguments: argparse.Namespace) -> Result:
         variables = os.environ | {"RKV_BENCH_BIN": str(arguments.against.resolve())}
         print("against it, ", end="", file=sys.stderr, flush=True)
         subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=False)
-        return (
-            saved.read(path)[0]
-            if path.exists()
-            else Result(row, error="it did not run")
-        )
+        return saved.read(path)[0] if path.exists() else Result(row, error="it did not run")
 
 
 def main() -> int:
     arguments, rows = parse_arguments()
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that the servers are stopped
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     signal.signal(signal.SIGALRM, give_up)
     results, others = [], []
     for result in measure_all(rows, arguments):
@@ -251,16 +200,10 @@ def main() -> int:
     if not arguments.in_lab:
         print(report.markdown(results))
     if arguments.against:
-        print(
-            f"\n## Against {arguments.against}\n\n{report.comparison(results, others)}"
-        )
+        print(f"\n## Against {arguments.against}\n\n{report.comparison(results, others)}")
 
     def is_excused(row: Row) -> bool:
-        return (
-            row.needs == "trace"
-            and not arguments.trace
-            and row.name not in arguments.names
-        )
+        return row.needs == "trace" and not arguments.trace and row.name not in arguments.names
 
     return int(any(result.error and not is_excused(result.row) for result in results))
 

@@ -20,12 +20,8 @@ class _Array(Protocol):
 
 
 Key: TypeAlias = str | bytes
-Memory: TypeAlias = (
-    "bytes | bytearray | memoryview | array[Any] | mmap | _Buffer | _Array"
-)
-Value: TypeAlias = (
-    "Memory | Sequence[Memory]"  # a list or tuple stands for its parts, joined
-)
+Memory: TypeAlias = "bytes | bytearray | memoryview | array[Any] | mmap | _Buffer | _Array"
+Value: TypeAlias = "Memory | Sequence[Memory]"  # a list or tuple stands for its parts, joined
 _Table: TypeAlias = "Mapping[str, Value] | Mapping[bytes, Value] | Mapping[Key, Value]"
 Pairs: TypeAlias = "_Table | Iterable[tuple[Key, Value]]"
 Path: TypeAlias = str | PathLike[str]

@@ -115,7 +115,7 @@ static enum rkv_status post_receives(struct rkv_stages *stages, struct stage *st
 {
     struct rkv_rail_set *set = stages->connection->peer->rails;
     uint32_t chunks = rkv_chunk_count(stage->value_bytes);
-    int room[RKV_RAILS_MAX], total = 0;
+    int room[RKV_RAILS_MAX] = {0}, total = 0;
     for (unsigned i = 0; i < stage->rail_count; i++) {
         if ((room[i] = rkv_rail_room(set, stage->rails[i])) < 0)
             return RKV_UNAVAILABLE;
@@ -186,19 +186,19 @@ void rkv_stages_advance(struct rkv_native_connection *connection)
 
 /* ---- Frames */
 
-static enum rkv_status open_stages(struct rkv_native_connection *connection,
-                                   struct rkv_error *error)
+/* NULL if there is no memory. */
+static struct rkv_stages *open_stages(struct rkv_native_connection *connection)
 {
     struct rkv_stages *made = calloc(1, sizeof *made);
     if (!made)
-        return rkv_fail_no_memory(error);
+        return NULL;
     made->connection = connection;
     made->retry.run = retry;
     rkv_list_init(&made->list);
     rkv_list_init(&made->retry.node);
     connection->peer->rails->received = received;
     connection->stages = made;
-    return RKV_OK;
+    return made;
 }
 
 /* The put is checked in full when it comes. This only spares the upload of one that will fail. */
@@ -218,10 +218,9 @@ enum rkv_status rkv_stages_take_frame(struct rkv_native_connection *connection,
 {
     if (!connection->peer->rails)
         return rkv_fail(error, RKV_PROTOCOL, "only an RDMA connection has rails");
-    enum rkv_status status = connection->stages ? RKV_OK : open_stages(connection, error);
-    if (status != RKV_OK)
-        return status;
-    struct rkv_stages *stages = connection->stages;
+    struct rkv_stages *stages = connection->stages ? connection->stages : open_stages(connection);
+    if (!stages)
+        return rkv_fail_no_memory(error);
     if (frame->header.flags & RKV_FRAME_ABORT) {
         rkv_rail_set_cancel(connection->peer->rails);
         free_all(stages);

@@ -47,17 +47,17 @@ static void list_others(const struct rkv_survey *survey, const struct rkv_served
                         struct rkv_rdma_acceptance *answer)
 {
     const struct rkv_served_address *listed[RKV_RAILS_MAX] = {own};
-    for (unsigned i = 0; i < survey->address_count && answer->other_count < RKV_RAILS_MAX - 1;
-         i++) {
+    unsigned count = 1;
+    for (unsigned i = 0; i < survey->address_count && count < RKV_RAILS_MAX; i++) {
         const struct rkv_served_address *other = &survey->addresses[i];
         bool is_new = other->present && other->at.address.ss_family == own->at.address.ss_family;
-        for (unsigned j = 0; j <= answer->other_count; j++)
+        for (unsigned j = 0; j < count; j++)
             is_new &= !same_port(other, listed[j]);
         if (!is_new)
             continue;
         struct rkv_buffer host = rkv_cm_host((const struct sockaddr *)&other->at.address);
         memcpy(answer->others[answer->other_count++], host.data, host.size);
-        listed[answer->other_count] = other;
+        listed[count++] = other;
     }
 }
 

@@ -21,12 +21,7 @@ class Trial:
     batch: int = 1
 
     def run(self) -> Figures:
-        link = (
-            self.gbit_per_s,
-            self.round_trip_ns,
-            self.read_depth,
-            self.messages_per_s,
-        )
+        link = (self.gbit_per_s, self.round_trip_ns, self.read_depth, self.messages_per_s)
         load = (self.rails, self.rails, self.value_bytes, self.batch)
         return figures(BASELINES / "line_rate", self.work, *link, *load)
 
@@ -57,9 +52,7 @@ def rows_of(work: str) -> list[Row]:
     batch = replace(trial, value_bytes=MIB, batch=128)
     return [
         link_row(name, title, trial, full),
-        link_row(
-            f"{name}-batch", f"Batch of 128 {work.upper()}s of 1 MiB", batch, full
-        ),
+        link_row(f"{name}-batch", f"Batch of 128 {work.upper()}s of 1 MiB", batch, full),
         Row(
             f"{name}-rails",
             f"{title}, two rails and two client threads",
@@ -68,9 +61,7 @@ def rows_of(work: str) -> list[Row]:
             Target("ratio", "at least", 1.85),
             partial(beside_one_rail, trial),
         ),
-        link_row(
-            f"{name}-400", f"{title} at 400 Gb/s", replace(trial, gbit_per_s=400), None
-        ),
+        link_row(f"{name}-400", f"{title} at 400 Gb/s", replace(trial, gbit_per_s=400), None),
         Row(
             f"{name}-copied",
             f"Bytes of a {title} that either processor copies",
@@ -84,11 +75,6 @@ def rows_of(work: str) -> list[Row]:
 
 ROWS = [
     *rows_of("get"),
-    link_row(
-        "model-get-stalled",
-        "32 MiB GET, READ depth 1",
-        Trial("get", read_depth=1),
-        None,
-    ),
+    link_row("model-get-stalled", "32 MiB GET, READ depth 1", Trial("get", read_depth=1), None),
     *rows_of("put"),
 ]

@@ -25,9 +25,7 @@ REST_S = 0.3  # Mooncake's threads poll for a while after work, which would slow
 def python() -> Path:
     found = os.environ.get("RKV_PEERS_PYTHON")
     if not found:
-        raise BenchError(
-            "the peers are not installed; ./dev bench said why as it started"
-        )
+        raise BenchError("the peers are not installed; ./dev bench said why as it started")
     return Path(found)
 
 
@@ -40,28 +38,18 @@ def serving(peer: str, address: str) -> Iterator[int]:
     port = free_port()
     with ExitStack() as stack:
         if peer == "mooncake":
-            master = next(
-                python().parents[1].glob("lib/*/site-packages/mooncake/mooncake_master")
-            )
-            options = [
-                f"--rpc_address={address}",
-                f"--rpc_port={port}",
-                "--rpc_thread_num=1",
-            ]
+            master = next(python().parents[1].glob("lib/*/site-packages/mooncake/mooncake_master"))
+            options = [f"--rpc_address={address}", f"--rpc_port={port}", "--rpc_thread_num=1"]
             options += ["--metrics_host=127.0.0.1", "--enable_metric_reporting=false"]
             stack.enter_context(daemon("service started", master, *options))
-        stack.enter_context(
-            daemon("is serving", *command("serve", peer, address, port))
-        )
+        stack.enter_context(daemon("is serving", *command("serve", peer, address, port)))
         yield port
 
 
 @contextmanager
 def driver(store: str, address: str, port: object) -> Iterator[Callable[[str], float]]:
     """Yields a function from a line of work to a call's microseconds."""
-    with dialogue(
-        f"{store}'s client", *command("drive", store, address, port), mark="us "
-    ) as ask:
+    with dialogue(f"{store}'s client", *command("drive", store, address, port), mark="us ") as ask:
 
         def time_us(work: str) -> float:
             time.sleep(REST_S)
@@ -80,15 +68,11 @@ def measure_all(peer: str, setting: Setting) -> dict[str, Samples]:
     ):
 
         def times(work: str, runs: int) -> Samples:
-            return alternate(
-                setting.runs(runs), partial(ours, work), partial(theirs, work)
-            )
+            return alternate(setting.runs(runs), partial(ours, work), partial(theirs, work))
 
         def rates(work: str) -> Samples:
             took = times(f"{work} {long} 1 1", 9)
-            return Samples(
-                [long / us for us in took.ours], [long / us for us in took.baseline]
-            )
+            return Samples([long / us for us in took.ours], [long / us for us in took.baseline])
 
         short = times(f"get 4096 {setting.size(50, 10)} {setting.size(100, 20)}", 5)
         return {"get": short, "get-long": rates("get"), "put-long": rates("put")}
@@ -100,15 +84,7 @@ def beside(peer: str, work: str, setting: Setting) -> Samples:
 
 
 ROWS = [
-    Row(
-        f"{peer}-{work}",
-        title,
-        unit,
-        name,
-        target,
-        partial(beside, peer, work),
-        needs="lab",
-    )
+    Row(f"{peer}-{work}", title, unit, name, target, partial(beside, peer, work), needs="lab")
     for peer, name in PEERS.items()
     for work, title, unit, target in (
         ("get", "4 KiB GET, median", "µs", Target("speedup", "at least", 2)),

@@ -33,18 +33,11 @@ def pinning(setting: Setting) -> tuple[list[object], list[object]]:
 
 
 def beside_verbs(work: str, setting: Setting) -> Samples:
-    host, keys, ops, port = (
-        setting.server_host,
-        key_count(setting),
-        op_count(setting),
-        free_port(),
-    )
+    host, keys, ops, port = setting.server_host, key_count(setting), op_count(setting), free_port()
     client_core, server_core = pinning(setting)
     bare = [host.address, port, SPIN_US]
     with (
-        kvserver(
-            host, server_core, memory=arena_bytes(setting), poll_us=SPIN_US
-        ) as server,
+        kvserver(host, server_core, memory=arena_bytes(setting), poll_us=SPIN_US) as server,
         daemon("ready", *server_core, BASELINES / "bare_server", *bare, host=host),
     ):
         server.load(keys)
@@ -57,9 +50,7 @@ def beside_verbs(work: str, setting: Setting) -> Samples:
         samples.note += f"; `ib_read_lat` gives {check:.3g} µs"
     elif work == "put":
         check = perftest.latency_us("ib_send_lat", host, BARE_BYTES, ops)
-        samples.note += (
-            f"; twice `ib_send_lat`, which never sleeps, is {2 * check:.3g} µs"
-        )
+        samples.note += f"; twice `ib_send_lat`, which never sleeps, is {2 * check:.3g} µs"
     return samples
 
 
@@ -75,15 +66,11 @@ def get_beside_redis(setting: Setting) -> Samples:
         def ours() -> float:
             result = server.gets(keys=keys, ops=4 * op_count(setting), warmup=8 * keys)
             if result["warm_ratio"] < 0.95:
-                raise BenchError(
-                    f"only {result['warm_ratio']:.0%} of the GETs were warm"
-                )
+                raise BenchError(f"only {result['warm_ratio']:.0%} of the GETs were warm")
             return result["p50_us"]
 
         samples = alternate(
-            setting.runs(),
-            ours,
-            lambda: peer.bench("get", keys, setting.size(0.7, 0.3))["p50_us"],
+            setting.runs(), ours, lambda: peer.bench("get", keys, setting.size(0.7, 0.3))["p50_us"]
         )
     samples.note = f"{keys:,} keys"
     return samples
@@ -92,22 +79,14 @@ def get_beside_redis(setting: Setting) -> Samples:
 def long_values(work: str, program: str, setting: Setting) -> Samples:
     size, host = setting.size(32 * MIB, 8 * MIB), setting.server_host
     ops = setting.size(2 if setting.software_rdma else 200, 1)
-    options = {
-        "keys": 1,
-        "value_size": size,
-        "timeout": "120s",
-        "ops": ops,
-        "register": True,
-    }
+    options = {"keys": 1, "value_size": size, "timeout": "120s", "ops": ops, "register": True}
     with kvserver(host, memory="128M") as server:
         server.load(1, value_size=size)
 
         def ours() -> float:
             if work == "get":
                 return size / server.gets(**options)["mean_us"]
-            return (
-                size / server.bench(**options, workload="put", no_load=True)["mean_us"]
-            )
+            return size / server.bench(**options, workload="put", no_load=True)["mean_us"]
 
         samples = alternate(
             setting.runs(15),
@@ -131,29 +110,10 @@ def round_trips(setting: Setting) -> Samples:
 rdma_row = partial(Row, needs="rdma", two_hosts=True)
 ROWS = [
     *(
-        rdma_row(
-            name,
-            f"{title}, median",
-            "µs",
-            baseline,
-            target,
-            partial(beside_verbs, work),
-        )
+        rdma_row(name, f"{title}, median", "µs", baseline, target, partial(beside_verbs, work))
         for name, work, title, baseline, target in (
-            (
-                "rdma-get-warm",
-                "warm",
-                "Warm GET",
-                "bare READ",
-                Target("ratio", "at most", 1.1),
-            ),
-            (
-                "rdma-get-cold",
-                "cold",
-                "Cold GET",
-                "bare READ",
-                Target("ratio", "at most", 2.2),
-            ),
+            ("rdma-get-warm", "warm", "Warm GET", "bare READ", Target("ratio", "at most", 1.1)),
+            ("rdma-get-cold", "cold", "Cold GET", "bare READ", Target("ratio", "at most", 2.2)),
             ("rdma-put", "put", "PUT", "bare echo", Target("ratio", "at most", 1.2)),
             (
                 "rdma-get-batch",

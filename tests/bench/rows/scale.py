@@ -15,10 +15,7 @@ def more_keys(kind: str, setting: Setting) -> Samples:
 
 
 def more_connections(setting: Setting) -> Samples:
-    works = (
-        Work("put", few_keys(setting), count)
-        for count in (many_connections(setting), FEW)
-    )
+    works = (Work("put", few_keys(setting), count) for count in (many_connections(setting), FEW))
     many, few = (counts_of(work, setting).server for work in works)
     return Samples([many], [few], "one PUT at a time, on each connection in turn")
 
@@ -34,28 +31,18 @@ def connection_memory(setting: Setting) -> Samples:
         sizes = watch(lambda: call(work), lambda: status_bytes(server.pid, "VmRSS"))
     if max(sizes) <= before:
         raise BenchError("the connections came and went unseen")
-    note = (
-        "the growth of its resident size, with the queues that the device maps into it"
-    )
+    note = "the growth of its resident size, with the queues that the device maps into it"
     return Samples([(max(sizes) - before) / work.connections / 1024], note=note)
 
 
-scale_row = partial(
-    Row, unit="instructions", target=Target("ratio", "at most", 1.2), counted=True
-)
+scale_row = partial(Row, unit="instructions", target=Target("ratio", "at most", 1.2), counted=True)
 keys_row = partial(scale_row, baseline="a tenth of the keys")
 rdma_row = partial(keys_row, needs="rdma")
 ROWS = [
     keys_row("scale-get-local", "Local GET", measure=partial(more_keys, "cold")),
-    keys_row(
-        "scale-put-local", "Local PUT, both sides", measure=partial(more_keys, "put")
-    ),
-    rdma_row(
-        "scale-get-rdma", "Cold GET over RDMA", measure=partial(more_keys, "cold")
-    ),
-    rdma_row(
-        "scale-put-rdma", "PUT over RDMA, both sides", measure=partial(more_keys, "put")
-    ),
+    keys_row("scale-put-local", "Local PUT, both sides", measure=partial(more_keys, "put")),
+    rdma_row("scale-get-rdma", "Cold GET over RDMA", measure=partial(more_keys, "cold")),
+    rdma_row("scale-put-rdma", "PUT over RDMA, both sides", measure=partial(more_keys, "put")),
     scale_row(
         "scale-connections",
         f"PUT with {MANY} RDMA connections, server",

@@ -150,7 +150,11 @@ TEST(registered_buffers_are_filled_by_the_adapter)
 
 TEST(registered_pieces_are_sent_by_the_adapter)
 {
-    enum { LAYERS = 8, LAYER = 100000, HEADER = 28 };
+    enum {
+        LAYERS = 8,
+        LAYER = 100000,
+        HEADER = 28
+    };
     uint8_t *value = rkv_fixture_bytes(HEADER + LAYERS * LAYER, 8);
     uint8_t *pool = rkv_fixture_bytes(LAYERS * LAYER, 9);
     struct rkv_bytes pieces[1 + LAYERS] = {{value, HEADER}};

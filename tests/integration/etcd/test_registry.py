@@ -9,16 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness import (
-    PATIENCE_S,
-    Process,
-    RkvError,
-    Status,
-    free_port,
-    program,
-    run,
-    wait_until,
-)
+from harness import PATIENCE_S, Process, RkvError, Status, free_port, program, run, wait_until
 
 LONG_MS = int(PATIENCE_S * 500)
 FILES_AND_USER = ("ca_file", "cert_file", "key_file", "user", "password_file")
@@ -49,9 +40,7 @@ class Registry(Process):
         return int(self.call("read").split()[1])
 
     def presences(self, *addresses):
-        return dict(
-            word.split("=") for word in self.call("read", *addresses).split()[2:]
-        )
+        return dict(word.split("=") for word in self.call("read", *addresses).split()[2:])
 
     def found_cluster(self):
         self.call("announce", "a:1", 600, "spare")
@@ -94,10 +83,7 @@ class Relay(ThreadingHTTPServer):
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                path, body = (
-                    self.path,
-                    self.rfile.read(int(self.headers["Content-Length"])),
-                )
+                path, body = self.path, self.rfile.read(int(self.headers["Content-Length"]))
 
                 def pass_on():
                     connection = HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
@@ -137,19 +123,14 @@ def relay(etcd):
         ({"name": "a/b"}, "a cluster's name"),
         ({"name": "n" * 65}, "a cluster's name"),
         ({"etcd_ca_file": __file__}, "does not begin with https://"),
-        (
-            {"etcd": "https://127.0.0.1:1", "etcd_ca_file": "/nonexistent"},
-            "read /nonexistent",
-        ),
+        ({"etcd": "https://127.0.0.1:1", "etcd_ca_file": "/nonexistent"}, "read /nonexistent"),
         ({"etcd_cert_file": __file__}, "go together"),
         ({"etcd_user": "me"}, "go together"),
         ({"etcd_user": "me", "etcd_password_file": "/dev/null"}, "etcd's password: "),
     ],
 )
 def test_a_mistake_in_the_options_is_named(registry_of, changes, words):
-    text = fails(
-        Status.INVALID, words, registry_of, {"etcd": "http://127.0.0.1:1"}, **changes
-    )
+    text = fails(Status.INVALID, words, registry_of, {"etcd": "http://127.0.0.1:1"}, **changes)
     assert "hunter2" not in text
 
 
@@ -161,11 +142,7 @@ def test_presences_are_read_by_name_or_all_and_only_of_this_cluster(etcd, regist
     registry.call("announce", "a:1", 600, "serving")
     registry_of(etcd.options, name="default2").call("announce", "b:1", 600, "spare")
     etcd.ctl("put", "/rdmakv/default/servers/stray:1", "not JSON")
-    assert registry.presences() == {
-        "a:1": "serving",
-        "a:11": "spare",
-        "[::1]:1": "spare",
-    }
+    assert registry.presences() == {"a:1": "serving", "a:11": "spare", "[::1]:1": "spare"}
     assert registry.presences("a:1", "x:1", "a:1") == {"a:1": "serving"}
     more_than_a_transaction_holds = (f"a:{port}" for port in range(2, 200))
     assert registry.presences(*more_than_a_transaction_holds) == {"a:11": "spare"}
@@ -226,9 +203,7 @@ def test_of_racing_swaps_exactly_those_that_succeed_count(etcd, registry_of):
 
 
 @pytest.mark.parametrize("overtaken", [0, 3])
-def test_a_swap_that_is_sent_twice_knows_that_it_won(
-    etcd, relay, registry_of, overtaken
-):
+def test_a_swap_that_is_sent_twice_knows_that_it_won(etcd, relay, registry_of, overtaken):
     other = registry_of(etcd.options).found_cluster()
     registry = registry_of({"etcd": relay.url})
 
@@ -284,9 +259,7 @@ def test_an_order_whose_reply_is_lost_has_an_unknown_outcome(relay, registry_of)
     ],
     ids=["html", "502", "huge", "hollow"],
 )
-def test_a_reply_that_is_not_etcds_is_an_error(
-    relay, registry_of, reply, status, words
-):
+def test_a_reply_that_is_not_etcds_is_an_error(relay, registry_of, reply, status, words):
     registry = registry_of({"etcd": relay.url}).found_cluster()
     relay.meddle = lambda _: reply
     assert "\x1b" not in fails(status, words, registry.era)
@@ -330,9 +303,7 @@ def test_a_member_without_a_quorum_answers_no_read(make_etcd, registry_of):
     registry = registry_of(etcd.options).found_cluster()
     etcd.members[0].kill()
     etcd.members[1].freeze()
-    text = fails(
-        Status.UNAVAILABLE, "did not answer", registry.call, "read", timeout_ms=1500
-    )
+    text = fails(Status.UNAVAILABLE, "did not answer", registry.call, "read", timeout_ms=1500)
     assert all(member.url in text for member in etcd.members)
     fails(Status.UNAVAILABLE, "did not answer", registry.order, "status")
     etcd.members[1].thaw()
@@ -360,17 +331,12 @@ def test_tls_proves_both_sides(make_etcd, registry_of):
     refused("certificate", etcd_ca_file=None)
     refused("localhost", etcd=etcd.endpoints.replace("127.0.0.1", "localhost"))
     refused("", etcd_cert_file=None, etcd_key_file=None)
-    refused(
-        "",
-        **{name: other.options[name] for name in ("etcd_cert_file", "etcd_key_file")},
-    )
+    refused("", **{name: other.options[name] for name in ("etcd_cert_file", "etcd_key_file")})
     refused("key", etcd_key_file=other.options["etcd_key_file"])
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_a_user_needs_its_password_and_its_permission(
-    make_etcd, registry_of, folder, tls
-):
+def test_a_user_needs_its_password_and_its_permission(make_etcd, registry_of, folder, tls):
     etcd = make_etcd(auth=True, tls=tls, election_ms=100)
     registry = registry_of(etcd.options).found_cluster()
     registry.call("renew")
@@ -381,14 +347,7 @@ def test_a_user_needs_its_password_and_its_permission(
     assert "wrong" not in fails(Status.DENIED, "authentication failed", mistaken.era)
     etcd.ctl("role", "revoke-permission", "rdmakv", "--prefix=true", "/rdmakv/")
     fails(Status.DENIED, "permission denied", registry.era)
-    etcd.ctl(
-        "role",
-        "grant-permission",
-        "rdmakv",
-        "--prefix=true",
-        "readwrite",
-        "/rdmakv/default/",
-    )
+    etcd.ctl("role", "grant-permission", "rdmakv", "--prefix=true", "readwrite", "/rdmakv/default/")
     await_admission(registry)
     registry.call("swap")
     registry.call("withdraw")
@@ -414,28 +373,15 @@ def logins(etcd):
 
 
 @pytest.mark.parametrize("kind", ["simple", "jwt"])
-def test_an_expired_token_is_replaced_within_the_call(
-    make_etcd, registry_of, folder, kind
-):
+def test_an_expired_token_is_replaced_within_the_call(make_etcd, registry_of, folder, kind):
     etcd = make_etcd(auth=True, election_ms=100)
     registry = registry_of(etcd.options).found_cluster()
     flags = {"auth-token-ttl": 2}
     if kind == "jwt":
         key, public = folder / "jwt.key", folder / "jwt.pub"
-        run(
-            "openssl",
-            "ecparam",
-            "-genkey",
-            "-name",
-            "prime256v1",
-            "-noout",
-            "-out",
-            key,
-        )
+        run("openssl", "ecparam", "-genkey", "-name", "prime256v1", "-noout", "-out", key)
         run("openssl", "ec", "-in", key, "-pubout", "-out", public)
-        flags = {
-            "auth-token": f"jwt,pub-key={public},priv-key={key},sign-method=ES256,ttl=2s"
-        }
+        flags = {"auth-token": f"jwt,pub-key={public},priv-key={key},sign-method=ES256,ttl=2s"}
     etcd.kill()
     etcd.members[0].flags.update(flags)
     etcd.start()
@@ -447,9 +393,7 @@ def test_an_expired_token_is_replaced_within_the_call(
     assert registry.era() == 1
 
 
-def test_a_new_password_needs_no_restart_and_a_wrong_one_is_not_hammered(
-    make_etcd, registry_of
-):
+def test_a_new_password_needs_no_restart_and_a_wrong_one_is_not_hammered(make_etcd, registry_of):
     etcd = make_etcd(auth=True, election_ms=100)
     registry = registry_of(etcd.options).found_cluster()
     etcd.ctl("user", "delete", "rdmakv")
@@ -463,9 +407,7 @@ def test_a_new_password_needs_no_restart_and_a_wrong_one_is_not_hammered(
     await_admission(registry)
 
 
-def test_authentication_may_be_turned_on_and_off_under_a_running_server(
-    make_etcd, registry_of
-):
+def test_authentication_may_be_turned_on_and_off_under_a_running_server(make_etcd, registry_of):
     etcd = make_etcd(auth=True, election_ms=100)
     registry = registry_of(etcd.options).found_cluster()
     for era, switch in enumerate(("disable", "enable", "disable"), 1):

@@ -14,9 +14,7 @@ DEVICE, SECOND_DEVICE, THIRD_DEVICE = (f"{DRIVER}{number}" for number in range(3
 
 
 def require() -> None:
-    assert (
-        "RKV_TEST_PEER_CONTROL" in os.environ
-    ), "this test runs only under ./dev lab --pair"
+    assert "RKV_TEST_PEER_CONTROL" in os.environ, "this test runs only under ./dev lab --pair"
 
 
 def on_peer(command: Sequence[object]) -> Conversation:
@@ -33,18 +31,14 @@ def on_peer(command: Sequence[object]) -> Conversation:
     channel = wait_until(dial, "the second guest answers")
     assert channel
     conversation = Conversation(channel)
-    strict = [
-        f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "RKV_STRICT")
-    ]
+    strict = [f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "RKV_STRICT")]
     conversation.write_line(f"{' '.join(strict)} exec {shlex.join(map(str, command))}")
     return conversation
 
 
 def _shell(line: str, on_second_guest: bool) -> str:
     return (
-        on_peer(["sh", "-ec", line]).finish()
-        if on_second_guest
-        else run("sh", "-ec", line).stdout
+        on_peer(["sh", "-ec", line]).finish() if on_second_guest else run("sh", "-ec", line).stdout
     )
 
 

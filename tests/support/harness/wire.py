@@ -9,22 +9,9 @@ from typing import NamedTuple
 from .process import PATIENCE_S
 
 HEADER = struct.Struct("<IBBHIHHIIQQq")
-(
-    HELLO,
-    PING,
-    GET,
-    PUT,
-    DELETE,
-    ADD,
-    EXPIRE,
-    PIECE,
-    SCAN,
-    FLUSH,
-    STATS,
-    BACKUP,
-    USE,
-    GOODBYE,
-) = range(1, 15)
+HELLO, PING, GET, PUT, DELETE, ADD, EXPIRE, PIECE, SCAN, FLUSH, STATS, BACKUP, USE, GOODBYE = range(
+    1, 15
+)
 MAP, CLUSTER, FOLLOW, FETCH, ACK, PROOF, STAGE, CANCEL = range(15, 23)
 MORE, ABORT, STAGED = 1 << 15, 1 << 14, 1 << 10
 MAGIC = 0x31564B52
@@ -58,13 +45,9 @@ def frame(
     claimed_bytes: int | None = None,
     claimed_key_bytes: int | None = None,
 ) -> bytes:
-    total = (
-        HEADER.size + len(key) + len(data) if claimed_bytes is None else claimed_bytes
-    )
+    total = HEADER.size + len(key) + len(data) if claimed_bytes is None else claimed_bytes
     key_bytes = len(key) if claimed_key_bytes is None else claimed_key_bytes
-    header = HEADER.pack(
-        total, kind, status, flags, id, key_bytes, 0, 0, 0, size, version, number
-    )
+    header = HEADER.pack(total, kind, status, flags, id, key_bytes, 0, 0, 0, size, version, number)
     return header + key + data
 
 
@@ -79,9 +62,7 @@ def hello(
     return frame(HELLO, proof, data)
 
 
-def prove(
-    secret: bytes, transport: str, challenge: bytes, side: str = "rdmakv"
-) -> bytes:
+def prove(secret: bytes, transport: str, challenge: bytes, side: str = "rdmakv") -> bytes:
     """A server's `side` is "rdmakv server"."""
     message = f"{side} {transport} ".encode() + challenge
     return hmac.digest(hashlib.sha256(secret).digest(), message, "sha256")
@@ -135,9 +116,7 @@ class RawConnection:
         """The next frame, or None once the server has closed the connection."""
         if (header := self._read(HEADER.size)) is None:
             return None
-        total, kind, status, flags, id, key_bytes, _, _, _, *numbers = HEADER.unpack(
-            header
-        )
+        total, kind, status, flags, id, key_bytes, _, _, _, *numbers = HEADER.unpack(header)
         if (body := self._read(total - HEADER.size)) is None:
             return None
         size, version, number = numbers

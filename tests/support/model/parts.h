@@ -106,12 +106,12 @@ struct model_qp {
 const struct model_mr *model_find_mr(const struct ibv_pd *pd, uint32_t key, uint64_t address,
                                      uint64_t bytes);
 struct model_qp *model_find_qp(uint32_t number);
-void model_complete(struct ibv_cq *cq, double due_ns, struct ibv_wc wc);
+void model_complete(struct ibv_cq *verbs, double due_ns, struct ibv_wc wc);
 void model_break(struct model_qp *qp);
 
 /* ---- wire.c */
 
-int model_post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_send_wr **refused);
+int model_post_send(struct ibv_qp *verbs, struct ibv_send_wr *chain, struct ibv_send_wr **refused);
 enum model_fault model_fault_of(unsigned rail);
 bool model_is_watched(uint64_t address);
 extern struct model_counts model_totals;

@@ -23,9 +23,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
 
     def reader_of(key, driver):
         client = attach(cluster, one_sided, primary, driver=driver)
-        wait_until(
-            lambda: client.get(key) == old[key] and client.stats().one_sided, "it reads"
-        )
+        wait_until(lambda: client.get(key) == old[key] and client.stats().one_sided, "it reads")
         assert client.stats().transport == one_sided
         return client
 
@@ -45,9 +43,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
 
     # On siw a READ is often late, and a client with no lease then sends a request in its place.
     if lab.DRIVER != "siw":
-        assert (
-            read(mutants) == old
-        ), "the old values are out of reach, so this test shows nothing"
+        assert read(mutants) == old, "the old values are out of reach, so this test shows nothing"
     assert read(readers) == new
 
     primary.thaw()
@@ -55,9 +51,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
     cluster.await_entry(primary, role="replica", in_sync=True)
 
 
-def test_the_whole_cluster_is_killed_and_starts_again_in_any_order(
-    make_cluster, make_etcd, folder
-):
+def test_the_whole_cluster_is_killed_and_starts_again_in_any_order(make_cluster, make_etcd, folder):
     seed = int(os.environ.get("RKV_SEED") or random.randrange(1 << 32))
     print(f"RKV_SEED={seed}")
     cluster = make_cluster(2, 1, etcd=make_etcd(3), lease_ms=600)
@@ -114,9 +108,7 @@ def test_a_replica_with_an_empty_disk_is_never_promoted_before_it_has_caught_up(
     stays_a_replica()
 
     # The primary returns, and dies in the middle of the copy.
-    with namespaces.rationed(
-        keys * size // 2, primary.machine, replica.machine
-    ) as is_spent:
+    with namespaces.rationed(keys * size // 2, primary.machine, replica.machine) as is_spent:
         primary.start()
         wait_until(is_spent, "half of the copy has arrived")
         primary.kill()
@@ -140,10 +132,7 @@ def test_without_etcd_service_stops_and_then_resumes_by_itself(make_cluster, att
 
     cluster.etcd.kill()
     for member in cluster.members:
-        wait_until(
-            lambda m=member: m.stat("cluster_lease_left_ms") == 0,
-            "the lease has lapsed",
-        )
+        wait_until(lambda m=member: m.stat("cluster_lease_left_ms") == 0, "the lease has lapsed")
     for client in clients:
         client.set_timeout(300)
         assert failure(client.get, "key") in (Status.UNAVAILABLE, Status.TIMEOUT)
@@ -217,9 +206,7 @@ def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
     assert client.hits("meanwhile", 20, 1000) == 20
 
 
-@pytest.mark.parametrize(
-    "restarts", [False, pytest.param(True, marks=pytest.mark.campaign)]
-)
+@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.campaign)])
 def test_a_deposed_primary_drops_its_unacknowledged_tail(
     make_cluster, namespaces, attach, restarts
 ):
@@ -236,15 +223,11 @@ def test_a_deposed_primary_drops_its_unacknowledged_tail(
         assert failure(clients[0].put, "made", "tail") == Status.OUTCOME_UNKNOWN
         assert failure(clients[1].put, "changed", "tail") == Status.OUTCOME_UNKNOWN
         assert failure(clients[2].delete, "deleted") == Status.OUTCOME_UNKNOWN
-        wait_until(
-            lambda: primary.stat("log_changes") > logged,
-            "the primary has logged a tail",
-        )
+        wait_until(lambda: primary.stat("log_changes") > logged, "the primary has logged a tail")
         if restarts:
             primary.kill()
         cluster.await_status(
-            lambda status: entry_of(status, replica)["role"] == "primary",
-            "the replica takes over",
+            lambda status: entry_of(status, replica)["role"] == "primary", "the replica takes over"
         )
         client = attach(cluster, "tcp", replica)
         client.put("later", "new")
@@ -259,9 +242,7 @@ def test_a_deposed_primary_drops_its_unacknowledged_tail(
 
 
 @pytest.mark.lab
-def test_a_replica_in_another_guest_copies_and_follows_over_rdma(
-    make_cluster, guests, attach
-):
+def test_a_replica_in_another_guest_copies_and_follows_over_rdma(make_cluster, guests, attach):
     runs = {"short": (200, 100), "long": (2, 300_000)}
     cluster = make_cluster(1, network=guests, peer_transport="rdma")
     (primary,) = cluster.members

@@ -7,16 +7,7 @@ import pytest
 
 from harness import free_port, kvctl, lab, program, rdma_address, run
 
-CHECKS = {
-    "module",
-    "device",
-    "provider",
-    "port",
-    "address",
-    "mtu",
-    "memlock",
-    "namespace",
-}
+CHECKS = {"module", "device", "provider", "port", "address", "mtu", "memlock", "namespace"}
 
 
 class Report:
@@ -55,14 +46,7 @@ def doctor(*url, prefix=()):
 
 def hiding(folder):
     """A command prefix under which the folder is empty, as in a container that lacks it."""
-    return [
-        "unshare",
-        "--mount",
-        "sh",
-        "-ec",
-        f'mount -t tmpfs none {folder}; exec "$@"',
-        "-",
-    ]
+    return ["unshare", "--mount", "sh", "-ec", f'mount -t tmpfs none {folder}; exec "$@"', "-"]
 
 
 def ip(*lines):
@@ -96,9 +80,7 @@ def test_an_efa_is_named_as_unsupported(folder):
     (device / "uevent").write_text("DRIVER=efa\nPCI_ID=1D0F:EFA1\n")
     (device.parent / "ibdev").write_text("rdmap0s6\n")
     script = f'mount --bind {folder} /sys/class; exec "$@"'
-    report = doctor(
-        prefix=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"]
-    )
+    report = doctor(prefix=["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "-"])
     (said,) = report.said("FAIL", "device")
     assert "rdmap0s6" in said and "EFA" in said and "tcp://" in said
 
@@ -114,10 +96,7 @@ def test_a_whole_set_up_passes_and_nothing_is_written(serve):
     server = serve(memory="4M", slice_size="1M")
     report = doctor(server.url("rkv"))
     assert not report.checks("FAIL") and not report.checks("skip")
-    assert [text.split(" from")[0] for text in report.said("ok", "read")] == [
-        "64 B",
-        "1 MiB",
-    ]
+    assert [text.split(" from")[0] for text in report.said("ok", "read")] == ["64 B", "1 MiB"]
     stats = server.stats()
     assert stats["requests_put"] == stats["requests_delete"] == stats["keys"] == "0"
 
@@ -178,11 +157,7 @@ def test_a_missing_module_and_device_are_mended_by_the_printed_fixes(cleanup):
 @pytest.mark.roce
 def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
     run("modprobe", "dummy", "numdummies=0")
-    ip(
-        "link add near up type dummy",
-        "link add dark type dummy",
-        "link add plain up type dummy",
-    )
+    ip("link add near up type dummy", "link add dark type dummy", "link add plain up type dummy")
     cleanup.callback(ip, *(f"link delete {name}" for name in ("near", "dark", "plain")))
     ip("address add 203.0.113.1/25 dev near", "address add 203.0.113.129/25 dev plain")
     for device, interface in (("rxe1", "near"), ("rxe2", "dark")):
@@ -192,13 +167,9 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
 
     hosts = (rdma_address(), "203.0.113.1", "203.0.113.129")
     report = doctor("rkv://" + ",".join(f"{host}:{server.port}" for host in hosts))
-    assert [text.split()[-1] for text in report.said("ok", "read")] == ["rxe0"] * 2 + [
-        "rxe1"
-    ] * 2
+    assert [text.split()[-1] for text in report.said("ok", "read")] == ["rxe0"] * 2 + ["rxe1"] * 2
     assert report.checks("FAIL") == ["address"]
-    assert (
-        "203.0.113.129, which no RDMA device has" in report.said("FAIL", "address")[0]
-    )
+    assert "203.0.113.129, which no RDMA device has" in report.said("FAIL", "address")[0]
     assert sorted(report.checks("warn")) == ["mtu", "port"]
     assert "rxe2 port 1 (dark)" in report.said("warn", "port")[0]
 
@@ -213,7 +184,9 @@ def test_two_subnets_and_a_device_that_is_down(serve, cleanup):
     # Where only that device can be opened, its lack of an address is a failure; so is a dead port.
     verbs = Path("/sys/class/infiniband_verbs").glob("uverbs*")
     node = next(each.name for each in verbs if (each / "ibdev").read_text() == "rxe2\n")
-    script = "cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband"
+    script = (
+        "cp -a /dev/infiniband/$0 /dev/infiniband/rdma_cm /mnt; mount --move /mnt /dev/infiniband"
+    )
     alone = [*hiding("/mnt"), "sh", "-ec", script + '; exec "$@"', node]
     assert doctor(prefix=alone).checks("FAIL") == ["address"]
     ip("link set dark down")

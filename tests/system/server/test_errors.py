@@ -57,9 +57,7 @@ def test_a_port_in_use_names_the_flag(serve, connect, transport):
 def test_a_socket_in_use_is_left_to_its_server(serve, connect):
     first = serve()
     connect(first.url("local")).put("key", "kept")
-    log = serve(
-        start=False, socket=first.socket_path
-    ).fail_to_start()  # with its whole wait
+    log = serve(start=False, socket=first.socket_path).fail_to_start()  # with its whole wait
     assert str(first.socket_path) in log and "--socket" in log
     assert connect(first.url("local")).get("key") == b"kept"
 

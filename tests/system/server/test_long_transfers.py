@@ -35,9 +35,9 @@ def test_shorter_replies_pass_a_long_one(server):
         connection.socket.sendall(get(b"long0", 1))
         assert connection.receive().flags & wire.MORE
         connection.socket.sendall(get(b"short", 2) + get(b"medium0", 3))
-        assert bytes_before_the_end_of(connection, 2) + bytes_before_the_end_of(
-            connection, 3
-        ) < (LONG / 2)
+        assert bytes_before_the_end_of(connection, 2) + bytes_before_the_end_of(connection, 3) < (
+            LONG / 2
+        )
         assert bytes_before_the_end_of(connection, 1) == 0
 
 
@@ -45,9 +45,7 @@ def test_a_cancelled_reply_ends_early(server):
     with server.raw("tcp") as connection:
         connection.socket.sendall(get(b"long0", 1))
         count = len(connection.receive().data)
-        connection.socket.sendall(
-            wire.frame(wire.CANCEL, id=1) + wire.frame(wire.CANCEL, id=9)
-        )
+        connection.socket.sendall(wire.frame(wire.CANCEL, id=1) + wire.frame(wire.CANCEL, id=9))
         while (piece := connection.receive()).flags & wire.MORE:
             count += len(piece.data)
         assert count < LONG / 2
@@ -56,9 +54,7 @@ def test_a_cancelled_reply_ends_early(server):
 
 def test_reads_go_between_the_pieces_of_a_put(server):
     with server.raw("tcp") as connection:
-        connection.socket.sendall(
-            wire.frame(wire.PUT, b"short", b"ne", size=3, flags=wire.MORE)
-        )
+        connection.socket.sendall(wire.frame(wire.PUT, b"short", b"ne", size=3, flags=wire.MORE))
         assert connection.ask(get(b"short", 2)).data == b"v"
         assert connection.ask(wire.frame(wire.PIECE, data=b"w")).status == Status.OK
         assert connection.ask(get(b"short", 2)).data == b"new"
@@ -66,13 +62,10 @@ def test_reads_go_between_the_pieces_of_a_put(server):
 
 def test_reads_do_not_keep_a_stalled_put_alive(server):
     with server.raw("tcp") as connection:
-        start = wire.frame(
-            wire.PUT, b"key", bytes(100_000), size=LONG, flags=wire.MORE, id=7
-        )
+        start = wire.frame(wire.PUT, b"key", bytes(100_000), size=LONG, flags=wire.MORE, id=7)
         connection.socket.sendall(start)
         reply = wait_until(
-            lambda: (reply := connection.ask(get(b"medium0", 2))).id == 7 and reply,
-            "it is refused",
+            lambda: (reply := connection.ask(get(b"medium0", 2))).id == 7 and reply, "it is refused"
         )
         assert reply.status == Status.TIMEOUT
         assert server.stat("upload_bytes") == 0

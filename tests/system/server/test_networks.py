@@ -14,18 +14,7 @@ def test_two_guests_exchange_values_around_the_mtu(serve, connect):
     server = serve()
     near, far = connect(server.url("rdma")), connect(server.url("rdma"), on_peer=True)
     # Headers and the key share the packet, so every size that might end one exactly is tried.
-    sizes = [
-        0,
-        1,
-        *range(4096 - 128, 4096 + 2),
-        8191,
-        8192,
-        8193,
-        65535,
-        65536,
-        65537,
-        300_000,
-    ]
+    sizes = [0, 1, *range(4096 - 128, 4096 + 2), 8191, 8192, 8193, 65535, 65536, 65537, 300_000]
     for writer, reader, name in ((near, far, "out"), (far, near, "back")):
         for size in sizes:
             writer.send("fill", f"{name}{size}:", 0, 1, size, 0, 1)
@@ -71,9 +60,7 @@ def test_two_devices_serve_the_same_data(serve, connect, second_device, wildcard
 
 
 @pytest.mark.roce
-def test_a_zero_copy_get_that_timed_out_never_touches_its_buffer(
-    serve, connect, cleanup
-):
+def test_a_zero_copy_get_that_timed_out_never_touches_its_buffer(serve, connect, cleanup):
     def held_bytes():
         shown = run("tc", "-s", "-j", "qdisc", "show", "dev", "eth0", "root").stdout
         return json.loads(shown)[0]["backlog"]
@@ -95,13 +82,9 @@ def test_a_zero_copy_get_that_timed_out_never_touches_its_buffer(
     cleanup.callback(run, "tc", "qdisc", "delete", "dev", "eth0", "root")
     client.set_timeout(3000)
     with pytest.raises(RkvError) as failure:
-        client.ask(
-            "get-into", b"long0", 0
-        )  # which paints the buffer as soon as the call returns
+        client.ask("get-into", b"long0", 0)  # which paints the buffer as soon as the call returns
     assert failure.value.status == Status.TIMEOUT
-    assert (
-        0 < failure.value.answer.unpainted < size / 2
-    ), "the stall did not come in mid-transfer"
+    assert 0 < failure.value.answer.unpainted < size / 2, "the stall did not come in mid-transfer"
     assert held_bytes() > 100_000
 
     shape("change", "10gbit")
@@ -130,9 +113,7 @@ def test_a_writer_with_no_credits_notices_that_the_servers_host_died(serve, conn
     client.set_timeout(50)
     assert not any(puts() for _ in range(20))
     client.set_timeout(60000)
-    assert (
-        client.get("k") is None
-    )  # behind those, so the adapter has acknowledged them all
+    assert client.get("k") is None  # behind those, so the adapter has acknowledged them all
 
     # A host that dies says no goodbye. Only netem loses it: soft-RoCE sends what a full queue
     # refuses again without end, and the kernel meanwhile keeps the dead server's port.
@@ -158,9 +139,7 @@ def test_heartbeats_drop_a_client_whose_guest_died(serve, connect):
     assert server.queue_pairs() == 2
 
     lab.on_peer(["/bin/busybox", "poweroff", "-f", "-n"])
-    wait_until(
-        lambda: server.queue_pairs() == 1, "the dead client's queue pair is gone"
-    )
+    wait_until(lambda: server.queue_pairs() == 1, "the dead client's queue pair is gone")
     far.kill()
     assert server.stat("connections") == 2
     assert near.get("left") == b"behind"

@@ -43,9 +43,7 @@ def arena(server):
     lines = Path(f"/proc/{server.pid}/numa_maps").read_text().splitlines()
     (line,) = (line for line in lines if "rdmakv-arena" in line)
     pages = re.findall(r" N(\d+)=(\d+)", line)
-    return line.split()[1], Counter(
-        {int(node): int(count) / 256 for node, count in pages}
-    )
+    return line.split()[1], Counter({int(node): int(count) / 256 for node, count in pages})
 
 
 @pytest.mark.parametrize("node", [0, 1])
@@ -66,10 +64,7 @@ def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug, cl
     pool = node / "hugepages/hugepages-2048kB/nr_hugepages"
 
     def free_mib():
-        return (
-            int(re.search(r"MemFree: +(\d+)", (node / "meminfo").read_text())[1])
-            // 1024
-        )
+        return int(re.search(r"MemFree: +(\d+)", (node / "meminfo").read_text())[1]) // 1024
 
     cleanup.callback(pool.write_text, "0")
     pool.write_text(str((free_mib() - 96) // 2))  # takes most of the node
@@ -79,9 +74,7 @@ def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug, cl
     assert policy == "prefer:1"
     assert mib[1] >= 8 and mib[0] >= 8
     # The kernel compacts the full node, and does not count a page while it tries to move it.
-    wait_until(
-        lambda: arena(server)[1].total() == size_mib, "the whole arena is counted"
-    )
+    wait_until(lambda: arena(server)[1].total() == size_mib, "the whole arena is counted")
     assert processors(server) == ((0, 1), (0, 1))
     assert "fewer processors than --threads" in server.log
 
@@ -111,9 +104,7 @@ def test_what_the_operator_chose_comes_first(serve, plug, options, workers, poli
     assert (processors(server)[0], arena(server)[0]) == (workers, policy)
 
 
-def test_only_devices_that_are_served_count_and_several_share_the_arena(
-    serve, plug, cleanup
-):
+def test_only_devices_that_are_served_count_and_several_share_the_arena(serve, plug, cleanup):
     plug("eth0", 1)
     plug("eth1", 0)
     lab.add_device(lab.SECOND_DEVICE, "eth1")

@@ -51,19 +51,14 @@ def test_values_are_striped_and_a_cut_cable_costs_only_bandwidth(two_rails, conn
     before, counts = lab.traffic(), client.stats()
     there_and_back(client, 1)
     for (interface, way), total in lab.traffic().items():
-        assert (
-            total - before[interface, way] > SIZE / 8
-        ), f"{interface} carried little {way}"
+        assert total - before[interface, way] > SIZE / 8, f"{interface} carried little {way}"
     assert client.stats().direct_sent_bytes - counts.direct_sent_bytes == SIZE
     assert client.stats().direct_bytes - counts.direct_bytes == SIZE
 
     with cut("eth2"):
         there_and_back(client, 2)
         assert client.stats().rails == 1
-    wait_until(
-        lambda: there_and_back(client, 3) or client.stats().rails == 2,
-        "it is used again",
-    )
+    wait_until(lambda: there_and_back(client, 3) or client.stats().rails == 2, "it is used again")
     assert client.stats().reconnects == 0
 
 
@@ -106,9 +101,7 @@ def puts(client, key):
 def test_memory_that_a_later_device_cannot_lock_is_warned_of_and_copied(serve, connect):
     server = serve()
     url = server.url("rkv")
-    client = connect(
-        url, flags=options.LAZY_CONNECT, on_peer=True, prefix=lab.as_nobody(2 << 20)
-    )
+    client = connect(url, flags=options.LAZY_CONNECT, on_peer=True, prefix=lab.as_nobody(2 << 20))
     client.ask("register", SIZE)
     there_and_back(client, 1)
     stats = client.stats()
@@ -116,18 +109,14 @@ def test_memory_that_a_later_device_cannot_lock_is_warned_of_and_copied(serve, c
 
 
 def test_a_pool_that_fits_only_one_device_takes_one_rail(two_rails, connect):
-    client = connect(
-        two_rails().url("rdma"), on_peer=True, prefix=lab.as_nobody(SIZE + (2 << 20))
-    )
+    client = connect(two_rails().url("rdma"), on_peer=True, prefix=lab.as_nobody(SIZE + (2 << 20)))
     client.ask("register", SIZE)
     there_and_back(client, 1)
     stats = client.stats()
     assert (stats.warnings, stats.direct_bytes) == (1, SIZE)
 
 
-def test_a_put_from_memory_whose_pages_were_replaced_stores_the_right_bytes(
-    serve, connect
-):
+def test_a_put_from_memory_whose_pages_were_replaced_stores_the_right_bytes(serve, connect):
     client = connect(serve().url("rdma"))
     with_rails(client, 1)
     client.ask("drop-pages")

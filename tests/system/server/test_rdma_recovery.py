@@ -13,9 +13,7 @@ pytestmark = pytest.mark.lab
 
 def readiness(server, host):
     try:
-        with urllib.request.urlopen(
-            f"http://{host}:{server.options['metrics_port']}/readyz"
-        ):
+        with urllib.request.urlopen(f"http://{host}:{server.options['metrics_port']}/readyz"):
             return "ready"
     except urllib.error.HTTPError as refusal:
         return refusal.read().decode()
@@ -31,16 +29,13 @@ def comes_to_use(client, transport):
 
 def test_the_servers_device_is_removed_and_added_again(serve, connect, second_rail):
     server = serve(bind=second_rail, metrics_port=free_port(), memory="8M")
-    best, strict = (
-        connect(server.url(scheme), on_peer=True) for scheme in ("rkv", "rdma")
-    )
+    best, strict = (connect(server.url(scheme), on_peer=True) for scheme in ("rkv", "rdma"))
     best.put("key", "kept")
     assert best.stats().transport == "rdma"
 
     lab.delete_device(lab.SECOND_DEVICE)
     wait_until(
-        lambda: "its device was removed" in readiness(server, second_rail),
-        "it is not ready",
+        lambda: "its device was removed" in readiness(server, second_rail), "it is not ready"
     )
     comes_to_use(best, "tcp")
     doctor = run(program("kvctl"), "doctor", server.url("rkv"), check=False).stdout
@@ -72,9 +67,7 @@ def test_the_clients_device_is_removed_and_added_again(serve, connect, second_ra
 
 
 def test_the_servers_address_goes_and_comes_back(serve, connect, second_rail, cleanup):
-    server = serve(
-        bind=f"127.0.0.1,{second_rail}", metrics_port=free_port(), memory="8M"
-    )
+    server = serve(bind=f"127.0.0.1,{second_rail}", metrics_port=free_port(), memory="8M")
     address = [f"{second_rail}/24", "dev", "eth2"]
     run("ip", "address", "delete", *address)
     cleanup.callback(run, "ip", "address", "replace", *address)

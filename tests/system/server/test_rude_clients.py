@@ -41,22 +41,16 @@ def test_a_hundred_killed_clients_leave_nothing_behind(serve, connect, one_sided
 
     kill_busy_clients(100)
     wait_until(lambda: held() == baseline, f"the server holds {baseline} again")
-    wait_until(
-        lambda: server.descriptors() <= descriptors, "its descriptors are closed"
-    )
+    wait_until(lambda: server.descriptors() <= descriptors, "its descriptors are closed")
     # A sanitizer holds freed memory back, and reports leaks itself when the server exits.
     if not server.is_sanitized():
         assert server.memory_kib("RssAnon") - heap_kib < 2048
     assert witness.hits("kept", 100, 1000) == 100
     assert witness.stats().reconnects == 0
     # Receives that were posted for the dead stay in a shared queue for as long as it has a client.
-    wait_until(
-        lambda: server.memory_kib("VmPin") - pinned_kib < 2048, "little is still pinned"
-    )
+    wait_until(lambda: server.memory_kib("VmPin") - pinned_kib < 2048, "little is still pinned")
     witness.close()
-    wait_until(
-        lambda: server.memory_kib("VmPin") == pinned_kib, "only the arena is pinned"
-    )
+    wait_until(lambda: server.memory_kib("VmPin") == pinned_kib, "only the arena is pinned")
 
 
 def test_frozen_clients_with_full_pipelines_stall_no_one(serve, connect, transport):
@@ -86,9 +80,7 @@ def ask_without_reading(connection):
 
 
 @pytest.mark.parametrize("kind", ["local", "tcp"])
-def test_a_client_that_never_reads_costs_bounded_memory_and_stalls_no_one(
-    serve, connect, kind
-):
+def test_a_client_that_never_reads_costs_bounded_memory_and_stalls_no_one(serve, connect, kind):
     server = serve(threads=1, stall_timeout_ms=HOUR_MS)
     client = connect(server.url("tcp"))
     client.fill("big", 1, 60000)
@@ -106,9 +98,7 @@ def test_a_client_that_never_reads_is_dropped_in_time(serve, connect):
     connect(server.url("local")).fill("big", 1, 60000)
     with server.raw() as deaf:
         ask_without_reading(deaf)
-        wait_until(
-            lambda: server.stat("connections") == 2, "the deaf client is dropped"
-        )
+        wait_until(lambda: server.stat("connections") == 2, "the deaf client is dropped")
 
 
 @pytest.mark.parametrize(
@@ -119,9 +109,7 @@ def test_single_requests_after_idle_gaps_never_hang(
 ):
     # A heartbeat would wake a side that had missed its wake-up.
     server = serve(poll_us=poll_us, io_uring=io_uring, heartbeat_ms=HOUR_MS)
-    clients = [
-        connect(server.url(transport), flags=flags, timeout_ms=30000) for _ in range(2)
-    ]
+    clients = [connect(server.url(transport), flags=flags, timeout_ms=30000) for _ in range(2)]
     for seed, client in enumerate(clients):
         client.send("dawdle", 600, seed)
     for client in clients:

@@ -21,10 +21,7 @@ def test_each_worker_is_pinned_and_no_other_thread(serve):
     chosen = sorted(allowed)[-2:]
     server = serve(cpus=",".join(map(str, chosen)), threads=None, durability="async")
     assert server.stat("threads") == len(chosen)
-    masks = [
-        os.sched_getaffinity(int(task))
-        for task in os.listdir(f"/proc/{server.pid}/task")
-    ]
+    masks = [os.sched_getaffinity(int(task)) for task in os.listdir(f"/proc/{server.pid}/task")]
     assert all({cpu} in masks for cpu in chosen)
     assert masks.count(allowed) >= len(masks) - len(chosen)
 
@@ -49,18 +46,12 @@ def test_a_worker_polls_longer_for_the_rest_of_a_value_but_not_for_ever(serve):
 def arena_kib(pid, field):
     """Summed over the process's mappings of the arena."""
     mappings = Path(f"/proc/{pid}/smaps").read_text().split("VmFlags")
-    sizes = (
-        re.search(rf"{field}: +(\d+)", text)
-        for text in mappings
-        if "rdmakv-arena" in text
-    )
+    sizes = (re.search(rf"{field}: +(\d+)", text) for text in mappings if "rdmakv-arena" in text)
     return sum(int(size[1]) for size in sizes)
 
 
 @pytest.mark.lab
-def test_hugetlb_refuses_without_pages_and_works_with_those_it_asks_for(
-    serve, connect, cleanup
-):
+def test_hugetlb_refuses_without_pages_and_works_with_those_it_asks_for(serve, connect, cleanup):
     server = serve(start=False, huge_pages="hugetlb", memory="11M", slice_size="4M")
     cleanup.callback((POOL / "nr_hugepages").write_text, "0")
     (POOL / "nr_hugepages").write_text("3")
@@ -85,9 +76,7 @@ def test_the_arena_gets_its_memory_a_little_ahead_of_its_use(serve, connect):
         connect(server.url("local")).fill("key", 100, 50_000)
     used_kib = arena_kib(plain.pid, "Rss")
     assert 4096 < used_kib < 8192
-    wait_until(
-        lambda: arena_kib(ahead.pid, "Rss") > used_kib + 1024, "the pager is ahead"
-    )
+    wait_until(lambda: arena_kib(ahead.pid, "Rss") > used_kib + 1024, "the pager is ahead")
     assert arena_kib(ahead.pid, "Rss") <= 8192 + (36 << 10)
 
 
@@ -100,8 +89,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"prefix": [sys.executable, "-c", WITHOUT_HUGE_PAGES]}, {"slice_size": "1M"}],
+    "options", [{"prefix": [sys.executable, "-c", WITHOUT_HUGE_PAGES]}, {"slice_size": "1M"}]
 )
 def test_a_server_that_gets_no_huge_pages_says_so_once(serve, connect, options):
     server = serve(**options)
@@ -120,18 +108,14 @@ def test_transparent_pages_are_huge_for_local_clients_too(serve, connect):
     assert "ordinary pages" not in server.log
     client = connect(server.url("local"))
     client.fill("key", 100, 50_000)
-    wait_until(
-        lambda: arena_kib(server.pid, "ShmemPmdMapped") >= 6144, "the pages are huge"
-    )
+    wait_until(lambda: arena_kib(server.pid, "ShmemPmdMapped") >= 6144, "the pages are huge")
     assert client.hits("key", 100, 50_000) == 100
     assert arena_kib(client.pid, "ShmemPmdMapped") >= 4096
 
 
 @pytest.mark.lab
 @pytest.mark.parametrize("policy", ["never", "advise", "deny"])
-def test_a_registered_arena_stays_whole_under_each_policy(
-    serve, connect, cleanup, policy
-):
+def test_a_registered_arena_stays_whole_under_each_policy(serve, connect, cleanup, policy):
     cleanup.callback(SHARED_POLICY.write_text, "never")
     SHARED_POLICY.write_text(policy)
     server = serve(memory="9M")
@@ -140,12 +124,8 @@ def test_a_registered_arena_stays_whole_under_each_policy(
     remote = connect(server.url("rdma"))
     connect(server.url("local")).fill("key", 100, 50_000)
     if policy != "never":
-        assert arena_kib(server.pid, "ShmemPmdMapped") == (
-            8192 if policy == "advise" else 0
-        )
-        assert (
-            arena_kib(serve(memory="9M", huge_pages="off").pid, "ShmemPmdMapped") == 0
-        )
+        assert arena_kib(server.pid, "ShmemPmdMapped") == (8192 if policy == "advise" else 0)
+        assert arena_kib(serve(memory="9M", huge_pages="off").pid, "ShmemPmdMapped") == 0
     server.freeze()
     assert remote.hits("key", 100, 50_000) == 100
 
@@ -163,15 +143,9 @@ def classes_on_the_cable(action):
                 packet, (_, _, direction, *_) = tap.recvfrom(64)
                 fields = struct.unpack_from("!BB7xB12xH4xB", packet.ljust(64))
                 version, traffic_class, protocol, port, opcode = fields
-                roce = (version, protocol, port) == (
-                    0x45,
-                    socket.IPPROTO_UDP,
-                    roce_port,
-                )
+                roce = (version, protocol, port) == (0x45, socket.IPPROTO_UDP, roce_port)
                 if roce and opcode <= last_connected_opcode:
-                    (sent if direction == socket.PACKET_OUTGOING else received).add(
-                        traffic_class
-                    )
+                    (sent if direction == socket.PACKET_OUTGOING else received).add(traffic_class)
         except BlockingIOError:
             return sent, received
 
@@ -181,9 +155,7 @@ def classes_on_the_cable(action):
 @pytest.mark.roce
 def test_packets_carry_the_traffic_class(serve, connect, own, expected):
     server = serve(traffic_class=own, memory="4M")
-    client = connect(
-        server.url("rdma"), on_peer=True, prefix=["env", "RDMAKV_TRAFFIC_CLASS=96"]
-    )
+    client = connect(server.url("rdma"), on_peer=True, prefix=["env", "RDMAKV_TRAFFIC_CLASS=96"])
 
     def exchange():
         client.put("key", "value")
@@ -195,6 +167,4 @@ def test_packets_carry_the_traffic_class(serve, connect, own, expected):
 @pytest.mark.rdma
 def test_a_client_refuses_a_bad_traffic_class(connect):
     with pytest.raises(RkvError, match="from 0 to 255"):
-        connect(
-            f"rdma://{rdma_address()}:1", prefix=["env", "RDMAKV_TRAFFIC_CLASS=300"]
-        )
+        connect(f"rdma://{rdma_address()}:1", prefix=["env", "RDMAKV_TRAFFIC_CLASS=300"])

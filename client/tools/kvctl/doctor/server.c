@@ -4,8 +4,8 @@
 
 #include "client/connect/dial.h"
 #include "client/tools/kvctl/doctor/doctor.h"
-#include "common/base/text.h"
 #include "common/base/clock.h"
+#include "common/base/text.h"
 #include "common/base/util.h"
 
 #define SECOND_TRY_MS 2000
