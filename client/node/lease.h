@@ -30,7 +30,9 @@ static inline bool rkv_lease_covers(struct rkv_lease *lease, uint32_t epoch, uin
 {
     if (!lease->needed)
         return true;
-    if (epoch != lease->epoch)
+    bool lasts = true;
+    lasts &= epoch == lease->epoch; /* check: lease */
+    if (!lasts)
         return false;
     if (!now_ns) {
         /* A counter that has gone back, as after a suspend, is far outside the window. */
@@ -43,7 +45,6 @@ static inline bool rkv_lease_covers(struct rkv_lease *lease, uint32_t epoch, uin
         lease->sure_from_tick = tick;
         lease->sure_ticks = sure ? RKV_MOMENT_TICKS : 0;
     }
-    bool lasts = true;
     lasts &= now_ns < until_ns; /* check: lease */
     return lasts;
 }

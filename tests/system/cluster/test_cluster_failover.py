@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import Kind, Status, entry_of, eventually, failure, lab, wait_until
+from harness import Kind, Status, entry_of, eventually, failure, wait_until
 from harness.histories import Actor, Histories
 
 
@@ -41,9 +41,7 @@ def test_readers_of_a_frozen_primary_never_return_old_values_but_a_mutant_does(
     def read(clients):
         return {key: eventually(client.get, key) for key, client in clients.items()}
 
-    # On siw a READ is often late, and a client with no lease then sends a request in its place.
-    if lab.DRIVER != "siw":
-        assert read(mutants) == old, "the old values are out of reach, so this test shows nothing"
+    assert read(mutants) == old, "the old values are out of reach, so this test shows nothing"
     assert read(readers) == new
 
     primary.thaw()
