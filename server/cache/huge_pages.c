@@ -21,6 +21,7 @@
 #define POOL "/sys/kernel/mm/hugepages/hugepages-2048kB"
 
 #define COLLAPSE_TRIES 3
+#define SUM_TRIES 4
 
 /* Linux 6.1 has it, and older headers do not. */
 #ifndef MADV_COLLAPSE
@@ -68,7 +69,10 @@ void rkv_huge_pages_report_locked(uint64_t arena_bytes)
     /* Until a device has locked it, most of the arena has no pages of either kind. */
     if (read_number("/proc/self", "status", "VmPin:") / RKV_KIB < arena_bytes / RKV_MIB)
         return;
-    uint64_t huge_bytes = read_number("/proc/self", "smaps_rollup", "ShmemPmdMapped:") * RKV_KIB;
+    /* The kernel can leave a mapping out of the sum while another thread maps memory. */
+    uint64_t huge_bytes = 0;
+    for (int i = 0; i < SUM_TRIES && huge_bytes + RKV_HUGE_PAGE_BYTES <= arena_bytes; i++)
+        huge_bytes = read_number("/proc/self", "smaps_rollup", "ShmemPmdMapped:") * RKV_KIB;
     if (huge_bytes + RKV_HUGE_PAGE_BYTES > arena_bytes)
         return;
     char why[256];
