@@ -2,7 +2,7 @@
  *
  * THE MODEL
  *
- * Keys are 1 to 500 bytes and values 0 to 512 MiB, both binary. A read returns a whole value that
+ * Keys are 1 to 4096 bytes and values 0 to 512 MiB, both binary. A read returns a whole value that
  * was written to that key, or a miss. Each key is linearizable across all clients and transports.
  * A batch is not a snapshot.
  *
@@ -82,7 +82,7 @@ extern "C" {
 /* clang-format on */
 
 #define RKV_DEFAULT_PORT 7477
-#define RKV_KEY_BYTES_MAX 500
+#define RKV_KEY_BYTES_MAX 4096
 #define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
 
 /* ---- Statuses ---- */
@@ -339,7 +339,12 @@ RKV_API enum rkv_status rkv_scan_open(struct rkv_client *client,
                                       struct rkv_scan **scan);
 
 /* RKV_NOT_FOUND at the end. The bytes last until the next call on the scan or its client. After an
- * error it may be called again. */
+ * error it may be called again.
+ *
+ * RKV_CORRUPT with *key set says that this key's value is damaged on the server's disk. *item is
+ * untouched, and the next call goes on with the next key. After any other error *key is empty, and
+ * the next call tries the same step again. That includes an RKV_CORRUPT that no key is known for.
+ */
 RKV_API enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key,
                                       struct rkv_result *item);
 

@@ -34,7 +34,15 @@ static bool parse_page(struct rkv_bytes page, struct rkv_bytes *cursor)
     return true;
 }
 
-static struct rkv_op make_request(const struct rkv_page_terms *terms, struct rkv_scan_pages *pages)
+static size_t request_bytes(const struct rkv_page_terms *terms, const struct rkv_scan_pages *pages)
+{
+    return sizeof(struct rkv_scan_request) + terms->from.size + terms->before.size +
+           pages->next_cursor.size;
+}
+
+/* Writes request_bytes() to `out`. */
+static struct rkv_op make_request(const struct rkv_page_terms *terms,
+                                  const struct rkv_scan_pages *pages, uint8_t *out)
 {
     struct rkv_scan_request request = {(uint16_t)terms->from.size, (uint16_t)terms->before.size,
                                        (uint16_t)pages->next_cursor.size, 0};
@@ -42,9 +50,9 @@ static struct rkv_op make_request(const struct rkv_page_terms *terms, struct rkv
                                 rkv_held_bytes(&terms->from),
                                 rkv_held_bytes(&terms->before),
                                 rkv_held_bytes(&pages->next_cursor)};
-    struct rkv_op op = {.flags = terms->flags, .value = {pages->request, 0}, .delta = terms->items};
+    struct rkv_op op = {.flags = terms->flags, .value = {out, 0}, .delta = terms->items};
     for (size_t i = 0; i < RKV_COUNT(parts); i++) {
-        rkv_copy(pages->request + op.value.size, parts[i]);
+        rkv_copy(out + op.value.size, parts[i]);
         op.value.size += parts[i].size;
     }
     return op;
@@ -65,7 +73,7 @@ static enum rkv_status keep_page(struct rkv_scan_pages *pages, struct rkv_bytes 
     pages->fetched_ns = rkv_now_ns();
     pages->page_bytes = page.size;
     pages->page_done = sizeof(uint16_t) + cursor.size;
-    pages->cursor = pages->next_cursor;
+    rkv_hold(&pages->cursor, rkv_held_bytes(&pages->next_cursor));
     rkv_hold(&pages->next_cursor, cursor);
     pages->last = cursor.size == 0;
     return RKV_OK;
@@ -77,18 +85,24 @@ enum rkv_status rkv_pages_fetch(struct rkv_client *client, const struct rkv_page
     struct rkv_op ops[RKV_SHARDS_MAX];
     struct rkv_node *nodes[RKV_SHARDS_MAX];
     struct rkv_scan_pages *asked[RKV_SHARDS_MAX];
-    size_t asks = 0;
+    size_t asks = 0, bytes = 0;
     for (size_t i = 0; i < count; i++) {
         if (!rkv_pages_need_fetch(&all[i]))
             continue;
-        ops[asks] = make_request(terms, &all[i]);
+        bytes += request_bytes(terms, &all[i]);
         nodes[asks] = all[i].node;
         asked[asks++] = &all[i];
     }
     if (asks == 0)
         return RKV_OK;
+    uint8_t *requests = malloc(bytes);
+    if (!requests)
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a scan");
+    for (size_t i = 0, at = 0; i < asks; at += ops[i++].value.size)
+        ops[i] = make_request(terms, asked[i], requests + at);
     enum rkv_status status =
         rkv_run_commands(client, RKV_FRAME_SCAN, ops, nodes, asks, deadline_ns);
+    free(requests);
     for (size_t i = 0; status == RKV_OK && i < asks; i++)
         status = keep_page(asked[i], ops[i].result.value);
     return status;

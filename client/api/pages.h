@@ -24,7 +24,6 @@ struct rkv_scan_pages {
     uint8_t *page;                   /* for the owner to free */
     size_t page_bytes, page_done;
     uint64_t fetched_ns; /* from when its items' TTLs count */
-    uint8_t request[sizeof(struct rkv_scan_request) + 3 * (size_t)RKV_KEY_BYTES_MAX];
 };
 
 /* Fetches, side by side, the next page of each that needs one. After a failure some may have. */

@@ -11,8 +11,10 @@
 #include "common/link/link.h"
 
 #define RKV_USE_INTERVAL_NS_MAX (50 * RKV_NS_PER_MS)
+#define RKV_USE_FRAME_BYTES_MAX 4096 /* bounds the sample, and what a report costs the server */
+_Static_assert(RKV_USE_FRAME_BYTES_MAX <= RKV_FRAME_BYTES_MIN, "a report is one frame");
 #define RKV_USE_HASHES_MAX                                                                         \
-    ((RKV_FRAME_BYTES_MIN - sizeof(struct rkv_frame_header) - sizeof(struct rkv_use)) / 8)
+    ((RKV_USE_FRAME_BYTES_MAX - sizeof(struct rkv_frame_header) - sizeof(struct rkv_use)) / 8)
 
 /* All zeros has nothing to report. */
 struct rkv_use_sample {

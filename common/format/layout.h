@@ -172,7 +172,9 @@ static inline uint64_t rkv_seal(const struct rkv_geometry *geometry, uint64_t lo
 
 #define RKV_INLINE_BYTES_MAX 65536 /* longer values are chunked */
 
-/* A reader that meets any flag but the first two, known to it or not, must ask the server. */
+/* No entry names a chunk's header, so a reader that finds the third flag on a record must ask the
+ * server. That is the room for records of other kinds: one with a type or a namespace sets the
+ * flag, and says what it is in bytes that only newer readers look at. */
 enum rkv_record_flag {
     RKV_RECORD_EXPIRES = 1 << 0, /* a uint64_t follows the header: the server's clock, in ms */
     RKV_RECORD_CHUNKED = 1 << 1, /* the body is a uint64_t length and an rkv_chunk for each chunk */
@@ -181,30 +183,33 @@ enum rkv_record_flag {
 
 struct rkv_record {
     uint64_t seal;
-    uint32_t shape; /* body bytes in 18 bits, key bytes in 9, flags in 5 */
+    uint32_t shape; /* body bytes in 17 bits, key bytes less 1 in 12, flags in 3 */
     uint32_t salt;  /* differs between placements of one version */
     uint64_t version;
 };
 _Static_assert(sizeof(struct rkv_record) == 24, "arena format");
 
+_Static_assert(RKV_KEY_BYTES_MAX == 1 << 12, "a shape has 12 bits for the key's length");
+
+/* A chunk's header has no key: it passes 0, and only the flags of its shape have a meaning. */
 static inline uint32_t rkv_shape(size_t key_bytes, size_t body_bytes, unsigned flags)
 {
-    return (uint32_t)(body_bytes | key_bytes << 18) | flags << 27;
+    return (uint32_t)(body_bytes | (key_bytes ? key_bytes - 1 : 0) << 17) | flags << 29;
 }
 
 static inline unsigned rkv_shape_flags(uint32_t shape)
 {
-    return shape >> 27;
+    return shape >> 29;
 }
 
 static inline uint32_t rkv_shape_key_bytes(uint32_t shape)
 {
-    return shape >> 18 & 511;
+    return (shape >> 17 & 0xfff) + 1;
 }
 
 static inline uint32_t rkv_shape_body_bytes(uint32_t shape)
 {
-    return shape & 0x3ffff;
+    return shape & 0x1ffff;
 }
 
 static inline uint32_t rkv_shape_key_offset(uint32_t shape)
@@ -289,7 +294,11 @@ static inline struct rkv_chunk rkv_record_chunk(const struct rkv_record_view *vi
 }
 
 /* No record is longer: the head of the longest value, under the longest key. */
-#define RKV_RECORD_BYTES_MAX 66560
+#define RKV_RECORD_BYTES_MAX 69720
+_Static_assert(RKV_RECORD_BYTES_MAX == sizeof(struct rkv_record) + 8 + RKV_KEY_BYTES_MAX + 8 +
+                                           (RKV_VALUE_BYTES_MAX + RKV_CHUNK_BYTES - 1) /
+                                               RKV_CHUNK_BYTES * sizeof(struct rkv_chunk),
+               "header, expiry, key, length and chunks");
 
 /* ---- The life page, which only local clients get
  *

@@ -16,8 +16,11 @@
 #define RKV_PROTOCOL_MAGIC 0x31564b52 /* "RKV1" */
 #define RKV_PROTOCOL_VERSION 2
 
-/* Every link carries frames this long; rkv_link.frame_bytes_max may allow more. */
-#define RKV_FRAME_BYTES_MIN 4096
+/* Every link carries frames this long, enough for a SCAN with three of the longest keys.
+ * rkv_link.frame_bytes_max may allow more. */
+#define RKV_FRAME_BYTES_MIN 12800
+/* The limit instead, until a peer has proved a secret that the server asks for. */
+#define RKV_UNAUTHENTICATED_FRAME_BYTES_MAX 4096
 /* The most data that a peer takes in the reply to its HELLO. */
 #define RKV_GREETING_BYTES_MAX ((size_t)65536 + RKV_MAP_TEXT_BYTES)
 /* In place of a shard's number, for a member of an etcd cluster that is no primary. */
@@ -59,7 +62,9 @@ enum rkv_frame_type {
      * may put anything but another write between pieces, and a server any reply. A refused PUT may
      * be answered before its last piece. The client then, or whenever it gives up, ends it with an
      * empty piece that has RKV_FRAME_ABORT; a PUT that was not yet answered is answered
-     * RKV_CANCELLED. */
+     * RKV_CANCELLED.
+     * A server that cannot finish a reply ends it with a piece that has a failure as its status,
+     * the message as its data, and no RKV_FRAME_MORE. That call fails; the connection goes on. */
     RKV_FRAME_PIECE = 8,
     /* One page. flags: enum rkv_scan_flag; number = items wanted, a hint; data: rkv_scan_request,
      * then the bytes of from, before and cursor. Reply: size = of all its data; data: a uint16_t
@@ -195,6 +200,10 @@ struct rkv_scan_request {
     uint16_t reserved;
 };
 _Static_assert(sizeof(struct rkv_scan_request) == 8, "wire format");
+_Static_assert(sizeof(struct rkv_frame_header) + sizeof(struct rkv_scan_request) +
+                       3 * (size_t)RKV_KEY_BYTES_MAX <=
+                   RKV_FRAME_BYTES_MIN,
+               "a SCAN is one frame");
 
 #define RKV_SCAN_PAGE_BYTES_MAX ((size_t)4 << 20)
 
@@ -203,7 +212,9 @@ struct rkv_scan_item {
     uint64_t ttl_ms;
     uint32_t value_bytes;
     uint16_t key_bytes;
-    uint8_t has_value; /* if 0, the value does not follow, and a client that wants it gets it */
+    /* If 0, the value does not follow, and a client that wants it gets it. A damaged value is
+     * listed so, and its GET fails with RKV_CORRUPT. */
+    uint8_t has_value;
     uint8_t reserved;
 };
 _Static_assert(sizeof(struct rkv_scan_item) == 24, "wire format");

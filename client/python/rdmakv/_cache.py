@@ -16,6 +16,7 @@ from ._numbers import milliseconds
 from .errors import Error, OutcomeUnknownError, TimedOutError, UnavailableError
 
 OPTIONS = ("url", "timeout", "secret_file", "ttl", "prefix")
+# Under the server's limit, and fixed: with any other, names that 0.1.0 stored would not be found.
 _KEY_BYTES_MAX = 500
 _LOG_EVERY_S = 10.0
 _PROBE_EVERY_S = 0.5

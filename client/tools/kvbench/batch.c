@@ -21,17 +21,19 @@ enum rkv_status rkv_batch_create(struct rkv_stream *stream, size_t capacity,
 {
     size_t room = rkv_round_up(stream->plan->sizes[RKV_SIZE_CLASSES - 1] + 1, 64);
     size_t total = rkv_round_up(room * capacity, PAGE_BYTES);
+    size_t key_bytes = stream->plan->key_bytes;
     *batch = (struct rkv_bench_batch){
         .ops = calloc(capacity, sizeof *batch->ops),
         .steps = calloc(capacity, sizeof *batch->steps),
+        .names = calloc(capacity, key_bytes),
         .values = aligned_alloc(PAGE_BYTES, total),
     };
-    if (!batch->ops || !batch->steps || !batch->values)
+    if (!batch->ops || !batch->steps || !batch->names || !batch->values)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a batch of %s",
                         rkv_size_text(total).text);
     for (size_t i = 0; i < capacity; i++) {
         batch->steps[i].value = (struct rkv_buffer){batch->values + i * room, room};
-        memset(batch->steps[i].name, '.', sizeof batch->steps[i].name);
+        batch->steps[i].name = memset(batch->names + i * key_bytes, '.', key_bytes);
     }
     if (!stream->plan->registered || stream->loading)
         return RKV_OK;
@@ -44,6 +46,7 @@ void rkv_batch_destroy(struct rkv_bench_batch *batch)
 {
     free(batch->ops);
     free(batch->steps);
+    free(batch->names);
     free(batch->values);
     *batch = (struct rkv_bench_batch){0};
 }

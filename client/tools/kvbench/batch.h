@@ -20,13 +20,14 @@ struct rkv_bench_step {
     enum rkv_step_kind kind;
     uint64_t key;
     struct rkv_buffer value; /* room for the longest */
-    char name[RKV_KEY_BYTES_MAX];
+    char *name;              /* of the plan's key_bytes */
 };
 
 struct rkv_bench_batch {
     size_t count;
     struct rkv_op *ops;
     struct rkv_bench_step *steps;
+    char *names;
     uint8_t *values;
     uint64_t start_ns;
 };

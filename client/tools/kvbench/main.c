@@ -11,7 +11,7 @@
 #include "common/base/util.h"
 
 #define BUFFER_BYTES_MAX (16 * RKV_GIB)
-#define STEP_OVERHEAD_BYTES 1024
+#define STEP_OVERHEAD_BYTES 512
 
 enum {
     SERVER,
@@ -143,7 +143,7 @@ static enum rkv_status check_plan(const struct rkv_option_value *values,
                         "scans run one at a time: use --clients, not --batch or --in-flight");
     uint64_t steps = plan->clients * plan->in_flight * plan->batch;
     uint64_t longest = plan->sizes[RKV_SIZE_CLASSES - 1];
-    if (steps > BUFFER_BYTES_MAX / (longest + STEP_OVERHEAD_BYTES))
+    if (steps > BUFFER_BYTES_MAX / (longest + plan->key_bytes + STEP_OVERHEAD_BYTES))
         return rkv_fail(error, RKV_INVALID,
                         "%" PRIu64 " operations at once, with values of up to %s, need more than "
                         "%s: lower --clients, --in-flight or --batch",

@@ -6,7 +6,7 @@
 #include "common/base/util.h"
 
 #define PAGE_ITEMS 1024
-#define CURSOR_BYTES_MAX 1024
+#define CURSOR_BYTES_MAX (RKV_KEY_BYTES_MAX + 64) /* a key, and what the library adds */
 
 struct typed_cursor {
     uint8_t bytes[CURSOR_BYTES_MAX];

@@ -26,7 +26,7 @@ void rkv_admission_begin(struct rkv_native_connection *connection)
     connection->admitted_frame_bytes_max = connection->link->frame_bytes_max;
     /* This bounds the buffers that a peer with no secret can fill. */
     if (owes_proof(connection))
-        connection->link->frame_bytes_max = RKV_FRAME_BYTES_MIN;
+        connection->link->frame_bytes_max = RKV_UNAUTHENTICATED_FRAME_BYTES_MAX;
 }
 
 static enum rkv_status send_frame(struct rkv_native_connection *connection,

@@ -30,6 +30,40 @@ TEST(binary_keys_and_values_are_put_got_and_deleted)
     assert_string_equal(rkv_fixture_stats(rkv_client).transport, rkv_transport_name);
 }
 
+TEST(long_keys_that_differ_in_their_last_byte_are_told_apart)
+{
+    const size_t key_sizes[] = {501, 1024, RKV_KEY_BYTES_MAX};
+    const size_t value_sizes[] = {0, 100, 65536, 65537, 3 * MIB};
+    enum {
+        COUNT = sizeof value_sizes / sizeof *value_sizes
+    };
+    static uint8_t keys[COUNT][RKV_KEY_BYTES_MAX];
+    uint8_t *bytes = rkv_fixture_bytes(3 * MIB, 1);
+    for (size_t k = 0; k < sizeof key_sizes / sizeof *key_sizes; k++) {
+        struct rkv_op puts[COUNT], gets[COUNT];
+        for (size_t i = 0; i < COUNT; i++) {
+            struct rkv_bytes key = {keys[i], key_sizes[k]};
+            keys[i][key.size - 1] = (uint8_t)i;
+            puts[i] = OP(PUT, key, .value = {bytes, value_sizes[i]}, .ttl_ms = HOUR_MS);
+            gets[i] = OP(GET, key);
+        }
+        EXPECT(RKV_OK, rkv_run(rkv_client, puts, COUNT));
+        uint64_t requests = rkv_fixture_stats(rkv_client).requests;
+        EXPECT(RKV_OK, rkv_run(rkv_client, gets, COUNT));
+        assert_int_equal(rkv_fixture_stats(rkv_client).requests - requests, on("tcp") ? COUNT : 0);
+        for (size_t i = 0; i < COUNT; i++) {
+            EXPECT(RKV_OK, gets[i].result.status);
+            assert_true(same(gets[i].result.value, puts[i].value));
+        }
+        for (size_t i = 0; i < COUNT; i++) {
+            EXPECT_VALUE(puts[i].key, puts[i].value);
+            EXPECT(RKV_OK, rkv_delete(rkv_client, puts[i].key));
+            EXPECT_MISS(puts[i].key);
+        }
+    }
+    free(bytes);
+}
+
 TEST(a_value_may_be_an_argument_of_the_next_call)
 {
     EXPECT(RKV_OK, rkv_put(rkv_client, text("first"), text("second")));
@@ -48,8 +82,8 @@ TEST(bad_arguments_are_refused_by_name_without_a_request)
     struct rkv_bytes value;
     struct rkv_bytes key = text("k");
     EXPECT_ERROR(RKV_INVALID, "0 bytes", rkv_get(rkv_client, text(""), &value));
-    EXPECT_ERROR(RKV_INVALID, "501 bytes",
-                 rkv_get(rkv_client, (struct rkv_bytes){"", 501}, &value));
+    EXPECT_ERROR(RKV_INVALID, "4097 bytes",
+                 rkv_get(rkv_client, (struct rkv_bytes){"", 4097}, &value));
     EXPECT_ERROR(RKV_INVALID, "65537 bytes", rkv_delete(rkv_client, (struct rkv_bytes){"", 65537}));
     EXPECT_ERROR(RKV_INVALID, "NULL", rkv_get(rkv_client, (struct rkv_bytes){NULL, 1}, &value));
     EXPECT_ERROR(RKV_INVALID, "NULL", rkv_put(rkv_client, key, (struct rkv_bytes){NULL, 1}));
@@ -396,6 +430,7 @@ int main(int argc, char **argv)
     rkv_fixture_init(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(binary_keys_and_values_are_put_got_and_deleted, serve),
+        cmocka_unit_test_setup(long_keys_that_differ_in_their_last_byte_are_told_apart, serve),
         cmocka_unit_test_setup(a_value_may_be_an_argument_of_the_next_call, serve),
         cmocka_unit_test_setup(bad_arguments_are_refused_by_name_without_a_request, serve),
         cmocka_unit_test_setup(operations_from_a_later_header_work_unless_they_use_its_fields,

@@ -160,7 +160,7 @@ def test_each_failure_has_its_class_and_says_why(server, connect, client):
     client.put("text", b"words")
     for kind, words, call in [
         (rdmakv.InvalidError, "key", lambda: client.get("")),
-        (rdmakv.InvalidError, "500", lambda: client.get_many(["text", "k" * 501])),
+        (rdmakv.InvalidError, "4096", lambda: client.get_many(["text", "k" * 4097])),
         (rdmakv.InvalidError, "ttl", lambda: client.put("k", b"", ttl=0)),
         (rdmakv.InvalidError, "ttl", lambda: client.put("k", b"", ttl=float("nan"))),
         (rdmakv.InvalidError, "timeout", lambda: connect(server.url("tcp"), timeout=-1)),

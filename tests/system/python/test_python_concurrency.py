@@ -209,9 +209,9 @@ def test_each_coroutine_does_what_its_blocking_twin_does(server):
         assert {key: value async for key, value in client.scan()} == {b"k": b"value", b"n": b"5"}
         assert [key async for key in client.scan_keys("n")] == [b"n"]
         failures = await asyncio.gather(
-            client.get(""), client.get("k" * 501), client.increment("k"), return_exceptions=True
+            client.get(""), client.get("k" * 4097), client.increment("k"), return_exceptions=True
         )
-        assert ["501" in str(failure) for failure in failures] == [False, True, False]
+        assert ["4097" in str(failure) for failure in failures] == [False, True, False]
         assert isinstance(failures[2], rdmakv.NotANumberError)
         await client.ping()
         await client.delete_all()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Words = list[object]
 
-KEYS = [b"a", b"b", b"c", b"ab", b"key:1", b"key:2", b"[x]", b"\x00\xff\r\n", b"k" * 500]
+KEYS = [b"a", b"b", b"c", b"ab", b"key:1", b"key:2", b"[x]", b"\x00\xff\r\n", b"k" * 4096]
 INTEGERS: Words = [0, 1, -1, 2, 5, -3, 17, 100, -100, 2**63 - 1, -(2**63), 2**63, 2**31]
 NOT_INTEGERS: Words = ["", "x", "1.5", "+1", "01", "-0", " 1", "1 ", "-"]
 FLOATS = ["0.1", "-2.5", "1e3", "5.0e-3", "1e30", "inf", "-inf", "nan", "0x10", "1e99999", "-1e-30"]

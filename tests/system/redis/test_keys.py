@@ -55,13 +55,25 @@ def test_a_value_that_cannot_fit_is_refused_and_the_connection_kept(serve_resp, 
     assert got == Null("$")
 
 
-@pytest.mark.parametrize("key", [b"", b"k" * 501])
+@pytest.mark.parametrize("durability", ["none", "sync"])
+def test_long_keys_are_written_renamed_and_listed(serve_resp, talk, durability):
+    client = talk(serve_resp(durability=durability))
+    keys, long = [b"k" * size for size in (501, 1024, 4096)], random.randbytes(300_000)
+    for key in keys:
+        other = key[:-1] + b"!"
+        commands = [("set", other, long), ("rename", other, key), ("get", key), ("get", other)]
+        assert client.pipeline(commands) == ["OK", "OK", long, Null("$")]
+    assert sorted(client("keys", "k*")) == keys
+    assert client("del", *keys) == len(keys)
+
+
+@pytest.mark.parametrize("key", [b"", b"k" * 4097])
 def test_a_key_of_an_impossible_length_is_absent_and_cannot_be_made(serve_resp, talk, key):
     client = talk(serve_resp())
     client("set", "good", 1)
     writes = [("set", key, 1), ("set", key, bytes(200_000)), ("incr", key), ("append", key, 1)]
     writes += [("mset", "other", 1, key, 1), ("rename", "good", key)]
-    refusal = Error(f"ERR a key must have 1 to 500 bytes, and this one has {len(key)}")
+    refusal = Error(f"ERR a key must have 1 to 4096 bytes, and this one has {len(key)}")
     assert client.pipeline(writes) == [refusal] * len(writes)
     reads = [("get", key), ("mget", key, "good"), ("del", key), ("ttl", key), ("watch", key)]
     assert client.pipeline(reads) == [Null("$"), [Null("$"), b"1"], 0, -2, "OK"]

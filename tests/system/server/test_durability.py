@@ -256,7 +256,7 @@ def test_one_bad_request_does_not_fail_the_others_in_its_group(serve, connect):
     server = serve(durability="sync")
     requests = [
         (wire.frame(wire.PUT, b"first", b"text", size=4, id=0), Status.OK),
-        (wire.frame(wire.PUT, b"k" * 501, b"v", size=1, id=1), Status.INVALID),
+        (wire.frame(wire.PUT, b"k" * 4097, b"v", size=1, id=1), Status.INVALID),
         (wire.frame(wire.ADD, b"first", number=1, id=2), Status.NOT_A_NUMBER),
         (wire.frame(wire.PUT, b"first", flags=Flag.IF_ABSENT, id=3), Status.CONDITION_FAILED),
         (wire.frame(wire.PUT, b"huge", size=1 << 31, id=4), Status.TOO_LARGE),

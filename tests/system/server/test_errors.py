@@ -27,11 +27,11 @@ def test_a_full_arena_refuses_writes_until_there_is_room(serve, connect, transpo
 
 def test_a_bad_key_is_refused_with_the_limits(serve, connect, transport):
     client = connect(serve().url(transport))
-    longest = bytes(range(250)) * 2
+    longest = bytes(range(256)) * 16
     client.put(longest, "kept")
     for key in (b"", longest + b"!"):
         for call in (client.get, client.delete, lambda key: client.put(key, "value")):
-            with pytest.raises(RkvError, match="500") as failure:
+            with pytest.raises(RkvError, match="4096") as failure:
                 call(key)
             assert failure.value.status == Status.INVALID
     assert client.get(longest) == b"kept"

@@ -40,6 +40,7 @@ def decode(dump):
 def test_a_dump_carries_everything_to_another_server(ctl_for, folder, durability):
     data = {b"%d" % i: random.randbytes(i % 50) for i in range(2500)}
     data |= {b"\0\xff": b"", 'é "\\\n'.encode(): "€\t😀".encode(), b"k" * 500: b"\xed\xa0\x80"}
+    data |= {b"k" * 501: b"1", b"\xff" * 1024: b"2", b"\1" * 4096: random.randbytes(200_000)}
     data[b"long"] = random.randbytes(5_000_001)
     old, new = ctl_for(durability=durability), ctl_for()
     assert old("load", stdin=encode(data)) == b"loaded %d\n" % len(data)
@@ -92,7 +93,7 @@ def test_untidy_files_load_the_same(ctl, text):
         (b'{"key":"c","value_base64":"Mw="}', "base64"),
         (b'{"key":"c","value_base64":"M\\u0000w=="}', "base64"),
         ('{"key":"c","value_base64":"MMé"}'.encode(), "base64"),
-        (b'{"key":"","value":"3"}', "1 to 500"),
+        (b'{"key":"","value":"3"}', "1 to 4096"),
         (b'{"key":"c","value":"3","ttl":5}', 'unknown field "ttl"'),
         (b'{"key":"c","value":"3","ttl_ms":0}', "ttl_ms"),
         (b'{"key":"c","value":"3","ttl_ms":1.5}', "ttl_ms"),

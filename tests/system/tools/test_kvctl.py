@@ -172,7 +172,7 @@ def test_two_dashes_end_the_options(ctl):
         (["put", "k", "v", "--ttl"], "needs its TIME"),
         (["put", "k", "v", "--if-absent", "--if-present"], "only one of"),
         (["put", "k", "--file", "no/such/file"], "no/such/file"),
-        (["put", "k" * 501, "v"], "500"),
+        (["put", "k" * 4097, "v"], "4096"),
         (["mput", "k", "v", "lonely"], "pairs"),
         (["expire", "k", "0"], "persist"),
         (["expire", "k", "60"], "with a unit"),

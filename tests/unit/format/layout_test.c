@@ -23,41 +23,41 @@ static const struct {
     /* The directory: four segments of depth 2. */
     {0x1000, "01000000feffffff 02000000fdffffff 03000000fcffffff 5ad14800a52eb7ff"},
     /* Bucket 93 of segment 3, chained: checksum, generation, scope; then seals and places. */
-    {0x123456ae80, "0602c5f192139b4e 09000000 03000022 "
-                   "fdd4913d28d1ce8b 0f5397db7f01a085 "
-                   "260b5e8cd53f60c3 004000004001f092 "
-                   "9a6ff9725e165a06 20400000c001307f "
-                   "5c713eebe63ec051 40400000400100bc "
-                   "c327aae1418f4376 60400000400150d3 "
-                   "1a8685324afeb41b 8040000040017027 "
-                   "192fa79baee3ed17 1060000000040000"},
+    {0x123456ae80, "38e8b0b57584b2dd 09000000 03000022 "
+                   "f48c790575399734 0f5397db7f01a085 "
+                   "be26c915312e43cb 004000004001f092 "
+                   "37c2053d2da75eca 20400000c001307f "
+                   "b7c921a31464c31f 40400000400100bc "
+                   "4820168f7781ac3b 60400000800160f2 "
+                   "dfa29f45454f0613 8040000040017039 "
+                   "fc4fd4a2120f0976 1060000000040000"},
     /* Its overflow bucket. */
-    {0x30080, "192fa79baee3ed17 08000000 03000002 "
-              "dc3ca39adcb4d150 a0400000800260c4"},
+    {0x30080, "fc4fd4a2120f0976 08000000 03000002 "
+              "417ac5506cc34317 a0400000800260c4"},
     /* Bucket 34 of segment 1, empty and evicted. */
     {0x9100, "a949502a39ee986e 01000000 01000042"},
     /* Bucket 127 of segment 2, empty and unwarmed. */
     {0xff80, "e2499d001e801747 01000000 02000082"},
     /* Records: seal, shape, salt, version, any expiry; key, body, zeros. First "plain:351". */
-    {0x1fedcba9878, "fdd4913d28d1ce8b 05002400 185a0000 0100000000000001 "
+    {0x1fedcba9878, "f48c790575399734 05001000 185a0000 0100000000000001 "
                     "706c61696e3a333531 76616c7565 0000"},
     /* "empty:281" */
-    {0x20000, "260b5e8cd53f60c3 00002400 195a0000 0200000000000001 "
+    {0x20000, "be26c915312e43cb 00001000 195a0000 0200000000000001 "
               "656d7074793a323831 00000000000000"},
     /* "expiring:681" */
-    {0x20100, "9a6ff9725e165a06 09003008 1a5a0000 0300000000000001 00d8c32cbb030000 "
+    {0x20100, "37c2053d2da75eca 09001620 1a5a0000 0300000000000001 00d8c32cbb030000 "
               "6578706972696e673a363831 736f6f6e20676f6e65 000000"},
     /* "flag4:47", sound but for its flag 4 */
-    {0x20200, "5c713eebe63ec051 03002020 1b5a0000 0400000000000001 "
+    {0x20200, "b7c921a31464c31f 03000e80 1b5a0000 0400000000000001 "
               "666c6167343a3437 6e6577 0000000000"},
-    /* "flag8:1137", sound but for its flag 8 */
-    {0x20300, "c327aae1418f4376 03002840 1c5a0000 0500000000000001 "
-              "666c6167383a31313337 6e6577 000000"},
-    /* "flag16:216", sound but for its flag 16 */
-    {0x20400, "1a8685324afeb41b 03002880 1d5a0000 0600000000000001 "
-              "666c616731363a323136 6e6577 000000"},
+    /* "flag5:150", sound but for its flag 4, beside an expiry */
+    {0x20300, "4820168f7781ac3b 030010a0 1c5a0000 0500000000000001 00d8c32cbb030000 "
+              "666c6167353a313530 6e6577 00000000"},
+    /* "flag6:373", sound but for its flag 4, beside the flag for chunks */
+    {0x20400, "dfa29f45454f0613 030010c0 1d5a0000 0600000000000001 "
+              "666c6167363a333733 6e6577 00000000"},
     /* "chunked:87", whose body is a length, and a location and checksum for each chunk */
-    {0x20500, "dc3ca39adcb4d150 28002810 1e5a0000 0700000000000001 "
+    {0x20500, "417ac5506cc34317 28001240 1e5a0000 0700000000000001 "
               "6368756e6b65643a3837 a803020000000000 "
               "4000200000000000 ed939111fdf0da8d "
               "4000100000000000 e0c2dd1d7cf0aab9 000000000000"},
@@ -159,7 +159,7 @@ static void an_absent_key_is_a_miss_unless_it_may_be_on_disk(void **state)
 static void a_record_with_any_other_flag_is_left_to_the_server(void **state)
 {
     (void)state;
-    static const char *const keys[] = {"flag4:47", "flag8:1137", "flag16:216"};
+    static const char *const keys[] = {"flag4:47", "flag5:150", "flag6:373"};
     for (size_t i = 0; i < RKV_COUNT(keys); i++) {
         assert_int_equal(look_up(keys[i]), RKV_LOOKUP_ASK);
         assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);
@@ -178,10 +178,12 @@ static void fields_are_packed_and_unpacked_at_their_full_width(void **state)
     assert_int_equal(rkv_scope_segment(UINT32_MAX), 0xffffff);
     assert_int_equal(rkv_scope_depth(UINT32_MAX), 31);
     assert_int_equal(rkv_scope_flags(UINT32_MAX), 7);
-    assert_int_equal(rkv_shape(500, 65536, 3), 0x1fd10000);
-    assert_int_equal(rkv_shape_body_bytes(UINT32_MAX), 0x3ffff);
-    assert_int_equal(rkv_shape_key_bytes(UINT32_MAX), 511);
-    assert_int_equal(rkv_shape_flags(UINT32_MAX), 31);
+    assert_int_equal(rkv_shape(4096, 65536, 3), 0x7fff0000);
+    assert_int_equal(rkv_shape(1, 0, 0), 0);
+    assert_int_equal(rkv_shape(0, 0, RKV_RECORD_IS_CHUNK), 0x80000000);
+    assert_int_equal(rkv_shape_body_bytes(UINT32_MAX), 0x1ffff);
+    assert_int_equal(rkv_shape_key_bytes(UINT32_MAX), 4096);
+    assert_int_equal(rkv_shape_flags(UINT32_MAX), 7);
 }
 
 static void flags_and_sizes_keep_their_numbers(void **state)
@@ -195,7 +197,7 @@ static void flags_and_sizes_keep_their_numbers(void **state)
     assert_int_equal(RKV_RECORD_IS_CHUNK, 4);
     assert_int_equal(RKV_CHUNK_BYTES, 131008);
     assert_int_equal(RKV_INLINE_BYTES_MAX, 65536);
-    assert_int_equal(RKV_RECORD_BYTES_MAX, 66560);
+    assert_int_equal(RKV_RECORD_BYTES_MAX, 69720);
     assert_int_equal(RKV_SEGMENT_BYTES, 16384);
     assert_int_equal(RKV_CHAIN_BUCKETS_MAX, 8);
     assert_int_equal(RKV_DEPTH_MAX, 24);

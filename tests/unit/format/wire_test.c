@@ -169,7 +169,9 @@ static void flags_keep_their_numbers(void **state)
 static void the_limits_that_clients_enforce_keep_their_numbers(void **state)
 {
     (void)state;
-    assert_int_equal(RKV_KEY_BYTES_MAX, 500);
+    assert_int_equal(RKV_KEY_BYTES_MAX, 4096);
+    assert_int_equal(RKV_FRAME_BYTES_MIN, 12800);
+    assert_int_equal(RKV_UNAUTHENTICATED_FRAME_BYTES_MAX, 4096);
     assert_int_equal(RKV_VALUE_BYTES_MAX, 536870912);
     assert_int_equal(RKV_SHARDS_MAX, 64);
     assert_int_equal(RKV_COPIES_MAX, 5);
