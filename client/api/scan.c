@@ -172,7 +172,8 @@ static struct rkv_scan_pages *choose(struct rkv_scan_pages *pages, size_t count,
     return chosen;
 }
 
-/* Gives the page's next item. RKV_NOT_FOUND if its key has gone since the page was made. */
+/* Gives the page's next item. RKV_NOT_FOUND if its key has gone since the page was made.
+ * That and RKV_CORRUPT pass the item; other failures leave it for the next call. */
 static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *pages,
                                  uint64_t deadline_ns, struct rkv_bytes *key,
                                  struct rkv_result *result)
@@ -198,17 +199,16 @@ static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *p
                 (struct rkv_bytes){(const uint8_t *)op.key.data + op.key.size, item.value_bytes};
         else
             status = rkv_run_until(scan->client, &op, 1, deadline_ns);
-        if (status != RKV_OK)
+        if (status != RKV_OK && op.result.status != RKV_CORRUPT)
             return status;
     }
     pages->page_done += bytes;
     if (scan->merges)
         set_cursor(scan, 0, op.key);
-    if (op.result.status == RKV_OK) {
+    if (op.result.status == RKV_OK || op.result.status == RKV_CORRUPT)
         *key = op.key;
-        if (result)
-            *result = op.result;
-    }
+    if (op.result.status == RKV_OK && result)
+        *result = op.result;
     return op.result.status;
 }
 
@@ -216,6 +216,7 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
 {
     if (!scan || !key)
         return rkv_fail(rkv_thread_error(), RKV_INVALID, "rkv_scan_next() needs a scan and a key");
+    *key = (struct rkv_bytes){0};
     if (!rkv_usable(scan->client))
         return rkv_refuse_client(scan->client);
     const struct rkv_page_terms *terms = &scan->terms;

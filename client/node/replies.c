@@ -146,6 +146,24 @@ static bool wants_bytes(const struct rkv_slot *slot)
            slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER;
 }
 
+/* Ends a call with the failure that a reply, or its last piece, carries. */
+static enum rkv_status take_failure(struct rkv_node *node, struct rkv_slot *slot,
+                                    const struct rkv_frame *frame, struct rkv_error *error)
+{
+    struct rkv_error why;
+    enum rkv_status status = rkv_frame_failure(frame, &why);
+    if (status != frame->header.status)
+        return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
+    if (node->fails_fast || (node->failover.on && slot->type != RKV_FRAME_CLUSTER))
+        rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
+    /* A request whose reply has begun was not refused, so it is not sent again. */
+    if (slot->in_pieces || !node->failover.on ||
+        !rkv_failover_take_refusal(node, slot, status, &why))
+        end_task(&node->requests, slot, status, &why);
+    free_slot(&node->requests, slot);
+    return RKV_OK;
+}
+
 static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
                                   const struct rkv_frame *frame, struct rkv_error *error)
 {
@@ -156,17 +174,8 @@ static enum rkv_status take_reply(struct rkv_node *node, struct rkv_slot *slot,
         return broken(error, frame, "may not come in pieces");
     if (header->status == RKV_OK && header->id == requests->upload_id)
         return broken(error, frame, "accepts a value that was not yet sent");
-    if (rkv_status_is_failure(header->status)) {
-        enum rkv_status status = rkv_frame_failure(frame, &why);
-        if (status != header->status)
-            return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
-        if (node->fails_fast || (node->failover.on && slot->type != RKV_FRAME_CLUSTER))
-            rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
-        if (!node->failover.on || !rkv_failover_take_refusal(node, slot, status, &why))
-            end_task(requests, slot, status, &why);
-        free_slot(requests, slot);
-        return RKV_OK;
-    }
+    if (rkv_status_is_failure(header->status))
+        return take_failure(node, slot, frame, error);
     if (slot->type == RKV_FRAME_PING) {
         if ((uint64_t)header->number > RKV_CLOCK_MS_MAX)
             return broken(error, frame, "has an impossible time");
@@ -223,6 +232,9 @@ static enum rkv_status take_frame(struct rkv_node *node, const struct rkv_frame 
         return broken(error, frame, "is not the type that was due");
     if (!slot->in_pieces)
         return take_reply(node, slot, frame, error);
+    bool ends = !(header->flags & (RKV_FRAME_MORE | RKV_FRAME_ABORT));
+    if (rkv_status_is_failure(header->status) && ends && slot->type != RKV_FRAME_MAP)
+        return take_failure(node, slot, frame, error);
     if (header->status != RKV_OK || header->flags & RKV_FRAME_ABORT)
         return broken(error, frame, "breaks off a reply");
     return take_data(node, slot, frame, slot->bytes_done, slot->bytes, error);

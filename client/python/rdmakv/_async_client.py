@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from . import _batches as batches
@@ -11,7 +11,7 @@ from . import _native as native
 from ._client import Client
 from ._native import Batch
 from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Value
-from .errors import ForkedError, InvalidError
+from .errors import CorruptError, ForkedError, InvalidError
 
 _T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="AsyncClient")
@@ -20,15 +20,37 @@ _PAGE_ITEMS = 256
 _PAGE_BYTES = 4 << 20
 
 
-def _next_page(scan: Iterator[_T]) -> list[_T]:
-    page = []
+def _next_page(scan: Iterator[_T]) -> list[_T | CorruptError]:
+    """A damaged value ends the page, with its error in its place."""
+    page: list[_T | CorruptError] = []
     size = 0
-    for item in scan:
-        page.append(item)
-        size += len(item[1]) if isinstance(item, tuple) else 0
-        if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
-            break
+    try:
+        for item in scan:
+            page.append(item)
+            size += len(item[1]) if isinstance(item, tuple) else 0
+            if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
+                break
+    except CorruptError as error:
+        if error.key is None:
+            raise
+        page.append(error)
     return page
+
+
+class _AsyncScan(AsyncIterator[_T]):
+    """Raises a damaged value's error outside the generator, which an exception would end."""
+
+    def __init__(self, items: AsyncGenerator[_T | CorruptError, None]) -> None:
+        self._items = items
+
+    async def __anext__(self) -> _T:
+        item = await anext(self._items)
+        if isinstance(item, CorruptError):
+            raise item
+        return item
+
+    async def aclose(self) -> None:
+        await self._items.aclose()
 
 
 class AsyncClient:
@@ -153,7 +175,12 @@ class AsyncClient:
             self._aside = aside
         return await asyncio.to_thread(call, aside)
 
-    async def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
+    def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
+        return _AsyncScan(self._scan_items(start))
+
+    async def _scan_items(
+        self, start: Callable[[Client], Iterator[_T]]
+    ) -> AsyncGenerator[_T | CorruptError, None]:
         scan = await self._in_thread(start)
         while page := await asyncio.to_thread(_next_page, scan):
             for item in page:

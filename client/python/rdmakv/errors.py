@@ -95,6 +95,7 @@ class CorruptError(Error):
     """Stored data failed its checksum."""
 
     status = 18
+    key: bytes | None = None  # from a scan: the key whose value is damaged, which it has passed
 
 
 class ForkedError(Error):

@@ -120,6 +120,13 @@ rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_s
     rkv_ctl_mdel, rkv_ctl_mexists, rkv_ctl_leading;
 /* scan_commands.c */
 rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
+/* rkv_scan_next(), but it passes keys with damaged values, naming each on standard error and
+ * counting it in *damaged. */
+enum rkv_status rkv_ctl_next_readable(struct rkv_ctl *ctl, struct rkv_scan *scan,
+                                      struct rkv_bytes *key, struct rkv_result *item,
+                                      uint64_t *damaged);
+/* RKV_CORRUPT, saying how many keys were left out, unless none was. */
+enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged);
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
 /* cluster/cluster.c */

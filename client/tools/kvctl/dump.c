@@ -12,6 +12,7 @@
 struct dump {
     struct rkv_dump_writer writer;
     uint64_t bytes;
+    uint64_t damaged; /* keys left out */
 };
 
 static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_t flags)
@@ -27,7 +28,7 @@ static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_
     while (status == RKV_OK) {
         struct rkv_dump_record record = {0};
         struct rkv_result item;
-        status = rkv_ctl_check(ctl, rkv_scan_next(scan, &record.key, &item));
+        status = rkv_ctl_next_readable(ctl, scan, &record.key, &item, &dump->damaged);
         if (status != RKV_OK)
             break;
         record.value = item.value;
@@ -66,7 +67,7 @@ enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
             return rkv_fail(&ctl->error, RKV_INVALID,
                             "dump needs a FILE while commands come from standard input");
         status = write_dump(ctl, &dump);
-        return status == RKV_OK ? RKV_OK
+        return status == RKV_OK ? rkv_ctl_check_damaged(ctl, dump.damaged)
                                 : rkv_fail_within(&ctl->error, status, "the dump is incomplete");
     }
 
@@ -77,7 +78,8 @@ enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
     dump.writer.out = file.stream;
     status = rkv_output_close(&file, write_dump(ctl, &dump), &ctl->error);
     rkv_progress_clear();
-    if (status == RKV_OK)
-        rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.writer.keys).text);
-    return status;
+    if (status != RKV_OK)
+        return status;
+    rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.writer.keys).text);
+    return rkv_ctl_check_damaged(ctl, dump.damaged);
 }

@@ -1,7 +1,9 @@
 /* Listing keys: in order with their values, or in any order with a cursor. */
+#include <inttypes.h>
 #include <sodium.h>
 
 #include "client/tools/kvctl/command.h"
+#include "client/tools/shared/progress.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
 
@@ -32,6 +34,30 @@ static struct rkv_scan_options scan_options(const struct rkv_ctl *ctl, uint32_t 
     return options;
 }
 
+enum rkv_status rkv_ctl_next_readable(struct rkv_ctl *ctl, struct rkv_scan *scan,
+                                      struct rkv_bytes *key, struct rkv_result *item,
+                                      uint64_t *damaged)
+{
+    enum rkv_status status;
+    while ((status = rkv_scan_next(scan, key, item)) == RKV_CORRUPT && key->size > 0) {
+        rkv_progress_clear();
+        (void)fputs("kvctl: damaged value, left out: ", stderr);
+        rkv_word_print(stderr, *key);
+        (void)fputc('\n', stderr);
+        ++*damaged;
+    }
+    return rkv_ctl_check(ctl, status);
+}
+
+enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged)
+{
+    if (damaged == 0)
+        return RKV_OK;
+    return rkv_fail(&ctl->error, RKV_CORRUPT, "%" PRIu64 " %s damaged on the server", damaged,
+                    damaged == 1 ? "key was left out, since its value is"
+                                 : "keys were left out, since their values are");
+}
+
 enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
 {
     bool keys_only = ctl->options[RKV_CTL_KEYS_ONLY].given;
@@ -42,12 +68,13 @@ enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
     options.from = text_of(ctl, after ? RKV_CTL_AFTER : RKV_CTL_FROM);
     options.before = text_of(ctl, RKV_CTL_BEFORE);
 
+    uint64_t damaged = 0;
     struct rkv_scan *scan = NULL;
     enum rkv_status status = rkv_ctl_check(ctl, rkv_scan_open(ctl->client, &options, &scan));
     for (uint64_t left = limit_of(ctl); status == RKV_OK && left && !ferror(stdout);) {
         struct rkv_bytes key;
         struct rkv_result item;
-        status = rkv_ctl_check(ctl, rkv_scan_next(scan, &key, &item));
+        status = rkv_ctl_next_readable(ctl, scan, &key, &item, &damaged);
         if (status == RKV_OK && !(after && rkv_bytes_equal(key, options.from))) {
             rkv_ctl_item(ctl, (struct rkv_bytes[]){key, item.value}, keys_only ? 1 : 2);
             left--;
@@ -56,7 +83,8 @@ enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
     rkv_scan_close(scan);
     if (status == RKV_UNSUPPORTED)
         rkv_fail_within(&ctl->error, status, "cannot scan in order (`kvctl keys` needs none)");
-    return status == RKV_NOT_FOUND ? RKV_OK : status;
+    return status == RKV_OK || status == RKV_NOT_FOUND ? rkv_ctl_check_damaged(ctl, damaged)
+                                                       : status;
 }
 
 static struct rkv_bytes cursor_bytes(const struct typed_cursor *cursor)

@@ -1,4 +1,5 @@
 /* Commands about the server as a whole. */
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -126,7 +127,9 @@ static struct rkv_size_text size_stat(const char *stats, const char *name)
     return rkv_size_text(rkv_parse_count(find_stat(stats, name).text, &bytes) ? bytes : 0);
 }
 
-static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const char *path)
+/* Adds to *damaged the values that the backup could not read. */
+static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const char *path,
+                                    uint64_t *damaged)
 {
     for (;;) {
         const char *stats;
@@ -139,8 +142,12 @@ static enum rkv_status await_backup(struct rkv_ctl *ctl, unsigned shard, const c
                             "complete if %s exists on the server's machine",
                             path);
         struct shown_stat state = shard_stat(stats, shard, "backup_state");
-        if (strcmp(state.text, "done") == 0)
+        if (strcmp(state.text, "done") == 0) {
+            uint64_t count;
+            if (rkv_parse_count(shard_stat(stats, shard, "backup_damaged_keys").text, &count))
+                *damaged += count;
             return RKV_OK;
+        }
         if (strcmp(state.text, "running") != 0)
             return rkv_fail(&ctl->error, RKV_IO, "the backup failed: %s",
                             shard_stat(stats, shard, "backup_error").text);
@@ -176,12 +183,13 @@ enum rkv_status rkv_ctl_backup(struct rkv_ctl *ctl)
     if (!paths)
         return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
     unsigned shard = strchr(paths, '\n') ? 1 : 0;
+    uint64_t damaged = 0;
     for (const char *rest = paths;
          status == RKV_OK && *rest && !ctl->options[RKV_CTL_NO_WAIT].given; shard++) {
         char path[PATH_MAX];
         size_t length = strcspn(rest, "\n");
         rkv_format(path, sizeof path, "%.*s", (int)length, rest);
-        status = await_backup(ctl, shard, path);
+        status = await_backup(ctl, shard, path, &damaged);
         rest += length + (rest[length] == '\n');
     }
     if (status == RKV_OK) {
@@ -189,5 +197,11 @@ enum rkv_status rkv_ctl_backup(struct rkv_ctl *ctl)
         print_paths(ctl, paths);
     }
     free(paths);
-    return status;
+    if (status != RKV_OK || damaged == 0)
+        return status;
+    return rkv_fail(
+        &ctl->error, RKV_CORRUPT, "the backup is done, but %" PRIu64 " %s in the server's log",
+        damaged,
+        damaged == 1 ? "value was already damaged; it is marked so in the backup, and named"
+                     : "values were already damaged; they are marked so in the backup, and named");
 }

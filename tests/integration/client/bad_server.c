@@ -193,6 +193,12 @@ TEST(a_bad_reply_to_a_get_is_a_protocol_error)
         {"a short piece", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2, PIECE(.id = 0), 1},
         {"an empty piece", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2,
          PIECE(.flags = RKV_FRAME_MORE), 0},
+        {"a failure that goes on", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2,
+         PIECE(.status = RKV_CORRUPT, .flags = RKV_FRAME_MORE), 1},
+        {"a miss midway", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2,
+         PIECE(.status = RKV_NOT_FOUND), 0},
+        {"an unknown status midway", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2,
+         PIECE(.status = 200), 2},
         {"a second start", GOT(.size = 4, .flags = RKV_FRAME_MORE), 2, GOT(.size = 2), 2},
         {"a miss in pieces", GOT(.status = RKV_NOT_FOUND, .flags = RKV_FRAME_MORE), 1, {0}, 0},
     };
@@ -207,6 +213,43 @@ TEST(a_bad_reply_to_a_get_is_a_protocol_error)
         assert_string_equal(i == 0 ? memory : memory + 4, i == 0 ? "01ab!" : "!");
         part();
     }
+}
+
+/* Answers the next request, a GET, with two bytes of four and then RKV_CORRUPT. */
+static void fail_midway(int fd)
+{
+    uint32_t id = rkv_mock_receive(fd).id;
+    rkv_mock_send(fd, (struct rkv_frame_header)GOT(.id = id, .size = 4, .flags = RKV_FRAME_MORE),
+                  "01", 2);
+    rkv_mock_send(fd, (struct rkv_frame_header)PIECE(.id = id, .status = RKV_CORRUPT),
+                  "bad checksum", 12);
+}
+
+static void fail_twice_then_answer(int fd, const void *context)
+{
+    (void)context;
+    greet(fd);
+    fail_midway(fd);
+    fail_midway(fd);
+    struct rkv_frame_header reply = GOT(.id = rkv_mock_receive(fd).id, .size = 4);
+    rkv_mock_send(fd, reply, "good", 4);
+}
+
+TEST(a_reply_that_fails_midway_ends_its_call_and_keeps_the_connection)
+{
+    char memory[] = "....!";
+    struct rkv_op get =
+        OP(GET, text("k"), .buffers = &(struct rkv_buffer){memory, 4}, .buffer_count = 1);
+    struct rkv_bytes value = {0};
+    EXPECT(RKV_OK, meet("tcp", fail_twice_then_answer, NULL));
+    EXPECT_ERROR(RKV_CORRUPT, "bad checksum", rkv_run(client, &get, 1));
+    assert_string_equal(memory + 2, "..!");
+    EXPECT_ERROR(RKV_CORRUPT, "bad checksum", rkv_get(client, text("k"), &value));
+    assert_null(value.data);
+    EXPECT(RKV_OK, rkv_get(client, text("k"), &value));
+    assert_true(same(value, text("good")));
+    assert_int_equal(mock.connections, 1);
+    part();
 }
 
 TEST(a_bad_reply_to_a_write_leaves_it_in_doubt)
@@ -250,6 +293,42 @@ TEST(a_malformed_page_of_keys_is_refused)
         rkv_scan_close(scan);
         part();
     }
+}
+
+static void list_a_damaged_value(int fd, const void *context)
+{
+    (void)context;
+    greet(fd);
+    struct rkv_frame_header reply = {
+        .type = RKV_FRAME_SCAN, .status = RKV_CORRUPT, .id = rkv_mock_receive(fd).id};
+    rkv_mock_send(fd, reply, "bad index", 9);
+
+    const struct rkv_scan_item damaged = {.version = 1, .value_bytes = 4, .key_bytes = 1};
+    const struct rkv_scan_item sound = {.version = 1, .key_bytes = 1, .has_value = 1};
+    uint8_t page[2 + 2 * (sizeof sound + 1)] = {0};
+    *(uint8_t *)mempcpy(page + 2, &damaged, sizeof damaged) = 'a';
+    *(uint8_t *)mempcpy(page + 3 + sizeof damaged, &sound, sizeof sound) = 'b';
+    reply = (struct rkv_frame_header){
+        .type = RKV_FRAME_SCAN, .id = rkv_mock_receive(fd).id, .size = sizeof page};
+    rkv_mock_send(fd, reply, page, sizeof page);
+    fail_midway(fd);
+}
+
+TEST(a_scan_passes_a_damaged_value_but_not_a_damaged_page)
+{
+    struct rkv_scan *scan = NULL;
+    struct rkv_bytes key = text("stale");
+    EXPECT(RKV_OK, meet("tcp", list_a_damaged_value, NULL));
+    EXPECT(RKV_OK, rkv_scan_open(client, NULL, &scan));
+    EXPECT_ERROR(RKV_CORRUPT, "bad index", rkv_scan_next(scan, &key, NULL));
+    assert_int_equal(key.size, 0);
+    EXPECT_ERROR(RKV_CORRUPT, "bad checksum", rkv_scan_next(scan, &key, NULL));
+    assert_true(same(key, text("a")));
+    EXPECT(RKV_OK, rkv_scan_next(scan, &key, NULL));
+    assert_true(same(key, text("b")));
+    EXPECT(RKV_NOT_FOUND, rkv_scan_next(scan, &key, NULL));
+    rkv_scan_close(scan);
+    part();
 }
 
 static void hang_up_on_request(int fd, const void *context)
@@ -361,6 +440,8 @@ int main(void)
         cmocka_unit_test(a_stranger_or_a_refusal_is_reported_in_safe_words),
         cmocka_unit_test(a_refusal_with_an_unknown_status_keeps_its_message),
         cmocka_unit_test(a_bad_reply_to_a_get_is_a_protocol_error),
+        cmocka_unit_test(a_reply_that_fails_midway_ends_its_call_and_keeps_the_connection),
+        cmocka_unit_test(a_scan_passes_a_damaged_value_but_not_a_damaged_page),
         cmocka_unit_test(a_bad_reply_to_a_write_leaves_it_in_doubt),
         cmocka_unit_test(a_malformed_page_of_keys_is_refused),
         cmocka_unit_test(
