@@ -55,7 +55,7 @@ static enum rkv_status check_value(const struct rkv_op *op, uint32_t *value_byte
     if (op->pieces ? op->value.size > 0 : op->piece_count > 0)
         return rkv_fail(error, RKV_INVALID,
                         "a put needs either a value, or pieces and their count");
-    const struct rkv_bytes *pieces = op->pieces ? op->pieces : &op->value;
+    const struct rkv_bytes *pieces = rkv_op_pieces(op);
     size_t count = op->pieces ? op->piece_count : 1;
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {

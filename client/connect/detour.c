@@ -45,7 +45,7 @@ void rkv_detour_close(struct rkv_detour *detour, bool inherited)
 void rkv_detour_put_off(struct rkv_detour *detour, uint64_t now_ns)
 {
     rkv_session_close(&detour->session, false);
-    detour->backoff_ns = rkv_min(rkv_max(2 * detour->backoff_ns, BACKOFF_NS_MIN), BACKOFF_NS_MAX);
+    detour->backoff_ns = rkv_next_backoff(detour->backoff_ns, BACKOFF_NS_MIN, BACKOFF_NS_MAX);
     detour->retry_ns = now_ns + detour->backoff_ns;
 }
 

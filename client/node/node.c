@@ -93,8 +93,8 @@ static void back_off(struct rkv_node *node, enum rkv_status status, const struct
     /* Jitter keeps the clients of a restarted server from all coming back at once. */
     uint64_t chance = rkv_checksum(&now_ns, sizeof now_ns, (uintptr_t)node);
     node->redial_ns = now_ns + node->backoff_ns / 2 + chance % (node->backoff_ns / 2 + 1);
-    node->backoff_ns = rkv_min(rkv_max(node->backoff_ns * 2, BACKOFF_NS_MIN),
-                               node->failover.on ? MEMBER_BACKOFF_NS_MAX : BACKOFF_NS_MAX);
+    node->backoff_ns = rkv_next_backoff(node->backoff_ns, BACKOFF_NS_MIN,
+                                        node->failover.on ? MEMBER_BACKOFF_NS_MAX : BACKOFF_NS_MAX);
     if (node->failover.on)
         rkv_failover_reset(node);
     node->moved = true;

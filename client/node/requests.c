@@ -99,7 +99,7 @@ static void fill_piece(struct rkv_node *node, uint8_t *out, size_t bytes)
 {
     struct rkv_requests *requests = &node->requests;
     struct rkv_client_task *task = requests->upload;
-    const struct rkv_bytes *pieces = task->op->pieces ? task->op->pieces : &task->op->value;
+    const struct rkv_bytes *pieces = rkv_op_pieces(task->op);
     requests->upload_left -= bytes;
     while (bytes > 0) {
         struct rkv_bytes piece = pieces[requests->upload_piece];

@@ -34,15 +34,10 @@ static struct staged_put *put_at(const struct rkv_staging *staging, uint32_t id)
     return (struct staged_put *)&staging->puts[id % RKV_STAGES_MAX];
 }
 
-static const struct rkv_bytes *pieces_of(const struct rkv_op *op)
-{
-    return op->pieces ? op->pieces : &op->value;
-}
-
 static bool is_mostly_registered(const struct rkv_devices *devices,
                                  const struct rkv_client_task *task)
 {
-    const struct rkv_bytes *piece = pieces_of(task->op);
+    const struct rkv_bytes *piece = rkv_op_pieces(task->op);
     size_t registered = 0;
     for (size_t seen = 0; seen < task->value_bytes; seen += piece++->size)
         registered += rkv_devices_find(devices, *piece) < RKV_REGIONS_MAX ? piece->size : 0;
@@ -107,7 +102,7 @@ void rkv_staging_leave(struct rkv_node *node, const struct rkv_buffer *region)
     bool reads = false;
     for (uint32_t id = staging ? staging->oldest : 0; staging && id != staging->next; id++) {
         const struct rkv_client_task *task = put_at(staging, id)->task;
-        const struct rkv_bytes *piece = pieces_of(task->op);
+        const struct rkv_bytes *piece = rkv_op_pieces(task->op);
         for (size_t seen = 0; seen < task->value_bytes; seen += piece++->size)
             reads |= rkv_region_overlaps(region, piece->data, piece->size);
     }
@@ -182,7 +177,7 @@ void rkv_staging_frame_sent(struct rkv_node *node)
     *put = (struct staged_put){.task = task,
                                .rails = rkv_rails_usable(node->rails),
                                .chunks = rkv_chunk_count(task->value_bytes),
-                               .sent.cursor = {pieces_of(task->op), 0}};
+                               .sent.cursor = {rkv_op_pieces(task->op), 0}};
     task->way = RKV_PUT_STAGED;
     staging->rails |= put->rails;
     for (unsigned i = 0; i < node->rails->count; i++) {

@@ -74,4 +74,10 @@ void rkv_task_end(struct rkv_client_task *task, enum rkv_status status,
 void rkv_task_end_read(struct rkv_client_task *task, enum rkv_status status,
                        const struct rkv_error *why);
 
+/* A put's value, whichever way it was given. */
+static inline const struct rkv_bytes *rkv_op_pieces(const struct rkv_op *op)
+{
+    return op->pieces ? op->pieces : &op->value;
+}
+
 #endif

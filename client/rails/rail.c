@@ -78,7 +78,7 @@ static struct ibv_send_wr read_of_tokens(const struct rkv_rail *rail, struct ibv
 static enum rkv_status fetch_tokens(struct rkv_rail *rail, struct rkv_error *error)
 {
     const struct rkv_rdma_connection *connection = &rail->connection;
-    size_t bytes = rail->geometry->slice_count * sizeof(struct rkv_token);
+    size_t bytes = rkv_tokens_bytes(rail->geometry);
     enum rkv_status status = rkv_region_allocate(connection->device->domain, bytes + 1,
                                                  RKV_REGION_LANDING, &rail->tokens, error);
     if (status != RKV_OK)
@@ -100,8 +100,7 @@ static enum rkv_status complete(struct rkv_rail *rail, const struct ibv_wc *comp
     if (rail->state == RKV_RAIL_READY)
         return RKV_OK;
     rail->state = RKV_RAIL_READY;
-    struct rkv_bytes tokens = {rail->tokens->memory,
-                               rail->geometry->slice_count * sizeof(struct rkv_token)};
+    struct rkv_bytes tokens = {rail->tokens->memory, rkv_tokens_bytes(rail->geometry)};
     return rkv_check_tokens(rail->geometry, tokens, error);
 }
 
@@ -229,7 +228,7 @@ static enum rkv_status post_chunk(struct rkv_rail *rail, struct ibv_send_wr *sen
                                   struct rkv_error *error)
 {
     const struct rkv_rdma_connection *connection = &rail->connection;
-    size_t tokens_bytes = rail->geometry->slice_count * sizeof(struct rkv_token);
+    size_t tokens_bytes = rkv_tokens_bytes(rail->geometry);
     struct ibv_sge byte = {(uintptr_t)rail->tokens->memory + tokens_bytes, 1,
                            rail->tokens->mr->lkey};
     struct ibv_send_wr request = *send, read = read_of_tokens(rail, &byte, send->wr_id);

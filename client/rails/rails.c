@@ -82,7 +82,7 @@ void rkv_rails_drop(struct rkv_rails *rails, unsigned index, bool failed)
     close_slot(rails, slot, false);
     if (!failed)
         return;
-    slot->backoff_ns = rkv_min(rkv_max(2 * slot->backoff_ns, BACKOFF_NS_MIN), BACKOFF_NS_MAX);
+    slot->backoff_ns = rkv_next_backoff(slot->backoff_ns, BACKOFF_NS_MIN, BACKOFF_NS_MAX);
     slot->retry_ns = rkv_now_ns() + slot->backoff_ns;
 }
 

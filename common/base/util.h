@@ -61,6 +61,12 @@ static inline bool rkv_bytes_equal(struct rkv_bytes a, struct rkv_bytes b)
     return a.size == b.size && rkv_bytes_compare(a, b) == 0;
 }
 
+/* The wait after one more failure: twice the last, which is 0 at first, within these bounds. */
+static inline uint64_t rkv_next_backoff(uint64_t last, uint64_t least, uint64_t most)
+{
+    return rkv_min(rkv_max(2 * last, least), most);
+}
+
 /* With one writer, this needs no locked instruction. */
 static inline void rkv_bump(_Atomic uint64_t *count, uint64_t amount)
 {

@@ -195,6 +195,12 @@ struct rkv_token {
 };
 _Static_assert(sizeof(struct rkv_token) == 24, "wire format");
 
+/* Of the tokens for a whole arena. */
+static inline size_t rkv_tokens_bytes(const struct rkv_geometry *geometry)
+{
+    return geometry->slice_count * sizeof(struct rkv_token);
+}
+
 struct rkv_scan_request {
     uint16_t from_bytes, before_bytes, cursor_bytes; /* each at most RKV_KEY_BYTES_MAX */
     uint16_t reserved;

@@ -83,12 +83,6 @@ static struct rdma_link *from_link(const struct rkv_link *link)
     return (struct rdma_link *)link;
 }
 
-static void count(_Atomic uint64_t *counter, uint64_t more)
-{
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + more,
-                          memory_order_relaxed);
-}
-
 static uint32_t queue_size(const struct message_queue *queue)
 {
     return queue->added - queue->taken;
@@ -153,14 +147,14 @@ static void fail_completion(struct rdma_link *self, const struct ibv_wc *complet
     else
         status = rkv_fail(&error, RKV_UNAVAILABLE, "an RDMA %s failed (%s)",
                           rkv_work_kind(completion) == RKV_WORK_READ ? "READ" : "send", cause);
-    count(&self->counters->completion_errors, completion->status != IBV_WC_WR_FLUSH_ERR);
+    rkv_bump(&self->counters->completion_errors, completion->status != IBV_WC_WR_FLUSH_ERR);
     rkv_rdma_link_fail(&self->link, status, error.text);
 }
 
 static void post(struct rdma_link *self, struct ibv_send_wr *chain)
 {
     struct rkv_error error;
-    count(&self->counters->doorbells, 1);
+    rkv_bump(&self->counters->doorbells, 1);
     if (rkv_queue_pair_send(self->pair, chain, &error) != RKV_OK)
         rkv_rdma_link_fail(&self->link, RKV_UNAVAILABLE, error.text);
 }
@@ -238,7 +232,7 @@ static enum rkv_status receive(struct rdma_link *self, const struct ibv_wc *comp
     struct inbox *in = &self->in;
     struct rkv_rdma_header header;
     in->heard = in->changed = true;
-    count(&self->counters->messages_in, 1);
+    rkv_bump(&self->counters->messages_in, 1);
     /* A WRITE with immediate data uses up a receive without filling it. */
     if (completion->opcode != IBV_WC_RECV)
         return rkv_fail(error, RKV_PROTOCOL, "a message came by something other than a SEND");
@@ -313,7 +307,7 @@ static void ask_for_completion(struct rdma_link *self, struct ibv_send_wr *reque
 {
     request->send_flags |= IBV_SEND_SIGNALED;
     self->out.unsignalled_slots = self->out.unsignalled_buffers = 0;
-    count(&self->counters->signalled_sends, 1);
+    rkv_bump(&self->counters->signalled_sends, 1);
 }
 
 /* Gives `request` the next slot, which holds `buffer` until a signalled completion covers it. */
@@ -357,7 +351,7 @@ static void prepare_send(struct rdma_link *self, struct message message,
         .next = request + 1, .sg_list = piece, .num_sge = 1, .opcode = IBV_WR_SEND};
     if (message.bytes <= self->pair->granted.max_inline_data) {
         request->send_flags = IBV_SEND_INLINE;
-        count(&self->counters->inline_sends, 1);
+        rkv_bump(&self->counters->inline_sends, 1);
     }
     take_slot(self, request, message.buffer);
 }
@@ -415,7 +409,7 @@ static void transmit(struct rdma_link *self)
     if (out->unsignalled_buffers && self->pool != &self->own_pool)
         ask_for_completion(self, &requests[length - 1]);
     requests[length - 1].next = NULL;
-    count(&self->counters->messages_out, length);
+    rkv_bump(&self->counters->messages_out, length);
     post(self, requests);
 }
 

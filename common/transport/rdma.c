@@ -102,8 +102,7 @@ enum rkv_status rkv_check_tokens(const struct rkv_geometry *geometry, struct rkv
                                  struct rkv_error *error)
 {
     if (geometry->slice_count == 0 || geometry->slice_count > RKV_SLICES_MAX ||
-        geometry->slice_shift >= 64 ||
-        tokens.size != geometry->slice_count * sizeof(struct rkv_token))
+        geometry->slice_shift >= 64 || tokens.size != rkv_tokens_bytes(geometry))
         return rkv_fail(error, RKV_PROTOCOL, "the server sent %zu bytes of tokens for %u slices",
                         tokens.size, geometry->slice_count);
     uint64_t left = geometry->arena_bytes;

@@ -10,7 +10,7 @@ from .process import PATIENCE_S, Conversation, run, wait_until
 
 PEER_PORT = 7000  # of tests/support/lab/on-peer
 DRIVER = os.environ.get("RKV_TEST_DRIVER", "rxe")
-DEVICE, SECOND_DEVICE, THIRD_DEVICE = (f"{DRIVER}{number}" for number in range(3))
+DEVICE, SECOND_DEVICE = (f"{DRIVER}{number}" for number in range(2))
 
 
 def require() -> None:
