@@ -23,6 +23,7 @@ need_redis
 need_etcd
 need "${build_packages[@]}" "${bench_packages[@]}"
 need_valkey
+need_kvrocks
 need_pypi "$cache/python-bench" "$root/tests/bench/baselines/requirements.txt"
 export RKV_BENCH_PYTHON=$cache/python-bench/bin/python
 need_peers

@@ -95,16 +95,25 @@ need_redis_clients() {
     touch "$RKV_REDIS_CLIENTS/installed"
 }
 
-# Exports $RKV_VALKEY, unless it is set already or there is no micromamba to install Valkey with.
-need_valkey() {
-    local folder=$cache/valkey-9.1.0
-    [[ -z ${RKV_VALKEY:-} ]] || return 0
-    if [[ ! -x $folder/bin/valkey-server ]] && command -v micromamba >/dev/null; then
-        say "installing conda-forge's Valkey, into $folder"
-        micromamba create -y -q -p "$folder" -c conda-forge valkey-server=9.1.0 >&2 ||
+# need_from_conda VARIABLE NAME PROGRAM VERSION: exports the path of conda-forge's PROGRAM, unless
+# VARIABLE is set already or there is no micromamba to install it with.
+need_from_conda() {
+    local folder=$cache/${2,,}-$4
+    [[ -z ${!1:-} ]] || return 0
+    if [[ ! -x $folder/bin/$3 ]] && command -v micromamba >/dev/null; then
+        say "installing conda-forge's $2, into $folder"
+        micromamba create -y -q -p "$folder" -c conda-forge "$3=$4" >&2 ||
             say "that failed, so the rows that compare with it will too"
     fi
-    [[ ! -x $folder/bin/valkey-server ]] || export RKV_VALKEY=$folder/bin/valkey-server
+    [[ ! -x $folder/bin/$3 ]] || export "$1=$folder/bin/$3"
+}
+
+need_valkey() {
+    need_from_conda RKV_VALKEY Valkey valkey-server 9.1.0
+}
+
+need_kvrocks() {
+    need_from_conda RKV_KVROCKS Kvrocks kvrocks 2.14.0
 }
 
 # need_pypi FOLDER LIST: a virtual environment that holds the packages pinned in LIST, and no others.
