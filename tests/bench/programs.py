@@ -209,9 +209,15 @@ class Redis:
         return int(found[1])
 
     def bench(
-        self, command: str, keys: int, seconds: float = 0, clients: int = 1, pipeline: int = 1
+        self,
+        command: str,
+        keys: int,
+        seconds: float = 0,
+        clients: int = 1,
+        pipeline: int = 1,
+        value_bytes: int = VALUE_BYTES,
     ) -> Figures:
-        arguments = [command, keys, VALUE_BYTES, pipeline, clients, round(seconds * 1000)]
+        arguments = [command, keys, value_bytes, pipeline, clients, round(seconds * 1000)]
         login = ["env", f"REDISCLI_AUTH={self.password}"] if self.password else []
         return figures(*login, BASELINES / "redis_load", self.endpoint, *arguments)
 

@@ -15,7 +15,9 @@ from rows import (
     resp,
     scale,
     serial,
+    storage,
     tail,
+    upkeep,
 )
 
 TOPICS = {
@@ -27,6 +29,8 @@ TOPICS = {
     "serial": serial.ROWS,
     "load": load.ROWS,
     "disk": disk.ROWS,
+    "storage": storage.ROWS,
+    "upkeep": upkeep.ROWS,
     "cluster": cluster.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,
