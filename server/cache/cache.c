@@ -214,26 +214,38 @@ static void retire(struct rkv_cache *cache, const struct rkv_cursor *cursor)
     rkv_arena_write(&cache->arena, cursor->location, &retired, sizeof retired); /* step: retire */
 }
 
-static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+/* These two are for its chunks from number `first` on. */
+static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor, uint32_t first)
 {
-    rkv_chunks_enter(cache->pins, cursor->hash, cursor->record.body);
-    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
-        rkv_mark_set(cache->marks, chunk_block(&cursor->record, i), RKV_COLD);
+    for (uint32_t i = first; i < chunks_of(&cursor->record); i++) {
+        uint64_t block = chunk_block(&cursor->record, i);
+        rkv_chunk_retain(cache->pins, block);
+        rkv_mark_set(cache->marks, block, RKV_COLD);
         cursor->partition->counts.record_bytes +=
             rkv_chunk_block_bytes(cursor->record.value_bytes, i);
     }
 }
 
-static void drop_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+static void drop_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor, uint32_t first)
 {
-    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
-        rkv_mark_clear(cache->marks, chunk_block(&cursor->record, i));
+    for (uint32_t i = first; i < chunks_of(&cursor->record); i++) {
+        uint64_t block = chunk_block(&cursor->record, i);
+        rkv_mark_clear(cache->marks, block);
         cursor->partition->counts.record_bytes -=
             rkv_chunk_block_bytes(cursor->record.value_bytes, i);
+        rkv_chunk_release(cache->pins, block);
     }
-    /* After a walk, the cursor's hash is only the chain's. */
-    rkv_chunks_leave(cache->pins, rkv_key_hash(&cache->arena.geometry, cursor->record.key),
-                     &cursor->record);
+}
+
+/* How many chunks the cursor's record and the one at `location` both start with. */
+static uint32_t chunks_in_common(const struct rkv_cache *cache, const struct rkv_cursor *cursor,
+                                 uint64_t location)
+{
+    struct rkv_record_view next = rkv_record_view(cache->arena.base + location);
+    uint32_t count = 0, most = (uint32_t)rkv_min(chunks_of(&cursor->record), chunks_of(&next));
+    while (count < most && chunk_block(&cursor->record, count) == chunk_block(&next, count))
+        count++;
+    return count;
 }
 
 /* Once no bucket names it. Returns the warmth that it had. */
@@ -261,15 +273,18 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     named->place = rkv_place(location, bytes, rkv_hash_fingerprint(cursor->hash));
     rkv_index_write(cache->index, &cursor->chain);
 
+    uint32_t kept_chunks = 0;
     if (!inserting) {
-        if (cursor->record.chunked && !same_chunks)
-            drop_chunks(cache, cursor);
+        if (cursor->record.chunked && !same_chunks) {
+            kept_chunks = chunks_in_common(cache, cursor, location);
+            drop_chunks(cache, cursor, kept_chunks);
+        }
         enum rkv_warmth before = free_record(cache, cursor);
         warmth = before > warmth ? before : warmth;
     }
     rkv_cursor_select(cache, cursor, entry);
     if (cursor->record.chunked && !same_chunks)
-        add_chunks(cache, cursor);
+        add_chunks(cache, cursor, kept_chunks);
     cursor->partition->counts.record_bytes += bytes;
     rkv_mark_set(cache->marks, location, warmth);
     if (cursor->record.expiry_ms)
@@ -327,7 +342,7 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     chain->entries[cursor->entry] = chain->entries[--chain->count];
     rkv_index_write(cache->index, chain);
     if (cursor->record.chunked)
-        drop_chunks(cache, cursor);
+        drop_chunks(cache, cursor, 0);
     count_change(cache, cursor->partition, -1, RKV_BLOCK_BYTES_MIN + cursor->record.value_bytes);
     free_record(cache, cursor);
     cursor->entry = -1;

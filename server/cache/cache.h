@@ -137,7 +137,8 @@ void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, ui
                     struct rkv_bytes key, const struct rkv_key_state *state);
 
 /* Retires the cursor's record, if any, and puts the one at `location` in its place. The old one's
- * chunks are freed too, unless they are pinned. The index must have room. */
+ * chunks are freed too, unless they are pinned or the new one lists them. The index must have room.
+ */
 void rkv_cursor_replace(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location,
                         enum rkv_warmth warmth);
 

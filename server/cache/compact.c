@@ -20,7 +20,7 @@ static bool rewrite(struct rkv_cache *cache, struct rkv_cursor *cursor, struct r
 
 static bool move_chunk(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location)
 {
-    if (rkv_is_pinned(cache->pins, cursor->hash, cursor->record.body))
+    if (rkv_chunk_is_pinned(cache->pins, location))
         return false;
     uint32_t number = rkv_block_at(&cache->arena, location).chunk_number;
     uint32_t bytes = rkv_chunk_block_bytes(cursor->record.value_bytes, number);

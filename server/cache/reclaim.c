@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/list.h"
 #include "common/base/text.h"
 #include "server/cache/compact.h"
 #include "server/runtime/clock.h"

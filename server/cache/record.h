@@ -16,7 +16,8 @@ struct rkv_chunk_header {
     uint64_t hash;
     uint32_t shape; /* RKV_RECORD_IS_CHUNK, where a record has its shape */
     uint32_t block_bytes;
-    uint32_t number; /* within its value */
+    uint32_t number;             /* within its value */
+    _Atomic uint32_t references; /* by pins, and by the record in the index; see pin.h */
 };
 
 /* What a block of either kind says of itself. Only `bytes` and `is_chunk` apply to both. */

@@ -3,6 +3,7 @@
 #ifndef RKV_SERVER_BINS_H
 #define RKV_SERVER_BINS_H
 
+#include "common/base/list.h"
 #include "server/cache/cache.h"
 
 struct rkv_bins;
@@ -16,6 +17,7 @@ struct rkv_write {
     struct rkv_bytes key;
     struct rkv_key_state state; /* after it */
     uint64_t record;            /* the location of the one that it will publish, or 0 */
+    struct rkv_pin *upload;     /* of a long value that is new; its maker holds it to the end */
 };
 
 enum rkv_observer_kind {

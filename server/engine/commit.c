@@ -118,6 +118,8 @@ static void publish_write(struct rkv_commit *commit, struct rkv_write *write)
                            engine->evictor ? rkv_first_warmth(engine->evictor, cursor) : RKV_COLD);
     else
         rkv_cursor_remove(&engine->cache, cursor, write->state.exists);
+    if (write->upload && write->record)
+        rkv_pin_end_upload(write->upload);
     write->record = 0;
     if (engine->options.disk)
         rkv_bins_note_published(engine->bins, write->hash);

@@ -184,6 +184,7 @@ static enum rkv_step step_upload(struct rkv_helper *helper)
         if (status != RKV_OK)
             return rkv_request_end(request, status);
     }
+    write->upload = request->pin;
     enum rkv_step step = rkv_upload_write_blob(request);
     if (step == RKV_STEP_DONE)
         *change_of(helper) = rkv_change_of(write, false, 0, request->blob);

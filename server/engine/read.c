@@ -84,6 +84,8 @@ static void promote(struct rkv_request *request)
                        rkv_cursor_find(&engine->cache, request->hash, request->key, &cursor) ||
                        rkv_cursor_insert(&engine->cache, &cursor, request->lane, request->key,
                                          state, RKV_FRESH);
+        if (settled && !request->observer.written)
+            rkv_pin_end_upload(request->pin);
         rkv_partition_unlock(partition);
         if (settled || rkv_reclaim(engine->reclaimer, request->lane,
                                    rkv_record_bytes_for(request->key, state), NULL) != RKV_OK)

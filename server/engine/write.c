@@ -84,6 +84,7 @@ static enum rkv_status commit(struct rkv_request *request, struct write_attempt 
     write->hash = request->hash;
     write->key = request->key;
     write->record = 0;
+    write->upload = request->pin;
     attempt->change = rkv_change_of(write, request->kind == RKV_REQUEST_EXPIRE,
                                     attempt->before.expiry_ms, request->blob);
     struct rkv_commit *made = rkv_request_begin_commit(request);
