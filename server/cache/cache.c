@@ -393,11 +393,15 @@ struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted)
     return all;
 }
 
-uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache)
+uint64_t rkv_cache_chunked_bytes_max(const struct rkv_cache *cache)
 {
     /* One chunk's room is left for the head record. */
     uint64_t chunks =
         rkv_heap_capacity_bytes(cache->heap) / (RKV_CHUNK_BYTES + RKV_CHUNK_HEADER_BYTES);
-    return chunks < 2 ? RKV_INLINE_BYTES_MAX
-                      : rkv_min((chunks - 1) * RKV_CHUNK_BYTES, RKV_VALUE_BYTES_MAX);
+    return chunks < 2 ? RKV_INLINE_BYTES_MAX : (chunks - 1) * RKV_CHUNK_BYTES;
+}
+
+uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache)
+{
+    return rkv_min(rkv_cache_chunked_bytes_max(cache), RKV_VALUE_BYTES_MAX);
 }

@@ -177,6 +177,8 @@ bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
  */
 struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted);
 
+/* The most that the arena can hold of long values together, and of one. */
+uint64_t rkv_cache_chunked_bytes_max(const struct rkv_cache *cache);
 uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache);
 
 #endif

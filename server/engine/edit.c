@@ -36,13 +36,30 @@ static enum rkv_status edit(struct rkv_transaction *transaction, struct rkv_tran
     return RKV_OK;
 }
 
+/* The same past the end of its pin, whose chunks it goes on using. */
+static enum rkv_status edit_tail(struct rkv_transaction *transaction,
+                                 struct rkv_transaction_key *key, uint64_t size, uint64_t offset,
+                                 struct rkv_bytes bytes)
+{
+    uint64_t start = key->value.pin->value_bytes;
+    uint8_t *tail = rkv_transaction_edit_tail(transaction, key, size);
+    if (!tail)
+        return RKV_TOO_LARGE;
+    rkv_copy(tail + (offset - start), bytes);
+    /* Adding nothing still gives it a new version. */
+    if (key->edit != RKV_EDIT_ALL)
+        key->edit = size > start ? RKV_EDIT_APPEND : RKV_EDIT_EXPIRY;
+    return RKV_OK;
+}
+
 enum rkv_status rkv_key_copy(struct rkv_transaction *transaction,
                              const struct rkv_transaction_key *from, struct rkv_transaction_key *to)
 {
     rkv_key_set(to, from->value, from->expiry_ms);
     /* A later edit may change the source's bytes in place. Chunks never change. */
-    return from->value.pin ? RKV_OK
-                           : edit(transaction, to, from->value.size, 0, (struct rkv_bytes){0});
+    uint8_t *own = from->value.pin ? rkv_transaction_edit_tail(transaction, to, from->value.size)
+                                   : rkv_transaction_edit(transaction, to, from->value.size);
+    return own ? RKV_OK : RKV_TOO_LARGE;
 }
 
 enum rkv_status rkv_key_replace(struct rkv_transaction *transaction,
@@ -56,7 +73,10 @@ enum rkv_status rkv_key_write(struct rkv_transaction *transaction, struct rkv_tr
 {
     if (offset + bytes.size > RKV_VALUE_BYTES_MAX)
         return RKV_INVALID;
-    return edit(transaction, key, rkv_max(key->value.size, offset + bytes.size), offset, bytes);
+    uint64_t size = rkv_max(key->value.size, offset + bytes.size);
+    return key->value.pin && offset >= key->value.pin->value_bytes
+               ? edit_tail(transaction, key, size, offset, bytes)
+               : edit(transaction, key, size, offset, bytes);
 }
 
 enum rkv_status rkv_add_to_value(const struct rkv_bytes *value, int64_t *delta, struct rkv_sum *sum,

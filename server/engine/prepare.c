@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "server/engine/budget.h"
 #include "server/engine/upload.h"
 
 #define COPY_BYTES_PER_STEP (8 * RKV_MIB)
@@ -50,11 +51,13 @@ static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_tr
         struct rkv_helper *helper = &transaction->long_writes[transaction->long_write_count++];
         rkv_helper_begin(helper, key, only_ttl ? RKV_REQUEST_EXPIRE : RKV_REQUEST_PUT);
         helper->number = commit->write_count - 1;
-        if (keeps_chunks(key)) {
+        if (keeps_chunks(key) && value->size == value->pin->value_bytes) {
             helper->request.pin = rkv_pin_retain(value->pin);
             write->state.body = rkv_pin_body(value->pin);
         } else if (value->pin) {
             helper->source = rkv_pin_retain(value->pin);
+            helper->source_bytes = value->pin->value_bytes;
+            helper->extends = keeps_chunks(key);
         }
     }
     return rkv_change_of(write, only_ttl, key->found.expiry_ms, NULL);
@@ -63,6 +66,13 @@ static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_tr
 static bool needs_upload(const struct rkv_helper *helper)
 {
     return helper->request.kind == RKV_REQUEST_PUT && !write_of(helper)->state.body.data;
+}
+
+/* What its upload takes of the arena. */
+static uint64_t new_bytes(const struct rkv_helper *helper)
+{
+    return write_of(helper)->state.value_bytes -
+           (helper->extends ? rkv_pin_shared_bytes(helper->source) : 0);
 }
 
 /* Nothing of it can be evicted until it commits, so it would wait for ever for room. */
@@ -77,12 +87,12 @@ static enum rkv_status check_size(struct rkv_transaction *transaction)
     for (size_t i = 0; i < transaction->long_write_count; i++) {
         const struct rkv_helper *helper = &transaction->long_writes[i];
         uploads += needs_upload(helper);
-        bytes += needs_upload(helper) ? write_of(helper)->state.value_bytes : 0;
-        sources += helper->source ? write_of(helper)->state.value_bytes : 0;
+        bytes += needs_upload(helper) ? new_bytes(helper) : 0;
+        sources += helper->source_bytes;
     }
     bool alone = uploads == 1 && commit->write_count <= 2;
     if ((alone || bytes <= rkv_heap_capacity_bytes(cache->heap) / 2) &&
-        (!uploads || bytes + sources <= rkv_cache_value_bytes_max(cache)))
+        (!uploads || bytes + sources <= rkv_cache_chunked_bytes_max(cache)))
         return RKV_OK;
     return rkv_fail(&transaction->request.error, RKV_TOO_LARGE,
                     "writing %s at once is too much for an arena of %s; write less at a time, or "
@@ -136,6 +146,22 @@ void rkv_writes_release(struct rkv_transaction *transaction)
     transaction->long_write_count = transaction->planned_bytes = 0;
 }
 
+static enum rkv_status begin_extension(struct rkv_helper *helper)
+{
+    struct rkv_request *request = &helper->request;
+    struct rkv_engine *engine = request->engine;
+    uint64_t value_bytes = write_of(helper)->state.value_bytes;
+    enum rkv_status status = rkv_budget_admit_upload(engine, value_bytes, &request->error);
+    if (status != RKV_OK)
+        return status;
+    status = rkv_reclaim_check(engine->reclaimer, new_bytes(helper), &request->error);
+    if (status == RKV_OK)
+        status = rkv_pin_extend(helper->source, value_bytes, &request->pin, &request->error);
+    if (status == RKV_BUSY)
+        rkv_reclaim_note_contention(engine->reclaimer);
+    return status;
+}
+
 /* All its uploads or none, so that two transactions never wait for each other's quota. */
 struct rkv_phase_end rkv_phase_admit(struct rkv_transaction *transaction)
 {
@@ -143,7 +169,9 @@ struct rkv_phase_end rkv_phase_admit(struct rkv_transaction *transaction)
     for (size_t i = 0; status == RKV_OK && i < transaction->long_write_count; i++) {
         struct rkv_helper *helper = &transaction->long_writes[i];
         if (needs_upload(helper))
-            status = rkv_upload_begin(&helper->request, write_of(helper)->state.value_bytes);
+            status = helper->extends
+                         ? begin_extension(helper)
+                         : rkv_upload_begin(&helper->request, write_of(helper)->state.value_bytes);
         if (status != RKV_OK)
             transaction->request.error = helper->request.error;
     }
@@ -170,15 +198,18 @@ static enum rkv_step step_upload(struct rkv_helper *helper)
         uint64_t at = request->pin->filled_bytes, left = write->state.value_bytes - at;
         if (!left) {
             write->state.body = rkv_pin_body(request->pin);
+            rkv_pin_release(helper->source);
+            helper->source = NULL;
             break;
         }
         if (transaction->copied_bytes >= COPY_BYTES_PER_STEP)
             return rkv_request_end(
                 request, rkv_fail(&request->error, RKV_BUSY, "a long value is being copied"));
         struct rkv_bytes piece =
-            helper->source
+            at < helper->source_bytes
                 ? rkv_pin_bytes_at(helper->source, at)
-                : (struct rkv_bytes){helper->key->value.bytes + at, rkv_min(left, RKV_CHUNK_BYTES)};
+                : (struct rkv_bytes){helper->key->value.bytes + (at - helper->source_bytes),
+                                     rkv_min(left, RKV_CHUNK_BYTES)};
         transaction->copied_bytes += piece.size;
         enum rkv_status status = rkv_upload_add(request, &piece);
         if (status != RKV_OK)

@@ -94,25 +94,43 @@ static enum rkv_status grow_buffer(struct rkv_transaction *transaction,
     return RKV_OK;
 }
 
-uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
-                              uint64_t size)
+/* Lays out bytes `start` to `size` of the key's value in its buffer, and returns that. `start` is 0
+ * or the end of its pin. */
+static uint8_t *gather(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
+                       uint64_t start, uint64_t size)
 {
     struct rkv_value old = key->value;
-    bool in_place = old.bytes && old.bytes == key->buffer;
-    if (size >= key->buffer_bytes && grow_buffer(transaction, key, size + 1) != RKV_OK)
+    bool in_buffer = old.bytes && old.bytes == key->buffer;
+    if (size - start >= key->buffer_bytes &&
+        grow_buffer(transaction, key, size - start + 1) != RKV_OK)
         return NULL;
-    uint64_t kept = rkv_min(old.size, size);
-    RKV_ASSERT(!kept || old.pin || old.bytes);
-    for (uint64_t at = 0; !in_place && at < kept;) {
-        struct rkv_bytes run =
-            old.pin ? rkv_pin_bytes_at(old.pin, at) : (struct rkv_bytes){old.bytes, kept};
-        run.size = rkv_min(run.size, kept - at);
+    uint64_t kept = rkv_min(old.size, size), pinned = rkv_min(rkv_value_pinned_bytes(&old), kept);
+    RKV_ASSERT(kept == pinned || old.bytes);
+    if (kept > pinned && (!in_buffer || pinned > start))
+        memmove(key->buffer + (pinned - start), in_buffer ? key->buffer : old.bytes, kept - pinned);
+    for (uint64_t at = start; at < pinned;) {
+        struct rkv_bytes run = rkv_pin_bytes_at(old.pin, at);
+        run.size = rkv_min(run.size, pinned - at);
         rkv_copy(key->buffer + at, run);
         at += run.size;
     }
-    memset(key->buffer + kept, 0, size - kept);
-    key->value = (struct rkv_value){.size = size, .bytes = key->buffer};
+    memset(key->buffer + (kept - start), 0, size - kept);
+    key->value =
+        (struct rkv_value){.size = size, .bytes = key->buffer, .pin = start ? old.pin : NULL};
     return key->buffer;
+}
+
+uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
+                              uint64_t size)
+{
+    return gather(transaction, key, 0, size);
+}
+
+uint8_t *rkv_transaction_edit_tail(struct rkv_transaction *transaction,
+                                   struct rkv_transaction_key *key, uint64_t size)
+{
+    RKV_ASSERT(key->value.pin && size >= key->value.size);
+    return gather(transaction, key, key->value.pin->value_bytes, size);
 }
 
 void rkv_transaction_flush(struct rkv_transaction *transaction)
@@ -245,7 +263,8 @@ void rkv_helper_begin(struct rkv_helper *helper, struct rkv_transaction_key *key
     rkv_list_init(&helper->node);
     helper->key = key;
     helper->source = NULL;
-    helper->loaded_bytes = 0;
+    helper->extends = false;
+    helper->source_bytes = helper->loaded_bytes = 0;
     rkv_request_begin(&helper->request, own->engine, kind, key->name);
     helper->request.lane = own->lane;
     helper->request.notify = helper_ready;

@@ -22,14 +22,21 @@ enum rkv_need {
 enum rkv_edit {
     RKV_EDIT_NONE,
     RKV_EDIT_EXPIRY,
+    RKV_EDIT_APPEND, /* its long value has a tail, and perhaps it has a new expiry */
     RKV_EDIT_ALL,
 };
 
+/* All the bytes of `pin`, if there is one, and then `bytes`, which are then called its tail. */
 struct rkv_value {
     uint64_t size;
     const uint8_t *bytes; /* which last as long as the transaction */
-    struct rkv_pin *pin;  /* in place of `bytes`: of any of its keys, or `upload` */
+    struct rkv_pin *pin;  /* of any of its keys, or `upload` */
 };
+
+static inline uint64_t rkv_value_pinned_bytes(const struct rkv_value *value)
+{
+    return value->pin ? value->pin->value_bytes : 0;
+}
 
 struct rkv_transaction_key {
     struct rkv_bytes name;
@@ -106,6 +113,11 @@ struct rkv_transaction_key *rkv_transaction_find(struct rkv_transaction *transac
 uint8_t *rkv_transaction_edit(struct rkv_transaction *transaction, struct rkv_transaction_key *key,
                               uint64_t size);
 
+/* The same for only the tail of a value that has a pin, and is to grow to `size` bytes in
+ * all. Returns the start of the tail. */
+uint8_t *rkv_transaction_edit_tail(struct rkv_transaction *transaction,
+                                   struct rkv_transaction_key *key, uint64_t size);
+
 /* Deletes every key of the server, before any edits that follow. */
 void rkv_transaction_flush(struct rkv_transaction *transaction);
 
@@ -118,7 +130,9 @@ struct rkv_helper {
     struct rkv_list node;
     struct rkv_transaction_key *key;
     size_t number;          /* of its write */
-    struct rkv_pin *source; /* of a long value that is being copied */
+    struct rkv_pin *source; /* of a long value that is being copied or extended */
+    uint64_t source_bytes;  /* after these comes its key's tail */
+    bool extends;           /* it shares the source's full chunks */
     uint64_t loaded_bytes;
     struct rkv_request request;
 };

@@ -197,8 +197,10 @@ void rkv_reply_null_array(struct rkv_output *out)
 void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint64_t offset,
                      uint64_t size)
 {
-    if (!value->pin || !size) {
-        rkv_reply_bulk(out, (struct rkv_bytes){size ? value->bytes + offset : NULL, size});
+    uint64_t pinned = rkv_value_pinned_bytes(value), end = offset + size;
+    if (offset >= pinned || !size) {
+        rkv_reply_bulk(out,
+                       (struct rkv_bytes){size ? value->bytes + (offset - pinned) : NULL, size});
         return;
     }
     reply_header(out, '$', (int64_t)size);
@@ -207,8 +209,10 @@ void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint
         return;
     part->pin = rkv_pin_retain(value->pin);
     part->start = offset;
-    part->end = offset + size;
+    part->end = rkv_min(end, pinned);
     link_part(out, part);
+    if (end > pinned)
+        rkv_reply_raw(out, (struct rkv_bytes){value->bytes, end - pinned});
     rkv_reply_raw(out, rkv_word("\r\n"));
 }
 
