@@ -173,8 +173,8 @@ bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_b
 /* ---- Changing */
 
 /* A line that every write changed would be a limit on all the workers together. */
-static void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
-                         uint64_t bytes)
+static inline void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
+                                uint64_t bytes)
 {
     partition->counts.keys += (uint64_t)keys;
     partition->new_keys += keys;
@@ -248,11 +248,17 @@ static uint32_t chunks_in_common(const struct rkv_cache *cache, const struct rkv
     return count;
 }
 
+static uint32_t record_bytes_at(const struct rkv_cache *cache, uint64_t location)
+{
+    const struct rkv_record *record = (const void *)(cache->arena.base + location);
+    return rkv_shape_record_bytes(record->shape);
+}
+
 /* Once no bucket names it. Returns the warmth that it had. */
-static enum rkv_warmth free_record(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+static inline enum rkv_warmth free_record(struct rkv_cache *cache, const struct rkv_cursor *cursor)
 {
     struct rkv_partition *partition = cursor->partition;
-    uint32_t bytes = rkv_block_at(&cache->arena, cursor->location).bytes;
+    uint32_t bytes = record_bytes_at(cache, cursor->location);
     enum rkv_warmth warmth = rkv_mark_clear(cache->marks, cursor->location);
     partition->counts.record_bytes -= bytes;
     partition->flushed_keys -= cursor->record.version <= partition->flush_version;
@@ -265,7 +271,7 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
 {
     bool inserting = cursor->entry < 0;
     int entry = inserting ? (int)cursor->chain.count++ : cursor->entry;
-    uint32_t bytes = rkv_block_at(&cache->arena, location).bytes;
+    uint32_t bytes = record_bytes_at(cache, location);
     if (!inserting)
         retire(cache, cursor);
     struct rkv_entry *named = &cursor->chain.entries[entry];

@@ -218,6 +218,7 @@ void rkv_index_write(struct rkv_index *index, struct rkv_chain *chain)
         if (i > 0)
             bucket.scope = RKV_SCOPE_NONE;
         bucket.scope |= rkv_scope(0, 0, link.place ? RKV_BUCKET_CHAINED : 0);
+#pragma GCC unroll 7
         for (unsigned e = 0; e < RKV_BUCKET_ENTRIES; e++) {
             static const struct rkv_entry unused;
             bucket.entries[e] = *(first + e < chain->count ? &chain->entries[first + e] : &unused);

@@ -63,8 +63,7 @@ static enum rkv_status reserve_entries(struct rkv_commit *commit, struct rkv_err
 {
     struct rkv_index *index = commit->engine->cache.index;
     const struct rkv_cursor *lone = commit->cursor;
-    if (lone && (lone->entry >= 0 || !commit->writes->state.exists ||
-                 rkv_index_reserve(index, &lone->chain)))
+    if (lone && (!commit->writes->state.exists || rkv_index_reserve(index, &lone->chain)))
         return RKV_OK;
     struct rkv_new_key *keys = malloc(commit->write_count * sizeof *keys);
     if (!keys)
@@ -100,13 +99,15 @@ static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *erro
             return RKV_BUSY;
         }
     }
+    if (commit->cursor && commit->cursor->entry >= 0)
+        return RKV_OK;
     /* With a disk, a key for which the index has no room can do without memory. */
     return engine->options.disk || !commit->write_count ? RKV_OK : reserve_entries(commit, error);
 }
 
 /* ---- Publish */
 
-static void publish_write(struct rkv_commit *commit, struct rkv_write *write)
+static inline void publish_write(struct rkv_commit *commit, struct rkv_write *write)
 {
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
@@ -245,7 +246,9 @@ static void fill(struct rkv_commit *commit, size_t number)
     if (!write->record)
         return;
     rkv_cache_fill(&engine->cache, partition, write->record, write->key, &write->state);
-    write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
+    /* A pending write outlasts its maker's bytes. */
+    if (engine->options.sync)
+        write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
 }
 
 enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)

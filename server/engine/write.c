@@ -101,7 +101,7 @@ static enum rkv_status commit(struct rkv_request *request, struct write_attempt 
     return status;
 }
 
-static enum rkv_status check_way(struct rkv_request *request)
+static inline enum rkv_status check_way(struct rkv_request *request)
 {
     struct rkv_engine *engine = request->engine;
     if (rkv_flush_is_pending(engine->sweeper))
@@ -156,7 +156,8 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
     while (status == RKV_OK) {
         struct write_attempt attempt;
         attempt.sum.number = attempt.lacking_bytes = 0;
-        rkv_pin_release(request->kept);
+        if (request->kept)
+            rkv_pin_release(request->kept);
         request->kept = NULL;
         struct rkv_partition *partition = rkv_partition_lock(&engine->cache, request->hash);
         enum rkv_step step = try_write(request, &attempt);
