@@ -49,9 +49,11 @@ static void readers_keep_their_versions_and_the_last_frees_the_chunks(void **sta
     uint64_t free_bytes = rkv_heap_free_bytes(engine->cache.heap);
     assert_int_equal(put(text("long"), START_BYTES, 0), RKV_OK);
     struct call readers[4];
-    for (unsigned i = 0; i < 4; i++, append())
-        assert_int_equal(pin(&readers[i])->chunks[1].location,
-                         readers[0].request.pin->chunks[1].location);
+    for (unsigned i = 0; i < 4; i++) {
+        uint64_t location = pin(&readers[i])->chunks[1].location;
+        assert_int_equal(location, readers[0].request.pin->chunks[1].location);
+        append();
+    }
     check_and_finish(&readers[2], 2);
     assert_int_equal(ask(RKV_REQUEST_DELETE, text("long")), RKV_OK);
     check_and_finish(&readers[0], 0);
