@@ -209,15 +209,6 @@ static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
                                    error);
     if (commit->origin == RKV_ORIGIN_CLOCK || !disk)
         return RKV_OK;
-    /* A long value was admitted before it was uploaded. */
-    uint64_t bytes = 0;
-    for (const struct rkv_change *change = commit->changes;
-         change < commit->changes + commit->change_count; change++)
-        bytes += change->kind == RKV_CHANGE_PUT && !change->blob
-                     ? change->key.size + change->value.size
-                     : 0;
-    enum rkv_status status =
-        bytes && !commit->flushes ? rkv_budget_admit(engine, bytes, error) : RKV_OK;
     commit->fence = commit->flushes ? UINT64_MAX : 0;
     for (size_t i = 0; engine->options.sync && i < commit->write_count; i++)
         commit->fence = rkv_max(commit->fence, rkv_fence_of(engine->bins, commit->writes[i].hash));
@@ -227,9 +218,11 @@ static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
         commit->after_position = rkv_max(commit->after_position, commit->fence);
     }
     commit->ticket.committed = log_has_ended;
-    return status == RKV_OK ? rkv_disk_append_all(disk, commit->changes, commit->change_count,
-                                                  &commit->ticket, error)
-                            : status;
+    enum rkv_status status =
+        rkv_disk_append_all(disk, commit->changes, commit->change_count, &commit->ticket, error);
+    if (status == RKV_BUSY)
+        rkv_budget_note_busy(engine);
+    return status;
 }
 
 /* ---- Fill */

@@ -80,8 +80,8 @@ static inline struct rkv_write *rkv_pending_write(const struct rkv_engine *engin
 void rkv_commit_depend_on(struct rkv_commit *commit, const struct rkv_write *pending);
 
 /* After RKV_OK it has been published, or with `sync` is pending. A failure changes nothing, but
- * records stay reserved until rkv_commit_cancel(). RKV_NOT_FOUND if a change of TTL came too late.
- */
+ * records stay reserved until rkv_commit_cancel(). RKV_NOT_FOUND if a change of TTL or an append
+ * came too late. */
 enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error);
 
 /* Wakes the waiter when a pending write has been published, or has failed. */

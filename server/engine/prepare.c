@@ -34,6 +34,14 @@ static struct rkv_change *change_of(const struct rkv_helper *helper)
         .changes[transaction->flushes + helper->number];
 }
 
+/* Whether the log takes only what was added to the key's value. */
+static bool logs_tail(const struct rkv_transaction_key *key)
+{
+    const struct rkv_disk *disk = key->transaction->request.engine->options.disk;
+    return disk && key->edit == RKV_EDIT_APPEND && !key->transaction->tails_refused &&
+           key->value.size - key->found.value_bytes <= rkv_disk_append_bytes_max(disk);
+}
+
 static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_transaction_key *key)
 {
     struct rkv_commit *commit = &transaction->request.commit;
@@ -60,7 +68,15 @@ static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_tr
             helper->extends = keeps_chunks(key);
         }
     }
-    return rkv_change_of(write, only_ttl, key->found.expiry_ms, NULL);
+    if (!logs_tail(key))
+        return rkv_change_of(write, only_ttl, key->found.expiry_ms, NULL);
+    transaction->logs_tails = true;
+    return (struct rkv_change){.kind = RKV_CHANGE_APPEND,
+                               .key = key->name,
+                               .value = {value->bytes, value->size - key->found.value_bytes},
+                               .offset = key->found.value_bytes,
+                               .expiry_ms = key->expiry_ms,
+                               .old_expiry_ms = key->found.expiry_ms};
 }
 
 static bool needs_upload(const struct rkv_helper *helper)
@@ -106,6 +122,7 @@ enum rkv_status rkv_writes_plan(struct rkv_transaction *transaction)
     struct rkv_commit *commit = rkv_request_begin_commit(&transaction->request);
     struct rkv_transaction_key *keys = transaction->keys, *end = keys + transaction->key_count;
     size_t count = 0, long_count = 0;
+    transaction->logs_tails = false;
     for (const struct rkv_transaction_key *key = keys; key < end; key++) {
         count += is_written(transaction, key);
         long_count += is_written(transaction, key) && key->exists && rkv_is_long(key->value.size);
@@ -151,7 +168,9 @@ static enum rkv_status begin_extension(struct rkv_helper *helper)
     struct rkv_request *request = &helper->request;
     struct rkv_engine *engine = request->engine;
     uint64_t value_bytes = write_of(helper)->state.value_bytes;
-    enum rkv_status status = rkv_budget_admit_upload(engine, value_bytes, &request->error);
+    enum rkv_status status = change_of(helper)->kind == RKV_CHANGE_APPEND
+                                 ? RKV_OK
+                                 : rkv_budget_admit_upload(engine, value_bytes, &request->error);
     if (status != RKV_OK)
         return status;
     status = rkv_reclaim_check(engine->reclaimer, new_bytes(helper), &request->error);
@@ -216,6 +235,8 @@ static enum rkv_step step_upload(struct rkv_helper *helper)
             return rkv_request_end(request, status);
     }
     write->upload = request->pin;
+    if (change_of(helper)->kind == RKV_CHANGE_APPEND)
+        return rkv_request_end(request, RKV_OK);
     enum rkv_step step = rkv_upload_write_blob(request);
     if (step == RKV_STEP_DONE)
         *change_of(helper) = rkv_change_of(write, false, 0, request->blob);

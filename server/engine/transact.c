@@ -105,7 +105,9 @@ static struct rkv_phase_end commit(struct rkv_transaction *transaction)
                                  request->commit.lacking_bytes, &request->error);
     }
     rkv_commit_cancel(&request->commit);
-    if (status != RKV_NOT_FOUND)
+    if (status == RKV_TOO_LARGE && transaction->logs_tails)
+        transaction->tails_refused = true;
+    else if (status != RKV_NOT_FOUND)
         return rkv_transaction_stop(transaction, status);
     rkv_writes_release(transaction);
     transaction->contended = true;

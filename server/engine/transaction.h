@@ -87,6 +87,8 @@ struct rkv_transaction {
     struct rkv_partition_set partitions;
     uint64_t bytes_max, flushes_seen, copied_bytes, planned_bytes;
     bool observing, contended, flushes;
+    bool logs_tails;                /* its plan has an RKV_CHANGE_APPEND */
+    bool tails_refused;             /* they were too much for the log, so it writes whole values */
     struct rkv_helper *long_writes; /* also the memory of its commit's arrays */
     size_t long_write_count, next;
     struct rkv_list helpers; /* that are running */

@@ -66,7 +66,8 @@ enum rkv_change_kind {
     RKV_CHANGE_DELETE = 2,
     RKV_CHANGE_EXPIRY = 3, /* an existing key keeps its value, under a new expiry and version */
     RKV_CHANGE_FLUSH = 4,
-    RKV_CHANGE_MARK = 5, /* changes no key, and only carries a version */
+    RKV_CHANGE_MARK = 5,   /* changes no key, and only carries a version */
+    RKV_CHANGE_APPEND = 6, /* adds `value` to a long value; its expiries are as for an expiry's */
 };
 
 struct rkv_change {
@@ -77,6 +78,7 @@ struct rkv_change {
         *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
     uint64_t expiry_ms; /* 0 for never */
     uint64_t old_expiry_ms; /* change of expiry: the key's expiry until now */
+    uint64_t offset;        /* append: the value's length until now, over RKV_INLINE_BYTES_MAX */
     bool keeps_version;     /* it was made on another server, as `version` */
     uint64_t version;
 };
@@ -123,6 +125,9 @@ enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *
 enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_change *changes,
                                     size_t count, struct rkv_ticket *ticket,
                                     struct rkv_error *error);
+
+/* The most that one RKV_CHANGE_APPEND may add. It is at least 32 KiB. */
+uint64_t rkv_disk_append_bytes_max(const struct rkv_disk *disk);
 
 /* Moves the log on, and calls the committed tickets of `lane`; lane 0 also serves the last lane.
  * Each worker calls it on every turn of its loop, so it is cheap when there is nothing to do.

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +96,22 @@ def test_additions_too_large_for_the_log_together_are_stored(serve_resp, talk):
     assert say.transaction(*[("append", key, piece) for key in keys]) == [102000] * 40
     server.kill()
     assert talk(server.start())("mget", *keys) == [start + piece] * 40
+
+
+def test_the_disk_gets_only_what_is_added(serve_resp, talk):
+    server, start = serve_resp(durability="sync"), noise(MIB)
+    say, pieces = talk(server), [noise(100) for _ in range(3000)]
+    say("set", "k", start)
+
+    def written():
+        lines = Path(f"/proc/{server.pid}/io").read_text().splitlines()
+        return server.stat("log_written_bytes"), int(dict(map(str.split, lines))["write_bytes:"])
+
+    before = written()
+    for at in range(0, len(pieces), 50):
+        say.pipeline([("append", "k", piece) for piece in pieces[at : at + 50]])
+    # At worst each append is synced alone, in whole blocks. Rewriting would take over 1 MiB each.
+    for then, now in zip(before, written(), strict=True):
+        assert now - then < len(pieces) * 32768
+    server.kill()
+    assert talk(server.start())("get", "k") == start + b"".join(pieces)
