@@ -173,8 +173,8 @@ bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_b
 /* ---- Changing */
 
 /* A line that every write changed would be a limit on all the workers together. */
-static void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
-                         uint64_t bytes)
+static inline void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
+                                uint64_t bytes)
 {
     partition->counts.keys += (uint64_t)keys;
     partition->new_keys += keys;
@@ -214,33 +214,51 @@ static void retire(struct rkv_cache *cache, const struct rkv_cursor *cursor)
     rkv_arena_write(&cache->arena, cursor->location, &retired, sizeof retired); /* step: retire */
 }
 
-static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+/* These two are for its chunks from number `first` on. */
+static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor, uint32_t first)
 {
-    rkv_chunks_enter(cache->pins, cursor->hash, cursor->record.body);
-    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
-        rkv_mark_set(cache->marks, chunk_block(&cursor->record, i), RKV_COLD);
+    for (uint32_t i = first; i < chunks_of(&cursor->record); i++) {
+        uint64_t block = chunk_block(&cursor->record, i);
+        rkv_chunk_retain(cache->pins, block);
+        rkv_mark_set(cache->marks, block, RKV_COLD);
         cursor->partition->counts.record_bytes +=
             rkv_chunk_block_bytes(cursor->record.value_bytes, i);
     }
 }
 
-static void drop_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+static void drop_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor, uint32_t first)
 {
-    for (uint32_t i = 0; i < chunks_of(&cursor->record); i++) {
-        rkv_mark_clear(cache->marks, chunk_block(&cursor->record, i));
+    for (uint32_t i = first; i < chunks_of(&cursor->record); i++) {
+        uint64_t block = chunk_block(&cursor->record, i);
+        rkv_mark_clear(cache->marks, block);
         cursor->partition->counts.record_bytes -=
             rkv_chunk_block_bytes(cursor->record.value_bytes, i);
+        rkv_chunk_release(cache->pins, block);
     }
-    /* After a walk, the cursor's hash is only the chain's. */
-    rkv_chunks_leave(cache->pins, rkv_key_hash(&cache->arena.geometry, cursor->record.key),
-                     &cursor->record);
+}
+
+/* How many chunks the cursor's record and the one at `location` both start with. */
+static uint32_t chunks_in_common(const struct rkv_cache *cache, const struct rkv_cursor *cursor,
+                                 uint64_t location)
+{
+    struct rkv_record_view next = rkv_record_view(cache->arena.base + location);
+    uint32_t count = 0, most = (uint32_t)rkv_min(chunks_of(&cursor->record), chunks_of(&next));
+    while (count < most && chunk_block(&cursor->record, count) == chunk_block(&next, count))
+        count++;
+    return count;
+}
+
+static uint32_t record_bytes_at(const struct rkv_cache *cache, uint64_t location)
+{
+    const struct rkv_record *record = (const void *)(cache->arena.base + location);
+    return rkv_shape_record_bytes(record->shape);
 }
 
 /* Once no bucket names it. Returns the warmth that it had. */
-static enum rkv_warmth free_record(struct rkv_cache *cache, const struct rkv_cursor *cursor)
+static inline enum rkv_warmth free_record(struct rkv_cache *cache, const struct rkv_cursor *cursor)
 {
     struct rkv_partition *partition = cursor->partition;
-    uint32_t bytes = rkv_block_at(&cache->arena, cursor->location).bytes;
+    uint32_t bytes = record_bytes_at(cache, cursor->location);
     enum rkv_warmth warmth = rkv_mark_clear(cache->marks, cursor->location);
     partition->counts.record_bytes -= bytes;
     partition->flushed_keys -= cursor->record.version <= partition->flush_version;
@@ -253,7 +271,7 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
 {
     bool inserting = cursor->entry < 0;
     int entry = inserting ? (int)cursor->chain.count++ : cursor->entry;
-    uint32_t bytes = rkv_block_at(&cache->arena, location).bytes;
+    uint32_t bytes = record_bytes_at(cache, location);
     if (!inserting)
         retire(cache, cursor);
     struct rkv_entry *named = &cursor->chain.entries[entry];
@@ -261,15 +279,18 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     named->place = rkv_place(location, bytes, rkv_hash_fingerprint(cursor->hash));
     rkv_index_write(cache->index, &cursor->chain);
 
+    uint32_t kept_chunks = 0;
     if (!inserting) {
-        if (cursor->record.chunked && !same_chunks)
-            drop_chunks(cache, cursor);
+        if (cursor->record.chunked && !same_chunks) {
+            kept_chunks = chunks_in_common(cache, cursor, location);
+            drop_chunks(cache, cursor, kept_chunks);
+        }
         enum rkv_warmth before = free_record(cache, cursor);
         warmth = before > warmth ? before : warmth;
     }
     rkv_cursor_select(cache, cursor, entry);
     if (cursor->record.chunked && !same_chunks)
-        add_chunks(cache, cursor);
+        add_chunks(cache, cursor, kept_chunks);
     cursor->partition->counts.record_bytes += bytes;
     rkv_mark_set(cache->marks, location, warmth);
     if (cursor->record.expiry_ms)
@@ -327,7 +348,7 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     chain->entries[cursor->entry] = chain->entries[--chain->count];
     rkv_index_write(cache->index, chain);
     if (cursor->record.chunked)
-        drop_chunks(cache, cursor);
+        drop_chunks(cache, cursor, 0);
     count_change(cache, cursor->partition, -1, RKV_BLOCK_BYTES_MIN + cursor->record.value_bytes);
     free_record(cache, cursor);
     cursor->entry = -1;
@@ -378,11 +399,15 @@ struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted)
     return all;
 }
 
-uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache)
+uint64_t rkv_cache_chunked_bytes_max(const struct rkv_cache *cache)
 {
     /* One chunk's room is left for the head record. */
     uint64_t chunks =
         rkv_heap_capacity_bytes(cache->heap) / (RKV_CHUNK_BYTES + RKV_CHUNK_HEADER_BYTES);
-    return chunks < 2 ? RKV_INLINE_BYTES_MAX
-                      : rkv_min((chunks - 1) * RKV_CHUNK_BYTES, RKV_VALUE_BYTES_MAX);
+    return chunks < 2 ? RKV_INLINE_BYTES_MAX : (chunks - 1) * RKV_CHUNK_BYTES;
+}
+
+uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache)
+{
+    return rkv_min(rkv_cache_chunked_bytes_max(cache), RKV_VALUE_BYTES_MAX);
 }

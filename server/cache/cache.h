@@ -137,7 +137,8 @@ void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, ui
                     struct rkv_bytes key, const struct rkv_key_state *state);
 
 /* Retires the cursor's record, if any, and puts the one at `location` in its place. The old one's
- * chunks are freed too, unless they are pinned. The index must have room. */
+ * chunks are freed too, unless they are pinned or the new one lists them. The index must have room.
+ */
 void rkv_cursor_replace(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t location,
                         enum rkv_warmth warmth);
 
@@ -176,6 +177,8 @@ bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
  */
 struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted);
 
+/* The most that the arena can hold of long values together, and of one. */
+uint64_t rkv_cache_chunked_bytes_max(const struct rkv_cache *cache);
 uint64_t rkv_cache_value_bytes_max(const struct rkv_cache *cache);
 
 #endif

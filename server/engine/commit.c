@@ -63,8 +63,7 @@ static enum rkv_status reserve_entries(struct rkv_commit *commit, struct rkv_err
 {
     struct rkv_index *index = commit->engine->cache.index;
     const struct rkv_cursor *lone = commit->cursor;
-    if (lone && (lone->entry >= 0 || !commit->writes->state.exists ||
-                 rkv_index_reserve(index, &lone->chain)))
+    if (lone && (!commit->writes->state.exists || rkv_index_reserve(index, &lone->chain)))
         return RKV_OK;
     struct rkv_new_key *keys = malloc(commit->write_count * sizeof *keys);
     if (!keys)
@@ -100,13 +99,15 @@ static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *erro
             return RKV_BUSY;
         }
     }
+    if (commit->cursor && commit->cursor->entry >= 0)
+        return RKV_OK;
     /* With a disk, a key for which the index has no room can do without memory. */
     return engine->options.disk || !commit->write_count ? RKV_OK : reserve_entries(commit, error);
 }
 
 /* ---- Publish */
 
-static void publish_write(struct rkv_commit *commit, struct rkv_write *write)
+static inline void publish_write(struct rkv_commit *commit, struct rkv_write *write)
 {
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
@@ -118,6 +119,8 @@ static void publish_write(struct rkv_commit *commit, struct rkv_write *write)
                            engine->evictor ? rkv_first_warmth(engine->evictor, cursor) : RKV_COLD);
     else
         rkv_cursor_remove(&engine->cache, cursor, write->state.exists);
+    if (write->upload && write->record)
+        rkv_pin_end_upload(write->upload);
     write->record = 0;
     if (engine->options.disk)
         rkv_bins_note_published(engine->bins, write->hash);
@@ -206,15 +209,6 @@ static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
                                    error);
     if (commit->origin == RKV_ORIGIN_CLOCK || !disk)
         return RKV_OK;
-    /* A long value was admitted before it was uploaded. */
-    uint64_t bytes = 0;
-    for (const struct rkv_change *change = commit->changes;
-         change < commit->changes + commit->change_count; change++)
-        bytes += change->kind == RKV_CHANGE_PUT && !change->blob
-                     ? change->key.size + change->value.size
-                     : 0;
-    enum rkv_status status =
-        bytes && !commit->flushes ? rkv_budget_admit(engine, bytes, error) : RKV_OK;
     commit->fence = commit->flushes ? UINT64_MAX : 0;
     for (size_t i = 0; engine->options.sync && i < commit->write_count; i++)
         commit->fence = rkv_max(commit->fence, rkv_fence_of(engine->bins, commit->writes[i].hash));
@@ -224,9 +218,11 @@ static enum rkv_status order(struct rkv_commit *commit, struct rkv_error *error)
         commit->after_position = rkv_max(commit->after_position, commit->fence);
     }
     commit->ticket.committed = log_has_ended;
-    return status == RKV_OK ? rkv_disk_append_all(disk, commit->changes, commit->change_count,
-                                                  &commit->ticket, error)
-                            : status;
+    enum rkv_status status =
+        rkv_disk_append_all(disk, commit->changes, commit->change_count, &commit->ticket, error);
+    if (status == RKV_BUSY)
+        rkv_budget_note_busy(engine);
+    return status;
 }
 
 /* ---- Fill */
@@ -243,7 +239,9 @@ static void fill(struct rkv_commit *commit, size_t number)
     if (!write->record)
         return;
     rkv_cache_fill(&engine->cache, partition, write->record, write->key, &write->state);
-    write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
+    /* A pending write outlasts its maker's bytes. */
+    if (engine->options.sync)
+        write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
 }
 
 enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
