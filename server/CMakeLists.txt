@@ -39,7 +39,7 @@ add_library(rkv_server STATIC
     frontend/context.c frontend/route.c frontend/service.c frontend/stats.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
-    frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c
+    frontend/native/order.c frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     config/cgroup.c config/check.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/load.c config/memory.c config/names.c

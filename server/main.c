@@ -92,15 +92,29 @@ static enum rkv_status print_config(const struct rkv_config *config, struct rkv_
     return rkv_stdout_close(error);
 }
 
+/* For the files of a server that is stopped. */
+static enum rkv_status examine(enum rkv_action action, struct rkv_config *config,
+                               struct rkv_error *error)
+{
+    enum rkv_status status = rkv_config_resolve_directories(config, error);
+    if (status != RKV_OK)
+        return status;
+    const char *more[RKV_PATHS_MAX];
+    rkv_config_list_drives(config, more);
+    struct rkv_disk_options options = {.directory = config->data_dir, .more_directories = more};
+    if (action == RKV_ACTION_CHECK)
+        return rkv_disk_check(&options, error);
+    char target[RKV_SETTING_BYTES];
+    rkv_config_name_repaired(config, target);
+    return rkv_disk_repair(&options, target, stdout, error);
+}
+
 static enum rkv_status act(enum rkv_action action, struct rkv_config *config,
                            struct rkv_error *error)
 {
-    enum rkv_status status;
-    if (action == RKV_ACTION_CHECK) {
-        status = rkv_config_resolve_directories(config, error);
-        return status == RKV_OK ? rkv_disk_check(config->data_dir, error) : status;
-    }
-    status = rkv_config_resolve(config, error);
+    if (action == RKV_ACTION_CHECK || action == RKV_ACTION_REPAIR)
+        return examine(action, config, error);
+    enum rkv_status status = rkv_config_resolve(config, error);
     if (status == RKV_OK)
         status = rkv_config_check(config, error);
     if (status == RKV_OK && *config->etcd)

@@ -8,6 +8,7 @@
 #include "common/verbs/cm.h"
 #include "server/cluster/identity.h"
 #include "server/cluster/member.h"
+#include "server/config/directories.h"
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
@@ -90,8 +91,14 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
 static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
+    const char *more[RKV_PATHS_MAX];
+    rkv_config_list_drives(config, more);
+    bool durable = config->durability != RKV_DURABILITY_NONE;
     struct rkv_disk_options disk = {
         .directory = config->data_dir,
+        .more_directories = more,
+        .budget_bytes = durable ? config->disk_budget : 0,
+        .evicts = durable && config->when_disk_full == RKV_WHEN_FULL_EVICT,
         .backup_directory = config->backup_dir,
         .sync = config->durability == RKV_DURABILITY_SYNC,
         .try_io_uring = config->io_uring == RKV_IO_URING_AUTO,
@@ -101,7 +108,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     };
     if (server->member)
         disk.sharing = rkv_member_sharing(server->member);
-    if (config->durability != RKV_DURABILITY_NONE) {
+    if (durable) {
         enum rkv_status status = rkv_disk_open(&disk, &server->disk, error);
         if (status == RKV_OK)
             status = rkv_disk_claim_slots(server->disk, config->data_dir,
@@ -117,8 +124,8 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .disk = server->disk,
         .sync = disk.sync,
         .evict = config->when_full == RKV_WHEN_FULL_EVICT,
-        .disk_budget_bytes = server->disk ? config->disk_budget : 0,
-        .evict_from_disk = config->when_disk_full == RKV_WHEN_FULL_EVICT,
+        .disk_budget_bytes = disk.budget_bytes,
+        .evict_from_disk = disk.evicts,
         .authority = server->member ? rkv_member_authority(server->member) : NULL,
     };
     enum rkv_status status = rkv_engine_open(&engine, &server->engine, error);

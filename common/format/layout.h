@@ -117,7 +117,7 @@ enum rkv_bucket_flag {
      * that entry's seal. */
     RKV_BUCKET_CHAINED = 1 << 0,
     /* In a home bucket, either means that a key not found here may be on disk: ask the server. */
-    RKV_BUCKET_EVICTED = 1 << 1,  /* a key was left on disk alone; only a flush clears it */
+    RKV_BUCKET_EVICTED = 1 << 1,  /* a key was left on disk alone; a flush or a census clears it */
     RKV_BUCKET_UNWARMED = 1 << 2, /* keys are yet to be loaded; cleared once all have been */
 };
 #define RKV_BUCKET_ON_DISK (RKV_BUCKET_EVICTED | RKV_BUCKET_UNWARMED)

@@ -37,7 +37,7 @@ enum rkv_status rkv_identity_read(const char *directory, struct rkv_node_identit
     struct rkv_folder root = {.fd = -1};
     enum rkv_status status = rkv_folder_open(&root, directory, false, error);
     if (status == RKV_OK)
-        status = rkv_directory_check_format(&root, error);
+        status = rkv_directory_read_format(&root, &(uint64_t){0}, error);
     if (status == RKV_OK)
         status = read_in(&root, identity, error);
     else if (status == RKV_NOT_FOUND)

@@ -37,10 +37,16 @@ enum {
     RKV_PEERS_TCP
 };
 
+#define RKV_PATHS_MAX 16
+
 /* Empty or 0 where the default depends on other things. */
 struct rkv_config {
     char bind[RKV_SETTING_BYTES], socket[RKV_SETTING_BYTES];
-    char data_dir[RKV_SETTING_BYTES], backup_dir[RKV_SETTING_BYTES];
+    union {
+        char data_dir[RKV_SETTING_BYTES]; /* the first */
+        char data_dirs[RKV_PATHS_MAX][RKV_SETTING_BYTES];
+    };
+    char backup_dir[RKV_SETTING_BYTES];
     char shards[RKV_SETTING_BYTES], shard_self[RKV_SETTING_BYTES];
     char etcd[RKV_SETTING_BYTES], etcd_user[RKV_SETTING_BYTES],
         etcd_password_file[RKV_SETTING_BYTES];

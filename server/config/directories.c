@@ -89,6 +89,21 @@ static void choose_backup_dir(struct rkv_config *config)
         rkv_format(config->backup_dir, sizeof config->backup_dir, "%s", at_home);
 }
 
+void rkv_config_list_drives(const struct rkv_config *config, const char *more[RKV_PATHS_MAX])
+{
+    size_t count = 0;
+    for (; count + 1 < RKV_PATHS_MAX && *config->data_dirs[count + 1]; count++)
+        more[count] = config->data_dirs[count + 1];
+    more[count] = NULL;
+}
+
+void rkv_config_name_repaired(const struct rkv_config *config, char path[RKV_SETTING_BYTES])
+{
+    char data_dir[RKV_SETTING_BYTES];
+    name_in_full(config->data_dir, data_dir);
+    rkv_format(path, RKV_SETTING_BYTES, "%s.repaired", data_dir);
+}
+
 enum rkv_status rkv_config_resolve_directories(struct rkv_config *config, struct rkv_error *error)
 {
     if (!*config->data_dir && !find_default_data_dir(config, config->data_dir))

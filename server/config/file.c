@@ -149,7 +149,7 @@ static enum rkv_status take_setting(struct reading *reading, const char *section
     if (!setting || check_scope(section, setting, reading->error) != RKV_OK)
         return RKV_INVALID;
     unsigned *earlier = &reading->config->line_of[setting - rkv_settings];
-    if (*earlier && setting->type != RKV_SETTING_LIST)
+    if (*earlier && setting->type != RKV_SETTING_LIST && setting->type != RKV_SETTING_PATHS)
         return rkv_fail(reading->error, RKV_INVALID, "%s is already set on line %u", setting->name,
                         *earlier);
     char text[LINE_BYTES_MAX], *value = text;

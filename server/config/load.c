@@ -20,6 +20,7 @@ enum {
 static const struct option own_options[] = {
     {"config", required_argument, NULL, OPTION_CONFIG},
     {"check", no_argument, NULL, OPTION_ACTION + RKV_ACTION_CHECK},
+    {"repair", no_argument, NULL, OPTION_ACTION + RKV_ACTION_REPAIR},
     {"print-config", no_argument, NULL, OPTION_ACTION + RKV_ACTION_PRINT},
     {"help", no_argument, NULL, OPTION_ACTION + RKV_ACTION_HELP},
     {"version", no_argument, NULL, OPTION_ACTION + RKV_ACTION_VERSION},
@@ -200,6 +201,7 @@ void rkv_config_print_help(FILE *out)
     bool ok =
         fputs("Usage: kvserver [--config FILE] [SETTING...]\n"
               "       kvserver --check [--data-dir DIR]   verify a stopped server's files\n"
+              "       kvserver --repair [--data-dir DIR]   salvage them into DIR.repaired\n"
               "       kvserver --print-config [SETTING...]   show the settings that would hold\n"
               "       kvserver --help | --version\n\n"
               "Each setting is also a line of the file (memory = 4G) and an environment\n"

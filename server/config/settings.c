@@ -45,8 +45,9 @@ const struct rkv_setting rkv_settings[] = {
      "What a write to a full arena does, with --durability none"},
     {"durability", RKV_SETTING_CHOICE, FIELD(durability), "none|async|sync", "sync", 0, 0,
      "No files; a crash may lose the last writes; or reply only after the sync"},
-    {"data-dir", RKV_SETTING_TEXT, FIELD(data_dir), "DIR", NULL, 0, 0,
-     "Created if absent. Default: ~/.local/share/rdmakv/PORT, or under $XDG_DATA_HOME"},
+    {"data-dir", RKV_SETTING_PATHS, FIELD(data_dirs), "DIR", NULL, 0, 0,
+     "Created if absent. Repeat it for each further drive. "
+     "Default: ~/.local/share/rdmakv/PORT, or under $XDG_DATA_HOME"},
     {"backup-dir", RKV_SETTING_TEXT, FIELD(backup_dir), "DIR", NULL, 0, 0,
      "Where kvctl backup puts its copies. Default: DATA-DIR-backups, beside the data directory"},
     {"log-size", RKV_SETTING_SIZE, FIELD(log_size), "SIZE", NULL, 256 * RKV_KIB, 16 * RKV_GIB,

@@ -8,7 +8,8 @@
 
 enum rkv_setting_type {
     RKV_SETTING_TEXT,
-    RKV_SETTING_LIST, /* text, to which each repeat adds after a comma */
+    RKV_SETTING_LIST,  /* text, to which each repeat adds after a comma */
+    RKV_SETTING_PATHS, /* up to RKV_PATHS_MAX texts, one for each repeat */
     RKV_SETTING_COUNT,
     RKV_SETTING_SIZE,
     RKV_SETTING_SIZE_OR_ZERO, /* 0 is allowed too, below `min` */

@@ -147,7 +147,7 @@ static enum rkv_status apply_text(const struct rkv_setting *setting, const char 
         return RKV_INVALID;
     /* No shell has seen a line of the file, and a folder named "~" is never what was meant. */
     const char *home = "";
-    if (setting->type == RKV_SETTING_TEXT && *value == '~') {
+    if (setting->type != RKV_SETTING_LIST && *value == '~') {
         home = getenv("HOME");
         if (!home || !*home)
             return refuse(setting, value, "a full path, since HOME is not set", "", error);
@@ -162,6 +162,20 @@ static enum rkv_status apply_text(const struct rkv_setting *setting, const char 
     for (char *end = text; setting->type == RKV_SETTING_LIST && (end = strpbrk(end, "\r\n"));)
         *end = ' ';
     return RKV_OK;
+}
+
+static enum rkv_status apply_path(const struct rkv_setting *setting, const char *value, bool again,
+                                  char (*paths)[RKV_SETTING_BYTES], struct rkv_error *error)
+{
+    size_t used = 0;
+    while (again && used < RKV_PATHS_MAX && *paths[used])
+        used++;
+    if (used == RKV_PATHS_MAX)
+        return rkv_fail(error, RKV_INVALID, "%s may be given %d times", setting->name,
+                        RKV_PATHS_MAX);
+    for (size_t i = used; i < RKV_PATHS_MAX; i++)
+        *paths[i] = '\0';
+    return apply_text(setting, value, false, paths[used], error);
 }
 
 enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char *value, bool again,
@@ -183,6 +197,8 @@ enum rkv_status rkv_setting_apply(const struct rkv_setting *setting, const char 
     case RKV_SETTING_TEXT:
     case RKV_SETTING_LIST:
         return apply_text(setting, value, again, field, error);
+    case RKV_SETTING_PATHS:
+        return apply_path(setting, value, again, field, error);
     case RKV_SETTING_COUNT:
         return parse_count(setting, value, field, error);
     case RKV_SETTING_SIZE:
@@ -201,8 +217,11 @@ bool rkv_setting_is_given(const struct rkv_setting *setting, const struct rkv_co
     return config->given >> (setting - rkv_settings) & 1;
 }
 
-static bool is_text(const struct rkv_setting *setting)
+/* How many texts its field has. */
+static size_t count_texts(const struct rkv_setting *setting)
 {
+    if (setting->type == RKV_SETTING_PATHS)
+        return RKV_PATHS_MAX;
     return setting->type == RKV_SETTING_TEXT || setting->type == RKV_SETTING_LIST ||
            setting->type == RKV_SETTING_CPUS;
 }
@@ -222,12 +241,13 @@ enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
                                             struct rkv_error *error)
 {
     const char *text = (const char *)config + setting->offset;
-    if (!is_text(setting) || !*text ||
-        (quote_for(text) && !strpbrk(text, "\r\n") &&
-         rkv_is_text((struct rkv_bytes){text, strlen(text)})))
-        return RKV_OK;
-    return rkv_fail(error, RKV_INVALID, "--%s is \"%.120s\", which no line of a file can hold",
-                    setting->name, text);
+    for (size_t i = 0; i < count_texts(setting) && *text; i++, text += RKV_SETTING_BYTES)
+        if (!quote_for(text) || strpbrk(text, "\r\n") ||
+            !rkv_is_text((struct rkv_bytes){text, strlen(text)}))
+            return rkv_fail(error, RKV_INVALID,
+                            "--%s is \"%.120s\", which no line of a file can hold", setting->name,
+                            text);
+    return RKV_OK;
 }
 
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
@@ -235,9 +255,12 @@ bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_confi
 {
     const void *field = (const char *)config + setting->offset;
     const char *text = field;
-    if (is_text(setting))
-        return !*text || fprintf(out, "%s = %s%s%s\n", setting->name, quote_for(text), text,
-                                 quote_for(text)) >= 0;
+    for (size_t i = 0; i < count_texts(setting) && *text; i++, text += RKV_SETTING_BYTES)
+        if (fprintf(out, "%s = %s%s%s\n", setting->name, quote_for(text), text, quote_for(text)) <
+            0)
+            return false;
+    if (count_texts(setting))
+        return true;
     uint64_t number = *(const uint64_t *)field;
     if (number == 0 && !setting->initial && setting->type != RKV_SETTING_SWITCH)
         return true;

@@ -1,24 +1,24 @@
-/* Holding writers to --disk-budget. disk_evict.c makes the room that they wait for. */
+/* The engine's part in --disk-budget. The disk holds writers to it, and disk_evict.c makes the room
+ * that they wait for. */
 #ifndef RKV_SERVER_BUDGET_H
 #define RKV_SERVER_BUDGET_H
 
 #include "server/engine/parts.h"
 
 struct rkv_budget {
-    _Atomic uint64_t wanted_bytes; /* the most that a writer over the budget has asked for */
-    _Atomic uint64_t checkpointed; /* the log's end, before the budget's latest checkpoint */
+    atomic_bool awaited; /* a writer has woken the janitor since its last look */
     _Atomic uint64_t evictions;
     /* The janitor's place in the disk's keys. */
     size_t cursor_bytes;
     uint8_t cursor[RKV_KEY_BYTES_MAX];
 };
 
-/* Whether the budget lets `bytes` more be written. */
-enum rkv_status rkv_budget_admit(struct rkv_engine *engine, uint64_t bytes,
-                                 struct rkv_error *error);
+/* The disk has told a writer to wait, perhaps for an eviction. */
+void rkv_budget_note_busy(struct rkv_engine *engine);
 
-/* The same for a long value, which counts those that are still arriving. */
-enum rkv_status rkv_budget_admit_upload(struct rkv_engine *engine, uint64_t bytes,
-                                        struct rkv_error *error);
+/* Spares a long value its upload if the budget has no room for it, and for those that are still
+ * arriving. */
+enum rkv_status rkv_budget_admit_upload(struct rkv_engine *engine, struct rkv_bytes key,
+                                        uint64_t bytes, struct rkv_error *error);
 
 #endif

@@ -6,23 +6,23 @@
 #include "server/engine/janitor.h"
 #include "server/engine/write.h"
 #include "server/runtime/report.h"
-#include "server/storage/copies.h"
 
 #define SAMPLE_KEYS 2048
 #define VICTIMS_PER_SAMPLE (SAMPLE_KEYS / 4)
-#define OVERHEAD_BYTES_PER_KEY 48 /* a guess, which the next checkpoint corrects */
+#define SAMPLE_KEY_BYTES (256 * RKV_KIB)
 
 struct candidate {
     enum rkv_warmth warmth;
     uint64_t version, bytes;
-    size_t key_bytes;
-    uint8_t key[RKV_KEY_BYTES_MAX];
+    struct rkv_bytes key;
 };
 
 struct sample {
     struct rkv_engine *engine;
     struct rkv_janitor_job scan;
-    size_t count;
+    size_t count, key_bytes;
+    bool is_full;
+    uint8_t keys[SAMPLE_KEY_BYTES + RKV_KEY_BYTES_MAX];
     struct candidate candidates[SAMPLE_KEYS];
     struct rkv_janitor_request deletes[VICTIMS_PER_SAMPLE];
 };
@@ -49,10 +49,12 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     struct candidate *candidate = &sample->candidates[sample->count++];
     candidate->warmth = warmth_of(sample->engine, item->key);
     candidate->version = item->version;
-    candidate->bytes = item->key.size + item->value_bytes + OVERHEAD_BYTES_PER_KEY;
-    candidate->key_bytes = item->key.size;
-    rkv_copy(candidate->key, item->key);
-    return sample->count < SAMPLE_KEYS;
+    candidate->bytes = rkv_disk_charge(item->key.size, item->value_bytes, item->expiry_ms);
+    candidate->key = (struct rkv_bytes){sample->keys + sample->key_bytes, item->key.size};
+    rkv_copy(sample->keys + sample->key_bytes, item->key);
+    sample->key_bytes += item->key.size;
+    sample->is_full = sample->count == SAMPLE_KEYS || sample->key_bytes >= SAMPLE_KEY_BYTES;
+    return !sample->is_full;
 }
 
 static int compare(const void *left, const void *right)
@@ -79,7 +81,8 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     struct rkv_engine *engine = sample->engine;
     struct rkv_budget *budget = engine->budget;
     bool from_start = budget->cursor_bytes == 0;
-    sample->count = 0;
+    sample->count = sample->key_bytes = 0;
+    sample->is_full = false;
     sample->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                              .key = {budget->cursor, budget->cursor_bytes},
                                              .after_key = !from_start,
@@ -87,9 +90,10 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     enum rkv_status status = run(engine, &sample->scan, error);
     if (status != RKV_OK)
         return status;
-    const struct candidate *last = &sample->candidates[SAMPLE_KEYS - 1];
-    budget->cursor_bytes = sample->count == SAMPLE_KEYS ? last->key_bytes : 0;
-    memcpy(budget->cursor, last->key, budget->cursor_bytes);
+    struct rkv_bytes last =
+        sample->is_full ? sample->candidates[sample->count - 1].key : (struct rkv_bytes){0};
+    rkv_copy(budget->cursor, last);
+    budget->cursor_bytes = last.size;
     if (sample->count == 0)
         return from_start ? RKV_NOT_FOUND : RKV_OK;
 
@@ -98,8 +102,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     for (; victims < victims_max && *excess; victims++) {
         const struct candidate *victim = &sample->candidates[victims];
         struct rkv_request *request = &sample->deletes[victims].request;
-        rkv_request_begin(request, engine, RKV_REQUEST_DELETE,
-                          (struct rkv_bytes){victim->key, victim->key_bytes});
+        rkv_request_begin(request, engine, RKV_REQUEST_DELETE, victim->key);
         request->flags = RKV_IF_VERSION;
         request->version = victim->version;
         *excess -= rkv_min(*excess, victim->bytes);
@@ -128,35 +131,27 @@ static enum rkv_status evict(struct rkv_engine *engine, uint64_t excess, struct 
     return status;
 }
 
-bool rkv_disk_evict_some(struct rkv_engine *engine)
+bool rkv_disk_evict_some(struct rkv_engine *engine, struct rkv_disk_use use)
 {
-    struct rkv_budget *budget = engine->budget;
-    struct rkv_disk *disk = engine->options.disk;
     uint64_t limit = engine->options.disk_budget_bytes;
-    if (!limit)
-        return false;
-    /* A replica gets its primary's deletes. */
-    bool evicts = engine->options.evict_from_disk &&
-                  rkv_engine_answers_for(engine, (struct rkv_bytes){0}, NULL) == RKV_OK;
-    uint64_t wanted = budget->wanted_bytes, appended = rkv_disk_positions(disk).appended;
     /* Evict from 15/16 down to 7/8, so that writers seldom have to wait. */
-    uint64_t high = limit - rkv_max(wanted, limit / 16), low = limit - rkv_max(wanted, limit / 8);
-    bool due = evicts ? wanted || rkv_disk_used_bytes(disk) > high
-                      : wanted && appended != budget->checkpointed;
+    uint64_t high = limit - rkv_max(use.wanted_bytes, limit / 16);
+    uint64_t low = limit - rkv_max(use.wanted_bytes, limit / 8);
+    /* A replica gets its primary's deletes. */
+    if (!engine->options.evict_from_disk || use.bytes <= high ||
+        rkv_engine_answers_for(engine, (struct rkv_bytes){0}, NULL) != RKV_OK)
+        return false;
+    /* Until a checkpoint, what was overwritten or deleted still counts. */
     struct rkv_error error;
-    enum rkv_status status = RKV_OK;
-    if (due) {
-        status = run(engine, &(struct rkv_janitor_job){.job.kind = RKV_JOB_CHECKPOINT}, &error);
-        budget->checkpointed = appended;
-    }
-    budget->wanted_bytes = 0;
-    uint64_t used = rkv_disk_used_bytes(disk);
-    bool evicting = status == RKV_OK && due && evicts && used > high;
+    enum rkv_status status =
+        run(engine, &(struct rkv_janitor_job){.job.kind = RKV_JOB_CHECKPOINT}, &error);
+    uint64_t used = rkv_disk_used_bytes(engine->options.disk);
+    bool evicting = status == RKV_OK && used > high;
     if (evicting)
         status = evict(engine, used - low, &error);
     /* A disk that has failed has said so itself, and would be reported on every round. */
     if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED &&
         status != RKV_IO && status != RKV_UNAVAILABLE)
         rkv_report(RKV_ERROR, "keeping the disk budget: %s", error.text);
-    return status == RKV_OK && (evicting || budget->wanted_bytes);
+    return status == RKV_OK && evicting;
 }

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "server/cache/peek.h"
 #include "server/engine/budget.h"
+#include "server/engine/census.h"
 #include "server/engine/disk_evict.h"
 #include "server/engine/janitor.h"
 #include "server/engine/scan.h"
@@ -14,6 +15,7 @@
 #include "server/engine/write.h"
 
 #define IDLE_MS 250
+#define EVICTING_MS 25
 #define EXPIRY_SLICE_MS 2 /* of every ten, when there is that much to expire */
 #define EXPIRY_REST_MS 8
 
@@ -23,14 +25,19 @@ static uint64_t tidy(void *context)
     struct rkv_engine *engine = context;
     if (rkv_sweep_some(engine->sweeper))
         return 0;
-    bool hurry = rkv_warm_some(engine->warmer);
-    hurry |= rkv_disk_evict_some(engine);
+    engine->budget->awaited = false;
+    struct rkv_disk *disk = engine->options.disk;
+    struct rkv_disk_use use = disk ? rkv_disk_use(disk) : (struct rkv_disk_use){0};
+    bool hurry = rkv_warm_some(engine->warmer, use.removals);
+    hurry |= rkv_disk_evict_some(engine, use);
     bool expiring = true;
     for (uint64_t until = rkv_now_ns() + EXPIRY_SLICE_MS * RKV_NS_PER_MS;
          expiring && rkv_now_ns() < until;)
         expiring = rkv_reclaim_expired(engine->reclaimer);
     /* Waiting for a request may have used up the wake-up that a flush sent. */
-    return hurry || rkv_sweep_is_running(engine->sweeper) ? 0 : expiring ? EXPIRY_REST_MS : IDLE_MS;
+    if (hurry || rkv_sweep_is_running(engine->sweeper) || engine->budget->awaited)
+        return 0;
+    return expiring ? EXPIRY_REST_MS : engine->options.evict_from_disk ? EVICTING_MS : IDLE_MS;
 }
 
 static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
@@ -64,9 +71,10 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     engine->sweeper = rkv_sweeper_open(engine);
     engine->budget = calloc(1, sizeof *engine->budget);
     engine->warmer = rkv_warmer_open(engine, cold);
+    engine->census = rkv_census_open(engine);
     engine->janitor = rkv_janitor_open(tidy, engine);
     if ((evicts && !engine->evictor) || !engine->reclaimer || !engine->bins || !engine->sweeper ||
-        !engine->budget || !engine->warmer || !engine->janitor)
+        !engine->budget || !engine->warmer || !engine->census || !engine->janitor)
         return rkv_fail_no_memory(error);
     if (warms)
         rkv_warm_start(engine->warmer);
@@ -103,6 +111,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     if (!engine)
         return;
     rkv_janitor_close(engine->janitor);
+    rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
     free(engine->budget);
     rkv_sweeper_close(engine->sweeper);

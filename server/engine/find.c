@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/engine/census.h"
 #include "server/runtime/clock.h"
 
 void rkv_find(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
@@ -9,7 +10,9 @@ void rkv_find(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
 {
     struct rkv_cursor *cursor = &sighting->cursor;
     bool cached = rkv_cursor_find(&engine->cache, hash, key, cursor) &&
-                  !rkv_commit_drop_if_dead(engine, cursor);
+                  !((cursor->record.expiry_ms ||
+                     cursor->record.version <= cursor->partition->flush_version) &&
+                    rkv_commit_drop_if_dead(engine, cursor));
     sighting->pending = rkv_pending_write(engine, hash, key);
     sighting->published = cached ? rkv_record_state(&cursor->record) : (struct rkv_key_state){0};
     sighting->known = cached || !(cursor->chain.flags & RKV_BUCKET_ON_DISK);
@@ -39,7 +42,7 @@ static bool keep_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
                                              .version = item->version,
                                              .expiry_ms = item->expiry_ms,
                                              .value_bytes = item->value_bytes};
-    job->blob_id = item->blob_id;
+    request->reference = item->reference;
     if (job->head_only || rkv_is_long(item->value_bytes))
         return false;
     request->loaded_value = malloc(item->value.size + 1);
@@ -64,13 +67,21 @@ enum rkv_step rkv_load_start(struct rkv_request *request)
     request->stage = RKV_STAGE_LOADING;
     /* These do not need the old value, and must be able to rid a key of a damaged one. */
     bool head_only = request->kind == RKV_REQUEST_PUT || request->kind == RKV_REQUEST_DELETE;
-    request->job =
-        (struct rkv_disk_job){.key = request->key, .head_only = head_only, .visit = keep_item};
+    request->job = (struct rkv_disk_job){.key = request->key,
+                                         .head_only = head_only,
+                                         .keeps_blob = request->wants_value,
+                                         .visit = keep_item};
+    if (request->wants_value) {
+        rkv_blob_release(request->blob);
+        request->blob = NULL;
+    }
     return rkv_request_start_job(request, RKV_JOB_GET);
 }
 
 enum rkv_status rkv_load_end(struct rkv_request *request)
 {
     request->stage = RKV_STAGE_NEW;
+    if (request->status == RKV_NOT_FOUND)
+        rkv_census_note_miss(request->engine->census);
     return request->status == RKV_NOT_FOUND ? RKV_OK : request->status;
 }

@@ -14,7 +14,7 @@ struct rkv_engine_options {
     bool sync;                  /* as the disk was opened */
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
     uint64_t disk_budget_bytes; /* 0 for none */
-    bool evict_from_disk;
+    bool evict_from_disk;       /* to keep the budget, which there then is */
     const struct rkv_authority *authority; /* NULL outside an etcd cluster */
 };
 
@@ -26,7 +26,9 @@ struct rkv_engine {
     struct rkv_sweeper *sweeper;
     struct rkv_budget *budget;
     struct rkv_warmer *warmer;
+    struct rkv_census *census;
     struct rkv_janitor *janitor;
+    _Atomic uint64_t ranged_bytes; /* read.c's */
     struct rkv_cache cache;
 };
 

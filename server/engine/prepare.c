@@ -168,9 +168,10 @@ static enum rkv_status begin_extension(struct rkv_helper *helper)
     struct rkv_request *request = &helper->request;
     struct rkv_engine *engine = request->engine;
     uint64_t value_bytes = write_of(helper)->state.value_bytes;
-    enum rkv_status status = change_of(helper)->kind == RKV_CHANGE_APPEND
-                                 ? RKV_OK
-                                 : rkv_budget_admit_upload(engine, value_bytes, &request->error);
+    enum rkv_status status =
+        change_of(helper)->kind == RKV_CHANGE_APPEND
+            ? RKV_OK
+            : rkv_budget_admit_upload(engine, request->key, value_bytes, &request->error);
     if (status != RKV_OK)
         return status;
     status = rkv_reclaim_check(engine->reclaimer, new_bytes(helper), &request->error);

@@ -9,6 +9,7 @@
 
 #define CHUNKS_PER_STEP 64
 #define PEEKS_MAX 3
+#define PART_BYTES_MAX (4 * RKV_MIB)
 
 /* Whether the key's published state could be had with no lock, and is short or absent. */
 static bool peek_at(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
@@ -39,6 +40,23 @@ enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct
     return RKV_OK;
 }
 
+bool rkv_engine_awaits_write(struct rkv_engine *engine, struct rkv_bytes key)
+{
+    uint64_t hash = rkv_engine_hash(engine, key);
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
+    bool awaits = rkv_pending_write(engine, hash, key);
+    rkv_partition_unlock(partition);
+    return awaits;
+}
+
+struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_t offset)
+{
+    if (request->pin)
+        return rkv_pin_bytes_at(request->pin, offset - request->value_start);
+    return (struct rkv_bytes){(const uint8_t *)request->value.data + offset,
+                              request->value.size - offset};
+}
+
 static bool is_unchanged(const struct rkv_request *request, const struct rkv_key_state *state)
 {
     return (request->flags & RKV_IF_CHANGED) && state->version == request->version;
@@ -54,7 +72,7 @@ static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_st
 {
     if (!state->exists)
         return rkv_request_end(request, RKV_NOT_FOUND);
-    if (needs_bytes(request, state) && !request->pin) {
+    if (needs_bytes(request, state) && !request->pin && !request->in_parts) {
         RKV_ASSERT(state->body.data);
         if (rkv_is_long(state->value_bytes))
             request->pin = rkv_pin_take(request->engine->cache.pins, request->hash, state->body);
@@ -93,16 +111,57 @@ static void promote(struct rkv_request *request)
     }
 }
 
+/* Bringing a value into memory for a small part of it would be a waste. Yet one that is read in
+ * many such parts belongs there, so a whole value is read whenever parts have added up to as much.
+ */
+static void plan_read(struct rkv_request *request)
+{
+    struct rkv_engine *engine = request->engine;
+    uint64_t value_bytes = request->loaded.value_bytes;
+    request->stage = RKV_STAGE_FINDING_ROOM;
+    if (!request->range_of)
+        return;
+    struct rkv_byte_range range = request->range_of(request, value_bytes);
+    uint64_t wanted = range.end - range.start;
+    request->in_parts = !wanted || value_bytes > rkv_cache_value_bytes_max(&engine->cache);
+    if (!request->in_parts && wanted < value_bytes / 2) {
+        request->in_parts = (engine->ranged_bytes += wanted) < value_bytes;
+        if (!request->in_parts)
+            engine->ranged_bytes = 0;
+    }
+    request->value_start = request->in_parts ? range.start : 0;
+    if (!wanted)
+        request->stage = RKV_STAGE_NEW;
+}
+
+static uint64_t bytes_to_read(const struct rkv_request *request)
+{
+    uint64_t value_bytes = request->loaded.value_bytes;
+    if (!request->in_parts)
+        return value_bytes;
+    uint64_t share = rkv_cache_value_bytes_max(&request->engine->cache) / 8;
+    return rkv_min(request->range_of(request, value_bytes).end - request->value_start,
+                   rkv_min(PART_BYTES_MAX, rkv_round_up(share, RKV_CHUNK_BYTES)));
+}
+
+void rkv_request_read_on(struct rkv_request *request)
+{
+    request->value_start += request->pin->value_bytes;
+    rkv_pin_release(request->pin);
+    request->pin = NULL;
+    request->stage = RKV_STAGE_FINDING_ROOM;
+}
+
 /* The value was the key's when the load was found current, which is within this request. So it is
  * the answer, whatever is written while it is being read. */
 static enum rkv_step read_blob(struct rkv_request *request)
 {
-    uint64_t bytes = request->loaded.value_bytes;
+    uint64_t bytes = request->pin ? request->pin->value_bytes : bytes_to_read(request);
     enum rkv_status status = request->pin ? RKV_OK : rkv_upload_create_pin(request, bytes);
     for (int i = 0; status == RKV_OK && request->pin->chunks_allocated < rkv_chunk_count(bytes);
          i++)
         status = i < CHUNKS_PER_STEP ? rkv_upload_add_chunk(request) : RKV_BUSY;
-    return status == RKV_OK ? rkv_request_start_blob_job(request, RKV_JOB_COPY_BLOB)
+    return status == RKV_OK ? rkv_request_start_blob_job(request, RKV_JOB_READ_BLOB)
                             : rkv_request_end(request, status);
 }
 
@@ -140,8 +199,17 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
         return answer(request, &peek.state);
     if (request->stage == RKV_STAGE_LOADING && rkv_load_end(request) != RKV_OK)
         return rkv_request_end(request, request->status);
+    /* Only a get that has been answered knows the value's length. */
+    if (request->stage == RKV_STAGE_READING_BLOB && request->value_bytes)
+        return rkv_request_end(request,
+                               request->status != RKV_NOT_FOUND
+                                   ? request->status
+                                   : rkv_fail(&request->error, RKV_UNAVAILABLE,
+                                              "the value changed while it was being sent"));
     if (request->stage == RKV_STAGE_READING_BLOB && request->status == RKV_NOT_FOUND) {
-        /* The key has changed since the load, and a checkpoint has removed its old value's file. */
+        /* The key has changed since the load, and what was appended to its old value is gone. */
+        request->in_parts = false;
+        request->value_start = 0;
         rkv_pin_release(request->pin);
         request->pin = NULL;
         request->observer.written = true;
@@ -155,14 +223,18 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
         if (!is_loaded)
             return step;
         if (rkv_is_long(loaded->value_bytes) && needs_bytes(request, loaded))
-            request->stage = RKV_STAGE_FINDING_ROOM;
+            plan_read(request);
     }
     if (request->stage == RKV_STAGE_FINDING_ROOM)
         return read_blob(request);
     if (request->stage == RKV_STAGE_READING_BLOB) {
         if (request->status != RKV_OK)
             return rkv_request_end(request, request->status);
-        loaded->body = rkv_pin_body(request->pin);
+        loaded->body = request->in_parts ? loaded->body : rkv_pin_body(request->pin);
+    }
+    if (!request->in_parts) {
+        rkv_blob_release(request->blob);
+        request->blob = NULL;
     }
     if (loaded->body.data)
         promote(request);

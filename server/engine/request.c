@@ -47,18 +47,10 @@ void rkv_request_finish(struct rkv_request *request)
     rkv_pin_release(request->pin);
     rkv_pin_release(request->kept);
     if (request->blob)
-        rkv_blob_release(engine->options.disk, request->blob);
+        rkv_blob_release(request->blob);
     free(request->pieces);
     free(request->buffer);
     free(request->loaded_value);
-}
-
-struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_t offset)
-{
-    if (request->pin)
-        return rkv_pin_bytes_at(request->pin, offset);
-    return (struct rkv_bytes){(const uint8_t *)request->value.data + offset,
-                              request->value.size - offset};
 }
 
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms)
@@ -76,10 +68,10 @@ static void end_job(struct rkv_disk_job *job, enum rkv_status status, const char
     struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
     if (request->status == RKV_OK && status != RKV_OK)
         request->status = rkv_fail(&request->error, status, "%s", cause);
-    if (job->kind == RKV_JOB_WRITE_BLOB)
+    if (job->blob)
         request->blob = job->blob;
     /* Here, where the worker does not pay for it. */
-    if (job->kind == RKV_JOB_COPY_BLOB && status == RKV_OK)
+    if (job->kind == RKV_JOB_READ_BLOB && status == RKV_OK && !request->in_parts)
         rkv_pin_seal(request->pin);
     request->notify(request);
 }
@@ -104,8 +96,12 @@ enum rkv_step rkv_request_start_blob_job(struct rkv_request *request, enum rkv_j
         struct rkv_bytes chunk = rkv_pin_bytes_at(pin, i * RKV_CHUNK_BYTES);
         request->pieces[i] = (struct iovec){(void *)chunk.data, chunk.size};
     }
-    request->job.pieces = request->pieces;
-    request->job.piece_count = pin->chunks_allocated;
+    request->job = (struct rkv_disk_job){.key = request->key,
+                                         .offset = request->value_start,
+                                         .pieces = request->pieces,
+                                         .piece_count = pin->chunks_allocated};
+    if (kind == RKV_JOB_READ_BLOB)
+        request->job.reference = request->reference;
     request->stage = kind == RKV_JOB_WRITE_BLOB ? RKV_STAGE_WRITING_BLOB : RKV_STAGE_READING_BLOB;
     return rkv_request_start_job(request, kind);
 }

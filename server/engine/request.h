@@ -34,6 +34,10 @@ struct rkv_scan_page {
     uint8_t cursor[RKV_KEY_BYTES_MAX];
 };
 
+struct rkv_byte_range {
+    uint64_t start, end;
+};
+
 struct rkv_request {
     /* Set by the caller, after rkv_request_begin(). */
     uint32_t flags;         /* enum rkv_op_flag */
@@ -44,6 +48,8 @@ struct rkv_request {
     uint64_t expiry_ms;     /* to set, in place of ttl_ms: a time on the server's clock */
     int64_t counter;        /* add: the delta, then the sum; 0 if the value is no number */
     bool wants_value;       /* get */
+    /* Get: which bytes the caller needs. It may then be given them in parts; see read.h. */
+    struct rkv_byte_range (*range_of)(const struct rkv_request *request, uint64_t value_bytes);
     struct rkv_scan_page *page;
     unsigned lane;
     void (*notify)(
@@ -51,6 +57,7 @@ struct rkv_request {
 
     enum rkv_status status;
     uint64_t value_bytes; /* get */
+    uint64_t value_start; /* get: where in the value its pin begins */
 
     /* The engine's own. */
     struct rkv_engine *engine;
@@ -67,6 +74,7 @@ struct rkv_request {
     struct rkv_bytes key;
     uint64_t hash;
     bool warms;           /* the janitor's, which needs no lease */
+    bool in_parts;        /* a get whose value is not brought into memory */
     bool loading;         /* `observer` is attached */
     struct rkv_pin *kept; /* chunks that a change of TTL takes over */
     struct rkv_blob *blob;
@@ -77,6 +85,7 @@ struct rkv_request {
     struct rkv_error error;
     struct rkv_observer observer;
     struct rkv_key_state loaded;
+    struct rkv_reference reference; /* of a long value that was loaded */
     struct rkv_disk_job job;
     struct rkv_waiter waiter;
     struct rkv_write write;
@@ -90,9 +99,6 @@ void rkv_request_begin(struct rkv_request *request, struct rkv_engine *engine,
 
 /* Frees what it holds, its result included. Not while it awaits notify(). */
 void rkv_request_finish(struct rkv_request *request);
-
-/* The value that a get found, from `offset` to its end or to the end of a chunk. */
-struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_t offset);
 
 /* What a reply says of a key that was found alive. */
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms);

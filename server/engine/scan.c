@@ -17,8 +17,6 @@ static bool visit_on_disk(struct rkv_disk_job *job, const struct rkv_disk_item *
 {
     const struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
     struct rkv_scan_page *page = request->page;
-    if (is_past_end(page, item->key))
-        return false;
     if (!rkv_engine_owns(request->engine, item->key) || page->add(page, item))
         return true;
     rkv_copy(page->cursor, item->key);
@@ -36,6 +34,7 @@ static enum rkv_step scan_disk(struct rkv_request *request)
     page->cursor_bytes = 0;
     request->stage = RKV_STAGE_LOADING;
     request->job = (struct rkv_disk_job){.key = {request->key_space, start.size},
+                                         .before = page->before,
                                          .after_key = resuming,
                                          .with_values = page->with_values,
                                          .visit = visit_on_disk};

@@ -45,7 +45,7 @@ enum rkv_status rkv_upload_begin(struct rkv_request *request, uint64_t value_byt
                         (unsigned long long)value_bytes);
     if (rkv_is_long(value_bytes)) {
         enum rkv_status status =
-            rkv_budget_admit_upload(request->engine, value_bytes, &request->error);
+            rkv_budget_admit_upload(request->engine, request->key, value_bytes, &request->error);
         return status == RKV_OK ? rkv_upload_create_pin(request, value_bytes) : status;
     }
     request->buffer = malloc(value_bytes + 1);
@@ -78,11 +78,15 @@ enum rkv_step rkv_upload_write_blob(struct rkv_request *request)
 {
     if (request->stage == RKV_STAGE_WRITING_BLOB) {
         request->stage = RKV_STAGE_NEW;
-        return RKV_STEP_DONE;
+        return request->status == RKV_BUSY ? RKV_STEP_BUSY : RKV_STEP_DONE;
     }
     request->status = RKV_OK;
     if (!request->pin || !request->engine->options.disk || request->blob)
         return RKV_STEP_DONE;
-    request->job = (struct rkv_disk_job){0};
     return rkv_request_start_blob_job(request, RKV_JOB_WRITE_BLOB);
+}
+
+bool rkv_upload_store_ahead(struct rkv_request *request)
+{
+    return rkv_upload_write_blob(request) == RKV_STEP_WAITING;
 }

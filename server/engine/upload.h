@@ -13,6 +13,11 @@ enum rkv_status rkv_upload_add(struct rkv_request *request, struct rkv_bytes *pi
 /* In place of that, for a long value: adds a chunk to its pin, for the caller to fill and seal. */
 enum rkv_status rkv_upload_add_chunk(struct rkv_request *request);
 
+/* Before the first step of a write that must wait for its turn: starts putting its long value on
+ * the disk. Returns whether it did, and then notify() comes before it may be stepped or finished.
+ */
+bool rkv_upload_store_ahead(struct rkv_request *request);
+
 /* ---- For the engine's own files */
 
 /* Gives the request a pin with no chunks yet. */

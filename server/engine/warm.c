@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "server/engine/census.h"
 #include "server/engine/janitor.h"
 #include "server/engine/read.h"
 #include "server/runtime/clock.h"
@@ -10,7 +11,6 @@
 
 #define RANGES_MAX 16
 #define KEYS_PER_ROUND 2048
-#define CHAINS_PER_ROUND 8192
 #define REPORT_EVERY_MS 5000
 
 struct bound {
@@ -86,6 +86,7 @@ void rkv_warm_stop(struct rkv_warmer *warmer, bool cold)
     rkv_lock(&warmer->mutex);
     warmer->state = RKV_WARM_NONE;
     warmer->cold = true;
+    rkv_census_abandon(warmer->engine->census);
     rkv_unlock(&warmer->mutex);
 }
 
@@ -172,6 +173,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     if (range->last.size && rkv_bytes_compare(item->key, bytes_of(&range->last)) > 0)
         return false;
     const struct rkv_cache *cache = &warmer->engine->cache;
+    if (item->damage)
+        rkv_report(RKV_WARNING, "%s", item->damage);
     bool fits = has_room(cache, item->value_bytes), is_long = rkv_is_long(item->value_bytes);
     /* A long value that does not fit stays on disk, while there is room for shorter ones. */
     if (!fits && !has_room(cache, RKV_INLINE_BYTES_MAX)) {
@@ -184,7 +187,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
                                   .value_bytes = item->value_bytes,
                                   .body = item->value};
     if (!is_long || !fits)
-        settle(warmer, (unsigned)(range - warmer->ranges), item->key, is_long ? NULL : &state);
+        settle(warmer, (unsigned)(range - warmer->ranges), item->key,
+               is_long || item->damage ? NULL : &state);
     if (++range->keys < KEYS_PER_ROUND && !(is_long && fits))
         return true;
     range->outcome = is_long && fits ? RANGE_AT_LONG_VALUE : RANGE_GOES_ON;
@@ -245,17 +249,10 @@ static bool finish(struct rkv_warmer *warmer, const char *how)
     return false;
 }
 
-static void clear_flag(void *context, struct rkv_cursor *cursor)
-{
-    rkv_cursor_set_flags(context, cursor, cursor->chain.flags & ~(unsigned)RKV_BUCKET_UNWARMED);
-}
-
 static bool clear_flags(struct rkv_warmer *warmer)
 {
-    struct rkv_cache *cache = &warmer->engine->cache;
     warmer->cold = false;
-    for (int i = 0; i < CHAINS_PER_ROUND && warmer->position < RKV_WALK_END; i++)
-        warmer->position = rkv_cache_walk(cache, warmer->position, clear_flag, cache);
+    warmer->position = rkv_clear_unwarmed(&warmer->engine->cache, warmer->position);
     return warmer->position < RKV_WALK_END || finish(warmer, "that is all of them");
 }
 
@@ -297,9 +294,17 @@ static bool run_round(struct rkv_warmer *warmer)
     return true;
 }
 
-bool rkv_warm_some(struct rkv_warmer *warmer)
+/* A server that is in no cluster, and started with no keys, has had nothing to warm. */
+static bool may_census(const struct rkv_warmer *warmer)
 {
-    if (warmer->state != RKV_WARM_RUNNING)
+    const struct rkv_engine_options *options = &warmer->engine->options;
+    return options->disk && (warmer->state == RKV_WARM_DONE ||
+                             (warmer->state == RKV_WARM_NONE && !options->authority));
+}
+
+bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals)
+{
+    if (warmer->state != RKV_WARM_RUNNING && !may_census(warmer))
         return false;
     rkv_lock(&warmer->mutex);
     if (warmer->state == RKV_WARM_RUNNING &&
@@ -308,7 +313,9 @@ bool rkv_warm_some(struct rkv_warmer *warmer)
         rkv_report(RKV_INFO, "warming the arena: %" PRIu64 " of %" PRIu64 " keys", warmer->keys,
                    rkv_disk_keys(warmer->engine->options.disk));
     }
-    bool more = warmer->state == RKV_WARM_RUNNING && run_round(warmer);
+    bool more = may_census(warmer)
+                    ? rkv_census_some(warmer->engine->census, removals, &warmer->cold)
+                    : warmer->state == RKV_WARM_RUNNING && run_round(warmer);
     rkv_unlock(&warmer->mutex);
     return more;
 }

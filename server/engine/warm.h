@@ -32,8 +32,9 @@ void rkv_warm_start(struct rkv_warmer *warmer);
  * done. */
 void rkv_warm_stop(struct rkv_warmer *warmer, bool cold);
 
-/* For the janitor: runs a round, and returns whether there is more to do. */
-bool rkv_warm_some(struct rkv_warmer *warmer);
+/* For the janitor: runs a round, and returns whether there is more to do. Once warming is done,
+ * that is a round of a census; `removals` is as in struct rkv_disk_use. */
+bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals);
 
 struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer);
 

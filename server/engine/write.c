@@ -149,8 +149,9 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
     if (request->stage == RKV_STAGE_LOADING) {
         status = rkv_load_end(request);
     } else if (request->pin) {
-        if (rkv_upload_write_blob(request) == RKV_STEP_WAITING)
-            return RKV_STEP_WAITING;
+        enum rkv_step step = rkv_upload_write_blob(request);
+        if (step != RKV_STEP_DONE)
+            return step;
         status = request->status;
     }
     while (status == RKV_OK) {

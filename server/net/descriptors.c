@@ -39,7 +39,7 @@ static uint64_t reserved(const struct rkv_config *config)
      * also has connections that it has dismissed and not yet closed. */
     return PASSING_DESCRIPTORS + config->threads +
            (config->durability != RKV_DURABILITY_NONE
-                ? RKV_DISK_DESCRIPTORS_MAX(config->threads + 1)
+                ? rkv_disk_descriptors_max((unsigned)config->threads + 1)
                 : 0) +
            (*config->etcd ? MEMBER_DESCRIPTORS : 0) +
            (config->metrics_port ? 2 * rkv_descriptors_for_metrics() : 0);
@@ -55,6 +55,16 @@ enum rkv_status rkv_descriptors_admit(const struct rkv_config *config, int fd,
                     "the server has all the connections that its limit of %" PRIu64
                     " file descriptors allows; raise its `ulimit -n`",
                     files);
+}
+
+/* The disk and the metrics port each take a share of the limit, and so more of a higher one. */
+static uint64_t limit_for(const struct rkv_config *config, uint64_t needed_now)
+{
+    uint64_t more = needed_now - limit();
+    return needed_now + (config->durability != RKV_DURABILITY_NONE ? more / 15 + 1 : 0) +
+           (config->metrics_port
+                ? 3 * (uint64_t)(RKV_METRICS_CONNECTIONS_MAX - rkv_descriptors_for_metrics())
+                : 0);
 }
 
 enum rkv_status rkv_descriptors_check(const struct rkv_config *config, struct rkv_error *error)
@@ -74,6 +84,6 @@ enum rkv_status rkv_descriptors_check(const struct rkv_config *config, struct rk
         rkv_report(RKV_INFO,
                    "the limit of %" PRIu64 " file descriptors leaves room for %" PRIu64
                    " connections; for all of --max-connections, raise `ulimit -n` to %" PRIu64,
-                   files, files - own, own + config->max_connections);
+                   files, files - own, limit_for(config, own + config->max_connections));
     return RKV_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "server/storage/copies.h"
+#include "server/storage/record.h"
 
 /* Sets the log's version to 0, so that a half-made snapshot never passes for a whole copy. */
 static const struct rkv_change unfinished = {.kind = RKV_CHANGE_MARK, .keeps_version = true};
@@ -51,7 +52,7 @@ static void owe_ack(struct rkv_receiver *receiver, uint64_t position)
 static void forget_changes(struct rkv_receiver *receiver)
 {
     for (size_t i = 0; i < receiver->count; i++)
-        rkv_blob_release(disk_of(receiver), receiver->changes[i].blob);
+        rkv_blob_release(receiver->changes[i].blob);
     receiver->count = receiver->bytes = 0;
 }
 
@@ -62,7 +63,7 @@ static enum rkv_status add_change(struct rkv_receiver *receiver, struct rkv_chan
         size_t capacity = 2 * receiver->capacity + 64;
         struct rkv_change *larger = realloc(receiver->changes, capacity * sizeof *larger);
         if (!larger) {
-            rkv_blob_release(disk_of(receiver), change.blob);
+            rkv_blob_release(change.blob);
             return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a transaction");
         }
         receiver->changes = larger;
@@ -110,8 +111,7 @@ static enum rkv_status fetch_value(struct rkv_receiver *receiver, struct rkv_cha
     if (reference.bytes <= RKV_INLINE_BYTES_MAX || reference.bytes > RKV_VALUE_BYTES_MAX)
         return rkv_fail(error, RKV_PROTOCOL, "a long value has an impossible length");
     struct rkv_frame request = {
-        .header = {.type = RKV_FRAME_FETCH, .version = reference.id, .size = reference.bytes},
-        .key = change->key};
+        .header.type = RKV_FRAME_FETCH, .key = change->key, .data = change->value};
     struct rkv_primary_reply reply;
     change->value = (struct rkv_bytes){0};
     enum rkv_status status =
@@ -121,21 +121,25 @@ static enum rkv_status fetch_value(struct rkv_receiver *receiver, struct rkv_cha
         change->kind = RKV_CHANGE_DELETE;
         return RKV_OK;
     }
+    /* One value that the source has lost must not keep this copy from all the others. */
+    change->damaged = status == RKV_CORRUPT;
     if (status != RKV_OK)
-        return status;
+        return change->damaged ? RKV_OK : status;
     struct iovec piece = {reply.data, reply.bytes};
     struct rkv_repl_disk_job write = {
-        .job = {.kind = RKV_JOB_WRITE_BLOB, .pieces = &piece, .piece_count = 1}};
+        .job = {
+            .kind = RKV_JOB_WRITE_BLOB, .key = change->key, .pieces = &piece, .piece_count = 1}};
     if (reply.bytes != reference.bytes ||
         reply.header.version != rkv_checksum(reply.data, reply.bytes, 0))
         status = rkv_fail(error, RKV_PROTOCOL, "a long value was damaged on its way");
-    else
-        status = rkv_repl_run_disk_job(receiver->conn.run, &write, error);
+    while (status == RKV_OK && !write.job.blob &&
+           (status = rkv_repl_run_disk_job(receiver->conn.run, &write, error)) == RKV_BUSY)
+        status = rkv_repl_pause(receiver->conn.run, 1, error);
     free(reply.data);
     if (status == RKV_OK)
         change->blob = write.job.blob;
     else
-        rkv_blob_release(disk_of(receiver), write.job.blob);
+        rkv_blob_release(write.job.blob);
     return status;
 }
 
@@ -158,26 +162,21 @@ static enum rkv_status adapt_to_move(const struct rkv_receiver *receiver, struct
 static enum rkv_status take_record(struct rkv_receiver *receiver, const struct rkv_logged *record,
                                    bool loose, struct rkv_error *error)
 {
-    struct rkv_change change = {.kind = record->kind,
-                                .key = rkv_logged_key(record),
-                                .value = rkv_logged_value(record),
-                                .expiry_ms = record->expiry_ms,
-                                .keeps_version = true,
-                                .version = record->version};
+    struct rkv_change change = rkv_logged_change(record);
     uint64_t bytes = rkv_logged_bytes(record);
     uint64_t room = rkv_min(rkv_disk_transaction_bytes_max(disk_of(receiver)), RKV_BATCH_BYTES);
     enum rkv_status status =
         attempt_of(receiver) ? adapt_to_move(receiver, &change, error) : RKV_OK;
     if (status == RKV_OK && loose && receiver->bytes + bytes + sizeof *record > room)
         status = append_loose(receiver, error);
-    if (status == RKV_OK && record->flags & RKV_LOGGED_LONG)
+    if (status == RKV_OK && record->flags & RKV_LOGGED_ELSEWHERE)
         status = fetch_value(receiver, &change, error);
     if (status == RKV_OK)
         status = add_change(receiver, change, error);
     receiver->bytes += bytes;
     if (status != RKV_OK || (!loose && record->flags & RKV_LOGGED_CONTINUED))
         return status;
-    /* Each long value holds a file open until it is appended. */
+    /* A long value's segment cannot be collected until its put is appended. */
     return !loose ? append(receiver, error) : change.blob ? append_loose(receiver, error) : RKV_OK;
 }
 
@@ -188,8 +187,7 @@ static enum rkv_status take_records(struct rkv_receiver *receiver,
     enum rkv_status status = RKV_OK;
     for (size_t at = sizeof(struct rkv_batch); status == RKV_OK && at < reply->bytes;) {
         const struct rkv_logged *record = (const struct rkv_logged *)(void *)(reply->data + at);
-        if (reply->bytes - at < sizeof *record || !rkv_logged_is_well_formed(record) ||
-            reply->bytes - at < rkv_logged_bytes(record) || record->version > INT64_MAX)
+        if (!rkv_logged_is_whole(record, reply->bytes - at) || record->version > INT64_MAX)
             return rkv_fail(error, RKV_PROTOCOL, "a batch has a malformed record");
         at += rkv_logged_bytes(record);
         status = take_record(receiver, record, loose, error);

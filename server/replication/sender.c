@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "server/runtime/report.h"
 #include "server/storage/copies.h"
+#include "server/storage/record.h"
 
 #define PAGE_KEYS_MAX 65536
 #define PAGE_BYTES_MAX (sizeof(struct rkv_batch) + RKV_BATCH_BYTES + RKV_LOGGED_BYTES_MAX)
@@ -138,34 +139,16 @@ static void end_job(struct rkv_disk_job *job, enum rkv_status status, const char
     fetch->notify(fetch);
 }
 
-static void add_to_page(struct rkv_fetch *fetch, const struct rkv_disk_item *item)
-{
-    struct rkv_reference reference = {item->blob_id, item->value_bytes};
-    bool is_long = item->value_bytes > RKV_INLINE_BYTES_MAX;
-    struct rkv_bytes value =
-        is_long ? (struct rkv_bytes){&reference, sizeof reference} : item->value;
-    struct rkv_logged record = {.version = item->version,
-                                .expiry_ms = item->expiry_ms,
-                                .value_bytes = (uint32_t)value.size,
-                                .key_bytes = (uint16_t)item->key.size,
-                                .kind = RKV_CHANGE_PUT,
-                                .flags = is_long ? RKV_LOGGED_LONG : 0};
-    char *out = fetch->memory + fetch->bytes;
-    size_t bytes = rkv_logged_bytes(&record);
-    memset(out + bytes - 8, 0, 8);
-    memcpy(out, &record, sizeof record);
-    rkv_copy(out + sizeof record, item->key);
-    rkv_copy(out + sizeof record + item->key.size, value);
-    fetch->bytes += bytes;
-}
-
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
     struct rkv_sender *sender = RKV_CONTAINER(job, struct rkv_sender, job);
     /* The log cannot wait while the follower fetches many long values. */
     bool ends_page = false;
     if (wants(sender, item->key)) {
-        add_to_page(sender->fetch, item);
+        struct rkv_fetch *fetch = sender->fetch;
+        fetch->bytes += rkv_logged_write_item(fetch->memory + fetch->bytes, item);
+        if (item->damage)
+            rkv_report(RKV_WARNING, "%s", item->damage);
         ends_page = item->value_bytes > RKV_INLINE_BYTES_MAX;
     }
     sender->keys_done++;
@@ -224,17 +207,19 @@ static void end_page(struct rkv_sender *sender)
 static bool start_value(struct rkv_sender *sender)
 {
     struct rkv_fetch *fetch = sender->fetch;
-    if (fetch->value_bytes <= RKV_INLINE_BYTES_MAX || fetch->value_bytes > RKV_VALUE_BYTES_MAX) {
+    uint64_t bytes = fetch->reference.bytes, extent_bytes = fetch->reference.extent.bytes;
+    if (extent_bytes <= RKV_INLINE_BYTES_MAX || extent_bytes > bytes ||
+        bytes > RKV_VALUE_BYTES_MAX) {
         fetch->status = rkv_fail(&fetch->error, RKV_INVALID, "no long value has that length");
         return true;
     }
-    rkv_progress_allow_for(sender->progress, &sender->follower, fetch->value_bytes);
+    rkv_progress_allow_for(sender->progress, &sender->follower, bytes);
     sender->sent_value = true;
-    fetch->bytes = fetch->value_bytes;
+    fetch->bytes = bytes;
     return start_job(sender, fetch->bytes,
-                     (struct rkv_disk_job){.kind = RKV_JOB_COPY_BLOB,
+                     (struct rkv_disk_job){.kind = RKV_JOB_READ_BLOB,
                                            .key = fetch->key,
-                                           .blob_id = fetch->blob_id,
+                                           .reference = fetch->reference,
                                            .pieces = &sender->piece,
                                            .piece_count = 1});
 }
@@ -322,8 +307,8 @@ bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch)
         if (fetch->status == RKV_OK && !fetch->key.size)
             end_page(sender);
         /* It would store a gap in the key's history, which a promotion must never expose. This
-         * happens only to one that lacks part of what a new primary inherited. */
-        if (fetch->status == RKV_NOT_FOUND &&
+         * happens only to one that lacks part of what a new primary inherited, or after damage. */
+        if ((fetch->status == RKV_NOT_FOUND || fetch->status == RKV_CORRUPT) &&
             rkv_progress_is_in_sync(sender->progress, &sender->follower))
             rkv_sender_hang_up(sender);
     } else if (!sender->follower.dismissed &&

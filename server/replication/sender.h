@@ -11,7 +11,7 @@ struct rkv_sender;
 struct rkv_fetch {
     /* Set by the caller. */
     struct rkv_bytes key; /* of a long value, and valid to the end; empty for the next batch */
-    uint64_t blob_id, value_bytes;
+    struct rkv_reference reference;
     void (*notify)(struct rkv_fetch *fetch); /* from any thread: step it again */
 
     enum rkv_status status;

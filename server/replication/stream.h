@@ -3,8 +3,8 @@
  * FOLLOW  data: rkv_follow, then the follower's address. Reply: number = the shard's clock in ms;
  *         or RKV_BUSY, which means ask again soon.
  * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
- *         With a key: version = the file of one of its long values, and size = its length. Reply:
- *         version = its checksum, and the value; or RKV_NOT_FOUND if a later record replaced it.
+ *         With a key: data = the rkv_reference of one of its long values. Reply: version = its
+ *         checksum, and the value; RKV_NOT_FOUND if a later record replaced it; or RKV_CORRUPT.
  * ACK     version = the position of a batch that is durable, and no longer loose; or
  *         RKV_ACK_STOPPING. No reply.
  *

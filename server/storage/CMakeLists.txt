@@ -10,29 +10,49 @@ add_library(rkv_disk STATIC
     backlog.c
     backup.c
     blob.c
-    check.c
+    builder.c
     checkpoint.c
     checkpointer.c
+    collector.c
     directory.c
+    extent.c
     files.c
+    get.c
     guard.c
     health.c
+    io.c
     jobs.c
     lanes.c
     log.c
     log_io.c
     log_writer.c
     maintenance.c
+    manifest.c
     memtable.c
     open.c
+    packer.c
     pages.c
     read.c
+    record.c
     replay.c
+    resolve.c
+    scan.c
+    segment.c
     slots.c
     space.c
     stats.c
+    store.c
     stored.c
     stream.c
     tree.c
+    tree_edit.c
+    walk.c
+    offline/check.c
+    offline/format_1.c
+    offline/format_2.c
+    offline/mapped.c
+    offline/migrate.c
+    offline/repair.c
+    offline/source.c
 )
-target_link_libraries(rkv_disk PUBLIC rkv_report PkgConfig::lmdb PkgConfig::uring)
+target_link_libraries(rkv_disk PUBLIC rkv_report PkgConfig::lmdb PkgConfig::uring PkgConfig::sodium)

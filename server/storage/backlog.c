@@ -24,7 +24,7 @@ enum rkv_status rkv_backlog_open(struct rkv_disk *disk, struct rkv_error *error)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for --backlog-size");
     backlog->stream = disk->stream;
     backlog->capacity = capacity;
-    backlog->oldest_version = backlog->version = disk->tree.state.version;
+    backlog->oldest_version = backlog->version = disk->store.manifest.version;
     rkv_mutex_init(&backlog->mutex);
     return RKV_OK;
 }

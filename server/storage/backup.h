@@ -14,7 +14,7 @@ enum rkv_backup_state {
 struct rkv_backup_report {
     enum rkv_backup_state state;
     char path[RKV_PATH_BYTES];
-    uint64_t bytes, bytes_total;
+    uint64_t bytes, bytes_total, damaged_keys;
     struct rkv_error error;
 };
 

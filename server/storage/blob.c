@@ -1,272 +1,220 @@
 #include "server/storage/blob.h"
 
 #include <errno.h>
-#include <stdlib.h>
+#include <sys/random.h>
 
-#include "common/base/text.h"
-#include "server/storage/stored.h"
+#include "server/runtime/thread.h"
+#include "server/storage/extent.h"
+#include "server/storage/health.h"
 
-#define NAME_LENGTH 16
-
-struct name {
-    char text[NAME_LENGTH + 1];
+/* The segment that rounds are added to on one drive. */
+struct open_segment {
+    pthread_mutex_t mutex; /* held while it is synced or replaced */
+    struct rkv_segment *segment;
+    uint64_t offset;
+    bool unsynced;
 };
 
-static struct name name_of(uint64_t id)
-{
-    struct name name;
-    rkv_format(name.text, sizeof name.text, "%016lx", id);
-    return name;
-}
-
-/* A place in the caller's pieces. */
-struct scatter {
-    const struct iovec *piece;
-    size_t offset;
+struct rkv_blobs {
+    struct rkv_disk *disk;
+    _Atomic uint64_t next_id;
+    _Atomic unsigned next_drive;
+    struct open_segment open[RKV_DRIVES_MAX];
 };
 
-static void transfer(struct scatter *at, char *block, size_t bytes, bool to_pieces)
-{
-    while (bytes) {
-        size_t step = rkv_min(bytes, at->piece->iov_len - at->offset);
-        if (step == 0) {
-            *at = (struct scatter){at->piece + 1, 0};
-            continue;
-        }
-        char *theirs = (char *)at->piece->iov_base + at->offset;
-        memcpy(to_pieces ? theirs : block, to_pieces ? block : theirs, step);
-        at->offset += step;
-        block += step;
-        bytes -= step;
-    }
-}
-
-static uint64_t total_bytes(const struct iovec *pieces, size_t count)
-{
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        bytes += pieces[i].iov_len;
-    return bytes;
-}
-
-/* The length of the value's part of a block; 0 past the last block. */
-static size_t payload_bytes(struct rkv_reference reference, uint64_t index)
-{
-    uint64_t before = rkv_min(index * RKV_BLOB_PAYLOAD_BYTES, reference.bytes);
-    return rkv_min(RKV_BLOB_PAYLOAD_BYTES, reference.bytes - before);
-}
-
-static uint64_t block_sum(struct rkv_reference reference, uint64_t index, const char *block)
-{
-    uint64_t place[] = {reference.id, reference.bytes, index};
-    return rkv_checksum(block, payload_bytes(reference, index),
-                        rkv_checksum(place, sizeof place, 0));
-}
-
-static int write_blocks(int fd, struct rkv_reference reference, const struct iovec *pieces)
-{
-    char *block = malloc(RKV_BLOB_BLOCK_BYTES);
-    struct scatter at = {pieces, 0};
-    int code = block ? 0 : ENOMEM;
-    size_t bytes;
-    for (uint64_t index = 0; !code && (bytes = payload_bytes(reference, index)); index++) {
-        transfer(&at, block, bytes, false);
-        uint64_t sum = block_sum(reference, index, block);
-        memcpy(block + bytes, &sum, sizeof sum);
-        code = rkv_file_write(fd, block, bytes + sizeof sum, index * RKV_BLOB_BLOCK_BYTES);
-    }
-    free(block);
-    return code;
-}
-
-enum rkv_status rkv_blob_write(const struct rkv_folder *folder, uint64_t id,
-                               const struct iovec *pieces, size_t count, struct rkv_blob **blob,
-                               struct rkv_error *error)
-{
-    uint64_t bytes = total_bytes(pieces, count);
-    if (bytes <= RKV_INLINE_BYTES_MAX || bytes > RKV_VALUE_BYTES_MAX)
-        return rkv_fail(error, bytes > RKV_VALUE_BYTES_MAX ? RKV_TOO_LARGE : RKV_INVALID,
-                        "a long value has %d to %zu bytes, not %lu", RKV_INLINE_BYTES_MAX + 1,
-                        RKV_VALUE_BYTES_MAX, bytes);
-    struct name name = name_of(id);
-    struct rkv_blob *made = calloc(1, sizeof *made);
-    if (!made)
-        return rkv_file_fail(error, ENOMEM, "write", folder, name.text);
-    made->reference = (struct rkv_reference){id, bytes};
-    int fd;
-    int code = rkv_file_open(folder, name.text, O_WRONLY | O_CREAT | O_EXCL, &fd);
-    made->unclaimed = code == 0;
-    if (!code)
-        code = write_blocks(fd, made->reference, pieces);
-    bool written = code == 0;
-    if (!code)
-        code = rkv_file_sync(fd);
-    rkv_file_close(&fd);
-    if (!code)
-        code = rkv_folder_sync(folder);
-    if (!code) {
-        *blob = made;
-        return RKV_OK;
-    }
-    rkv_blob_free(folder, made);
-    enum rkv_status status =
-        rkv_file_fail(error, code, written ? "sync" : "write", folder, name.text);
-    return written && status != RKV_FULL ? RKV_OUTCOME_UNKNOWN : status;
-}
-
-/* Reads and verifies each block, and hands it to `pieces` if not NULL, and `copy` if not -1. */
-static enum rkv_status read_blocks(const struct rkv_folder *folder, struct rkv_reference reference,
-                                   const struct iovec *pieces, const struct rkv_folder *copy_folder,
-                                   int copy, struct rkv_error *error)
-{
-    struct name name = name_of(reference.id);
-    int fd;
-    int code = rkv_file_open(folder, name.text, O_RDONLY, &fd);
-    if (code == ENOENT)
-        return rkv_fail(error, RKV_NOT_FOUND, "%s/%s is missing, and with it a long value",
-                        folder->path, name.text);
-    if (code)
-        return rkv_file_fail(error, code, "open", folder, name.text);
-    char *block = malloc(RKV_BLOB_BLOCK_BYTES);
-    struct scatter at = {pieces, 0};
-    enum rkv_status status =
-        block ? RKV_OK : rkv_file_fail(error, ENOMEM, "read", folder, name.text);
-    size_t bytes;
-    for (uint64_t index = 0; block && status == RKV_OK && (bytes = payload_bytes(reference, index));
-         index++) {
-        uint64_t offset = index * RKV_BLOB_BLOCK_BYTES;
-        uint64_t sum = 0;
-        code = rkv_file_read(fd, block, bytes + sizeof sum, offset);
-        if (!code)
-            memcpy(&sum, block + bytes, sizeof sum);
-        if (code && code != ENODATA)
-            status = rkv_fail_errno(error, RKV_IO, code, "read %s/%s at offset %lu", folder->path,
-                                    name.text, offset);
-        else if (code || sum != block_sum(reference, index, block))
-            status = rkv_fail(error, RKV_CORRUPT, "%s/%s is damaged at offset %lu: a block %s",
-                              folder->path, name.text, offset,
-                              code ? "is cut short" : "fails its checksum");
-        else if (pieces)
-            transfer(&at, block, bytes, true);
-        else if (copy >= 0 && (code = rkv_file_write(copy, block, bytes + sizeof sum, offset)))
-            status = rkv_file_fail(error, code, "write", copy_folder, name.text);
-    }
-    free(block);
-    rkv_file_close(&fd);
-    return status;
-}
-
-enum rkv_status rkv_blob_read(const struct rkv_folder *folder, uint64_t id,
-                              const struct iovec *pieces, size_t count, struct rkv_error *error)
-{
-    struct rkv_reference reference = {id, total_bytes(pieces, count)};
-    return read_blocks(folder, reference, pieces, NULL, -1, error);
-}
-
-enum rkv_status rkv_blob_verify(const struct rkv_folder *folder, struct rkv_reference reference,
-                                const struct rkv_folder *copy_to, struct rkv_error *error)
-{
-    struct name name = name_of(reference.id);
-    enum rkv_status status = RKV_OK;
-    int copy = -1;
-    int code = copy_to ? rkv_file_open(copy_to, name.text, O_WRONLY | O_CREAT, &copy) : 0;
-    if (!code)
-        status = read_blocks(folder, reference, NULL, copy_to, copy, error);
-    if (copy >= 0 && status == RKV_OK)
-        code = rkv_file_sync(copy);
-    rkv_file_close(&copy);
-    if (code)
-        return rkv_file_fail(error, code, "write", copy_to, name.text);
-    return status == RKV_NOT_FOUND ? RKV_CORRUPT : status;
-}
-
-enum rkv_status rkv_blob_remove(const struct rkv_folder *folder, uint64_t id,
-                                struct rkv_error *error)
-{
-    struct name name = name_of(id);
-    int code = rkv_file_remove(folder, name.text);
-    return code ? rkv_file_fail(error, code, "remove", folder, name.text) : RKV_OK;
-}
-
-void rkv_blob_free(const struct rkv_folder *folder, struct rkv_blob *blob)
-{
-    if (!blob)
-        return;
-    /* If this fails, the file costs only space, until the next recovery sweeps it. */
-    if (blob->unclaimed)
-        (void)rkv_blob_remove(folder, blob->reference.id, NULL);
-    free(blob);
-}
-
-enum rkv_status rkv_blob_is_kept(struct rkv_txn *txn, uint64_t id, struct rkv_error *error)
-{
-    struct rkv_id_key name = rkv_id_key(id, 0);
-    MDB_val key = {sizeof id, name.bytes};
-    return rkv_txn_move(txn, RKV_DB_BLOBS, MDB_SET, &key, NULL, error);
-}
-
-struct sweep {
-    const struct rkv_folder *folder;
-    struct rkv_txn txn;
-    uint64_t id;
-    enum rkv_status status;
-    struct rkv_error *error;
+/* Where a round goes. The segment is held for it. */
+struct round_place {
+    struct open_segment *open; /* NULL if it has a segment to itself */
+    struct rkv_segment *segment;
+    uint64_t offset;
 };
 
-/* The list has no checksums, and a mistake in it would cost a value. So it is trusted only if it
- * adds up, and each id in it has a file. */
-static enum rkv_status audit_list(struct rkv_txn *txn, void *context, struct rkv_error *error)
+enum rkv_status rkv_blobs_open(struct rkv_disk *disk, struct rkv_error *error)
 {
-    const struct sweep *sweep = context;
-    uint64_t listed_bytes = 0;
-    MDB_val key;
-    MDB_val value;
-    enum rkv_status status = rkv_txn_move(txn, RKV_DB_BLOBS, MDB_FIRST, &key, &value, error);
-    while (status == RKV_OK) {
-        uint64_t bytes = 0;
-        int fd;
-        memcpy(&bytes, value.mv_data, rkv_min(value.mv_size, sizeof bytes));
-        if (rkv_file_open(sweep->folder, name_of(rkv_leading_number(key)).text, O_PATH, &fd) == 0)
-            listed_bytes += bytes;
-        rkv_file_close(&fd);
-        status = rkv_txn_move(txn, RKV_DB_BLOBS, MDB_NEXT, &key, &value, error);
-    }
-    if (status != RKV_NOT_FOUND)
-        return status;
-    if (listed_bytes != txn->tree->state.blob_bytes)
-        return rkv_fail(error, RKV_CORRUPT,
-                        "%s does not hold the long values that are listed; run kvserver --check",
-                        sweep->folder->path);
+    struct rkv_blobs *blobs = disk->blobs = rkv_part_allocate(sizeof *blobs, error);
+    if (!blobs)
+        return RKV_NO_RESOURCES;
+    blobs->disk = disk;
+    for (size_t i = 0; i < RKV_COUNT(blobs->open); i++)
+        rkv_mutex_init(&blobs->open[i].mutex);
+    uint64_t first_id;
+    if (getrandom(&first_id, sizeof first_id, 0) != sizeof first_id)
+        return rkv_fail_errno(error, RKV_IO, errno, "get random bytes");
+    blobs->next_id = first_id;
     return RKV_OK;
 }
 
-static enum rkv_status sweep_one(struct rkv_txn *txn, void *context, struct rkv_error *error)
+/* Its mutex is held, for these two. */
+static enum rkv_status sync_open(struct open_segment *open, struct rkv_error *error)
 {
-    const struct sweep *sweep = context;
-    enum rkv_status status = rkv_blob_is_kept(txn, sweep->id, error);
-    return status == RKV_NOT_FOUND ? rkv_blob_remove(sweep->folder, sweep->id, error) : status;
+    enum rkv_status status = open->unsynced ? rkv_segment_sync(open->segment, error) : RKV_OK;
+    open->unsynced = status != RKV_OK;
+    return status;
 }
 
-static bool sweep_entry(void *context, const char *name)
+static void give_up(struct open_segment *open)
 {
-    struct sweep *sweep = context;
-    if (strlen(name) != NAME_LENGTH || strspn(name, "0123456789abcdef") != NAME_LENGTH)
-        return true;
-    sweep->id = strtoull(name, NULL, 16);
-    sweep->status = rkv_txn_run(&sweep->txn, sweep_one, sweep, sweep->error);
-    return sweep->status == RKV_OK;
+    if (!open->segment)
+        return;
+    rkv_segment_shorten(open->segment, open->offset);
+    rkv_segment_seal(open->segment, 0, 0);
+    open->segment = NULL;
 }
 
-enum rkv_status rkv_blob_sweep(const struct rkv_folder *folder, struct rkv_tree *tree,
-                               struct rkv_error *error)
+void rkv_blobs_close(struct rkv_blobs *blobs)
 {
-    struct sweep sweep = {.folder = folder, .error = error};
-    int code = 0;
-    sweep.status = rkv_txn_begin(tree, &sweep.txn, error);
-    if (sweep.status == RKV_OK)
-        sweep.status = rkv_txn_run(&sweep.txn, audit_list, &sweep, error);
-    if (sweep.status == RKV_OK)
-        code = rkv_folder_each(folder, sweep_entry, &sweep);
-    rkv_txn_end(&sweep.txn);
-    return code ? rkv_file_fail(error, code, "list", folder, "") : sweep.status;
+    for (size_t i = 0; blobs && i < RKV_COUNT(blobs->open); i++)
+        give_up(&blobs->open[i]);
+    free(blobs);
+}
+
+enum rkv_status rkv_blobs_sync(struct rkv_blobs *blobs)
+{
+    struct rkv_error error;
+    enum rkv_status status = RKV_OK;
+    for (unsigned i = 0; i < blobs->disk->directory.drive_count && status == RKV_OK; i++) {
+        rkv_lock(&blobs->open[i].mutex);
+        status = sync_open(&blobs->open[i], &error);
+        rkv_unlock(&blobs->open[i].mutex);
+    }
+    if (status != RKV_OK)
+        rkv_health_fail(blobs->disk->health, &error);
+    return rkv_health_check(blobs->disk->health, NULL);
+}
+
+uint64_t rkv_blobs_round_bytes(struct rkv_blobs *blobs)
+{
+    return rkv_min(rkv_segment_figures(blobs->disk->store.segments).usual_bytes / 2, 4 * RKV_MIB);
+}
+
+/* A large value has a segment to itself, which goes when it does and is never collected. */
+static enum rkv_status find_place(struct rkv_blobs *blobs, uint64_t bytes,
+                                  struct round_place *place, struct rkv_error *error)
+{
+    struct rkv_segment_set *set = blobs->disk->store.segments;
+    struct rkv_segment_wish wish = {.claim = RKV_CLAIM_VALUES,
+                                    .bytes = rkv_segment_figures(set).usual_bytes,
+                                    .bytes_min = bytes,
+                                    .drive =
+                                        blobs->next_drive++ % blobs->disk->directory.drive_count};
+    *place = (struct round_place){0};
+    if (bytes > wish.bytes / 2 + RKV_LOG_BLOCK_BYTES) {
+        wish.bytes = bytes;
+        enum rkv_status status = rkv_segment_create(set, wish, &place->segment, error);
+        if (status == RKV_OK)
+            rkv_segment_shorten(place->segment, bytes);
+        return status;
+    }
+    struct open_segment *open = &blobs->open[wish.drive];
+    enum rkv_status status = RKV_OK;
+    rkv_lock(&open->mutex);
+    if (open->segment && open->offset + bytes > open->segment->bytes) {
+        if ((status = sync_open(open, error)) == RKV_OK)
+            give_up(open);
+        else if (status == RKV_OUTCOME_UNKNOWN)
+            rkv_health_fail(blobs->disk->health, error); /* before anyone can sync it again */
+    }
+    if (status == RKV_OK && !open->segment) {
+        status = rkv_segment_create(set, wish, &open->segment, error);
+        open->offset = 0;
+    }
+    if (status == RKV_OK) {
+        *place = (struct round_place){open, open->segment, open->offset};
+        rkv_segment_share(open->segment);
+        open->offset += bytes;
+    }
+    rkv_unlock(&open->mutex);
+    return status;
+}
+
+/* Without `sync`, the log writer does it before the next group, unless the segment is out of its
+ * sight by now. */
+static enum rkv_status make_durable(struct rkv_blobs *blobs, const struct round_place *place,
+                                    struct rkv_error *error)
+{
+    bool deferred = false;
+    if (place->open && !blobs->disk->options.sync) {
+        rkv_lock(&place->open->mutex);
+        deferred = place->open->segment == place->segment;
+        place->open->unsynced |= deferred;
+        rkv_unlock(&place->open->mutex);
+    }
+    return deferred ? RKV_OK : rkv_segment_sync(place->segment, error);
+}
+
+static enum rkv_status write_round(struct rkv_blobs *blobs, struct rkv_packer *packer,
+                                   const struct round_place *place,
+                                   struct rkv_disk_job *const *jobs, size_t count,
+                                   struct rkv_error *error)
+{
+    enum rkv_status status = rkv_packer_begin(packer, place->segment, place->offset, error);
+    if (status != RKV_OK)
+        return status;
+    for (size_t i = 0; i < count; i++) {
+        const struct rkv_disk_job *job = jobs[i];
+        job->blob->reference =
+            rkv_packer_begin_long(packer, job->key, blobs->next_id++, job->blob->reference.bytes);
+        for (const struct iovec *piece = job->pieces; piece < job->pieces + job->piece_count;
+             piece++)
+            rkv_packer_add_part(packer, (struct rkv_bytes){piece->iov_base, piece->iov_len});
+    }
+    status = rkv_packer_end(packer, false, error);
+    return status == RKV_OK ? make_durable(blobs, place, error) : status;
+}
+
+enum rkv_status rkv_blobs_write(struct rkv_blobs *blobs, struct rkv_packer *packer,
+                                struct rkv_disk_job *const *jobs, size_t count,
+                                struct rkv_error *error)
+{
+    enum rkv_status status = rkv_health_check(blobs->disk->health, error);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct rkv_blob *blob = jobs[i]->blob = calloc(1, sizeof *blob);
+        if (!blob) {
+            status = rkv_fail(error, RKV_NO_RESOURCES, "no memory to write a long value");
+            continue;
+        }
+        blob->reference.bytes = rkv_pieces_bytes(jobs[i]->pieces, jobs[i]->piece_count);
+        bytes += rkv_extent_cost(jobs[i]->key.size, blob->reference.bytes);
+    }
+    struct round_place place = {0};
+    if (status == RKV_OK)
+        status = find_place(blobs, rkv_round_up(bytes, RKV_LOG_BLOCK_BYTES), &place, error);
+    if (status == RKV_OK)
+        status = write_round(blobs, packer, &place, jobs, count, error);
+    for (size_t i = 0; i < count; i++) {
+        struct rkv_blob *blob = jobs[i]->blob;
+        if (status == RKV_OK && blob) {
+            rkv_segment_share(blob->segment = place.segment);
+            blob->was_written = blob->unclaimed = true;
+        } else {
+            free(blob);
+            jobs[i]->blob = NULL;
+        }
+    }
+    if (place.segment)
+        rkv_segment_seal(place.segment, 0, 0);
+    if (status != RKV_OUTCOME_UNKNOWN)
+        return status;
+    rkv_health_fail(blobs->disk->health, error);
+    return RKV_IO;
+}
+
+struct rkv_blob *rkv_blob_keep(struct rkv_segment *segment)
+{
+    struct rkv_blob *blob = calloc(1, sizeof *blob);
+    if (blob)
+        blob->segment = segment;
+    else
+        rkv_segment_release(segment);
+    return blob;
+}
+
+void rkv_blob_release(struct rkv_blob *blob)
+{
+    if (blob && blob->was_written)
+        rkv_segment_seal(blob->segment, blob->needed_until, 0);
+    else if (blob)
+        rkv_segment_release(blob->segment);
+    free(blob);
 }

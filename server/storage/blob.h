@@ -1,42 +1,36 @@
-/* Long values, each in a file that is written once and named by its id. */
+/* Writing long values. They go to segments of their own kind before their puts go to the log, so
+ * that none holds up the commits of others. Those that wait together share one write and one sync.
+ */
 #ifndef RKV_SERVER_DISK_BLOB_H
 #define RKV_SERVER_DISK_BLOB_H
 
-#include "server/storage/tree.h"
+#include "server/storage/packer.h"
+#include "server/storage/parts.h"
 
 struct rkv_blob {
-    struct rkv_list node; /* while it waits to be freed */
     struct rkv_reference reference;
-    bool unclaimed; /* no change refers to it, so its file goes when it does */
+    struct rkv_segment *segment;
+    bool was_written;      /* so the segment is held for writing, and otherwise for reading */
+    bool unclaimed;        /* no change refers to it yet */
+    uint64_t needed_until; /* the position after the one that does */
 };
 
-/* Makes the file and its name durable. After a failure there is no file. RKV_OUTCOME_UNKNOWN means
- * that a sync failed. */
-enum rkv_status rkv_blob_write(const struct rkv_folder *folder, uint64_t id,
-                               const struct iovec *pieces, size_t count, struct rkv_blob **blob,
-                               struct rkv_error *error);
+enum rkv_status rkv_blobs_open(struct rkv_disk *disk, struct rkv_error *error);
+void rkv_blobs_close(struct rkv_blobs *blobs);
 
-/* Fills `pieces`, whose sizes add up to the value's. RKV_NOT_FOUND, described as damage, if there
- * is no such file. */
-enum rkv_status rkv_blob_read(const struct rkv_folder *folder, uint64_t id,
-                              const struct iovec *pieces, size_t count, struct rkv_error *error);
+/* How many bytes of values are best written together. */
+uint64_t rkv_blobs_round_bytes(struct rkv_blobs *blobs);
 
-/* Waits, if that removes a file. Accepts NULL. */
-void rkv_blob_free(const struct rkv_folder *folder, struct rkv_blob *blob);
-
-/* Verifies a whole file. With `copy_to`, also copies it there and syncs the copy. */
-enum rkv_status rkv_blob_verify(const struct rkv_folder *folder, struct rkv_reference reference,
-                                const struct rkv_folder *copy_to, struct rkv_error *error);
-
-enum rkv_status rkv_blob_remove(const struct rkv_folder *folder, uint64_t id,
+/* Waits: writes the value of each job, and sets its `blob`; all or none. They are durable on
+ * return, or on a disk without `sync` after the next rkv_blobs_sync(). */
+enum rkv_status rkv_blobs_write(struct rkv_blobs *blobs, struct rkv_packer *packer,
+                                struct rkv_disk_job *const *jobs, size_t count,
                                 struct rkv_error *error);
 
-/* RKV_OK if LMDB lists it as in use, and otherwise RKV_NOT_FOUND. */
-enum rkv_status rkv_blob_is_kept(struct rkv_txn *txn, uint64_t id, struct rkv_error *error);
+/* Waits. A failure fails the disk. */
+enum rkv_status rkv_blobs_sync(struct rkv_blobs *blobs);
 
-/* Removes the files that LMDB does not list. LMDB must hold all of the log, and no blob being
- * written. */
-enum rkv_status rkv_blob_sweep(const struct rkv_folder *folder, struct rkv_tree *tree,
-                               struct rkv_error *error);
+/* For a reader, who gives up its hold of the segment. NULL if there is no memory. */
+struct rkv_blob *rkv_blob_keep(struct rkv_segment *segment);
 
 #endif

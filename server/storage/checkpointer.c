@@ -4,7 +4,6 @@
 #include "server/runtime/report.h"
 #include "server/runtime/thread.h"
 #include "server/storage/backlog.h"
-#include "server/storage/checkpoint.h"
 #include "server/storage/health.h"
 #include "server/storage/lanes.h"
 #include "server/storage/log_writer.h"
@@ -24,9 +23,14 @@ struct rkv_checkpointer {
     struct rkv_sleeper sleeper;
     struct rkv_memtable *frozen;
     _Atomic unsigned progress; /* through it, up to RKV_PROGRESS_WHOLE */
-    _Atomic bool keeps_blobs;
-    pthread_mutex_t mutex; /* guards `jobs` */
-    struct rkv_list jobs;
+    struct rkv_list frozen_moves;
+    uint64_t frozen_batch;
+    _Atomic uint64_t applied_batch,
+        used_batch; /* the second is the last that moves were added to */
+
+    pthread_mutex_t mutex; /* guards the rest */
+    struct rkv_list jobs, moves;
+    uint64_t batch, move_count; /* of `moves` */
 };
 
 enum rkv_status rkv_checkpointer_open(struct rkv_disk *disk, struct rkv_error *error)
@@ -39,7 +43,19 @@ enum rkv_status rkv_checkpointer_open(struct rkv_disk *disk, struct rkv_error *e
     rkv_sleeper_init(&checkpointer->sleeper);
     rkv_mutex_init(&checkpointer->mutex);
     rkv_list_init(&checkpointer->jobs);
+    rkv_list_init(&checkpointer->moves);
+    rkv_list_init(&checkpointer->frozen_moves);
+    checkpointer->batch = 1;
     return RKV_OK;
+}
+
+void rkv_checkpointer_close(struct rkv_checkpointer *checkpointer)
+{
+    if (!checkpointer)
+        return;
+    rkv_moves_free(&checkpointer->moves);
+    rkv_moves_free(&checkpointer->frozen_moves);
+    free(checkpointer);
 }
 
 void rkv_checkpointer_request(struct rkv_checkpointer *checkpointer, struct rkv_disk_job *job)
@@ -67,11 +83,28 @@ uint64_t rkv_checkpointer_fill_max(const struct rkv_checkpointer *checkpointer,
     return quarter + 3 * quarter * progress / RKV_PROGRESS_WHOLE;
 }
 
-void rkv_checkpointer_keep_blobs(struct rkv_checkpointer *checkpointer, bool keep)
+bool rkv_checkpointer_can_reap(const struct rkv_checkpointer *checkpointer,
+                               const struct rkv_stream_state *state)
 {
-    checkpointer->keeps_blobs = keep;
-    if (!keep && rkv_space_state(checkpointer->disk->space).usage.garbage)
-        rkv_checkpointer_request(checkpointer, NULL);
+    struct rkv_disk *disk = checkpointer->disk;
+    return rkv_space_state(disk->space).usage.next_expiry_ms <=
+           rkv_min(disk->options.now_ms(), state->horizon_max_ms);
+}
+
+uint64_t rkv_checkpointer_add_moves(struct rkv_checkpointer *checkpointer, struct rkv_list *moves,
+                                    uint64_t *count)
+{
+    rkv_lock(&checkpointer->mutex);
+    rkv_list_splice(&checkpointer->moves, moves);
+    *count = checkpointer->move_count += *count;
+    uint64_t batch = checkpointer->used_batch = checkpointer->batch;
+    rkv_unlock(&checkpointer->mutex);
+    return batch;
+}
+
+bool rkv_checkpointer_has_moves(const struct rkv_checkpointer *checkpointer)
+{
+    return checkpointer->used_batch > checkpointer->applied_batch;
 }
 
 static enum rkv_status freeze(struct rkv_checkpointer *checkpointer, struct rkv_error *error)
@@ -82,6 +115,9 @@ static enum rkv_status freeze(struct rkv_checkpointer *checkpointer, struct rkv_
     /* This checkpoint answers every request so far, except a job that came after it began. */
     rkv_lock(&checkpointer->mutex);
     checkpointer->sleeper.woken = !rkv_list_empty(&checkpointer->jobs);
+    rkv_list_splice(&checkpointer->frozen_moves, &checkpointer->moves);
+    checkpointer->frozen_batch = checkpointer->batch++;
+    checkpointer->move_count = 0;
     rkv_unlock(&checkpointer->mutex);
     return status;
 }
@@ -105,13 +141,29 @@ static enum rkv_status await_commit(struct rkv_checkpointer *checkpointer, uint6
     return RKV_OK;
 }
 
-static enum rkv_status count_space(struct rkv_disk *disk, struct rkv_error *error)
+/* All trees hold the frozen memtable: the log may now begin after it. */
+static enum rkv_status record_checkpoint(struct rkv_checkpointer *checkpointer, uint64_t end,
+                                         struct rkv_error *error)
 {
-    enum rkv_status status = rkv_space_measure(disk->space, error);
-    struct rkv_tree_usage usage = rkv_space_state(disk->space).usage;
-    if (status == RKV_OK)
-        rkv_stream_retire(disk->stream, usage.used_bytes + usage.blob_bytes);
-    return status;
+    struct rkv_disk *disk = checkpointer->disk;
+    struct rkv_manifest *manifest = &disk->store.manifest;
+    manifest->checkpointed = end;
+    manifest->log_segment = rkv_max(manifest->log_segment, rkv_log_first_needed(disk->log, end));
+    if (checkpointer->frozen->tally.bytes)
+        manifest->version = checkpointer->frozen->version;
+    return rkv_store_commit(&disk->store, error);
+}
+
+static enum rkv_status give_back_space(struct rkv_checkpointer *checkpointer, uint64_t end,
+                                       struct rkv_error *error)
+{
+    struct rkv_disk *disk = checkpointer->disk;
+    enum rkv_status status = rkv_store_count(&disk->store, checkpointer->frozen_batch, error);
+    if (status != RKV_OK)
+        return status;
+    rkv_log_release(disk->log, end);
+    rkv_segment_set_sweep(disk->store.segments, rkv_space_state(disk->space).short_of_room);
+    return RKV_OK;
 }
 
 /* `live` says that writers are running. */
@@ -122,6 +174,8 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
     struct rkv_memtable *memtable = checkpointer->frozen;
     uint64_t end = memtable->start + memtable->tally.bytes;
     enum rkv_status status = live ? await_commit(checkpointer, end, error) : RKV_OK;
+    if (status == RKV_OK && !memtable->placements)
+        status = rkv_log_place(disk->log, memtable, error);
     if (status != RKV_OK)
         return status;
     struct rkv_space_state space = rkv_space_state(disk->space);
@@ -129,16 +183,19 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
     struct rkv_checkpoint checkpoint = {
         .memtable = memtable,
         .view = &view,
+        .moves = &checkpointer->frozen_moves,
         .horizon_ms = rkv_stream_state(disk->stream).horizon_ms,
         .reap_max = memtable->tally.records + REAP_KEYS_MIN,
         .txn_bytes = space.short_of_room || space.checkpoint_blocked
                          ? rkv_min(disk->txn_bytes, SMALL_TXN_BYTES)
                          : disk->txn_bytes,
+        /* Two at least, so that one's pages are written while the other's are changed. */
+        .threads = (unsigned)rkv_max(disk->options.lanes - 1, 2),
         .progress = &checkpointer->progress,
     };
     bool starting = !live && !checkpointer->sleeper.stopping;
-    bool idle =
-        !memtable->tally.bytes && (starting || space.usage.next_expiry_ms > checkpoint.horizon_ms);
+    bool idle = !memtable->tally.bytes && rkv_list_empty(checkpoint.moves) &&
+                (starting || space.usage.next_expiry_ms > checkpoint.horizon_ms);
 
     uint64_t started_ns = rkv_now_ns();
     rkv_lock(rkv_stream_index_mutex(disk->stream));
@@ -146,19 +203,27 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
     rkv_view_add(&view, memtable);
     rkv_unlock(rkv_stream_index_mutex(disk->stream));
     if (status == RKV_OK && !idle)
-        status = rkv_checkpoint_apply(&disk->tree, &checkpoint, error);
+        status = rkv_checkpoint_apply(&disk->store, &checkpoint, error);
     rkv_view_release(&view);
+    if (status == RKV_OK && !idle)
+        status = record_checkpoint(checkpointer, end, error);
+    /* Until a new boot has begun, another crash would read the old log again. */
+    if (status == RKV_OK && !starting)
+        status = give_back_space(checkpointer, end, error);
     if (status == RKV_OK)
-        status = count_space(disk, error);
+        status = rkv_space_measure(disk->space, error);
     if (status != RKV_OK)
         return status;
 
-    checkpointer->frozen = NULL;
-    rkv_log_release(disk->log, end);
     disk->counts.checkpoints += !idle;
     disk->counts.checkpoint_ns += rkv_now_ns() - started_ns;
     disk->counts.expired_keys += checkpoint.reaped;
-    if (rkv_space_state(disk->space).usage.next_expiry_ms <= checkpoint.horizon_ms)
+    space = rkv_space_state(disk->space);
+    rkv_stream_retire(disk->stream, space.usage.charge);
+    checkpointer->frozen = NULL;
+    checkpointer->applied_batch = checkpointer->frozen_batch;
+    rkv_moves_free(&checkpointer->frozen_moves);
+    if (space.usage.next_expiry_ms <= checkpoint.horizon_ms)
         rkv_checkpointer_request(checkpointer, NULL);
     return RKV_OK;
 }
@@ -166,20 +231,13 @@ static enum rkv_status apply_frozen(struct rkv_checkpointer *checkpointer, bool 
 static enum rkv_status run_checkpoint(struct rkv_checkpointer *checkpointer, bool live,
                                       struct rkv_error *error)
 {
-    struct rkv_disk *disk = checkpointer->disk;
-    enum rkv_status status = rkv_health_check(disk->health, error);
+    enum rkv_status status = rkv_health_check(checkpointer->disk->health, error);
     /* The memtable of an attempt that found no room comes first. */
     if (status == RKV_OK && checkpointer->frozen)
         status = apply_frozen(checkpointer, live, error);
     if (status == RKV_OK)
         status = freeze(checkpointer, error);
-    if (status == RKV_OK)
-        status = apply_frozen(checkpointer, live, error);
-    if (status != RKV_OK || checkpointer->keeps_blobs ||
-        !rkv_space_state(disk->space).usage.garbage)
-        return status;
-    status = rkv_checkpoint_collect(&disk->tree, &disk->directory.blobs, error);
-    return status == RKV_OK ? count_space(disk, error) : status;
+    return status == RKV_OK ? apply_frozen(checkpointer, live, error) : status;
 }
 
 enum rkv_status rkv_checkpointer_run_here(struct rkv_checkpointer *checkpointer,
@@ -200,7 +258,8 @@ static bool handle_failure(struct rkv_disk *disk, enum rkv_status status,
     if (!rkv_space_state(disk->space).checkpoint_blocked)
         rkv_report(RKV_WARNING, "a checkpoint must wait: %s", error->text);
     rkv_space_set_blocked(disk->space, status == RKV_FULL);
-    rkv_tree_evict_long(&disk->tree);
+    for (unsigned i = 0; i < disk->store.manifest.trees; i++)
+        rkv_tree_evict_long(&disk->store.trees[i]);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #ifndef RKV_SERVER_DISK_CHECKPOINTER_H
 #define RKV_SERVER_DISK_CHECKPOINTER_H
 
+#include "server/storage/checkpoint.h"
 #include "server/storage/stream.h"
 
 enum rkv_status rkv_checkpointer_open(struct rkv_disk *disk, struct rkv_error *error);
@@ -24,7 +25,18 @@ uint64_t rkv_checkpointer_due_fill(struct rkv_disk *disk);
 uint64_t rkv_checkpointer_fill_max(const struct rkv_checkpointer *checkpointer,
                                    const struct rkv_stream_state *state);
 
-/* While it is set, the files of deleted long values stay, for a backup to copy. */
-void rkv_checkpointer_keep_blobs(struct rkv_checkpointer *checkpointer, bool keep);
+/* Whether a checkpoint now would find keys that have expired. */
+bool rkv_checkpointer_can_reap(const struct rkv_checkpointer *checkpointer,
+                               const struct rkv_stream_state *state);
+
+/* Takes a list of struct rkv_value_move for the next checkpoint, and returns the number of their
+ * batch. *count is how many they are, and then how many that batch has. */
+uint64_t rkv_checkpointer_add_moves(struct rkv_checkpointer *checkpointer, struct rkv_list *moves,
+                                    uint64_t *count);
+
+/* Whether any has yet to be applied. */
+bool rkv_checkpointer_has_moves(const struct rkv_checkpointer *checkpointer);
+
+void rkv_checkpointer_close(struct rkv_checkpointer *checkpointer);
 
 #endif

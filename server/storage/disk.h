@@ -1,4 +1,4 @@
-/* The store of record: a write-ahead log in front of LMDB, with long values in files of their own.
+/* The store of record: a log whose segments also keep the values, and an index of them in LMDB.
  *
  * It is a whole ordered map by itself. Gets and scans see committed changes whether or not a
  * checkpoint has moved them into LMDB, so the arena is only a cache of it and may drop any key at
@@ -7,19 +7,34 @@
 #define RKV_SERVER_DISK_H
 
 #include <stdbool.h>
+#include <stdio.h>
 #include <sys/uio.h>
 
 #include "common/base/error.h"
 #include "common/base/list.h"
 
-/* The most descriptors that a disk has open at once, however many requests wait for it: 64 for the
- * log, those of LMDB and of a backup, and for each lane its signal and a long value's file. */
-#define RKV_DISK_DESCRIPTORS_MAX(lanes) (96 + 2 * (lanes))
+#define RKV_DRIVES_MAX 16
 
 struct rkv_disk;
 
-/* A long value's file that has been written, for a put to refer to. */
+/* Where a value lies in a segment. `bytes` leaves out the checksums among a long one's. */
+struct rkv_extent {
+    uint64_t segment;
+    uint32_t offset, bytes;
+};
+
+/* Names a long value. The collector may move its extent, but its id stays. Appends make it longer
+ * than its extent. */
+struct rkv_reference {
+    uint64_t id, bytes;
+    struct rkv_extent extent;
+};
+
+/* Keeps a long value on the disk: one just written, for a put to refer to, or one being read. */
 struct rkv_blob;
+
+/* The most descriptors that an open disk adds, however many requests wait for it. */
+uint64_t rkv_disk_descriptors_max(unsigned lanes);
 
 /* What a member of an etcd cluster adds; see server/storage/copies.h. */
 struct rkv_disk_sharing {
@@ -36,19 +51,23 @@ struct rkv_disk_sharing {
 };
 
 struct rkv_disk_options {
-    const char *directory;        /* created if absent, and locked */
-    const char *backup_directory; /* NULL if rkv_disk_backup() will not be called */
-    bool sync;                    /* false: a change is committed as soon as it is appended */
+    const char *directory;               /* created if absent, and locked */
+    const char *const *more_directories; /* one for each further drive, up to a NULL; or NULL */
+    const char *backup_directory;        /* NULL if rkv_disk_backup() will not be called */
+    bool sync; /* false: a change is committed as soon as it is appended */
     bool try_io_uring;
     /* Queues of tickets: one for each worker, and a last one for background threads; 0 means 1. Any
      * thread may use any lane, but it is fastest when each has its own. */
     unsigned lanes;
     uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory of the memtables */
+    uint64_t budget_bytes;    /* bounds rkv_disk_used_bytes(); 0 for no bound */
+    bool evicts;              /* someone deletes keys to keep the budget, so puts wait for that */
+    unsigned trees;           /* that a new directory's index is divided into; 0 for the default */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
     struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
 };
 
-/* Waits: replays the log, and makes what it replayed durable. */
+/* Waits: migrates an older format, replays the log, and makes what it replayed durable. */
 enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv_disk **disk,
                               struct rkv_error *error);
 
@@ -56,8 +75,16 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
  * or job may be outstanding. It frees the disk even when it fails. */
 enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error);
 
-/* Waits: verifies a directory that no server is using, changes nothing, and reports each fault. */
-enum rkv_status rkv_disk_check(const char *directory, struct rkv_error *error);
+/* These two wait, are for directories that no server is using, and change nothing in them. Of the
+ * options they take the directories alone. */
+
+/* Verifies everything, and reports each fault. */
+enum rkv_status rkv_disk_check(const struct rkv_disk_options *options, struct rkv_error *error);
+
+/* Copies all that is sound to the new directory `target`. Writes a line to `list` for each key that
+ * is lost, or that may hold an older value than its last. */
+enum rkv_status rkv_disk_repair(const struct rkv_disk_options *options, const char *target,
+                                FILE *list, struct rkv_error *error);
 
 /* ---- Changes */
 
@@ -67,18 +94,19 @@ enum rkv_change_kind {
     RKV_CHANGE_EXPIRY = 3, /* an existing key keeps its value, under a new expiry and version */
     RKV_CHANGE_FLUSH = 4,
     RKV_CHANGE_MARK = 5,   /* changes no key, and only carries a version */
-    RKV_CHANGE_APPEND = 6, /* adds `value` to a long value; its expiries are as for an expiry's */
+    RKV_CHANGE_APPEND = 6, /* as a change of expiry, and adds to the end of a long value */
 };
 
 struct rkv_change {
     enum rkv_change_kind kind;
     struct rkv_bytes key;
-    struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; copied */
+    struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; append: what it adds; copied */
     struct rkv_blob
         *blob;          /* put: in place of `value`, from RKV_JOB_WRITE_BLOB; still the caller's */
+    bool damaged;       /* put: in place of either; reads of the key fail */
+    uint64_t offset;    /* append: the value's length until now */
     uint64_t expiry_ms; /* 0 for never */
-    uint64_t old_expiry_ms; /* change of expiry: the key's expiry until now */
-    uint64_t offset;        /* append: the value's length until now, over RKV_INLINE_BYTES_MAX */
+    uint64_t old_expiry_ms; /* change of expiry, append: the key's expiry until now */
     bool keeps_version;     /* it was made on another server, as `version` */
     uint64_t version;
 };
@@ -112,8 +140,8 @@ struct rkv_ticket {
 
 /* Gives the change the next version, higher than any this directory has issued, and queues it.
  * Without `sync` it is committed on return, and the ticket is not kept. A refusal changes nothing:
- *   RKV_BUSY       checkpoints or syncs lag; try again in a millisecond
- *   RKV_FULL       no room on the disk; deletes and flushes draw on a reserve
+ *   RKV_BUSY       checkpoints, syncs or the making of room lag; try again in a millisecond
+ *   RKV_FULL       no room on the disk or in the budget; deletes and flushes draw on a reserve
  *   RKV_NOT_FOUND  a change of expiry came too late: the key has expired by now_ms()
  *   RKV_IO         a write or sync has failed, and nothing more is accepted */
 enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *change,
@@ -121,12 +149,12 @@ enum rkv_status rkv_disk_append(struct rkv_disk *disk, const struct rkv_change *
 
 /* The same for several changes, at least one, which take consecutive versions from the ticket's.
  * They are all or nothing: in a refusal, to gets and scans, and across a crash. RKV_TOO_LARGE if,
- * with 24 B each, they come to over 1/16 of the log or 8 MiB. A long value counts as 16 B. */
+ * with 32 B each, they come to over 1/16 of the log or 8 MiB. A long value counts as 32 B. */
 enum rkv_status rkv_disk_append_all(struct rkv_disk *disk, const struct rkv_change *changes,
                                     size_t count, struct rkv_ticket *ticket,
                                     struct rkv_error *error);
 
-/* The most that one RKV_CHANGE_APPEND may add. It is at least 32 KiB. */
+/* The most that one append may add. */
 uint64_t rkv_disk_append_bytes_max(const struct rkv_disk *disk);
 
 /* Moves the log on, and calls the committed tickets of `lane`; lane 0 also serves the last lane.
@@ -146,7 +174,8 @@ struct rkv_disk_item {
     struct rkv_bytes value; /* verified; empty for a long value, and if it was not asked for */
     uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
     uint64_t version, expiry_ms;
-    uint64_t blob_id; /* of a long value */
+    struct rkv_reference reference; /* of a long value */
+    const char *damage; /* scan: if not NULL, why the value cannot be had; it names the key */
 };
 
 enum rkv_job_kind {
@@ -154,11 +183,12 @@ enum rkv_job_kind {
     RKV_JOB_GET,
     /* Visits keys in order from `key` (or the first, if it is empty) until visit() says stop. */
     RKV_JOB_SCAN,
-    /* Makes `pieces` durable in a new file, and sets `blob`. */
+    /* Writes `pieces`, a long value of `key`, and sets `blob`. The value is durable before any put
+     * that refers to it. RKV_BUSY if room is being made. */
     RKV_JOB_WRITE_BLOB,
-    /* Fills `pieces`, whose sizes add up to the value's, from the file `blob_id`, which held the
-     * value of `key`. RKV_NOT_FOUND if that has been removed, since the key has changed. */
-    RKV_JOB_COPY_BLOB,
+    /* Fills `pieces` from `offset` of the long value `reference`, which `key` had. RKV_NOT_FOUND if
+     * that is gone, since the key has changed. */
+    RKV_JOB_READ_BLOB,
     /* Ends once all that was committed before it is in LMDB, and the space that frees is counted.
      */
     RKV_JOB_CHECKPOINT,
@@ -171,11 +201,14 @@ struct rkv_disk_job {
     struct rkv_list node; /* the disk's */
     enum rkv_job_kind kind;
     struct rkv_bytes key;
-    bool after_key;    /* scan: leave out `key` itself */
-    bool with_values;  /* scan */
-    bool head_only;    /* get: do not read the value */
-    bool with_expired; /* also visit keys that have expired and are not yet reaped */
-    uint64_t blob_id;
+    struct rkv_bytes before; /* scan: unless it is empty, the end of the range */
+    bool after_key;          /* scan: leave out `key` itself */
+    bool with_values;        /* scan */
+    bool head_only;          /* get: do not read the value */
+    bool with_expired;       /* also visit keys that have expired and are not yet reaped */
+    bool keeps_blob;         /* get: if the value is long, set `blob` */
+    struct rkv_reference reference;
+    uint64_t offset;
     const struct iovec *pieces;
     size_t piece_count;
     struct rkv_blob *blob;
@@ -188,8 +221,8 @@ struct rkv_disk_job {
 /* Callers bound how many they have outstanding. Blobs and checkpoints do not hold up gets. */
 void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job);
 
-/* Accepts NULL. The file of a blob that was never appended is removed. */
-void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob);
+/* Accepts NULL. */
+void rkv_blob_release(struct rkv_blob *blob);
 
 /* ---- Backups and counts */
 
@@ -200,9 +233,21 @@ void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob);
 enum rkv_status rkv_disk_backup(struct rkv_disk *disk, char path[RKV_PATH_BYTES],
                                 struct rkv_error *error);
 
-/* What counts against a disk budget: LMDB's pages in use, long values, and the memtables.
- * It takes no lock. */
+/* What a key counts for against the budget: the most that it takes of the disk for long. */
+uint64_t rkv_disk_charge(size_t key_bytes, uint64_t value_bytes, bool expires);
+
+struct rkv_disk_use {
+    uint64_t bytes;        /* charged; a checkpoint takes off what was overwritten or deleted */
+    uint64_t wanted_bytes; /* the largest charge that the budget has refused since the last look */
+    uint64_t removals;     /* keys deleted or expired since the start */
+};
+
+struct rkv_disk_use rkv_disk_use(struct rkv_disk *disk);
 uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
+
+/* As an append with this charge would be judged by the budget. */
+enum rkv_status rkv_disk_check_budget(struct rkv_disk *disk, uint64_t charge,
+                                      struct rkv_error *error);
 
 /* Keys in LMDB, as of the last checkpoint. Straight after rkv_disk_open(), that is all of them. */
 uint64_t rkv_disk_keys(struct rkv_disk *disk);

@@ -34,6 +34,14 @@ enum rkv_status rkv_file_fail(struct rkv_error *error, int code, const char *act
     return status;
 }
 
+enum rkv_status rkv_file_damaged(struct rkv_error *error, const struct rkv_folder *folder,
+                                 const char *name, uint64_t offset, const char *what)
+{
+    rkv_fail(error, RKV_CORRUPT, "%s/%s is damaged at offset %lu: %s", folder->path, name, offset,
+             what);
+    return RKV_CORRUPT;
+}
+
 static int make_folder(const char *path)
 {
     if (mkdir(path, 0700) < 0)
@@ -96,6 +104,17 @@ int rkv_folder_sync(const struct rkv_folder *folder)
     return outcome(fsync(folder->fd));
 }
 
+int rkv_folder_sync_name(const struct rkv_folder *folder)
+{
+    int fd;
+    int code = rkv_file_open(folder, "..", O_RDONLY | O_DIRECTORY, &fd);
+    if (!code)
+        code = outcome(fsync(fd));
+    rkv_file_close(&fd);
+    /* Where the folder above cannot be read or synced, no server has made this one. */
+    return code == EACCES || code == EPERM || code == EROFS || code == EINVAL ? 0 : code;
+}
+
 int rkv_folder_each(const struct rkv_folder *folder, bool (*visit)(void *context, const char *name),
                     void *context)
 {
@@ -139,16 +158,30 @@ int rkv_file_open(const struct rkv_folder *folder, const char *name, int flags, 
     return outcome(*fd);
 }
 
+int rkv_file_open_direct(const struct rkv_folder *folder, const char *name, int flags, int *fd,
+                         bool *direct)
+{
+    int code = rkv_file_open(folder, name, flags | O_DIRECT, fd);
+    *direct = code == 0;
+    return code == EINVAL ? rkv_file_open(folder, name, flags, fd) : code;
+}
+
+uint32_t rkv_file_alignment(int fd)
+{
+#ifdef STATX_DIOALIGN /* since Linux 6.1 */
+    struct statx facts;
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &facts) == 0 &&
+        facts.stx_mask & STATX_DIOALIGN && facts.stx_dio_offset_align)
+        return (uint32_t)rkv_min(facts.stx_dio_offset_align, 4096);
+#endif
+    (void)fd;
+    return 4096;
+}
+
 int rkv_file_open_durable(const struct rkv_folder *folder, const char *name, int *fd, bool *direct)
 {
     /* O_DIRECT alone would leave the bytes in the drive's cache. */
-    int flags = O_RDWR | O_DSYNC;
-    int code = rkv_file_open(folder, name, flags | O_DIRECT, fd);
-    *direct = code == 0;
-    /* Cached pages would have to be dropped by each direct write. It is only advice. */
-    if (*direct)
-        (void)posix_fadvise(*fd, 0, 0, POSIX_FADV_DONTNEED);
-    return code == EINVAL ? rkv_file_open(folder, name, flags, fd) : code;
+    return rkv_file_open_direct(folder, name, O_RDWR | O_DSYNC, fd, direct);
 }
 
 void rkv_file_close(int *fd)
@@ -196,6 +229,14 @@ int rkv_file_size(int fd, uint64_t *bytes)
 {
     struct stat facts = {0};
     int code = outcome(fstat(fd, &facts));
+    *bytes = (uint64_t)facts.st_size;
+    return code;
+}
+
+int rkv_file_size_of(const struct rkv_folder *folder, const char *name, uint64_t *bytes)
+{
+    struct stat facts = {0};
+    int code = outcome(fstatat(folder->fd, name, &facts, 0));
     *bytes = (uint64_t)facts.st_size;
     return code;
 }
@@ -267,6 +308,20 @@ int rkv_file_remove(const struct rkv_folder *folder, const char *name)
 int rkv_file_rename(const struct rkv_folder *folder, const char *from, const char *to)
 {
     return outcome(renameat(folder->fd, from, folder->fd, to));
+}
+
+int rkv_file_load(const struct rkv_folder *folder, const char *name, void *data, size_t *bytes)
+{
+    int fd;
+    uint64_t size = 0;
+    int code = rkv_file_open(folder, name, O_RDONLY | O_NONBLOCK, &fd);
+    if (!code)
+        code = rkv_file_size(fd, &size);
+    *bytes = rkv_min(*bytes, size);
+    if (!code)
+        code = rkv_file_read(fd, data, *bytes, 0);
+    rkv_file_close(&fd);
+    return code;
 }
 
 int rkv_file_replace(const struct rkv_folder *folder, const char *name, struct rkv_bytes content)

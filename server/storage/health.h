@@ -16,13 +16,11 @@ const char *rkv_health_failure(const struct rkv_disk_health *health);
 enum rkv_status rkv_health_check(const struct rkv_disk_health *health, struct rkv_error *error);
 
 /* Writes and syncs of an open file go on succeeding after it is deleted, moved or replaced, but the
- * next start would not find them. So that is a failure too. The log checks its own files. */
+ * next start would not find them. So that is a failure too. This looks, and may wait. */
 void rkv_health_check_files(struct rkv_disk_health *health);
-void rkv_health_fail_for_file(struct rkv_disk_health *health, const struct rkv_folder *folder,
-                              const char *name);
 
-/* Whether a name in the directory may have gone since the last call. Looking names up can wait for
- * the disk, which a worker must not do as a matter of course; this does not. */
-bool rkv_health_names_changed(struct rkv_disk_health *health);
+/* The same for a worker, which must not wait for the disk as a matter of course: it looks only at
+ * what the kernel says has changed. */
+void rkv_health_watch(struct rkv_disk_health *health);
 
 #endif

@@ -1,31 +1,50 @@
 #include "server/storage/jobs.h"
 
 #include <errno.h>
-#include <sys/random.h>
+#include <sys/resource.h>
 
-#include "server/runtime/report.h"
+#include "common/base/clock.h"
 #include "server/runtime/thread.h"
 #include "server/storage/blob.h"
 #include "server/storage/checkpointer.h"
-#include "server/storage/health.h"
-#include "server/storage/read.h"
+#include "server/storage/collector.h"
+#include "server/storage/get.h"
+#include "server/storage/scan.h"
 
-/* A pool has a thread for each lane. Any of both pools' may hold one of LMDB's 126 readers. */
-#define POOL_THREADS_MIN 4
-#define POOL_THREADS_MAX 56
+#define WRITES_PER_ROUND_MAX 64
+#define READ_ROUND_BYTES RKV_MIB
 
+/* A lookup that takes this long may have waited for a page of the index. If one has, then for a
+ * while each thread takes one get at a time, so that such waits overlap. */
+#define SLOW_LOOKUP_NS (20 * RKV_NS_PER_US)
+#define FAULTING_NS (100 * RKV_NS_PER_MS)
+
+struct pool_thread {
+    struct job_pool *pool;
+    struct rkv_thread thread;
+    struct rkv_getter getter;
+    struct rkv_scanner *scanner; /* a reader's */
+    struct rkv_packer packer;    /* the other pool's */
+    bool attentive;
+    long major_faults;
+};
+
+/* Waking a thread costs more than a get. So none is woken while another is attentive: it will look
+ * at the queue again before it does anything that takes long. */
 struct job_pool {
     RKV_APART struct rkv_disk *disk;
     pthread_mutex_t mutex;
     pthread_cond_t work;
-    struct rkv_list jobs, released_blobs;
+    struct rkv_list jobs;
+    unsigned attentive, asleep, wakings;
     bool stopping;
-    struct rkv_thread threads[POOL_THREADS_MAX];
+    _Atomic uint64_t faulting_until_ns;
+    unsigned thread_count;
+    struct pool_thread *threads;
 };
 
 struct rkv_disk_jobs {
     struct job_pool readers, blob_workers;
-    _Atomic uint64_t next_blob_id;
 };
 
 static void end_awaited(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
@@ -48,138 +67,223 @@ enum rkv_status rkv_jobs_run(struct rkv_disk *disk, struct rkv_awaited_job *awai
     return awaited->status;
 }
 
-static enum rkv_status write_blob(struct rkv_disk *disk, struct rkv_disk_job *job,
-                                  struct rkv_error *error)
+/* ---- The queue. Its mutex is held. */
+
+/* NULL if there is none. */
+static struct rkv_disk_job *first_job(const struct job_pool *pool)
 {
-    job->blob = NULL;
-    for (bool checkpointed = false;; checkpointed = true) {
-        enum rkv_status status = rkv_health_check(disk->health, error);
-        if (status == RKV_OK)
-            status = rkv_blob_write(&disk->directory.blobs, disk->jobs->next_blob_id++, job->pieces,
-                                    job->piece_count, &job->blob, error);
-        if (status == RKV_OUTCOME_UNKNOWN) {
-            rkv_health_fail(disk->health, error);
-            return RKV_IO;
-        }
-        if (status != RKV_FULL || checkpointed)
-            return status;
-        /* Values that were deleted or overwritten may still be taking the room. If the checkpoint
-         * fails, so does the second try. */
-        (void)rkv_jobs_run(disk, &(struct rkv_awaited_job){.job.kind = RKV_JOB_CHECKPOINT}, NULL);
-    }
+    return rkv_list_empty(&pool->jobs) ? NULL
+                                       : RKV_CONTAINER(pool->jobs.next, struct rkv_disk_job, node);
 }
 
-struct blob_search {
-    struct rkv_disk_job job;
-    bool in_use;
-};
-
-static bool compare_blob(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+/* Returns whether the caller must signal `work`, once it has dropped the mutex. */
+static bool choose_thread(struct job_pool *pool)
 {
-    RKV_CONTAINER(job, struct blob_search, job)->in_use =
-        item->value_bytes > RKV_INLINE_BYTES_MAX && item->blob_id == job->blob_id;
-    return false;
+    if (pool->attentive || !pool->asleep || !first_job(pool))
+        return false;
+    pool->asleep--;
+    pool->wakings++;
+    pool->attentive++;
+    return true;
 }
 
-static enum rkv_status copy_blob(struct rkv_disk *disk, const struct rkv_disk_job *job,
-                                 char *buffer, struct rkv_error *error)
+static void set_attentive(struct pool_thread *thread, bool attentive)
 {
-    enum rkv_status status =
-        rkv_blob_read(&disk->directory.blobs, job->blob_id, job->pieces, job->piece_count, error);
-    if (status != RKV_NOT_FOUND)
-        return status;
-    /* A checkpoint has removed the file, or else it is lost. */
-    struct blob_search search = {.job = {.kind = RKV_JOB_GET,
-                                         .key = job->key,
-                                         .head_only = true,
-                                         .blob_id = job->blob_id,
-                                         .visit = compare_blob}};
-    status = rkv_read_job(disk, &search.job, buffer, error);
-    return search.in_use ? RKV_CORRUPT : status == RKV_OK ? RKV_NOT_FOUND : status;
+    thread->pool->attentive += (unsigned)attentive - (unsigned)thread->attentive;
+    thread->attentive = attentive;
 }
 
-static void run_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer)
+/* Drops the mutex, and sees that someone comes for the jobs that are left. */
+static void leave_queue(struct pool_thread *thread, bool attentive)
 {
-    struct rkv_error error;
-    error.text[0] = '\0';
-    enum rkv_status status;
-    if (job->kind == RKV_JOB_WRITE_BLOB)
-        status = write_blob(disk, job, &error);
-    else if (job->kind == RKV_JOB_COPY_BLOB)
-        status = copy_blob(disk, job, buffer, &error);
-    else
-        status = rkv_read_job(disk, job, buffer, &error);
-    if (status == RKV_CORRUPT) {
-        disk->counts.damaged_reads++;
-        rkv_report(RKV_WARNING, "%s", error.text);
-    }
-    job->done(job, status, status == RKV_OK || status == RKV_NOT_FOUND ? "" : error.text);
+    struct job_pool *pool = thread->pool;
+    set_attentive(thread, attentive && !first_job(pool));
+    bool wakes = choose_thread(pool);
+    rkv_unlock(&pool->mutex);
+    if (wakes)
+        rkv_wake_one(&pool->work);
 }
 
-static void *work(void *argument)
+/* Returns false once the pool is stopping, and has none. */
+static bool await_job(struct pool_thread *thread)
 {
-    struct job_pool *pool = argument;
-    char buffer[RKV_INLINE_BYTES_MAX];
-    rkv_lock(&pool->mutex);
-    for (;;) {
-        struct rkv_list *blob = rkv_list_take(&pool->released_blobs);
-        struct rkv_list *job = blob ? NULL : rkv_list_take(&pool->jobs);
-        if (!blob && !job) {
-            if (pool->stopping)
-                break;
+    struct job_pool *pool = thread->pool;
+    while (!first_job(pool) && !pool->stopping) {
+        set_attentive(thread, false);
+        pool->asleep++;
+        while (!pool->wakings && !pool->stopping)
             rkv_wait(&pool->work, &pool->mutex);
-            continue;
-        }
-        rkv_unlock(&pool->mutex);
-        if (blob)
-            rkv_blob_free(&pool->disk->directory.blobs, RKV_CONTAINER(blob, struct rkv_blob, node));
-        else
-            run_job(pool->disk, RKV_CONTAINER(job, struct rkv_disk_job, node), buffer);
+        thread->attentive = pool->wakings;
+        pool->asleep -= !pool->wakings;
+        pool->wakings -= thread->attentive;
+    }
+    return first_job(pool);
+}
+
+/* Takes jobs of the first one's kind: it, and more while their pieces stay within `bytes_max`. */
+static size_t take_alike(struct job_pool *pool, struct rkv_disk_job **jobs, size_t count_max,
+                         uint64_t bytes_max)
+{
+    size_t count = 0;
+    uint64_t bytes = 0;
+    for (struct rkv_disk_job *job; count < count_max && (job = first_job(pool));) {
+        bytes += rkv_pieces_bytes(job->pieces, job->piece_count);
+        if (count && (job->kind != jobs[0]->kind || bytes > bytes_max))
+            break;
+        rkv_list_remove(&job->node);
+        jobs[count++] = job;
+    }
+    return count;
+}
+
+void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job)
+{
+    if (job->kind == RKV_JOB_CHECKPOINT) {
+        rkv_checkpointer_request(disk->checkpointer, job);
+        return;
+    }
+    uint64_t bytes =
+        job->kind == RKV_JOB_WRITE_BLOB ? rkv_pieces_bytes(job->pieces, job->piece_count) : 0;
+    if (job->kind == RKV_JOB_WRITE_BLOB &&
+        (bytes <= RKV_INLINE_BYTES_MAX || bytes > RKV_VALUE_BYTES_MAX ||
+         job->key.size - 1 >= RKV_KEY_BYTES_MAX)) {
+        job->done(job, RKV_INVALID, "a long value or its key has an impossible length");
+        return;
+    }
+    bool reads = job->kind == RKV_JOB_GET || job->kind == RKV_JOB_SCAN;
+    struct job_pool *pool = reads ? &disk->jobs->readers : &disk->jobs->blob_workers;
+    rkv_lock(&pool->mutex);
+    rkv_list_append(&pool->jobs, &job->node);
+    bool wakes = choose_thread(pool);
+    rkv_unlock(&pool->mutex);
+    if (wakes)
+        rkv_wake_one(&pool->work);
+}
+
+/* ---- Gets and scans */
+
+static void start_gets(struct pool_thread *thread, struct rkv_disk_job **jobs, size_t count,
+                       uint64_t began_ns)
+{
+    rkv_gets_start(&thread->getter, jobs, count);
+    uint64_t ended_ns = rkv_now_ns();
+    struct rusage usage;
+    if (ended_ns - began_ns < count * SLOW_LOOKUP_NS || getrusage(RUSAGE_THREAD, &usage) != 0)
+        return;
+    if (usage.ru_majflt != thread->major_faults)
+        thread->pool->faulting_until_ns = ended_ns + FAULTING_NS;
+    thread->major_faults = usage.ru_majflt;
+}
+
+static void *run_reader(void *argument)
+{
+    struct pool_thread *thread = argument;
+    struct job_pool *pool = thread->pool;
+    struct rkv_range_reader *reader = &thread->getter.reader;
+    for (bool moved = false;;) {
+        uint64_t now_ns = rkv_now_ns();
+        bool overlaps = rkv_io_has_ring(reader->io) && now_ns >= pool->faulting_until_ns;
+        struct rkv_disk_job *jobs[RKV_IO_DEPTH], *first;
         rkv_lock(&pool->mutex);
+        bool idle = !reader->running && !first_job(pool);
+        if (!reader->running && !await_job(thread))
+            break;
+        bool scans = (first = first_job(pool)) && first->kind == RKV_JOB_SCAN;
+        size_t room = scans      ? !reader->running
+                      : overlaps ? RKV_IO_DEPTH - reader->running
+                                 : reader->running < RKV_IO_DEPTH;
+        size_t count = take_alike(pool, jobs, room, 0);
+        bool waits = !count && !moved;
+        leave_queue(thread, overlaps && !scans && !waits);
+
+        if (scans && count) {
+            struct rkv_error error;
+            rkv_job_end(pool->disk, jobs[0],
+                        rkv_scan_job(thread->scanner, reader, pool->disk, jobs[0], &error), &error);
+        } else if (count) {
+            start_gets(thread, jobs, count, idle ? rkv_now_ns() : now_ns);
+        }
+        for (moved = false; rkv_gets_advance(&thread->getter, waits && !moved);)
+            moved = true;
     }
     rkv_unlock(&pool->mutex);
     return NULL;
 }
 
-static void enqueue(struct job_pool *pool, struct rkv_list *queue, struct rkv_list *node)
+/* ---- Long values */
+
+static void write_blobs(struct pool_thread *thread, struct rkv_disk_job *const *jobs, size_t count)
 {
-    rkv_lock(&pool->mutex);
-    rkv_list_append(queue, node);
+    struct rkv_disk *disk = thread->pool->disk;
+    struct rkv_error error;
+    enum rkv_status status = rkv_blobs_write(disk->blobs, &thread->packer, jobs, count, &error);
+    if (status == RKV_FULL) {
+        /* Values that were deleted or overwritten may still be taking the room. If the checkpoint
+         * fails, so does the second try. */
+        rkv_collector_hurry(disk->collector);
+        (void)rkv_jobs_run(disk, &(struct rkv_awaited_job){.job.kind = RKV_JOB_CHECKPOINT}, NULL);
+        bool hopeful = rkv_collector_is_hopeful(disk->collector);
+        rkv_segment_set_sweep(disk->store.segments, true);
+        status = rkv_blobs_write(disk->blobs, &thread->packer, jobs, count, &error);
+        if (status == RKV_FULL && hopeful)
+            status = rkv_fail(&error, RKV_BUSY, "the disk is behind: it is nearly full");
+        disk->counts.full_refusals += status == RKV_FULL ? count : 0;
+    }
+    for (size_t i = 0; i < count; i++)
+        rkv_job_end(disk, jobs[i], status, &error);
+}
+
+static void *run_blob_worker(void *argument)
+{
+    struct pool_thread *thread = argument;
+    struct job_pool *pool = thread->pool;
+    for (;;) {
+        struct rkv_disk_job *jobs[WRITES_PER_ROUND_MAX];
+        uint64_t round_bytes = rkv_blobs_round_bytes(pool->disk->blobs);
+        rkv_lock(&pool->mutex);
+        if (!await_job(thread))
+            break;
+        bool writes = first_job(pool)->kind == RKV_JOB_WRITE_BLOB;
+        size_t count = writes ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
+                              : take_alike(pool, jobs, RKV_BLOB_READS_MAX, READ_ROUND_BYTES);
+        leave_queue(thread, false);
+        if (writes)
+            write_blobs(thread, jobs, count);
+        else
+            rkv_blob_reads_run(&thread->getter, jobs, count);
+    }
     rkv_unlock(&pool->mutex);
-    rkv_wake_one(&pool->work);
+    return NULL;
 }
 
-void rkv_disk_start(struct rkv_disk *disk, struct rkv_disk_job *job)
-{
-    bool reads = job->kind == RKV_JOB_GET || job->kind == RKV_JOB_SCAN;
-    struct job_pool *pool = reads ? &disk->jobs->readers : &disk->jobs->blob_workers;
-    if (job->kind == RKV_JOB_CHECKPOINT)
-        rkv_checkpointer_request(disk->checkpointer, job);
-    else
-        enqueue(pool, &pool->jobs, &job->node);
-}
+/* ---- The pools */
 
-void rkv_blob_release(struct rkv_disk *disk, struct rkv_blob *blob)
-{
-    struct job_pool *pool = &disk->jobs->blob_workers;
-    if (blob && blob->unclaimed) /* removing its file waits for the disk */
-        enqueue(pool, &pool->released_blobs, &blob->node);
-    else
-        rkv_blob_free(&disk->directory.blobs, blob);
-}
-
-static enum rkv_status start_pool(struct job_pool *pool, struct rkv_disk *disk, const char *name,
+static enum rkv_status start_pool(struct job_pool *pool, struct rkv_disk *disk, bool reads,
                                   struct rkv_error *error)
 {
+    unsigned count = rkv_pool_threads(disk->options.lanes);
+    bool try_io_uring = disk->options.try_io_uring;
+    if (!(pool->threads = rkv_part_allocate(count * sizeof *pool->threads, error)))
+        return RKV_NO_RESOURCES;
     pool->disk = disk;
     rkv_mutex_init(&pool->mutex);
     rkv_condition_init(&pool->work);
     rkv_list_init(&pool->jobs);
-    rkv_list_init(&pool->released_blobs);
-    uint64_t count = rkv_min(rkv_max(disk->options.lanes, POOL_THREADS_MIN), POOL_THREADS_MAX);
     enum rkv_status status = RKV_OK;
-    for (size_t i = 0; i < count && status == RKV_OK; i++)
-        status = rkv_thread_start(&pool->threads[i], name, work, pool, error);
+    while (pool->thread_count < count && status == RKV_OK) {
+        struct pool_thread *thread = &pool->threads[pool->thread_count++];
+        thread->pool = pool;
+        thread->getter.disk = disk;
+        status = rkv_range_reader_open(&thread->getter.reader, try_io_uring, error);
+        if (status == RKV_OK && !reads)
+            status =
+                rkv_packer_open(&thread->packer, try_io_uring, disk->store.manifest.salt, error);
+        else if (status == RKV_OK && !(thread->scanner = malloc(sizeof *thread->scanner)))
+            status = rkv_fail(error, RKV_NO_RESOURCES, "no memory to read the disk");
+        if (status == RKV_OK)
+            status = rkv_thread_start(&thread->thread, reads ? "rkv-read" : "rkv-blob",
+                                      reads ? run_reader : run_blob_worker, thread, error);
+    }
     return status;
 }
 
@@ -191,8 +295,14 @@ static void stop_pool(struct job_pool *pool)
     pool->stopping = true;
     rkv_wake_all(&pool->work);
     rkv_unlock(&pool->mutex);
-    for (size_t i = 0; i < POOL_THREADS_MAX; i++)
-        rkv_thread_join(&pool->threads[i]);
+    for (struct pool_thread *thread = pool->threads; thread < pool->threads + pool->thread_count;
+         thread++) {
+        rkv_thread_join(&thread->thread);
+        rkv_range_reader_close(&thread->getter.reader);
+        rkv_packer_close(&thread->packer);
+        free(thread->scanner);
+    }
+    free(pool->threads);
 }
 
 enum rkv_status rkv_jobs_open(struct rkv_disk *disk, struct rkv_error *error)
@@ -200,12 +310,8 @@ enum rkv_status rkv_jobs_open(struct rkv_disk *disk, struct rkv_error *error)
     struct rkv_disk_jobs *jobs = disk->jobs = rkv_part_allocate(sizeof *jobs, error);
     if (!jobs)
         return RKV_NO_RESOURCES;
-    uint64_t first_id;
-    if (getrandom(&first_id, sizeof first_id, 0) != sizeof first_id)
-        return rkv_fail_errno(error, RKV_IO, errno, "get random bytes");
-    jobs->next_blob_id = first_id;
-    enum rkv_status status = start_pool(&jobs->readers, disk, "rkv-read", error);
-    return status == RKV_OK ? start_pool(&jobs->blob_workers, disk, "rkv-blob", error) : status;
+    enum rkv_status status = start_pool(&jobs->readers, disk, true, error);
+    return status == RKV_OK ? start_pool(&jobs->blob_workers, disk, false, error) : status;
 }
 
 void rkv_jobs_close(struct rkv_disk_jobs *jobs)

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "server/runtime/histogram.h"
 #include "server/runtime/thread.h"
+#include "server/storage/blob.h"
 #include "server/storage/health.h"
 #include "server/storage/lanes.h"
 #include "server/storage/stream.h"
@@ -65,8 +66,7 @@ static void start_group(struct rkv_log_writer *writer, uint64_t until)
     writer->started_ns = rkv_now_ns();
     rkv_log_io_start(writer->io, group.write);
     /* While the device works. Every write of the group arrived before this look. */
-    if (rkv_health_names_changed(disk->health))
-        rkv_log_check_files(disk->log);
+    rkv_health_watch(disk->health);
 }
 
 static void end_group(struct rkv_log_writer *writer, int code)
@@ -75,8 +75,8 @@ static void end_group(struct rkv_log_writer *writer, int code)
     if (code) {
         struct rkv_error cause;
         rkv_fail_errno(&cause, RKV_IO, code, "write and sync %s/%s at offset %lu",
-                       disk->directory.log.path, rkv_segment_name(writer->group.slot).text,
-                       writer->group.write.offset);
+                       writer->group.segment->folder->path,
+                       rkv_segment_name(writer->group.segment).text, writer->group.write.offset);
         rkv_health_fail(disk->health, &cause);
     }
     if (!rkv_health_failure(disk->health)) {
@@ -263,6 +263,8 @@ static void *flush(void *argument)
             rkv_sleeper_sleep(&writer->flusher, ASYNC_GATHER_MS);
         uint64_t now_ns = rkv_clock_ns(CLOCK_MONOTONIC_COARSE);
         uint64_t end = rkv_stream_settle(disk->stream, NULL);
+        if (rkv_blobs_sync(disk->blobs) != RKV_OK)
+            break;
         start_group(writer, end);
         int code = rkv_log_io_wait(writer->io);
         if (writer->started == end)

@@ -4,6 +4,7 @@
 #include "server/runtime/thread.h"
 #include "server/storage/backlog.h"
 #include "server/storage/checkpointer.h"
+#include "server/storage/collector.h"
 #include "server/storage/health.h"
 #include "server/storage/log_writer.h"
 #include "server/storage/space.h"
@@ -27,7 +28,8 @@ struct rkv_maintenance {
     uint64_t changed_ms;          /* when the stream last grew */
     uint64_t filling_ms;          /* since when the active memtable has held something */
     uint64_t reaped_ms, checked_ms;
-    uint64_t sorted; /* what was committed when it last woke the sorter */
+    uint64_t segment_changes; /* when it last woke the collector */
+    uint64_t sorted;          /* what was committed when it last woke the sorter */
 };
 
 void rkv_maintenance_wake(struct rkv_maintenance *maintenance, bool urgent)
@@ -37,7 +39,8 @@ void rkv_maintenance_wake(struct rkv_maintenance *maintenance, bool urgent)
 }
 
 static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
-                              const struct rkv_stream_state *stream, uint64_t now_ms)
+                              const struct rkv_stream_state *stream, bool short_of_room,
+                              uint64_t now_ms)
 {
     struct rkv_disk *disk = maintenance->disk;
     const struct rkv_stream_state *seen = &maintenance->seen;
@@ -50,15 +53,14 @@ static bool checkpoint_is_due(struct rkv_maintenance *maintenance,
         return false;
     if (stream->fill >= rkv_checkpointer_due_fill(disk))
         return true;
-    struct rkv_space_state space = rkv_space_state(disk->space);
-    /* Overwritten blobs keep their space until a checkpoint. */
+    /* Overwritten long values keep their space until a checkpoint. */
     if (active->bytes)
         return now_ms - maintenance->changed_ms >= QUIET_MS ||
                now_ms - maintenance->filling_ms >= OLDEST_CHANGE_MS ||
-               active->blob_bytes >= 2 * disk->options.log_bytes_max ||
-               (space.short_of_room && active->removals);
-    uint64_t horizon_ms = rkv_min(disk->options.now_ms(), rkv_stream_horizon_max_ms(disk->stream));
-    if (now_ms - maintenance->reaped_ms < REAP_EVERY_MS || space.usage.next_expiry_ms > horizon_ms)
+               active->blob_bytes >= rkv_checkpointer_due_fill(disk) ||
+               (short_of_room && active->removals);
+    if (now_ms - maintenance->reaped_ms < REAP_EVERY_MS ||
+        !rkv_checkpointer_can_reap(disk->checkpointer, stream))
         return false;
     maintenance->reaped_ms = now_ms;
     return true;
@@ -74,7 +76,9 @@ static uint64_t take_turn(struct rkv_maintenance *maintenance)
     bool idle = !stream.active.bytes && !stream.checkpointing;
     maintenance->idle = idle;
     uint64_t now_ms = rkv_now_ns() / RKV_NS_PER_MS;
-    if (checkpoint_is_due(maintenance, &stream, now_ms))
+    bool short_of_room = rkv_space_state(disk->space).short_of_room || stream.log.was_refused;
+    bool busy = stream.appended != maintenance->seen.appended;
+    if (checkpoint_is_due(maintenance, &stream, short_of_room, now_ms))
         rkv_checkpointer_request(disk->checkpointer, NULL);
     /* A worker may have gone to sleep while a group lingered. */
     if (disk->options.sync && stream.log.durable == maintenance->seen.log.started &&
@@ -84,21 +88,28 @@ static uint64_t take_turn(struct rkv_maintenance *maintenance)
 
     if (now_ms - maintenance->checked_ms >= CHECK_FILES_EVERY_MS) {
         maintenance->checked_ms = now_ms;
-        rkv_log_check_files(disk->log);
+        rkv_health_check_files(disk->health);
     }
     uint64_t committed = rkv_log_writer_committed(disk->log_writer);
     if (committed > maintenance->sorted + UNSORTED_BYTES_MAX) {
         maintenance->sorted = committed;
         rkv_sleeper_wake(&maintenance->sorter);
     }
+    if (short_of_room)
+        rkv_segment_set_sweep(disk->store.segments, true);
+    uint64_t changes = rkv_segment_figures(disk->store.segments).changes;
+    if (changes != maintenance->segment_changes)
+        rkv_collector_wake(disk->collector);
+    maintenance->segment_changes = changes;
+
     rkv_space_extend(disk->space);
-    enum rkv_status grown = rkv_log_grow(disk->log, stream.appended);
-    if (grown == RKV_FULL && stream.log.free_bytes < stream.log.file_bytes / 2 &&
-        stream.active.bytes)
-        rkv_checkpointer_request(disk->checkpointer, NULL);
+    enum rkv_status grown = rkv_log_grow(disk->log, stream.appended, busy);
+    short_of_room = grown == RKV_FULL || rkv_space_state(disk->space).short_of_room;
+    if (short_of_room)
+        rkv_collector_hurry(disk->collector);
     if (grown == RKV_OK || !idle)
         return grown == RKV_OK ? 0 : TICK_MS;
-    return rkv_space_state(disk->space).short_of_room ? SHORT_OF_ROOM_TICK_MS : IDLE_TICK_MS;
+    return short_of_room ? SHORT_OF_ROOM_TICK_MS : IDLE_TICK_MS;
 }
 
 static void *tick(void *argument)

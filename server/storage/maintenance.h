@@ -1,5 +1,6 @@
 /* Two threads that do ahead of time whatever would make a worker wait. One keeps room in the log
- * and in LMDB's file, and decides when to checkpoint. The other sorts the memtable as it fills. */
+ * and in the index's files, and decides when to checkpoint. The other sorts the memtable as it
+ * fills. */
 #ifndef RKV_SERVER_DISK_MAINTENANCE_H
 #define RKV_SERVER_DISK_MAINTENANCE_H
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "server/storage/record.h"
+
 #define PREFETCH_ENTRIES 4
 
 struct rkv_run {
@@ -31,8 +33,10 @@ static void release_run(struct rkv_run *run)
 
 static void drop_runs(struct rkv_memtable *memtable)
 {
-    while (memtable->run_count)
-        release_run(memtable->runs[--memtable->run_count]);
+    while (memtable->effects.count)
+        release_run(memtable->effects.runs[--memtable->effects.count]);
+    while (memtable->appends.count)
+        release_run(memtable->appends.runs[--memtable->appends.count]);
 }
 
 enum rkv_status rkv_memtable_create(uint64_t capacity, struct rkv_memtable **memtable,
@@ -60,17 +64,49 @@ void rkv_memtable_release(struct rkv_memtable *memtable)
         return;
     drop_runs(memtable);
     RKV_ASSERT(munmap(memtable->bytes, memtable->capacity) == 0);
+    free(memtable->placements);
     free(memtable);
+}
+
+static uint64_t position_of(const struct rkv_memtable *memtable, const void *within)
+{
+    return memtable->start + (uint64_t)((const char *)within - memtable->bytes);
+}
+
+struct rkv_extent rkv_memtable_extent(const struct rkv_memtable *memtable,
+                                      const struct rkv_logged *put)
+{
+    uint64_t position = position_of(memtable, rkv_logged_value(put).data);
+    const struct rkv_group_place *group = memtable->placements;
+    RKV_ASSERT(memtable->placement_count && group->position <= position);
+    for (size_t count = memtable->placement_count; count > 1; count -= count / 2)
+        if (group[count / 2].position <= position)
+            group += count / 2;
+    return (struct rkv_extent){
+        group->segment, (uint32_t)(group->offset + position - group->position), put->value_bytes};
 }
 
 void rkv_tally_record(struct rkv_record_tally *tally, const struct rkv_logged *record)
 {
-    uint64_t bytes = rkv_logged_bytes(record);
+    uint64_t bytes = rkv_logged_bytes(record), value_bytes = record->value_bytes;
     tally->bytes += bytes;
     tally->records++;
+    if (record->flags & RKV_LOGGED_ELSEWHERE)
+        tally->blob_bytes += value_bytes = rkv_reference_in(rkv_logged_value(record)).bytes;
     if (record->kind == RKV_CHANGE_PUT) {
+        tally->charge += rkv_disk_charge(record->key_bytes, value_bytes, record->expiry_ms);
+        tally->tree_bytes +=
+            (rkv_logged_keeps_value(record) ? bytes - value_bytes + sizeof(struct rkv_extent)
+                                            : bytes) *
+            9 / 4;
+        tally->tree_items += 1U + record->key_bytes / RKV_KEY_PART_BYTES;
+    } else if (record->kind == RKV_CHANGE_APPEND) {
+        tally->charge += bytes * 9 / 8;
         tally->tree_bytes += bytes * 9 / 4;
-        tally->tree_items += 1U + (record->flags & RKV_LOGGED_LONG);
+        tally->piece_bytes += bytes * 9 / 4;
+        tally->tree_items++;
+    } else if (record->kind == RKV_CHANGE_EXPIRY && record->expiry_ms) {
+        tally->charge += rkv_expiry_charge(record->key_bytes);
     } else if (record->kind == RKV_CHANGE_DELETE || record->kind == RKV_CHANGE_FLUSH) {
         tally->removals++;
     }
@@ -78,8 +114,6 @@ void rkv_tally_record(struct rkv_record_tally *tally, const struct rkv_logged *r
         tally->tree_bytes += (sizeof *record + record->key_bytes) * 9 / 4;
         tally->tree_items++;
     }
-    if (record->flags & RKV_LOGGED_LONG)
-        tally->blob_bytes += rkv_reference_in(rkv_logged_value(record)).bytes;
 }
 
 void rkv_tally_add(struct rkv_record_tally *tally, const struct rkv_record_tally *more)
@@ -88,7 +122,9 @@ void rkv_tally_add(struct rkv_record_tally *tally, const struct rkv_record_tally
     tally->records += more->records;
     tally->removals += more->removals;
     tally->blob_bytes += more->blob_bytes;
+    tally->charge += more->charge;
     tally->tree_bytes += more->tree_bytes;
+    tally->piece_bytes += more->piece_bytes;
     tally->tree_items += more->tree_items;
 }
 
@@ -115,7 +151,7 @@ static inline int compare(const struct rkv_effect *a, const struct rkv_effect *b
 
 static bool needs_older(const struct rkv_effect *entry)
 {
-    return !entry->put && entry->latest->kind == RKV_CHANGE_EXPIRY;
+    return !entry->put && entry->latest->kind != RKV_CHANGE_DELETE;
 }
 
 static struct rkv_effect combine(struct rkv_effect newer, const struct rkv_effect *older)
@@ -128,15 +164,17 @@ static struct rkv_effect combine(struct rkv_effect newer, const struct rkv_effec
     return newer;
 }
 
+/* Entries of one key are combined, unless it `keeps_all`. */
 static size_t merge(const struct rkv_effect *older, size_t older_count,
-                    const struct rkv_effect *newer, size_t newer_count, struct rkv_effect *out)
+                    const struct rkv_effect *newer, size_t newer_count, bool keeps_all,
+                    struct rkv_effect *out)
 {
     size_t i = 0;
     size_t j = 0;
     size_t count = 0;
     while (i < older_count && j < newer_count) {
         int order = compare(&older[i], &newer[j]);
-        if (order < 0)
+        if (order < 0 || (order == 0 && keeps_all))
             out[count++] = older[i++];
         else if (order > 0)
             out[count++] = newer[j++];
@@ -150,43 +188,45 @@ static size_t merge(const struct rkv_effect *older, size_t older_count,
     return count;
 }
 
-/* Sorts entries that are in the order of the log, and leaves one for each key. */
-static size_t sort(struct rkv_effect *entries, size_t count, struct rkv_effect *spare)
+/* Sorts entries that are in the order of the log. */
+static size_t sort(struct rkv_effect *entries, size_t count, bool keeps_all,
+                   struct rkv_effect *spare)
 {
     if (count < 2)
         return count;
     size_t half = count / 2;
-    size_t older = sort(entries, half, spare);
-    size_t newer = sort(entries + half, count - half, spare);
+    size_t older = sort(entries, half, keeps_all, spare);
+    size_t newer = sort(entries + half, count - half, keeps_all, spare);
     memcpy(spare, entries, older * sizeof *entries);
     /* The output never overtakes what is unread of the newer half. */
-    return merge(spare, older, entries + half, newer, entries);
+    return merge(spare, older, entries + half, newer, keeps_all, entries);
 }
 
-static bool merge_runs(struct rkv_memtable *memtable)
+static bool merge_runs(struct rkv_runs *all, bool keeps_all)
 {
-    while (memtable->run_count >= 2) {
-        struct rkv_run *older = memtable->runs[memtable->run_count - 2];
-        struct rkv_run *newer = memtable->runs[memtable->run_count - 1];
+    while (all->count >= 2) {
+        struct rkv_run *older = all->runs[all->count - 2], *newer = all->runs[all->count - 1];
         if (older->count > 2 * newer->count)
             break;
         struct rkv_run *both = make_run(older->count + newer->count);
         if (!both)
             return false;
-        both->count =
-            merge(older->entries, older->count, newer->entries, newer->count, both->entries);
+        both->count = merge(older->entries, older->count, newer->entries, newer->count, keeps_all,
+                            both->entries);
         release_run(older);
         release_run(newer);
-        memtable->runs[--memtable->run_count - 1] = both;
+        all->runs[--all->count - 1] = both;
     }
     return true;
 }
 
-static bool add_run(struct rkv_memtable *memtable, uint64_t bytes, size_t count)
+static bool add_runs(struct rkv_memtable *memtable, uint64_t bytes, size_t count,
+                     size_t append_count)
 {
-    struct rkv_run *run = make_run(count);
+    struct rkv_run *run = make_run(count), *appends = append_count ? make_run(append_count) : NULL;
     struct rkv_effect *spare = malloc((count / 2 + 1) * sizeof *spare);
-    bool made = run && spare && memtable->run_count < RKV_RUNS_MAX;
+    bool made = run && spare && (appends || !append_count) &&
+                rkv_max(memtable->effects.count, memtable->appends.count) < RKV_RUNS_MAX;
     while (made && memtable->indexed < bytes) {
         const struct rkv_logged *record = rkv_memtable_record(memtable, memtable->indexed);
         memtable->indexed += rkv_logged_bytes(record);
@@ -196,13 +236,20 @@ static bool add_run(struct rkv_memtable *memtable, uint64_t bytes, size_t count)
         set_prefix(entry->prefix, rkv_logged_key(record));
         entry->latest = record;
         entry->put = record->kind == RKV_CHANGE_PUT ? record : NULL;
+        if (appends && record->kind == RKV_CHANGE_APPEND)
+            appends->entries[appends->count++] = *entry;
     }
     if (made) {
         RKV_ASSERT(memtable->indexed == bytes && run->count == count);
-        run->count = sort(run->entries, count, spare);
-        memtable->runs[memtable->run_count++] = run;
+        run->count = sort(run->entries, count, false, spare);
+        memtable->effects.runs[memtable->effects.count++] = run;
     } else {
         free(run);
+        free(appends);
+    }
+    if (made && appends) {
+        sort(appends->entries, appends->count, true, spare);
+        memtable->appends.runs[memtable->appends.count++] = appends;
     }
     free(spare);
     return made;
@@ -211,21 +258,23 @@ static bool add_run(struct rkv_memtable *memtable, uint64_t bytes, size_t count)
 enum rkv_status rkv_memtable_index(struct rkv_memtable *memtable, uint64_t bytes,
                                    struct rkv_error *error)
 {
-    size_t count = 0;
+    size_t count = 0, append_count = 0;
     for (uint64_t at = memtable->indexed; at < bytes;) {
         const struct rkv_logged *record = rkv_memtable_record(memtable, at);
         at += rkv_logged_bytes(record);
         count += record->kind != RKV_CHANGE_MARK;
+        append_count += record->kind == RKV_CHANGE_APPEND;
         if (record->kind == RKV_CHANGE_FLUSH) {
             drop_runs(memtable);
             memtable->flushed = true;
             memtable->indexed = at;
-            count = 0;
+            count = append_count = 0;
         }
     }
     if (!count)
         memtable->indexed = rkv_max(memtable->indexed, bytes);
-    if ((count && !add_run(memtable, bytes, count)) || !merge_runs(memtable))
+    if ((count && !add_runs(memtable, bytes, count, append_count)) ||
+        !merge_runs(&memtable->effects, false) || !merge_runs(&memtable->appends, true))
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to sort recent changes");
     return RKV_OK;
 }
@@ -237,17 +286,21 @@ void rkv_view_add(struct rkv_view *view, struct rkv_memtable *memtable)
     memtable->holders++;
     view->memtables[view->memtable_count++] = memtable;
     view->flushed = memtable->flushed;
-    for (size_t i = memtable->run_count; i-- > 0;) {
-        memtable->runs[i]->holders++;
-        view->runs[view->run_count++] = memtable->runs[i];
-        view->entries += memtable->runs[i]->count;
+    for (size_t i = memtable->effects.count; i-- > 0;) {
+        struct rkv_run *run = view->runs[view->run_count++] = memtable->effects.runs[i];
+        run->holders++;
+        view->entries += run->count;
     }
+    for (size_t i = memtable->appends.count; i-- > 0;)
+        (view->appends[view->append_count++] = memtable->appends.runs[i])->holders++;
 }
 
 void rkv_view_release(struct rkv_view *view)
 {
     while (view->run_count)
         release_run(view->runs[--view->run_count]);
+    while (view->append_count)
+        release_run(view->appends[--view->append_count]);
     while (view->memtable_count)
         rkv_memtable_release(view->memtables[--view->memtable_count]);
 }
@@ -287,7 +340,6 @@ void rkv_view_seek(const struct rkv_view *view, struct rkv_bytes key,
                    struct rkv_view_cursor *cursor)
 {
     cursor->view = view;
-    cursor->passed = 0;
     for (size_t i = 0; i < view->run_count; i++)
         cursor->next[i] = first_at_least(view->runs[i], key);
 }
@@ -322,7 +374,47 @@ bool rkv_view_next(struct rkv_view_cursor *cursor, struct rkv_effect *entry)
             __builtin_prefetch(head[PREFETCH_ENTRIES].latest);
             __builtin_prefetch((const char *)head[PREFETCH_ENTRIES].latest + 64);
         }
-        cursor->passed++;
     }
     return true;
+}
+
+struct rkv_appends rkv_appends_begin(const struct rkv_view *view, const struct rkv_effect *effect,
+                                     uint64_t value_bytes)
+{
+    bool any =
+        effect->latest && effect->latest != effect->put && value_bytes > RKV_INLINE_BYTES_MAX;
+    return (struct rkv_appends){view, effect, any ? view->append_count : 0, SIZE_MAX, value_bytes};
+}
+
+static uint64_t position_in_view(const struct rkv_view *view, const struct rkv_logged *record)
+{
+    const struct rkv_memtable *newer = view->memtables[0];
+    bool in_newer = (uintptr_t)record - (uintptr_t)newer->bytes < newer->capacity;
+    return position_of(view->memtables[!in_newer], record);
+}
+
+bool rkv_appends_next(struct rkv_appends *appends, struct rkv_bytes *added)
+{
+    const struct rkv_view *view = appends->view;
+    const struct rkv_logged *put = appends->effect->put;
+    for (; appends->runs_left; appends->runs_left--, appends->next = SIZE_MAX) {
+        const struct rkv_run *run = view->appends[appends->runs_left - 1];
+        struct rkv_bytes key = rkv_logged_key(appends->effect->latest);
+        if (appends->next == SIZE_MAX)
+            appends->next = first_at_least(run, key);
+        while (appends->next < run->count) {
+            const struct rkv_logged *record = run->entries[appends->next++].latest;
+            struct rkv_change change = rkv_logged_change(record);
+            if (!rkv_bytes_equal(change.key, key))
+                break;
+            if (change.offset != appends->value_bytes ||
+                change.offset + change.value.size > RKV_VALUE_BYTES_MAX ||
+                (put && position_in_view(view, record) < position_in_view(view, put)))
+                continue;
+            *added = change.value;
+            appends->value_bytes += added->size;
+            return true;
+        }
+    }
+    return false;
 }

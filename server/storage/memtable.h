@@ -21,11 +21,24 @@ struct rkv_effect {
 
 struct rkv_run;
 
+/* Oldest first. */
+struct rkv_runs {
+    struct rkv_run *runs[RKV_RUNS_MAX];
+    size_t count;
+};
+
+/* Where a group's first record lies. */
+struct rkv_group_place {
+    uint64_t position, segment, offset;
+};
+
 /* What some records add up to. */
 struct rkv_record_tally {
     uint64_t bytes, records, removals, blob_bytes;
-    uint64_t tree_bytes; /* what their items can take in LMDB, on pages that are half full */
-    uint64_t tree_items; /* how many places in LMDB those can go to */
+    uint64_t charge;      /* the most that they add to what counts against a budget */
+    uint64_t tree_bytes;  /* what their items can take in LMDB, on pages that are half full */
+    uint64_t piece_bytes; /* the part of that for appends, which may all be to one key */
+    uint64_t tree_items;  /* how many places in LMDB those can go to */
 };
 
 /* Counts a record that has been placed in a memtable, by an append or by recovery. */
@@ -48,11 +61,15 @@ struct rkv_memtable {
     struct rkv_record_tally tally;
     uint64_t version; /* of its last record */
 
+    /* Of its groups, in order, once all are written. It frees them. */
+    struct rkv_group_place *placements;
+    size_t placement_count;
+
     /* Under the index's lock. */
     uint64_t indexed;
-    bool flushed;                       /* it hides all that is older */
-    struct rkv_run *runs[RKV_RUNS_MAX]; /* oldest first */
-    size_t run_count;
+    bool flushed; /* it hides all that is older */
+    struct rkv_runs effects;
+    struct rkv_runs appends; /* every one, by key and then in the order of the log */
 };
 
 enum rkv_status rkv_memtable_create(uint64_t capacity, struct rkv_memtable **memtable,
@@ -67,6 +84,10 @@ static inline struct rkv_logged *rkv_memtable_record(const struct rkv_memtable *
     return (struct rkv_logged *)(void *)(memtable->bytes + offset);
 }
 
+/* Where a put that keeps its value has it. */
+struct rkv_extent rkv_memtable_extent(const struct rkv_memtable *memtable,
+                                      const struct rkv_logged *put);
+
 /* The most that one record can add to LMDB. */
 #define RKV_TREE_BYTES_PER_RECORD_MAX (3 * RKV_LOGGED_BYTES_MAX)
 
@@ -77,8 +98,9 @@ enum rkv_status rkv_memtable_index(struct rkv_memtable *memtable, uint64_t bytes
 /* What up to two memtables had indexed at one moment. It starts as all zeros. */
 struct rkv_view {
     struct rkv_memtable *memtables[2];
-    struct rkv_run *runs[2 * RKV_RUNS_MAX]; /* newest first */
-    size_t memtable_count, run_count;
+    struct rkv_run *runs[2 * RKV_RUNS_MAX];    /* newest first */
+    struct rkv_run *appends[2 * RKV_RUNS_MAX]; /* likewise */
+    size_t memtable_count, run_count, append_count;
     uint64_t entries; /* a key in several runs counts for each */
     bool flushed;
 };
@@ -93,11 +115,23 @@ bool rkv_view_find(const struct rkv_view *view, struct rkv_bytes key, struct rkv
 struct rkv_view_cursor {
     const struct rkv_view *view;
     size_t next[2 * RKV_RUNS_MAX];
-    uint64_t passed; /* of view->entries, since the seek */
 };
 
 void rkv_view_seek(const struct rkv_view *view, struct rkv_bytes key,
                    struct rkv_view_cursor *cursor);
 bool rkv_view_next(struct rkv_view_cursor *cursor, struct rkv_effect *entry);
+
+/* The appends to one long value. An append counts only if the value has the length that it adds to,
+ * so going over a stretch of the log again changes nothing. */
+struct rkv_appends {
+    const struct rkv_view *view;
+    const struct rkv_effect *effect;
+    size_t runs_left, next;
+    uint64_t value_bytes; /* so far */
+};
+
+struct rkv_appends rkv_appends_begin(const struct rkv_view *view, const struct rkv_effect *effect,
+                                     uint64_t value_bytes);
+bool rkv_appends_next(struct rkv_appends *appends, struct rkv_bytes *added);
 
 #endif

@@ -1,133 +1,138 @@
 #include "server/storage/read.h"
 
-#include "server/storage/guard.h"
 #include "server/storage/lanes.h"
 #include "server/storage/log_writer.h"
-#include "server/storage/stored.h"
 #include "server/storage/stream.h"
 
-struct disk_read {
-    struct rkv_disk *disk;
-    struct rkv_disk_job *job;
-    char *buffer;
-    struct rkv_view view;
-    struct rkv_txn txn;
-    uint64_t now_ms;
-    bool more;
-};
-
-static enum rkv_status take_snapshot(struct disk_read *reading, struct rkv_error *error)
+enum rkv_status rkv_disk_snapshot_of_index(struct rkv_store *store, uint32_t trees,
+                                           struct rkv_disk_snapshot *snapshot,
+                                           struct rkv_error *error)
 {
-    struct rkv_disk *disk = reading->disk;
-    /* LMDB first, and under the lock: then all that it holds of any memtable, the view holds too,
-     * and every memtable that the view lacks is wholly in it. */
-    rkv_lock(rkv_stream_index_mutex(disk->stream));
-    enum rkv_status status = rkv_txn_begin(&disk->tree, &reading->txn, error);
-    uint64_t visible = rkv_log_writer_visible(disk->log_writer);
-    if (status == RKV_OK)
-        status = rkv_stream_view(disk->stream, visible, &reading->view, error);
-    rkv_unlock(rkv_stream_index_mutex(disk->stream));
-    rkv_lanes_await(disk->lanes, visible);
+    enum rkv_status status = RKV_OK;
+    struct rkv_view *view = &snapshot->view;
+    snapshot->store = store;
+    snapshot->now_ms = view->entries = view->memtable_count = view->run_count = view->append_count =
+        0;
+    view->flushed = false;
+    for (unsigned i = 0; i < store->manifest.trees; i++) {
+        snapshot->txns[i].tree = NULL;
+        if (status == RKV_OK && trees >> i & 1)
+            status = rkv_txn_begin(&store->trees[i], &snapshot->txns[i], error);
+    }
     return status;
 }
 
-/* Visits one key, given what the memtables say of it and what LMDB does; either may be NULL.
- * RKV_NOT_FOUND if between them it does not exist. */
-static enum rkv_status visit(struct disk_read *reading, const struct rkv_effect *entry,
-                             const struct rkv_stored *stored, struct rkv_error *error)
+enum rkv_status rkv_disk_snapshot_take(struct rkv_disk *disk, uint32_t trees,
+                                       struct rkv_disk_snapshot *snapshot, struct rkv_error *error)
 {
-    struct rkv_disk_job *job = reading->job;
-    const struct rkv_logged *put = entry ? entry->put : NULL;
-    if ((entry && entry->latest->kind == RKV_CHANGE_DELETE) || (!put && !stored))
-        return RKV_NOT_FOUND;
-    struct rkv_disk_item item = {
-        .key = entry ? rkv_logged_key(entry->latest) : stored->key,
-        .version = entry ? entry->latest->version : stored->version,
-        .expiry_ms = entry ? entry->latest->expiry_ms : stored->expiry_ms,
-    };
-    if ((item.expiry_ms && item.expiry_ms <= reading->now_ms && !job->with_expired) ||
-        (job->kind == RKV_JOB_SCAN && job->after_key && rkv_bytes_equal(item.key, job->key)))
-        return RKV_NOT_FOUND;
+    uint64_t now_ms = disk->options.now_ms();
+    /* The index first, and under the lock: then all that it holds of any memtable, the view holds
+     * too, and every memtable that the view lacks is wholly in it. */
+    rkv_lock(rkv_stream_index_mutex(disk->stream));
+    enum rkv_status status = rkv_disk_snapshot_of_index(&disk->store, trees, snapshot, error);
+    uint64_t visible = rkv_log_writer_visible(disk->log_writer);
+    if (status == RKV_OK)
+        status = rkv_stream_view(disk->stream, visible, &snapshot->view, error);
+    rkv_unlock(rkv_stream_index_mutex(disk->stream));
+    rkv_lanes_await(disk->lanes, visible);
+    snapshot->now_ms = now_ms;
+    return status;
+}
 
-    struct rkv_bytes body = put ? rkv_logged_value(put) : stored->body;
-    bool elsewhere = put ? put->flags & RKV_LOGGED_LONG : stored->elsewhere;
-    item.value_bytes = elsewhere ? rkv_reference_in(body).bytes : body.size;
-    bool gets_value = job->kind == RKV_JOB_GET && !job->head_only;
-    enum rkv_status status = RKV_OK;
-    if (item.value_bytes > RKV_INLINE_BYTES_MAX) {
-        item.blob_id = rkv_reference_in(body).id;
-    } else if (gets_value || job->with_values) {
-        item.value = body;
-        if (!put)
-            status = rkv_stored_value(&reading->txn, stored, reading->buffer, &item.value, error);
+void rkv_disk_snapshot_release(struct rkv_disk_snapshot *snapshot)
+{
+    for (unsigned i = 0; snapshot->store && i < snapshot->store->manifest.trees; i++)
+        rkv_txn_end(&snapshot->txns[i]);
+    rkv_view_release(&snapshot->view);
+}
+
+static struct rkv_txn *txn_for(struct rkv_disk_snapshot *snapshot, struct rkv_bytes key)
+{
+    return &snapshot->txns[rkv_tree_of(key, snapshot->store->manifest.trees)];
+}
+
+static enum rkv_status find(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    struct rkv_key_cursor *cursor = context;
+    return rkv_stored_find(txn, cursor, cursor->key, error);
+}
+
+enum rkv_status rkv_disk_snapshot_find(struct rkv_disk_snapshot *snapshot, struct rkv_bytes key,
+                                       struct rkv_resolved *resolved, struct rkv_error *error)
+{
+    if (key.size == 0 || key.size > RKV_KEY_BYTES_MAX)
+        return rkv_fail(error, RKV_INVALID, "a key has 1 to %d bytes, not %zu", RKV_KEY_BYTES_MAX,
+                        key.size);
+    struct rkv_effect effect;
+    struct rkv_key_cursor cursor;
+    bool recent = rkv_view_find(&snapshot->view, key, &effect);
+    enum rkv_status status = RKV_NOT_FOUND;
+    if (!snapshot->view.flushed &&
+        (!recent || (!effect.put && effect.latest->kind != RKV_CHANGE_DELETE))) {
+        struct rkv_txn *txn = txn_for(snapshot, key);
+        cursor.key = key;
+        status = rkv_txn_run(txn, find, &cursor, error);
+        txn->near = (struct rkv_bytes){0};
     }
-    if (status != RKV_OK)
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
         return status;
-    void *guard = rkv_guard_suspend();
-    reading->more = job->visit(job, &item);
-    rkv_guard_resume(guard);
+    return rkv_resolve(&snapshot->view, key, recent ? &effect : NULL,
+                       status == RKV_OK ? &cursor.stored : NULL, resolved)
+               ? RKV_OK
+               : RKV_NOT_FOUND;
+}
+
+static enum rkv_status verify(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    const struct rkv_stored *stored = context;
+    if (rkv_value_sum(stored->value) == stored->value_sum)
+        return RKV_OK;
+    return rkv_file_damaged(error, txn->tree->folder, txn->tree->name.text,
+                            (uint64_t)((const char *)stored->value.data - txn->tree->map),
+                            "the value there fails its checksum");
+}
+
+enum rkv_status rkv_disk_snapshot_verify(struct rkv_disk_snapshot *snapshot,
+                                         const struct rkv_resolved *resolved,
+                                         struct rkv_error *error)
+{
+    if (resolved->stored.form == RKV_FORM_DAMAGED)
+        return rkv_fail_for_mark(error, resolved->key);
+    if (resolved->stored.form != RKV_FORM_INLINE || resolved->effect.put ||
+        rkv_txn_run(txn_for(snapshot, resolved->key), verify, (void *)&resolved->stored, error) ==
+            RKV_OK)
+        return RKV_OK;
+    return rkv_fail_for_key(error, resolved->key);
+}
+
+struct piece_copy {
+    const struct rkv_item_name *name;
+    struct rkv_buffer *piece;
+};
+
+static enum rkv_status copy_piece(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    const struct piece_copy *copy = context;
+    MDB_val name = rkv_name_to_mdb(copy->name), data = {0};
+    struct rkv_bytes bytes;
+    enum rkv_status status = rkv_txn_move(txn, RKV_DB_APPENDED, MDB_SET, &name, &data, error);
+    if (status != RKV_OK && status != RKV_NOT_FOUND)
+        return status;
+    if (status != RKV_OK || !rkv_piece_decode(copy->name, rkv_from_mdb(data), &bytes))
+        return rkv_txn_damaged(txn, data.mv_data, "a piece that was appended is lost", error);
+    rkv_copy(copy->piece->data, bytes);
+    copy->piece->size = bytes.size;
     return RKV_OK;
 }
 
-static enum rkv_status get(struct rkv_txn *txn, void *context, struct rkv_error *error)
+static enum rkv_status get_piece(void *context, const struct rkv_item_name *name,
+                                 struct rkv_buffer *piece, struct rkv_error *error)
 {
-    struct disk_read *reading = context;
-    struct rkv_bytes key = reading->job->key;
-    struct rkv_effect entry;
-    struct rkv_stored stored;
-    bool in_memtables = rkv_view_find(&reading->view, key, &entry);
-    bool in_tree = false;
-    if (!reading->view.flushed &&
-        (!in_memtables || (!entry.put && entry.latest->kind == RKV_CHANGE_EXPIRY))) {
-        enum rkv_status status = rkv_stored_seek(txn, key, &stored, error);
-        if (status != RKV_OK && status != RKV_NOT_FOUND)
-            return status;
-        in_tree = status == RKV_OK && rkv_bytes_equal(stored.key, key);
-    }
-    return visit(reading, in_memtables ? &entry : NULL, in_tree ? &stored : NULL, error);
+    return rkv_txn_run(context, copy_piece, &(struct piece_copy){name, piece}, error);
 }
 
-static enum rkv_status scan(struct rkv_txn *txn, void *context, struct rkv_error *error)
+struct rkv_piece_source rkv_disk_snapshot_pieces(struct rkv_disk_snapshot *snapshot,
+                                                 struct rkv_bytes key)
 {
-    struct disk_read *reading = context;
-    struct rkv_view_cursor cursor;
-    struct rkv_effect entry;
-    struct rkv_stored stored;
-    rkv_view_seek(&reading->view, reading->job->key, &cursor);
-    bool in_memtables = rkv_view_next(&cursor, &entry);
-    enum rkv_status tree = reading->view.flushed
-                               ? RKV_NOT_FOUND
-                               : rkv_stored_seek(txn, reading->job->key, &stored, error);
-    while (tree == RKV_OK || (tree == RKV_NOT_FOUND && in_memtables)) {
-        int order = !in_memtables    ? 1
-                    : tree != RKV_OK ? -1
-                                     : rkv_bytes_compare(rkv_logged_key(entry.latest), stored.key);
-        enum rkv_status status =
-            visit(reading, order <= 0 ? &entry : NULL, order >= 0 ? &stored : NULL, error);
-        if (status != RKV_NOT_FOUND && (status != RKV_OK || !reading->more))
-            return status;
-        if (order <= 0)
-            in_memtables = rkv_view_next(&cursor, &entry);
-        if (order >= 0)
-            tree = rkv_stored_next(txn, &stored, error);
-    }
-    return tree == RKV_NOT_FOUND ? RKV_OK : tree;
-}
-
-enum rkv_status rkv_read_job(struct rkv_disk *disk, struct rkv_disk_job *job, char *buffer,
-                             struct rkv_error *error)
-{
-    bool is_get = job->kind == RKV_JOB_GET;
-    /* A scan may start just past a longest key, which LMDB's limit of 511 bytes leaves room for. */
-    if (job->key.size > RKV_KEY_BYTES_MAX + (is_get ? 0U : 1U) || (is_get && !job->key.size))
-        return rkv_fail(error, RKV_INVALID, "a key has 1 to %d bytes, not %zu", RKV_KEY_BYTES_MAX,
-                        job->key.size);
-    struct disk_read reading = {
-        .disk = disk, .job = job, .buffer = buffer, .now_ms = disk->options.now_ms()};
-    enum rkv_status status = take_snapshot(&reading, error);
-    if (status == RKV_OK)
-        status = rkv_txn_run(&reading.txn, is_get ? get : scan, &reading, error);
-    rkv_txn_end(&reading.txn);
-    rkv_view_release(&reading.view);
-    return status;
+    return (struct rkv_piece_source){get_piece, txn_for(snapshot, key)};
 }

@@ -6,7 +6,7 @@
 #include "common/base/util.h"
 #include "server/storage/jobs.h"
 
-#define RECORD "SLOTS" /* one line of ranges; a server with every slot keeps none */
+#define RECORD RKV_SLOTS_FILE
 #define ALL_SLOTS "0-16383"
 #define WAY_ON                                                                                     \
     "Start it as before. To move keys, kvctl dump them, and load them into servers with empty "    \
@@ -30,14 +30,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 
 static int read_record(const struct rkv_folder *root, char slots[RKV_MAP_TEXT_BYTES])
 {
-    int fd = -1;
-    uint64_t bytes = 0;
-    int code = rkv_file_open(root, RECORD, O_RDONLY | O_NONBLOCK, &fd);
-    if (!code)
-        code = rkv_file_size(fd, &bytes);
-    if (!code)
-        code = rkv_file_read(fd, slots, rkv_min(bytes, RKV_MAP_TEXT_BYTES - 1), 0);
-    rkv_file_close(&fd);
+    size_t bytes = RKV_MAP_TEXT_BYTES - 1;
+    int code = rkv_file_load(root, RECORD, slots, &bytes);
     slots[strspn(slots, "0123456789- ")] = '\0';
     return code;
 }

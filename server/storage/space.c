@@ -8,6 +8,7 @@
 
 #define DELETES_WAIT_MS 250
 #define RESERVE_STEP_MIN (64 * RKV_KIB)
+#define UNEVEN_BYTES RKV_MIB
 
 struct rkv_space {
     struct rkv_disk *disk;
@@ -41,14 +42,34 @@ uint64_t rkv_disk_keys(struct rkv_disk *disk)
     return rkv_space_state(disk->space).usage.keys;
 }
 
+static unsigned count_trees(const struct rkv_disk *disk)
+{
+    return disk->store.manifest.trees;
+}
+
 enum rkv_status rkv_space_measure(struct rkv_space *space, struct rkv_error *error)
 {
-    struct rkv_tree_usage usage;
-    enum rkv_status status = rkv_tree_measure(&space->disk->tree, &usage, error);
-    if (status != RKV_OK)
-        return status;
+    struct rkv_disk *disk = space->disk;
+    struct rkv_tree_usage each[RKV_TREES_MAX], all = {.next_expiry_ms = UINT64_MAX};
+    unsigned count = count_trees(disk);
+    for (unsigned i = 0; i < count; i++) {
+        enum rkv_status status = rkv_tree_measure(&disk->store.trees[i], &each[i], error);
+        if (status != RKV_OK)
+            return status;
+        all.used_bytes += each[i].used_bytes;
+        all.end_bytes += each[i].end_bytes;
+        all.keys += each[i].keys;
+        all.charge += each[i].charge;
+        all.long_bytes += each[i].long_bytes;
+        all.next_expiry_ms = rkv_min(all.next_expiry_ms, each[i].next_expiry_ms);
+    }
     rkv_lock(&space->mutex);
-    space->state.usage = usage;
+    space->state.usage = all;
+    for (unsigned i = 0; i < count; i++) {
+        space->state.trees[i].used_bytes = each[i].used_bytes;
+        space->state.trees[i].end_bytes = each[i].end_bytes;
+        space->state.trees[i].charge = each[i].charge;
+    }
     space->state.checkpoint_blocked = false;
     rkv_unlock(&space->mutex);
     return RKV_OK;
@@ -61,43 +82,54 @@ void rkv_space_set_blocked(struct rkv_space *space, bool blocked)
     rkv_unlock(&space->mutex);
 }
 
-/* With `puts` more, counted as rkv_tally_record() would if each had a long value and an expiry. */
-static uint64_t owed_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
-                           const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes)
+/* Keys spread over the trees by their hashes, so of many, one tree gets little over its share. */
+static uint64_t share_of(struct rkv_disk *disk, uint64_t bytes)
 {
-    uint64_t items = stream->active.tree_items + stream->frozen.tree_items + 3 * puts;
-    /* However small, an item can split a page that was full. */
-    return stream->active.tree_bytes + stream->frozen.tree_bytes + bytes * 9 / 2 +
-           rkv_min(items * disk->tree.page_bytes, space->usage.used_bytes);
+    return rkv_min(bytes, bytes / count_trees(disk) * 5 / 4 + UNEVEN_BYTES);
 }
 
-uint64_t rkv_space_owed(struct rkv_disk *disk, const struct rkv_space_state *space,
-                        const struct rkv_stream_state *stream)
+/* The most that the memtables will add to one tree. With `puts` more, counted as rkv_tally_record()
+ * would if each had an expiry. */
+static uint64_t owed_bytes(struct rkv_disk *disk, const struct rkv_tree_space *tree,
+                           const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes)
 {
-    return owed_bytes(disk, space, stream, 0, 0);
+    uint64_t items = stream->active.tree_items + stream->frozen.tree_items + 2 * puts +
+                     bytes / RKV_KEY_PART_BYTES;
+    uint64_t pieces = stream->active.piece_bytes + stream->frozen.piece_bytes;
+    uint64_t keys = stream->active.tree_bytes + stream->frozen.tree_bytes - pieces;
+    /* However small, an item can split a page that was full. The keys' charge allows for all pages
+     * being split. */
+    uint64_t splits =
+        rkv_min(share_of(disk, items * disk->store.trees->page_bytes),
+                rkv_min(tree->used_bytes, rkv_minus(tree->charge * 9 / 8, tree->used_bytes)));
+    return share_of(disk, keys) + pieces + bytes * 9 / 2 + splits;
 }
 
 /* To take one more put. Beyond the data it counts the reserve that deletes draw on: copies of pages
  * for the transactions before LMDB reuses any, and the list of pages that a flush frees. */
-static uint64_t needed_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
+static uint64_t needed_bytes(struct rkv_disk *disk, const struct rkv_tree_space *tree,
                              uint64_t owed)
 {
-    uint64_t data = space->usage.used_bytes + owed + RKV_TREE_BYTES_PER_RECORD_MAX;
+    uint64_t data = tree->used_bytes + owed + RKV_TREE_BYTES_PER_RECORD_MAX;
     return data + 4 * rkv_min(disk->txn_bytes, data) + data / 128 + 256 * RKV_KIB;
 }
 
 bool rkv_space_fits(struct rkv_disk *disk, const struct rkv_space_state *space,
                     const struct rkv_stream_state *stream, uint64_t puts, uint64_t bytes)
 {
-    return needed_bytes(disk, space, owed_bytes(disk, space, stream, puts, bytes)) <=
-           space->reserved_bytes;
+    for (const struct rkv_tree_space *tree = space->trees; tree < space->trees + count_trees(disk);
+         tree++)
+        if (needed_bytes(disk, tree, owed_bytes(disk, tree, stream, puts, bytes)) >
+            tree->reserved_bytes)
+            return false;
+    return true;
 }
 
 void rkv_space_ask_for(struct rkv_space *space, uint64_t puts, uint64_t bytes)
 {
     rkv_lock(&space->mutex);
-    space->state.refused_bytes =
-        owed_bytes(space->disk, &space->state, &(struct rkv_stream_state){0}, puts, bytes);
+    space->state.refused_puts = puts;
+    space->state.refused_bytes = bytes;
     rkv_unlock(&space->mutex);
 }
 
@@ -112,28 +144,61 @@ bool rkv_space_await_deletes(struct rkv_space *space, bool pending)
 
 /* With `margins` times as much to spare as lasts writers until the next turn of maintenance. */
 static uint64_t wanted_bytes(struct rkv_disk *disk, const struct rkv_space_state *space,
-                             const struct rkv_stream_state *stream, uint64_t margins)
+                             unsigned number, const struct rkv_stream_state *stream,
+                             uint64_t margins)
 {
-    uint64_t owed = rkv_space_owed(disk, space, stream), log_bytes = disk->options.log_bytes_max;
-    uint64_t margin = rkv_min(log_bytes / 128 + owed / 4, log_bytes / 8);
-    uint64_t needed = needed_bytes(disk, space, owed + space->refused_bytes);
-    uint64_t fresh_end = space->usage.end_bytes + space->usage.used_bytes / 256 + 128 * RKV_KIB;
-    return rkv_round_up(rkv_max(needed + margins * margin, fresh_end), RESERVE_STEP_MIN);
+    const struct rkv_tree_space *tree = &space->trees[number];
+    uint64_t owed = owed_bytes(disk, tree, stream, space->refused_puts, space->refused_bytes);
+    uint64_t margin = rkv_min(disk->working_bytes / 128 + owed / 4, disk->working_bytes / 32);
+    uint64_t fresh_end = tree->end_bytes + tree->used_bytes / 256 + 128 * RKV_KIB;
+    return rkv_round_up(rkv_max(needed_bytes(disk, tree, owed) + margins * margin, fresh_end),
+                        RESERVE_STEP_MIN);
 }
 
-static int reserve(struct rkv_disk *disk, uint64_t from, uint64_t bytes)
+static int reserve(const struct rkv_tree *tree, uint64_t from, uint64_t bytes)
 {
-    int code = rkv_file_reserve(disk->tree.fd, from, bytes);
+    int code = rkv_file_reserve(tree->fd, from, bytes);
     if (code != EOPNOTSUPP)
         return code;
     /* Space cannot be held on this file system. The next best is to see that it is there. */
     uint64_t file_bytes;
     uint64_t total_bytes = 0;
     uint64_t free_bytes = 0;
-    code = rkv_file_size(disk->tree.fd, &file_bytes);
+    code = rkv_file_size(tree->fd, &file_bytes);
     if (!code)
-        code = rkv_folder_space(&disk->directory.root, &total_bytes, &free_bytes);
+        code = rkv_folder_space(tree->folder, &total_bytes, &free_bytes);
     return code ? code : from + bytes > file_bytes + free_bytes ? ENOSPC : 0;
+}
+
+static void set_reserved(struct rkv_space *space, unsigned number, uint64_t bytes)
+{
+    rkv_lock(&space->mutex);
+    space->state.trees[number].reserved_bytes = bytes;
+    rkv_unlock(&space->mutex);
+}
+
+static int extend_tree(struct rkv_space *space, const struct rkv_space_state *before,
+                       const struct rkv_stream_state *stream, unsigned number)
+{
+    struct rkv_disk *disk = space->disk;
+    const struct rkv_tree_space *tree = &before->trees[number];
+    uint64_t reserved = rkv_max(tree->reserved_bytes, tree->end_bytes), wanted = reserved;
+    /* On a disk that is filling, one tree's margin must not take what another needs. */
+    if (reserved < wanted_bytes(disk, before, number, stream, 1))
+        wanted = wanted_bytes(disk, before, number, stream, before->short_of_room ? 1 : 2);
+    int code = 0;
+    for (uint64_t step = wanted - reserved; reserved < wanted;) {
+        step = rkv_min(step, wanted - reserved);
+        code = reserve(&disk->store.trees[number], reserved, step);
+        if (!code)
+            reserved += step;
+        else if (step <= RESERVE_STEP_MIN)
+            break;
+        else
+            step = rkv_round_up(step / 2, RESERVE_STEP_MIN);
+    }
+    set_reserved(space, number, reserved);
+    return code;
 }
 
 void rkv_space_extend(struct rkv_space *space)
@@ -142,29 +207,18 @@ void rkv_space_extend(struct rkv_space *space)
     rkv_lock(&space->resizing);
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
     struct rkv_space_state before = rkv_space_state(space);
-    uint64_t reserved = rkv_max(before.reserved_bytes, before.usage.end_bytes), wanted = reserved;
-    if (reserved < wanted_bytes(disk, &before, &stream, 1))
-        wanted = wanted_bytes(disk, &before, &stream, 2);
-
     int code = 0;
-    for (uint64_t step = wanted - reserved; reserved < wanted;) {
-        step = rkv_min(step, wanted - reserved);
-        code = reserve(disk, reserved, step);
-        if (!code)
-            reserved += step;
-        else if (step <= RESERVE_STEP_MIN)
-            break;
-        else
-            step = rkv_round_up(step / 2, RESERVE_STEP_MIN);
+    for (unsigned i = 0; i < count_trees(disk); i++) {
+        int failure = extend_tree(space, &before, &stream, i);
+        code = failure ? failure : code;
     }
 
     rkv_lock(&space->mutex);
     struct rkv_space_state *state = &space->state;
-    state->reserved_bytes = reserved;
     state->short_of_room = code != 0;
     if (rkv_space_fits(disk, state, &stream, 0, 0))
         state->reported_full = false;
-    else if (code && !rkv_space_owed(disk, state, &stream))
+    else if (code && !rkv_space_is_owed(&stream))
         state->reported_full = true;
     bool is_full = state->reported_full;
     rkv_unlock(&space->mutex);
@@ -172,18 +226,11 @@ void rkv_space_extend(struct rkv_space *space)
 
     if (is_full && !before.reported_full) {
         struct rkv_error why;
-        rkv_file_fail(&why, code, "extend", &disk->directory.root, RKV_TREE_FILE);
+        rkv_file_fail(&why, code, "extend the files in", &disk->directory.index, "");
         rkv_report(RKV_WARNING, "%s; puts are refused until there is room", why.text);
     } else if (before.reported_full && !is_full) {
         rkv_report(RKV_INFO, "the disk has room again");
     }
-}
-
-static void set_reserved(struct rkv_space *space, uint64_t bytes)
-{
-    rkv_lock(&space->mutex);
-    space->state.reserved_bytes = bytes;
-    rkv_unlock(&space->mutex);
 }
 
 void rkv_space_trim(struct rkv_space *space)
@@ -192,18 +239,20 @@ void rkv_space_trim(struct rkv_space *space)
     rkv_lock(&space->resizing);
     struct rkv_stream_state stream = rkv_stream_state(disk->stream);
     struct rkv_space_state state = rkv_space_state(space);
-    uint64_t kept = wanted_bytes(disk, &state, &stream, 2);
-    struct rkv_tree_usage usage;
-    uint64_t file_bytes;
-    if (!stream.active.bytes && state.reserved_bytes > kept &&
-        rkv_tree_measure(&disk->tree, &usage, NULL) == RKV_OK && usage.end_bytes <= kept &&
-        rkv_file_size(disk->tree.fd, &file_bytes) == 0 && file_bytes > kept) {
+    for (unsigned i = 0; i < count_trees(disk) && !stream.active.bytes; i++) {
+        struct rkv_tree *tree = &disk->store.trees[i];
+        uint64_t kept = wanted_bytes(disk, &state, i, &stream, 2), file_bytes;
+        struct rkv_tree_usage usage;
+        if (state.trees[i].reserved_bytes <= kept ||
+            rkv_tree_measure(tree, &usage, NULL) != RKV_OK || usage.end_bytes > kept ||
+            rkv_file_size(tree->fd, &file_bytes) != 0 || file_bytes <= kept)
+            continue;
         /* First, so that any put which counted on the larger file shows in the second look. */
-        set_reserved(space, kept);
+        set_reserved(space, i, kept);
         if (rkv_stream_state(disk->stream).active.bytes)
-            set_reserved(space, state.reserved_bytes);
+            set_reserved(space, i, state.trees[i].reserved_bytes);
         else
-            (void)rkv_file_truncate(disk->tree.fd, kept); /* if it fails, the file stays larger */
+            (void)rkv_file_truncate(tree->fd, kept); /* if it fails, the file stays larger */
     }
     rkv_unlock(&space->resizing);
 }

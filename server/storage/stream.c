@@ -6,6 +6,7 @@
 #include "server/storage/blob.h"
 #include "server/storage/health.h"
 #include "server/storage/lanes.h"
+#include "server/storage/record.h"
 #include "server/storage/replay.h"
 
 #define NOT_APPENDING UINT64_MAX
@@ -25,7 +26,6 @@ struct lane_appends {
 
 struct rkv_log_stream {
     RKV_APART _Atomic struct tail_word tail;
-    RKV_APART _Atomic uint64_t used_less_position; /* see rkv_disk_used_bytes() */
 
     /* These change only under `mutex` with the credit revoked, so an append that has seen a credit
      * reads them with no lock but its lane's. */
@@ -38,7 +38,7 @@ struct rkv_log_stream {
 
     RKV_APART pthread_mutex_t mutex; /* guards the rest */
     bool uncounted;                  /* a lane may have an append in progress, or a tally */
-    uint64_t changes, version_floor, horizon_max_ms;
+    uint64_t changes, removals, blob_bytes, stored_bytes, version_floor, horizon_max_ms;
     uint64_t log_mark; /* the log's written_bytes when `active` was new */
 
     RKV_APART pthread_mutex_t index_mutex;
@@ -57,8 +57,8 @@ enum rkv_status rkv_stream_open(struct rkv_disk *disk, struct rkv_error *error)
     rkv_mutex_init(&stream->index_mutex);
     for (unsigned i = 0; i < disk->options.lanes; i++)
         stream->lanes[i].from = NOT_APPENDING;
-    enum rkv_status status =
-        rkv_replay(&disk->directory, &disk->tree.state, &stream->active, error);
+    enum rkv_status status = rkv_replay(&disk->directory, &disk->store.manifest,
+                                        disk->store.segments, &stream->active, error);
     if (status == RKV_OK) {
         stream->base = stream->active->start + stream->active->tally.bytes;
         stream->tail = (struct tail_word){.position = (uint32_t)stream->base};
@@ -77,7 +77,6 @@ void rkv_stream_close(struct rkv_log_stream *stream)
 
 void rkv_stream_restart(struct rkv_log_stream *stream, uint64_t version)
 {
-    stream->used_less_position += stream->base;
     stream->base = stream->active->start = 0;
     stream->tail = (struct tail_word){0};
     stream->version_end = version;
@@ -115,6 +114,8 @@ static void revoke_credit(struct rkv_log_stream *stream)
         struct rkv_record_tally *tally = &stream->lanes[i].tally;
         if (tally->records) {
             stream->changes += tally->records;
+            stream->removals += tally->removals;
+            stream->blob_bytes += tally->blob_bytes;
             rkv_tally_add(&stream->active->tally, tally);
             *tally = (struct rkv_record_tally){0};
         }
@@ -140,8 +141,12 @@ static struct rkv_stream_state describe(const struct rkv_log_stream *stream)
         .frozen = stream->frozen ? stream->frozen->tally : (struct rkv_record_tally){0},
         .checkpointing = stream->frozen != NULL,
         .horizon_ms = stream->horizon_ms,
+        .horizon_max_ms = stream->horizon_max_ms,
+        .removals = stream->removals,
+        .blob_bytes = stream->blob_bytes,
         .log = rkv_log_state(stream->disk->log),
     };
+    state.used_bytes = stream->stored_bytes + state.active.charge + state.frozen.charge;
     state.fill =
         rkv_max(rkv_tally_memory(&state.active), state.log.written_bytes - stream->log_mark);
     return state;
@@ -160,6 +165,9 @@ static bool credit_covers(const struct rkv_log_stream *stream, struct tail_word 
 {
     /* First, since the other members may be changing when there is no credit. */
     if (word.changes_left < append->count || !append->ticket || append->keeps_versions)
+        return false;
+    /* A credit knows nothing of the bytes that are outside the stream. */
+    if (append->has_blob && append->charge)
         return false;
     if (stream->credit_until_ns && rkv_clock_ns(CLOCK_MONOTONIC_COARSE) > stream->credit_until_ns)
         return false;
@@ -245,44 +253,79 @@ static void end_append(struct rkv_log_stream *stream, unsigned lane)
     rkv_lane_unlock(stream->disk->lanes, lane);
 }
 
-struct rkv_logged rkv_record_head(const struct rkv_change *change, struct rkv_bytes *value)
+/* The most that one record of an append adds. A longer append takes several, with one version. */
+#define APPENDED_BYTES_MAX (RKV_INLINE_BYTES_MAX - sizeof(uint64_t))
+
+static struct rkv_bytes key_of(const struct rkv_change *change)
 {
-    struct rkv_logged head = {.kind = (uint8_t)change->kind};
-    *value = (struct rkv_bytes){NULL, 0};
-    if (change->kind == RKV_CHANGE_PUT && change->blob) {
-        head.flags = RKV_LOGGED_LONG;
-        *value = (struct rkv_bytes){&change->blob->reference, sizeof change->blob->reference};
-    } else if (change->kind == RKV_CHANGE_PUT) {
-        *value = change->value;
-    }
-    if (change->kind == RKV_CHANGE_PUT || change->kind == RKV_CHANGE_EXPIRY)
-        head.expiry_ms = change->expiry_ms;
-    if (rkv_change_has_key(change->kind))
-        head.key_bytes = (uint16_t)change->key.size;
-    head.value_bytes = (uint32_t)value->size;
-    return head;
+    return rkv_change_has_key(change->kind) ? change->key : (struct rkv_bytes){0};
+}
+
+static struct rkv_bytes value_of(const struct rkv_change *change)
+{
+    if (change->kind != RKV_CHANGE_PUT || change->damaged)
+        return (struct rkv_bytes){0};
+    return change->blob ? (struct rkv_bytes){&change->blob->reference, sizeof(struct rkv_reference)}
+                        : change->value;
+}
+
+uint64_t rkv_change_bytes(const struct rkv_change *change)
+{
+    if (change->kind != RKV_CHANGE_APPEND)
+        return rkv_record_size(key_of(change).size, value_of(change).size);
+    uint64_t whole = rkv_minus(change->value.size, 1) / APPENDED_BYTES_MAX;
+    return whole * rkv_record_size(change->key.size, RKV_INLINE_BYTES_MAX) +
+           rkv_record_size(change->key.size,
+                           sizeof(uint64_t) + change->value.size - whole * APPENDED_BYTES_MAX);
+}
+
+/* Returns where the next record goes. */
+static char *copy_append(char *out, struct rkv_logged head, const struct rkv_change *change,
+                         struct rkv_record_tally *tally)
+{
+    uint64_t done = 0;
+    do {
+        struct rkv_logged part = head;
+        uint64_t offset = change->offset + done;
+        struct rkv_bytes added = {(const char *)change->value.data + done,
+                                  rkv_min(change->value.size - done, APPENDED_BYTES_MAX)};
+        if ((done += added.size) < change->value.size)
+            part.flags = RKV_LOGGED_CONTINUED;
+        uint64_t bytes = rkv_logged_write(out, part, change->key,
+                                          (struct rkv_bytes){&offset, sizeof offset}, added);
+        rkv_tally_record(tally, (const void *)out);
+        out += bytes;
+    } while (done < change->value.size);
+    return out;
 }
 
 static void copy_records(struct rkv_log_stream *stream, const struct rkv_append *append,
                          struct rkv_record_tally *tally)
 {
-    uint64_t offset = append->end - append->bytes - stream->active->start;
+    char *out = stream->active->bytes + (append->end - append->bytes - stream->active->start);
     uint64_t next_version = append->version;
     for (size_t i = 0; i < append->count; i++) {
         const struct rkv_change *change = &append->changes[i];
-        struct rkv_logged *record = rkv_memtable_record(stream->active, offset);
-        struct rkv_bytes value;
-        *record = rkv_record_head(change, &value);
-        record->version = change->keeps_version ? change->version : next_version++;
-        if (i + 1 < append->count)
-            record->flags |= RKV_LOGGED_CONTINUED;
-        rkv_copy(record + 1, (struct rkv_bytes){change->key.data, record->key_bytes});
-        rkv_copy((char *)(record + 1) + record->key_bytes, value);
-        rkv_tally_record(tally, record);
-        offset += rkv_logged_bytes(record);
-        if (record->flags & RKV_LOGGED_LONG) {
+        bool puts = change->kind == RKV_CHANGE_PUT, refers = puts && change->blob;
+        unsigned flags = (i + 1 < append->count ? RKV_LOGGED_CONTINUED : 0U) |
+                         (refers ? RKV_LOGGED_ELSEWHERE : 0U) |
+                         (puts && change->damaged ? RKV_LOGGED_DAMAGED : 0U);
+        struct rkv_logged head = {
+            .version = change->keeps_version ? change->version : next_version++,
+            .expiry_ms = puts || rkv_change_keeps_value(change) ? change->expiry_ms : 0,
+            .kind = change->kind & 15,
+            .flags = flags & 15};
+        if (change->kind == RKV_CHANGE_APPEND) {
+            out = copy_append(out, head, change, tally);
+            continue;
+        }
+        uint64_t bytes =
+            rkv_logged_write(out, head, key_of(change), value_of(change), (struct rkv_bytes){0});
+        rkv_tally_record(tally, (const void *)out);
+        out += bytes;
+        if (refers) {
             change->blob->unclaimed = false;
-            stream->used_less_position += change->blob->reference.bytes;
+            change->blob->needed_until = append->end;
         }
     }
 }
@@ -383,11 +426,16 @@ enum rkv_status rkv_stream_view(struct rkv_log_stream *stream, uint64_t visible,
     return status;
 }
 
-/* The position is added last, so that an append of a short value has no counter to change. */
+struct rkv_disk_use rkv_disk_use(struct rkv_disk *disk)
+{
+    struct rkv_stream_state state = rkv_stream_state(disk->stream);
+    return (struct rkv_disk_use){state.used_bytes, atomic_exchange(&disk->counts.wanted_bytes, 0),
+                                 state.removals + disk->counts.expired_keys};
+}
+
 uint64_t rkv_disk_used_bytes(struct rkv_disk *disk)
 {
-    uint64_t used_less_position = disk->stream->used_less_position;
-    return used_less_position + rkv_stream_tail(disk->stream).claimed;
+    return rkv_stream_state(disk->stream).used_bytes;
 }
 
 /* ---- Checkpoints */
@@ -423,8 +471,7 @@ void rkv_stream_retire(struct rkv_log_stream *stream, uint64_t stored_bytes)
     lock_out_appends(stream);
     struct rkv_memtable *frozen = stream->frozen;
     stream->frozen = NULL;
-    stream->used_less_position =
-        stored_bytes + stream->active->tally.blob_bytes - stream->active->start;
+    stream->stored_bytes = stored_bytes;
     rkv_unlock(&stream->mutex);
     rkv_unlock(&stream->index_mutex);
     rkv_memtable_release(frozen);

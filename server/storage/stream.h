@@ -24,6 +24,9 @@ struct rkv_stream_state {
     bool checkpointing;                     /* there is a frozen one */
     uint64_t fill;                          /* of the active one, against memtable_bytes_max */
     uint64_t horizon_ms;                    /* keys that expired by then may be gone from LMDB */
+    uint64_t horizon_max_ms;                /* see rkv_stream_horizon_max_ms() */
+    uint64_t used_bytes;                    /* see rkv_disk_used_bytes() */
+    uint64_t removals, blob_bytes;          /* since the start */
     struct rkv_log_state log;
 };
 
@@ -37,8 +40,10 @@ struct rkv_append {
     size_t count;
     struct rkv_ticket *ticket; /* NULL for the member's own changes, which are not screened */
     uint64_t bytes, puts;
+    uint64_t charge;        /* against a budget, if there is one */
     uint64_t old_expiry_ms; /* the first among keys whose expiry it changes, or UINT64_MAX */
-    bool keeps_versions;
+    bool keeps_versions, has_blob;
+    bool keeps_values;     /* in the log's segments */
     uint64_t end, version; /* set by the stream; `end` stays 0 until it has a place */
 };
 
@@ -53,8 +58,8 @@ typedef enum rkv_status rkv_admit(struct rkv_disk *disk, const struct rkv_append
                                   const struct rkv_stream_state *state,
                                   struct rkv_append_credit *credit, struct rkv_error *error);
 
-/* A change's record without its version, and the bytes that follow its key. */
-struct rkv_logged rkv_record_head(const struct rkv_change *change, struct rkv_bytes *value);
+/* What a change takes of the stream. */
+uint64_t rkv_change_bytes(const struct rkv_change *change);
 
 enum rkv_status rkv_stream_append(struct rkv_log_stream *stream, struct rkv_append *append,
                                   rkv_admit *admit, struct rkv_error *error);
@@ -95,7 +100,7 @@ uint64_t rkv_stream_horizon_max_ms(struct rkv_log_stream *stream);
 enum rkv_status rkv_stream_freeze(struct rkv_log_stream *stream, struct rkv_memtable **frozen,
                                   struct rkv_error *error);
 
-/* Drops the frozen memtable, if any. LMDB and its long values now take `stored_bytes`. */
+/* Drops the frozen memtable, if any. The keys in the index are now charged `stored_bytes`. */
 void rkv_stream_retire(struct rkv_log_stream *stream, uint64_t stored_bytes);
 
 #endif

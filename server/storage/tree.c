@@ -2,71 +2,65 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "common/base/text.h"
 #include "server/runtime/thread.h"
-#include "server/storage/directory.h"
 #include "server/storage/guard.h"
-#include "server/storage/pages.h"
 
-#define DIAGNOSIS_PAGES 64
 /* A transaction that has stepped over this many items is reading in bulk. */
 #define BULK_STEPS 256
 #define BULK_READ_BYTES (256 * RKV_KIB)
 /* Previews of LMDB 1.0 are numbered from here. */
 #define LMDB_1_PATCH 70
-#define RESTORE "restore the directory from a backup"
 
-static const char *const names[RKV_DB_COUNT] = {"state",    "keys",  "pieces",
-                                                "expiries", "blobs", "garbage"};
+const char *const rkv_database_names[RKV_DB_COUNT] = {"state",    "keys",     "suffixes",
+                                                      "appended", "expiries", "usage"};
 static const struct rkv_bytes state_key = {"state", 5};
+
+struct rkv_tree_name rkv_tree_name(unsigned number)
+{
+    struct rkv_tree_name name;
+    rkv_format(name.text, sizeof name.text, "%u.mdb", number);
+    return name;
+}
 
 /* ---- Describing damage */
 
+/* Gives the newest meta page, and the pages that it spans. */
+static struct rkv_meta read_meta(const struct rkv_tree *tree, struct rkv_pages *pages)
+{
+    *pages = (struct rkv_pages){tree->map, tree->page_bytes, tree->map_bytes / tree->page_bytes};
+    struct rkv_meta meta = rkv_pages_meta(pages, rkv_pages_newest_meta(pages));
+    pages->count = rkv_min(pages->count - 1, meta.last_page) + 1;
+    return meta;
+}
+
 struct diagnosis {
     const struct rkv_txn *txn;
-    MDB_txn *reader; /* its own: LMDB refuses a transaction that has met damage */
-    uint64_t budget, offset;
+    uint64_t offset;
     bool found;
 };
 
-static void walk_pages(void *context)
+static void look_near(void *context)
 {
     struct diagnosis *diagnosis = context;
     const struct rkv_txn *txn = diagnosis->txn;
-    const struct rkv_tree *tree = txn->tree;
-    MDB_val name = {strlen(names[txn->database]), (void *)names[txn->database]};
-    MDB_val description;
-    MDB_dbi catalogue;
-    uint64_t file_bytes;
-    if (!tree->map || rkv_file_size(tree->fd, &file_bytes) != 0 ||
-        mdb_txn_begin(tree->env, NULL, MDB_RDONLY, &diagnosis->reader) != 0 ||
-        mdb_dbi_open(diagnosis->reader, NULL, 0, &catalogue) != 0 ||
-        mdb_get(diagnosis->reader, catalogue, &name, &description) != 0)
-        return;
-    struct rkv_tree_pages pages = {tree->map, tree->page_bytes,
-                                   rkv_min(file_bytes, tree->map_bytes) / tree->page_bytes};
-    diagnosis->found = rkv_pages_find_damage(&pages, rkv_from_mdb(description), txn->near,
-                                             diagnosis->budget, &diagnosis->offset);
-}
-
-static bool find_bad_page(const struct rkv_txn *txn, uint64_t budget, uint64_t *offset)
-{
-    struct diagnosis diagnosis = {.txn = txn, .budget = budget};
-    bool found = rkv_guard(walk_pages, &diagnosis) && diagnosis.found;
-    if (diagnosis.reader)
-        mdb_txn_abort(diagnosis.reader);
-    *offset = diagnosis.offset;
-    return found;
+    struct rkv_pages pages;
+    struct rkv_meta meta = read_meta(txn->tree, &pages);
+    struct rkv_btree btree;
+    diagnosis->found = rkv_pages_btree(&pages, &meta, rkv_database_names[txn->database], &btree) &&
+                       !rkv_pages_check_path(&pages, &btree, txn->near, true,
+                                             &(struct rkv_checked_path){0}, &diagnosis->offset);
 }
 
 static enum rkv_status damaged_at(const struct rkv_tree *tree, uint64_t offset, const char *what,
                                   struct rkv_error *error)
 {
-    rkv_fail(error, RKV_CORRUPT, "%s/" RKV_TREE_FILE " is damaged at offset %lu: %s; " RESTORE,
-             tree->folder->path, offset, what);
-    return RKV_CORRUPT;
+    char text[RKV_ERROR_BYTES];
+    rkv_format(text, sizeof text, "%s" RKV_SALVAGE, what);
+    return rkv_file_damaged(error, tree->folder, tree->name.text, offset, text);
 }
 
 bool rkv_txn_maps(const struct rkv_txn *txn, const void *address)
@@ -79,23 +73,12 @@ enum rkv_status rkv_txn_damaged(struct rkv_txn *txn, const void *address, const 
 {
     if (rkv_txn_maps(txn, address))
         return damaged_at(txn->tree, (uintptr_t)address - (uintptr_t)txn->tree->map, what, error);
-    uint64_t offset;
-    if (find_bad_page(txn, DIAGNOSIS_PAGES, &offset))
-        return damaged_at(txn->tree, offset, what, error);
-    rkv_fail(error, RKV_CORRUPT, "%s/" RKV_TREE_FILE " is damaged: %s; " RESTORE,
-             txn->tree->folder->path, what);
+    struct diagnosis diagnosis = {.txn = txn};
+    if (txn->tree->map && rkv_guard(look_near, &diagnosis) && diagnosis.found)
+        return damaged_at(txn->tree, diagnosis.offset, what, error);
+    rkv_fail(error, RKV_CORRUPT, "%s/%s is damaged: %s" RKV_SALVAGE, txn->tree->folder->path,
+             txn->tree->name.text, what);
     return RKV_CORRUPT;
-}
-
-enum rkv_status rkv_txn_check_pages(struct rkv_txn *txn, enum rkv_database database,
-                                    struct rkv_error *error)
-{
-    txn->database = database;
-    txn->near = (struct rkv_bytes){NULL, 0};
-    uint64_t offset;
-    if (find_bad_page(txn, UINT64_MAX, &offset))
-        return damaged_at(txn->tree, offset, "a page is malformed", error);
-    return RKV_OK;
 }
 
 static enum rkv_status judge(struct rkv_txn *txn, int code, struct rkv_error *error)
@@ -110,14 +93,15 @@ static enum rkv_status judge(struct rkv_txn *txn, int code, struct rkv_error *er
         free_bytes < 64 * RKV_KIB)
         code = ENOSPC;
     if (code > 0)
-        return rkv_file_fail(error, code, "use", folder, RKV_TREE_FILE);
+        return rkv_file_fail(error, code, "use", folder, txn->tree->name.text);
     if (code == MDB_INVALID || code == MDB_VERSION_MISMATCH)
         return damaged_at(txn->tree, 0, "one of its two meta pages is not LMDB 0.9's", error);
     if (code != MDB_MAP_FULL && code != MDB_PANIC && code != MDB_READERS_FULL &&
         code != MDB_TXN_FULL)
         return rkv_txn_damaged(txn, NULL, mdb_strerror(code), error);
     txn->map_full = code == MDB_MAP_FULL;
-    rkv_fail(error, RKV_IO, "use %s/" RKV_TREE_FILE ": %s", folder->path, mdb_strerror(code));
+    rkv_fail(error, RKV_IO, "use %s/%s: %s", folder->path, txn->tree->name.text,
+             mdb_strerror(code));
     return RKV_IO;
 }
 
@@ -228,23 +212,15 @@ static int open_cursor(struct rkv_txn *txn, enum rkv_database database)
     return mdb_cursor_open(txn->handle, txn->tree->databases[database], &txn->cursors[database]);
 }
 
-void rkv_txn_read_ahead(struct rkv_txn *txn, const void *address, uint64_t bytes)
-{
-    if (rkv_txn_maps(txn, address))
-        rkv_file_read_ahead(txn->tree->fd, (uint64_t)((const char *)address - txn->tree->map),
-                            bytes);
-}
-
 /* A walk that reads its pages one at a time waits for the device at each. Pages are not in key
  * order, but a long walk comes to their neighbours sooner or later. */
 static void read_around(struct rkv_txn *txn, const void *address)
 {
-    uintptr_t window = (uintptr_t)address / BULK_READ_BYTES;
-    if (++txn->steps < BULK_STEPS || window == txn->window)
+    uintptr_t window = ((uintptr_t)address - (uintptr_t)txn->tree->map) / BULK_READ_BYTES;
+    if (++txn->steps < BULK_STEPS || window == txn->window || !rkv_txn_maps(txn, address))
         return;
     txn->window = window;
-    rkv_txn_read_ahead(txn, (const char *)address - (uintptr_t)address % BULK_READ_BYTES,
-                       BULK_READ_BYTES);
+    rkv_file_read_ahead(txn->tree->fd, window * BULK_READ_BYTES, BULK_READ_BYTES);
 }
 
 enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MDB_cursor_op move,
@@ -259,27 +235,88 @@ enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MD
     return code == MDB_NOTFOUND ? RKV_NOT_FOUND : judge(txn, code, error);
 }
 
+/* ---- Writing */
+
+static enum rkv_status audit(struct rkv_tree *tree, const struct rkv_meta *meta,
+                             struct rkv_error *error)
+{
+    uint64_t offset = 0;
+    /* In the tree, so that it is freed even if the guard cuts this short. */
+    free(tree->seen_pages);
+    tree->seen_pages = calloc(tree->pages.count / 8 + 1, 1);
+    if (!tree->seen_pages)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory to verify the index");
+    if (meta->last_page >= tree->pages.count ||
+        !rkv_pages_audit(&tree->pages, meta, tree->seen_pages, &offset))
+        return damaged_at(tree, offset, "a page is malformed, or is used twice", error);
+    return RKV_OK;
+}
+
+/* LMDB writes over whatever its list of free pages names. That list is trusted if it is as the last
+ * commit left it, or if it accounts for every page. */
+static enum rkv_status check_own_pages(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    (void)context;
+    struct rkv_tree *tree = txn->tree;
+    struct rkv_meta meta = read_meta(tree, &tree->pages);
+    if (tree->own_sum && tree->own_sum != rkv_pages_own_sum(&tree->pages, &meta))
+        return damaged_at(tree, 0, "LMDB's meta page or its list of free pages has changed", error);
+    memset(tree->paths, 0, sizeof tree->paths);
+    for (size_t i = 0; i < RKV_DB_COUNT; i++)
+        if (!rkv_pages_btree(&tree->pages, &meta, rkv_database_names[i], &tree->btrees[i]))
+            return damaged_at(tree, 0, "a database is missing", error);
+    return tree->own_sum ? RKV_OK : audit(tree, &meta, error);
+}
+
+static enum rkv_status sum_own_pages(struct rkv_txn *txn, void *context, struct rkv_error *error)
+{
+    (void)context, (void)error;
+    struct rkv_meta meta = read_meta(txn->tree, &txn->tree->pages);
+    txn->tree->own_sum = rkv_pages_own_sum(&txn->tree->pages, &meta);
+    return RKV_OK;
+}
+
+/* LMDB copies the pages on the way to a key, and a delete may merge them with their neighbours. */
+static enum rkv_status check_path(struct rkv_txn *txn, enum rkv_database database, MDB_val key,
+                                  bool deletes, struct rkv_error *error)
+{
+    struct rkv_tree *tree = txn->tree;
+    uint64_t offset;
+    txn->database = database;
+    if (!tree->map || rkv_pages_check_path(&tree->pages, &tree->btrees[database], rkv_from_mdb(key),
+                                           deletes, &tree->paths[database], &offset))
+        return judge(txn, open_cursor(txn, database), error);
+    return damaged_at(tree, offset, "a page is malformed", error);
+}
+
 enum rkv_status rkv_txn_put(struct rkv_txn *txn, enum rkv_database database, MDB_val *key,
                             MDB_val *value, unsigned flags, struct rkv_error *error)
 {
-    txn->database = database;
-    int code = open_cursor(txn, database);
-    if (!code)
-        code = mdb_cursor_put(txn->cursors[database], key, value, flags);
-    return judge(txn, code, error);
+    enum rkv_status status = check_path(txn, database, *key, false, error);
+    if (status != RKV_OK)
+        return status;
+    return judge(txn, mdb_cursor_put(txn->cursors[database], key, value, flags), error);
 }
 
-enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database,
+enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database, MDB_val key,
                                struct rkv_error *error)
 {
-    return judge(txn, mdb_cursor_del(txn->cursors[database], 0), error);
+    enum rkv_status status = check_path(txn, database, key, true, error);
+    return status == RKV_OK ? judge(txn, mdb_cursor_del(txn->cursors[database], 0), error) : status;
 }
 
-enum rkv_status rkv_txn_empty(struct rkv_txn *txn, enum rkv_database database,
-                              struct rkv_error *error)
+enum rkv_status rkv_txn_empty(struct rkv_txn *txn, struct rkv_error *error)
 {
+    struct rkv_tree *tree = txn->tree;
+    struct rkv_meta meta = read_meta(tree, &tree->pages);
+    /* LMDB frees whatever the branches name. */
+    enum rkv_status status = audit(tree, &meta, error);
     close_cursors(txn);
-    return judge(txn, mdb_drop(txn->handle, txn->tree->databases[database], 0), error);
+    for (size_t i = RKV_DB_STATE + 1; i < RKV_DB_COUNT && status == RKV_OK; i++) {
+        status = judge(txn, mdb_drop(txn->handle, tree->databases[i], 0), error);
+        tree->btrees[i] = (struct rkv_btree){.root = UINT64_MAX};
+    }
+    return status;
 }
 
 static enum rkv_status commit(struct rkv_txn *txn, struct rkv_error *error)
@@ -294,6 +331,7 @@ static enum rkv_status commit_with_state(struct rkv_txn *txn, void *context,
                                          struct rkv_error *error)
 {
     struct rkv_tree_state *state = context;
+    state->sequence++;
     state->sum = rkv_sum_of_rest(state, sizeof *state, 0);
     MDB_val key = rkv_to_mdb(state_key);
     MDB_val value = {sizeof *state, state};
@@ -306,13 +344,20 @@ enum rkv_status rkv_tree_write(struct rkv_tree *tree, rkv_txn_step *step, void *
 {
     struct rkv_txn txn;
     enum rkv_status status = begin(tree, 0, &txn, error);
-    if (status == RKV_OK && step)
+    if (status == RKV_OK)
+        status = rkv_txn_run(&txn, check_own_pages, NULL, error);
+    if (status == RKV_OK)
         status = rkv_txn_run(&txn, step, context, error);
     if (status == RKV_OK)
         status = rkv_txn_run(&txn, commit_with_state, state, error);
-    rkv_txn_end(&txn);
-    if (status == RKV_OK)
+    if (status == RKV_OK) {
         tree->state = *state;
+        tree->own_sum = 0;
+        status = rkv_txn_run(&txn, sum_own_pages, NULL, error);
+    }
+    rkv_txn_end(&txn);
+    free(tree->seen_pages);
+    tree->seen_pages = NULL;
     if (!txn.map_full)
         return status;
     status = rkv_tree_grow(tree, 2 * tree->map_bytes, error);
@@ -365,7 +410,8 @@ static enum rkv_status move_map(struct rkv_txn *txn, void *context, struct rkv_e
     if (code) {
         mdb_env_close(tree->env);
         tree->env = NULL;
-        return rkv_fail_errno(error, RKV_IO, code, "remap %s/" RKV_TREE_FILE, tree->folder->path);
+        return rkv_fail_errno(error, RKV_IO, code, "remap %s/%s", tree->folder->path,
+                              tree->name.text);
     }
     code = mdb_txn_begin(tree->env, NULL, MDB_RDONLY, &txn->handle);
     return code ? judge(txn, code, error) : read_state(txn, &state, error);
@@ -380,8 +426,8 @@ enum rkv_status rkv_tree_grow(struct rkv_tree *tree, uint64_t map_bytes, struct 
     void *trial = mmap(NULL, map_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (trial == MAP_FAILED)
         return rkv_fail_errno(error, RKV_NO_RESOURCES, errno,
-                              "map %s of %s/" RKV_TREE_FILE " (is ulimit -v too low?)",
-                              rkv_size_text(map_bytes).text, tree->folder->path);
+                              "map %s of %s/%s (is ulimit -v too low?)",
+                              rkv_size_text(map_bytes).text, tree->folder->path, tree->name.text);
     RKV_ASSERT(munmap(trial, map_bytes) == 0);
 
     rkv_tree_evict_long(tree);
@@ -404,7 +450,7 @@ enum rkv_status rkv_tree_grow(struct rkv_tree *tree, uint64_t map_bytes, struct 
 }
 
 struct tree_opening {
-    enum rkv_tree_mode mode;
+    bool creating;
     uint64_t map_bytes;
 };
 
@@ -412,10 +458,11 @@ static enum rkv_status open_environment(struct rkv_txn *txn, void *context, stru
 {
     const struct tree_opening *opening = context;
     struct rkv_tree *tree = txn->tree;
-    bool creating = opening->mode == RKV_TREE_CREATE;
+    bool creating = opening->creating;
+    char path[RKV_PATH_BYTES];
+    rkv_format(path, sizeof path, "%s/%s", tree->folder->path, tree->name.text);
     /* Otherwise the kernel reads hundreds of pages around each one that a get needs. */
-    unsigned flags =
-        MDB_NOTLS | MDB_NORDAHEAD | (opening->mode == RKV_TREE_READ ? MDB_RDONLY | MDB_NOLOCK : 0);
+    unsigned flags = MDB_NOTLS | MDB_NORDAHEAD | MDB_NOSUBDIR;
     MDB_stat sizes = {0};
     int code = mdb_env_create(&tree->env);
     if (!code)
@@ -425,7 +472,7 @@ static enum rkv_status open_environment(struct rkv_txn *txn, void *context, stru
     if (!code)
         code = mdb_env_set_mapsize(tree->env, opening->map_bytes);
     if (!code)
-        code = mdb_env_open(tree->env, tree->folder->path, flags, 0600);
+        code = mdb_env_open(tree->env, path, flags, 0600);
     if (!code)
         code = mdb_env_get_fd(tree->env, &tree->fd);
     if (!code)
@@ -434,18 +481,47 @@ static enum rkv_status open_environment(struct rkv_txn *txn, void *context, stru
     if (!code)
         code = mdb_txn_begin(tree->env, NULL, creating ? 0 : MDB_RDONLY, &txn->handle);
     for (size_t i = 0; i < RKV_DB_COUNT && !code; i++)
-        code = mdb_dbi_open(txn->handle, names[i], creating ? MDB_CREATE : 0, &tree->databases[i]);
+        code = mdb_dbi_open(txn->handle, rkv_database_names[i], creating ? MDB_CREATE : 0,
+                            &tree->databases[i]);
     if (code)
         return judge(txn, code, error);
-    tree->state.clean = 1;
     return creating ? commit_with_state(txn, &tree->state, error) : commit(txn, error);
 }
 
-enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *folder,
-                              enum rkv_tree_mode mode, uint64_t map_bytes_min,
-                              struct rkv_error *error)
+static enum rkv_status ready_files(struct rkv_tree *tree, bool creating, uint64_t *file_bytes,
+                                   struct rkv_error *error)
 {
-    *tree = (struct rkv_tree){.folder = folder, .transactions = 1};
+    /* LMDB would make a new environment of a missing or empty file. */
+    int fd;
+    int code =
+        rkv_file_open(tree->folder, tree->name.text, creating ? O_RDWR | O_CREAT : O_RDONLY, &fd);
+    if (!code)
+        code = rkv_file_size(fd, file_bytes);
+    rkv_file_close(&fd);
+    if (code && code != ENOENT)
+        return rkv_file_fail(error, code, "open", tree->folder, tree->name.text);
+    if (!creating && *file_bytes == 0)
+        return damaged_at(tree, 0, "it is missing or empty", error);
+    /* LMDB maps its lock file unwritten, and would fault if the disk had no room for it. */
+    char lock[sizeof tree->name + 8];
+    rkv_format(lock, sizeof lock, "%s-lock", tree->name.text);
+    code = rkv_file_open(tree->folder, lock, O_RDWR | O_CREAT, &fd);
+    if (!code)
+        code = rkv_file_reserve(fd, 0, 8 * RKV_KIB);
+    rkv_file_close(&fd);
+    return code && code != EOPNOTSUPP ? rkv_file_fail(error, code, "create", tree->folder, lock)
+                                      : RKV_OK;
+}
+
+enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *folder,
+                              const struct rkv_manifest *manifest, unsigned number,
+                              uint64_t map_bytes_min, struct rkv_error *error)
+{
+    const struct rkv_tree_seal *seal = &manifest->seals[number];
+    *tree = (struct rkv_tree){.folder = folder,
+                              .name = rkv_tree_name(number),
+                              .state.salt = manifest->salt,
+                              .transactions = 1};
     rkv_mutex_init(&tree->mutex);
     rkv_condition_init(&tree->changed);
     rkv_guard_install();
@@ -459,34 +535,24 @@ enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *fo
                         "format of LMDB 0.9; install that. Nothing is wrong with %s",
                         major, minor, patch, folder->path);
 
-    /* LMDB would make a new environment of a missing or empty file. */
     uint64_t file_bytes = 0;
-    int fd;
-    int code = rkv_file_open(folder, RKV_TREE_FILE,
-                             mode == RKV_TREE_CREATE ? O_RDWR | O_CREAT : O_RDONLY, &fd);
-    if (!code)
-        code = rkv_file_size(fd, &file_bytes);
-    rkv_file_close(&fd);
-    if (code && code != ENOENT)
-        return rkv_file_fail(error, code, "open", folder, RKV_TREE_FILE);
-    if (mode != RKV_TREE_CREATE && file_bytes == 0)
-        return damaged_at(tree, 0, "it is missing or empty", error);
-    if (mode != RKV_TREE_READ) {
-        /* LMDB maps its lock file unwritten, and would fault if the disk had no room for it. */
-        code = rkv_file_open(folder, "lock.mdb", O_RDWR | O_CREAT, &fd);
-        if (!code)
-            code = rkv_file_reserve(fd, 0, 8 * RKV_KIB);
-        rkv_file_close(&fd);
-        if (code && code != EOPNOTSUPP)
-            return rkv_file_fail(error, code, "create", folder, "lock.mdb");
-    }
-
-    struct tree_opening opening = {mode,
+    enum rkv_status status = ready_files(tree, !seal->sequence, &file_bytes, error);
+    if (status != RKV_OK)
+        return status;
+    struct tree_opening opening = {!seal->sequence,
                                    rkv_round_up(rkv_max(2 * file_bytes, map_bytes_min), RKV_MIB)};
     struct rkv_txn txn = {.tree = tree};
-    enum rkv_status status = rkv_txn_run(&txn, open_environment, &opening, error);
+    status = rkv_txn_run(&txn, open_environment, &opening, error);
     rkv_txn_end(&txn);
-    return status == RKV_OK ? rkv_tree_read(tree, read_state, &tree->state, error) : status;
+    if (status == RKV_OK)
+        status = rkv_tree_read(tree, read_state, &tree->state, error);
+    if (status != RKV_OK)
+        return status;
+    if (tree->state.salt != manifest->salt || tree->state.sequence < seal->sequence)
+        return damaged_at(tree, 0, "it is older than the manifest, or another directory's", error);
+    /* If it is newer, a crash came during a checkpoint. */
+    tree->own_sum = tree->state.sequence == seal->sequence ? seal->sum : 0;
+    return RKV_OK;
 }
 
 void rkv_tree_close(struct rkv_tree *tree)
@@ -505,9 +571,11 @@ static enum rkv_status measure(struct rkv_txn *txn, void *context, struct rkv_er
     *usage = (struct rkv_tree_usage){
         .end_bytes = (facts.me_last_pgno + 1) * tree->page_bytes,
         .keys = tree->state.keys,
-        .blob_bytes = tree->state.blob_bytes,
+        .charge = tree->state.charge,
+        .long_bytes = tree->state.long_bytes,
         .next_expiry_ms = UINT64_MAX,
     };
+    uint64_t entries = 0;
     for (size_t i = 0; i < RKV_DB_COUNT; i++) {
         MDB_stat sizes;
         int code = mdb_stat(txn->handle, tree->databases[i], &sizes);
@@ -515,12 +583,11 @@ static enum rkv_status measure(struct rkv_txn *txn, void *context, struct rkv_er
             return judge(txn, code, error);
         usage->used_bytes += tree->page_bytes * (sizes.ms_branch_pages + sizes.ms_leaf_pages +
                                                  sizes.ms_overflow_pages);
-        if (i == RKV_DB_GARBAGE)
-            usage->garbage = sizes.ms_entries;
-        /* A damaged description could make a whole database look empty. */
-        if (i == RKV_DB_KEYS && sizes.ms_entries != usage->keys)
-            return rkv_txn_damaged(txn, NULL, "its two counts of keys differ", error);
+        entries += i == RKV_DB_KEYS || i == RKV_DB_SUFFIXES ? sizes.ms_entries : 0;
     }
+    /* A damaged description could make a whole database look empty. */
+    if (entries != tree->state.entries)
+        return rkv_txn_damaged(txn, NULL, "its two counts of keys differ", error);
     MDB_val key;
     MDB_val value;
     enum rkv_status status = rkv_txn_move(txn, RKV_DB_KEYS, MDB_FIRST, &key, &value, error);

@@ -1,37 +1,47 @@
-/* The LMDB environment: its databases, its map and its transactions. */
+/* One of the index's LMDB environments: its databases, its map and its transactions. */
 #ifndef RKV_SERVER_DISK_TREE_H
 #define RKV_SERVER_DISK_TREE_H
 
 #include <lmdb.h>
 #include <stdatomic.h>
 
-#include "server/storage/files.h"
-#include "server/storage/format.h"
+#include "server/storage/directory.h"
+#include "server/storage/pages.h"
 
 /* Numbers within keys are big-endian, so that they sort. */
 enum rkv_database {
     RKV_DB_STATE,    /* "state": struct rkv_tree_state */
-    RKV_DB_KEYS,     /* key: struct rkv_stored_head, and a value or reference */
-    RKV_DB_PIECES,   /* id, index: a piece of a value */
-    RKV_DB_EXPIRIES, /* expiry, key: nothing */
-    RKV_DB_BLOBS,    /* id of a blob in use: its value's length */
-    RKV_DB_GARBAGE,  /* id of a blob whose file is to be removed: nothing */
+    RKV_DB_KEYS,     /* namespace, a key's first part: an entry; see stored.h */
+    RKV_DB_SUFFIXES, /* hash of the parts before, a later part: an entry */
+    RKV_DB_APPENDED, /* id of a long value, offset: checksum, and a piece that was appended to it */
+    RKV_DB_EXPIRIES, /* expiry, namespace, a key's first part: the rest of the key */
+    RKV_DB_USAGE,    /* segment: how many of its bytes this tree refers to */
     RKV_DB_COUNT,
 };
 
-enum rkv_tree_mode {
-    RKV_TREE_READ,
-    RKV_TREE_WRITE,
-    RKV_TREE_CREATE,
+extern const char *const rkv_database_names[RKV_DB_COUNT];
+
+struct rkv_tree_name {
+    char text[16];
 };
+
+struct rkv_tree_name rkv_tree_name(unsigned number);
 
 struct rkv_tree {
     const struct rkv_folder *folder;
+    struct rkv_tree_name name;
     MDB_env *env;
     MDB_dbi databases[RKV_DB_COUNT];
     int fd; /* LMDB's own */
     uint64_t page_bytes;
-    struct rkv_tree_state state; /* as last committed; for the one thread that writes */
+
+    /* For the one thread that writes. */
+    struct rkv_tree_state state; /* as last committed */
+    uint64_t own_sum;            /* likewise, its rkv_pages_own_sum(); 0 if that is not known */
+    struct rkv_pages pages;      /* as its transaction found them, and what it has verified there */
+    struct rkv_btree btrees[RKV_DB_COUNT];
+    struct rkv_checked_path paths[RKV_DB_COUNT];
+    uint8_t *seen_pages;
 
     /* The map moves as it grows, which must wait until no transaction is open. */
     const char *map;
@@ -58,7 +68,7 @@ struct rkv_txn {
 struct rkv_tree_usage {
     uint64_t used_bytes; /* pages in use */
     uint64_t end_bytes;  /* those and the free ones among them */
-    uint64_t keys, blob_bytes, garbage;
+    uint64_t keys, charge, long_bytes;
     uint64_t next_expiry_ms; /* UINT64_MAX for none */
 };
 
@@ -72,10 +82,10 @@ static inline struct rkv_bytes rkv_from_mdb(MDB_val value)
     return (struct rkv_bytes){value.mv_data, value.mv_size};
 }
 
-/* Close it even after a failure. */
+/* Makes it if the manifest has no seal for it. Close it even after a failure. */
 enum rkv_status rkv_tree_open(struct rkv_tree *tree, const struct rkv_folder *folder,
-                              enum rkv_tree_mode mode, uint64_t map_bytes_min,
-                              struct rkv_error *error);
+                              const struct rkv_manifest *manifest, unsigned number,
+                              uint64_t map_bytes_min, struct rkv_error *error);
 
 /* Accepts a tree that is all zeros. */
 void rkv_tree_close(struct rkv_tree *tree);
@@ -107,8 +117,9 @@ enum rkv_status rkv_txn_run(struct rkv_txn *txn, rkv_txn_step *step, void *conte
 enum rkv_status rkv_tree_read(struct rkv_tree *tree, rkv_txn_step *step, void *context,
                               struct rkv_error *error);
 
-/* Runs `step`, if any, then stores *state and commits durably. If the map was too small it is
- * grown, and RKV_BUSY says to do it again. RKV_FULL and RKV_BUSY change nothing. */
+/* Verifies the pages that LMDB is to change, runs `step`, stores *state, and commits durably. If
+ * the map was too small it is grown, and RKV_BUSY says to do it again. RKV_FULL and RKV_BUSY change
+ * nothing. */
 enum rkv_status rkv_tree_write(struct rkv_tree *tree, rkv_txn_step *step, void *context,
                                struct rkv_tree_state *state, struct rkv_error *error);
 
@@ -118,14 +129,12 @@ enum rkv_status rkv_txn_move(struct rkv_txn *txn, enum rkv_database database, MD
 enum rkv_status rkv_txn_put(struct rkv_txn *txn, enum rkv_database database, MDB_val *key,
                             MDB_val *value, unsigned flags, struct rkv_error *error);
 
-/* Has the kernel start reading the file from `address`, if that is in it. */
-void rkv_txn_read_ahead(struct rkv_txn *txn, const void *address, uint64_t bytes);
-
-/* Deletes the item that the cursor is on. */
-enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database,
+/* Deletes the item that the cursor is on, whose key this is. */
+enum rkv_status rkv_txn_delete(struct rkv_txn *txn, enum rkv_database database, MDB_val key,
                                struct rkv_error *error);
-enum rkv_status rkv_txn_empty(struct rkv_txn *txn, enum rkv_database database,
-                              struct rkv_error *error);
+
+/* Deletes all but the state, as the first change of its transaction. */
+enum rkv_status rkv_txn_empty(struct rkv_txn *txn, struct rkv_error *error);
 
 /* Whether `address` is in the file, and not in a page that this transaction has changed. */
 bool rkv_txn_maps(const struct rkv_txn *txn, const void *address);
@@ -133,9 +142,5 @@ bool rkv_txn_maps(const struct rkv_txn *txn, const void *address);
 /* Gives RKV_CORRUPT. Without an `address` in the file, looks near the last move for a bad page. */
 enum rkv_status rkv_txn_damaged(struct rkv_txn *txn, const void *address, const char *what,
                                 struct rkv_error *error);
-
-/* Verifies the structure of every page of a database. */
-enum rkv_status rkv_txn_check_pages(struct rkv_txn *txn, enum rkv_database database,
-                                    struct rkv_error *error);
 
 #endif

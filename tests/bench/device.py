@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import resource
 import time
 from collections.abc import Iterator
@@ -38,12 +37,17 @@ def drop_cached(folder: Path) -> int:
     return len(paths)
 
 
-def written_bytes(pid: int) -> int:
-    """What the process has sent to the device, or dirtied in the page cache."""
-    found = re.search(r"^write_bytes: (\d+)", Path(f"/proc/{pid}/io").read_text(), re.MULTILINE)
-    if not found:
-        raise BenchError("this kernel does not count a process's writes")
-    return int(found[1])
+def written_bytes(folder: Path) -> int:
+    """What the folder's device has written, the file system's journal included.
+
+    A process's own count will not do: it has the whole of a large folio for each page it dirties.
+    """
+    number = folder.stat().st_dev
+    counts = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}/stat")
+    if not counts.exists():
+        raise BenchError(f"{folder} is on no block device that counts its writes")
+    os.sync()
+    return 512 * int(counts.read_text().split()[6])
 
 
 def fio(path: Path, way: str, block: int, depth: int, total: int, seconds: float) -> float:

@@ -157,7 +157,7 @@ def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> Non
     history_path = folder / "history.jsonl"
     with history_path.open("w") as history:
         for boot in range(cuts + 1):
-            command = [str(HERE / "power-cut-guest"), str(WORKERS[boot % len(WORKERS)])]
+            command = [str(HERE / "power-cut-guest"), str(WORKERS[boot % len(WORKERS)]), str(boot)]
             if cluster:
                 command = ["env", f"PYTHONPATH={HERE.parent / 'support'}", sys.executable]
                 command += [str(HERE / "power_cut_cluster.py"), str(seed + boot)]
@@ -186,7 +186,8 @@ def main(folder: Path, cuts: int, seed: int, checker: str, cluster: bool) -> Non
     if cluster:
         return
     # A quick run is too short to be sure of the rest.
-    for count in ("evictions", "moves", "expirations", "checkpoints")[: 4 if cuts >= 10 else 1]:
+    rest = ["moves", "expirations", "checkpoints", "collector_moved_bytes"] if cuts >= 10 else []
+    for count in ["evictions", "migrations", *rest]:
         assert counted(folder, count), f"the server counted no {count}"
 
 

@@ -19,8 +19,6 @@ void rkv_native_reap(struct rkv_native_connection *connection)
     free(connection);
 }
 
-static void resume(struct rkv_task *task);
-
 static void notify(struct rkv_request *request)
 {
     struct rkv_call *call = RKV_CONTAINER(request, struct rkv_call, request);
@@ -36,7 +34,7 @@ struct rkv_call *rkv_call_open(struct rkv_native_connection *connection,
     if (!call)
         return NULL;
     rkv_zero(call, offsetof(struct rkv_call, request));
-    call->task.run = resume;
+    call->task.run = rkv_call_resume;
     call->context = context;
     call->connection = connection;
     call->reply.type = frame->header.type;
@@ -96,22 +94,29 @@ static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset
     call->text = text;
     call->offset = offset;
     call->end = end;
-    call->is_stream =
-        !text && end - offset > connection->link->frame_bytes_max - sizeof call->reply;
+    call->is_stream = !text && end > offset &&
+                      (end - offset > connection->link->frame_bytes_max - sizeof call->reply ||
+                       end > rkv_request_value_end(&call->request));
     connection->streams += call->is_stream;
     connection->stream_bytes += call->is_stream ? call->reply.size : 0;
     rkv_list_append(connection->streams ? place_of(call) : &connection->replies, &call->node);
 }
 
-void rkv_cancel_stream(struct rkv_native_connection *connection, uint32_t id)
+static void cancel_among(struct rkv_list *calls, uint32_t id)
 {
-    RKV_LIST_EACH (node, &connection->replies) {
+    RKV_LIST_EACH (node, calls) {
         struct rkv_call *call = call_of(node);
         if (!call->is_stream || call->reply.id != id || !call->replying)
             continue;
         call->end = call->offset;
         return;
     }
+}
+
+void rkv_cancel_stream(struct rkv_native_connection *connection, uint32_t id)
+{
+    cancel_among(&connection->replies, id);
+    cancel_among(&connection->reading, id);
 }
 
 void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
@@ -182,8 +187,7 @@ static enum rkv_status status_after_waiting(const struct rkv_call *call)
     return moves ? RKV_UNAVAILABLE : RKV_BUSY;
 }
 
-/* Returns whether later frames may be read. */
-static bool advance(struct rkv_call *call)
+bool rkv_call_advance(struct rkv_call *call)
 {
     if (!call->in_engine && rkv_call_check_epoch(call) != RKV_OK) {
         rkv_call_fail(call, RKV_WRONG_SHARD);
@@ -204,7 +208,7 @@ static bool advance(struct rkv_call *call)
 
 void rkv_call_start(struct rkv_call *call)
 {
-    if (!advance(call))
+    if (!rkv_call_advance(call))
         call->connection->blocker = call;
 }
 
@@ -231,7 +235,7 @@ void rkv_call_reply_late(struct rkv_call *call, enum rkv_status status, struct r
     rkv_connection_wake(&call->connection->base);
 }
 
-static void resume(struct rkv_task *task)
+void rkv_call_resume(struct rkv_task *task)
 {
     struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
     struct rkv_native_connection *connection = call->connection;
@@ -244,7 +248,7 @@ static void resume(struct rkv_task *task)
         rkv_call_close(call);
         return;
     }
-    bool unblocks = advance(call) && connection->blocker == call;
+    bool unblocks = rkv_call_advance(call) && connection->blocker == call;
     if (unblocks) {
         connection->blocker = NULL;
         connection->link->ops->consume(connection->link);
@@ -253,14 +257,52 @@ static void resume(struct rkv_task *task)
         rkv_connection_wake(&connection->base);
 }
 
+/* For a stream in `reading`. A failure goes out as its last piece. */
+static void read_next_part(struct rkv_task *task)
+{
+    struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
+    struct rkv_native_connection *connection = call->connection;
+    struct rkv_request *request = &call->request;
+    /* A client can always read again, so a server that is stopping leaves it unfinished. */
+    if (connection->base.closed || connection->base.service->draining[RKV_PORT_NATIVE]) {
+        rkv_list_remove(&call->node);
+        rkv_call_close(call);
+        rkv_native_reap(connection);
+        return;
+    }
+    enum rkv_step step = call->offset < call->end ? rkv_request_step(request) : RKV_STEP_DONE;
+    if (step == RKV_STEP_BUSY && !rkv_call_gives_up(call)) {
+        rkv_context_park(call->context, task);
+        return;
+    }
+    if (step == RKV_STEP_WAITING)
+        return;
+    call->busy_since_tick = 0;
+    call->reply.status = (uint8_t)(step == RKV_STEP_BUSY ? RKV_BUSY : request->status);
+    if (call->reply.status != RKV_OK && call->offset < call->end) {
+        call->text = (const uint8_t *)request->error.text;
+        call->offset = 0;
+        call->end = strlen(request->error.text);
+    }
+    rkv_list_remove(&call->node);
+    rkv_list_append(&connection->replies, &call->node);
+    rkv_connection_wake(&connection->base);
+}
+
 size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
 {
     struct rkv_link *link = connection->link;
     struct rkv_call *call = call_of(connection->replies.next);
     struct rkv_frame_header header = call->reply;
     if (call->replying)
-        header = (struct rkv_frame_header){.type = RKV_FRAME_PIECE, .id = header.id};
-    size_t bytes = rkv_min(call->end - call->offset, link->frame_bytes_max - sizeof header);
+        header =
+            (struct rkv_frame_header){.type = RKV_FRAME_PIECE,
+                                      .status = call->is_stream && call->text ? header.status : 0,
+                                      .id = header.id};
+    uint64_t at_hand = call->is_stream && !call->text && call->offset < call->end
+                           ? rkv_min(call->end, rkv_request_value_end(&call->request))
+                           : call->end;
+    size_t bytes = rkv_min(at_hand - call->offset, link->frame_bytes_max - sizeof header);
     uint64_t end = call->offset + bytes;
     header.flags = end < call->end ? RKV_FRAME_MORE : 0;
     void *frame = link->ops->append(link, sizeof header + bytes);
@@ -281,6 +323,12 @@ size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
         connection->stalled_ticks = 0;
         rkv_list_remove(&call->node);
         rkv_call_close(call);
+    } else if (end == at_hand) {
+        rkv_list_remove(&call->node);
+        rkv_list_append(&connection->reading, &call->node);
+        rkv_request_read_on(&call->request);
+        call->task.run = read_next_part;
+        rkv_worker_post(call->context->worker, &call->task);
     }
     return sizeof header + bytes;
 }

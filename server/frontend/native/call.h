@@ -5,6 +5,8 @@
 #include "server/frontend/context.h"
 #include "server/net/peer.h"
 
+#define RKV_FENCED "an earlier write was refused, and the map has not been asked for since"
+
 /* A put whose pieces are arriving. */
 struct rkv_upload {
     bool active;
@@ -33,7 +35,9 @@ struct rkv_native_connection {
     struct rkv_upload upload;
     struct rkv_stages *stages; /* NULL until the first */
     struct rkv_list replies;   /* the streams are last */
-    unsigned calls, gets;
+    struct rkv_list reading;   /* streams that await the next part of their value */
+    struct rkv_list line;      /* see order.h */
+    unsigned calls, gets, lined_up;
     /* A stream is a get's reply in several frames. Other replies and requests go between those. */
     unsigned streams;
     uint64_t stream_bytes; /* of the values that they pin */
@@ -48,7 +52,8 @@ struct rkv_native_connection {
 
 /* A request from its frame to the last byte of its reply. */
 struct rkv_call {
-    struct rkv_list node; /* in its connection's replies */
+    struct rkv_list node; /* in its connection's `replies` or `reading` */
+    struct rkv_list in_line;
     struct rkv_task task;
     struct rkv_native_connection *connection;
     struct rkv_worker_context *context;
@@ -56,6 +61,7 @@ struct rkv_call {
     struct rkv_timing timing;
     bool has_request;
     bool in_engine; /* it is under way there, and not just to be tried again */
+    bool awaited;   /* it is in line, and its task is to run */
     bool counts_as_read;
     void (*answer)(struct rkv_call *call); /* after a success, unless the reply is the usual one */
     uint32_t epoch;                        /* of the map that a scan or flush relies on, or 0 */
@@ -94,6 +100,11 @@ void rkv_call_close(struct rkv_call *call);
 
 /* Steps a new request. A write that has no place in the order yet becomes the blocker. */
 void rkv_call_start(struct rkv_call *call);
+
+/* Steps its request, and queues the reply if it has ended. Returns whether later frames may be
+ * read; unless it has ended, its task runs next. The second is the usual such task. */
+bool rkv_call_advance(struct rkv_call *call);
+void rkv_call_resume(struct rkv_task *task);
 
 /* Each queues the reply. `text` lasts as long as the call; a failure's is in request.error. */
 void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text);

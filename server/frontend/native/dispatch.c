@@ -1,5 +1,6 @@
 #include "server/frontend/native/dispatch.h"
 
+#include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
 #include "server/frontend/route.h"
 #include "server/shards/check.h"
@@ -17,12 +18,20 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
     return request;
 }
 
+static struct rkv_byte_range range_of(const struct rkv_request *request, uint64_t value_bytes)
+{
+    const struct rkv_call *call = RKV_CONTAINER(request, const struct rkv_call, request);
+    uint64_t end = rkv_min(call->end, value_bytes);
+    return (struct rkv_byte_range){rkv_min(call->offset, end), end};
+}
+
 static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame *frame)
 {
     call->offset = rkv_min((uint64_t)frame->header.number, RKV_VALUE_BYTES_MAX);
     call->end = call->offset + rkv_min(frame->header.size, RKV_VALUE_BYTES_MAX);
     call->counts_as_read = !(frame->header.flags & RKV_FRAME_PROBE);
     begin(call, frame, RKV_REQUEST_GET)->wants_value = frame->header.size > 0;
+    call->request.range_of = range_of;
     rkv_call_start(call);
     return RKV_OK;
 }
@@ -45,7 +54,7 @@ static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame 
         return RKV_OK;
     }
     request->value = frame->data;
-    rkv_call_start(call);
+    rkv_order_start(call);
     return RKV_OK;
 }
 
@@ -59,7 +68,7 @@ static enum rkv_status handle_staged_put(struct rkv_call *call, const struct rkv
                         "the put came too long after its value, and nothing was stored");
     request->ttl_ms = ttl_of(&frame->header);
     request->pin = pin;
-    rkv_call_start(call);
+    rkv_order_start(call);
     return RKV_OK;
 }
 
@@ -72,7 +81,7 @@ static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_fra
     struct rkv_request *request = begin(call, frame, kinds[frame->header.type]);
     request->ttl_ms = ttl_of(&frame->header);
     request->counter = frame->header.type == RKV_FRAME_ADD ? frame->header.number : 0;
-    rkv_call_start(call);
+    rkv_order_start(call);
     return RKV_OK;
 }
 
@@ -121,7 +130,7 @@ static const struct rule {
     [RKV_FRAME_MAP] = {"map", false, false, 0, rkv_handle_map},
     [RKV_FRAME_CLUSTER] = {"cluster", false, true, 0, rkv_handle_cluster},
     [RKV_FRAME_FOLLOW] = {"follow", false, true, 0, rkv_handle_follow},
-    [RKV_FRAME_FETCH] = {"fetch", true, false, 0, rkv_handle_fetch},
+    [RKV_FRAME_FETCH] = {"fetch", true, true, 0, rkv_handle_fetch},
     [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
     [RKV_FRAME_STAGE] = {"stage", true, true, RKV_FRAME_ABORT, NULL},
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
@@ -193,8 +202,7 @@ static enum rkv_status check_member(struct rkv_call *call, const struct rkv_fram
     if (type == RKV_FRAME_SCAN || type == RKV_FRAME_FLUSH || type == RKV_FRAME_BACKUP)
         call->epoch = frame->header.epoch;
     if (rkv_frame_writes(type) && call->connection->fenced)
-        return rkv_fail(error, RKV_UNAVAILABLE,
-                        "an earlier write was refused, and the map has not been asked for since");
+        return rkv_fail(error, RKV_UNAVAILABLE, RKV_FENCED);
     /* The engine checks every request. This only spares a long value its upload. */
     if (type != RKV_FRAME_PUT || frame->header.size == frame->data.size)
         return RKV_OK;
@@ -234,8 +242,9 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
         return rkv_upload_take(connection, frame, error);
     /* A static shard takes no write until it has compared its map with the others'. */
     struct rkv_shard_check *shard_check = connection->base.service->shard_check;
-    if (shard_check && rkv_frame_writes_key(frame->header.type) &&
-        rkv_shard_check_is_starting(shard_check)) {
+    if ((shard_check && rkv_frame_writes_key(frame->header.type) &&
+         rkv_shard_check_is_starting(shard_check)) ||
+        (connection->lined_up && rkv_order_holds_back(connection, frame))) {
         connection->parked = true;
         return RKV_OK;
     }

@@ -52,17 +52,17 @@ static void notify(struct rkv_fetch *fetch)
 enum rkv_status rkv_handle_fetch(struct rkv_call *call, const struct rkv_frame *frame)
 {
     struct rkv_native_connection *connection = call->connection;
-    if (!connection->sender || connection->fetching || frame->key.size > RKV_KEY_BYTES_MAX)
+    if (!connection->sender || connection->fetching || frame->key.size > RKV_KEY_BYTES_MAX ||
+        frame->data.size != (frame->key.size ? sizeof(struct rkv_reference) : 0))
         return rkv_fail(&call->request.error, RKV_PROTOCOL,
-                        "a fetch came out of turn, or with too long a key");
+                        "a fetch came out of turn, or is malformed");
     if (!(call->memory = calloc(1, sizeof(struct fetch))))
         return rkv_fail_no_memory(&call->request.error);
     struct fetch *fetch = call->memory;
     rkv_copy(fetch->key, frame->key);
     fetch->call = call;
     fetch->fetch.key = (struct rkv_bytes){fetch->key, frame->key.size};
-    fetch->fetch.blob_id = frame->header.version;
-    fetch->fetch.value_bytes = frame->header.size;
+    rkv_copy(&fetch->fetch.reference, frame->data);
     fetch->fetch.notify = notify;
     connection->fetching = true;
     call->task.run = step;

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "server/frontend/native/dispatch.h"
+#include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
 #include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
@@ -51,6 +52,7 @@ static void close_connection(struct rkv_native_connection *connection, enum rkv_
     connection->link = NULL;
 
     rkv_stages_close(connection);
+    rkv_order_close(connection);
     if (connection->sender)
         rkv_sender_hang_up(connection->sender);
     if (connection->upload.call)
@@ -126,8 +128,8 @@ static bool has_too_many_gets(const struct rkv_native_connection *connection)
 static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
-           connection->calls < CALLS_MAX && !has_too_many_gets(connection) &&
-           !connection->base.service->draining[RKV_PORT_NATIVE];
+           connection->calls < CALLS_MAX && connection->lined_up < RKV_LINED_UP_MAX &&
+           !has_too_many_gets(connection) && !connection->base.service->draining[RKV_PORT_NATIVE];
 }
 
 /* So that a batch's cache misses overlap. */
@@ -337,6 +339,8 @@ static enum rkv_status open_connection(const struct rkv_frontend *frontend,
     }
     rkv_admission_begin(made);
     rkv_list_init(&made->replies);
+    rkv_list_init(&made->reading);
+    rkv_list_init(&made->line);
     rkv_connection_wake(&made->base);
     *connection = &made->base;
     return RKV_OK;

@@ -43,7 +43,7 @@ static bool add_item(struct rkv_scan_page *page, const struct rkv_disk_item *ite
         .ttl_ms = rkv_ttl_left_ms(item->expiry_ms),
         .value_bytes = (uint32_t)item->value_bytes,
         .key_bytes = (uint16_t)item->key.size,
-        .has_value = page->with_values && item->value.size == item->value_bytes,
+        .has_value = page->with_values && !item->damage && item->value.size == item->value_bytes,
     };
     size_t value_bytes = header.has_value ? item->value.size : 0;
     uint8_t *out = extend(scan, sizeof header + item->key.size + value_bytes);

@@ -1,6 +1,7 @@
 /* A put that arrives in pieces. While the engine has no room, the connection is parked with the
  * frame unconsumed, which holds the client back. */
 #include "server/frontend/native/handlers.h"
+#include "server/frontend/native/order.h"
 
 void rkv_upload_open(struct rkv_native_connection *connection, struct rkv_call *call,
                      const struct rkv_frame *frame)
@@ -73,6 +74,6 @@ enum rkv_status rkv_upload_take(struct rkv_native_connection *connection,
     *upload = (struct rkv_upload){0};
     connection->upload_stalled_ticks = 0;
     if (call)
-        rkv_call_start(call);
+        rkv_order_start(call);
     return RKV_OK;
 }

@@ -7,6 +7,7 @@ add_library(rkv_resp OBJECT
     redirect.c transact.c turn.c
     commands/about.c commands/clients.c commands/cluster.c commands/expiry.c commands/keys.c
     commands/listing.c commands/multi.c commands/session.c commands/set.c commands/strings.c
+    commands/get.c
     commands/table.c
     protocol/output.c
 )

@@ -108,6 +108,8 @@ static void answer(struct rkv_resp_call *call)
     out->resp3 = call->resp3;
     if (status <= RKV_UNCHANGED || status == RKV_NOT_A_NUMBER)
         call->answer(call, out);
+    else if (call->mid_reply)
+        rkv_client_report_closing(call->client, request->error.text);
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
@@ -115,6 +117,7 @@ static void answer(struct rkv_resp_call *call)
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);
+    call->client->leaving |= call->mid_reply;
     rkv_meter_end(&call->timing);
     if (call->after.first || call->after.failed)
         rkv_output_take(out, &call->after);

@@ -20,7 +20,9 @@ struct rkv_resp_call {
     bool resp3, is_transaction, is_exec;
     bool writes;    /* of a transaction or a flush, for the error that a replica gives */
     bool in_engine; /* it is under way there, and not just to be tried again */
+    bool mid_reply; /* part of its reply is out, so no error can follow */
     int slot;
+    int64_t from, to; /* the bytes of a value that it reads, as GETRANGE counts them */
     uint64_t busy_since_tick, bytes;
     uint64_t hits, misses; /* of its transaction's latest try */
     struct rkv_timing timing;

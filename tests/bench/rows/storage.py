@@ -111,11 +111,11 @@ def measure_inserts(setting: Setting, size: Size) -> dict[str, Samples]:
 
     def ours() -> float:
         with scratch(setting) as folder, open_store(folder, scale) as server:
-            before = device.written_bytes(server.pid)
+            before = device.written_bytes(folder)
             runs.append(result := insert(server, scale, size))
             settle(server)
             data = result["ops"] * (KEY_BYTES + size.bytes)
-            written.ours.append((device.written_bytes(server.pid) - before) / data)
+            written.ours.append((device.written_bytes(folder) - before) / data)
             space.ours.append(stored_bytes(server, folder) / data)
         return result["bytes_per_s"] / 1e6
 

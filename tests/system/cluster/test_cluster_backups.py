@@ -60,9 +60,9 @@ def test_keys_that_a_move_has_yet_to_delete_are_left_out(make_cluster, attach, r
 
     paths = ctl(cluster, cluster.url(), "backup").stdout.split()
     assert source.stat("disk_keys") == len(moved | kept)
+    copied = sum(file.stat().st_size for file in (source.data_dir / paths[1]).glob("segments/*"))
+    assert copied < source.stat("disk_blob_bytes") * 0.75, "the moved values take no room in it"
     assert [restore(path) for path in paths] == [moved, kept]
-    assert len(list((source.data_dir / "blobs").iterdir())) == 4
-    assert len(list((source.data_dir / paths[1] / "blobs").iterdir())) == 2
     assert restore(ctl(cluster, alone(its_replica), "backup").stdout.strip()) == kept
     assert dumped(ctl(cluster, alone(source), "dump").stdout) == kept
     assert set(ctl(cluster, alone(source), "scan", "--keys-only").stdout.split()) == kept

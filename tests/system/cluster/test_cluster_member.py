@@ -109,7 +109,7 @@ def test_a_directory_changes_sides_only_when_its_owner_says_so(
 @pytest.mark.parametrize(
     "mark, status, words",
     [
-        (b"rdmakv data directory, format 2\n", 1, "has format 2, which is newer"),
+        (b"rdmakv data directory, format 3\n", 1, "has format 3, which is newer"),
         (b"someone else's", 2, "is not an rdmakv data directory"),
         (None, 2, "is not an rdmakv data directory"),
     ],
@@ -232,10 +232,11 @@ def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
         assert peer.ask(follow()).status == Status.OK
         for size, status in (
             (1, Status.INVALID),
-            (1 << 40, Status.INVALID),
+            ((1 << 32) - 1, Status.INVALID),
             (1 << 17, Status.NOT_FOUND),
         ):
-            assert peer.ask(wire.frame(wire.FETCH, b"key", size=size, version=5)).status == status
+            reference = struct.pack("<QQQII", 5, size, 1 << 40, 0, size)
+            assert peer.ask(wire.frame(wire.FETCH, b"key", reference)).status == status
 
     fetch, ack = wire.frame(wire.FETCH), wire.frame(wire.ACK, version=1 << 60)
     for frames in ([fetch], [ack], [follow(), ack], [follow(), follow()], [follow(), *[fetch] * 9]):
@@ -249,7 +250,8 @@ def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
 
 
 def record(kind=1, key=b"key", value=b"", flags=0, version=1):
-    head = struct.pack("<QQIHBB", version, 0, len(value), len(key), kind, flags) + key + value
+    shape = len(value) | flags << 20 | kind << 24
+    head = struct.pack("<8xQQIH2x", version, 0, shape, len(key)) + key + value
     return head + bytes(-len(head) % 8)
 
 
@@ -269,7 +271,7 @@ def test_a_replica_names_what_is_wrong_with_a_batch_and_tries_again(make_cluster
         "a batch was damaged on its way": batch(record())[:-1] + b"!",
         "a batch has a malformed record": batch(record(value=b"12345678")[:-8]),
         "a batch ends within a transaction": batch(record(flags=2), flags=0),
-        "a long value has an impossible length": batch(record(value=bytes(16), flags=1)),
+        "a long value has an impossible length": batch(record(value=bytes(32), flags=1)),
         "a batch does not follow from the last": batch(flags=4),
     }
     with socket.create_server((primary.host, primary.port)) as listener:

@@ -59,14 +59,14 @@ def test_warming_goes_on(damaged):
 
 def test_a_dump_has_the_other_keys_and_names_it(damaged):
     done = kvctl(damaged.start().url("local"), "dump")
-    assert done.returncode == 1 and HURT.encode() in done.stderr
+    assert done.returncode == 2 and HURT.encode() in done.stderr
     keys = {json.loads(line).get("key") for line in done.stdout.splitlines()} - {None}
     assert keys == {f"key{number}" for number in range(OTHERS)}
 
 
 def test_a_backup_completes_and_marks_it(damaged, serve, connect):
     done = kvctl(damaged.start().url("local"), "backup")
-    assert done.returncode == 1, done.stderr
+    assert done.returncode == 2, done.stderr
     assert damaged.stat("backup_damaged_keys") == 1
     copy = serve(durability="sync", data_dir=damaged.stats()["backup_path"])
     require_only_it_is_damaged(connect(copy.url("local")))

@@ -24,10 +24,11 @@ ACCIDENTS = {
     "deleted": shutil.rmtree,
     "moved": lambda directory: directory.rename(directory.with_suffix(".old")),
     "restored": restore_a_copy,
-    "no-log": lambda directory: shutil.rmtree(directory / "log"),
-    "no-blobs": lambda directory: shutil.rmtree(directory / "blobs"),
+    "no-segments": lambda directory: shutil.rmtree(directory / "segments"),
+    "no-index": lambda directory: shutil.rmtree(directory / "index"),
+    "other-manifest": lambda directory: replace_with_a_copy(directory / "MANIFEST"),
     "no-format": lambda directory: (directory / "FORMAT").unlink(),
-    "other-lmdb": lambda directory: replace_with_a_copy(directory / "data.mdb"),
+    "other-lmdb": lambda directory: replace_with_a_copy(directory / "index" / "0.mdb"),
 }
 
 
@@ -58,9 +59,10 @@ def test_no_write_is_acknowledged_once_the_files_are_gone(serve, connect, accide
 @pytest.mark.parametrize("durability", ["async", "sync"])
 def test_an_idle_server_notices_that_a_file_is_gone(serve, durability):
     server = serve(durability=durability)
-    (server.data_dir / "log" / "01.log").unlink()
+    segment = min(server.data_dir.glob("segments/*.log"))
+    segment.unlink()
     wait_until(lambda: server.stats()["disk_state"] == "failed", "the disk has failed")
-    assert "log/01.log has been deleted" in server.stats()["disk_error"]
+    assert f"{segment} has been deleted" in server.stats()["disk_error"]
     stop_failed(server)
 
 
@@ -76,25 +78,29 @@ def test_waiting_long_values_hold_no_descriptors(serve, connect):
     assert connect(server.url("local")).get("key199") == b"v" * 70_000
 
 
-def cached_bytes(path):
-    return int(run("fincore", "--bytes", "--noheadings", "--output=RES", path).stdout)
+def cached_bytes(paths):
+    sizes = run("fincore", "--bytes", "--noheadings", "--output=RES", *paths).stdout
+    return sum(map(int, sizes.split()))
 
 
-def test_a_cold_get_reads_little_more_than_its_value(serve, connect):
+@pytest.mark.parametrize("count, size", [(150_000, 200), (40_000, 1000)], ids=["index", "segment"])
+def test_a_cold_get_reads_little_more_than_its_value(serve, connect, count, size):
     server = serve(durability="async", memory="4M", threads=1)
     client = connect(server.url("tcp"))
-    client.fill("key", 40_000, 1000)
+    client.fill("key", count, size, batch=1000)
     server.stop()
-    with (server.data_dir / "data.mdb").open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    trees = list(server.data_dir.glob("index/*.mdb"))
+    for tree in trees:
+        with tree.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     server.start()
     wait_until(lambda: server.stats()["warm_state"] == "done", "the arena is full")
-    before = cached_bytes(server.data_dir / "data.mdb")
-    assert before < 20 << 20, "the file did not leave the page cache"
+    before = cached_bytes(trees) + server.stat("disk_read_bytes")
+    assert before < 20 << 20, "the files did not leave the page cache"
     for number in range(30_000, 40_000, 500):
-        assert client.hits("key", 1, 1000, first=number) == 1
+        assert client.hits("key", 1, size, first=number) == 1
     assert server.stat("disk_loads") == 20
-    assert 0 < cached_bytes(server.data_dir / "data.mdb") - before <= 20 * 16 << 10
+    assert 0 < cached_bytes(trees) + server.stat("disk_read_bytes") - before <= 20 * 16 << 10
 
 
 def test_another_lmdb_is_named_and_not_taken_for_damage(serve, connect, folder):

@@ -14,6 +14,11 @@ SIZES = [10, 200, 1000, 20_000, 300_000]
 OVERHEAD = 50  # a guess at what a key costs, which only sets the size of a step
 
 
+def charge(size):
+    """Roughly as docs/storage.md has it: a value in the index counts twice."""
+    return (2 * size if size <= 256 else size) + 2 * OVERHEAD
+
+
 def require_within_budget(server):
     assert server.stat("disk_used_bytes") <= BUDGET
     allocated = 0
@@ -43,7 +48,7 @@ def test_a_budget_that_refuses_holds_and_deletes_make_room_at_once(serve, connec
             require_within_budget(server)
     require_within_budget(server)
     assert len(stored) * step * size <= BUDGET
-    assert len(stored) * step * (size + 2 * OVERHEAD) > 0.7 * BUDGET, "it refused too soon"
+    assert len(stored) * step * charge(size) > 0.7 * BUDGET, "it refused too soon"
 
     deleted, kept = stored[:16:2], stored[1::8]
     for prefix in deleted:
@@ -92,7 +97,7 @@ def test_an_eviction_keeps_most_keys_and_the_hot_ones(serve, connect, size):
         if evicting_steps == 6:
             break
         assert seed < 150, "nothing is evicted"
-    assert most * (size + 2 * OVERHEAD) > 0.7 * BUDGET, "it evicted too soon"
+    assert most * charge(size) > 0.7 * BUDGET, "it evicted too soon"
     listed = kvctl(server.url("local"), "scan", "--keys-only")
     assert listed.returncode == 0 and listed.stdout.count(b"\n") >= 0.7 * most
 

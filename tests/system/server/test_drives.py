@@ -86,3 +86,18 @@ def test_a_backup_of_several_drives_is_one_directory(server, serve, connect, dri
     assert done.returncode == 0, done.stderr
     copy = serve(durability="sync", data_dir=done.stdout.decode().strip())
     require_whole(connect(copy.url("local")))
+
+
+def test_each_source_of_settings_gives_all_the_drives_or_none(folder):
+    def printed(*flags):
+        done = run(program("kvserver"), "--print-config", "--config", file, *flags, check=False)
+        lines = done.stdout.splitlines()
+        return [line.split(" = ")[1] for line in lines if line.startswith("data-dir")], done.stderr
+
+    file = folder / "kvserver.conf"
+    file.write_text('data-dir = /mnt/a,b\nmemory = 8M\ndata_dir = "/mnt/c d"\n')
+    assert printed()[0] == ["/mnt/a,b", "/mnt/c d"]
+    assert printed("--data-dir", "/x")[0] == ["/x"]
+    many = [f"--data-dir=/mnt/{number}" for number in range(17)]
+    assert printed(*many[:16])[0] == [f"/mnt/{number}" for number in range(16)]
+    assert "data-dir may be given 16 times" in printed(*many)[1]

@@ -112,15 +112,15 @@ def test_ten_times_the_arena_reads_back_whole(serve, connect, transport):
 def test_the_map_grows_by_itself(serve, connect):
     def mapped_bytes():
         lines = Path(f"/proc/{server.pid}/maps").read_text().splitlines()
-        start, end = next(line for line in lines if "data.mdb" in line).split()[0].split("-")
+        start, end = next(line for line in lines if line.endswith("/0.mdb")).split()[0].split("-")
         return int(end, 16) - int(start, 16)
 
     server = serve(durability="async", memory="4M", log_size="1M")
     client = connect(server.url("local"))
     at_first = mapped_bytes()
-    count = 2 * at_first // 3000
-    client.fill("key", count, 3000)
-    assert mapped_bytes() > at_first and client.hits("key", count, 3000) == count
+    count = 2 * at_first // 250
+    client.fill("key", count, 250, batch=500)
+    assert mapped_bytes() > at_first and client.hits("key", count, 250, batch=500) == count
 
 
 @pytest.mark.parametrize("io_uring", ["auto", "off"])
@@ -292,6 +292,15 @@ def test_a_backup_under_load_holds_all_that_was_acknowledged_before_it(serve, co
     assert restored.hits("small", 2000, 64) + restored.hits("long", 2, LONG) == 2002
 
 
+def damage_index(server):
+    """Returns the files that it has changed."""
+    trees = server.data_dir.glob("index/*.mdb")
+    files = [file for file in trees if b"will be damaged" in file.read_bytes()]
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(b"will be damaged", b"will be DAMAGED"))
+    return files
+
+
 def test_damage_is_named_by_check_and_by_a_get_and_never_served(serve, connect):
     server = serve(durability="sync")
     client = connect(server.url("local"))
@@ -300,8 +309,7 @@ def test_damage_is_named_by_check_and_by_a_get_and_never_served(serve, connect):
     assert "is locked" in check(server).stderr
     server.stop()
     assert check(server).returncode == 0
-    file = server.data_dir / "data.mdb"
-    file.write_bytes(file.read_bytes().replace(b"will be damaged", b"will be DAMAGED"))
+    (file,) = damage_index(server)
     checked = check(server)
     assert checked.returncode == 1 and f"{file} is damaged at offset" in checked.stderr
     server.start()
@@ -319,13 +327,14 @@ def test_a_key_whose_value_is_damaged_or_lost_can_be_deleted_or_replaced(serve, 
     client.put("replaced", "a value that will be damaged")
     client.fill("long", 1, LONG)
     server.stop()
-    file = server.data_dir / "data.mdb"
-    file.write_bytes(file.read_bytes().replace(b"will be damaged", b"will be DAMAGED"))
-    (blob,) = (server.data_dir / "blobs").iterdir()
-    blob.unlink()
+    assert damage_index(server)
+    for segment in server.data_dir.glob("segments/*.val"):
+        segment.unlink()
     server.start()
     with pytest.raises(RkvError, match="CORRUPT"):
         client.get("deleted")
+    with pytest.raises(RkvError, match="CORRUPT"):
+        client.get("long0")
     assert client.delete("deleted")
     assert client.op(Kind.PUT, "replaced", "mended", flags=Flag.IF_PRESENT).status == Status.OK
     assert client.erase("long", 1) == 1

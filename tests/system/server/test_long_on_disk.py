@@ -146,3 +146,99 @@ def test_long_keys_survive_a_restart_and_are_scanned_in_order(serve, connect, en
             assert client.delete(key) and values.pop(key)
         getattr(server, end)()
         server.start()
+
+
+def get_frame(key, id):
+    return wire.frame(wire.GET, key, id=id, size=1 << 30)
+
+
+def begin_get(connection):
+    """Returns the first frame of the reply."""
+    connection.socket.sendall(get_frame(b"long", 1))
+    return connection.receive()
+
+
+def test_a_long_put_holds_up_only_the_gets_of_its_own_key(serve):
+    # Each sync takes long enough for the order of the replies to be certain.
+    slow = ["env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--daemonize", "--follow-forks"]
+    slow += ["-o", "/dev/null", "--trace=fsync", "--inject=fsync:delay_enter=200ms:when=1+"]
+    server = serve(prefix=slow, durability="async", memory="64M")
+    with server.raw("tcp") as connection:
+        assert connection.ask(wire.frame(wire.PUT, b"other", b"1", size=1)).status == Status.OK
+        frames = put_frames(b"long", VALUE[:100_001], 1) + get_frame(b"other", 2)
+        frames += put_frames(b"long", b"short", 3) + get_frame(b"long", 4)
+        connection.socket.sendall(frames)
+        replies = [connection.receive() for _ in range(4)]
+    assert [reply.id for reply in replies] == [2, 1, 3, 4]
+    assert (replies[0].data, replies[3].data) == (b"1", b"short")
+
+
+def test_a_client_that_leaves_with_writes_in_line_frees_their_memory(serve):
+    server = serve(durability="sync", memory="64M")
+    for _ in range(20):
+        with server.raw("tcp") as connection:
+            values = [VALUE[: 200_000 if id % 2 else 10] for id in range(1, 100)]
+            connection.socket.sendall(b"".join(put_frames(b"key", value, 1) for value in values))
+    wait_until(lambda: server.stat("upload_bytes") == 0, "the uploads are gone")
+    wait_until(lambda: server.stat("connections") == 1, "the connections are gone")
+
+
+@pytest.fixture
+def damaged_midway(small_server):
+    small_server.stop()
+    mark = VALUE[9 * MIB : 9 * MIB + 64]
+    (path,) = [p for p in small_server.data_dir.glob("segments/*") if mark in p.read_bytes()]
+    path.write_bytes(path.read_bytes().replace(mark, mark[::-1]))
+    return small_server.start()
+
+
+@pytest.mark.parametrize("way", ["local", "tcp"])
+def test_damage_in_a_later_part_fails_only_that_get(damaged_midway, way):
+    with damaged_midway.raw(way) as connection:
+        replies = [begin_get(connection)]
+        while replies[-1].flags & wire.MORE:
+            replies.append(connection.receive())
+        assert connection.ask(get_frame(b"short", 2)).data == b"value"
+    assert replies[-1].status == Status.CORRUPT and b'key "long"' in replies[-1].data
+    sent = b"".join(reply.data for reply in replies[:-1])
+    assert MIB < len(sent) <= 9 * MIB and VALUE.startswith(sent)
+
+
+def test_damage_in_a_later_part_ends_a_redis_connection_with_no_wrong_byte(damaged_midway):
+    sent = redis(damaged_midway, "GET", "long")
+    assert MIB < len(sent) <= 9 * MIB and VALUE.startswith(sent)
+    assert 'key "long"' in damaged_midway.log
+
+
+def test_a_get_in_parts_can_be_cancelled(small_server):
+    with small_server.raw("tcp") as connection:
+        replies = [begin_get(connection)]
+        connection.socket.sendall(wire.frame(wire.CANCEL, id=1))
+        while replies[-1].flags & wire.MORE:
+            replies.append(connection.receive())
+    sent = b"".join(reply.data for reply in replies)
+    assert len(sent) < len(VALUE) and VALUE.startswith(sent)
+    wait_until(lambda: small_server.stat("upload_bytes") == 0, "its memory is back")
+
+
+def test_a_get_in_parts_outlasts_an_overwrite_of_its_value(small_server, connect):
+    with small_server.raw("tcp") as connection:
+        replies = [begin_get(connection)]
+        client, checkpoints = connect(small_server.url("local")), small_server.stat("checkpoints")
+        client.put("long", "replaced")
+        wait_until(lambda: small_server.stat("checkpoints") > checkpoints, "it is checkpointed")
+        client.fill("other", 20, 500_000, batch=1)
+        while replies[-1].flags & wire.MORE:
+            replies.append(connection.receive())
+    require_same(b"".join(reply.data for reply in replies), VALUE)
+
+
+def test_a_value_that_is_read_in_many_parts_comes_into_memory(small_server):
+    small_server.stop()
+    small_server.options["memory"] = "32M"
+    small_server.start()
+    assert kvctl(small_server.url("local"), "put", "big", stdin=VALUE * 2).returncode == 0
+    loads = small_server.stat("disk_loads")
+    for offset in [*range(0, 12 * MIB, MIB)] * 3:
+        require_same(read(small_server, "redis", offset, MIB), VALUE[offset : offset + MIB])
+    assert 1 < small_server.stat("disk_loads") - loads <= 13

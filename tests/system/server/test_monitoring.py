@@ -147,7 +147,7 @@ def test_it_is_alive_but_not_ready_while_it_recovers(watched, connect):
     connect(server.url("tcp")).put("key", "value")
     server.stop()
     # The server's open() waits for as long as this lease is held.
-    with (server.data_dir / "data.mdb").open("rb") as held:
+    with (server.data_dir / "MANIFEST").open("rb") as held:
         fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         server.process = subprocess.Popen(server.command())

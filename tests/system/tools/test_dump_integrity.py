@@ -181,7 +181,7 @@ def test_a_backup_is_told_from_a_dump(ctl_for):
     ctl = ctl_for(durability="sync")
     backup = ctl("backup").decode().rstrip("\n")
     assert "--data-dir" in ctl.error("load", backup)
-    assert "--data-dir" in ctl.error("load", f"{backup}/data.mdb")
+    assert "--data-dir" in ctl.error("load", f"{backup}/index/0.mdb")
 
 
 @pytest.mark.parametrize("words", [["dump"], ["get", "key", "--output"]], ids=["dump", "get"])

@@ -15,7 +15,7 @@ static void restart_and_warm(uint64_t mib, unsigned lanes)
 {
     reopen_engine(
         (struct rkv_engine_options){.memory_bytes = mib * RKV_MIB, .lanes = lanes, .sync = true});
-    while (rkv_warm_some(engine->warmer))
+    while (rkv_warm_some(engine->warmer, 0))
         continue;
 }
 

@@ -46,7 +46,7 @@ static void nothing_is_acknowledged_or_seen_before_its_sync(void **state)
         rig->options.try_io_uring = io_uring;
         RKV_DO(rig, rkv_rig_open(rig));
         struct counted put;
-        rkv_sim_hold("00.log");
+        rkv_sim_hold(".log");
         RKV_DO(rig, append(rig, io_uring, 10, &put));
         RKV_AWAIT(rig, rkv_sim_is_holding());
         RKV_EXPECT(rig, verify(rig, io_uring, 10), RKV_NOT_FOUND);
@@ -72,6 +72,8 @@ static void one_sync_serves_a_group_and_a_bad_change_fails_alone(void **state)
         {.kind = RKV_CHANGE_PUT},
         {.kind = RKV_CHANGE_DELETE, .key = {long_key, sizeof long_key}},
         {.kind = 0, .key = {"k", 1}},
+        {.kind = RKV_CHANGE_APPEND, .key = {"k", 1}, .offset = RKV_INLINE_BYTES_MAX},
+        {RKV_CHANGE_APPEND, {"k", 1}, {"v", 1}, .offset = RKV_VALUE_BYTES_MAX},
     };
     for (size_t i = 0; i < RKV_COUNT(refused); i++)
         RKV_EXPECT(rig, rkv_rig_append(rig, &refused[i], &bad.ticket), RKV_INVALID);
@@ -102,7 +104,7 @@ static void expect_failed(struct rkv_rig *rig, const char *file)
     RKV_EXPECT(rig, rkv_rig_put(rig, "later", 10, 0, 0), RKV_IO);
     rkv_expect_text(rig->error.text, file);
     RKV_EXPECT(rig, rkv_rig_delete(rig, "before"), RKV_IO);
-    RKV_EXPECT(rig, rkv_rig_write_blob(rig, RKV_MIB, 0, &blob), RKV_IO);
+    RKV_EXPECT(rig, rkv_rig_write_blob(rig, rkv_text("long"), RKV_MIB, 0, &blob), RKV_IO);
     RKV_EXPECT(rig, rkv_rig_checkpoint(rig), RKV_IO);
     assert_string_equal(rkv_rig_stat_text(rig, "disk_state").text, "failed");
     RKV_DO(rig, rkv_rig_verify(rig, "before", 10, 0));
@@ -123,54 +125,65 @@ static void after_a_failed_log_sync_nothing_is_accepted_or_acknowledged(void **s
         RKV_DO(rig, rkv_rig_put(rig, "before", 10, 0, 0));
         struct counted writing;
         struct counted queued;
-        rkv_sim_fail(RKV_SIM_SYNC, "00.log", EIO);
-        rkv_sim_hold("00.log");
+        rkv_sim_hold(".log");
         RKV_DO(rig, append(rig, 10 + io_uring, 10, &writing));
         RKV_AWAIT(rig, rkv_sim_is_holding());
         RKV_DO(rig, append(rig, 2, 10, &queued));
+        rkv_sim_fail(RKV_SIM_SYNC, ".log", EIO);
         rkv_sim_hold(NULL);
         RKV_AWAIT(rig, writing.calls && queued.calls);
         assert_int_equal(writing.status, RKV_OUTCOME_UNKNOWN);
         assert_int_equal(queued.status, RKV_OUTCOME_UNKNOWN);
         RKV_EXPECT(rig, verify(rig, 10 + io_uring, 10), RKV_NOT_FOUND);
-        expect_failed(rig, "00.log");
+        expect_failed(rig, ".log");
     }
 }
 
-static void so_too_after_a_failed_sync_of_lmdb_a_blob_or_an_async_log(void **state)
+static void so_too_after_a_failed_sync_of_lmdb_the_manifest_a_blob_or_an_async_log(void **state)
 {
     struct rkv_rig *rig = *state;
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_put(rig, "before", 10, 0, 0));
-    rkv_sim_fail(RKV_SIM_SYNC, "data.mdb", EIO);
+    rkv_sim_fail(RKV_SIM_SYNC, ".mdb", EIO);
     RKV_EXPECT(rig, rkv_rig_checkpoint(rig), RKV_IO);
-    expect_failed(rig, "data.mdb");
+    expect_failed(rig, ".mdb");
 
     RKV_DO(rig, rkv_rig_open(rig));
-    rkv_sim_fail(RKV_SIM_SYNC, "blobs/", EIO);
+    RKV_DO(rig, rkv_rig_put(rig, "before", 10, 0, 0));
+    rkv_sim_fail(RKV_SIM_SYNC, "MANIFEST", EIO);
+    RKV_EXPECT(rig, rkv_rig_checkpoint(rig), RKV_IO);
+    expect_failed(rig, "MANIFEST");
+
+    RKV_DO(rig, rkv_rig_open(rig));
+    rkv_sim_fail(RKV_SIM_SYNC, ".val", EIO);
     RKV_EXPECT(rig, rkv_rig_put(rig, "long", RKV_MIB, 0, 0), RKV_IO);
-    expect_failed(rig, "blobs/");
+    expect_failed(rig, ".val");
 
     rig->options.sync = false;
     RKV_DO(rig, rkv_rig_open(rig));
-    rkv_sim_fail(RKV_SIM_SYNC, "00.log", EIO);
+    rkv_sim_hold(".log");
     RKV_DO(rig, rkv_rig_put(rig, "doomed", 10, 0, 0));
+    rkv_sim_fail(RKV_SIM_SYNC, ".log", EIO);
+    rkv_sim_hold(NULL);
     RKV_AWAIT(rig, strcmp(rkv_rig_stat_text(rig, "disk_state").text, "failed") == 0);
-    expect_failed(rig, "00.log");
+    expect_failed(rig, ".log");
 }
 
-static void a_ring_that_is_denied_refuses_or_writes_short_loses_nothing(void **state)
+static void a_ring_that_is_denied_refuses_or_stops_short_loses_nothing(void **state)
 {
     struct rkv_rig *rig = *state;
-    for (enum rkv_sim_ring ring = RKV_RING_WRITES_SHORT; ring <= RKV_RING_IS_DENIED; ring++) {
+    for (enum rkv_sim_ring ring = RKV_RING_STOPS_SHORT; ring <= RKV_RING_IS_DENIED; ring++) {
         rkv_sim_set_ring(ring);
         RKV_DO(rig, rkv_rig_open(rig));
         RKV_DO(rig, rkv_rig_put(rig, "first", 60000, ring, 0));
         RKV_DO(rig, rkv_rig_put(rig, "second", 60000, ring, 0));
-        if (ring != RKV_RING_WRITES_SHORT)
+        RKV_DO(rig, rkv_rig_put(rig, "long", 3 * RKV_MIB, ring, 0));
+        if (ring != RKV_RING_STOPS_SHORT)
             assert_string_equal(rkv_rig_stat_text(rig, "log_writer").text, "thread");
         rkv_rig_crash(rig, RKV_POWER_CUT_KEEPING_NOTHING);
+        rkv_sim_set_ring(ring);
         RKV_DO(rig, rkv_rig_open(rig));
+        RKV_DO(rig, rkv_rig_verify(rig, "long", 3 * RKV_MIB, ring));
         RKV_DO(rig, rkv_rig_verify(rig, "first", 60000, ring));
         RKV_DO(rig, rkv_rig_verify(rig, "second", 60000, ring));
         RKV_DO(rig, rkv_rig_close(rig));
@@ -234,7 +247,7 @@ static void async_refuses_changes_once_its_unsynced_tail_is_too_old(void **state
     rig->options.sync = false;
     RKV_DO(rig, rkv_rig_open(rig));
     struct counted put;
-    rkv_sim_hold("00.log");
+    rkv_sim_hold(".log");
     RKV_DO(rig, append(rig, 0, 10, &put));
     RKV_DO(rig, verify(rig, 0, 10));
     usleep((RKV_UNSYNCED_MS_MAX + 100) * 1000);
@@ -251,7 +264,7 @@ static void async_refuses_changes_once_its_unsynced_tail_is_too_long(void **stat
     rig->options.log_bytes_max = 64 * RKV_MIB;
     RKV_DO(rig, rkv_rig_open(rig));
     struct counted put;
-    rkv_sim_hold("00.log");
+    rkv_sim_hold(".log");
     uint64_t number = 0;
     RKV_AWAIT(rig, append(rig, number++, RKV_INLINE_BYTES_MAX, &put) == RKV_BUSY &&
                        strstr(rig->error.text, "syncs lag"));
@@ -264,7 +277,7 @@ static void writers_wait_in_bounded_memory_while_a_checkpoint_is_stuck(void **st
     rig->options.sync = false;
     rig->options.log_bytes_max = RKV_MIB;
     RKV_DO(rig, rkv_rig_open(rig));
-    rkv_sim_hold("data.mdb");
+    rkv_sim_hold(".mdb");
     struct counted put;
     uint64_t count = 0;
     for (bool stuck = false; !stuck;) {
@@ -303,7 +316,7 @@ static void versions_rise_across_restarts_and_lost_tails_whatever_the_clock_does
         RKV_DO(rig, rkv_rig_open(rig));
         expect_higher_version(rig, &highest);
         rkv_rig_reopen(rig);
-        rkv_sim_hold("00.log");
+        rkv_sim_hold(".log");
         expect_higher_version(rig, &highest);
         rkv_rig_crash(rig, RKV_POWER_CUT_KEEPING_NOTHING);
     }
@@ -320,8 +333,8 @@ int main(void)
         RKV_SIMULATED(nothing_is_acknowledged_or_seen_before_its_sync),
         RKV_SIMULATED(one_sync_serves_a_group_and_a_bad_change_fails_alone),
         RKV_SIMULATED(after_a_failed_log_sync_nothing_is_accepted_or_acknowledged),
-        RKV_SIMULATED(so_too_after_a_failed_sync_of_lmdb_a_blob_or_an_async_log),
-        RKV_SIMULATED(a_ring_that_is_denied_refuses_or_writes_short_loses_nothing),
+        RKV_SIMULATED(so_too_after_a_failed_sync_of_lmdb_the_manifest_a_blob_or_an_async_log),
+        RKV_SIMULATED(a_ring_that_is_denied_refuses_or_stops_short_loses_nothing),
         RKV_REAL(the_descriptor_fires_though_the_submitter_sleeps_or_exits),
         RKV_SIMULATED(async_refuses_changes_once_its_unsynced_tail_is_too_old),
         RKV_SIMULATED(async_refuses_changes_once_its_unsynced_tail_is_too_long),

@@ -136,7 +136,7 @@ static void a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_cr
             assert_int_equal(found.version, ERA + i);
             RKV_DO(rig, rkv_rig_close(rig));
         }
-        RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+        RKV_DO(rig, rkv_rig_check(rig));
         RKV_DO(rig, rkv_rig_open(rig));
     }
 }

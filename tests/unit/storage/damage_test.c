@@ -1,14 +1,14 @@
 /* Torn tails heal. Damage is named, and never served or skipped. */
-#include <fcntl.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "server/storage/segment.h"
 #include "tests/unit/storage/model.h"
 
 #define VALUE_BYTES 100
 #define BLOCK RKV_LOG_BLOCK_BYTES
 #define PAGE_KEYS 400
+#define TREE "index/0.mdb"
 
 static const char zeros[2 * BLOCK];
 
@@ -17,67 +17,31 @@ static struct rkv_path file(const struct rkv_rig *rig, const char *name)
     return rkv_join(rig->data.text, name);
 }
 
-static void flip(const char *path, uint64_t offset, unsigned bit)
-{
-    unsigned char byte = 0;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    RKV_ASSERT(fd >= 0 && pread(fd, &byte, 1, (off_t)offset) == 1 && close(fd) == 0);
-    byte ^= (unsigned char)(1 << bit);
-    rkv_write_file(path, offset, (struct rkv_bytes){&byte, 1});
-}
-
-/* A split leaves dead copies of what it moved in the free middle of an LMDB page. */
-static bool is_free_in_page(const char *contents, uint64_t offset)
-{
-    uint64_t within = offset % (uint64_t)sysconf(_SC_PAGESIZE);
-    uint16_t upper; /* where the page's items start */
-    memcpy(&upper, contents + offset - within + 14, sizeof upper);
-    return within < upper;
-}
-
 static uint64_t offset_of_value(const char *path, uint64_t seed)
 {
-    char start[16];
-    rkv_fill(start, sizeof start, seed);
-    size_t bytes = 0;
-    char *contents = rkv_read_file(path, &bytes);
-    RKV_ASSERT(contents);
-    bool is_tree = strstr(path, "data.mdb");
-    uint64_t offset = 0;
-    do {
-        const char *found = memmem(contents + offset + 1, bytes - offset - 1, start, sizeof start);
-        RKV_ASSERT(found);
-        offset = (uint64_t)(found - contents);
-    } while (is_tree && is_free_in_page(contents, offset));
-    free(contents);
-    return offset;
+    return rkv_find_value(path, seed).offset;
+}
+
+static struct rkv_file_place in_segments(const struct rkv_rig *rig, uint64_t seed)
+{
+    return rkv_find_value(file(rig, "segments/*").text, seed);
 }
 
 static void expect_named(const struct rkv_rig *rig, const char *name, uint64_t offset)
 {
-    char place[128];
+    char place[sizeof(struct rkv_path) + 64];
     rkv_format(place, sizeof place, "%s is damaged at offset %lu:", name, offset);
     rkv_expect_text(rig->error.text, place);
 }
 
 static void expect_refused(struct rkv_rig *rig, const char *name, uint64_t offset)
 {
-    uint64_t before = rkv_survey(file(rig, "log").text).digest;
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_CORRUPT);
+    uint64_t before = rkv_survey(file(rig, "segments").text).digest;
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
     expect_named(rig, name, offset);
     RKV_EXPECT(rig, rkv_rig_open(rig), RKV_CORRUPT);
     expect_named(rig, name, offset);
-    assert_int_equal(rkv_survey(file(rig, "log").text).digest, before);
-}
-
-static uint64_t marked_position(const struct rkv_rig *rig)
-{
-    struct rkv_sync_marker marker = {0};
-    size_t bytes = 0;
-    char *contents = rkv_read_file(file(rig, "log/synced").text, &bytes);
-    rkv_copy(&marker, (struct rkv_bytes){contents, rkv_min(bytes, sizeof marker)});
-    free(contents);
-    return marker.position;
+    assert_int_equal(rkv_survey(file(rig, "segments").text).digest, before);
 }
 
 /* Key N is alone in group N, which is block N of the log. A segment has 32 blocks. */
@@ -86,20 +50,19 @@ static void log_groups_and_die(struct rkv_rig *rig, uint64_t count, bool with_ma
     RKV_DO(rig, rkv_rig_open(rig));
     for (uint64_t i = 0; i < count; i++)
         RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(i).text, VALUE_BYTES, i, 0));
-    RKV_AWAIT(rig, marked_position(rig) == rkv_rig_stat(rig, "checkpoint_lag_bytes"));
-    rkv_rig_crash(rig, RKV_KILL);
+    rkv_rig_kill_marked(rig);
     if (!with_marker)
-        assert_int_equal(unlink(file(rig, "log/synced").text), 0);
+        assert_int_equal(unlink(file(rig, "SYNCED").text), 0);
 }
 
 static void a_torn_tail_is_left_out_and_never_comes_back(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path log = file(rig, "log/00.log");
     log_groups_and_die(rig, 5, false);
+    struct rkv_path log = in_segments(rig, 4).path;
     uint64_t torn = offset_of_value(log.text, 4);
-    flip(log.text, torn, 0);
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    rkv_flip_bit(log.text, torn, 0);
+    RKV_DO(rig, rkv_rig_check(rig));
     RKV_DO(rig, rkv_rig_open(rig));
     assert_int_equal(rkv_disk_keys(rig->disk), 4);
 
@@ -107,7 +70,7 @@ static void a_torn_tail_is_left_out_and_never_comes_back(void **state)
     for (uint64_t i = 0; i < 4; i++)
         RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(i).text, VALUE_BYTES, 10 + i, 0));
     rkv_rig_crash(rig, RKV_KILL);
-    assert_int_equal(offset_of_value(log.text, 4), torn); /* the crash has made it whole again */
+    assert_int_equal(in_segments(rig, 4).offset, torn); /* the crash has made it whole again */
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_verify(rig, rkv_numbered(3).text, VALUE_BYTES, 13));
     RKV_EXPECT(rig, rkv_rig_verify(rig, rkv_numbered(4).text, VALUE_BYTES, 4), RKV_NOT_FOUND);
@@ -120,35 +83,39 @@ static void damage_before_the_last_group_is_named(void **state)
     const uint64_t groups[] = {0, 7, 31, 32, 38};
     const uint64_t places[] = {0, 17, 33, 45, 100}; /* in its head, and in its payload */
     for (size_t i = 0; i < RKV_COUNT(groups); i++) {
-        const char *name = groups[i] < 32 ? "log/00.log" : "log/01.log";
+        struct rkv_path log = in_segments(rig, groups[i]).path;
         uint64_t start = groups[i] % 32 * BLOCK;
         for (size_t j = 0; j < RKV_COUNT(places); j++) {
-            flip(file(rig, name).text, start + places[j], 1);
-            expect_refused(rig, name, start);
-            flip(file(rig, name).text, start + places[j], 1);
+            rkv_flip_bit(log.text, start + places[j], 1);
+            expect_refused(rig, log.text, start);
+            rkv_flip_bit(log.text, start + places[j], 1);
         }
     }
-    assert_int_equal(unlink(file(rig, "log/00.log").text), 0);
-    expect_refused(rig, "log/00.log", 0);
+    struct rkv_path first = in_segments(rig, 0).path;
+    assert_int_equal(unlink(first.text), 0);
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, strrchr(first.text, '/') + 9);
+    RKV_EXPECT(rig, rkv_rig_open(rig), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, strrchr(first.text, '/') + 9);
 }
 
 static void the_sync_marker_tells_damage_in_the_last_groups_from_a_torn_tail(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path log = file(rig, "log/00.log");
     log_groups_and_die(rig, 5, true);
-    flip(log.text, offset_of_value(log.text, 4), 0);
-    expect_refused(rig, "log/00.log", 4 * BLOCK);
+    struct rkv_path log = in_segments(rig, 4).path;
+    rkv_flip_bit(log.text, offset_of_value(log.text, 4), 0);
+    expect_refused(rig, log.text, 4 * BLOCK);
     rkv_write_file(log.text, 3 * BLOCK, (struct rkv_bytes){zeros, sizeof zeros});
-    expect_refused(rig, "log/00.log", 3 * BLOCK);
+    expect_refused(rig, log.text, 3 * BLOCK);
     assert_int_equal(truncate(log.text, BLOCK + 60), 0);
-    expect_refused(rig, "log/00.log", BLOCK);
+    expect_refused(rig, log.text, BLOCK);
 }
 
 static void a_missing_or_older_tree_is_refused(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path tree = file(rig, "data.mdb");
+    struct rkv_path tree = file(rig, TREE);
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_close(rig));
     size_t bytes;
@@ -159,11 +126,36 @@ static void a_missing_or_older_tree_is_refused(void **state)
     rkv_write_file(tree.text, 0, (struct rkv_bytes){older, bytes});
     free(older);
     RKV_EXPECT(rig, rkv_rig_open(rig), RKV_CORRUPT);
-    rkv_expect_text(rig->error.text, "older than the log");
+    rkv_expect_text(rig->error.text, "older than the manifest");
     rkv_write_file(tree.text, 0, (struct rkv_bytes){zeros, sizeof zeros});
-    expect_refused(rig, "data.mdb", 0);
+    expect_refused(rig, TREE, 0);
     assert_int_equal(unlink(tree.text), 0);
-    expect_refused(rig, "data.mdb", 0);
+    expect_refused(rig, TREE, 0);
+}
+
+static void one_copy_of_the_manifest_is_enough_and_an_older_one_is_refused(void **state)
+{
+    struct rkv_rig *rig = *state;
+    struct rkv_path manifest = file(rig, "MANIFEST");
+    RKV_DO(rig, rkv_rig_open(rig));
+    RKV_DO(rig, rkv_rig_put(rig, "key", 1, 0, 0));
+    RKV_DO(rig, rkv_rig_close(rig));
+    size_t bytes;
+    char *older = rkv_read_file(manifest.text, &bytes);
+    for (uint64_t copy = 0; copy < 2; copy++) {
+        rkv_flip_bit(manifest.text, copy * BLOCK + 40, 0);
+        RKV_DO(rig, rkv_rig_open(rig));
+        RKV_DO(rig, rkv_rig_verify(rig, "key", 1, 0));
+        RKV_DO(rig, rkv_rig_close(rig));
+    }
+    rkv_write_file(manifest.text, 0, (struct rkv_bytes){older, bytes});
+    free(older);
+    RKV_EXPECT(rig, rkv_rig_open(rig), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, "older than the log");
+    rkv_write_file(manifest.text, 0, (struct rkv_bytes){zeros, sizeof zeros});
+    expect_refused(rig, "MANIFEST", 0);
+    assert_int_equal(unlink(manifest.text), 0);
+    expect_refused(rig, "MANIFEST", 0);
 }
 
 /* In one transaction, so that the file has one copy of each. */
@@ -181,32 +173,101 @@ static enum rkv_status verify(struct rkv_rig *rig, uint64_t number)
     return rkv_rig_verify(rig, rkv_numbered(number).text, VALUE_BYTES, number);
 }
 
-static void a_damaged_value_is_named_and_can_be_overwritten(void **state)
+struct damage_count {
+    uint64_t sound, damaged;
+};
+
+static bool count_item(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    struct damage_count *count = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
+    count->sound += !item->damage;
+    count->damaged += item->damage && strstr(item->damage, "\"damaged\"") && !item->value.size;
+    return true;
+}
+
+static void expect_one_damaged(struct rkv_rig *rig, uint64_t bytes, bool scan_notices)
+{
+    RKV_EXPECT(rig, rkv_rig_verify(rig, "damaged", bytes, 1000), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, "key \"damaged\"");
+    RKV_DO(rig, rkv_rig_verify(rig, "sound", bytes, 1001));
+    struct damage_count count = {0};
+    struct rkv_test_job scan = {
+        .job = {.kind = RKV_JOB_SCAN, .with_values = true, .visit = count_item}, .context = &count};
+    RKV_DO(rig, rkv_rig_run(rig, &scan));
+    assert_int_equal(count.damaged, scan_notices);
+    assert_int_equal(count.sound + count.damaged, 2);
+}
+
+static void a_damaged_value_is_named_stops_no_scan_or_backup_and_can_be_overwritten(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path tree = file(rig, "data.mdb");
-    store_keys(rig);
-    uint64_t offset = offset_of_value(tree.text, 200);
-    flip(tree.text, offset + 50, 3);
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_CORRUPT);
-    expect_named(rig, "data.mdb", offset);
+    const uint64_t sizes[] = {VALUE_BYTES, 5000, 2 * RKV_INLINE_BYTES_MAX};
+    for (const uint64_t *bytes = sizes; bytes < sizes + RKV_COUNT(sizes); bytes++) {
+        bool indexed = *bytes <= RKV_INDEXED_BYTES_MAX;
+        RKV_DO(rig, rkv_rig_open(rig));
+        RKV_DO(rig, rkv_rig_put(rig, "damaged", *bytes, 1000, 0));
+        RKV_DO(rig, rkv_rig_put(rig, "sound", *bytes, 1001, 0));
+        RKV_DO(rig, rkv_rig_close(rig));
+        struct rkv_file_place place =
+            indexed ? rkv_find_value(file(rig, TREE).text, 1000) : in_segments(rig, 1000);
+        rkv_flip_bit(place.path.text, place.offset + 50, 3);
+        RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+        expect_named(rig, place.path.text, place.offset);
+        rkv_expect_text(rig->error.text, "key \"damaged\"");
+        RKV_DO(rig, rkv_rig_open(rig));
+        RKV_EXPECT(rig, rkv_rig_verify(rig, "damaged", *bytes, 1000), RKV_CORRUPT);
+        expect_named(rig, place.path.text, place.offset);
+        expect_one_damaged(rig, *bytes, *bytes <= RKV_INLINE_BYTES_MAX);
+
+        char path[RKV_PATH_BYTES];
+        RKV_DO(rig, rkv_disk_backup(rig->disk, path, &rig->error));
+        RKV_AWAIT(rig, strcmp(rkv_rig_stat_text(rig, "backup_state").text, "running") != 0);
+        assert_string_equal(rkv_rig_stat_text(rig, "backup_state").text, "done");
+        assert_int_equal(rkv_rig_stat(rig, "backup_damaged_keys"), 1);
+
+        /* The backup has the key as damaged, since a miss would pass for the truth. */
+        const char *directories[] = {rig->data.text, path};
+        for (size_t i = 0; i < RKV_COUNT(directories); i++) {
+            rig->options.directory = directories[i];
+            if (i) {
+                RKV_DO(rig, rkv_rig_open(rig));
+                expect_one_damaged(rig, *bytes, true);
+            }
+            RKV_DO(rig, rkv_rig_put(rig, "damaged", *bytes, 1002, 0));
+            RKV_DO(rig, rkv_rig_verify(rig, "damaged", *bytes, 1002));
+            RKV_DO(rig, rkv_rig_close(rig));
+            RKV_DO(rig, rkv_rig_check(rig));
+        }
+        rig->options.directory = rig->data.text;
+        rkv_remove_tree(rig->data.text);
+    }
+}
+
+/* It must neither copy the value under a new checksum, nor drop the segment that has it. */
+static void the_collector_leaves_a_damaged_value_damaged_and_moves_the_rest(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t keys = 400, bytes = 3000;
+    rig->options.sync = false;
+    rig->options.log_bytes_max = RKV_SMALL_LOG;
     RKV_DO(rig, rkv_rig_open(rig));
-    RKV_EXPECT(rig, verify(rig, 200), RKV_CORRUPT);
-    expect_named(rig, "data.mdb", offset);
-    uint64_t digest;
-    uint64_t blobs;
-    RKV_EXPECT(rig, rkv_rig_digest(rig, &digest, &blobs), RKV_CORRUPT);
-    RKV_DO(rig, verify(rig, 199));
-
-    char path[RKV_PATH_BYTES];
-    RKV_DO(rig, rkv_disk_backup(rig->disk, path, &rig->error));
-    RKV_AWAIT(rig, strcmp(rkv_rig_stat_text(rig, "backup_state").text, "running") != 0);
-    rkv_expect_text(rkv_rig_stat_text(rig, "backup_error").text, "is damaged at offset");
-    assert_int_equal(rkv_survey(file(rig, "backups").text).files, 0);
-
-    RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(200).text, VALUE_BYTES, 200, 0));
+    for (uint64_t i = 0; i < keys; i++)
+        RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(i).text, bytes, i, 0));
     RKV_DO(rig, rkv_rig_close(rig));
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    struct rkv_file_place place = in_segments(rig, 200);
+    rkv_flip_bit(place.path.text, place.offset + 50, 3);
+    RKV_DO(rig, rkv_rig_open(rig));
+    for (uint64_t i = 0; i < keys; i++)
+        if (i % 20)
+            RKV_DO(rig, rkv_rig_delete(rig, rkv_numbered(i).text));
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    RKV_AWAIT(rig, rkv_rig_stat(rig, "disk_garbage_bytes") < RKV_SEGMENT_BYTES_MIN);
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    assert_true(rkv_rig_stat(rig, "collector_moved_bytes") > 0);
+    for (uint64_t i = 0; i < keys; i += 20)
+        RKV_EXPECT(rig, rkv_rig_verify(rig, rkv_numbered(i).text, bytes, i),
+                   i == 200 ? RKV_CORRUPT : RKV_OK);
+    expect_named(rig, place.path.text, place.offset);
 }
 
 /* Returns how many of the keys gave an error. None may be wrong or missing. */
@@ -225,11 +286,11 @@ static uint64_t count_unreadable(struct rkv_rig *rig, uint64_t from, uint64_t to
 static void a_flipped_bit_in_a_record_is_never_a_miss_or_a_wrong_value(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path tree = file(rig, "data.mdb");
+    struct rkv_path tree = file(rig, TREE);
     uint64_t random = rkv_test_seed();
     store_keys(rig);
     RKV_DO(rig, rkv_rig_open(rig));
-    size_t key_bytes = strlen(rkv_numbered(0).text);
+    size_t key_bytes = sizeof(uint16_t) + strlen(rkv_numbered(0).text); /* with its namespace */
     for (uint64_t round = 0; round < 3 * rkv_test_rounds(1); round++) {
         uint64_t number = 30 + rkv_random(&random) % (PAGE_KEYS - 60);
         uint64_t value = offset_of_value(tree.text, number);
@@ -237,21 +298,21 @@ static void a_flipped_bit_in_a_record_is_never_a_miss_or_a_wrong_value(void **st
         for (uint64_t at = value - sizeof(struct rkv_stored_head) - key_bytes - 8; at <= value;
              at++) {
             unsigned bit = rkv_random(&random) % 8;
-            flip(tree.text, at, bit);
+            rkv_flip_bit(tree.text, at, bit);
             count_unreadable(rig, number - 8, number + 8);
-            flip(tree.text, at, bit);
+            rkv_flip_bit(tree.text, at, bit);
         }
-        flip(tree.text, value - sizeof(struct rkv_stored_head) - 1, 6);
+        rkv_flip_bit(tree.text, value - sizeof(struct rkv_stored_head) - 1, 6);
         RKV_EXPECT(rig, verify(rig, number), RKV_CORRUPT);
-        expect_named(rig, "data.mdb", value - sizeof(struct rkv_stored_head) - key_bytes);
-        flip(tree.text, value - sizeof(struct rkv_stored_head) - 1, 6);
+        expect_named(rig, TREE, value - sizeof(struct rkv_stored_head) - key_bytes);
+        rkv_flip_bit(tree.text, value - sizeof(struct rkv_stored_head) - 1, 6);
     }
 }
 
 static void a_page_of_zeros_or_noise_is_named_and_the_rest_is_served(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path tree = file(rig, "data.mdb");
+    struct rkv_path tree = file(rig, TREE);
     uint64_t random = rkv_test_seed();
     store_keys(rig);
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
@@ -261,16 +322,15 @@ static void a_page_of_zeros_or_noise_is_named_and_the_rest_is_served(void **stat
         if (round)
             rkv_fill(noise, sizeof noise, rkv_random(&random));
         rkv_write_file(tree.text, page, (struct rkv_bytes){noise, sizeof noise});
-        RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_CORRUPT);
-        expect_named(rig, "data.mdb", page);
+        RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+        expect_named(rig, TREE, page);
         RKV_DO(rig, rkv_rig_open(rig));
         RKV_EXPECT(rig, verify(rig, 200), RKV_CORRUPT);
         if (!round)
-            expect_named(rig, "data.mdb", page);
+            expect_named(rig, TREE, page);
         assert_in_range(count_unreadable(rig, 100, 300), 1, page_bytes / VALUE_BYTES);
         uint64_t digest;
-        uint64_t blobs;
-        RKV_EXPECT(rig, rkv_rig_digest(rig, &digest, &blobs), RKV_CORRUPT);
+        RKV_EXPECT(rig, rkv_rig_digest(rig, &digest), RKV_CORRUPT);
         RKV_DO(rig, rkv_rig_close(rig));
     }
 }
@@ -278,7 +338,7 @@ static void a_page_of_zeros_or_noise_is_named_and_the_rest_is_served(void **stat
 static void the_check_notices_a_key_that_a_page_has_lost(void **state)
 {
     struct rkv_rig *rig = *state;
-    struct rkv_path tree = file(rig, "data.mdb");
+    struct rkv_path tree = file(rig, TREE);
     store_keys(rig);
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t page = offset_of_value(tree.text, 200) / page_bytes * page_bytes;
@@ -289,9 +349,8 @@ static void the_check_notices_a_key_that_a_page_has_lost(void **state)
     free(contents);
     lower -= 2;
     rkv_write_file(tree.text, page + 12, (struct rkv_bytes){&lower, sizeof lower});
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_CORRUPT);
-    expect_named(rig, "data.mdb", page);
-    rkv_expect_text(rig->error.text, "2 faults"); /* the page, and the count of keys */
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+    expect_named(rig, TREE, page);
 }
 
 static void a_damaged_short_or_missing_blob_is_named(void **state)
@@ -299,22 +358,34 @@ static void a_damaged_short_or_missing_blob_is_named(void **state)
     struct rkv_rig *rig = *state;
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_put(rig, "long", RKV_MIB, 0, 0));
-    glob_t found;
-    assert_int_equal(glob(file(rig, "blobs/*").text, 0, NULL, &found), 0);
-    const char *path = found.gl_pathv[0];
-    assert_int_equal(truncate(path, 3 * RKV_BLOB_BLOCK_BYTES + 5), 0);
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    struct rkv_file_place value = in_segments(rig, 0);
+    const char *path = value.path.text;
+    assert_int_equal(truncate(path, (off_t)(value.offset + 20 * RKV_BLOCK_BYTES + 5)), 0);
     RKV_EXPECT(rig, rkv_rig_verify(rig, "long", RKV_MIB, 0), RKV_CORRUPT);
-    expect_named(rig, strrchr(path, '/'), 3 * RKV_BLOB_BLOCK_BYTES);
-    flip(path, RKV_BLOB_BLOCK_BYTES + 5, 0);
-    RKV_EXPECT(rig, rkv_rig_verify(rig, "long", RKV_MIB, 0), RKV_CORRUPT);
-    expect_named(rig, strrchr(path, '/'), RKV_BLOB_BLOCK_BYTES);
-    assert_int_equal(unlink(path), 0);
-    RKV_EXPECT(rig, rkv_rig_verify(rig, "long", RKV_MIB, 0), RKV_CORRUPT);
-    rkv_expect_text(rig->error.text, path);
+    expect_named(rig, path, value.offset + 16 * RKV_BLOCK_BYTES); /* where that read began */
+    rkv_expect_text(rig->error.text, "cut short");
+    rkv_flip_bit(path, value.offset + RKV_BLOCK_BYTES + 5, 0);
     RKV_DO(rig, rkv_rig_close(rig));
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_CORRUPT);
-    rkv_expect_text(rig->error.text, path);
-    globfree(&found);
+    assert_int_equal(truncate(path, 2 * RKV_MIB), 0);
+    RKV_DO(rig, rkv_rig_open(rig));
+    RKV_EXPECT(rig, rkv_rig_verify(rig, "long", RKV_MIB, 0), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, "a block fails its checksum");
+    RKV_DO(rig, rkv_rig_close(rig));
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+    expect_named(rig, path, value.offset + RKV_BLOCK_BYTES);
+
+    char id[17];
+    rkv_format(id, sizeof id, "%.16s", strrchr(path, '/') + 1);
+    assert_int_equal(unlink(path), 0);
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, id);
+    RKV_DO(rig, rkv_rig_open(rig));
+    RKV_EXPECT(rig, rkv_rig_verify(rig, "long", RKV_MIB, 0), RKV_CORRUPT);
+    rkv_expect_text(rig->error.text, id);
+    RKV_DO(rig, rkv_rig_delete(rig, "long"));
+    RKV_DO(rig, rkv_rig_close(rig));
+    RKV_DO(rig, rkv_rig_check(rig));
 }
 
 int main(void)
@@ -324,7 +395,9 @@ int main(void)
         RKV_SIMULATED(damage_before_the_last_group_is_named),
         RKV_SIMULATED(the_sync_marker_tells_damage_in_the_last_groups_from_a_torn_tail),
         RKV_SIMULATED(a_missing_or_older_tree_is_refused),
-        RKV_SIMULATED(a_damaged_value_is_named_and_can_be_overwritten),
+        RKV_SIMULATED(one_copy_of_the_manifest_is_enough_and_an_older_one_is_refused),
+        RKV_SIMULATED(a_damaged_value_is_named_stops_no_scan_or_backup_and_can_be_overwritten),
+        RKV_SIMULATED(the_collector_leaves_a_damaged_value_damaged_and_moves_the_rest),
         RKV_SIMULATED(a_flipped_bit_in_a_record_is_never_a_miss_or_a_wrong_value),
         RKV_SIMULATED(a_page_of_zeros_or_noise_is_named_and_the_rest_is_served),
         RKV_SIMULATED(the_check_notices_a_key_that_a_page_has_lost),

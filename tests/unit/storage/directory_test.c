@@ -1,11 +1,11 @@
 /* Whose directory it is, backups, and the directories that every release must open. */
 #include <errno.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "server/storage/segment.h"
 #include "server/storage/slots.h"
 #include "tests/support/fixtures/contents.h"
 #include "tests/unit/storage/model.h"
@@ -16,14 +16,14 @@ static void expect_refused_untouched(struct rkv_rig *rig, enum rkv_status status
     RKV_EXPECT(rig, rkv_rig_open(rig), status);
     rkv_expect_text(rig->error.text, why);
     rkv_expect_text(rig->error.text, rig->data.text);
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), status);
+    RKV_EXPECT(rig, rkv_rig_check(rig), status);
     assert_int_equal(rkv_survey(rig->data.text).digest, before);
 }
 
 static void a_foreign_directory_is_refused_untouched(void **state)
 {
     struct rkv_rig *rig = *state;
-    const char *names[] = {"notes.txt", "data.mdb", "FORMAT", ".hidden"};
+    const char *names[] = {"notes.txt", "data.mdb", "MANIFEST", "FORMAT", ".hidden"};
     for (size_t i = 0; i < RKV_COUNT(names); i++) {
         assert_int_equal(mkdir(rig->data.text, 0700), 0);
         rkv_write_file(rkv_join(rig->data.text, names[i]).text, 0, rkv_text("someone else's"));
@@ -38,8 +38,8 @@ static void a_newer_directory_is_refused_untouched(void **state)
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_close(rig));
     rkv_write_file(rkv_join(rig->data.text, "FORMAT").text, 0,
-                   rkv_text("rdmakv data directory, format 2\n"));
-    expect_refused_untouched(rig, RKV_UNSUPPORTED, "has format 2, which is newer");
+                   rkv_text("rdmakv data directory, format 3\n"));
+    expect_refused_untouched(rig, RKV_UNSUPPORTED, "has format 3, which is newer");
 }
 
 static void an_absent_or_empty_directory_is_made_ready(void **state)
@@ -50,7 +50,7 @@ static void an_absent_or_empty_directory_is_made_ready(void **state)
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_close(rig));
     rig->data = rkv_join(rig->root.text, "several/new/levels/");
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_IO);
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_IO);
     rig->options.log_bytes_max = 1000;
     RKV_EXPECT(rig, rkv_rig_open(rig), RKV_INVALID);
     rkv_expect_text(rig->error.text, "--log-size");
@@ -66,9 +66,46 @@ static void a_directory_in_use_is_locked(void **state)
     struct rkv_disk *second;
     RKV_EXPECT(rig, rkv_disk_open(&rig->options, &second, &rig->error), RKV_BUSY);
     rkv_expect_text(rig->error.text, "in use by another kvserver");
-    RKV_EXPECT(rig, rkv_disk_check(rig->data.text, &rig->error), RKV_BUSY);
+    RKV_EXPECT(rig, rkv_rig_check(rig), RKV_BUSY);
     RKV_DO(rig, rkv_rig_put(rig, "key", 1, 0, 0));
     rkv_rig_reopen(rig);
+}
+
+static void drives_may_be_added_and_reordered_but_not_left_out_or_mixed_up(void **state)
+{
+    struct rkv_rig *rig = *state;
+    rig->options.log_bytes_max = RKV_SMALL_LOG;
+    for (unsigned drives = 1; drives <= 3; drives++) {
+        rkv_rig_use_drives(rig, drives);
+        RKV_DO(rig, rkv_rig_open(rig));
+        for (uint64_t i = 0; i < 6; i++)
+            RKV_DO(rig, rkv_rig_put(rig, rkv_numbered(6 * drives + i).text, RKV_MIB, i, 0));
+        RKV_DO(rig, rkv_rig_close(rig));
+    }
+    assert_true(rkv_survey(rig->drives[1].text).bytes > RKV_MIB);
+    const char *first = rig->drives[0].text, *second = rig->drives[1].text;
+    struct rkv_path other = rkv_join(rig->root.text, "other");
+    const struct {
+        const char *directory, *more[4], *why;
+    } mistakes[] = {
+        {rig->data.text, {second}, "on 3 drives, and only 2"},
+        {rig->data.text, {first, other.text}, "on 3 drives, and only 2"},
+        {rig->data.text, {first, second, first}, "twice"},
+        {first, {rig->data.text, second}, "is a further drive"},
+        {other.text, {first}, "is a further drive"},
+    };
+    for (size_t i = 0; i < RKV_COUNT(mistakes); i++) {
+        rig->options.directory = mistakes[i].directory;
+        rig->options.more_directories = mistakes[i].more;
+        RKV_EXPECT(rig, rkv_rig_open(rig), RKV_INVALID);
+        rkv_expect_text(rig->error.text, mistakes[i].why);
+    }
+    rig->options.directory = rig->data.text;
+    rig->options.more_directories = (const char *[]){second, first, NULL};
+    RKV_DO(rig, rkv_rig_check(rig));
+    RKV_DO(rig, rkv_rig_open(rig));
+    for (uint64_t i = 6; i < 24; i++)
+        RKV_DO(rig, rkv_rig_verify(rig, rkv_numbered(i).text, RKV_MIB, i % 6));
 }
 
 static void the_check_changes_nothing_even_after_a_crash(void **state)
@@ -78,7 +115,7 @@ static void the_check_changes_nothing_even_after_a_crash(void **state)
     RKV_DO(rig, rkv_rig_put(rig, "long", RKV_MIB, 0, 0));
     rkv_rig_crash(rig, RKV_KILL);
     uint64_t before = rkv_survey(rig->data.text).digest;
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    RKV_DO(rig, rkv_rig_check(rig));
     assert_int_equal(rkv_survey(rig->data.text).digest, before);
 }
 
@@ -95,6 +132,8 @@ static void a_backup_under_writes_is_one_moment_and_survives_a_power_cut(void **
     model->blob_one_in = 30;
     model->flush_one_in = UINT64_MAX;
     rig->options.backup_directory = parent.text;
+    rig->options.trees = 3;
+    rkv_rig_use_drives(rig, 2);
     rig->options.log_bytes_max = RKV_MIB;
     RKV_DO(rig, rkv_rig_open(rig));
     while (model->count < 600)
@@ -102,7 +141,7 @@ static void a_backup_under_writes_is_one_moment_and_survives_a_power_cut(void **
     size_t least = model->committed;
     char path[RKV_PATH_BYTES];
     char second[RKV_PATH_BYTES];
-    rkv_sim_hold("partial/data.mdb");
+    rkv_sim_hold("partial/FORMAT");
     RKV_DO(rig, rkv_disk_backup(rig->disk, path, &rig->error));
     RKV_EXPECT(rig, rkv_disk_backup(rig->disk, second, &rig->error), RKV_BUSY);
 
@@ -121,17 +160,20 @@ static void a_backup_under_writes_is_one_moment_and_survives_a_power_cut(void **
     RKV_AWAIT(rig, !backup_is(rig, "running"));
     assert_true(backup_is(rig, "done"));
     assert_string_equal(rkv_rig_stat_text(rig, "backup_path").text, path);
-    RKV_AWAIT(rig, rkv_survey(rkv_join(rig->data.text, "blobs").text).files == 0);
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    /* But for the segments that long values and the collector are filling. */
+    RKV_AWAIT(rig, rkv_rig_stat(rig, "disk_segment_bytes") <=
+                       rkv_rig_stat(rig, "log_file_bytes") + 4 * RKV_SEGMENT_BYTES_MIN);
 
     uint64_t highest = rig->version;
     rkv_rig_crash(rig, RKV_POWER_CUT_KEEPING_NOTHING);
-    RKV_DO(rig, rkv_disk_check(path, &rig->error));
     rig->options.directory = path;
+    rig->options.more_directories = NULL;
+    RKV_DO(rig, rkv_rig_check(rig));
     rkv_test_ms = moment_ms;
     RKV_DO(rig, rkv_rig_open(rig));
     uint64_t digest;
-    uint64_t blobs;
-    RKV_DO(rig, rkv_rig_digest(rig, &digest, &blobs));
+    RKV_DO(rig, rkv_rig_digest(rig, &digest));
     uint64_t *digests = rkv_model_digests(model);
     while (least <= most && digests[least] != digest)
         least++;
@@ -148,7 +190,7 @@ static void a_failed_backup_leaves_nothing_and_the_next_one_works(void **state)
     char path[RKV_PATH_BYTES];
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_put(rig, "long", RKV_MIB, 1, 0));
-    rkv_sim_fail(RKV_SIM_WRITE, "blobs/", ENOSPC);
+    rkv_sim_fail(RKV_SIM_WRITE, ".val", ENOSPC);
     RKV_DO(rig, rkv_disk_backup(rig->disk, path, &rig->error));
     RKV_AWAIT(rig, !backup_is(rig, "running"));
     rkv_expect_text(rkv_rig_stat_text(rig, "backup_error").text, "the disk is full");
@@ -162,30 +204,11 @@ static void a_failed_backup_leaves_nothing_and_the_next_one_works(void **state)
     RKV_DO(rig, rkv_rig_verify(rig, "long", RKV_MIB, 1));
 }
 
-static void copy_fixture(const char *from, const char *to)
-{
-    size_t bytes;
-    struct stat facts;
-    assert_int_equal(stat(from, &facts), 0);
-    if (S_ISREG(facts.st_mode)) {
-        char *contents = rkv_read_file(from, &bytes);
-        rkv_write_file(to, 0, (struct rkv_bytes){contents, bytes});
-        free(contents);
-        return;
-    }
-    glob_t found;
-    assert_int_equal(mkdir(to, 0700), 0);
-    assert_int_equal(glob(rkv_join(from, "*").text, 0, NULL, &found), 0);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        copy_fixture(found.gl_pathv[i], rkv_join(to, strrchr(found.gl_pathv[i], '/') + 1).text);
-    globfree(&found);
-}
-
 /* tests/support/fixtures/make_directory.c says how each came to hold what it does. */
 static void open_fixture(struct rkv_rig *rig, const char *name, uint64_t replayed, uint64_t keys)
 {
-    copy_fixture(rkv_join(RKV_FIXTURES, name).text, rig->data.text);
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    rkv_copy_tree(rkv_join(RKV_FIXTURES, name).text, rig->data.text);
+    RKV_DO(rig, rkv_rig_check(rig));
     RKV_DO(rig, rkv_rig_open(rig));
     assert_int_equal(rkv_rig_stat(rig, "log_replayed_changes"), replayed);
     assert_int_equal(rkv_disk_keys(rig->disk), keys);
@@ -213,7 +236,7 @@ static void expect_pattern(struct rkv_found found, size_t bytes)
 static void the_fixture_of_format_1_opens(void **state)
 {
     struct rkv_rig *rig = *state;
-    open_fixture(rig, "format-1", 4, 8);
+    open_fixture(rig, "format-1", 0, 8); /* the migration has taken in its log */
     RKV_DO(rig, rkv_rig_verify(rig, "folded", 100, 1));
     RKV_DO(rig, rkv_rig_verify(rig, "empty", 0, 0));
     RKV_DO(rig, rkv_rig_verify(rig, "pieces", 5000, 2));
@@ -241,7 +264,7 @@ static void the_fixture_of_format_1_opens(void **state)
 static void the_long_log_of_format_1_is_replayed(void **state)
 {
     struct rkv_rig *rig = *state;
-    open_fixture(rig, "format-1-long-log", 6, 5);
+    open_fixture(rig, "format-1-long-log", 0, 5);
     RKV_EXPECT(rig, rkv_rig_get(rig, rkv_text("flushed"), &(struct rkv_found){0}), RKV_NOT_FOUND);
     expect_pattern(expect_key(rig, "long", 0xd28c10fc8bff6a7, 4102444800000), 65537);
     expect_pattern(expect_key(rig, "whole", 0xd28c10fc8bff6a8, 0), 65536);
@@ -249,21 +272,79 @@ static void the_long_log_of_format_1_is_replayed(void **state)
     expect_pattern(expect_key(rig, "first", 0xd28c10fc8bff6aa, 0), 10);
     expect_pattern(expect_key(rig, "second", 0xd28c10fc8bff6ab, 0), 20);
     RKV_DO(rig, rkv_rig_close(rig));
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+    RKV_DO(rig, rkv_rig_check(rig));
 }
 
-static void the_stopped_shard_of_format_1_opens_with_its_slots(void **state)
+static void expect_slots(struct rkv_rig *rig)
 {
-    struct rkv_rig *rig = *state;
     static struct rkv_membership cluster;
-    open_fixture(rig, "format-1-stopped", 0, 2);
     RKV_DO(rig, rkv_map_parse(RKV_FIXTURE_SHARDS, &cluster.map, &rig->error));
     RKV_DO(rig, rkv_disk_claim_slots(rig->disk, rig->data.text, &cluster, &rig->error));
     RKV_EXPECT(rig, rkv_disk_claim_slots(rig->disk, rig->data.text, NULL, &rig->error),
                RKV_INVALID);
     rkv_expect_text(rig->error.text, "holds the keys of slots 0-99 5000 8192-16383,");
+}
+
+static void the_stopped_shard_of_format_1_opens_with_its_slots(void **state)
+{
+    struct rkv_rig *rig = *state;
+    open_fixture(rig, "format-1-stopped", 0, 2);
+    expect_slots(rig);
     expect_pattern(expect_key(rig, "{a}short", 0xd28c087258cf775, 4102444800000), 100);
     expect_pattern(expect_key(rig, "{a}blocks", 0xd28c087258cf776, 0), 263144);
+}
+
+static void the_fixture_of_format_2_opens(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t first = 0xd2ac6731d41c0dd;
+    open_fixture(rig, "format-2", 5, 9);
+    const struct {
+        const char *key;
+        uint64_t bytes, seed, change, expiry_ms;
+    } keys[] = {
+        {"inline", 100, 1, 0, 0},
+        {"empty", 0, 0, 1, 0},
+        {"extent", 5000, 2, 2, 0},
+        {"expiring", 10, 4, 5, 4102444800000},
+        {rkv_fixture_long_key(), 10, 10, 9, 4102444800000},
+        {"new expiry", 10, 5, 10, 4102444800001},
+        {"overwritten", 20, 8, 12, 0},
+        {"blob", 65537 + 5100, 3, 13, 0},
+        {"logged", 5000, 9, 14, 0},
+    };
+    for (size_t i = 0; i < RKV_COUNT(keys); i++) {
+        RKV_DO(rig, rkv_rig_verify(rig, keys[i].key, keys[i].bytes, keys[i].seed));
+        expect_key(rig, keys[i].key, first + keys[i].change, keys[i].expiry_ms);
+    }
+    RKV_DO(rig, rkv_rig_put(rig, "new", 1, 0, 0));
+    assert_true(rig->version > first + 14);
+    rkv_test_ms = 4102444800001;
+    RKV_DO(rig, rkv_rig_checkpoint(rig));
+    assert_int_equal(rkv_disk_keys(rig->disk), 7);
+}
+
+static void the_long_log_of_format_2_is_replayed(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t first = 0xd2ac60aea1c6bff;
+    open_fixture(rig, "format-2-long-log", 5, 4);
+    expect_pattern(expect_key(rig, "long", first, 4102444800000), 65537);
+    expect_pattern(expect_key(rig, "whole", first + 1, 0), 65536);
+    expect_pattern(expect_key(rig, "first", first + 2, 0), 10);
+    expect_pattern(expect_key(rig, "second", first + 3, 0), 50000);
+    RKV_DO(rig, rkv_rig_close(rig));
+    RKV_DO(rig, rkv_rig_check(rig));
+}
+
+static void the_stopped_shard_of_format_2_opens_with_its_slots(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t first = 0xd2ac60c02de1b39;
+    open_fixture(rig, "format-2-stopped", 0, 2);
+    expect_slots(rig);
+    expect_pattern(expect_key(rig, "{a}short", first, 4102444800000), 100);
+    expect_pattern(expect_key(rig, "{a}blocks", first + 1, 0), 66536);
 }
 
 int main(void)
@@ -273,12 +354,16 @@ int main(void)
         RKV_REAL(a_newer_directory_is_refused_untouched),
         RKV_REAL(an_absent_or_empty_directory_is_made_ready),
         RKV_REAL(a_directory_in_use_is_locked),
+        RKV_IN_MEMORY(drives_may_be_added_and_reordered_but_not_left_out_or_mixed_up),
         RKV_SIMULATED(the_check_changes_nothing_even_after_a_crash),
         RKV_SIMULATED(a_backup_under_writes_is_one_moment_and_survives_a_power_cut),
         RKV_SIMULATED(a_failed_backup_leaves_nothing_and_the_next_one_works),
         RKV_REAL(the_fixture_of_format_1_opens),
         RKV_REAL(the_long_log_of_format_1_is_replayed),
         RKV_REAL(the_stopped_shard_of_format_1_opens_with_its_slots),
+        RKV_REAL(the_fixture_of_format_2_opens),
+        RKV_REAL(the_long_log_of_format_2_is_replayed),
+        RKV_REAL(the_stopped_shard_of_format_2_opens_with_its_slots),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,6 +6,7 @@
 
 #include "server/runtime/thread.h"
 #include "server/storage/copies.h"
+#include "server/storage/record.h"
 #include "tests/unit/storage/rig.h"
 
 #define THREADS_MAX 16
@@ -268,7 +269,7 @@ static void read_backlog(struct rkv_rig *rig, struct rkv_positions *from, uint64
     assert_int_equal(cut.end, until);
     for (uint64_t at = 0; at < cut.end - cut.from;) {
         const struct rkv_logged *record = (const void *)(cut.memory + at);
-        assert_true(rkv_logged_is_well_formed(record));
+        assert_true(rkv_logged_is_whole(record, cut.end - cut.from - at));
         assert_int_equal(record->version, ++from->version);
         at += rkv_logged_bytes(record);
     }

@@ -10,12 +10,22 @@ static int by_key(const void *left, const void *right)
                              (struct rkv_bytes){b->bytes, b->size});
 }
 
-/* Short ones, ones that differ only in trailing zeros, and ones that differ only far in. */
+/* Short ones, ones that differ only in trailing zeros, and ones that differ only far in. Those end
+ * just before, at and after the ends of the parts that the index cuts keys into. */
 static void make_key(size_t index, struct rkv_model_key *key)
 {
+    const size_t part = RKV_KEY_PART_BYTES;
+    const size_t lengths[] = {part,         part + 1,     RKV_KEY_BYTES_MAX, 2 * part,
+                              part + 2,     2 * part + 1, part - 1,          22,
+                              2 * part + 2, 8 * part + 1, 3 * part - 1,      22};
     size_t family = index / 4;
-    size_t at = index % 4 == 3 ? (family % 8 ? 20 : RKV_KEY_BYTES_MAX - 2) : 0;
+    size_t at = index % 4 == 3 ? lengths[family % RKV_COUNT(lengths)] - 2 : 0;
     memset(key->bytes, 0xff, at);
+    /* So that some are the start of others, and some differ in their first part alone. */
+    if (at && family < RKV_COUNT(lengths) - 1)
+        family = 0xffff;
+    else if (at && family % 5 == 0)
+        key->bytes[family % 20] = 1;
     key->bytes[at] = (char)family;
     key->bytes[at + 1] = (char)(family >> 8);
     key->size = at ? at + 2 : index % 4 == 2 ? 17 : 2 + index % 4;
@@ -88,14 +98,51 @@ static uint64_t below(struct rkv_model *model, uint64_t limit)
 
 static uint64_t choose_size(struct rkv_model *model)
 {
-    static const uint64_t edges[] = {0, RKV_STORED_VALUE_BYTES_MAX, RKV_STORED_VALUE_BYTES_MAX + 1,
-                                     2 * RKV_PIECE_BYTES, RKV_INLINE_BYTES_MAX};
+    static const uint64_t edges[] = {0, RKV_INDEXED_BYTES_MAX, RKV_INDEXED_BYTES_MAX + 1,
+                                     RKV_LOG_BLOCK_BYTES, RKV_INLINE_BYTES_MAX};
+    /* Often alike, so that an append would fit a value that it was not made to. */
     if (below(model, model->blob_one_in) == 0)
-        return below(model, 4) ? RKV_INLINE_BYTES_MAX + 1 + below(model, 1000)
-                               : RKV_BLOB_PAYLOAD_BYTES - 1 + below(model, 3);
+        return below(model, 4) ? RKV_INLINE_BYTES_MAX + 1 + below(model, 2) * below(model, 1000)
+                               : 3 * RKV_BLOCK_VALUE_BYTES - 1 + below(model, 3);
     if (below(model, 16) == 0)
         return edges[below(model, RKV_COUNT(edges))];
-    return below(model, below(model, 8) ? 200 : 12000);
+    return below(model, below(model, 3) ? 300 : 12000);
+}
+
+/* The first key from `key` on that has a long value, if there is one. */
+static bool find_long(const struct rkv_model *model, size_t *key)
+{
+    for (size_t i = 0; i < model->key_count; i++) {
+        size_t next = (*key + i) % model->key_count;
+        if (rkv_model_is_live(&model->now[next]) && model->now[next].bytes > RKV_INLINE_BYTES_MAX) {
+            *key = next;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns the longer value, which the change points into. The caller frees it. */
+static char *choose_append(struct rkv_model *model, struct rkv_model_change *made,
+                           struct rkv_change *change)
+{
+    const struct rkv_found *before = &model->now[made->key];
+    uint64_t most = below(model, 16) ? 3 * RKV_PIECE_BYTES
+                                     : rkv_min(rkv_disk_append_bytes_max(model->rig->disk), 70000);
+    uint64_t added = below(model, 4) ? below(model, most + 1) : below(model, 3) * RKV_PIECE_BYTES;
+    uint64_t bytes = before->bytes + added;
+    char *value = malloc(bytes);
+    RKV_ASSERT(value);
+    rkv_fill(value, bytes, model->seeds[made->key]);
+    *change = (struct rkv_change){RKV_CHANGE_APPEND,
+                                  rkv_model_key(model, made->key),
+                                  .value = {value + before->bytes, added},
+                                  .offset = before->bytes,
+                                  .expiry_ms = change->expiry_ms,
+                                  .old_expiry_ms = before->expiry_ms};
+    made->after = (struct rkv_found){.bytes = bytes, .sum = rkv_checksum(value, bytes, 0)};
+    model->appends++;
+    return value;
 }
 
 void rkv_model_change(struct rkv_model *model)
@@ -116,9 +163,12 @@ void rkv_model_change(struct rkv_model *model)
         change.expiry_ms = rkv_test_ms + 1 + below(model, 2 * model->key_count);
 
     uint64_t choice = below(model, 10);
+    char *longer = NULL;
     if (below(model, model->flush_one_in) == 0) {
         change = (struct rkv_change){.kind = RKV_CHANGE_FLUSH};
         made->key = SIZE_MAX;
+    } else if (below(model, model->blob_one_in) == 0 && find_long(model, &made->key)) {
+        longer = choose_append(model, made, &change);
     } else if (choice < 2) {
         change.kind = RKV_CHANGE_DELETE;
     } else if (choice < 5 && rkv_model_is_live(before)) {
@@ -126,11 +176,11 @@ void rkv_model_change(struct rkv_model *model)
         change.old_expiry_ms = before->expiry_ms;
         made->after = *before;
     } else {
-        uint64_t seed = rkv_random(&model->random);
+        uint64_t seed = model->seeds[made->key] = rkv_random(&model->random);
         uint64_t bytes = choose_size(model);
         made->after = (struct rkv_found){.bytes = bytes, .sum = rkv_fill_sum(bytes, seed)};
         if (bytes > RKV_INLINE_BYTES_MAX) {
-            RKV_DO(rig, rkv_rig_write_blob(rig, bytes, seed, &change.blob));
+            RKV_DO(rig, rkv_rig_write_blob(rig, change.key, bytes, seed, &change.blob));
         } else {
             rkv_fill(value, bytes, seed);
             change.value = (struct rkv_bytes){value, bytes};
@@ -138,9 +188,10 @@ void rkv_model_change(struct rkv_model *model)
     }
     uint64_t last_version = rig->version;
     RKV_DO(rig, rkv_rig_append(rig, &change, &made->ticket));
-    rkv_blob_release(rig->disk, change.blob);
+    rkv_blob_release(change.blob);
+    free(longer);
     assert_true(rig->version > last_version);
-    if (change.kind == RKV_CHANGE_PUT || change.kind == RKV_CHANGE_EXPIRY) {
+    if (change.kind != RKV_CHANGE_DELETE && change.kind != RKV_CHANGE_FLUSH) {
         made->after.version = rig->version;
         made->after.expiry_ms = change.expiry_ms;
     }
@@ -184,13 +235,18 @@ struct digesting {
     uint64_t digest;
     struct rkv_model_key long_keys[RKV_MODEL_KEYS_MAX];
     size_t long_count;
+    struct rkv_error damage;
 };
 
 static bool digest_item(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
     struct digesting *digesting = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
     struct rkv_found found = {item->version, item->expiry_ms, item->value_bytes,
-                              rkv_checksum(item->value.data, item->value.size, 0), item->blob_id};
+                              rkv_checksum(item->value.data, item->value.size, 0), item->reference};
+    if (item->damage) {
+        rkv_fail(&digesting->damage, RKV_CORRUPT, "%s", item->damage);
+        return false;
+    }
     if (item->value_bytes <= RKV_INLINE_BYTES_MAX) {
         digesting->digest += digest_of(item->key, &found);
         return true;
@@ -202,14 +258,17 @@ static bool digest_item(struct rkv_disk_job *job, const struct rkv_disk_item *it
     return true;
 }
 
-enum rkv_status rkv_rig_digest(struct rkv_rig *rig, uint64_t *digest, uint64_t *blobs)
+enum rkv_status rkv_rig_digest(struct rkv_rig *rig, uint64_t *digest)
 {
     static struct digesting digesting;
     digesting.digest = digesting.long_count = 0;
+    digesting.damage = (struct rkv_error){""};
     struct rkv_test_job job = {
         .job = {.kind = RKV_JOB_SCAN, .with_values = true, .visit = digest_item},
         .context = &digesting};
     enum rkv_status status = rkv_rig_run(rig, &job);
+    if (*digesting.damage.text)
+        status = rkv_fail(&rig->error, RKV_CORRUPT, "%s", digesting.damage.text);
     for (size_t i = 0; i < digesting.long_count && status == RKV_OK; i++) {
         struct rkv_bytes key = {digesting.long_keys[i].bytes, digesting.long_keys[i].size};
         struct rkv_found found;
@@ -217,6 +276,5 @@ enum rkv_status rkv_rig_digest(struct rkv_rig *rig, uint64_t *digest, uint64_t *
         digesting.digest += digest_of(key, &found);
     }
     *digest = digesting.digest;
-    *blobs = digesting.long_count;
     return status;
 }

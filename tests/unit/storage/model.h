@@ -26,15 +26,17 @@ struct rkv_model {
     size_t key_count;
     struct rkv_model_key keys[RKV_MODEL_KEYS_MAX]; /* in order */
     struct rkv_found now[RKV_MODEL_KEYS_MAX];
+    uint64_t seeds[RKV_MODEL_KEYS_MAX]; /* of those values */
     struct rkv_model_change *changes;
     size_t count, capacity, committed;
     uint64_t flush_one_in, blob_one_in;
+    uint64_t appends; /* how many of the changes were */
 };
 
 struct rkv_model *rkv_model_create(struct rkv_rig *rig, uint64_t seed, size_t keys, size_t changes);
 void rkv_model_destroy(struct rkv_model *model);
 
-/* Appends a put, delete, change of expiry or flush, and may move the clock. */
+/* Makes a put, append, delete, change of expiry or flush, and may move the clock. */
 void rkv_model_change(struct rkv_model *model);
 
 /* Waits for every ticket. */
@@ -50,7 +52,7 @@ bool rkv_model_is_live(const struct rkv_found *found);
  * first n changes been made. The caller frees it. */
 uint64_t *rkv_model_digests(const struct rkv_model *model);
 
-/* The same digest, of what a scan of the rig finds. */
-enum rkv_status rkv_rig_digest(struct rkv_rig *rig, uint64_t *digest, uint64_t *blobs);
+/* The same digest, of what a scan of the rig finds. RKV_CORRUPT if a value is damaged. */
+enum rkv_status rkv_rig_digest(struct rkv_rig *rig, uint64_t *digest);
 
 #endif

@@ -9,14 +9,14 @@
 
 struct scanning {
     const struct rkv_model *model;
-    size_t next, left;
+    size_t next, end, left;
     bool wrong;
 };
 
 static void skip_dead(struct scanning *scanning)
 {
     const struct rkv_model *model = scanning->model;
-    while (scanning->next < model->key_count && !rkv_model_is_live(&model->now[scanning->next]))
+    while (scanning->next < scanning->end && !rkv_model_is_live(&model->now[scanning->next]))
         scanning->next++;
 }
 
@@ -25,7 +25,7 @@ static bool compare_item(struct rkv_disk_job *job, const struct rkv_disk_item *i
     struct scanning *scanning = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
     const struct rkv_model *model = scanning->model;
     skip_dead(scanning);
-    if (scanning->next == model->key_count || scanning->left == 0) {
+    if (item->damage || scanning->next >= scanning->end || scanning->left == 0) {
         scanning->wrong = true;
         return false;
     }
@@ -48,7 +48,11 @@ static void compare_scan(struct rkv_model *model, uint64_t *random)
                                        .after_key = rkv_random(random) % 2,
                                        .with_values = rkv_random(random) % 2,
                                        .visit = compare_item}};
-    struct scanning scanning = {.model = model, .left = KEYS + 1};
+    struct scanning scanning = {.model = model, .end = KEYS, .left = KEYS + 1};
+    if (rkv_random(random) % 3 == 0) {
+        scanning.end = rkv_min(from + rkv_random(random) % 40, KEYS - 1);
+        job.job.before = rkv_model_key(model, scanning.end);
+    }
     if (!whole) {
         job.job.key = rkv_model_key(model, from);
         scanning.next = from + job.job.after_key;
@@ -58,7 +62,7 @@ static void compare_scan(struct rkv_model *model, uint64_t *random)
     RKV_DO(model->rig, rkv_rig_run(model->rig, &job));
     assert_false(scanning.wrong);
     skip_dead(&scanning);
-    assert_true(scanning.left == 0 || scanning.next == KEYS);
+    assert_true(scanning.left == 0 || scanning.next >= scanning.end);
 }
 
 static void compare_get(struct rkv_model *model, size_t key)
@@ -74,8 +78,9 @@ static void compare_get(struct rkv_model *model, size_t key)
 static void follow_model(struct rkv_rig *rig, uint64_t random)
 {
     struct rkv_model *model = rkv_model_create(rig, rkv_random(&random), KEYS, CHANGES);
+    model->blob_one_in = 40;
     RKV_DO(rig, rkv_rig_open(rig));
-    uint64_t checkpoints = 0;
+    uint64_t checkpoints = 0, moved_bytes = 0;
     while (model->count < CHANGES) {
         rkv_model_change(model);
         if (rkv_random(&random) % 20)
@@ -86,26 +91,35 @@ static void follow_model(struct rkv_rig *rig, uint64_t random)
         compare_scan(model, &random);
         if (rkv_random(&random) % 60 == 0) {
             checkpoints += rkv_rig_stat(rig, "checkpoints");
+            moved_bytes += rkv_rig_stat(rig, "collector_moved_bytes");
             rig->options.log_bytes_max = (1 + rkv_random(&random) % 8) * RKV_SMALL_LOG;
             rkv_rig_reopen(rig);
         }
     }
     rkv_model_settle(model);
     assert_true(checkpoints + rkv_rig_stat(rig, "checkpoints") > 3);
+    assert_true(moved_bytes + rkv_rig_stat(rig, "collector_moved_bytes") > 0);
+    assert_true(model->appends > 0);
     RKV_DO(rig, rkv_rig_checkpoint(rig));
-    uint64_t live = 0;
-    uint64_t blobs = 0;
+    uint64_t live = 0, long_bytes = 0, charge = 0;
     for (size_t key = 0; key < KEYS; key++) {
+        const struct rkv_found *now = &model->now[key];
         compare_get(model, key);
-        live += rkv_model_is_live(&model->now[key]);
-        blobs +=
-            rkv_model_is_live(&model->now[key]) && model->now[key].bytes > RKV_INLINE_BYTES_MAX;
+        if (!rkv_model_is_live(now))
+            continue;
+        live++;
+        long_bytes += now->bytes > RKV_INLINE_BYTES_MAX ? now->bytes : 0;
+        charge += rkv_disk_charge(model->keys[key].size, now->bytes, now->expiry_ms);
     }
     assert_int_equal(rkv_disk_keys(rig->disk), live);
-    assert_int_equal(rkv_survey(rkv_join(rig->data.text, "blobs").text).files, blobs);
+    assert_int_equal(rkv_rig_stat(rig, "disk_blob_bytes"), long_bytes);
+    assert_int_equal(rkv_disk_used_bytes(rig->disk), charge);
     RKV_DO(rig, rkv_rig_close(rig));
-    RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
-    rkv_remove_tree(rig->data.text);
+    RKV_DO(rig, rkv_rig_check(rig));
+    RKV_DO(rig, rkv_rig_open(rig));
+    assert_true(rkv_rig_empties(rig));
+    RKV_DO(rig, rkv_rig_close(rig));
+    rkv_remove_tree(rig->root.text);
     rkv_model_destroy(model);
 }
 
@@ -114,10 +128,12 @@ static void gets_and_scans_match_a_map_through_checkpoints_and_restarts(void **s
     struct rkv_rig *rig = *state;
     uint64_t seed = rkv_test_seed();
     rkv_sim_stop_time(false);
-    for (uint64_t round = 0; round < 4 * rkv_test_rounds(1); round++) {
+    for (unsigned round = 0; round < 4 * rkv_test_rounds(1); round++) {
         rig->options.sync = round % 2;
         rig->options.try_io_uring = round % 4 < 2;
         rig->options.log_bytes_max = RKV_MIB;
+        rig->options.trees = 1 + round % 4 * 5;
+        rkv_rig_use_drives(rig, 1 + round % RKV_TEST_DRIVES_MAX);
         follow_model(rig, seed << 20 | round);
     }
 }
@@ -162,6 +178,7 @@ static void workers_see_their_own_changes_while_all_of_them_poll(void **state)
     uint64_t seed = rkv_test_seed();
     rkv_sim_stop_time(false);
     rig->options.log_bytes_max = RKV_SMALL_LOG;
+    rig->options.trees = 3;
     for (int mode = 0; mode < 3; mode++) {
         rig->options.sync = mode != 2;
         rig->options.try_io_uring = mode != 1;
@@ -177,7 +194,7 @@ static void workers_see_their_own_changes_while_all_of_them_poll(void **state)
             rkv_thread_join(&workers[i].thread);
         assert_true(rkv_rig_stat(rig, "checkpoints") > 3);
         RKV_DO(rig, rkv_rig_close(rig));
-        RKV_DO(rig, rkv_disk_check(rig->data.text, &rig->error));
+        RKV_DO(rig, rkv_rig_check(rig));
     }
 }
 

@@ -11,13 +11,16 @@
 #define CHANGES 70
 #define RECOVERIES_CUT 3 /* each at every one of its own steps */
 #define KILL_ONE_IN 4
+#define EMPTY_ONE_IN 16
+#define MOVES_CHECKPOINTED 2
 
 struct power_run {
     struct rkv_rig *rig;
     struct rkv_model *model;
     uint64_t *digests;
     uint64_t seed, random;
-    uint64_t step; /* of the first crash */
+    uint64_t step;                      /* of the first crash */
+    uint64_t opened_step, closing_step; /* outside these, it is killed at every step too */
     uint64_t cuts, replays;
 };
 
@@ -46,8 +49,12 @@ static void work(struct power_run *run)
     struct rkv_rig *rig = run->rig;
     struct rkv_model *model = run->model;
     RKV_DO(rig, rkv_rig_open(rig));
-    /* Until the log has written more than its size, and so has changed and reused segments. */
-    for (size_t i = 1; i <= CHANGES || rkv_rig_stat(rig, "log_written_bytes") <= RKV_SMALL_LOG;
+    run->opened_step = rkv_sim_step();
+    uint64_t moved_bytes = 0, moves = 0, appends = 0;
+    /* Until the log has written more than its size, and so has changed and reused segments, and
+     * the index has come to depend on appends and on the collector's copies. */
+    for (size_t i = 1; i <= CHANGES || rkv_rig_stat(rig, "log_written_bytes") <= RKV_SMALL_LOG ||
+                       moves < MOVES_CHECKPOINTED || model->appends < appends + 3;
          i++) {
         model->flush_one_in = i == CHANGES / 2 ? 1 : 1000;
         rkv_model_change(model);
@@ -59,6 +66,13 @@ static void work(struct power_run *run)
             RKV_AWAIT(rig, rkv_rig_stat(rig, "log_unsynced_bytes") == 0);
             rkv_model_promise(model, model->count);
         }
+        if (i == CHANGES / 2)
+            appends = model->appends;
+        if (i > CHANGES / 4 && rkv_rig_stat(rig, "collector_moved_bytes") > moved_bytes) {
+            moved_bytes = rkv_rig_stat(rig, "collector_moved_bytes");
+            moves++;
+            RKV_DO(rig, rkv_rig_checkpoint(rig));
+        }
         if (i == CHANGES / 3)
             RKV_DO(rig, rkv_rig_checkpoint(rig));
         if (i == CHANGES / 4) {
@@ -67,6 +81,7 @@ static void work(struct power_run *run)
         }
     }
     rkv_model_settle(model);
+    run->closing_step = rkv_sim_step();
     RKV_DO(rig, rkv_rig_close(rig));
     rkv_model_promise(model, model->count);
 }
@@ -74,7 +89,7 @@ static void work(struct power_run *run)
 struct recovered {
     uint64_t digest;
     uint64_t served_step; /* by which it had been read */
-    bool replayed;
+    bool existed, replayed;
     struct rkv_sim_trace *trace;
 };
 
@@ -83,19 +98,22 @@ static struct recovered recover(struct power_run *run, const struct rkv_sim_trac
 {
     struct rkv_rig *rig = run->rig;
     rkv_sim_resume(rig->root.text, from, step, crash, rkv_random(&run->random));
-    if (access(rkv_join(rig->data.text, "FORMAT").text, F_OK) == 0 &&
-        rkv_disk_check(rig->data.text, &rig->error) != RKV_OK)
+    /* A further drive is made after the first, and a check is given only those that exist. */
+    struct rkv_disk_options existing = rig->options;
+    if (*existing.more_directories && access(*existing.more_directories, F_OK) != 0)
+        existing.more_directories = NULL;
+    struct recovered result = {.existed =
+                                   access(rkv_join(rig->data.text, "FORMAT").text, F_OK) == 0};
+    if (result.existed && rkv_disk_check(&existing, &rig->error) != RKV_OK)
         broken(run, "left a directory that fails its check: ", rig->error.text);
-    struct recovered result;
-    uint64_t blobs;
-    if (rkv_rig_open(rig) != RKV_OK || rkv_rig_digest(rig, &result.digest, &blobs) != RKV_OK)
+    if (rkv_rig_open(rig) != RKV_OK || rkv_rig_digest(rig, &result.digest) != RKV_OK)
         broken(run, "left a directory that cannot be read: ", rig->error.text);
     result.served_step = rkv_sim_step();
     result.replayed = rkv_rig_stat(rig, "log_replayed_changes") > 0;
+    if (run->cuts % EMPTY_ONE_IN == 0 && !rkv_rig_empties(rig))
+        broken(run, "left segments that nothing refers to", "");
     RKV_DO(rig, rkv_rig_close(rig));
     result.trace = rkv_sim_stop();
-    if (rkv_survey(rkv_join(rig->data.text, "blobs").text).files != blobs)
-        broken(run, "left blobs that nothing refers to", "");
     run->cuts++;
 
     const struct rkv_model *model = run->model;
@@ -121,25 +139,30 @@ static void cut_everywhere(struct power_run *run, const struct rkv_sim_trace *tr
                 rkv_trace_free(recover(run, first.trace, step, RKV_POWER_CUT).trace);
         }
         rkv_trace_free(first.trace);
-        if (rkv_random(&run->random) % KILL_ONE_IN)
+        if (rkv_random(&run->random) % KILL_ONE_IN && run->step > run->opened_step &&
+            run->step < run->closing_step)
             continue;
 
         /* After a kill the log is read from the page cache. Once served, it must be durable. */
         struct recovered killed = recover(run, trace, run->step, RKV_KILL);
         struct recovered then =
             recover(run, killed.trace, killed.served_step, RKV_POWER_CUT_KEEPING_NOTHING);
-        if (then.digest != killed.digest)
+        if (then.digest != killed.digest || !then.existed)
             broken(run, "lost what was served after a kill", "");
         rkv_trace_free(then.trace);
+        uint64_t step = rkv_random(&run->random) % killed.served_step;
+        rkv_trace_free(recover(run, killed.trace, step, RKV_POWER_CUT).trace);
         rkv_trace_free(killed.trace);
     }
     assert_true(recoveries_cut > 0);
 }
 
-static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
+static void survive(struct rkv_rig *rig, bool sync, bool io_uring, unsigned trees, unsigned drives)
 {
     uint64_t seed = rkv_test_seed();
     rkv_trace_free(rkv_sim_stop());
+    rig->options.trees = trees;
+    rkv_rig_use_drives(rig, drives);
     for (uint64_t round = 0; round < rkv_test_rounds(1); round++) {
         struct power_run run = {.rig = rig, .seed = seed + round};
         run.random = 4 * run.seed + (sync ? 2U : 0U) + (io_uring ? 1U : 0U);
@@ -168,27 +191,26 @@ static void survive(struct rkv_rig *rig, bool sync, bool io_uring)
 
 static void acknowledged_changes_survive_with_io_uring(void **state)
 {
-    survive(*state, true, true);
+    survive(*state, true, true, 1, 1);
 }
 
-static void acknowledged_changes_survive_with_the_thread(void **state)
+static void acknowledged_changes_survive_with_the_thread_on_several_trees_and_drives(void **state)
 {
-    survive(*state, true, false);
+    survive(*state, true, false, 3, 2);
 }
 
 static void async_loses_only_an_unsynced_tail(void **state)
 {
-    survive(*state, false, true);
+    survive(*state, false, true, 2, 1);
 }
 
-int main(int count, char **arguments)
+int main(void)
 {
     const struct CMUnitTest tests[] = {
         RKV_SIMULATED(acknowledged_changes_survive_with_io_uring),
-        RKV_SIMULATED(acknowledged_changes_survive_with_the_thread),
+        RKV_SIMULATED(acknowledged_changes_survive_with_the_thread_on_several_trees_and_drives),
         RKV_SIMULATED(async_loses_only_an_unsynced_tail),
     };
-    if (count > 1)
-        cmocka_set_test_filter(arguments[1]);
+    rkv_test_filter();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

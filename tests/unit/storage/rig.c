@@ -2,11 +2,16 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "server/runtime/report.h"
+#include "server/storage/copies.h"
+#include "server/storage/files.h"
+#include "server/storage/replay.h"
 
 #define DEADLINE_NS (120 * RKV_NS_PER_S)
 
@@ -31,6 +36,9 @@ static struct rkv_rig *make_rig(const char *parent)
                                              .try_io_uring = true,
                                              .log_bytes_max = 4 * RKV_MIB,
                                              .now_ms = test_ms};
+    /* Or else each recovery would have calloc() clear buffers that it hardly uses. */
+    (void)mallopt(M_MMAP_THRESHOLD, 1000 * 1000);
+    (void)mallopt(M_TRIM_THRESHOLD, 64 * 1000 * 1000);
     rkv_test_ms = 1000;
     rkv_sim_stop_time(true);
     rkv_report_from(RKV_ERROR);
@@ -121,6 +129,38 @@ void rkv_rig_reopen(struct rkv_rig *rig)
     RKV_DO(rig, rkv_rig_open(rig));
 }
 
+enum rkv_status rkv_rig_check(struct rkv_rig *rig)
+{
+    return rkv_disk_check(&rig->options, &rig->error);
+}
+
+void rkv_rig_use_drives(struct rkv_rig *rig, unsigned count)
+{
+    RKV_ASSERT(count >= 1 && count <= RKV_TEST_DRIVES_MAX);
+    for (unsigned i = 0; i + 1 < count; i++) {
+        rkv_format(rig->drives[i].text, sizeof rig->drives[i].text, "%s/drive-%u", rig->root.text,
+                   i + 1);
+        rig->drive_paths[i] = rig->drives[i].text;
+    }
+    rig->drive_paths[count - 1] = NULL;
+    rig->options.more_directories = rig->drive_paths;
+}
+
+bool rkv_rig_empties(struct rkv_rig *rig)
+{
+    RKV_DO(rig, rkv_rig_change(rig, &(struct rkv_change){.kind = RKV_CHANGE_FLUSH}));
+    rkv_rig_reopen(rig);
+    /* The log and the pool may be adding a file just now. */
+    for (unsigned ms = 0; ms < 5000; ms++, rkv_nap()) {
+        uint64_t bytes = rkv_survey(rkv_join(rig->options.directory, "segments").text).bytes;
+        for (const char *const *drive = rig->options.more_directories; drive && *drive; drive++)
+            bytes += rkv_survey(rkv_join(*drive, "segments").text).bytes;
+        if (bytes == rkv_rig_stat(rig, "log_file_bytes"))
+            return rkv_disk_used_bytes(rig->disk) == 0;
+    }
+    return false;
+}
+
 void rkv_rig_crash(struct rkv_rig *rig, enum rkv_crash crash)
 {
     uint64_t step = rkv_sim_step();
@@ -130,6 +170,16 @@ void rkv_rig_crash(struct rkv_rig *rig, enum rkv_crash crash)
     RKV_ASSERT(rig->trace_count < RKV_CRASHES_MAX);
     struct rkv_sim_trace *trace = rig->traces[rig->trace_count++] = rkv_sim_stop();
     rkv_sim_resume(rig->root.text, trace, step, crash, step);
+}
+
+void rkv_rig_kill_marked(struct rkv_rig *rig)
+{
+    struct rkv_folder root;
+    RKV_DO(rig, rkv_folder_open(&root, rig->options.directory, false, &rig->error));
+    uint64_t end = rkv_disk_positions(rig->disk).appended;
+    RKV_AWAIT(rig, rkv_read_marker(&root, RKV_SYNC_MARKER_FILE).position == end);
+    rkv_folder_close(&root);
+    rkv_rig_crash(rig, RKV_KILL);
 }
 
 /* ---- Changes */
@@ -189,15 +239,16 @@ static char *filled(uint64_t bytes, uint64_t seed)
     return value;
 }
 
-enum rkv_status rkv_rig_write_blob(struct rkv_rig *rig, uint64_t bytes, uint64_t seed,
-                                   struct rkv_blob **blob)
+enum rkv_status rkv_rig_write_blob(struct rkv_rig *rig, struct rkv_bytes key, uint64_t bytes,
+                                   uint64_t seed, struct rkv_blob **blob)
 {
     char *value = filled(bytes, seed);
     struct iovec pieces[4];
     split(value, bytes, pieces);
     struct rkv_test_job job = {
-        .job = {.kind = RKV_JOB_WRITE_BLOB, .pieces = pieces, .piece_count = 4}};
-    enum rkv_status status = rkv_rig_run(rig, &job);
+        .job = {.kind = RKV_JOB_WRITE_BLOB, .key = key, .pieces = pieces, .piece_count = 4}};
+    enum rkv_status status;
+    RKV_AWAIT(rig, (status = rkv_rig_run(rig, &job)) != RKV_BUSY);
     *blob = job.job.blob;
     free(value);
     return status;
@@ -211,12 +262,23 @@ enum rkv_status rkv_rig_put(struct rkv_rig *rig, const char *key, uint64_t bytes
     enum rkv_status status = RKV_OK;
     char *value = NULL;
     if (bytes > RKV_INLINE_BYTES_MAX)
-        status = rkv_rig_write_blob(rig, bytes, seed, &change.blob);
+        status = rkv_rig_write_blob(rig, change.key, bytes, seed, &change.blob);
     else
         change.value = (struct rkv_bytes){value = filled(bytes, seed), bytes};
     if (status == RKV_OK)
         status = rkv_rig_change(rig, &change);
-    rkv_blob_release(rig->disk, change.blob);
+    rkv_blob_release(change.blob);
+    free(value);
+    return status;
+}
+
+enum rkv_status rkv_rig_extend(struct rkv_rig *rig, const char *key, uint64_t offset,
+                               uint64_t bytes, uint64_t seed)
+{
+    char *value = filled(bytes, seed);
+    struct rkv_change change = {RKV_CHANGE_APPEND, rkv_text(key),
+                                .value = {value + offset, bytes - offset}, .offset = offset};
+    enum rkv_status status = rkv_rig_change(rig, &change);
     free(value);
     return status;
 }
@@ -269,9 +331,9 @@ enum rkv_status rkv_rig_read_blob(struct rkv_rig *rig, struct rkv_bytes key,
     RKV_ASSERT(value);
     struct iovec pieces[4];
     split(value, found->bytes, pieces);
-    struct rkv_test_job job = {.job = {.kind = RKV_JOB_COPY_BLOB,
+    struct rkv_test_job job = {.job = {.kind = RKV_JOB_READ_BLOB,
                                        .key = key,
-                                       .blob_id = found->blob_id,
+                                       .reference = found->reference,
                                        .pieces = pieces,
                                        .piece_count = 4}};
     enum rkv_status status = rkv_rig_run(rig, &job);
@@ -284,8 +346,9 @@ static bool note_found(struct rkv_disk_job *job, const struct rkv_disk_item *ite
 {
     struct rkv_found *found = RKV_CONTAINER(job, struct rkv_test_job, job)->context;
     RKV_ASSERT(rkv_bytes_equal(item->key, job->key));
-    *found = (struct rkv_found){item->version, item->expiry_ms, item->value_bytes,
-                                rkv_checksum(item->value.data, item->value.size, 0), item->blob_id};
+    *found =
+        (struct rkv_found){item->version, item->expiry_ms, item->value_bytes,
+                           rkv_checksum(item->value.data, item->value.size, 0), item->reference};
     return true;
 }
 
@@ -391,6 +454,13 @@ uint64_t rkv_test_rounds(uint64_t usual)
     return from_environment("RKV_ROUNDS", usual);
 }
 
+void rkv_test_filter(void)
+{
+    const char *pattern = getenv("RKV_ONLY");
+    if (pattern)
+        cmocka_set_test_filter(pattern);
+}
+
 struct rkv_path rkv_join(const char *folder, const char *name)
 {
     struct rkv_path path;
@@ -407,6 +477,37 @@ static int remove_one(const char *path, const struct stat *facts, int kind, stru
 void rkv_remove_tree(const char *path)
 {
     RKV_ASSERT(access(path, F_OK) != 0 || nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS) == 0);
+}
+
+struct tree_copy {
+    struct rkv_folder from, to;
+};
+
+static bool copy_entry(void *context, const char *name)
+{
+    const struct tree_copy *copy = context;
+    struct rkv_path from = rkv_join(copy->from.path, name);
+    struct stat facts;
+    RKV_ASSERT(stat(from.text, &facts) == 0);
+    if (S_ISDIR(facts.st_mode)) {
+        rkv_copy_tree(from.text, rkv_join(copy->to.path, name).text);
+        return true;
+    }
+    size_t bytes = 0;
+    char *contents = rkv_read_file(from.text, &bytes);
+    RKV_ASSERT(rkv_file_replace(&copy->to, name, (struct rkv_bytes){contents, bytes}) == 0);
+    free(contents);
+    return true;
+}
+
+void rkv_copy_tree(const char *from, const char *to)
+{
+    struct tree_copy copy;
+    RKV_ASSERT(rkv_folder_open(&copy.from, from, false, NULL) == RKV_OK);
+    RKV_ASSERT(rkv_folder_open(&copy.to, to, true, NULL) == RKV_OK);
+    RKV_ASSERT(rkv_folder_each(&copy.from, copy_entry, &copy) == 0);
+    rkv_folder_close(&copy.from);
+    rkv_folder_close(&copy.to);
 }
 
 char *rkv_read_file(const char *path, size_t *bytes)
@@ -429,6 +530,55 @@ void rkv_write_file(const char *path, uint64_t offset, struct rkv_bytes bytes)
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     RKV_ASSERT(fd >= 0 && lseek(fd, (off_t)offset, SEEK_SET) >= 0);
     RKV_ASSERT(write(fd, bytes.data, bytes.size) == (ssize_t)bytes.size && close(fd) == 0);
+}
+
+void rkv_flip_bit(const char *path, uint64_t offset, unsigned bit)
+{
+    unsigned char byte = 0;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    RKV_ASSERT(fd >= 0 && pread(fd, &byte, 1, (off_t)offset) == 1 && close(fd) == 0);
+    byte ^= (unsigned char)(1 << bit);
+    rkv_write_file(path, offset, (struct rkv_bytes){&byte, 1});
+}
+
+/* A split leaves dead copies of what it moved in the free middle of an LMDB page. */
+static bool is_free_in_page(const char *contents, uint64_t offset)
+{
+    uint64_t within = offset % (uint64_t)sysconf(_SC_PAGESIZE);
+    uint16_t upper; /* where the page's items start */
+    memcpy(&upper, contents + offset - within + 14, sizeof upper);
+    return within < upper;
+}
+
+/* 0 if it is not there. */
+static uint64_t find_in_file(const char *path, const char start[8])
+{
+    size_t bytes = 0;
+    char *contents = rkv_read_file(path, &bytes);
+    uint64_t offset = 0;
+    do {
+        const char *found =
+            bytes ? memmem(contents + offset + 1, bytes - offset - 1, start, 8) : NULL;
+        offset = found ? (uint64_t)(found - contents) : 0;
+    } while (offset && strstr(path, ".mdb") && is_free_in_page(contents, offset));
+    free(contents);
+    return offset;
+}
+
+struct rkv_file_place rkv_find_value(const char *pattern, uint64_t seed)
+{
+    char start[8];
+    rkv_fill(start, sizeof start, seed);
+    struct rkv_file_place place = {0};
+    glob_t found;
+    RKV_ASSERT(glob(pattern, 0, NULL, &found) == 0);
+    for (size_t i = 0; i < found.gl_pathc && !place.offset; i++) {
+        rkv_format(place.path.text, sizeof place.path.text, "%s", found.gl_pathv[i]);
+        place.offset = find_in_file(place.path.text, start);
+    }
+    globfree(&found);
+    RKV_ASSERT(place.offset);
+    return place;
 }
 
 static struct rkv_tree_facts surveyed;

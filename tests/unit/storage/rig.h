@@ -16,6 +16,7 @@
 #include "tests/unit/storage/simulator.h"
 
 #define RKV_SMALL_LOG (256 * RKV_KIB)
+#define RKV_TEST_DRIVES_MAX 3
 #define RKV_CRASHES_MAX 4 /* in one test */
 
 struct rkv_path {
@@ -23,7 +24,9 @@ struct rkv_path {
 };
 
 struct rkv_rig {
-    struct rkv_path root, data, backups; /* each is within the one before */
+    struct rkv_path root, data, backups;             /* each is within the one before */
+    struct rkv_path drives[RKV_TEST_DRIVES_MAX - 1]; /* the further ones, within `root` */
+    const char *drive_paths[RKV_TEST_DRIVES_MAX];
     struct rkv_disk_options options;
     struct rkv_disk *disk;
     struct rkv_error error; /* of the last call that failed */
@@ -35,10 +38,10 @@ struct rkv_rig {
 /* What a get found. Values come from rkv_fill(), so a checksum stands for one. */
 struct rkv_found {
     uint64_t version, expiry_ms, bytes, sum;
-    uint64_t blob_id; /* random, so no model can predict it */
+    struct rkv_reference reference; /* which no model can predict */
 };
 
-#define RKV_FOUND_PREDICTED_BYTES offsetof(struct rkv_found, blob_id)
+#define RKV_FOUND_PREDICTED_BYTES offsetof(struct rkv_found, reference)
 
 /* The clock of expiry times, which only tests move. */
 extern _Atomic uint64_t rkv_test_ms;
@@ -73,6 +76,13 @@ void rkv_expect_text(const char *text, const char *part);
 enum rkv_status rkv_rig_open(struct rkv_rig *rig);
 enum rkv_status rkv_rig_close(struct rkv_rig *rig);
 void rkv_rig_reopen(struct rkv_rig *rig);
+enum rkv_status rkv_rig_check(struct rkv_rig *rig);
+
+/* For the next open. The data directory counts as one. */
+void rkv_rig_use_drives(struct rkv_rig *rig, unsigned count);
+
+/* Deletes every key and reopens. Returns whether only the log's segments and the pool are left. */
+bool rkv_rig_empties(struct rkv_rig *rig);
 
 /* On the simulator: leaves the rig closed, and its files as a crash now would. */
 void rkv_rig_crash(struct rkv_rig *rig, enum rkv_crash crash);
@@ -81,12 +91,15 @@ void rkv_rig_crash(struct rkv_rig *rig, enum rkv_crash crash);
 enum rkv_status rkv_rig_append(struct rkv_rig *rig, const struct rkv_change *change,
                                struct rkv_ticket *ticket);
 enum rkv_status rkv_rig_change(struct rkv_rig *rig, const struct rkv_change *change);
-enum rkv_status rkv_rig_write_blob(struct rkv_rig *rig, uint64_t bytes, uint64_t seed,
-                                   struct rkv_blob **blob);
+enum rkv_status rkv_rig_write_blob(struct rkv_rig *rig, struct rkv_bytes key, uint64_t bytes,
+                                   uint64_t seed, struct rkv_blob **blob);
 
 /* The value is rkv_fill() of `seed`, in a blob if it is long. */
 enum rkv_status rkv_rig_put(struct rkv_rig *rig, const char *key, uint64_t bytes, uint64_t seed,
                             uint64_t expiry_ms);
+/* Lengthens the long value of rkv_rig_put() from `offset` to `bytes`. */
+enum rkv_status rkv_rig_extend(struct rkv_rig *rig, const char *key, uint64_t offset,
+                               uint64_t bytes, uint64_t seed);
 enum rkv_status rkv_rig_delete(struct rkv_rig *rig, const char *key);
 enum rkv_status rkv_rig_checkpoint(struct rkv_rig *rig);
 enum rkv_status rkv_rig_get(struct rkv_rig *rig, struct rkv_bytes key, struct rkv_found *found);
@@ -127,8 +140,14 @@ uint64_t rkv_fill_sum(uint64_t bytes, uint64_t seed);
 uint64_t rkv_test_seed(void);
 uint64_t rkv_test_rounds(uint64_t usual);
 
+/* Has cmocka run only the tests that match RKV_ONLY, if that is set. */
+void rkv_test_filter(void);
+
 struct rkv_path rkv_join(const char *folder, const char *name);
 void rkv_remove_tree(const char *path);
+
+/* Durably, and so that the simulator sees it. */
+void rkv_copy_tree(const char *from, const char *to);
 
 struct rkv_tree_facts {
     uint64_t files, bytes, digest; /* the digest covers names, contents and times of change */
@@ -136,6 +155,19 @@ struct rkv_tree_facts {
 
 struct rkv_tree_facts rkv_survey(const char *path);
 void rkv_write_file(const char *path, uint64_t offset, struct rkv_bytes bytes);
+
+void rkv_flip_bit(const char *path, uint64_t offset, unsigned bit);
+
+struct rkv_file_place {
+    struct rkv_path path;
+    uint64_t offset;
+};
+
+/* Where a file that matches `pattern` has the start of rkv_fill() of `seed`. */
+struct rkv_file_place rkv_find_value(const char *pattern, uint64_t seed);
+
+/* Waits until the sync marker covers the whole log, and then crashes as RKV_KILL. */
+void rkv_rig_kill_marked(struct rkv_rig *rig);
 
 /* The caller frees it. */
 char *rkv_read_file(const char *path, size_t *bytes);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -28,26 +29,31 @@ static struct {
     struct rkv_sim_trace *trace;
     const char *failing[2], *held;
     int codes[2];
-    bool holding;
+    bool holding, resumed;
     uint64_t room, ring_writes;
     enum rkv_sim_ring behaviour;
-    /* An io_uring write that the device has yet to pass to the kernel. */
+    /* A write of the log that the device has yet to pass to the kernel. */
     struct io_uring *ring;
     size_t ring_event;
-    bool ring_syncs;
+    struct io_uring_sqe *ring_entry;
 } sim;
 
 /* ---- The trace. All of these need the mutex. */
 
+static size_t node_with(const struct stat *facts)
+{
+    if (facts->st_dev != sim.trace->device)
+        return UNTRACED;
+    for (size_t node = sim.trace->node_count; node-- > 0;)
+        if (sim.trace->nodes[node].inode == facts->st_ino)
+            return node;
+    return UNTRACED;
+}
+
 static size_t node_of(int fd)
 {
     struct stat facts;
-    if (!sim.trace || fstat(fd, &facts) != 0 || facts.st_dev != sim.trace->device)
-        return UNTRACED;
-    for (size_t node = sim.trace->node_count; node-- > 0;)
-        if (sim.trace->nodes[node].inode == facts.st_ino)
-            return node;
-    return UNTRACED;
+    return sim.trace && fstat(fd, &facts) == 0 ? node_with(&facts) : UNTRACED;
 }
 
 /* Takes the mutex if the file is traced. */
@@ -95,12 +101,12 @@ static void record_name(enum rkv_event_kind kind, size_t folder, const char *nam
 static void record_creation(size_t folder, int folder_fd, const char *name)
 {
     struct stat facts;
-    RKV_ASSERT(fstatat(folder_fd, name, &facts, 0) == 0 && sim.trace->node_count < RKV_NODES_MAX);
-    struct rkv_sim_node node = {.inode = facts.st_ino, .is_folder = S_ISDIR(facts.st_mode)};
-    rkv_format(node.path, sizeof node.path, "%s/%s",
-               strrchr(sim.trace->nodes[folder].path, '/') + 1, name);
-    sim.trace->nodes[sim.trace->node_count] = node;
-    record_name(RKV_EVENT_LINK, folder, name, "", sim.trace->node_count++);
+    RKV_ASSERT(fstatat(folder_fd, name, &facts, 0) == 0);
+    size_t node =
+        rkv_trace_add_node(sim.trace, (struct rkv_sim_node){.inode = facts.st_ino,
+                                                            .is_folder = S_ISDIR(facts.st_mode)});
+    rkv_trace_name(sim.trace, node, folder, name);
+    record_name(RKV_EVENT_LINK, folder, name, "", node);
 }
 
 static bool matches(size_t node, const char *part)
@@ -111,6 +117,13 @@ static bool matches(size_t node, const char *part)
 static int fault(enum rkv_sim_call call, size_t node)
 {
     return matches(node, sim.failing[call]) ? sim.codes[call] : 0;
+}
+
+/* The log fills its spare segments with zeros, which no test waits for. */
+static bool is_zeros(const void *data, size_t bytes)
+{
+    return bytes >= 8 && memcmp(data, &(uint64_t){0}, 8) == 0 &&
+           memcmp(data, (const char *)data + 8, bytes - 8) == 0;
 }
 
 static void wait_while_held(size_t node)
@@ -144,7 +157,8 @@ WRAPPED(ssize_t, pwrite, int fd, const void *data, size_t bytes, off_t offset)
     size_t node = enter(fd);
     if (node == UNTRACED)
         return __real_pwrite(fd, data, bytes, offset);
-    wait_while_held(node);
+    if (!is_zeros(data, bytes))
+        wait_while_held(node);
     int code = fault(RKV_SIM_WRITE, node);
     if (code || (code = take_room(fd, (uint64_t)offset + bytes)))
         return leave(code);
@@ -222,10 +236,22 @@ WRAPPED(int, fallocate, int fd, int mode, off_t offset, off_t bytes)
         return __real_fallocate(fd, mode, offset, bytes);
     int code = take_room(fd, (uint64_t)(offset + bytes));
     if (!code) {
-        RKV_ASSERT(mode == 0 && __real_fallocate(fd, mode, offset, bytes) == 0);
+        /* Room is only counted, so the file may as well have a hole. */
+        struct stat facts;
+        RKV_ASSERT(mode == 0 && fstat(fd, &facts) == 0);
+        RKV_ASSERT(facts.st_size >= offset + bytes || __real_ftruncate(fd, offset + bytes) == 0);
         record((struct rkv_event){RKV_EVENT_EXTEND, node, .offset = (uint64_t)(offset + bytes)});
     }
     return leave(code);
+}
+
+WRAPPED(int, fstatvfs, int fd, struct statvfs *space)
+{
+    int result = __real_fstatvfs(fd, space);
+    if (result != 0 || enter(fd) == UNTRACED)
+        return result;
+    space->f_bavail = rkv_min(space->f_bavail, sim.room / space->f_frsize);
+    return leave(0);
 }
 
 /* The library always passes a mode, or no O_CREAT. */
@@ -239,6 +265,8 @@ WRAPPED(int, openat, int folder_fd, const char *name, int flags, mode_t mode)
     int code = fd < 0 ? errno : 0;
     if (!code && !existed)
         record_creation(folder, folder_fd, name);
+    else if (!code && flags & O_TRUNC)
+        record((struct rkv_event){.kind = RKV_EVENT_TRUNCATE, .node = node_of(fd)});
     return leave(code) ? -1 : fd;
 }
 
@@ -266,7 +294,7 @@ WRAPPED(int, unlinkat, int folder_fd, const char *name, int flags)
     if (fstatat(folder_fd, name, &facts, 0) != 0 || __real_unlinkat(folder_fd, name, flags) != 0)
         return leave(errno);
     sim.room += S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : 0;
-    record_name(RKV_EVENT_UNLINK, folder, name, "", 0);
+    record_name(RKV_EVENT_UNLINK, folder, name, "", node_with(&facts));
     return leave(0);
 }
 
@@ -275,9 +303,23 @@ WRAPPED(int, renameat, int from_fd, const char *from, int to_fd, const char *to)
     size_t folder = enter(from_fd);
     if (folder == UNTRACED)
         return __real_renameat(from_fd, from, to_fd, to);
-    RKV_ASSERT(from_fd == to_fd && __real_renameat(from_fd, from, to_fd, to) == 0);
-    record_name(RKV_EVENT_RENAME, folder, from, to, 0);
+    struct stat facts;
+    RKV_ASSERT(from_fd == to_fd);
+    if (fstatat(from_fd, from, &facts, 0) != 0 || __real_renameat(from_fd, from, to_fd, to) != 0)
+        return leave(errno);
+    size_t node = node_with(&facts);
+    RKV_ASSERT(node != UNTRACED);
+    rkv_trace_name(sim.trace, node, folder, to);
+    record_name(RKV_EVENT_RENAME, folder, from, to, node);
     return leave(0);
+}
+
+/* Closing one takes milliseconds, which thousands of recoveries cannot afford. The library then
+ * does as it would with none to be had. */
+WRAPPED(int, inotify_init1, int flags)
+{
+    rkv_lock(&mutex);
+    return leave(sim.resumed ? EMFILE : 0) ? -1 : __real_inotify_init1(flags);
 }
 
 WRAPPED(int, io_uring_queue_init, unsigned entries, struct io_uring *ring, unsigned flags)
@@ -288,33 +330,64 @@ WRAPPED(int, io_uring_queue_init, unsigned entries, struct io_uring *ring, unsig
     return denied ? -EPERM : __real_io_uring_queue_init(entries, ring, flags);
 }
 
-/* Reads the library's own entry, and keeps it from the kernel for a while, as a device would. */
+static struct io_uring_sqe *entry_at(const struct io_uring *ring, unsigned index)
+{
+    return &ring->sq.sqes[index & ring->sq.ring_mask];
+}
+
+static size_t record_entry(size_t node, const struct io_uring_sqe *entry)
+{
+    sim.ring_writes++;
+    return record_write(node, (const void *)(uintptr_t)entry->addr, entry->len, entry->off);
+}
+
+/* Keeps it from the kernel for a while, as a device would. */
+static void queue_log_write(struct io_uring *ring, size_t node, struct io_uring_sqe *entry)
+{
+    RKV_ASSERT(!sim.ring && ring->sq.sqe_tail - ring->sq.sqe_head == 1);
+    sim.ring = ring;
+    sim.ring_event = record_entry(node, entry);
+    sim.ring_entry = entry;
+    rkv_wake_all(&changed);
+}
+
+/* Its thread waits for it anyway. One that is to fail writes nothing, so that the library goes on
+ * with pwrite(), which gives the code. */
+static void pass_value_write(size_t node, struct io_uring_sqe *entry)
+{
+    wait_while_held(node);
+    if (fault(RKV_SIM_WRITE, node) || take_room(entry->fd, entry->off + entry->len))
+        entry->len = 0;
+    else
+        record_entry(node, entry);
+}
+
+/* Reads the library's own entries. */
 WRAPPED(int, io_uring_submit, struct io_uring *ring)
 {
-    struct io_uring_sqe *entry = &ring->sq.sqes[ring->sq.sqe_head & ring->sq.ring_mask];
-    size_t node = enter(entry->fd);
-    if (node == UNTRACED)
+    if (enter(entry_at(ring, ring->sq.sqe_head)->fd) == UNTRACED)
         return __real_io_uring_submit(ring);
-    RKV_ASSERT(ring->sq.sqe_tail - ring->sq.sqe_head == 1 && entry->opcode == IORING_OP_WRITE);
     if (sim.behaviour == RKV_RING_REFUSES_ENTRIES) {
         leave(0);
         return -EAGAIN;
     }
-    if (sim.behaviour == RKV_RING_WRITES_SHORT)
-        entry->len = (uint32_t)rkv_min(entry->len, 8192);
-    RKV_ASSERT(!sim.ring);
-    sim.ring = ring;
-    sim.ring_writes++;
-    sim.ring_event =
-        record_write(node, (const void *)(uintptr_t)entry->addr, entry->len, entry->off);
-    sim.ring_syncs = writes_sync(entry->fd) || (entry->rw_flags & RWF_DSYNC);
-    if (fault(RKV_SIM_WRITE, node) || fault(RKV_SIM_SYNC, node)) {
-        entry->fd = -1;
-        sim.ring_syncs = false;
+    for (unsigned i = ring->sq.sqe_head; i != ring->sq.sqe_tail; i++) {
+        struct io_uring_sqe *entry = entry_at(ring, i);
+        if (sim.behaviour == RKV_RING_STOPS_SHORT)
+            entry->len = (uint32_t)rkv_min(entry->len, 8192);
+        if (entry->opcode == IORING_OP_READ)
+            continue;
+        size_t node = node_of(entry->fd);
+        RKV_ASSERT(entry->opcode == IORING_OP_WRITE && node != UNTRACED);
+        if (matches(node, ".log")) {
+            queue_log_write(ring, node, entry);
+            leave(0);
+            return 1;
+        }
+        pass_value_write(node, entry);
     }
-    rkv_wake_all(&changed);
     leave(0);
-    return 1;
+    return __real_io_uring_submit(ring);
 }
 
 static void *run_device(void *argument)
@@ -325,8 +398,12 @@ static void *run_device(void *argument)
             rkv_wait(&changed, &mutex);
             continue;
         }
-        wait_while_held(sim.trace->events[sim.ring_event].node);
-        if (sim.ring_syncs)
+        size_t node = sim.trace->events[sim.ring_event].node;
+        struct io_uring_sqe *entry = sim.ring_entry;
+        wait_while_held(node);
+        if (fault(RKV_SIM_WRITE, node) || fault(RKV_SIM_SYNC, node))
+            entry->fd = -1;
+        else if (writes_sync(entry->fd) || entry->rw_flags & RWF_DSYNC)
             sim.trace->events[sim.ring_event].durable_step = ++sim.trace->step;
         RKV_ASSERT(__real_io_uring_submit(sim.ring) == 1);
         sim.ring = NULL;
@@ -353,13 +430,14 @@ void rkv_sim_resume(const char *root, const struct rkv_sim_trace *from, uint64_t
 {
     struct rkv_sim_trace *trace = calloc(1, sizeof *trace);
     RKV_ASSERT(trace);
-    trace->nodes[trace->node_count++] = (struct rkv_sim_node){.is_folder = true, .path = "/root"};
+    rkv_trace_add_node(trace, (struct rkv_sim_node){.is_folder = true, .path = "/root"});
     if (from)
         rkv_trace_crash(trace, from, step, crash, seed);
     rkv_trace_build(trace, root);
     rkv_lock(&mutex);
     RKV_ASSERT(!sim.trace);
     sim.trace = trace;
+    sim.resumed = from;
     sim.room = UINT64_MAX / 2;
     rkv_unlock(&mutex);
     RKV_ASSERT(rkv_thread_start(&device, "device", run_device, NULL, NULL) == RKV_OK);

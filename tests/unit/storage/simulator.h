@@ -14,7 +14,7 @@ struct rkv_sim_trace;
 
 enum rkv_crash {
     /* Of what is not durable, writes are dropped, kept or torn, and names are dropped or kept,
-     * each on its own. In the log and in blobs, a torn 4 KiB sector may be left as noise. */
+     * each on its own. Outside LMDB's files, a torn 4 KiB sector may be left as noise. */
     RKV_POWER_CUT,
     /* All that is not durable is dropped. */
     RKV_POWER_CUT_KEEPING_NOTHING,
@@ -41,8 +41,8 @@ enum rkv_sim_call {
     RKV_SIM_SYNC,
 };
 
-/* Until it is called with 0, fails that call on files whose path holds `part`. Through io_uring the
- * kernel is made to fail the write, so the code is its own. */
+/* Until it is called with 0, fails that call on files whose path holds `part`. For the log's
+ * io_uring the kernel is made to fail the write, so the code is its own. */
 void rkv_sim_fail(enum rkv_sim_call call, const char *part, int code);
 
 /* Files can grow by this much more. Removing and truncating give room back. */
@@ -54,7 +54,7 @@ bool rkv_sim_is_holding(void);
 
 enum rkv_sim_ring {
     RKV_RING_WORKS,
-    RKV_RING_WRITES_SHORT,
+    RKV_RING_STOPS_SHORT,
     RKV_RING_REFUSES_ENTRIES,
     RKV_RING_IS_DENIED,
 };

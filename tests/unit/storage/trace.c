@@ -11,6 +11,21 @@
 #define SECTOR_BYTES 512
 #define PHYSICAL_SECTOR_BYTES 4096
 
+size_t rkv_trace_add_node(struct rkv_sim_trace *trace, struct rkv_sim_node node)
+{
+    struct rkv_sim_node *nodes = reallocarray(trace->nodes, trace->node_count + 1, sizeof node);
+    RKV_ASSERT(nodes);
+    trace->nodes = nodes;
+    nodes[trace->node_count] = node;
+    return trace->node_count++;
+}
+
+void rkv_trace_name(struct rkv_sim_trace *trace, size_t node, size_t folder, const char *name)
+{
+    rkv_format(trace->nodes[node].path, sizeof trace->nodes->path, "%s/%s",
+               strrchr(trace->nodes[folder].path, '/') + 1, name);
+}
+
 size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event)
 {
     if (trace->event_count == trace->capacity) {
@@ -31,6 +46,7 @@ void rkv_trace_free(struct rkv_sim_trace *trace)
         if (trace->events[i].owns_data)
             free(trace->events[i].data);
     free(trace->events);
+    free(trace->nodes);
     free(trace);
 }
 
@@ -57,8 +73,6 @@ static void tear(struct rkv_sim_trace *trace, struct rkv_event write, uint64_t *
     write.data = malloc(write.bytes);
     write.owns_data = true;
     RKV_ASSERT(write.data);
-    if (strstr(trace->nodes[write.node].path, "FORMAT"))
-        write.bytes = 8;
     rkv_fill(write.data, write.bytes, rkv_random(random));
     rkv_trace_add(trace, write);
 }
@@ -66,8 +80,8 @@ static void tear(struct rkv_sim_trace *trace, struct rkv_event write, uint64_t *
 void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *from, uint64_t step,
                      enum rkv_crash crash, uint64_t seed)
 {
-    trace->node_count = from->node_count;
-    memcpy(trace->nodes, from->nodes, from->node_count * sizeof *from->nodes);
+    for (size_t i = trace->node_count; i < from->node_count; i++)
+        rkv_trace_add_node(trace, from->nodes[i]);
     for (size_t i = 0; i < from->event_count && from->events[i].step <= step; i++) {
         struct rkv_event event = from->events[i];
         bool durable = event.durable_step <= step;
@@ -112,19 +126,26 @@ static void build_file(const struct rkv_sim_trace *trace, size_t node, const cha
     free(bytes);
 }
 
-/* The name that the link made at `index` has in the end, or NULL. */
-static const char *final_name(const struct rkv_sim_trace *trace, size_t index)
+/* The entries of a folder in the end, as links. The caller frees them. */
+static struct rkv_event *list_folder(const struct rkv_sim_trace *trace, size_t node, size_t *count)
 {
-    const char *name = trace->events[index].name;
-    for (size_t i = index + 1; i < trace->event_count; i++) {
-        const struct rkv_event *event = &trace->events[i];
-        if (event->node != trace->events[index].node || strcmp(event->name, name) != 0)
+    struct rkv_event *links = malloc((trace->event_count + 1) * sizeof *links);
+    RKV_ASSERT(links);
+    *count = 0;
+    for (size_t i = 0; i < trace->event_count; i++) {
+        if (trace->events[i].node != node)
             continue;
-        if (event->kind != RKV_EVENT_RENAME)
-            return NULL;
-        name = event->new_name;
+        /* An event names its file, so a rename holds even if the link before it was dropped. */
+        struct rkv_event event = trace->events[i];
+        if (event.kind == RKV_EVENT_RENAME)
+            memcpy(event.name, event.new_name, sizeof event.name);
+        for (size_t j = *count; j-- > 0;)
+            if (links[j].child == event.child || strcmp(links[j].name, event.name) == 0)
+                links[j] = links[--*count];
+        if (event.kind != RKV_EVENT_UNLINK)
+            links[(*count)++] = event;
     }
-    return name;
+    return links;
 }
 
 static void build(struct rkv_sim_trace *trace, size_t node, const char *path)
@@ -137,13 +158,15 @@ static void build(struct rkv_sim_trace *trace, size_t node, const char *path)
     RKV_ASSERT(stat(path, &facts) == 0);
     trace->device = facts.st_dev;
     trace->nodes[node].inode = facts.st_ino;
-    for (size_t i = 0; trace->nodes[node].is_folder && i < trace->event_count; i++) {
-        const struct rkv_event *event = &trace->events[i];
-        const char *name =
-            event->node == node && event->kind == RKV_EVENT_LINK ? final_name(trace, i) : NULL;
-        if (name)
-            build(trace, event->child, rkv_join(path, name).text);
+    if (!trace->nodes[node].is_folder)
+        return;
+    size_t count;
+    struct rkv_event *links = list_folder(trace, node, &count);
+    for (size_t i = 0; i < count; i++) {
+        rkv_trace_name(trace, links[i].child, node, links[i].name);
+        build(trace, links[i].child, rkv_join(path, links[i].name).text);
     }
+    free(links);
 }
 
 void rkv_trace_build(struct rkv_sim_trace *trace, const char *root)

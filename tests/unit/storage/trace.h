@@ -8,7 +8,6 @@
 #include "tests/unit/storage/simulator.h"
 
 #define RKV_NEVER UINT64_MAX
-#define RKV_NODES_MAX 1024
 #define RKV_NAME_BYTES 48
 
 enum rkv_event_kind {
@@ -34,21 +33,24 @@ struct rkv_event {
 struct rkv_sim_node {
     ino_t inode; /* 0 once no real file stands for it */
     bool is_folder;
-    char path[2 * RKV_NAME_BYTES]; /* as first named: "FOLDER/NAME" */
+    char path[2 * RKV_NAME_BYTES]; /* as last named: "FOLDER/NAME" */
 };
 
 /* Node 0 is the root. */
 struct rkv_sim_trace {
     dev_t device;
     uint64_t step;
-    struct rkv_sim_node nodes[RKV_NODES_MAX];
+    struct rkv_sim_node *nodes;
     size_t node_count;
     struct rkv_event *events;
     size_t event_count, capacity;
 };
 
-/* Returns its index. */
+/* Each returns its index. */
+size_t rkv_trace_add_node(struct rkv_sim_trace *trace, struct rkv_sim_node node);
 size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event);
+
+void rkv_trace_name(struct rkv_sim_trace *trace, size_t node, size_t folder, const char *name);
 
 /* The events of `from` that a crash at `step` leaves. */
 void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *from, uint64_t step,

@@ -125,7 +125,9 @@ static void the_log_grows_for_one_that_is_larger_than_its_spare_segments(void **
     struct rkv_change changes[RKV_COUNT(keys)];
     rig->options.log_bytes_max = 16 * RKV_MIB;
     RKV_DO(rig, rkv_rig_open(rig));
-    assert_true(rkv_rig_stat(rig, "log_file_bytes") < RKV_COUNT(keys) * sizeof value);
+    /* Two segments are kept for deletes, and one for the collector. */
+    uint64_t kept_bytes = 3 * rig->options.log_bytes_max / 64;
+    assert_true(rkv_rig_stat(rig, "log_file_bytes") < kept_bytes + RKV_COUNT(keys) * sizeof value);
     rkv_fill(value, sizeof value, 1);
     for (size_t i = 0; i < RKV_COUNT(keys); i++) {
         keys[i] = rkv_numbered(i);

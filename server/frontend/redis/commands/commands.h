@@ -22,9 +22,13 @@ rkv_quick_fn rkv_quick_set;
 rkv_need_fn rkv_need_of_set;
 
 /* strings.c */
-rkv_run_fn rkv_run_get, rkv_run_getset, rkv_run_getdel, rkv_run_mget, rkv_run_mset, rkv_run_append,
-    rkv_run_strlen, rkv_run_getrange, rkv_run_setrange, rkv_run_incr, rkv_run_incrbyfloat;
-rkv_quick_fn rkv_quick_get, rkv_quick_incr;
+rkv_run_fn rkv_run_getset, rkv_run_getdel, rkv_run_mget, rkv_run_mset, rkv_run_append,
+    rkv_run_strlen, rkv_run_setrange, rkv_run_incr, rkv_run_incrbyfloat;
+rkv_quick_fn rkv_quick_incr;
+
+/* get.c */
+rkv_run_fn rkv_run_get, rkv_run_getrange;
+rkv_quick_fn rkv_quick_get, rkv_quick_getrange;
 
 /* keys.c */
 rkv_run_fn rkv_run_del, rkv_run_exists, rkv_run_type, rkv_run_rename, rkv_run_copy, rkv_run_flush;

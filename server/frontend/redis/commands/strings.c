@@ -1,4 +1,4 @@
-/* Reading and changing values, and counters. */
+/* Changing values, reading several, and counters. */
 #include <math.h>
 
 #include "server/frontend/redis/commands/commands.h"
@@ -6,33 +6,6 @@
 static struct rkv_value value_of(struct rkv_bytes word)
 {
     return (struct rkv_value){.size = word.size, .bytes = word.data};
-}
-
-void rkv_run_get(struct rkv_command *command)
-{
-    rkv_command_reply_value(command, rkv_command_find(command, 1));
-}
-
-static void reply_bulk(void *out, struct rkv_bytes value)
-{
-    rkv_reply_bulk(out, value);
-}
-
-bool rkv_quick_get(struct rkv_command *command)
-{
-    struct rkv_worker_context *context = command->client->base.context;
-    struct rkv_bytes key = command->words[1];
-    if (!rkv_key_fits(key))
-        return false;
-    uint64_t hash = command->hash ? command->hash : rkv_engine_hash(context->engine, key);
-    enum rkv_status status = rkv_engine_peek(context->engine, hash, key,
-                                             command->client->call_count, reply_bulk, command->out);
-    if (status == RKV_BUSY)
-        return false;
-    if (status == RKV_NOT_FOUND)
-        rkv_reply_null(command->out);
-    rkv_meter_count_read(&context->meter, status == RKV_OK);
-    return true;
 }
 
 void rkv_run_getset(struct rkv_command *command)
@@ -109,26 +82,6 @@ void rkv_run_setrange(struct rkv_command *command)
         write_at(command, rkv_command_key(command, 1), (uint64_t)offset, command->words[3]);
     else
         rkv_run_strlen(command);
-}
-
-static uint64_t from_either_end(int64_t index, uint64_t size)
-{
-    if (index < 0)
-        index += (int64_t)size;
-    return index < 0 ? 0 : (uint64_t)index;
-}
-
-void rkv_run_getrange(struct rkv_command *command)
-{
-    int64_t from, to;
-    if (!rkv_command_integer(command, 2, &from) || !rkv_command_integer(command, 3, &to))
-        return;
-    const struct rkv_transaction_key *key = rkv_command_find(command, 1);
-    struct rkv_value value = key ? key->value : (struct rkv_value){0};
-    uint64_t start = from_either_end(from, value.size);
-    uint64_t end = rkv_min(from_either_end(to, value.size) + 1, value.size);
-    bool empty = start >= end || (from < 0 && from > to);
-    rkv_reply_value(command->out, &value, start, empty ? 0 : end - start);
 }
 
 /* Of INCR, DECR, INCRBY or DECRBY. */

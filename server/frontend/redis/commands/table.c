@@ -86,7 +86,7 @@ const struct rkv_command_spec rkv_command_specs[] = {
     {"decrby", 3, W | SUBTRACTS, rkv_run_incr, rkv_quick_incr, NEW_KEY(VALUE)},
     {"getdel", 2, W, rkv_run_getdel, KEY(VALUE)},
     {"getex", -2, W, rkv_run_getex, KEY(VALUE)},
-    {"getrange", 4, R, rkv_run_getrange, KEY(VALUE)},
+    {"getrange", 4, R, rkv_run_getrange, rkv_quick_getrange, KEY(VALUE)},
     {"getset", 3, W, rkv_run_getset, NEW_KEY(VALUE)},
     {"incrby", 3, W, rkv_run_incr, rkv_quick_incr, NEW_KEY(VALUE)},
     {"incrbyfloat", 3, W, rkv_run_incrbyfloat, NEW_KEY(VALUE)},
@@ -95,7 +95,7 @@ const struct rkv_command_spec rkv_command_specs[] = {
     {"setnx", 3, W | UPLOADS | IF_NEW, rkv_run_set, rkv_quick_set, NEW_KEY(STATE)},
     {"setrange", 4, W, rkv_run_setrange, NEW_KEY(VALUE)},
     {"strlen", 2, R, rkv_run_strlen, KEY(STATE)},
-    {"substr", 4, R, rkv_run_getrange, KEY(VALUE)},
+    {"substr", 4, R, rkv_run_getrange, rkv_quick_getrange, KEY(VALUE)},
 
     {"expire", -3, W, rkv_run_expire, KEY(EXPIRY)},
     {"expireat", -3, W | ABSOLUTE, rkv_run_expire, KEY(EXPIRY)},

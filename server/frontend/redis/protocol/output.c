@@ -194,6 +194,22 @@ void rkv_reply_null_array(struct rkv_output *out)
     rkv_reply_raw(out, rkv_word(out->resp3 ? "_\r\n" : "*-1\r\n"));
 }
 
+void rkv_reply_bulk_head(struct rkv_output *out, uint64_t size)
+{
+    reply_header(out, '$', (int64_t)size);
+}
+
+void rkv_reply_pinned(struct rkv_output *out, struct rkv_pin *pin, uint64_t start, uint64_t end)
+{
+    struct rkv_part *part = new_part(out, 0);
+    if (!part)
+        return;
+    part->pin = rkv_pin_retain(pin);
+    part->start = start;
+    part->end = end;
+    link_part(out, part);
+}
+
 void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint64_t offset,
                      uint64_t size)
 {
@@ -203,14 +219,8 @@ void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint
                        (struct rkv_bytes){size ? value->bytes + (offset - pinned) : NULL, size});
         return;
     }
-    reply_header(out, '$', (int64_t)size);
-    struct rkv_part *part = new_part(out, 0);
-    if (!part)
-        return;
-    part->pin = rkv_pin_retain(value->pin);
-    part->start = offset;
-    part->end = rkv_min(end, pinned);
-    link_part(out, part);
+    rkv_reply_bulk_head(out, size);
+    rkv_reply_pinned(out, value->pin, offset, rkv_min(end, pinned));
     if (end > pinned)
         rkv_reply_raw(out, (struct rkv_bytes){value->bytes, end - pinned});
     rkv_reply_raw(out, rkv_word("\r\n"));

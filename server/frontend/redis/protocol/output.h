@@ -35,6 +35,11 @@ void rkv_reply_null_array(struct rkv_output *out);
 void rkv_reply_value(struct rkv_output *out, const struct rkv_value *value, uint64_t offset,
                      uint64_t size);
 
+/* For a string that is sent in parts: its length, and bytes `start` to `end` of a pin. A line's end
+ * must follow the last. */
+void rkv_reply_bulk_head(struct rkv_output *out, uint64_t size);
+void rkv_reply_pinned(struct rkv_output *out, struct rkv_pin *pin, uint64_t start, uint64_t end);
+
 /* Each is followed by its elements. In RESP2 they are all arrays. */
 void rkv_reply_array(struct rkv_output *out, size_t count);
 void rkv_reply_set(struct rkv_output *out, size_t count);
