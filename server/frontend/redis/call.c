@@ -21,7 +21,7 @@ static void notified(struct rkv_task *task)
 {
     struct rkv_resp_call *call = RKV_CONTAINER(task, struct rkv_resp_call, task);
     struct rkv_resp_client *client = call->client;
-    call->state = call == client->blocker ? RKV_CALL_READY : RKV_CALL_ENDED;
+    call->state = call == client->blocker || call->in_line ? RKV_CALL_READY : RKV_CALL_ENDED;
     if (client->base.closed)
         rkv_client_reap(client);
     else
@@ -133,11 +133,20 @@ bool rkv_resp_call_gives_up(struct rkv_resp_call *call)
 
 static void weigh(struct rkv_resp_call *call)
 {
+    const struct rkv_request *request = &call->transaction.request;
     uint64_t bytes = sizeof *call + rkv_queue_heap_bytes(&call->queue) + call->reply.heap_bytes;
     if (call->is_transaction)
         bytes += call->transaction.bytes + call->reply.bytes;
+    else if (call->state == RKV_CALL_ENDED && request->wants_value)
+        bytes += request->pin ? request->pin->value_bytes : 2 * request->value.size;
     call->client->call_bytes += bytes - call->bytes;
     call->bytes = bytes;
+}
+
+static bool stores_long_value(const struct rkv_resp_call *call)
+{
+    const struct rkv_request *request = &call->transaction.request;
+    return request->kind == RKV_REQUEST_PUT && request->pin && call->client->base.service->disk;
 }
 
 static void step(struct rkv_resp_call *call)
@@ -152,7 +161,15 @@ static void step(struct rkv_resp_call *call)
     call->state = step == RKV_STEP_DONE   ? RKV_CALL_ENDED
                   : step == RKV_STEP_BUSY ? RKV_CALL_READY
                                           : RKV_CALL_NOTIFIED_LATER;
-    client->blocker = step == RKV_STEP_DONE || step == RKV_STEP_ORDERED ? NULL : call;
+    struct rkv_resp_call *blocker = step == RKV_STEP_DONE || step == RKV_STEP_ORDERED ? NULL : call;
+    if (!blocker && client->lined_up) {
+        for (blocker = call; !blocker->in_line;)
+            blocker = call_of(blocker->node.next);
+        blocker->in_line = false;
+        client->lined_up--;
+    }
+    client->blocker = blocker;
+    client->takes_long_sets = blocker && stores_long_value(blocker);
     client->parking |= step == RKV_STEP_BUSY;
 }
 
@@ -173,7 +190,12 @@ static void enter(struct rkv_resp_call *call)
 void rkv_resp_call_start(struct rkv_resp_call *call)
 {
     call->slot = call->client->slot;
-    step(call);
+    call->in_line = call->client->blocker;
+    call->client->lined_up += call->in_line;
+    if (!call->in_line)
+        step(call);
+    else if (stores_long_value(call) && rkv_upload_store_ahead(&call->transaction.request))
+        call->state = RKV_CALL_NOTIFIED_LATER;
     enter(call);
 }
 
@@ -196,12 +218,13 @@ static void answer_ended(struct rkv_resp_client *client)
 void rkv_resp_calls_advance(struct rkv_resp_client *client)
 {
     answer_ended(client);
-    struct rkv_resp_call *blocker = client->blocker;
-    if (!blocker || blocker->state != RKV_CALL_READY)
-        return;
-    step(blocker);
-    weigh(blocker);
-    answer_ended(client);
+    for (bool moved = true; moved && client->blocker && client->blocker->state == RKV_CALL_READY;) {
+        struct rkv_resp_call *blocker = client->blocker;
+        step(blocker);
+        weigh(blocker);
+        moved = client->blocker != blocker;
+        answer_ended(client);
+    }
 }
 
 struct rkv_output *rkv_client_output(struct rkv_resp_client *client)

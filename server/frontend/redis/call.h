@@ -20,6 +20,7 @@ struct rkv_resp_call {
     bool resp3, is_transaction, is_exec;
     bool writes;    /* of a transaction or a flush, for the error that a replica gives */
     bool in_engine; /* it is under way there, and not just to be tried again */
+    bool in_line;   /* behind the blocker, and not yet stepped */
     bool mid_reply; /* part of its reply is out, so no error can follow */
     int slot;
     int64_t from, to; /* the bytes of a value that it reads, as GETRANGE counts them */

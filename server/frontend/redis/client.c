@@ -3,6 +3,7 @@
 #include "server/runtime/report.h"
 
 #define CALLS_MAX 1024
+#define LINED_UP_MAX 64
 
 /* Past either, a client's commands wait. */
 #define UNSENT_BYTES_MAX RKV_MIB
@@ -44,9 +45,10 @@ bool rkv_client_is_backlogged(const struct rkv_resp_client *client)
 
 bool rkv_client_may_run(const struct rkv_resp_client *client)
 {
-    return !client->blocker && !client->leaving && !client->parking && !client->in.refusal &&
-           client->call_count < CALLS_MAX && !rkv_client_is_backlogged(client) &&
-           !rkv_client_is_draining(client);
+    bool may_line_up = client->takes_long_sets && client->lined_up < LINED_UP_MAX;
+    return (!client->blocker || may_line_up) && !client->leaving && !client->parking &&
+           !client->in.refusal && client->call_count < CALLS_MAX &&
+           !rkv_client_is_backlogged(client) && !rkv_client_is_draining(client);
 }
 
 void rkv_multi_discard(struct rkv_resp_client *client)

@@ -81,8 +81,11 @@ struct rkv_resp_client {
     struct rkv_input in;
     struct rkv_output out;
     struct rkv_list calls;         /* whose replies are not yet in `out`, oldest first */
-    struct rkv_resp_call *blocker; /* the last of them, if later commands must wait for it */
-    unsigned call_count;
+    struct rkv_resp_call *blocker; /* the first of them that later commands must wait for */
+    /* The blocker's long value is on its way to the disk. SETs of long values may line up behind
+     * it, so that theirs go there meanwhile. */
+    bool takes_long_sets;
+    unsigned call_count, lined_up;
     uint64_t call_bytes, counted_bytes;
 
     bool in_multi, multi_failed;

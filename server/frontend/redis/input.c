@@ -139,6 +139,13 @@ static void keep_leftover(struct rkv_resp_client *client)
     in->end = in->capacity = own ? left : 0;
 }
 
+/* For a command that may not line up behind the blocker. It is parsed again in its turn. */
+static void hold_back(struct rkv_resp_client *client)
+{
+    client->in.parser = (struct rkv_parser){0};
+    client->takes_long_sets = false;
+}
+
 /* ---- A long value, which goes from the socket to the arena and leaves the command without it */
 
 static void offer_upload(struct rkv_resp_client *client)
@@ -149,6 +156,10 @@ static void offer_upload(struct rkv_resp_client *client)
     if (in->parser.done && in->parser.done <= RKV_COUNT(words) && !in->upload) {
         rkv_parser_split(&in->parser, in->data + in->start, words);
         key = rkv_resp_upload_key(client, words, in->parser.done);
+    }
+    if (!key && client->blocker && !in->upload) {
+        hold_back(client);
+        return;
     }
     if (!key) {
         if (in->parser.position + in->parser.bulk_bytes > rkv_client_allowance(client))
@@ -241,7 +252,9 @@ static void run_one(struct rkv_resp_client *client)
     enum rkv_parsed parsed =
         rkv_parse(&in->parser, (struct rkv_bytes){in->data + in->start, unread(in)},
                   client->access == RKV_ACCESS_NONE, NULL, 0);
-    if (parsed == RKV_PARSED_COMMAND || parsed == RKV_PARSED_LINE) {
+    if (client->blocker && !in->upload && parsed != RKV_PARSED_LONG && parsed != RKV_PARSED_PART) {
+        hold_back(client);
+    } else if (parsed == RKV_PARSED_COMMAND || parsed == RKV_PARSED_LINE) {
         run_parsed(client, parsed == RKV_PARSED_LINE);
     } else if (parsed == RKV_PARSED_LONG) {
         offer_upload(client);
@@ -284,7 +297,8 @@ static size_t run_batch(struct rkv_resp_client *client)
     if (count > 1)
         rkv_engine_prefetch(engine, hashes, count);
     size_t ran = 0;
-    for (used = 0; ran < count && (!ran || rkv_client_may_run(client)); ran++) {
+    for (used = 0; ran < count && (!ran || (!client->blocker && rkv_client_may_run(client)));
+         ran++) {
         struct rkv_command command = {.client = client,
                                       .words = words + used,
                                       .count = found[ran].words,
@@ -302,7 +316,7 @@ static void run_commands(struct rkv_resp_client *client)
     uint64_t reply_bytes_max = client->out.bytes + TURN_REPLY_BYTES;
     for (size_t commands = 0; !in->starved && !client->out.failed && commands < TURN_COMMANDS &&
                               client->out.bytes < reply_bytes_max && rkv_client_may_run(client);) {
-        bool plain = !in->parser.position && client->access != RKV_ACCESS_NONE;
+        bool plain = !in->parser.position && client->access != RKV_ACCESS_NONE && !client->blocker;
         size_t ran = plain ? run_batch(client) : 0;
         if (in->upload_bytes_left)
             feed_upload(client);

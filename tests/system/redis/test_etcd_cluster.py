@@ -1,5 +1,6 @@
 """The Redis port of the members of an etcd cluster."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -310,3 +311,33 @@ def test_one_client_of_a_library_follows_every_change(cluster_of, client_command
     print("while a primary was dead:", errors())
     assert not errors()
     client.finish()
+
+
+def test_appends_reach_a_replica_a_new_replica_and_another_shard(cluster_of, talk):
+    cluster = cluster_of(1, replicas=1)
+    primary, replica = cluster.replica_group()
+    noise = random.Random(1).randbytes
+    value = noise(70_000)
+    assert talk(primary)("set", LOW, value) == "OK"
+
+    def append_at(member):
+        nonlocal value
+        say = talk(member)
+        wait_until(lambda: say("strlen", LOW) == len(value), "it serves the key")
+        assert say("get", LOW) == value
+        pieces = [noise(size) for size in (1, 100, 3000, 70_000, 5)]
+        say.pipeline([("append", LOW, piece) for piece in pieces])
+        value += b"".join(pieces)
+
+    append_at(primary)
+    cluster.ctl("failover", replica.address)
+    append_at(replica)
+    newcomer, *others = (add_member(cluster) for _ in range(3))
+    cluster.await_registered()
+    cluster.ctl("add", "--to", 1, newcomer.address)
+    cluster.await_entry(newcomer, role="replica", in_sync=True)
+    cluster.ctl("failover", newcomer.address)
+    append_at(newcomer)
+    cluster.ctl("add", *(member.address for member in others))
+    cluster.ctl("rebalance", "--slots", 5061, "--to", 2, "--replicas", 1)
+    append_at(cluster.primary(1))

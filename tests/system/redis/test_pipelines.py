@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -160,3 +161,35 @@ def test_unread_replies_do_not_keep_the_arena_from_another(serve_resp, talk):
         assert deaf.file.readline() == b"$%d\r\n" % len(value)
     assert good("set", "k", value) == "OK"
     assert "stopped reading" in server.log
+
+
+@pytest.mark.parametrize("durability", ["async", "sync"])
+def test_long_sets_that_go_to_the_disk_together_keep_their_order(serve_resp, talk, durability):
+    server = serve_resp(durability=durability, memory="64M")
+    chance, held, commands, expected = random.Random(1), {}, [], []
+    for number in range(400):
+        key = f"key{chance.randrange(4)}"
+        value = value_of(number, chance.choice([8, 70_000, 70_000, 70_000, 900_000]))
+        option = chance.choice([None] * 6 + ["nx", "get", "bad", "read"])
+        old = held.get(key)
+        if option == "read":
+            commands.append(("getdel", key))
+            expected.append(held.pop(key, None))
+            continue
+        commands.append(("set", key, value, *filter(None, [option])))
+        done = option != "bad" and not (option == "nx" and old)
+        expected.append(
+            {"get": old, "bad": Error("ERR syntax error")}.get(option, "OK" if done else None)
+        )
+        held |= {key: value} if done else {}
+    same = [reply or None for reply in talk(server).pipeline(commands)] == expected
+    assert same
+
+
+def test_pipelined_long_sets_share_their_syncs(serve_resp, talk, folder):
+    trace = ["env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--daemonize", "--follow-forks"]
+    trace += ["--decode-fds=path", "-o", str(folder / "trace"), "--trace=fdatasync"]
+    trace += ["--inject=fdatasync:delay_enter=100ms"]
+    say = talk(serve_resp(prefix=trace, durability="sync", memory="64M"))
+    assert say.pipeline([("set", n, bytes(70_000)) for n in range(60)]) == ["OK"] * 60
+    assert 0 < (folder / "trace").read_text().count(".val>") < 30
