@@ -178,7 +178,8 @@ bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
     bool all = !rkv_warm_report(engine->warmer).cold && !rkv_flush_is_pending(engine->sweeper),
          evicted;
     *keys = rkv_cache_count(&engine->cache, &evicted).keys;
-    return all && !evicted;
+    /* A census that has begun meanwhile has cleared what says `evicted`. */
+    return all && !evicted && !rkv_warm_report(engine->warmer).cold;
 }
 
 const struct rkv_arena *rkv_engine_arena(const struct rkv_engine *engine)

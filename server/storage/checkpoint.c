@@ -130,7 +130,7 @@ static enum rkv_status take_step(struct tree_pass *pass, const struct step *step
 
 static void count_steps(struct checkpoint_work *all, uint64_t steps)
 {
-    uint64_t done = rkv_min(all->steps_done += steps, all->step_count);
+    uint64_t done = rkv_min(atomic_fetch_add(&all->steps_done, steps) + steps, all->step_count);
     unsigned progress = (unsigned)(done * RKV_PROGRESS_WHOLE / all->step_count);
     if (progress > *all->checkpoint->progress)
         *all->checkpoint->progress = progress;

@@ -97,7 +97,8 @@ uint64_t rkv_checkpointer_add_moves(struct rkv_checkpointer *checkpointer, struc
     rkv_lock(&checkpointer->mutex);
     rkv_list_splice(&checkpointer->moves, moves);
     *count = checkpointer->move_count += *count;
-    uint64_t batch = checkpointer->used_batch = checkpointer->batch;
+    uint64_t batch = checkpointer->batch;
+    checkpointer->used_batch = batch;
     rkv_unlock(&checkpointer->mutex);
     return batch;
 }

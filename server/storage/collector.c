@@ -249,9 +249,12 @@ static uint64_t take_turn(struct rkv_collector *collector)
     enum rkv_status status = collect(collector, victim, &queued, &error);
     rkv_segment_release(victim);
     uint64_t ended_ns = rkv_now_ns();
+    disk->counts.collector_ns += ended_ns - began_ns;
     collector->resting_until_ns = 2 * ended_ns - began_ns;
-    if (status != RKV_OK || queued * MOVE_BYTES > disk->working_bytes / 16 ||
-        figures.collected_bytes + victim_bytes > disk->working_bytes / 4)
+    /* With no moves to apply, a checkpoint would only wake it to fail again. */
+    if (status != RKV_OK ? rkv_checkpointer_has_moves(disk->checkpointer)
+                         : queued * MOVE_BYTES > disk->working_bytes / 16 ||
+                               figures.collected_bytes + victim_bytes > disk->working_bytes / 4)
         rkv_checkpointer_request(disk->checkpointer, NULL);
     if (status == RKV_OK) {
         /* Less than it has freed, so that it catches up. */

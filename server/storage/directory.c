@@ -249,7 +249,11 @@ enum rkv_status rkv_directory_match_drives(struct rkv_directory *directory,
         if (writable && !numbers[i]) {
             struct rkv_drive_label label = {.salt = manifest->salt, .number = manifest->drives++};
             label.sum = rkv_sum_of_rest(&label, sizeof label, 0);
-            int code = rkv_folder_sync_name(&drive->root);
+            /* A label must not outlast FORMAT, which a server that was killed may not have synced.
+             */
+            int code = rkv_folder_sync(rkv_directory_root(directory));
+            if (!code)
+                code = rkv_folder_sync_name(&drive->root);
             if (!code)
                 code =
                     rkv_file_replace(&drive->root, LABEL, (struct rkv_bytes){&label, sizeof label});
@@ -279,8 +283,11 @@ enum rkv_status rkv_directory_drop_old(struct rkv_directory *directory, struct r
     const struct rkv_folder *root = rkv_directory_root(directory);
     /* A server that was killed may have renamed FORMAT, and not yet synced that. */
     int code = rkv_folder_sync(root);
-    return code ? rkv_file_fail(error, code, "sync", root, "")
-                : remove_contents(root, PRESENT_CONTENTS, RKV_COUNT(contents), error);
+    enum rkv_status status =
+        code ? RKV_OK : remove_contents(root, PRESENT_CONTENTS, RKV_COUNT(contents), error);
+    if (!code && status == RKV_OK)
+        code = rkv_folder_sync(root);
+    return code ? rkv_file_fail(error, code, "sync", root, "") : status;
 }
 
 enum rkv_status rkv_directory_finish(struct rkv_directory *directory, struct rkv_error *error)

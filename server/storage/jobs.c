@@ -38,6 +38,7 @@ struct job_pool {
     struct rkv_list jobs;
     unsigned attentive, asleep, wakings;
     bool stopping;
+    atomic_bool making_room; /* one of its threads awaits a checkpoint */
     _Atomic uint64_t faulting_until_ns;
     unsigned thread_count;
     struct pool_thread *threads;
@@ -217,6 +218,9 @@ static void write_blobs(struct pool_thread *thread, struct rkv_disk_job *const *
     struct rkv_disk *disk = thread->pool->disk;
     struct rkv_error error;
     enum rkv_status status = rkv_blobs_write(disk->blobs, &thread->packer, jobs, count, &error);
+    /* A checkpoint may wait for a replica, whose reads of long values need one of these threads. */
+    if (status == RKV_FULL && atomic_exchange(&thread->pool->making_room, true))
+        status = rkv_fail(&error, RKV_BUSY, "the disk is behind: it is nearly full");
     if (status == RKV_FULL) {
         /* Values that were deleted or overwritten may still be taking the room. If the checkpoint
          * fails, so does the second try. */
@@ -228,6 +232,7 @@ static void write_blobs(struct pool_thread *thread, struct rkv_disk_job *const *
         if (status == RKV_FULL && hopeful)
             status = rkv_fail(&error, RKV_BUSY, "the disk is behind: it is nearly full");
         disk->counts.full_refusals += status == RKV_FULL ? count : 0;
+        thread->pool->making_room = false;
     }
     for (size_t i = 0; i < count; i++)
         rkv_job_end(disk, jobs[i], status, &error);

@@ -56,6 +56,7 @@ static struct log_segment *segment_of(struct rkv_list *node)
 /* NULL before the first group. */
 static struct log_segment *current(struct rkv_log *log)
 {
+    RKV_ASSERT(log->used.previous);
     return rkv_list_empty(&log->used) ? NULL : segment_of(log->used.previous);
 }
 
@@ -258,7 +259,9 @@ enum rkv_status rkv_log_grow(struct rkv_log *log, uint64_t appended, bool busy)
     bool due = lacking && log->spare_count < RKV_LOG_SPARES_MAX / (log->refused_bytes ? 1 : 2);
     /* Few segments must hold a transaction, however large. */
     struct rkv_segment_wish wish = {
-        .claim = log->spare_count < RESERVE_SEGMENTS ? RKV_CLAIM_LAST : RKV_CLAIM_LOG,
+        /* Deletes can go on with one spare. A second must not cost the collector its file, or
+         * nothing could give back the room that they free. */
+        .claim = log->spare_count ? RKV_CLAIM_LOG : RKV_CLAIM_LAST,
         .bytes =
             rkv_max(figures.usual_bytes, rkv_round_up(log->refused_bytes, RKV_SEGMENT_BYTES_MIN)),
     };

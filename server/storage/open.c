@@ -78,8 +78,10 @@ static enum rkv_status open_store(struct rkv_disk *disk, struct rkv_error *error
                                   .log_bytes = disk->working_bytes,
                                   .try_io_uring = disk->options.try_io_uring};
     struct rkv_builder *builder = NULL;
-    enum rkv_status status = directory->format ? rkv_migrate(directory, plan, error)
-                                               : rkv_builder_open(directory, plan, &builder, error);
+    enum rkv_status status = RKV_OK;
+    if (directory->format < RKV_DISK_FORMAT)
+        status = directory->format ? rkv_migrate(directory, plan, error)
+                                   : rkv_builder_open(directory, plan, &builder, error);
     if (status == RKV_OK && builder)
         status = rkv_builder_finish(builder, error);
     rkv_builder_close(builder);
@@ -87,6 +89,9 @@ static enum rkv_status open_store(struct rkv_disk *disk, struct rkv_error *error
     struct rkv_manifest manifest;
     if (status == RKV_OK)
         status = rkv_manifest_read(rkv_directory_root(directory), &manifest, error);
+    if (status == RKV_OK && manifest.origin)
+        status = rkv_directory_drop_old(directory, error);
+    manifest.origin = 0;
     if (status == RKV_OK)
         status = rkv_directory_enter(directory, true, error);
     if (status == RKV_OK)

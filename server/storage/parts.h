@@ -63,7 +63,7 @@ struct rkv_disk {
     struct rkv_store store;
     struct {
         _Atomic uint64_t busy_refusals, full_refusals, damaged_reads, replayed_changes;
-        _Atomic uint64_t checkpoints, checkpoint_ns, expired_keys, moved_bytes;
+        _Atomic uint64_t checkpoints, checkpoint_ns, expired_keys, moved_bytes, collector_ns;
         _Atomic uint64_t wanted_bytes; /* see struct rkv_disk_use */
     } counts;                          /* for stats.c */
 };

@@ -203,6 +203,9 @@ enum rkv_status rkv_scan_job(struct rkv_scanner *scanner, struct rkv_range_reade
         rkv_disk_snapshot_release(&snapshot);
         if (status != RKV_OK || scan.stopped || !scanner->resume_bytes)
             return status;
+        /* Only a key that it cannot get past counts against it. */
+        if (!rkv_bytes_equal(scan.from, (struct rkv_bytes){scanner->resume, scanner->resume_bytes}))
+            tries = 0;
         memcpy(from, scanner->resume, scanner->resume_bytes);
         scan.from = (struct rkv_bytes){from, scanner->resume_bytes};
         scan.after_from = false;

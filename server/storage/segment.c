@@ -223,16 +223,27 @@ void rkv_segment_set_close(struct rkv_segment_set *set)
 
 /* ---- Writing */
 
+/* The mutex is held. NULL if the pool is empty. */
+static struct rkv_segment *largest_in_pool(struct rkv_segment_set *set)
+{
+    struct rkv_segment *largest = NULL;
+    RKV_LIST_EACH (node, &set->pool)
+        if (!largest || segment_of(node)->bytes >= largest->bytes)
+            largest = segment_of(node);
+    return largest;
+}
+
 static struct rkv_segment *take_from_pool(struct rkv_segment_set *set, struct rkv_segment_wish wish,
                                           const struct rkv_folder *folder)
 {
     rkv_lock(&set->mutex);
     struct rkv_segment *taken = NULL;
     /* The one file that the collector counts on is only for a disk that is full. */
+    const struct rkv_segment *kept = folder || wish.claim ? largest_in_pool(set) : NULL;
     uint64_t left = folder ? rkv_max(wish.claim, RKV_CLAIM_LOG) : wish.claim;
     RKV_LIST_EACH (node, &set->pool) {
         struct rkv_segment *file = segment_of(node);
-        if (set->pool_count <= left || file->bytes < wish.bytes_min ||
+        if (set->pool_count <= left || file == kept || file->bytes < wish.bytes_min ||
             (folder && (file->folder != folder || file->bytes < wish.bytes / 2 ||
                         file->bytes > 2 * wish.bytes)))
             continue;
@@ -301,8 +312,8 @@ static int find_file(struct rkv_segment_set *set, struct rkv_segment_wish wish,
     return code;
 }
 
-enum rkv_status rkv_segment_create(struct rkv_segment_set *set, struct rkv_segment_wish wish,
-                                   struct rkv_segment **segment, struct rkv_error *error)
+static enum rkv_status create(struct rkv_segment_set *set, struct rkv_segment_wish wish,
+                              struct rkv_segment **segment, struct rkv_error *error)
 {
     wish.bytes_min = rkv_round_up(wish.bytes_min, RKV_LOG_BLOCK_BYTES);
     wish.bytes = rkv_round_up(rkv_max(wish.bytes, wish.bytes_min), RKV_LOG_BLOCK_BYTES);
@@ -330,6 +341,15 @@ enum rkv_status rkv_segment_create(struct rkv_segment_set *set, struct rkv_segme
     set->figures.log_bytes += *segment && made.is_log ? made.bytes : 0;
     rkv_unlock(&set->mutex);
     return *segment ? RKV_OK : rkv_file_fail(error, ENOMEM, "create", made.folder, name.text);
+}
+
+enum rkv_status rkv_segment_create(struct rkv_segment_set *set, struct rkv_segment_wish wish,
+                                   struct rkv_segment **segment, struct rkv_error *error)
+{
+    /* What fills the disk must not take the last of its room from what empties it. */
+    if (wish.claim != RKV_CLAIM_LAST)
+        rkv_segment_set_stock(set);
+    return create(set, wish, segment, error);
 }
 
 void rkv_segment_share(struct rkv_segment *segment)
@@ -553,13 +573,13 @@ void rkv_segment_set_stock(struct rkv_segment_set *set)
 {
     rkv_lock(&set->mutex);
     uint64_t bytes = usual_bytes(set);
-    bool stocked = set->keeps_all;
-    RKV_LIST_EACH (node, &set->pool)
-        stocked |= segment_of(node)->bytes >= bytes / 2;
+    const struct rkv_segment *largest = largest_in_pool(set);
+    /* Enough for what is live in any segment that is worth collecting. */
+    bool stocked = set->keeps_all || (largest && largest->bytes >= bytes / 8 * 7);
     rkv_unlock(&set->mutex);
     struct rkv_segment_wish wish = {.claim = RKV_CLAIM_VALUES, .bytes_min = bytes};
-    struct rkv_segment *made;
-    if (stocked || rkv_segment_create(set, wish, &made, NULL) != RKV_OK)
+    struct rkv_segment *made = NULL;
+    if (stocked || create(set, wish, &made, NULL) != RKV_OK || !made)
         return;
     rkv_segment_seal(made, 0, 0);
     rkv_segment_set_sweep(set, false);

@@ -42,6 +42,7 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"disk_drives", disk->directory.drive_count},
         {"disk_read_bytes", segments.read_bytes},
         {"collector_moved_bytes", disk->counts.moved_bytes},
+        {"collector_us", disk->counts.collector_ns / RKV_NS_PER_US},
         {"disk_expirations", disk->counts.expired_keys},
         {"disk_busy_refusals", disk->counts.busy_refusals},
         {"disk_full_refusals", disk->counts.full_refusals},

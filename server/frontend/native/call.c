@@ -277,7 +277,6 @@ static void read_next_part(struct rkv_task *task)
     }
     if (step == RKV_STEP_WAITING)
         return;
-    call->busy_since_tick = 0;
     call->reply.status = (uint8_t)(step == RKV_STEP_BUSY ? RKV_BUSY : request->status);
     if (call->reply.status != RKV_OK && call->offset < call->end) {
         call->text = (const uint8_t *)request->error.text;
@@ -327,6 +326,7 @@ size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
         rkv_list_remove(&call->node);
         rkv_list_append(&connection->reading, &call->node);
         rkv_request_read_on(&call->request);
+        call->busy_since_tick = 0;
         call->task.run = read_next_part;
         rkv_worker_post(call->context->worker, &call->task);
     }

@@ -6,6 +6,7 @@
 #include "server/runtime/report.h"
 #include "server/storage/guard.h"
 #include "server/storage/offline/source.h"
+#include "server/storage/slots.h"
 
 /* Sums that come out alike from a tree's keys, and from its lists of expiries and segments. */
 struct list_sums {
@@ -163,6 +164,8 @@ enum rkv_status rkv_disk_check(const struct rkv_disk_options *options, struct rk
         status = rkv_source_each(source, error);
     if (status == RKV_OK)
         status = rkv_source_verdict(source, error);
+    if (status == RKV_OK)
+        status = rkv_slots_copy(rkv_directory_root(source->directory), NULL, error);
     if (status == RKV_OK)
         rkv_report(RKV_INFO, "%s is sound: %lu keys, %s of long values, %lu changes in the log",
                    options->directory, check->keys, rkv_size_text(check->long_bytes).text,

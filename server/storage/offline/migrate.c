@@ -8,11 +8,12 @@
 #include "server/storage/offline/source.h"
 
 #define PROGRESS_EVERY_NS (2 * RKV_NS_PER_S)
+#define PROGRESS_EVERY_PERCENT 25
 
 struct migration {
     struct rkv_source source;
     struct rkv_builder *builder;
-    uint64_t keys, charge, reported_ns;
+    uint64_t keys, charge, reported_ns, reported_percent;
 };
 
 static const char *path_of(const struct migration *migration)
@@ -25,10 +26,13 @@ static enum rkv_status copy_key(struct rkv_source *source, const struct rkv_disk
 {
     (void)doubtful; /* a source with any doubt has been refused */
     struct migration *migration = RKV_CONTAINER(source, struct migration, source);
-    if (rkv_now_ns() - migration->reported_ns >= PROGRESS_EVERY_NS) {
+    uint64_t percent = migration->charge * 100 / (source->charge + 1);
+    if (rkv_now_ns() - migration->reported_ns >= PROGRESS_EVERY_NS ||
+        percent >= migration->reported_percent + PROGRESS_EVERY_PERCENT) {
         migration->reported_ns = rkv_now_ns();
-        rkv_report(RKV_INFO, "migrating %s: %lu%%, %lu keys", path_of(migration),
-                   migration->charge * 100 / (source->charge + 1), migration->keys);
+        migration->reported_percent = percent;
+        rkv_report(RKV_INFO, "migrating %s: %lu%%, %lu keys", path_of(migration), percent,
+                   migration->keys);
     }
     migration->keys++;
     migration->charge += rkv_disk_charge(item->key.size, item->value_bytes, item->expiry_ms);
@@ -106,8 +110,6 @@ static enum rkv_status copy_all(struct migration *migration, struct rkv_build_pl
 enum rkv_status rkv_migrate(struct rkv_directory *directory, struct rkv_build_plan plan,
                             struct rkv_error *error)
 {
-    if (directory->format == RKV_DISK_FORMAT)
-        return rkv_directory_drop_old(directory, error);
     struct migration *migration = calloc(1, sizeof *migration);
     if (!migration)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to migrate the data directory");
@@ -118,5 +120,5 @@ enum rkv_status rkv_migrate(struct rkv_directory *directory, struct rkv_build_pl
     rkv_builder_close(migration->builder);
     rkv_source_close(&migration->source);
     free(migration);
-    return status == RKV_OK ? rkv_directory_drop_old(directory, error) : status;
+    return status;
 }

@@ -6,7 +6,7 @@
 
 #include "server/storage/builder.h"
 
-/* Waits. If the directory has the present format, it only removes what a migration has left. */
+/* Waits. It leaves the old files for rkv_directory_drop_old(), and an origin in the manifest. */
 enum rkv_status rkv_migrate(struct rkv_directory *directory, struct rkv_build_plan plan,
                             struct rkv_error *error);
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "common/cluster/map.h"
 #include "server/runtime/report.h"
 #include "server/storage/offline/source.h"
+#include "server/storage/slots.h"
 #include "server/storage/store.h"
 #include "server/storage/walk.h"
 
@@ -111,17 +111,14 @@ static enum rkv_status name_lost_keys(struct repair *repair, struct rkv_error *e
     return status;
 }
 
-static enum rkv_status copy_slots(const struct repair *repair, struct rkv_error *error)
+/* Without the record, the copy is checked against its slots as a backup is. */
+static enum rkv_status copy_slots(struct repair *repair, struct rkv_error *error)
 {
-    const struct rkv_folder *from = rkv_directory_root(&repair->old);
-    char slots[RKV_MAP_TEXT_BYTES];
-    size_t bytes = sizeof slots;
-    int code = rkv_file_load(from, RKV_SLOTS_FILE, slots, &bytes);
-    if (!code)
-        code = rkv_file_replace(rkv_directory_root(&repair->fresh), RKV_SLOTS_FILE,
-                                (struct rkv_bytes){slots, bytes});
-    return code && code != ENOENT ? rkv_file_fail(error, code, "copy", from, RKV_SLOTS_FILE)
-                                  : RKV_OK;
+    enum rkv_status status =
+        rkv_slots_copy(rkv_directory_root(&repair->old), rkv_directory_root(&repair->fresh), error);
+    if (status == RKV_CORRUPT)
+        rkv_source_note(&repair->source, error);
+    return status == RKV_CORRUPT ? RKV_OK : status;
 }
 
 /* The target has no format until its list is whole, so no server opens it before. */

@@ -24,8 +24,8 @@ struct tree_walk {
 struct part_walk {
     struct rkv_mapped_walk items;
     struct tree_walk *tree;
-size_t part;
-bool amid_damage; /* a malformed page has the link, so the loss may go on after these keys */
+    size_t part;
+    bool amid_damage; /* a malformed page has the link, so the loss may go on after these keys */
 };
 
 void rkv_source_note(struct rkv_source *source, const struct rkv_error *fault)
@@ -191,7 +191,9 @@ static enum rkv_status walk_part(struct tree_walk *walk, size_t part, bool amid_
                                  .strict = walk->visits && !tree->whole,
                                  .item = take_entry,
                                  .damage = note_damage},
-                                walk, part, amid_damage};
+                                walk,
+                                part,
+                                amid_damage};
     return rkv_mapped_walk(&entries.items);
 }
 

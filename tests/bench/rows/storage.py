@@ -22,6 +22,8 @@ KEY_BYTES = 16
 # one in 4,000 repeats another. Unlike a new workload, this works with every release's kvbench.
 KEY_SPACE = 1 << 31
 FIO_BLOCK_BYTES_MIN = 128 * KIB
+# A lone client would leave the device idle while it checks what it has read.
+GET_CLIENTS = 4
 KVROCKS = "Kvrocks"
 
 
@@ -197,7 +199,8 @@ def measure_gets(setting: Setting, size: Size) -> dict[str, Samples]:
                 keys=keys,
                 ops=keys,
                 value_size=size.bytes,
-                in_flight=size.gets,
+                clients=GET_CLIENTS,
+                in_flight=size.gets // GET_CLIENTS,
                 seed=next(seeds),
                 **bounded(scale.our_seconds),
             )
@@ -213,7 +216,10 @@ def measure_gets(setting: Setting, size: Size) -> dict[str, Samples]:
 
     both = alternate(setting.runs(3), ours, fio, **peers)
     short = cut_short(scale, size, runs)
-    note = f"{size.gets} in flight, as for fio; gets that the arena answered do not count"
+    note = (
+        f"{size.gets} in flight from {GET_CLIENTS} clients, and as many for fio; gets that the "
+        "arena answered do not count"
+    )
     outcome = {"fio": Samples(both.ours, both.baseline, note + short)}
     if peers:
         note = (
@@ -313,7 +319,7 @@ ROWS = [
             1.6,
             partial(overwritten_space, size),
         )
-        for size in (SMALL, LONG)
+        for size in (SMALL, PAGE, LONG, HUGE)
     ),
     *(
         cost_row(

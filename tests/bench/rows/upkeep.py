@@ -145,6 +145,26 @@ def scan_after_deletes(setting: Setting) -> Samples:
     return samples
 
 
+def collector_share(setting: Setting) -> Samples:
+    """Deleting every fifth key leaves garbage in each segment, but less than makes writers wait."""
+    scale = scale_of(setting)
+    keys = scale.keys(PAGE)
+    with open_store(setting.folder / "data", scale) as server:
+        server.load(keys, value_size=PAGE.bytes)
+        names = [f"bench:{number:010x}" for number in range(0, keys, 5)]
+        batches = (names[at : at + 1000] for at in range(0, len(names), 1000))
+        server.ctl(given="".join(f"mdel {' '.join(batch)}\n" for batch in batches))
+        seen = [(time.monotonic(), 0)]
+        while time.monotonic() - seen[-1][0] < 3:
+            if (worked_us := int(server.stats()["collector_us"])) > seen[-1][1]:
+                seen.append((time.monotonic(), worked_us))
+            time.sleep(0.005)
+    if len(seen) < 4:
+        raise BenchError("the collector had too little to do")
+    share = (seen[-1][1] - seen[1][1]) / 1e6 / (seen[-1][0] - seen[1][0])
+    return Samples([100 * share], note="from the end of its first segment to that of its last")
+
+
 ROWS = [
     Row(
         "upkeep-spill",
@@ -185,6 +205,14 @@ ROWS = [
         "the second tenth",
         Target("ratio", "at most", 1.5),
         partial(churn, 1),
+    ),
+    Row(
+        "upkeep-collector",
+        "Share of the time that the collector works, after a fifth of the keys were deleted",
+        "%",
+        "",
+        Target("figure", "at most", 55),
+        collector_share,
     ),
     Row(
         "upkeep-scan",

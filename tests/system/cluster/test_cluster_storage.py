@@ -5,17 +5,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import Kind, RkvError, eventually
+from harness import Kind, RkvError, Status, eventually, wire
 
 FIXTURE = Path(__file__).parents[2] / "support/fixtures/format-1-replica"
 MARK = b"this value will be damaged"
 
 
-def test_a_new_replica_copies_all_but_a_damaged_value(make_cluster, attach):
+@pytest.mark.parametrize("size", [1000, 300_000], ids=["short", "long"])
+def test_a_new_replica_copies_all_but_a_damaged_value(make_cluster, attach, size):
     cluster = make_cluster(1, 0)
     primary, client = cluster.primary(), attach(cluster)
     client.fill("key", 1000, 1000, batch=500)
-    client.put("key1000-hurt", MARK.center(1000))
+    client.put("key1000-hurt", MARK.center(size))
     client.fill("key", 999, 1000, first=1000, batch=500)
     primary.stop()
     files = [path for path in primary.data_dir.rglob("*") if path.is_file()]
@@ -38,6 +39,21 @@ def test_a_new_replica_copies_all_but_a_damaged_value(make_cluster, attach):
         client.get("key1000-hurt")
     client.put("key1000-hurt", "mended")
     assert client.get("key1000-hurt") == b"mended"
+
+
+def test_writes_in_line_behind_a_refused_put_are_refused_too(make_cluster):
+    cluster = make_cluster(1, 1)
+    primary, replica = cluster.replica_group()
+    replica.stop()
+    cluster.await_entry(replica, in_sync=False)
+    # The put finds too few copies only after its value is on the disk.
+    frames = wire.frame(wire.PUT, b"key", bytes(100_000), size=100_000, id=1)
+    frames += wire.frame(wire.DELETE, b"absent", id=2) + wire.frame(wire.MAP, id=3)
+    with primary.raw() as connection:
+        connection.socket.sendall(frames)
+        replies = [connection.receive() for _ in range(3)]
+    outcomes = [(reply.id, reply.status) for reply in replies]
+    assert outcomes == [(1, Status.UNAVAILABLE), (2, Status.UNAVAILABLE), (3, Status.OK)]
 
 
 def test_a_replica_of_format_1_is_migrated_and_passes_its_keys_on(make_cluster, attach):

@@ -1,6 +1,7 @@
 """How a server treats its data directory's files, and what it does when they go away."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -101,6 +102,17 @@ def test_a_cold_get_reads_little_more_than_its_value(serve, connect, count, size
         assert client.hits("key", 1, size, first=number) == 1
     assert server.stat("disk_loads") == 20
     assert 0 < cached_bytes(trees) + server.stat("disk_read_bytes") - before <= 20 * 16 << 10
+
+
+def test_the_trees_are_checkpointed_side_by_side(serve, connect, folder):
+    trace = ["env", "ASAN_OPTIONS=detect_leaks=0", "strace", "--daemonize", "--follow-forks"]
+    trace += ["--decode-fds=path", "-o", str(folder / "trace"), "--trace=fdatasync"]
+    server = serve(prefix=[*trace, "--inject=fdatasync:delay_enter=100ms"], durability="sync")
+    connect(server.url("local")).fill("key", 20_000, 10, batch=5000)
+    server.stop()
+    # strace breaks off the line of a call that is under way when another thread's begins.
+    overlap = r"\.mdb> <unfinished \.\.\.>\n\d+ +fdatasync\(\d+<\S+\.mdb>"
+    assert re.search(overlap, (folder / "trace").read_text())
 
 
 def test_another_lmdb_is_named_and_not_taken_for_damage(serve, connect, folder):

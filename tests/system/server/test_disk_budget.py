@@ -129,3 +129,20 @@ def test_misses_leave_the_disk_alone_once_keys_have_left_it(serve, connect, way,
     wait_until(lambda: not kvctl(*scan).stdout, "the keys have expired")
     assert all(client.get(f"kept{number}") == b"value" for number in range(kept))
     await_cheap_misses(server, client)
+
+
+def test_keys_that_are_still_on_disk_alone_keep_their_marks(serve, connect):
+    server = serve(durability="async", memory="4M")
+    client = connect(server.url("local"))
+    client.fill("kept", 40, 1000)
+    client.fill("gone", 12_000, 1000, batch=500)
+    assert client.erase("gone", 12_000) == 12_000
+
+    def most_are_cheap():
+        before = server.stat("disk_loads")
+        assert client.hits("absent", 500, 1) == 0
+        return server.stat("disk_loads") - before < 250
+
+    wait_until(most_are_cheap, "most misses no longer go to the disk")
+    loads = server.stat("disk_loads")
+    assert client.hits("kept", 40, 1000) == 40 and server.stat("disk_loads") > loads + 20

@@ -1,6 +1,7 @@
 """Directories of format 1 open whole, however often their migration is cut short."""
 
 import itertools
+import re
 import shutil
 import time
 from pathlib import Path
@@ -88,7 +89,7 @@ def test_a_directory_of_format_1_is_migrated_once(serve, connect, name):
     server = server_on(serve, name).start()
     client = connect(server.url("tcp") + "/alone")
     require_whole(client, name)
-    assert "migrating" in server.log
+    assert re.search(r"migrating .*: \d\d%", server.log)
     written = client.op(Kind.PUT, "{a}new", "value")
     assert written.version > max(each[1] for each in CONTENTS[name].values() if each)
     server.kill()
@@ -131,3 +132,24 @@ def test_a_migration_that_is_killed_at_any_step_loses_nothing(serve, connect, na
         if not killed:
             break
     assert number > 1, "the migration makes no such call"
+
+
+def test_files_that_only_share_a_name_with_the_old_ones_stay(serve):
+    server = server_on(serve, "format-1").start()
+    server.stop()
+    (server.data_dir / "log").write_text("an operator's")
+    server.start()
+    assert (server.data_dir / "log").read_text() == "an operator's"
+
+
+def test_the_record_of_slots_gains_a_checksum(serve):
+    server = server_on(serve, "format-1-stopped").start()
+    server.stop()
+    record = server.data_dir / "SLOTS"
+    record.write_text(record.read_text().replace("5000", "5001", 1))
+    check = [program("kvserver"), "--check", "--data-dir", server.data_dir]
+    assert "SLOTS is damaged" in run(*check, check=False).stderr
+    assert "SLOTS is damaged" in server.fail_to_start()
+    record.unlink()
+    server.start().stop()
+    run(*check)
