@@ -128,6 +128,13 @@ need_pypi() {
     cp "$2" "$1/installed"
 }
 
+# Exports $RKV_FEAST_PYTHON. Feast is apart from the other hosts, so that a benchmark need not
+# install them.
+need_feast() {
+    need_pypi "$cache/python-feast" "$root/tests/system/python/backends/feast_store/requirements.txt"
+    export RKV_FEAST_PYTHON=$cache/python-feast/bin/python
+}
+
 # cached NAME COMMAND...: sets $made to a folder in the cache, which COMMAND fills once.
 cached() {
     made=$cache/$1

@@ -35,6 +35,7 @@ hosts=$cache/python-backends
 if [[ ${suites[*]} == *backends* ]]; then
     need libssl-dev # SGLang compiles its hash function when it first runs
     need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
+    need_feast
 fi
 
 reports=$root/build/reports
@@ -67,13 +68,19 @@ under_qemu_user() {
         --no-tests="$if_none" --output-on-failure --output-junit "$reports/arm64-ctest.xml"
 }
 
-# The Python back ends, inside the real LMCache and SGLang. The tests of arrays and tensors run
-# again, since NumPy and PyTorch are far newer there than Debian's.
+# The Python back ends, inside their real hosts. The tests of arrays and tensors run again, since
+# NumPy and PyTorch are far newer there than Debian's.
 backends() {
-    build release kvserver rdmakv_python &&
-        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions "$hosts/bin/python" \
-            -m pytest tests/system/python/{backends,test_python_{arrays,tensors}.py} \
-            -q -k "$word" --junitxml "$reports/backends-pytest.xml"
+    local feast=tests/system/python/backends/feast_store statuses
+    local -x PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions
+    build release kvserver rdmakv_python || return
+    "$hosts/bin/python" -m pytest tests/system/python/{backends,test_python_{arrays,tensors}.py} \
+        --ignore "$feast" -q -k "$word" --junitxml "$reports/backends-pytest.xml"
+    statuses=$?
+    "$RKV_FEAST_PYTHON" -m pytest "$feast" -q -k "$word" --junitxml "$reports/backends-feast.xml"
+    statuses+=$?
+    # 5 means that -k chose no test, which may be so in one of the two.
+    [[ $statuses == @(00|05|50) ]]
 }
 
 # run SUITE COMMAND...: its output is shown only if it fails.
