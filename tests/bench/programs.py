@@ -248,12 +248,12 @@ def valkey(setting: Setting, **options: object) -> AbstractContextManager[Redis]
 
 
 @contextmanager
-def redis_over_tcp(host: Host) -> Iterator[Redis]:
+def redis_over_tcp(host: Host, program: str = "redis-server") -> Iterator[Redis]:
     """On loopback, unless the host is another: then it has a password."""
     address, port = host.address if host.shell else "127.0.0.1", free_port()
     password = secrets.token_hex(16) if host.shell else ""
     options = flags({"save": "", "bind": address, "port": port, "requirepass": password})
-    with daemon(REDIS_READY, "redis-server", *options, host=host) as pid:
+    with daemon(REDIS_READY, program, *options, host=host) as pid:
         yield Redis(pid, f"{address}:{port}", password)
 
 

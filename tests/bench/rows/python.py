@@ -2,9 +2,20 @@
 
 import os
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
-from model import MIB, Row, Samples, Setting, Target, alternate
-from programs import ROOT, figures, kvserver, redis
+from model import MIB, BenchError, Host, Row, Samples, Setting, Target, alternate
+from programs import (
+    ROOT,
+    dialogue,
+    figures,
+    free_port,
+    kvserver,
+    redis,
+    redis_over_tcp,
+    valkey_program,
+)
 
 
 def time_us(work: str, side: str, address: str, keys: int, calls: int) -> float:
@@ -45,6 +56,33 @@ def long_get(setting: Setting) -> Samples:
         )
 
 
+def feast_driver(
+    setting: Setting, side: str, address: str
+) -> AbstractContextManager[Callable[[str], str]]:
+    python = os.environ.get("RKV_FEAST_PYTHON")
+    if not python:
+        raise BenchError("it needs $RKV_FEAST_PYTHON, which ./dev bench sets")
+    folder = setting.folder / side
+    folder.mkdir()
+    driver = ROOT / "tests/bench/baselines/feast_load.py"
+    command = ["env", f"PYTHONPATH={ROOT / 'build/python'}", python, driver, side, address, folder]
+    return dialogue(f"Feast on {side}", *command, setting.size(5000, 500), mark="ms ")
+
+
+def feast(setting: Setting) -> Samples:
+    """Feast's Redis store takes a host and a port, so both sides use TCP."""
+    port, calls = free_port(), setting.size("9", "1")
+    with (
+        kvserver(memory="256M", port=port),
+        redis_over_tcp(Host(), valkey_program()) as peer,
+        feast_driver(setting, "rdmakv", f"tcp://127.0.0.1:{port}") as ours,
+        feast_driver(setting, "redis", peer.endpoint) as theirs,
+    ):
+        for warm_up in (ours, theirs):
+            warm_up("1")
+        return alternate(setting.runs(), lambda: float(ours(calls)), lambda: float(theirs(calls)))
+
+
 ROWS = [
     Row(
         "python-get",
@@ -69,5 +107,13 @@ ROWS = [
         "the C library",
         Target("ratio", "at least", 0.9),
         long_get,
+    ),
+    Row(
+        "python-feast",
+        "Feast's `get_online_features`, 500 entities by 90 features, over TCP, median",
+        "ms",
+        "Feast's Redis store on Valkey, with hiredis",
+        Target("speedup", "at least", 3),
+        feast,
     ),
 ]

@@ -26,6 +26,7 @@ need_valkey
 need_kvrocks
 need_pypi "$cache/python-bench" "$root/tests/bench/baselines/requirements.txt"
 export RKV_BENCH_PYTHON=$cache/python-bench/bin/python
+need_feast
 need_peers
 need_rdma
 build release common/all client/all server/all tests/bench/all
