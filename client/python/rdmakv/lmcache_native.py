@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _native as native
-from ._cache import Cache, Lane
+from ._cache import Cache, Lane, logger
 from ._client import Client
 from ._native import Batch
+from ._types import Memory
 from .errors import Error
 
 Completion = tuple[int, bool, str, list[bool]]  # id, success, error text, a boolean for each key
@@ -36,6 +37,14 @@ class Connector:
 
     def event_fd(self) -> int:
         return self._poller.fileno()
+
+    def register(self, pool: Memory) -> None:
+        """Lets chunks in `pool` move over RDMA with no copy. If that fails, they are copied."""
+        with self._lock:
+            try:
+                self._connect().register(pool)
+            except Error as error:
+                logger.warning("rdmakv: chunks will be copied, not moved in place: %s", error)
 
     def submit_batch_get(self, keys: Sequence[str], buffers: Sequence[memoryview]) -> int:
         return self._submit(keys, lambda names: Batch(native.OP_GET, names, list(buffers)))

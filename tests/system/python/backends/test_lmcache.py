@@ -1,11 +1,13 @@
-"""Both plug-ins, found by LMCache's own loaders and called by its own classes."""
+"""The plug-ins, found by LMCache's own loaders and called by its own classes."""
 
 import argparse
 import asyncio
+import ctypes
 import json
 import threading
 
 import pytest
+import rdmakv
 import torch
 from lmcache.inprocess.v1.config import LMCacheEngineConfig
 from lmcache.inprocess.v1.metadata import LMCacheMetadata
@@ -13,6 +15,7 @@ from lmcache.inprocess.v1.storage_backend import CreateStorageBackends
 from lmcache.inprocess.v1.storage_backend.connector import CreateConnector
 from lmcache.utils import CacheEngineKey
 from lmcache.v1.distributed.api import ObjectKey
+from lmcache.v1.distributed.internal_api import L1MemoryDesc
 from lmcache.v1.distributed.l2_adapters import config as l2_config
 from lmcache.v1.distributed.l2_adapters import create_l2_adapter
 from lmcache.v1.memory_management import MemoryFormat
@@ -150,19 +153,21 @@ def test_the_remote_connector_misses_while_its_server_is_down(serve, loop, clean
 
 
 class Level2:
-    """LMCache's adapter round the native plug-in, made from the command line's flag."""
+    """An L2 adapter of either type, made from the command line's flag."""
 
-    def __init__(self, cleanup, **parameters):
-        flag = {
-            "type": "native_plugin",
-            "module_path": "rdmakv.lmcache_native",
-            "class_name": "Connector",
-            "adapter_params": parameters,
-        }
+    def __init__(self, cleanup, kind, engine=None, **parameters):
+        module, name = {
+            "native_plugin": ("rdmakv.lmcache_native", "Connector"),
+            "plugin": ("rdmakv.lmcache_plugin", "Adapter"),
+        }[kind]
+        flag = {"type": kind, "module_path": module, "class_name": name}
+        flag["adapter_params"] = parameters
+        pool = engine and engine.memory.memory_allocator.pin_allocator.buffer
+        self.pool = engine and L1MemoryDesc(pool.data_ptr(), pool.nbytes, 4096)
         parser = l2_config.add_l2_adapters_args(argparse.ArgumentParser())
         arguments = parser.parse_args(["--l2-adapter", json.dumps(flag)])
         (config,) = l2_config.parse_args_to_l2_adapters_config(arguments).adapters
-        self.adapter = create_l2_adapter(config)
+        self.adapter = create_l2_adapter(config, self.pool)
         cleanup.callback(self.adapter.close)
 
     def store(self, keys, chunks):
@@ -190,9 +195,12 @@ OBJECTS = [
 
 
 @ways
-def test_two_servers_share_chunks_through_the_native_plugin(server, loop, cleanup, way):
+@pytest.mark.parametrize("kinds", [("plugin", "native_plugin"), ("native_plugin", "plugin")])
+def test_two_servers_share_chunks_through_either_adapter(server, loop, cleanup, way, kinds):
     engine = Engine(loop, cleanup)
-    writer, reader = (Level2(cleanup, url=server.url(way), timeout=PATIENCE_S) for _ in range(2))
+    writer, reader = (
+        Level2(cleanup, kind, engine, url=server.url(way), timeout=PATIENCE_S) for kind in kinds
+    )
     chunks, targets = ([engine.chunk() for _ in range(3)] for _ in range(2))
     assert writer.store(OBJECTS[::2], chunks[::2])
     assert reader.store(OBJECTS[:1], chunks[:1])
@@ -204,14 +212,28 @@ def test_two_servers_share_chunks_through_the_native_plugin(server, loop, cleanu
     assert reader.look_up(OBJECTS) == [False, False, True]
 
 
-def test_the_native_plugin_misses_while_its_server_is_down(serve, loop, cleanup):
-    server = serve(start=False)
-    chunks = [Engine(loop, cleanup).chunk()]
-    level2 = Level2(cleanup, url=server.url("tcp"), timeout=10 * PATIENCE_S)
-    for _ in ("never started", "killed"):
-        assert level2.look_up(OBJECTS[:1]) == level2.load(OBJECTS[:1], chunks) == [False]
-        assert not level2.store(OBJECTS[:1], chunks)
-        server.start()
-        wait_until(lambda: level2.store(OBJECTS[:1], chunks), "the cache is back")
-        server.kill()
+def test_the_plugin_registers_the_pool_if_it_is_handed_one(server, loop, cleanup):
+    engine = Engine(loop, cleanup)
+    handed, bare = (Level2(cleanup, "plugin", e, url=server.url("local")) for e in (engine, None))
+    pool = (ctypes.c_ubyte * handed.pool.size).from_address(handed.pool.ptr)
+    handed.adapter._client._connect().unregister(pool)
+    with pytest.raises(rdmakv.InvalidError):
+        bare.adapter._client._connect().unregister(pool)
+    assert bare.store(OBJECTS[:1], [engine.chunk()])
+
+
+@pytest.mark.parametrize("kind", ["plugin", "native_plugin"])
+@pytest.mark.parametrize("trouble", ["absent", "killed", "frozen"])
+def test_an_adapter_misses_while_its_server_is_down(serve, loop, cleanup, kind, trouble):
+    server = serve(start=trouble != "absent")
+    engine = Engine(loop, cleanup)
+    chunks, timeout = [engine.chunk()], 2 if trouble == "frozen" else 10 * PATIENCE_S
+    level2 = Level2(cleanup, kind, engine, url=server.url("tcp"), timeout=timeout)
+    if trouble != "absent":
+        wait_until(lambda: level2.store(OBJECTS[:1], chunks), "a chunk is stored")
+        server.kill() if trouble == "killed" else server.freeze()
+    assert level2.look_up(OBJECTS[:1]) == level2.load(OBJECTS[:1], chunks) == [False]
+    assert not level2.store(OBJECTS[:1], chunks)
+    server.thaw() if trouble == "frozen" else server.start()
+    wait_until(lambda: level2.store(OBJECTS[:1], chunks), "the cache is back")
     assert level2.adapter.report_status()["is_healthy"]
