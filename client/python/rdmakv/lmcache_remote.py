@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lmcache.inprocess.v1.protocol import RemoteMetadata  # type: ignore[import]
-from lmcache.inprocess.v1.storage_backend import connector as host  # type: ignore[import]
-
 from . import _batches as batches
+from . import _hosts
 from . import _native as native
 from ._async_client import AsyncClient
 from ._cache import Cache, Lane, logger
 from ._native import Batch
 from ._tensors import fixed_bytes
 from .errors import Error
+
+with _hosts.importing("lmcache"):
+    from lmcache.inprocess.v1.protocol import RemoteMetadata  # type: ignore[import]
+    from lmcache.inprocess.v1.storage_backend import connector as host  # type: ignore[import]
 
 _SPACE = "lmcache/"
 
