@@ -36,6 +36,7 @@ if [[ ${suites[*]} == *backends* ]]; then
     need libssl-dev # SGLang compiles its hash function when it first runs
     need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
     need_feast
+    need_etcd
 fi
 
 reports=$root/build/reports
@@ -73,7 +74,7 @@ under_qemu_user() {
 backends() {
     local feast=tests/system/python/backends/feast_store statuses
     local -x PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions
-    build release kvserver rdmakv_python || return
+    build release kvserver kvctl rdmakv_python || return
     "$hosts/bin/python" -m pytest tests/system/python/{backends,test_python_{arrays,tensors}.py} \
         --ignore "$feast" -q -k "$word" --junitxml "$reports/backends-pytest.xml"
     statuses=$?

@@ -260,3 +260,24 @@ def test_calls_raise_while_the_server_is_down(serve, repo, trouble):
             call()
     server.thaw() if trouble == "frozen" else server.start()
     wait_until(works, "the store is back")
+
+
+def test_rows_outlive_a_server_with_a_disk(serve, repo):
+    server = serve(durability="sync")
+    ours = repo(server.url("local")).materialize()
+    ours.write((1, NOW, {"trips": 10}))
+    before = ours.get(STATS, range(7)).to_dict()
+    server.kill()
+    server.start()
+    assert ours.get(STATS, range(7)).to_dict() == before
+    assert before["trips"] == [0, 10, 2, 3, 4, 5, None]
+
+
+def test_the_store_follows_a_failover(make_cluster, repo):
+    cluster = make_cluster(1, 1, min_copies=1)
+    primary, _ = cluster.replica_group()
+    ours = repo(cluster.url("tcp", primary)).materialize()
+    primary.kill()
+    assert ours.get(STATS, [1, 9]).to_dict()["trips"] == [1, None]
+    ours.write((1, NOW, {"trips": 10}), (9, NOW, {"trips": 90}))
+    assert ours.get(STATS, [1, 9]).to_dict()["trips"] == [10, 90]
