@@ -31,7 +31,8 @@ function(disk_mutant name suite filter source pattern replacement)
 endfunction()
 
 disk_mutant(no_log_sync power * files.c "O_RDWR [|] O_DSYNC" "O_RDWR")
-disk_mutant(no_blob_sync power * blob.c "rkv_segment_sync[(]place->segment, error[)]" "rkv_health_check(blobs->disk->health, error)")
+disk_mutant(no_blob_sync power * blob.c "rkv_segment_sync[(]place->segment, error[)]"
+            "rkv_health_check(blobs->disk->health, error)")
 disk_mutant(no_async_blob_sync power async* log_writer.c "rkv_blobs_sync[(]disk->blobs[)]" "RKV_OK")
 disk_mutant(no_segment_name_sync power * segment.c "rkv_folder_sync[(]made.folder[)]" "0")
 disk_mutant(no_lmdb_sync power * tree.c "MDB_NOTLS [|]" "MDB_NOTLS | MDB_NOSYNC |")

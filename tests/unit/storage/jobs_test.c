@@ -195,7 +195,7 @@ static void any_part_of_a_long_value_can_be_read_and_costs_little_more(void **st
     const uint64_t written = 3 * RKV_MIB + 5, indexed = written + 100000, bytes = indexed + 100000;
     static struct keyed_job read = {.key = {"long"}};
     char *value = malloc(bytes), *part = read.value.iov_base = malloc(bytes);
-    assert_true(value && part);
+    RKV_ASSERT(value && part);
     rkv_fill(value, bytes, 1);
     RKV_DO(rig, rkv_rig_open(rig));
     RKV_DO(rig, rkv_rig_put(rig, "long", written, 1, 0));

@@ -129,6 +129,7 @@ static struct recovered recover(struct power_run *run, const struct rkv_sim_trac
 static void cut_everywhere(struct power_run *run, const struct rkv_sim_trace *trace, uint64_t steps)
 {
     uint64_t recoveries_cut = 0;
+    bool existed = false;
     for (run->step = 0; run->step <= steps; run->step++) {
         struct recovered first = recover(run, trace, run->step, RKV_POWER_CUT);
         run->replays += first.replayed;
@@ -152,6 +153,10 @@ static void cut_everywhere(struct power_run *run, const struct rkv_sim_trace *tr
         rkv_trace_free(then.trace);
         uint64_t step = rkv_random(&run->random) % killed.served_step;
         rkv_trace_free(recover(run, killed.trace, step, RKV_POWER_CUT).trace);
+        /* This kill came between the naming of FORMAT and its sync. */
+        for (step = 0; killed.existed && !existed && step < killed.served_step; step++)
+            rkv_trace_free(recover(run, killed.trace, step, RKV_POWER_CUT_KEEPING_NOTHING).trace);
+        existed = killed.existed;
         rkv_trace_free(killed.trace);
     }
     assert_true(recoveries_cut > 0);

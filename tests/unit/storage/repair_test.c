@@ -247,8 +247,10 @@ static void a_page_that_has_lost_its_last_keys_is_a_gap_to_its_end(void **state)
     RKV_DO(rig, rkv_rig_close(rig));
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE), lost = 0;
     for (uint64_t key = 2; key < KEYS; key += 32) {
-        struct rkv_file_place place = rkv_find_value(file(rig, "index/0.mdb").text, seed_of(key, 0));
-        uint64_t at = place.offset / page_bytes * page_bytes + 12; /* where its table of items ends */
+        struct rkv_file_place place =
+            rkv_find_value(file(rig, "index/0.mdb").text, seed_of(key, 0));
+        uint64_t at =
+            place.offset / page_bytes * page_bytes + 12; /* where its table of items ends */
         size_t bytes;
         char *contents = rkv_read_file(place.path.text, &bytes);
         uint16_t lower;
@@ -542,7 +544,7 @@ int main(void)
         RKV_QUIET(a_damaged_value_of_any_size_costs_its_key_alone),
         RKV_QUIET(a_damaged_page_costs_its_keys_and_the_segments_name_some),
         RKV_QUIET(a_page_that_has_lost_its_last_keys_is_a_gap_to_its_end),
-RKV_QUIET(a_deleted_tree_costs_none_of_the_others_keys),
+        RKV_QUIET(a_deleted_tree_costs_none_of_the_others_keys),
         RKV_QUIET(damage_in_the_log_costs_a_value_or_makes_what_is_older_doubtful),
         RKV_QUIET(without_the_manifest_the_index_is_kept_and_doubted),
         RKV_QUIET(a_missing_drive_costs_the_values_that_it_held),

@@ -86,7 +86,11 @@ void rkv_rig_pause(struct rkv_rig *rig, uint64_t since_ns, const char *awaited)
     uint64_t waited_ns = rkv_clock_ns(CLOCK_MONOTONIC) - since_ns;
     if (waited_ns > DEADLINE_NS) {
         /* Not fail(): a job or ticket on this stack may still be out. */
-        print_error("gave up waiting for %s\n", awaited);
+        char stats[8192] = "";
+        if (rig->disk)
+            rkv_disk_stats(rig->disk, stats, sizeof stats);
+        fprintf(stderr, "gave up waiting for %s; the last error was: %s\n%s", awaited,
+                rig->error.text, stats);
         abort();
     }
     if (rig->disk && rkv_disk_poll(rig->disk, 0))

@@ -111,6 +111,42 @@ static void a_full_tmpfs_refuses_puts_and_recovers(void **state)
     assert_int_equal(umount(rig->root.text), 0);
 }
 
+static uint64_t fill_with(struct rkv_rig *rig, uint64_t number, uint64_t bytes, const char *why)
+{
+    enum rkv_status status;
+    while ((status = rkv_rig_put(rig, key_of(number).text, bytes, number, 0)) == RKV_OK)
+        number++;
+    RKV_EXPECT(rig, status, RKV_FULL);
+    rkv_expect_text(rig->error.text, why);
+    return number;
+}
+
+/* No segment empties by itself, so the collector has to work with no room to spare. */
+static void scattered_deletes_make_room_on_a_full_disk(void **state)
+{
+    struct rkv_rig *rig = *state;
+    const uint64_t sizes[] = {1000, 20000, RKV_INLINE_BYTES_MAX + 1};
+    rig->options.log_bytes_max = 2 * RKV_MIB;
+    rig->options.trees = 2;
+    for (const uint64_t *bytes = sizes; bytes < sizes + RKV_COUNT(sizes); bytes++) {
+        rig->options.sync = *bytes > 1000;
+        rkv_trace_free(rkv_sim_stop());
+        rkv_sim_start(rig->root.text);
+        rkv_sim_set_room(2 * SMALL_DISK_BYTES);
+        RKV_DO(rig, rkv_rig_open(rig));
+        uint64_t count = fill_with(rig, 0, *bytes, "the disk is full");
+        assert_in_range(count * *bytes, SMALL_DISK_BYTES, 2 * SMALL_DISK_BYTES);
+        for (uint64_t i = 0; i < count; i += 2)
+            RKV_DO(rig, rkv_rig_delete(rig, key_of(i).text));
+        uint64_t again = fill_with(rig, count, *bytes, "the disk is full");
+        assert_in_range(again - count, count / 3, count);
+        for (uint64_t i = 1; i < again; i += 2)
+            RKV_DO(rig, rkv_rig_verify(rig, key_of(i).text, *bytes, i));
+        RKV_DO(rig, rkv_rig_close(rig));
+        RKV_DO(rig, rkv_rig_check(rig));
+    }
+}
+
 static void a_crashed_server_recovers_on_a_disk_with_no_room(void **state)
 {
     struct rkv_rig *rig = *state;
@@ -233,11 +269,7 @@ static void churn_of_ten_times_the_data_in_mixed_sizes_leaves_disk_use_level(voi
 
 static uint64_t fill_budget(struct rkv_rig *rig, uint64_t number, uint64_t bytes)
 {
-    enum rkv_status status;
-    while ((status = rkv_rig_put(rig, key_of(number).text, bytes, number, 0)) == RKV_OK)
-        number++;
-    RKV_EXPECT(rig, status, RKV_FULL);
-    rkv_expect_text(rig->error.text, "disk budget");
+    number = fill_with(rig, number, bytes, "disk budget");
     uint64_t budget = rig->options.budget_bytes;
     uint64_t charge = rkv_disk_charge(strlen(key_of(0).text), bytes, false);
     assert_in_range(rkv_disk_used_bytes(rig->disk), budget - charge + 1, budget);
@@ -365,6 +397,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RKV_SIMULATED(a_full_simulated_disk_refuses_puts_and_recovers),
         RKV_REAL(a_full_tmpfs_refuses_puts_and_recovers),
+        RKV_SIMULATED(scattered_deletes_make_room_on_a_full_disk),
         RKV_SIMULATED(a_crashed_server_recovers_on_a_disk_with_no_room),
         RKV_SIMULATED(room_is_held_for_puts_that_each_split_a_page),
         RKV_SIMULATED(a_checkpoint_that_finds_no_room_waits_and_loses_nothing),
