@@ -6,6 +6,7 @@ option(RKV_CLIENT_ONLY "Build the client library alone" ${inside_another_project
 option(RKV_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(RKV_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(RKV_WERROR "Treat warnings as errors" OFF)
+option(RKV_LTO "With gcc, optimise kvserver across its files" ON)
 set(RKV_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)

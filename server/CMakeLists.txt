@@ -1,4 +1,12 @@
 # kvserver, and its parts as libraries that tests can link.
+
+# A request passes through many small functions in different files. The objects also hold ordinary
+# code, so that tests link as quickly as without.
+if(RKV_LTO AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT RKV_SANITIZE)
+    add_compile_options(-flto -ffat-lto-objects)
+    add_link_options(-flto=auto)
+endif()
+
 add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/sysfs.c runtime/thread.c)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)

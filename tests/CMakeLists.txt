@@ -1,5 +1,6 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_link_options(-fno-lto) # see server/CMakeLists.txt
 
 # rkv_test(NAME LABEL native|rdma SOURCES ... LIBRARIES ...): a cmocka program that ctest runs.
 # An "rdma" test needs a device, whose address it finds in $RKV_TEST_ADDR.

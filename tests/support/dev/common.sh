@@ -226,7 +226,7 @@ configure() {
     asan) options+=("-DRKV_SANITIZE=address,undefined") ;;
     tsan) options+=(-DRKV_SANITIZE=thread) ;;
     fuzz) options+=(-DCMAKE_C_COMPILER=clang "-DRKV_SANITIZE=address,undefined,fuzzer-no-link") ;;
-    lint) options+=(-DRKV_WERROR=ON) ;;
+    lint) options+=(-DRKV_WERROR=ON -DRKV_LTO=OFF) ;; # clang-tidy lacks its flags
     arm64) options+=(-DRKV_WERROR=ON --toolchain "$root/tests/support/dev/arm64.cmake" -DCMAKE_SYSROOT="$sysroot") ;;
     esac
     log=$(cmake -S "$root" -B "$(folder_of "$1")" -G Ninja "${options[@]}" 2>&1) ||
