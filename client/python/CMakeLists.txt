@@ -10,10 +10,12 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/buffers.c
     native/calls.c
     native/connection.c
+    native/dlpack.c
     native/errors.c
     native/hold.c
     native/memory.c
     native/module.c
+    native/overlap.c
     native/parts.c
     native/scan.c
     native/turns.c

@@ -104,8 +104,8 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
 {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    if (status == RKV_OK && !batch->memories &&
-        (batch->count == 0 || batch->ops->kind == RKV_OP_GET)) {
+    /* After a failure too: the hits that come before it in a chain are of use. */
+    if (!batch->memories && (batch->count == 0 || batch->ops->kind == RKV_OP_GET)) {
         batch->values = copy_values(batch);
         if (!batch->values) {
             PyErr_Clear();
@@ -141,6 +141,21 @@ static PyObject *discard(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
         rkv_py_batch_abandon(self, false, "the batch did not start");
     }
     Py_RETURN_NONE;
+}
+
+static PyObject *time_out(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!rkv_py_batch_start((PyObject *)self))
+        return NULL;
+    for (size_t i = 0; i < self->count; i++)
+        self->ops[i].result.status = RKV_TIMEOUT;
+    rkv_py_batch_end(self, RKV_TIMEOUT, "the call's time ran out before all its keys were sent");
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_timeout(struct rkv_py_batch *self, PyObject *timeout_ms)
+{
+    return PyArg_Parse(timeout_ms, "I", &self->timeout_ms) ? Py_NewRef(Py_None) : NULL;
 }
 
 static void dealloc(struct rkv_py_batch *self)
@@ -181,6 +196,19 @@ static bool succeeded(struct rkv_py_batch *self)
 static PyObject *check(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
 {
     return succeeded(self) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *check_fit(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!self->rejection)
+        Py_RETURN_NONE;
+    raise_rejection(self);
+    return NULL;
+}
+
+static PyObject *found(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    return self->values ? Py_NewRef(self->values) : PyErr_NoMemory();
 }
 
 static PyObject *values(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
@@ -228,14 +256,8 @@ static PyObject *statuses(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused)
 }
 
 /* A run of equal sizes shares one object. */
-static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+static PyObject *found_sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
 {
-    if (!succeeded(self))
-        return NULL;
-    if (self->rejection) {
-        raise_rejection(self);
-        return NULL;
-    }
     PyObject *list = PyList_New((Py_ssize_t)self->count);
     PyObject *number = NULL;
     size_t last_size = 0;
@@ -257,6 +279,13 @@ static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
     }
     Py_XDECREF(number);
     return list;
+}
+
+static PyObject *sizes(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    if (!succeeded(self))
+        return NULL;
+    return self->rejection ? check_fit(self, NULL) : found_sizes(self, NULL);
 }
 
 static PyObject *versions(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
@@ -283,6 +312,14 @@ static PyMethodDef methods[] = {
     {"versions", RKV_PY_METHOD(versions), METH_NOARGS, "versions($self, /)\n--\n\n"},
     {"done", RKV_PY_METHOD(done), METH_NOARGS, "done($self, /)\n--\n\n"},
     {"statuses", RKV_PY_METHOD(statuses), METH_NOARGS, "statuses($self, /)\n--\n\n"},
+    {"check_fit", RKV_PY_METHOD(check_fit), METH_NOARGS, "check_fit($self, /)\n--\n\n"},
+    {"found", RKV_PY_METHOD(found), METH_NOARGS, "found($self, /)\n--\n\n"},
+    {"found_sizes", RKV_PY_METHOD(found_sizes), METH_NOARGS, "found_sizes($self, /)\n--\n\n"},
+    {"time_out", RKV_PY_METHOD(time_out), METH_NOARGS, "time_out($self, /)\n--\n\n"},
+    {"extents", RKV_PY_METHOD(rkv_py_extents), METH_NOARGS, "extents($self, /)\n--\n\n"},
+    {"places", RKV_PY_METHOD(rkv_py_places), METH_NOARGS, "places($self, /)\n--\n\n"},
+    {"set_timeout", RKV_PY_METHOD(set_timeout), METH_O,
+     "set_timeout($self, timeout_ms, /)\n--\n\n"},
     {0},
 };
 

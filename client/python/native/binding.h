@@ -12,6 +12,9 @@
 /* Casts any kind of method to the type that a method table holds. */
 #define RKV_PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
+/* Of the lists and tuples in one value. */
+#define RKV_PY_NESTING_MAX 32
+
 struct rkv_py_waiter;
 struct rkv_py_scan;
 
@@ -67,6 +70,7 @@ struct rkv_py_batch {
     struct rkv_op *ops;
     size_t count;
     bool started;
+    unsigned timeout_ms; /* in place of the client's, unless it is 0 */
     enum rkv_status status;
     PyObject *message;   /* of a failure */
     PyObject *values;    /* a list, once gets with no buffers have ended */
@@ -114,6 +118,21 @@ void rkv_py_memory_release(struct rkv_py_memory *memory);
 
 /* Whether it is an array or a tensor. */
 bool rkv_py_memory_is_array(const struct rkv_py_memory *memory);
+
+/* ---- dlpack.c: functions of the module, which _native.pyi describes */
+
+PyObject *rkv_py_read_dlpack(PyObject *module, PyObject *capsule);
+PyObject *rkv_py_copy_strided(PyObject *module, PyObject *arguments);
+
+/* ---- overlap.c */
+
+/* Raises if two of a get's buffers share a byte. */
+bool rkv_py_check_apart(struct rkv_py_batch *batch);
+
+/* The same check in steps, for the buffers of several batches. _native.pyi describes them. */
+PyObject *rkv_py_extents(struct rkv_py_batch *batch, PyObject *unused);
+PyObject *rkv_py_places(struct rkv_py_batch *batch, PyObject *unused);
+PyObject *rkv_py_extents_are_apart(PyObject *module, PyObject *extents);
 
 /* ---- hold.c */
 

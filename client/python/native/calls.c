@@ -40,6 +40,17 @@ static PyObject *get(struct rkv_py_connection *self, PyObject *key)
 
 /* ---- Batches */
 
+/* Takes the turn for a batch, or else ends it and raises. */
+static struct rkv_client *enter_for(struct rkv_py_connection *self, struct rkv_py_batch *batch)
+{
+    struct rkv_client *client = rkv_py_enter(self);
+    if (!client)
+        rkv_py_batch_abandon(batch, false, "the batch did not start");
+    else if (batch->timeout_ms)
+        rkv_set_timeout(client, batch->timeout_ms);
+    return client;
+}
+
 static PyObject *run(struct rkv_py_connection *self, PyObject *object)
 {
     struct rkv_py_batch *batch = rkv_py_batch_start(object);
@@ -49,11 +60,9 @@ static PyObject *run(struct rkv_py_connection *self, PyObject *object)
         rkv_py_batch_end(batch, RKV_OK, NULL);
         return Py_NewRef(object);
     }
-    struct rkv_client *client = rkv_py_enter(self);
-    if (!client) {
-        rkv_py_batch_abandon(batch, false, "the batch did not start");
+    struct rkv_client *client = enter_for(self, batch);
+    if (!client)
         return NULL;
-    }
     enum rkv_status status = run_ops(client, batch->ops, batch->count);
     rkv_py_batch_end(batch, status, rkv_last_error());
     rkv_py_leave(self);
@@ -65,11 +74,9 @@ static PyObject *submit(struct rkv_py_connection *self, PyObject *object)
     struct rkv_py_batch *batch = rkv_py_batch_start(object);
     if (!batch)
         return NULL;
-    struct rkv_client *client = rkv_py_enter(self);
-    if (!client) {
-        rkv_py_batch_abandon(batch, false, "the batch did not start");
+    struct rkv_client *client = enter_for(self, batch);
+    if (!client)
         return NULL;
-    }
     enum rkv_status status = RKV_NO_RESOURCES;
     if (PySet_Add(self->flying, object) == 0) {
         PyThreadState *thread = PyEval_SaveThread();

@@ -55,17 +55,25 @@ static bool check_view(PyObject *object, const Py_buffer *view, bool writable)
     return false;
 }
 
-static bool get_view(PyObject *object, bool writable, Py_buffer *view)
+/* 1 if it has the view, and -1 if it has raised. 0 for an array that has DLPack instead: one on a
+ * device may claim to be a buffer, and then refuse. */
+static int get_view(PyObject *object, bool writable, Py_buffer *view)
 {
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0) {
         PyErr_Clear();
-        if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0)
-            return false;
+        bool has_dlpack = PyObject_HasAttrString(object, "__dlpack__");
+        if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0) {
+            if (!has_dlpack)
+                return -1;
+            PyErr_Clear();
+            view->obj = NULL;
+            return 0;
+        }
     }
     if (check_view(object, view, writable))
-        return true;
+        return 1;
     PyBuffer_Release(view);
-    return false;
+    return -1;
 }
 
 static void describe_view(struct rkv_py_memory *memory)
@@ -120,9 +128,10 @@ bool rkv_py_memory_take(PyObject *object, enum rkv_py_purpose purpose, struct rk
     memory->view.obj = memory->loan = NULL;
     /* numpy.str_ is a str that offers its characters as a buffer. */
     if (PyObject_CheckBuffer(object) && !PyUnicode_Check(object)) {
-        if (!get_view(object, purpose != RKV_PY_FOR_PUT, &memory->view))
+        int viewed = get_view(object, purpose != RKV_PY_FOR_PUT, &memory->view);
+        if (viewed < 0)
             return false;
-        if (PyBuffer_IsContiguous(&memory->view, 'C')) {
+        if (viewed && PyBuffer_IsContiguous(&memory->view, 'C')) {
             describe_view(memory);
             return true;
         }

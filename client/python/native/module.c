@@ -32,8 +32,10 @@ static bool add_members(PyObject *module)
     }
     rkv_py_connection_type.tp_methods = rkv_py_connection_methods;
     return PyModule_AddStringConstant(module, "VERSION", rkv_version()) == 0 &&
+           PyModule_AddIntConstant(module, "FOR_PUT", RKV_PY_FOR_PUT) == 0 &&
            PyModule_AddIntConstant(module, "FOR_GET", RKV_PY_FOR_GET) == 0 &&
            PyModule_AddIntConstant(module, "FOR_REGISTER", RKV_PY_FOR_REGISTER) == 0 &&
+           PyModule_AddIntConstant(module, "NESTING_MAX", RKV_PY_NESTING_MAX) == 0 &&
            rkv_py_add_hold_type(module) && PyModule_AddType(module, &rkv_py_connection_type) == 0 &&
            PyModule_AddType(module, &rkv_py_batch_type) == 0 &&
            PyModule_AddType(module, &rkv_py_scan_type) == 0;
@@ -43,11 +45,17 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
+    static PyMethodDef functions[] = {
+        {"read_dlpack", rkv_py_read_dlpack, METH_O, "read_dlpack(capsule, /)\n--\n\n"},
+        {"copy_strided", rkv_py_copy_strided, METH_VARARGS,
+         "copy_strided(address, item_bytes, shape, strides, packed, packing, /)\n--\n\n"},
+        {"extents_are_apart", rkv_py_extents_are_apart, METH_O,
+         "extents_are_apart(extents, /)\n--\n\n"},
+        {0},
+    };
     static PyModuleDef definition = {
-        PyModuleDef_HEAD_INIT,
-        .m_name = "rdmakv._native",
-        .m_doc = "The compiled part of rdmakv.",
-        .m_size = -1,
+        PyModuleDef_HEAD_INIT, .m_name = "rdmakv._native", .m_doc = "The compiled part of rdmakv.",
+        .m_size = -1,          .m_methods = functions,
     };
     if (pthread_atfork(NULL, NULL, count_fork) != 0)
         return PyErr_NoMemory();

@@ -75,6 +75,32 @@ static bool take_rows(struct rkv_py_batch *self, PyObject *array)
 
 /* ---- A list, with a buffer or several for each key */
 
+/* Appends the buffers in lists and tuples of any depth, in order. */
+/* NOLINTNEXTLINE(misc-no-recursion): RKV_PY_NESTING_MAX bounds it */
+static bool flatten(PyObject *item, PyObject *flat, int depth)
+{
+    if (!is_list(item))
+        return PyList_Append(flat, item) == 0;
+    if (depth == RKV_PY_NESTING_MAX) {
+        PyErr_Format(PyExc_ValueError, "a value's lists and tuples are nested over %d deep", depth);
+        return false;
+    }
+    /* No Python code runs here, so the list cannot change. */
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(item); i++) {
+        if (!flatten(PySequence_Fast_GET_ITEM(item, i), flat, depth + 1))
+            return false;
+    }
+    return true;
+}
+
+static PyObject *flat_tuple(PyObject *item)
+{
+    PyObject *flat = PyList_New(0);
+    PyObject *tuple = flat && flatten(item, flat, 0) ? PyList_AsTuple(flat) : NULL;
+    Py_XDECREF(flat);
+    return tuple;
+}
+
 /* For each key a buffer or a tuple of them: a copy that no other thread can change. */
 static PyObject *snapshot(PyObject *list, size_t *parts)
 {
@@ -82,7 +108,7 @@ static PyObject *snapshot(PyObject *list, size_t *parts)
     for (Py_ssize_t i = 0; items && i < PyList_GET_SIZE(items); i++) {
         PyObject *item = PyList_GET_ITEM(items, i);
         if (is_list(item)) {
-            item = PySequence_Tuple(item);
+            item = flat_tuple(item);
             if (!item || PyList_SetItem(items, i, item) < 0) {
                 Py_DECREF(items);
                 return NULL;
@@ -110,81 +136,6 @@ static bool take_item(struct rkv_py_batch *self, struct rkv_op *op, PyObject *it
     return true;
 }
 
-struct extent {
-    uintptr_t start, end;
-};
-
-static int compare_extents(const void *one, const void *other)
-{
-    const struct extent *a = one, *b = other;
-    return (a->start > b->start) - (a->start < b->start);
-}
-
-static bool ascend(const struct extent *extents, size_t count)
-{
-    for (size_t i = 1; i < count; i++) {
-        if (extents[i].start < extents[i - 1].end)
-            return false;
-    }
-    return true;
-}
-
-/* Slices with gaps may interleave, which takes more than their ends to tell. -1 if it has raised.
- */
-static int footprints_are_apart(const struct rkv_py_batch *self)
-{
-    PyObject *places = PyList_New(0);
-    for (size_t i = 0; places && i < self->memory_count; i++) {
-        const struct rkv_py_memory *memory = &self->memories[i];
-        if (!memory->size)
-            continue;
-        PyObject *place = memory->place
-                              ? Py_BuildValue("Kn", (unsigned long long)memory->place, memory->size)
-                              : PyObject_CallMethod(memory->loan, "footprint", NULL);
-        if (!place || PyList_Append(places, place) < 0)
-            Py_CLEAR(places);
-        Py_XDECREF(place);
-    }
-    PyObject *module = places ? PyImport_ImportModule("rdmakv._overlap") : NULL;
-    PyObject *answer = module ? PyObject_CallMethod(module, "are_apart", "(O)", places) : NULL;
-    int apart = answer ? PyObject_IsTrue(answer) : -1;
-    Py_XDECREF(answer);
-    Py_XDECREF(module);
-    Py_XDECREF(places);
-    return apart;
-}
-
-/* Bytes written twice would pass for two hits. */
-static bool are_apart(const struct rkv_py_batch *self)
-{
-    if (self->memory_count < 2)
-        return true;
-    struct extent *extents = PyMem_New(struct extent, self->memory_count);
-    if (!extents) {
-        PyErr_NoMemory();
-        return false;
-    }
-    size_t count = 0;
-    bool gaps = false;
-    for (size_t i = 0; i < self->memory_count; i++) {
-        const struct rkv_py_memory *memory = &self->memories[i];
-        gaps |= !memory->place && memory->size;
-        if (memory->place && memory->size)
-            extents[count++] = (struct extent){memory->place, memory->place + (size_t)memory->size};
-    }
-    int apart = ascend(extents, count);
-    if (!apart) {
-        qsort(extents, count, sizeof *extents, compare_extents);
-        apart = ascend(extents, count);
-    }
-    PyMem_Free(extents);
-    if (apart && gaps)
-        apart = footprints_are_apart(self);
-    if (!apart)
-        PyErr_SetString(PyExc_ValueError, "two of the buffers overlap; give each its own memory");
-    return apart > 0;
-}
-
 static bool take_items(struct rkv_py_batch *self, PyObject *list)
 {
     size_t parts = 0;
@@ -199,7 +150,7 @@ static bool take_items(struct rkv_py_batch *self, PyObject *list)
     for (size_t i = 0; taken && i < self->count; i++)
         taken = take_item(self, &self->ops[i], PyList_GET_ITEM(items, i));
     Py_DECREF(items);
-    return taken && (!self->fills || are_apart(self));
+    return taken && (!self->fills || rkv_py_check_apart(self));
 }
 
 bool rkv_py_parts_take(struct rkv_py_batch *batch, PyObject *data)

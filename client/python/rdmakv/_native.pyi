@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable
 from types import GenericAlias
 from typing import Any, Generic, TypeVar, final
 
+from ._overlap import Footprint
 from ._types import ClientStats, Key, Memory, Path
 
 _T = TypeVar("_T")
@@ -36,9 +37,30 @@ RANGE: int
 SCAN_ANY_ORDER: int
 SCAN_KEYS_ONLY: int
 
+FOR_PUT: int
 FOR_GET: int
 FOR_REGISTER: int
+NESTING_MAX: int
 
+# The address, the device's type, the elements' code, bits and lanes, the shape, the strides in
+# elements, and whether it may be written. The memory lasts as long as the capsule.
+def read_dlpack(
+    capsule: object, /
+) -> tuple[int, int, tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, bool]: ...
+
+# Copies elements to the contiguous memory at `packed`, or back. The strides are in bytes.
+def copy_strided(
+    address: int,
+    item_bytes: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    packed: int,
+    packing: bool,
+    /,
+) -> None: ...
+
+# Takes what Batch.extents() gave, joined. It sorts them, without the GIL.
+def extents_are_apart(extents: bytearray, /) -> bool: ...
 @final
 class Hold:
     def __new__(cls, storage: object, alias: object, after: Callable[[], object], /) -> Hold: ...
@@ -63,6 +85,17 @@ class Batch:
     # Lets go of the buffers of a batch that was never submitted.
     def discard(self) -> None: ...
 
+    # Before it is run: gives it a timeout of its own, or ends it as too late.
+    def set_timeout(self, timeout_ms: int, /) -> None: ...
+    def time_out(self) -> None: ...
+
+    # Before it is run: where its buffers are. There are no extents if one has gaps.
+    def extents(self) -> bytes | None: ...
+    def places(self) -> list[Footprint | tuple[int, int]]: ...
+
+    # Raises, once, for the first hit that did not fit its memory. So does sizes().
+    def check_fit(self) -> None: ...
+
     # These five raise the batch's first failure. first() gives the status, value size, version,
     # TTL in milliseconds and counter of the first key.
     def check(self) -> None: ...
@@ -71,7 +104,9 @@ class Batch:
     def versions(self) -> list[int | None]: ...
     def first(self) -> tuple[int, int, int, int, int]: ...
 
-    # These two never raise. A get with buffers is done only if it has filled them.
+    # These raise no key's failure. A get with buffers is done only if it has filled them.
+    def found(self) -> list[bytes | None]: ...
+    def found_sizes(self) -> list[int | None]: ...
     def done(self) -> list[bool]: ...
     def statuses(self) -> bytes: ...
 
