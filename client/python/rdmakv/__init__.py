@@ -6,7 +6,7 @@ with rdmakv.Client("rkv://localhost") as client:
 """
 
 from . import _native
-from ._async_client import AsyncClient
+from ._async_client import AsyncClient, AsyncScan
 from ._client import Client
 from ._native import Scan
 from ._types import ClientStats, Item
@@ -25,6 +25,7 @@ from .errors import (
     NotANumberError,
     OutcomeUnknownError,
     ProtocolError,
+    TensorMismatchError,
     TimedOutError,
     TooLargeError,
     UnavailableError,
@@ -36,6 +37,7 @@ __version__ = _native.VERSION
 __all__ = [
     "AbandonedError",
     "AsyncClient",
+    "AsyncScan",
     "BufferTooSmallError",
     "BusyError",
     "Client",
@@ -53,6 +55,7 @@ __all__ = [
     "OutcomeUnknownError",
     "ProtocolError",
     "Scan",
+    "TensorMismatchError",
     "TimedOutError",
     "TooLargeError",
     "UnavailableError",

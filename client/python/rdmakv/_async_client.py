@@ -3,15 +3,19 @@
 import asyncio
 import functools
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, Literal, TypeVar, cast
 
 from . import _batches as batches
 from . import _native as native
+from . import _plans as plans
+from . import _typed as typed
 from ._client import Client
-from ._native import Batch
-from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Value
-from .errors import CorruptError, ForkedError, InvalidError
+from ._memory import OnDeviceError
+from ._native import Batch, Scan
+from ._transfer import Deadline, Plan
+from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from .errors import CorruptError, Error, ForkedError, InvalidError
 
 _T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="AsyncClient")
@@ -20,32 +24,43 @@ _PAGE_ITEMS = 256
 _PAGE_BYTES = 4 << 20
 
 
-def _next_page(scan: Iterator[_T]) -> list[_T | CorruptError]:
+_Page = list[tuple[_T | CorruptError, bytes]]  # each item, and the cursor that follows it
+
+
+def _next_page(scan: Scan[_T]) -> _Page[_T]:
     """A damaged value ends the page, with its error in its place."""
-    page: list[_T | CorruptError] = []
+    page: _Page[_T] = []
     size = 0
     try:
         for item in scan:
-            page.append(item)
+            page.append((item, scan.cursor))
             size += len(item[1]) if isinstance(item, tuple) else 0
             if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
                 break
     except CorruptError as error:
         if error.key is None:
             raise
-        page.append(error)
+        page.append((error, scan.cursor))
     return page
 
 
-class _AsyncScan(AsyncIterator[_T]):
-    """Raises a damaged value's error outside the generator, which an exception would end."""
+class AsyncScan(AsyncIterator[_T]):
+    """What AsyncClient.scan() and scan_keys() give."""
 
-    def __init__(self, items: AsyncGenerator[_T | CorruptError, None]) -> None:
+    def __init__(
+        self, items: AsyncGenerator[tuple[_T | CorruptError, bytes], None], cursor: bytes
+    ) -> None:
         self._items = items
+        self._cursor = cursor
+
+    @property
+    def cursor(self) -> bytes:
+        """From this, another scan with the same arguments goes on. It may repeat some keys."""
+        return self._cursor
 
     async def __anext__(self) -> _T:
-        item = await anext(self._items)
-        if isinstance(item, CorruptError):
+        item, self._cursor = await anext(self._items)
+        if isinstance(item, CorruptError):  # Raised inside the generator, it would end it.
             raise item
         return item
 
@@ -175,12 +190,36 @@ class AsyncClient:
             self._aside = aside
         return await asyncio.to_thread(call, aside)
 
-    def _walk(self, start: Callable[[Client], Iterator[_T]]) -> AsyncIterator[_T]:
-        return _AsyncScan(self._scan_items(start))
+    async def _follow(self, plan: Plan[_T]) -> _T:
+        deadline = Deadline()
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    if step is None:
+                        await asyncio.sleep(0)
+                    elif not isinstance(step, Batch):
+                        await asyncio.to_thread(step)
+                    elif deadline.admits(step, (await self._open()).timeout):
+                        await self._run(step)
+                    else:
+                        await asyncio.sleep(0)
+                except Error as error:
+                    step = plan.throw(error)
+                else:
+                    step = next(plan)
+        except StopIteration as end:
+            return cast(_T, end.value)
+        finally:
+            plan.close()
+
+    def _walk(self, start: Callable[..., Scan[_T]], cursor: bytes) -> AsyncScan[_T]:
+        items = self._scan_items(functools.partial(start, cursor=cursor))
+        return AsyncScan(items, cursor)
 
     async def _scan_items(
-        self, start: Callable[[Client], Iterator[_T]]
-    ) -> AsyncGenerator[_T | CorruptError, None]:
+        self, start: Callable[[Client], Scan[_T]]
+    ) -> AsyncGenerator[tuple[_T | CorruptError, bytes], None]:
         scan = await self._in_thread(start)
         while page := await asyncio.to_thread(_next_page, scan):
             for item in page:
@@ -189,12 +228,16 @@ class AsyncClient:
     # One key
 
     async def get(self, key: Key) -> bytes | None:
-        return (await self.get_many((key,)))[0]
+        return (await self._run(Batch(native.OP_GET, (key,)))).values()[0]
 
     async def get_into(
         self, key: Key, into: Value, *, offset: int = 0, length: int | None = None
     ) -> int | None:
-        return (await self._run(batches.get(key, (into,), offset, length))).sizes()[0]
+        try:
+            batch = batches.get(key, (into,), offset, length)
+        except OnDeviceError:
+            return (await self._follow(plans.get_staged(key, into, offset, length)))[0]
+        return (await self._run(batch)).sizes()[0]
 
     async def get_item(
         self, key: Key, *, offset: int = 0, length: int | None = None, if_changed: int | None = None
@@ -206,7 +249,7 @@ class AsyncClient:
         return batches.to_item(await self._run(Batch(native.OP_EXISTS, (key,))), False)
 
     async def exists(self, key: Key) -> bool:
-        return (await self.exists_many((key,)))[0]
+        return batches.to_flags(await self._run(Batch(native.OP_EXISTS, (key,))))[0]
 
     async def put(
         self,
@@ -219,7 +262,11 @@ class AsyncClient:
         if_version: int | None = None,
         keep_ttl: bool = False,
     ) -> int | None:
-        batch = batches.put((key,), (value,), ttl, if_absent, if_present, if_version, keep_ttl)
+        terms = ttl, if_absent, if_present, if_version, keep_ttl
+        try:
+            batch = batches.put((key,), (value,), *terms)
+        except OnDeviceError:
+            return (await self._follow(plans.put_staged(key, value, *terms)))[0]
         return batches.to_version(await self._run(batch))
 
     async def delete(self, key: Key, *, if_version: int | None = None) -> bool:
@@ -233,20 +280,20 @@ class AsyncClient:
     async def increment(self, key: Key, by: int = 1, *, ttl: Seconds | None = None) -> int:
         return batches.to_counter(await self._run(batches.increment(key, by, ttl)))
 
-    # Batches
+    # Batches. A long one goes in slices, and other tasks run between them.
 
     async def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
-        return (await self._run(Batch(native.OP_GET, keys))).values()
+        return await self._follow(plans.each(native.OP_GET, keys, Batch.found, sliced=True))
 
     async def get_many_into(
         self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
     ) -> list[int | None]:
-        return (await self._run(batches.get_into(keys, into))).sizes()
+        return await self._follow(plans.get_into(keys, into, sliced=True))
 
     async def put_many(
         self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
     ) -> list[int | None]:
-        return (await self._run(batches.put_pairs(items, ttl, if_absent))).versions()
+        return await self._follow(plans.put_pairs(items, ttl, if_absent, sliced=True))
 
     async def put_many_from(
         self,
@@ -256,16 +303,51 @@ class AsyncClient:
         ttl: Seconds | None = None,
         if_absent: bool = False,
     ) -> list[int | None]:
-        return (await self._run(batches.put(keys, values, ttl, if_absent))).versions()
+        return await self._follow(plans.put(keys, values, ttl, if_absent, sliced=True))
 
     async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
-        return batches.to_flags(await self._run(Batch(native.OP_DELETE, keys)))
+        return await self._follow(plans.each(native.OP_DELETE, keys, Batch.done, sliced=True))
 
     async def exists_many(self, keys: Iterable[Key]) -> list[bool]:
-        return batches.to_flags(await self._run(Batch(native.OP_EXISTS, keys)))
+        return await self._follow(plans.each(native.OP_EXISTS, keys, Batch.done, sliced=True))
 
     async def count_leading(self, keys: Iterable[Key]) -> int:
-        return batches.to_leading(await self._run(Batch(native.OP_EXISTS, keys)))
+        return await self._follow(plans.count_leading(keys, sliced=True))
+
+    async def get_leading(self, keys: Iterable[Key]) -> list[bytes]:
+        return await self._follow(plans.get_leading(keys, sliced=True))
+
+    async def get_leading_into(self, keys: Iterable[Key], into: "Memory | Sequence[Value]") -> int:
+        return await self._follow(plans.get_leading_into(keys, into, sliced=True))
+
+    # Tensors that keep their type, shape and nesting
+
+    async def put_tensor(
+        self, key: Key, value: Tensors, *, ttl: Seconds | None = None, if_absent: bool = False
+    ) -> int | None:
+        return (await self._follow(typed.put((key,), (value,), ttl, if_absent, sliced=True)))[0]
+
+    async def get_tensor(self, key: Key, *, library: Literal["torch", "numpy"] = "torch") -> Any:
+        return await self._follow(typed.get(key, library))
+
+    async def get_tensor_into(self, key: Key, into: Tensors) -> bool:
+        return (await self._follow(typed.get_into((key,), (into,), sliced=True)))[0]
+
+    async def put_tensors(
+        self,
+        keys: Iterable[Key],
+        values: Tensors,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+    ) -> list[int | None]:
+        return await self._follow(typed.put(keys, values, ttl, if_absent, sliced=True))
+
+    async def get_tensors_into(self, keys: Iterable[Key], into: Tensors) -> list[bool]:
+        return await self._follow(typed.get_into(keys, into, sliced=True))
+
+    async def get_leading_tensors_into(self, keys: Iterable[Key], into: Tensors) -> int:
+        return await self._follow(typed.get_leading_into(keys, into, sliced=True))
 
     # The client itself
 
@@ -285,16 +367,32 @@ class AsyncClient:
     # The server as a whole. These use a second connection, from a worker thread.
 
     def scan(
-        self, prefix: Key = b"", *, start: Key = b"", stop: Key = b"", ordered: bool = False
-    ) -> AsyncIterator[tuple[bytes, bytes]]:
-        return self._walk(lambda aside: aside.scan(prefix, start=start, stop=stop, ordered=ordered))
+        self,
+        prefix: Key = b"",
+        *,
+        start: Key = b"",
+        stop: Key = b"",
+        ordered: bool = False,
+        cursor: bytes = b"",
+    ) -> AsyncScan[tuple[bytes, bytes]]:
+        begin = functools.partial(
+            Client.scan, prefix=prefix, start=start, stop=stop, ordered=ordered
+        )
+        return self._walk(begin, cursor)
 
     def scan_keys(
-        self, prefix: Key = b"", *, start: Key = b"", stop: Key = b"", ordered: bool = False
-    ) -> AsyncIterator[bytes]:
-        return self._walk(
-            lambda aside: aside.scan_keys(prefix, start=start, stop=stop, ordered=ordered)
+        self,
+        prefix: Key = b"",
+        *,
+        start: Key = b"",
+        stop: Key = b"",
+        ordered: bool = False,
+        cursor: bytes = b"",
+    ) -> AsyncScan[bytes]:
+        begin = functools.partial(
+            Client.scan_keys, prefix=prefix, start=start, stop=stop, ordered=ordered
         )
+        return self._walk(begin, cursor)
 
     async def ping(self) -> None:
         await self._in_thread(Client.ping)

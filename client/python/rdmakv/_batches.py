@@ -1,11 +1,11 @@
 """From Python's arguments to batches, and from their results back, for both kinds of client."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from . import _native as native
 from ._native import Batch
 from ._numbers import integer, milliseconds
-from ._types import Item, Key, Pairs, Seconds
+from ._types import Item, Key, Seconds
 from .errors import UnavailableError
 
 
@@ -28,9 +28,13 @@ def get(
     return Batch(native.OP_GET, (key,), into, flags, version, 0, 0, offset, count)
 
 
-def get_into(keys: Iterable[Key], into: object) -> Batch:
+def check_buffers(into: object) -> None:
     if into is None:
         raise TypeError("values go into a buffer or a list of buffers, not None")
+
+
+def get_into(keys: Iterable[Key], into: object) -> Batch:
+    check_buffers(into)
     return Batch(native.OP_GET, keys, into)
 
 
@@ -51,11 +55,6 @@ def put(
     )
     version = 0 if if_version is None else integer(if_version, "if_version")
     return Batch(native.OP_PUT, keys, values, flags, version, _ttl_ms(ttl))
-
-
-def put_pairs(items: Pairs, ttl: Seconds | None, if_absent: bool) -> Batch:
-    pairs = list(items.items() if isinstance(items, Mapping) else items)
-    return put([key for key, _ in pairs], [value for _, value in pairs], ttl, if_absent)
 
 
 def change(kind: int, key: Key, if_version: int | None, ttl: Seconds | None = None) -> Batch:

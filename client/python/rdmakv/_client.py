@@ -4,14 +4,20 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from . import _batches as batches
 from . import _native as native
+from . import _plans as plans
+from . import _typed as typed
+from ._memory import OnDeviceError
 from ._native import Batch, Connection, Scan
 from ._numbers import milliseconds
-from ._types import Item, Key, Memory, Pairs, Path, Seconds, Value
+from ._transfer import Deadline, Plan
+from ._types import Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from .errors import Error
 
+_T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="Client")
 _TIMEOUT_MS_MAX = 2**32 - 1
 
@@ -81,13 +87,37 @@ class Client(Connection):
     def timeout(self, seconds: float) -> None:
         self._timeout_ms = milliseconds(seconds, "timeout", _TIMEOUT_MS_MAX)
 
+    def _follow(self, plan: Plan[_T]) -> _T:
+        deadline = Deadline()
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    if not isinstance(step, Batch):
+                        if step:
+                            step()
+                    elif deadline.admits(step, self.timeout):
+                        self._run(step)
+                except Error as error:
+                    step = plan.throw(error)
+                else:
+                    step = next(plan)
+        except StopIteration as end:
+            return cast(_T, end.value)
+        finally:
+            plan.close()
+
     # One key. get() is inherited, and calls no Python code.
 
     def get_into(
         self, key: Key, into: Value, *, offset: int = 0, length: int | None = None
     ) -> int | None:
         """Puts the value, or a range of it, in a buffer or several. Gives its size, or None."""
-        return self._run(batches.get(key, (into,), offset, length)).sizes()[0]
+        try:
+            batch = batches.get(key, (into,), offset, length)
+        except OnDeviceError:
+            return self._follow(plans.get_staged(key, into, offset, length))[0]
+        return self._run(batch).sizes()[0]
 
     def get_item(
         self, key: Key, *, offset: int = 0, length: int | None = None, if_changed: int | None = None
@@ -117,7 +147,11 @@ class Client(Connection):
         keep_ttl: bool = False,
     ) -> int | None:
         """Gives the new version, which is never 0, or None if a condition was not met."""
-        batch = batches.put((key,), (value,), ttl, if_absent, if_present, if_version, keep_ttl)
+        terms = ttl, if_absent, if_present, if_version, keep_ttl
+        try:
+            batch = batches.put((key,), (value,), *terms)
+        except OnDeviceError:
+            return self._follow(plans.put_staged(key, value, *terms))[0]
         return batches.to_version(self._run(batch))
 
     def delete(self, key: Key, *, if_version: int | None = None) -> bool:
@@ -133,7 +167,7 @@ class Client(Connection):
         """Adds to a decimal counter, and gives the sum. `ttl` is for a key that this creates."""
         return batches.to_counter(self._run(batches.increment(key, by, ttl)))
 
-    # Batches. A failure of any key raises, and the other keys' writes may have been applied.
+    # Batches. A failure of any key raises, and the other keys' writes stand.
 
     def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
         return self._run(Batch(native.OP_GET, keys)).values()
@@ -142,13 +176,18 @@ class Client(Connection):
         self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
     ) -> list[int | None]:
         """Fills one array, a row for each key, or a list of buffers. Gives each size, or None."""
-        return self._run(batches.get_into(keys, into)).sizes()
+        if isinstance(keys, list | tuple):  # The plan may need them again.
+            try:
+                return self._run(batches.get_into(keys, into)).sizes()
+            except OnDeviceError:
+                pass
+        return self._follow(plans.get_into(keys, into, sliced=False))
 
     def put_many(
         self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
     ) -> list[int | None]:
         """Takes a mapping or pairs. Gives each new version, or None where `if_absent` failed."""
-        return self._run(batches.put_pairs(items, ttl, if_absent)).versions()
+        return self._follow(plans.put_pairs(items, ttl, if_absent, sliced=False))
 
     def put_many_from(
         self,
@@ -159,7 +198,7 @@ class Client(Connection):
         if_absent: bool = False,
     ) -> list[int | None]:
         """put_many() from one array, a row for each key, or from a list of buffers."""
-        return self._run(batches.put(keys, values, ttl, if_absent)).versions()
+        return self._follow(plans.put(keys, values, ttl, if_absent, sliced=False))
 
     def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(self._run(Batch(native.OP_DELETE, keys)))
@@ -170,6 +209,49 @@ class Client(Connection):
     def count_leading(self, keys: Iterable[Key]) -> int:
         """How many keys exist before the first that does not."""
         return batches.to_leading(self._run(Batch(native.OP_EXISTS, keys)))
+
+    def get_leading(self, keys: Iterable[Key]) -> list[bytes]:
+        """The values of the keys before the first miss."""
+        return self._follow(plans.get_leading(keys, sliced=False))
+
+    def get_leading_into(self, keys: Iterable[Key], into: "Memory | Sequence[Value]") -> int:
+        """get_many_into() as far as the first miss. Gives how many were filled."""
+        return self._follow(plans.get_leading_into(keys, into, sliced=False))
+
+    # Tensors that keep their type, shape and nesting
+
+    def put_tensor(
+        self, key: Key, value: Tensors, *, ttl: Seconds | None = None, if_absent: bool = False
+    ) -> int | None:
+        """Stores a tensor, or nested tuples of them. Gives what put() does."""
+        return self._follow(typed.put((key,), (value,), ttl, if_absent, sliced=False))[0]
+
+    def get_tensor(self, key: Key, *, library: Literal["torch", "numpy"] = "torch") -> Any:
+        """New tensors on the CPU, in tuples as they were nested; or None."""
+        return self._follow(typed.get(key, library))
+
+    def get_tensor_into(self, key: Key, into: Tensors) -> bool:
+        """False for a miss. Raises TensorMismatchError unless `into` is like what was stored."""
+        return self._follow(typed.get_into((key,), (into,), sliced=False))[0]
+
+    def put_tensors(
+        self,
+        keys: Iterable[Key],
+        values: Tensors,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+    ) -> list[int | None]:
+        """put_tensor() for each item of a list, or each row of a tensor."""
+        return self._follow(typed.put(keys, values, ttl, if_absent, sliced=False))
+
+    def get_tensors_into(self, keys: Iterable[Key], into: Tensors) -> list[bool]:
+        """get_tensor_into() for each item of a list, or each row of a tensor."""
+        return self._follow(typed.get_into(keys, into, sliced=False))
+
+    def get_leading_tensors_into(self, keys: Iterable[Key], into: Tensors) -> int:
+        """get_tensors_into() as far as the first miss. Gives how many were filled."""
+        return self._follow(typed.get_leading_into(keys, into, sliced=False))
 
     # The server as a whole
 

@@ -19,11 +19,15 @@ from ._overlap import Footprint
 def _check_kind(torch: Any, tensor: Any) -> None:
     if not tensor.is_cpu:
         raise ValueError(f"the tensor is on {tensor.device}; only one on the CPU will do")
+    check_dense(torch, tensor)
+
+
+def check_dense(torch: Any, tensor: Any) -> None:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise ValueError("the tensor is sparse, nested or quantized; only a dense one will do")
 
 
-def _check_history(torch: Any, tensor: Any) -> None:
+def check_history(torch: Any, tensor: Any) -> None:
     """A parameter may be loaded. A result's gradient would still flow to its former inputs."""
     if tensor.requires_grad and torch.is_grad_enabled():
         base = tensor if tensor._base is None else tensor._base
@@ -93,7 +97,7 @@ class TensorLoan(Loan):
         if self._plain:
             self.place = place
         if purpose == native.FOR_GET:
-            _check_history(torch, tensor)
+            check_history(torch, tensor)
             if not self._plain:
                 check_no_overlap("tensor", shape, view.stride(), 1)
             self._mark_changed()

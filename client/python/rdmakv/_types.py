@@ -19,9 +19,16 @@ class _Array(Protocol):
     def __array__(self) -> Any: ...
 
 
+class _DLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
 Key: TypeAlias = str | bytes
-Memory: TypeAlias = "bytes | bytearray | memoryview | array[Any] | mmap | _Buffer | _Array"
-Value: TypeAlias = "Memory | Sequence[Memory]"  # a list or tuple stands for its parts, joined
+Memory: TypeAlias = (
+    "bytes | bytearray | memoryview | array[Any] | mmap | _Buffer | _Array | _DLPack"
+)
+Value: TypeAlias = "Memory | Sequence[Value]"  # a list or tuple stands for its parts, joined
+Tensors: TypeAlias = "_Array | _DLPack | Sequence[Tensors]"
 _Table: TypeAlias = "Mapping[str, Value] | Mapping[bytes, Value] | Mapping[Key, Value]"
 Pairs: TypeAlias = "_Table | Iterable[tuple[Key, Value]]"
 Path: TypeAlias = str | PathLike[str]

@@ -5,12 +5,19 @@ class Error(Exception):
     """The base of them all. A write that raises was not applied, unless its class says so."""
 
     status = 0  # the number in enum rkv_status
+    # From a batch of puts: the keys that it stored, and those that it may have stored.
+    stored: list[str | bytes] | None = None
+    unknown: list[str | bytes] | None = None
 
 
 class InvalidError(Error, ValueError):
     """A bad key, argument or address, or a client that is closed."""
 
     status = 4
+
+
+class TensorMismatchError(InvalidError):
+    """The value is not tensors of the type, shape and nesting that were asked for."""
 
 
 class TooLargeError(Error, ValueError):

@@ -1,5 +1,6 @@
 """The Python package's tests import it from the release build."""
 
+import asyncio
 import sys
 
 import pytest
@@ -34,3 +35,31 @@ def server(serve):
 @pytest.fixture
 def client(server, connect):
     return connect(server.url("local"))
+
+
+@pytest.fixture
+def numpy():
+    import numpy  # not at the top, where the lab would pay for it
+
+    return numpy
+
+
+class Awaited:
+    """An AsyncClient whose calls block."""
+
+    def __init__(self, url, cleanup):
+        import rdmakv
+
+        self.loop = asyncio.new_event_loop()
+        self.client = rdmakv.AsyncClient(url, timeout=PATIENCE_S)
+        cleanup.callback(self.loop.close)
+        cleanup.callback(self.close)
+
+    def __getattr__(self, name):
+        call = getattr(self.client, name)
+        return lambda *given, **named: self.loop.run_until_complete(call(*given, **named))
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def either(request, server, client, cleanup):
+    return client if request.param == "blocking" else Awaited(server.url("local"), cleanup)

@@ -1,6 +1,5 @@
 """NumPy's arrays and scalars as arguments: each means what it shows, or is refused."""
 
-import asyncio
 import ctypes
 from decimal import Decimal
 
@@ -8,35 +7,7 @@ import pytest
 import rdmakv
 from rdmakv._cache import Cache
 
-from harness import PATIENCE_S
-
 DAY = 86400
-
-
-@pytest.fixture
-def numpy():
-    import numpy  # not at the top, where the lab would pay for it
-
-    return numpy
-
-
-class Awaited:
-    """An AsyncClient whose calls block."""
-
-    def __init__(self, url, cleanup):
-        self.loop = asyncio.new_event_loop()
-        self.client = rdmakv.AsyncClient(url, timeout=PATIENCE_S)
-        cleanup.callback(self.loop.close)
-        cleanup.callback(self.close)
-
-    def __getattr__(self, name):
-        call = getattr(self.client, name)
-        return lambda *given, **named: self.loop.run_until_complete(call(*given, **named))
-
-
-@pytest.fixture(params=["blocking", "asyncio"])
-def either(request, server, client, cleanup):
-    return client if request.param == "blocking" else Awaited(server.url("local"), cleanup)
 
 
 def test_an_array_needs_a_row_for_each_key(either, numpy):

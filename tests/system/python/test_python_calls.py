@@ -224,7 +224,7 @@ def test_both_clients_take_the_same_arguments():
             list(inspect.signature(getattr(kind, name)).parameters)
             for kind in (rdmakv.Client, rdmakv.AsyncClient)
         )
-        assert [word for word in blocking if word != "cursor"] == awaited, name
+        assert blocking == awaited, name
 
 
 def test_the_package_shows_only_what_it_declares():
