@@ -116,6 +116,28 @@ need_kvrocks() {
     need_from_conda RKV_KVROCKS Kvrocks kvrocks 2.14.0
 }
 
+# need_model PYTHON: exports $RKV_MODEL_PYTHON, which runs the Python example, and fetches its model.
+# That is conda-forge's, with PyTorch for the CPU, or PYTHON if there is no micromamba.
+need_model() {
+    local torch=2.13.0 transformers=5.17.0 log
+    local folder=$cache/pytorch-cpu-$torch-$transformers
+    export RKV_MODEL_PYTHON=$1
+    if command -v micromamba >/dev/null; then
+        RKV_MODEL_PYTHON=$folder/bin/python
+        if [[ ! -e $folder/installed ]]; then
+            say "installing conda-forge's PyTorch and Transformers, into $folder"
+            # The same release of Python as the one that the module is built for.
+            micromamba create -y -q -p "$folder" -c conda-forge "pytorch-cpu=$torch" "transformers=$transformers" \
+                "$("$python" -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')" >&2
+            touch "$folder/installed"
+        fi
+    fi
+    log=$("$RKV_MODEL_PYTHON" -c 'import huggingface_hub as hub
+hub.snapshot_download("distilbert/distilgpt2", allow_patterns=["config.json", "generation_config.json",
+    "model.safetensors", "tokenizer*", "vocab.json", "merges.txt"])' 2>&1) ||
+        die "could not fetch distilgpt2:"$'\n'"$log"
+}
+
 # need_pypi FOLDER LIST: a virtual environment that holds the packages pinned in LIST, and no others.
 need_pypi() {
     local log

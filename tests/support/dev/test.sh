@@ -35,6 +35,7 @@ hosts=$cache/python-backends
 if [[ ${suites[*]} == *backends* ]]; then
     need libssl-dev # SGLang compiles its hash function when it first runs
     need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
+    need_model "$hosts/bin/python"
 fi
 
 reports=$root/build/reports
@@ -72,7 +73,7 @@ under_qemu_user() {
 backends() {
     build release kvserver rdmakv_python &&
         PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions "$hosts/bin/python" \
-            -m pytest tests/system/python/{backends,test_python_{arrays,tensors}.py} \
+            -m pytest tests/system/python/{backends,test_python_{arrays,tensors,typed}.py} \
             -q -k "$word" --junitxml "$reports/backends-pytest.xml"
 }
 
