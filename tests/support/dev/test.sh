@@ -35,6 +35,7 @@ hosts=$cache/python-backends
 if [[ ${suites[*]} == *backends* ]]; then
     need libssl-dev # SGLang compiles its hash function when it first runs
     need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
+    need_model "$hosts/bin/python"
     need_feast
     need_etcd
 fi
@@ -75,7 +76,7 @@ backends() {
     local feast=tests/system/python/backends/feast_store statuses
     local -x PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 TORCH_EXTENSIONS_DIR=$hosts/extensions
     build release kvserver kvctl rdmakv_python || return
-    "$hosts/bin/python" -m pytest tests/system/python/{backends,test_python_{arrays,tensors}.py} \
+    "$hosts/bin/python" -m pytest tests/system/python/{backends,test_python_{arrays,tensors,typed}.py} \
         --ignore "$feast" -q -k "$word" --junitxml "$reports/backends-pytest.xml"
     statuses=$?
     "$RKV_FEAST_PYTHON" -m pytest "$feast" -q -k "$word" --junitxml "$reports/backends-feast.xml"
