@@ -125,7 +125,7 @@ static void plan_read(struct rkv_request *request)
     uint64_t wanted = range.end - range.start;
     request->in_parts = !wanted || value_bytes > rkv_cache_value_bytes_max(&engine->cache);
     if (!request->in_parts && wanted < value_bytes / 2) {
-        request->in_parts = (engine->ranged_bytes += wanted) < value_bytes;
+        request->in_parts = atomic_fetch_add(&engine->ranged_bytes, wanted) + wanted < value_bytes;
         if (!request->in_parts)
             engine->ranged_bytes = 0;
     }

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "server/runtime/report.h"
 #include "server/storage/guard.h"
-#include "server/storage/offline/source.h"
+#include "server/storage/offline/formats.h"
 #include "server/storage/slots.h"
 
 /* Sums that come out alike from a tree's keys, and from its lists of expiries and segments. */
@@ -155,7 +155,7 @@ enum rkv_status rkv_disk_check(const struct rkv_disk_options *options, struct rk
     enum rkv_status status = rkv_directory_open(source->directory, options->directory,
                                                 options->more_directories, false, error);
     if (status == RKV_OK)
-        status = rkv_source_open(source, error);
+        status = rkv_source_open(source, rkv_format_of(source->directory), error);
     /* Of an older format, a server uses no more than its keys and values. */
     for (unsigned i = 0; i < source->manifest.trees && status == RKV_OK; i++)
         if (source->trees[i].usable && source->directory->format == RKV_DISK_FORMAT)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "server/storage/offline/source.h"
+#include "server/storage/offline/formats.h"
 #include "server/storage/replay.h"
 
 #define LOG_FILES 64

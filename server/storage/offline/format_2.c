@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "server/storage/manifest.h"
-#include "server/storage/offline/source.h"
+#include "server/storage/offline/formats.h"
 #include "server/storage/record.h"
 #include "server/storage/replay.h"
 #include "server/storage/store.h"

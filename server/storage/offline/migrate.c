@@ -5,7 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/runtime/report.h"
-#include "server/storage/offline/source.h"
+#include "server/storage/offline/formats.h"
 
 #define PROGRESS_EVERY_NS (2 * RKV_NS_PER_S)
 #define PROGRESS_EVERY_PERCENT 25
@@ -72,7 +72,7 @@ static enum rkv_status copy_all(struct migration *migration, struct rkv_build_pl
     struct rkv_source *source = &migration->source;
     rkv_report(RKV_INFO, "migrating %s from format %lu to %d", path_of(migration),
                source->directory->format, RKV_DISK_FORMAT);
-    enum rkv_status status = rkv_source_open(source, error);
+    enum rkv_status status = rkv_source_open(source, rkv_format_of(source->directory), error);
     if (status == RKV_OK)
         status = rkv_source_verdict(source, error);
     if (status != RKV_OK)

@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "server/runtime/report.h"
-#include "server/storage/offline/source.h"
+#include "server/storage/offline/formats.h"
 #include "server/storage/slots.h"
 #include "server/storage/store.h"
 #include "server/storage/walk.h"
@@ -165,7 +165,7 @@ enum rkv_status rkv_disk_repair(const struct rkv_disk_options *options, const ch
     enum rkv_status status = rkv_directory_open(&repair->old, options->directory,
                                                 options->more_directories, false, error);
     if (status == RKV_OK)
-        status = rkv_source_open(source, error);
+        status = rkv_source_open(source, rkv_format_of(source->directory), error);
     /* What the log has lost may have been new keys too. */
     if (status == RKV_OK && source->sure_from)
         (void)fputs("gap \"\" \"\"\n", list);

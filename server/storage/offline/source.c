@@ -215,9 +215,10 @@ static void add_up_tree(struct rkv_source *source, unsigned number)
 
 /* ---- All of it */
 
-enum rkv_status rkv_source_open(struct rkv_source *source, struct rkv_error *error)
+enum rkv_status rkv_source_open(struct rkv_source *source, const struct rkv_source_format *format,
+                                struct rkv_error *error)
 {
-    source->format = source->directory->format == 1 ? &rkv_format_1 : &rkv_format_2;
+    source->format = format;
     enum rkv_status status = source->format->open(source, error);
     if (status == RKV_OK)
         status = rkv_memtable_index(source->log, source->log->tally.bytes, error);

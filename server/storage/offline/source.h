@@ -33,8 +33,6 @@ struct rkv_source_format {
     rkv_long_source *read_long; /* its context is the source; for use within visit() */
 };
 
-extern const struct rkv_source_format rkv_format_1, rkv_format_2;
-
 /* It starts as all zeros, but for the first group. */
 struct rkv_source {
     /* The caller's. A key is `doubtful` if damage may hide a later change of it. */
@@ -49,7 +47,6 @@ struct rkv_source {
                     const struct rkv_stored *stored);
 
     /* The format's to set. */
-    const struct rkv_source_format *format;
     void *own;
     struct rkv_manifest manifest; /* format 1 has only `salt`, `boot`, `version` and `trees` */
     struct rkv_source_tree trees[RKV_TREES_MAX];
@@ -58,6 +55,7 @@ struct rkv_source {
     uint64_t sure_from; /* 0, or one more than the offset in it at which changes are last missing */
 
     /* Known once it is open. */
+    const struct rkv_source_format *format;
     struct rkv_view view;
     uint64_t charge; /* of the trees' keys and the log's puts */
     uint64_t faults;
@@ -67,7 +65,8 @@ struct rkv_source {
 };
 
 /* Reads the log, and all keys but not their values. Close it even after a failure. */
-enum rkv_status rkv_source_open(struct rkv_source *source, struct rkv_error *error);
+enum rkv_status rkv_source_open(struct rkv_source *source, const struct rkv_source_format *format,
+                                struct rkv_error *error);
 void rkv_source_close(struct rkv_source *source);
 
 /* Visits each key once, expired or not, in no order. */

@@ -187,7 +187,7 @@ def test_a_client_that_leaves_with_writes_in_line_frees_their_memory(serve):
 def damaged_midway(small_server):
     small_server.stop()
     mark = VALUE[9 * MIB : 9 * MIB + 64]
-    (path,) = [p for p in small_server.data_dir.glob("segments/*") if mark in p.read_bytes()]
+    (path,) = (p for p in small_server.data_dir.glob("segments/*") if mark in p.read_bytes())
     path.write_bytes(path.read_bytes().replace(mark, mark[::-1]))
     return small_server.start()
 
