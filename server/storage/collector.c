@@ -184,11 +184,13 @@ struct collector_plan {
 /* The garbage at which writers must wait. */
 static uint64_t garbage_limit(struct rkv_disk *disk, const struct rkv_segment_figures *figures)
 {
-    uint64_t limit = figures->live_bytes / 3, budget = disk->options.budget_bytes;
+    struct rkv_tree_usage index = rkv_space_state(disk->space).usage;
+    uint64_t live = figures->live_bytes, budget = disk->options.budget_bytes;
+    /* The index counts against it, so that short values waste no larger a share than long ones. */
+    uint64_t limit = rkv_max(rkv_minus(live / 3, index.end_bytes), live / 7);
     /* Values are charged an eighth more than they take. */
     if (budget)
-        limit = rkv_min(limit, rkv_minus(budget, rkv_space_state(disk->space).usage.charge) +
-                                   figures->live_bytes / 8);
+        limit = rkv_min(limit, rkv_minus(budget, index.charge) + live / 8);
     return limit + disk->working_bytes / 4;
 }
 
