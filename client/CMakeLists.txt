@@ -16,6 +16,7 @@ add_library(rkv_client OBJECT
     api/register.c
     api/scan.c
     api/wait.c
+    api/watcher.c
     connect/detour.c
     connect/dial.c
     connect/local.c

@@ -354,6 +354,58 @@ RKV_API struct rkv_bytes rkv_scan_cursor(const struct rkv_scan *scan);
 /* Accepts NULL. Close scans before their client. */
 RKV_API void rkv_scan_close(struct rkv_scan *scan);
 
+/* ---- Watching the keys ----
+ *
+ * A watcher is told of each change once readers can see it and no crash can undo it. A key's events
+ * are in order, and a flush is in order with its server's keys. Different keys' are in any order.
+ * A watcher that falls 16 MiB behind gets RKV_EVENT_MISSED; no writer waits for it. */
+
+struct rkv_watcher;
+
+enum rkv_event_kind {
+    RKV_EVENT_STORED = 1, /* any write that leaves a value, a change of TTL included */
+    RKV_EVENT_DELETED = 2,
+    /* Only of a key that is in the server's memory as its TTL ends. With no disk, all are. */
+    RKV_EVENT_EXPIRED = 3,
+    RKV_EVENT_EVICTED = 4, /* gone to make room; not a key that is still on the server's disk */
+    RKV_EVENT_FLUSHED = 5, /* every key of one server is gone, with no event for each */
+    /* Changes before this one may be untold: the watcher was slow or lost a connection, a
+     * cluster's map changed, or one of several shards was flushed. A scan that begins now, and then
+     * the later events, give the truth. */
+    RKV_EVENT_MISSED = 6,
+};
+
+struct rkv_event {
+    enum rkv_event_kind kind;
+    struct rkv_bytes key; /* empty for the last two; lasts until the watcher's next call */
+    /* Of a key that was stored, and else 0. The TTL is what was left when the server sent this. */
+    uint64_t value_size, version, ttl_ms;
+};
+
+struct rkv_watcher_options {
+    size_t size;
+    struct rkv_bytes prefix; /* only keys that begin with this */
+};
+#define RKV_WATCHER_OPTIONS_INIT RKV_SIZED(struct rkv_watcher_options)
+
+/* Connects as rkv_connect() does, and returns once every shard is watched. Either options may be
+ * NULL. The rules for threads and fork are a client's. RKV_BUSY if a server has 32 watchers. */
+RKV_API enum rkv_status rkv_watcher_open(const char *url, const struct rkv_options *connection,
+                                         const struct rkv_watcher_options *options,
+                                         struct rkv_watcher **watcher);
+
+/* RKV_NOT_FOUND if no event comes within `wait_ms`. An error says that some server is not being
+ * watched, and is repeated about once a timeout while that lasts. Call again: the other shards'
+ * events go on, and RKV_EVENT_MISSED follows when that server is back. */
+RKV_API enum rkv_status rkv_watcher_next(struct rkv_watcher *watcher, uint32_t wait_ms,
+                                         struct rkv_event *event);
+
+/* As rkv_descriptor(). Wait for it only after rkv_watcher_next() has given RKV_NOT_FOUND. */
+RKV_API int rkv_watcher_descriptor(struct rkv_watcher *watcher);
+
+/* Accepts NULL. */
+RKV_API void rkv_watcher_close(struct rkv_watcher *watcher);
+
 /* ---- The server as a whole ----
  *
  * On a cluster these go to every shard's primary at once, and fail if any does. The others have

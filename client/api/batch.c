@@ -306,6 +306,25 @@ enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t
     return RKV_OK;
 }
 
+enum rkv_status rkv_submit_command(struct rkv_client *client, enum rkv_frame_type type,
+                                   struct rkv_op *op, struct rkv_node *node, uint64_t deadline_ns,
+                                   void *tag)
+{
+    struct rkv_client_batch *batch = calloc(1, sizeof *batch);
+    if (!batch)
+        return rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a batch");
+    client->unreaped++;
+    batch->tag = tag;
+    begin(client, batch);
+    add_task(client, batch, 1, node, op, type, 0);
+    batch->group.ended = &client->ended;
+    if (batch->group.pending == 0)
+        rkv_list_append(&client->ended, &batch->group.link);
+    else
+        enlist(client, batch, deadline_ns);
+    return RKV_OK;
+}
+
 enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
                          struct rkv_completion *completions, size_t capacity, size_t *count)
 {

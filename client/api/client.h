@@ -44,6 +44,7 @@ struct rkv_client {
     struct rkv_list ended;   /* submitted, and not yet reaped */
     size_t unreaped;
     struct rkv_client_watch watch;
+    uint64_t alarm_ns;                /* if not 0, the descriptor is readable then too */
     struct rkv_client_batch blocking; /* of the call in progress */
     struct rkv_router router;
     uint64_t asked_ns; /* when rkv_await_member() began */
@@ -96,6 +97,11 @@ enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
 enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type type,
                                  struct rkv_op *ops, struct rkv_node *const *nodes, size_t count,
                                  uint64_t deadline_ns);
+
+/* The same for one such request, as a batch to be reaped. It is sent at the next step. */
+enum rkv_status rkv_submit_command(struct rkv_client *client, enum rkv_frame_type type,
+                                   struct rkv_op *op, struct rkv_node *node, uint64_t deadline_ns,
+                                   void *tag);
 
 /* rkv_run(), for a call that has begun already. With 0, it has the client's timeout. */
 enum rkv_status rkv_run_until(struct rkv_client *client, struct rkv_op *ops, size_t count,

@@ -254,6 +254,8 @@ void rkv_watch_update(struct rkv_client *client)
     bool idle = rkv_list_empty(&client->ended) &&
                 rkv_router_arm(&client->router, watch->poller, waited, &count, &wake_ns);
     set_bell(watch, !idle);
+    if (idle && client->alarm_ns)
+        wake_ns = rkv_min(wake_ns, client->alarm_ns);
     if (idle)
         set_timer(watch, rkv_min(wake_ns, first_deadline(client)));
 }

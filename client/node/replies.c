@@ -127,6 +127,10 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
                 rkv_min(rkv_request_read_bytes(task), rkv_op_bytes(task->op, header->size));
     } else if (slot->type == RKV_FRAME_ADD) {
         result.counter = header->number;
+    } else if (slot->type == RKV_FRAME_WATCH) {
+        if (header->size > RKV_WATCH_PAGE_BYTES_MAX)
+            return broken(error, frame, "claims too many bytes");
+        *data_bytes = header->size;
     } else if (slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
                slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER) {
         if (header->size >
@@ -143,7 +147,8 @@ static bool wants_bytes(const struct rkv_slot *slot)
     if (slot->type == RKV_FRAME_GET)
         return slot->task->op->kind == RKV_OP_GET;
     return slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-           slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER;
+           slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER ||
+           slot->type == RKV_FRAME_WATCH;
 }
 
 /* Ends a call with the failure that a reply, or its last piece, carries. */

@@ -66,6 +66,15 @@ uint64_t rkv_request_read_bytes(const struct rkv_client_task *task)
     return rkv_op_room(task->op, rkv_op_bytes(task->op, RKV_VALUE_BYTES_MAX));
 }
 
+static bool refuse_watch(struct rkv_node *node, struct rkv_client_task *task)
+{
+    struct rkv_error why;
+    rkv_fail(&why, RKV_UNSUPPORTED, "%s cannot be watched; upgrade the server", node->url.text);
+    rkv_task_end(task, RKV_UNSUPPORTED, &why);
+    node->moved = true;
+    return true;
+}
+
 static bool send_read(struct sending *sending, struct rkv_client_task *task)
 {
     const struct rkv_op *op = task->op;
@@ -80,6 +89,12 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
         header.flags = (uint16_t)op->flags;
         header.epoch = task->epoch;
         header.number = op->delta;
+        body = op->value;
+    } else if (task->type == RKV_FRAME_WATCH) {
+        if (!(sending->node->session.welcome.features & RKV_FEATURE_WATCH))
+            return refuse_watch(sending->node, task);
+        header.epoch = task->epoch;
+        header.version = op->version;
         body = op->value;
     } else if (task->type == RKV_FRAME_PING) {
         header.flags = RKV_FRAME_IF_READY;

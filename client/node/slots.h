@@ -32,7 +32,7 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
-    uint16_t out[RKV_FRAME_CLUSTER + 1];    /* those taken, by type */
+    uint16_t out[RKV_FRAME_WATCH + 1];      /* those taken, by type */
     uint32_t used;                          /* slots that have ever been taken */
     uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
     struct rkv_slot slots[RKV_REQUEST_SLOTS];
@@ -58,7 +58,7 @@ struct rkv_requests {
 static inline bool rkv_request_writes(enum rkv_frame_type type)
 {
     return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
-           type != RKV_FRAME_STATS && type != RKV_FRAME_MAP;
+           type != RKV_FRAME_STATS && type != RKV_FRAME_MAP && type != RKV_FRAME_WATCH;
 }
 
 static inline unsigned rkv_requests_writes_out(const struct rkv_requests *requests)

@@ -108,6 +108,12 @@ enum rkv_frame_type {
     /* No reply. The reply in pieces to the GET with this id may end at once, with an empty piece.
      */
     RKV_FRAME_CANCEL = 22,
+    /* Needs RKV_FEATURE_WATCH. The next page of events, within RKV_WATCH_HOLD_MS even if it is
+     * empty. data: a prefix; version = the number of the last page, or 0; epoch as for a SCAN.
+     * Reply: version = this page's number; size = of all its data; data: for each event an
+     * rkv_watch_item and its key. Page 1 is empty, and says that the stream begins here, so events
+     * before it are lost. A WATCH that still waits when another comes gets RKV_CANCELLED. */
+    RKV_FRAME_WATCH = 23,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -142,6 +148,7 @@ enum rkv_feature {
     /* Over a Unix socket: a last descriptor comes with the greeting, and all later frames go
      * through the rings in it; see common/link/ring_link.h. */
     RKV_FEATURE_RINGS = 1 << 0,
+    RKV_FEATURE_WATCH = 1 << 1,
 };
 
 enum rkv_rdma_service {
@@ -224,6 +231,19 @@ struct rkv_scan_item {
     uint8_t reserved;
 };
 _Static_assert(sizeof(struct rkv_scan_item) == 24, "wire format");
+
+#define RKV_WATCH_PAGE_BYTES_MAX ((size_t)64 << 10)
+#define RKV_WATCH_HOLD_MS 500
+
+struct rkv_watch_item {
+    uint64_t version;
+    uint64_t ttl_ms;
+    uint32_t value_bytes;
+    uint16_t key_bytes;
+    uint8_t kind; /* enum rkv_event_kind, but never RKV_EVENT_MISSED */
+    uint8_t reserved;
+};
+_Static_assert(sizeof(struct rkv_watch_item) == 24, "wire format");
 
 /* Counts since the client's last report. */
 struct rkv_use {

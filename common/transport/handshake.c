@@ -5,6 +5,9 @@
 
 #include "common/base/util.h"
 
+/* Offered on every transport. */
+#define COMMON_FEATURES ((uint64_t)RKV_FEATURE_WATCH)
+
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = frame->header.status;
@@ -34,7 +37,7 @@ static void send_hello(struct rkv_handshake *handshake, const struct rkv_transpo
     struct rkv_hello hello = {.magic = RKV_PROTOCOL_MAGIC,
                               .version_min = RKV_PROTOCOL_VERSION,
                               .version_max = RKV_PROTOCOL_VERSION,
-                              .features = transport->features,
+                              .features = transport->features | COMMON_FEATURES,
                               .challenge = handshake->own_challenge};
     struct rkv_frame_header header = {.type = RKV_FRAME_HELLO, .id = RKV_HELLO_ID};
     struct rkv_bytes proof = {&handshake->own_proof,
@@ -137,7 +140,7 @@ static enum rkv_status read_greeting(struct rkv_handshake *handshake,
     size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
     size_t tokens_at = map_at + welcome->map_bytes;
     if (welcome->welcome_bytes < sizeof *welcome || tokens_at > handshake->greeting_total ||
-        (welcome->features & ~transport->features))
+        (welcome->features & ~(transport->features | COMMON_FEATURES)))
         return rkv_fail(error, RKV_PROTOCOL, "the greeting's fields do not fit together");
     handshake->socket_path =
         (struct rkv_bytes){greeting + welcome->welcome_bytes, welcome->socket_path_bytes};

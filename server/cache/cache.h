@@ -32,6 +32,7 @@ struct rkv_partition {
     uint32_t new_placements;
     int32_t new_keys;
     uint64_t changed_bytes;
+    struct rkv_event_queue *event_queues; /* its owner's; NULL while no one watches */
 };
 
 /* A key's place in the index. It is valid while its partition stays locked. */
@@ -53,6 +54,8 @@ struct rkv_cache_options {
      * did. Only the cache's owner can tell, since a write that is on its way may extend a TTL. */
     bool (*drop_if_dead)(void *context, struct rkv_cursor *cursor);
     void *context;
+    /* Told just before a key is evicted for good, if its partition has event queues. */
+    void (*evicted)(const struct rkv_cursor *cursor);
 };
 
 struct rkv_cache {

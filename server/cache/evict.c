@@ -108,6 +108,8 @@ static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rk
                  !rkv_cache_is_new(cache, rkv_block_at(&cache->arena, cursor.location).salt)))) {
         partition->counts.evictions++;
         remember(evictor, &cursor);
+        if (partition->event_queues && !evictor->to_disk)
+            cache->options.evicted(&cursor);
         rkv_cursor_remove(cache, &cursor, evictor->to_disk);
     }
     bytes -= partition->counts.record_bytes;

@@ -23,6 +23,7 @@ struct rkv_authority {
     atomic_bool moving;          /* slots are coming or going, so a flush must wait */
     atomic_bool lacks_copies;    /* every write is refused; the rest is for saying why */
     _Atomic unsigned shard, copies, required;
+    _Atomic uint32_t revocations;     /* times that it has stopped being a primary */
     bool required_by_setting;         /* by --min-copies, and not by the shard having replicas */
     _Atomic uint8_t slots[RKV_SLOTS]; /* enum rkv_slot_state */
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "server/engine/budget.h"
+#include "server/engine/events.h"
 #include "server/runtime/clock.h"
 #include "server/storage/copies.h"
 
@@ -107,10 +108,45 @@ static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *erro
 
 /* ---- Publish */
 
+/* With `async`, a commit is published while a crash could still undo it. */
+static uint64_t unsynced_position(const struct rkv_commit *commit)
+{
+    return commit->engine->options.sync ? 0 : commit->ticket.end;
+}
+
+static void report_write(const struct rkv_commit *commit, const struct rkv_write *write,
+                         struct rkv_partition *partition)
+{
+    struct rkv_key_event event = {.kind = commit->evicts ? RKV_EVENT_EVICTED : RKV_EVENT_DELETED,
+                                  .key = write->key,
+                                  .position = unsynced_position(commit)};
+    if (commit->origin == RKV_ORIGIN_CLOCK) {
+        /* What is left of a slot that has moved says nothing of the key. */
+        if (!rkv_engine_owns(commit->engine, write->key))
+            return;
+        event.kind = RKV_EVENT_EXPIRED;
+    } else if (write->state.exists) {
+        event.kind = RKV_EVENT_STORED;
+        event.version = write->state.version;
+        event.value_bytes = write->state.value_bytes;
+        event.expiry_ms = write->state.expiry_ms;
+    }
+    rkv_events_report(partition, &event);
+}
+
+static void publish_flush(const struct rkv_commit *commit)
+{
+    rkv_flush_publish(commit->engine->sweeper, commit->ticket.version);
+    rkv_events_report_flush(commit->engine, unsynced_position(commit));
+}
+
 static inline void publish_write(struct rkv_commit *commit, struct rkv_write *write)
 {
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
+    /* First, since an expiry's key lies in the record that is about to be freed. */
+    if (cursor->partition->event_queues)
+        report_write(commit, write, cursor->partition);
     if (write->record && cursor->entry < 0 &&
         !rkv_index_reserve(engine->cache.index, &cursor->chain))
         free_record(engine, write);
@@ -157,7 +193,7 @@ static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv
     if (commit->flushes)
         rkv_flush_set_pending(engine->sweeper, false);
     if (commit->flushes && status == RKV_OK)
-        rkv_flush_publish(engine->sweeper, ticket->version);
+        publish_flush(commit);
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
         if (status == RKV_OK)
@@ -259,7 +295,7 @@ enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
     if (commit->flushes && pends)
         rkv_flush_set_pending(engine->sweeper, true);
     else if (commit->flushes)
-        rkv_flush_publish(engine->sweeper, commit->ticket.version);
+        publish_flush(commit);
     for (size_t i = 0; i < commit->write_count; i++) {
         if (requested)
             fill(commit, i);

@@ -104,6 +104,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
         struct rkv_request *request = &sample->deletes[victims].request;
         rkv_request_begin(request, engine, RKV_REQUEST_DELETE, victim->key);
         request->flags = RKV_IF_VERSION;
+        request->evicts = true;
         request->version = victim->version;
         *excess -= rkv_min(*excess, victim->bytes);
     }

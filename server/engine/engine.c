@@ -9,6 +9,7 @@
 #include "server/engine/budget.h"
 #include "server/engine/census.h"
 #include "server/engine/disk_evict.h"
+#include "server/engine/events.h"
 #include "server/engine/janitor.h"
 #include "server/engine/scan.h"
 #include "server/engine/warm.h"
@@ -54,6 +55,7 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
         .drop_if_dead = rkv_commit_drop_if_dead,
         .context = engine,
+        .evicted = rkv_events_report_eviction,
     };
     enum rkv_status status = rkv_cache_open(cache, &cache_options, error);
     /* With no disk to remember the last version, start so far from it that they will never meet. */

@@ -153,6 +153,7 @@ struct rkv_commit *rkv_request_begin_commit(struct rkv_request *request)
 {
     rkv_commit_begin(&request->commit, request->engine, RKV_ORIGIN_REQUEST, request->lane);
     request->commit.done = commit_done;
+    request->commit.evicts = request->evicts;
     return &request->commit;
 }
 

@@ -74,6 +74,7 @@ struct rkv_request {
     struct rkv_bytes key;
     uint64_t hash;
     bool warms;           /* the janitor's, which needs no lease */
+    bool evicts;          /* the janitor's delete, for the disk budget */
     bool in_parts;        /* a get whose value is not brought into memory */
     bool loading;         /* `observer` is attached */
     struct rkv_pin *kept; /* chunks that a change of TTL takes over */

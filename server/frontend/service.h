@@ -38,6 +38,8 @@ struct rkv_service {
     atomic_bool draining[RKV_PORTS];
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;
+    _Atomic unsigned watchers;
+    _Atomic uint64_t watch_overflows;
 };
 
 /* Each gives RKV_OK, or RKV_UNAVAILABLE and the cause. A server that is not alive needs a restart;

@@ -122,6 +122,8 @@ size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX
     if (service->member)
         lines.used += rkv_member_stats(service->member, REST(&lines));
     add_connection_counts(&lines, service);
+    add_count(&lines, "", "watchers", service->watchers);
+    add_count(&lines, "", "watch_overflows", service->watch_overflows);
     add_count(&lines, "", "log_lines_dropped", rkv_reports_dropped());
     add_read_counts(&lines, service);
     add_request_counts(&lines, service);

@@ -23,6 +23,9 @@ struct rkv_positions {
  * writes, none of them can appear past it. */
 struct rkv_positions rkv_disk_positions(struct rkv_disk *disk);
 
+/* `synced` alone, which takes no lock. */
+uint64_t rkv_disk_synced(const struct rkv_disk *disk);
+
 /* Sets the commit watermark: nothing past it is committed until it is raised. Returns what is
  * committed already. */
 uint64_t rkv_disk_set_watermark(struct rkv_disk *disk, uint64_t position);

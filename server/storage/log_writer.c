@@ -338,6 +338,11 @@ struct rkv_positions rkv_disk_positions(struct rkv_disk *disk)
     return positions;
 }
 
+uint64_t rkv_disk_synced(const struct rkv_disk *disk)
+{
+    return disk->log_writer->synced;
+}
+
 uint64_t rkv_log_writer_committed(const struct rkv_log_writer *writer)
 {
     return writer->committed;

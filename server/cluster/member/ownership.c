@@ -111,6 +111,7 @@ void rkv_ownership_revoke(struct rkv_ownership *ownership, const struct rkv_turn
 {
     yield_slots(ownership, turn);
     rkv_lock(&ownership->mutex);
+    ownership->authority.revocations++;
     ownership->authority.until_ns = 0;
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         ownership->authority.slots[slot] = RKV_SLOT_FOREIGN;

@@ -72,6 +72,7 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         connection->awaits_rings = connection->peer->share(
             connection->peer, arena->fds, arena->fd_count, hello.features & RKV_FEATURE_RINGS);
     welcome.features |= connection->awaits_rings ? RKV_FEATURE_RINGS : 0;
+    welcome.features |= hello.features & RKV_FEATURE_WATCH;
     memcpy(out, &welcome, sizeof welcome);
     rkv_copy(out + sizeof welcome, path);
     rkv_copy(out + sizeof welcome + path.size, map);

@@ -33,10 +33,11 @@ struct rkv_native_connection {
     uint64_t answered_ns;      /* while the server stops: when its last reply was ready */
     struct rkv_sender *sender; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
-    struct rkv_stages *stages; /* NULL until the first */
-    struct rkv_list replies;   /* the streams are last */
-    struct rkv_list reading;   /* streams that await the next part of their value */
-    struct rkv_list line;      /* see order.h */
+    struct rkv_native_watch *watch; /* or NULL */
+    struct rkv_stages *stages;      /* NULL until the first */
+    struct rkv_list replies;        /* the streams are last */
+    struct rkv_list reading;        /* streams that await the next part of their value */
+    struct rkv_list line;           /* see order.h */
     unsigned calls, gets, lined_up;
     /* A stream is a get's reply in several frames. Other replies and requests go between those. */
     unsigned streams;

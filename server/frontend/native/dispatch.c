@@ -2,6 +2,7 @@
 
 #include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
+#include "server/frontend/native/watch.h"
 #include "server/frontend/route.h"
 #include "server/shards/check.h"
 
@@ -134,6 +135,7 @@ static const struct rule {
     [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
     [RKV_FRAME_STAGE] = {"stage", true, true, RKV_FRAME_ABORT, NULL},
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
+    [RKV_FRAME_WATCH] = {"watch", false, true, 0, rkv_handle_watch},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -179,7 +181,8 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
 {
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
         type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
-        type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER)
+        type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER ||
+        type == RKV_FRAME_WATCH)
         return RKV_OK;
     return rkv_fail(error, RKV_DENIED,
                     "this client's secret is read-only; %s needs one from the server's "

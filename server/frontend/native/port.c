@@ -6,6 +6,7 @@
 #include "server/frontend/native/dispatch.h"
 #include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
+#include "server/frontend/native/watch.h"
 #include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
 #include "server/runtime/report.h"
@@ -53,6 +54,8 @@ static void close_connection(struct rkv_native_connection *connection, enum rkv_
 
     rkv_stages_close(connection);
     rkv_order_close(connection);
+    if (connection->watch)
+        rkv_native_watch_close(connection);
     if (connection->sender)
         rkv_sender_hang_up(connection->sender);
     if (connection->upload.call)
@@ -93,6 +96,8 @@ static void wind_down(struct rkv_connection *base)
     if (connection->upload.call)
         rkv_call_close(connection->upload.call);
     connection->upload.call = NULL;
+    if (connection->watch)
+        rkv_native_watch_close(connection);
 
     /* However slow the disk, a request that it has is waited for. Only the peer has a deadline. */
     uint64_t now_ns = rkv_now_ns();
@@ -295,6 +300,8 @@ static void tick(struct rkv_connection *base)
     }
     if (++connection->idle_ticks == IDLE_TICKS && connection->peer->idle)
         connection->peer->idle(connection->peer);
+    if (connection->watch)
+        rkv_native_watch_tick(connection);
 
     bool sending = !rkv_list_empty(&connection->replies) ||
                    connection->link->ops->backlogged(connection->link);

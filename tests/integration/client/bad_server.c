@@ -295,6 +295,57 @@ TEST(a_malformed_page_of_keys_is_refused)
     }
 }
 
+struct event_page {
+    uint64_t number;
+    size_t bytes;
+    struct rkv_watch_item item; /* and two bytes of key */
+};
+
+static void send_events(int fd, const void *context)
+{
+    const struct event_page *page = context;
+    uint8_t bytes[sizeof page->item + 2] = {0};
+    memcpy(bytes, &page->item, sizeof page->item);
+    struct rkv_welcome welcome = rkv_mock_welcome();
+    welcome.features = RKV_FEATURE_WATCH;
+    rkv_mock_greet(fd, welcome, NULL, 0);
+    struct rkv_frame_header reply = {
+        .type = RKV_FRAME_WATCH, .id = rkv_mock_receive(fd).id, .version = 1};
+    rkv_mock_send(fd, reply, "", 0);
+    reply.id = rkv_mock_receive(fd).id;
+    reply.version = page->number;
+    reply.size = page->bytes;
+    rkv_mock_send(fd, reply, bytes, rkv_min(page->bytes, sizeof bytes));
+}
+
+TEST(a_malformed_page_of_events_is_refused_as_is_a_server_that_has_none)
+{
+    const struct rkv_watch_item sound = {.key_bytes = 2, .kind = RKV_EVENT_STORED};
+    const struct event_page pages[] = {{2, 26, sound},
+                                       {3, 26, sound},
+                                       {1, 26, sound},
+                                       {2, 25, sound},
+                                       {2, 23, sound},
+                                       {2, RKV_WATCH_PAGE_BYTES_MAX + 1, sound},
+                                       {2, 24, {.kind = RKV_EVENT_STORED}},
+                                       {2, 26, {.key_bytes = 2, .kind = RKV_EVENT_FLUSHED}},
+                                       {2, 26, {.key_bytes = 2, .kind = 200}}};
+    struct rkv_options options = {.size = sizeof options, .timeout_ms = PATIENCE_MS};
+    struct rkv_watcher *watcher = NULL;
+    for (size_t i = 0; i < RKV_COUNT(pages); i++) {
+        rkv_mock_start(&mock, "tcp", send_events, &pages[i]);
+        EXPECT(RKV_OK, rkv_watcher_open(mock.url, &options, NULL, &watcher));
+        EXPECT(i == 0 ? RKV_OK : RKV_PROTOCOL,
+               rkv_watcher_next(watcher, PATIENCE_MS, &(struct rkv_event){0}));
+        rkv_watcher_close(watcher);
+        rkv_mock_stop(&mock);
+    }
+    struct rkv_welcome welcome = rkv_mock_welcome();
+    rkv_mock_start(&mock, "tcp", greet_with, &welcome);
+    EXPECT_ERROR(RKV_UNSUPPORTED, "upgrade", rkv_watcher_open(mock.url, &options, NULL, &watcher));
+    rkv_mock_stop(&mock);
+}
+
 static void list_a_damaged_value(int fd, const void *context)
 {
     (void)context;
@@ -444,6 +495,7 @@ int main(void)
         cmocka_unit_test(a_scan_passes_a_damaged_value_but_not_a_damaged_page),
         cmocka_unit_test(a_bad_reply_to_a_write_leaves_it_in_doubt),
         cmocka_unit_test(a_malformed_page_of_keys_is_refused),
+        cmocka_unit_test(a_malformed_page_of_events_is_refused_as_is_a_server_that_has_none),
         cmocka_unit_test(
             a_server_that_keeps_hanging_up_is_dialled_with_back_off_and_warned_of_once),
         cmocka_unit_test(memory_that_could_vanish_or_has_no_owner_is_not_mapped),

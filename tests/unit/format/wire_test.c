@@ -88,6 +88,9 @@ static void tokens_scans_and_uses_keep_their_bytes(void **state)
     struct rkv_scan_item item = {
         .version = 1, .ttl_ms = 2, .value_bytes = 3, .key_bytes = 4, .has_value = 5};
     EXPECT_BYTES(item, 24, "0100000000000000 0200000000000000 03000000 0400 05 00");
+    struct rkv_watch_item event = {
+        .version = 1, .ttl_ms = 2, .value_bytes = 3, .key_bytes = 4, .kind = RKV_EVENT_FLUSHED};
+    EXPECT_BYTES(event, 24, "0100000000000000 0200000000000000 03000000 0400 05 00");
     struct rkv_use use = {.reads = 1, .hits = 2, .retries = 3};
     EXPECT_BYTES(use, 24, "0100000000000000 0200000000000000 0300000000000000");
 }
