@@ -19,6 +19,7 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/parts.c
     native/scan.c
     native/turns.c
+    native/watch.c
 )
 target_link_libraries(rdmakv_python PRIVATE rdmakv_static)
 # Keeps its copy of the library apart from any librdmakv.so in the same process.

@@ -43,6 +43,7 @@ add_executable(kvctl
     kvctl/top/screen.c
     kvctl/top/top.c
     kvctl/top/view.c
+    kvctl/watch.c
 )
 target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::sodium PkgConfig::verbs)
 

@@ -86,7 +86,7 @@ struct rkv_py_batch {
     Py_ssize_t row_bytes; /* if one buffer was cut into rows, or else -1 */
 };
 
-extern PyTypeObject rkv_py_connection_type, rkv_py_batch_type, rkv_py_scan_type;
+extern PyTypeObject rkv_py_connection_type, rkv_py_batch_type, rkv_py_scan_type, rkv_py_watch_type;
 
 /* ---- errors.c */
 

@@ -38,6 +38,7 @@ static bool add_members(PyObject *module)
            PyModule_AddIntConstant(module, "NESTING_MAX", RKV_PY_NESTING_MAX) == 0 &&
            rkv_py_add_hold_type(module) && PyModule_AddType(module, &rkv_py_connection_type) == 0 &&
            PyModule_AddType(module, &rkv_py_batch_type) == 0 &&
+           PyModule_AddType(module, &rkv_py_watch_type) == 0 &&
            PyModule_AddType(module, &rkv_py_scan_type) == 0;
 }
 

@@ -10,6 +10,7 @@ from ._async_client import AsyncClient, AsyncScan
 from ._client import Client
 from ._native import Scan
 from ._types import ClientStats, Item
+from ._watch import AsyncWatcher, Event, Watcher
 from .errors import (
     AbandonedError,
     BufferTooSmallError,
@@ -38,6 +39,7 @@ __all__ = [
     "AbandonedError",
     "AsyncClient",
     "AsyncScan",
+    "AsyncWatcher",
     "BufferTooSmallError",
     "BusyError",
     "Client",
@@ -46,6 +48,7 @@ __all__ = [
     "DeniedError",
     "DeviceError",
     "Error",
+    "Event",
     "ForkedError",
     "FullError",
     "InvalidError",
@@ -60,5 +63,6 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UnsupportedError",
+    "Watcher",
     "WrongShardError",
 ]

@@ -15,6 +15,7 @@ from ._memory import OnDeviceError
 from ._native import Batch, Scan
 from ._transfer import Deadline, Plan
 from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from ._watch import AsyncWatcher
 from .errors import CorruptError, Error, ForkedError, InvalidError
 
 _T = TypeVar("_T")
@@ -393,6 +394,13 @@ class AsyncClient:
             Client.scan_keys, prefix=prefix, start=start, stop=stop, ordered=ordered
         )
         return self._walk(begin, cursor)
+
+    def watch(self, prefix: Key = b"") -> AsyncWatcher:
+        async def start() -> native.Watch:
+            client = await self._open()
+            return await asyncio.to_thread(native.Watch, client, client.current_url(), prefix)
+
+        return AsyncWatcher(start)
 
     async def ping(self) -> None:
         await self._in_thread(Client.ping)

@@ -15,6 +15,7 @@ from ._native import Batch, Connection, Scan
 from ._numbers import milliseconds
 from ._transfer import Deadline, Plan
 from ._types import Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from ._watch import Watcher
 from .errors import Error
 
 _T = TypeVar("_T")
@@ -279,6 +280,10 @@ class Client(Connection):
         """scan() without the values."""
         flags = native.SCAN_KEYS_ONLY | (0 if ordered else native.SCAN_ANY_ORDER)
         return self._scan(flags, prefix, start, stop, cursor)
+
+    def watch(self, prefix: Key = b"") -> Watcher:
+        """The changes of keys from now on. It has connections of its own, so close it too."""
+        return Watcher(native.Watch(self, self.current_url(), prefix))
 
     def server_stats(self) -> dict[str, int | str]:
         lines = (line.partition(" ") for line in self._server_stats().splitlines())

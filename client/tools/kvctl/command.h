@@ -134,6 +134,8 @@ rkv_ctl_command rkv_ctl_cluster;
 extern const char rkv_ctl_cluster_help[];
 /* top/top.c */
 rkv_ctl_command rkv_ctl_top;
+/* watch.c */
+rkv_ctl_command rkv_ctl_watch;
 /* dump.c and load.c */
 rkv_ctl_command rkv_ctl_dump, rkv_ctl_load;
 /* doctor/doctor.c */

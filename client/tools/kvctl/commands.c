@@ -47,6 +47,8 @@ static const struct command {
                 TAKES(KEYS_ONLY)},
     {"keys", "", "list keys in any order", rkv_ctl_keys, 0, 0,
      .options = TAKES(PREFIX) | TAKES(LIMIT) | TAKES(CURSOR)},
+    {"watch", "", "print keys as they are stored, deleted, expired or evicted", rkv_ctl_watch, 0, 0,
+     .options = TAKES(PREFIX) | TAKES(LIMIT)},
     {"dump", "[FILE]", "write keys, values and TTLs as JSON Lines", rkv_ctl_dump, 0, 1,
      .options = TAKES(PREFIX)},
     {"load", "[FILE]", "put the keys of a dump", rkv_ctl_load, 0, 1,
