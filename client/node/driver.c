@@ -168,12 +168,13 @@ static inline enum rkv_direct_read end_direct(struct rkv_node *node, bool mapped
     struct rkv_lease *lease = &node->lease;
     if (!rkv_lease_covers(lease, lease->epoch, lease->direct_until_ns, now_ns))
         return RKV_DIRECT_NEEDS_TASK;
-    if (!rkv_count_read(node, op, lookup))
+    /* Over RDMA, a first hit after a run of misses may have credit to be reported at once. */
+    if (!rkv_count_read(node, op, lookup) && (mapped || node->use.next != 1))
         return RKV_DIRECT_DONE;
     if (mapped)
         report_use(node);
     /* Over RDMA a step sends it, and takes in the credits that earlier reports have earned. */
-    else if (rkv_use_due(&node->use, rkv_now_ns()))
+    else if (rkv_use_due_at_rest(&node->use, rkv_now_ns()))
         return RKV_DIRECT_DONE_NEEDS_STEP;
     return RKV_DIRECT_DONE;
 }
@@ -294,7 +295,12 @@ static void ask_server(struct rkv_node *node, struct rkv_flight *flight)
 static void end_flight(struct rkv_node *node, struct rkv_flight *flight, enum rkv_status status,
                        const struct rkv_error *why)
 {
-    (void)rkv_count_read(node, flight->task->op, &flight->lookup); /* The step sees to reports. */
+    const struct rkv_op *op = flight->task->op;
+    if (flight->is_long)
+        node->use.long_bytes += op->result.value_size;
+    /* A step may end more mapped reads than the sample holds. It sees to the other reports. */
+    if (rkv_count_read(node, op, &flight->lookup) && node->use.wrapped && node->mapped)
+        report_use(node);
     rkv_task_end_read(release(node, flight), status, why);
 }
 

@@ -7,7 +7,6 @@
 #include "client/node/replies.h"
 #include "client/node/requests.h"
 #include "client/node/staging.h"
-#include "common/link/ring_link.h"
 
 #define BACKOFF_NS_MIN (10 * RKV_NS_PER_MS)
 #define BACKOFF_NS_MAX RKV_NS_PER_S
@@ -159,8 +158,7 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
     if (status != RKV_OK)
         return status;
     bool has_rings = transport->features & RKV_FEATURE_RINGS;
-    rkv_use_start(&node->use, welcome,
-                  has_rings ? rkv_ring_link_read_counts(transport->link) : NULL);
+    rkv_use_start(&node->use, welcome, has_rings ? transport->link : NULL);
     status = rkv_driver_open(node, error);
     return status == RKV_OK && node->remote ? rkv_rails_open(&node->session, &node->rails, error)
                                             : status;

@@ -1,6 +1,11 @@
 /* What the server cannot see of one-sided reads: their counts, for its stats, and a sample of their
  * keys, by which it chooses what to evict. The sample holds the latest hits since the last report,
- * so a slow reader reports them all. */
+ * so a slow reader reports them all.
+ *
+ * Reports are paced, so that a fast reader costs the server little. But a client earns credit while
+ * it sends none, and spends it on reports ahead of time, so that a burst is reported whole. No call
+ * may follow a burst's last: a local client's sample lies where the server can take it, and over
+ * RDMA each call that has credit ends with a report. */
 #ifndef RKV_CLIENT_USE_H
 #define RKV_CLIENT_USE_H
 
@@ -8,13 +13,13 @@
 
 #include "common/base/clock.h"
 #include "common/base/util.h"
-#include "common/link/link.h"
+#include "common/link/ring_link.h"
 
 #define RKV_USE_INTERVAL_NS_MAX (50 * RKV_NS_PER_MS)
-#define RKV_USE_FRAME_BYTES_MAX 4096 /* bounds the sample, and what a report costs the server */
-_Static_assert(RKV_USE_FRAME_BYTES_MAX <= RKV_FRAME_BYTES_MIN, "a report is one frame");
-#define RKV_USE_HASHES_MAX                                                                         \
-    ((RKV_USE_FRAME_BYTES_MAX - sizeof(struct rkv_frame_header) - sizeof(struct rkv_use)) / 8)
+_Static_assert(sizeof(struct rkv_frame_header) + sizeof(struct rkv_use) +
+                       sizeof(struct rkv_recent_hits) <=
+                   RKV_FRAME_BYTES_MIN,
+               "a report is one frame");
 
 /* All zeros has nothing to report. */
 struct rkv_use_sample {
@@ -25,18 +30,25 @@ struct rkv_use_sample {
     bool pending; /* there is something to report */
     bool wants_hashes;
     struct rkv_read_counts *counts; /* memory that the server sees, or else `unreported` */
+    struct rkv_recent_hits *recent; /* likewise, or else `own` */
     struct rkv_read_counts unreported;
+    uint32_t credit;     /* in reports */
+    uint64_t earned_ns;  /* the time up to which credit has been given */
+    uint64_t long_bytes; /* of the long values in the sample */
     uint64_t interval_ns;
     uint64_t reported_ns;
-    uint64_t hashes[RKV_USE_HASHES_MAX];
+    struct rkv_recent_hits own;
 };
 
-/* `shared` is NULL unless the connection has rings. */
+/* `rings` is NULL unless the connection has them. */
 void rkv_use_start(struct rkv_use_sample *use, const struct rkv_welcome *welcome,
-                   struct rkv_read_counts *shared);
+                   struct rkv_link *rings);
 
 /* Whether it is time for a report of its own. Call it whenever rkv_use_read() has returned true. */
 bool rkv_use_due(struct rkv_use_sample *use, uint64_t now_ns);
+
+/* Likewise, when the last read that was under way has ended. */
+bool rkv_use_due_at_rest(struct rkv_use_sample *use, uint64_t now_ns);
 
 /* Appends a report, unless the link has no room or its peer is behind. */
 bool rkv_use_report(struct rkv_use_sample *use, struct rkv_link *link, uint64_t now_ns);
@@ -52,8 +64,8 @@ static inline bool rkv_use_read(struct rkv_use_sample *use, bool hit, bool gets_
 {
     rkv_bump(hit ? &use->counts->hits : &use->counts->misses, 1);
     if (hit && gets_value && use->wants_hashes) {
-        use->hashes[use->next++] = hash;
-        if (use->next == RKV_USE_HASHES_MAX) {
+        atomic_store_explicit(&use->recent->hashes[use->next++], hash, memory_order_relaxed);
+        if (use->next == RKV_RECENT_HITS) {
             use->next = 0;
             use->wrapped = true;
             use->countdown = 1;

@@ -49,6 +49,7 @@ enum end {
 struct shared {
     struct board boards[2];
     struct rkv_read_counts read_counts;
+    _Alignas(64) struct rkv_recent_hits recent_hits;
     _Alignas(RKV_RING_CONTROL_BYTES) uint8_t rings[2][RKV_RING_BYTES]; /* by their writer */
 };
 _Static_assert(sizeof(struct board) == 384 && sizeof(struct shared) == RKV_RINGS_BYTES,
@@ -377,6 +378,11 @@ uint32_t rkv_ring_link_busy_clients(struct rkv_link *link)
 struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link)
 {
     return &ring_of(link)->shared->read_counts;
+}
+
+struct rkv_recent_hits *rkv_ring_link_recent_hits(struct rkv_link *link)
+{
+    return &ring_of(link)->shared->recent_hits;
 }
 
 /* ---- Making and ending */

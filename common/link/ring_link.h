@@ -10,6 +10,13 @@
 #define RKV_RING_CONTROL_BYTES 4096
 #define RKV_RINGS_BYTES (RKV_RING_CONTROL_BYTES + 2 * RKV_RING_BYTES)
 
+/* The hashes of keys that a client has hit and not yet reported; 0 is none. The server may take
+ * them out, since a client that goes idle reports nothing more. */
+#define RKV_RECENT_HITS 408
+struct rkv_recent_hits {
+    _Atomic uint64_t hashes[RKV_RECENT_HITS];
+};
+
 /* The server's end. The caller passes *memory_fd to the client, and closes it. */
 enum rkv_status rkv_ring_link_create(int socket, int *memory_fd, struct rkv_link **link,
                                      struct rkv_error *error);
@@ -42,6 +49,7 @@ uint32_t rkv_ring_link_busy_clients(struct rkv_link *link);
 
 /* The client adds to these, and the server reads them. They last as long as the link. */
 struct rkv_read_counts *rkv_ring_link_read_counts(struct rkv_link *link);
+struct rkv_recent_hits *rkv_ring_link_recent_hits(struct rkv_link *link);
 
 /* Gives back the memory that this end has no present use for. */
 void rkv_ring_link_trim(struct rkv_link *link);

@@ -8,6 +8,7 @@
 
 #include "common/base/util.h"
 #include "server/cache/expiry.h"
+#include "server/cache/gather.h"
 #include "server/cache/index.h"
 #include "server/cache/marks.h"
 #include "server/cache/pin.h"
@@ -71,6 +72,8 @@ struct rkv_cache {
      * of the keys. */
     _Alignas(64) _Atomic uint32_t placements;
     _Atomic int64_t keys;
+
+    _Alignas(64) struct rkv_gatherer gatherer;
 };
 
 /* The same thread opens and closes it; see rkv_arena_open(). Close it even after a failure. */

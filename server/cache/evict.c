@@ -132,6 +132,7 @@ struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
 {
     struct rkv_cache *cache = evictor->cache;
     struct rkv_eviction done = {0};
+    rkv_gather(&cache->gatherer);
     uint64_t from = atomic_load_explicit(&evictor->hands[lane].from, memory_order_relaxed);
     /* Several at a time repay the search, unless each is a real share of the cache. */
     int64_t victims_left =

@@ -83,6 +83,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     bool from_start = budget->cursor_bytes == 0;
     sample->count = sample->key_bytes = 0;
     sample->is_full = false;
+    rkv_gather(&engine->cache.gatherer);
     sample->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                              .key = {budget->cursor, budget->cursor_bytes},
                                              .after_key = !from_start,

@@ -161,6 +161,12 @@ void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash)
     rkv_cache_note_use(&engine->cache, hash);
 }
 
+void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gather, void *context)
+{
+    engine->cache.gatherer.gather = gather;
+    engine->cache.gatherer.context = context;
+}
+
 /* ---- Figures */
 
 bool rkv_engine_wants_use(const struct rkv_engine *engine)

@@ -41,6 +41,9 @@ void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes
 void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash);
 bool rkv_engine_wants_use(const struct rkv_engine *engine);
 
+/* How to find the hits that were not reported, or NULL. Set it while nothing evicts. */
+void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gather, void *context);
+
 /* Whether someone has lately waited for memory that uploads and sends were holding. */
 bool rkv_engine_contended(const struct rkv_engine *engine);
 

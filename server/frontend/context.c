@@ -66,6 +66,28 @@ static void disk_signalled(void *argument, uint32_t events)
     (void)argument, (void)events;
 }
 
+/* ---- Hits of local clients */
+
+/* The context's mutex is held. */
+static void take_hits(struct rkv_connection *connection, bool only_idle)
+{
+    if (connection->read_counts)
+        rkv_local_hits_take(&connection->local_hits, connection->context->engine,
+                            connection->read_counts->hits, only_idle);
+}
+
+static void gather_hits(void *argument, bool only_idle)
+{
+    struct rkv_service *service = argument;
+    for (unsigned i = 0; i < service->worker_count; i++) {
+        struct rkv_worker_context *context = &service->contexts[i];
+        rkv_lock(&context->mutex);
+        RKV_LIST_EACH (node, &context->connections[RKV_PORT_NATIVE])
+            take_hits(RKV_CONTAINER(node, struct rkv_connection, node), only_idle);
+        rkv_unlock(&context->mutex);
+    }
+}
+
 /* ---- Starting and stopping */
 
 struct context_call {
@@ -119,6 +141,7 @@ enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error 
         for (unsigned port = 0; port < RKV_PORTS; port++)
             rkv_list_init(&context->connections[port]);
     }
+    rkv_engine_gather_hits_by(service->engine, gather_hits, service);
     service->started_ns = rkv_now_ns();
     enum rkv_status status = rkv_random(&service->boot_id, sizeof service->boot_id, error);
     return on_each_worker(service, start_context,
@@ -158,6 +181,8 @@ static void stop_context(void *argument)
 void rkv_contexts_close(struct rkv_service *service)
 {
     on_each_worker(service, stop_context, (struct context_call){0});
+    if (service->contexts)
+        rkv_engine_gather_hits_by(service->engine, NULL, NULL);
     free(service->contexts);
 }
 
@@ -199,6 +224,7 @@ void rkv_connection_mark_closed(struct rkv_connection *connection)
     struct rkv_worker_context *context = connection->context;
     rkv_lock(&context->mutex);
     connection->closed = true;
+    take_hits(connection, false);
     if (connection->read_counts)
         rkv_read_counts_add(&context->reads, connection->read_counts);
     connection->read_counts = NULL;

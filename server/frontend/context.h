@@ -4,7 +4,7 @@
 #ifndef RKV_SERVER_CONTEXT_H
 #define RKV_SERVER_CONTEXT_H
 
-#include "common/link/ring_link.h"
+#include "server/frontend/hits.h"
 #include "server/frontend/service.h"
 
 enum rkv_counter {
@@ -52,6 +52,7 @@ struct rkv_connection {
     struct rkv_worker_context *context;
     bool closed; /* then it only waits for its calls, and no callback runs */
     const struct rkv_read_counts *read_counts; /* a local client's, in shared memory; or NULL */
+    struct rkv_local_hits local_hits;
 };
 
 /* Each may close the connection and free it. */

@@ -211,6 +211,7 @@ static void change_link(struct rkv_native_connection *connection)
     connection->awaits_rings = false;
     rkv_lock(&connection->base.context->mutex);
     connection->base.read_counts = rkv_ring_link_read_counts(connection->link);
+    connection->base.local_hits.recent = rkv_ring_link_recent_hits(connection->link);
     rkv_unlock(&connection->base.context->mutex);
 }
 
