@@ -122,6 +122,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .huge_pages = (enum rkv_huge_pages)config->huge_pages,
         .lanes = disk.lanes,
         .disk = server->disk,
+        .directory = config->data_dir,
         .sync = disk.sync,
         .evict = config->when_full == RKV_WHEN_FULL_EVICT,
         .disk_budget_bytes = disk.budget_bytes,

@@ -9,6 +9,7 @@
 #include "server/engine/budget.h"
 #include "server/engine/census.h"
 #include "server/engine/disk_evict.h"
+#include "server/engine/hot_save.h"
 #include "server/engine/janitor.h"
 #include "server/engine/scan.h"
 #include "server/engine/warm.h"
@@ -25,11 +26,15 @@ static uint64_t tidy(void *context)
     struct rkv_engine *engine = context;
     if (rkv_sweep_some(engine->sweeper))
         return 0;
-    engine->budget->awaited = false;
+    bool awaited = atomic_exchange(&engine->budget->awaited, false);
     struct rkv_disk *disk = engine->options.disk;
     struct rkv_disk_use use = disk ? rkv_disk_use(disk) : (struct rkv_disk_use){0};
     bool hurry = rkv_warm_some(engine->warmer, use.removals);
-    hurry |= rkv_disk_evict_some(engine, use);
+    bool shows_use = rkv_warm_shows_use(engine->warmer);
+    /* Until the hot keys are back, they would look like the best victims. */
+    if (shows_use || !hurry || awaited || use.wanted_bytes)
+        hurry |= rkv_disk_evict_some(engine, use);
+    hurry |= shows_use && rkv_hot_save_some(engine->hot_saver);
     bool expiring = true;
     for (uint64_t until = rkv_now_ns() + EXPIRY_SLICE_MS * RKV_NS_PER_MS;
          expiring && rkv_now_ns() < until;)
@@ -72,9 +77,11 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     engine->budget = calloc(1, sizeof *engine->budget);
     engine->warmer = rkv_warmer_open(engine, cold);
     engine->census = rkv_census_open(engine);
+    engine->hot_saver = rkv_hot_saver_open(engine);
     engine->janitor = rkv_janitor_open(tidy, engine);
     if ((evicts && !engine->evictor) || !engine->reclaimer || !engine->bins || !engine->sweeper ||
-        !engine->budget || !engine->warmer || !engine->census || !engine->janitor)
+        !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
+        !engine->janitor)
         return rkv_fail_no_memory(error);
     if (warms)
         rkv_warm_start(engine->warmer);
@@ -104,6 +111,8 @@ enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_e
 void rkv_engine_stop_janitor(struct rkv_engine *engine)
 {
     rkv_janitor_stop(engine->janitor);
+    if (rkv_warm_shows_use(engine->warmer))
+        rkv_hot_save(engine->hot_saver);
 }
 
 void rkv_engine_close(struct rkv_engine *engine)
@@ -111,6 +120,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     if (!engine)
         return;
     rkv_janitor_close(engine->janitor);
+    rkv_hot_saver_close(engine->hot_saver);
     rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
     free(engine->budget);

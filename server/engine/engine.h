@@ -17,7 +17,7 @@ enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
                                 struct rkv_engine **engine, struct rkv_error *error);
 
 /* Starts and stops the thread that expires, warms, sweeps and keeps the disk budget. With a disk,
- * lane 0 must be polled meanwhile. */
+ * lane 0 must be polled meanwhile, and stopping it writes down which keys are in use. */
 enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error);
 void rkv_engine_stop_janitor(struct rkv_engine *engine);
 

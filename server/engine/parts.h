@@ -11,6 +11,7 @@ struct rkv_engine_options {
     enum rkv_huge_pages huge_pages;
     unsigned lanes;             /* one for each worker, and a last one for background threads */
     struct rkv_disk *disk;      /* NULL for none; it has as many lanes, and outlives the engine */
+    const char *directory;      /* the disk's first */
     bool sync;                  /* as the disk was opened */
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
     uint64_t disk_budget_bytes; /* 0 for none */
@@ -27,6 +28,7 @@ struct rkv_engine {
     struct rkv_budget *budget;
     struct rkv_warmer *warmer;
     struct rkv_census *census;
+    struct rkv_hot_saver *hot_saver;
     struct rkv_janitor *janitor;
     _Atomic uint64_t ranged_bytes; /* read.c's */
     struct rkv_cache cache;

@@ -101,7 +101,7 @@ static void promote(struct rkv_request *request)
         bool settled = request->observer.written || state->version <= partition->flush_version ||
                        rkv_cursor_find(&engine->cache, request->hash, request->key, &cursor) ||
                        rkv_cursor_insert(&engine->cache, &cursor, request->lane, request->key,
-                                         state, RKV_FRESH);
+                                         state, request->warms ? RKV_COLD : RKV_FRESH);
         if (settled && !request->observer.written)
             rkv_pin_end_upload(request->pin);
         rkv_partition_unlock(partition);

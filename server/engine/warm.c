@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "server/engine/census.h"
+#include "server/engine/hot_load.h"
 #include "server/engine/janitor.h"
 #include "server/engine/read.h"
 #include "server/runtime/clock.h"
@@ -38,8 +39,10 @@ struct rkv_warmer {
     _Atomic enum rkv_warm_state state;
     atomic_bool cold;
     _Atomic uint64_t keys;
+    atomic_bool hot_loaded;
 
     pthread_mutex_t mutex; /* held for each round */
+    struct rkv_hot_loader *hot_loader;
     uint32_t round, position;
     uint64_t reported_ms;
     unsigned range_count;
@@ -61,6 +64,8 @@ struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold)
 
 void rkv_warmer_close(struct rkv_warmer *warmer)
 {
+    if (warmer)
+        rkv_hot_loader_close(warmer->hot_loader);
     free(warmer);
 }
 
@@ -140,9 +145,15 @@ static void share_ranges(struct rkv_warmer *warmer)
 /* ---- A round */
 
 /* It never evicts, and leaves some room for what clients want. */
+static uint64_t room_bytes(const struct rkv_cache *cache)
+{
+    uint64_t free_bytes = rkv_heap_free_bytes(cache->heap);
+    return free_bytes - rkv_min(free_bytes, cache->arena.geometry.arena_bytes / 32);
+}
+
 static bool has_room(const struct rkv_cache *cache, uint64_t bytes)
 {
-    return rkv_heap_free_bytes(cache->heap) >= bytes + cache->arena.geometry.arena_bytes / 32;
+    return room_bytes(cache) >= rkv_max(bytes, 1);
 }
 
 /* Caches the key if `state` is given and still holds. Either way, readers can find it afterwards.
@@ -256,8 +267,23 @@ static bool clear_flags(struct rkv_warmer *warmer)
     return warmer->position < RKV_WALK_END || finish(warmer, "that is all of them");
 }
 
+static bool load_hot_keys(struct rkv_warmer *warmer)
+{
+    if (!warmer->hot_loader)
+        warmer->hot_loader = rkv_hot_loader_open(warmer->engine);
+    if (warmer->hot_loader &&
+        rkv_hot_load_some(warmer->hot_loader, room_bytes(&warmer->engine->cache), step_get))
+        return true;
+    rkv_hot_loader_close(warmer->hot_loader);
+    warmer->hot_loader = NULL;
+    warmer->hot_loaded = true;
+    return true;
+}
+
 static bool run_round(struct rkv_warmer *warmer)
 {
+    if (!warmer->hot_loaded)
+        return load_hot_keys(warmer);
     struct rkv_engine *engine = warmer->engine;
     struct key_range *ranges = warmer->ranges, *end = ranges + warmer->range_count;
     share_ranges(warmer);
@@ -300,6 +326,11 @@ static bool may_census(const struct rkv_warmer *warmer)
     const struct rkv_engine_options *options = &warmer->engine->options;
     return options->disk && (warmer->state == RKV_WARM_DONE ||
                              (warmer->state == RKV_WARM_NONE && !options->authority));
+}
+
+bool rkv_warm_shows_use(const struct rkv_warmer *warmer)
+{
+    return may_census(warmer) || (warmer->state == RKV_WARM_RUNNING && warmer->hot_loaded);
 }
 
 bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals)

@@ -1,8 +1,9 @@
 /* Filling the arena from the disk after a start, while requests are served. If every key has been
  * seen, the buckets stop sending readers to the server for their misses.
  *
- * It works in rounds. In each, the disk's threads scan several ranges of keys side by side; a range
- * that has ended makes room for half of another. */
+ * It begins with the keys that the last run had in use. The rest come in rounds. In each, the
+ * disk's threads scan several ranges of keys side by side; a range that has ended makes room for
+ * half of another. */
 #ifndef RKV_SERVER_WARM_H
 #define RKV_SERVER_WARM_H
 
@@ -35,6 +36,9 @@ void rkv_warm_stop(struct rkv_warmer *warmer, bool cold);
 /* For the janitor: runs a round, and returns whether there is more to do. Once warming is done,
  * that is a round of a census; `removals` is as in struct rkv_disk_use. */
 bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals);
+
+/* Whether the arena shows which keys are in use: it serves, and has those of the last run back. */
+bool rkv_warm_shows_use(const struct rkv_warmer *warmer);
 
 struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer);
 

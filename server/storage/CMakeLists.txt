@@ -19,7 +19,7 @@ add_library(rkv_disk STATIC
     files.c
     get.c
     guard.c
-    health.c
+    health.c hints.c
     io.c
     jobs.c
     lanes.c

@@ -39,3 +39,52 @@ def test_so_does_what_a_killed_local_client_has_read(serve, connect):
     wait_until(lambda: server.stat("connections") == 2, "the server has let go of it")
     flood(server, writer)
     assert writer.hits("read", 100, BLOCK) == 100
+
+
+def warmed(server):
+    wait_until(lambda: server.stats()["warm_state"] == "done", "the arena is warm", 20)
+
+
+def stop_with_hot_keys(server, connect, size, others):
+    """The hot keys are the oldest, and sort last, so nothing but their use speaks for them."""
+    client = connect(server.url("local"))
+    client.fill("zhot", 50, size, batch=8)
+    client.fill("cold", others, size, batch=8)
+    assert client.hits("zhot", 50, size, batch=8) == 50
+    client.close()
+    server.stop()
+
+
+@pytest.mark.parametrize("size", [BLOCK, 70_000])
+def test_hot_keys_are_back_in_memory_after_a_restart_and_stay(serve, connect, size):
+    server = serve(memory="16M", durability="async")
+    stop_with_hot_keys(server, connect, size, (20 << 20) // size)
+    warmed(server.start())
+    client = connect(server.url("local"))
+    client.fill("new", (14 << 20) // size, size, batch=8)
+    loads = server.stat("disk_loads")
+    assert client.hits("zhot", 50, size, batch=8) == 50
+    assert server.stat("disk_loads") == loads
+
+
+def test_hot_keys_outlive_the_disk_budgets_evictions_after_a_restart(serve, connect):
+    server = serve(durability="async", disk_budget="8M", when_disk_full="evict", log_size="2M")
+    stop_with_hot_keys(server, connect, BLOCK, 1500)
+    warmed(server.start())
+    client = connect(server.url("local"))
+    client.fill("new", 400, BLOCK)
+    assert server.stat("disk_evictions") > 50
+    assert client.hits("zhot", 50, BLOCK) == 50
+
+
+def test_a_damaged_list_of_hot_keys_harms_nothing(serve, connect):
+    server = serve(durability="async")
+    stop_with_hot_keys(server, connect, 100, 50)
+    path = server.data_dir / "HOT"
+    sound = path.read_bytes()
+    for damaged in (b"", sound[:-1], sound[:20] + b"\xff" + sound[21:]):
+        path.write_bytes(damaged)
+        warmed(server.start())
+        assert "warming without the list of keys in use" in server.log
+        assert server.stat("keys") == 100
+        server.stop()

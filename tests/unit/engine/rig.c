@@ -17,6 +17,7 @@ static void start(struct rkv_engine_options options)
 {
     struct rkv_error error;
     options.slice_bytes = RKV_GIB;
+    options.directory = folder.path;
     options.lanes = options.lanes ? options.lanes : 1;
     struct rkv_disk_options disk = {.directory = folder.path,
                                     .sync = true,

@@ -1,0 +1,123 @@
+#include "server/engine/hot_save.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+#include "server/engine/hot_list.h"
+#include "server/runtime/report.h"
+#include "server/storage/hints.h"
+
+#define SLICE_NS RKV_NS_PER_MS
+#define PAUSE_NS_MIN (10 * RKV_NS_PER_S)
+#define TIME_PARTS 200       /* it works for one of so many, */
+#define IDLE_TIME_PARTS 2000 /* or of these once a list was the same as the last */
+#define ARENA_PARTS 16       /* a list is no longer than one of so many */
+
+struct rkv_hot_saver {
+    struct rkv_engine *engine;
+    uint64_t due_ns, spent_ns;
+    uint64_t written_checksum;
+    uint32_t page; /* the next to list; 0 between lists */
+    struct rkv_hot_list list;
+};
+
+struct rkv_hot_saver *rkv_hot_saver_open(struct rkv_engine *engine)
+{
+    struct rkv_hot_saver *made = malloc(sizeof *made);
+    if (made)
+        *made = (struct rkv_hot_saver){.engine = engine, .due_ns = rkv_now_ns() + PAUSE_NS_MIN};
+    return made;
+}
+
+void rkv_hot_saver_close(struct rkv_hot_saver *saver)
+{
+    if (saver)
+        rkv_hot_list_clear(&saver->list);
+    free(saver);
+}
+
+/* These three return whether the list has room for more. */
+static bool add(struct rkv_hot_saver *saver, const struct rkv_hot_key *hot)
+{
+    uint64_t share = saver->engine->cache.arena.geometry.arena_bytes / ARENA_PARTS;
+    return rkv_hot_list_add(&saver->list, hot, rkv_min(share, RKV_HINTS_BYTES_MAX));
+}
+
+static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
+{
+    struct rkv_cache *cache = &saver->engine->cache;
+    struct rkv_block block;
+    uint64_t hash;
+    if (!rkv_cache_identify(cache, location, &block, &hash) || block.is_chunk)
+        return true;
+    struct rkv_cursor cursor;
+    bool has_room = true;
+    struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
+        cursor.record.version > partition->flush_version) {
+        struct rkv_hot_key hot = {.key = cursor.record.key,
+                                  .value_bytes = (uint32_t)cursor.record.value_bytes,
+                                  .warmth = rkv_mark_get(cache->marks, cursor.location)};
+        has_room = add(saver, &hot);
+    }
+    rkv_partition_unlock(partition);
+    return has_room;
+}
+
+static bool list_page(struct rkv_hot_saver *saver, uint32_t page)
+{
+    struct rkv_cache *cache = &saver->engine->cache;
+    if (!rkv_heap_page_used_bytes(cache->heap, page))
+        return true;
+    uint64_t start = (uint64_t)page * RKV_PAGE_BYTES;
+    for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_PAGE_BYTES)); at++)
+        if (rkv_mark_get(cache->marks, at) > RKV_COLD && !list_block(saver, at))
+            return false;
+    return true;
+}
+
+/* Returns whether it differs from the last. */
+static bool write_list(struct rkv_hot_saver *saver)
+{
+    struct rkv_bytes bytes = {saver->list.data, saver->list.bytes};
+    uint64_t checksum = bytes.size ? rkv_checksum(bytes.data, bytes.size, 0) : 1;
+    if (checksum == saver->written_checksum)
+        return false;
+    struct rkv_error error;
+    if (rkv_hints_write(saver->engine->options.directory, bytes, &error) == RKV_OK)
+        saver->written_checksum = checksum;
+    else
+        rkv_report(RKV_INFO, "the next start will not know which keys are in use: %s", error.text);
+    return true;
+}
+
+bool rkv_hot_save_some(struct rkv_hot_saver *saver)
+{
+    struct rkv_cache *cache = &saver->engine->cache;
+    uint64_t began_ns = rkv_now_ns();
+    if (began_ns < saver->due_ns)
+        return false;
+    if (saver->page == 0)
+        rkv_gather(&cache->gatherer);
+    while (list_page(saver, saver->page) &&
+           ++saver->page < cache->arena.geometry.arena_bytes / RKV_PAGE_BYTES) {
+        uint64_t spent_ns = rkv_now_ns() - began_ns;
+        if (spent_ns >= SLICE_NS) {
+            saver->spent_ns += spent_ns;
+            return true;
+        }
+    }
+    uint64_t parts = write_list(saver) ? TIME_PARTS : IDLE_TIME_PARTS, now_ns = rkv_now_ns();
+    saver->due_ns = now_ns + rkv_max((saver->spent_ns + now_ns - began_ns) * parts, PAUSE_NS_MIN);
+    saver->spent_ns = saver->page = 0;
+    rkv_hot_list_clear(&saver->list);
+    return false;
+}
+
+void rkv_hot_save(struct rkv_hot_saver *saver)
+{
+    rkv_hot_list_clear(&saver->list);
+    saver->due_ns = saver->page = 0;
+    while (rkv_hot_save_some(saver))
+        continue;
+}
