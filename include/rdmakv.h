@@ -84,6 +84,7 @@ extern "C" {
 #define RKV_DEFAULT_PORT 7477
 #define RKV_KEY_BYTES_MAX 4096
 #define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
+#define RKV_PIN_MS_MAX 86400000
 
 /* ---- Statuses ---- */
 
@@ -206,6 +207,10 @@ enum rkv_op_kind {
     RKV_OP_DELETE = 4,
     RKV_OP_INCREMENT = 5, /* adds `delta` to a counter: decimal text, 0 if absent */
     RKV_OP_EXPIRE = 6,    /* gives an existing key `ttl_ms`; 0 removes its TTL */
+    /* Keeps an existing key from eviction for `ttl_ms`, up to RKV_PIN_MS_MAX. RKV_FULL at the
+     * server's cap. 0 unpins it, or gives RKV_NOT_FOUND if it had no pin. A pin ends early if its
+     * key is deleted, expires or changes servers. */
+    RKV_OP_PIN = 7,
 };
 
 /* A delete or expire of an absent key ends in RKV_NOT_FOUND, whatever its condition. */

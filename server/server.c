@@ -127,6 +127,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .evict = config->when_full == RKV_WHEN_FULL_EVICT,
         .disk_budget_bytes = disk.budget_bytes,
         .evict_from_disk = disk.evicts,
+        .pin_percent = (unsigned)config->pin_percent,
         .authority = server->member ? rkv_member_authority(server->member) : NULL,
     };
     enum rkv_status status = rkv_engine_open(&engine, &server->engine, error);

@@ -13,6 +13,7 @@ static const enum rkv_frame_type frame_types[] = {
     [RKV_OP_GET] = RKV_FRAME_GET,       [RKV_OP_EXISTS] = RKV_FRAME_GET,
     [RKV_OP_PUT] = RKV_FRAME_PUT,       [RKV_OP_DELETE] = RKV_FRAME_DELETE,
     [RKV_OP_INCREMENT] = RKV_FRAME_ADD, [RKV_OP_EXPIRE] = RKV_FRAME_EXPIRE,
+    [RKV_OP_PIN] = RKV_FRAME_PIN,
 };
 
 /* ---- Starting */

@@ -13,6 +13,7 @@ static const struct {
     [RKV_OP_DELETE] = {"delete", RKV_IF_VERSION},
     [RKV_OP_INCREMENT] = {"increment", 0},
     [RKV_OP_EXPIRE] = {"expire", RKV_IF_VERSION},
+    [RKV_OP_PIN] = {"pin", 0},
 };
 
 #define STRUCT_BYTES_MAX 4096
@@ -90,7 +91,7 @@ enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
                              struct rkv_error *error)
 {
     *value_bytes = 0;
-    if (op->kind < RKV_OP_GET || op->kind > RKV_OP_EXPIRE)
+    if (op->kind < RKV_OP_GET || op->kind >= RKV_COUNT(kinds))
         return rkv_fail(error, RKV_INVALID, "an operation's kind is %d; set it to an RKV_OP_ value",
                         (int)op->kind);
     if (op->key.size - 1 >= RKV_KEY_BYTES_MAX)

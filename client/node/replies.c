@@ -99,7 +99,7 @@ static bool outcome_fits(const struct rkv_client_task *task, enum rkv_frame_type
     bool changes_key =
         type == RKV_FRAME_PUT || type == RKV_FRAME_DELETE || type == RKV_FRAME_EXPIRE;
     if (status == RKV_NOT_FOUND)
-        return changes_key || type == RKV_FRAME_GET;
+        return changes_key || type == RKV_FRAME_GET || type == RKV_FRAME_PIN;
     if (status == RKV_CONDITION_FAILED)
         return changes_key && task->op->flags & (RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION);
     if (status == RKV_UNCHANGED)

@@ -196,7 +196,8 @@ static bool send_write(struct sending *sending, struct rkv_client_task *task)
     };
     if (task->type == RKV_FRAME_ADD)
         header.number = op->delta;
-    else if (task->type == RKV_FRAME_PUT || task->type == RKV_FRAME_EXPIRE)
+    else if (task->type == RKV_FRAME_PUT || task->type == RKV_FRAME_EXPIRE ||
+             task->type == RKV_FRAME_PIN)
         header.number = (int64_t)op->ttl_ms;
     if (task->way > RKV_PUT_IN_PIECES && sending->node->staging)
         return send_staged_put(sending, task, header);

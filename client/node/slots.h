@@ -32,7 +32,7 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
-    uint16_t out[RKV_FRAME_CLUSTER + 1];    /* those taken, by type */
+    uint16_t out[RKV_FRAME_PIN + 1];        /* those taken, by type */
     uint32_t used;                          /* slots that have ever been taken */
     uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
     struct rkv_slot slots[RKV_REQUEST_SLOTS];

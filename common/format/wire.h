@@ -108,6 +108,8 @@ enum rkv_frame_type {
     /* No reply. The reply in pieces to the GET with this id may end at once, with an empty piece.
      */
     RKV_FRAME_CANCEL = 22,
+    /* key; number = for how many ms it is not to be evicted, or 0 to end that. Reply: version. */
+    RKV_FRAME_PIN = 25,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */

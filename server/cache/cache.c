@@ -31,7 +31,8 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
     cache->segments = rkv_segments_open(cache->heap, bytes, plan.pages, plan.directory_bytes);
     cache->expiry = rkv_expiry_open(bytes);
     cache->pins = rkv_pins_open(arena, cache->heap);
-    if (!cache->partitions || !cache->marks || !cache->segments || !cache->expiry || !cache->pins)
+    if (!cache->partitions || !cache->marks || !cache->segments || !cache->expiry || !cache->pins ||
+        !rkv_pinned_keys_open(&cache->pinned, cache->partition_count, options->pinned_bytes_max))
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cache's tables");
     for (unsigned i = 0; i < cache->partition_count; i++)
         cache->partitions[i] = (struct rkv_partition){.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -41,6 +42,7 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
 void rkv_cache_close(struct rkv_cache *cache)
 {
     rkv_index_close(cache->index);
+    rkv_pinned_keys_close(&cache->pinned);
     rkv_pins_close(cache->pins);
     rkv_expiry_close(cache->expiry);
     rkv_segments_close(cache->segments);

@@ -12,6 +12,7 @@
 #include "server/cache/index.h"
 #include "server/cache/marks.h"
 #include "server/cache/pin.h"
+#include "server/cache/pinned_keys.h"
 #include "server/cache/record.h"
 
 #define RKV_PARTITIONS_MAX 256
@@ -46,7 +47,7 @@ struct rkv_cursor {
 };
 
 struct rkv_cache_options {
-    uint64_t memory_bytes, slice_bytes;
+    uint64_t memory_bytes, slice_bytes, pinned_bytes_max;
     enum rkv_huge_pages huge_pages;
     unsigned lanes;
     unsigned bucket_flags; /* that every bucket starts with */
@@ -74,6 +75,7 @@ struct rkv_cache {
     _Atomic int64_t keys;
 
     _Alignas(64) struct rkv_gatherer gatherer;
+    _Alignas(64) struct rkv_pinned_keys pinned;
 };
 
 /* The same thread opens and closes it; see rkv_arena_open(). Close it even after a failure. */

@@ -80,7 +80,8 @@ enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor, const struct
 }
 
 /* Returns the bytes that it let go of. */
-static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims)
+static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims,
+                         bool *met_pinned)
 {
     struct rkv_cache *cache = evictor->cache;
     struct rkv_block block;
@@ -97,8 +98,10 @@ static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rk
     uint64_t bytes = partition->counts.record_bytes;
     bool alive = rkv_cursor_find_block(cache, hash, location, &cursor) &&
                  !rkv_cursor_drop_if_dead(cache, &cursor);
-    if (alive && victims == RKV_EVICT_COLD &&
-        rkv_mark_get(cache->marks, cursor.location) > RKV_COLD) {
+    if (alive && rkv_key_is_pinned(&cache->pinned, hash, cursor.record.key)) {
+        *met_pinned = true;
+    } else if (alive && victims == RKV_EVICT_COLD &&
+               rkv_mark_get(cache->marks, cursor.location) > RKV_COLD) {
         /* Or the chunk's turn could come just after the record has cooled, a lap too soon. */
         if (block.is_chunk)
             rkv_mark_change(cache->marks, location, RKV_FRESH);
@@ -151,7 +154,7 @@ struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
         if (warmth > RKV_COLD && victims == RKV_EVICT_COLD) {
             rkv_mark_change(cache->marks, location, warmth - 1);
         } else if (warmth != RKV_UNMARKED) {
-            uint64_t freed = consider(evictor, location, victims);
+            uint64_t freed = consider(evictor, location, victims, &done.met_pinned);
             cost += freed ? STEP_COST / VICTIMS_PER_STEP - 1 : IDENTIFY_COST;
             done.freed_bytes += freed;
             if (freed && done.freed_bytes >= bytes &&

@@ -21,6 +21,7 @@ enum rkv_victims {
 struct rkv_eviction {
     uint64_t freed_bytes;
     unsigned pages; /* that the hand has begun */
+    bool met_pinned;
 };
 
 /* With `to_disk`, an evicted key lives on there. NULL if there is no memory. */

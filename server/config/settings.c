@@ -43,6 +43,8 @@ const struct rkv_setting rkv_settings[] = {
      0, 0, "Pages of 2 MiB for the arena: where the kernel has them, or from its reserved pool"},
     {"when-full", RKV_SETTING_CHOICE, FIELD(when_full), "refuse|evict", "evict", 0, 0,
      "What a write to a full arena does, with --durability none"},
+    {"pin-percent", RKV_SETTING_COUNT, FIELD(pin_percent), "N", "25", 0, 50,
+     "What pinned keys may take of the arena, or of a disk budget that evicts if that is less"},
     {"durability", RKV_SETTING_CHOICE, FIELD(durability), "none|async|sync", "sync", 0, 0,
      "No files; a crash may lose the last writes; or reply only after the sync"},
     {"data-dir", RKV_SETTING_PATHS, FIELD(data_dirs), "DIR", NULL, 0, 0,

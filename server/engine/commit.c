@@ -107,10 +107,21 @@ static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *erro
 
 /* ---- Publish */
 
+static void update_pin(struct rkv_pinned_keys *pinned, const struct rkv_write *write)
+{
+    if (write->state.exists)
+        rkv_pinned_keys_resize(pinned, write->hash, write->key, write->state.value_bytes);
+    else
+        rkv_pinned_keys_remove(pinned, write->hash, write->key);
+}
+
 static inline void publish_write(struct rkv_commit *commit, struct rkv_write *write)
 {
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
+    /* First, since the key may lie in the record that is about to go. */
+    if (rkv_any_key_is_pinned(&engine->cache.pinned))
+        update_pin(&engine->cache.pinned, write);
     if (write->record && cursor->entry < 0 &&
         !rkv_index_reserve(engine->cache.index, &cursor->chain))
         free_record(engine, write);

@@ -27,13 +27,14 @@ struct sample {
     struct rkv_janitor_request deletes[VICTIMS_PER_SAMPLE];
 };
 
-static enum rkv_warmth warmth_of(struct rkv_engine *engine, struct rkv_bytes key)
+static enum rkv_warmth warmth_of(struct rkv_engine *engine, struct rkv_bytes key, bool *pinned)
 {
     struct rkv_cache *cache = &engine->cache;
     uint64_t hash = rkv_engine_hash(engine, key);
     struct rkv_cursor cursor;
     enum rkv_warmth warmth = RKV_UNMARKED;
     struct rkv_partition *partition = rkv_partition_lock(cache, hash);
+    *pinned = rkv_key_is_pinned(&cache->pinned, hash, key);
     if (rkv_cursor_find(cache, hash, key, &cursor))
         warmth = rkv_mark_get(cache->marks, cursor.location);
     /* In an arena larger than the budget, nothing else would ever cool it. */
@@ -46,8 +47,12 @@ static enum rkv_warmth warmth_of(struct rkv_engine *engine, struct rkv_bytes key
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
     struct sample *sample = RKV_CONTAINER(job, struct sample, scan.job);
+    bool pinned;
+    enum rkv_warmth warmth = warmth_of(sample->engine, item->key, &pinned);
+    if (pinned)
+        return true;
     struct candidate *candidate = &sample->candidates[sample->count++];
-    candidate->warmth = warmth_of(sample->engine, item->key);
+    candidate->warmth = warmth;
     candidate->version = item->version;
     candidate->bytes = rkv_disk_charge(item->key.size, item->value_bytes, item->expiry_ms);
     candidate->key = (struct rkv_bytes){sample->keys + sample->key_bytes, item->key.size};
@@ -74,7 +79,7 @@ static enum rkv_status run(struct rkv_engine *engine, struct rkv_janitor_job *jo
     return job->status;
 }
 
-/* Takes what it deletes off *excess. RKV_NOT_FOUND if there are no keys left. */
+/* Takes what it deletes off *excess. RKV_NOT_FOUND if no unpinned key is left. */
 static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess,
                                          struct rkv_error *error)
 {
@@ -105,6 +110,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
         struct rkv_request *request = &sample->deletes[victims].request;
         rkv_request_begin(request, engine, RKV_REQUEST_DELETE, victim->key);
         request->flags = RKV_IF_VERSION;
+        request->evicts = true;
         request->version = victim->version;
         *excess -= rkv_min(*excess, victim->bytes);
     }

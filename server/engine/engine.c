@@ -11,12 +11,14 @@
 #include "server/engine/disk_evict.h"
 #include "server/engine/hot_save.h"
 #include "server/engine/janitor.h"
+#include "server/engine/pinning.h"
 #include "server/engine/scan.h"
 #include "server/engine/warm.h"
 #include "server/engine/write.h"
 
 #define IDLE_MS 250
 #define EVICTING_MS 25
+#define PRUNE_PINS_MS 200
 #define EXPIRY_SLICE_MS 2 /* of every ten, when there is that much to expire */
 #define EXPIRY_REST_MS 8
 
@@ -35,6 +37,10 @@ static uint64_t tidy(void *context)
     if (shows_use || !hurry || awaited || use.wanted_bytes)
         hurry |= rkv_disk_evict_some(engine, use);
     hurry |= shows_use && rkv_hot_save_some(engine->hot_saver);
+    if (rkv_server_ms() >= engine->prune_pins_ms) {
+        rkv_pinning_prune(engine);
+        engine->prune_pins_ms = rkv_server_ms() + PRUNE_PINS_MS;
+    }
     bool expiring = true;
     for (uint64_t until = rkv_now_ns() + EXPIRY_SLICE_MS * RKV_NS_PER_MS;
          expiring && rkv_now_ns() < until;)
@@ -51,9 +57,13 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     struct rkv_cache *cache = &engine->cache;
     bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
     bool cold = warms || options->authority, evicts = options->disk || options->evict;
+    uint64_t room_bytes = options->evict_from_disk
+                              ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
+                              : options->memory_bytes;
     struct rkv_cache_options cache_options = {
         .memory_bytes = options->memory_bytes,
         .slice_bytes = options->slice_bytes,
+        .pinned_bytes_max = room_bytes * options->pin_percent / 100,
         .huge_pages = options->huge_pages,
         .lanes = options->lanes,
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
@@ -156,6 +166,8 @@ enum rkv_step rkv_request_step(struct rkv_request *request)
         return rkv_step_flush(request);
     case RKV_REQUEST_SCAN:
         return rkv_step_scan(request);
+    case RKV_REQUEST_PIN:
+        return rkv_step_pin(request);
     default:
         return rkv_step_write(request);
     }
@@ -238,6 +250,10 @@ size_t rkv_engine_stats(struct rkv_engine *engine, char *out, size_t capacity)
         {"index_splits", index.splits},
         {"index_merges", index.merges},
         {"evictions", counts.evictions},
+        {"pinned_keys", cache->pinned.count},
+        {"pinned_bytes", cache->pinned.bytes},
+        {"pinned_limit_bytes", cache->pinned.bytes_max},
+        {"pins_dropped", cache->pinned.dropped},
         {"expirations", counts.expirations},
         {"moves", counts.moves},
         {"disk_loads", counts.loads},

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "server/engine/hot_list.h"
+#include "server/runtime/clock.h"
 #include "server/runtime/report.h"
 #include "server/storage/hints.h"
 
@@ -16,6 +17,25 @@ struct rkv_hot_loader {
     struct rkv_hot_key keys[GETS_MAX];
     struct rkv_janitor_request gets[GETS_MAX];
 };
+
+/* Before any is loaded, since the disk budget may not wait for that. A pin that no longer fits is
+ * lost. In a cluster all are, as at any change of primary: the list may be from long before. */
+static void restore_pins(struct rkv_hot_loader *loader)
+{
+    struct rkv_engine *engine = loader->engine;
+    uint64_t now_ms = rkv_server_ms();
+    struct rkv_hot_key hot;
+    for (size_t offset = 0; !engine->options.authority &&
+                            rkv_hot_list_next(&loader->list, &offset, &hot) &&
+                            hot.pinned_until_ms;) {
+        uint64_t hash = rkv_engine_hash(engine, hot.key);
+        struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
+        if (hot.pinned_until_ms > now_ms)
+            (void)rkv_pinned_keys_add(&engine->cache.pinned, hash, hot.key, hot.value_bytes,
+                                      rkv_min(hot.pinned_until_ms, now_ms + RKV_PIN_MS_MAX), NULL);
+        rkv_partition_unlock(partition);
+    }
+}
 
 struct rkv_hot_loader *rkv_hot_loader_open(struct rkv_engine *engine)
 {
@@ -31,6 +51,7 @@ struct rkv_hot_loader *rkv_hot_loader_open(struct rkv_engine *engine)
         return NULL;
     }
     made->engine = engine;
+    restore_pins(made);
     return made;
 }
 
@@ -47,9 +68,13 @@ static void restore(struct rkv_engine *engine, const struct rkv_request *get,
     struct rkv_cache *cache = &engine->cache;
     struct rkv_cursor cursor;
     struct rkv_partition *partition = rkv_partition_lock(cache, get->hash);
-    if (rkv_cursor_find(cache, get->hash, hot->key, &cursor) &&
-        rkv_mark_get(cache->marks, cursor.location) < hot->warmth)
-        rkv_mark_change(cache->marks, cursor.location, hot->warmth);
+    if (rkv_cursor_find(cache, get->hash, hot->key, &cursor)) {
+        if (rkv_mark_get(cache->marks, cursor.location) < hot->warmth)
+            rkv_mark_change(cache->marks, cursor.location, hot->warmth);
+        rkv_pinned_keys_resize(&cache->pinned, get->hash, hot->key, cursor.record.value_bytes);
+    } else if (get->status == RKV_NOT_FOUND) {
+        rkv_pinned_keys_remove(&cache->pinned, get->hash, hot->key);
+    }
     rkv_partition_unlock(partition);
 }
 

@@ -5,7 +5,7 @@
 
 #include "server/engine/request.h"
 
-/* NULL if there is no list that can be used. */
+/* Puts the list's pins back at once. NULL if there is no list that can be used. */
 struct rkv_hot_loader *rkv_hot_loader_open(struct rkv_engine *engine);
 void rkv_hot_loader_close(struct rkv_hot_loader *loader);
 

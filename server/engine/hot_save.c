@@ -54,6 +54,7 @@ static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
     bool has_room = true;
     struct rkv_partition *partition = rkv_partition_lock(cache, hash);
     if (rkv_cursor_find_block(cache, hash, location, &cursor) &&
+        !rkv_key_is_pinned(&cache->pinned, hash, cursor.record.key) &&
         cursor.record.version > partition->flush_version) {
         struct rkv_hot_key hot = {.key = cursor.record.key,
                                   .value_bytes = (uint32_t)cursor.record.value_bytes,
@@ -74,6 +75,26 @@ static bool list_page(struct rkv_hot_saver *saver, uint32_t page)
         if (rkv_mark_get(cache->marks, at) > RKV_COLD && !list_block(saver, at))
             return false;
     return true;
+}
+
+static bool list_pin(void *saver, const struct rkv_pinned_key *pin)
+{
+    (void)add(saver, &(struct rkv_hot_key){.key = {pin->key, pin->key_bytes},
+                                           .value_bytes = (uint32_t)pin->value_bytes,
+                                           .warmth = RKV_USED,
+                                           .pinned_until_ms = pin->until_ms});
+    return true;
+}
+
+/* They come first, so that a full list leaves out the others. */
+static void list_pins(struct rkv_hot_saver *saver)
+{
+    struct rkv_cache *cache = &saver->engine->cache;
+    for (unsigned i = 0; rkv_any_key_is_pinned(&cache->pinned) && i < cache->partition_count; i++) {
+        struct rkv_partition *partition = rkv_partition_lock(cache, i);
+        rkv_pinned_keys_prune(&cache->pinned, i, list_pin, saver);
+        rkv_partition_unlock(partition);
+    }
 }
 
 /* Returns whether it differs from the last. */
@@ -97,8 +118,10 @@ bool rkv_hot_save_some(struct rkv_hot_saver *saver)
     uint64_t began_ns = rkv_now_ns();
     if (began_ns < saver->due_ns)
         return false;
-    if (saver->page == 0)
+    if (saver->page == 0) {
         rkv_gather(&cache->gatherer);
+        list_pins(saver);
+    }
     while (list_page(saver, saver->page) &&
            ++saver->page < cache->arena.geometry.arena_bytes / RKV_PAGE_BYTES) {
         uint64_t spent_ns = rkv_now_ns() - began_ns;

@@ -16,6 +16,7 @@ struct rkv_engine_options {
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
     uint64_t disk_budget_bytes; /* 0 for none */
     bool evict_from_disk;       /* to keep the budget, which there then is */
+    unsigned pin_percent;       /* of the arena, or of the budget if that is less */
     const struct rkv_authority *authority; /* NULL outside an etcd cluster */
 };
 
@@ -30,6 +31,7 @@ struct rkv_engine {
     struct rkv_census *census;
     struct rkv_hot_saver *hot_saver;
     struct rkv_janitor *janitor;
+    uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
     struct rkv_cache cache;
 };

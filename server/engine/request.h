@@ -13,6 +13,7 @@ enum rkv_request_kind {
     RKV_REQUEST_EXPIRE,
     RKV_REQUEST_FLUSH,
     RKV_REQUEST_SCAN,
+    RKV_REQUEST_PIN,
 };
 
 enum rkv_step {
@@ -74,6 +75,8 @@ struct rkv_request {
     struct rkv_bytes key;
     uint64_t hash;
     bool warms;           /* the janitor's, which needs no lease */
+    bool evicts;          /* the janitor's delete, whose condition fails if the key is pinned */
+    bool awaited_write;   /* a pin that has let one pending write go first */
     bool in_parts;        /* a get whose value is not brought into memory */
     bool loading;         /* `observer` is attached */
     struct rkv_pin *kept; /* chunks that a change of TTL takes over */

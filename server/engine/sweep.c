@@ -63,6 +63,7 @@ void rkv_flush_publish(struct rkv_sweeper *sweeper, uint64_t version)
         partition->flush_version = version ? version : partition->last_version;
         partition->flushed_keys = partition->counts.keys;
         partition->evicted_since_flush = false;
+        rkv_pinned_keys_prune(&engine->cache.pinned, i, NULL, NULL);
     }
     rkv_lock(&sweeper->mutex);
     sweeper->flushes++;

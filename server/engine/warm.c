@@ -58,6 +58,7 @@ struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold)
         made->cold = cold;
         made->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         made->range_count = (unsigned)rkv_min(rkv_max(engine->options.lanes - 1, 1), RANGES_MAX);
+        made->hot_loader = cold ? rkv_hot_loader_open(engine) : NULL;
     }
     return made;
 }
@@ -269,8 +270,6 @@ static bool clear_flags(struct rkv_warmer *warmer)
 
 static bool load_hot_keys(struct rkv_warmer *warmer)
 {
-    if (!warmer->hot_loader)
-        warmer->hot_loader = rkv_hot_loader_open(warmer->engine);
     if (warmer->hot_loader &&
         rkv_hot_load_some(warmer->hot_loader, room_bytes(&warmer->engine->cache), step_get))
         return true;

@@ -73,6 +73,9 @@ static enum rkv_status decide(struct rkv_request *request, struct write_attempt 
                   rkv_pin_take(request->engine->cache.pins, request->hash, after->body)))
             return rkv_fail_no_memory(&request->error);
     } else {
+        if (request->evicts &&
+            rkv_key_is_pinned(&request->engine->cache.pinned, request->hash, request->key))
+            return RKV_CONDITION_FAILED;
         *after = (struct rkv_key_state){0};
     }
     return RKV_OK;

@@ -24,7 +24,7 @@ static bool add_members(PyObject *module)
         CONSTANT(IF_VERSION), CONSTANT(IF_CHANGED),      CONSTANT(KEEP_TTL),
         CONSTANT(RANGE),      CONSTANT(SCAN_ANY_ORDER),  CONSTANT(SCAN_KEYS_ONLY),
         CONSTANT(OK),         CONSTANT(NOT_FOUND),       CONSTANT(CONDITION_FAILED),
-        CONSTANT(UNCHANGED),  CONSTANT(VALUE_BYTES_MAX),
+        CONSTANT(UNCHANGED),  CONSTANT(VALUE_BYTES_MAX), CONSTANT(OP_PIN),
     };
     for (size_t i = 0; i < Py_ARRAY_LENGTH(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)

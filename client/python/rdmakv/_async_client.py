@@ -320,6 +320,20 @@ class AsyncClient:
     async def get_leading_into(self, keys: Iterable[Key], into: "Memory | Sequence[Value]") -> int:
         return await self._follow(plans.get_leading_into(keys, into, sliced=True))
 
+    # Pins
+
+    async def pin(self, key: Key, duration: Seconds) -> bool:
+        return (await self.pin_many((key,), duration))[0]
+
+    async def pin_many(self, keys: Iterable[Key], duration: Seconds) -> list[bool]:
+        return await self._follow(plans.pin(keys, duration, sliced=True))
+
+    async def unpin(self, key: Key) -> bool:
+        return (await self.unpin_many((key,)))[0]
+
+    async def unpin_many(self, keys: Iterable[Key]) -> list[bool]:
+        return await self._follow(plans.each(native.OP_PIN, keys, Batch.done, sliced=True))
+
     # Tensors that keep their type, shape and nesting
 
     async def put_tensor(

@@ -218,6 +218,23 @@ class Client(Connection):
         """get_many_into() as far as the first miss. Gives how many were filled."""
         return self._follow(plans.get_leading_into(keys, into, sliced=False))
 
+    # Pins
+
+    def pin(self, key: Key, duration: Seconds) -> bool:
+        """Keeps a key from eviction for up to 24 hours. False if there is no such key."""
+        return self.pin_many((key,), duration)[0]
+
+    def pin_many(self, keys: Iterable[Key], duration: Seconds) -> list[bool]:
+        """Raises FullError at the server's cap, and the keys that did fit stay pinned."""
+        return self._follow(plans.pin(keys, duration, sliced=False))
+
+    def unpin(self, key: Key) -> bool:
+        """False if it had no pin."""
+        return self.unpin_many((key,))[0]
+
+    def unpin_many(self, keys: Iterable[Key]) -> list[bool]:
+        return batches.to_flags(self._run(Batch(native.OP_PIN, keys)))
+
     # Tensors that keep their type, shape and nesting
 
     def put_tensor(

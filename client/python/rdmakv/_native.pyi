@@ -26,6 +26,7 @@ OP_PUT: int
 OP_DELETE: int
 OP_INCREMENT: int
 OP_EXPIRE: int
+OP_PIN: int
 
 IF_ABSENT: int
 IF_PRESENT: int

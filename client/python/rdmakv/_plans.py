@@ -6,6 +6,7 @@ from typing import Any
 from . import _batches as batches
 from . import _native as native
 from ._native import Batch
+from ._numbers import milliseconds
 from ._transfer import SLICE_KEYS, Make, Outcome, Plan, Read, Transfer, cutter, listed
 from ._types import Key, Pairs, Seconds
 from .errors import Error, UnavailableError
@@ -18,6 +19,17 @@ def _each(kind: int, keys: Sequence[Key], read: Read | None, sliced: bool) -> Pl
 def each(kind: int, keys: Iterable[Key], read: Read, sliced: bool) -> Plan[list[Any]]:
     """An operation that takes only a key."""
     outcome = yield from _each(kind, (yield from listed(keys)), read, sliced)
+    outcome.check()
+    return outcome.results
+
+
+def pin(keys: Iterable[Key], duration: Seconds, sliced: bool) -> Plan[list[bool]]:
+    ms = milliseconds(duration, "duration")
+
+    def make(part: Iterable[Key], _: object) -> Batch:
+        return Batch(native.OP_PIN, part, None, 0, 0, ms)
+
+    outcome = yield from Transfer((yield from listed(keys)), make, Batch.done).run(None, sliced)
     outcome.check()
     return outcome.results
 

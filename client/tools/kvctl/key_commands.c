@@ -25,7 +25,7 @@ static struct rkv_op make_op(const struct rkv_ctl *ctl, enum rkv_op_kind kind)
     for (size_t i = 0; i < RKV_CTL_OPTIONS; i++)
         op.flags |= options[i].given ? flags[i] : 0;
     op.version = options[kind == RKV_OP_GET ? RKV_CTL_IF_CHANGED : RKV_CTL_IF_VERSION].number;
-    op.ttl_ms = options[RKV_CTL_TTL].number;
+    op.ttl_ms = options[kind == RKV_OP_PIN ? RKV_CTL_FOR : RKV_CTL_TTL].number;
     if (op.flags & RKV_RANGE) {
         op.offset = options[RKV_CTL_OFFSET].number;
         op.length =
@@ -260,6 +260,18 @@ enum rkv_status rkv_ctl_del(struct rkv_ctl *ctl)
 enum rkv_status rkv_ctl_exists(struct rkv_ctl *ctl)
 {
     return run_batch(ctl, RKV_OP_EXISTS, false);
+}
+
+enum rkv_status rkv_ctl_pin(struct rkv_ctl *ctl)
+{
+    if (!ctl->options[RKV_CTL_FOR].given)
+        return rkv_fail(&ctl->error, RKV_INVALID, "a pin needs a time limit, such as --for 1h");
+    return run_batch(ctl, RKV_OP_PIN, false);
+}
+
+enum rkv_status rkv_ctl_unpin(struct rkv_ctl *ctl)
+{
+    return run_batch(ctl, RKV_OP_PIN, false);
 }
 
 enum rkv_status rkv_ctl_mput(struct rkv_ctl *ctl)

@@ -80,7 +80,7 @@ struct rkv_call {
 
 static inline bool rkv_frame_writes_key(unsigned type)
 {
-    return type >= RKV_FRAME_PUT && type <= RKV_FRAME_EXPIRE;
+    return (type >= RKV_FRAME_PUT && type <= RKV_FRAME_EXPIRE) || type == RKV_FRAME_PIN;
 }
 
 static inline bool rkv_frame_writes(unsigned type)

@@ -85,6 +85,17 @@ static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_fra
     return RKV_OK;
 }
 
+static enum rkv_status handle_pin(struct rkv_call *call, const struct rkv_frame *frame)
+{
+    struct rkv_request *request = begin(call, frame, RKV_REQUEST_PIN);
+    request->ttl_ms = (uint64_t)frame->header.number;
+    if (request->ttl_ms > RKV_PIN_MS_MAX)
+        return rkv_fail(&request->error, RKV_INVALID,
+                        "a pin may last for 24 hours at most; pin the key again before then");
+    rkv_order_start(call);
+    return RKV_OK;
+}
+
 static enum rkv_status take_use(struct rkv_native_connection *connection, struct rkv_bytes data,
                                 struct rkv_error *error)
 {
@@ -134,6 +145,7 @@ static const struct rule {
     [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
     [RKV_FRAME_STAGE] = {"stage", true, true, RKV_FRAME_ABORT, NULL},
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
+    [RKV_FRAME_PIN] = {"pin", true, false, 0, handle_pin},
 };
 
 const char *rkv_frame_name(unsigned type)

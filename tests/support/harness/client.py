@@ -40,6 +40,7 @@ class Kind(enum.IntEnum):
     DELETE = 4
     INCREMENT = 5
     EXPIRE = 6
+    PIN = 7
 
 
 class Flag(enum.IntFlag):
