@@ -3,6 +3,7 @@
 #define RKV_KVBENCH_BENCH_H
 
 #include "client/tools/kvbench/histogram.h"
+#include "client/tools/kvbench/trace.h"
 #include "client/tools/kvbench/workload.h"
 #include "common/base/error.h"
 
@@ -35,7 +36,8 @@ struct rkv_tally {
 struct rkv_outcome {
     struct rkv_tally tally;
     double load_seconds;
-    uint64_t trace_blocks, lru_blocks, lru_hits;
+    uint64_t trace_blocks, lru_blocks;
+    struct rkv_trace_hits trace_hits, lru_hits;
 };
 
 /* run.c and trace.c. They fail only if they cannot start; later errors are in the tally. */

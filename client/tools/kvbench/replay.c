@@ -18,6 +18,7 @@ struct replay {
     struct rkv_tally *tally;
     char prefix[RKV_KEY_PREFIX_BYTES + 1];
     uint8_t *value;
+    struct rkv_trace_hits hits;
     uint64_t keys_held; /* the most that the server was seen to have */
 };
 
@@ -33,7 +34,7 @@ static enum rkv_status take_census(struct replay *replay)
     return status;
 }
 
-static enum rkv_status access_block(struct replay *replay, uint64_t block)
+static enum rkv_status access_block(struct replay *replay, uint64_t block, bool starts)
 {
     struct rkv_tally *tally = replay->tally;
     char name[RKV_KEY_NAME_BYTES];
@@ -45,6 +46,7 @@ static enum rkv_status access_block(struct replay *replay, uint64_t block)
     uint64_t took_ns = rkv_now_ns() - start_ns;
     tally->ops++;
     tally->reads++;
+    rkv_trace_count(&replay->hits, starts, status == RKV_OK);
     if (status == RKV_OK) {
         tally->hits++;
         rkv_tally_value(tally, value, block, replay->plan->value_bytes);
@@ -71,7 +73,7 @@ static void replay_all(struct replay *replay, struct rkv_trace *trace)
     rkv_tally_begin(replay->tally, replay->client);
     enum rkv_status status = RKV_OK;
     for (size_t i = 1; i <= trace->count && status == RKV_OK; i++) {
-        status = access_block(replay, trace->accesses[i - 1]);
+        status = access_block(replay, trace->accesses[i - 1], trace->starts[i - 1]);
         if (status == RKV_OK && (i % ACCESSES_PER_CENSUS == 0 || i == trace->count))
             status = take_census(replay);
         rkv_progress("replaying: %zu of %zu accesses", i, trace->count);
@@ -95,12 +97,14 @@ enum rkv_status rkv_bench_replay(const struct rkv_bench_plan *plan, struct rkv_o
         status = rkv_connect_patiently(plan->url, &plan->connection, &replay.client, error);
     if (status == RKV_OK) {
         replay_all(&replay, &trace);
+        outcome->trace_hits = replay.hits;
         outcome->trace_blocks = trace.blocks;
         outcome->lru_blocks = plan->lru_blocks ? plan->lru_blocks : replay.keys_held;
         status = rkv_trace_lru_hits(&trace, outcome->lru_blocks, &outcome->lru_hits, error);
     }
     rkv_close(replay.client);
     free(trace.accesses);
+    free(trace.starts);
     free(replay.value);
     return status;
 }

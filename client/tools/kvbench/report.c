@@ -131,7 +131,10 @@ enum rkv_status rkv_bench_report(const struct rkv_bench_plan *plan,
     print_figure(&report, "hit_ratio", ratio(tally->hits, tally->reads));
     if (plan->trace_path) {
         print_count(&report, "lru_blocks", outcome->lru_blocks);
-        print_figure(&report, "lru_hit_ratio", ratio(outcome->lru_hits, tally->ops));
+        print_figure(&report, "lru_hit_ratio", ratio(outcome->lru_hits.all, tally->ops));
+        print_figure(&report, "leading_hit_ratio", ratio(outcome->trace_hits.leading, tally->ops));
+        print_figure(&report, "lru_leading_hit_ratio",
+                     ratio(outcome->lru_hits.leading, tally->ops));
     }
     print_count(&report, "mismatches", tally->mismatches);
     print_count(&report, "errors", tally->errors);

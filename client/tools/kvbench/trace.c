@@ -41,10 +41,13 @@ static enum rkv_status append_ids(struct rkv_trace *trace, size_t *capacity, con
         if (trace->count == *capacity) {
             *capacity = rkv_max(2 * *capacity, 4096);
             uint64_t *larger = reallocarray(trace->accesses, *capacity, sizeof *larger);
-            if (!larger)
+            trace->accesses = larger ? larger : trace->accesses;
+            bool *starts = larger ? reallocarray(trace->starts, *capacity, sizeof *starts) : NULL;
+            if (!starts)
                 return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
-            trace->accesses = larger;
+            trace->starts = starts;
         }
+        trace->starts[trace->count] = i == 0;
         trace->accesses[trace->count++] = id;
     }
     return RKV_OK;
@@ -111,23 +114,23 @@ enum rkv_status rkv_trace_read(const char *path, struct rkv_trace *trace, struct
     return status == RKV_OK ? number_blocks(trace, error) : status;
 }
 
-enum rkv_status rkv_trace_lru_hits(const struct rkv_trace *trace, uint64_t capacity, uint64_t *hits,
-                                   struct rkv_error *error)
+enum rkv_status rkv_trace_lru_hits(const struct rkv_trace *trace, uint64_t capacity,
+                                   struct rkv_trace_hits *hits, struct rkv_error *error)
 {
     struct rkv_list cached, *blocks = calloc(trace->blocks, sizeof *blocks);
     if (!blocks)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     rkv_list_init(&cached);
-    *hits = 0;
+    *hits = (struct rkv_trace_hits){0};
     for (size_t i = 0; i < trace->count; i++) {
         struct rkv_list *block = &blocks[trace->accesses[i]];
         if (!block->next)
             rkv_list_init(block);
         bool hit = !rkv_list_empty(block);
-        *hits += hit;
+        rkv_trace_count(hits, trace->starts[i], hit);
         rkv_list_remove(block);
         rkv_list_append(&cached, block);
-        uint64_t misses = i + 1 - *hits;
+        uint64_t misses = i + 1 - hits->all;
         if (!hit && misses > capacity)
             rkv_list_take(&cached);
     }

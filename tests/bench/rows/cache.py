@@ -37,7 +37,7 @@ def blocks_held(memory: int, offered: int) -> int:
         return int(server.stats()["keys"])
 
 
-def trace_hits(blocks: int, setting: Setting) -> Samples:
+def trace_hits(blocks: int, figure: str, setting: Setting) -> Samples:
     # A trial fill finds the arena that holds about this many, whatever the overheads are.
     memory = blocks * BLOCK_BYTES
     memory = round(memory * blocks / blocks_held(memory, 2 * blocks) / MIB) * MIB
@@ -46,8 +46,8 @@ def trace_hits(blocks: int, setting: Setting) -> Samples:
     for _ in range(setting.runs(2)):
         with kvserver(memory=memory) as server:
             result = server.bench(trace=setting.trace, value_size=BLOCK_BYTES, **limit)
-        samples.ours.append(result["hit_ratio"])
-        samples.baseline.append(result["lru_hit_ratio"])
+        samples.ours.append(result[figure])
+        samples.baseline.append(result[f"lru_{figure}"])
         held.append(int(result["lru_blocks"]))
     samples.note = f"LRU has room for the most blocks that the server held: {max(held):,}"
     return samples
@@ -70,10 +70,23 @@ ROWS = [
             "hit ratio",
             "exact LRU",
             Target("ratio", "at least", 0.95),
-            partial(trace_hits, blocks),
+            partial(trace_hits, blocks, "hit_ratio"),
             needs="trace",
             counted=True,
         )
         for blocks in (4000, 16000, 32000)
+    ),
+    *(
+        Row(
+            f"cache-leading-{blocks}",
+            f"LLM trace, leading hits only, room for about {blocks:,} blocks",
+            "hit ratio",
+            "exact LRU",
+            Target("ratio", "at least", target),
+            partial(trace_hits, blocks, "leading_hit_ratio"),
+            needs="trace",
+            counted=True,
+        )
+        for blocks, target in ((4000, 1.4), (16000, 1.1), (32000, 1.0))
     ),
 ]

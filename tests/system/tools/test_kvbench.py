@@ -148,6 +148,14 @@ def test_a_trace_is_replayed_beside_exact_lru(ctl, folder):
     assert "line 2" in bench(ctl.url, f"--trace {trace}", status=2)
 
 
+def test_a_hit_that_follows_a_miss_in_its_request_is_not_leading(ctl, folder):
+    trace = folder / "trace.jsonl"
+    trace.write_text('{"hash_ids": [1, 2, 3]}\n{"hash_ids": [1, 4, 3]}\n{"hash_ids": [2, 3]}\n')
+    result = bench(ctl.url, f"--trace {trace}")
+    assert result["hit_ratio"] == 4 / 8
+    assert result["leading_hit_ratio"] == result["lru_leading_hit_ratio"] == 3 / 8
+
+
 def test_a_trace_may_spell_its_ids_as_floats_or_text(ctl, folder):
     trace = folder / "trace.jsonl"
     trace.write_text('{"hash_ids": [1, 2]}\n{"hash_ids": [1.0, "2"]}\n')
