@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 struct entry {
-    uint16_t key_bytes;
-    uint8_t warmth, uses;
+    uint16_t key_bytes, uses;
     uint32_t value_bytes;
     uint64_t pinned_until_ms;
 };
@@ -12,8 +11,8 @@ _Static_assert(sizeof(struct entry) == 16, "stored format");
 
 bool rkv_hot_list_add(struct rkv_hot_list *list, const struct rkv_hot_key *hot, size_t bytes_max)
 {
-    struct entry entry = {(uint16_t)hot->key.size, (uint8_t)hot->warmth, hot->uses,
-                          hot->value_bytes, hot->pinned_until_ms};
+    struct entry entry = {(uint16_t)hot->key.size, hot->uses, hot->value_bytes,
+                          hot->pinned_until_ms};
     size_t end = list->bytes + sizeof entry + hot->key.size;
     if (end > bytes_max || list->count == RKV_HOT_KEYS_MAX)
         return false;
@@ -39,12 +38,10 @@ bool rkv_hot_list_next(const struct rkv_hot_list *list, size_t *offset, struct r
     if (left < sizeof entry)
         return false;
     memcpy(&entry, list->data + *offset, sizeof entry);
-    if (!entry.key_bytes || entry.key_bytes > rkv_min(RKV_KEY_BYTES_MAX, left - sizeof entry) ||
-        entry.warmth < RKV_COLD || entry.warmth > RKV_USED)
+    if (!entry.key_bytes || entry.key_bytes > rkv_min(RKV_KEY_BYTES_MAX, left - sizeof entry))
         return false;
     *hot = (struct rkv_hot_key){.key = {list->data + *offset + sizeof entry, entry.key_bytes},
                                 .value_bytes = entry.value_bytes,
-                                .warmth = (enum rkv_warmth)entry.warmth,
                                 .uses = entry.uses,
                                 .pinned_until_ms = entry.pinned_until_ms};
     *offset += sizeof entry + entry.key_bytes;

@@ -3,15 +3,13 @@
 #define RKV_SERVER_HOT_LIST_H
 
 #include "common/base/util.h"
-#include "server/cache/marks.h"
 
 #define RKV_HOT_KEYS_MAX 262144
 
 struct rkv_hot_key {
     struct rkv_bytes key;
     uint32_t value_bytes;
-    enum rkv_warmth warmth;
-    uint8_t uses;             /* as history.h counts them */
+    uint16_t uses;            /* as history.h counts them */
     uint64_t pinned_until_ms; /* 0 for no pin */
 };
 

@@ -1,5 +1,5 @@
-/* The first part of warming: bringing back the keys that the last run had in use, as warm as they
- * were. Each is read as any get reads it, so a list that is out of date only wastes the reads. */
+/* The first part of warming: bringing back the keys that the last run had in use, as used ones.
+ * Each is read as any get reads it, so a list that is out of date only wastes the reads. */
 #ifndef RKV_SERVER_HOT_LOAD_H
 #define RKV_SERVER_HOT_LOAD_H
 

@@ -57,8 +57,7 @@ static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
         !rkv_key_is_pinned(&cache->pinned, hash, cursor.record.key) &&
         cursor.record.version > partition->flush_version) {
         struct rkv_hot_key hot = {.key = cursor.record.key,
-                                  .value_bytes = (uint32_t)cursor.record.value_bytes,
-                                  .warmth = rkv_mark_get(cache->marks, cursor.location)};
+                                  .value_bytes = (uint32_t)cursor.record.value_bytes};
         has_room = add(saver, &hot);
     }
     rkv_partition_unlock(partition);
@@ -81,7 +80,6 @@ static bool list_pin(void *saver, const struct rkv_pinned_key *pin)
 {
     (void)add(saver, &(struct rkv_hot_key){.key = {pin->key, pin->key_bytes},
                                            .value_bytes = (uint32_t)pin->value_bytes,
-                                           .warmth = RKV_USED,
                                            .pinned_until_ms = pin->until_ms});
     return true;
 }

@@ -188,6 +188,9 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     if (item->damage)
         rkv_report(RKV_WARNING, "%s", item->damage);
     bool fits = has_room(cache, item->value_bytes), is_long = rkv_is_long(item->value_bytes);
+    /* What is free may all be in holes that are too small for a chunk, and the get would evict. */
+    if (fits && is_long)
+        fits = rkv_heap_has_room(cache->heap, rkv_chunk_block_bytes(item->value_bytes, 0));
     /* A long value that does not fit stays on disk, while there is room for shorter ones. */
     if (!fits && !has_room(cache, RKV_INLINE_BYTES_MAX)) {
         range->outcome = RANGE_OUT_OF_ROOM;

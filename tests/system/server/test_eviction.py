@@ -60,6 +60,7 @@ def test_hot_keys_are_back_in_memory_after_a_restart_and_stay(serve, connect, si
     server = serve(memory="16M", durability="async")
     stop_with_hot_keys(server, connect, size, (20 << 20) // size)
     warmed(server.start())
+    assert server.stat("evictions") < 5, "warming has pushed out what it loaded"
     client = connect(server.url("local"))
     client.fill("new", (14 << 20) // size, size, batch=8)
     loads = server.stat("disk_loads")

@@ -89,8 +89,7 @@ def test_pins_load_their_keys_and_hold_against_the_budget_across_a_restart(serve
     wait_until(lambda: server.stats()["warm_state"] == "done", "the arena is warm", 20)
     client = connect(server.url("local"))
     client.fill("after", (24 << 20) // size, size, batch=16)
-    loads = server.stat("disk_loads")
-    assert client.hits("prompt", 10, size) == 10 and server.stat("disk_loads") == loads
+    assert client.hits("prompt", 10, size) == 10 and server.stat("requests_get") == 0
     assert client.hits("prompt", 2, size, first=10) == 0
 
 

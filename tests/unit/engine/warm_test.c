@@ -93,7 +93,7 @@ static void a_list_that_is_cut_short_under_a_sound_checksum_ends_there(void **st
     open_engine((struct rkv_engine_options){.memory_bytes = 8 * RKV_MIB, .sync = true});
     struct rkv_hot_list list = {0};
     for (unsigned i = 0; i < 2; i++) {
-        struct rkv_hot_key hot = {.key = key_of("z", i), .warmth = RKV_USED, .uses = 255};
+        struct rkv_hot_key hot = {.key = key_of("z", i), .uses = UINT16_MAX};
         assert_true(rkv_hot_list_add(&list, &hot, 100));
         assert_int_equal(put(hot.key, 10, 0), RKV_OK);
     }
