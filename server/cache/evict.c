@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#define GHOSTS_PER_KEY 2
 #define VICTIMS_PER_STEP 16
 
 /* A step's work, in units of cooling one record. */
@@ -10,31 +9,27 @@
 #define IDENTIFY_COST 4
 #define PAGE_COST 128
 
-/* Tags of the keys that a partition has lately evicted. Its lock guards them. */
-struct ghosts {
-    uint16_t *tags;
-    size_t count;
-};
-
 struct hand {
     _Alignas(64) _Atomic uint64_t from; /* as rkv_mark_next() takes it; 0 between pages */
 };
 
 struct rkv_evictor {
     struct rkv_cache *cache;
+    struct rkv_history *history;
     bool to_disk;
-    struct ghosts ghosts[RKV_PARTITIONS_MAX];
     _Alignas(64) _Atomic uint64_t pages_taken;
     struct hand hands[];
 };
 
-struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, bool to_disk)
+struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, struct rkv_history *history,
+                                     bool to_disk)
 {
     size_t bytes = sizeof(struct rkv_evictor) + cache->options.lanes * sizeof(struct hand);
     struct rkv_evictor *made = aligned_alloc(_Alignof(struct rkv_evictor), bytes);
     if (made) {
         memset(made, 0, bytes);
         made->cache = cache;
+        made->history = history;
         made->to_disk = to_disk;
     }
     return made;
@@ -42,41 +37,7 @@ struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, bool to_disk)
 
 void rkv_evictor_close(struct rkv_evictor *evictor)
 {
-    for (unsigned i = 0; evictor && i < RKV_PARTITIONS_MAX; i++)
-        free(evictor->ghosts[i].tags);
     free(evictor);
-}
-
-static uint16_t ghost_tag(uint64_t hash)
-{
-    return (uint16_t)(hash >> 48) | 1;
-}
-
-static uint16_t *ghost_of(const struct ghosts *ghosts, uint64_t hash)
-{
-    return &ghosts->tags[(uint32_t)(hash >> 16) * (uint64_t)ghosts->count >> 32];
-}
-
-static void remember(struct rkv_evictor *evictor, const struct rkv_cursor *cursor)
-{
-    struct ghosts *ghosts = &evictor->ghosts[cursor->partition - evictor->cache->partitions];
-    size_t wanted = GHOSTS_PER_KEY * (cursor->partition->counts.keys + 1);
-    if (wanted > 2 * ghosts->count || 4 * wanted < ghosts->count) {
-        free(ghosts->tags);
-        ghosts->tags = calloc(wanted, sizeof *ghosts->tags);
-        ghosts->count = ghosts->tags ? wanted : 0;
-    }
-    if (ghosts->tags)
-        *ghost_of(ghosts, cursor->hash) = ghost_tag(cursor->hash);
-}
-
-enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor, const struct rkv_cursor *cursor)
-{
-    if (cursor->entry >= 0)
-        return RKV_FRESH;
-    const struct ghosts *ghosts = &evictor->ghosts[cursor->partition - evictor->cache->partitions];
-    bool returning = ghosts->tags && *ghost_of(ghosts, cursor->hash) == ghost_tag(cursor->hash);
-    return returning ? RKV_USED : RKV_COLD;
 }
 
 /* Returns the bytes that it let go of. */
@@ -110,7 +71,7 @@ static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rk
                 (victims == RKV_EVICT_COLD &&
                  !rkv_cache_is_new(cache, rkv_block_at(&cache->arena, cursor.location).salt)))) {
         partition->counts.evictions++;
-        remember(evictor, &cursor);
+        rkv_history_note_eviction(evictor->history, &cursor);
         rkv_cursor_remove(cache, &cursor, evictor->to_disk);
     }
     bytes -= partition->counts.record_bytes;
@@ -136,6 +97,7 @@ struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
     struct rkv_cache *cache = evictor->cache;
     struct rkv_eviction done = {0};
     rkv_gather(&cache->gatherer);
+    rkv_history_adapt(evictor->history);
     uint64_t from = atomic_load_explicit(&evictor->hands[lane].from, memory_order_relaxed);
     /* Several at a time repay the search, unless each is a real share of the cache. */
     int64_t victims_left =
@@ -151,9 +113,9 @@ struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
             rkv_mark_next(cache->marks, from, (from / RKV_PAGE_BYTES + 1) * RKV_PAGE_BYTES);
         from = location ? location + 1 : 0;
         enum rkv_warmth warmth = location ? rkv_mark_get(cache->marks, location) : RKV_UNMARKED;
-        if (warmth > RKV_COLD && victims == RKV_EVICT_COLD) {
-            rkv_mark_change(cache->marks, location, warmth - 1);
-        } else if (warmth != RKV_UNMARKED) {
+        bool stays = warmth > RKV_COLD && victims == RKV_EVICT_COLD &&
+                     !rkv_history_pass(evictor->history, location, warmth);
+        if (!stays && warmth != RKV_UNMARKED) {
             uint64_t freed = consider(evictor, location, victims, &done.met_pinned);
             cost += freed ? STEP_COST / VICTIMS_PER_STEP - 1 : IDENTIFY_COST;
             done.freed_bytes += freed;

@@ -2,13 +2,13 @@
  *
  * Each lane has a hand, and the hands take the arena's pages in turn. A hand cools each record of
  * its page, and evicts those that are cold. So the holes that it leaves are neighbours, which
- * merge, and belong to its own lane. A new key starts cold, since most are never read; one that was
- * lately evicted starts as used. The newest quarter of the keys are passed over wherever they lie.
+ * merge, and belong to its own lane. A new key starts cold, since most are never read; history.h
+ * says how fast the others cool. The newest quarter of the keys are passed over wherever they lie.
  */
 #ifndef RKV_SERVER_EVICT_H
 #define RKV_SERVER_EVICT_H
 
-#include "server/cache/cache.h"
+#include "server/cache/history.h"
 
 struct rkv_evictor;
 
@@ -25,16 +25,13 @@ struct rkv_eviction {
 };
 
 /* With `to_disk`, an evicted key lives on there. NULL if there is no memory. */
-struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, bool to_disk);
+struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, struct rkv_history *history,
+                                     bool to_disk);
 void rkv_evictor_close(struct rkv_evictor *evictor);
 
 /* Moves a lane's hand on by a few microseconds' work, or a few victims once they have freed
  * `bytes`. No lock is held. */
 struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
                                    enum rkv_victims victims, uint32_t bytes);
-
-/* For a record that is about to be written at the cursor. */
-enum rkv_warmth rkv_first_warmth(const struct rkv_evictor *evictor,
-                                 const struct rkv_cursor *cursor);
 
 #endif

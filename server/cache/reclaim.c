@@ -16,9 +16,6 @@
  * search for the right one is short beside the write. */
 #define MANY_KEYS 256
 
-/* From the middle of one, two laps cool a record and the next takes it. */
-#define LAPS_MAX 4
-
 #define LEAVES_PER_STEP 16
 #define REVISIT_AFTER_MS 100
 
@@ -276,10 +273,10 @@ static enum rkv_status evict_for(struct rkv_reclaimer *reclaimer, struct room_se
         if (!freeing && has_slack(cache, search->bytes) && try_compacting(reclaimer, search))
             continue;
         if (search->fruitless_steps >= 2 * patience ||
-            search->fruitless_pages > (LAPS_MAX + 2) * reclaimer->page_count + 1024)
+            search->fruitless_pages > (RKV_LAPS_MAX + 2) * reclaimer->page_count + 1024)
             return RKV_FULL;
         bool forced = search->fruitless_steps >= patience ||
-                      search->fruitless_pages > LAPS_MAX * reclaimer->page_count;
+                      search->fruitless_pages > RKV_LAPS_MAX * reclaimer->page_count;
         struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, search->lane,
                                                   freeing  ? RKV_EVICT_DEAD
                                                   : forced ? RKV_EVICT_ANY
@@ -362,7 +359,7 @@ static bool lacks_reserve(struct rkv_reclaimer *reclaimer, unsigned lane, uint64
     atomic_store_explicit(&reserve->useless_bytes, useless, memory_order_relaxed);
     return (free_bytes - useless) * RESERVE_PARTS * cache->options.lanes <
                cache->arena.geometry.arena_bytes &&
-           reserve->fruitless_pages <= LAPS_MAX * reclaimer->page_count &&
+           reserve->fruitless_pages <= RKV_LAPS_MAX * reclaimer->page_count &&
            cache->keys >= MANY_KEYS && !has_slack(cache, 0);
 }
 

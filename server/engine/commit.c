@@ -122,14 +122,15 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     /* First, since the key may lie in the record that is about to go. */
     if (rkv_any_key_is_pinned(&engine->cache.pinned))
         update_pin(&engine->cache.pinned, write);
-    if (write->record && cursor->entry < 0 &&
-        !rkv_index_reserve(engine->cache.index, &cursor->chain))
+    bool arrives = cursor->entry < 0;
+    if (write->record && arrives && !rkv_index_reserve(engine->cache.index, &cursor->chain))
         free_record(engine, write);
     if (write->record)
-        rkv_cursor_replace(&engine->cache, cursor, write->record,
-                           engine->evictor ? rkv_first_warmth(engine->evictor, cursor) : RKV_COLD);
+        rkv_cursor_replace(&engine->cache, cursor, write->record, arrives ? RKV_COLD : RKV_FRESH);
     else
         rkv_cursor_remove(&engine->cache, cursor, write->state.exists);
+    if (write->record && arrives && engine->history)
+        rkv_history_note_arrival(engine->history, cursor);
     if (write->upload && write->record)
         rkv_pin_end_upload(write->upload);
     write->record = 0;

@@ -80,7 +80,9 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     for (unsigned i = 0; i < cache->partition_count; i++)
         cache->partitions[i].last_version = (random >> 2) + i;
 
-    engine->evictor = evicts ? rkv_evictor_open(cache, options->disk) : NULL;
+    engine->history = evicts ? rkv_history_open(cache) : NULL;
+    engine->evictor =
+        engine->history ? rkv_evictor_open(cache, engine->history, options->disk) : NULL;
     engine->reclaimer = rkv_reclaimer_open(cache, engine->evictor);
     engine->bins = rkv_bins_open(cache->partition_count);
     engine->sweeper = rkv_sweeper_open(engine);
@@ -138,6 +140,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     rkv_bins_close(engine->bins);
     rkv_reclaimer_close(engine->reclaimer);
     rkv_evictor_close(engine->evictor);
+    rkv_history_close(engine->history);
     rkv_cache_close(&engine->cache);
     free(engine);
 }

@@ -69,7 +69,7 @@ static void restore(struct rkv_engine *engine, const struct rkv_request *get,
     struct rkv_cursor cursor;
     struct rkv_partition *partition = rkv_partition_lock(cache, get->hash);
     if (rkv_cursor_find(cache, get->hash, hot->key, &cursor)) {
-        rkv_mark_change(cache->marks, cursor.location, RKV_USED);
+        rkv_history_restore(engine->history, &cursor, hot->uses);
         rkv_pinned_keys_resize(&cache->pinned, get->hash, hot->key, cursor.record.value_bytes);
     } else if (get->status == RKV_NOT_FOUND) {
         rkv_pinned_keys_remove(&cache->pinned, get->hash, hot->key);

@@ -57,7 +57,9 @@ static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
         !rkv_key_is_pinned(&cache->pinned, hash, cursor.record.key) &&
         cursor.record.version > partition->flush_version) {
         struct rkv_hot_key hot = {.key = cursor.record.key,
-                                  .value_bytes = (uint32_t)cursor.record.value_bytes};
+                                  .value_bytes = (uint32_t)cursor.record.value_bytes,
+                                  .uses =
+                                      (uint16_t)rkv_history_uses(saver->engine->history, &cursor)};
         has_room = add(saver, &hot);
     }
     rkv_partition_unlock(partition);

@@ -23,6 +23,7 @@ struct rkv_engine_options {
 struct rkv_engine {
     struct rkv_engine_options options;
     struct rkv_evictor *evictor; /* NULL if a full arena refuses writes */
+    struct rkv_history *history; /* likewise */
     struct rkv_reclaimer *reclaimer;
     struct rkv_bins *bins;
     struct rkv_sweeper *sweeper;

@@ -99,9 +99,12 @@ static void promote(struct rkv_request *request)
         struct rkv_cursor cursor;
         struct rkv_partition *partition = rkv_partition_lock(&engine->cache, request->hash);
         bool settled = request->observer.written || state->version <= partition->flush_version ||
-                       rkv_cursor_find(&engine->cache, request->hash, request->key, &cursor) ||
-                       rkv_cursor_insert(&engine->cache, &cursor, request->lane, request->key,
-                                         state, request->warms ? RKV_COLD : RKV_FRESH);
+                       rkv_cursor_find(&engine->cache, request->hash, request->key, &cursor);
+        if (!settled && rkv_cursor_insert(&engine->cache, &cursor, request->lane, request->key,
+                                          state, request->warms ? RKV_COLD : RKV_FRESH)) {
+            rkv_history_note_arrival(engine->history, &cursor);
+            settled = true;
+        }
         if (settled && !request->observer.written)
             rkv_pin_end_upload(request->pin);
         rkv_partition_unlock(partition);

@@ -83,6 +83,61 @@ static void so_does_a_flood_of_long_ones(void **state)
     flood(64, 500000, 10);
 }
 
+static void churn(const char *prefix, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        assert_int_equal(put(key_of(prefix, i), 4000, 0), RKV_OK);
+        rest(0);
+    }
+}
+
+static unsigned count_cached(const char *prefix, unsigned count)
+{
+    unsigned found = 0;
+    for (unsigned i = 0; i < count; i++)
+        found += is_cached(key_of(prefix, i));
+    return found;
+}
+
+static void a_chain_that_returns_has_no_holes(void **state)
+{
+    (void)state;
+    open_cache(8);
+    unsigned count = fill(4000);
+    churn("chain", 50);
+    churn("a", 3 * count);
+    assert_int_equal(count_cached("chain", 50), 0);
+    churn("chain", 50);
+    churn("once", 50);
+    churn("b", count * 3 / 2);
+    assert_int_equal(count_cached("chain", 50), 50);
+    assert_int_equal(count_cached("once", 50), 0);
+}
+
+static void the_head_of_a_chain_outlasts_the_tail_that_was_used_less(void **state)
+{
+    (void)state;
+    open_cache(8);
+    unsigned count = fill(4000);
+    churn("head", 50);
+    for (unsigned turn = 0; turn < 3; turn++) {
+        if (turn)
+            churn(turn == 1 ? "a" : "b", count);
+        for (unsigned i = 0; i < 50; i++)
+            assert_int_equal(ask(RKV_REQUEST_GET, key_of("head", i)), RKV_OK);
+    }
+    churn("tail", 50);
+    for (unsigned i = 0; i < 50; i++)
+        assert_int_equal(ask(RKV_REQUEST_GET, key_of("tail", i)), RKV_OK);
+    for (unsigned i = 0; count_cached("tail", 50); i++) {
+        assert_int_equal(put(key_of("d", i), 4000, 0), RKV_OK);
+        rest(0);
+    }
+    assert_int_equal(count_cached("head", 50), 50);
+    churn("e", RKV_LAPS_MAX * count);
+    assert_int_equal(count_cached("head", 50), 0);
+}
+
 static void a_few_keys_that_just_fit_are_left_alone(void **state)
 {
     (void)state;
@@ -118,6 +173,8 @@ int main(void)
         ENGINE_TEST(a_flood_of_short_values_spares_the_used_and_the_newest),
         ENGINE_TEST(so_does_a_flood_of_long_ones),
         ENGINE_TEST(a_page_for_the_index_does_not_drain_the_cache),
+        ENGINE_TEST(a_chain_that_returns_has_no_holes),
+        ENGINE_TEST(the_head_of_a_chain_outlasts_the_tail_that_was_used_less),
         ENGINE_TEST(a_few_keys_that_just_fit_are_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

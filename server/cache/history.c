@@ -1,0 +1,205 @@
+#include "server/cache/history.h"
+
+#include <stdlib.h>
+
+#include "server/cache/ghosts.h"
+
+/* Two very short records may share a cell. The record of a long value is hardly ever so short. */
+#define BYTES_PER_CELL 64
+
+/* An epoch is the time in which an eighth as many records are placed as the cache has keys. */
+#define EPOCHS_PER_TURNOVER 8
+#define EPOCH_PLACEMENTS_MIN 16
+#define SOON_EPOCHS 4   /* a key that returns within so many was nearly a hit */
+#define GHOST_EPOCHS 40 /* after so many, it is a new key */
+
+#define GHOSTS_PER_KEY_MAX 16
+#define ARENA_BYTES_PER_GHOST 256 /* or one for each key, if that is more */
+
+/* The laps for which a record stays fresh after its last use, by level and by its count of uses. */
+static const uint8_t fresh_laps[][RKV_USES_MAX + 1] = {{0, 0, 1, 2}, {0, 1, 2, 3}, {0, 2, 4, 6}};
+#define USUAL_LEVEL 1
+
+#define EVICTIONS_MIN 16 /* for a rate of returns to mean anything */
+#define RARE_RETURNS (1.0 / 256)
+#define RISE_RATIO 1.2
+
+/* The counts are of unused keys, and of used ones. */
+struct partition_history {
+    _Alignas(64) struct rkv_ghosts ghosts;
+    _Atomic uint64_t evictions[2], returns[2];
+};
+
+/* A count, with each epoch weighing a little less than the next. */
+struct average {
+    uint64_t total;
+    double recent;
+};
+
+struct rkv_history {
+    struct rkv_cache *cache;
+    _Atomic uint8_t *cells; /* uses, and above those two bits the laps since the last */
+    _Atomic unsigned level, epoch;
+    _Atomic uint32_t epoch_start;  /* in placements */
+    _Atomic size_t ghost_capacity; /* of a partition */
+
+    _Alignas(64) pthread_mutex_t mutex;
+    struct average evictions[2], returns[2];
+
+    struct partition_history partitions[RKV_PARTITIONS_MAX];
+};
+
+static size_t cell_count(const struct rkv_cache *cache)
+{
+    return cache->arena.geometry.arena_bytes / BYTES_PER_CELL;
+}
+
+struct rkv_history *rkv_history_open(struct rkv_cache *cache)
+{
+    struct rkv_history *made = aligned_alloc(_Alignof(struct rkv_history), sizeof *made);
+    if (!made)
+        return NULL;
+    *made = (struct rkv_history){.cache = cache,
+                                 .cells = rkv_map_zeros(cell_count(cache)),
+                                 .level = USUAL_LEVEL,
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (made->cells)
+        return made;
+    free(made);
+    return NULL;
+}
+
+void rkv_history_close(struct rkv_history *history)
+{
+    if (!history)
+        return;
+    for (unsigned i = 0; i < RKV_PARTITIONS_MAX; i++)
+        rkv_ghosts_clear(&history->partitions[i].ghosts);
+    rkv_unmap(history->cells, cell_count(history->cache));
+    free(history);
+}
+
+/* ---- Records */
+
+static unsigned cell_at(const struct rkv_history *history, uint64_t location)
+{
+    return atomic_load_explicit(&history->cells[location / BYTES_PER_CELL], memory_order_relaxed);
+}
+
+/* A page of cells takes memory only once it is written. */
+static void set_cell(struct rkv_history *history, uint64_t location, unsigned uses, unsigned laps)
+{
+    uint8_t cell = (uint8_t)(laps << 2 | uses);
+    if (cell != cell_at(history, location))
+        atomic_store_explicit(&history->cells[location / BYTES_PER_CELL], cell,
+                              memory_order_relaxed);
+}
+
+bool rkv_history_pass(struct rkv_history *history, uint64_t location, enum rkv_warmth warmth)
+{
+    unsigned cell = cell_at(history, location), uses = cell & 3, laps = (cell >> 2) + 1;
+    if (warmth == RKV_USED) {
+        uses += uses < RKV_USES_MAX;
+        laps = 0;
+    }
+    unsigned allowed = fresh_laps[history->level][uses];
+    set_cell(history, location, uses, laps < allowed ? laps : 0);
+    rkv_mark_change(history->cache->marks, location, laps < allowed ? RKV_FRESH : RKV_COLD);
+    return uses > 0 && laps > allowed; /* since the level has fallen */
+}
+
+unsigned rkv_history_uses(const struct rkv_history *history, const struct rkv_cursor *cursor)
+{
+    return cell_at(history, cursor->location) & 3;
+}
+
+void rkv_history_restore(struct rkv_history *history, const struct rkv_cursor *cursor,
+                         unsigned uses)
+{
+    set_cell(history, cursor->location, (unsigned)rkv_min(uses, RKV_USES_MAX), 0);
+    rkv_mark_change(history->cache->marks, cursor->location, RKV_USED);
+}
+
+/* ---- Keys that leave and return */
+
+static struct partition_history *part_of(struct rkv_history *history,
+                                         const struct rkv_cursor *cursor)
+{
+    return &history->partitions[cursor->partition - history->cache->partitions];
+}
+
+void rkv_history_note_eviction(struct rkv_history *history, const struct rkv_cursor *cursor)
+{
+    struct partition_history *part = part_of(history, cursor);
+    struct rkv_ghost ghost = {rkv_history_uses(history, cursor), history->epoch};
+    set_cell(history, cursor->location, 0, 0);
+    rkv_bump(&part->evictions[ghost.uses > 0], 1);
+    rkv_ghosts_add(&part->ghosts, cursor->hash, ghost, history->ghost_capacity);
+}
+
+void rkv_history_note_arrival(struct rkv_history *history, const struct rkv_cursor *cursor)
+{
+    struct partition_history *part = part_of(history, cursor);
+    struct rkv_ghost ghost;
+    if (!rkv_ghosts_take(&part->ghosts, cursor->hash, &ghost))
+        return;
+    unsigned age = (history->epoch - ghost.epoch) % RKV_GHOST_EPOCHS;
+    rkv_bump(&part->returns[ghost.uses > 0], age <= SOON_EPOCHS);
+    if (age <= GHOST_EPOCHS)
+        rkv_history_restore(history, cursor, ghost.uses);
+}
+
+/* ---- The level */
+
+static void update(struct average *average, uint64_t total)
+{
+    average->recent += (double)(total - average->total) - average->recent / EPOCHS_PER_TURNOVER;
+    average->total = total;
+}
+
+/* Of unused keys or of used ones: the share of those evicted that soon return. */
+static double measure_returns(struct rkv_history *history, bool used)
+{
+    uint64_t evictions = 0, returns = 0;
+    for (unsigned i = 0; i < history->cache->partition_count; i++) {
+        evictions += history->partitions[i].evictions[used];
+        returns += history->partitions[i].returns[used];
+    }
+    update(&history->evictions[used], evictions);
+    update(&history->returns[used], returns);
+    double evicted = history->evictions[used].recent;
+    return evicted < EVICTIONS_MIN ? 0 : history->returns[used].recent / evicted;
+}
+
+static unsigned next_level(struct rkv_history *history)
+{
+    double unused = measure_returns(history, false), used = measure_returns(history, true);
+    unsigned level = history->level;
+    /* A flood of keys that never return says nothing about the others. */
+    if (unused < RARE_RETURNS && used < RARE_RETURNS)
+        return (unsigned)rkv_max(level, USUAL_LEVEL);
+    if (used > RISE_RATIO * unused)
+        return level + (level + 1 < RKV_COUNT(fresh_laps));
+    return level - (used < unused && level > 0);
+}
+
+void rkv_history_adapt(struct rkv_history *history)
+{
+    const struct rkv_cache *cache = history->cache;
+    int64_t lagging_keys = cache->keys;
+    uint64_t keys = lagging_keys > 0 ? (uint64_t)lagging_keys : 0;
+    uint64_t length = rkv_max(keys / EPOCHS_PER_TURNOVER, EPOCH_PLACEMENTS_MIN);
+    uint32_t start = history->epoch_start, placements = cache->placements;
+    if (placements - start < length || pthread_mutex_trylock(&history->mutex) != 0)
+        return;
+    if (start == history->epoch_start) {
+        uint64_t affordable =
+            rkv_max(cache->arena.geometry.arena_bytes / ARENA_BYTES_PER_GHOST, keys);
+        history->ghost_capacity =
+            rkv_min(affordable, GHOSTS_PER_KEY_MAX * keys) / cache->partition_count;
+        history->level = next_level(history);
+        history->epoch_start = placements;
+        history->epoch++;
+    }
+    rkv_unlock(&history->mutex);
+}
