@@ -32,12 +32,12 @@ struct part {
     uint64_t weight; /* of the defaults, the one with the most bytes times this is halved first */
 };
 
-/* The tables beside the arena take 1/32 of it, those of eviction as much again, and the kernel's
- * for its pages 1/256. Pages from the hugetlb pool are not charged to the memory controller. */
+/* The tables beside the arena take 1/32 of it, and the kernel's for its pages 1/256. Pages from the
+ * hugetlb pool are not charged to the memory controller. */
 static uint64_t need_of(const struct rkv_config *config, const struct part parts[PARTS])
 {
     uint64_t arena = parts[ARENA].bytes;
-    return PROCESS_BYTES + config->threads * WORKER_BYTES + arena / 16 + arena / 256 +
+    return PROCESS_BYTES + config->threads * WORKER_BYTES + arena / 32 + arena / 256 +
            (config->huge_pages == RKV_HUGE_PAGES_HUGETLB ? 0 : arena) + parts[LOG].bytes +
            parts[BACKLOG].bytes + parts[RESP].bytes;
 }
