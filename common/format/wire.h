@@ -114,6 +114,8 @@ enum rkv_frame_type {
      * rkv_watch_item and its key. Page 1 is empty, and says that the stream begins here, so events
      * before it are lost. A WATCH that still waits when another comes gets RKV_CANCELLED. */
     RKV_FRAME_WATCH = 23,
+    /* key; number = for how many ms it is not to be evicted, or 0 to end that. Reply: version. */
+    RKV_FRAME_PIN = 25,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */

@@ -140,6 +140,14 @@ static void publish_flush(const struct rkv_commit *commit)
     rkv_events_report_flush(commit->engine, unsynced_position(commit));
 }
 
+static void update_pin(struct rkv_pinned_keys *pinned, const struct rkv_write *write)
+{
+    if (write->state.exists)
+        rkv_pinned_keys_resize(pinned, write->hash, write->key, write->state.value_bytes);
+    else
+        rkv_pinned_keys_remove(pinned, write->hash, write->key);
+}
+
 static inline void publish_write(struct rkv_commit *commit, struct rkv_write *write)
 {
     struct rkv_engine *engine = commit->engine;
@@ -147,14 +155,17 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     /* First, since an expiry's key lies in the record that is about to be freed. */
     if (cursor->partition->event_queues)
         report_write(commit, write, cursor->partition);
-    if (write->record && cursor->entry < 0 &&
-        !rkv_index_reserve(engine->cache.index, &cursor->chain))
+    if (rkv_any_key_is_pinned(&engine->cache.pinned))
+        update_pin(&engine->cache.pinned, write);
+    bool arrives = cursor->entry < 0;
+    if (write->record && arrives && !rkv_index_reserve(engine->cache.index, &cursor->chain))
         free_record(engine, write);
     if (write->record)
-        rkv_cursor_replace(&engine->cache, cursor, write->record,
-                           engine->evictor ? rkv_first_warmth(engine->evictor, cursor) : RKV_COLD);
+        rkv_cursor_replace(&engine->cache, cursor, write->record, arrives ? RKV_COLD : RKV_FRESH);
     else
         rkv_cursor_remove(&engine->cache, cursor, write->state.exists);
+    if (write->record && arrives && engine->history)
+        rkv_history_note_arrival(engine->history, cursor);
     if (write->upload && write->record)
         rkv_pin_end_upload(write->upload);
     write->record = 0;

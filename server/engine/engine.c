@@ -10,13 +10,16 @@
 #include "server/engine/census.h"
 #include "server/engine/disk_evict.h"
 #include "server/engine/events.h"
+#include "server/engine/hot_save.h"
 #include "server/engine/janitor.h"
+#include "server/engine/pinning.h"
 #include "server/engine/scan.h"
 #include "server/engine/warm.h"
 #include "server/engine/write.h"
 
 #define IDLE_MS 250
 #define EVICTING_MS 25
+#define PRUNE_PINS_MS 200
 #define EXPIRY_SLICE_MS 2 /* of every ten, when there is that much to expire */
 #define EXPIRY_REST_MS 8
 
@@ -26,11 +29,19 @@ static uint64_t tidy(void *context)
     struct rkv_engine *engine = context;
     if (rkv_sweep_some(engine->sweeper))
         return 0;
-    engine->budget->awaited = false;
+    bool awaited = atomic_exchange(&engine->budget->awaited, false);
     struct rkv_disk *disk = engine->options.disk;
     struct rkv_disk_use use = disk ? rkv_disk_use(disk) : (struct rkv_disk_use){0};
     bool hurry = rkv_warm_some(engine->warmer, use.removals);
-    hurry |= rkv_disk_evict_some(engine, use);
+    bool shows_use = rkv_warm_shows_use(engine->warmer);
+    /* Until the hot keys are back, they would look like the best victims. */
+    if (shows_use || !hurry || awaited || use.wanted_bytes)
+        hurry |= rkv_disk_evict_some(engine, use);
+    hurry |= shows_use && rkv_hot_save_some(engine->hot_saver);
+    if (rkv_server_ms() >= engine->prune_pins_ms) {
+        rkv_pinning_prune(engine);
+        engine->prune_pins_ms = rkv_server_ms() + PRUNE_PINS_MS;
+    }
     bool expiring = true;
     for (uint64_t until = rkv_now_ns() + EXPIRY_SLICE_MS * RKV_NS_PER_MS;
          expiring && rkv_now_ns() < until;)
@@ -47,9 +58,13 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     struct rkv_cache *cache = &engine->cache;
     bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
     bool cold = warms || options->authority, evicts = options->disk || options->evict;
+    uint64_t room_bytes = options->evict_from_disk
+                              ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
+                              : options->memory_bytes;
     struct rkv_cache_options cache_options = {
         .memory_bytes = options->memory_bytes,
         .slice_bytes = options->slice_bytes,
+        .pinned_bytes_max = room_bytes * options->pin_percent / 100,
         .huge_pages = options->huge_pages,
         .lanes = options->lanes,
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
@@ -67,16 +82,20 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     for (unsigned i = 0; i < cache->partition_count; i++)
         cache->partitions[i].last_version = (random >> 2) + i;
 
-    engine->evictor = evicts ? rkv_evictor_open(cache, options->disk) : NULL;
+    engine->history = evicts ? rkv_history_open(cache) : NULL;
+    engine->evictor =
+        engine->history ? rkv_evictor_open(cache, engine->history, options->disk) : NULL;
     engine->reclaimer = rkv_reclaimer_open(cache, engine->evictor);
     engine->bins = rkv_bins_open(cache->partition_count);
     engine->sweeper = rkv_sweeper_open(engine);
     engine->budget = calloc(1, sizeof *engine->budget);
     engine->warmer = rkv_warmer_open(engine, cold);
     engine->census = rkv_census_open(engine);
+    engine->hot_saver = rkv_hot_saver_open(engine);
     engine->janitor = rkv_janitor_open(tidy, engine);
     if ((evicts && !engine->evictor) || !engine->reclaimer || !engine->bins || !engine->sweeper ||
-        !engine->budget || !engine->warmer || !engine->census || !engine->janitor)
+        !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
+        !engine->janitor)
         return rkv_fail_no_memory(error);
     if (warms)
         rkv_warm_start(engine->warmer);
@@ -106,6 +125,8 @@ enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_e
 void rkv_engine_stop_janitor(struct rkv_engine *engine)
 {
     rkv_janitor_stop(engine->janitor);
+    if (rkv_warm_shows_use(engine->warmer))
+        rkv_hot_save(engine->hot_saver);
 }
 
 void rkv_engine_close(struct rkv_engine *engine)
@@ -113,6 +134,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     if (!engine)
         return;
     rkv_janitor_close(engine->janitor);
+    rkv_hot_saver_close(engine->hot_saver);
     rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
     free(engine->budget);
@@ -120,6 +142,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     rkv_bins_close(engine->bins);
     rkv_reclaimer_close(engine->reclaimer);
     rkv_evictor_close(engine->evictor);
+    rkv_history_close(engine->history);
     rkv_cache_close(&engine->cache);
     free(engine);
 }
@@ -148,6 +171,8 @@ enum rkv_step rkv_request_step(struct rkv_request *request)
         return rkv_step_flush(request);
     case RKV_REQUEST_SCAN:
         return rkv_step_scan(request);
+    case RKV_REQUEST_PIN:
+        return rkv_step_pin(request);
     default:
         return rkv_step_write(request);
     }
@@ -161,6 +186,12 @@ void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes
 void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash)
 {
     rkv_cache_note_use(&engine->cache, hash);
+}
+
+void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gather, void *context)
+{
+    engine->cache.gatherer.gather = gather;
+    engine->cache.gatherer.context = context;
 }
 
 /* ---- Figures */
@@ -224,6 +255,10 @@ size_t rkv_engine_stats(struct rkv_engine *engine, char *out, size_t capacity)
         {"index_splits", index.splits},
         {"index_merges", index.merges},
         {"evictions", counts.evictions},
+        {"pinned_keys", cache->pinned.count},
+        {"pinned_bytes", cache->pinned.bytes},
+        {"pinned_limit_bytes", cache->pinned.bytes_max},
+        {"pins_dropped", cache->pinned.dropped},
         {"expirations", counts.expirations},
         {"moves", counts.moves},
         {"disk_loads", counts.loads},

@@ -17,7 +17,7 @@ enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
                                 struct rkv_engine **engine, struct rkv_error *error);
 
 /* Starts and stops the thread that expires, warms, sweeps and keeps the disk budget. With a disk,
- * lane 0 must be polled meanwhile. */
+ * lane 0 must be polled meanwhile, and stopping it writes down which keys are in use. */
 enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error);
 void rkv_engine_stop_janitor(struct rkv_engine *engine);
 
@@ -40,6 +40,9 @@ void rkv_engine_prefetch(const struct rkv_engine *engine, const uint64_t *hashes
 /* A client has read the key with this hash; and whether anything depends on hearing that. */
 void rkv_engine_note_use(struct rkv_engine *engine, uint64_t hash);
 bool rkv_engine_wants_use(const struct rkv_engine *engine);
+
+/* How to find the hits that were not reported, or NULL. Set it while nothing evicts. */
+void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gather, void *context);
 
 /* Whether someone has lately waited for memory that uploads and sends were holding. */
 bool rkv_engine_contended(const struct rkv_engine *engine);

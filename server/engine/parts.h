@@ -11,23 +11,28 @@ struct rkv_engine_options {
     enum rkv_huge_pages huge_pages;
     unsigned lanes;             /* one for each worker, and a last one for background threads */
     struct rkv_disk *disk;      /* NULL for none; it has as many lanes, and outlives the engine */
+    const char *directory;      /* the disk's first */
     bool sync;                  /* as the disk was opened */
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
     uint64_t disk_budget_bytes; /* 0 for none */
     bool evict_from_disk;       /* to keep the budget, which there then is */
+    unsigned pin_percent;       /* of the arena, or of the budget if that is less */
     const struct rkv_authority *authority; /* NULL outside an etcd cluster */
 };
 
 struct rkv_engine {
     struct rkv_engine_options options;
     struct rkv_evictor *evictor; /* NULL if a full arena refuses writes */
+    struct rkv_history *history; /* likewise */
     struct rkv_reclaimer *reclaimer;
     struct rkv_bins *bins;
     struct rkv_sweeper *sweeper;
     struct rkv_budget *budget;
     struct rkv_warmer *warmer;
     struct rkv_census *census;
+    struct rkv_hot_saver *hot_saver;
     struct rkv_janitor *janitor;
+    uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
     struct rkv_cache cache;
 };
