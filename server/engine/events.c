@@ -146,7 +146,8 @@ static void announce(struct rkv_subscription *subscription, atomic_bool *news)
 static struct block *add_block(struct rkv_event_queue *queue, size_t entry_bytes)
 {
     size_t bytes = rkv_max(BLOCK_BYTES, sizeof(struct block) + entry_bytes);
-    if ((queue->subscription->block_bytes += bytes) > RKV_SUBSCRIPTION_BYTES_MAX)
+    if (atomic_fetch_add(&queue->subscription->block_bytes, bytes) + bytes >
+        RKV_SUBSCRIPTION_BYTES_MAX)
         return NULL;
     struct block *block = malloc(bytes);
     if (!block)

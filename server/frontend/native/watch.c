@@ -209,10 +209,10 @@ enum rkv_status rkv_handle_watch(struct rkv_call *call, const struct rkv_frame *
     if (!(call->memory = malloc(RKV_WATCH_PAGE_BYTES_MAX)))
         return rkv_fail_no_memory(error);
     enum rkv_status status = connection->watch ? RKV_OK : open_watch(connection, error);
-    if (status != RKV_OK)
+    struct rkv_native_watch *watch = connection->watch;
+    if (!watch)
         return status;
 
-    struct rkv_native_watch *watch = connection->watch;
     if (watch->call)
         refuse(watch, rkv_fail(&watch->call->request.error, RKV_CANCELLED,
                                "a later watch has taken its place"));
