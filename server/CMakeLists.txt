@@ -44,6 +44,7 @@ pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
     auth/challenges.c auth/authenticator.c auth/local_users.c
+    frontend/deletions.c frontend/native/prefix.c
     frontend/context.c frontend/route.c frontend/service.c frontend/stats.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c

@@ -12,6 +12,7 @@
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
+#include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
 #include "server/metrics/monitor.h"
@@ -158,6 +159,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .member = server->member,
         .shard_check = server->shard_check,
     };
+    if (status == RKV_OK && !(server->service.deletions = rkv_deletions_open()))
+        status = rkv_fail_no_memory(error);
     if (status == RKV_OK)
         status = rkv_contexts_open(&server->service, error);
     if (status == RKV_OK && config->resp_port)
@@ -286,6 +289,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_sockets_stop(server->sockets);
     rkv_contexts_drain(&server->service, RKV_PORT_RESP);
     rkv_contexts_drain(&server->service, RKV_PORT_NATIVE);
+    rkv_deletions_await(server->service.deletions);
     rkv_rdma_listener_close(server->rdma);
     if (server->engine)
         rkv_engine_stop_janitor(server->engine);
@@ -299,6 +303,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
+    rkv_deletions_close(server->service.deletions);
     rkv_sockets_close(server->sockets);
     rkv_authenticator_close(server->authenticator);
     free(server);

@@ -53,3 +53,14 @@ enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error)
                         RKV_KEY_BYTES_MAX);
     return RKV_OK;
 }
+
+enum rkv_status rkv_check_prefix(size_t prefix_bytes, struct rkv_error *error)
+{
+    if (prefix_bytes == 0)
+        return rkv_fail(error, RKV_INVALID,
+                        "the prefix is empty, and would match every key; a flush deletes those");
+    if (prefix_bytes > RKV_KEY_BYTES_MAX)
+        return rkv_fail(error, RKV_INVALID, "the prefix has %zu bytes; use 1 to %d", prefix_bytes,
+                        RKV_KEY_BYTES_MAX);
+    return RKV_OK;
+}

@@ -108,6 +108,11 @@ enum rkv_frame_type {
     /* No reply. The reply in pieces to the GET with this id may end at once, with an empty piece.
      */
     RKV_FRAME_CANCEL = 22,
+    /* data: a prefix; version = an id that the client has drawn; epoch as for a SCAN. It begins to
+     * delete the prefix's keys, unless that deletion is running or has ended under this map. Reply,
+     * at once: version = 1 if it has ended, or else 0; number = keys deleted since its last reply.
+     */
+    RKV_FRAME_DELETE_PREFIX = 27,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -258,5 +263,8 @@ enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint
 
 /* RKV_INVALID, with the limits, unless a key may have this length. */
 enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error);
+
+/* The same for the prefix of a deletion. */
+enum rkv_status rkv_check_prefix(size_t prefix_bytes, struct rkv_error *error);
 
 #endif

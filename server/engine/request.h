@@ -27,6 +27,9 @@ enum rkv_step {
 struct rkv_scan_page {
     struct rkv_bytes from, before; /* empty for no bound */
     bool any_order, with_values;
+    /* From a disk, also other shards' keys, and expired ones, which a pending write may extend. */
+    bool with_hidden;
+    unsigned chains_max; /* of buckets to walk, with no disk; 0 for the default */
     /* Returns whether the page has room for more. It may run on any thread, and be given up to one
      * chain's keys after it has said no. Values come only where they are at hand. */
     bool (*add)(struct rkv_scan_page *page, const struct rkv_disk_item *item);

@@ -17,7 +17,8 @@ static bool visit_on_disk(struct rkv_disk_job *job, const struct rkv_disk_item *
 {
     const struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
     struct rkv_scan_page *page = request->page;
-    if (!rkv_engine_owns(request->engine, item->key) || page->add(page, item))
+    bool listed = page->with_hidden || rkv_engine_owns(request->engine, item->key);
+    if (!listed || page->add(page, item))
         return true;
     rkv_copy(page->cursor, item->key);
     page->cursor_bytes = item->key.size;
@@ -37,6 +38,7 @@ static enum rkv_step scan_disk(struct rkv_request *request)
                                          .before = page->before,
                                          .after_key = resuming,
                                          .with_values = page->with_values,
+                                         .with_expired = page->with_hidden,
                                          .visit = visit_on_disk};
     return rkv_request_start_job(request, RKV_JOB_SCAN);
 }
@@ -89,7 +91,8 @@ static enum rkv_status scan_memory(struct rkv_request *request)
         memcpy(&position, page->cursor, sizeof position);
     if (page->cursor_bytes && (position == 0 || position >= RKV_WALK_END))
         return rkv_fail(&request->error, RKV_INVALID, "the cursor did not come from this server");
-    for (int i = 0; i < CHAINS_PER_PAGE_MAX && position < RKV_WALK_END && !listing.full; i++) {
+    unsigned chains = page->chains_max ? page->chains_max : CHAINS_PER_PAGE_MAX;
+    for (unsigned i = 0; i < chains && position < RKV_WALK_END && !listing.full; i++) {
         listing.position = position;
         position = rkv_cache_walk(&request->engine->cache, position, visit_chain, &listing);
     }

@@ -28,7 +28,8 @@ struct rkv_service {
     const struct rkv_membership *cluster; /* NULL unless this server is a static shard */
     struct rkv_shard_check *shard_check;  /* likewise */
     struct rkv_member *member;            /* NULL outside an etcd cluster */
-    struct rkv_rdma_listener *rdma;       /* or NULL; before any client can connect */
+    struct rkv_deletions *deletions;
+    struct rkv_rdma_listener *rdma; /* or NULL; before any client can connect */
 
     /* Set by rkv_contexts_open(). */
     struct rkv_worker_context *contexts; /* one for each worker */

@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/cluster/member.h"
+#include "server/frontend/deletions.h"
 #include "server/net/rdma/listener.h"
 #include "server/runtime/report.h"
 
@@ -126,6 +127,7 @@ size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX
     add_read_counts(&lines, service);
     add_request_counts(&lines, service);
     lines.used += rkv_authenticator_stats(service->authenticator, REST(&lines));
+    lines.used += rkv_deletions_stats(service->deletions, REST(&lines));
     lines.used += rkv_engine_stats(service->engine, REST(&lines));
     lines.used += rkv_rdma_listener_stats(service->rdma, REST(&lines));
     if (service->disk)

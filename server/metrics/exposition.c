@@ -57,6 +57,8 @@ static const struct metric {
     {"index_segments", "index_segments", .help = "Segments of the index"},
     {"index_splits", "index_splits_total", .help = "Splits of a segment"},
     {"index_merges", "index_merges_total", .help = "Merges of two segments"},
+    {"prefix_deletions", "prefix_deletions", .help = "Deletions by prefix that are running"},
+    {"prefix_deleted_keys", "prefix_deleted_keys_total", .help = "Keys deleted by prefix"},
     {"sweeping", "sweeping", .help = "1 while the keys of a flush are being freed"},
     {"evictions", "evictions_total", .help = "Keys evicted from memory"},
     {"expirations", "expirations_total", .help = "Expired keys freed from memory"},

@@ -134,6 +134,7 @@ static const struct rule {
     [RKV_FRAME_ACK] = {"ack", false, false, 0, NULL},
     [RKV_FRAME_STAGE] = {"stage", true, true, RKV_FRAME_ABORT, NULL},
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
+    [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, 0, rkv_handle_delete_prefix},
 };
 
 const char *rkv_frame_name(unsigned type)

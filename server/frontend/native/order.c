@@ -79,7 +79,7 @@ bool rkv_order_holds_back(const struct rkv_native_connection *connection,
     unsigned type = frame->header.type;
     if (type != RKV_FRAME_GET)
         return type == RKV_FRAME_SCAN || type == RKV_FRAME_FLUSH || type == RKV_FRAME_BACKUP ||
-               type == RKV_FRAME_MAP;
+               type == RKV_FRAME_MAP || type == RKV_FRAME_DELETE_PREFIX;
     RKV_LIST_EACH (node, &connection->line)
         if (rkv_bytes_equal(RKV_CONTAINER(node, struct rkv_call, in_line)->request.key, frame->key))
             return true;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
+#include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/runtime/report.h"
 #include "tests/stress/fuzz/fuzz.h"
@@ -153,7 +154,9 @@ static void start_server(void)
         .stall_ticks = 40,
         .socket_path = "",
         .durability = "none",
+        .deletions = rkv_deletions_open(),
     };
+    RKV_ASSERT(service.deletions);
     RKV_ASSERT(rkv_contexts_open(&service, &error) == RKV_OK);
     native = rkv_native_frontend(&service);
     RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
@@ -202,6 +205,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rkv_copy(end, (struct rkv_bytes){data, size});
     play(script, (size_t)(end - script) + size, 0);
     free(script);
+    rkv_deletions_await(service.deletions); /* One could take the next check's key. */
     check_and_reset();
     return 0;
 }
