@@ -13,7 +13,9 @@ add_library(rkv_client OBJECT
     api/deadlines.c
     api/errors.c
     api/pages.c
+    api/prefix.c
     api/register.c
+    api/renewal.c
     api/scan.c
     api/wait.c
     connect/detour.c

@@ -265,6 +265,24 @@ RKV_API int rkv_try_read(struct rkv_client *client, struct rkv_op *op);
 RKV_API enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
                                           size_t count, size_t *leading);
 
+enum rkv_renewal_flag {
+    /* The reads are of a chain, head first, in which a key is of no use without those before it.
+     * No key is renewed past an earlier one, so earlier ones that are nearly due are renewed
+     * along with one that is. */
+    RKV_RENEW_CHAIN = 1 << 0,
+};
+
+/* Renewal on use. Given gets and exists that have run, it writes the operations that give `ttl_ms`
+ * anew to each hit with less than half of that left. Usually there are none; otherwise run or
+ * submit them. `renewals` has room for `count`, and they point to the reads' keys. It asks no
+ * server, and values in a client's memory stay valid.
+ *
+ * A key with no TTL is left alone, no TTL is shortened, and a key that was written since its read
+ * ends in RKV_CONDITION_FAILED. Like any write, a renewal gives its key a new version. */
+RKV_API enum rkv_status rkv_plan_renewals(const struct rkv_op *reads, size_t count, uint64_t ttl_ms,
+                                          uint32_t flags, struct rkv_op *renewals,
+                                          size_t *renewal_count);
+
 /* Lets adapters use this memory, so that values over 64 KiB go to and from it with no copy, striped
  * over every adapter that reaches the server. It lasts across reconnects, and costs nothing on
  * other transports. Up to 1,024 regions, which may not overlap.
@@ -353,6 +371,31 @@ RKV_API struct rkv_bytes rkv_scan_cursor(const struct rkv_scan *scan);
 
 /* Accepts NULL. Close scans before their client. */
 RKV_API void rkv_scan_close(struct rkv_scan *scan);
+
+/* ---- Deleting by prefix ---- */
+
+struct rkv_deletion {
+    size_t size;
+    struct rkv_bytes prefix; /* 1 to 4096 bytes, and the same in each call */
+    uint64_t deleted;        /* keys so far; too few after a lost reply, a restart or a failover */
+    uint64_t state[8];       /* the library's */
+};
+#define RKV_DELETION_INIT RKV_SIZED(struct rkv_deletion)
+
+/* Has the server, or every shard, delete the keys that begin with the prefix, in the background.
+ * It waits up to `wait_ms` for the end, and for each answer up to the client's timeout.
+ *
+ * RKV_OK means that it has ended: every key whose last put or increment was acknowledged before the
+ * first call is gone. A key that is put between the first call and that RKV_OK may or may not be.
+ * RKV_BUSY means that it is running everywhere, and goes on whether or not the client stays. After
+ * that or any error, some keys may be gone; call again with the same struct to go on waiting, on
+ * any client of the same address. There is nothing to free.
+ *
+ * A server that restarts or loses its role drops the work. The next call has it, or its successor,
+ * begin again, so only a caller that waits for RKV_OK can be sure. RKV_NO_RESOURCES if a server is
+ * running 1,024 deletions. */
+RKV_API enum rkv_status rkv_delete_prefix(struct rkv_client *client, struct rkv_deletion *deletion,
+                                          uint32_t wait_ms);
 
 /* ---- The server as a whole ----
  *

@@ -21,7 +21,8 @@ static const struct {
  * these two demands today's sizeof, which is right only until one grows. So before adding a
  * field, make that code accept the size below, and neither read nor write past the caller's `size`,
  * as client.c does for struct rkv_options. Operations also lie that size apart in their array. */
-_Static_assert(sizeof(struct rkv_op) == 176, "batch.c and calls.c must still take this size");
+_Static_assert(sizeof(struct rkv_op) == 176, "batch.c, calls.c and renewal.c must take this size");
+_Static_assert(sizeof(struct rkv_deletion) == 96, "prefix.c must still take this size");
 _Static_assert(sizeof(struct rkv_scan_options) == 80, "scan.c must still take this size");
 /* These may grow as they are, at their end. */
 _Static_assert(offsetof(struct rkv_client_stats, direct_sent_bytes) == 104,

@@ -125,6 +125,10 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
         if (header->status == RKV_OK)
             *data_bytes =
                 rkv_min(rkv_request_read_bytes(task), rkv_op_bytes(task->op, header->size));
+    } else if (slot->type == RKV_FRAME_DELETE_PREFIX) {
+        if (header->version > 1 || header->number < 0)
+            return broken(error, frame, "has an impossible state or count");
+        result.counter = header->number;
     } else if (slot->type == RKV_FRAME_ADD) {
         result.counter = header->number;
     } else if (slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||

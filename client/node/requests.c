@@ -81,6 +81,10 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
         header.epoch = task->epoch;
         header.number = op->delta;
         body = op->value;
+    } else if (task->type == RKV_FRAME_DELETE_PREFIX) {
+        header.epoch = task->epoch;
+        header.version = op->version;
+        body = op->value;
     } else if (task->type == RKV_FRAME_PING) {
         header.flags = RKV_FRAME_IF_READY;
     } else if (task->probing) {

@@ -18,7 +18,7 @@ function(rkv_client_test name)
     endforeach()
 endfunction()
 
-foreach(name operations sizes async failures model examples)
+foreach(name operations sizes async failures model examples prefix)
     rkv_client_test(${name})
 endforeach()
 target_compile_definitions(client_examples PRIVATE RKV_EXAMPLES="${PROJECT_BINARY_DIR}/examples")
@@ -26,6 +26,7 @@ add_dependencies(client_examples example_hello example_counter example_blocks ex
 
 rkv_test(client_bad_server LABEL native SOURCES bad_server.c mock.c
     LIBRARIES rdmakv_static rkv_test_support)
+rkv_test(client_renewal LABEL native SOURCES renewal.c LIBRARIES rdmakv_static)
 rkv_test(client_parts LABEL native SOURCES parts.c LIBRARIES rdmakv_static m)
 
 add_test(NAME client_interface COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/interface.sh

@@ -20,7 +20,8 @@ int main(void)
     struct rkv_op op = RKV_OP_INIT;
     struct rkv_scan_options scan = RKV_SCAN_OPTIONS_INIT;
     struct rkv_client_stats stats = RKV_CLIENT_STATS_INIT;
-    return options.size + op.size + scan.size + stats.size == 0;
+    struct rkv_deletion deletion = RKV_DELETION_INIT;
+    return deletion.size + options.size + op.size + scan.size + stats.size == 0;
 }'
 flags=(-Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only -include "$header")
 cc -std=c99 "${flags[@]}" -xc - <<<"$program"
