@@ -37,6 +37,7 @@ add_executable(kvctl
     kvctl/main.c
     kvctl/options.c
     kvctl/output_file.c
+    kvctl/prefix_command.c
     kvctl/record.c
     kvctl/scan_commands.c
     kvctl/server_commands.c

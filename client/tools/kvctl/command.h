@@ -7,6 +7,7 @@
 enum rkv_ctl_option {
     RKV_CTL_TTL,
     RKV_CTL_KEEP_TTL,
+    RKV_CTL_RENEW,
     RKV_CTL_FILE,
     RKV_CTL_IF_ABSENT,
     RKV_CTL_IF_PRESENT,
@@ -117,7 +118,9 @@ typedef enum rkv_status rkv_ctl_command(struct rkv_ctl *ctl);
 /* key_commands.c */
 rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_stat, rkv_ctl_incr,
     rkv_ctl_decr, rkv_ctl_expire, rkv_ctl_persist, rkv_ctl_ttl, rkv_ctl_mput, rkv_ctl_mget,
-    rkv_ctl_mdel, rkv_ctl_mexists, rkv_ctl_leading;
+    rkv_ctl_mdel, rkv_ctl_mexists, rkv_ctl_mexpire, rkv_ctl_leading;
+/* prefix_command.c */
+rkv_ctl_command rkv_ctl_del_prefix;
 /* scan_commands.c */
 rkv_ctl_command rkv_ctl_scan, rkv_ctl_keys;
 /* rkv_scan_next(), but it passes keys with damaged values, naming each on standard error and

@@ -26,6 +26,8 @@ static const struct command {
          TAKES(OFFSET) | TAKES(LENGTH) | TAKES(IF_CHANGED) | TAKES(OUTPUT) | TAKES(WITH_VERSION)},
     {"del", "KEY...", "delete; a miss if any key was absent", rkv_ctl_del, 1, MANY,
      .options = TAKES(IF_VERSION)},
+    {"del-prefix", "PREFIX", "delete the keys that begin so, and print how many",
+     rkv_ctl_del_prefix, 1, 1, .options = TAKES(NO_WAIT)},
     {"exists", "KEY...", "a miss if any key is absent", rkv_ctl_exists, 1, MANY, .options = 0},
     {"stat", "KEY", "print size, version and TTL", rkv_ctl_stat, 1, 1, .options = 0},
     {"incr", "KEY [N]", "add N or 1 to a counter, and print the sum", rkv_ctl_incr, 1, 2,
@@ -37,11 +39,13 @@ static const struct command {
     {"ttl", "KEY", "print the milliseconds left, or \"none\"", rkv_ctl_ttl, 1, 1, .options = 0},
     {"mput", "KEY VALUE...", "put a batch, with a line for each key", rkv_ctl_mput, 2, MANY,
      .options = TAKES(TTL) | TAKES(KEEP_TTL) | TAKES(IF_ABSENT) | TAKES(IF_PRESENT)},
-    {"mget", "KEY...", "get a batch likewise", rkv_ctl_mget, 1, MANY, .options = 0},
+    {"mget", "KEY...", "get a batch likewise", rkv_ctl_mget, 1, MANY, .options = TAKES(RENEW)},
     {"mdel", "KEY...", "delete a batch likewise", rkv_ctl_mdel, 1, MANY, .options = 0},
     {"mexists", "KEY...", "look for a batch likewise", rkv_ctl_mexists, 1, MANY, .options = 0},
+    {"mexpire", "KEY TIME...", "set a batch's TTLs likewise; with --ttl, give only keys",
+     rkv_ctl_mexpire, 1, MANY, .options = TAKES(TTL)},
     {"leading", "KEY...", "count the keys that exist before the first that does not",
-     rkv_ctl_leading, 1, MANY, .options = 0},
+     rkv_ctl_leading, 1, MANY, .options = TAKES(RENEW)},
     {"scan", "", "list keys and values in order; needs a server with a disk", rkv_ctl_scan, 0, 0,
      .options = TAKES(PREFIX) | TAKES(FROM) | TAKES(AFTER) | TAKES(BEFORE) | TAKES(LIMIT) |
                 TAKES(KEYS_ONLY)},
@@ -88,9 +92,12 @@ static const struct command *find(struct rkv_ctl *ctl, struct rkv_word name)
 
 void rkv_ctl_print_commands(FILE *out)
 {
-    for (size_t i = 0; i < RKV_COUNT(commands); i++)
-        (void)fprintf(out, "  %-7s %-13s %s\n", commands[i].name, commands[i].operands,
+    for (size_t i = 0; i < RKV_COUNT(commands); i++) {
+        /* A long name takes its room from the operands' column. */
+        int width = 20 - (int)rkv_max(strlen(commands[i].name), 7);
+        (void)fprintf(out, "  %-7s %-*s %s\n", commands[i].name, width, commands[i].operands,
                       commands[i].summary);
+    }
 }
 
 /* In line mode, standard output carries nothing but framed answers. */

@@ -167,16 +167,21 @@ enum rkv_status rkv_ctl_ttl(struct rkv_ctl *ctl)
     return status;
 }
 
-enum rkv_status rkv_ctl_expire(struct rkv_ctl *ctl)
+static enum rkv_status parse_ttl(struct rkv_ctl *ctl, struct rkv_word word, uint64_t *ttl_ms)
 {
     static const struct rkv_option time = {"the TTL", .kind = RKV_OPTION_DURATION};
-    struct rkv_op op = make_op(ctl, RKV_OP_EXPIRE);
-    if (rkv_option_number(&time, ctl->operands[1], &op.ttl_ms, &ctl->error) != RKV_OK)
+    if (rkv_option_number(&time, word, ttl_ms, &ctl->error) != RKV_OK)
         return RKV_INVALID;
-    if (!op.ttl_ms)
+    if (!*ttl_ms)
         return rkv_fail(&ctl->error, RKV_INVALID,
                         "a TTL of 0 is ambiguous: use persist to keep the key, or del to drop it");
-    return run_one(ctl, &op);
+    return RKV_OK;
+}
+
+enum rkv_status rkv_ctl_expire(struct rkv_ctl *ctl)
+{
+    struct rkv_op op = make_op(ctl, RKV_OP_EXPIRE);
+    return parse_ttl(ctl, ctl->operands[1], &op.ttl_ms) == RKV_OK ? run_one(ctl, &op) : RKV_INVALID;
 }
 
 enum rkv_status rkv_ctl_persist(struct rkv_ctl *ctl)
@@ -228,10 +233,29 @@ static void list_outcome(struct rkv_ctl *ctl, const struct rkv_op *op)
     rkv_ctl_item(ctl, fields, failed || (status == RKV_OK && op->kind == RKV_OP_GET) ? 3 : 2);
 }
 
+/* Does what --renew asks for, after reads whose values have been used. */
+static enum rkv_status renew(struct rkv_ctl *ctl, const struct rkv_op *reads, size_t count,
+                             uint32_t flags)
+{
+    if (!ctl->options[RKV_CTL_RENEW].given || count == 0)
+        return RKV_OK;
+    struct rkv_op *renewals = calloc(count, sizeof *renewals);
+    if (!renewals)
+        return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
+    size_t due = 0;
+    enum rkv_status status =
+        rkv_plan_renewals(reads, count, ctl->options[RKV_CTL_RENEW].number, flags, renewals, &due);
+    if (status == RKV_OK)
+        status = rkv_run(ctl->client, renewals, due);
+    free(renewals);
+    return rkv_ctl_check(ctl, status);
+}
+
 /* Returns the first error, or else the first miss or unmet condition. */
 static enum rkv_status run_batch(struct rkv_ctl *ctl, enum rkv_op_kind kind, bool listed)
 {
-    size_t stride = kind == RKV_OP_PUT ? 2 : 1, count = ctl->operand_count / stride;
+    bool has_ttls = kind == RKV_OP_EXPIRE && !ctl->options[RKV_CTL_TTL].given;
+    size_t stride = kind == RKV_OP_PUT || has_ttls ? 2 : 1, count = ctl->operand_count / stride;
     struct rkv_op *ops = calloc(count, sizeof *ops);
     if (!ops)
         return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
@@ -240,6 +264,11 @@ static enum rkv_status run_batch(struct rkv_ctl *ctl, enum rkv_op_kind kind, boo
         ops[i].key = rkv_word_bytes(ctl->operands[i * stride]);
         if (kind == RKV_OP_PUT)
             ops[i].value = rkv_word_bytes(ctl->operands[i * stride + 1]);
+        if (has_ttls && !rkv_word_is(ctl->operands[i * stride + 1], "none") &&
+            parse_ttl(ctl, ctl->operands[i * stride + 1], &ops[i].ttl_ms) != RKV_OK) {
+            free(ops);
+            return RKV_INVALID;
+        }
     }
     enum rkv_status status = rkv_ctl_check(ctl, rkv_run(ctl->client, ops, count));
     for (size_t i = 0; i < count; i++) {
@@ -248,8 +277,9 @@ static enum rkv_status run_batch(struct rkv_ctl *ctl, enum rkv_op_kind kind, boo
         if (status == RKV_OK)
             status = ops[i].result.status;
     }
+    enum rkv_status renewed = rkv_ctl_is_error(status) ? RKV_OK : renew(ctl, ops, count, 0);
     free(ops);
-    return status;
+    return renewed == RKV_OK ? status : renewed;
 }
 
 enum rkv_status rkv_ctl_del(struct rkv_ctl *ctl)
@@ -285,6 +315,33 @@ enum rkv_status rkv_ctl_mexists(struct rkv_ctl *ctl)
     return run_batch(ctl, RKV_OP_EXISTS, true);
 }
 
+enum rkv_status rkv_ctl_mexpire(struct rkv_ctl *ctl)
+{
+    if (!ctl->options[RKV_CTL_TTL].given && ctl->operand_count % 2)
+        return rkv_fail(&ctl->error, RKV_INVALID,
+                        "mexpire takes pairs, but the last key has no TTL; --ttl gives one to all");
+    return run_batch(ctl, RKV_OP_EXPIRE, true);
+}
+
+/* Of the first `count` operands. */
+static enum rkv_status renew_chain(struct rkv_ctl *ctl, size_t count)
+{
+    if (!ctl->options[RKV_CTL_RENEW].given || count == 0)
+        return RKV_OK;
+    struct rkv_op *ops = calloc(count, sizeof *ops);
+    if (!ops)
+        return rkv_fail(&ctl->error, RKV_NO_RESOURCES, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        ops[i] = make_op(ctl, RKV_OP_EXISTS);
+        ops[i].key = rkv_word_bytes(ctl->operands[i]);
+    }
+    enum rkv_status status = rkv_ctl_check(ctl, rkv_run(ctl->client, ops, count));
+    if (status == RKV_OK)
+        status = renew(ctl, ops, count, RKV_RENEW_CHAIN);
+    free(ops);
+    return status;
+}
+
 enum rkv_status rkv_ctl_leading(struct rkv_ctl *ctl)
 {
     struct rkv_bytes *keys = calloc(ctl->operand_count, sizeof *keys);
@@ -296,6 +353,8 @@ enum rkv_status rkv_ctl_leading(struct rkv_ctl *ctl)
     enum rkv_status status =
         rkv_ctl_check(ctl, rkv_count_leading(ctl->client, keys, ctl->operand_count, &leading));
     free(keys);
+    if (status == RKV_OK)
+        status = renew_chain(ctl, leading);
     if (status == RKV_OK)
         rkv_ctl_text_result(ctl, rkv_number_text(leading).text);
     return status;

@@ -6,6 +6,8 @@ const struct rkv_option rkv_ctl_options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_TTL] = {"--ttl", "TIME", "expire after this long (a counter: only a new one)",
                      RKV_OPTION_DURATION, .min = 1},
     [RKV_CTL_KEEP_TTL] = {"--keep-ttl", .help = "leave the key's expiry as it is"},
+    [RKV_CTL_RENEW] = {"--renew", "TIME", "give this TTL to hits with under half of it left",
+                       RKV_OPTION_DURATION, .min = 1},
     [RKV_CTL_FILE] = {"--file", "FILE", "take the value from this file", .kind = RKV_OPTION_TEXT},
     [RKV_CTL_IF_ABSENT] = {"--if-absent", .help = "only if the key does not exist"},
     [RKV_CTL_IF_PRESENT] = {"--if-present", .help = "only if the key exists"},
