@@ -17,7 +17,9 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/module.c
     native/overlap.c
     native/parts.c
+    native/prefix.c
     native/scan.c
+    native/ttls.c
     native/turns.c
 )
 target_link_libraries(rdmakv_python PRIVATE rdmakv_static)

@@ -303,7 +303,22 @@ static PyObject *versions(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused)
     return list;
 }
 
+static PyObject *get_kind(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    return PyLong_FromLong(self->count ? self->ops->kind : 0);
+}
+
+static PyObject *get_keys(struct rkv_py_batch *self, PyObject *Py_UNUSED(unused))
+{
+    return Py_NewRef(self->keys);
+}
+
 static PyMethodDef methods[] = {
+    {"kind", RKV_PY_METHOD(get_kind), METH_NOARGS, "kind($self, /)\n--\n\n"},
+    {"keys", RKV_PY_METHOD(get_keys), METH_NOARGS, "keys($self, /)\n--\n\n"},
+    {"set_ttls", RKV_PY_METHOD(rkv_py_set_ttls), METH_O, "set_ttls($self, ttls_ms, /)\n--\n\n"},
+    {"renewals", RKV_PY_METHOD(rkv_py_renewals), METH_VARARGS,
+     "renewals($self, ttl_ms, chain, leading, /)\n--\n\n"},
     {"discard", RKV_PY_METHOD(discard), METH_NOARGS, "discard($self, /)\n--\n\n"},
     {"check", RKV_PY_METHOD(check), METH_NOARGS, "check($self, /)\n--\n\n"},
     {"values", RKV_PY_METHOD(values), METH_NOARGS, "values($self, /)\n--\n\n"},

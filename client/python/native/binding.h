@@ -191,6 +191,15 @@ void rkv_py_batch_end(struct rkv_py_batch *batch, enum rkv_status status, const 
 /* Ends one that the library has refused or dropped, whose results therefore mean nothing. */
 void rkv_py_batch_abandon(struct rkv_py_batch *batch, bool submitted, const char *message);
 
+/* ---- ttls.c: methods of a batch, which _native.pyi describes */
+
+PyObject *rkv_py_set_ttls(struct rkv_py_batch *batch, PyObject *ttls_ms);
+PyObject *rkv_py_renewals(struct rkv_py_batch *batch, PyObject *arguments);
+
+/* ---- prefix.c */
+
+PyObject *rkv_py_delete_prefix(struct rkv_py_connection *connection, PyObject *arguments);
+
 /* ---- scan.c */
 
 PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments);

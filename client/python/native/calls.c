@@ -375,6 +375,8 @@ PyMethodDef rkv_py_connection_methods[] = {
     {"_descriptor", RKV_PY_METHOD(descriptor), METH_NOARGS, "_descriptor($self, /)\n--\n\n"},
     {"_server_stats", RKV_PY_METHOD(server_stats), METH_NOARGS, "_server_stats($self, /)\n--\n\n"},
     {"_cluster", RKV_PY_METHOD(cluster), METH_O, "_cluster($self, command, /)\n--\n\n"},
+    {"_delete_prefix", RKV_PY_METHOD(rkv_py_delete_prefix), METH_VARARGS,
+     "_delete_prefix($self, prefix, state, /)\n--\n\n"},
     {"_scan", RKV_PY_METHOD(rkv_py_scan_open), METH_VARARGS,
      "_scan($self, flags, prefix, start, stop, cursor, /)\n--\n\n"},
     {0},

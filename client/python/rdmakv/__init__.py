@@ -8,6 +8,7 @@ with rdmakv.Client("rkv://localhost") as client:
 from . import _native
 from ._async_client import AsyncClient, AsyncScan
 from ._client import Client
+from ._deletion import AsyncDeletion, Deletion
 from ._native import Scan
 from ._types import ClientStats, Item
 from .errors import (
@@ -37,12 +38,14 @@ __version__ = _native.VERSION
 __all__ = [
     "AbandonedError",
     "AsyncClient",
+    "AsyncDeletion",
     "AsyncScan",
     "BufferTooSmallError",
     "BusyError",
     "Client",
     "ClientStats",
     "CorruptError",
+    "Deletion",
     "DeniedError",
     "DeviceError",
     "Error",

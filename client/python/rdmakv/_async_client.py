@@ -11,10 +11,11 @@ from . import _native as native
 from . import _plans as plans
 from . import _typed as typed
 from ._client import Client
+from ._deletion import AsyncDeletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Scan
 from ._transfer import Deadline, Plan
-from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Tensors, Ttls, Value
 from .errors import CorruptError, Error, ForkedError, InvalidError
 
 _T = TypeVar("_T")
@@ -282,16 +283,18 @@ class AsyncClient:
 
     # Batches. A long one goes in slices, and other tasks run between them.
 
-    async def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
-        return await self._follow(plans.each(native.OP_GET, keys, Batch.found, sliced=True))
+    async def get_many(
+        self, keys: Iterable[Key], *, renew: Seconds | None = None
+    ) -> list[bytes | None]:
+        return await self._follow(plans.get(keys, renew, sliced=True))
 
     async def get_many_into(
-        self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]", *, renew: Seconds | None = None
     ) -> list[int | None]:
-        return await self._follow(plans.get_into(keys, into, sliced=True))
+        return await self._follow(plans.get_into(keys, into, sliced=True, renew=renew))
 
     async def put_many(
-        self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
+        self, items: Pairs, *, ttl: Ttls = None, if_absent: bool = False
     ) -> list[int | None]:
         return await self._follow(plans.put_pairs(items, ttl, if_absent, sliced=True))
 
@@ -300,7 +303,7 @@ class AsyncClient:
         keys: Iterable[Key],
         values: "Memory | Sequence[Value]",
         *,
-        ttl: Seconds | None = None,
+        ttl: Ttls = None,
         if_absent: bool = False,
     ) -> list[int | None]:
         return await self._follow(plans.put(keys, values, ttl, if_absent, sliced=True))
@@ -308,17 +311,24 @@ class AsyncClient:
     async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return await self._follow(plans.each(native.OP_DELETE, keys, Batch.done, sliced=True))
 
+    async def expire_many(self, keys: Iterable[Key], ttl: Ttls) -> list[bool]:
+        return await self._follow(plans.expire(keys, ttl, sliced=True))
+
     async def exists_many(self, keys: Iterable[Key]) -> list[bool]:
         return await self._follow(plans.each(native.OP_EXISTS, keys, Batch.done, sliced=True))
 
-    async def count_leading(self, keys: Iterable[Key]) -> int:
-        return await self._follow(plans.count_leading(keys, sliced=True))
+    async def count_leading(self, keys: Iterable[Key], *, renew: Seconds | None = None) -> int:
+        return await self._follow(plans.count_leading(keys, renew, sliced=True))
 
-    async def get_leading(self, keys: Iterable[Key]) -> list[bytes]:
-        return await self._follow(plans.get_leading(keys, sliced=True))
+    async def get_leading(
+        self, keys: Iterable[Key], *, renew: Seconds | None = None
+    ) -> list[bytes]:
+        return await self._follow(plans.get_leading(keys, renew, sliced=True))
 
-    async def get_leading_into(self, keys: Iterable[Key], into: "Memory | Sequence[Value]") -> int:
-        return await self._follow(plans.get_leading_into(keys, into, sliced=True))
+    async def get_leading_into(
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]", *, renew: Seconds | None = None
+    ) -> int:
+        return await self._follow(plans.get_leading_into(keys, into, renew, sliced=True))
 
     # Tensors that keep their type, shape and nesting
 
@@ -331,23 +341,27 @@ class AsyncClient:
         return await self._follow(typed.get(key, library))
 
     async def get_tensor_into(self, key: Key, into: Tensors) -> bool:
-        return (await self._follow(typed.get_into((key,), (into,), sliced=True)))[0]
+        return (await self._follow(typed.get_into((key,), (into,), None, sliced=True)))[0]
 
     async def put_tensors(
         self,
         keys: Iterable[Key],
         values: Tensors,
         *,
-        ttl: Seconds | None = None,
+        ttl: Ttls = None,
         if_absent: bool = False,
     ) -> list[int | None]:
         return await self._follow(typed.put(keys, values, ttl, if_absent, sliced=True))
 
-    async def get_tensors_into(self, keys: Iterable[Key], into: Tensors) -> list[bool]:
-        return await self._follow(typed.get_into(keys, into, sliced=True))
+    async def get_tensors_into(
+        self, keys: Iterable[Key], into: Tensors, *, renew: Seconds | None = None
+    ) -> list[bool]:
+        return await self._follow(typed.get_into(keys, into, renew, sliced=True))
 
-    async def get_leading_tensors_into(self, keys: Iterable[Key], into: Tensors) -> int:
-        return await self._follow(typed.get_leading_into(keys, into, sliced=True))
+    async def get_leading_tensors_into(
+        self, keys: Iterable[Key], into: Tensors, *, renew: Seconds | None = None
+    ) -> int:
+        return await self._follow(typed.get_leading_into(keys, into, renew, sliced=True))
 
     # The client itself
 
@@ -399,6 +413,13 @@ class AsyncClient:
 
     async def delete_all(self) -> None:
         await self._in_thread(Client.delete_all)
+
+    async def delete_prefix(self, prefix: Key) -> AsyncDeletion:
+        progress = Progress(prefix)
+        ask = functools.partial(self._in_thread, progress.ask)
+        timeout = (await self._open()).timeout
+        await ask()
+        return AsyncDeletion(progress, ask, timeout)
 
     async def backup(self) -> str:
         return await self._in_thread(Client.backup)

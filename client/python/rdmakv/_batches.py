@@ -63,6 +63,10 @@ def change(kind: int, key: Key, if_version: int | None, ttl: Seconds | None = No
     return Batch(kind, (key,), None, flags, version, _ttl_ms(ttl))
 
 
+def expire(keys: Iterable[Key], ttl: Seconds | None) -> Batch:
+    return Batch(native.OP_EXPIRE, keys, None, 0, 0, _ttl_ms(ttl))
+
+
 def increment(key: Key, by: int, ttl: Seconds | None) -> Batch:
     return Batch(native.OP_INCREMENT, (key,), None, 0, 0, _ttl_ms(ttl), by)
 

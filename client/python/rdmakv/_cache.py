@@ -13,9 +13,10 @@ from . import _native as native
 from ._client import Client
 from ._native import Batch
 from ._numbers import milliseconds
+from ._renewer import Renewer
 from .errors import Error, OutcomeUnknownError, TimedOutError, UnavailableError
 
-OPTIONS = ("url", "timeout", "secret_file", "ttl", "prefix")
+OPTIONS = ("url", "timeout", "secret_file", "ttl", "prefix", "renew")
 # Under the server's limit, and fixed: with any other, names that 0.1.0 stored would not be found.
 _KEY_BYTES_MAX = 500
 _LOG_EVERY_S = 10.0
@@ -39,7 +40,10 @@ class Cache:
         secret_file: str | None = None,
         ttl: float | None = None,
         prefix: str | None = None,
+        renew: bool = True,
     ) -> None:
+        if not isinstance(renew, bool):
+            raise TypeError(f"renew is true or false, not {renew!r}")
         if isinstance(prefix, bytes):
             raise TypeError(f"a prefix is text, not {prefix!r}")
         self.url = url
@@ -50,8 +54,13 @@ class Cache:
         self._prefix = "" if prefix is None else prefix
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._next_log = 0.0
+        self._next_log = self._next_renewal_log = 0.0
         self.put([], [])
+        self.renewer = None
+        if ttl is not None and renew:
+            self.renewer = Renewer(
+                milliseconds(ttl, "ttl"), self.connect, lambda: self.paused, self._note_unrenewed
+            )
         try:
             self.connect().close()
         except UnavailableError as error:  # the host's name may not exist yet
@@ -63,6 +72,8 @@ class Cache:
 
     def close(self) -> None:
         self._closed.set()
+        if self.renewer:
+            self.renewer.close()
 
     def connect(self) -> Client:
         return Client(self.url, lazy=True, fail_fast=True, **self.options)
@@ -81,10 +92,15 @@ class Cache:
         """A key's name decides its content, so a second writer need not send it."""
         return batches.put(names, values, self._ttl, if_absent=True)
 
+    def touch(self, space: str, keys: Iterable[str], leading: bool = False) -> None:
+        """Renews a chain that the host has used without reading it here. It does not wait."""
+        if self.renewer and not self.paused:
+            self.renewer.look_up(self.names(space, keys), leading)
+
     def outcome(self, batch: Batch, began: float, client: Client) -> list[bool]:
         """For each key, whether it was found, filled its buffers, or is now stored.
 
-        `began` is time.monotonic() from before `client` started the batch.
+        `began` is time.monotonic() from before `client` started the batch. Its hits are renewed.
         """
         try:
             batch.check()
@@ -93,6 +109,8 @@ class Cache:
             self.note(error, pause=time.monotonic() - began >= self._timeout_s)
         except Error as error:
             self.note(error)
+        if self.renewer:
+            self.renewer.note(batch)
         if self.paused:
             with contextlib.suppress(Error):  # it may have been closed
                 self.url = client.current_url()  # the members first given may be gone for good
@@ -110,6 +128,13 @@ class Cache:
             if pause and not self.paused:
                 self.paused = True
                 threading.Thread(target=self._probe, name="rdmakv-probe", daemon=True).start()
+
+    def _note_unrenewed(self, error: Exception) -> None:
+        """It pauses nothing, since one-sided reads may well go on."""
+        with self._lock:
+            if time.monotonic() >= self._next_renewal_log:
+                self._next_renewal_log = time.monotonic() + _LOG_EVERY_S
+                logger.warning("rdmakv: TTLs not renewed: %s: %s", type(error).__name__, error)
 
     def _probe(self) -> None:
         began = time.monotonic()

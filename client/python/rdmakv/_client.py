@@ -10,11 +10,12 @@ from . import _batches as batches
 from . import _native as native
 from . import _plans as plans
 from . import _typed as typed
+from ._deletion import Deletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Connection, Scan
 from ._numbers import milliseconds
 from ._transfer import Deadline, Plan
-from ._types import Item, Key, Memory, Pairs, Path, Seconds, Tensors, Value
+from ._types import Item, Key, Memory, Pairs, Path, Seconds, Tensors, Ttls, Value
 from .errors import Error
 
 _T = TypeVar("_T")
@@ -168,23 +169,27 @@ class Client(Connection):
         return batches.to_counter(self._run(batches.increment(key, by, ttl)))
 
     # Batches. A failure of any key raises, and the other keys' writes stand.
+    # `ttl` is one for all keys, or a list with one for each. `renew` is a TTL, which each hit gets
+    # anew if it has less than half of that left.
 
-    def get_many(self, keys: Iterable[Key]) -> list[bytes | None]:
-        return self._run(Batch(native.OP_GET, keys)).values()
+    def get_many(self, keys: Iterable[Key], *, renew: Seconds | None = None) -> list[bytes | None]:
+        if renew is None:
+            return self._run(Batch(native.OP_GET, keys)).values()
+        return self._follow(plans.get(keys, renew, sliced=False))
 
     def get_many_into(
-        self, keys: Iterable[Key], into: "Memory | Sequence[Value]"
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]", *, renew: Seconds | None = None
     ) -> list[int | None]:
         """Fills one array, a row for each key, or a list of buffers. Gives each size, or None."""
-        if isinstance(keys, list | tuple):  # The plan may need them again.
+        if renew is None and isinstance(keys, list | tuple):  # The plan may need them again.
             try:
                 return self._run(batches.get_into(keys, into)).sizes()
             except OnDeviceError:
                 pass
-        return self._follow(plans.get_into(keys, into, sliced=False))
+        return self._follow(plans.get_into(keys, into, sliced=False, renew=renew))
 
     def put_many(
-        self, items: Pairs, *, ttl: Seconds | None = None, if_absent: bool = False
+        self, items: Pairs, *, ttl: Ttls = None, if_absent: bool = False
     ) -> list[int | None]:
         """Takes a mapping or pairs. Gives each new version, or None where `if_absent` failed."""
         return self._follow(plans.put_pairs(items, ttl, if_absent, sliced=False))
@@ -194,7 +199,7 @@ class Client(Connection):
         keys: Iterable[Key],
         values: "Memory | Sequence[Value]",
         *,
-        ttl: Seconds | None = None,
+        ttl: Ttls = None,
         if_absent: bool = False,
     ) -> list[int | None]:
         """put_many() from one array, a row for each key, or from a list of buffers."""
@@ -203,20 +208,28 @@ class Client(Connection):
     def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(self._run(Batch(native.OP_DELETE, keys)))
 
+    def expire_many(self, keys: Iterable[Key], ttl: Ttls) -> list[bool]:
+        """Gives keys new TTLs, or with None takes them away. False for a key that is absent."""
+        return self._follow(plans.expire(keys, ttl, sliced=False))
+
     def exists_many(self, keys: Iterable[Key]) -> list[bool]:
         return batches.to_flags(self._run(Batch(native.OP_EXISTS, keys)))
 
-    def count_leading(self, keys: Iterable[Key]) -> int:
+    def count_leading(self, keys: Iterable[Key], *, renew: Seconds | None = None) -> int:
         """How many keys exist before the first that does not."""
-        return batches.to_leading(self._run(Batch(native.OP_EXISTS, keys)))
+        if renew is None:
+            return batches.to_leading(self._run(Batch(native.OP_EXISTS, keys)))
+        return self._follow(plans.count_leading(keys, renew, sliced=False))
 
-    def get_leading(self, keys: Iterable[Key]) -> list[bytes]:
+    def get_leading(self, keys: Iterable[Key], *, renew: Seconds | None = None) -> list[bytes]:
         """The values of the keys before the first miss."""
-        return self._follow(plans.get_leading(keys, sliced=False))
+        return self._follow(plans.get_leading(keys, renew, sliced=False))
 
-    def get_leading_into(self, keys: Iterable[Key], into: "Memory | Sequence[Value]") -> int:
+    def get_leading_into(
+        self, keys: Iterable[Key], into: "Memory | Sequence[Value]", *, renew: Seconds | None = None
+    ) -> int:
         """get_many_into() as far as the first miss. Gives how many were filled."""
-        return self._follow(plans.get_leading_into(keys, into, sliced=False))
+        return self._follow(plans.get_leading_into(keys, into, renew, sliced=False))
 
     # Tensors that keep their type, shape and nesting
 
@@ -232,26 +245,30 @@ class Client(Connection):
 
     def get_tensor_into(self, key: Key, into: Tensors) -> bool:
         """False for a miss. Raises TensorMismatchError unless `into` is like what was stored."""
-        return self._follow(typed.get_into((key,), (into,), sliced=False))[0]
+        return self._follow(typed.get_into((key,), (into,), None, sliced=False))[0]
 
     def put_tensors(
         self,
         keys: Iterable[Key],
         values: Tensors,
         *,
-        ttl: Seconds | None = None,
+        ttl: Ttls = None,
         if_absent: bool = False,
     ) -> list[int | None]:
         """put_tensor() for each item of a list, or each row of a tensor."""
         return self._follow(typed.put(keys, values, ttl, if_absent, sliced=False))
 
-    def get_tensors_into(self, keys: Iterable[Key], into: Tensors) -> list[bool]:
+    def get_tensors_into(
+        self, keys: Iterable[Key], into: Tensors, *, renew: Seconds | None = None
+    ) -> list[bool]:
         """get_tensor_into() for each item of a list, or each row of a tensor."""
-        return self._follow(typed.get_into(keys, into, sliced=False))
+        return self._follow(typed.get_into(keys, into, renew, sliced=False))
 
-    def get_leading_tensors_into(self, keys: Iterable[Key], into: Tensors) -> int:
+    def get_leading_tensors_into(
+        self, keys: Iterable[Key], into: Tensors, *, renew: Seconds | None = None
+    ) -> int:
         """get_tensors_into() as far as the first miss. Gives how many were filled."""
-        return self._follow(typed.get_leading_into(keys, into, sliced=False))
+        return self._follow(typed.get_leading_into(keys, into, renew, sliced=False))
 
     # The server as a whole
 
@@ -279,6 +296,15 @@ class Client(Connection):
         """scan() without the values."""
         flags = native.SCAN_KEYS_ONLY | (0 if ordered else native.SCAN_ANY_ORDER)
         return self._scan(flags, prefix, start, stop, cursor)
+
+    def delete_prefix(self, prefix: Key) -> Deletion:
+        """Has the servers begin to delete the keys that begin so. Its wait() gives how many went.
+
+        A key that is put before wait() has returned may be deleted too.
+        """
+        progress = Progress(prefix)
+        progress.ask(self)
+        return Deletion(progress, self)
 
     def server_stats(self) -> dict[str, int | str]:
         lines = (line.partition(" ") for line in self._server_stats().splitlines())

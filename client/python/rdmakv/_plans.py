@@ -7,12 +7,16 @@ from . import _batches as batches
 from . import _native as native
 from ._native import Batch
 from ._transfer import SLICE_KEYS, Make, Outcome, Plan, Read, Transfer, cutter, listed
-from ._types import Key, Pairs, Seconds
+from ._ttls import Renewal, split
+from ._types import Key, Pairs, Seconds, Ttls
 from .errors import Error, UnavailableError
 
 
-def _each(kind: int, keys: Sequence[Key], read: Read | None, sliced: bool) -> Plan[Outcome]:
-    return Transfer(keys, lambda part, _: Batch(kind, part), read).run(None, sliced)
+def _each(
+    kind: int, keys: Sequence[Key], read: Read | None, sliced: bool, renewal: Renewal | None = None
+) -> Plan[Outcome]:
+    ran = renewal.note if renewal else None
+    return Transfer(keys, lambda part, _: Batch(kind, part), read, ran=ran).run(None, sliced)
 
 
 def each(kind: int, keys: Iterable[Key], read: Read, sliced: bool) -> Plan[list[Any]]:
@@ -22,19 +26,55 @@ def each(kind: int, keys: Iterable[Key], read: Read, sliced: bool) -> Plan[list[
     return outcome.results
 
 
+def get(keys: Iterable[Key], renew: Seconds | None, sliced: bool) -> Plan[list[bytes | None]]:
+    renewal = Renewal(renew, chain=False)
+    names = yield from listed(keys)
+    outcome = yield from _each(native.OP_GET, names, Batch.found, sliced, renewal)
+    outcome.check()
+    yield from renewal.send()
+    return outcome.results
+
+
 def get_into(
-    keys: Iterable[Key], into: object, sliced: bool, make: Make = batches.get_into
+    keys: Iterable[Key],
+    into: object,
+    sliced: bool,
+    make: Make = batches.get_into,
+    renew: Seconds | None = None,
 ) -> Plan[list[int | None]]:
     batches.check_buffers(into)
-    transfer = Transfer((yield from listed(keys)), make, Batch.found_sizes, fills=True)
+    renewal = Renewal(renew, chain=False)
+    names = yield from listed(keys)
+    transfer = Transfer(names, make, Batch.found_sizes, fills=True, ran=renewal.note)
     outcome = yield from transfer.run(into, sliced)
+    outcome.check()
+    yield from renewal.send()
+    return outcome.results
+
+
+def expire(keys: Iterable[Key], ttl: Ttls, sliced: bool) -> Plan[list[bool]]:
+    names = yield from listed(keys)
+    one, ttls_ms = yield from split(ttl, len(names))
+    transfer = Transfer(
+        names, lambda part, _: batches.expire(part, one), Batch.done, ttls_ms=ttls_ms
+    )
+    outcome = yield from transfer.run(None, sliced)
     outcome.check()
     return outcome.results
 
 
-def store(keys: Iterable[Key], values: object, make: Make, sliced: bool) -> Plan[list[int | None]]:
-    transfer = Transfer((yield from listed(keys)), make, Batch.versions)
+def _store(
+    keys: Iterable[Key], values: object, ttl: Ttls, terms: Sequence[Any], sliced: bool
+) -> Plan[list[int | None]]:
+    """`terms` are the arguments of batches.put() that follow the TTL."""
+    names = yield from listed(keys)
     try:
+        one, ttls_ms = yield from split(ttl, len(names))
+
+        def make(part: Sequence[Key], data: object) -> Batch:
+            return batches.put(part, data, one, *terms)
+
+        transfer = Transfer(names, make, Batch.versions, ttls_ms=ttls_ms)
         outcome = yield from transfer.run(values, sliced)
     except Error as refusal:  # of an argument, with nothing sent
         refusal.stored, refusal.unknown = [], []
@@ -44,9 +84,9 @@ def store(keys: Iterable[Key], values: object, make: Make, sliced: bool) -> Plan
 
 
 def put(
-    keys: Iterable[Key], values: object, ttl: Seconds | None, if_absent: bool, sliced: bool
+    keys: Iterable[Key], values: object, ttl: Ttls, if_absent: bool, sliced: bool
 ) -> Plan[list[int | None]]:
-    return store(keys, values, lambda part, data: batches.put(part, data, ttl, if_absent), sliced)
+    return _store(keys, values, ttl, (if_absent,), sliced)
 
 
 def get_staged(key: Key, into: object, offset: int, length: int | None) -> Plan[list[int | None]]:
@@ -55,12 +95,10 @@ def get_staged(key: Key, into: object, offset: int, length: int | None) -> Plan[
 
 def put_staged(key: Key, value: object, *terms: Any) -> Plan[list[int | None]]:
     """`terms` are the last arguments of batches.put()."""
-    return store((key,), (value,), lambda keys, data: batches.put(keys, data, *terms), False)
+    return _store((key,), (value,), terms[0], terms[1:], False)
 
 
-def put_pairs(
-    items: Pairs, ttl: Seconds | None, if_absent: bool, sliced: bool
-) -> Plan[list[int | None]]:
+def put_pairs(items: Pairs, ttl: Ttls, if_absent: bool, sliced: bool) -> Plan[list[int | None]]:
     if isinstance(items, Mapping):
         return (yield from put(tuple(items), tuple(items.values()), ttl, if_absent, sliced))
     keys: list[Key] = []
@@ -73,9 +111,10 @@ def put_pairs(
     return (yield from put(keys, values, ttl, if_absent, sliced))
 
 
-def count_leading(keys: Iterable[Key], sliced: bool) -> Plan[int]:
+def find_leading(chain: Sequence[Key], renewal: Renewal, sliced: bool) -> Plan[int]:
     """A shard that is down does not matter if its keys all come after a miss."""
-    outcome = yield from _each(native.OP_EXISTS, (yield from listed(keys)), None, sliced)
+    sliced = sliced and not renewal.needs_whole(len(chain))
+    outcome = yield from _each(native.OP_EXISTS, chain, None, sliced, renewal)
     count = outcome.leading()
     try:
         outcome.check()
@@ -85,20 +124,35 @@ def count_leading(keys: Iterable[Key], sliced: bool) -> Plan[int]:
     return count
 
 
-# The count only spares the transfer of values that follow a hole. The gets decide the answer.
+def count_leading(keys: Iterable[Key], renew: Seconds | None, sliced: bool) -> Plan[int]:
+    renewal = Renewal(renew, chain=True)
+    count = yield from find_leading((yield from listed(keys)), renewal, sliced)
+    yield from renewal.send()
+    return count
 
 
-def get_leading(keys: Iterable[Key], sliced: bool) -> Plan[list[bytes]]:
+# The count only spares the transfer of values that follow a hole. The gets decide the answer. The
+# renewals come last, so that they cannot use up the gets' time.
+
+
+def get_leading(keys: Iterable[Key], renew: Seconds | None, sliced: bool) -> Plan[list[bytes]]:
+    renewal = Renewal(renew, chain=True)
     chain = yield from listed(keys)
-    count = yield from count_leading(chain, sliced)
+    count = yield from find_leading(chain, renewal, sliced)
     outcome = yield from _each(native.OP_GET, chain[:count], Batch.found, sliced)
     del outcome.results[outcome.check_leading() :]
+    yield from renewal.send()
     return outcome.results
 
 
-def get_leading_into(keys: Iterable[Key], into: object, sliced: bool) -> Plan[int]:
+def get_leading_into(
+    keys: Iterable[Key], into: object, renew: Seconds | None, sliced: bool
+) -> Plan[int]:
+    renewal = Renewal(renew, chain=True)
     chain = yield from listed(keys)
     cut = cutter(into, len(chain))
-    count = yield from count_leading(chain, sliced)
+    count = yield from find_leading(chain, renewal, sliced)
     transfer = Transfer(chain[:count], batches.get_into, fills=True)
-    return (yield from transfer.run(cut(0, count), sliced)).check_leading()
+    count = (yield from transfer.run(cut(0, count), sliced)).check_leading()
+    yield from renewal.send()
+    return count

@@ -175,7 +175,8 @@ class Transfer:
     """One kind of operation on many keys.
 
     Every batch is made before the first runs, so a bad argument is refused with nothing sent.
-    `accept` says whether the hit at an index may go on to a device.
+    `accept` says whether the hit at an index may go on to a device. `ttls_ms` has a TTL for each
+    key. `ran` is shown each batch that has run, in the keys' order.
     """
 
     def __init__(
@@ -186,12 +187,16 @@ class Transfer:
         *,
         fills: bool = False,
         accept: Callable[[int], bool] | None = None,
+        ttls_ms: Sequence[int] | None = None,
+        ran: Callable[[Batch], None] | None = None,
     ) -> None:
         self._keys = keys
         self._make = make
         self._read = read
         self._fills = fills
         self._accept = accept
+        self._ttls_ms = ttls_ms
+        self._ran = ran
         self._batches: list[Batch] = []
         self._outcome = Outcome(keys)
 
@@ -216,6 +221,11 @@ class Transfer:
             self._discard()
         return self._outcome
 
+    def _add_batch(self, start: int, stop: int, data: Any) -> None:
+        self._batches.append(self._make(self._keys[start:stop], data))
+        if self._ttls_ms is not None:
+            self._batches[-1].set_ttls(tuple(self._ttls_ms[start:stop]))
+
     def _discard(self) -> None:
         """A traceback keeps the batches, which must not keep the buffers."""
         while self._batches:
@@ -230,17 +240,19 @@ class Transfer:
             self._outcome.note(error)
             return None
         self._outcome.add(self._batches.pop(), self._read)
+        if self._ran:
+            self._ran(batch)
         return batch
 
     def _make_slices(self, data: Any, sliced: bool) -> Plan[None]:
         keys = self._keys
         if not sliced or len(keys) <= SLICE_KEYS:
-            self._batches.append(self._make(keys, data))
+            self._add_batch(0, len(keys), data)
             return
         cut = None if data is None else cutter(data, len(keys))
         for start in range(0, len(keys), SLICE_KEYS):
             stop = min(start + SLICE_KEYS, len(keys))
-            self._batches.append(self._make(keys[start:stop], cut(start, stop) if cut else None))
+            self._add_batch(start, stop, cut(start, stop) if cut else None)
             yield None
         if self._fills and isinstance(data, list | tuple):
             yield from self._check_slices_apart()
@@ -274,8 +286,7 @@ class Transfer:
             staging.cut_rows(data, len(keys))
         yield staging.allocate
         for window in staging.windows:
-            part = keys[window.start : window.start + window.count]
-            self._batches.append(self._make(part, staging.buffers(window)))
+            self._add_batch(window.start, window.start + window.count, staging.buffers(window))
             yield None
         if self._fills:
             places = yield from self._places()

@@ -15,7 +15,8 @@ from . import _plans as plans
 from ._dlpack import HostArray
 from ._memory import as_array, check_depth, is_tensor
 from ._transfer import Outcome, Plan, Transfer, cutter, listed
-from ._types import Key, Seconds
+from ._ttls import Renewal
+from ._types import Key, Seconds, Ttls
 from .errors import BufferTooSmallError, InvalidError, TensorMismatchError
 
 _MAGIC = b"RKVT"
@@ -206,7 +207,7 @@ def get(key: Key, library: str) -> Plan[Any]:
 
 
 def put(
-    keys: Iterable[Key], values: object, ttl: Seconds | None, if_absent: bool, sliced: bool
+    keys: Iterable[Key], values: object, ttl: Ttls, if_absent: bool, sliced: bool
 ) -> Plan[list[int | None]]:
     names = yield from listed(keys)
     headers, parts = yield from _take_apart(values, len(names))
@@ -215,7 +216,12 @@ def put(
 
 
 def _fetch(
-    keys: Sequence[Key], headers: list[bytes], parts: list[list[Any]], leading: bool, sliced: bool
+    keys: Sequence[Key],
+    headers: list[bytes],
+    parts: list[list[Any]],
+    leading: bool,
+    sliced: bool,
+    renewal: Renewal | None = None,
 ) -> Plan[Outcome]:
     """The header comes in the same get as the tensors, so both are of one version."""
     into = yield from listed((bytearray(len(headers[i])), *parts[i]) for i in range(len(keys)))
@@ -223,7 +229,8 @@ def _fetch(
     def matches(index: int) -> bool:
         return bool(into[index][0] == headers[index])
 
-    transfer = Transfer(keys, batches.get_into, fills=True, accept=matches)
+    ran = renewal.note if renewal else None
+    transfer = Transfer(keys, batches.get_into, fills=True, accept=matches, ran=ran)
     outcome = yield from transfer.run(into, sliced)
     for index, status in enumerate(outcome.statuses):
         if leading and status == native.NOT_FOUND:
@@ -236,16 +243,25 @@ def _fetch(
     return outcome
 
 
-def get_into(keys: Iterable[Key], into: object, sliced: bool) -> Plan[list[bool]]:
+def get_into(
+    keys: Iterable[Key], into: object, renew: Seconds | None, sliced: bool
+) -> Plan[list[bool]]:
+    renewal = Renewal(renew, chain=False)
     names = yield from listed(keys)
     headers, parts = yield from _take_apart(into, len(names))
-    outcome = yield from _fetch(names, headers, parts, False, sliced)
+    outcome = yield from _fetch(names, headers, parts, False, sliced, renewal)
     outcome.check()
+    yield from renewal.send()
     return list((yield from listed(status == native.OK for status in outcome.statuses)))
 
 
-def get_leading_into(keys: Iterable[Key], into: object, sliced: bool) -> Plan[int]:
+def get_leading_into(
+    keys: Iterable[Key], into: object, renew: Seconds | None, sliced: bool
+) -> Plan[int]:
+    renewal = Renewal(renew, chain=True)
     chain = yield from listed(keys)
     headers, parts = yield from _take_apart(into, len(chain))
-    count = yield from plans.count_leading(chain, sliced)
-    return (yield from _fetch(chain[:count], headers, parts, True, sliced)).check_leading()
+    count = yield from plans.find_leading(chain, renewal, sliced)
+    count = (yield from _fetch(chain[:count], headers, parts, True, sliced)).check_leading()
+    yield from renewal.send()
+    return count

@@ -33,6 +33,7 @@ _Table: TypeAlias = "Mapping[str, Value] | Mapping[bytes, Value] | Mapping[Key, 
 Pairs: TypeAlias = "_Table | Iterable[tuple[Key, Value]]"
 Path: TypeAlias = str | PathLike[str]
 Seconds: TypeAlias = float | timedelta
+Ttls: TypeAlias = "Seconds | None | Sequence[Seconds | None] | _Array"  # one, or one for each key
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import _native as native
@@ -57,6 +57,10 @@ class Connector:
 
     def submit_batch_delete(self, keys: Sequence[str]) -> int:
         return self._submit(keys, lambda names: Batch(native.OP_DELETE, names))
+
+    def touch(self, keys: Iterable[str]) -> None:
+        """Renews chunks that LMCache has used without reading them here."""
+        self._cache.touch(_SPACE, keys)
 
     def drain_completions(self) -> list[Completion]:
         with self._lock:

@@ -24,7 +24,7 @@ with _hosts.importing("sglang"):
     )
     from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost  # type: ignore[import]
 
-_DELETED_AT_ONCE = 1024
+_CLEAR_S_MAX = 600  # then the servers go on by themselves
 
 
 @functools.lru_cache(maxsize=64)
@@ -171,7 +171,13 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
         span = getattr(pool, "logical_page_size", pool.page_size)
         return _pages_in_place(pool, span, count, host_indices)
 
+    def _touch(self, space: str, extra_info: object, keys: Sequence[str] = ()) -> None:
+        """Renews the pages before a call's own, if SGLang names them, and `keys` after them."""
+        if head := getattr(extra_info, "prefix_keys", None):
+            self._cache.touch(space, [*head, *keys], leading=space == self._space)
+
     def batch_exists(self, keys: Sequence[str], extra_info: object = None) -> int:
+        self._touch(self._space, extra_info, keys)
         return batches.count_leading(self._asker.each(native.OP_EXISTS, self._names(keys)))
 
     def batch_get_v1(
@@ -188,6 +194,7 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
         def make() -> native.Batch:
             return self._cache.put(self._names(keys), self._pages(len(keys), host_indices))
 
+        self._touch(self._space, extra_info)
         return self._writer.run(len(keys), make) if keys else []
 
     # The pools beside the KV pool
@@ -203,6 +210,7 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
             names = [name for space in spaces for name in self._cache.names(space, keys)]
             return native.Batch(native.OP_EXISTS, names)
 
+        self._touch(self._space, extra_info, keys)
         found = self._asker.run(count * (1 + len(transfers)), make)
         kv_pages = batches.count_leading(found[:count])
         hits = {PoolName.KV: kv_pages} if kv_pages else {}
@@ -219,6 +227,11 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
         return _by_pool(transfers, self._get_side_pages)
 
     def batch_set_v2(self, transfers: Any, extra_info: object = None) -> dict[str, list[bool]]:
+        for transfer in transfers:
+            # Of a window or a state, only the last pages are of use.
+            side = self._side_pools.get(transfer.name)
+            if side and transfer.hit_policy != PoolHitPolicy.TRAILING_PAGES:
+                self._touch(side.space, extra_info)
         return _by_pool(transfers, self._set_side_pages)
 
     def _get_side_pages(self, transfer: Any) -> list[bool]:
@@ -281,11 +294,11 @@ class Storage(HiCacheStorage):  # type: ignore[misc]
 
     def clear(self) -> None:
         """Deletes this model's pages of this rank, and no one else's keys."""
+        spaces = (self._space, *(side.space for side in self._side_pools.values()))
         try:
-            for space in (self._space, *(side.space for side in self._side_pools.values())):
-                names = self._writer.client().scan_keys(self._cache.names(space, [""])[0])
-                while some := list(itertools.islice(names, _DELETED_AT_ONCE)):
-                    self._writer.client().delete_many(some)
+            client = self._writer.client()
+            for deletion in [client.delete_prefix(self._cache.names(at, [""])[0]) for at in spaces]:
+                deletion.wait(_CLEAR_S_MAX)
         except Error as error:
             self._cache.note(error)
 

@@ -74,6 +74,8 @@ class Tier(host.SecondaryTierManager):  # type: ignore[misc]
                 f"{native.VALUE_BYTES_MAX}; lower block_size in kv_connector_extra_config"
             )
         self._space = _space(offloading_spec, self.block_size_bytes)
+        if not self.access_mode.can_write:
+            settings["renew"] = False
         self._cache = Cache(**settings)
         self._pool = parent_ctx.kv_view.cast("B")
         # A connection and a thread for each kind of work, so that none waits behind another.
@@ -159,6 +161,11 @@ class Tier(host.SecondaryTierManager):  # type: ignore[misc]
 
     def on_request_finished(self, req_context: Any) -> None:
         self._lookups.cleanup(req_context.req_id)
+        if self._cache.renewer:
+            # The GPU or the CPU tier may have held its head, which was then never looked up here.
+            # On this thread, it follows the request's stores.
+            keys = tuple(req_context.get_prefix_keys(None))
+            self._stores.submit(self._cache.touch, self._space, (key.hex() for key in keys))
 
     def drain_jobs(self) -> None:
         futures.wait([future for _, future in self._jobs])

@@ -38,12 +38,13 @@ def loop(cleanup):
 class Engine:
     """The storage back ends of one LMCache worker."""
 
-    def __init__(self, loop, cleanup, url=None, timeout=PATIENCE_S):
+    def __init__(self, loop, cleanup, url=None, timeout=PATIENCE_S, **settings):
         plugin = {
             "module_path": "rdmakv.lmcache_remote",
             "class_name": "Adapter",
             "url": url,
             "timeout": timeout,
+            **settings,
         }
         self.config = LMCacheEngineConfig.from_defaults(
             chunk_size=64,
@@ -237,3 +238,21 @@ def test_an_adapter_misses_while_its_server_is_down(serve, loop, cleanup, kind, 
     server.thaw() if trouble == "frozen" else server.start()
     wait_until(lambda: level2.store(OBJECTS[:1], chunks), "the cache is back")
     assert level2.adapter.report_status()["is_healthy"]
+
+
+def test_chunks_are_renewed_by_lookups_and_touches(server, client, loop, cleanup):
+    def renewed():
+        return sum(client.info(name).ttl > 2000 for name in list(client.scan_keys()))
+
+    engine = Engine(loop, cleanup, server.url("local"), ttl=1000)
+    engine.store(KEYS[:2], [engine.chunk(), engine.chunk()])
+    assert renewed() == 0
+    assert engine.remote.batched_contains(KEYS) == 2
+    wait_until(lambda: renewed() == 2, "the remote connector has renewed its chunks")
+
+    level2 = Level2(cleanup, "plugin", engine, url=server.url("local"), ttl=1000)
+    assert level2.store(OBJECTS, [engine.chunk() for _ in OBJECTS])
+    level2.adapter.submit_touch(OBJECTS[:1])
+    wait_until(lambda: renewed() == 3, "the touch has renewed its chunk")
+    assert all(level2.look_up(OBJECTS))
+    wait_until(lambda: renewed() == 5, "the lookup has renewed the rest")

@@ -353,3 +353,20 @@ def test_a_hybrid_model_survives_a_server_that_is_down(serve, worker, trouble):
     server.thaw() if trouble == "frozen" else server.start()
     wait_until(works, "the cache is back")
     assert not rank.controller._storage_worker_failures
+
+
+def test_pages_are_renewed_by_lookups_and_by_backups_of_their_successors(server, client, worker):
+    rank = worker(server.url("local"), ttl=1000, hicache_storage_pass_prefix_keys=True)
+    names = rank.storage._names(rank.hashes)
+
+    def renewed(count):
+        return [client.info(name).ttl > 2000 for name in names[:count]]
+
+    assert rank.back_up(2) == 2
+    rank.controller.write_storage(
+        torch.arange(PAGE), TOKENS[2 * PAGE : 3 * PAGE], rank.hashes[2:3], rank.hashes[:2]
+    )
+    rank.controller.ack_backup_queue.get(timeout=PATIENCE_S)
+    wait_until(lambda: renewed(3) == [True, True, False], "the head is renewed")
+    assert rank.look_up() == 3
+    wait_until(lambda: all(renewed(3)), "the lookup has renewed the tail")

@@ -194,3 +194,22 @@ def test_the_engine_goes_on_while_the_server_is_down(serve, engine, trouble):
     assert reader.load(KEYS[2:]) == []
     server.thaw() if trouble == "frozen" else server.start()
     wait_until(works, "the cache is back")
+
+
+@pytest.mark.parametrize("access_mode", ["readwrite", "read"])
+def test_a_request_renews_a_head_that_it_never_looked_up(server, client, engine, access_mode):
+    engine(server.url("local"), ttl=1000).store(KEYS)
+    user = engine(server.url("local"), ttl=1000, access_mode=access_mode)
+    request = user.request()
+    request._offload_key_positions.update({KEYS[0]: 16, KEYS[1]: 32})  # as the scheduler notes them
+    user.manager.on_request_finished(request)
+    if access_mode == "read":
+        assert user.tier._cache.renewer is None
+        return
+
+    def renewed():
+        return [client.info(name).ttl > 2000 for name in user.tier._names(KEYS)]
+
+    wait_until(lambda: renewed() == [True, True, False, False], "the head is renewed")
+    assert len(user.load(KEYS)) == 4
+    wait_until(lambda: all(renewed()), "a lookup has renewed the rest")
