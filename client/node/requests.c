@@ -90,8 +90,9 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
         header.epoch = task->epoch;
         header.number = op->delta;
         body = op->value;
-    } else if (task->type == RKV_FRAME_WATCH) {
-        if (!(sending->node->session.welcome.features & RKV_FEATURE_WATCH))
+    } else if (task->type == RKV_FRAME_WATCH || task->type == RKV_FRAME_DELETE_PREFIX) {
+        if (task->type == RKV_FRAME_WATCH &&
+            !(sending->node->session.welcome.features & RKV_FEATURE_WATCH))
             return refuse_watch(sending->node, task);
         header.epoch = task->epoch;
         header.version = op->version;

@@ -115,7 +115,12 @@ enum rkv_frame_type {
      * before it are lost. A WATCH that still waits when another comes gets RKV_CANCELLED. */
     RKV_FRAME_WATCH = 23,
     /* key; number = for how many ms it is not to be evicted, or 0 to end that. Reply: version. */
-    RKV_FRAME_PIN = 25,
+    RKV_FRAME_PIN = 24,
+    /* data: a prefix; version = an id that the client has drawn; epoch as for a SCAN. It begins to
+     * delete the prefix's keys, unless that deletion is running or has ended under this map. Reply,
+     * at once: version = 1 if it has ended, or else 0; number = keys deleted since its last reply.
+     */
+    RKV_FRAME_DELETE_PREFIX = 25,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -280,5 +285,8 @@ enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint
 
 /* RKV_INVALID, with the limits, unless a key may have this length. */
 enum rkv_status rkv_check_key(size_t key_bytes, struct rkv_error *error);
+
+/* The same for the prefix of a deletion. */
+enum rkv_status rkv_check_prefix(size_t prefix_bytes, struct rkv_error *error);
 
 #endif

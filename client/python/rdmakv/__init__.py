@@ -8,6 +8,7 @@ with rdmakv.Client("rkv://localhost") as client:
 from . import _native
 from ._async_client import AsyncClient, AsyncScan
 from ._client import Client
+from ._deletion import AsyncDeletion, Deletion
 from ._native import Scan
 from ._types import ClientStats, Item
 from ._watch import AsyncWatcher, Event, Watcher
@@ -38,6 +39,7 @@ __version__ = _native.VERSION
 __all__ = [
     "AbandonedError",
     "AsyncClient",
+    "AsyncDeletion",
     "AsyncScan",
     "AsyncWatcher",
     "BufferTooSmallError",
@@ -45,6 +47,7 @@ __all__ = [
     "Client",
     "ClientStats",
     "CorruptError",
+    "Deletion",
     "DeniedError",
     "DeviceError",
     "Error",

@@ -148,6 +148,7 @@ static const struct rule {
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
     [RKV_FRAME_WATCH] = {"watch", false, true, 0, rkv_handle_watch},
     [RKV_FRAME_PIN] = {"pin", true, false, 0, handle_pin},
+    [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, 0, rkv_handle_delete_prefix},
 };
 
 const char *rkv_frame_name(unsigned type)
