@@ -187,7 +187,7 @@ static uint64_t garbage_limit(struct rkv_disk *disk, const struct rkv_segment_fi
     struct rkv_tree_usage index = rkv_space_state(disk->space).usage;
     uint64_t live = figures->live_bytes, budget = disk->options.budget_bytes;
     /* The index counts against it, so that short values waste no larger a share than long ones. */
-    uint64_t limit = rkv_max(rkv_minus(live / 3, index.end_bytes), live / 7);
+    uint64_t limit = rkv_max(rkv_minus(live / 3, index.used_bytes), live / 5);
     /* Values are charged an eighth more than they take. */
     if (budget)
         limit = rkv_min(limit, rkv_minus(budget, index.charge) + live / 8);
