@@ -324,7 +324,7 @@ enum rkv_status rkv_requests_send(struct rkv_node *node, uint64_t now_ns, struct
     /* Ahead of a request, the report costs no system call. It also informs the eviction that a
      * write may cause, and the stats that this client may be asking for. */
     if (rkv_use_pending(&node->use) && !node->requests.upload_id &&
-        ((node->task_count ? rkv_use_due : rkv_use_due_at_rest)(&node->use, now_ns) ||
+        ((node->task_count ? rkv_use_due_under_way : rkv_use_due_at_rest)(&node->use, now_ns) ||
          !rkv_list_empty(&node->writes) || !rkv_list_empty(&node->asks)))
         node->unconfirmed_use |= rkv_use_report(&node->use, link, now_ns);
 

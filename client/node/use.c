@@ -61,6 +61,16 @@ bool rkv_use_due_at_rest(struct rkv_use_sample *use, uint64_t now_ns)
             (use->long_bytes >= LONG_BYTES_PER_REPORT || has_credit(use, now_ns)));
 }
 
+bool rkv_use_due_under_way(struct rkv_use_sample *use, uint64_t now_ns)
+{
+    bool due = rkv_use_due(use, now_ns);
+    if (!due || !is_remote(use) || use->wrapped)
+        return due;
+    if (!use->put_off_ns)
+        use->put_off_ns = now_ns;
+    return now_ns >= use->put_off_ns + RKV_USE_INTERVAL_NS_MAX;
+}
+
 static void move_hashes(struct rkv_use_sample *use, uint32_t count, uint8_t *out)
 {
     for (uint32_t i = 0; i < count; i++, out += sizeof(uint64_t)) {
@@ -74,7 +84,7 @@ bool rkv_use_report(struct rkv_use_sample *use, struct rkv_link *link, uint64_t 
 {
     use->reported_ns = now_ns;
     use->credit -= use->credit > 0;
-    use->long_bytes = 0;
+    use->long_bytes = use->put_off_ns = 0;
     uint32_t count = use->wrapped ? RKV_RECENT_HITS : use->next;
     struct rkv_use counts = {.reads = use->unreported.hits + use->unreported.misses,
                              .hits = use->unreported.hits,

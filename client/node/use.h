@@ -37,6 +37,7 @@ struct rkv_use_sample {
     uint64_t long_bytes; /* of the long values in the sample */
     uint64_t interval_ns;
     uint64_t reported_ns;
+    uint64_t put_off_ns; /* since when a report has been kept for the end of a call, or 0 */
     struct rkv_recent_hits own;
 };
 
@@ -49,6 +50,9 @@ bool rkv_use_due(struct rkv_use_sample *use, uint64_t now_ns);
 
 /* Likewise, when the last read that was under way has ended. */
 bool rkv_use_due_at_rest(struct rkv_use_sample *use, uint64_t now_ns);
+
+/* And until then. An RDMA link may have room for few messages, so it keeps that for the end. */
+bool rkv_use_due_under_way(struct rkv_use_sample *use, uint64_t now_ns);
 
 /* Appends a report, unless the link has no room or its peer is behind. */
 bool rkv_use_report(struct rkv_use_sample *use, struct rkv_link *link, uint64_t now_ns);

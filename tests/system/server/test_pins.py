@@ -100,7 +100,8 @@ def test_kvctl_pins_and_unpins(serve):
         return kvctl(server.url("local"), *words).returncode
 
     assert status("mput", "a", "1", "b", "2") == 0
-    assert [status("pin", "a", *words) for words in ([], ["--for", "0"], ["--for", "25h"])] == [2] * 3
+    for words in ([], ["--for", "0"], ["--for", "25h"]):
+        assert status("pin", "a", *words) == 2
     assert (status("pin", "a", "b", "--for", "1h"), server.stat("pinned_keys")) == (0, 2)
     assert status("pin", "absent", "--for", "1h") == 1
     assert (status("unpin", "a"), status("unpin", "a"), server.stat("pinned_keys")) == (0, 1, 1)
