@@ -11,7 +11,7 @@
 /* A chain of buckets is listed whole, so a round may be offered more keys than it asked for. */
 #define ROUND_KEYS_MAX (ROUND_KEYS + 32)
 
-struct part {
+struct round_part {
     struct rkv_request request;
     struct rkv_prefix_round *round;
     bool done;
@@ -30,7 +30,7 @@ struct rkv_prefix_round {
     size_t count;
     struct rkv_scan_page page;
     uint8_t range_end[RKV_KEY_BYTES_MAX];
-    struct part listing, deletes[ROUND_KEYS_MAX];
+    struct round_part listing, deletes[ROUND_KEYS_MAX];
 };
 
 struct rkv_prefix_round *rkv_prefix_round_open(const struct rkv_prefix_terms *terms)
@@ -50,12 +50,12 @@ void rkv_prefix_round_close(struct rkv_prefix_round *round)
 
 static void notify(struct rkv_request *request)
 {
-    struct rkv_prefix_round *round = RKV_CONTAINER(request, struct part, request)->round;
+    struct rkv_prefix_round *round = RKV_CONTAINER(request, struct round_part, request)->round;
     if (--round->awaited == 0)
         round->terms.notify(round->terms.context);
 }
 
-static void begin_part(struct rkv_prefix_round *round, struct part *part,
+static void begin_part(struct rkv_prefix_round *round, struct round_part *part,
                        enum rkv_request_kind kind, struct rkv_bytes key)
 {
     rkv_request_begin(&part->request, round->terms.engine, kind, key);
@@ -111,12 +111,12 @@ void rkv_prefix_round_begin(struct rkv_prefix_round *round, struct rkv_bytes pre
 /* ---- Stepping */
 
 /* Steps those that are not done. The round is notified once, when all that wait have been. */
-static enum rkv_step step_parts(struct rkv_prefix_round *round, struct part *parts, size_t count,
+static enum rkv_step step_parts(struct rkv_prefix_round *round, struct round_part *parts, size_t count,
                                 enum rkv_step (*step)(struct rkv_request *))
 {
     bool waits = false, busy = false;
     round->awaited = 1;
-    for (struct part *part = parts; part < parts + count; part++) {
+    for (struct round_part *part = parts; part < parts + count; part++) {
         if (part->done)
             continue;
         round->awaited++; /* First, since notify() may come before the step returns. */

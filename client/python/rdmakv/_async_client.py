@@ -416,7 +416,10 @@ class AsyncClient:
 
     async def delete_prefix(self, prefix: Key) -> AsyncDeletion:
         progress = Progress(prefix)
-        ask = functools.partial(self._in_thread, progress.ask)
+
+        async def ask() -> bool:
+            return await self._in_thread(progress.ask)
+
         timeout = (await self._open()).timeout
         await ask()
         return AsyncDeletion(progress, ask, timeout)

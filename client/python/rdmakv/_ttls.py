@@ -19,7 +19,7 @@ def _is_many(ttl: object) -> bool:
     """An array of one element stands for its value, as it does wherever a time is taken."""
     if isinstance(ttl, Sequence):
         return not isinstance(ttl, str | bytes | bytearray)
-    shape = getattr(ttl, "shape", ())
+    shape: Sequence[int] = getattr(ttl, "shape", ())
     return len(shape) == 1 and shape[0] != 1
 
 
