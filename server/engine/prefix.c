@@ -111,8 +111,8 @@ void rkv_prefix_round_begin(struct rkv_prefix_round *round, struct rkv_bytes pre
 /* ---- Stepping */
 
 /* Steps those that are not done. The round is notified once, when all that wait have been. */
-static enum rkv_step step_parts(struct rkv_prefix_round *round, struct round_part *parts, size_t count,
-                                enum rkv_step (*step)(struct rkv_request *))
+static enum rkv_step step_parts(struct rkv_prefix_round *round, struct round_part *parts,
+                                size_t count, enum rkv_step (*step)(struct rkv_request *))
 {
     bool waits = false, busy = false;
     round->awaited = 1;
