@@ -63,8 +63,8 @@ static enum rkv_status open_and_digest(struct rkv_rig *rig, uint64_t *digest)
 static uint64_t written_to_values(const struct rkv_sim_trace *trace)
 {
     uint64_t bytes = 0;
-    for (const struct rkv_event *event = trace->events; event < trace->events + trace->event_count;
-         event++)
+    for (const struct rkv_file_event *event = trace->events;
+         event < trace->events + trace->event_count; event++)
         if (event->step && strstr(trace->nodes[event->node].path, ".val"))
             bytes += event->bytes;
     return bytes;

@@ -73,7 +73,7 @@ static int leave(int code)
     return code ? -1 : 0;
 }
 
-static size_t record(struct rkv_event event)
+static size_t record(struct rkv_file_event event)
 {
     event.step = ++sim.trace->step;
     event.durable_step = RKV_NEVER;
@@ -85,14 +85,14 @@ static size_t record_write(size_t node, const void *data, size_t bytes, uint64_t
     char *copy = malloc(bytes + 1);
     RKV_ASSERT(copy);
     memcpy(copy, data, bytes);
-    return record((struct rkv_event){RKV_EVENT_WRITE, node, .offset = offset, .bytes = bytes,
-                                     .data = copy, .owns_data = true});
+    return record((struct rkv_file_event){RKV_FILE_EVENT_WRITE, node, .offset = offset,
+                                          .bytes = bytes, .data = copy, .owns_data = true});
 }
 
-static void record_name(enum rkv_event_kind kind, size_t folder, const char *name,
+static void record_name(enum rkv_file_event_kind kind, size_t folder, const char *name,
                         const char *new_name, size_t child)
 {
-    struct rkv_event event = {.kind = kind, .node = folder, .child = child};
+    struct rkv_file_event event = {.kind = kind, .node = folder, .child = child};
     rkv_format(event.name, sizeof event.name, "%s", name);
     rkv_format(event.new_name, sizeof event.new_name, "%s", new_name);
     record(event);
@@ -106,7 +106,7 @@ static void record_creation(size_t folder, int folder_fd, const char *name)
         rkv_trace_add_node(sim.trace, (struct rkv_sim_node){.inode = facts.st_ino,
                                                             .is_folder = S_ISDIR(facts.st_mode)});
     rkv_trace_name(sim.trace, node, folder, name);
-    record_name(RKV_EVENT_LINK, folder, name, "", node);
+    record_name(RKV_FILE_EVENT_LINK, folder, name, "", node);
 }
 
 static bool matches(size_t node, const char *part)
@@ -197,7 +197,7 @@ static int sync_node(size_t node)
     int code = fault(RKV_SIM_SYNC, node);
     uint64_t step = ++sim.trace->step;
     for (size_t i = 0; i < sim.trace->event_count && !code; i++) {
-        struct rkv_event *event = &sim.trace->events[i];
+        struct rkv_file_event *event = &sim.trace->events[i];
         if (event->node == node && event->durable_step == RKV_NEVER)
             event->durable_step = step;
     }
@@ -225,7 +225,7 @@ WRAPPED(int, ftruncate, int fd, off_t bytes)
     RKV_ASSERT(fstat(fd, &facts) == 0 && __real_ftruncate(fd, bytes) == 0);
     if (facts.st_size > bytes)
         sim.room += (uint64_t)(facts.st_size - bytes);
-    record((struct rkv_event){RKV_EVENT_TRUNCATE, node, .offset = (uint64_t)bytes});
+    record((struct rkv_file_event){RKV_FILE_EVENT_TRUNCATE, node, .offset = (uint64_t)bytes});
     return leave(0);
 }
 
@@ -240,7 +240,8 @@ WRAPPED(int, fallocate, int fd, int mode, off_t offset, off_t bytes)
         struct stat facts;
         RKV_ASSERT(mode == 0 && fstat(fd, &facts) == 0);
         RKV_ASSERT(facts.st_size >= offset + bytes || __real_ftruncate(fd, offset + bytes) == 0);
-        record((struct rkv_event){RKV_EVENT_EXTEND, node, .offset = (uint64_t)(offset + bytes)});
+        record((struct rkv_file_event){RKV_FILE_EVENT_EXTEND, node,
+                                       .offset = (uint64_t)(offset + bytes)});
     }
     return leave(code);
 }
@@ -266,7 +267,7 @@ WRAPPED(int, openat, int folder_fd, const char *name, int flags, mode_t mode)
     if (!code && !existed)
         record_creation(folder, folder_fd, name);
     else if (!code && flags & O_TRUNC)
-        record((struct rkv_event){.kind = RKV_EVENT_TRUNCATE, .node = node_of(fd)});
+        record((struct rkv_file_event){.kind = RKV_FILE_EVENT_TRUNCATE, .node = node_of(fd)});
     return leave(code) ? -1 : fd;
 }
 
@@ -294,7 +295,7 @@ WRAPPED(int, unlinkat, int folder_fd, const char *name, int flags)
     if (fstatat(folder_fd, name, &facts, 0) != 0 || __real_unlinkat(folder_fd, name, flags) != 0)
         return leave(errno);
     sim.room += S_ISREG(facts.st_mode) ? (uint64_t)facts.st_size : 0;
-    record_name(RKV_EVENT_UNLINK, folder, name, "", node_with(&facts));
+    record_name(RKV_FILE_EVENT_UNLINK, folder, name, "", node_with(&facts));
     return leave(0);
 }
 
@@ -310,7 +311,7 @@ WRAPPED(int, renameat, int from_fd, const char *from, int to_fd, const char *to)
     size_t node = node_with(&facts);
     RKV_ASSERT(node != UNTRACED);
     rkv_trace_name(sim.trace, node, folder, to);
-    record_name(RKV_EVENT_RENAME, folder, from, to, node);
+    record_name(RKV_FILE_EVENT_RENAME, folder, from, to, node);
     return leave(0);
 }
 

@@ -26,11 +26,11 @@ void rkv_trace_name(struct rkv_sim_trace *trace, size_t node, size_t folder, con
                strrchr(trace->nodes[folder].path, '/') + 1, name);
 }
 
-size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event)
+size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_file_event event)
 {
     if (trace->event_count == trace->capacity) {
         trace->capacity = rkv_max(256, 2 * trace->capacity);
-        struct rkv_event *events = realloc(trace->events, trace->capacity * sizeof event);
+        struct rkv_file_event *events = realloc(trace->events, trace->capacity * sizeof event);
         RKV_ASSERT(events);
         trace->events = events;
     }
@@ -50,13 +50,13 @@ void rkv_trace_free(struct rkv_sim_trace *trace)
     free(trace);
 }
 
-static void tear(struct rkv_sim_trace *trace, struct rkv_event write, uint64_t *random)
+static void tear(struct rkv_sim_trace *trace, struct rkv_file_event write, uint64_t *random)
 {
     uint64_t end = write.offset + write.bytes;
     uint64_t keep_one_in = 2 + rkv_random(random) % 30;
     bool mostly_kept = rkv_random(random) % 2;
     for (uint64_t at = write.offset; at < end;) {
-        struct rkv_event sector = write;
+        struct rkv_file_event sector = write;
         sector.offset = at;
         sector.data += at - write.offset;
         sector.bytes = rkv_min(end, rkv_round_up(at + 1, SECTOR_BYTES)) - at;
@@ -83,7 +83,7 @@ void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *fr
     for (size_t i = trace->node_count; i < from->node_count; i++)
         rkv_trace_add_node(trace, from->nodes[i]);
     for (size_t i = 0; i < from->event_count && from->events[i].step <= step; i++) {
-        struct rkv_event event = from->events[i];
+        struct rkv_file_event event = from->events[i];
         bool durable = event.durable_step <= step;
         event.owns_data = false;
         event.step = 0;
@@ -91,7 +91,7 @@ void rkv_trace_crash(struct rkv_sim_trace *trace, const struct rkv_sim_trace *fr
         uint64_t fate = rkv_random(&seed) % 3;
         if (durable || crash == RKV_KILL || (crash == RKV_POWER_CUT && fate == 0))
             rkv_trace_add(trace, event);
-        else if (crash == RKV_POWER_CUT && fate == 1 && event.kind == RKV_EVENT_WRITE)
+        else if (crash == RKV_POWER_CUT && fate == 1 && event.kind == RKV_FILE_EVENT_WRITE)
             tear(trace, event, &seed);
     }
 }
@@ -107,18 +107,18 @@ static void build_file(const struct rkv_sim_trace *trace, size_t node, const cha
     uint64_t size = 0;
     uint64_t written = 0;
     for (size_t i = 0; i < trace->event_count; i++) {
-        const struct rkv_event *event = &trace->events[i];
+        const struct rkv_file_event *event = &trace->events[i];
         uint64_t end = event->offset + event->bytes;
         if (event->node != node)
             continue;
-        if (event->kind == RKV_EVENT_WRITE) {
+        if (event->kind == RKV_FILE_EVENT_WRITE) {
             memcpy(bytes + event->offset, event->data, event->bytes);
             written = rkv_max(written, end);
-        } else if (event->kind == RKV_EVENT_TRUNCATE && end < written) {
+        } else if (event->kind == RKV_FILE_EVENT_TRUNCATE && end < written) {
             memset(bytes + end, 0, written - end);
             written = end;
         }
-        size = event->kind == RKV_EVENT_TRUNCATE ? end : rkv_max(size, end);
+        size = event->kind == RKV_FILE_EVENT_TRUNCATE ? end : rkv_max(size, end);
     }
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     RKV_ASSERT(fd >= 0 && write(fd, bytes, written) == (ssize_t)written);
@@ -127,22 +127,23 @@ static void build_file(const struct rkv_sim_trace *trace, size_t node, const cha
 }
 
 /* The entries of a folder in the end, as links. The caller frees them. */
-static struct rkv_event *list_folder(const struct rkv_sim_trace *trace, size_t node, size_t *count)
+static struct rkv_file_event *list_folder(const struct rkv_sim_trace *trace, size_t node,
+                                          size_t *count)
 {
-    struct rkv_event *links = malloc((trace->event_count + 1) * sizeof *links);
+    struct rkv_file_event *links = malloc((trace->event_count + 1) * sizeof *links);
     RKV_ASSERT(links);
     *count = 0;
     for (size_t i = 0; i < trace->event_count; i++) {
         if (trace->events[i].node != node)
             continue;
         /* An event names its file, so a rename holds even if the link before it was dropped. */
-        struct rkv_event event = trace->events[i];
-        if (event.kind == RKV_EVENT_RENAME)
+        struct rkv_file_event event = trace->events[i];
+        if (event.kind == RKV_FILE_EVENT_RENAME)
             memcpy(event.name, event.new_name, sizeof event.name);
         for (size_t j = *count; j-- > 0;)
             if (links[j].child == event.child || strcmp(links[j].name, event.name) == 0)
                 links[j] = links[--*count];
-        if (event.kind != RKV_EVENT_UNLINK)
+        if (event.kind != RKV_FILE_EVENT_UNLINK)
             links[(*count)++] = event;
     }
     return links;
@@ -161,7 +162,7 @@ static void build(struct rkv_sim_trace *trace, size_t node, const char *path)
     if (!trace->nodes[node].is_folder)
         return;
     size_t count;
-    struct rkv_event *links = list_folder(trace, node, &count);
+    struct rkv_file_event *links = list_folder(trace, node, &count);
     for (size_t i = 0; i < count; i++) {
         rkv_trace_name(trace, links[i].child, node, links[i].name);
         build(trace, links[i].child, rkv_join(path, links[i].name).text);

@@ -10,17 +10,17 @@
 #define RKV_NEVER UINT64_MAX
 #define RKV_NAME_BYTES 48
 
-enum rkv_event_kind {
-    RKV_EVENT_WRITE,
-    RKV_EVENT_EXTEND,
-    RKV_EVENT_TRUNCATE,
-    RKV_EVENT_LINK,
-    RKV_EVENT_UNLINK,
-    RKV_EVENT_RENAME,
+enum rkv_file_event_kind {
+    RKV_FILE_EVENT_WRITE,
+    RKV_FILE_EVENT_EXTEND,
+    RKV_FILE_EVENT_TRUNCATE,
+    RKV_FILE_EVENT_LINK,
+    RKV_FILE_EVENT_UNLINK,
+    RKV_FILE_EVENT_RENAME,
 };
 
-struct rkv_event {
-    enum rkv_event_kind kind;
+struct rkv_file_event {
+    enum rkv_file_event_kind kind;
     size_t node; /* the file or folder that changes */
     uint64_t step, durable_step;
     uint64_t offset, bytes;
@@ -42,13 +42,13 @@ struct rkv_sim_trace {
     uint64_t step;
     struct rkv_sim_node *nodes;
     size_t node_count;
-    struct rkv_event *events;
+    struct rkv_file_event *events;
     size_t event_count, capacity;
 };
 
 /* Each returns its index. */
 size_t rkv_trace_add_node(struct rkv_sim_trace *trace, struct rkv_sim_node node);
-size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_event event);
+size_t rkv_trace_add(struct rkv_sim_trace *trace, struct rkv_file_event event);
 
 void rkv_trace_name(struct rkv_sim_trace *trace, size_t node, size_t folder, const char *name);
 
