@@ -48,6 +48,7 @@ static int start_server(void **state)
                                          .slice_bytes = RKV_GIB,
                                          .lanes = 2,
                                          .disk = turn.disk,
+                                         .directory = folder.path,
                                          .sync = true,
                                          .authority = &ownership.authority};
     assert_int_equal(rkv_engine_open(&options, &engine, &error), RKV_OK);

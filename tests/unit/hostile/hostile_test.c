@@ -278,6 +278,7 @@ static void play(uint64_t seed)
                                         .log_bytes_max = 8 * RKV_MIB,
                                         .now_ms = rkv_server_ms};
         assert_int_equal(rkv_disk_open(&disk, &options.disk, &error), RKV_OK);
+        options.directory = folder.path;
     }
     assert_int_equal(rkv_engine_open(&options, &engine, &error), RKV_OK);
     rkv_engine_expect_remote_readers(engine);
