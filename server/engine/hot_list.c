@@ -2,17 +2,17 @@
 
 #include <stdlib.h>
 
-struct entry {
+struct hot_entry {
     uint16_t key_bytes, uses;
     uint32_t value_bytes;
     uint64_t pinned_until_ms;
 };
-_Static_assert(sizeof(struct entry) == 16, "stored format");
+_Static_assert(sizeof(struct hot_entry) == 16, "stored format");
 
 bool rkv_hot_list_add(struct rkv_hot_list *list, const struct rkv_hot_key *hot, size_t bytes_max)
 {
-    struct entry entry = {(uint16_t)hot->key.size, hot->uses, hot->value_bytes,
-                          hot->pinned_until_ms};
+    struct hot_entry entry = {(uint16_t)hot->key.size, hot->uses, hot->value_bytes,
+                              hot->pinned_until_ms};
     size_t end = list->bytes + sizeof entry + hot->key.size;
     if (end > bytes_max || list->count == RKV_HOT_KEYS_MAX)
         return false;
@@ -33,7 +33,7 @@ bool rkv_hot_list_add(struct rkv_hot_list *list, const struct rkv_hot_key *hot, 
 
 bool rkv_hot_list_next(const struct rkv_hot_list *list, size_t *offset, struct rkv_hot_key *hot)
 {
-    struct entry entry;
+    struct hot_entry entry;
     size_t left = list->bytes - *offset;
     if (left < sizeof entry)
         return false;

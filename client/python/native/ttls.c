@@ -17,9 +17,9 @@ PyObject *rkv_py_set_ttls(struct rkv_py_batch *batch, PyObject *ttls_ms)
 }
 
 /* It takes `ops`, whose keys are among those of `reads`. */
-static PyObject *make_batch(const struct rkv_py_batch *reads, struct rkv_op *ops, size_t count)
+static PyObject *make_batch(struct rkv_py_batch *reads, struct rkv_op *ops, size_t count)
 {
-    struct rkv_py_batch *made = (struct rkv_py_batch *)PyType_GenericAlloc(&rkv_py_batch_type, 0);
+    struct rkv_py_batch *made = (struct rkv_py_batch *)PyType_GenericAlloc(Py_TYPE(reads), 0);
     if (!made) {
         PyMem_Free(ops);
         return NULL;
