@@ -102,7 +102,8 @@ bool rkv_history_pass(struct rkv_history *history, uint64_t location, enum rkv_w
         uses += uses < RKV_USES_MAX;
         laps = 0;
     }
-    unsigned allowed = fresh_laps[history->level][uses];
+    /* GCC reads an atomic that is a bare subscript as if it were plain. */
+    unsigned allowed = fresh_laps[atomic_load(&history->level)][uses];
     set_cell(history, location, uses, laps < allowed ? laps : 0);
     rkv_mark_change(history->cache->marks, location, laps < allowed ? RKV_FRESH : RKV_COLD);
     return uses > 0 && laps > allowed; /* since the level has fallen */
