@@ -7,7 +7,9 @@ if(RKV_LTO AND CMAKE_C_COMPILER_ID STREQUAL "GNU" AND NOT RKV_SANITIZE)
     add_link_options(-flto=auto)
 endif()
 
-add_library(rkv_report STATIC runtime/clock.c runtime/report.c runtime/sysfs.c runtime/thread.c)
+add_library(rkv_report STATIC
+    runtime/clock.c runtime/image.c runtime/report.c runtime/sysfs.c runtime/thread.c
+)
 target_link_libraries(rkv_report PUBLIC rkv_common)
 add_subdirectory(cluster)
 add_subdirectory(replication)
@@ -17,6 +19,7 @@ add_subdirectory(frontend/redis)
 add_subdirectory(shards)
 add_subdirectory(cache)
 add_subdirectory(engine)
+add_subdirectory(takeover)
 
 pkg_check_modules(inih REQUIRED IMPORTED_TARGET inih)
 # Upstream's inih fixes its options when it is compiled, and would cut long lines and quoted values.
@@ -42,7 +45,7 @@ endif()
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
-    server.c runtime/notify.c runtime/worker.c
+    process.c server.c runtime/notify.c runtime/worker.c
     auth/challenges.c auth/authenticator.c auth/local_users.c
     frontend/context.c frontend/deletions.c frontend/hits.c frontend/route.c frontend/service.c
     frontend/stats.c
@@ -57,7 +60,7 @@ add_library(rkv_server STATIC
     net/descriptors.c net/peer.c net/socket_peer.c net/sockets.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp
-                                        rkv_loop rkv_common
+                                        rkv_takeover rkv_loop rkv_common
                       PRIVATE PkgConfig::inih PkgConfig::microhttpd PkgConfig::numa)
 
 add_executable(kvserver main.c)

@@ -1,4 +1,5 @@
-/* kvserver. Exits 0 after SIGTERM or SIGINT, 1 on a failure, and 2 on a bad setting. */
+/* kvserver. Exits 0 after SIGTERM, SIGINT or a take-over, 1 on a failure, and 2 on a bad setting.
+ */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,16 +7,14 @@
 
 #include "common/base/streams.h"
 #include "common/base/text.h"
-#include "server/cache/huge_pages.h"
 #include "server/cluster/member.h"
 #include "server/config/check.h"
 #include "server/config/directories.h"
 #include "server/config/environment.h"
 #include "server/config/load.h"
 #include "server/config/resolve.h"
-#include "server/runtime/notify.h"
+#include "server/process.h"
 #include "server/runtime/report.h"
-#include "server/server.h"
 #include "server/storage/disk.h"
 
 #define EXIT_USAGE 2
@@ -42,44 +41,17 @@ static void report_settings(const struct rkv_config *config)
                    rkv_size_text(config->memory_limit).text);
 }
 
-static enum rkv_status serve(struct rkv_config *config, struct rkv_error *error)
+static enum rkv_status serve(struct rkv_config *config, bool takes_over, struct rkv_error *error)
 {
     enum rkv_status status = rkv_report_start(error);
     if (status != RKV_OK)
         return status;
-    /* Before any other thread starts, so that only this one takes them. */
-    sigset_t awaited;
-    RKV_ASSERT(!sigemptyset(&awaited) && !sigaddset(&awaited, SIGTERM) &&
-               !sigaddset(&awaited, SIGINT) && !sigaddset(&awaited, SIGHUP));
-    RKV_ASSERT(pthread_sigmask(SIG_BLOCK, &awaited, NULL) == 0);
     RKV_ASSERT(signal(SIGPIPE, SIG_IGN) != SIG_ERR && signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
     raise_limit(RLIMIT_NOFILE);
     raise_limit(RLIMIT_MEMLOCK);
     report_settings(config);
-
-    struct rkv_server *server;
     status = rkv_config_check_port_change(config, error);
-    if (status == RKV_OK)
-        status = rkv_server_start(config, &server, error);
-    if (status != RKV_OK)
-        return status;
-    if (config->huge_pages == RKV_HUGE_PAGES_TRANSPARENT)
-        rkv_huge_pages_report_locked(config->memory);
-    rkv_report(RKV_INFO, "ready");
-    rkv_notify("READY=1");
-    int number;
-    for (;;) {
-        RKV_ASSERT(sigwait(&awaited, &number) == 0);
-        if (number != SIGHUP)
-            break;
-        rkv_server_reload(server);
-    }
-    rkv_report(RKV_INFO, "stopping on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
-    rkv_notify("STOPPING=1");
-    status = rkv_server_stop(server, error);
-    if (status == RKV_OK)
-        rkv_report(RKV_INFO, "stopped");
-    return status;
+    return status == RKV_OK ? rkv_process_serve(config, takes_over, error) : status;
 }
 
 static enum rkv_status print_config(const struct rkv_config *config, struct rkv_error *error)
@@ -121,7 +93,8 @@ static enum rkv_status act(enum rkv_action action, struct rkv_config *config,
         status = rkv_member_check(config, error);
     if (status != RKV_OK)
         return status;
-    return action == RKV_ACTION_PRINT ? print_config(config, error) : serve(config, error);
+    return action == RKV_ACTION_PRINT ? print_config(config, error)
+                                      : serve(config, action == RKV_ACTION_TAKE_OVER, error);
 }
 
 /* For a failure that is answered to whoever typed the command, and not in the log's format. */

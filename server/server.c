@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
@@ -16,14 +17,29 @@
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
 #include "server/metrics/monitor.h"
+#include "server/net/descriptors.h"
 #include "server/net/rdma/listener.h"
 #include "server/net/sockets.h"
 #include "server/runtime/report.h"
 #include "server/shards/check.h"
+#include "server/storage/settle.h"
 #include "server/storage/slots.h"
+
+/* An empty section, which spares a static shard the wait for the others' maps. */
+#define SHARDS_AGREE "shards.agree"
+
+/* A successor that was killed has the data directory and the RDMA ports for a moment longer. */
+#define RESUME_NS (30 * RKV_NS_PER_S)
+#define RESUME_PAUSE_NS (20 * RKV_NS_PER_MS)
 
 struct rkv_server {
     struct rkv_config *config;
+    struct rkv_image *image; /* while it starts from one */
+    enum {
+        AFTER_STOP, /* or with no image */
+        AFTER_PREDECESSOR,
+        AFTER_FAILED_SUCCESSOR,
+    } start;
     struct rkv_addresses addresses;
     struct rkv_placement placement;
     struct rkv_membership cluster;       /* if the configuration has shards */
@@ -33,7 +49,9 @@ struct rkv_server {
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
     struct rkv_disk *disk;
+    uint64_t stamp; /* of the disk, as it last said */
     struct rkv_engine *engine;
+    struct rkv_engine *saved_engine; /* unmapping it takes long, so no client waits for that */
     struct rkv_worker *workers[RKV_WORKERS_MAX];
     struct rkv_service service;
     struct rkv_frontend native_port, resp_port;
@@ -71,7 +89,7 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
     if (status == RKV_OK)
         status = rkv_config_resolve_socket(config, error);
     if (status == RKV_OK)
-        status = rkv_sockets_open(config, &server->sockets, error);
+        status = rkv_sockets_open(config, server->image, &server->sockets, error);
     for (unsigned i = 0; status == RKV_OK && i < addresses->count; i++) {
         status = rkv_sockets_listen_tcp(server->sockets, &server->native_port, addresses->list[i],
                                         (uint16_t)config->port, "--port", error);
@@ -87,6 +105,39 @@ static enum rkv_status claim_addresses(struct rkv_server *server, struct rkv_err
     return status == RKV_OK ? rkv_sockets_listen_unix(server->sockets, &server->native_port,
                                                       config->socket, error)
                             : status;
+}
+
+static void drop_memory(struct rkv_server *server, const char *why)
+{
+    rkv_report(RKV_WARNING, "the last server's cache is not kept: %s", why);
+    rkv_image_drop(server->image, RKV_KEPT_MEMORY);
+}
+
+static void note_stamp(void *context, uint64_t stamp, uint64_t next)
+{
+    struct rkv_server *server = context;
+    server->stamp = next;
+    if (!rkv_image_holds(server->image, RKV_KEPT_MEMORY))
+        return;
+    if (rkv_image_has_stamp(server->image, stamp))
+        rkv_image_set_stamps(server->image, stamp, next); /* for whoever tries after a failure */
+    else
+        drop_memory(server, "the data directory has changed since, or was not closed cleanly");
+}
+
+static enum rkv_status open_engine(struct rkv_server *server, struct rkv_engine_options options,
+                                   struct rkv_error *error)
+{
+    struct rkv_image *image = server->image;
+    if (!rkv_image_holds(image, RKV_KEPT_MEMORY))
+        return rkv_engine_open(&options, &server->engine, error);
+    options.image = image;
+    enum rkv_status status = rkv_engine_open(&options, &server->engine, error);
+    if (status == RKV_OK || server->start == AFTER_PREDECESSOR)
+        return status;
+    drop_memory(server, error->text);
+    options.image = NULL;
+    return rkv_engine_open(&options, &server->engine, error);
 }
 
 static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *error)
@@ -106,6 +157,8 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .lanes = (unsigned)config->threads + 1,
         .log_bytes_max = config->log_size,
         .now_ms = rkv_server_ms,
+        .stamped = note_stamp,
+        .stamp_context = server,
     };
     if (server->member)
         disk.sharing = rkv_member_sharing(server->member);
@@ -131,7 +184,7 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
         .pin_percent = (unsigned)config->pin_percent,
         .authority = server->member ? rkv_member_authority(server->member) : NULL,
     };
-    enum rkv_status status = rkv_engine_open(&engine, &server->engine, error);
+    enum rkv_status status = open_engine(server, engine, error);
     if (status != RKV_OK || !server->member)
         return status;
     return rkv_member_attach(server->member, server->disk, server->engine, error);
@@ -168,7 +221,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
     if (status == RKV_OK && config->resp_port)
         status = rkv_resp_open(&server->service, (unsigned)config->resp_port, config->resp_memory,
                                &server->resp_port, error);
-    return status == RKV_OK ? rkv_engine_start_janitor(server->engine, error) : status;
+    return status;
 }
 
 static void describe(const struct rkv_server *server)
@@ -208,7 +261,7 @@ static bool may_expose_arena(void *engine)
     return rkv_engine_expect_remote_readers(engine);
 }
 
-static enum rkv_status start_listening(struct rkv_server *server, struct rkv_error *error)
+static enum rkv_status open_rdma(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
     const struct rkv_arena *arena = rkv_engine_arena(server->engine);
@@ -231,52 +284,105 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     server->native_port = rkv_native_frontend(&server->service);
     describe(server);
     enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
-    if (status != RKV_OK)
-        return status;
     server->service.rdma = server->rdma;
-    status = rkv_rdma_listener_start(server->rdma, error);
-    if (status != RKV_OK)
-        return status;
-    return rkv_sockets_start(server->sockets, server->workers, (unsigned)config->threads, error);
+    return status;
 }
 
-enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **server,
-                                 struct rkv_error *error)
+/* Until here, the last server's memory and connections are as it left them. */
+static enum rkv_status claim_image(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_image *image = server->image;
+    rkv_resp_carry(&server->resp_port, image);
+    enum rkv_status status = rkv_image_check(image, error);
+    if (status != RKV_OK)
+        return status;
+    if (!rkv_image_claim(image) && server->start != AFTER_FAILED_SUCCESSOR)
+        return rkv_fail(error, RKV_UNAVAILABLE,
+                        "the old server has stopped waiting for this one, and goes on");
+    bool evicted;
+    if (rkv_image_holds(image, RKV_KEPT_MEMORY))
+        rkv_report(RKV_INFO, "kept the last server's cache, with %" PRIu64 " keys",
+                   rkv_cache_count(&server->engine->cache, &evicted).keys);
+    return RKV_OK;
+}
+
+static enum rkv_status begin_serving(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_image *image = server->image;
+    enum rkv_status status = rkv_engine_start_janitor(server->engine, error);
+    if (status == RKV_OK && rkv_image_holds(image, RKV_KEPT_MEMORY))
+        rkv_deletions_resume(&server->service, image);
+    if (status == RKV_OK && rkv_image_holds(image, RKV_KEPT_CONNECTION))
+        rkv_resp_adopt(&server->resp_port, image);
+    if (status == RKV_OK)
+        status = rkv_rdma_listener_start(server->rdma, error);
+    if (status == RKV_OK)
+        status = rkv_sockets_start(server->sockets, server->workers,
+                                   (unsigned)server->config->threads, error);
+    if (status == RKV_OK && server->shard_check)
+        status = rkv_shard_check_start(server->shard_check, server->service.boot_id,
+                                       image && rkv_image_has(image, SHARDS_AGREE), error);
+    return status == RKV_OK && server->member ? rkv_member_start(server->member, error) : status;
+}
+
+/* Halt it after a failure. */
+static enum rkv_status run(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_config *config = server->config;
+    struct rkv_image *image = server->image;
+    /* In a short pause a probe waits for its answer, and is not told that no one is ready. */
+    bool monitors_late = server->start != AFTER_STOP;
+    if (rkv_image_holds(image, RKV_KEPT_MEMORY))
+        rkv_server_clock_carry(image);
+    enum rkv_status status = find_place(server, error);
+    if (status == RKV_OK && *config->shards)
+        status = rkv_shard_check_open(&server->cluster, config->secret_file, &server->shard_check,
+                                      error);
+    if (status == RKV_OK && server->start != AFTER_FAILED_SUCCESSOR)
+        status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
+                                        &server->authenticator, error);
+    if (status == RKV_OK)
+        status = claim_addresses(server, error);
+    if (status == RKV_OK && config->metrics_port && !monitors_late)
+        status = rkv_monitor_open(config, &server->addresses, image, NULL, &server->monitor, error);
+    if (status == RKV_OK) {
+        rkv_placement_choose(config, &server->addresses, &server->placement);
+        status = open_data(server, error);
+    }
+    if (status == RKV_OK)
+        status = start_workers(server, error);
+    if (status == RKV_OK)
+        status = open_rdma(server, error);
+    if (status == RKV_OK)
+        status = rkv_descriptors_check(config, error);
+    if (status == RKV_OK && image)
+        status = claim_image(server, error);
+    if (status == RKV_OK)
+        status = begin_serving(server, error);
+    if (status == RKV_OK && config->metrics_port && monitors_late)
+        status = rkv_monitor_open(config, &server->addresses, image, &server->service,
+                                  &server->monitor, error);
+    if (status == RKV_OK)
+        rkv_monitor_serving(server->monitor, &server->service);
+    server->image = NULL;
+    return status;
+}
+
+enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_image *image, bool live,
+                                 struct rkv_server **server, struct rkv_error *error)
 {
     struct rkv_server *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
     made->config = config;
-    enum rkv_status status = find_place(made, error);
-    if (status == RKV_OK && *config->shards)
-        status =
-            rkv_shard_check_open(&made->cluster, config->secret_file, &made->shard_check, error);
+    made->image = image;
+    made->start = live ? AFTER_PREDECESSOR : AFTER_STOP;
+    enum rkv_status status = run(made, error);
     if (status == RKV_OK)
-        status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
-                                        &made->authenticator, error);
-    if (status == RKV_OK)
-        status = claim_addresses(made, error);
-    if (status == RKV_OK && config->metrics_port)
-        status = rkv_monitor_open(config, &made->addresses, &made->monitor, error);
-    if (status == RKV_OK) {
-        rkv_placement_choose(config, &made->addresses, &made->placement);
-        status = open_data(made, error);
-    }
-    if (status == RKV_OK)
-        status = start_workers(made, error);
-    if (status == RKV_OK)
-        status = start_listening(made, error);
-    if (status == RKV_OK && made->shard_check)
-        status = rkv_shard_check_start(made->shard_check, made->service.boot_id, error);
-    if (status == RKV_OK && made->member)
-        status = rkv_member_start(made->member, error);
-    if (status != RKV_OK) {
+        *server = made;
+    else
         rkv_server_stop(made, NULL);
-        return status;
-    }
-    rkv_monitor_serving(made->monitor, &made->service);
-    *server = made;
-    return RKV_OK;
+    return status;
 }
 
 void rkv_server_reload(struct rkv_server *server)
@@ -284,29 +390,118 @@ void rkv_server_reload(struct rkv_server *server)
     rkv_authenticator_reload(server->authenticator);
 }
 
-enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
+/* ---- Stopping */
+
+/* `successor` is the image of a live take-over, or NULL. */
+static void end_connections(struct rkv_server *server, struct rkv_image *successor)
 {
     rkv_monitor_stopping(server->monitor);
     rkv_member_retire(server->member);
     rkv_sockets_stop(server->sockets);
-    rkv_contexts_drain(&server->service, RKV_PORT_RESP);
-    rkv_contexts_drain(&server->service, RKV_PORT_NATIVE);
-    rkv_deletions_await(server->service.deletions);
+    if (successor) {
+        rkv_contexts_hand_over(&server->service, successor);
+        rkv_resp_carry(&server->resp_port, successor);
+    } else {
+        rkv_contexts_drain(&server->service, RKV_PORT_RESP);
+        rkv_contexts_drain(&server->service, RKV_PORT_NATIVE);
+    }
+}
+
+/* Leaves only the settings, the secrets and a saved engine. `image` may be NULL. */
+static enum rkv_status halt(struct rkv_server *server, struct rkv_image *image, bool live,
+                            struct rkv_error *error)
+{
+    /* A member's cache is good only for the role that it gives up as it stops. */
+    bool keeps_cache = image && !server->member;
+    end_connections(server, live ? image : NULL);
+    unsigned unfinished = rkv_deletions_await(server->service.deletions);
+    if (unfinished && !(keeps_cache && live))
+        rkv_report(RKV_WARNING, "deletions by prefix that are left unfinished: %u", unfinished);
     rkv_rdma_listener_close(server->rdma);
-    if (server->engine)
+    if (keeps_cache)
+        rkv_engine_await_sweep(server->engine);
+    if (keeps_cache && live)
+        rkv_engine_suspend_janitor(server->engine);
+    else if (server->engine)
         rkv_engine_stop_janitor(server->engine);
     rkv_resp_close(&server->resp_port);
     rkv_contexts_close(&server->service);
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);
+    if (live && server->shard_check && rkv_shard_check_all(server->shard_check, NULL) == RKV_OK)
+        rkv_image_append(image, SHARDS_AGREE, NULL, 0);
     rkv_shard_check_close(server->shard_check);
     /* The arena dies before the data directory and the addresses are free for a successor. */
-    rkv_engine_close(server->engine);
+    if (keeps_cache) {
+        rkv_server_clock_carry(image);
+        rkv_deletions_save(server->service.deletions, image);
+        rkv_engine_save(server->engine, image);
+        server->saved_engine = server->engine;
+    } else {
+        rkv_engine_close(server->engine);
+    }
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
+    if (image && status == RKV_OK)
+        rkv_image_set_stamps(image, server->stamp, server->stamp);
+    if (image)
+        rkv_sockets_save(server->sockets, image);
+    if (image && !live)
+        rkv_monitor_save(server->monitor, image);
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
     rkv_deletions_close(server->service.deletions);
     rkv_sockets_close(server->sockets);
+    *server = (struct rkv_server){.config = server->config,
+                                  .authenticator = server->authenticator,
+                                  .saved_engine = server->saved_engine};
+    return status;
+}
+
+enum rkv_status rkv_server_suspend(struct rkv_server *server, struct rkv_image *image, bool live,
+                                   struct rkv_error *error)
+{
+    /* What can be done while clients are still served. */
+    rkv_engine_await_sweep(server->engine);
+    if (server->disk)
+        rkv_disk_settle(server->disk);
+    if (live)
+        rkv_monitor_save(server->monitor, image);
+    return halt(server, image, live, error);
+}
+
+static void close_saved_engine(struct rkv_server *server)
+{
+    rkv_engine_close(server->saved_engine);
+    server->saved_engine = NULL;
+}
+
+enum rkv_status rkv_server_resume(struct rkv_server *server, struct rkv_image *image,
+                                  struct rkv_error *error)
+{
+    /* There may be no room for two arenas. */
+    if (!rkv_image_holds(image, RKV_KEPT_MEMORY))
+        close_saved_engine(server);
+    for (uint64_t until_ns = rkv_now_ns() + RESUME_NS;;) {
+        server->image = image;
+        server->start = AFTER_FAILED_SUCCESSOR;
+        /* A member steps it as it opens. */
+        if (*server->config->etcd)
+            rkv_server_clock_reset();
+        enum rkv_status status = run(server, error);
+        if (status == RKV_OK)
+            close_saved_engine(server);
+        if (status != RKV_BUSY || rkv_now_ns() > until_ns)
+            return status;
+        (void)halt(server, NULL, false, NULL);
+        struct timespec pause = rkv_timespec(RESUME_PAUSE_NS);
+        (void)nanosleep(&pause, NULL); /* cut short, it only tries sooner */
+    }
+}
+
+enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
+{
+    enum rkv_status status = halt(server, NULL, false, error);
+    close_saved_engine(server);
     rkv_authenticator_close(server->authenticator);
     free(server);
     return status;

@@ -16,7 +16,7 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
     *cache = (struct rkv_cache){.options = *options};
     struct rkv_arena *arena = &cache->arena;
     enum rkv_status status = rkv_arena_open(arena, options->memory_bytes, options->slice_bytes,
-                                            options->huge_pages, error);
+                                            options->huge_pages, options->image, error);
     if (status != RKV_OK)
         return status;
     struct rkv_index_plan plan = rkv_index_plan(&arena->geometry);
@@ -27,9 +27,10 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
     cache->partition_count = 1U << arena->geometry.depth_min;
     cache->partitions = aligned_alloc(_Alignof(struct rkv_partition),
                                       cache->partition_count * sizeof *cache->partitions);
-    cache->marks = rkv_map_zeros(mark_bytes(cache));
+    cache->marks = rkv_arena_table(arena, "table.marks", mark_bytes(cache));
     cache->segments = rkv_segments_open(cache->heap, bytes, plan.pages, plan.directory_bytes);
-    cache->expiry = rkv_expiry_open(bytes);
+    cache->expiry = rkv_expiry_open(
+        bytes, rkv_arena_table(arena, "table.expiry", rkv_expiry_table_bytes(bytes)));
     cache->pins = rkv_pins_open(arena, cache->heap);
     if (!cache->partitions || !cache->marks || !cache->segments || !cache->expiry || !cache->pins ||
         !rkv_pinned_keys_open(&cache->pinned, cache->partition_count, options->pinned_bytes_max))
@@ -46,10 +47,35 @@ void rkv_cache_close(struct rkv_cache *cache)
     rkv_pins_close(cache->pins);
     rkv_expiry_close(cache->expiry);
     rkv_segments_close(cache->segments);
-    rkv_unmap(cache->marks, mark_bytes(cache));
     free(cache->partitions);
     rkv_heap_close(cache->heap);
     rkv_arena_close(&cache->arena);
+}
+
+void rkv_cache_carry(struct rkv_cache *cache, struct rkv_image *image)
+{
+    struct rkv_partition *all = cache->partitions;
+    unsigned count = cache->partition_count;
+    RKV_CARRY(image, "cache.placements", cache->placements);
+    RKV_CARRY(image, "cache.keys", cache->keys);
+    RKV_CARRY_EACH(image, "partition.flush_version", all, count, flush_version);
+    RKV_CARRY_EACH(image, "partition.flushed_keys", all, count, flushed_keys);
+    RKV_CARRY_EACH(image, "partition.last_version", all, count, last_version);
+    RKV_CARRY_EACH(image, "partition.keys", all, count, counts.keys);
+    RKV_CARRY_EACH(image, "partition.record_bytes", all, count, counts.record_bytes);
+    RKV_CARRY_EACH(image, "partition.evictions", all, count, counts.evictions);
+    RKV_CARRY_EACH(image, "partition.expirations", all, count, counts.expirations);
+    RKV_CARRY_EACH(image, "partition.moves", all, count, counts.moves);
+    RKV_CARRY_EACH(image, "partition.loads", all, count, counts.loads);
+    RKV_CARRY_EACH(image, "partition.evicted_since_flush", all, count, evicted_since_flush);
+    RKV_CARRY_EACH(image, "partition.salt", all, count, salt);
+    RKV_CARRY_EACH(image, "partition.new_placements", all, count, new_placements);
+    RKV_CARRY_EACH(image, "partition.new_keys", all, count, new_keys);
+    RKV_CARRY_EACH(image, "partition.changed_bytes", all, count, changed_bytes);
+    rkv_heap_carry(cache->heap, image);
+    rkv_segments_carry(cache->segments, cache->arena.geometry.arena_bytes, image);
+    rkv_index_carry(cache->index, image);
+    rkv_pinned_keys_carry(&cache->pinned, image);
 }
 
 /* The first of the set from `number` on, or else the count of partitions. */

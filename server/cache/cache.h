@@ -58,6 +58,7 @@ struct rkv_cache_options {
     void *context;
     /* Told just before a key is evicted for good, if its partition has event queues. */
     void (*evicted)(const struct rkv_cursor *cursor);
+    struct rkv_image *image; /* or NULL; with one, rkv_cache_carry() must follow the opening */
 };
 
 struct rkv_cache {
@@ -85,6 +86,9 @@ struct rkv_cache {
 enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_options *options,
                                struct rkv_error *error);
 void rkv_cache_close(struct rkv_cache *cache);
+
+/* Saves or loads all that it has outside the arena and its tables. No other thread uses it. */
+void rkv_cache_carry(struct rkv_cache *cache, struct rkv_image *image);
 
 static inline struct rkv_partition *rkv_partition_of(const struct rkv_cache *cache, uint64_t hash)
 {

@@ -40,6 +40,12 @@ void rkv_evictor_close(struct rkv_evictor *evictor)
     free(evictor);
 }
 
+/* Each hand goes on with a new page. */
+void rkv_evictor_carry(struct rkv_evictor *evictor, struct rkv_image *image)
+{
+    RKV_CARRY(image, "evictor.pages_taken", evictor->pages_taken);
+}
+
 /* Returns the bytes that it let go of. */
 static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims,
                          bool *met_pinned)

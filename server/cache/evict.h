@@ -28,6 +28,7 @@ struct rkv_eviction {
 struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, struct rkv_history *history,
                                      bool to_disk);
 void rkv_evictor_close(struct rkv_evictor *evictor);
+void rkv_evictor_carry(struct rkv_evictor *evictor, struct rkv_image *image);
 
 /* Moves a lane's hand on by a few microseconds' work, or a few victims once they have freed
  * `bytes`. No lock is held. */

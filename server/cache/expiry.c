@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "common/base/util.h"
-#include "server/cache/arena.h"
 
 #define FANOUT 32
 #define LEVELS_MAX 8
@@ -13,35 +12,42 @@
 struct rkv_expiry {
     _Atomic uint64_t *levels[LEVELS_MAX]; /* the leaves first, all in one mapping */
     unsigned root;                        /* the level that has one node */
-    size_t bytes;
 };
 
-struct rkv_expiry *rkv_expiry_open(uint64_t arena_bytes)
+/* Sets where each level starts, in nodes, and returns the root's level. */
+static unsigned lay_out(uint64_t arena_bytes, size_t starts[LEVELS_MAX])
 {
-    struct rkv_expiry *made = calloc(1, sizeof *made);
-    if (!made)
-        return NULL;
-    size_t starts[LEVELS_MAX] = {0};
-    for (uint64_t nodes = arena_bytes / RKV_EXPIRY_LEAF_BYTES; nodes > 1; made->root++) {
+    unsigned root = 0;
+    starts[0] = 0;
+    for (uint64_t nodes = arena_bytes / RKV_EXPIRY_LEAF_BYTES; nodes > 1; root++) {
         nodes = rkv_round_up(nodes, FANOUT);
-        starts[made->root + 1] = starts[made->root] + nodes;
+        starts[root + 1] = starts[root] + nodes;
         nodes /= FANOUT;
     }
-    made->bytes = (starts[made->root] + 1) * sizeof(uint64_t);
-    _Atomic uint64_t *memory = rkv_map_zeros(made->bytes);
-    if (!memory) {
-        free(made);
+    return root;
+}
+
+uint64_t rkv_expiry_table_bytes(uint64_t arena_bytes)
+{
+    size_t starts[LEVELS_MAX];
+    unsigned root = lay_out(arena_bytes, starts);
+    return (starts[root] + 1) * sizeof(uint64_t);
+}
+
+struct rkv_expiry *rkv_expiry_open(uint64_t arena_bytes, _Atomic uint64_t *table)
+{
+    struct rkv_expiry *made = table ? calloc(1, sizeof *made) : NULL;
+    if (!made)
         return NULL;
-    }
+    size_t starts[LEVELS_MAX];
+    made->root = lay_out(arena_bytes, starts);
     for (unsigned level = 0; level <= made->root; level++)
-        made->levels[level] = memory + starts[level];
+        made->levels[level] = table + starts[level];
     return made;
 }
 
 void rkv_expiry_close(struct rkv_expiry *expiry)
 {
-    if (expiry)
-        rkv_unmap(expiry->levels[0], expiry->bytes);
     free(expiry);
 }
 

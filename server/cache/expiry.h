@@ -11,8 +11,11 @@
 
 struct rkv_expiry;
 
-/* NULL if there is no memory. */
-struct rkv_expiry *rkv_expiry_open(uint64_t arena_bytes);
+uint64_t rkv_expiry_table_bytes(uint64_t arena_bytes);
+
+/* The tree is all in `table`, which outlives it, and is empty if that is zeroed. NULL if there is
+ * no table or no memory. */
+struct rkv_expiry *rkv_expiry_open(uint64_t arena_bytes, _Atomic uint64_t *table);
 void rkv_expiry_close(struct rkv_expiry *expiry);
 
 /* After the record has been marked. */

@@ -1,7 +1,8 @@
 #include "server/cache/ghosts.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <sys/mman.h>
+
+#include "common/base/util.h"
 
 #define WAYS 16
 
@@ -23,23 +24,14 @@ static uint32_t *entries_of(const struct rkv_ghosts *ghosts, uint64_t hash)
     return ghosts->buckets[(uint32_t)(hash >> 12) * (uint64_t)ghosts->count >> 32].entries;
 }
 
-void rkv_ghosts_clear(struct rkv_ghosts *ghosts)
-{
-    free(ghosts->buckets);
-    *ghosts = (struct rkv_ghosts){0};
-}
-
 void rkv_ghosts_add(struct rkv_ghosts *ghosts, uint64_t hash, struct rkv_ghost ghost,
                     size_t capacity)
 {
-    size_t wanted = capacity / WAYS + 2;
+    size_t wanted = rkv_min(capacity / WAYS + 2, ghosts->room_bytes / sizeof *ghosts->buckets);
     if (wanted > 2 * ghosts->count || 4 * wanted < ghosts->count) {
-        rkv_ghosts_clear(ghosts);
-        size_t bytes = wanted * sizeof *ghosts->buckets;
-        ghosts->buckets = aligned_alloc(_Alignof(struct rkv_ghost_bucket), bytes);
-        if (!ghosts->buckets)
-            return;
-        memset(ghosts->buckets, 0, bytes);
+        if (wanted < ghosts->count) /* A failure only keeps the memory. */
+            (void)madvise(ghosts->buckets, ghosts->room_bytes, MADV_REMOVE);
+        memset(ghosts->buckets, 0, wanted * sizeof *ghosts->buckets);
         ghosts->count = wanted;
     }
     uint32_t *entries = entries_of(ghosts, hash);
@@ -49,7 +41,7 @@ void rkv_ghosts_add(struct rkv_ghosts *ghosts, uint64_t hash, struct rkv_ghost g
 
 bool rkv_ghosts_take(struct rkv_ghosts *ghosts, uint64_t hash, struct rkv_ghost *ghost)
 {
-    if (!ghosts->buckets)
+    if (!ghosts->count)
         return false;
     uint32_t *entries = entries_of(ghosts, hash), tag = tag_of(hash), matches = 0;
     /* Most keys are new, and this loop has no branch. */

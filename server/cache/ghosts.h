@@ -16,19 +16,17 @@ struct rkv_ghost {
     unsigned epoch;
 };
 
-/* All zeros is empty. */
 struct rkv_ghosts {
-    struct rkv_ghost_bucket *buckets;
-    size_t count;
+    struct rkv_ghost_bucket *buckets; /* whole pages of a table of the arena's */
+    size_t room_bytes;
+    uint64_t count; /* of the buckets in use */
 };
 
-/* Starts afresh if its size is far from `capacity`. With no memory for that, it forgets the key. */
+/* Starts afresh if its size is far from `capacity`. */
 void rkv_ghosts_add(struct rkv_ghosts *ghosts, uint64_t hash, struct rkv_ghost ghost,
                     size_t capacity);
 
 /* Takes the key out, if it is there. About one in 65,000 others is taken for it. */
 bool rkv_ghosts_take(struct rkv_ghosts *ghosts, uint64_t hash, struct rkv_ghost *ghost);
-
-void rkv_ghosts_clear(struct rkv_ghosts *ghosts);
 
 #endif

@@ -432,9 +432,61 @@ void rkv_heap_unfence(struct rkv_heap *heap, uint32_t page)
     rkv_unlock(mutex);
 }
 
+static unsigned lanes_in(const struct rkv_image *image)
+{
+    return (unsigned)(rkv_image_find(image, "heap.lane.free_bytes").size / sizeof(uint64_t));
+}
+
+/* As a number from 1, with 0 for none. */
+static void carry_owners(struct rkv_heap *heap, struct rkv_image *image)
+{
+    uint32_t *owners = calloc(heap->page_count, sizeof *owners), used_pages = 0;
+    if (!owners) {
+        rkv_image_fail(image, "heap.page.lane");
+        return;
+    }
+    for (uint32_t i = 0; i < heap->page_count; i++)
+        owners[i] = heap->pages[i].lane ? (uint32_t)(heap->pages[i].lane - heap->lanes) + 1 : 0;
+    rkv_image_carry(image, "heap.page.lane", owners, heap->page_count * sizeof *owners, 1, 0);
+    for (uint32_t i = 0; rkv_image_is_loading(image) && i < heap->page_count; i++) {
+        if (owners[i] > heap->lane_count) {
+            rkv_image_fail(image, "heap.page.lane");
+        } else if (owners[i]) {
+            heap->pages[i].lane = &heap->lanes[owners[i] - 1];
+            used_pages = i + 1;
+        }
+    }
+    if (used_pages)
+        rkv_pager_note_use(heap->pager, (uint64_t)used_pages * RKV_PAGE_BYTES);
+    free(owners);
+}
+
+void rkv_heap_carry(struct rkv_heap *heap, struct rkv_image *image)
+{
+    unsigned lanes = rkv_image_is_loading(image) ? lanes_in(image) : heap->lane_count;
+    /* A compaction does not go on in the next server. */
+    for (uint32_t i = 0; i < heap->page_count; i++)
+        if (heap->pages[i].fenced)
+            rkv_heap_unfence(heap, i);
+    RKV_CARRY(image, "heap.first_in_pool", heap->first_in_pool);
+    RKV_CARRY(image, "heap.pool_pages", heap->pool_pages);
+    RKV_CARRY(image, "heap.index_pages", heap->index_pages);
+    RKV_CARRY_EACH(image, "heap.page.used_bytes", heap->pages, heap->page_count, used_bytes);
+    RKV_CARRY_EACH(image, "heap.page.next_in_pool", heap->pages, heap->page_count, next_in_pool);
+    carry_owners(heap, image);
+    RKV_CARRY_EACH(image, "heap.lane.free_bytes", heap->lanes, lanes, free_bytes);
+    RKV_CARRY_EACH(image, "heap.lane.bytes_allocated", heap->lanes, lanes, bytes_allocated);
+    RKV_CARRY_EACH(image, "heap.lane.bytes_freed", heap->lanes, lanes, bytes_freed);
+    RKV_CARRY_EACH(image, "heap.lane.occupied", heap->lanes, lanes, occupied);
+    RKV_CARRY_EACH(image, "heap.lane.first", heap->lanes, lanes, first);
+}
+
 enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, unsigned lanes,
                               struct rkv_heap **heap, struct rkv_error *error)
 {
+    /* If the last server had more, those stay until their pages have been adopted. */
+    if (arena->image)
+        lanes = (unsigned)rkv_max(lanes, lanes_in(arena->image));
     struct rkv_heap *made = aligned_alloc(_Alignof(struct rkv_heap), sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the allocator");
@@ -448,7 +500,7 @@ enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, uns
     };
     made->pages = rkv_map_zeros(made->page_count * sizeof *made->pages);
     made->lanes = aligned_alloc(_Alignof(struct lane), lanes * sizeof *made->lanes);
-    made->edges = rkv_map_zeros(edge_bytes(made));
+    made->edges = rkv_arena_table(arena, "table.edges", edge_bytes(made));
     if (!made->pages || !made->lanes || !made->edges) {
         rkv_heap_close(made);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the allocator's tables");
@@ -466,7 +518,6 @@ void rkv_heap_close(struct rkv_heap *heap)
 {
     if (!heap)
         return;
-    rkv_unmap(heap->edges, edge_bytes(heap));
     free(heap->lanes);
     rkv_unmap(heap->pages, heap->page_count * sizeof *heap->pages);
     free(heap);

@@ -16,6 +16,7 @@ struct rkv_heap;
 enum rkv_status rkv_heap_open(struct rkv_arena *arena, uint32_t index_pages, unsigned lanes,
                               struct rkv_heap **heap, struct rkv_error *error);
 void rkv_heap_close(struct rkv_heap *heap);
+void rkv_heap_carry(struct rkv_heap *heap, struct rkv_image *image);
 
 /* These three return a location, or 0 if there is no room. */
 uint64_t rkv_heap_allocate(struct rkv_heap *heap, unsigned lane, uint32_t bytes);

@@ -15,6 +15,7 @@
 
 #define GHOSTS_PER_KEY_MAX 16
 #define ARENA_BYTES_PER_GHOST 256 /* or one for each key, if that is more */
+#define GHOST_ROOM_PARTS 16       /* of the arena: a ghost for each of the shortest keys */
 
 /* The laps for which a record stays fresh after its last use, by level and by its count of uses. */
 static const uint8_t fresh_laps[][RKV_USES_MAX + 1] = {{0, 0, 1, 2}, {0, 1, 2, 3}, {0, 2, 4, 6}};
@@ -59,24 +60,41 @@ struct rkv_history *rkv_history_open(struct rkv_cache *cache)
     struct rkv_history *made = aligned_alloc(_Alignof(struct rkv_history), sizeof *made);
     if (!made)
         return NULL;
+    struct rkv_arena *arena = &cache->arena;
+    size_t room_bytes = rkv_round_up(
+        arena->geometry.arena_bytes / GHOST_ROOM_PARTS / cache->partition_count, 64 * RKV_KIB);
+    uint8_t *ghosts = rkv_arena_table(arena, "table.ghosts", room_bytes * cache->partition_count);
     *made = (struct rkv_history){.cache = cache,
-                                 .cells = rkv_map_zeros(cell_count(cache)),
+                                 .cells = rkv_arena_table(arena, "table.uses", cell_count(cache)),
                                  .level = USUAL_LEVEL,
                                  .mutex = PTHREAD_MUTEX_INITIALIZER};
-    if (made->cells)
-        return made;
-    free(made);
-    return NULL;
+    if (!made->cells || !ghosts) {
+        free(made);
+        return NULL;
+    }
+    for (unsigned i = 0; i < cache->partition_count; i++)
+        made->partitions[i].ghosts =
+            (struct rkv_ghosts){(void *)(ghosts + i * room_bytes), room_bytes, 0};
+    return made;
 }
 
 void rkv_history_close(struct rkv_history *history)
 {
-    if (!history)
-        return;
-    for (unsigned i = 0; i < RKV_PARTITIONS_MAX; i++)
-        rkv_ghosts_clear(&history->partitions[i].ghosts);
-    rkv_unmap(history->cells, cell_count(history->cache));
     free(history);
+}
+
+void rkv_history_carry(struct rkv_history *history, struct rkv_image *image)
+{
+    unsigned count = history->cache->partition_count;
+    RKV_CARRY(image, "history.level", history->level);
+    RKV_CARRY(image, "history.epoch", history->epoch);
+    RKV_CARRY(image, "history.epoch_start", history->epoch_start);
+    RKV_CARRY(image, "history.ghost_capacity", history->ghost_capacity);
+    RKV_CARRY(image, "history.evictions", history->evictions);
+    RKV_CARRY(image, "history.returns", history->returns);
+    RKV_CARRY_EACH(image, "history.part.ghosts", history->partitions, count, ghosts.count);
+    RKV_CARRY_EACH(image, "history.part.evictions", history->partitions, count, evictions);
+    RKV_CARRY_EACH(image, "history.part.returns", history->partitions, count, returns);
 }
 
 /* ---- Records */

@@ -21,6 +21,7 @@
 /* NULL if there is no memory. */
 struct rkv_history *rkv_history_open(struct rkv_cache *cache);
 void rkv_history_close(struct rkv_history *history);
+void rkv_history_carry(struct rkv_history *history, struct rkv_image *image);
 
 /* ---- With no lock */
 

@@ -586,6 +586,8 @@ enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_segments *seg
     }
     for (uint32_t segment = 0; segment < parts; segment++) {
         made->parts[segment] = (struct index_part){.depth = geometry->depth_min, .segments = 1};
+        if (arena->image)
+            continue;
         made->parts[segment].at_depth[geometry->depth_min] = 1;
         uint64_t location = rkv_segments_take(segments);
         struct rkv_chain chain = {.segment = segment, .depth = geometry->depth_min, .flags = flags};
@@ -597,6 +599,23 @@ enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_segments *seg
     }
     *index = made;
     return RKV_OK;
+}
+
+/* A split that has begun has changed nothing yet, so it just begins again. */
+void rkv_index_carry(struct rkv_index *index, struct rkv_image *image)
+{
+    const struct rkv_geometry *geometry = &index->arena->geometry;
+    size_t parts = (size_t)1 << geometry->depth_min;
+    RKV_CARRY(image, "index.splits", index->splits);
+    RKV_CARRY(image, "index.merges", index->merges);
+    RKV_CARRY(image, "index.depth", index->depth);
+    RKV_CARRY_EACH(image, "index.part.depth", index->parts, parts, depth);
+    RKV_CARRY_EACH(image, "index.part.segments", index->parts, parts, segments);
+    RKV_CARRY_EACH(image, "index.part.at_depth", index->parts, parts, at_depth);
+    RKV_CARRY_EACH(image, "index.part.spare_count", index->parts, parts, spare_count);
+    RKV_CARRY_EACH(image, "index.part.first_spare", index->parts, parts, first_spare);
+    rkv_image_carry(image, "index.entry_counts", index->entry_counts,
+                    sizeof *index->entry_counts << geometry->depth_max, 1, 0);
 }
 
 void rkv_index_close(struct rkv_index *index)

@@ -40,6 +40,7 @@ struct rkv_index_plan rkv_index_plan(struct rkv_geometry *geometry);
 enum rkv_status rkv_index_open(struct rkv_arena *arena, struct rkv_segments *segments,
                                unsigned flags, struct rkv_index **index, struct rkv_error *error);
 void rkv_index_close(struct rkv_index *index);
+void rkv_index_carry(struct rkv_index *index, struct rkv_image *image);
 
 void rkv_index_read(const struct rkv_index *index, uint64_t hash, struct rkv_chain *chain);
 

@@ -134,3 +134,28 @@ void rkv_pinned_keys_prune(struct rkv_pinned_keys *pinned, unsigned partition,
                 drop(pinned, link);
         }
 }
+
+/* In an image, each is followed by its key. */
+struct saved_pin {
+    uint64_t hash, until_ms, value_bytes, key_bytes;
+};
+
+void rkv_pinned_keys_carry(struct rkv_pinned_keys *pinned, struct rkv_image *image)
+{
+    RKV_CARRY(image, "pins.dropped", pinned->dropped);
+    struct saved_pin saved;
+    if (rkv_image_is_loading(image)) {
+        struct rkv_bytes rest = rkv_image_find(image, "pins"), key;
+        while (rkv_section_read(&rest, &saved, sizeof saved) &&
+               rkv_section_split(&rest, saved.key_bytes, &key))
+            pinned->dropped += rkv_pinned_keys_add(pinned, saved.hash, key, saved.value_bytes,
+                                                   saved.until_ms, NULL) != RKV_OK;
+        return;
+    }
+    for (unsigned bin = 0; bin < BINS; bin++)
+        for (const struct rkv_pinned_key *pin = pinned->bins[bin]; pin; pin = pin->next) {
+            saved = (struct saved_pin){pin->hash, pin->until_ms, pin->value_bytes, pin->key_bytes};
+            rkv_image_append(image, "pins", &saved, sizeof saved);
+            rkv_image_append(image, "pins", pin->key, pin->key_bytes);
+        }
+}

@@ -4,6 +4,7 @@
 #define RKV_SERVER_PINNED_KEYS_H
 
 #include "common/base/util.h"
+#include "server/runtime/image.h"
 
 #define RKV_PINNED_KEYS_MAX 65536
 #define RKV_PINNED_KEY_OVERHEAD_BYTES 128 /* counted beside its key and value */
@@ -27,6 +28,9 @@ struct rkv_pinned_keys {
 bool rkv_pinned_keys_open(struct rkv_pinned_keys *pinned, unsigned partition_count,
                           uint64_t bytes_max);
 void rkv_pinned_keys_close(struct rkv_pinned_keys *pinned);
+
+/* Pins that a lower cap has no room for count as dropped. */
+void rkv_pinned_keys_carry(struct rkv_pinned_keys *pinned, struct rkv_image *image);
 
 static inline bool rkv_any_key_is_pinned(const struct rkv_pinned_keys *pinned)
 {

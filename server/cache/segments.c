@@ -47,6 +47,16 @@ void rkv_segments_close(struct rkv_segments *segments)
     free(segments);
 }
 
+void rkv_segments_carry(struct rkv_segments *segments, uint64_t arena_bytes,
+                        struct rkv_image *image)
+{
+    RKV_CARRY(image, "segments.used_bytes", segments->used_bytes);
+    RKV_CARRY(image, "segments.free_count", segments->free_count);
+    RKV_CARRY(image, "segments.lowest_page", segments->lowest_page);
+    rkv_image_carry(image, "segments.free_bits", segments->free_bits,
+                    arena_bytes / RKV_PAGE_BYTES * sizeof *segments->free_bits, 1, 0);
+}
+
 /* The mutex is held. */
 static bool stock(struct rkv_segments *segments)
 {

@@ -12,6 +12,8 @@ struct rkv_segments;
 struct rkv_segments *rkv_segments_open(struct rkv_heap *heap, uint64_t arena_bytes, uint32_t pages,
                                        uint64_t used_bytes);
 void rkv_segments_close(struct rkv_segments *segments);
+void rkv_segments_carry(struct rkv_segments *segments, uint64_t arena_bytes,
+                        struct rkv_image *image);
 
 /* Returns a location, or 0 if there is no room. */
 uint64_t rkv_segments_take(struct rkv_segments *segments);

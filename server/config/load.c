@@ -19,6 +19,7 @@ enum {
 
 static const struct option own_options[] = {
     {"config", required_argument, NULL, OPTION_CONFIG},
+    {"take-over", no_argument, NULL, OPTION_ACTION + RKV_ACTION_TAKE_OVER},
     {"check", no_argument, NULL, OPTION_ACTION + RKV_ACTION_CHECK},
     {"repair", no_argument, NULL, OPTION_ACTION + RKV_ACTION_REPAIR},
     {"print-config", no_argument, NULL, OPTION_ACTION + RKV_ACTION_PRINT},
@@ -200,6 +201,8 @@ void rkv_config_print_help(FILE *out)
 {
     bool ok =
         fputs("Usage: kvserver [--config FILE] [SETTING...]\n"
+              "       kvserver --take-over [SETTING...]   replace a running server, and keep its "
+              "cache\n"
               "       kvserver --check [--data-dir DIR]   verify a stopped server's files\n"
               "       kvserver --repair [--data-dir DIR]   salvage them into DIR.repaired\n"
               "       kvserver --print-config [SETTING...]   show the settings that would hold\n"

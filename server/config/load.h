@@ -8,6 +8,7 @@
 
 enum rkv_action {
     RKV_ACTION_SERVE,
+    RKV_ACTION_TAKE_OVER,
     RKV_ACTION_REPAIR,
     RKV_ACTION_CHECK,
     RKV_ACTION_PRINT,

@@ -52,6 +52,17 @@ static uint64_t tidy(void *context)
     return expiring ? EXPIRY_REST_MS : engine->options.evict_from_disk ? EVICTING_MS : IDLE_MS;
 }
 
+static void carry(struct rkv_engine *engine, struct rkv_image *image)
+{
+    rkv_cache_carry(&engine->cache, image);
+    if (engine->evictor) {
+        rkv_history_carry(engine->history, image);
+        rkv_evictor_carry(engine->evictor, image);
+    }
+    RKV_CARRY(image, "budget.evictions", engine->budget->evictions);
+    rkv_warmer_carry(engine->warmer, image);
+}
+
 static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
 {
     const struct rkv_engine_options *options = &engine->options;
@@ -71,6 +82,7 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         .drop_if_dead = rkv_commit_drop_if_dead,
         .context = engine,
         .evicted = rkv_events_report_eviction,
+        .image = options->image,
     };
     enum rkv_status status = rkv_cache_open(cache, &cache_options, error);
     /* With no disk to remember the last version, start so far from it that they will never meet. */
@@ -97,7 +109,9 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
         !engine->janitor)
         return rkv_fail_no_memory(error);
-    if (warms)
+    if (options->image)
+        carry(engine, options->image);
+    else if (warms)
         rkv_warm_start(engine->warmer);
     return RKV_OK;
 }
@@ -108,8 +122,10 @@ enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
     struct rkv_engine *made = aligned_alloc(_Alignof(struct rkv_engine), sizeof *made);
     if (!made)
         return rkv_fail_no_memory(error);
-    *made = (struct rkv_engine){.options = *options};
+    *made = (struct rkv_engine){.options = *options, .frozen = options->image != NULL};
     enum rkv_status status = build(made, error);
+    if (options->image && rkv_image_check(options->image, error) != RKV_OK)
+        status = RKV_CORRUPT;
     if (status == RKV_OK)
         *engine = made;
     else
@@ -119,14 +135,33 @@ enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
 
 enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error)
 {
+    engine->frozen = false;
     return rkv_janitor_start(engine->janitor, error);
 }
 
 void rkv_engine_stop_janitor(struct rkv_engine *engine)
 {
     rkv_janitor_stop(engine->janitor);
-    if (rkv_warm_shows_use(engine->warmer))
+    if (!engine->frozen && rkv_warm_shows_use(engine->warmer))
         rkv_hot_save(engine->hot_saver);
+}
+
+void rkv_engine_suspend_janitor(struct rkv_engine *engine)
+{
+    rkv_janitor_stop(engine->janitor);
+}
+
+void rkv_engine_await_sweep(struct rkv_engine *engine)
+{
+    while (rkv_sweep_is_running(engine->sweeper))
+        rkv_nap();
+}
+
+void rkv_engine_save(struct rkv_engine *engine, struct rkv_image *image)
+{
+    RKV_ASSERT(!rkv_sweep_is_running(engine->sweeper));
+    carry(engine, image);
+    rkv_arena_save(&engine->cache.arena, image);
 }
 
 void rkv_engine_close(struct rkv_engine *engine)
@@ -156,6 +191,8 @@ bool rkv_engine_expect_remote_readers(struct rkv_engine *engine)
 
 bool rkv_engine_poll(struct rkv_engine *engine, unsigned lane)
 {
+    if (atomic_load_explicit(&engine->frozen, memory_order_relaxed))
+        return false;
     bool worked = engine->options.disk && rkv_disk_poll(engine->options.disk, lane);
     return rkv_reclaim_poll(engine->reclaimer, lane) || worked;
 }

@@ -21,6 +21,16 @@ enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
 enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error);
 void rkv_engine_stop_janitor(struct rkv_engine *engine);
 
+/* The same as stopping, but the next server gets the memory and needs no list of what is in use. */
+void rkv_engine_suspend_janitor(struct rkv_engine *engine);
+
+/* While the janitor runs: waits until it has swept out all flushed keys. */
+void rkv_engine_await_sweep(struct rkv_engine *engine);
+
+/* After that, with no request since and no other thread left: gives the cache to the image, and
+ * ends local clients' reads. It can then only be closed. */
+void rkv_engine_save(struct rkv_engine *engine, struct rkv_image *image);
+
 /* Accepts NULL. No request may be outstanding. */
 void rkv_engine_close(struct rkv_engine *engine);
 

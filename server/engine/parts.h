@@ -18,6 +18,8 @@ struct rkv_engine_options {
     bool evict_from_disk;       /* to keep the budget, which there then is */
     unsigned pin_percent;       /* of the arena, or of the budget if that is less */
     const struct rkv_authority *authority; /* NULL outside an etcd cluster */
+    /* NULL, or holds the last server's memory, which stays unchanged until the janitor starts. */
+    struct rkv_image *image;
 };
 
 struct rkv_engine {
@@ -34,6 +36,7 @@ struct rkv_engine {
     struct rkv_janitor *janitor;
     uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
+    atomic_bool frozen;            /* engine.c's: the memory is not yet this server's */
     struct rkv_cache cache;
 };
 

@@ -83,6 +83,19 @@ void rkv_warm_start(struct rkv_warmer *warmer)
     rkv_janitor_wake(warmer->engine->janitor);
 }
 
+void rkv_warmer_carry(struct rkv_warmer *warmer, struct rkv_image *image)
+{
+    RKV_CARRY(image, "warmer.state", warmer->state);
+    RKV_CARRY(image, "warmer.cold", warmer->cold);
+    RKV_CARRY(image, "warmer.keys", warmer->keys);
+    RKV_CARRY(image, "warmer.hot_loaded", warmer->hot_loaded);
+    if (rkv_image_is_loading(image) && warmer->state == RKV_WARM_RUNNING) {
+        warmer->state = RKV_WARM_NONE;
+        warmer->cold = true;
+        rkv_warm_start(warmer);
+    }
+}
+
 void rkv_warm_stop(struct rkv_warmer *warmer, bool cold)
 {
     enum rkv_warm_state running = RKV_WARM_RUNNING;

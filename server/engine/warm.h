@@ -25,6 +25,9 @@ struct rkv_warmth_report {
 struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold);
 void rkv_warmer_close(struct rkv_warmer *warmer);
 
+/* A run that was under way begins again, and passes over the keys that are in memory. */
+void rkv_warmer_carry(struct rkv_warmer *warmer, struct rkv_image *image);
+
 /* From the first key, unless it is running or done, or still in the round of a run that was
  * stopped. */
 void rkv_warm_start(struct rkv_warmer *warmer);

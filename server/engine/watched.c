@@ -61,5 +61,5 @@ bool rkv_watched_are_unchanged(const struct rkv_watched_keys *keys,
         if (!one->noted || one->observer.written ||
             one->existed != rkv_transaction_find(transaction, one->name)->exists)
             return false;
-    return true;
+    return !keys->lost;
 }

@@ -9,6 +9,7 @@ struct rkv_watched_keys {
     struct rkv_watched_key *first;
     size_t count;
     uint64_t bytes; /* of heap */
+    bool lost;      /* some were watched by the last server, and so count as changed */
 };
 
 /* False if there is no memory. A transaction on the key must then call rkv_watched_note(). */

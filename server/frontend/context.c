@@ -168,6 +168,28 @@ void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port)
         rkv_nap();
 }
 
+static void do_nothing(void *argument)
+{
+    (void)argument;
+}
+
+void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor)
+{
+    /* Those that have been accepted are admitted first, so that no one is refused. */
+    on_each_worker(service, do_nothing, (struct context_call){0});
+    service->successor = successor;
+    for (unsigned port = 0; port < RKV_PORTS; port++)
+        service->draining[port] = true;
+    for (bool busy = true; busy;) {
+        busy = false;
+        for (unsigned port = 0; port < RKV_PORTS; port++)
+            busy |= on_each_worker(service, drain_context, (struct context_call){.port = port}) !=
+                    RKV_OK;
+        if (busy)
+            rkv_nap();
+    }
+}
+
 static void stop_context(void *argument)
 {
     struct rkv_worker_context *context = ((struct context_call *)argument)->context;

@@ -74,6 +74,9 @@ enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error 
 void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port);
 void rkv_contexts_close(struct rkv_service *service);
 
+/* In place of draining each port, once nothing accepts connections. */
+void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor);
+
 /* ---- Connections */
 
 /* RKV_BUSY at the limit on connections, which all ports share. */

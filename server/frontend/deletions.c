@@ -282,19 +282,18 @@ struct rkv_deletions *rkv_deletions_open(void)
     return made;
 }
 
-void rkv_deletions_await(struct rkv_deletions *deletions)
+unsigned rkv_deletions_await(struct rkv_deletions *deletions)
 {
     while (deletions) {
         rkv_lock(&deletions->mutex);
         bool has_runner = deletions->context;
         unsigned left = deletions->running_count;
         rkv_unlock(&deletions->mutex);
-        if (!has_runner && left)
-            rkv_report(RKV_WARNING, "deletions by prefix that are left unfinished: %u", left);
         if (!has_runner)
-            return;
+            return left;
         rkv_nap();
     }
+    return 0;
 }
 
 void rkv_deletions_close(struct rkv_deletions *deletions)
@@ -306,4 +305,69 @@ void rkv_deletions_close(struct rkv_deletions *deletions)
         free(deletion_of(node));
     }
     free(deletions);
+}
+
+/* ---- Across a take-over */
+
+#define SECTION "prefix_deletions"
+
+/* In an image, each is followed by its prefix and its cursor. */
+struct saved_deletion {
+    uint64_t id, unreported, ended, prefix_bytes, cursor_bytes;
+};
+
+static void save_list(struct rkv_list *list, struct rkv_image *image)
+{
+    RKV_LIST_EACH (node, list) {
+        const struct deletion *deletion = deletion_of(node);
+        if (deletion->state != RUNNING && deletion->state != ENDED)
+            continue;
+        struct saved_deletion saved = {deletion->id, deletion->unreported, deletion->state == ENDED,
+                                       deletion->prefix_bytes, deletion->cursor.bytes};
+        rkv_image_append(image, SECTION, &saved, sizeof saved);
+        rkv_image_append(image, SECTION, deletion->prefix, deletion->prefix_bytes);
+        rkv_image_append(image, SECTION, deletion->cursor.data, deletion->cursor.bytes);
+    }
+}
+
+void rkv_deletions_save(struct rkv_deletions *deletions, struct rkv_image *image)
+{
+    save_list(&deletions->stopped, image);
+    save_list(&deletions->running, image);
+}
+
+struct resumption {
+    struct rkv_worker_context *context;
+    struct rkv_bytes section;
+};
+
+static void resume(void *argument)
+{
+    struct resumption *call = argument;
+    struct rkv_deletions *deletions = call->context->service->deletions;
+    struct saved_deletion saved;
+    struct rkv_bytes prefix, cursor;
+    rkv_lock(&deletions->mutex);
+    while (deletions->count < RKV_DELETIONS_MAX &&
+           rkv_section_read(&call->section, &saved, sizeof saved) &&
+           rkv_section_split(&call->section, saved.prefix_bytes, &prefix) &&
+           rkv_section_split(&call->section, saved.cursor_bytes, &cursor)) {
+        struct deletion *deletion = add(deletions, saved.id, prefix);
+        if (!deletion || cursor.size > sizeof deletion->cursor.data ||
+            (!saved.ended && start(call->context, deletion, 0, NULL) != RKV_OK)) {
+            rkv_report(RKV_WARNING, "a deletion by prefix is left unfinished");
+            continue;
+        }
+        deletion->state = saved.ended ? ENDED : RUNNING;
+        deletion->unreported = saved.unreported;
+        deletion->cursor.bytes = cursor.size;
+        rkv_copy(deletion->cursor.data, cursor);
+    }
+    rkv_unlock(&deletions->mutex);
+}
+
+void rkv_deletions_resume(struct rkv_service *service, const struct rkv_image *image)
+{
+    rkv_worker_call(service->workers[0], resume,
+                    &(struct resumption){service->contexts, rkv_image_find(image, SECTION)});
 }

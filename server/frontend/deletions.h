@@ -1,5 +1,5 @@
-/* The deletions by prefix that a server knows of. They outlive their clients' connections, but not
- * the process. One worker runs them all between its connections' turns, a round of each in turn. */
+/* The deletions by prefix that a server knows of. They outlive their clients' connections, and a
+ * take-over. One worker runs them all between its connections' turns, a round of each in turn. */
 #ifndef RKV_SERVER_DELETIONS_H
 #define RKV_SERVER_DELETIONS_H
 
@@ -12,8 +12,9 @@
 struct rkv_deletions *rkv_deletions_open(void);
 
 /* On a thread that is no worker, while the workers run. It waits until none is being worked on,
- * which once the native port drains is after the round in progress. Accepts NULL. */
-void rkv_deletions_await(struct rkv_deletions *deletions);
+ * which once the native port drains is after the round in progress. Returns how many are left
+ * unfinished. Accepts NULL. */
+unsigned rkv_deletions_await(struct rkv_deletions *deletions);
 
 /* Accepts NULL. */
 void rkv_deletions_close(struct rkv_deletions *deletions);
@@ -32,5 +33,11 @@ enum rkv_status rkv_deletions_ask(struct rkv_worker_context *context, uint64_t i
 
 /* From any thread. Writes lines of "name value" and returns their length. */
 size_t rkv_deletions_stats(struct rkv_deletions *deletions, char *out, size_t capacity);
+
+/* Saves those that are left after rkv_deletions_await(). */
+void rkv_deletions_save(struct rkv_deletions *deletions, struct rkv_image *image);
+
+/* On a thread that is no worker: goes on with them, each from where it was. */
+void rkv_deletions_resume(struct rkv_service *service, const struct rkv_image *image);
 
 #endif

@@ -36,6 +36,10 @@ struct rkv_service {
     uint64_t boot_id;                    /* random, and in every greeting */
     uint64_t started_ns;
 
+    /* Set before the ports drain for a take-over, and otherwise NULL. Connections that can move to
+     * the next server save themselves here. */
+    struct rkv_image *successor;
+
     atomic_bool draining[RKV_PORTS];
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;

@@ -23,6 +23,7 @@
 #define REQUEST_BYTES (16 * RKV_KIB) /* for the headers of a request and its answer */
 #define ACCEPTS_PER_ROUND 8
 #define PAUSE_MS 250
+#define LAST_REQUESTS_MS 200
 #define FIRST_BYTES 256 /* enough to tell a client's protocol */
 
 /* One connection, which carries one request. */
@@ -252,12 +253,16 @@ static enum rkv_status listen_at(struct rkv_http *http, struct sockaddr_storage 
     else
         ((struct sockaddr_in *)&address)->sin_port = htons(http->options.port);
     struct rkv_cm_name name = rkv_cm_name((const struct sockaddr *)&address);
-    int yes = 1, fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int yes = 1, fd = rkv_image_copy_listener(http->options.image, (struct sockaddr *)&address);
+    bool is_new = fd < 0;
+    if (is_new)
+        fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0)
         http->listeners[http->listener_count++] = fd;
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) ||
-        (ipv6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof yes)) ||
-        bind(fd, (const struct sockaddr *)&address, sizeof address) || listen(fd, 2 * REQUESTS_MAX))
+    if (is_new && (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) ||
+                   (ipv6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof yes)) ||
+                   bind(fd, (const struct sockaddr *)&address, sizeof address) ||
+                   listen(fd, 2 * REQUESTS_MAX)))
         return rkv_fail_errno(error, RKV_IO, errno,
                               "cannot listen on %s; choose another --metrics-port", name.text);
     rkv_report(RKV_INFO, "serving http://%s/metrics", name.text);
@@ -299,12 +304,36 @@ enum rkv_status rkv_http_start(const struct rkv_http_options *options, struct rk
     return status;
 }
 
+static void stop_thread(struct rkv_http *http)
+{
+    RKV_ASSERT(!http->thread.started || eventfd_write(http->bell, 1) == 0);
+    rkv_thread_join(&http->thread);
+}
+
+static bool has_requests(const struct rkv_http *http)
+{
+    for (unsigned i = 0; i < http->request_count; i++)
+        if (http->requests[i].deadline_ns)
+            return true;
+    return false;
+}
+
+void rkv_http_save(struct rkv_http *http, struct rkv_image *image)
+{
+    stop_thread(http);
+    for (uint64_t until_ns = rkv_now_ns() + LAST_REQUESTS_MS * RKV_NS_PER_MS;
+         has_requests(http) && rkv_now_ns() < until_ns; rkv_nap())
+        serve_clients(http);
+    for (unsigned i = 0; i < http->listener_count; i++)
+        rkv_image_keep(image, RKV_KEPT_LISTENER, http->listeners[i]);
+    http->listener_count = 0;
+}
+
 void rkv_http_stop(struct rkv_http *http)
 {
     if (!http)
         return;
-    RKV_ASSERT(!http->thread.started || eventfd_write(http->bell, 1) == 0);
-    rkv_thread_join(&http->thread);
+    stop_thread(http);
     for (unsigned i = 0; i < http->request_count; i++)
         if (http->requests[i].deadline_ns && !http->requests[i].begun)
             close_unbegun(&http->requests[i]);

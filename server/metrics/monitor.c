@@ -55,14 +55,18 @@ static unsigned answer(void *context, const char *path, FILE *body, const char *
 
 enum rkv_status rkv_monitor_open(const struct rkv_config *config,
                                  const struct rkv_addresses *addresses,
+                                 const struct rkv_image *image, struct rkv_service *service,
                                  struct rkv_monitor **monitor, struct rkv_error *error)
 {
     struct rkv_monitor *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the metrics port");
-    *made = (struct rkv_monitor){.mutex = PTHREAD_MUTEX_INITIALIZER, .phase = "starting"};
+    *made = (struct rkv_monitor){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .phase = service ? NULL : "starting",
+                                 .service = service};
     struct rkv_http_options options = {.config = config,
                                        .addresses = addresses,
+                                       .image = image,
                                        .port = (uint16_t)config->metrics_port,
                                        .request_ms = config->stall_timeout_ms,
                                        .answer = answer,
@@ -93,6 +97,12 @@ void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *servic
 void rkv_monitor_stopping(struct rkv_monitor *monitor)
 {
     enter(monitor, "stopping", NULL);
+}
+
+void rkv_monitor_save(struct rkv_monitor *monitor, struct rkv_image *image)
+{
+    if (monitor)
+        rkv_http_save(monitor->http, image);
 }
 
 void rkv_monitor_close(struct rkv_monitor *monitor)

@@ -7,9 +7,10 @@
 
 struct rkv_monitor;
 
-/* It begins as starting, and so not ready. */
+/* With no `service`, it begins as starting, and so not ready. `image` may have its listeners. */
 enum rkv_status rkv_monitor_open(const struct rkv_config *config,
                                  const struct rkv_addresses *addresses,
+                                 const struct rkv_image *image, struct rkv_service *service,
                                  struct rkv_monitor **monitor, struct rkv_error *error);
 
 /* The rest accept NULL. */
@@ -18,6 +19,9 @@ void rkv_monitor_serving(struct rkv_monitor *monitor, struct rkv_service *servic
 
 /* On return it has let go of the service. */
 void rkv_monitor_stopping(struct rkv_monitor *monitor);
+
+/* From now on, requests wait for the next server. */
+void rkv_monitor_save(struct rkv_monitor *monitor, struct rkv_image *image);
 
 void rkv_monitor_close(struct rkv_monitor *monitor);
 

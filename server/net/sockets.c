@@ -41,7 +41,9 @@ struct rkv_sockets {
     struct listener listeners[2 * RKV_ADDRESSES_MAX + 1];
     unsigned count;
     const char *path;
+    bool shares_path; /* with another server, which may go on using it */
     const struct rkv_config *config;
+    const struct rkv_image *image;
     int spare_fd; /* given up to turn a peer away when descriptors run out */
     struct rkv_worker *const *workers;
     unsigned worker_count, next_worker;
@@ -50,13 +52,14 @@ struct rkv_sockets {
     struct rkv_error *error;
 };
 
-enum rkv_status rkv_sockets_open(const struct rkv_config *config, struct rkv_sockets **sockets,
-                                 struct rkv_error *error)
+enum rkv_status rkv_sockets_open(const struct rkv_config *config, const struct rkv_image *image,
+                                 struct rkv_sockets **sockets, struct rkv_error *error)
 {
     struct rkv_sockets *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the listening sockets");
     made->config = config;
+    made->image = image;
     made->spare_fd = -1;
     *sockets = made;
     return RKV_OK;
@@ -92,9 +95,8 @@ static int set_tcp_options(int fd, int family)
            (family == AF_INET6 && set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1));
 }
 
-/* Returns 0 or an errno value. */
-static int listen_at(struct rkv_sockets *sockets, const struct rkv_frontend *frontend,
-                     const void *address, socklen_t bytes)
+/* These two return 0 or an errno value. */
+static int open_listener(const void *address, socklen_t bytes, int *listener)
 {
     int family = ((const struct sockaddr *)address)->sa_family;
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -119,6 +121,18 @@ static int listen_at(struct rkv_sockets *sockets, const struct rkv_frontend *fro
     if (code)
         close(fd);
     else
+        *listener = fd;
+    return code;
+}
+
+static int listen_at(struct rkv_sockets *sockets, const struct rkv_frontend *frontend,
+                     const void *address, socklen_t bytes)
+{
+    int family = ((const struct sockaddr *)address)->sa_family;
+    int fd = rkv_image_copy_listener(sockets->image, address);
+    sockets->shares_path |= fd >= 0 && family == AF_UNIX;
+    int code = fd < 0 ? open_listener(address, bytes, &fd) : 0;
+    if (!code)
         sockets->listeners[sockets->count++] =
             (struct listener){.sockets = sockets,
                               .frontend = frontend,
@@ -275,9 +289,7 @@ static void start(void *context)
 enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_worker *const *workers,
                                   unsigned worker_count, struct rkv_error *error)
 {
-    enum rkv_status status = rkv_descriptors_check(sockets->config, error);
-    if (status != RKV_OK)
-        return status;
+    sockets->shares_path = false;
     sockets->workers = workers;
     sockets->worker_count = worker_count;
     sockets->error = error;
@@ -299,11 +311,19 @@ void rkv_sockets_stop(struct rkv_sockets *sockets)
         rkv_worker_call(sockets->workers[0], stop, sockets);
 }
 
+void rkv_sockets_save(struct rkv_sockets *sockets, struct rkv_image *image)
+{
+    for (unsigned i = 0; i < sockets->count; i++)
+        rkv_image_keep(image, RKV_KEPT_LISTENER, sockets->listeners[i].fd);
+    sockets->count = 0;
+    sockets->shares_path = true;
+}
+
 void rkv_sockets_close(struct rkv_sockets *sockets)
 {
     if (!sockets)
         return;
-    if (sockets->path && unlink(sockets->path) && errno != ENOENT)
+    if (sockets->path && !sockets->shares_path && unlink(sockets->path) && errno != ENOENT)
         rkv_report(RKV_WARNING, "could not remove %s", sockets->path);
     if (sockets->spare_fd >= 0)
         close(sockets->spare_fd);

@@ -6,14 +6,16 @@
 
 #include "server/config/resolve.h"
 #include "server/net/peer.h"
+#include "server/runtime/image.h"
 
 struct rkv_sockets;
 
 /* All of these run on a thread that is no worker. */
 
-/* Who may connect, and how many, follow `config`, which outlives the sockets. */
-enum rkv_status rkv_sockets_open(const struct rkv_config *config, struct rkv_sockets **sockets,
-                                 struct rkv_error *error);
+/* Who may connect, and how many, follow `config`, which outlives the sockets. An address that
+ * `image` listens on is taken from there. That may be NULL, and lasts until _start(). */
+enum rkv_status rkv_sockets_open(const struct rkv_config *config, const struct rkv_image *image,
+                                 struct rkv_sockets **sockets, struct rkv_error *error);
 
 /* RKV_UNSUPPORTED if this machine has no such address. `flag` is the one that sets the port.
  * Clients wait in the backlog until _start(), and `frontend` need not be filled in before then. */
@@ -34,5 +36,8 @@ enum rkv_status rkv_sockets_start(struct rkv_sockets *sockets, struct rkv_worker
 /* Stops accepting, but keeps the addresses from a successor until _close(). Both accept NULL. */
 void rkv_sockets_stop(struct rkv_sockets *sockets);
 void rkv_sockets_close(struct rkv_sockets *sockets);
+
+/* Between those two: gives them to the image, so that clients wait for the next server. */
+void rkv_sockets_save(struct rkv_sockets *sockets, struct rkv_image *image);
 
 #endif

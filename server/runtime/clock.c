@@ -22,3 +22,20 @@ void rkv_server_clock_step(int64_t ms)
     (void)rkv_server_ms(); /* which sets it first */
     clock_offset_ns += (uint64_t)ms * RKV_NS_PER_MS;
 }
+
+void rkv_server_clock_carry(struct rkv_image *image)
+{
+    uint64_t ms = rkv_server_ms(), offset_ns = clock_offset_ns;
+    RKV_CARRY(image, "clock.ms", ms);
+    RKV_CARRY(image, "clock.offset_ns", offset_ns);
+    clock_offset_ns = offset_ns;
+    /* In another time namespace, the same offset may give an earlier time. */
+    uint64_t now_ms = rkv_server_ms();
+    if (now_ms < ms)
+        rkv_server_clock_step((int64_t)(ms - now_ms));
+}
+
+void rkv_server_clock_reset(void)
+{
+    set_clock();
+}

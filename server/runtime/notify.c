@@ -8,13 +8,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/base/error.h"
 #include "server/runtime/report.h"
 
 #define PATIENCE_S 5
 
 /* Returns an errno value. */
-static int send_state(const char *path, const char *state)
+static int send_state(const char *path, const char *state, int passed_fd)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strlen(path);
@@ -27,22 +26,46 @@ static int send_state(const char *path, const char *state)
     if (fd < 0)
         return errno;
     const struct timeval patience = {.tv_sec = PATIENCE_S};
+    union {
+        struct cmsghdr aligned;
+        char bytes[CMSG_SPACE(sizeof passed_fd)];
+    } control = {.bytes = {0}};
+    control.aligned = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof passed_fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(control.bytes + CMSG_LEN(0), &passed_fd, sizeof passed_fd);
+    const struct msghdr message = {.msg_name = &address,
+                                   .msg_namelen =
+                                       (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length),
+                                   .msg_iov = &(struct iovec){(void *)state, strlen(state)},
+                                   .msg_iovlen = 1,
+                                   .msg_control = &control,
+                                   .msg_controllen = passed_fd < 0 ? 0 : sizeof control};
     int code = 0;
     if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
-        sendto(fd, state, strlen(state), MSG_NOSIGNAL, (const struct sockaddr *)&address,
-               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)) < 0)
+        sendmsg(fd, &message, MSG_NOSIGNAL) < 0)
         code = errno;
     close(fd);
     return code;
 }
 
-void rkv_notify(const char *state)
+enum rkv_status rkv_notify_with(const char *state, int passed_fd, struct rkv_error *error)
 {
     const char *path = getenv("NOTIFY_SOCKET");
-    int code = path && *path ? send_state(path, state) : 0;
-    if (code == 0)
-        return;
+    int code = path && *path ? send_state(path, state, passed_fd) : 0;
+    return code ? rkv_fail_errno(error, RKV_IO, code, "cannot send %s to NOTIFY_SOCKET %.200s",
+                                 state, path)
+                : RKV_OK;
+}
+
+void rkv_notify(const char *state)
+{
     struct rkv_error error;
-    rkv_fail_errno(&error, RKV_IO, code, "cannot send %s to NOTIFY_SOCKET %.200s", state, path);
-    rkv_report(RKV_WARNING, "%s", error.text);
+    if (rkv_notify_with(state, -1, &error) != RKV_OK)
+        rkv_report(RKV_WARNING, "%s", error.text);
+}
+
+bool rkv_is_systemd_service(void)
+{
+    const char *pid = getenv("SYSTEMD_EXEC_PID");
+    return pid && strtol(pid, NULL, 10) == getpid() && getenv("NOTIFY_SOCKET");
 }

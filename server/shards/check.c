@@ -340,7 +340,7 @@ static bool has_tried_all(struct rkv_shard_check *check)
     return all;
 }
 
-enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id,
+enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id, bool agreed,
                                       struct rkv_error *error)
 {
     const struct rkv_membership *cluster = check->cluster;
@@ -354,6 +354,7 @@ enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t bo
     if (status != RKV_OK)
         return status;
     for (uint64_t started_ns = rkv_now_ns();
+         !agreed &&
          rkv_now_ns() - started_ns < (has_tried_all(check) ? START_NS_MIN : START_NS_MAX);)
         rkv_nap();
     check->starting = false;

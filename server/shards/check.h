@@ -15,8 +15,8 @@ enum rkv_status rkv_shard_check_open(const struct rkv_membership *cluster, const
                                      struct rkv_shard_check **check, struct rkv_error *error);
 
 /* Once this server greets its clients, with this `boot_id`. It waits for the other shards' first
- * answers, for at most a second. */
-enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id,
+ * answers, for at most a second, unless they `agreed` with the server that it takes over. */
+enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id, bool agreed,
                                       struct rkv_error *error);
 
 /* After the workers have stopped. Accepts NULL. */

@@ -38,6 +38,7 @@ add_library(rkv_disk STATIC
     resolve.c
     scan.c
     segment.c
+    settle.c
     slots.c
     space.c
     stats.c

@@ -65,6 +65,11 @@ struct rkv_disk_options {
     unsigned trees;           /* that a new directory's index is divided into; 0 for the default */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
     struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
+    /* Optional. A stamp names a directory with one set of keys. These give the stamp that it has
+     * and the one that it is about to get with no key changed: after recovery, and once it has been
+     * closed cleanly. */
+    void (*stamped)(void *context, uint64_t stamp, uint64_t next);
+    void *stamp_context;
 };
 
 /* Waits: migrates an older format, replays the log, and makes what it replayed durable. */

@@ -120,15 +120,29 @@ static enum rkv_status recover(struct rkv_disk *disk, struct rkv_error *error)
     return rkv_checkpointer_run_here(disk->checkpointer, error);
 }
 
+static uint64_t stamp_of(const struct rkv_manifest *manifest)
+{
+    const uint64_t parts[] = {manifest->salt, manifest->boot, manifest->version};
+    return rkv_checksum(parts, sizeof parts, 0) | 1;
+}
+
+static void tell_stamp(const struct rkv_disk *disk, uint64_t stamp)
+{
+    if (disk->options.stamped)
+        disk->options.stamped(disk->options.stamp_context, stamp, stamp_of(&disk->store.manifest));
+}
+
 /* The new log begins with a segment that does not exist yet. */
 static enum rkv_status begin_boot(struct rkv_disk *disk, struct rkv_error *error)
 {
     struct rkv_store *store = &disk->store;
     struct rkv_manifest *manifest = &store->manifest;
+    uint64_t found = stamp_of(manifest);
     manifest->boot = first_version(manifest);
     /* A member's version names its place in the shard's history, and new ones come from etcd. */
     if (!disk->options.sharing.backlog_bytes)
         manifest->version = manifest->boot;
+    tell_stamp(disk, found);
     rkv_stream_restart(disk->stream, manifest->version);
     manifest->checkpointed = manifest->clean = 0;
     enum rkv_status status = rkv_store_count(store, 0, error);
@@ -227,6 +241,7 @@ enum rkv_status rkv_disk_close(struct rkv_disk *disk, struct rkv_error *error)
     if (status == RKV_OK) {
         rkv_log_end(disk->log);
         rkv_space_trim(disk->space);
+        tell_stamp(disk, stamp_of(&disk->store.manifest));
     }
     destroy(disk);
     return status;

@@ -24,6 +24,10 @@
 #define LAST_READS_NS RKV_NS_PER_S
 #define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
 
+/* At a take-over all clients wait meanwhile. So reads are soon left for the next server to answer;
+ * but a handshake has a moment to end, since one that is cut short counts as a failed dial. */
+#define HANDOVER_NS (20 * RKV_NS_PER_MS)
+
 /* A connection's frames are left unread while it is at either limit. */
 #define CALLS_MAX 1024
 #define GETS_MAX 32
@@ -89,6 +93,13 @@ static void wind_down(struct rkv_connection *base)
     struct rkv_native_connection *connection = native_of(base);
     struct rkv_link *link = connection->link;
     struct rkv_peer *peer = connection->peer;
+    uint64_t now_ns = rkv_now_ns();
+    if (!connection->answered_ns)
+        connection->answered_ns = now_ns;
+    bool late =
+        now_ns > connection->answered_ns + (base->service->successor ? HANDOVER_NS : LAST_READS_NS);
+    if (!connection->greeted && base->service->successor && !late)
+        return;
     if (!connection->greeted || connection->sender) {
         close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
         return;
@@ -100,10 +111,8 @@ static void wind_down(struct rkv_connection *base)
         rkv_native_watch_close(connection);
 
     /* However slow the disk, a request that it has is waited for. Only the peer has a deadline. */
-    uint64_t now_ns = rkv_now_ns();
-    bool late = connection->answered_ns && now_ns > connection->answered_ns + LAST_READS_NS;
     unsigned replies = count_replies(connection, late);
-    if (!connection->answered_ns || connection->calls > replies)
+    if (connection->calls > replies)
         connection->answered_ns = now_ns;
 
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
@@ -134,7 +143,8 @@ static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
            connection->calls < CALLS_MAX && connection->lined_up < RKV_LINED_UP_MAX &&
-           !has_too_many_gets(connection) && !connection->base.service->draining[RKV_PORT_NATIVE];
+           !has_too_many_gets(connection) &&
+           (!connection->base.service->draining[RKV_PORT_NATIVE] || !connection->greeted);
 }
 
 /* So that a batch's cache misses overlap. */

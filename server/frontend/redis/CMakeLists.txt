@@ -3,8 +3,8 @@ add_library(rkv_resp_syntax STATIC protocol/glob.c protocol/numbers.c protocol/p
 target_link_libraries(rkv_resp_syntax PUBLIC rkv_common)
 
 add_library(rkv_resp OBJECT
-    call.c client.c command.c deadlines.c dispatch.c input.c memory.c port.c queue.c receive.c
-    redirect.c transact.c turn.c
+    call.c carry.c client.c command.c deadlines.c dispatch.c input.c memory.c port.c queue.c
+    receive.c redirect.c transact.c turn.c
     commands/about.c commands/clients.c commands/cluster.c commands/expiry.c commands/keys.c
     commands/listing.c commands/multi.c commands/session.c commands/set.c commands/strings.c
     commands/get.c

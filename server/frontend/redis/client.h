@@ -25,6 +25,7 @@ struct rkv_resp {
     struct rkv_resp_memory memory;
     struct rkv_poller memory_poller;
     _Atomic uint64_t last_id;
+    uint64_t carried_bytes; /* carry.c's */
     struct rkv_cursors *cursors;
     struct rkv_resp_buffers buffers[RKV_WORKERS_MAX];
 };

@@ -1,5 +1,7 @@
 #include "server/frontend/redis/deadlines.h"
 
+#include "server/frontend/redis/carry.h"
+
 /* How long a client may stall while others wait for the heap that it holds. */
 #define HEAP_WANTED_TICKS (1000 / RKV_TICK_MS)
 #define HEAP_WANTED_PARTS 16 /* it must also move one such part of its heap */
@@ -107,7 +109,9 @@ void rkv_client_tick(struct rkv_connection *connection)
 void rkv_client_wind_down(struct rkv_connection *connection)
 {
     struct rkv_resp_client *client = RKV_CONTAINER(connection, struct rkv_resp_client, base);
-    if (!client->leaving) {
+    if (connection->service->successor) {
+        rkv_client_hand_over(client, connection->service->successor);
+    } else if (!client->leaving) {
         rkv_client_dismiss(client);
         rkv_connection_wake(connection);
     } else if (rkv_client_has_left(client)) {

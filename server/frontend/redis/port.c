@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "server/frontend/redis/carry.h"
 #include "server/frontend/redis/commands/commands.h"
 #include "server/frontend/redis/deadlines.h"
 #include "server/runtime/report.h"
@@ -18,34 +19,37 @@ static void refuse(int fd, enum rkv_status status, const char *why)
     close(fd);
 }
 
-static void admit(struct rkv_task *task)
+/* If not, it has been freed. */
+static bool is_admitted(struct rkv_resp_client *client)
 {
     static const struct rkv_connection_ops ops = {RKV_PORT_RESP, rkv_client_serve, rkv_client_tick,
                                                   rkv_client_wind_down};
-    struct rkv_resp_client *client = RKV_CONTAINER(task, struct rkv_resp_client, base.turn);
     struct rkv_error error;
     enum rkv_status status =
         rkv_connection_admit(&client->base, &ops, client->base.context, &error);
-    if (status == RKV_OK) {
-        rkv_client_watch(client, false);
-        return;
-    }
+    if (status == RKV_OK)
+        return true;
     rkv_report(RKV_WARNING, "refusing redis://%s: %s", client->address, error.text);
     refuse(client->fd, status, status == RKV_BUSY ? "max number of clients reached" : error.text);
     free(client);
+    return false;
 }
 
-static void accept_client(const struct rkv_frontend *frontend, struct rkv_worker *worker, int fd,
-                          enum rkv_transport_kind via, const char *name)
+static void admit(struct rkv_task *task)
 {
-    (void)via;
-    struct rkv_resp *resp = frontend->context;
+    struct rkv_resp_client *client = RKV_CONTAINER(task, struct rkv_resp_client, base.turn);
+    if (is_admitted(client))
+        rkv_client_watch(client, false);
+}
+
+/* NULL if it had to be refused. */
+static struct rkv_resp_client *make_client(struct rkv_resp *resp, unsigned number, int fd)
+{
     struct rkv_resp_client *client = malloc(sizeof *client);
     if (!client) {
         refuse(fd, RKV_NO_RESOURCES, "the server is out of memory");
-        return;
+        return NULL;
     }
-    unsigned number = rkv_worker_number(worker);
     *client = (struct rkv_resp_client){
         .base = {.turn.run = admit, .context = &resp->service->contexts[number]},
         .resp = resp,
@@ -58,8 +62,57 @@ static void accept_client(const struct rkv_frontend *frontend, struct rkv_worker
         .id = ++resp->last_id,
         .opened_ms = rkv_server_ms()};
     rkv_list_init(&client->calls);
+    return client;
+}
+
+static void accept_client(const struct rkv_frontend *frontend, struct rkv_worker *worker, int fd,
+                          enum rkv_transport_kind via, const char *name)
+{
+    (void)via;
+    struct rkv_resp_client *client = make_client(frontend->context, rkv_worker_number(worker), fd);
+    if (!client)
+        return;
     rkv_format(client->address, sizeof client->address, "%s", name + strlen("redis://"));
     rkv_worker_post(worker, &client->base.turn);
+}
+
+struct adoption {
+    struct rkv_resp *resp;
+    struct rkv_image *image;
+    struct rkv_bytes records;
+    size_t cursor, left;
+    unsigned worker;
+};
+
+static void adopt_share(void *context)
+{
+    struct adoption *adoption = context;
+    size_t share = adoption->left / (adoption->resp->service->worker_count - adoption->worker);
+    adoption->left -= share;
+    for (struct rkv_bytes record; share-- && rkv_client_next_record(&adoption->records, &record);) {
+        int fd = rkv_image_take_next(adoption->image, RKV_KEPT_CONNECTION, &adoption->cursor);
+        struct rkv_resp_client *client =
+            fd < 0 ? NULL : make_client(adoption->resp, adoption->worker, fd);
+        if (client && is_admitted(client))
+            rkv_client_restore(client, record);
+    }
+}
+
+void rkv_resp_adopt(const struct rkv_frontend *frontend, struct rkv_image *image)
+{
+    struct adoption adoption = {frontend->context, image,
+                                .records = rkv_image_find(image, RKV_RESP_CLIENTS_SECTION)};
+    for (struct rkv_bytes rest = adoption.records, record; rkv_client_next_record(&rest, &record);)
+        adoption.left++;
+    for (; adoption.resp && adoption.left; adoption.worker++)
+        rkv_worker_call(adoption.resp->service->workers[adoption.worker], adopt_share, &adoption);
+}
+
+void rkv_resp_carry(const struct rkv_frontend *frontend, struct rkv_image *image)
+{
+    struct rkv_resp *resp = frontend->context;
+    if (resp && rkv_image_has(image, "redis.last_id"))
+        RKV_CARRY(image, "redis.last_id", resp->last_id);
 }
 
 static void tick(struct rkv_poller *poller)

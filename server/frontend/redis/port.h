@@ -14,4 +14,10 @@ enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64
 /* Once the port is drained. Accepts zeros. */
 void rkv_resp_close(struct rkv_frontend *frontend);
 
+/* Serves the connections that the last server handed over. Accepts zeros, and then leaves them. */
+void rkv_resp_adopt(const struct rkv_frontend *frontend, struct rkv_image *image);
+
+/* Saves or loads what the port itself remembers, while it has no client. Accepts zeros. */
+void rkv_resp_carry(const struct rkv_frontend *frontend, struct rkv_image *image);
+
 #endif

@@ -17,6 +17,7 @@ from rows import (
     serial,
     storage,
     tail,
+    takeover,
     upkeep,
 )
 
@@ -31,6 +32,7 @@ TOPICS = {
     "disk": disk.ROWS,
     "storage": storage.ROWS,
     "upkeep": upkeep.ROWS,
+    "takeover": takeover.ROWS,
     "cluster": cluster.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,

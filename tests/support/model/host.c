@@ -67,7 +67,7 @@ void model_serve(unsigned rails, const char *flags)
     rkv_report_from(RKV_ERROR);
     check(rkv_config_load(count, words, &config, &action, &error), &error);
     check(rkv_config_resolve(&config, &error), &error);
-    check(rkv_server_start(&config, &server, &error), &error);
+    check(rkv_server_start(&config, NULL, false, &server, &error), &error);
 }
 
 void model_stop_serving(void)

@@ -14,7 +14,9 @@ static void note_visit(struct rkv_expiry_sweep *pass, uint64_t start)
 static void only_due_leaves_are_visited_in_the_largest_arena(void **state)
 {
     (void)state;
-    struct rkv_expiry *expiry = rkv_expiry_open(RKV_ARENA_BYTES_MAX);
+    size_t table_bytes = rkv_expiry_table_bytes(RKV_ARENA_BYTES_MAX);
+    void *table = rkv_map_zeros(table_bytes);
+    struct rkv_expiry *expiry = rkv_expiry_open(RKV_ARENA_BYTES_MAX, table);
     assert_non_null(expiry);
     const uint64_t last = RKV_ARENA_BYTES_MAX - RKV_EXPIRY_LEAF_BYTES;
     rkv_expiry_note(expiry, last + 64, 10);
@@ -28,6 +30,7 @@ static void only_due_leaves_are_visited_in_the_largest_arena(void **state)
     rkv_expiry_sweep(expiry, &(struct rkv_expiry_sweep){30, 100, note_visit});
     assert_true(visits == 3 && visited[2] == RKV_MIB && rkv_expiry_first_ms(expiry) == 0);
     rkv_expiry_close(expiry);
+    rkv_unmap(table, table_bytes);
 }
 
 static void mixed_ttls_free_just_the_keys_that_are_due(void **state)
