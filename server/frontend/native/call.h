@@ -31,6 +31,7 @@ struct rkv_native_connection {
     bool fetching;
     bool said_goodbye;
     uint64_t answered_ns;      /* while the server stops: when its last reply was ready */
+    uint64_t shared_ns;        /* when a local client got its rings, and with them the arena */
     struct rkv_sender *sender; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
     struct rkv_native_watch *watch; /* or NULL */

@@ -26,7 +26,9 @@
 
 /* At a take-over all clients wait meanwhile. So reads are soon left for the next server to answer;
  * but a handshake has a moment to end, since one that is cut short counts as a failed dial. */
-#define HANDOVER_NS (20 * RKV_NS_PER_MS)
+#define HANDOVER_READS_NS (20 * RKV_NS_PER_MS)
+#define HANDOVER_GREETING_NS (100 * RKV_NS_PER_MS)
+#define HANDOVER_MAPPING_NS (30 * RKV_NS_PER_MS)
 
 /* A connection's frames are left unread while it is at either limit. */
 #define CALLS_MAX 1024
@@ -88,6 +90,14 @@ static unsigned count_replies(struct rkv_native_connection *connection, bool dro
     return count;
 }
 
+/* A local client's dial also fails if the life page dies before it has mapped that. */
+static bool may_be_dialling(const struct rkv_native_connection *connection, uint64_t now_ns)
+{
+    return !connection->greeted || connection->awaits_rings
+               ? now_ns < connection->answered_ns + HANDOVER_GREETING_NS
+               : now_ns < connection->shared_ns + HANDOVER_MAPPING_NS;
+}
+
 static void wind_down(struct rkv_connection *base)
 {
     struct rkv_native_connection *connection = native_of(base);
@@ -96,9 +106,9 @@ static void wind_down(struct rkv_connection *base)
     uint64_t now_ns = rkv_now_ns();
     if (!connection->answered_ns)
         connection->answered_ns = now_ns;
-    bool late =
-        now_ns > connection->answered_ns + (base->service->successor ? HANDOVER_NS : LAST_READS_NS);
-    if (!connection->greeted && base->service->successor && !late)
+    bool late = now_ns > connection->answered_ns +
+                             (base->service->successor ? HANDOVER_READS_NS : LAST_READS_NS);
+    if (base->service->successor && may_be_dialling(connection, now_ns))
         return;
     if (!connection->greeted || connection->sender) {
         close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
@@ -224,6 +234,7 @@ static void change_link(struct rkv_native_connection *connection)
     connection->peer->use_rings(connection->peer);
     connection->link = connection->peer->link;
     connection->awaits_rings = false;
+    connection->shared_ns = rkv_now_ns();
     rkv_lock(&connection->base.context->mutex);
     connection->base.read_counts = rkv_ring_link_read_counts(connection->link);
     connection->base.local_hits.recent = rkv_ring_link_recent_hits(connection->link);

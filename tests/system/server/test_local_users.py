@@ -11,6 +11,7 @@ import pytest
 
 from harness import PATIENCE_S, Process, Status, program, run, wait_until, wire
 from harness.ports import free_ports
+from harness.takeover import FAILURE, MockSuccessor, successor_of, take_over
 
 # Acting as another user takes root, which anyone is in the lab.
 pytestmark = [pytest.mark.lab] if os.geteuid() != 0 or "RKV_LAB" in os.environ else []
@@ -207,3 +208,29 @@ def test_the_best_transport_is_not_another_users_socket_at_the_servers_path(
     client = connect(server.url("rkv"))
     assert client.stats().transport == "tcp"
     assert f"another user, with id {GUEST}, has that socket" in "".join(client.output)
+
+
+def test_only_its_own_user_takes_a_server_over(host_serves, become):
+    server = host_serves()
+    reads = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    for prefix in ([], [*become(GUEST), *reads]):
+        successor = successor_of(server)
+        successor.prefix = prefix
+        assert "as the server's own user" in successor.fail_to_start()
+    with MockSuccessor(server.socket_path) as heedless:
+        kind, _, why = heedless.receive()
+    assert kind == FAILURE and b"runs as user 0" in why
+    take_over(server)
+
+
+def test_a_client_cannot_open_the_arena_again_to_write(host_serves):
+    with host_serves().raw(greet=False) as connection:
+        connection.socket.sendall(wire.hello())
+        fds = socket.recv_fds(connection.socket, 1 << 16, 10)[1]
+    try:
+        for user in (GUEST, HOST):
+            with acting_as(user), pytest.raises(PermissionError):
+                os.open(f"/proc/self/fd/{fds[1]}", os.O_RDWR)
+    finally:
+        for fd in fds:
+            os.close(fd)

@@ -184,3 +184,15 @@ def test_format_1_has_these_sections(serve):
         sizes = {name: len(data) for name, data in successor.sections().items()}
     expected = {name: int(size) for name, size in (word.split("=") for word in FORMAT_1.split())}
     assert {name: sizes.get(name) for name in expected} == expected
+
+
+@pytest.mark.rdma
+def test_rdma_clients_outlast_a_successor_that_fails(serve, connect):
+    server = serve()
+    client, writer = connect(server.url("rdma")), connect(server.url("rdma"))
+    client.fill("key", 100, 100)
+    writer.count("count", batches=4, size=100)
+    successor_of(server, cpus=8000).fail_to_start(2)
+    await_resumption(server)
+    assert client.hits("key", 100, 100) == 100
+    assert writer.rest() == int(client.get("count"))

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import RkvError, Status, rdma_address, wait_until, wire
+from harness.takeover import take_over
 
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 SHARED_POLICY = Path("/sys/kernel/mm/transparent_hugepage/shmem_enabled")
@@ -64,6 +65,9 @@ def test_hugetlb_refuses_without_pages_and_works_with_those_it_asks_for(serve, c
     assert int((POOL / "free_hugepages").read_text()) == 0
     local, remote = connect(server.url("local")), connect(server.url("rdma"))
     local.fill("key", 100, 50_000)
+    take_over(server)  # which needs no more pages
+    for client in (local, remote):
+        client.ping()
     server.freeze()
     assert local.hits("key", 100, 50_000) == 100
     assert remote.hits("key", 5, 50_000) == 5
