@@ -88,12 +88,8 @@ static enum rkv_status answer_successor(struct process *self, bool *succeeded,
     *succeeded = rkv_predecessor_hand_over(&self->predecessor, image);
     enum rkv_status status = *succeeded ? RKV_OK : rkv_server_resume(self->server, image, error);
     rkv_image_close(image);
-    if (status == RKV_OK && !*succeeded) {
-        /* The other may have got as far as to put its own socket there. */
-        rkv_predecessor_close(&self->predecessor, false);
-        rkv_predecessor_listen(&self->predecessor, self->config);
+    if (status == RKV_OK && !*succeeded)
         rkv_report(RKV_INFO, "serving again");
-    }
     return status;
 }
 

@@ -142,5 +142,10 @@ bool rkv_predecessor_hand_over(struct rkv_predecessor *self, struct rkv_image *i
     }
     rkv_control_close(control);
     self->control = NULL;
+    /* It may have got as far as to put its own socket there. */
+    if (!succeeded && !untouched) {
+        rkv_predecessor_close(self, false);
+        rkv_predecessor_listen(self, self->config);
+    }
     return succeeded;
 }

@@ -57,10 +57,10 @@ def test_a_successor_may_fail_at_any_step(loaded):
     causes = []
     while not causes or "--cpus" not in causes[-1]:
         successor = successor_of(loaded, cpus=8000)
-        successor.prefix = ["prlimit", f"--nofile={8 + 2 * len(causes)}"]
+        successor.prefix = ["prlimit", f"--nofile={8 + 3 * len(causes)}"]
         assert successor._start() in (1, 2)
         causes.append(successor.log.rpartition("error: ")[2])
-        await_resumption(loaded, loaded.log.count("info: handing over"))
+        assert loaded.stat("keys") >= 1000
     assert len(set(causes)) > 3
 
 
