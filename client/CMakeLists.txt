@@ -12,11 +12,13 @@ add_library(rkv_client OBJECT
     api/commands.c
     api/deadlines.c
     api/errors.c
+    api/namespaces.c
     api/pages.c
     api/prefix.c
     api/register.c
     api/renewal.c
     api/scan.c
+    api/survey.c
     api/wait.c
     api/watcher.c
     connect/detour.c

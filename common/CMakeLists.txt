@@ -7,7 +7,9 @@ add_library(rkv_common OBJECT
     base/text.c
     cluster/map.c
     cluster/slot.c
+    format/catalog.c
     format/checksum.c
+    format/namespace.c
     format/wire.c
     link/protocols.c
     link/rdma_buffers.c

@@ -12,6 +12,7 @@
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works; from TCP it returns to RDMA
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
+ * Any address may end in ?namespace=NAME; see "Namespaces" below.
  * The variable RDMAKV_TRAFFIC_CLASS, from 0 to 255, sets the RoCE traffic class of connections.
  * RDMAKV_RAILS, from 1 to 8, is the most adapter ports that long values are striped over.
  *
@@ -85,6 +86,9 @@ extern "C" {
 #define RKV_KEY_BYTES_MAX 4096
 #define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
 #define RKV_PIN_MS_MAX 86400000
+#define RKV_NAMESPACES_MAX 254
+#define RKV_NAMESPACE_NAME_BYTES_MAX 63
+#define RKV_NAMESPACE_KEY_BYTES_MAX 4084
 
 /* ---- Statuses ---- */
 
@@ -454,6 +458,49 @@ RKV_API int rkv_watcher_descriptor(struct rkv_watcher *watcher);
 /* Accepts NULL. */
 RKV_API void rkv_watcher_close(struct rkv_watcher *watcher);
 
+/* ---- Namespaces ----
+ *
+ * A client whose address ends in ?namespace=NAME has only that namespace's keys, of up to
+ * RKV_NAMESPACE_KEY_BYTES_MAX. Any other has those of "default". While there is no such namespace,
+ * connecting and calls for keys give RKV_INVALID. A namespace is no security boundary: any client
+ * may read the whole arena, and may choose any namespace.
+ *
+ * A name has 1 to 63 letters, digits, '.', '_' and '-'. These calls go to every shard, and all must
+ * be up. They set rkv_last_error() for any status but RKV_OK. After RKV_OUTCOME_UNKNOWN some shards
+ * may lack the change, until the next change of any namespace brings it to them. */
+
+/* On each shard, no other namespace can evict it below `memory_bytes`, at least 1 MiB.
+ * RKV_CONDITION_FAILED if it exists, and RKV_FULL if a shard has not that much left to promise. */
+RKV_API enum rkv_status rkv_create_namespace(struct rkv_client *client, const char *name,
+                                             uint64_t memory_bytes);
+
+/* This and the next two give RKV_NOT_FOUND if there is no such namespace. */
+RKV_API enum rkv_status rkv_resize_namespace(struct rkv_client *client, const char *name,
+                                             uint64_t memory_bytes);
+
+/* On return no client can reach its keys, which the servers then delete in the background. */
+RKV_API enum rkv_status rkv_drop_namespace(struct rkv_client *client, const char *name);
+
+/* Exchanges two names at one moment, for every client and shard. Keys, memory and counts stay
+ * together. A batch that only reads gets all its results from one side of the swap. Giving a swap
+ * again while it is half done finishes it. */
+RKV_API enum rkv_status rkv_swap_namespaces(struct rkv_client *client, const char *first,
+                                            const char *second);
+
+struct rkv_namespace {
+    char name[RKV_NAMESPACE_NAME_BYTES_MAX + 1];
+    uint32_t id; /* which stays with its keys through a swap; 0 for "default" */
+    uint32_t shards;
+    uint64_t memory_bytes; /* promised on each of them */
+    /* Summed over the shards. The first two are of what is in memory, and the others count from
+     * each server's start. */
+    uint64_t used_bytes, keys, hits, misses, evictions;
+};
+
+/* "default" comes first, and then the others by name. They last as for rkv_get(). */
+RKV_API enum rkv_status rkv_list_namespaces(struct rkv_client *client,
+                                            const struct rkv_namespace **namespaces, size_t *count);
+
 /* ---- The server as a whole ----
  *
  * On a cluster these go to every shard's primary at once, and fail if any does. The others have
@@ -462,7 +509,9 @@ RKV_API void rkv_watcher_close(struct rkv_watcher *watcher);
 /* RKV_UNAVAILABLE, with the cause, from a server that is not ready: one whose /readyz fails. */
 RKV_API enum rkv_status rkv_ping(struct rkv_client *client);
 
-/* Deletes every key. RKV_BUSY if an etcd cluster is moving slots, and goes on doing so. */
+/* Deletes every key of the client's namespace. RKV_BUSY if an etcd cluster is moving slots, and
+ * goes on doing so. Once there are named namespaces, it works as rkv_delete_prefix() does, and
+ * gives RKV_BUSY if that is still running at the timeout. */
 RKV_API enum rkv_status rkv_delete_all(struct rkv_client *client);
 
 /* Lines of "name value". With several shards: the sum of each count, the other lines on which all

@@ -45,15 +45,16 @@ add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
     auth/challenges.c auth/authenticator.c auth/local_users.c
     frontend/context.c frontend/deletions.c frontend/hits.c frontend/route.c frontend/service.c
-    frontend/stats.c
+    frontend/renamer.c frontend/stats.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
     frontend/native/order.c frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c
-    frontend/native/prefix.c frontend/native/watch.c
+    frontend/native/namespaces.c frontend/native/prefix.c frontend/native/watch.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     config/cgroup.c config/check.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/load.c config/memory.c config/names.c
-    config/placement.c config/resolve.c config/settings.c config/shards.c config/values.c
+    config/namespaces.c config/placement.c config/resolve.c config/settings.c config/shards.c
+    config/values.c
     net/descriptors.c net/peer.c net/socket_peer.c net/sockets.c
 )
 target_link_libraries(rkv_server PUBLIC rkv_member rkv_shards rkv_engine rkv_rdma_server rkv_resp

@@ -9,12 +9,14 @@
 #include "server/cluster/identity.h"
 #include "server/cluster/member.h"
 #include "server/config/directories.h"
+#include "server/config/namespaces.h"
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
+#include "server/frontend/renamer.h"
 #include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
 #include "server/net/sockets.h"
@@ -137,6 +139,31 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     return rkv_member_attach(server->member, server->disk, server->engine, error);
 }
 
+static enum rkv_status start_namespaces(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_catalog catalog;
+    enum rkv_status status = rkv_config_namespaces(server->config, &catalog, error);
+    if (status != RKV_OK)
+        return status;
+    if (*server->config->namespaces && !rkv_namespaces_generation(server->engine)) {
+        rkv_namespaces_announce(server->engine, &catalog);
+        rkv_namespaces_conclude(server->engine, true);
+    }
+    return rkv_renamer_open(&server->service, error);
+}
+
+/* A static shard that has lost its namespaces, or never had any, takes another's. */
+static void learn_namespaces(void *argument, const struct rkv_catalog *catalog)
+{
+    struct rkv_server *server = argument;
+    struct rkv_error error;
+    if (rkv_namespaces_generation(server->engine))
+        return;
+    if (rkv_renamer_offer(server->service.renamer, catalog, &error) != RKV_OK)
+        rkv_report(RKV_WARNING, "cannot take another shard's namespaces: %s", error.text);
+    rkv_renamer_await(server->service.renamer);
+}
+
 static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
@@ -165,6 +192,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         status = rkv_fail_no_memory(error);
     if (status == RKV_OK)
         status = rkv_contexts_open(&server->service, error);
+    if (status == RKV_OK)
+        status = start_namespaces(server, error);
     if (status == RKV_OK && config->resp_port)
         status = rkv_resp_open(&server->service, (unsigned)config->resp_port, config->resp_memory,
                                &server->resp_port, error);
@@ -267,7 +296,8 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
     if (status == RKV_OK)
         status = start_listening(made, error);
     if (status == RKV_OK && made->shard_check)
-        status = rkv_shard_check_start(made->shard_check, made->service.boot_id, error);
+        status = rkv_shard_check_start(made->shard_check, made->service.boot_id, learn_namespaces,
+                                       made, error);
     if (status == RKV_OK && made->member)
         status = rkv_member_start(made->member, error);
     if (status != RKV_OK) {
@@ -291,6 +321,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_sockets_stop(server->sockets);
     rkv_contexts_drain(&server->service, RKV_PORT_RESP);
     rkv_contexts_drain(&server->service, RKV_PORT_NATIVE);
+    rkv_renamer_stop(server->service.renamer);
     rkv_deletions_await(server->service.deletions);
     rkv_rdma_listener_close(server->rdma);
     if (server->engine)
@@ -300,6 +331,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     for (unsigned i = 0; i < RKV_WORKERS_MAX; i++)
         rkv_worker_stop(server->workers[i]);
     rkv_shard_check_close(server->shard_check);
+    rkv_renamer_close(server->service.renamer);
     /* The arena dies before the data directory and the addresses are free for a successor. */
     rkv_engine_close(server->engine);
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;

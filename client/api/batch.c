@@ -37,6 +37,7 @@ static void begin(struct rkv_client *client, struct rkv_client_batch *batch)
     group->lost_write = false;
     group->failed = NULL;
     batch->task_count = 0;
+    batch->reads = NULL;
     batch->borrowed = client->lent;
     client->lent = group->pool;
 }
@@ -95,17 +96,25 @@ static void start_ops(struct rkv_client *client, struct rkv_client_batch *batch,
                       size_t count)
 {
     struct starting starting = {.client = client, .batch = batch, .op_count = count};
+    bool named = rkv_in_namespace(client);
+    batch->reads = named && count > 1 ? ops : NULL;
+    batch->read_count = count;
+    batch->namespace_changes = client->router.own_namespace.changes;
     for (size_t i = 0; i < count; i++) {
         struct rkv_op *op = op_at(ops, i);
         struct rkv_error why;
         uint32_t value_bytes;
         enum rkv_status status = rkv_check_op(op, &value_bytes, &why);
+        if (status == RKV_OK && named)
+            status = rkv_check_key_in_namespace(true, op->key, &why);
         if (status != RKV_OK) {
             rkv_group_fail(&batch->group, op, status, &why);
             continue;
         }
         bool reads = frame_types[op->kind] == RKV_FRAME_GET;
         client->reads += reads;
+        if (!reads)
+            batch->reads = NULL;
         struct rkv_node *node = rkv_router_node(&client->router, op->key);
         if (!reads || !node || !node->mapped || starting.spent_bytes > AT_ONCE_BYTES) {
             add_task(client, batch, count, node, op, frame_types[op->kind], value_bytes);
@@ -153,6 +162,21 @@ static enum rkv_status check_batch(struct rkv_client *client, struct rkv_op *ops
 }
 
 /* ---- Ending */
+
+/* For a batch with no task left. Starts it again, and returns true, if its results may be from both
+ * sides of a swap. One that has failed stays so. */
+static bool run_again(struct rkv_client *client, struct rkv_client_batch *batch)
+{
+    if (!batch->reads || batch->namespace_changes == client->router.own_namespace.changes ||
+        (batch->group.failed && batch->group.failed->result.status != RKV_BUFFER_TOO_SMALL))
+        return false;
+    rkv_list_remove(&batch->group.link);
+    rkv_pool_clear(&batch->group.pool);
+    batch->group.failed = NULL;
+    batch->task_count = 0;
+    start_ops(client, batch, batch->reads, batch->read_count);
+    return true;
+}
 
 /* Lends the batch's values to the caller, and gives its status. */
 static enum rkv_status hand_over(struct rkv_client *client, struct rkv_client_batch *batch)
@@ -202,13 +226,15 @@ static bool blocking_ended(const struct rkv_client *client)
 static enum rkv_status await(struct rkv_client *client, uint64_t deadline_ns)
 {
     struct rkv_client_batch *batch = &client->blocking;
-    if (batch->group.pending > 0) {
+    while (batch->group.pending > 0) {
         enlist(client, batch, deadline_ns);
+        deadline_ns = batch->group.deadline_ns;
         if (!rkv_drive_call(client, blocking_ended, UINT64_MAX)) {
             abandon(batch, RKV_CANCELLED, rkv_thread_error());
             rkv_drive(client, blocking_ended, 0, false); /* An upload's abort should not wait. */
         }
         rkv_list_remove(&batch->group.link);
+        (void)run_again(client, batch);
         rkv_watch_update(client);
     }
     if (batch->task_capacity > KEPT_TASKS_MAX) {
@@ -279,6 +305,19 @@ static bool any_ended(const struct rkv_client *client)
     return !rkv_list_empty(&client->ended);
 }
 
+/* Puts a submitted batch that has just been started in its list. Returns whether it is running. */
+static bool enlist_submitted(struct rkv_client *client, struct rkv_client_batch *batch,
+                             uint64_t deadline_ns)
+{
+    /* Only now: a task that ends as it starts is not the batch's last. */
+    batch->group.ended = &client->ended;
+    if (batch->group.pending == 0)
+        rkv_list_append(&client->ended, &batch->group.link);
+    else
+        enlist(client, batch, deadline_ns);
+    return batch->group.pending > 0;
+}
+
 enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t count, void *tag)
 {
     enum rkv_status status = check_batch(client, ops, count);
@@ -294,15 +333,8 @@ enum rkv_status rkv_submit(struct rkv_client *client, struct rkv_op *ops, size_t
     batch->tag = tag;
     begin(client, batch);
     start_ops(client, batch, ops, count);
-    /* Only now: a task that ends as it starts is not the batch's last. */
-    batch->group.ended = &client->ended;
-    if (batch->group.pending == 0) {
-        rkv_list_append(&client->ended, &batch->group.link);
-    } else {
-        enlist(client, batch, 0);
-        if (!client->sends_on_reap)
-            rkv_drive(client, any_ended, 0, false);
-    }
+    if (enlist_submitted(client, batch, 0) && !client->sends_on_reap)
+        rkv_drive(client, any_ended, 0, false);
     rkv_watch_update(client);
     return RKV_OK;
 }
@@ -318,11 +350,7 @@ enum rkv_status rkv_submit_command(struct rkv_client *client, enum rkv_frame_typ
     batch->tag = tag;
     begin(client, batch);
     add_task(client, batch, 1, node, op, type, 0);
-    batch->group.ended = &client->ended;
-    if (batch->group.pending == 0)
-        rkv_list_append(&client->ended, &batch->group.link);
-    else
-        enlist(client, batch, deadline_ns);
+    enlist_submitted(client, batch, deadline_ns);
     return RKV_OK;
 }
 
@@ -337,13 +365,19 @@ enum rkv_status rkv_reap(struct rkv_client *client, uint32_t wait_ms,
         return rkv_fail(rkv_thread_error(), RKV_INVALID,
                         "rkv_reap() needs room for completions and their count");
     rkv_pool_clear(&client->lent);
+    uint64_t until_ns = wait_ms ? rkv_now_ns() + wait_ms * RKV_NS_PER_MS : 0;
     /* With nothing in flight, a step would only cost system calls, unless it has been called for.
      */
     if (!rkv_list_empty(&client->running) || !any_ended(client))
-        rkv_drive(client, any_ended, wait_ms ? rkv_now_ns() + wait_ms * RKV_NS_PER_MS : 0,
-                  client->watch.poller >= 0);
+        rkv_drive(client, any_ended, until_ns, client->watch.poller >= 0);
     while (*count < capacity && any_ended(client)) {
         struct rkv_client_batch *batch = rkv_batch_of(rkv_list_take(&client->ended));
+        batch->group.ended = NULL;
+        if (run_again(client, batch)) {
+            if (enlist_submitted(client, batch, 0))
+                rkv_drive(client, any_ended, *count ? 0 : until_ns, false);
+            continue;
+        }
         completions[(*count)++] = (struct rkv_completion){batch->tag, hand_over(client, batch)};
         free_batch(batch);
         client->unreaped--;
@@ -371,6 +405,9 @@ enum rkv_status rkv_cancel(struct rkv_client *client, void *tag)
         abandon(batch, RKV_CANCELLED, &why);
     if (!find_batch(&client->ended, tag))
         return RKV_NOT_FOUND;
+    RKV_LIST_EACH (link, &client->ended)
+        if (rkv_batch_of(link)->tag == tag)
+            rkv_batch_of(link)->reads = NULL;
     rkv_drive(client, any_ended, 0, false);
     rkv_watch_update(client);
     return RKV_OK;

@@ -116,7 +116,8 @@ static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_
          (until_ns = rkv_min(patient_until_ns(router), deadline_ns)) > rkv_now_ns();)
         if (!rkv_drive_call(client, dials_ended, until_ns))
             return RKV_CANCELLED;
-    return rkv_router_check_nodes(router, rkv_thread_error());
+    enum rkv_status status = rkv_router_check_nodes(router, rkv_thread_error());
+    return status == RKV_OK ? rkv_router_check_namespace(router, rkv_thread_error()) : status;
 }
 
 enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,

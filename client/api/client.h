@@ -14,6 +14,10 @@ struct rkv_client_batch {
     struct rkv_pool borrowed; /* the previous call's values, which may be arguments of this one */
     struct rkv_client_task *tasks; /* for the operations that could not be done at once */
     size_t task_count, task_capacity;
+    /* Of one that only reads, in a namespace. It runs again if that is swapped under it. */
+    struct rkv_op *reads;
+    size_t read_count;
+    uint32_t namespace_changes;
 };
 
 /* What stands behind rkv_descriptor(). Each is -1 until that is first called. */
@@ -69,6 +73,11 @@ static inline bool rkv_usable(const struct rkv_client *client)
     return client && client->forks == rkv_forks;
 }
 
+static inline bool rkv_in_namespace(const struct rkv_client *client)
+{
+    return *client->router.own_namespace.name.text;
+}
+
 /* After a read that was tried with no task. If it is `done`, lends its pool. Returns `done`. */
 static inline bool rkv_end_direct_read(struct rkv_client *client, struct rkv_pool *pool, bool done)
 {
@@ -120,6 +129,11 @@ static inline struct rkv_client_batch *rkv_batch_of(struct rkv_list *link)
     return RKV_CONTAINER(link, struct rkv_client_batch, group.link);
 }
 
+/* ---- prefix.c */
+
+/* rkv_delete_prefix() with no prefix. */
+enum rkv_status rkv_delete_every_key(struct rkv_client *client, uint64_t deadline_ns);
+
 /* ---- deadlines.c */
 
 /* Ends the batches whose deadline has come. */
@@ -134,6 +148,9 @@ void rkv_drive(struct rkv_client *client, bool (*done)(const struct rkv_client *
 /* The same for a blocking call. False, with the message, if the caller has interrupted it. */
 bool rkv_drive_call(struct rkv_client *client, bool (*done)(const struct rkv_client *),
                     uint64_t until_ns);
+
+/* Waits, while batches in flight move on. RKV_CANCELLED if the caller has interrupted it. */
+enum rkv_status rkv_pause_call(struct rkv_client *client, uint64_t until_ns);
 
 /* Waits until the router has settled, which only a lazy client's may not have. */
 enum rkv_status rkv_await_nodes(struct rkv_client *client, uint64_t deadline_ns);

@@ -252,6 +252,8 @@ static enum rkv_status command(struct rkv_client *client, enum rkv_frame_type ty
     } else {
         status = ask_owners(client, type, &round, deadline_ns);
     }
+    if (type == RKV_FRAME_FLUSH && status == RKV_UNSUPPORTED)
+        return rkv_delete_every_key(client, deadline_ns);
     if (status != RKV_OK || !text)
         return status;
     if (round.count > 1)

@@ -18,10 +18,11 @@ enum {
     EPOCH,        /* of the map that the next is about */
     ENDED_SHARDS, /* a bit for each */
     HAS_ENDED,
+    NAMESPACE_ID, /* 0 until a server has named one */
 };
 _Static_assert(RKV_SHARDS_MAX <= 64, "a shard has a bit");
 
-static enum rkv_status prepare(struct rkv_deletion *deletion)
+static enum rkv_status check(const struct rkv_deletion *deletion)
 {
     struct rkv_error *error = rkv_thread_error();
     if (!deletion)
@@ -34,6 +35,12 @@ static enum rkv_status prepare(struct rkv_deletion *deletion)
         return status;
     if (!deletion->prefix.data)
         return rkv_fail(error, RKV_INVALID, "the prefix has a size, but its data is NULL");
+    return RKV_OK;
+}
+
+static enum rkv_status identify(struct rkv_deletion *deletion)
+{
+    struct rkv_error *error = rkv_thread_error();
     uint64_t *state = deletion->state;
     uint64_t sum = rkv_checksum(deletion->prefix.data, deletion->prefix.size, 0), id;
     if (state[ID] && state[PREFIX_SUM] != sum)
@@ -60,6 +67,8 @@ static enum rkv_status ask_once(struct rkv_client *client, struct rkv_deletion *
     if (state[EPOCH] != epoch)
         state[ENDED_SHARDS] = 0;
     state[EPOCH] = epoch;
+    if (!state[NAMESPACE_ID])
+        state[NAMESPACE_ID] = client->router.own_namespace.id;
 
     struct rkv_node *nodes[RKV_SHARDS_MAX];
     struct rkv_op ops[RKV_SHARDS_MAX];
@@ -70,7 +79,11 @@ static enum rkv_status ask_once(struct rkv_client *client, struct rkv_deletion *
             continue;
         nodes[count] = nodes[shard];
         bits[count] = (uint64_t)1 << shard;
-        ops[count++] = (struct rkv_op){.size = sizeof *ops, .value = prefix, .version = state[ID]};
+        ops[count++] = (struct rkv_op){.size = sizeof *ops,
+                                       .flags = prefix.size ? 0 : RKV_FRAME_EVERY_KEY,
+                                       .value = prefix,
+                                       .version = state[ID],
+                                       .length = state[NAMESPACE_ID]};
     }
     status = rkv_run_commands(client, RKV_FRAME_DELETE_PREFIX, ops, nodes, count, deadline_ns);
     bool all_ended = status == RKV_OK;
@@ -101,34 +114,15 @@ static enum rkv_status ask(struct rkv_client *client, struct rkv_deletion *delet
                     "the cluster kept changing while its servers were asked; try again");
 }
 
-static bool never(const struct rkv_client *client)
+static enum rkv_status await_end(struct rkv_client *client, struct rkv_deletion *deletion,
+                                 uint64_t until_ns)
 {
-    (void)client;
-    return false;
-}
-
-/* Batches in flight move on meanwhile. */
-static enum rkv_status pause_until(struct rkv_client *client, uint64_t until_ns)
-{
-    rkv_drive(client, never, until_ns, false);
-    rkv_watch_update(client);
-    if (client->interrupted && client->interrupted(client->interrupted_context))
-        return rkv_fail(rkv_thread_error(), RKV_CANCELLED, "the call was interrupted");
-    return RKV_OK;
-}
-
-enum rkv_status rkv_delete_prefix(struct rkv_client *client, struct rkv_deletion *deletion,
-                                  uint32_t wait_ms)
-{
-    if (!rkv_usable(client))
-        return rkv_refuse_client(client);
-    enum rkv_status status = prepare(deletion);
+    enum rkv_status status = identify(deletion);
     if (status != RKV_OK || deletion->state[HAS_ENDED])
         return status;
     /* Copied, since it may be the last call's value, which a second question would outlive. */
     uint8_t prefix[RKV_KEY_BYTES_MAX];
     rkv_copy(prefix, deletion->prefix);
-    uint64_t until_ns = rkv_now_ns() + wait_ms * RKV_NS_PER_MS;
     for (uint64_t pause_ns = 0; status == RKV_OK;) {
         status = ask(client, deletion, (struct rkv_bytes){prefix, deletion->prefix.size});
         if (status != RKV_OK || deletion->state[HAS_ENDED])
@@ -139,7 +133,23 @@ enum rkv_status rkv_delete_prefix(struct rkv_client *client, struct rkv_deletion
                             "the deletion goes on; keys deleted so far: %" PRIu64,
                             deletion->deleted);
         pause_ns = rkv_next_backoff(pause_ns, PAUSE_NS_MIN, PAUSE_NS_MAX);
-        status = pause_until(client, rkv_min(now_ns + pause_ns, until_ns));
+        status = rkv_pause_call(client, rkv_min(now_ns + pause_ns, until_ns));
     }
     return status;
+}
+
+enum rkv_status rkv_delete_prefix(struct rkv_client *client, struct rkv_deletion *deletion,
+                                  uint32_t wait_ms)
+{
+    if (!rkv_usable(client))
+        return rkv_refuse_client(client);
+    enum rkv_status status = check(deletion);
+    return status == RKV_OK ? await_end(client, deletion, rkv_now_ns() + wait_ms * RKV_NS_PER_MS)
+                            : status;
+}
+
+enum rkv_status rkv_delete_every_key(struct rkv_client *client, uint64_t deadline_ns)
+{
+    struct rkv_deletion deletion = {.size = sizeof deletion, .prefix = {"", 0}};
+    return await_end(client, &deletion, deadline_ns);
 }

@@ -302,3 +302,18 @@ int rkv_descriptor(struct rkv_client *client)
     rkv_watch_update(client);
     return client->watch.poller;
 }
+
+static bool never(const struct rkv_client *client)
+{
+    (void)client;
+    return false;
+}
+
+enum rkv_status rkv_pause_call(struct rkv_client *client, uint64_t until_ns)
+{
+    rkv_drive(client, never, until_ns, false);
+    rkv_watch_update(client);
+    if (client->interrupted && client->interrupted(client->interrupted_context))
+        return rkv_fail(rkv_thread_error(), RKV_CANCELLED, "the call was interrupted");
+    return RKV_OK;
+}

@@ -25,6 +25,7 @@ struct rkv_detour *rkv_detour_open(const struct rkv_dial *like, const struct rkv
     memcpy(made->url.addresses, &place, sizeof *made->url.addresses);
     made->dial.secret_file = like->secret_file;
     made->dial.devices = like->devices;
+    made->dial.namespace_name = like->namespace_name;
     made->boot_id = boot_id;
     made->from_tcp = from_tcp;
     /* RDMA has only just been found not to work. */

@@ -215,6 +215,7 @@ static enum rkv_status try_way(struct rkv_dial *dial, uint64_t now_ns, bool *gre
         return status;
     RKV_ASSERT(dial->trying.transport);
     dial->trying.transport->secret = dial->has_secret ? &dial->secret : NULL;
+    dial->trying.transport->namespace_name = dial->namespace_name;
     status = rkv_session_greet(&dial->trying, now_ns, greeted, error);
     if (status != RKV_OK)
         return status;

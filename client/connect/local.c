@@ -145,6 +145,7 @@ static enum rkv_status attach(struct rkv_transport *base, const struct rkv_geome
     base->arena = arena;
     base->life_word = (const void *)(arena + life_offset + RKV_LIFE_WORD_OFFSET);
     base->stale_word = (const void *)(arena + life_offset + RKV_STALE_WORD_OFFSET);
+    base->naming_words = (const void *)(arena + life_offset + RKV_NAMING_WORDS_OFFSET);
     return RKV_OK;
 }
 

@@ -61,6 +61,8 @@ static enum rkv_status attach(struct rkv_session *session, struct rkv_error *err
     if (status != RKV_OK)
         return status;
     if (transport->arena) {
+        session->naming_word =
+            transport->naming_words + rkv_namespace_number(welcome->namespace_id);
         session->life = atomic_load(transport->life_word);
         if (!(session->life & FUTEX_TID_MASK) || session->life & FUTEX_OWNER_DIED)
             return rkv_fail(error, RKV_UNAVAILABLE, "the server ended during the greeting");

@@ -11,7 +11,8 @@
 /* All zeros is no session. Set `transport` to begin one. It may be moved. */
 struct rkv_session {
     struct rkv_transport *transport;
-    uint32_t life; /* the life word at attach, where the arena is mapped */
+    uint32_t life;                       /* the life word at attach, where the arena is mapped */
+    const _Atomic uint32_t *naming_word; /* there too: its namespace's */
     struct rkv_clock_bound clock;
     struct rkv_welcome welcome;
     struct rkv_membership *cluster; /* the map that it gave, if any, until that is used */
@@ -39,11 +40,14 @@ void rkv_session_unwatch(struct rkv_session *session);
 /* Accepts no session, and leaves none. */
 void rkv_session_close(struct rkv_session *session, bool inherited);
 
-/* For a mapped arena, after a read: whether its server still lived. */
+/* For a mapped arena, after a read: whether its server still lived, and its namespace still had
+ * its name. */
 static inline bool rkv_session_alive(const struct rkv_session *session)
 {
     return atomic_load_explicit(session->transport->life_word, memory_order_acquire) ==
-           session->life;
+               session->life &&
+           atomic_load_explicit(session->naming_word, memory_order_acquire) ==
+               session->welcome.naming_word;
 }
 
 #endif

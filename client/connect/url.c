@@ -8,6 +8,8 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
+#define NAMESPACE_QUERY "?namespace="
+
 static const char *const schemes[] = {
     [RKV_SCHEME_BEST] = "rkv://",
     [RKV_SCHEME_RDMA] = "rdma://",
@@ -90,8 +92,8 @@ enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_
     return RKV_OK;
 }
 
-enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
-                                   struct rkv_error *error)
+static enum rkv_status parse_servers(const char *text, struct rkv_url_list *list,
+                                     struct rkv_error *error)
 {
     static const char suffix[] = "/alone";
     const char *mark = strstr(text, "://");
@@ -129,6 +131,44 @@ enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
         host += bytes + (host[bytes] == ',');
         host += strspn(host, " ");
     }
+    return status;
+}
+
+size_t rkv_url_bytes_before_namespace(const char *text)
+{
+    /* A socket's path may have a '?' of its own. */
+    bool local =
+        strncasecmp(text, schemes[RKV_SCHEME_LOCAL], strlen(schemes[RKV_SCHEME_LOCAL])) == 0;
+    const char *query = local ? strcasestr(text, NAMESPACE_QUERY) : strchr(text, '?');
+    return query ? (size_t)(query - text) : strlen(text);
+}
+
+static enum rkv_status parse_namespace(const char *query, struct rkv_namespace_name *name,
+                                       struct rkv_error *error)
+{
+    if (strncasecmp(query, NAMESPACE_QUERY, strlen(NAMESPACE_QUERY)) != 0)
+        return rkv_fail(error, RKV_INVALID, "only namespace=NAME may follow the '?'");
+    query += strlen(NAMESPACE_QUERY);
+    if (strpbrk(query, ",&?") || strstr(query, "/alone"))
+        return rkv_fail(error, RKV_INVALID, NAMESPACE_QUERY "NAME goes once, at the very end");
+    enum rkv_status status =
+        rkv_namespace_name_parse((struct rkv_bytes){query, strlen(query)}, name, error);
+    if (strcmp(query, RKV_DEFAULT_NAMESPACE) == 0)
+        *name = (struct rkv_namespace_name){""};
+    return status;
+}
+
+enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
+                                   struct rkv_error *error)
+{
+    size_t bytes = rkv_url_bytes_before_namespace(text);
+    if (text[bytes] && parse_namespace(text + bytes, &list->namespace_name, error) != RKV_OK)
+        return rkv_fail_within(error, RKV_INVALID, "address \"%.200s\"", text);
+    char *servers = strndup(text, bytes);
+    if (!servers)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the addresses");
+    enum rkv_status status = parse_servers(servers, list, error);
+    free(servers);
     return status;
 }
 

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "common/cluster/map.h"
+#include "common/format/namespace.h"
 #include "common/transport/name_query.h"
 
 #define RKV_URL_ADDRESSES_MAX 8
@@ -36,12 +37,16 @@ struct rkv_url {
 struct rkv_url_list {
     struct rkv_url *urls; /* for the caller to free, after a failure too */
     unsigned count;
-    bool alone; /* one server, even if it is a shard */
+    bool alone;                               /* one server, even if it is a shard */
+    struct rkv_namespace_name namespace_name; /* empty for the default one */
 };
 
 /* A whole address, as users write it. `list` starts as zeros. */
 enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
                                    struct rkv_error *error);
+
+/* The length of a whole address without its ?namespace=NAME. */
+size_t rkv_url_bytes_before_namespace(const char *text);
 
 void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, struct rkv_url *url);
 

@@ -401,7 +401,8 @@ static enum rkv_status step_mapped(struct rkv_node *node, struct rkv_error *erro
     struct rkv_driver *driver = node->driver;
     for (size_t spent = 0; spent < RKV_STEP_BYTES; node->moved = true) {
         if (!rkv_session_alive(&node->session))
-            return rkv_fail(error, RKV_UNAVAILABLE, "the server has ended");
+            return rkv_fail(error, RKV_UNAVAILABLE,
+                            "the server has ended, or the namespace has changed");
         spent += COPY_COST_BYTES;
         if (!rkv_list_empty(&driver->seeking)) {
             struct rkv_flight *flight = flight_of(rkv_list_take(&driver->seeking));

@@ -21,8 +21,11 @@
 #define MEMBER_DIAL_NS (2500 * RKV_NS_PER_MS) /* with no answer; the kernel's retries grow rare */
 
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
-                   const struct rkv_options *options, struct rkv_devices *devices)
+                   const struct rkv_options *options, struct rkv_devices *devices,
+                   struct rkv_client_namespace *own_namespace)
 {
+    node->own_namespace = own_namespace;
+    node->dial.namespace_name = &own_namespace->name;
     node->devices = node->dial.devices = devices;
     node->url = *url;
     node->options = *options;
@@ -157,6 +160,8 @@ static enum rkv_status open_reading(struct rkv_node *node, struct rkv_error *err
                                              cached ? node->options.token_cache_keys : 0, error);
     if (status != RKV_OK)
         return status;
+    node->reader.naming = welcome->naming;
+    node->reader.namespace_id = welcome->namespace_id;
     bool has_rings = transport->features & RKV_FEATURE_RINGS;
     rkv_use_start(&node->use, welcome, has_rings ? transport->link : NULL);
     status = rkv_driver_open(node, error);
@@ -267,6 +272,11 @@ static void end_dial(struct rkv_node *node, enum rkv_status status, struct rkv_e
     if (node->down) {
         back_off(node, status, why);
         return;
+    }
+    uint32_t id = node->session.welcome.namespace_id;
+    if (id && id != node->own_namespace->id) {
+        node->own_namespace->changes += node->own_namespace->id != 0;
+        node->own_namespace->id = id;
     }
     node->stats.reconnects += node->connected_ns != 0;
     node->stats.transport = node->session.transport->name;

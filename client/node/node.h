@@ -9,7 +9,8 @@
 
 /* `node` starts as zeros, and may not move afterwards. It connects once it has a task. */
 void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
-                   const struct rkv_options *options, struct rkv_devices *devices);
+                   const struct rkv_options *options, struct rkv_devices *devices,
+                   struct rkv_client_namespace *own_namespace);
 
 /* Drops the connection, with no regard for tasks. */
 void rkv_node_close(struct rkv_node *node, bool inherited);

@@ -136,7 +136,8 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
             return broken(error, frame, "claims too many bytes");
         *data_bytes = header->size;
     } else if (slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-               slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER) {
+               slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER ||
+               slot->type == RKV_FRAME_NAMESPACES) {
         if (header->size >
             (slot->type == RKV_FRAME_SCAN ? RKV_SCAN_PAGE_BYTES_MAX : TEXT_BYTES_MAX))
             return broken(error, frame, "claims too many bytes");
@@ -152,7 +153,7 @@ static bool wants_bytes(const struct rkv_slot *slot)
         return slot->task->op->kind == RKV_OP_GET;
     return slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
            slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER ||
-           slot->type == RKV_FRAME_WATCH;
+           slot->type == RKV_FRAME_WATCH || slot->type == RKV_FRAME_NAMESPACES;
 }
 
 /* Ends a call with the failure that a reply, or its last piece, carries. */

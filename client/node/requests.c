@@ -90,12 +90,15 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
         header.epoch = task->epoch;
         header.number = op->delta;
         body = op->value;
-    } else if (task->type == RKV_FRAME_WATCH || task->type == RKV_FRAME_DELETE_PREFIX) {
+    } else if (task->type == RKV_FRAME_WATCH || task->type == RKV_FRAME_DELETE_PREFIX ||
+               task->type == RKV_FRAME_NAMESPACES) {
         if (task->type == RKV_FRAME_WATCH &&
             !(sending->node->session.welcome.features & RKV_FEATURE_WATCH))
             return refuse_watch(sending->node, task);
         header.epoch = task->epoch;
+        header.flags = (uint16_t)op->flags;
         header.version = op->version;
+        header.size = op->length;
         body = op->value;
     } else if (task->type == RKV_FRAME_PING) {
         header.flags = RKV_FRAME_IF_READY;

@@ -32,9 +32,9 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
-    uint16_t out[RKV_FRAME_DELETE_PREFIX + 1]; /* those taken, by type */
-    uint32_t used;                             /* slots that have ever been taken */
-    uint16_t free_slots[RKV_REQUEST_SLOTS];    /* used - taken of them */
+    uint16_t out[RKV_FRAME_NAMESPACES + 1]; /* those taken, by type */
+    uint32_t used;                          /* slots that have ever been taken */
+    uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
     struct rkv_slot slots[RKV_REQUEST_SLOTS];
 
     /* The put whose pieces are going out. If its task is gone, the server is owed an abort. */
@@ -55,12 +55,12 @@ struct rkv_requests {
     uint64_t pinged_ns;
 };
 
-/* A DELETE_PREFIX may be repeated, so it is sent as a read is. */
+/* A DELETE_PREFIX or NAMESPACES may be repeated, so it is sent as a read is. */
 static inline bool rkv_request_writes(enum rkv_frame_type type)
 {
     return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
            type != RKV_FRAME_STATS && type != RKV_FRAME_MAP && type != RKV_FRAME_WATCH &&
-           type != RKV_FRAME_DELETE_PREFIX;
+           type != RKV_FRAME_DELETE_PREFIX && type != RKV_FRAME_NAMESPACES;
 }
 
 static inline unsigned rkv_requests_writes_out(const struct rkv_requests *requests)

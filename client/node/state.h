@@ -47,6 +47,13 @@ struct rkv_node_failover {
     uint64_t failing_since_ns; /* 0 while it serves */
 };
 
+/* The namespace of a client's address, which its nodes share. */
+struct rkv_client_namespace {
+    struct rkv_namespace_name name; /* empty for the default one */
+    uint32_t id;                    /* in the latest greeting that had one */
+    uint32_t changes;               /* of that */
+};
+
 struct rkv_node {
     struct rkv_session session; /* has a transport only while connected */
     struct rkv_reader reader;   /* open, as is the driver, if that transport reads one-sidedly: */
@@ -90,7 +97,8 @@ struct rkv_node {
 
     struct rkv_node_failover failover;
 
-    struct rkv_devices *devices; /* the client's */
+    struct rkv_devices *devices;                /* the client's */
+    struct rkv_client_namespace *own_namespace; /* likewise */
 
     struct rkv_options options; /* with the defaults filled in */
     struct rkv_url url;

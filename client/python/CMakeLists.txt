@@ -15,6 +15,7 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/hold.c
     native/memory.c
     native/module.c
+    native/namespaces.c
     native/overlap.c
     native/parts.c
     native/prefix.c

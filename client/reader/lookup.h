@@ -117,9 +117,13 @@ static inline enum rkv_lookup_step rkv_lookup_start(struct rkv_lookup *lookup,
                                                     struct rkv_reader *reader, struct rkv_bytes key)
 {
     lookup->key = key;
-    lookup->hash = rkv_key_hash(&reader->geometry, key);
     lookup->retries = 0;
     lookup->detours = 0;
+    lookup->state = RKV_LOOKUP_AWAITS_DIRECTORY;
+    if (__builtin_expect(reader->naming == RKV_NAMING_DEFAULT && !rkv_key_is_marked(key), 1))
+        lookup->hash = rkv_key_hash(&reader->geometry, key);
+    else if (!rkv_reader_hash_named(reader, key, &lookup->hash))
+        return RKV_LOOKUP_ASK;
     if (reader->tokens && rkv_tokens_find(reader->tokens, lookup->hash, &lookup->entry))
         return rkv_lookup_want_record(lookup, reader, RKV_LOOKUP_AWAITS_TOKEN_RECORD);
     return rkv_lookup_from_index(lookup, reader);
@@ -209,7 +213,8 @@ rkv_lookup_judge_record(struct rkv_lookup *lookup, struct rkv_reader *reader, co
      * one, since a server may stop between retiring a record and updating its bucket. */
     valid &= !warm || rkv_stored_seal(copy) == lookup->entry.seal; /* check: stored seal */
 
-    if (valid && rkv_bytes_equal(rkv_record_view(copy).key, lookup->key)) {
+    if (valid &&
+        rkv_key_is_stored_as(reader->namespace_id, lookup->key, rkv_record_view(copy).key)) {
         if (!warm && reader->tokens)
             rkv_tokens_keep(reader->tokens, lookup->hash, lookup->entry);
         return RKV_LOOKUP_FOUND;

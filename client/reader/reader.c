@@ -57,6 +57,16 @@ void rkv_reader_close(struct rkv_reader *reader)
     *reader = (struct rkv_reader){0};
 }
 
+bool rkv_reader_hash_named(const struct rkv_reader *reader, struct rkv_bytes key, uint64_t *hash)
+{
+    struct rkv_stored_key stored;
+    *hash = 0;
+    if (reader->naming != RKV_NAMING_FOUND || key.size > RKV_NAMESPACE_KEY_BYTES_MAX)
+        return false;
+    *hash = rkv_key_hash(&reader->geometry, rkv_key_store(reader->namespace_id, key, &stored));
+    return true;
+}
+
 void rkv_reader_learn(struct rkv_reader *reader, uint64_t location, const void *copy,
                       uint32_t bytes)
 {

@@ -5,7 +5,7 @@
 
 #include "client/reader/tokens.h"
 #include "common/base/error.h"
-#include "common/format/layout.h"
+#include "common/format/wire.h"
 
 #define RKV_DIRECTORY_PAGE_ENTRIES 512
 
@@ -15,6 +15,9 @@ struct rkv_reader {
     uint32_t *segments;        /* location / RKV_SEGMENT_BYTES by number, or 0 if not known */
     bool *page_seen;           /* whether a 0 in that page of `segments` is worth believing */
     struct rkv_tokens *tokens; /* NULL without a token cache */
+    /* Whose keys it looks up, as the greeting says. They start as the default namespace's. */
+    enum rkv_naming naming;
+    uint32_t namespace_id;
 };
 
 /* RKV_PROTOCOL unless the numbers fit together. */
@@ -37,6 +40,10 @@ void rkv_reader_forget(struct rkv_reader *reader, uint64_t location, uint64_t ha
 /* The valid bucket at `location` had this scope, which does not cover `hash`. */
 void rkv_reader_saw_other(struct rkv_reader *reader, uint64_t location, uint32_t scope,
                           uint64_t hash);
+
+/* Sets *hash for a key in a named namespace. False if only the server can say what is wrong with
+ * the key, or with the name. */
+bool rkv_reader_hash_named(const struct rkv_reader *reader, struct rkv_bytes key, uint64_t *hash);
 
 /* Whether the bytes, at least one, lie in the arena and in a single slice. */
 static inline bool rkv_geometry_holds(const struct rkv_geometry *geometry, uint64_t location,

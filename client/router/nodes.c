@@ -7,7 +7,7 @@ struct rkv_node *rkv_router_make_node(const struct rkv_node *model, const struct
 {
     struct rkv_node *node = calloc(1, sizeof *node);
     if (node)
-        rkv_node_init(node, url, &model->options, model->devices);
+        rkv_node_init(node, url, &model->options, model->devices, model->own_namespace);
     return node;
 }
 

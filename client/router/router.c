@@ -16,7 +16,7 @@ static enum rkv_status add_address(struct rkv_router *router, const struct rkv_u
     struct rkv_node *node = calloc(1, sizeof *node);
     if (!node)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a client");
-    rkv_node_init(node, url, options, &router->devices);
+    rkv_node_init(node, url, options, &router->devices, &router->own_namespace);
     router->nodes[router->count++] = node;
     return RKV_OK;
 }
@@ -28,6 +28,7 @@ enum rkv_status rkv_router_open(struct rkv_router *router, const char *url,
     rkv_list_init(&router->unrouted);
     enum rkv_status status = rkv_url_list_parse(url, &list, error);
     router->alone = list.alone;
+    router->own_namespace.name = list.namespace_name;
     while (status == RKV_OK && router->count < list.count)
         status = add_address(router, &list, options, error);
     free(list.urls);

@@ -44,6 +44,7 @@ struct rkv_router {
     struct rkv_error trouble_text;
 
     struct rkv_devices devices;
+    struct rkv_client_namespace own_namespace;
     struct rkv_search search;
     struct rkv_client_stats past; /* the counts of nodes that are gone */
 
@@ -125,6 +126,10 @@ void rkv_router_try_settling(struct rkv_router *router, uint64_t now_ns);
 
 /* With RKV_FAIL_FAST, when calls stop waiting for a first connection; else UINT64_MAX. */
 uint64_t rkv_router_gives_up_ns(const struct rkv_router *router);
+
+/* RKV_INVALID if a server that has keys does not know the address's namespace. */
+enum rkv_status rkv_router_check_namespace(const struct rkv_router *router,
+                                           struct rkv_error *error);
 
 /* The trouble of a node that is more than just down, and so should keep a client from starting. */
 enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct rkv_error *error);

@@ -178,7 +178,8 @@ char *rkv_search_make_url(const struct rkv_router *router)
     const struct rkv_map *map = router->map;
     struct rkv_url first;
     rkv_url_of_shard(router->search.seeds[0].scheme, &map->shards[0], &first);
-    char text[sizeof first.text + (size_t)LISTED_MAX * RKV_SHARD_NAME_BYTES];
+    char text[sizeof first.text + (size_t)LISTED_MAX * RKV_SHARD_NAME_BYTES +
+              sizeof "?namespace=" + sizeof router->own_namespace.name];
     rkv_format(text, sizeof text, "%s", first.text);
     for (unsigned place = 1, listed = 1; place < map->count * RKV_COPIES_MAX && listed < LISTED_MAX;
          place++) {
@@ -190,6 +191,10 @@ char *rkv_search_make_url(const struct rkv_router *router)
                    copy ? map->replicas[shard].servers[copy - 1].name : map->shards[shard].name);
         listed++;
     }
+    size_t used = strlen(text);
+    if (*router->own_namespace.name.text)
+        rkv_format(text + used, sizeof text - used, "?namespace=%s",
+                   router->own_namespace.name.text);
     return strdup(text);
 }
 

@@ -17,6 +17,19 @@ enum rkv_status rkv_router_check_nodes(const struct rkv_router *router, struct r
     return RKV_OK;
 }
 
+enum rkv_status rkv_router_check_namespace(const struct rkv_router *router, struct rkv_error *error)
+{
+    for (unsigned i = 0; i < router->count; i++) {
+        const struct rkv_node *node = router->nodes[i];
+        const struct rkv_welcome *welcome = &node->session.welcome;
+        if (welcome->naming == RKV_NAMING_UNKNOWN && welcome->shard != RKV_NO_SHARD) {
+            rkv_fail_no_namespace(error, router->own_namespace.name.text);
+            return rkv_fail_within(error, RKV_INVALID, "%s", node->url.text);
+        }
+    }
+    return RKV_OK;
+}
+
 static enum rkv_status check_agreement(const struct rkv_router *router,
                                        const struct rkv_node *first, struct rkv_error *error)
 {

@@ -1,5 +1,5 @@
 # The programs use the public API and common/base, which the static library carries.
-# Only kvctl's doctor goes deeper.
+# Only kvctl goes deeper.
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 add_library(rkv_tools STATIC
@@ -35,6 +35,7 @@ add_executable(kvctl
     kvctl/line_mode.c
     kvctl/load.c
     kvctl/main.c
+    kvctl/namespace_command.c
     kvctl/options.c
     kvctl/output_file.c
     kvctl/prefix_command.c

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "common/format/namespace.h"
+
 #define EACH_BYTE 0x0101010101010101ULL
 
 /* The sums of `base` with each subset of the terms, in the order of binary counting. */
@@ -74,6 +76,8 @@ __attribute__((noinline)) static unsigned crc_of_tag(struct rkv_bytes key, unsig
 
 unsigned rkv_slot_of(struct rkv_bytes key)
 {
+    /* So a key has the same slot in every namespace. */
+    key = rkv_key_shown(key);
     bool braced = false;
     unsigned crc = crc_of(key.data, key.size, &braced);
     return (braced ? crc_of_tag(key, crc) : crc) % RKV_SLOTS;

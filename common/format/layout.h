@@ -173,8 +173,8 @@ static inline uint64_t rkv_seal(const struct rkv_geometry *geometry, uint64_t lo
 #define RKV_INLINE_BYTES_MAX 65536 /* longer values are chunked */
 
 /* No entry names a chunk's header, so a reader that finds the third flag on a record must ask the
- * server. That is the room for records of other kinds: one with a type or a namespace sets the
- * flag, and says what it is in bytes that only newer readers look at. */
+ * server. That is the room for records of other kinds: one with a type sets the flag, and says what
+ * it is in bytes that only newer readers look at. */
 enum rkv_record_flag {
     RKV_RECORD_EXPIRES = 1 << 0, /* a uint64_t follows the header: the server's clock, in ms */
     RKV_RECORD_CHUNKED = 1 << 1, /* the body is a uint64_t length and an rkv_chunk for each chunk */
@@ -311,5 +311,9 @@ _Static_assert(RKV_RECORD_BYTES_MAX == sizeof(struct rkv_record) + 8 + RKV_KEY_B
 /* This 32-bit word is not 0 while the arena has records of keys that a flush has deleted. A read
  * may begin only if the word, loaded before it, is 0. Otherwise the client asks the server. */
 #define RKV_STALE_WORD_OFFSET 56
+
+/* From here, a 32-bit word for each namespace's number. It changes when that namespace loses its
+ * name. A read in it counts only if the word, loaded after it, is what the greeting said. */
+#define RKV_NAMING_WORDS_OFFSET 3072
 
 #endif

@@ -38,6 +38,23 @@ uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_b
     return after + key.size;
 }
 
+bool rkv_catalog_report_parse(struct rkv_bytes data, struct rkv_catalog_report *report,
+                              struct rkv_catalog *catalog, struct rkv_bytes *counts)
+{
+    if (data.size < sizeof *report)
+        return false;
+    memcpy(report, data.data, sizeof *report);
+    struct rkv_bytes encoded = {(const uint8_t *)data.data + sizeof *report, report->catalog_bytes};
+    if (encoded.size > data.size - sizeof *report || !rkv_catalog_decode(encoded, catalog))
+        return false;
+    *counts = (struct rkv_bytes){(const uint8_t *)encoded.data + encoded.size,
+                                 data.size - sizeof *report - encoded.size};
+    size_t listed = 1;
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
+        listed += catalog->entries[number].state != RKV_CATALOG_UNUSED;
+    return counts->size == listed * sizeof(struct rkv_namespace_counts);
+}
+
 enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint64_t server)
 {
     return rkv_fail(error, RKV_UNSUPPORTED,

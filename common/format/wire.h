@@ -11,6 +11,7 @@
 #include "common/auth/secret.h"
 #include "common/base/error.h"
 #include "common/cluster/map.h"
+#include "common/format/catalog.h"
 #include "common/format/layout.h"
 
 #define RKV_PROTOCOL_MAGIC 0x31564b52 /* "RKV1" */
@@ -72,6 +73,7 @@ enum rkv_frame_type {
      * rkv_scan_item, its key and its value. A page may be empty without being the last. In an
      * ordered scan, any key is a cursor: the page begins after it. */
     RKV_FRAME_SCAN = 9,
+    /* RKV_UNSUPPORTED from a server that has namespaces; a DELETE_PREFIX does the work there. */
     RKV_FRAME_FLUSH = 10,
     /* Reply: size = of all its data; data: lines of "name value". */
     RKV_FRAME_STATS = 11,
@@ -119,8 +121,14 @@ enum rkv_frame_type {
     /* data: a prefix; version = an id that the client has drawn; epoch as for a SCAN. It begins to
      * delete the prefix's keys, unless that deletion is running or has ended under this map. Reply,
      * at once: version = 1 if it has ended, or else 0; number = keys deleted since its last reply.
-     */
+     * With RKV_FRAME_EVERY_KEY there is no prefix. size = if not 0, the id that the connection's
+     * namespace must have. */
     RKV_FRAME_DELETE_PREFIX = 25,
+    /* data: nothing, or a catalog for the server to take if it is of a later generation than its
+     * own; epoch as for a SCAN. The server does that in the background. Reply, at once: size = of
+     * all its data; data: rkv_catalog_report, the catalog in force, and an rkv_namespace_counts for
+     * the default namespace and then for each entry. */
+    RKV_FRAME_NAMESPACES = 26,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -131,6 +139,7 @@ enum rkv_frame_flag {
     RKV_FRAME_PROBE = 1 << 12,    /* GET: a put asks whether its key exists */
     RKV_FRAME_IF_READY = 1 << 11, /* PING */
     RKV_FRAME_STAGED = 1 << 10,   /* PUT */
+    RKV_FRAME_EVERY_KEY = 1 << 9, /* DELETE_PREFIX */
 };
 
 struct rkv_frame_header {
@@ -173,8 +182,18 @@ struct rkv_hello {
     uint16_t version_min, version_max;
     uint64_t features;              /* offered: enum rkv_feature */
     struct rkv_challenge challenge; /* for the server to answer, or zeros */
+    /* Whose keys the connection is for, with zeros after it. Empty, or left out, is the default. */
+    struct rkv_namespace_name namespace_name;
 };
-_Static_assert(sizeof(struct rkv_hello) == 48, "wire format");
+_Static_assert(sizeof(struct rkv_hello) == 112, "wire format");
+
+/* What a name stands for. It never changes for a connection: the server closes that instead. */
+enum rkv_naming {
+    RKV_NAMING_DEFAULT = 0,
+    RKV_NAMING_FOUND = 1,
+    RKV_NAMING_UNKNOWN = 2,  /* requests for keys get RKV_INVALID */
+    RKV_NAMING_SWAPPING = 3, /* they get RKV_BUSY */
+};
 
 /* The reply's `size` is that of all its data. */
 struct rkv_welcome {
@@ -191,14 +210,17 @@ struct rkv_welcome {
     uint8_t wants_use;   /* 1 if the server evicts, and so wants hashes in RKV_FRAME_USE */
     uint8_t serves_rdma; /* enum rkv_rdma_service */
     uint8_t leased;      /* 1 in an etcd cluster: the map changes, and READs need a lease */
-    uint8_t reserved[2];
+    uint8_t naming;      /* enum rkv_naming */
+    uint8_t reserved;
     /* All 0 from a lone server. Any other's arena answers only for the slots of `shard`. A spare or
      * a replica has RKV_NO_SHARD, and like any member no epoch or map until there is a cluster. */
     uint32_t epoch;
     uint16_t map_bytes; /* of the text that common/cluster/map.h describes */
     uint16_t shard;     /* this server's place in it, from 0, or RKV_NO_SHARD */
+    /* With RKV_NAMING_FOUND: the namespace's id, and its word in the life page. */
+    uint32_t namespace_id, naming_word;
 };
-_Static_assert(sizeof(struct rkv_welcome) == 96, "wire format");
+_Static_assert(sizeof(struct rkv_welcome) == 104, "wire format");
 
 /* Lets a peer READ one slice. */
 struct rkv_token {
@@ -252,6 +274,23 @@ struct rkv_watch_item {
 };
 _Static_assert(sizeof(struct rkv_watch_item) == 24, "wire format");
 
+struct rkv_catalog_report {
+    uint64_t room_bytes; /* what the quotas may add up to */
+    uint32_t catalog_bytes;
+    uint32_t refusal; /* enum rkv_status: what a change would meet just now */
+};
+_Static_assert(sizeof(struct rkv_catalog_report) == 16, "wire format");
+_Static_assert(sizeof(struct rkv_frame_header) + RKV_CATALOG_BYTES_MAX <= RKV_FRAME_BYTES_MIN,
+               "a catalog is one frame");
+
+/* One server's. */
+struct rkv_namespace_counts {
+    uint64_t keys, bytes; /* in memory */
+    uint64_t hits, misses, evictions;
+    uint64_t emptied; /* 1 if it is dropped, and has no key left here */
+};
+_Static_assert(sizeof(struct rkv_namespace_counts) == 48, "wire format");
+
 /* Counts since the client's last report. */
 struct rkv_use {
     uint64_t reads, hits, retries;
@@ -279,6 +318,10 @@ enum rkv_status rkv_frame_parse(struct rkv_bytes input, struct rkv_frame *frame,
  * `data_bytes` go. */
 uint8_t *rkv_frame_begin(void *out, struct rkv_frame_header header, struct rkv_bytes key,
                          size_t data_bytes);
+
+/* Takes the reply to a NAMESPACES apart. False if it is malformed. */
+bool rkv_catalog_report_parse(struct rkv_bytes data, struct rkv_catalog_report *report,
+                              struct rkv_catalog *catalog, struct rkv_bytes *counts);
 
 /* RKV_UNSUPPORTED, saying which side to upgrade. The two versions differ. */
 enum rkv_status rkv_fail_versions(struct rkv_error *error, uint64_t client, uint64_t server);

@@ -39,6 +39,8 @@ static void send_hello(struct rkv_handshake *handshake, const struct rkv_transpo
                               .version_max = RKV_PROTOCOL_VERSION,
                               .features = transport->features | COMMON_FEATURES,
                               .challenge = handshake->own_challenge};
+    if (transport->namespace_name)
+        hello.namespace_name = *transport->namespace_name;
     struct rkv_frame_header header = {.type = RKV_FRAME_HELLO, .id = RKV_HELLO_ID};
     struct rkv_bytes proof = {&handshake->own_proof,
                               handshake->challenged ? sizeof handshake->own_proof : 0};
@@ -142,6 +144,12 @@ static enum rkv_status read_greeting(struct rkv_handshake *handshake,
     if (welcome->welcome_bytes < sizeof *welcome || tokens_at > handshake->greeting_total ||
         (welcome->features & ~(transport->features | COMMON_FEATURES)))
         return rkv_fail(error, RKV_PROTOCOL, "the greeting's fields do not fit together");
+    /* Or the client would take another namespace's keys for its own. */
+    bool named = transport->namespace_name && *transport->namespace_name->text;
+    unsigned number = rkv_namespace_number(welcome->namespace_id);
+    if (named != (welcome->naming != RKV_NAMING_DEFAULT) ||
+        (welcome->naming == RKV_NAMING_FOUND ? !number : welcome->namespace_id != 0))
+        return rkv_fail(error, RKV_PROTOCOL, "the greeting is for another namespace");
     handshake->socket_path =
         (struct rkv_bytes){greeting + welcome->welcome_bytes, welcome->socket_path_bytes};
     handshake->map = (struct rkv_bytes){greeting + map_at, welcome->map_bytes};

@@ -61,14 +61,15 @@ struct rkv_transport {
     /* For the server's challenge, or NULL. Set before the first progress(); it lasts until greeted.
      */
     const struct rkv_secret *secret;
-    uint64_t features; /* those to offer; by attach(), those agreed */
+    const struct rkv_namespace_name *namespace_name; /* likewise; NULL for the default one */
+    uint64_t features;                               /* those to offer; by attach(), those agreed */
     /* Set by progress(): the peer answers from another core, with no help from this one's kernel.
      */
     bool peer_runs_apart;
     uint32_t busy_clients; /* likewise: the local clients that the peer is serving at present */
     /* Set by attach() where the arena is mapped. */
     const uint8_t *arena;
-    const _Atomic uint32_t *life_word, *stale_word;
+    const _Atomic uint32_t *life_word, *stale_word, *naming_words;
 };
 
 /* Each starts connecting, and sets *transport only on success. With no `devices`, the transport

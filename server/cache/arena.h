@@ -35,6 +35,13 @@ void rkv_arena_close(struct rkv_arena *arena);
 /* While this is set, local clients ask the server and do not read the arena. */
 void rkv_arena_set_stale(struct rkv_arena *arena, bool stale);
 
+/* A namespace's word in the life page; see layout.h. */
+static inline _Atomic uint32_t *rkv_arena_naming_word(const struct rkv_arena *arena,
+                                                      unsigned number)
+{
+    return (_Atomic uint32_t *)(void *)((char *)arena->life + RKV_NAMING_WORDS_OFFSET) + number;
+}
+
 /* Every write whose order matters to a reader goes through here, and is visible to other cores and
  * to adapters before any later one. It has a file of its own, so that a test can link in one that
  * lets readers run between the bytes. */

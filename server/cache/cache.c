@@ -32,7 +32,9 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
     cache->expiry = rkv_expiry_open(bytes);
     cache->pins = rkv_pins_open(arena, cache->heap);
     if (!cache->partitions || !cache->marks || !cache->segments || !cache->expiry || !cache->pins ||
-        !rkv_pinned_keys_open(&cache->pinned, cache->partition_count, options->pinned_bytes_max))
+        !rkv_pinned_keys_open(&cache->pinned, cache->partition_count, options->pinned_bytes_max) ||
+        !rkv_quotas_open(&cache->quotas, cache->partition_count, bytes / RKV_PAGE_BYTES,
+                         options->room_bytes))
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the cache's tables");
     for (unsigned i = 0; i < cache->partition_count; i++)
         cache->partitions[i] = (struct rkv_partition){.mutex = PTHREAD_MUTEX_INITIALIZER};
@@ -42,6 +44,7 @@ enum rkv_status rkv_cache_open(struct rkv_cache *cache, const struct rkv_cache_o
 void rkv_cache_close(struct rkv_cache *cache)
 {
     rkv_index_close(cache->index);
+    rkv_quotas_close(&cache->quotas);
     rkv_pinned_keys_close(&cache->pinned);
     rkv_pins_close(cache->pins);
     rkv_expiry_close(cache->expiry);
@@ -174,39 +177,65 @@ bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_b
 
 /* ---- Changing */
 
-/* A line that every write changed would be a limit on all the workers together. */
-static inline void count_change(struct rkv_cache *cache, struct rkv_partition *partition, int keys,
-                                uint64_t bytes)
+static void add_to_totals(struct rkv_cache *cache, unsigned number, struct rkv_tally *tally)
 {
-    partition->counts.keys += (uint64_t)keys;
-    partition->new_keys += keys;
-    partition->changed_bytes += bytes;
-    if (partition->changed_bytes * 256 * cache->partition_count <
-            cache->arena.geometry.arena_bytes &&
-        (uint64_t)abs(partition->new_keys) * 16 <= partition->counts.keys)
-        return;
-    cache->placements += partition->new_placements;
-    cache->keys += partition->new_keys;
-    partition->new_placements = 0;
-    partition->new_keys = 0;
-    partition->changed_bytes = 0;
+    struct rkv_totals *totals = &cache->quotas.totals[number];
+    totals->placements += tally->new_placements;
+    totals->keys += tally->new_keys;
+    totals->bytes += tally->new_bytes;
+    cache->keys += tally->new_keys;
+    tally->new_placements = 0;
+    tally->new_keys = 0;
+    tally->new_bytes = 0;
+    tally->changed_bytes = 0;
+    rkv_quotas_include(&cache->quotas, number);
+}
+
+/* A change to the records of a namespace, in one partition. */
+struct change {
+    unsigned number;
+    int keys;
+    uint64_t record_bytes_before; /* the partition's */
+    uint64_t written_bytes;
+};
+
+/* A line that every write changed would be a limit on all the workers together. */
+static inline void count_change(struct rkv_cache *cache, struct rkv_partition *partition,
+                                struct change change)
+{
+    struct rkv_tally *tally = rkv_tally_of(cache, change.number, partition);
+    int64_t bytes = (int64_t)(partition->counts.record_bytes - change.record_bytes_before) +
+                    (int64_t)change.keys * RKV_INDEX_BYTES_PER_KEY;
+    partition->counts.keys += (uint64_t)change.keys;
+    tally->keys += (uint64_t)change.keys;
+    tally->bytes += (uint64_t)bytes;
+    tally->new_keys += change.keys;
+    tally->new_bytes += bytes;
+    tally->changed_bytes += change.written_bytes + (uint64_t)(bytes < 0 ? -bytes : 0);
+    if (tally->changed_bytes >=
+            atomic_load_explicit(&cache->quotas.batch_bytes[change.number], memory_order_relaxed) ||
+        (uint64_t)abs(tally->new_keys) * 16 > tally->keys)
+        add_to_totals(cache, change.number, tally);
 }
 
 void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, uint64_t location,
                     struct rkv_bytes key, const struct rkv_key_state *state)
 {
-    /* A partition's salts only rise, and keep up with the total, so that they tell a record's age.
-     */
-    uint32_t total = atomic_load_explicit(&cache->placements, memory_order_relaxed) +
-                     ++partition->new_placements;
-    partition->salt = (int32_t)(total - partition->salt) > 0 ? total : partition->salt + 1;
-    rkv_record_write(&cache->arena, location, partition->salt, key, state);
+    /* A tally's salts only rise, and keep up with the total, so that they tell a record's age. */
+    unsigned number = rkv_namespace_of(key);
+    struct rkv_tally *tally = rkv_tally_of(cache, number, partition);
+    uint32_t total =
+        atomic_load_explicit(&cache->quotas.totals[number].placements, memory_order_relaxed) +
+        ++tally->new_placements;
+    tally->salt = (int32_t)(total - tally->salt) > 0 ? total : tally->salt + 1;
+    rkv_record_write(&cache->arena, location, tally->salt, key, state);
 }
 
-bool rkv_cache_is_new(const struct rkv_cache *cache, uint32_t salt)
+bool rkv_cache_is_new(const struct rkv_cache *cache, struct rkv_block record)
 {
-    uint32_t age = cache->placements + PLACEMENTS_LAG_MAX - salt;
-    return age < (cache->keys + 3) / 4 + PLACEMENTS_LAG_MAX;
+    const struct rkv_totals *totals = &cache->quotas.totals[record.namespace_number];
+    uint32_t age = totals->placements + PLACEMENTS_LAG_MAX - record.salt;
+    return age < (totals->keys + 3) / 4 + PLACEMENTS_LAG_MAX;
 }
 
 /* First, always: a reader with a token never looks at the bucket. */
@@ -216,13 +245,20 @@ static void retire(struct rkv_cache *cache, const struct rkv_cursor *cursor)
     rkv_arena_write(&cache->arena, cursor->location, &retired, sizeof retired); /* step: retire */
 }
 
+void rkv_cache_mark_chunk(struct rkv_cache *cache, uint64_t block, unsigned number)
+{
+    ((struct rkv_chunk_header *)(void *)(cache->arena.base + block))->namespace_number = number;
+    rkv_mark_set(cache->marks, block, RKV_COLD);
+    rkv_page_note_namespace(&cache->quotas, block / RKV_PAGE_BYTES, number);
+}
+
 /* These two are for its chunks from number `first` on. */
 static void add_chunks(struct rkv_cache *cache, const struct rkv_cursor *cursor, uint32_t first)
 {
     for (uint32_t i = first; i < chunks_of(&cursor->record); i++) {
         uint64_t block = chunk_block(&cursor->record, i);
         rkv_chunk_retain(cache->pins, block);
-        rkv_mark_set(cache->marks, block, RKV_COLD);
+        rkv_cache_mark_chunk(cache, block, rkv_namespace_of(cursor->record.key));
         cursor->partition->counts.record_bytes +=
             rkv_chunk_block_bytes(cursor->record.value_bytes, i);
     }
@@ -274,6 +310,7 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     bool inserting = cursor->entry < 0;
     int entry = inserting ? (int)cursor->chain.count++ : cursor->entry;
     uint32_t bytes = record_bytes_at(cache, location);
+    uint64_t bytes_before = cursor->partition->counts.record_bytes;
     if (!inserting)
         retire(cache, cursor);
     struct rkv_entry *named = &cursor->chain.entries[entry];
@@ -294,10 +331,14 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     if (cursor->record.chunked && !same_chunks)
         add_chunks(cache, cursor, kept_chunks);
     cursor->partition->counts.record_bytes += bytes;
+    unsigned number = rkv_namespace_of(cursor->record.key);
     rkv_mark_set(cache->marks, location, warmth);
+    rkv_page_note_namespace(&cache->quotas, location / RKV_PAGE_BYTES, number);
     if (cursor->record.expiry_ms)
         rkv_expiry_note(cache->expiry, location, cursor->record.expiry_ms);
-    count_change(cache, cursor->partition, inserting, rkv_max(bytes, cursor->record.value_bytes));
+    count_change(cache, cursor->partition,
+                 (struct change){number, inserting, bytes_before,
+                                 rkv_max(bytes, cursor->record.value_bytes)});
     if (inserting)
         rkv_index_grow(cache->index, &cursor->chain);
 }
@@ -349,10 +390,13 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     chain->flags = flags;
     chain->entries[cursor->entry] = chain->entries[--chain->count];
     rkv_index_write(cache->index, chain);
+    struct change change = {.number = rkv_namespace_of(cursor->record.key),
+                            .keys = -1,
+                            .record_bytes_before = cursor->partition->counts.record_bytes};
     if (cursor->record.chunked)
         drop_chunks(cache, cursor, 0);
-    count_change(cache, cursor->partition, -1, RKV_BLOCK_BYTES_MIN + cursor->record.value_bytes);
     free_record(cache, cursor);
+    count_change(cache, cursor->partition, change);
     cursor->entry = -1;
 }
 
@@ -383,13 +427,47 @@ bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
 
 /* ---- Figures */
 
+/* A flush comes only while there is no named namespace, so nearly all that it deletes are the
+ * default one's. */
+static uint64_t unflushed_keys(const struct rkv_partition *partition, uint64_t keys)
+{
+    return keys - rkv_min(partition->flushed_keys, keys);
+}
+
+struct rkv_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number)
+{
+    struct rkv_tally all = {0};
+    for (unsigned i = 0; i < cache->partition_count; i++) {
+        struct rkv_partition *partition = &cache->partitions[i];
+        const struct rkv_tally *tally = rkv_tally_of(cache, number, partition);
+        /* Not rkv_partition_lock(), which would make readers of keys retry. */
+        rkv_lock(&partition->mutex);
+        all.keys += number ? tally->keys : unflushed_keys(partition, tally->keys);
+        all.bytes += tally->bytes;
+        all.evictions += tally->evictions;
+        rkv_unlock(&partition->mutex);
+    }
+    return all;
+}
+
+void rkv_cache_forget_evictions(struct rkv_cache *cache, unsigned number)
+{
+    for (unsigned i = 0; i < cache->partition_count; i++) {
+        struct rkv_partition *partition = rkv_partition_lock(cache, i);
+        rkv_tally_of(cache, number, partition)->evictions = 0;
+        rkv_partition_unlock(partition);
+    }
+}
+
 struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted)
 {
     struct rkv_cache_counts all = {0};
     *evicted = false;
     for (unsigned i = 0; i < cache->partition_count; i++) {
         struct rkv_partition *partition = rkv_partition_lock(cache, i);
-        all.keys += partition->counts.keys - partition->flushed_keys;
+        all.keys +=
+            unflushed_keys(partition, partition->counts.keys -
+                                          rkv_tally_of(cache, RKV_CATALOG_NUMBER, partition)->keys);
         all.record_bytes += partition->counts.record_bytes;
         all.evictions += partition->counts.evictions;
         all.expirations += partition->counts.expirations;

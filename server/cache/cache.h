@@ -13,6 +13,7 @@
 #include "server/cache/marks.h"
 #include "server/cache/pin.h"
 #include "server/cache/pinned_keys.h"
+#include "server/cache/quotas.h"
 #include "server/cache/record.h"
 
 #define RKV_PARTITIONS_MAX 256
@@ -29,11 +30,6 @@ struct rkv_partition {
     uint64_t last_version;          /* that it gave out, on a server with no disk */
     struct rkv_cache_counts counts;
     bool evicted_since_flush;
-    uint32_t salt;
-    /* What it has yet to add to the cache's totals. */
-    uint32_t new_placements;
-    int32_t new_keys;
-    uint64_t changed_bytes;
     struct rkv_event_queue *event_queues; /* its owner's; NULL while no one watches */
 };
 
@@ -49,6 +45,7 @@ struct rkv_cursor {
 
 struct rkv_cache_options {
     uint64_t memory_bytes, slice_bytes, pinned_bytes_max;
+    uint64_t room_bytes; /* that the quotas divide */
     enum rkv_huge_pages huge_pages;
     unsigned lanes;
     unsigned bucket_flags; /* that every bucket starts with */
@@ -72,10 +69,8 @@ struct rkv_cache {
     struct rkv_partition *partitions;
     unsigned partition_count;
 
-    /* Partitions add to these in batches, so they lag by up to 1/256 of the arena's bytes, and 1/16
-     * of the keys. */
-    _Alignas(64) _Atomic uint32_t placements;
-    _Atomic int64_t keys;
+    _Alignas(64) _Atomic int64_t keys; /* it lags as the namespaces' totals do */
+    _Alignas(64) struct rkv_quotas quotas;
 
     _Alignas(64) struct rkv_gatherer gatherer;
     _Alignas(64) struct rkv_pinned_keys pinned;
@@ -125,6 +120,12 @@ void rkv_partitions_unlock(const struct rkv_cache *cache, const struct rkv_parti
 
 /* ---- The partition is locked for these */
 
+static inline struct rkv_tally *rkv_tally_of(const struct rkv_cache *cache, unsigned number,
+                                             const struct rkv_partition *partition)
+{
+    return rkv_tally_at(&cache->quotas, number, (size_t)(partition - cache->partitions));
+}
+
 /* Finds the key's record, expired or flushed as it may be. */
 bool rkv_cursor_find(struct rkv_cache *cache, uint64_t hash, struct rkv_bytes key,
                      struct rkv_cursor *cursor);
@@ -143,6 +144,9 @@ static inline bool rkv_cursor_drop_if_dead(struct rkv_cache *cache, struct rkv_c
 /* Fills a block that nothing points to with a record of the partition. */
 void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, uint64_t location,
                     struct rkv_bytes key, const struct rkv_key_state *state);
+
+/* Marks a filled chunk that a record of this namespace lists. */
+void rkv_cache_mark_chunk(struct rkv_cache *cache, uint64_t block, unsigned number);
 
 /* Retires the cursor's record, if any, and puts the one at `location` in its place. The old one's
  * chunks are freed too, unless they are pinned or the new one lists them. The index must have room.
@@ -175,15 +179,21 @@ uint32_t rkv_cache_walk(struct rkv_cache *cache, uint32_t position,
 bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_block *block,
                         uint64_t *hash);
 
-/* Whether the record with this salt is among the quarter that were placed last. */
-bool rkv_cache_is_new(const struct rkv_cache *cache, uint32_t salt);
+/* Whether the record is among the quarter of its namespace's that were placed last. */
+bool rkv_cache_is_new(const struct rkv_cache *cache, struct rkv_block record);
 
 /* Gives back what the index of one partition no longer needs. */
 bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
 
-/* `keys` leaves out flushed ones. *evicted says whether any has left memory since the last flush.
- */
+/* `keys` leaves out flushed ones, and the catalog. *evicted says whether any has left memory since
+ * the last flush. */
 struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted);
+
+/* Its `keys`, `bytes` and `evictions`. */
+struct rkv_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number);
+
+/* For a number that a new namespace takes. */
+void rkv_cache_forget_evictions(struct rkv_cache *cache, unsigned number);
 
 /* The most that the arena can hold of long values together, and of one. */
 uint64_t rkv_cache_chunked_bytes_max(const struct rkv_cache *cache);

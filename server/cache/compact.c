@@ -35,7 +35,7 @@ static bool move_chunk(struct rkv_cache *cache, struct rkv_cursor *cursor, uint6
         rkv_arena_write(&cache->arena, copy, cache->arena.base + location, bytes);
         moved = rewrite(cache, cursor, (struct rkv_bytes){body, cursor->record.body.size});
         if (moved) {
-            rkv_mark_set(cache->marks, copy, RKV_COLD);
+            rkv_cache_mark_chunk(cache, copy, rkv_namespace_of(cursor->record.key));
             rkv_mark_clear(cache->marks, location);
         }
         rkv_heap_free(cache->heap, moved ? location : copy, bytes);

@@ -4,7 +4,9 @@
  * its page, and evicts those that are cold. So the holes that it leaves are neighbours, which
  * merge, and belong to its own lane. A new key starts cold, since most are never read; history.h
  * says how fast the others cool. The newest quarter of the keys are passed over wherever they lie.
- */
+ *
+ * Each namespace has hands of its own, which pass over the others' records, and move only while it
+ * is the one to give up memory. So it ages its keys as it would alone. */
 #ifndef RKV_SERVER_EVICT_H
 #define RKV_SERVER_EVICT_H
 
@@ -20,8 +22,8 @@ enum rkv_victims {
 
 struct rkv_eviction {
     uint64_t freed_bytes;
-    unsigned pages; /* that the hand has begun */
-    bool met_pinned;
+    unsigned pages;  /* that the hand has begun */
+    bool met_exempt; /* pinned keys, or mostly those of other namespaces */
 };
 
 /* With `to_disk`, an evicted key lives on there. NULL if there is no memory. */

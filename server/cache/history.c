@@ -36,22 +36,32 @@ struct average {
     double recent;
 };
 
-struct rkv_history {
-    struct rkv_cache *cache;
-    _Atomic uint8_t *cells; /* uses, and above those two bits the laps since the last */
-    _Atomic unsigned level, epoch;
+struct namespace_history {
+    _Alignas(64) _Atomic unsigned level;
+    _Atomic unsigned epoch;
     _Atomic uint32_t epoch_start;  /* in placements */
     _Atomic size_t ghost_capacity; /* of a partition */
+    struct partition_history *partitions;
 
     _Alignas(64) pthread_mutex_t mutex;
     struct average evictions[2], returns[2];
+};
 
-    struct partition_history partitions[RKV_PARTITIONS_MAX];
+struct rkv_history {
+    struct rkv_cache *cache;
+    _Atomic uint8_t *cells; /* uses, and above those two bits the laps since the last */
+    struct partition_history *partitions; /* of all the namespaces */
+    struct namespace_history namespaces[RKV_NAMESPACE_NUMBERS];
 };
 
 static size_t cell_count(const struct rkv_cache *cache)
 {
     return cache->arena.geometry.arena_bytes / BYTES_PER_CELL;
+}
+
+static size_t partition_bytes(const struct rkv_cache *cache)
+{
+    return sizeof(struct partition_history) * RKV_NAMESPACE_NUMBERS * cache->partition_count;
 }
 
 struct rkv_history *rkv_history_open(struct rkv_cache *cache)
@@ -61,21 +71,30 @@ struct rkv_history *rkv_history_open(struct rkv_cache *cache)
         return NULL;
     *made = (struct rkv_history){.cache = cache,
                                  .cells = rkv_map_zeros(cell_count(cache)),
-                                 .level = USUAL_LEVEL,
-                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
-    if (made->cells)
-        return made;
-    free(made);
-    return NULL;
+                                 .partitions = rkv_map_zeros(partition_bytes(cache))};
+    if (!made->cells || !made->partitions) {
+        rkv_history_close(made);
+        return NULL;
+    }
+    for (size_t i = 0; i < RKV_NAMESPACE_NUMBERS; i++)
+        made->namespaces[i] =
+            (struct namespace_history){.level = USUAL_LEVEL,
+                                       .partitions = made->partitions + i * cache->partition_count,
+                                       .mutex = PTHREAD_MUTEX_INITIALIZER};
+    return made;
 }
 
 void rkv_history_close(struct rkv_history *history)
 {
     if (!history)
         return;
-    for (unsigned i = 0; i < RKV_PARTITIONS_MAX; i++)
-        rkv_ghosts_clear(&history->partitions[i].ghosts);
-    rkv_unmap(history->cells, cell_count(history->cache));
+    const struct rkv_cache *cache = history->cache;
+    for (size_t i = 0;
+         history->partitions && i < (size_t)RKV_NAMESPACE_NUMBERS * cache->partition_count; i++)
+        if (history->partitions[i].ghosts.buckets)
+            rkv_ghosts_clear(&history->partitions[i].ghosts);
+    rkv_unmap(history->partitions, partition_bytes(cache));
+    rkv_unmap(history->cells, cell_count(cache));
     free(history);
 }
 
@@ -95,7 +114,8 @@ static void set_cell(struct rkv_history *history, uint64_t location, unsigned us
                               memory_order_relaxed);
 }
 
-bool rkv_history_pass(struct rkv_history *history, uint64_t location, enum rkv_warmth warmth)
+bool rkv_history_pass(struct rkv_history *history, unsigned namespace_number, uint64_t location,
+                      enum rkv_warmth warmth)
 {
     unsigned cell = cell_at(history, location), uses = cell & 3, laps = (cell >> 2) + 1;
     if (warmth == RKV_USED) {
@@ -103,7 +123,7 @@ bool rkv_history_pass(struct rkv_history *history, uint64_t location, enum rkv_w
         laps = 0;
     }
     /* GCC reads an atomic that is a bare subscript as if it were plain. */
-    unsigned allowed = fresh_laps[atomic_load(&history->level)][uses];
+    unsigned allowed = fresh_laps[atomic_load(&history->namespaces[namespace_number].level)][uses];
     set_cell(history, location, uses, laps < allowed ? laps : 0);
     rkv_mark_change(history->cache->marks, location, laps < allowed ? RKV_FRESH : RKV_COLD);
     return uses > 0 && laps > allowed; /* since the level has fallen */
@@ -123,19 +143,27 @@ void rkv_history_restore(struct rkv_history *history, const struct rkv_cursor *c
 
 /* ---- Keys that leave and return */
 
+static struct namespace_history *namespace_of(struct rkv_history *history,
+                                              const struct rkv_cursor *cursor)
+{
+    return &history->namespaces[rkv_namespace_of(cursor->record.key)];
+}
+
 static struct partition_history *part_of(struct rkv_history *history,
                                          const struct rkv_cursor *cursor)
 {
-    return &history->partitions[cursor->partition - history->cache->partitions];
+    return &namespace_of(history, cursor)
+                ->partitions[cursor->partition - history->cache->partitions];
 }
 
 void rkv_history_note_eviction(struct rkv_history *history, const struct rkv_cursor *cursor)
 {
+    const struct namespace_history *own = namespace_of(history, cursor);
     struct partition_history *part = part_of(history, cursor);
-    struct rkv_ghost ghost = {rkv_history_uses(history, cursor), history->epoch};
+    struct rkv_ghost ghost = {rkv_history_uses(history, cursor), own->epoch};
     set_cell(history, cursor->location, 0, 0);
     rkv_bump(&part->evictions[ghost.uses > 0], 1);
-    rkv_ghosts_add(&part->ghosts, cursor->hash, ghost, history->ghost_capacity);
+    rkv_ghosts_add(&part->ghosts, cursor->hash, ghost, own->ghost_capacity);
 }
 
 void rkv_history_note_arrival(struct rkv_history *history, const struct rkv_cursor *cursor)
@@ -144,7 +172,7 @@ void rkv_history_note_arrival(struct rkv_history *history, const struct rkv_curs
     struct rkv_ghost ghost;
     if (!rkv_ghosts_take(&part->ghosts, cursor->hash, &ghost))
         return;
-    unsigned age = (history->epoch - ghost.epoch) % RKV_GHOST_EPOCHS;
+    unsigned age = (namespace_of(history, cursor)->epoch - ghost.epoch) % RKV_GHOST_EPOCHS;
     rkv_bump(&part->returns[ghost.uses > 0], age <= SOON_EPOCHS);
     if (age <= GHOST_EPOCHS)
         rkv_history_restore(history, cursor, ghost.uses);
@@ -159,23 +187,24 @@ static void update(struct average *average, uint64_t total)
 }
 
 /* Of unused keys or of used ones: the share of those evicted that soon return. */
-static double measure_returns(struct rkv_history *history, bool used)
+static double measure_returns(struct namespace_history *own, unsigned partition_count, bool used)
 {
     uint64_t evictions = 0, returns = 0;
-    for (unsigned i = 0; i < history->cache->partition_count; i++) {
-        evictions += history->partitions[i].evictions[used];
-        returns += history->partitions[i].returns[used];
+    for (unsigned i = 0; i < partition_count; i++) {
+        evictions += own->partitions[i].evictions[used];
+        returns += own->partitions[i].returns[used];
     }
-    update(&history->evictions[used], evictions);
-    update(&history->returns[used], returns);
-    double evicted = history->evictions[used].recent;
-    return evicted < EVICTIONS_MIN ? 0 : history->returns[used].recent / evicted;
+    update(&own->evictions[used], evictions);
+    update(&own->returns[used], returns);
+    double evicted = own->evictions[used].recent;
+    return evicted < EVICTIONS_MIN ? 0 : own->returns[used].recent / evicted;
 }
 
-static unsigned next_level(struct rkv_history *history)
+static unsigned next_level(struct namespace_history *own, unsigned partition_count)
 {
-    double unused = measure_returns(history, false), used = measure_returns(history, true);
-    unsigned level = history->level;
+    double unused = measure_returns(own, partition_count, false);
+    double used = measure_returns(own, partition_count, true);
+    unsigned level = own->level;
     /* A flood of keys that never return says nothing about the others. */
     if (unused < RARE_RETURNS && used < RARE_RETURNS)
         return (unsigned)rkv_max(level, USUAL_LEVEL);
@@ -184,23 +213,30 @@ static unsigned next_level(struct rkv_history *history)
     return level - (used < unused && level > 0);
 }
 
-void rkv_history_adapt(struct rkv_history *history)
+static uint64_t at_least_zero(int64_t lagging_count)
+{
+    return lagging_count > 0 ? (uint64_t)lagging_count : 0;
+}
+
+void rkv_history_adapt(struct rkv_history *history, unsigned namespace_number)
 {
     const struct rkv_cache *cache = history->cache;
-    int64_t lagging_keys = cache->keys;
-    uint64_t keys = lagging_keys > 0 ? (uint64_t)lagging_keys : 0;
+    const struct rkv_totals *totals = &cache->quotas.totals[namespace_number];
+    struct namespace_history *own = &history->namespaces[namespace_number];
+    uint64_t keys = at_least_zero(totals->keys);
     uint64_t length = rkv_max(keys / EPOCHS_PER_TURNOVER, EPOCH_PLACEMENTS_MIN);
-    uint32_t start = history->epoch_start, placements = cache->placements;
-    if (placements - start < length || pthread_mutex_trylock(&history->mutex) != 0)
+    uint32_t start = own->epoch_start, placements = totals->placements;
+    if (placements - start < length || pthread_mutex_trylock(&own->mutex) != 0)
         return;
-    if (start == history->epoch_start) {
-        uint64_t affordable =
-            rkv_max(cache->arena.geometry.arena_bytes / ARENA_BYTES_PER_GHOST, keys);
-        history->ghost_capacity =
+    if (start == own->epoch_start) {
+        uint64_t bytes = rkv_quotas_apply(&cache->quotas) ? at_least_zero(totals->bytes)
+                                                          : cache->arena.geometry.arena_bytes;
+        uint64_t affordable = rkv_max(bytes / ARENA_BYTES_PER_GHOST, keys);
+        own->ghost_capacity =
             rkv_min(affordable, GHOSTS_PER_KEY_MAX * keys) / cache->partition_count;
-        history->level = next_level(history);
-        history->epoch_start = placements;
-        history->epoch++;
+        own->level = next_level(own, cache->partition_count);
+        own->epoch_start = placements;
+        own->epoch++;
     }
-    rkv_unlock(&history->mutex);
+    rkv_unlock(&own->mutex);
 }

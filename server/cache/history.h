@@ -6,6 +6,9 @@
  * How much longer used keys stay depends on the workload. It rises while those that were evicted
  * return more often than the unused ones, and falls while they return less often.
  *
+ * Each namespace has its own level, and its own memory of evicted keys, so a flood in one does not
+ * make another forget.
+ *
  * Only the hands and returning keys write here, so a hit costs nothing more. It is all a guide: a
  * record that is overwritten or moved leaves its count behind, for whatever lies there next. */
 #ifndef RKV_SERVER_HISTORY_H
@@ -26,10 +29,11 @@ void rkv_history_close(struct rkv_history *history);
 
 /* A hand passes a block that is warmer than cold. Returns whether it has stayed too long already.
  */
-bool rkv_history_pass(struct rkv_history *history, uint64_t location, enum rkv_warmth warmth);
+bool rkv_history_pass(struct rkv_history *history, unsigned namespace_number, uint64_t location,
+                      enum rkv_warmth warmth);
 
 /* Before each step of a hand. */
-void rkv_history_adapt(struct rkv_history *history);
+void rkv_history_adapt(struct rkv_history *history, unsigned namespace_number);
 
 /* ---- Of the cursor's record, whose partition is locked */
 

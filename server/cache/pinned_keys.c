@@ -13,6 +13,8 @@ bool rkv_pinned_keys_open(struct rkv_pinned_keys *pinned, unsigned partition_cou
     *pinned = (struct rkv_pinned_keys){.bins = calloc(BINS, sizeof(struct rkv_pinned_key *)),
                                        .partition_count = partition_count,
                                        .bytes_max = bytes_max};
+    for (unsigned i = 0; i < RKV_NAMESPACE_NUMBERS; i++)
+        pinned->own_bytes_max[i] = bytes_max;
     return pinned->bins;
 }
 
@@ -55,11 +57,27 @@ static bool recount(_Atomic uint64_t *total, uint64_t before, uint64_t after, ui
     return false;
 }
 
+/* The same for the bytes of all pins, and those of the key's namespace. */
+static bool recount_bytes(struct rkv_pinned_keys *pinned, struct rkv_bytes key, uint64_t before,
+                          uint64_t after)
+{
+    unsigned number = rkv_namespace_of(key);
+    /* A cap may have been lowered below what is pinned. */
+    uint64_t own_max = after > before ? atomic_load(&pinned->own_bytes_max[number]) : UINT64_MAX;
+    if (!recount(&pinned->own_bytes[number], before, after, own_max))
+        return false;
+    if (recount(&pinned->bytes, before, after, pinned->bytes_max))
+        return true;
+    pinned->own_bytes[number] += before - after;
+    return false;
+}
+
 static void drop(struct rkv_pinned_keys *pinned, struct rkv_pinned_key **link)
 {
     struct rkv_pinned_key *pin = *link;
     *link = pin->next;
-    pinned->bytes -= charge(pin->key_bytes, pin->value_bytes);
+    RKV_ASSERT(recount_bytes(pinned, (struct rkv_bytes){pin->key, pin->key_bytes},
+                             charge(pin->key_bytes, pin->value_bytes), 0));
     pinned->count--;
     free(pin);
 }
@@ -81,13 +99,17 @@ enum rkv_status rkv_pinned_keys_add(struct rkv_pinned_keys *pinned, uint64_t has
         return rkv_fail(error, RKV_FULL, "the server has its limit of %d pinned keys; unpin some",
                         RKV_PINNED_KEYS_MAX);
     }
-    if (!recount(&pinned->bytes, 0, charge(key.size, value_bytes), pinned->bytes_max)) {
+    if (!recount_bytes(pinned, key, 0, charge(key.size, value_bytes))) {
         pinned->count--;
         free(pin);
-        return rkv_fail(error, RKV_FULL,
-                        "pinned keys may take %s, and this one does not fit; unpin some, or raise "
-                        "--pin-percent",
-                        rkv_size_text(pinned->bytes_max).text);
+        uint64_t own_max =
+            rkv_min(atomic_load(&pinned->own_bytes_max[rkv_namespace_of(key)]), pinned->bytes_max);
+        return rkv_fail(
+            error, RKV_FULL,
+            "pinned keys may take %s%s, and this one does not fit; unpin some, or raise "
+            "--pin-percent",
+            rkv_size_text(own_max).text,
+            own_max < pinned->bytes_max ? " of this namespace's memory" : "");
     }
     *pin = (struct rkv_pinned_key){
         .hash = hash, .until_ms = until_ms, .value_bytes = value_bytes, .key_bytes = key.size};
@@ -111,7 +133,7 @@ void rkv_pinned_keys_resize(struct rkv_pinned_keys *pinned, uint64_t hash, struc
     struct rkv_pinned_key **link = find(pinned, hash, key);
     if (!*link || (*link)->value_bytes == value_bytes)
         return;
-    if (recount(&pinned->bytes, (*link)->value_bytes, value_bytes, pinned->bytes_max)) {
+    if (recount_bytes(pinned, key, (*link)->value_bytes, value_bytes)) {
         (*link)->value_bytes = value_bytes;
     } else {
         pinned->dropped += !rkv_is_expired((*link)->until_ms);

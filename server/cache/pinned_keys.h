@@ -3,7 +3,7 @@
 #ifndef RKV_SERVER_PINNED_KEYS_H
 #define RKV_SERVER_PINNED_KEYS_H
 
-#include "common/base/util.h"
+#include "common/format/namespace.h"
 
 #define RKV_PINNED_KEYS_MAX 65536
 #define RKV_PINNED_KEY_OVERHEAD_BYTES 128 /* counted beside its key and value */
@@ -21,6 +21,8 @@ struct rkv_pinned_keys {
     uint64_t bytes_max;
     _Atomic uint64_t count, bytes; /* these include pins that have run out, until they are pruned */
     _Atomic uint64_t dropped;      /* because their values grew past the cap */
+    /* By namespace, so that one cannot keep borrowed memory. Each cap starts as `bytes_max`. */
+    _Atomic uint64_t own_bytes[RKV_NAMESPACE_NUMBERS], own_bytes_max[RKV_NAMESPACE_NUMBERS];
 };
 
 /* False if there is no memory. Close it either way. */
@@ -37,7 +39,7 @@ static inline bool rkv_any_key_is_pinned(const struct rkv_pinned_keys *pinned)
 
 bool rkv_key_is_pinned(const struct rkv_pinned_keys *pinned, uint64_t hash, struct rkv_bytes key);
 
-/* Pins the key, or changes its time. RKV_FULL at either cap. */
+/* Pins the key, or changes its time. RKV_FULL at any cap. */
 enum rkv_status rkv_pinned_keys_add(struct rkv_pinned_keys *pinned, uint64_t hash,
                                     struct rkv_bytes key, uint64_t value_bytes, uint64_t until_ms,
                                     struct rkv_error *error);

@@ -282,10 +282,10 @@ static enum rkv_status evict_for(struct rkv_reclaimer *reclaimer, struct room_se
                                                   : forced ? RKV_EVICT_ANY
                                                            : RKV_EVICT_COLD,
                                                   search->bytes);
-        /* A run of pinned keys is no sign that cold ones are scarce. */
+        /* A run of keys that may not go is no sign that cold ones are scarce. */
         search->fruitless_steps = done.freed_bytes && !forced ? 0
                                   : done.freed_bytes          ? patience
-                                                     : search->fruitless_steps + !done.met_pinned;
+                                                     : search->fruitless_steps + !done.met_exempt;
         if (done.freed_bytes)
             search->pages_compacted = 0; /* a page may be sparse enough by now */
         search->fruitless_pages = done.freed_bytes ? 0 : search->fruitless_pages + done.pages;

@@ -1,5 +1,7 @@
 #include "server/cache/record.h"
 
+#include "common/format/namespace.h"
+
 static uint32_t shape_for(struct rkv_bytes key, const struct rkv_key_state *state)
 {
     unsigned flags = (state->expiry_ms ? RKV_RECORD_EXPIRES : 0) |
@@ -34,15 +36,25 @@ void rkv_record_write(struct rkv_arena *arena, uint64_t location, uint32_t salt,
     rkv_arena_write(arena, location, &seal, sizeof seal);
 }
 
+static struct rkv_bytes key_of(const struct rkv_record *record)
+{
+    return (struct rkv_bytes){(const uint8_t *)record + rkv_shape_key_offset(record->shape),
+                              rkv_shape_key_bytes(record->shape)};
+}
+
 struct rkv_block rkv_block_at(const struct rkv_arena *arena, uint64_t location)
 {
     const struct rkv_record *record = (const void *)(arena->base + location);
     const struct rkv_chunk_header *chunk = (const void *)record;
     unsigned flags = rkv_shape_flags(record->shape);
     if (flags & RKV_RECORD_IS_CHUNK)
-        return (struct rkv_block){
-            .bytes = chunk->block_bytes, .is_chunk = true, .chunk_number = chunk->number};
-    struct rkv_block block = {.bytes = rkv_shape_record_bytes(record->shape), .salt = record->salt};
+        return (struct rkv_block){.bytes = chunk->block_bytes,
+                                  .is_chunk = true,
+                                  .namespace_number = chunk->namespace_number,
+                                  .chunk_number = chunk->number};
+    struct rkv_block block = {.bytes = rkv_shape_record_bytes(record->shape),
+                              .namespace_number = rkv_namespace_of(key_of(record)),
+                              .salt = record->salt};
     if (flags & RKV_RECORD_EXPIRES)
         memcpy(&block.expiry_ms, record + 1, sizeof block.expiry_ms);
     return block;
@@ -50,10 +62,8 @@ struct rkv_block rkv_block_at(const struct rkv_arena *arena, uint64_t location)
 
 uint64_t rkv_block_hash(const struct rkv_arena *arena, uint64_t location)
 {
-    const uint8_t *bytes = arena->base + location;
-    uint32_t shape = ((const struct rkv_record *)(const void *)bytes)->shape;
-    if (rkv_shape_flags(shape) & RKV_RECORD_IS_CHUNK)
-        return ((const struct rkv_chunk_header *)(const void *)bytes)->hash;
-    struct rkv_bytes key = {bytes + rkv_shape_key_offset(shape), rkv_shape_key_bytes(shape)};
-    return rkv_key_hash(&arena->geometry, key);
+    const struct rkv_record *record = (const void *)(arena->base + location);
+    if (rkv_shape_flags(record->shape) & RKV_RECORD_IS_CHUNK)
+        return ((const struct rkv_chunk_header *)(const void *)record)->hash;
+    return rkv_key_hash(&arena->geometry, key_of(record));
 }

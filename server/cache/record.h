@@ -18,12 +18,14 @@ struct rkv_chunk_header {
     uint32_t block_bytes;
     uint32_t number;             /* within its value */
     _Atomic uint32_t references; /* by pins, and by the record in the index; see pin.h */
+    uint32_t namespace_number;   /* once it is marked */
 };
 
-/* What a block of either kind says of itself. Only `bytes` and `is_chunk` apply to both. */
+/* What a block of either kind says of itself. Only the first three apply to both. */
 struct rkv_block {
     uint32_t bytes;
     bool is_chunk;
+    unsigned namespace_number;
     uint32_t chunk_number, salt;
     uint64_t expiry_ms;
 };

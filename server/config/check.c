@@ -6,6 +6,7 @@
 #include "common/base/util.h"
 #include "common/format/layout.h"
 #include "server/cache/huge_pages.h"
+#include "server/config/namespaces.h"
 #include "server/config/resolve.h"
 #include "server/config/settings.h"
 #include "server/config/shards.h"
@@ -97,6 +98,8 @@ enum rkv_status rkv_config_check(const struct rkv_config *config, struct rkv_err
         *config->etcd ? check_with_etcd(config, error) : check_without_etcd(config, error);
     if (status == RKV_OK)
         status = check_network(config, error);
+    if (status == RKV_OK)
+        status = rkv_config_namespaces(config, &(struct rkv_catalog){0}, error);
     return status == RKV_OK ? check_storage(config, error) : status;
 }
 

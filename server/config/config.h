@@ -59,6 +59,7 @@ struct rkv_config {
     uint64_t iwarp_port;
     uint64_t resp_port, resp_memory;
     uint64_t memory, slice_size, when_full, pin_percent;
+    char namespaces[RKV_SETTING_BYTES];
     uint64_t durability, log_size, disk_budget, when_disk_full;
     uint64_t threads, poll_us, io_uring;
     uint64_t max_connections, heartbeat_ms, stall_timeout_ms;

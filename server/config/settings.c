@@ -45,6 +45,8 @@ const struct rkv_setting rkv_settings[] = {
      "What a write to a full arena does, with --durability none"},
     {"pin-percent", RKV_SETTING_COUNT, FIELD(pin_percent), "N", "25", 0, 50,
      "What pinned keys may take of the arena, or of a disk budget that evicts if that is less"},
+    {"namespaces", RKV_SETTING_LIST, FIELD(namespaces), "NAME=SIZE[,...]", NULL, 0, 0,
+     "The namespaces that a server with --durability none starts with, and their memory"},
     {"durability", RKV_SETTING_CHOICE, FIELD(durability), "none|async|sync", "sync", 0, 0,
      "No files; a crash may lose the last writes; or reply only after the sync"},
     {"data-dir", RKV_SETTING_PATHS, FIELD(data_dirs), "DIR", NULL, 0, 0,

@@ -2,13 +2,18 @@
 
 #include "common/base/clock.h"
 
+static bool has_slot(struct rkv_bytes key)
+{
+    return key.size && !rkv_is_catalog_key(key);
+}
+
 static enum rkv_status check(const struct rkv_authority *authority, struct rkv_bytes key,
                              enum rkv_slot_state *state, struct rkv_error *error)
 {
-    unsigned slot = key.size ? rkv_slot_of(key) : 0;
+    unsigned slot = has_slot(key) ? rkv_slot_of(key) : 0;
     /* First, so that no slot's state is older than the lease that vouches for it. */
     uint64_t until_ns = authority->until_ns;
-    *state = key.size ? atomic_load(&authority->slots[slot]) : RKV_SLOT_OWNED;
+    *state = has_slot(key) ? atomic_load(&authority->slots[slot]) : RKV_SLOT_OWNED;
     if (*state == RKV_SLOT_FOREIGN)
         return rkv_fail(error, RKV_WRONG_SHARD, "this server is not the primary of slot %u", slot);
     if (rkv_now_ns() >= until_ns)
@@ -52,7 +57,7 @@ enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
         return status;
     if (authority->paused)
         return rkv_fail(error, RKV_BUSY, "the primary is handing over");
-    if (key.size ? state == RKV_SLOT_PAUSED : authority->moving)
+    if (has_slot(key) ? state == RKV_SLOT_PAUSED : authority->moving)
         return rkv_fail(error, RKV_BUSY, "slots are moving between shards");
     return RKV_OK;
 }

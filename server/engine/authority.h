@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/cluster/slot.h"
+#include "common/format/namespace.h"
 
 enum rkv_slot_state {
     RKV_SLOT_FOREIGN,
@@ -30,10 +31,12 @@ struct rkv_authority {
 
 static inline bool rkv_authority_owns(const struct rkv_authority *authority, struct rkv_bytes key)
 {
-    return atomic_load(&authority->slots[rkv_slot_of(key)]) != RKV_SLOT_FOREIGN;
+    return atomic_load(&authority->slots[rkv_slot_of(key)]) != RKV_SLOT_FOREIGN ||
+           rkv_is_catalog_key(key);
 }
 
-/* An empty key stands for the whole shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE without a lease. */
+/* An empty key, or the catalog's, stands for the whole shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE
+ * without a lease. */
 enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struct rkv_bytes key,
                                     struct rkv_error *error);
 

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "server/engine/budget.h"
 #include "server/engine/events.h"
+#include "server/engine/namespaces.h"
 #include "server/runtime/clock.h"
 #include "server/storage/copies.h"
 
@@ -85,10 +87,42 @@ static enum rkv_status reserve_entries(struct rkv_commit *commit, struct rkv_err
     return commit->lacking_bytes ? RKV_BUSY : RKV_OK;
 }
 
+/* About what a key counts for against its namespace's quota. */
+static int64_t charge_of(struct rkv_bytes key, uint64_t value_bytes)
+{
+    return (int64_t)(RKV_INDEX_BYTES_PER_KEY + sizeof(struct rkv_record) + key.size + value_bytes);
+}
+
+/* A server that never evicts could not take back what it had lent, so there a quota is a limit. A
+ * commit's keys are all of one namespace. */
+static enum rkv_status check_quota(const struct rkv_commit *commit, struct rkv_error *error)
+{
+    const struct rkv_quotas *quotas = &commit->engine->cache.quotas;
+    unsigned number = rkv_namespace_of(commit->writes->key);
+    int64_t growth = 0;
+    for (size_t i = 0; i < commit->write_count; i++) {
+        const struct rkv_write *write = &commit->writes[i];
+        struct rkv_cursor spare, *cursor = find(commit, write, &spare);
+        growth += write->state.exists ? charge_of(write->key, write->state.value_bytes) : 0;
+        growth -= cursor->entry >= 0 ? charge_of(write->key, cursor->record.value_bytes) : 0;
+    }
+    if (growth <= 0 || rkv_borrowed_bytes(quotas, number) + growth <= 0)
+        return RKV_OK;
+    return rkv_fail(error, RKV_FULL,
+                    "the namespace's memory of %s is full; delete keys, give it more with `kvctl "
+                    "namespace resize`, or start kvserver with --when-full evict",
+                    rkv_size_text(atomic_load(&quotas->quota_bytes[number])).text);
+}
+
 static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *error)
 {
     struct rkv_engine *engine = commit->engine;
     commit->lacking_bytes = 0;
+    if (commit->flushes && rkv_namespaces_allow_flush(engine, error) != RKV_OK)
+        return RKV_UNSUPPORTED;
+    if (!engine->evictor && commit->write_count && !commit->flushes &&
+        rkv_quotas_apply(&engine->cache.quotas) && check_quota(commit, error) != RKV_OK)
+        return RKV_FULL;
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
         if (!needs_record(write))

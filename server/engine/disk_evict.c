@@ -22,6 +22,7 @@ struct sample {
     struct rkv_janitor_job scan;
     size_t count, key_bytes;
     bool is_full;
+    uint64_t spare_bytes[RKV_NAMESPACE_NUMBERS]; /* of memory, that each namespace may lose */
     uint8_t keys[SAMPLE_KEY_BYTES + RKV_KEY_BYTES_MAX];
     struct candidate candidates[SAMPLE_KEYS];
     struct rkv_janitor_request deletes[VICTIMS_PER_SAMPLE];
@@ -49,7 +50,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     struct sample *sample = RKV_CONTAINER(job, struct sample, scan.job);
     bool pinned;
     enum rkv_warmth warmth = warmth_of(sample->engine, item->key, &pinned);
-    if (pinned)
+    if (pinned || rkv_is_catalog_key(item->key) ||
+        (warmth != RKV_UNMARKED && !sample->spare_bytes[rkv_namespace_of(item->key)]))
         return true;
     struct candidate *candidate = &sample->candidates[sample->count++];
     candidate->warmth = warmth;
@@ -79,6 +81,31 @@ static enum rkv_status run(struct rkv_engine *engine, struct rkv_janitor_job *jo
     return job->status;
 }
 
+/* A key that is in memory goes only as it could from there: if its namespace has borrowed. */
+static void find_spare_bytes(struct sample *sample)
+{
+    const struct rkv_quotas *quotas = &sample->engine->cache.quotas;
+    unsigned victim = rkv_quotas_choose_victim(quotas);
+    for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
+        int64_t loan = rkv_borrowed_bytes(quotas, number);
+        sample->spare_bytes[number] = !rkv_quotas_apply(quotas) ? UINT64_MAX
+                                      : loan > 0                ? (uint64_t)loan
+                                      : number == victim
+                                          ? atomic_load(&quotas->quota_bytes[number]) / 64 + 1
+                                          : 0;
+    }
+}
+
+static bool may_go(struct sample *sample, const struct candidate *victim)
+{
+    uint64_t *spare = &sample->spare_bytes[rkv_namespace_of(victim->key)];
+    if (victim->warmth == RKV_UNMARKED)
+        return true;
+    bool has_spare = *spare > 0;
+    *spare -= rkv_min(*spare, victim->bytes);
+    return has_spare;
+}
+
 /* Takes what it deletes off *excess. RKV_NOT_FOUND if no unpinned key is left. */
 static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess,
                                          struct rkv_error *error)
@@ -89,6 +116,7 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     sample->count = sample->key_bytes = 0;
     sample->is_full = false;
     rkv_gather(&engine->cache.gatherer);
+    find_spare_bytes(sample);
     sample->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                              .key = {budget->cursor, budget->cursor_bytes},
                                              .after_key = !from_start,
@@ -105,9 +133,11 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
 
     qsort(sample->candidates, sample->count, sizeof *sample->candidates, compare);
     size_t victims = 0, victims_max = (sample->count + (from_start ? 3 : 0)) / 4;
-    for (; victims < victims_max && *excess; victims++) {
-        const struct candidate *victim = &sample->candidates[victims];
-        struct rkv_request *request = &sample->deletes[victims].request;
+    for (size_t i = 0; i < victims_max && *excess; i++) {
+        const struct candidate *victim = &sample->candidates[i];
+        if (!may_go(sample, victim))
+            continue;
+        struct rkv_request *request = &sample->deletes[victims++].request;
         rkv_request_begin(request, engine, RKV_REQUEST_DELETE, victim->key);
         request->flags = RKV_IF_VERSION;
         request->evicts = true;

@@ -65,6 +65,7 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         .memory_bytes = options->memory_bytes,
         .slice_bytes = options->slice_bytes,
         .pinned_bytes_max = room_bytes * options->pin_percent / 100,
+        .room_bytes = room_bytes,
         .huge_pages = options->huge_pages,
         .lanes = options->lanes,
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
@@ -97,9 +98,10 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
         !engine->janitor)
         return rkv_fail_no_memory(error);
-    if (warms)
+    status = rkv_namespaces_open(engine, error);
+    if (status == RKV_OK && warms)
         rkv_warm_start(engine->warmer);
-    return RKV_OK;
+    return status;
 }
 
 enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
@@ -134,6 +136,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     if (!engine)
         return;
     rkv_janitor_close(engine->janitor);
+    rkv_namespaces_close(engine->namespaces);
     rkv_hot_saver_close(engine->hot_saver);
     rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
@@ -211,6 +214,10 @@ bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
     bool all = !rkv_warm_report(engine->warmer).cold && !rkv_flush_is_pending(engine->sweeper),
          evicted;
     *keys = rkv_cache_count(&engine->cache, &evicted).keys;
+    if (rkv_quotas_apply(&engine->cache.quotas)) {
+        *keys = rkv_cache_count_namespace(&engine->cache, 0).keys;
+        rkv_cache_count(&engine->cache, &evicted);
+    }
     /* A census that has begun meanwhile has cleared what says `evicted`. */
     return all && !evicted && !rkv_warm_report(engine->warmer).cold;
 }

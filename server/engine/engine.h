@@ -6,6 +6,7 @@
 #define RKV_SERVER_ENGINE_H
 
 #include "server/engine/edit.h"
+#include "server/engine/namespaces.h"
 #include "server/engine/read.h"
 #include "server/engine/transact.h"
 #include "server/engine/upload.h"
@@ -47,7 +48,8 @@ void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gathe
 /* Whether someone has lately waited for memory that uploads and sends were holding. */
 bool rkv_engine_contended(const struct rkv_engine *engine);
 
-/* Counts the keys in memory, with any that have lately expired. Returns whether that is all. */
+/* Counts the default namespace's keys in memory, with any that have lately expired. Returns whether
+ * that is all. */
 bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys);
 
 const struct rkv_arena *rkv_engine_arena(const struct rkv_engine *engine);

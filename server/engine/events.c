@@ -34,6 +34,7 @@ struct rkv_subscription {
     struct rkv_subscriber *subscriber;
     atomic_bool overflowed;
     uint32_t flushes; /* every partition is locked to change it */
+    bool marked;      /* its prefix is within a named namespace */
     size_t prefix_bytes;
     uint8_t prefix[RKV_KEY_BYTES_MAX];
 
@@ -69,6 +70,7 @@ struct rkv_subscription *rkv_subscription_open(struct rkv_engine *engine, struct
     memset(made, 0, bytes);
     made->engine = engine;
     made->subscriber = subscriber;
+    made->marked = rkv_key_is_marked(prefix);
     made->prefix_bytes = prefix.size;
     rkv_copy(made->prefix, prefix);
     made->flush_queue.subscription = made;
@@ -185,9 +187,10 @@ static void push(struct rkv_event_queue *queue, const struct rkv_key_event *even
 
 void rkv_events_report(struct rkv_partition *partition, const struct rkv_key_event *event)
 {
+    bool marked = rkv_key_is_marked(event->key);
     for (struct rkv_event_queue *queue = partition->event_queues; queue; queue = queue->next) {
         const struct rkv_subscription *subscription = queue->subscription;
-        if (event->key.size >= subscription->prefix_bytes &&
+        if (marked == subscription->marked && event->key.size >= subscription->prefix_bytes &&
             memcmp(event->key.data, subscription->prefix, subscription->prefix_bytes) == 0)
             push(queue, event);
     }

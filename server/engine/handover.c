@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "server/engine/commit.h"
+#include "server/engine/namespaces.h"
 #include "server/engine/warm.h"
 
 enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_change *changes,
@@ -12,9 +13,11 @@ enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_cha
     commit.changes = changes;
     commit.change_count = count;
     enum rkv_status status = rkv_commit(&commit, error);
-    if (status == RKV_OK)
-        *end = commit.ticket.end;
-    return status;
+    if (status != RKV_OK)
+        return status;
+    *end = commit.ticket.end;
+    rkv_namespaces_follow(engine, changes, count);
+    return RKV_OK;
 }
 
 void rkv_engine_stop_warming(struct rkv_engine *engine)

@@ -32,6 +32,8 @@ struct rkv_engine {
     struct rkv_census *census;
     struct rkv_hot_saver *hot_saver;
     struct rkv_janitor *janitor;
+    struct rkv_namespaces *namespaces;
+    _Atomic uint32_t namespaces_stamp;
     uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
     struct rkv_cache cache;

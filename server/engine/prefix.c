@@ -91,7 +91,7 @@ static struct rkv_bytes end_of_range(struct rkv_bytes prefix, uint8_t *out)
 void rkv_prefix_round_begin(struct rkv_prefix_round *round, struct rkv_bytes prefix,
                             struct rkv_prefix_cursor *cursor)
 {
-    RKV_ASSERT(prefix.size > 0 && prefix.size <= RKV_KEY_BYTES_MAX);
+    RKV_ASSERT(prefix.size <= RKV_KEY_BYTES_MAX);
     round->cursor = cursor;
     round->stage = LISTING;
     round->overflowed = false;
@@ -100,6 +100,7 @@ void rkv_prefix_round_begin(struct rkv_prefix_round *round, struct rkv_bytes pre
                                          .before = end_of_range(prefix, round->range_end),
                                          .any_order = true,
                                          .with_hidden = true,
+                                         .with_marked = rkv_key_is_marked(prefix),
                                          .chains_max = ROUND_CHAINS,
                                          .add = add_key,
                                          .cursor_bytes = cursor->bytes};

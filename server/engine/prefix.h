@@ -30,8 +30,8 @@ struct rkv_prefix_round *rkv_prefix_round_open(const struct rkv_prefix_terms *te
 /* Accepts NULL. Finish its round first. */
 void rkv_prefix_round_close(struct rkv_prefix_round *round);
 
-/* The prefix has 1 to RKV_KEY_BYTES_MAX bytes. It and the cursor last until the round is finished.
- */
+/* The prefix has up to RKV_KEY_BYTES_MAX bytes, and unless it is a namespace's, stands for keys of
+ * the default one. It and the cursor last until the round is finished. */
 void rkv_prefix_round_begin(struct rkv_prefix_round *round, struct rkv_bytes prefix,
                             struct rkv_prefix_cursor *cursor);
 

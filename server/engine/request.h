@@ -30,6 +30,7 @@ struct rkv_scan_page {
     bool any_order, with_values;
     /* From a disk, also other shards' keys, and expired ones, which a pending write may extend. */
     bool with_hidden;
+    bool with_marked;    /* also the keys of named namespaces, to which the bounds then keep */
     unsigned chains_max; /* of buckets to walk, with no disk; 0 for the default */
     /* Returns whether the page has room for more. It may run on any thread, and be given up to one
      * chain's keys after it has said no. Values come only where they are at hand. */

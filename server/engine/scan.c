@@ -17,6 +17,12 @@ static bool visit_on_disk(struct rkv_disk_job *job, const struct rkv_disk_item *
 {
     const struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
     struct rkv_scan_page *page = request->page;
+    if (!page->with_marked && rkv_key_is_marked(item->key)) {
+        /* The next page begins after them all. */
+        rkv_copy(page->cursor, rkv_last_marked_key());
+        page->cursor_bytes = rkv_last_marked_key().size;
+        return false;
+    }
     bool listed = page->with_hidden || rkv_engine_owns(request->engine, item->key);
     if (!listed || page->add(page, item))
         return true;
@@ -63,6 +69,7 @@ static void visit_chain(void *context, struct rkv_cursor *cursor)
         if (record->version <= cursor->partition->flush_version ||
             rkv_is_expired(record->expiry_ms) || rkv_bytes_compare(record->key, page->from) < 0 ||
             is_past_end(page, record->key) ||
+            (!page->with_marked && rkv_key_is_marked(record->key)) ||
             (overlaps &&
              rkv_walk_position(rkv_engine_hash(listing->engine, record->key)) < listing->position))
             continue;

@@ -168,6 +168,24 @@ void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port)
         rkv_nap();
 }
 
+static void wake_renamed(void *argument)
+{
+    struct context_call *call = argument;
+    RKV_LIST_EACH (node, &call->context->connections[RKV_PORT_NATIVE]) {
+        struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
+        if (!connection->ops->is_renamed(connection))
+            continue;
+        rkv_connection_wake(connection);
+        call->status = RKV_BUSY;
+    }
+}
+
+void rkv_contexts_close_renamed(struct rkv_service *service)
+{
+    while (on_each_worker(service, wake_renamed, (struct context_call){0}) != RKV_OK)
+        rkv_nap();
+}
+
 static void stop_context(void *argument)
 {
     struct rkv_worker_context *context = ((struct context_call *)argument)->context;
@@ -184,6 +202,53 @@ void rkv_contexts_close(struct rkv_service *service)
     if (service->contexts)
         rkv_engine_gather_hits_by(service->engine, NULL, NULL);
     free(service->contexts);
+}
+
+/* ---- Reads by namespace */
+
+static void add_hits(struct rkv_hit_counts *total, uint64_t hits, uint64_t misses)
+{
+    rkv_bump(&total->hits, hits);
+    rkv_bump(&total->misses, misses);
+}
+
+/* The context's mutex is held. */
+static void add_reads_of(const struct rkv_connection *connection, struct rkv_hit_counts *totals)
+{
+    if (!connection->namespace_number || connection->closed)
+        return;
+    struct rkv_hit_counts *total = &totals[connection->namespace_number];
+    add_hits(total, connection->own_reads.hits, connection->own_reads.misses);
+    if (connection->read_counts)
+        add_hits(total, connection->read_counts->hits, connection->read_counts->misses);
+}
+
+void rkv_namespace_reads_count(struct rkv_service *service,
+                               struct rkv_hit_counts totals[RKV_NAMESPACE_NUMBERS])
+{
+    memset(totals, 0, RKV_NAMESPACE_NUMBERS * sizeof *totals);
+    for (unsigned i = 0; i < service->worker_count; i++) {
+        struct rkv_worker_context *context = &service->contexts[i];
+        rkv_lock(&context->mutex);
+        for (unsigned number = 1; number < RKV_NAMESPACE_NUMBERS; number++)
+            add_hits(&totals[number], context->namespace_reads[number].hits,
+                     context->namespace_reads[number].misses);
+        RKV_LIST_EACH (node, &context->connections[RKV_PORT_NATIVE])
+            add_reads_of(RKV_CONTAINER(node, struct rkv_connection, node), totals);
+        rkv_unlock(&context->mutex);
+    }
+}
+
+void rkv_namespace_reads_forget(struct rkv_service *service, unsigned number)
+{
+    for (unsigned i = 0; i < service->worker_count; i++) {
+        struct rkv_worker_context *context = &service->contexts[i];
+        struct rkv_hit_counts *reads = &context->namespace_reads[number];
+        rkv_lock(&context->mutex);
+        add_hits(&context->namespace_reads[RKV_CATALOG_NUMBER], atomic_exchange(&reads->hits, 0),
+                 atomic_exchange(&reads->misses, 0));
+        rkv_unlock(&context->mutex);
+    }
 }
 
 /* ---- Connections */
@@ -223,6 +288,7 @@ void rkv_connection_mark_closed(struct rkv_connection *connection)
 {
     struct rkv_worker_context *context = connection->context;
     rkv_lock(&context->mutex);
+    add_reads_of(connection, context->namespace_reads);
     connection->closed = true;
     take_hits(connection, false);
     if (connection->read_counts)

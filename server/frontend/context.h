@@ -22,6 +22,10 @@ struct rkv_spare_calls {
     unsigned count;
 };
 
+struct rkv_hit_counts {
+    _Atomic uint64_t hits, misses;
+};
+
 struct rkv_worker_context {
     _Alignas(64) struct rkv_service *service;
     struct rkv_worker *worker;
@@ -41,6 +45,9 @@ struct rkv_worker_context {
     pthread_mutex_t mutex;
     struct rkv_list connections[RKV_PORTS];
     struct rkv_read_counts reads; /* one-sided: reported by clients, or of local ones now gone */
+    /* Of closed connections, by their namespace's number. The last has those of namespaces that are
+     * gone. */
+    struct rkv_hit_counts namespace_reads[RKV_NAMESPACE_NUMBERS];
 };
 
 /* The part of a connection that is the same on every port. */
@@ -53,6 +60,8 @@ struct rkv_connection {
     bool closed; /* then it only waits for its calls, and no callback runs */
     const struct rkv_read_counts *read_counts; /* a local client's, in shared memory; or NULL */
     struct rkv_local_hits local_hits;
+    unsigned namespace_number; /* 0 unless it has a named one; set under the context's mutex */
+    struct rkv_hit_counts own_reads; /* all but those in `read_counts` */
 };
 
 /* Each may close the connection and free it. */
@@ -62,6 +71,10 @@ struct rkv_connection_ops {
     void (*tick)(struct rkv_connection *connection);
     /* While its port drains, again and again until it is closed. */
     void (*wind_down)(struct rkv_connection *connection);
+    /* Of the native port alone: whether its namespace's name stands, or is about to stand, for
+     * another. It then winds down in its turns. This one closes nothing, and is also asked of a
+     * closed connection. */
+    bool (*is_renamed)(struct rkv_connection *connection);
 };
 
 /* ---- On a thread that is no worker, while the workers run */
@@ -73,6 +86,18 @@ enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error 
  * and its connections are gone. Both accept a service whose contexts were never opened. */
 void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port);
 void rkv_contexts_close(struct rkv_service *service);
+
+/* Returns once the connections whose names are changing are gone, and their requests have ended. */
+void rkv_contexts_close_renamed(struct rkv_service *service);
+
+/* ---- Reads by namespace, from any thread */
+
+/* Sets `totals`, by number, for the named ones. */
+void rkv_namespace_reads_count(struct rkv_service *service,
+                               struct rkv_hit_counts totals[RKV_NAMESPACE_NUMBERS]);
+
+/* For a number that a new namespace takes. */
+void rkv_namespace_reads_forget(struct rkv_service *service, unsigned number);
 
 /* ---- Connections */
 

@@ -58,28 +58,63 @@ static void add_connection_counts(struct lines *lines, const struct rkv_service 
               rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_STALLS));
 }
 
-static void add_read_counts(struct lines *lines, struct rkv_service *service)
+/* Adds those by request to *all too. */
+static void count_reads(struct rkv_service *service, struct rkv_read_counts *one_sided,
+                        struct rkv_read_counts *all)
 {
-    struct rkv_read_counts one_sided = {0};
-    uint64_t hits = 0, misses = 0; /* by request */
     for (unsigned i = 0; i < service->worker_count; i++) {
         struct rkv_worker_context *context = &service->contexts[i];
-        hits += context->meter.hits;
-        misses += context->meter.misses;
+        rkv_bump(&all->hits, context->meter.hits);
+        rkv_bump(&all->misses, context->meter.misses);
         rkv_lock(&context->mutex);
-        rkv_read_counts_add(&one_sided, &context->reads);
+        rkv_read_counts_add(one_sided, &context->reads);
         RKV_LIST_EACH (node, &context->connections[RKV_PORT_NATIVE]) {
             struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
             if (connection->read_counts)
-                rkv_read_counts_add(&one_sided, connection->read_counts);
+                rkv_read_counts_add(one_sided, connection->read_counts);
         }
         rkv_unlock(&context->mutex);
     }
-    add_count(lines, "keyspace_", "hits", hits + one_sided.hits);
-    add_count(lines, "keyspace_", "misses", misses + one_sided.misses);
+    rkv_read_counts_add(all, one_sided);
+}
+
+static void add_read_counts(struct lines *lines, struct rkv_service *service)
+{
+    struct rkv_read_counts one_sided = {0}, all = {0};
+    count_reads(service, &one_sided, &all);
+    add_count(lines, "keyspace_", "hits", all.hits);
+    add_count(lines, "keyspace_", "misses", all.misses);
     add_count(lines, "client_", "reads", one_sided.hits + one_sided.misses);
     add_count(lines, "client_", "hits", one_sided.hits);
     add_count(lines, "client_", "retries", one_sided.retries);
+}
+
+void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog *catalog,
+                                struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS])
+{
+    struct rkv_hit_counts reads[RKV_NAMESPACE_NUMBERS];
+    struct rkv_read_counts one_sided = {0}, all = {0};
+    rkv_namespaces_copy(service->engine, catalog);
+    rkv_namespace_reads_count(service, reads);
+    /* The default namespace has the rest, on either port. */
+    count_reads(service, &one_sided, &all);
+    uint64_t hits = all.hits, misses = all.misses;
+    for (unsigned number = 1; number < RKV_NAMESPACE_NUMBERS; number++) {
+        hits -= rkv_min(hits, reads[number].hits);
+        misses -= rkv_min(misses, reads[number].misses);
+    }
+    reads[0].hits = hits;
+    reads[0].misses = misses;
+    for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
+        struct rkv_tally tally = {0};
+        if (!number || catalog->entries[number].state != RKV_CATALOG_UNUSED)
+            tally = rkv_namespaces_count(service->engine, number);
+        counts[number] = (struct rkv_namespace_counts){.keys = tally.keys,
+                                                       .bytes = tally.bytes,
+                                                       .hits = reads[number].hits,
+                                                       .misses = reads[number].misses,
+                                                       .evictions = tally.evictions};
+    }
 }
 
 static void add_request_counts(struct lines *lines, const struct rkv_service *service)

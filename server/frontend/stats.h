@@ -9,6 +9,11 @@
 /* Writes lines of "name value", and returns their length. */
 size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX]);
 
+/* Copies the catalog, and sets the counts of the default namespace and of its entries, by number.
+ */
+void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog *catalog,
+                                struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS]);
+
 /* Where the value of one of those lines starts, or NULL if there is no such line. */
 const char *rkv_stats_find(const char *stats, const char *name);
 

@@ -167,6 +167,54 @@ static void expose_requests(FILE *out, const struct rkv_service *service, bool t
     }
 }
 
+struct namespace_figures {
+    struct rkv_catalog catalog;
+    struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS];
+    uint64_t room_bytes;
+};
+
+static const struct metric namespace_metrics[] = {
+    {.name = "namespace_quota_bytes", .help = "Memory that no other namespace can take from it"},
+    {.name = "namespace_used_bytes", .help = "What its keys in memory count against that"},
+    {.name = "namespace_keys", .help = "Its keys in memory"},
+    {.name = "namespace_hits_total", .help = "Its reads that found their key"},
+    {.name = "namespace_misses_total", .help = "Its reads that did not"},
+    {.name = "namespace_evictions_total", .help = "Its keys evicted from memory"},
+};
+
+static uint64_t figure_of(const struct namespace_figures *figures, unsigned number, size_t metric)
+{
+    const struct rkv_namespace_counts *counts = &figures->counts[number];
+    const uint64_t values[RKV_COUNT(namespace_metrics)] = {
+        rkv_catalog_quota_of(&figures->catalog, number, figures->room_bytes),
+        counts->bytes,
+        counts->keys,
+        counts->hits,
+        counts->misses,
+        counts->evictions};
+    return values[metric];
+}
+
+/* A name has no character that a label would have to escape. */
+static void expose_namespaces(FILE *out, struct rkv_service *service)
+{
+    struct namespace_figures figures = {.room_bytes = rkv_namespaces_room_bytes(service->engine)};
+    rkv_stats_count_namespaces(service, &figures.catalog, figures.counts);
+    for (size_t i = 0; i < RKV_COUNT(namespace_metrics); i++) {
+        const struct metric *metric = &namespace_metrics[i];
+        introduce(out, metric->name, strstr(metric->name, "_total") ? "counter" : "gauge",
+                  metric->help);
+        for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
+            const struct rkv_catalog_entry *entry = &figures.catalog.entries[number];
+            /* Not "namespace", which Prometheus adds on Kubernetes. */
+            if (!number || rkv_entry_is_named(entry))
+                (void)fprintf(out, "rdmakv_%s{name=\"%s\"} %" PRIu64 "\n", metric->name,
+                              number ? entry->name.text : RKV_DEFAULT_NAMESPACE,
+                              figure_of(&figures, number, i));
+        }
+    }
+}
+
 void rkv_expose(struct rkv_service *service, bool ready, FILE *out)
 {
     introduce(out, "build_info", "gauge", "The server's release");
@@ -179,6 +227,7 @@ void rkv_expose(struct rkv_service *service, bool ready, FILE *out)
     rkv_stats_write(service, stats);
     for (size_t i = 0; i < RKV_COUNT(metrics); i++)
         expose_stat(out, &metrics[i], stats);
+    expose_namespaces(out, service);
     expose_requests(out, service, false);
     expose_requests(out, service, true);
     if (service->disk) {

@@ -19,7 +19,7 @@ struct purge {
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
     struct purge *purge = RKV_CONTAINER(job, struct purge, scan.job);
-    if (purge->slots[rkv_slot_of(item->key)]) {
+    if (purge->slots[rkv_slot_of(item->key)] && !rkv_is_catalog_key(item->key)) {
         uint8_t *key = purge->keys + purge->bytes;
         rkv_copy(key, item->key);
         purge->changes[purge->count++] =

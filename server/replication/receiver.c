@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "server/engine/namespaces.h"
 #include "server/storage/copies.h"
 #include "server/storage/record.h"
 
@@ -146,7 +147,8 @@ static enum rkv_status fetch_value(struct rkv_receiver *receiver, struct rkv_cha
 static enum rkv_status adapt_to_move(const struct rkv_receiver *receiver, struct rkv_change *change,
                                      struct rkv_error *error)
 {
-    if (!change->key.size || !receiver->conn.run->job.slots[rkv_slot_of(change->key)])
+    if (!change->key.size || (!receiver->conn.run->job.slots[rkv_slot_of(change->key)] &&
+                              !rkv_is_catalog_key(change->key)))
         return rkv_fail(error, RKV_PROTOCOL, "it sent a change that is no part of the move");
     /* The key's next version, here, must be higher. */
     if (change->version >> RKV_ERA_SHIFT >= attempt_of(receiver))
@@ -163,6 +165,9 @@ static enum rkv_status take_record(struct rkv_receiver *receiver, const struct r
                                    bool loose, struct rkv_error *error)
 {
     struct rkv_change change = rkv_logged_change(record);
+    if (attempt_of(receiver) && rkv_is_catalog_key(change.key) &&
+        !rkv_namespaces_come_with_slots(receiver->conn.run->options.engine))
+        return RKV_OK;
     uint64_t bytes = rkv_logged_bytes(record);
     uint64_t room = rkv_min(rkv_disk_transaction_bytes_max(disk_of(receiver)), RKV_BATCH_BYTES);
     enum rkv_status status =

@@ -7,6 +7,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/format/namespace.h"
 #include "server/runtime/report.h"
 #include "server/storage/copies.h"
 #include "server/storage/record.h"
@@ -109,7 +110,8 @@ enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t posit
 
 static bool wants(const struct rkv_sender *sender, struct rkv_bytes key)
 {
-    return !sender->follower.moving || sender->follower.slots[rkv_slot_of(key)];
+    return !sender->follower.moving || sender->follower.slots[rkv_slot_of(key)] ||
+           rkv_is_catalog_key(key);
 }
 
 static void seal(struct rkv_sender *sender, struct rkv_batch batch)

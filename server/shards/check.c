@@ -51,6 +51,8 @@ struct rkv_shard_check {
     const struct rkv_membership *cluster;
     const char *secret_file;
     uint64_t boot_id;
+    void (*learn)(void *context, const struct rkv_catalog *catalog);
+    void *learn_context;
     int stop_fd; /* readable once it is stopping */
     atomic_bool starting;
     _Atomic uint8_t rivals[RKV_SLOTS]; /* 1 + the index of a peer that claims the slot too, or 0 */
@@ -246,6 +248,16 @@ static enum rkv_status look_up(struct peer *peer, struct rkv_error *error)
                 : RKV_OK;
 }
 
+static void ask_for_namespaces(struct peer *peer, struct rkv_transport *transport)
+{
+    struct rkv_shard_check *check = peer->check;
+    struct rkv_catalog catalog;
+    if (peer->listed && peer->greeting.has_map &&
+        rkv_map_equal(&check->cluster->map, &peer->greeting.cluster.map) &&
+        rkv_probe_ask_catalog(transport, check->stop_fd, &catalog) == RKV_OK)
+        check->learn(check->learn_context, &catalog);
+}
+
 /* Dials it once, and holds on to it for as long as it runs. */
 static enum rkv_status visit(struct peer *peer, struct rkv_error *error)
 {
@@ -265,6 +277,10 @@ static enum rkv_status visit(struct peer *peer, struct rkv_error *error)
     rkv_lock(&check->mutex);
     if (transport)
         take_greeting(peer);
+    rkv_unlock(&check->mutex);
+    if (transport)
+        ask_for_namespaces(peer, transport);
+    rkv_lock(&check->mutex);
     peer->tried = true;
     rkv_unlock(&check->mutex);
     if (!transport)
@@ -341,11 +357,14 @@ static bool has_tried_all(struct rkv_shard_check *check)
 }
 
 enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id,
-                                      struct rkv_error *error)
+                                      void (*learn)(void *context, const struct rkv_catalog *),
+                                      void *context, struct rkv_error *error)
 {
     const struct rkv_membership *cluster = check->cluster;
     enum rkv_status status = RKV_OK;
     check->boot_id = boot_id;
+    check->learn = learn;
+    check->learn_context = context;
     rkv_lock(&check->mutex);
     for (unsigned shard = 0; status == RKV_OK && shard < cluster->map.count; shard++)
         if (shard != cluster->self)

@@ -5,6 +5,7 @@
 #define RKV_SERVER_SHARDS_CHECK_H
 
 #include "common/cluster/map.h"
+#include "common/format/catalog.h"
 
 struct rkv_shard_check;
 
@@ -15,9 +16,11 @@ enum rkv_status rkv_shard_check_open(const struct rkv_membership *cluster, const
                                      struct rkv_shard_check **check, struct rkv_error *error);
 
 /* Once this server greets its clients, with this `boot_id`. It waits for the other shards' first
- * answers, for at most a second. */
+ * answers, for at most a second. `learn` is shown the catalog of each shard that it reaches, from
+ * any thread, until the check is closed. */
 enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id,
-                                      struct rkv_error *error);
+                                      void (*learn)(void *context, const struct rkv_catalog *),
+                                      void *context, struct rkv_error *error);
 
 /* After the workers have stopped. Accepts NULL. */
 void rkv_shard_check_close(struct rkv_shard_check *check);

@@ -81,6 +81,34 @@ enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *secre
     return status;
 }
 
+enum rkv_status rkv_probe_ask_catalog(struct rkv_transport *transport, int cancel_fd,
+                                      struct rkv_catalog *catalog)
+{
+    struct rkv_link *link = transport->link;
+    struct rkv_frame frame = {.header = {.type = RKV_FRAME_NAMESPACES, .id = RKV_HELLO_ID + 1}};
+    struct rkv_error ignored;
+    void *out = link->ops->append(link, sizeof frame.header);
+    if (!out)
+        return RKV_NO_RESOURCES;
+    rkv_frame_begin(out, frame.header, (struct rkv_bytes){0}, 0);
+    enum rkv_status status = link->ops->flush(link, &ignored);
+    while (status == RKV_OK &&
+           (status = link->ops->peek(link, &frame, &ignored)) == RKV_NOT_FOUND) {
+        status = await_event(transport, cancel_fd, &ignored);
+        if (status == RKV_OK)
+            status = transport->ops->progress(transport, true, &ignored);
+    }
+    if (status != RKV_OK)
+        return status;
+    /* On a socket, the whole reply is one frame. */
+    struct rkv_catalog_report report;
+    struct rkv_bytes counts;
+    return frame.header.type == RKV_FRAME_NAMESPACES && frame.header.status == RKV_OK &&
+                   rkv_catalog_report_parse(frame.data, &report, catalog, &counts)
+               ? RKV_OK
+               : RKV_PROTOCOL;
+}
+
 void rkv_probe_await_end(struct rkv_transport *transport, int cancel_fd)
 {
     struct rkv_link *link = transport->link;

@@ -1,5 +1,5 @@
-/* One TCP connection to another server, which greets it and then only waits for it to end. Each
- * call gives RKV_CANCELLED as soon as `cancel_fd` is readable. */
+/* One TCP connection to another server, which greets it, asks for its namespaces, and then only
+ * waits for it to end. Each call gives RKV_CANCELLED as soon as `cancel_fd` is readable. */
 #ifndef RKV_SERVER_SHARDS_PROBE_H
 #define RKV_SERVER_SHARDS_PROBE_H
 
@@ -18,6 +18,9 @@ struct rkv_greeting {
 enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *secret_file,
                                int cancel_fd, struct rkv_transport **transport,
                                struct rkv_greeting *greeting, struct rkv_error *error);
+
+enum rkv_status rkv_probe_ask_catalog(struct rkv_transport *transport, int cancel_fd,
+                                      struct rkv_catalog *catalog);
 
 /* Waits until the connection has ended, and frees it. */
 void rkv_probe_await_end(struct rkv_transport *transport, int cancel_fd);

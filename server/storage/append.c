@@ -1,6 +1,7 @@
 /* The way in for every change: checks it, and holds writers to the limits of memory and disk. */
 #include "common/base/clock.h"
 #include "common/base/text.h"
+#include "common/format/namespace.h"
 #include "server/storage/blob.h"
 #include "server/storage/checkpointer.h"
 #include "server/storage/collector.h"
@@ -210,14 +211,14 @@ static enum rkv_status admit(struct rkv_disk *disk, const struct rkv_append *app
     return RKV_OK;
 }
 
-/* What a client's transaction counts for against the budget. One that flushes makes its own room,
- * and a copy of another server's must be taken as it comes. */
+/* What a client's transaction counts for against the budget. One that flushes, or drops a
+ * namespace, makes its own room, and a copy of another server's must be taken as it comes. */
 static uint64_t charge_of(const struct rkv_append *append, bool evicts)
 {
     uint64_t charge = 0;
     for (size_t i = 0; append->ticket && i < append->count; i++) {
         const struct rkv_change *change = &append->changes[i];
-        if (change->kind == RKV_CHANGE_FLUSH)
+        if (change->kind == RKV_CHANGE_FLUSH || rkv_is_catalog_key(change->key))
             return 0;
         if (change->kind == RKV_CHANGE_APPEND)
             charge += rkv_change_bytes(change) * 9 / 8;

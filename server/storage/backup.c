@@ -11,6 +11,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/cluster/slot.h"
+#include "common/format/namespace.h"
 #include "server/runtime/report.h"
 #include "server/runtime/thread.h"
 #include "server/storage/builder.h"
@@ -87,7 +88,8 @@ static bool copy_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
     backup->bytes += rkv_disk_charge(item->key.size, item->value_bytes, item->expiry_ms);
     copy->status = may_go_on(backup, copy->error);
     if (copy->status != RKV_OK ||
-        (backup->disk->options.sharing.backup_slots && !backup->slots[rkv_slot_of(item->key)]))
+        (backup->disk->options.sharing.backup_slots && !backup->slots[rkv_slot_of(item->key)] &&
+         !rkv_is_catalog_key(item->key)))
         return copy->status == RKV_OK;
     bool damaged;
     copy->status = rkv_builder_add(copy->builder, item, read_long, copy, &damaged, copy->error);

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "common/base/text.h"
-#include "common/base/util.h"
+#include "common/format/namespace.h"
 #include "server/storage/jobs.h"
 
 #define RECORD RKV_SLOTS_FILE
@@ -25,6 +25,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
     struct slot_search *search = RKV_CONTAINER(job, struct slot_search, scan.job);
     const struct rkv_membership *cluster = search->cluster;
+    if (rkv_is_catalog_key(item->key))
+        return true;
     search->slot = rkv_slot_of(item->key);
     search->found = !cluster || cluster->map.owners[search->slot] != cluster->self;
     return !search->found;

@@ -200,6 +200,11 @@ PyObject *rkv_py_renewals(struct rkv_py_batch *batch, PyObject *arguments);
 
 PyObject *rkv_py_delete_prefix(struct rkv_py_connection *connection, PyObject *arguments);
 
+/* ---- namespaces.c */
+
+PyObject *rkv_py_list_namespaces(struct rkv_py_connection *connection, PyObject *unused);
+PyObject *rkv_py_change_namespace(struct rkv_py_connection *connection, PyObject *arguments);
+
 /* ---- scan.c */
 
 PyObject *rkv_py_scan_open(struct rkv_py_connection *connection, PyObject *arguments);

@@ -10,7 +10,7 @@ from ._async_client import AsyncClient, AsyncScan
 from ._client import Client
 from ._deletion import AsyncDeletion, Deletion
 from ._native import Scan
-from ._types import ClientStats, Item
+from ._types import ClientStats, Item, Namespace
 from ._watch import AsyncWatcher, Event, Watcher
 from .errors import (
     AbandonedError,
@@ -56,6 +56,7 @@ __all__ = [
     "FullError",
     "InvalidError",
     "Item",
+    "Namespace",
     "NoResourcesError",
     "NotANumberError",
     "OutcomeUnknownError",

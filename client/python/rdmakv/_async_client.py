@@ -15,7 +15,19 @@ from ._deletion import AsyncDeletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Scan
 from ._transfer import Deadline, Plan
-from ._types import ClientStats, Item, Key, Memory, Pairs, Path, Seconds, Tensors, Ttls, Value
+from ._types import (
+    ClientStats,
+    Item,
+    Key,
+    Memory,
+    Namespace,
+    Pairs,
+    Path,
+    Seconds,
+    Tensors,
+    Ttls,
+    Value,
+)
 from ._watch import AsyncWatcher
 from .errors import CorruptError, Error, ForkedError, InvalidError
 
@@ -451,6 +463,21 @@ class AsyncClient:
 
     async def server_stats(self) -> dict[str, int | str]:
         return await self._in_thread(Client.server_stats)
+
+    async def namespaces(self) -> dict[str, Namespace]:
+        return await self._in_thread(Client.namespaces)
+
+    async def create_namespace(self, name: str, memory: int) -> bool:
+        return await self._in_thread(lambda aside: aside.create_namespace(name, memory))
+
+    async def resize_namespace(self, name: str, memory: int) -> None:
+        await self._in_thread(lambda aside: aside.resize_namespace(name, memory))
+
+    async def swap_namespaces(self, first: str, second: str) -> None:
+        await self._in_thread(lambda aside: aside.swap_namespaces(first, second))
+
+    async def drop_namespace(self, name: str) -> bool:
+        return await self._in_thread(lambda aside: aside.drop_namespace(name))
 
     async def cluster(self, command: str = "status") -> dict[str, Any]:
         return await self._in_thread(lambda aside: aside.cluster(command))

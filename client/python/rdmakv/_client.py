@@ -13,9 +13,9 @@ from . import _typed as typed
 from ._deletion import Deletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Connection, Scan
-from ._numbers import milliseconds
+from ._numbers import byte_count, milliseconds
 from ._transfer import Deadline, Plan
-from ._types import Item, Key, Memory, Pairs, Path, Seconds, Tensors, Ttls, Value
+from ._types import Item, Key, Memory, Namespace, Pairs, Path, Seconds, Tensors, Ttls, Value
 from ._watch import Watcher
 from .errors import Error
 
@@ -334,6 +334,25 @@ class Client(Connection):
             name: int(text) if text.isdecimal() and not name.endswith("boot_id") else text
             for name, _, text in lines
         }
+
+    def namespaces(self) -> dict[str, Namespace]:
+        """By name, with "default" first."""
+        return {fields[0]: Namespace(*fields) for fields in self._list_namespaces()}
+
+    def create_namespace(self, name: str, memory: int) -> bool:
+        """Promises it `memory` bytes on each shard. False, with no change, if it exists."""
+        return self._change_namespace("create", name, "", byte_count(memory, "memory"))
+
+    def resize_namespace(self, name: str, memory: int) -> None:
+        self._change_namespace("resize", name, "", byte_count(memory, "memory"))
+
+    def swap_namespaces(self, first: str, second: str) -> None:
+        """Exchanges the two names at one moment, for every client."""
+        self._change_namespace("swap", first, second, 0)
+
+    def drop_namespace(self, name: str) -> bool:
+        """Returns at once; its keys are deleted in the background. False if there is none."""
+        return self._change_namespace("drop", name, "", 0)
 
     def cluster(self, command: str = "status") -> dict[str, Any]:
         """Gives an etcd cluster a command of `kvctl cluster`, without waiting for it to settle.

@@ -37,6 +37,13 @@ def milliseconds(span: Seconds, name: str, limit_ms: int = 2**63) -> int:
     return math.ceil(seconds * 1000)
 
 
+def byte_count(number: object, name: str) -> int:
+    count = integer(number, name)
+    if not 0 <= count < 2**64:
+        raise InvalidError(f"{name} is a number of bytes, not {count}")
+    return count
+
+
 def integer(number: object, name: str) -> int:
     if type(number) is int:
         return number

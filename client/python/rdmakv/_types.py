@@ -44,6 +44,24 @@ class Item:
     ttl: float | None  # seconds left; None for a key that never expires
 
 
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    id: int  # stays with its keys through a swap
+    shards: int
+    memory_bytes: int  # promised on each of them; the rest are sums
+    used_bytes: int
+    keys: int  # in memory
+    hits: int
+    misses: int
+    evictions: int
+
+    @property
+    def hit_ratio(self) -> float | None:
+        """None before its first read."""
+        return self.hits / (self.hits + self.misses) if self.hits or self.misses else None
+
+
 class ClientStats(TypedDict):
     transport: str
     reason: str

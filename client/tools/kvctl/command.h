@@ -30,6 +30,7 @@ enum rkv_ctl_option {
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
     RKV_CTL_PARTIAL,
+    RKV_CTL_MEMORY,
     RKV_CTL_REPLICAS,
     RKV_CTL_LEASE_MS,
     RKV_CTL_TO,
@@ -136,6 +137,9 @@ rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
 /* cluster/cluster.c */
 rkv_ctl_command rkv_ctl_cluster;
 extern const char rkv_ctl_cluster_help[];
+/* namespace_command.c */
+rkv_ctl_command rkv_ctl_namespace;
+extern const char rkv_ctl_namespace_help[];
 /* top/top.c */
 rkv_ctl_command rkv_ctl_top;
 /* watch.c */

@@ -15,7 +15,7 @@ static const struct command {
     rkv_ctl_command *run;
     size_t operands_min, operands_max;
     uint64_t options;
-    bool offline;        /* runs without a connection */
+    bool offline;        /* runs without the connection of the other commands */
     const char *details; /* for its help, or NULL */
 } commands[] = {
     {"put", "KEY [VALUE]", "store VALUE, or else standard input", rkv_ctl_put, 1, 2,
@@ -63,7 +63,10 @@ static const struct command {
      .options = TAKES(IF_ABSENT) | TAKES(FROM_LINE) | TAKES(PARTIAL)},
     {"backup", "", "make a consistent copy on the server's machine, and print its path",
      rkv_ctl_backup, 0, 0, .options = TAKES(NO_WAIT)},
-    {"flush", "", "delete every key", rkv_ctl_flush, 0, 0, .options = 0},
+    {"flush", "", "delete every key of the address's namespace", rkv_ctl_flush, 0, 0, .options = 0},
+    {"namespace", "ACTION...", "manage namespaces: create, list, resize, swap or drop",
+     rkv_ctl_namespace, 1, MANY, .options = TAKES(MEMORY) | TAKES(JSON), .offline = true,
+     .details = rkv_ctl_namespace_help},
     {"cluster", "ACTION...", "manage a cluster on etcd: create, status, add, remove, and more",
      rkv_ctl_cluster, 1, MANY,
      .options = TAKES(REPLICAS) | TAKES(LEASE_MS) | TAKES(TO) | TAKES(SHARD) | TAKES(SLOTS) |

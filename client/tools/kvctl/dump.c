@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/connect/url.h"
 #include "client/tools/kvctl/command.h"
 #include "client/tools/kvctl/output_file.h"
 #include "client/tools/kvctl/record.h"
@@ -58,6 +59,20 @@ static enum rkv_status write_dump(struct rkv_ctl *ctl, struct dump *dump)
     return status;
 }
 
+/* Or a dump that is meant as a backup would lack them in silence. */
+static void mention_other_namespaces(struct rkv_ctl *ctl)
+{
+    const struct rkv_namespace *namespaces;
+    size_t count;
+    if (!ctl->url[rkv_url_bytes_before_namespace(ctl->url)] &&
+        rkv_list_namespaces(ctl->client, &namespaces, &count) == RKV_OK && count > 1)
+        (void)fprintf(
+            stderr,
+            "kvctl: this dump has only the default namespace; for each of the %zu others, "
+            "end the address in ?namespace=NAME\n",
+            count - 1);
+}
+
 enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
 {
     struct dump dump = {.writer.out = stdout};
@@ -67,6 +82,8 @@ enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
             return rkv_fail(&ctl->error, RKV_INVALID,
                             "dump needs a FILE while commands come from standard input");
         status = write_dump(ctl, &dump);
+        if (status == RKV_OK)
+            mention_other_namespaces(ctl);
         return status == RKV_OK ? rkv_ctl_check_damaged(ctl, dump.damaged)
                                 : rkv_fail_within(&ctl->error, status, "the dump is incomplete");
     }
@@ -80,6 +97,7 @@ enum rkv_status rkv_ctl_dump(struct rkv_ctl *ctl)
     rkv_progress_clear();
     if (status != RKV_OK)
         return status;
+    mention_other_namespaces(ctl);
     rkv_ctl_named_item(ctl, "dumped", rkv_number_text(dump.writer.keys).text);
     return rkv_ctl_check_damaged(ctl, dump.damaged);
 }

@@ -18,7 +18,8 @@ static void print_help(void)
     (void)puts(
         "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
         "for the best of them. For a cluster, list servers with commas, or add /alone to ask\n"
-        "only one. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
+        "only one. End it in ?namespace=NAME for that namespace's keys.\n"
+        "A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
         "Put -- before a key or value that begins with a dash or #, and is no number.\n"
         "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "
         "is\n"

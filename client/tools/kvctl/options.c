@@ -40,6 +40,8 @@ const struct rkv_option rkv_ctl_options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_FROM_LINE] = {"--from-line", "N", "skip the lines before this one", RKV_OPTION_COUNT,
                            .min = 1},
     [RKV_CTL_PARTIAL] = {"--partial", .help = "accept a dump that lacks lines, or is empty"},
+    [RKV_CTL_MEMORY] = {"--memory", "SIZE", "what no other namespace can take from it",
+                        .kind = RKV_OPTION_SIZE},
     [RKV_CTL_REPLICAS] = {"--replicas", "N",
                           "to a shard; create: default 1; remove and rebalance: accept this few",
                           .kind = RKV_OPTION_TEXT},
@@ -53,7 +55,7 @@ const struct rkv_option rkv_ctl_options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_CANCEL] = {"--cancel", .help = "rebalance: give up the planned moves"},
     [RKV_CTL_FORCE] = {"--force", .help = "failover: when all that were in sync are gone; may "
                                           "lose writes"},
-    [RKV_CTL_JSON] = {"--json", .help = "print the cluster's status as JSON"},
+    [RKV_CTL_JSON] = {"--json", .help = "print the status or the list as JSON"},
     [RKV_CTL_WAIT] = {"--wait", "TIME",
                       "give up after this long with no progress; makes status wait",
                       .kind = RKV_OPTION_DURATION},

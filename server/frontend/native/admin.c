@@ -39,9 +39,9 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     struct rkv_engine *engine = service->engine;
     const struct rkv_arena *arena = rkv_engine_arena(engine);
     struct rkv_hello hello; /* admission.c has checked its magic and versions */
-    if (frame->data.size < sizeof hello)
+    if (frame->data.size < offsetof(struct rkv_hello, namespace_name))
         return rkv_fail(&call->request.error, RKV_PROTOCOL, "the greeting is cut short");
-    memcpy(&hello, frame->data.data, sizeof hello);
+    memcpy(&hello, frame->data.data, offsetof(struct rkv_hello, namespace_name));
 
     struct rkv_bytes path = {service->socket_path, strlen(service->socket_path)};
     struct rkv_bytes tokens = {connection->peer->tokens, 0};
@@ -60,6 +60,9 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
         .wants_use = rkv_engine_wants_use(engine),
         .serves_rdma = (uint8_t)rkv_rdma_listener_service(service->rdma),
         .leased = service->member != NULL,
+        .naming = (uint8_t)connection->binding.naming,
+        .namespace_id = connection->binding.id,
+        .naming_word = *rkv_arena_naming_word(arena, rkv_namespace_number(connection->binding.id)),
     };
     char map_text[RKV_MAP_TEXT_BYTES];
     struct rkv_bytes map = {map_text, write_map(service, map_text, &welcome.epoch, &welcome.shard)};

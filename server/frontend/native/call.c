@@ -159,8 +159,11 @@ static void reply_with_result(struct rkv_call *call)
         call->answer(call);
         return;
     }
-    if (call->counts_as_read)
+    if (call->counts_as_read) {
+        struct rkv_hit_counts *own = &call->connection->base.own_reads;
         rkv_meter_count_read(&call->context->meter, request->status != RKV_NOT_FOUND);
+        rkv_bump(request->status != RKV_NOT_FOUND ? &own->hits : &own->misses, 1);
+    }
     reply->status = (uint8_t)request->status;
     reply->version = request->status == RKV_NOT_FOUND ? 0 : request->version;
     reply->number = reply->type == RKV_FRAME_GET ? (int64_t)request->ttl_ms : request->counter;
@@ -242,7 +245,7 @@ void rkv_call_resume(struct rkv_task *task)
     if (close_if_orphaned(call))
         return;
     /* It has changed nothing, so it goes unanswered, and its client sends it again. */
-    if (!call->in_engine && connection->base.service->draining[RKV_PORT_NATIVE]) {
+    if (!call->in_engine && rkv_is_winding_down(connection)) {
         if (connection->blocker == call)
             connection->blocker = NULL;
         rkv_call_close(call);
@@ -264,7 +267,7 @@ static void read_next_part(struct rkv_task *task)
     struct rkv_native_connection *connection = call->connection;
     struct rkv_request *request = &call->request;
     /* A client can always read again, so a server that is stopping leaves it unfinished. */
-    if (connection->base.closed || connection->base.service->draining[RKV_PORT_NATIVE]) {
+    if (connection->base.closed || rkv_is_winding_down(connection)) {
         rkv_list_remove(&call->node);
         rkv_call_close(call);
         rkv_native_reap(connection);

@@ -30,7 +30,11 @@ struct rkv_native_connection {
     bool fenced; /* it takes no write until it asks for the map, so that retries stay in order */
     bool fetching;
     bool said_goodbye;
-    uint64_t answered_ns;      /* while the server stops: when its last reply was ready */
+    bool leaving;         /* it winds down, since its namespace's name is changing */
+    uint64_t answered_ns; /* while it winds down: when its last reply was ready */
+    struct rkv_binding binding;
+    uint32_t namespaces_stamp; /* when that was last found to hold */
+    uint64_t held_until_ns;    /* its greeting waits no longer for a swap */
     struct rkv_sender *sender; /* if it is another server's, which copies from this one */
     struct rkv_upload upload;
     struct rkv_native_watch *watch; /* or NULL */
@@ -49,6 +53,7 @@ struct rkv_native_connection {
     unsigned stalled_ticks, upload_stalled_ticks, idle_ticks;
     uint32_t admitted_frame_bytes_max;
     struct rkv_challenge challenge;
+    struct rkv_namespace_name namespace_name;
 };
 
 /* A request from its frame to the last byte of its reply. */
@@ -87,6 +92,13 @@ static inline bool rkv_frame_writes_key(unsigned type)
 static inline bool rkv_frame_writes(unsigned type)
 {
     return rkv_frame_writes_key(type) || type == RKV_FRAME_FLUSH;
+}
+
+/* Whether it takes no more requests, and is to be closed once those that have begun are answered.
+ */
+static inline bool rkv_is_winding_down(const struct rkv_native_connection *connection)
+{
+    return connection->leaving || connection->base.service->draining[RKV_PORT_NATIVE];
 }
 
 /* Frees a closed connection whose last call has ended. */

@@ -1,5 +1,6 @@
 #include "server/frontend/native/dispatch.h"
 
+#include "server/frontend/native/namespaces.h"
 #include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
 #include "server/frontend/native/watch.h"
@@ -110,6 +111,8 @@ static enum rkv_status take_use(struct rkv_native_connection *connection, struct
     rkv_read_counts_add(&context->reads, &(struct rkv_read_counts){.hits = use.hits,
                                                                    .misses = use.reads - use.hits,
                                                                    .retries = use.retries});
+    rkv_bump(&connection->base.own_reads.hits, use.hits);
+    rkv_bump(&connection->base.own_reads.misses, use.reads - use.hits);
     for (size_t at = sizeof use; at < data.size; at += 8) {
         uint64_t hash;
         memcpy(&hash, (const uint8_t *)data.data + at, sizeof hash);
@@ -148,7 +151,9 @@ static const struct rule {
     [RKV_FRAME_CANCEL] = {"cancel", false, false, 0, NULL},
     [RKV_FRAME_WATCH] = {"watch", false, true, 0, rkv_handle_watch},
     [RKV_FRAME_PIN] = {"pin", true, false, 0, handle_pin},
-    [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, 0, rkv_handle_delete_prefix},
+    [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, RKV_FRAME_EVERY_KEY,
+                                 rkv_handle_delete_prefix},
+    [RKV_FRAME_NAMESPACES] = {"namespaces", false, true, 0, rkv_handle_namespaces},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -195,7 +200,7 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
         type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
         type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER ||
-        type == RKV_FRAME_WATCH)
+        type == RKV_FRAME_WATCH || type == RKV_FRAME_NAMESPACES)
         return RKV_OK;
     return rkv_fail(error, RKV_DENIED,
                     "this client's secret is read-only; %s needs one from the server's "
@@ -203,12 +208,33 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
                     rules[type].name);
 }
 
-static enum rkv_status check_arguments(const struct rkv_frame *frame, struct rkv_error *error)
+/* Whether the frame's key is one of the connection's namespace. */
+static bool has_own_key(unsigned type)
 {
+    return rules[type].has_key && type != RKV_FRAME_FETCH;
+}
+
+static enum rkv_status check_arguments(const struct rkv_native_connection *connection,
+                                       const struct rkv_frame *frame, struct rkv_error *error)
+{
+    unsigned type = frame->header.type;
     if (ttl_of(&frame->header) > RKV_TTL_MS_MAX)
         return rkv_fail(error, RKV_INVALID, "the TTL is over the limit of 2^53 ms");
-    bool needs_key = rules[frame->header.type].has_key && frame->header.type != RKV_FRAME_FETCH;
-    return needs_key ? rkv_check_key(frame->key.size, error) : RKV_OK;
+    bool named = rkv_has_namespace(connection);
+    enum rkv_status status = RKV_OK;
+    if (named && (has_own_key(type) || type == RKV_FRAME_SCAN || type == RKV_FRAME_FLUSH ||
+                  type == RKV_FRAME_WATCH || type == RKV_FRAME_DELETE_PREFIX))
+        status = rkv_check_binding(connection, error);
+    if (status != RKV_OK || !has_own_key(type))
+        return status;
+    /* The key that was sent ends the stored one. */
+    struct rkv_bytes key = {(const uint8_t *)frame->key.data + frame->key.size -
+                                frame->header.key_bytes,
+                            frame->header.key_bytes};
+    status = rkv_check_key(key.size, error);
+    return status == RKV_OK && (named || rkv_key_is_marked(key))
+               ? rkv_check_key_in_namespace(named, key, error)
+               : status;
 }
 
 static enum rkv_status check_member(struct rkv_call *call, const struct rkv_frame *frame,
@@ -256,6 +282,9 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
         return status;
     if (is_next_piece(connection, &frame->header))
         return rkv_upload_take(connection, frame, error);
+    if (frame->header.type == RKV_FRAME_HELLO &&
+        ((status = rkv_bind_namespace(connection, frame, error)) != RKV_OK || connection->parked))
+        return status;
     /* A static shard takes no write until it has compared its map with the others'. */
     struct rkv_shard_check *shard_check = connection->base.service->shard_check;
     if ((shard_check && rkv_frame_writes_key(frame->header.type) &&
@@ -289,7 +318,7 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     call->timing = timing;
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
-        status = check_arguments(frame, &call->request.error);
+        status = check_arguments(connection, frame, &call->request.error);
     if (status == RKV_OK)
         status = check_owner(call, frame, &call->request.error);
     if (status == RKV_OK)
@@ -311,12 +340,28 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
     return connection->upload.active ? rkv_upload_take(connection, frame, error) : RKV_OK;
 }
 
+/* From here on, the frame has its key as it is stored. */
+static enum rkv_status dispatch_in_namespace(struct rkv_native_connection *connection,
+                                             const struct rkv_frame *frame, struct rkv_error *error)
+{
+    struct rkv_stored_key stored;
+    struct rkv_frame changed = *frame;
+    if (rkv_frame_name(frame->header.type) && has_own_key(frame->header.type) &&
+        frame->key.size - 1 < RKV_KEY_BYTES_MAX)
+        changed.key = rkv_key_store(connection->binding.id, frame->key, &stored);
+    return dispatch(connection, &changed, error);
+}
+
 enum rkv_status rkv_dispatch(struct rkv_native_connection *connection,
                              const struct rkv_frame *frame, struct rkv_error *error)
 {
-    if (connection->access != RKV_ACCESS_NONE)
+    if (rkv_has_namespace(connection))
+        return dispatch_in_namespace(connection, frame, error);
+    /* A greeting that was parked comes again, with its proof. */
+    bool admitted = connection->access != RKV_ACCESS_NONE;
+    if (admitted && (connection->greeted || frame->header.type != RKV_FRAME_HELLO))
         return dispatch(connection, frame, error);
-    enum rkv_status status = rkv_admission_take(connection, frame, error);
+    enum rkv_status status = admitted ? RKV_OK : rkv_admission_take(connection, frame, error);
     if (status != RKV_OK || connection->access == RKV_ACCESS_NONE)
         return status;
     return dispatch(connection, &(struct rkv_frame){.header = frame->header, .data = frame->data},

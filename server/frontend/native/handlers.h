@@ -15,9 +15,9 @@ rkv_handler rkv_handle_hello, rkv_handle_ping, rkv_handle_stats, rkv_handle_back
 rkv_handler rkv_handle_follow, rkv_handle_fetch;
 rkv_handler rkv_handle_scan;
 
-/* ---- prefix.c */
+/* ---- prefix.c and namespaces.c */
 
-rkv_handler rkv_handle_delete_prefix;
+rkv_handler rkv_handle_delete_prefix, rkv_handle_namespaces;
 
 #define RKV_NO_ETCD "this server is in no etcd cluster; start it with --etcd"
 

@@ -19,7 +19,7 @@ static void move_line(struct rkv_native_connection *connection)
 {
     for (struct rkv_call *call; (call = first_in_line(connection)) && !call->awaited;) {
         /* It has changed nothing, so it goes unanswered, and its client sends it again. */
-        if (!call->in_engine && connection->base.service->draining[RKV_PORT_NATIVE]) {
+        if (!call->in_engine && rkv_is_winding_down(connection)) {
             leave_line(call);
             rkv_call_close(call);
         } else if (!call->in_engine && connection->fenced) {

@@ -4,9 +4,11 @@
 
 #include "common/base/clock.h"
 #include "server/frontend/native/dispatch.h"
+#include "server/frontend/native/namespaces.h"
 #include "server/frontend/native/order.h"
 #include "server/frontend/native/stages.h"
 #include "server/frontend/native/watch.h"
+#include "server/frontend/renamer.h"
 #include "server/net/socket_peer.h"
 #include "server/replication/sender.h"
 #include "server/runtime/report.h"
@@ -17,6 +19,10 @@
 #define FRAME_COST RKV_KIB
 
 #define PREFETCHED_KEYS 32
+
+#define RENAMED "its namespace has been created, swapped or dropped"
+/* The longest that a queue pair outlives a connection whose last frame has not arrived. */
+#define LINGER_MS (4 * RKV_TICK_MS)
 
 #define IDLE_TICKS (1000 / RKV_TICK_MS)
 
@@ -47,6 +53,8 @@ static void close_connection(struct rkv_native_connection *connection, enum rkv_
         rkv_count(&connection->base, RKV_COUNT_PROTOCOL_ERRORS);
     if (!connection->said_goodbye)
         rkv_send_goodbye(connection->link, status, why);
+    if (connection->binding.id && peer->via == RKV_VIA_RDMA && !peer->delivered(peer))
+        rkv_renamer_allow_for_reads(connection->base.service->renamer, LINGER_MS);
     rkv_connection_mark_closed(&connection->base);
     peer->release(peer);
     connection->peer = NULL;
@@ -89,8 +97,9 @@ static void wind_down(struct rkv_connection *base)
     struct rkv_native_connection *connection = native_of(base);
     struct rkv_link *link = connection->link;
     struct rkv_peer *peer = connection->peer;
+    const char *why = connection->leaving ? RENAMED : RKV_SHUTTING_DOWN;
     if (!connection->greeted || connection->sender) {
-        close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
+        close_connection(connection, RKV_UNAVAILABLE, why);
         return;
     }
     if (connection->upload.call)
@@ -107,16 +116,16 @@ static void wind_down(struct rkv_connection *base)
         connection->answered_ns = now_ns;
 
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
-        connection->said_goodbye =
-            rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, RKV_SHUTTING_DOWN);
+        connection->said_goodbye = rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, why);
     if (link->ops->flush(link, NULL) != RKV_OK ||
         now_ns > connection->answered_ns + LAST_REPLIES_NS ||
         (connection->said_goodbye && !link->ops->backlogged(link) &&
          (!peer->delivered || peer->delivered(peer))))
-        close_connection(connection, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
+        close_connection(connection, RKV_UNAVAILABLE, why);
+    else if (connection->leaving && !rkv_connection_has_turn(base))
+        rkv_context_park(base->context, &base->turn);
     else if (replies > 0)
-        rkv_connection_wake(
-            &connection->base); /* No event announces the room that the flush made. */
+        rkv_connection_wake(base); /* No event announces the room that the flush made. */
 }
 
 /* ---- A turn */
@@ -134,7 +143,7 @@ static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
            connection->calls < CALLS_MAX && connection->lined_up < RKV_LINED_UP_MAX &&
-           !has_too_many_gets(connection) && !connection->base.service->draining[RKV_PORT_NATIVE];
+           !has_too_many_gets(connection) && !rkv_is_winding_down(connection);
 }
 
 /* So that a batch's cache misses overlap. */
@@ -146,8 +155,12 @@ static void prefetch_keys(struct rkv_native_connection *connection)
     if (count < 2)
         return;
     struct rkv_engine *engine = connection->base.service->engine;
-    for (size_t i = 0; i < count; i++)
+    struct rkv_stored_key stored;
+    for (size_t i = 0; i < count; i++) {
+        if (connection->binding.id && keys[i].size <= RKV_KEY_BYTES_MAX)
+            keys[i] = rkv_key_store(connection->binding.id, keys[i], &stored);
         hashes[i] = rkv_engine_hash(engine, keys[i]);
+    }
     rkv_engine_prefetch(engine, hashes, count);
 }
 
@@ -241,6 +254,9 @@ static void serve(struct rkv_task *turn)
     size_t bytes = 1;
     bool unblocked = false;
     connection->parked = false;
+    /* Once a turn is enough, since a change waits for the turn that is running. */
+    if (rkv_has_namespace(connection))
+        (void)rkv_connection_is_renamed(&connection->base);
     for (uint64_t cost = 0; status == RKV_OK && bytes && cost < TURN_BYTES;
          cost += bytes + FRAME_COST) {
         status = move_frame(connection, &bytes, &error);
@@ -264,6 +280,8 @@ static void serve(struct rkv_task *turn)
         rkv_connection_wake(&connection->base);
     else if (connection->parked && !rkv_connection_has_turn(&connection->base))
         rkv_context_park(connection->base.context, turn);
+    if (connection->leaving)
+        wind_down(&connection->base);
 }
 
 /* ---- Deadlines */
@@ -333,7 +351,8 @@ static enum rkv_status open_connection(const struct rkv_frontend *frontend,
                                        struct rkv_worker *worker, struct rkv_peer *peer,
                                        struct rkv_connection **connection, struct rkv_error *error)
 {
-    static const struct rkv_connection_ops ops = {RKV_PORT_NATIVE, serve, tick, wind_down};
+    static const struct rkv_connection_ops ops = {RKV_PORT_NATIVE, serve, tick, wind_down,
+                                                  rkv_connection_is_renamed};
     const struct rkv_service *service = frontend->context;
     struct rkv_native_connection *made = malloc(sizeof *made);
     if (!made)

@@ -157,7 +157,7 @@ void rkv_stages_advance(struct rkv_native_connection *connection)
 {
     struct rkv_stages *stages = connection->stages;
     struct rkv_worker_context *context = connection->base.context;
-    if (connection->base.service->draining[RKV_PORT_NATIVE])
+    if (rkv_is_winding_down(connection))
         return;
     for (struct rkv_list *node = stages->list.next;
          send_reply(stages) && !stages->refusing && node != &stages->list; node = node->next) {

@@ -4,6 +4,7 @@
 
 #include "server/cluster/member.h"
 #include "server/engine/events.h"
+#include "server/frontend/native/namespaces.h"
 #include "server/frontend/route.h"
 
 #define HOLD_TICKS (RKV_WATCH_HOLD_MS / RKV_TICK_MS)
@@ -47,17 +48,18 @@ static void notify(struct rkv_subscriber *subscriber)
 static bool add_event(struct rkv_subscriber *subscriber, const struct rkv_key_event *event)
 {
     struct rkv_native_watch *watch = RKV_CONTAINER(subscriber, struct rkv_native_watch, subscriber);
+    struct rkv_bytes key = rkv_key_shown(event->key);
     struct rkv_watch_item item = {.version = event->version,
                                   .ttl_ms = rkv_ttl_left_ms(event->expiry_ms),
                                   .value_bytes = (uint32_t)event->value_bytes,
-                                  .key_bytes = (uint16_t)event->key.size,
+                                  .key_bytes = (uint16_t)key.size,
                                   .kind = (uint8_t)event->kind};
-    if (watch->page_bytes + sizeof item + event->key.size > RKV_WATCH_PAGE_BYTES_MAX)
+    if (watch->page_bytes + sizeof item + key.size > RKV_WATCH_PAGE_BYTES_MAX)
         return false;
     uint8_t *out = (uint8_t *)watch->call->memory + watch->page_bytes;
     memcpy(out, &item, sizeof item);
-    rkv_copy(out + sizeof item, event->key);
-    watch->page_bytes += sizeof item + event->key.size;
+    rkv_copy(out + sizeof item, key);
+    watch->page_bytes += sizeof item + key.size;
     return true;
 }
 
@@ -206,6 +208,10 @@ enum rkv_status rkv_handle_watch(struct rkv_call *call, const struct rkv_frame *
     rkv_meter_end(&call->timing); /* Waiting for events is no latency of the server's. */
     if (frame->data.size > RKV_KEY_BYTES_MAX)
         return rkv_fail(error, RKV_INVALID, "a prefix has at most %d bytes", RKV_KEY_BYTES_MAX);
+    struct rkv_stored_key space;
+    struct rkv_bytes prefix;
+    if (rkv_store_prefix(connection, frame->data, &space, &prefix, error) != RKV_OK)
+        return RKV_INVALID;
     if (!(call->memory = malloc(RKV_WATCH_PAGE_BYTES_MAX)))
         return rkv_fail_no_memory(error);
     enum rkv_status status = connection->watch ? RKV_OK : open_watch(connection, error);
@@ -217,10 +223,10 @@ enum rkv_status rkv_handle_watch(struct rkv_call *call, const struct rkv_frame *
         refuse(watch, rkv_fail(&watch->call->request.error, RKV_CANCELLED,
                                "a later watch has taken its place"));
     if (frame->header.version != watch->pages ||
-        !rkv_bytes_equal(frame->data, (struct rkv_bytes){watch->prefix, watch->prefix_bytes}))
+        !rkv_bytes_equal(prefix, (struct rkv_bytes){watch->prefix, watch->prefix_bytes}))
         unsubscribe(watch);
-    rkv_copy(watch->prefix, frame->data);
-    watch->prefix_bytes = frame->data.size;
+    rkv_copy(watch->prefix, prefix);
+    watch->prefix_bytes = prefix.size;
     call->epoch = frame->header.epoch;
     watch->call = call;
     watch->page_bytes = watch->ticks = 0;

@@ -14,8 +14,11 @@ bool rkv_command_keys_fit(struct rkv_command *command)
     RKV_KEYS_EACH (i, spec, command->count)
         if (spec->first_made_key && i >= (size_t)spec->first_made_key &&
             !rkv_key_fits(command->words[i])) {
-            rkv_reply_error(command->out, "ERR a key must have 1 to %d bytes, and this one has %zu",
-                            RKV_KEY_BYTES_MAX, command->words[i].size);
+            struct rkv_error why;
+            if (rkv_check_key_in_namespace(false, command->words[i], &why) == RKV_OK)
+                rkv_fail(&why, RKV_INVALID, "a key must have 1 to %d bytes, and this one has %zu",
+                         RKV_KEY_BYTES_MAX, command->words[i].size);
+            rkv_reply_error(command->out, "ERR %s", why.text);
             return false;
         }
     return true;

@@ -83,7 +83,7 @@ static inline size_t rkv_spec_value_index(const struct rkv_command_spec *spec)
 
 static inline bool rkv_key_fits(struct rkv_bytes key)
 {
-    return key.size >= 1 && key.size <= RKV_KEY_BYTES_MAX;
+    return key.size >= 1 && key.size <= RKV_KEY_BYTES_MAX && !rkv_key_is_marked(key);
 }
 
 /* ---- Each returns false once it has replied with the error */

@@ -21,7 +21,7 @@ static void refuse(int fd, enum rkv_status status, const char *why)
 static void admit(struct rkv_task *task)
 {
     static const struct rkv_connection_ops ops = {RKV_PORT_RESP, rkv_client_serve, rkv_client_tick,
-                                                  rkv_client_wind_down};
+                                                  rkv_client_wind_down, NULL};
     struct rkv_resp_client *client = RKV_CONTAINER(task, struct rkv_resp_client, base.turn);
     struct rkv_error error;
     enum rkv_status status =

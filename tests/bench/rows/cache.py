@@ -1,9 +1,11 @@
 """How well a server with no disk uses its arena, and chooses what to keep."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from model import LLM_BLOCK_BYTES, MIB, Row, Samples, Setting, Target
-from programs import kvserver, watch
+from programs import Server, kvserver, watch
 
 BLOCK_BYTES = 4000
 
@@ -53,6 +55,37 @@ def trace_hits(blocks: int, figure: str, setting: Setting) -> Samples:
     return samples
 
 
+def beside_a_flood(setting: Setting) -> Samples:
+    quota = setting.size(64 * MIB, 16 * MIB)
+    replay = {"trace": setting.trace, "value_size": BLOCK_BYTES}
+    replay |= {"ops": 10_000} if setting.quick else {}
+    flood = {"workload": "put", "no_load": True, "keys": 10**9, "value_size": 20_000, "batch": 16}
+    samples, flooded = Samples([]), []
+    for _ in range(setting.runs(3)):
+        # An arena keeps 2 MiB for itself, of which each of two namespaces bears half.
+        with kvserver(memory=quota + MIB) as server:
+            samples.baseline.append(server.bench(**replay)["hit_ratio"])
+        both = f"quiet={quota},flood={quota}"
+        with kvserver(memory=2 * quota, namespaces=both) as server, ThreadPoolExecutor(1) as pool:
+            quiet, flooder = (
+                Server(server.pid, f"{server.url}?namespace={name}") for name in ("quiet", "flood")
+            )
+            flooder.bench(ops=quota // 5000, **flood)
+            replaying, seed = pool.submit(partial(quiet.bench, **replay)), 1
+            while not replaying.done():
+                flooder.bench(duration="200ms", seed=(seed := seed + 1), **flood)
+            samples.ours.append(replaying.result()["hit_ratio"])
+            rows = map(json.loads, server.ctl("namespace", "list", "--json").splitlines())
+            flooded += [
+                row["evictions"] * 20_000 // quota for row in rows if row["name"] == "flood"
+            ]
+    samples.note = (
+        f"two quotas of {quota // MIB} MiB fill the arena; the flood turns its own over at least "
+        f"{min(flooded)} times during the trace"
+    )
+    return samples
+
+
 ROWS = [
     Row(
         "cache-shift",
@@ -88,5 +121,15 @@ ROWS = [
             counted=True,
         )
         for blocks, target in ((4000, 1.4), (16000, 1.1), (32000, 1.0))
+    ),
+    Row(
+        "cache-namespace",
+        "LLM trace in a namespace, while another is flooded",
+        "hit ratio",
+        "a server of that size to itself",
+        Target("ratio", "at least", 0.98),
+        beside_a_flood,
+        needs="trace",
+        counted=True,
     ),
 ]

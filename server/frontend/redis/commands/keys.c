@@ -1,4 +1,6 @@
 /* Commands about keys, whatever their values. */
+#include "common/base/clock.h"
+#include "server/frontend/deletions.h"
 #include "server/frontend/redis/commands/commands.h"
 
 void rkv_run_del(struct rkv_command *command)
@@ -113,11 +115,35 @@ void rkv_run_flush(struct rkv_command *command)
     rkv_reply_ok(command->out);
 }
 
+/* Where a flush would reach other namespaces, this port's keys are deleted one by one. */
+static enum rkv_step step_deletion(struct rkv_resp_call *call)
+{
+    struct rkv_request *request = &call->transaction.request;
+    struct rkv_worker_context *context = call->client->base.context;
+    struct rkv_deletion_report report = {0};
+    request->status =
+        rkv_client_is_draining(call->client)
+            ? rkv_fail(&request->error, RKV_OUTCOME_UNKNOWN, RKV_SHUTTING_DOWN)
+            : rkv_deletions_ask(context, request->version, (struct rkv_bytes){0},
+                                rkv_route_epoch(context->service), &report, &request->error);
+    /* It pauses by saying that it is busy, which is no reason to give up. */
+    call->busy_since_tick = 0;
+    return request->status != RKV_OK || report.ended ? RKV_STEP_DONE : RKV_STEP_BUSY;
+}
+
 /* Later commands wait for all of it: until the log has it, reads do not see it. */
 static enum rkv_step step_flush(struct rkv_resp_call *call)
 {
-    enum rkv_step step = rkv_request_step(&call->transaction.request);
-    return step == RKV_STEP_ORDERED ? RKV_STEP_WAITING : step;
+    struct rkv_request *request = &call->transaction.request;
+    enum rkv_step step = rkv_request_step(request);
+    if (step != RKV_STEP_DONE || request->status != RKV_UNSUPPORTED)
+        return step == RKV_STEP_ORDERED ? RKV_STEP_WAITING : step;
+    /* A deletion does not see writes that are still waiting for the log. */
+    if (call->client->call_count && call->client->calls.next != &call->node)
+        return RKV_STEP_BUSY;
+    request->version = rkv_now_ns() * RKV_WORKERS_MAX + request->lane; /* the deletion's id */
+    call->step = step_deletion;
+    return step_deletion(call);
 }
 
 static void answer_flush(struct rkv_resp_call *call, struct rkv_output *out)

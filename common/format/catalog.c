@@ -1,0 +1,150 @@
+#include "common/format/catalog.h"
+
+#include "common/base/text.h"
+#include "common/format/layout.h"
+
+/* Its name follows. */
+struct __attribute__((packed)) stored_entry {
+    uint32_t id;
+    uint64_t quota_bytes;
+    uint8_t state, name_bytes;
+};
+_Static_assert(sizeof(struct stored_entry) == RKV_CATALOG_ENTRY_BYTES, "disk and wire format");
+
+struct rkv_bytes rkv_catalog_encode(const struct rkv_catalog *catalog,
+                                    struct rkv_catalog_bytes *out)
+{
+    memcpy(out->data, &catalog->generation, sizeof catalog->generation);
+    out->size = sizeof catalog->generation;
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++) {
+        const struct rkv_catalog_entry *entry = &catalog->entries[number];
+        if (entry->state == RKV_CATALOG_UNUSED)
+            continue;
+        struct stored_entry stored = {entry->id, entry->quota_bytes, (uint8_t)entry->state,
+                                      (uint8_t)strlen(entry->name.text)};
+        RKV_ASSERT(out->size + sizeof stored + stored.name_bytes <= sizeof out->data);
+        memcpy(out->data + out->size, &stored, sizeof stored);
+        memcpy(out->data + out->size + sizeof stored, entry->name.text, stored.name_bytes);
+        out->size += sizeof stored + stored.name_bytes;
+    }
+    return (struct rkv_bytes){out->data, out->size};
+}
+
+static size_t name_bytes_of(const struct rkv_catalog *catalog)
+{
+    size_t bytes = 0;
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
+        bytes += strlen(catalog->entries[number].name.text);
+    return bytes;
+}
+
+static bool take_entry(struct stored_entry stored, struct rkv_bytes name,
+                       struct rkv_catalog *catalog)
+{
+    unsigned number = rkv_namespace_number(stored.id);
+    struct rkv_catalog_entry entry = {
+        .state = stored.state, .id = stored.id, .quota_bytes = stored.quota_bytes};
+    bool sound = rkv_entry_is_named(&entry)
+                     ? rkv_namespace_name_parse(name, &entry.name, NULL) == RKV_OK &&
+                           strcmp(entry.name.text, RKV_DEFAULT_NAMESPACE) != 0 &&
+                           !rkv_catalog_find(catalog, entry.name.text) &&
+                           rkv_check_quota(entry.quota_bytes, NULL) == RKV_OK
+                     : entry.state == RKV_CATALOG_DROPPED && !name.size && !entry.quota_bytes;
+    if (!sound || number == 0 || number > RKV_NAMESPACES_MAX || catalog->entries[number].state)
+        return false;
+    catalog->entries[number] = entry;
+    return true;
+}
+
+static bool take_entries(struct rkv_bytes bytes, struct rkv_catalog *catalog)
+{
+    const uint8_t *data = bytes.data;
+    if (bytes.size < sizeof catalog->generation)
+        return false;
+    memcpy(&catalog->generation, data, sizeof catalog->generation);
+    for (size_t at = sizeof catalog->generation; at < bytes.size;) {
+        struct stored_entry stored;
+        if (bytes.size - at < sizeof stored)
+            return false;
+        memcpy(&stored, data + at, sizeof stored);
+        at += sizeof stored;
+        if (bytes.size - at < stored.name_bytes ||
+            !take_entry(stored, (struct rkv_bytes){data + at, stored.name_bytes}, catalog))
+            return false;
+        at += stored.name_bytes;
+    }
+    return catalog->generation <= INT64_MAX && name_bytes_of(catalog) <= RKV_CATALOG_NAME_BYTES_MAX;
+}
+
+bool rkv_catalog_decode(struct rkv_bytes bytes, struct rkv_catalog *catalog)
+{
+    memset(catalog, 0, sizeof *catalog);
+    if (take_entries(bytes, catalog))
+        return true;
+    memset(catalog, 0, sizeof *catalog);
+    return false;
+}
+
+unsigned rkv_catalog_find(const struct rkv_catalog *catalog, const char *name)
+{
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
+        if (rkv_entry_is_named(&catalog->entries[number]) &&
+            strcmp(catalog->entries[number].name.text, name) == 0)
+            return number;
+    return 0;
+}
+
+bool rkv_catalog_has(const struct rkv_catalog *catalog, enum rkv_catalog_state state)
+{
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
+        if (catalog->entries[number].state == state)
+            return true;
+    return false;
+}
+
+uint64_t rkv_catalog_quota_bytes(const struct rkv_catalog *catalog)
+{
+    uint64_t bytes = 0;
+    for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
+        bytes += catalog->entries[number].quota_bytes;
+    return bytes;
+}
+
+uint64_t rkv_catalog_quota_of(const struct rkv_catalog *catalog, unsigned number,
+                              uint64_t room_bytes)
+{
+    return number ? catalog->entries[number].quota_bytes
+                  : room_bytes - rkv_min(room_bytes, rkv_catalog_quota_bytes(catalog));
+}
+
+enum rkv_status rkv_catalog_add(struct rkv_catalog *catalog, const struct rkv_namespace_name *name,
+                                uint64_t quota_bytes, uint32_t random, struct rkv_error *error)
+{
+    unsigned number = 1;
+    while (number <= RKV_NAMESPACES_MAX && catalog->entries[number].state != RKV_CATALOG_UNUSED)
+        number++;
+    if (number > RKV_NAMESPACES_MAX)
+        return rkv_fail(error, RKV_FULL, "there may be %d namespaces; %s", RKV_NAMESPACES_MAX,
+                        rkv_catalog_has(catalog, RKV_CATALOG_DROPPED)
+                            ? "a dropped one counts until its keys have been deleted, so try again"
+                            : "drop one first");
+    if (name_bytes_of(catalog) + strlen(name->text) > RKV_CATALOG_NAME_BYTES_MAX)
+        return rkv_fail(error, RKV_FULL,
+                        "the names of all namespaces may have %d bytes together; drop one first",
+                        RKV_CATALOG_NAME_BYTES_MAX);
+    catalog->entries[number] =
+        (struct rkv_catalog_entry){.state = RKV_CATALOG_LIVE,
+                                   .id = random - rkv_namespace_number(random) + number,
+                                   .quota_bytes = quota_bytes,
+                                   .name = *name};
+    return RKV_OK;
+}
+
+enum rkv_status rkv_check_quota(uint64_t quota_bytes, struct rkv_error *error)
+{
+    if (quota_bytes >= RKV_QUOTA_BYTES_MIN && quota_bytes <= RKV_ARENA_BYTES_MAX)
+        return RKV_OK;
+    return rkv_fail(error, RKV_INVALID, "a namespace's memory is %s; give %s to %s, such as 4G",
+                    rkv_size_text(quota_bytes).text, rkv_size_text(RKV_QUOTA_BYTES_MIN).text,
+                    rkv_size_text(RKV_ARENA_BYTES_MAX).text);
+}

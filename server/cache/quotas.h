@@ -1,0 +1,108 @@
+/* How much memory each namespace has, how much it is promised, and so whose keys go next.
+ *
+ * Memory that a namespace does not use is lent to the others. Eviction takes from the one that has
+ * borrowed the most, so borrowers end up with equal loans, and no one is pushed below its quota.
+ * The default namespace's quota is what the others' leave. */
+#ifndef RKV_SERVER_QUOTAS_H
+#define RKV_SERVER_QUOTAS_H
+
+#include "common/format/namespace.h"
+
+/* What a key is charged for the index, beside its record and chunks. */
+#define RKV_INDEX_BYTES_PER_KEY 32
+
+/* A namespace's part of one partition, whose lock guards it. */
+struct rkv_tally {
+    _Alignas(64) uint64_t keys;
+    uint64_t bytes, evictions;
+    uint32_t salt; /* of its latest record */
+    /* What it has yet to add to the namespace's totals. */
+    uint32_t new_placements;
+    int32_t new_keys;
+    int64_t new_bytes;
+    uint64_t changed_bytes;
+};
+
+/* Partitions add to these in batches, so they lag by up to 1/256 of the quota, and 1/16 of the
+ * keys.
+ */
+struct rkv_totals {
+    _Alignas(64) _Atomic uint32_t placements;
+    _Atomic int64_t keys, bytes;
+    _Atomic uint64_t spared_until_ms; /* it has no key that may be evicted, so others' go */
+};
+
+#define RKV_PAGE_MASK_WORDS (RKV_NAMESPACE_NUMBERS / 64)
+
+struct rkv_quotas {
+    struct rkv_tally *tallies; /* by number, and then by partition */
+    /* For each page, a bit for each namespace that may have a record or a first chunk in it. */
+    _Atomic uint64_t *page_masks;
+    unsigned partition_count;
+    uint64_t page_count;
+
+    _Atomic unsigned end; /* no namespace from this number on has had a quota or a key */
+    _Atomic uint64_t quota_bytes[RKV_NAMESPACE_NUMBERS];
+    _Atomic uint64_t batch_bytes[RKV_NAMESPACE_NUMBERS]; /* that a tally may hold back */
+    struct rkv_totals totals[RKV_NAMESPACE_NUMBERS];
+};
+
+/* The default namespace starts with all of `room_bytes`. False if there is no memory; close it
+ * either way. */
+bool rkv_quotas_open(struct rkv_quotas *quotas, unsigned partition_count, uint64_t page_count,
+                     uint64_t room_bytes);
+void rkv_quotas_close(struct rkv_quotas *quotas);
+
+/* ---- With no lock */
+
+void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes);
+
+/* Notes that a namespace has keys, or a quota. */
+void rkv_quotas_include(struct rkv_quotas *quotas, unsigned number);
+
+/* Whether there has been any namespace but the default one. */
+static inline bool rkv_quotas_apply(const struct rkv_quotas *quotas)
+{
+    return atomic_load_explicit(&quotas->end, memory_order_relaxed) > 1;
+}
+
+/* Under 0 while it is within its quota. */
+static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsigned number)
+{
+    return quotas->totals[number].bytes - (int64_t)atomic_load(&quotas->quota_bytes[number]);
+}
+
+/* The namespace that must give up memory next. With no borrower, it is the one that has the largest
+ * part of its quota, since the arena's own tables take some of every quota. */
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas);
+
+/* Has that pass the namespace over for a while. */
+void rkv_quotas_spare(struct rkv_quotas *quotas, unsigned number);
+
+static inline void rkv_page_note_namespace(struct rkv_quotas *quotas, uint64_t page,
+                                           unsigned number)
+{
+    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_PAGE_MASK_WORDS + number / 64];
+    if (!(*word >> number % 64 & 1))
+        *word |= 1ULL << number % 64;
+}
+
+/* Clears the bit, and returns whether it was set. The caller notes it again for any block that it
+ * then finds and leaves there. */
+static inline bool rkv_page_take_namespace(struct rkv_quotas *quotas, uint64_t page,
+                                           unsigned number)
+{
+    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_PAGE_MASK_WORDS + number / 64];
+    uint64_t bit = 1ULL << number % 64;
+    return (*word & bit) && (atomic_fetch_and(word, ~bit) & bit);
+}
+
+/* ---- The partition is locked */
+
+static inline struct rkv_tally *rkv_tally_at(const struct rkv_quotas *quotas, unsigned number,
+                                             size_t partition)
+{
+    return &quotas->tallies[(size_t)number * quotas->partition_count + partition];
+}
+
+#endif
