@@ -92,13 +92,25 @@ static uint64_t patient_until_ns(const struct rkv_router *router)
     return until_ns;
 }
 
+/* A swap of its namespace may close a connection before the router has seen the greeting. */
+static bool was_cut_off(const struct rkv_client *client)
+{
+    const struct rkv_router *router = &client->router;
+    for (unsigned i = 0; !rkv_router_settled(router) && !router->trouble && i < router->count; i++)
+        if (!router->nodes[i]->down && !rkv_node_connected(router->nodes[i]))
+            return rkv_in_namespace(client);
+    return false;
+}
+
 /* First the addresses given, and then the shards that their servers name. */
 static enum rkv_status connect_now(struct rkv_client *client, uint64_t deadline_ns)
 {
     struct rkv_router *router = &client->router;
-    dial_the_untried(router, deadline_ns);
-    if (!rkv_drive_call(client, greetings_ended, UINT64_MAX))
-        return RKV_CANCELLED;
+    do {
+        dial_the_untried(router, deadline_ns);
+        if (!rkv_drive_call(client, greetings_ended, UINT64_MAX))
+            return RKV_CANCELLED;
+    } while (was_cut_off(client) && rkv_now_ns() < deadline_ns);
     if (router->trouble)
         return rkv_fail(rkv_thread_error(), router->trouble, "%s", router->trouble_text.text);
     if (!rkv_router_settled(router)) {

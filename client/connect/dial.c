@@ -16,6 +16,8 @@
 /* While a server does not answer, its name is looked up this often. */
 #define LOOK_UP_AGAIN_NS RKV_NS_PER_S
 
+#define RENAMINGS_MAX 8
+
 const char *rkv_dial_secret_file(const char *given)
 {
     const char *path = given ? given : secure_getenv("RDMAKV_SECRET_FILE");
@@ -26,7 +28,7 @@ void rkv_dial_start(struct rkv_dial *dial, const struct rkv_url *url, uint64_t d
 {
     dial->url = url;
     dial->way = url->scheme == RKV_SCHEME_BEST ? RKV_SCHEME_TCP : url->scheme;
-    dial->address = 0;
+    dial->address = dial->renamings = 0;
     dial->deadline_ns = dial->try_deadline_ns = deadline_ns;
     dial->by_name = NULL;
 }
@@ -254,6 +256,15 @@ static void explain_success(struct rkv_dial *dial)
         rkv_fail(&dial->reason, RKV_OK, "RDMA works (not local: %s)", dial->not_local.text);
 }
 
+/* A swap of the namespace closes a connection however new it is, which says nothing against the
+ * way.
+ */
+static bool may_be_renamed(const struct rkv_dial *dial, enum rkv_status status)
+{
+    return status == RKV_UNAVAILABLE && dial->trying.handshake.greeting_total &&
+           dial->namespace_name && *dial->namespace_name->text;
+}
+
 static enum rkv_status give_up(struct rkv_dial *dial, enum rkv_status status,
                                const struct rkv_error *why, struct rkv_error *error)
 {
@@ -287,7 +298,10 @@ enum rkv_status rkv_dial_step(struct rkv_dial *dial, uint64_t now_ns, struct rkv
             continue;
         }
 
+        bool renamed = may_be_renamed(dial, status);
         rkv_session_close(&dial->trying, false);
+        if (renamed && ++dial->renamings <= RENAMINGS_MAX)
+            continue;
         /* No other way gets round a denial. That of a socket which rkv:// only tried is different:
          * it may be another server's, or closed to this user. */
         bool denied =

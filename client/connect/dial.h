@@ -13,6 +13,7 @@ struct rkv_dial {
     /* It outlasts a dial, so that the next one has a slow resolver's answer. */
     struct rkv_name_query *query;
     uint64_t began_ns;
+    unsigned renamings;          /* tries that were greeted and then closed, in a namespace */
     const char *secret_file;     /* the owner's to set; NULL or empty for none */
     struct rkv_devices *devices; /* likewise; NULL to share no RDMA device */
     const struct rkv_namespace_name *namespace_name; /* likewise; NULL for the default one */

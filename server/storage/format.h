@@ -51,7 +51,7 @@ struct rkv_logged {
     uint32_t value_bytes : 20, flags : 4, kind : 4; /* enum rkv_change_kind */
     uint32_t type : 4;                              /* 0, a string */
     uint16_t key_bytes;
-    uint16_t space; /* 0, the default namespace */
+    uint16_t space; /* 0; a namespace is a prefix of the key */
 };
 _Static_assert(sizeof(struct rkv_logged) == 32, "disk format");
 

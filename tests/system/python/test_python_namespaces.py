@@ -117,3 +117,16 @@ def test_no_write_is_lost_repeated_or_failed_across_swaps(serve, connect, transp
         swaps.result()
     counts = [int(connect(f"{server.url('tcp')}?namespace={name}").get("counter")) for name in "ab"]
     assert sum(counts) == acknowledged
+
+
+@pytest.mark.parametrize("scheme", ["local", "tcp", "rkv"])
+def test_connecting_during_swaps_neither_fails_nor_falls_back(client, server, scheme):
+    for name in ("a", "b"):
+        client.create_namespace(name, MIB)
+    with ThreadPoolExecutor() as pool:
+        swaps = pool.submit(lambda: [client.swap_namespaces("a", "b") for _ in range(150)])
+        while not swaps.done():
+            with rdmakv.Client(server.url(scheme) + "?namespace=a", fail_fast=True) as new:
+                assert new.get("key") is None
+                assert new.client_stats()["transport"] == ("tcp" if scheme == "tcp" else "local")
+        swaps.result()
