@@ -10,12 +10,15 @@
 #include "server/cluster/identity.h"
 #include "server/cluster/member.h"
 #include "server/config/directories.h"
+#include "server/config/namespaces.h"
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
+#include "server/frontend/renamer.h"
+#include "server/frontend/stats.h"
 #include "server/metrics/monitor.h"
 #include "server/net/descriptors.h"
 #include "server/net/rdma/listener.h"
@@ -190,6 +193,31 @@ static enum rkv_status open_data(struct rkv_server *server, struct rkv_error *er
     return rkv_member_attach(server->member, server->disk, server->engine, error);
 }
 
+static enum rkv_status start_namespaces(struct rkv_server *server, struct rkv_error *error)
+{
+    struct rkv_catalog catalog;
+    enum rkv_status status = rkv_config_namespaces(server->config, &catalog, error);
+    if (status != RKV_OK)
+        return status;
+    if (*server->config->namespaces && !rkv_namespaces_generation(server->engine)) {
+        rkv_namespaces_announce(server->engine, &catalog);
+        rkv_namespaces_conclude(server->engine, true);
+    }
+    return rkv_renamer_open(&server->service, error);
+}
+
+/* A static shard that has lost its namespaces, or never had any, takes another's. */
+static void learn_namespaces(void *argument, const struct rkv_catalog *catalog)
+{
+    struct rkv_server *server = argument;
+    struct rkv_error error;
+    if (rkv_namespaces_generation(server->engine))
+        return;
+    if (rkv_renamer_offer(server->service.renamer, catalog, &error) != RKV_OK)
+        rkv_report(RKV_WARNING, "cannot take another shard's namespaces: %s", error.text);
+    rkv_renamer_await(server->service.renamer);
+}
+
 static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error *error)
 {
     const struct rkv_config *config = server->config;
@@ -293,6 +321,8 @@ static enum rkv_status claim_image(struct rkv_server *server, struct rkv_error *
 {
     struct rkv_image *image = server->image;
     rkv_resp_carry(&server->resp_port, image);
+    if (rkv_image_holds(image, RKV_KEPT_MEMORY))
+        rkv_namespace_reads_carry(&server->service, image);
     enum rkv_status status = rkv_image_check(image, error);
     if (status != RKV_OK)
         return status;
@@ -312,6 +342,8 @@ static enum rkv_status begin_serving(struct rkv_server *server, struct rkv_error
     enum rkv_status status = rkv_engine_start_janitor(server->engine, error);
     if (status == RKV_OK && rkv_image_holds(image, RKV_KEPT_MEMORY))
         rkv_deletions_resume(&server->service, image);
+    if (status == RKV_OK)
+        status = start_namespaces(server, error);
     if (status == RKV_OK && rkv_image_holds(image, RKV_KEPT_CONNECTION))
         rkv_resp_adopt(&server->resp_port, image);
     if (status == RKV_OK)
@@ -321,7 +353,8 @@ static enum rkv_status begin_serving(struct rkv_server *server, struct rkv_error
                                    (unsigned)server->config->threads, error);
     if (status == RKV_OK && server->shard_check)
         status = rkv_shard_check_start(server->shard_check, server->service.boot_id,
-                                       image && rkv_image_has(image, SHARDS_AGREE), error);
+                                       image && rkv_image_has(image, SHARDS_AGREE),
+                                       learn_namespaces, server, error);
     return status == RKV_OK && server->member ? rkv_member_start(server->member, error) : status;
 }
 
@@ -414,12 +447,15 @@ static enum rkv_status halt(struct rkv_server *server, struct rkv_image *image, 
     /* A member's cache is good only for the role that it gives up as it stops. */
     bool keeps_cache = image && !server->member;
     end_connections(server, live ? image : NULL);
+    rkv_renamer_stop(server->service.renamer);
     unsigned unfinished = rkv_deletions_await(server->service.deletions);
     if (unfinished && !(keeps_cache && live))
         rkv_report(RKV_WARNING, "deletions by prefix that are left unfinished: %u", unfinished);
     rkv_rdma_listener_close(server->rdma);
-    if (keeps_cache)
+    if (keeps_cache) {
+        rkv_namespace_reads_carry(&server->service, image);
         rkv_engine_await_sweep(server->engine);
+    }
     if (keeps_cache && live)
         rkv_engine_suspend_janitor(server->engine);
     else if (server->engine)
@@ -431,6 +467,7 @@ static enum rkv_status halt(struct rkv_server *server, struct rkv_image *image, 
     if (live && server->shard_check && rkv_shard_check_all(server->shard_check, NULL) == RKV_OK)
         rkv_image_append(image, SHARDS_AGREE, NULL, 0);
     rkv_shard_check_close(server->shard_check);
+    rkv_renamer_close(server->service.renamer);
     /* The arena dies before the data directory and the addresses are free for a successor. */
     if (keeps_cache) {
         rkv_server_clock_carry(image);

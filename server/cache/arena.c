@@ -12,8 +12,6 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-#define TABLE_ALIGNMENT (64 * RKV_KIB) /* the largest ordinary page */
-
 _Static_assert(offsetof(pthread_mutex_t, __data.__lock) == RKV_LIFE_WORD_OFFSET,
                "clients read the mutex's futex word");
 
@@ -241,9 +239,10 @@ void *rkv_arena_table(struct rkv_arena *arena, const char *name, uint64_t bytes)
     struct stat file;
     if (fstat(fd, &file))
         return NULL;
-    uint64_t end = (uint64_t)file.st_size, rounded = rkv_round_up(bytes, TABLE_ALIGNMENT);
-    struct rkv_arena_table table = {.name = name, .place = {end, rounded}};
-    if (arena->image) {
+    uint64_t end = (uint64_t)file.st_size, rounded = rkv_round_up(bytes, RKV_TABLE_ALIGNMENT);
+    struct rkv_arena_table table = {.place = {end, rounded}};
+    rkv_format(table.name, sizeof table.name, "%s", name);
+    if (arena->image && rkv_image_has(arena->image, name)) {
         RKV_CARRY(arena->image, name, table.place);
         if (table.place[1] != rounded || rounded > end || table.place[0] > end - rounded) {
             rkv_image_fail(arena->image, name);

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/format/layout.h"
+#include "common/format/namespace.h"
 #include "server/cache/huge_pages.h"
 #include "server/cache/pager.h"
 #include "server/runtime/image.h"
@@ -18,7 +19,9 @@
 
 #define RKV_ARENA_BYTES_MIN ((uint64_t)4 * RKV_PAGE_BYTES)
 
-#define RKV_ARENA_TABLES_MAX 8
+#define RKV_ARENA_TABLES_MAX (8 + RKV_NAMESPACE_NUMBERS)
+#define RKV_TABLE_NAME_BYTES 24
+#define RKV_TABLE_ALIGNMENT ((uint64_t)64 << 10) /* the largest ordinary page */
 
 struct rkv_arena {
     uint8_t *base;
@@ -31,12 +34,12 @@ struct rkv_arena {
     int writable_fds[RKV_SLICES_MAX + 1]; /* the tables' file, then each slice's */
     unsigned writable_count;
     struct rkv_arena_table {
-        const char *name;
+        char name[RKV_TABLE_NAME_BYTES];
         void *memory;
         uint64_t place[2]; /* its offset in the file, and its length */
     } tables[RKV_ARENA_TABLES_MAX];
     unsigned table_count;
-    /* Where it came from, or NULL. Only for the parts of a cache while they open. */
+    /* Where it came from, or NULL. Its owner clears this once all has been loaded. */
     struct rkv_image *image;
 };
 
@@ -52,8 +55,8 @@ enum rkv_status rkv_arena_open(struct rkv_arena *arena, uint64_t bytes, uint64_t
 void rkv_arena_close(struct rkv_arena *arena);
 
 /* A pointer-free table that is too large to copy at a take-over. It is as the last server left it,
- * or else zeroed, and costs nothing until it is touched. It lasts until the arena is closed, and so
- * must `name`. NULL on failure. */
+ * or else zeroed, and costs nothing until it is touched. It lasts until the arena is closed. One
+ * thread at a time. NULL on failure. */
 void *rkv_arena_table(struct rkv_arena *arena, const char *name, uint64_t bytes);
 
 /* Gives the memory to the image, and tells local clients that this server has ended. Nothing may
@@ -62,6 +65,13 @@ void rkv_arena_save(struct rkv_arena *arena, struct rkv_image *image);
 
 /* While this is set, local clients ask the server and do not read the arena. */
 void rkv_arena_set_stale(struct rkv_arena *arena, bool stale);
+
+/* A namespace's word in the life page; see layout.h. */
+static inline _Atomic uint32_t *rkv_arena_naming_word(const struct rkv_arena *arena,
+                                                      unsigned number)
+{
+    return (_Atomic uint32_t *)(void *)((char *)arena->life + RKV_NAMING_WORDS_OFFSET) + number;
+}
 
 /* Every write whose order matters to a reader goes through here, and is visible to other cores and
  * to adapters before any later one. It has a file of its own, so that a test can link in one that

@@ -13,6 +13,10 @@
 
 #define RKV_SHUTTING_DOWN "the server is shutting down"
 
+struct rkv_hit_counts {
+    _Atomic uint64_t hits, misses;
+};
+
 /* Any thread may use it. */
 struct rkv_service {
     /* Set by the server. What they point to outlives the service. */
@@ -29,6 +33,7 @@ struct rkv_service {
     struct rkv_shard_check *shard_check;  /* likewise */
     struct rkv_member *member;            /* NULL outside an etcd cluster */
     struct rkv_deletions *deletions;
+    struct rkv_renamer *renamer;
     struct rkv_rdma_listener *rdma; /* or NULL; before any client can connect */
 
     /* Set by rkv_contexts_open(). */
@@ -38,13 +43,14 @@ struct rkv_service {
 
     /* Set before the ports drain for a take-over, and otherwise NULL. Connections that can move to
      * the next server save themselves here. */
-    struct rkv_image *successor;
+    struct rkv_image *_Atomic successor;
 
     atomic_bool draining[RKV_PORTS];
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;
     _Atomic unsigned watchers;
     _Atomic uint64_t watch_overflows;
+    struct rkv_hit_counts earlier_reads[RKV_NAMESPACE_NUMBERS]; /* before a take-over */
 };
 
 /* Each gives RKV_OK, or RKV_UNAVAILABLE and the cause. A server that is not alive needs a restart;

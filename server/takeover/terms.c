@@ -17,7 +17,7 @@ static const struct {
     {"durability", RKV_KEPT_MEMORY},  {"when-full", RKV_KEPT_MEMORY},
     {"data-dir", RKV_KEPT_MEMORY},    {"shards", RKV_KEPT_MEMORY},
     {"shard-self", RKV_KEPT_MEMORY},  {"cluster-name", RKV_KEPT_MEMORY},
-    {"etcd", RKV_KEPT_MEMORY},
+    {"etcd", RKV_KEPT_MEMORY},        {"namespaces", RKV_KEPT_MEMORY},
 };
 
 /* A relative path means another directory to a process that was started elsewhere. */

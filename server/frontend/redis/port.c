@@ -23,7 +23,7 @@ static void refuse(int fd, enum rkv_status status, const char *why)
 static bool is_admitted(struct rkv_resp_client *client)
 {
     static const struct rkv_connection_ops ops = {RKV_PORT_RESP, rkv_client_serve, rkv_client_tick,
-                                                  rkv_client_wind_down};
+                                                  rkv_client_wind_down, NULL};
     struct rkv_error error;
     enum rkv_status status =
         rkv_connection_admit(&client->base, &ops, client->base.context, &error);

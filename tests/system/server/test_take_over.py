@@ -11,6 +11,7 @@ import urllib.request
 import pytest
 
 from harness import PATIENCE_S, Kind, Status, free_port, free_ports, kvctl, wait_until, wire
+from harness.namespaces import change, create, listing, within
 from harness.takeover import successor_of, take_over
 
 BLOCK = 4000
@@ -97,6 +98,35 @@ def test_eviction_still_knows_what_was_read(serve, connect):
     take_over(server)
     client.fill("flood", 5000, BLOCK, batch=256)
     assert (client.hits("read", 100, BLOCK), client.hits("unread", 100, BLOCK)) == (100, 0)
+
+
+@pytest.mark.parametrize("durability", ["none", "async"])
+def test_namespaces_keep_their_keys_quotas_and_counts(serve, connect, durability):
+    server = serve(memory="16M", durability=durability)
+    url = server.url("local")
+    create(url, quiet="5M", busy="5M", dropped="2M")
+    quiet, busy = connect(within(url, "quiet")), connect(within(url, "busy"))
+    quiet.fill("key", 800, BLOCK)
+    assert quiet.op(Kind.PIN, "key0", ttl_ms=HOUR_MS).status == Status.OK
+    connect(within(url, "dropped")).fill("key", 5000, 8, batch=1000)
+    busy.fill("flood", 6000, BLOCK, batch=256)
+
+    def counts():
+        rows = listing(url)
+        return [(rows[name]["keys"], rows[name]["evictions"]) for name in ("quiet", "busy")]
+
+    assert quiet.hits("key", 810, BLOCK) == 800
+    quiet.ping()
+    change(url, "drop", "dropped")
+    before = counts()
+    take_over(server)
+    after = counts()
+    assert after[0] == (800, 0) and after[1][1] >= before[1][1] > 0 and sum(after[1]) == 6000
+    assert (listing(url)["quiet"]["hits"], listing(url)["quiet"]["misses"]) == (800, 10)
+    assert "dropped" not in listing(url) and server.stat("pinned_keys") == 1
+    busy.fill("more", 6000, BLOCK, batch=256)
+    assert (quiet.hits("key", 800, BLOCK), counts()[0]) == (800, (800, 0))
+    wait_until(lambda: server.stat("keys") == 800 + counts()[1][0], "the dropped one is empty")
 
 
 def test_a_churning_arena_loses_no_memory(serve, connect):
