@@ -185,7 +185,7 @@ void rkv_image_carry(struct rkv_image *image, const char *name, void *first, siz
 
 static bool make_room_for_descriptors(struct rkv_image *image, size_t count)
 {
-    if (count <= image->fd_capacity)
+    if (image->fds && image->kinds && count <= image->fd_capacity)
         return true;
     int *fds = realloc(image->fds, 2 * count * sizeof *fds);
     if (fds)
@@ -366,6 +366,7 @@ static enum rkv_status read_file(struct rkv_image *image, struct rkv_error *erro
     if (status != RKV_OK)
         return status;
     const struct image_header *header = image->header;
+    RKV_ASSERT(header);
     if (header->magic == MAGIC &&
         (header->format < RKV_IMAGE_FORMAT_OLDEST || header->format > RKV_IMAGE_FORMAT))
         return rkv_fail(error, RKV_UNSUPPORTED,
@@ -397,8 +398,8 @@ enum rkv_status rkv_image_open(const int *fds, size_t count, struct rkv_image **
         rkv_image_close(made);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the last server's state");
     }
-    rkv_copy(made->fds, (struct rkv_bytes){fds, count * sizeof *fds});
-    made->fd_count = count;
+    for (; made->fd_count < count; made->fd_count++)
+        made->fds[made->fd_count] = fds[made->fd_count];
     made->loading = true;
     return end_opening(read_file(made, error), made, image);
 }

@@ -119,6 +119,7 @@ enum rkv_status rkv_successor_begin(const struct rkv_config *config, struct rkv_
                    config->socket);
         return RKV_OK;
     }
+    RKV_ASSERT(status != RKV_OK || made);
     if (status == RKV_OK)
         status = agree(made, config, error);
     bool agreed = status == RKV_OK;

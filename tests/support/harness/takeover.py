@@ -143,7 +143,8 @@ class ServiceManager:
             # Descriptors can be put in their places only by the child, where none is in the way.
             script = (
                 "import fcntl, os, sys\n"
-                f"fds = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 600) for fd in {[*stored.values()]}]\n"
+                f"fds = {[*stored.values()]}\n"
+                "fds = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 600) for fd in fds]\n"
                 "os.closerange(3, 600)\n"
                 "for place, fd in enumerate(fds, 3): os.dup2(fd, place)\n"
                 "os.environ['LISTEN_PID'] = os.environ['SYSTEMD_EXEC_PID'] = str(os.getpid())\n"
@@ -162,7 +163,7 @@ class ServiceManager:
                 )
             return server.process
 
-        server._spawn = spawn  # type: ignore[method-assign]
+        server._spawn = spawn  # type: ignore[assignment]
         return server
 
     def close(self) -> None:

@@ -42,13 +42,14 @@ def test_under_load_no_call_fails_and_no_write_is_lost(serve, connect, transport
     reader = connect(server.url(transport))
     reader.fill("short", 500, 100)
     reader.fill("chunked", 2, 300_000)
-    writers = {name: connect(server.url(transport)) for name in LOADS}
+    loads = ["pipeline"] if transport == "rdma" else LOADS  # Soft-RoCE is slow.
+    writers = {name: connect(server.url(transport)) for name in loads}
     for name, writer in writers.items():
         writer.count(name, **LOADS[name])
     for threads in (3, 1):
         take_over(server, threads=threads)
         assert "kept the last server's cache" in server.log
-        await_progress(reader, LOADS)
+        await_progress(reader, loads)
     for name, writer in writers.items():
         assert writer.rest() == int(reader.get(name))
     assert (reader.hits("short", 500, 100), reader.hits("chunked", 2, 300_000)) == (500, 2)

@@ -76,7 +76,8 @@ def test_a_successor_that_hangs_is_killed(loaded):
     try:
         await_resumption(loaded)
         assert successor.read_line() is None
-        assert os.waitid(os.P_PID, successor.pid, os.WEXITED | os.WNOWAIT).si_status == signal.SIGKILL
+        ending = os.waitid(os.P_PID, successor.pid, os.WEXITED | os.WNOWAIT)
+        assert ending.si_status == signal.SIGKILL
     finally:
         successor.close()
 
