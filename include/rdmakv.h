@@ -360,7 +360,8 @@ struct rkv_scan_options {
 /* Walks keys in bytewise order. It sees every write acknowledged before it began, and a key that
  * exists throughout exactly once. It is no snapshot, and holds nothing on the server. A server with
  * no disk keeps no order: there rkv_scan_next() gives RKV_UNSUPPORTED without RKV_SCAN_ANY_ORDER.
- * In an etcd cluster it is always in order, and goes on through failovers and moves. */
+ * In an etcd cluster it is always in order, and goes on through failovers and moves. Once its
+ * namespace has been swapped, it gives RKV_CANCELLED. */
 RKV_API enum rkv_status rkv_scan_open(struct rkv_client *client,
                                       const struct rkv_scan_options *options,
                                       struct rkv_scan **scan);
@@ -489,8 +490,9 @@ RKV_API enum rkv_status rkv_swap_namespaces(struct rkv_client *client, const cha
 
 struct rkv_namespace {
     char name[RKV_NAMESPACE_NAME_BYTES_MAX + 1];
-    uint32_t id; /* which stays with its keys through a swap; 0 for "default" */
-    uint32_t shards;
+    uint32_t id;      /* which stays with its keys through a swap; 0 for "default" */
+    uint16_t settled; /* 0 while a change has reached only some of the shards */
+    uint16_t shards;
     uint64_t memory_bytes; /* promised on each of them */
     /* Summed over the shards. The first two are of what is in memory, and the others count from
      * each server's start. */

@@ -152,13 +152,18 @@ static enum rkv_status start_namespaces(struct rkv_server *server, struct rkv_er
     return rkv_renamer_open(&server->service, error);
 }
 
-/* A static shard that has lost its namespaces, or never had any, takes another's. */
+/* A static shard that has no disk, or is back from a backup, lacks changes that the others have. */
 static void learn_namespaces(void *argument, const struct rkv_catalog *catalog)
 {
     struct rkv_server *server = argument;
     struct rkv_error error;
-    if (rkv_namespaces_generation(server->engine))
+    uint64_t generation = rkv_namespaces_generation(server->engine);
+    if (catalog->generation <= generation)
         return;
+    if (!generation && *server->config->namespaces)
+        rkv_report(RKV_WARNING,
+                   "--namespaces has no effect, since `kvctl namespace` has changed the "
+                   "other shards' and this one takes theirs");
     if (rkv_renamer_offer(server->service.renamer, catalog, &error) != RKV_OK)
         rkv_report(RKV_WARNING, "cannot take another shard's namespaces: %s", error.text);
     rkv_renamer_await(server->service.renamer);

@@ -183,6 +183,9 @@ static enum rkv_status carry_out(struct rkv_client *client, struct change *chang
     enum rkv_status status = rkv_survey_take(client, (struct rkv_bytes){0}, 0, deadline_ns, survey);
     if (status != RKV_OK)
         return status;
+    if (survey->settings_differ)
+        return rkv_fail(rkv_thread_error(), RKV_INVALID,
+                        "the shards were started with different --namespaces; give each the same");
     adopt_unfinished_swap(change);
     uint64_t first_generation = survey->newest.generation;
     for (bool offered = false;;) {
@@ -192,7 +195,10 @@ static enum rkv_status carry_out(struct rkv_client *client, struct change *chang
         offered |= shards > 0;
         status = rkv_survey_take(client, rkv_catalog_encode(&change->next, &change->offer), shards,
                                  deadline_ns, survey);
-        if (status == RKV_OK && rkv_now_ns() >= deadline_ns)
+        /* A shard that was busy is asked again. The survey is then as it was. */
+        if (status == RKV_BUSY && rkv_now_ns() < deadline_ns)
+            status = RKV_OK;
+        else if (status == RKV_OK && rkv_now_ns() >= deadline_ns)
             status = fail_late(survey);
         if (status == RKV_OK) {
             pause_ns = rkv_next_backoff(pause_ns, PAUSE_NS_MIN, PAUSE_NS_MAX);
@@ -316,7 +322,8 @@ static size_t list(const struct rkv_survey *survey, struct rkv_namespace *namesp
         struct rkv_namespace *listed = &namespaces[count++];
         *listed = (struct rkv_namespace){
             .id = entry->id,
-            .shards = survey->shards,
+            .shards = (uint16_t)survey->shards,
+            .settled = survey->unanimous && !survey->settings_differ && !survey->swapping[number],
             .memory_bytes = rkv_catalog_quota_of(&survey->newest, number, survey->room_bytes),
             .used_bytes = counts->bytes,
             .keys = counts->keys,

@@ -67,8 +67,6 @@ static enum rkv_status ask_once(struct rkv_client *client, struct rkv_deletion *
     if (state[EPOCH] != epoch)
         state[ENDED_SHARDS] = 0;
     state[EPOCH] = epoch;
-    if (!state[NAMESPACE_ID])
-        state[NAMESPACE_ID] = client->router.own_namespace.id;
 
     struct rkv_node *nodes[RKV_SHARDS_MAX];
     struct rkv_op ops[RKV_SHARDS_MAX];
@@ -86,6 +84,9 @@ static enum rkv_status ask_once(struct rkv_client *client, struct rkv_deletion *
                                        .length = state[NAMESPACE_ID]};
     }
     status = rkv_run_commands(client, RKV_FRAME_DELETE_PREFIX, ops, nodes, count, deadline_ns);
+    /* Only now, since an idle client hears of an earlier swap by asking. */
+    if (!state[NAMESPACE_ID])
+        state[NAMESPACE_ID] = client->router.own_namespace.id;
     bool all_ended = status == RKV_OK;
     for (unsigned i = 0; i < count; i++) {
         const struct rkv_result *result = &ops[i].result;

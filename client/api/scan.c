@@ -13,7 +13,8 @@ struct rkv_scan {
     struct rkv_page_terms terms;
     struct rkv_scan_pages *pages; /* for each node, from the first rkv_scan_next() on */
     unsigned count;
-    uint32_t epoch; /* the router's, when the pages were made */
+    uint32_t epoch;        /* the router's, when the pages were made */
+    uint32_t namespace_id; /* 0 until a page has come from a named one */
     bool merges;
     unsigned at; /* the one being read, unless it merges */
     size_t cursor_bytes;
@@ -212,6 +213,19 @@ static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *p
     return op.result.status;
 }
 
+static enum rkv_status fail_swapped(void)
+{
+    return rkv_fail(rkv_thread_error(), RKV_CANCELLED,
+                    "the namespace has been swapped or dropped since the scan began; begin again");
+}
+
+/* The other namespace has other keys, and with no disk another order too. */
+static bool was_swapped(const struct rkv_scan *scan)
+{
+    uint32_t id = scan->client->router.own_namespace.id;
+    return scan->namespace_id && scan->namespace_id != id;
+}
+
 enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, struct rkv_result *item)
 {
     if (!scan || !key)
@@ -223,6 +237,8 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
     if (terms->before.size > 0 &&
         rkv_bytes_compare(rkv_held_bytes(&terms->from), rkv_held_bytes(&terms->before)) >= 0)
         return RKV_NOT_FOUND;
+    if (was_swapped(scan))
+        return fail_swapped();
     uint64_t deadline_ns = rkv_deadline(scan->client);
     const struct rkv_router *router = &scan->client->router;
     for (bool tried = false;; tried = true) {
@@ -240,9 +256,22 @@ enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key, stru
         if (!chosen && tried && rkv_now_ns() >= deadline_ns)
             return rkv_fail(rkv_thread_error(), RKV_TIMEOUT,
                             "the scan found no key in time; call again to go on");
+        uint32_t changes = router->own_namespace.changes;
         status = chosen ? take_item(scan, chosen, deadline_ns, key, item)
                         : rkv_pages_fetch(scan->client, terms, first, count, deadline_ns);
+        /* An idle client hears of an earlier swap only now, and cannot tell which side these are
+         * from. */
+        if (!scan->namespace_id && changes != router->own_namespace.changes) {
+            drop_pages(scan);
+            continue;
+        }
         move_on(scan);
+        if (!scan->namespace_id && status == RKV_OK)
+            scan->namespace_id = router->own_namespace.id;
+        if (was_swapped(scan)) {
+            *key = (struct rkv_bytes){0};
+            return fail_swapped();
+        }
         bool overtaken = status == RKV_WRONG_SHARD && scan->epoch != rkv_router_epoch(router);
         if (!overtaken && status != (chosen ? RKV_NOT_FOUND : RKV_OK))
             return status;

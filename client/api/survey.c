@@ -42,6 +42,9 @@ static enum rkv_status join(const struct rkv_op *ops, unsigned count, struct rkv
     for (unsigned i = 0; i < count; i++) {
         RKV_ASSERT(rkv_catalog_report_parse(ops[i].result.value, &report, its, &counts));
         add_counts(survey, its, counts);
+        for (unsigned number = 1; !survey->newest.generation && number <= RKV_NAMESPACES_MAX;
+             number++)
+            survey->settings_differ |= its->entries[number].id != survey->newest.entries[number].id;
     }
     return RKV_OK;
 }

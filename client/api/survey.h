@@ -8,6 +8,7 @@
 struct rkv_survey {
     struct rkv_catalog newest;
     bool unanimous;          /* every shard has that generation */
+    bool settings_differ;    /* it is 0, and they have not the same ones */
     enum rkv_status refusal; /* why some shard would not take a change just now, or RKV_OK */
     unsigned shards;
     uint64_t room_bytes; /* of the smallest */

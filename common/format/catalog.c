@@ -120,10 +120,10 @@ uint64_t rkv_catalog_quota_of(const struct rkv_catalog *catalog, unsigned number
 enum rkv_status rkv_catalog_add(struct rkv_catalog *catalog, const struct rkv_namespace_name *name,
                                 uint64_t quota_bytes, uint32_t random, struct rkv_error *error)
 {
-    unsigned number = 1;
-    while (number <= RKV_NAMESPACES_MAX && catalog->entries[number].state != RKV_CATALOG_UNUSED)
-        number++;
-    if (number > RKV_NAMESPACES_MAX)
+    unsigned number = random % RKV_NAMESPACES_MAX + 1, tried = 0;
+    for (; tried < RKV_NAMESPACES_MAX && catalog->entries[number].state; tried++)
+        number = number % RKV_NAMESPACES_MAX + 1;
+    if (tried == RKV_NAMESPACES_MAX)
         return rkv_fail(error, RKV_FULL, "there may be %d namespaces; %s", RKV_NAMESPACES_MAX,
                         rkv_catalog_has(catalog, RKV_CATALOG_DROPPED)
                             ? "a dropped one counts until its keys have been deleted, so try again"

@@ -63,7 +63,7 @@ uint64_t rkv_catalog_quota_bytes(const struct rkv_catalog *catalog);
 uint64_t rkv_catalog_quota_of(const struct rkv_catalog *catalog, unsigned number,
                               uint64_t room_bytes);
 
-/* Adds a namespace whose name is new. Its id is made of a free number and `random`. */
+/* Adds a namespace whose name is new. Its id follows from `random`, unless that number is taken. */
 enum rkv_status rkv_catalog_add(struct rkv_catalog *catalog, const struct rkv_namespace_name *name,
                                 uint64_t quota_bytes, uint32_t random, struct rkv_error *error);
 

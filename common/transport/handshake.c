@@ -8,6 +8,9 @@
 /* Offered on every transport. */
 #define COMMON_FEATURES ((uint64_t)RKV_FEATURE_WATCH)
 
+/* What follows means nothing outside a named namespace. */
+#define WELCOME_BYTES_MIN offsetof(struct rkv_welcome, namespace_id)
+
 enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_error *error)
 {
     enum rkv_status status = frame->header.status;
@@ -113,7 +116,7 @@ static enum rkv_status take_frame(struct rkv_handshake *handshake, const struct 
     if (header->type == RKV_FRAME_GOODBYE || header->status != RKV_OK)
         return rkv_frame_failure(frame, error);
     if (!handshake->greeting) {
-        if (header->size < sizeof handshake->welcome || header->size > RKV_GREETING_BYTES_MAX)
+        if (header->size < WELCOME_BYTES_MIN || header->size > RKV_GREETING_BYTES_MAX)
             return rkv_fail(error, RKV_PROTOCOL, "the greeting claims an impossible length");
         handshake->greeting_total = header->size;
         handshake->greeting = malloc(header->size);
@@ -134,16 +137,17 @@ static enum rkv_status read_greeting(struct rkv_handshake *handshake,
 {
     struct rkv_welcome *welcome = &handshake->welcome;
     const uint8_t *greeting = handshake->greeting;
-    memcpy(welcome, greeting, sizeof *welcome);
+    memcpy(welcome, greeting, WELCOME_BYTES_MIN);
     if (welcome->magic != RKV_PROTOCOL_MAGIC)
         return rkv_fail(error, RKV_PROTOCOL, "the answer is not rdmakv's greeting");
     if (welcome->version != RKV_PROTOCOL_VERSION)
         return rkv_fail_versions(error, RKV_PROTOCOL_VERSION, welcome->version);
     size_t map_at = (size_t)welcome->welcome_bytes + welcome->socket_path_bytes;
     size_t tokens_at = map_at + welcome->map_bytes;
-    if (welcome->welcome_bytes < sizeof *welcome || tokens_at > handshake->greeting_total ||
+    if (welcome->welcome_bytes < WELCOME_BYTES_MIN || tokens_at > handshake->greeting_total ||
         (welcome->features & ~(transport->features | COMMON_FEATURES)))
         return rkv_fail(error, RKV_PROTOCOL, "the greeting's fields do not fit together");
+    memcpy(welcome, greeting, rkv_min(welcome->welcome_bytes, sizeof *welcome));
     /* Or the client would take another namespace's keys for its own. */
     bool named = transport->namespace_name && *transport->namespace_name->text;
     unsigned number = rkv_namespace_number(welcome->namespace_id);

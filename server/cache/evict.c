@@ -18,7 +18,7 @@ struct hands {
 struct laps {
     _Alignas(64) _Atomic uint64_t pages_taken;
     _Atomic uint64_t victim_page; /* that count, at its last victim */
-    _Atomic uint64_t forced_page; /* and when it last began to take warm keys */
+    _Atomic uint64_t forced_page; /* and at the start of a lap that takes any key; else 0 */
 };
 
 struct rkv_evictor {
@@ -126,21 +126,24 @@ static bool is_own(const struct step *step, uint64_t location)
     return true;
 }
 
-/* A namespace whose keys have outlived so many laps has only pinned ones, or ones that are read
- * faster than a hand can cool them. First its warm keys go, and then another namespace's. */
+/* A namespace whose keys have outlived so many laps has only pinned ones, new ones, or ones that
+ * are read faster than a hand can cool them. For a lap any key goes, and if none does, another
+ * namespace's. */
 static enum rkv_victims escalate(const struct step *step, enum rkv_victims victims)
 {
     struct rkv_cache *cache = step->evictor->cache;
     struct laps *laps = &step->evictor->laps[step->number];
     uint64_t victim_page = laps->victim_page, forced_page = laps->forced_page;
     uint64_t taken = laps->pages_taken;
-    if (taken - victim_page < RKV_LAPS_MAX * page_count(cache))
+    if (!forced_page && taken - victim_page < RKV_LAPS_MAX * page_count(cache))
         return victims;
-    if (forced_page <= victim_page) {
+    if (!forced_page) {
         laps->forced_page = taken;
     } else if (taken - forced_page > page_count(cache) + cache->options.lanes) {
-        rkv_quotas_spare(&cache->quotas, step->number);
+        if (victim_page < forced_page)
+            rkv_quotas_spare(&cache->quotas, step->number);
         laps->victim_page = taken;
+        laps->forced_page = 0;
     }
     return RKV_EVICT_ANY;
 }

@@ -129,6 +129,8 @@ void rkv_pin_end_upload(struct rkv_pin *pin)
     if (!pin || !pin->quota_bytes)
         return;
     pin->pins->upload_bytes -= pin->quota_bytes;
+    if (pin->also_counted)
+        *pin->also_counted -= pin->quota_bytes;
     pin->quota_bytes = 0;
 }
 

@@ -17,6 +17,7 @@ struct rkv_pin {
     uint64_t hash;
     atomic_uint references;
     uint64_t quota_bytes, filled_bytes;
+    _Atomic uint64_t *also_counted; /* NULL, or a further count that has its `quota_bytes` */
     uint32_t chunks_allocated;
     uint64_t value_bytes; /* from here on, the body of a chunked record */
     struct rkv_chunk chunks[];

@@ -107,9 +107,10 @@ enum rkv_status rkv_pinned_keys_add(struct rkv_pinned_keys *pinned, uint64_t has
         return rkv_fail(
             error, RKV_FULL,
             "pinned keys may take %s%s, and this one does not fit; unpin some, or raise "
-            "--pin-percent",
+            "--pin-percent%s",
             rkv_size_text(own_max).text,
-            own_max < pinned->bytes_max ? " of this namespace's memory" : "");
+            own_max < pinned->bytes_max ? " of this namespace's memory" : "",
+            own_max < pinned->bytes_max ? " or the namespace's quota" : "");
     }
     *pin = (struct rkv_pinned_key){
         .hash = hash, .until_ms = until_ms, .value_bytes = value_bytes, .key_bytes = key.size};

@@ -13,7 +13,7 @@ static size_t tally_bytes(const struct rkv_quotas *quotas)
 
 static size_t mask_bytes(const struct rkv_quotas *quotas)
 {
-    return quotas->page_count * RKV_PAGE_MASK_WORDS * sizeof *quotas->page_masks;
+    return quotas->page_count * RKV_NAMESPACE_MASK_WORDS * sizeof *quotas->page_masks;
 }
 
 bool rkv_quotas_open(struct rkv_quotas *quotas, unsigned partition_count, uint64_t page_count,
@@ -34,10 +34,23 @@ void rkv_quotas_close(struct rkv_quotas *quotas)
 
 void rkv_quotas_include(struct rkv_quotas *quotas, unsigned number)
 {
+    _Atomic uint64_t *word = &quotas->included[number / 64];
     /* The catalog's one record is never worth a search. */
-    for (unsigned end = quotas->end; number >= end && number != RKV_CATALOG_NUMBER;)
-        if (atomic_compare_exchange_weak(&quotas->end, &end, number + 1))
-            return;
+    if (!number || number == RKV_CATALOG_NUMBER || *word >> number % 64 & 1)
+        return;
+    *word |= 1ULL << number % 64;
+    quotas->apply = true;
+}
+
+/* The next that is included after this one, or else RKV_NAMESPACE_NUMBERS. */
+static unsigned next_after(const struct rkv_quotas *quotas, unsigned number)
+{
+    for (number++; number < RKV_NAMESPACE_NUMBERS; number = number / 64 * 64 + 64) {
+        uint64_t rest = atomic_load(&quotas->included[number / 64]) >> number % 64;
+        if (rest)
+            return number + (unsigned)__builtin_ctzll(rest);
+    }
+    return RKV_NAMESPACE_NUMBERS;
 }
 
 void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes)
@@ -50,16 +63,18 @@ void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes)
 
 unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
 {
-    unsigned borrower = 0, fullest = 0, end = quotas->end;
+    unsigned borrower = 0, fullest = 0;
     int64_t largest_loan = 0;
     double largest_part = 0;
     uint64_t now_ms = rkv_server_ms();
-    for (unsigned number = 0; number < end; number++) {
+    for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number = next_after(quotas, number)) {
         const struct rkv_totals *totals = &quotas->totals[number];
-        if (totals->keys <= 0 || now_ms < totals->spared_until_ms)
+        if (totals->keys <= 0 ||
+            (now_ms < totals->spared_until_ms && totals->placements == totals->spared_placements))
             continue;
-        int64_t loan = rkv_borrowed_bytes(quotas, number);
         uint64_t quota_bytes = atomic_load(&quotas->quota_bytes[number]);
+        int64_t bytes = totals->bytes + (int64_t)totals->upload_bytes;
+        int64_t loan = bytes - (int64_t)quota_bytes;
         /* The keys of a namespace that has been dropped are of no use to anyone. */
         if (number && !quota_bytes)
             return number;
@@ -67,7 +82,7 @@ unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
             largest_loan = loan;
             borrower = number;
         }
-        double part = (double)totals->bytes / (double)(quota_bytes + 1);
+        double part = (double)bytes / (double)(quota_bytes + 1);
         if (part > largest_part) {
             largest_part = part;
             fullest = number;
@@ -76,7 +91,21 @@ unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
     return largest_loan ? borrower : fullest;
 }
 
+uint64_t rkv_quotas_reach_bytes(const struct rkv_quotas *quotas, unsigned number,
+                                uint64_t capacity_bytes)
+{
+    uint64_t left = capacity_bytes;
+    for (unsigned other = 0; other < RKV_NAMESPACE_NUMBERS; other = next_after(quotas, other)) {
+        int64_t bytes = quotas->totals[other].bytes;
+        if (other != number && bytes > 0)
+            left -=
+                rkv_min(left, rkv_min((uint64_t)bytes, atomic_load(&quotas->quota_bytes[other])));
+    }
+    return rkv_max(left, atomic_load(&quotas->quota_bytes[number]));
+}
+
 void rkv_quotas_spare(struct rkv_quotas *quotas, unsigned number)
 {
+    quotas->totals[number].spared_placements = quotas->totals[number].placements;
     quotas->totals[number].spared_until_ms = rkv_server_ms() + SPARED_MS;
 }

@@ -29,10 +29,13 @@ struct rkv_tally {
 struct rkv_totals {
     _Alignas(64) _Atomic uint32_t placements;
     _Atomic int64_t keys, bytes;
-    _Atomic uint64_t spared_until_ms; /* it has no key that may be evicted, so others' go */
+    _Atomic uint64_t upload_bytes; /* of its long values on their way in; exact */
+    /* It had no key that could be evicted, so others' go until then, or until it places one. */
+    _Atomic uint64_t spared_until_ms;
+    _Atomic uint32_t spared_placements;
 };
 
-#define RKV_PAGE_MASK_WORDS (RKV_NAMESPACE_NUMBERS / 64)
+#define RKV_NAMESPACE_MASK_WORDS (RKV_NAMESPACE_NUMBERS / 64)
 
 struct rkv_quotas {
     struct rkv_tally *tallies; /* by number, and then by partition */
@@ -41,7 +44,9 @@ struct rkv_quotas {
     unsigned partition_count;
     uint64_t page_count;
 
-    _Atomic unsigned end; /* no namespace from this number on has had a quota or a key */
+    /* A bit for each named namespace that has had a quota or a key; and whether any has. */
+    _Atomic uint64_t included[RKV_NAMESPACE_MASK_WORDS];
+    atomic_bool apply;
     _Atomic uint64_t quota_bytes[RKV_NAMESPACE_NUMBERS];
     _Atomic uint64_t batch_bytes[RKV_NAMESPACE_NUMBERS]; /* that a tally may hold back */
     struct rkv_totals totals[RKV_NAMESPACE_NUMBERS];
@@ -63,7 +68,7 @@ void rkv_quotas_include(struct rkv_quotas *quotas, unsigned number);
 /* Whether there has been any namespace but the default one. */
 static inline bool rkv_quotas_apply(const struct rkv_quotas *quotas)
 {
-    return atomic_load_explicit(&quotas->end, memory_order_relaxed) > 1;
+    return atomic_load_explicit(&quotas->apply, memory_order_relaxed);
 }
 
 /* Under 0 while it is within its quota. */
@@ -76,13 +81,18 @@ static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsign
  * part of its quota, since the arena's own tables take some of every quota. */
 unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas);
 
-/* Has that pass the namespace over for a while. */
+/* The most that a namespace could have of `capacity_bytes`, with no other pushed below its quota.
+ */
+uint64_t rkv_quotas_reach_bytes(const struct rkv_quotas *quotas, unsigned number,
+                                uint64_t capacity_bytes);
+
+/* Has rkv_quotas_choose_victim() pass the namespace over for a while. */
 void rkv_quotas_spare(struct rkv_quotas *quotas, unsigned number);
 
 static inline void rkv_page_note_namespace(struct rkv_quotas *quotas, uint64_t page,
                                            unsigned number)
 {
-    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_PAGE_MASK_WORDS + number / 64];
+    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_NAMESPACE_MASK_WORDS + number / 64];
     if (!(*word >> number % 64 & 1))
         *word |= 1ULL << number % 64;
 }
@@ -92,7 +102,7 @@ static inline void rkv_page_note_namespace(struct rkv_quotas *quotas, uint64_t p
 static inline bool rkv_page_take_namespace(struct rkv_quotas *quotas, uint64_t page,
                                            unsigned number)
 {
-    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_PAGE_MASK_WORDS + number / 64];
+    _Atomic uint64_t *word = &quotas->page_masks[page * RKV_NAMESPACE_MASK_WORDS + number / 64];
     uint64_t bit = 1ULL << number % 64;
     return (*word & bit) && (atomic_fetch_and(word, ~bit) & bit);
 }

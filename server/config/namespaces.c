@@ -1,5 +1,7 @@
 #include "server/config/namespaces.h"
 
+#include <stdlib.h>
+
 #include "common/base/text.h"
 #include "common/format/checksum.h"
 
@@ -31,6 +33,13 @@ static enum rkv_status add(char *item, struct rkv_catalog *catalog, struct rkv_e
     return rkv_catalog_add(catalog, &name, bytes, id, error);
 }
 
+static int compare_items(const void *left, const void *right)
+{
+    const char *a = *(char *const *)left, *b = *(char *const *)right;
+    return rkv_bytes_compare((struct rkv_bytes){a, strcspn(a, " \t=")},
+                             (struct rkv_bytes){b, strcspn(b, " \t=")});
+}
+
 enum rkv_status rkv_config_namespaces(const struct rkv_config *config, struct rkv_catalog *catalog,
                                       struct rkv_error *error)
 {
@@ -41,8 +50,15 @@ enum rkv_status rkv_config_namespaces(const struct rkv_config *config, struct rk
                         "that `kvctl namespace create` makes");
     char list[sizeof config->namespaces];
     memcpy(list, config->namespaces, sizeof list);
+    char *items[sizeof list / 2];
+    size_t count = 0;
     for (char *rest = list, *item; (item = strsep(&rest, ","));)
-        if (*trim(item) && add(item, catalog, error) != RKV_OK)
+        if (*trim(item))
+            items[count++] = trim(item);
+    /* So that the ids are the same in whatever order each shard lists them. */
+    qsort(items, count, sizeof *items, compare_items);
+    for (size_t i = 0; i < count; i++)
+        if (add(items[i], catalog, error) != RKV_OK)
             return rkv_fail_within(error, RKV_INVALID, "--namespaces");
     if (rkv_catalog_quota_bytes(catalog) > config->memory)
         return rkv_fail(error, RKV_INVALID, "--namespaces add up to %s, which is over --memory %s",

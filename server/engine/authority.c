@@ -46,6 +46,15 @@ enum rkv_status rkv_authority_check_copies(const struct rkv_authority *authority
         copies);
 }
 
+/* A shard that gets its first slots gets the catalog with them, and none that is written later. */
+static bool any_slot_is_paused(const struct rkv_authority *authority)
+{
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        if (atomic_load(&authority->slots[slot]) == RKV_SLOT_PAUSED)
+            return true;
+    return false;
+}
+
 enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
                                           struct rkv_bytes key, struct rkv_error *error)
 {
@@ -57,7 +66,9 @@ enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
         return status;
     if (authority->paused)
         return rkv_fail(error, RKV_BUSY, "the primary is handing over");
-    if (has_slot(key) ? state == RKV_SLOT_PAUSED : authority->moving)
+    if (has_slot(key) ? state == RKV_SLOT_PAUSED
+        : key.size    ? any_slot_is_paused(authority)
+                      : authority->moving)
         return rkv_fail(error, RKV_BUSY, "slots are moving between shards");
     return RKV_OK;
 }

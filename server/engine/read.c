@@ -114,6 +114,12 @@ static void promote(struct rkv_request *request)
     }
 }
 
+static uint64_t whole_bytes_max(const struct rkv_request *request)
+{
+    return rkv_min(rkv_cache_value_bytes_max(&request->engine->cache),
+                   rkv_upload_room_bytes(request->engine, request->key));
+}
+
 /* Bringing a value into memory for a small part of it would be a waste. Yet one that is read in
  * many such parts belongs there, so a whole value is read whenever parts have added up to as much.
  */
@@ -126,7 +132,7 @@ static void plan_read(struct rkv_request *request)
         return;
     struct rkv_byte_range range = request->range_of(request, value_bytes);
     uint64_t wanted = range.end - range.start;
-    request->in_parts = !wanted || value_bytes > rkv_cache_value_bytes_max(&engine->cache);
+    request->in_parts = !wanted || value_bytes > whole_bytes_max(request);
     if (!request->in_parts && wanted < value_bytes / 2) {
         request->in_parts = atomic_fetch_add(&engine->ranged_bytes, wanted) + wanted < value_bytes;
         if (!request->in_parts)
@@ -142,7 +148,7 @@ static uint64_t bytes_to_read(const struct rkv_request *request)
     uint64_t value_bytes = request->loaded.value_bytes;
     if (!request->in_parts)
         return value_bytes;
-    uint64_t share = rkv_cache_value_bytes_max(&request->engine->cache) / 8;
+    uint64_t share = whole_bytes_max(request) / 8;
     return rkv_min(request->range_of(request, value_bytes).end - request->value_start,
                    rkv_min(PART_BYTES_MAX, rkv_round_up(share, RKV_CHUNK_BYTES)));
 }

@@ -5,6 +5,45 @@
 #include "common/base/text.h"
 #include "server/engine/budget.h"
 
+/* Of the arena, which even a namespace with no quota may take for a moment. */
+#define LEEWAY_PARTS 64
+
+uint64_t rkv_upload_room_bytes(const struct rkv_engine *engine, struct rkv_bytes key)
+{
+    const struct rkv_cache *cache = &engine->cache;
+    uint64_t capacity = rkv_heap_capacity_bytes(cache->heap);
+    if (!rkv_quotas_apply(&cache->quotas))
+        return capacity;
+    return rkv_max(rkv_quotas_reach_bytes(&cache->quotas, rkv_namespace_of(key), capacity),
+                   capacity / LEEWAY_PARTS);
+}
+
+/* Uploads cannot be evicted, so ones that outgrew their namespace would push others' keys out. */
+static enum rkv_status create_in_namespace(struct rkv_request *request, uint64_t value_bytes)
+{
+    struct rkv_engine *engine = request->engine;
+    uint64_t room_bytes = rkv_upload_room_bytes(engine, request->key);
+    /* With a disk, a key that is pushed out of memory is not lost, and this one must not be. */
+    if (value_bytes > room_bytes && !engine->options.disk)
+        return rkv_fail(&request->error, RKV_FULL,
+                        "a value of %s is more than the %s that its namespace has or can borrow; "
+                        "see `kvctl namespace resize`",
+                        rkv_size_text(value_bytes).text, rkv_size_text(room_bytes).text);
+    _Atomic uint64_t *own =
+        &engine->cache.quotas.totals[rkv_namespace_of(request->key)].upload_bytes;
+    uint64_t taken = atomic_fetch_add(own, value_bytes);
+    enum rkv_status status =
+        taken && taken + value_bytes > room_bytes
+            ? rkv_fail(&request->error, RKV_BUSY, "other long values fill the namespace's memory")
+            : rkv_pin_create(engine->cache.pins, request->hash, value_bytes, &request->pin,
+                             &request->error);
+    if (status == RKV_OK)
+        request->pin->also_counted = own;
+    else
+        *own -= value_bytes;
+    return status;
+}
+
 enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t value_bytes)
 {
     struct rkv_engine *engine = request->engine;
@@ -18,8 +57,10 @@ enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t valu
                         (unsigned long long)bytes_max);
     enum rkv_status status = rkv_reclaim_check(engine->reclaimer, value_bytes, &request->error);
     if (status == RKV_OK)
-        status = rkv_pin_create(engine->cache.pins, request->hash, value_bytes, &request->pin,
-                                &request->error);
+        status = rkv_quotas_apply(&engine->cache.quotas)
+                     ? create_in_namespace(request, value_bytes)
+                     : rkv_pin_create(engine->cache.pins, request->hash, value_bytes, &request->pin,
+                                      &request->error);
     if (status == RKV_BUSY)
         rkv_reclaim_note_contention(engine->reclaimer);
     return status;

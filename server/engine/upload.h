@@ -20,6 +20,9 @@ bool rkv_upload_store_ahead(struct rkv_request *request);
 
 /* ---- For the engine's own files */
 
+/* The most that the long values on their way into the key's namespace may take together. */
+uint64_t rkv_upload_room_bytes(const struct rkv_engine *engine, struct rkv_bytes key);
+
 /* Gives the request a pin with no chunks yet. */
 enum rkv_status rkv_upload_create_pin(struct rkv_request *request, uint64_t value_bytes);
 

@@ -3,10 +3,11 @@
 
 static PyObject *tuple_of(const struct rkv_namespace *one)
 {
-    return Py_BuildValue("sIIKKKKKK", one->name, one->id, one->shards,
-                         (unsigned long long)one->memory_bytes, (unsigned long long)one->used_bytes,
-                         (unsigned long long)one->keys, (unsigned long long)one->hits,
-                         (unsigned long long)one->misses, (unsigned long long)one->evictions);
+    return Py_BuildValue("sINHKKKKKK", one->name, one->id, PyBool_FromLong(one->settled),
+                         one->shards, (unsigned long long)one->memory_bytes,
+                         (unsigned long long)one->used_bytes, (unsigned long long)one->keys,
+                         (unsigned long long)one->hits, (unsigned long long)one->misses,
+                         (unsigned long long)one->evictions);
 }
 
 PyObject *rkv_py_list_namespaces(struct rkv_py_connection *connection, PyObject *Py_UNUSED(unused))

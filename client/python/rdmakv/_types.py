@@ -48,6 +48,7 @@ class Item:
 class Namespace:
     name: str
     id: int  # stays with its keys through a swap
+    settled: bool  # False while a change has reached only some of the shards
     shards: int
     memory_bytes: int  # promised on each of them; the rest are sums
     used_bytes: int

@@ -50,11 +50,11 @@ static void print_table(const struct rkv_namespace *namespaces, size_t count)
 /* For programs: a line for each, with exact numbers. */
 static void print_exactly(struct rkv_ctl *ctl, const struct rkv_namespace *one)
 {
-    static const char *const names[] = {"id",   "shards", "memory_bytes", "used_bytes",
-                                        "keys", "hits",   "misses",       "evictions"};
-    const uint64_t numbers[RKV_COUNT(names)] = {one->id,         one->shards,   one->memory_bytes,
-                                                one->used_bytes, one->keys,     one->hits,
-                                                one->misses,     one->evictions};
+    static const char *const names[] = {"id",   "shards", "memory_bytes", "used_bytes", "keys",
+                                        "hits", "misses", "evictions",    "settled"};
+    const uint64_t numbers[RKV_COUNT(names)] = {one->id,         one->shards,    one->memory_bytes,
+                                                one->used_bytes, one->keys,      one->hits,
+                                                one->misses,     one->evictions, one->settled};
     struct rkv_number_text texts[RKV_COUNT(names)];
     struct rkv_bytes fields[1 + RKV_COUNT(names)] = {rkv_text_bytes(one->name)};
     char json[512];
@@ -84,6 +84,13 @@ static enum rkv_status list(struct rkv_ctl *ctl, struct rkv_client *client)
     else
         for (size_t i = 0; i < count; i++)
             print_exactly(ctl, &namespaces[i]);
+    for (size_t i = 0; i < count; i++)
+        if (!namespaces[i].settled) {
+            (void)fputs("kvctl: the shards differ: a change is under way or was interrupted, and "
+                        "giving it again finishes it; or their --namespaces are not the same\n",
+                        stderr);
+            break;
+        }
     return RKV_OK;
 }
 

@@ -1,5 +1,6 @@
 """Namespaces over several shards: swaps at one moment, lost shards, failovers and moves."""
 
+import itertools
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -64,12 +65,14 @@ def test_an_interrupted_swap_serves_no_mixture_and_is_finished_by_giving_it_agai
     put_tables(connect, url)
     rows = listing(url)
     half_done = struct.pack("<Q", 3)
-    for was, name in (("live", b"next"), ("next", b"live")):
+    for was in sorted(("live", "next"), key=lambda name: rows[name]["id"] % 256):
+        name = b"next" if was == "live" else b"live"
         half_done += struct.pack("<IQBB", rows[was]["id"], 2 << 20, SWAPPING, 4) + name
     for server in servers[:reached]:
         with server.raw("tcp") as raw:
             offer = wire.frame(FRAME_NAMESPACES, data=half_done)
             wait_until(lambda raw=raw, offer=offer: half_done in raw.ask(offer).data, "it has it")
+    assert not listing(url)["live"]["settled"]
     reader = connect(within(url, "live"))
     with pytest.raises(RkvError, match="run that `kvctl namespace swap` again") as caught:
         reader.get(KEYS[0])
@@ -105,6 +108,34 @@ def test_a_shard_that_is_down_stops_changes_but_not_the_others_keys(shards, conn
     servers[0].start()  # with no disk, it has them from the others
     reader = connect(within(url, "live"))
     assert list(map(reader.get, KEYS)) == [None, b"next", b"next"]
+
+
+def test_shards_may_list_them_in_any_order_but_not_different_ones(shards, connect):
+    names = [f"n{i}=1M" for i in range(60)]  # enough for two to want the same number
+    servers = shards(memory="64M", namespaces=",".join(names))
+    url = url_of(servers[0])
+    for listed in (names[1:], names[::-1]):
+        servers[1].stop()
+        servers[1].options["namespaces"] = ",".join(listed)
+        servers[1].start()
+        if len(listed) < len(names):
+            assert "different --namespaces" in change(url, "drop", "n1", status=2)
+    assert all(row["settled"] for row in listing(url).values())
+    connect(within(url, "n7")).fill("k", 100, 10)
+    create(url, another="1M")
+    assert connect(within(url, "n7")).hits("k", 100, 10) == 100
+
+
+def test_a_shard_back_from_a_backup_learns_of_a_later_swap(shards, connect):
+    servers = shards(durability="sync", log_size="1M")
+    url = url_of(servers[0])
+    put_tables(connect, url)
+    backup = kvctl(servers[2].url("local"), "backup").stdout.decode().strip()
+    change(url, "swap", "live", "next")
+    servers[2].stop()
+    servers[2].options["data_dir"] = backup
+    servers[2].start()
+    assert list(map(connect(within(url, "live")).get, KEYS)) == [b"next"] * 3
 
 
 def test_durable_shards_restart_with_them(shards, connect):
@@ -169,3 +200,18 @@ def test_they_move_with_slots_to_a_new_shard_and_back(make_cluster, connect):
     clients["b"].flush()
     assert clients["a"].hits("a", 300, 100) == 300
     wait_until(lambda: sum(one.stat("keys") for one in cluster.members) == 300, "the rest are gone")
+
+
+def test_swaps_succeed_while_slots_move(make_cluster, connect):
+    cluster = make_cluster(2, lease_ms=500, memory="8M")
+    put_tables(connect, cluster.url())
+    reader = connect(within(cluster.url(), "live"))
+    first, second = (shard["id"] for shard in cluster.status()["shards"])
+    values = itertools.cycle([b"next", b"live"])
+    with ThreadPoolExecutor() as pool:
+        for slots, to in (("0-8191", second), ("0-6000", first)):
+            move = pool.submit(cluster.ctl, "rebalance", "--slots", slots, "--to", to)
+            while not move.done():
+                change(cluster.url(), "swap", "live", "next")
+                assert list(map(reader.get, KEYS)) == [next(values)] * 3
+            move.result()

@@ -58,6 +58,23 @@ def test_a_deletion_that_outlasts_a_swap_spares_the_other_namespace(client, serv
     assert inside.get("key") == b"b"
 
 
+def test_a_swap_ends_a_scan_but_not_one_that_begins_after_it(client, server, connect):
+    keys = [b"key%d" % i for i in range(3000)]
+    for name in ("a", "b"):
+        client.create_namespace(name, MIB)
+        connect(f"{server.url('tcp')}?namespace={name}").put_many(dict.fromkeys(keys, b"value"))
+    inside = connect(server.url("tcp") + "?namespace=a")
+    scan = inside.scan_keys(ordered=False)
+    next(scan)
+    client.swap_namespaces("a", "b")
+    with pytest.raises(rdmakv.Error, match="since the scan began"):
+        list(scan)
+    client.swap_namespaces("a", "b")
+    assert sorted(inside.scan_keys(ordered=False)) == sorted(keys)
+    client.swap_namespaces("a", "b")
+    assert inside.delete_prefix("key").wait() == 3000
+
+
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_batch_of_reads_is_never_from_both_tables(serve, connect, transport, asynchronous):
     server = serve(memory="32M")

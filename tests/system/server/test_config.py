@@ -351,7 +351,9 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
             assert default == example == defaults[name], name
         else:
             names = next((names for names in together if name in names), [name])
-            assert name in settings(load("".join(f"{n} = {examples[n]}\n" for n in names)))
+            lines = [f"{n} = {examples[n]}\n" for n in names]
+            lines += ["durability = none\n"] if name == "namespaces" else []
+            assert name in settings(load("".join(lines)))
 
 
 @pytest.mark.parametrize("name", ["resp-port", "metrics-port", "disk-budget", "log-size"])

@@ -1,5 +1,7 @@
 """What a namespace's memory promises: protection from floods, lending, and limits."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import Kind, RkvError, Status, failure
@@ -85,6 +87,32 @@ def test_pins_are_capped_by_the_quota_and_never_block_others_writes(serve, conne
     change(url, "resize", "a", "--memory", "1M")  # so it is the borrower, with nothing to give
     connect(within(url, "b")).fill("k", 3000, 10_000)
     assert client.hits("k", pinned, 50_000) == pinned == listing(url)["a"]["keys"]
+
+
+def test_a_namespace_that_had_only_pinned_keys_cannot_flood(serve, connect):
+    url = serve(memory="32M").url("local")
+    plain = connect(url)
+    plain.fill("pinned", 40, 50_000)
+    for i in range(40):
+        plain.op(Kind.PIN, f"pinned{i}", ttl_ms=600_000)
+    create(url, a="32M")
+    connect(within(url, "a")).fill("k", 800, 50_000)
+    before = listing(url)["a"]["keys"]
+    plain.fill("flood", 1500, 50_000)
+    assert listing(url)["a"]["keys"] > 0.95 * before and plain.hits("pinned", 40, 50_000) == 40
+
+
+def test_long_values_on_their_way_in_count_against_their_namespace(serve, connect):
+    url = serve(memory="64M").url("tcp")
+    create(url, a="52M", b="12M")
+    quiet = connect(within(url, "a"))
+    quiet.fill("k", 4700, 10_000)
+    writers = [connect(within(url, "b")) for _ in range(16)]
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda i: writers[i].fill(f"w{i}-", 4, 2 * MIB), range(16)))
+    with pytest.raises(RkvError, match="has or can borrow"):
+        writers[0].fill("huge", 1, 28 * MIB)
+    assert quiet.hits("k", 4700, 10_000) == 4700
 
 
 def test_where_nothing_is_evicted_a_quota_is_a_limit(serve, connect):
