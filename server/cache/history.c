@@ -124,7 +124,7 @@ static bool find_ghost_room(struct rkv_history *history, size_t number,
 void rkv_history_carry(struct rkv_history *history, struct rkv_image *image)
 {
     struct namespace_history *all = history->namespaces;
-    size_t count = rkv_max(history->cache->quotas.end, 1), each = history->cache->partition_count;
+    size_t count = rkv_quotas_end(&history->cache->quotas), each = history->cache->partition_count;
     RKV_CARRY_EACH(image, "history.level", all, count, level);
     RKV_CARRY_EACH(image, "history.epoch", all, count, epoch);
     RKV_CARRY_EACH(image, "history.epoch_start", all, count, epoch_start);

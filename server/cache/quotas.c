@@ -33,6 +33,14 @@ void rkv_quotas_close(struct rkv_quotas *quotas)
     rkv_unmap(quotas->tallies, tally_bytes(quotas));
 }
 
+unsigned rkv_quotas_end(const struct rkv_quotas *quotas)
+{
+    unsigned end = RKV_CATALOG_NUMBER;
+    while (end > 1 && !(atomic_load(&quotas->included[(end - 1) / 64]) >> (end - 1) % 64 & 1))
+        end--;
+    return end;
+}
+
 /* Only the numbers that have been used, since the others' tallies take no memory yet. */
 static void carry_tallies(struct rkv_quotas *quotas, struct rkv_image *image, const char *whose,
                           unsigned first, unsigned count)
@@ -54,12 +62,9 @@ static void carry_tallies(struct rkv_quotas *quotas, struct rkv_image *image, co
 
 void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image)
 {
-    RKV_CARRY(image, "quotas.end", quotas->end);
-    if (quotas->end > RKV_CATALOG_NUMBER) {
-        rkv_image_fail(image, "quotas.end");
-        quotas->end = 1;
-    }
-    carry_tallies(quotas, image, "tally", 0, quotas->end);
+    RKV_CARRY(image, "quotas.included", quotas->included);
+    RKV_CARRY(image, "quotas.apply", quotas->apply);
+    carry_tallies(quotas, image, "tally", 0, rkv_quotas_end(quotas));
     carry_tallies(quotas, image, "catalog_tally", RKV_CATALOG_NUMBER, 1);
     RKV_CARRY_EACH(image, "totals.placements", quotas->totals, RKV_NAMESPACE_NUMBERS, placements);
     RKV_CARRY_EACH(image, "totals.keys", quotas->totals, RKV_NAMESPACE_NUMBERS, keys);

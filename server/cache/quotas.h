@@ -59,6 +59,9 @@ bool rkv_quotas_open(struct rkv_quotas *quotas, unsigned partition_count, uint64
                      uint64_t room_bytes);
 void rkv_quotas_close(struct rkv_quotas *quotas);
 
+/* No namespace from this number on has had a quota or a key. */
+unsigned rkv_quotas_end(const struct rkv_quotas *quotas);
+
 /* The counts, and not the quotas, which follow from the catalog. */
 void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image);
 

@@ -162,24 +162,24 @@ FORMAT_1 = """
 redis.last_id=8 namespace.hits=2048 namespace.misses=2048 clock.ms=8 clock.offset_ns=8
 cache.keys=8 partition.flush_version=64 partition.flushed_keys=64 partition.last_version=64
 partition.keys=64 partition.record_bytes=64 partition.evictions=64 partition.expirations=64
-partition.moves=64 partition.loads=64 partition.evicted_since_flush=8 quotas.end=4 tally.keys=64
-tally.bytes=64 tally.evictions=64 tally.salt=32 tally.new_placements=32 tally.new_keys=32
-tally.new_bytes=64 tally.changed_bytes=64 catalog_tally.keys=64 catalog_tally.bytes=64
-catalog_tally.evictions=64 catalog_tally.salt=32 catalog_tally.new_placements=32
-catalog_tally.new_keys=32 catalog_tally.new_bytes=64 catalog_tally.changed_bytes=64
-totals.placements=1024 totals.keys=2048 totals.bytes=2048 quotas.page_masks=1024
-heap.first_in_pool=4 heap.pool_pages=4 heap.index_pages=4 heap.page.used_bytes=128
-heap.page.next_in_pool=128 heap.page.lane=128 heap.lane.free_bytes=24 heap.lane.bytes_allocated=24
-heap.lane.bytes_freed=24 heap.lane.occupied=120 heap.lane.first=6936 segments.used_bytes=8
-segments.free_count=8 segments.lowest_page=4 segments.free_bits=256 index.splits=8 index.merges=8
-index.depth=4 index.part.depth=32 index.part.segments=64 index.part.at_depth=800
-index.part.spare_count=32 index.part.first_spare=64 index.entry_counts=4096 pins.dropped=8
-history.level=4 history.epoch=4 history.epoch_start=4 history.ghost_capacity=8
-history.evictions=32 history.returns=32 history.part.ghosts=64 history.part.evictions=128
-history.part.returns=128 evictor.pages_taken=2048 evictor.victim_page=2048
-evictor.forced_page=2048 budget.evictions=8 warmer.state=4 warmer.cold=1 warmer.keys=8
-warmer.hot_loaded=1 arena.seeds=16 table.edges=16 table.marks=16 table.expiry=16 table.uses=16
-descriptors=6
+partition.moves=64 partition.loads=64 partition.evicted_since_flush=8 quotas.included=32
+quotas.apply=1 tally.keys=64 tally.bytes=64 tally.evictions=64 tally.salt=32
+tally.new_placements=32 tally.new_keys=32 tally.new_bytes=64 tally.changed_bytes=64
+catalog_tally.keys=64 catalog_tally.bytes=64 catalog_tally.evictions=64 catalog_tally.salt=32
+catalog_tally.new_placements=32 catalog_tally.new_keys=32 catalog_tally.new_bytes=64
+catalog_tally.changed_bytes=64 totals.placements=1024 totals.keys=2048 totals.bytes=2048
+quotas.page_masks=1024 heap.first_in_pool=4 heap.pool_pages=4 heap.index_pages=4
+heap.page.used_bytes=128 heap.page.next_in_pool=128 heap.page.lane=128 heap.lane.free_bytes=24
+heap.lane.bytes_allocated=24 heap.lane.bytes_freed=24 heap.lane.occupied=120 heap.lane.first=6936
+segments.used_bytes=8 segments.free_count=8 segments.lowest_page=4 segments.free_bits=256
+index.splits=8 index.merges=8 index.depth=4 index.part.depth=32 index.part.segments=64
+index.part.at_depth=800 index.part.spare_count=32 index.part.first_spare=64
+index.entry_counts=4096 pins.dropped=8 history.level=4 history.epoch=4 history.epoch_start=4
+history.ghost_capacity=8 history.evictions=32 history.returns=32 history.part.ghosts=64
+history.part.evictions=128 history.part.returns=128 evictor.pages_taken=2048
+evictor.victim_page=2048 evictor.forced_page=2048 budget.evictions=8 warmer.state=4 warmer.cold=1
+warmer.keys=8 warmer.hot_loaded=1 arena.seeds=16 table.edges=16 table.marks=16 table.expiry=16
+table.uses=16 descriptors=6
 """
 
 
