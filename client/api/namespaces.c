@@ -22,7 +22,7 @@ struct change {
     uint32_t random;
     uint32_t first_id; /* what the first name stood for before the change; 0 until that is known */
 
-    struct rkv_survey survey;
+    struct rkv_catalog_survey survey;
     struct rkv_catalog next;
     struct rkv_catalog_bytes offer;
 };
@@ -122,7 +122,7 @@ static enum rkv_status swap(struct change *change)
 /* A swap that is given again after an interruption is finished, and not undone. */
 static void adopt_unfinished_swap(struct change *change)
 {
-    const struct rkv_survey *survey = &change->survey;
+    const struct rkv_catalog_survey *survey = &change->survey;
     unsigned first = rkv_catalog_find(&survey->newest, change->names[0].text);
     unsigned second = rkv_catalog_find(&survey->newest, change->names[1].text);
     if (change->edit == swap && survey->swapping[first] && survey->swapping[second])
@@ -134,7 +134,7 @@ static void adopt_unfinished_swap(struct change *change)
 /* Sets `next`, and to how many shards it goes. RKV_UNCHANGED once all have the change. */
 static enum rkv_status plan(struct change *change, unsigned *shards)
 {
-    const struct rkv_survey *survey = &change->survey;
+    const struct rkv_catalog_survey *survey = &change->survey;
     struct rkv_catalog *next = &change->next;
     *next = survey->newest;
     *shards = survey->shards;
@@ -157,7 +157,7 @@ static enum rkv_status plan(struct change *change, unsigned *shards)
     return change->edit(change);
 }
 
-static enum rkv_status fail_late(const struct rkv_survey *survey)
+static enum rkv_status fail_late(const struct rkv_catalog_survey *survey)
 {
     if (!survey->refusal)
         return rkv_fail(rkv_thread_error(), RKV_TIMEOUT, "a shard did not take it in time");
@@ -179,8 +179,9 @@ static enum rkv_status fail_midway(const struct change *change, enum rkv_status 
 static enum rkv_status carry_out(struct rkv_client *client, struct change *change)
 {
     uint64_t deadline_ns = rkv_deadline(client), pause_ns = 0;
-    struct rkv_survey *survey = &change->survey;
-    enum rkv_status status = rkv_survey_take(client, (struct rkv_bytes){0}, 0, deadline_ns, survey);
+    struct rkv_catalog_survey *survey = &change->survey;
+    enum rkv_status status =
+        rkv_survey_catalogs(client, (struct rkv_bytes){0}, 0, deadline_ns, survey);
     if (status != RKV_OK)
         return status;
     if (survey->settings_differ)
@@ -193,8 +194,8 @@ static enum rkv_status carry_out(struct rkv_client *client, struct change *chang
         if ((status = plan(change, &shards)) != RKV_OK)
             return status == RKV_UNCHANGED ? RKV_OK : status;
         offered |= shards > 0;
-        status = rkv_survey_take(client, rkv_catalog_encode(&change->next, &change->offer), shards,
-                                 deadline_ns, survey);
+        status = rkv_survey_catalogs(client, rkv_catalog_encode(&change->next, &change->offer),
+                                     shards, deadline_ns, survey);
         /* A shard that was busy is asked again. The survey is then as it was. */
         if (status == RKV_BUSY && rkv_now_ns() < deadline_ns)
             status = RKV_OK;
@@ -311,7 +312,7 @@ static int compare_names(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-static size_t list(const struct rkv_survey *survey, struct rkv_namespace *namespaces)
+static size_t list(const struct rkv_catalog_survey *survey, struct rkv_namespace *namespaces)
 {
     size_t count = 0;
     for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
@@ -345,11 +346,11 @@ enum rkv_status rkv_list_namespaces(struct rkv_client *client,
         return rkv_refuse_client(client);
     if (!namespaces || !count)
         return rkv_fail(error, RKV_INVALID, "rkv_list_namespaces() was given a NULL pointer");
-    struct rkv_survey *survey = malloc(sizeof *survey);
+    struct rkv_catalog_survey *survey = malloc(sizeof *survey);
     if (!survey)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for a list of namespaces");
     enum rkv_status status =
-        rkv_survey_take(client, (struct rkv_bytes){0}, 0, rkv_deadline(client), survey);
+        rkv_survey_catalogs(client, (struct rkv_bytes){0}, 0, rkv_deadline(client), survey);
     struct rkv_namespace *listed =
         status == RKV_OK ? rkv_pool_take(&client->lent, RKV_NAMESPACE_NUMBERS * sizeof *listed)
                          : NULL;

@@ -1,6 +1,6 @@
 #include "client/api/survey.h"
 
-static void add_counts(struct rkv_survey *survey, const struct rkv_catalog *its,
+static void add_counts(struct rkv_catalog_survey *survey, const struct rkv_catalog *its,
                        struct rkv_bytes listed)
 {
     const uint8_t *next = listed.data;
@@ -22,12 +22,14 @@ static void add_counts(struct rkv_survey *survey, const struct rkv_catalog *its,
     }
 }
 
-static enum rkv_status join(const struct rkv_op *ops, unsigned count, struct rkv_survey *survey)
+static enum rkv_status join(const struct rkv_op *ops, unsigned count,
+                            struct rkv_catalog_survey *survey)
 {
     struct rkv_catalog *its = &survey->scratch;
     struct rkv_catalog_report report;
     struct rkv_bytes counts;
-    *survey = (struct rkv_survey){.unanimous = true, .shards = count, .room_bytes = UINT64_MAX};
+    *survey =
+        (struct rkv_catalog_survey){.unanimous = true, .shards = count, .room_bytes = UINT64_MAX};
     for (unsigned i = 0; i < count; i++) {
         if (!rkv_catalog_report_parse(ops[i].result.value, &report, its, &counts))
             return rkv_fail(rkv_thread_error(), RKV_PROTOCOL,
@@ -49,9 +51,9 @@ static enum rkv_status join(const struct rkv_op *ops, unsigned count, struct rkv
     return RKV_OK;
 }
 
-enum rkv_status rkv_survey_take(struct rkv_client *client, struct rkv_bytes offer,
-                                unsigned offered_shards, uint64_t deadline_ns,
-                                struct rkv_survey *survey)
+enum rkv_status rkv_survey_catalogs(struct rkv_client *client, struct rkv_bytes offer,
+                                    unsigned offered_shards, uint64_t deadline_ns,
+                                    struct rkv_catalog_survey *survey)
 {
     struct rkv_node *nodes[RKV_SHARDS_MAX];
     struct rkv_op ops[RKV_SHARDS_MAX];

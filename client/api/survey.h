@@ -5,7 +5,7 @@
 #include "client/api/client.h"
 
 /* What the shards have said, taken together. */
-struct rkv_survey {
+struct rkv_catalog_survey {
     struct rkv_catalog newest;
     bool unanimous;          /* every shard has that generation */
     bool settings_differ;    /* it is 0, and they have not the same ones */
@@ -21,8 +21,8 @@ struct rkv_survey {
 
 /* Offers the first `offered_shards` of them the catalog, which is empty if that is 0. It asks again
  * while an etcd cluster changes under it. */
-enum rkv_status rkv_survey_take(struct rkv_client *client, struct rkv_bytes offer,
-                                unsigned offered_shards, uint64_t deadline_ns,
-                                struct rkv_survey *survey);
+enum rkv_status rkv_survey_catalogs(struct rkv_client *client, struct rkv_bytes offer,
+                                    unsigned offered_shards, uint64_t deadline_ns,
+                                    struct rkv_catalog_survey *survey);
 
 #endif

@@ -177,7 +177,8 @@ bool rkv_cache_identify(struct rkv_cache *cache, uint64_t location, struct rkv_b
 
 /* ---- Changing */
 
-static void add_to_totals(struct rkv_cache *cache, unsigned number, struct rkv_tally *tally)
+static void add_to_totals(struct rkv_cache *cache, unsigned number,
+                          struct rkv_namespace_tally *tally)
 {
     struct rkv_totals *totals = &cache->quotas.totals[number];
     totals->placements += tally->new_placements;
@@ -192,7 +193,7 @@ static void add_to_totals(struct rkv_cache *cache, unsigned number, struct rkv_t
 }
 
 /* A change to the records of a namespace, in one partition. */
-struct change {
+struct record_change {
     unsigned number;
     int keys;
     uint64_t record_bytes_before; /* the partition's */
@@ -201,9 +202,9 @@ struct change {
 
 /* A line that every write changed would be a limit on all the workers together. */
 static inline void count_change(struct rkv_cache *cache, struct rkv_partition *partition,
-                                struct change change)
+                                struct record_change change)
 {
-    struct rkv_tally *tally = rkv_tally_of(cache, change.number, partition);
+    struct rkv_namespace_tally *tally = rkv_tally_of(cache, change.number, partition);
     int64_t bytes = (int64_t)(partition->counts.record_bytes - change.record_bytes_before) +
                     (int64_t)change.keys * RKV_INDEX_BYTES_PER_KEY;
     partition->counts.keys += (uint64_t)change.keys;
@@ -223,7 +224,7 @@ void rkv_cache_fill(struct rkv_cache *cache, struct rkv_partition *partition, ui
 {
     /* A tally's salts only rise, and keep up with the total, so that they tell a record's age. */
     unsigned number = rkv_namespace_of(key);
-    struct rkv_tally *tally = rkv_tally_of(cache, number, partition);
+    struct rkv_namespace_tally *tally = rkv_tally_of(cache, number, partition);
     uint32_t total =
         atomic_load_explicit(&cache->quotas.totals[number].placements, memory_order_relaxed) +
         ++tally->new_placements;
@@ -337,8 +338,8 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     if (cursor->record.expiry_ms)
         rkv_expiry_note(cache->expiry, location, cursor->record.expiry_ms);
     count_change(cache, cursor->partition,
-                 (struct change){number, inserting, bytes_before,
-                                 rkv_max(bytes, cursor->record.value_bytes)});
+                 (struct record_change){number, inserting, bytes_before,
+                                        rkv_max(bytes, cursor->record.value_bytes)});
     if (inserting)
         rkv_index_grow(cache->index, &cursor->chain);
 }
@@ -390,9 +391,9 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     chain->flags = flags;
     chain->entries[cursor->entry] = chain->entries[--chain->count];
     rkv_index_write(cache->index, chain);
-    struct change change = {.number = rkv_namespace_of(cursor->record.key),
-                            .keys = -1,
-                            .record_bytes_before = cursor->partition->counts.record_bytes};
+    struct record_change change = {.number = rkv_namespace_of(cursor->record.key),
+                                   .keys = -1,
+                                   .record_bytes_before = cursor->partition->counts.record_bytes};
     if (cursor->record.chunked)
         drop_chunks(cache, cursor, 0);
     free_record(cache, cursor);
@@ -434,12 +435,12 @@ static uint64_t unflushed_keys(const struct rkv_partition *partition, uint64_t k
     return keys - rkv_min(partition->flushed_keys, keys);
 }
 
-struct rkv_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number)
+struct rkv_namespace_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number)
 {
-    struct rkv_tally all = {0};
+    struct rkv_namespace_tally all = {0};
     for (unsigned i = 0; i < cache->partition_count; i++) {
         struct rkv_partition *partition = &cache->partitions[i];
-        const struct rkv_tally *tally = rkv_tally_of(cache, number, partition);
+        const struct rkv_namespace_tally *tally = rkv_tally_of(cache, number, partition);
         /* Not rkv_partition_lock(), which would make readers of keys retry. */
         rkv_lock(&partition->mutex);
         all.keys += number ? tally->keys : unflushed_keys(partition, tally->keys);

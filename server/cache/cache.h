@@ -120,8 +120,8 @@ void rkv_partitions_unlock(const struct rkv_cache *cache, const struct rkv_parti
 
 /* ---- The partition is locked for these */
 
-static inline struct rkv_tally *rkv_tally_of(const struct rkv_cache *cache, unsigned number,
-                                             const struct rkv_partition *partition)
+static inline struct rkv_namespace_tally *
+rkv_tally_of(const struct rkv_cache *cache, unsigned number, const struct rkv_partition *partition)
 {
     return rkv_tally_at(&cache->quotas, number, (size_t)(partition - cache->partitions));
 }
@@ -190,7 +190,7 @@ bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number);
 struct rkv_cache_counts rkv_cache_count(struct rkv_cache *cache, bool *evicted);
 
 /* Its `keys`, `bytes` and `evictions`. */
-struct rkv_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number);
+struct rkv_namespace_tally rkv_cache_count_namespace(struct rkv_cache *cache, unsigned number);
 
 /* For a number that a new namespace takes. */
 void rkv_cache_forget_evictions(struct rkv_cache *cache, unsigned number);

@@ -91,7 +91,7 @@ static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rk
 }
 
 /* One step of one hand. */
-struct step {
+struct hand_step {
     struct rkv_evictor *evictor;
     unsigned lane;
     unsigned number; /* of the namespace */
@@ -104,7 +104,7 @@ static uint64_t page_count(const struct rkv_cache *cache)
 }
 
 /* Returns the start of the next page, or 0 if that has none of its blocks. */
-static uint64_t take_page(const struct step *step)
+static uint64_t take_page(const struct hand_step *step)
 {
     struct rkv_cache *cache = step->evictor->cache;
     uint32_t page = (uint32_t)(step->evictor->laps[step->number].pages_taken++ % page_count(cache));
@@ -115,7 +115,7 @@ static uint64_t take_page(const struct step *step)
     return (uint64_t)page * RKV_PAGE_BYTES;
 }
 
-static bool is_own(const struct step *step, uint64_t location)
+static bool is_own(const struct hand_step *step, uint64_t location)
 {
     struct rkv_cache *cache = step->evictor->cache;
     struct rkv_block block;
@@ -129,7 +129,7 @@ static bool is_own(const struct step *step, uint64_t location)
 /* A namespace whose keys have outlived so many laps has only pinned ones, new ones, or ones that
  * are read faster than a hand can cool them. For a lap any key goes, and if none does, another
  * namespace's. */
-static enum rkv_victims escalate(const struct step *step, enum rkv_victims victims)
+static enum rkv_victims escalate(const struct hand_step *step, enum rkv_victims victims)
 {
     struct rkv_cache *cache = step->evictor->cache;
     struct laps *laps = &step->evictor->laps[step->number];
@@ -152,7 +152,7 @@ struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
                                    enum rkv_victims victims, uint32_t bytes)
 {
     struct rkv_cache *cache = evictor->cache;
-    struct step step = {.evictor = evictor, .lane = lane};
+    struct hand_step step = {.evictor = evictor, .lane = lane};
     step.sorts = victims != RKV_EVICT_DEAD && rkv_quotas_apply(&cache->quotas);
     if (step.sorts) {
         step.number = rkv_quotas_choose_victim(&cache->quotas);

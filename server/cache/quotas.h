@@ -12,7 +12,7 @@
 #define RKV_INDEX_BYTES_PER_KEY 32
 
 /* A namespace's part of one partition, whose lock guards it. */
-struct rkv_tally {
+struct rkv_namespace_tally {
     _Alignas(64) uint64_t keys;
     uint64_t bytes, evictions;
     uint32_t salt; /* of its latest record */
@@ -38,7 +38,7 @@ struct rkv_totals {
 #define RKV_NAMESPACE_MASK_WORDS (RKV_NAMESPACE_NUMBERS / 64)
 
 struct rkv_quotas {
-    struct rkv_tally *tallies; /* by number, and then by partition */
+    struct rkv_namespace_tally *tallies; /* by number, and then by partition */
     /* For each page, a bit for each namespace that may have a record or a first chunk in it. */
     _Atomic uint64_t *page_masks;
     unsigned partition_count;
@@ -109,8 +109,8 @@ static inline bool rkv_page_take_namespace(struct rkv_quotas *quotas, uint64_t p
 
 /* ---- The partition is locked */
 
-static inline struct rkv_tally *rkv_tally_at(const struct rkv_quotas *quotas, unsigned number,
-                                             size_t partition)
+static inline struct rkv_namespace_tally *rkv_tally_at(const struct rkv_quotas *quotas,
+                                                       unsigned number, size_t partition)
 {
     return &quotas->tallies[(size_t)number * quotas->partition_count + partition];
 }

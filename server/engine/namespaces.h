@@ -35,7 +35,8 @@ void rkv_namespaces_copy(struct rkv_engine *engine, struct rkv_catalog *catalog)
 uint64_t rkv_namespaces_generation(struct rkv_engine *engine);
 
 /* Its `keys`, `bytes` and `evictions`, in memory. */
-static inline struct rkv_tally rkv_namespaces_count(struct rkv_engine *engine, unsigned number)
+static inline struct rkv_namespace_tally rkv_namespaces_count(struct rkv_engine *engine,
+                                                              unsigned number)
 {
     return rkv_cache_count_namespace(&engine->cache, number);
 }

@@ -106,7 +106,7 @@ void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog 
     reads[0].hits = hits;
     reads[0].misses = misses;
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
-        struct rkv_tally tally = {0};
+        struct rkv_namespace_tally tally = {0};
         if (!number || catalog->entries[number].state != RKV_CATALOG_UNUSED)
             tally = rkv_namespaces_count(service->engine, number);
         counts[number] = (struct rkv_namespace_counts){.keys = tally.keys,

@@ -227,10 +227,7 @@ static enum rkv_status check_arguments(const struct rkv_native_connection *conne
         status = rkv_check_binding(connection, error);
     if (status != RKV_OK || !has_own_key(type))
         return status;
-    /* The key that was sent ends the stored one. */
-    struct rkv_bytes key = {(const uint8_t *)frame->key.data + frame->key.size -
-                                frame->header.key_bytes,
-                            frame->header.key_bytes};
+    struct rkv_bytes key = named ? rkv_key_shown(frame->key) : frame->key;
     status = rkv_check_key(key.size, error);
     return status == RKV_OK && (named || rkv_key_is_marked(key))
                ? rkv_check_key_in_namespace(named, key, error)

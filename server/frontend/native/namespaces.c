@@ -117,7 +117,7 @@ static enum rkv_status offer(struct rkv_call *call, struct rkv_bytes bytes,
     return status == RKV_OUTCOME_UNKNOWN ? RKV_UNAVAILABLE : status;
 }
 
-struct listing {
+struct catalog_listing {
     struct rkv_catalog catalog;
     struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS];
     struct rkv_catalog_bytes encoded;
@@ -125,7 +125,7 @@ struct listing {
                   RKV_NAMESPACE_NUMBERS * sizeof(struct rkv_namespace_counts)];
 };
 
-static size_t write_reply(struct rkv_service *service, struct listing *listing)
+static size_t write_reply(struct rkv_service *service, struct catalog_listing *listing)
 {
     rkv_stats_count_namespaces(service, &listing->catalog, listing->counts);
     struct rkv_bytes catalog = rkv_catalog_encode(&listing->catalog, &listing->encoded);
@@ -161,7 +161,7 @@ enum rkv_status rkv_handle_namespaces(struct rkv_call *call, const struct rkv_fr
         status = rkv_route_check_serving(service, (struct rkv_bytes){0}, error);
     if (status != RKV_OK)
         return status;
-    struct listing *listing = call->memory = malloc(sizeof *listing);
+    struct catalog_listing *listing = call->memory = malloc(sizeof *listing);
     if (!listing)
         return rkv_fail_no_memory(error);
     if (frame->data.size && (status = offer(call, frame->data, &listing->catalog)) != RKV_OK)
