@@ -148,14 +148,14 @@ static enum rkv_victims escalate(const struct hand_step *step, enum rkv_victims 
     return RKV_EVICT_ANY;
 }
 
-struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane, unsigned writer,
                                    enum rkv_victims victims, uint32_t bytes)
 {
     struct rkv_cache *cache = evictor->cache;
     struct hand_step step = {.evictor = evictor, .lane = lane};
     step.sorts = victims != RKV_EVICT_DEAD && rkv_quotas_apply(&cache->quotas);
     if (step.sorts) {
-        step.number = rkv_quotas_choose_victim(&cache->quotas);
+        step.number = rkv_quotas_choose_victim(&cache->quotas, writer);
         victims = escalate(&step, victims);
     }
     struct rkv_eviction done = {0};

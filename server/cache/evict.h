@@ -32,8 +32,9 @@ struct rkv_evictor *rkv_evictor_open(struct rkv_cache *cache, struct rkv_history
 void rkv_evictor_close(struct rkv_evictor *evictor);
 
 /* Moves a lane's hand on by a few microseconds' work, or a few victims once they have freed
- * `bytes`. No lock is held. */
-struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+ * `bytes`. `writer` is the number of the namespace that needs them, or RKV_NO_WRITER. No lock is
+ * held. */
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane, unsigned writer,
                                    enum rkv_victims victims, uint32_t bytes);
 
 #endif

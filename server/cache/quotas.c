@@ -4,6 +4,7 @@
 #include "server/runtime/clock.h"
 
 #define LAG_PARTS 256 /* of a quota, for all partitions together */
+#define WRITER_WEIGHT (16.0 / 15)
 #define SPARED_MS 2000
 
 static size_t tally_bytes(const struct rkv_quotas *quotas)
@@ -61,7 +62,7 @@ void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes)
         rkv_quotas_include(quotas, number);
 }
 
-unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer)
 {
     unsigned borrower = 0, fullest = 0;
     int64_t largest_loan = 0;
@@ -83,6 +84,7 @@ unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
             borrower = number;
         }
         double part = (double)bytes / (double)(quota_bytes + 1);
+        part *= number == writer ? WRITER_WEIGHT : 1;
         if (part > largest_part) {
             largest_part = part;
             fullest = number;

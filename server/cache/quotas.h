@@ -11,6 +11,8 @@
 /* What a key is charged for the index, beside its record and chunks. */
 #define RKV_INDEX_BYTES_PER_KEY 32
 
+#define RKV_NO_WRITER RKV_NAMESPACE_NUMBERS
+
 /* A namespace's part of one partition, whose lock guards it. */
 struct rkv_namespace_tally {
     _Alignas(64) uint64_t keys;
@@ -78,8 +80,10 @@ static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsign
 }
 
 /* The namespace that must give up memory next. With no borrower, it is the one that has the largest
- * part of its quota, since the arena's own tables take some of every quota. */
-unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas);
+ * part of its quota, since the arena's tables and holes take some of every quota. But the `writer`
+ * that needs the room goes first if it has nearly as large a part: the holes that its own keys
+ * leave are of the size that it wants. RKV_NO_WRITER if there is none. */
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer);
 
 /* The most that a namespace could have of `capacity_bytes`, with no other pushed below its quota.
  */

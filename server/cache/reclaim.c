@@ -21,7 +21,7 @@
 
 /* One attempt to make room. */
 struct room_search {
-    unsigned lane;
+    unsigned lane, writer;
     uint32_t bytes;
     unsigned pages_compacted;
     uint64_t fruitless_steps, fruitless_pages; /* of the hand, since its last victim */
@@ -277,7 +277,7 @@ static enum rkv_status evict_for(struct rkv_reclaimer *reclaimer, struct room_se
             return RKV_FULL;
         bool forced = search->fruitless_steps >= patience ||
                       search->fruitless_pages > RKV_LAPS_MAX * reclaimer->page_count;
-        struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, search->lane,
+        struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, search->lane, search->writer,
                                                   freeing  ? RKV_EVICT_DEAD
                                                   : forced ? RKV_EVICT_ANY
                                                            : RKV_EVICT_COLD,
@@ -313,10 +313,10 @@ static enum rkv_status room_by_eviction(struct rkv_reclaimer *reclaimer, struct 
                     "the arena is taken up by values that are being written or sent");
 }
 
-enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
-                            struct rkv_error *error)
+enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, struct rkv_bytes key,
+                            uint32_t bytes, struct rkv_error *error)
 {
-    struct room_search search = {.lane = lane, .bytes = bytes};
+    struct room_search search = {.lane = lane, .writer = rkv_namespace_of(key), .bytes = bytes};
     enum rkv_status status = reclaimer->evictor ? room_by_eviction(reclaimer, &search, error)
                                                 : room_or_refusal(reclaimer, &search, error);
     if (status == RKV_OK && bytes == RKV_PAGE_BYTES)
@@ -324,13 +324,14 @@ enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, uint
     return status;
 }
 
-enum rkv_status rkv_reclaim_allocate(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
-                                     uint64_t *location, struct rkv_error *error)
+enum rkv_status rkv_reclaim_allocate(struct rkv_reclaimer *reclaimer, unsigned lane,
+                                     struct rkv_bytes key, uint32_t bytes, uint64_t *location,
+                                     struct rkv_error *error)
 {
     enum rkv_status status = RKV_OK;
     while (status == RKV_OK &&
            !(*location = rkv_heap_allocate(reclaimer->cache->heap, lane, bytes)))
-        status = rkv_reclaim(reclaimer, lane, bytes, error);
+        status = rkv_reclaim(reclaimer, lane, key, bytes, error);
     return status;
 }
 
@@ -341,6 +342,7 @@ static bool find_page_for_index(struct rkv_reclaimer *reclaimer, unsigned lane, 
 {
     struct room_search *search = &reclaimer->reserves[lane].for_index;
     search->lane = lane;
+    search->writer = RKV_NO_WRITER;
     search->bytes = RKV_PAGE_BYTES;
     if (!reclaimer->evictor)
         (void)room_or_refusal(reclaimer, search, NULL);
@@ -388,7 +390,8 @@ bool rkv_reclaim_poll(struct rkv_reclaimer *reclaimer, unsigned lane)
     for (; steps; steps--) {
         if (!lacks_reserve(reclaimer, lane, share.free_bytes))
             return false;
-        struct rkv_eviction done = rkv_evict_step(reclaimer->evictor, lane, RKV_EVICT_COLD, 0);
+        struct rkv_eviction done =
+            rkv_evict_step(reclaimer->evictor, lane, RKV_NO_WRITER, RKV_EVICT_COLD, 0);
         reserve->fruitless_pages = done.freed_bytes ? 0 : reserve->fruitless_pages + done.pages;
         share = rkv_heap_share(cache->heap, lane);
     }

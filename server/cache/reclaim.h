@@ -16,13 +16,15 @@ struct rkv_reclaimer *rkv_reclaimer_open(struct rkv_cache *cache, struct rkv_evi
 void rkv_reclaimer_close(struct rkv_reclaimer *reclaimer);
 
 /* Tries to make a block available, or with RKV_PAGE_BYTES gives the index a page. RKV_OK means try
- * again, RKV_BUSY try again soon, and RKV_FULL that nothing can be done. */
-enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
-                            struct rkv_error *error);
+ * again, RKV_BUSY try again soon, and RKV_FULL that nothing can be done. `key` is what it is for.
+ */
+enum rkv_status rkv_reclaim(struct rkv_reclaimer *reclaimer, unsigned lane, struct rkv_bytes key,
+                            uint32_t bytes, struct rkv_error *error);
 
 /* Sets *location to a new block, for which it makes room as rkv_reclaim() does. */
-enum rkv_status rkv_reclaim_allocate(struct rkv_reclaimer *reclaimer, unsigned lane, uint32_t bytes,
-                                     uint64_t *location, struct rkv_error *error);
+enum rkv_status rkv_reclaim_allocate(struct rkv_reclaimer *reclaimer, unsigned lane,
+                                     struct rkv_bytes key, uint32_t bytes, uint64_t *location,
+                                     struct rkv_error *error);
 
 /* RKV_FULL if a value of this size clearly cannot be stored. */
 enum rkv_status rkv_reclaim_check(struct rkv_reclaimer *reclaimer, uint64_t bytes,

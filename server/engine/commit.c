@@ -55,9 +55,9 @@ enum rkv_status rkv_commit_allocate(struct rkv_commit *commit, struct rkv_error 
     for (size_t i = 0; status == RKV_OK && i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
         if (needs_record(write))
-            status = rkv_reclaim_allocate(commit->engine->reclaimer, commit->ticket.lane,
-                                          rkv_record_bytes_for(write->key, &write->state),
-                                          &write->record, error);
+            status = rkv_reclaim_allocate(
+                commit->engine->reclaimer, commit->ticket.lane, write->key,
+                rkv_record_bytes_for(write->key, &write->state), &write->record, error);
     }
     return status;
 }

@@ -85,7 +85,7 @@ static enum rkv_status run(struct rkv_engine *engine, struct rkv_janitor_job *jo
 static void find_spare_bytes(struct sample *sample)
 {
     const struct rkv_quotas *quotas = &sample->engine->cache.quotas;
-    unsigned victim = rkv_quotas_choose_victim(quotas);
+    unsigned victim = rkv_quotas_choose_victim(quotas, RKV_NO_WRITER);
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
         int64_t loan = rkv_borrowed_bytes(quotas, number);
         sample->spare_bytes[number] = !rkv_quotas_apply(quotas) ? UINT64_MAX

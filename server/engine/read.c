@@ -108,7 +108,7 @@ static void promote(struct rkv_request *request)
         if (settled && !request->observer.written)
             rkv_pin_end_upload(request->pin);
         rkv_partition_unlock(partition);
-        if (settled || rkv_reclaim(engine->reclaimer, request->lane,
+        if (settled || rkv_reclaim(engine->reclaimer, request->lane, request->key,
                                    rkv_record_bytes_for(request->key, state), NULL) != RKV_OK)
             return;
     }

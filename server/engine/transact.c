@@ -101,7 +101,7 @@ static struct rkv_phase_end commit(struct rkv_transaction *transaction)
         if (status == RKV_OK)
             return rkv_stop_at(step);
         if (request->commit.lacking_bytes)
-            status = rkv_reclaim(request->engine->reclaimer, request->lane,
+            status = rkv_reclaim(request->engine->reclaimer, request->lane, request->key,
                                  request->commit.lacking_bytes, &request->error);
     }
     rkv_commit_cancel(&request->commit);

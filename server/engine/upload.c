@@ -71,7 +71,7 @@ enum rkv_status rkv_upload_add_chunk(struct rkv_request *request)
     struct rkv_pin *pin = request->pin;
     uint64_t block;
     enum rkv_status status = rkv_reclaim_allocate(
-        request->engine->reclaimer, request->lane,
+        request->engine->reclaimer, request->lane, request->key,
         rkv_chunk_block_bytes(pin->value_bytes, pin->chunks_allocated), &block, &request->error);
     if (status == RKV_OK)
         rkv_pin_add_chunk(pin, block);

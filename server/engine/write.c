@@ -168,8 +168,8 @@ enum rkv_step rkv_step_write(struct rkv_request *request)
         rkv_partition_unlock(partition);
         if (!attempt.lacking_bytes)
             return step;
-        status =
-            rkv_reclaim(engine->reclaimer, request->lane, attempt.lacking_bytes, &request->error);
+        status = rkv_reclaim(engine->reclaimer, request->lane, request->key, attempt.lacking_bytes,
+                             &request->error);
     }
     return rkv_request_end(request, status);
 }
