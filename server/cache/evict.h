@@ -33,8 +33,9 @@ void rkv_evictor_close(struct rkv_evictor *evictor);
 void rkv_evictor_carry(struct rkv_evictor *evictor, struct rkv_image *image);
 
 /* Moves a lane's hand on by a few microseconds' work, or a few victims once they have freed
- * `bytes`. No lock is held. */
-struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+ * `bytes`. `writer` is the number of the namespace that needs them, or RKV_NO_WRITER. No lock is
+ * held. */
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane, unsigned writer,
                                    enum rkv_victims victims, uint32_t bytes);
 
 #endif

@@ -5,6 +5,7 @@
 #include "server/runtime/clock.h"
 
 #define LAG_PARTS 256 /* of a quota, for all partitions together */
+#define WRITER_WEIGHT (16.0 / 15)
 #define SPARED_MS 2000
 
 static size_t tally_bytes(const struct rkv_quotas *quotas)
@@ -45,7 +46,7 @@ unsigned rkv_quotas_end(const struct rkv_quotas *quotas)
 static void carry_tallies(struct rkv_quotas *quotas, struct rkv_image *image, const char *whose,
                           unsigned first, unsigned count)
 {
-    struct rkv_tally *tallies = rkv_tally_at(quotas, first, 0);
+    struct rkv_namespace_tally *tallies = rkv_tally_at(quotas, first, 0);
     char name[40];
 #define CARRY_MEMBER(member)                                                                       \
     rkv_format(name, sizeof name, "%s." #member, whose);                                           \
@@ -101,7 +102,7 @@ void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes)
         rkv_quotas_include(quotas, number);
 }
 
-unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer)
 {
     unsigned borrower = 0, fullest = 0;
     int64_t largest_loan = 0;
@@ -123,6 +124,7 @@ unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas)
             borrower = number;
         }
         double part = (double)bytes / (double)(quota_bytes + 1);
+        part *= number == writer ? WRITER_WEIGHT : 1;
         if (part > largest_part) {
             largest_part = part;
             fullest = number;

@@ -12,8 +12,10 @@
 /* What a key is charged for the index, beside its record and chunks. */
 #define RKV_INDEX_BYTES_PER_KEY 32
 
+#define RKV_NO_WRITER RKV_NAMESPACE_NUMBERS
+
 /* A namespace's part of one partition, whose lock guards it. */
-struct rkv_tally {
+struct rkv_namespace_tally {
     _Alignas(64) uint64_t keys;
     uint64_t bytes, evictions;
     uint32_t salt; /* of its latest record */
@@ -39,7 +41,7 @@ struct rkv_totals {
 #define RKV_NAMESPACE_MASK_WORDS (RKV_NAMESPACE_NUMBERS / 64)
 
 struct rkv_quotas {
-    struct rkv_tally *tallies; /* by number, and then by partition */
+    struct rkv_namespace_tally *tallies; /* by number, and then by partition */
     /* For each page, a bit for each namespace that may have a record or a first chunk in it. */
     _Atomic uint64_t *page_masks;
     unsigned partition_count;
@@ -85,8 +87,10 @@ static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsign
 }
 
 /* The namespace that must give up memory next. With no borrower, it is the one that has the largest
- * part of its quota, since the arena's own tables take some of every quota. */
-unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas);
+ * part of its quota, since the arena's tables and holes take some of every quota. But the `writer`
+ * that needs the room goes first if it has nearly as large a part: the holes that its own keys
+ * leave are of the size that it wants. RKV_NO_WRITER if there is none. */
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer);
 
 /* The most that a namespace could have of `capacity_bytes`, with no other pushed below its quota.
  */
@@ -116,8 +120,8 @@ static inline bool rkv_page_take_namespace(struct rkv_quotas *quotas, uint64_t p
 
 /* ---- The partition is locked */
 
-static inline struct rkv_tally *rkv_tally_at(const struct rkv_quotas *quotas, unsigned number,
-                                             size_t partition)
+static inline struct rkv_namespace_tally *rkv_tally_at(const struct rkv_quotas *quotas,
+                                                       unsigned number, size_t partition)
 {
     return &quotas->tallies[(size_t)number * quotas->partition_count + partition];
 }
