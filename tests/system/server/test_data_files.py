@@ -98,9 +98,10 @@ def test_a_cold_get_reads_little_more_than_its_value(serve, connect, count, size
     wait_until(lambda: server.stats()["warm_state"] == "done", "the arena is full")
     before = cached_bytes(trees) + server.stat("disk_read_bytes")
     assert before < 20 << 20, "the files did not leave the page cache"
+    loads = server.stat("disk_loads")  # of any key that eviction had taken for a used one
     for number in range(30_000, 40_000, 500):
         assert client.hits("key", 1, size, first=number) == 1
-    assert server.stat("disk_loads") == 20
+    assert server.stat("disk_loads") == loads + 20
     assert 0 < cached_bytes(trees) + server.stat("disk_read_bytes") - before <= 20 * 16 << 10
 
 
