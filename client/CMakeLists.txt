@@ -23,6 +23,7 @@ add_library(rkv_client OBJECT
     connect/dial.c
     connect/local.c
     connect/session.c
+    connect/tls_options.c
     connect/url.c
     node/assignment.c
     node/copy.c
@@ -57,8 +58,8 @@ foreach(library rdmakv rdmakv_static)
         $<TARGET_OBJECTS:rkv_client> $<TARGET_OBJECTS:rkv_reader> $<TARGET_OBJECTS:rkv_common>)
     # By name, so that a project that links the installed archive need not run pkg-config.
     target_link_libraries(${library} PRIVATE
-        "$<BUILD_INTERFACE:PkgConfig::verbs;PkgConfig::sodium>"
-        "$<INSTALL_INTERFACE:rdmacm;ibverbs;sodium>" Threads::Threads)
+        "$<BUILD_INTERFACE:PkgConfig::verbs;PkgConfig::sodium;PkgConfig::openssl>"
+        "$<INSTALL_INTERFACE:rdmacm;ibverbs;sodium;ssl;crypto>" Threads::Threads)
     target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME rdmakv)
     add_library(rdmakv::${library} ALIAS ${library})

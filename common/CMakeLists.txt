@@ -2,6 +2,7 @@
 add_library(rkv_common OBJECT
     auth/secret.c
     auth/secret_file.c
+    auth/tls_files.c
     base/error.c
     base/status.c
     base/text.c
@@ -16,6 +17,7 @@ add_library(rkv_common OBJECT
     link/rdma_terms.c
     link/ring_link.c
     link/socket_link.c
+    link/tls_stream.c
     transport/handshake.c
     transport/name_query.c
     transport/peer_user.c
@@ -33,7 +35,8 @@ add_library(rkv_common OBJECT
     verbs/queue_pair.c
     verbs/region.c
 )
-target_link_libraries(rkv_common PUBLIC PkgConfig::verbs PkgConfig::sodium Threads::Threads)
+target_link_libraries(rkv_common PUBLIC PkgConfig::verbs PkgConfig::sodium PkgConfig::openssl
+                                        Threads::Threads)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     target_sources(rkv_common PRIVATE format/checksum_avx2.c)
     set_source_files_properties(format/checksum_avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)

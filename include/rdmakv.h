@@ -9,6 +9,7 @@
  *   rdma://HOST:PORT      reads by one-sided RDMA READ, writes by send/recv
  *   local:///SOCKET/PATH  reads from a read-only mapping, writes through shared memory
  *   tcp://HOST:PORT       everything by request
+ *   tls://HOST:PORT       the same within TLS, to a server whose certificate is for HOST
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works; from TCP it returns to RDMA
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
@@ -20,7 +21,7 @@
  * A shard tells its clients who owns which keys, so its address stands for the whole cluster, and
  * each call goes where its keys are. Keys with the same {tag} in them are on the same shard.
  *
- *   rkv://HOST:PORT,HOST:PORT  any of the shards, in any order; one must be up. Also rdma, tcp.
+ *   rkv://HOST:PORT,HOST:PORT  any of the shards, in any order; one must be up. Any scheme.
  *   rkv://HOST:PORT/alone      that server only, as with local://. Others' keys: RKV_WRONG_SHARD.
  *
  * Each RDMA connection locks just under 1 MiB. There are at most 64 shards.
@@ -159,6 +160,14 @@ struct rkv_options {
      * reconnect reads it again. A wrong, missing or unreadable secret ends the calls that waited
      * for the connection with RKV_DENIED, as does a write with a read-only one. */
     const char *secret_file;
+    /* For tls://, which never falls back to another transport; with any other address they give
+     * RKV_INVALID. The defaults are $RDMAKV_TLS_CA_FILE and so on, and "" is none. Each reconnect
+     * reads the files again. A bad file, or a certificate that either side refuses, gives
+     * RKV_DENIED. */
+    const char *tls_ca_file;     /* vouches for servers; with none, the system's authorities do */
+    const char *tls_cert_file;   /* this client's certificate, for a server that asks for one */
+    const char *tls_key_file;    /* its key, unless that is in tls_cert_file */
+    const char *tls_server_name; /* that servers' certificates must have, in place of their hosts */
 };
 #define RKV_OPTIONS_INIT RKV_SIZED(struct rkv_options)
 

@@ -62,7 +62,7 @@ if(PROJECT_IS_TOP_LEVEL)
     # libibverbs loads its providers at run time, where dpkg-shlibdeps cannot see them.
     set(CPACK_DEBIAN_PACKAGE_DEPENDS "adduser, ibverbs-providers")
     set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "iproute2, rdma-core")
-    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibverbs-dev, librdmacm-dev, libsodium-dev, pkg-config")
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibverbs-dev, librdmacm-dev, libsodium-dev, libssl-dev, pkg-config")
     set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
     foreach(file conffiles triggers postinst prerm postrm)
         list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/debian/${file})

@@ -43,7 +43,7 @@ pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
-    auth/challenges.c auth/authenticator.c auth/local_users.c
+    auth/challenges.c auth/authenticator.c auth/certificate.c auth/local_users.c
     frontend/context.c frontend/deletions.c frontend/hits.c frontend/route.c frontend/service.c
     frontend/stats.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c

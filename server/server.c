@@ -12,6 +12,7 @@
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
+#include "server/config/tls.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
@@ -30,6 +31,7 @@ struct rkv_server {
     struct rkv_member *member;           /* if it has etcd */
     struct rkv_shard_check *shard_check; /* if it has shards */
     struct rkv_authenticator *authenticator;
+    struct rkv_certificate *certificate;
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
     struct rkv_disk *disk;
@@ -151,6 +153,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .engine = server->engine,
         .disk = server->disk,
         .authenticator = server->authenticator,
+        .certificate = server->certificate,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
         .connections_max = (unsigned)config->max_connections,
@@ -196,11 +199,15 @@ static void describe(const struct rkv_server *server)
     }
     rkv_report(RKV_INFO, "serving local://%s", config->socket);
     for (unsigned i = 0; i < server->addresses.count; i++)
-        rkv_report(RKV_INFO, "serving tcp://%s",
+        rkv_report(RKV_INFO, "serving %s://%s", server->native_port.scheme,
                    rkv_cm_name((const struct sockaddr *)&server->addresses.list[i]).text);
     if (config->resp_port)
         rkv_report(RKV_INFO, "serving Redis clients on port %u of the same addresses",
                    (unsigned)config->resp_port);
+    if (!rkv_config_serves_rdma(config))
+        rkv_report(RKV_INFO, "not serving RDMA%s",
+                   config->rdma ? ", which asks for no certificate; it needs a --secret-file"
+                                : ", because of --rdma off");
 }
 
 static bool may_expose_arena(void *engine)
@@ -224,7 +231,7 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
         .iwarp_port = (uint16_t)config->iwarp_port,
         .traffic_class = (uint8_t)config->traffic_class,
         .addresses = server->addresses.list,
-        .address_count = server->addresses.count,
+        .address_count = rkv_config_serves_rdma(config) ? server->addresses.count : 0,
         .connections_max = (unsigned)config->max_connections,
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
@@ -234,6 +241,8 @@ static enum rkv_status start_listening(struct rkv_server *server, struct rkv_err
     if (status != RKV_OK)
         return status;
     server->service.rdma = server->rdma;
+    if (server->certificate && rkv_rdma_listener_service(server->rdma) == RKV_RDMA_SERVED)
+        rkv_report(RKV_WARNING, "RDMA is not encrypted; --rdma off leaves only TLS on the network");
     status = rkv_rdma_listener_start(server->rdma, error);
     if (status != RKV_OK)
         return status;
@@ -249,11 +258,13 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
     made->config = config;
     enum rkv_status status = find_place(made, error);
     if (status == RKV_OK && *config->shards)
-        status =
-            rkv_shard_check_open(&made->cluster, config->secret_file, &made->shard_check, error);
+        status = rkv_shard_check_open(&made->cluster, config->secret_file,
+                                      rkv_config_tls_files(config), &made->shard_check, error);
     if (status == RKV_OK)
         status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
                                         &made->authenticator, error);
+    if (status == RKV_OK)
+        status = rkv_certificate_open(config, &made->certificate, error);
     if (status == RKV_OK)
         status = claim_addresses(made, error);
     if (status == RKV_OK && config->metrics_port)
@@ -282,6 +293,7 @@ enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_server **
 void rkv_server_reload(struct rkv_server *server)
 {
     rkv_authenticator_reload(server->authenticator);
+    rkv_certificate_reload(server->certificate);
 }
 
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
@@ -307,6 +319,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     rkv_monitor_close(server->monitor);
     rkv_deletions_close(server->service.deletions);
     rkv_sockets_close(server->sockets);
+    rkv_certificate_close(server->certificate);
     rkv_authenticator_close(server->authenticator);
     free(server);
     return status;

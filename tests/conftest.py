@@ -11,6 +11,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import (  # noqa: E402
+    Authority,
     Client,
     Cluster,
     Etcd,
@@ -125,6 +126,12 @@ def attach(cleanup):
         return client
 
     return attach
+
+
+@pytest.fixture
+def authority(folder):
+    """serve(**authority.issue("server").options) gives a server with TLS."""
+    return Authority(folder / "authority")
 
 
 @pytest.fixture

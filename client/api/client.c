@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/connect/tls_options.h"
+
 #define DEFAULT_TIMEOUT_MS 10000
 #define DEFAULT_SPIN_US 200
 #define DEFAULT_TOKEN_KEYS 65536
@@ -58,6 +60,23 @@ static char *keep_path(const char *path)
         kept = NULL;
     free(folder);
     return kept;
+}
+
+/* Points the settings at copies of their texts, which the client keeps. */
+static enum rkv_status keep_tls_settings(struct rkv_client *client, struct rkv_options *settings)
+{
+    enum rkv_status status = rkv_tls_check_options(client->url, settings, rkv_thread_error());
+    if (status != RKV_OK)
+        return status;
+    struct rkv_tls_files files = rkv_tls_files_of(settings);
+    char **kept = client->tls_settings;
+    settings->tls_cert_file = kept[0] = keep_path(files.cert_file);
+    settings->tls_key_file = kept[1] = keep_path(files.key_file);
+    settings->tls_ca_file = kept[2] = keep_path(files.ca_file);
+    settings->tls_server_name = kept[3] = strdup(files.server_name);
+    return kept[0] && kept[1] && kept[2] && kept[3]
+               ? RKV_OK
+               : rkv_fail(rkv_thread_error(), RKV_NO_RESOURCES, "no memory for a client");
 }
 
 static bool dials_ended(const struct rkv_client *client)
@@ -154,7 +173,9 @@ enum rkv_status rkv_connect(const char *url, const struct rkv_options *options,
     made->watch = (struct rkv_client_watch){-1, -1, -1, false, UINT64_MAX};
     rkv_list_init(&made->running);
     rkv_list_init(&made->ended);
-    status = rkv_router_open(&made->router, url, &settings, rkv_thread_error());
+    status = keep_tls_settings(made, &settings);
+    if (status == RKV_OK)
+        status = rkv_router_open(&made->router, url, &settings, rkv_thread_error());
     if (status == RKV_OK && !(settings.flags & RKV_LAZY_CONNECT))
         status = connect_now(made, start_ns + settings.timeout_ms * RKV_NS_PER_MS);
     if (status != RKV_OK) {
@@ -192,6 +213,8 @@ void rkv_close(struct rkv_client *client)
     rkv_pool_clear(&client->lent);
     rkv_block_cache_free(&client->block_cache);
     free(client->secret_file);
+    for (size_t i = 0; i < RKV_COUNT(client->tls_settings); i++)
+        free(client->tls_settings[i]);
     free(client->url);
     free(client);
 }

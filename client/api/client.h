@@ -49,8 +49,9 @@ struct rkv_client {
     struct rkv_router router;
     uint64_t asked_ns; /* when rkv_await_member() began */
     bool sends_on_reap;
-    char *url;         /* as given, or as rkv_current_url() last gave it */
-    char *secret_file; /* which the nodes' options point to */
+    char *url;             /* as given, or as rkv_current_url() last gave it */
+    char *secret_file;     /* which the nodes' options point to */
+    char *tls_settings[4]; /* likewise */
 };
 
 /* How many forks lie between the library's first use and this process. */

@@ -45,8 +45,8 @@ static bool find_line(const char *text, struct rkv_bytes name, struct stat_line 
 /* By rule, so that it also holds for the stats of later servers. */
 static bool is_amount(struct rkv_bytes name)
 {
-    static const char *const others[] = {"cluster_*", "shard*",    "*_id",
-                                         "*_max",     "uptime_ms", "log_direct"};
+    static const char *const others[] = {"cluster_*", "shard*",     "*_id",          "*_max",
+                                         "uptime_ms", "log_direct", "tls_expires_ms"};
     char text[128];
     rkv_format(text, sizeof text, "%.*s", (int)rkv_min(name.size, sizeof text),
                (const char *)name.data);

@@ -170,8 +170,9 @@ static enum rkv_status open_transport(struct rkv_dial *dial, uint64_t now_ns,
 
     const struct sockaddr *server = &url->addresses[dial->address].any;
     struct rkv_transport **transport = &dial->trying.transport;
-    if (dial->way == RKV_SCHEME_TCP)
-        return rkv_tcp_transport_open(server, transport, error);
+    if (dial->way == RKV_SCHEME_TCP || dial->way == RKV_SCHEME_TLS)
+        return rkv_tcp_transport_open(
+            server, url->place, dial->way == RKV_SCHEME_TLS ? &dial->tls : NULL, transport, error);
     if (dial->way == RKV_SCHEME_RDMA) {
         if (fallback && fallback->welcome.serves_rdma == RKV_RDMA_LOST)
             return rkv_fail(error, RKV_UNSUPPORTED,

@@ -15,6 +15,7 @@ struct rkv_dial {
     uint64_t began_ns;
     const char *secret_file;     /* the owner's to set; NULL or empty for none */
     struct rkv_devices *devices; /* likewise; NULL to share no RDMA device */
+    struct rkv_tls_files tls;    /* likewise, for tls:// */
     struct rkv_secret secret;
     bool has_secret; /* it has been read for this dial */
     struct rkv_session trying;

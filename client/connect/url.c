@@ -9,10 +9,8 @@
 #include "common/base/util.h"
 
 static const char *const schemes[] = {
-    [RKV_SCHEME_BEST] = "rkv://",
-    [RKV_SCHEME_RDMA] = "rdma://",
-    [RKV_SCHEME_TCP] = "tcp://",
-    [RKV_SCHEME_LOCAL] = "local://",
+    [RKV_SCHEME_BEST] = "rkv://", [RKV_SCHEME_RDMA] = "rdma://",   [RKV_SCHEME_TCP] = "tcp://",
+    [RKV_SCHEME_TLS] = "tls://",  [RKV_SCHEME_LOCAL] = "local://",
 };
 
 static enum rkv_status parse_path(const char *path, struct rkv_url *url, struct rkv_error *error)
@@ -76,8 +74,8 @@ enum rkv_status rkv_url_parse(const char *text, struct rkv_url *url, struct rkv_
         scheme++;
     enum rkv_status status;
     if (scheme == RKV_COUNT(schemes))
-        status =
-            rkv_fail(error, RKV_INVALID, "it must begin with rkv://, rdma://, tcp:// or local://");
+        status = rkv_fail(error, RKV_INVALID,
+                          "it must begin with rkv://, rdma://, tcp://, tls:// or local://");
     else if (scheme == RKV_SCHEME_LOCAL)
         status = parse_path(text + strlen(schemes[scheme]), &built, error);
     else

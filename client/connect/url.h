@@ -14,6 +14,7 @@ enum rkv_scheme {
     RKV_SCHEME_BEST,
     RKV_SCHEME_RDMA,
     RKV_SCHEME_TCP,
+    RKV_SCHEME_TLS,
     RKV_SCHEME_LOCAL,
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "client/connect/descriptors.h"
+#include "client/connect/tls_options.h"
 #include "client/node/replies.h"
 #include "client/node/requests.h"
 #include "client/node/staging.h"
@@ -28,6 +29,7 @@ void rkv_node_init(struct rkv_node *node, const struct rkv_url *url,
     node->options = *options;
     node->fails_fast = options->flags & RKV_FAIL_FAST;
     node->dial.secret_file = options->secret_file;
+    node->dial.tls = rkv_tls_files_of(options);
     node->stats.transport = "none";
     node->stats.reason = "not yet connected";
     rkv_list_init(&node->lookups);

@@ -49,24 +49,25 @@ const char *rkv_protocol_name(enum rkv_protocol protocol)
     return names[protocol];
 }
 
-static void refuse(int fd, enum rkv_protocol protocol, const char *why)
+void rkv_protocol_refuse(enum rkv_protocol protocol, enum rkv_status status, const char *why,
+                         struct rkv_protocol_refusal *refusal)
 {
-    char reply[128 + RKV_ERROR_BYTES];
+    char *reply = refusal->bytes;
     struct rkv_bytes text = {why, strnlen(why, RKV_ERROR_BYTES)};
     size_t bytes;
     if (protocol == RKV_SPEAKS_NATIVE) {
-        struct rkv_frame_header header = {.type = RKV_FRAME_GOODBYE, .status = RKV_PROTOCOL};
+        struct rkv_frame_header header = {.type = RKV_FRAME_GOODBYE, .status = (uint8_t)status};
         rkv_copy(rkv_frame_begin(reply, header, (struct rkv_bytes){0}, text.size), text);
         bytes = sizeof header + text.size;
     } else if (protocol == RKV_SPEAKS_HTTP) {
-        bytes = rkv_format(reply, sizeof reply,
+        bytes = rkv_format(reply, sizeof refusal->bytes,
                            "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n"
                            "Content-Length: %zu\r\n\r\n%s\n",
                            text.size + 1, why);
     } else {
-        bytes = rkv_format(reply, sizeof reply, "-ERR %s\r\n", why);
+        bytes = rkv_format(reply, sizeof refusal->bytes, "-ERR %s\r\n", why);
     }
-    (void)send(fd, reply, bytes, MSG_NOSIGNAL); /* a courtesy, to a peer that may be gone */
+    refusal->size = bytes;
 }
 
 /* How the frames begin that open a connection in MPA: RFC 5044, and 6581 for the enhanced form. */
@@ -101,8 +102,8 @@ bool rkv_protocol_redirect_iwarp(int fd, struct rkv_bytes first, uint16_t port)
     return true;
 }
 
-enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,
-                                   struct rkv_error *error)
+enum rkv_status rkv_protocol_judge(enum rkv_protocol own, struct rkv_bytes first,
+                                   struct rkv_protocol_refusal *refusal, struct rkv_error *error)
 {
     static const char *const ports[] = {
         [RKV_SPEAKS_NATIVE] = "native port (--port)",
@@ -113,13 +114,23 @@ enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_byt
         [RKV_SPEAKS_NATIVE] = "kvctl and the rdmakv libraries need its --port, 7477 by default",
         [RKV_SPEAKS_REDIS] = "Redis clients need its --resp-port, which is off by default",
         [RKV_SPEAKS_HTTP] = "HTTP clients need its --metrics-port, which is off by default",
-        [RKV_SPEAKS_TLS] = "none of its ports speaks TLS",
+        [RKV_SPEAKS_TLS] = "TLS is for its --port and --resp-port, once it has a --tls-cert-file",
     };
     enum rkv_protocol spoken = rkv_protocol_of(first);
     if (spoken == own || spoken == RKV_SPEAKS_UNKNOWN)
         return RKV_OK;
     struct rkv_error why;
     rkv_fail(&why, RKV_PROTOCOL, "this is kvserver's %s; %s", ports[own], advice[spoken]);
-    refuse(fd, spoken, why.text);
+    rkv_protocol_refuse(spoken, RKV_PROTOCOL, why.text, refusal);
     return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
+}
+
+enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,
+                                   struct rkv_error *error)
+{
+    struct rkv_protocol_refusal refusal = {.size = 0};
+    enum rkv_status status = rkv_protocol_judge(own, first, &refusal, error);
+    if (status != RKV_OK) /* a courtesy, to a peer that may be gone */
+        (void)send(fd, refusal.bytes, refusal.size, MSG_NOSIGNAL);
+    return status;
 }

@@ -26,8 +26,21 @@ const char *rkv_protocol_name(enum rkv_protocol protocol);
  * `port` where the listener is, or with 0 saying that there is none. */
 bool rkv_protocol_redirect_iwarp(int fd, struct rkv_bytes first, uint16_t port);
 
-/* For the server's port that speaks `own`. If `first` is another known protocol's, this refuses the
- * client, naming the port that it wants, and returns RKV_PROTOCOL with the same words. */
+struct rkv_protocol_refusal {
+    char bytes[128 + RKV_ERROR_BYTES];
+    size_t size;
+};
+
+/* Words that a client of that protocol shows to its user. */
+void rkv_protocol_refuse(enum rkv_protocol protocol, enum rkv_status status, const char *why,
+                         struct rkv_protocol_refusal *refusal);
+
+/* For the server's port that speaks `own`. If `first` is another known protocol's, this makes a
+ * refusal that names the port that the client wants, and returns RKV_PROTOCOL with its words. */
+enum rkv_status rkv_protocol_judge(enum rkv_protocol own, struct rkv_bytes first,
+                                   struct rkv_protocol_refusal *refusal, struct rkv_error *error);
+
+/* The same, and sends the refusal. */
 enum rkv_status rkv_protocol_check(int fd, enum rkv_protocol own, struct rkv_bytes first,
                                    struct rkv_error *error);
 

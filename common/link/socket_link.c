@@ -21,6 +21,7 @@ struct buffer {
 struct socket_link {
     struct rkv_link link;
     int fd;
+    struct rkv_tls_stream *tls; /* or NULL */
     struct buffer in, out;
     size_t peeked_bytes;
     bool readable, hung_up;
@@ -128,12 +129,14 @@ static void receive(struct socket_link *self, size_t missing)
     }
     struct iovec room = {in->bytes + in->end, in->capacity - in->end};
     ssize_t got = self->collected ? receive_with_descriptors(self, room)
+                  : self->tls     ? rkv_tls_receive(self->tls, room.iov_base, room.iov_len)
                                   : recv(self->fd, room.iov_base, room.iov_len, 0);
     self->filled = got == (ssize_t)room.iov_len;
     if (got > 0) {
         in->end += (size_t)got;
         /* A short read has drained a stream socket, unless descriptors cut it short. */
-        self->readable = self->filled || self->hung_up || self->collected;
+        self->readable = self->filled || self->hung_up || self->collected ||
+                         (self->tls && rkv_tls_has_ended(self->tls));
     } else if (got < 0 && errno == EAGAIN) {
         self->readable = false;
     } else if (got == 0 || errno != EINTR) {
@@ -148,7 +151,8 @@ static enum rkv_status explain_other_protocol(struct socket_link *self, struct r
     struct rkv_bytes first = {self->in.bytes + self->in.start, held(&self->in)};
     if (self->accepted) {
         enum rkv_status status =
-            rkv_protocol_redirect_iwarp(self->fd, first, self->iwarp_port)
+            self->tls ? rkv_tls_check_protocol(self->tls, first, error)
+            : rkv_protocol_redirect_iwarp(self->fd, first, self->iwarp_port)
                 ? rkv_fail(error, RKV_UNAVAILABLE,
                            "it is an iWARP client, which needs another port")
                 : rkv_protocol_check(self->fd, RKV_SPEAKS_NATIVE, first, error);
@@ -163,6 +167,11 @@ static enum rkv_status explain_other_protocol(struct socket_link *self, struct r
                     "what listens there speaks %s; kvctl and the rdmakv libraries need kvserver's "
                     "--port, 7477 by default",
                     rkv_protocol_name(spoken));
+}
+
+static bool tls_has_failed(const struct socket_link *self)
+{
+    return self->tls && rkv_tls_check(self->tls, NULL) != RKV_OK;
 }
 
 static enum rkv_status peek(struct rkv_link *link, struct rkv_frame *frame, struct rkv_error *error)
@@ -188,6 +197,8 @@ static enum rkv_status peek(struct rkv_link *link, struct rkv_frame *frame, stru
             return rkv_frame_parse((struct rkv_bytes){self->in.bytes + self->in.start, need}, frame,
                                    error);
         }
+        if (self->read_failure && tls_has_failed(self))
+            return rkv_tls_check(self->tls, error);
         if (self->read_errno)
             return rkv_fail_errno(error, self->read_failure, self->read_errno, "receive");
         if (self->read_failure)
@@ -242,9 +253,30 @@ static ssize_t send_descriptors(struct socket_link *self)
     return sent;
 }
 
+static enum rkv_status flush_tls(struct socket_link *self, struct rkv_error *error)
+{
+    struct buffer *out = &self->out;
+    while ((held(out) || rkv_tls_is_backlogged(self->tls)) && !self->write_errno) {
+        struct iovec rest = {held(out) ? out->bytes + out->start : NULL, held(out)};
+        ssize_t sent = rkv_tls_send(self->tls, &rest, rest.iov_len > 0);
+        if (sent >= 0)
+            out->start += (size_t)sent;
+        else if (errno == EAGAIN)
+            break;
+        else
+            self->write_errno = errno;
+    }
+    if (!self->write_errno)
+        return RKV_OK;
+    return tls_has_failed(self) ? rkv_tls_check(self->tls, error)
+                                : rkv_fail_errno(error, RKV_UNAVAILABLE, self->write_errno, "send");
+}
+
 static enum rkv_status flush(struct rkv_link *link, struct rkv_error *error)
 {
     struct socket_link *self = socket_of(link);
+    if (self->tls)
+        return flush_tls(self, error);
     struct buffer *out = &self->out;
     while (held(out) && !self->write_errno) {
         ssize_t sent = self->passing_count
@@ -263,7 +295,12 @@ static enum rkv_status flush(struct rkv_link *link, struct rkv_error *error)
 
 static bool backlogged(const struct rkv_link *link)
 {
-    return held(&((const struct socket_link *)link)->out) > 0;
+    const struct socket_link *self = (const struct socket_link *)link;
+    if (!self->tls)
+        return held(&self->out) > 0;
+    /* Until the handshake is over, frames wait for the peer's words and not for room. */
+    return rkv_tls_is_backlogged(self->tls) ||
+           (held(&self->out) > 0 && rkv_tls_is_established(self->tls));
 }
 
 enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_error *error)
@@ -288,6 +325,11 @@ void rkv_socket_link_mark_accepted(struct rkv_link *link, uint16_t iwarp_port)
 {
     socket_of(link)->iwarp_port = iwarp_port;
     socket_of(link)->accepted = true;
+}
+
+void rkv_socket_link_encrypt(struct rkv_link *link, struct rkv_tls_stream *tls)
+{
+    socket_of(link)->tls = tls;
 }
 
 void rkv_socket_link_close(struct rkv_link *link)

@@ -1,8 +1,9 @@
-/* A link over a non-blocking stream socket, TCP or Unix. */
+/* A link over a non-blocking stream socket, TCP or Unix, with or without TLS. */
 #ifndef RKV_COMMON_SOCKET_LINK_H
 #define RKV_COMMON_SOCKET_LINK_H
 
 #include "common/link/link.h"
+#include "common/link/tls_stream.h"
 
 #define RKV_SOCKET_FRAME_BYTES_MAX 131072
 #define RKV_SOCKET_DESCRIPTORS_MAX (RKV_SLICES_MAX + 2)
@@ -12,6 +13,10 @@ enum rkv_status rkv_socket_link_open(int fd, struct rkv_link **link, struct rkv_
 
 /* For the server's end: a client of another protocol is then refused in that protocol. */
 void rkv_socket_link_mark_accepted(struct rkv_link *link, uint16_t iwarp_port);
+
+/* Before any byte has moved. From now on all go through `tls`, which must outlive the link. NULL
+ * changes nothing. */
+void rkv_socket_link_encrypt(struct rkv_link *link, struct rkv_tls_stream *tls);
 
 /* Closes the descriptor without shutting the socket down, so a forked child may call it. */
 void rkv_socket_link_close(struct rkv_link *link);

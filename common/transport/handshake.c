@@ -25,6 +25,12 @@ enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_erro
     return rkv_fail(error, status, "%s", said.text);
 }
 
+/* TLS counts as TCP, so that a proxy may end it in front of a server that has none. */
+static const char *name_in_proofs(const struct rkv_transport *transport)
+{
+    return strcmp(transport->name, "tls") == 0 ? "tcp" : transport->name;
+}
+
 /* If one is due, and there is room. */
 static void send_hello(struct rkv_handshake *handshake, const struct rkv_transport *transport,
                        uint64_t now_ns)
@@ -56,8 +62,8 @@ static enum rkv_status check_proof(struct rkv_handshake *handshake,
 {
     if (!transport->secret || handshake->server_proved)
         return rkv_fail(error, RKV_PROTOCOL, "the server sent a proof that was not asked for");
-    struct rkv_proof right =
-        rkv_secret_prove_server(transport->secret, transport->name, &handshake->own_challenge);
+    struct rkv_proof right = rkv_secret_prove_server(transport->secret, name_in_proofs(transport),
+                                                     &handshake->own_challenge);
     if (proof.size != sizeof right || crypto_verify_32(right.bytes, proof.data) != 0)
         return rkv_fail(error, RKV_DENIED,
                         "the server's proof of the secret is wrong, so it was sent no data; "
@@ -84,7 +90,8 @@ static enum rkv_status authenticate(struct rkv_handshake *handshake,
         return rkv_fail_versions(error, RKV_PROTOCOL_VERSION, rkv_max(header->version, 1));
     if (is_challenge && transport->secret && !handshake->challenged) {
         memcpy(&challenge, frame->key.data, sizeof challenge);
-        handshake->own_proof = rkv_secret_prove(transport->secret, transport->name, &challenge);
+        handshake->own_proof =
+            rkv_secret_prove(transport->secret, name_in_proofs(transport), &challenge);
         handshake->challenged = *taken = true;
         handshake->hello_sent = false;
         return RKV_OK;

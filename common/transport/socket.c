@@ -62,6 +62,7 @@ void rkv_socket_stop(struct rkv_socket_transport *transport, bool inherited)
         rkv_socket_link_close(transport->base.link);
     else
         close(transport->socket);
+    rkv_tls_close(transport->tls);
     close(transport->base.fd);
 }
 
@@ -83,7 +84,10 @@ static enum rkv_status finish_connecting(struct rkv_socket_transport *transport,
         code = errno;
     if (code)
         return connect_failed(code, error);
-    return rkv_socket_link_open(transport->socket, &transport->base.link, error);
+    enum rkv_status status = rkv_socket_link_open(transport->socket, &transport->base.link, error);
+    if (status == RKV_OK)
+        rkv_socket_link_encrypt(transport->base.link, transport->tls);
+    return status;
 }
 
 enum rkv_status rkv_socket_progress(struct rkv_transport *base, bool woken, struct rkv_error *error)

@@ -3,12 +3,14 @@
 #ifndef RKV_COMMON_TRANSPORT_SOCKET_H
 #define RKV_COMMON_TRANSPORT_SOCKET_H
 
+#include "common/link/tls_stream.h"
 #include "common/transport/transport.h"
 
 struct rkv_socket_transport {
     struct rkv_transport base;
     int socket; /* the link's, once there is one */
     uint32_t events;
+    struct rkv_tls_stream *tls; /* or NULL; set before the first progress() */
 };
 
 /* Starts connecting. The caller sets base.ops and base.name. */

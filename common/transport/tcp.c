@@ -1,4 +1,4 @@
-/* Frames over TCP. It cannot read the arena. */
+/* Frames over TCP, with or without TLS. It cannot read the arena. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -38,7 +38,8 @@ static const struct {
     {IPPROTO_TCP, TCP_USER_TIMEOUT, 30000},
 };
 
-enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server,
+enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server, const char *host,
+                                       const struct rkv_tls_files *tls,
                                        struct rkv_transport **transport, struct rkv_error *error)
 {
     struct rkv_socket_transport *tcp = calloc(1, sizeof *tcp);
@@ -59,8 +60,13 @@ enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server,
             return status;
         }
     }
+    status = tls ? rkv_tls_connect(tls, tcp->socket, host, &tcp->tls, error) : RKV_OK;
+    if (status != RKV_OK) {
+        close_transport(&tcp->base, false);
+        return status;
+    }
     tcp->base.ops = &tcp_ops;
-    tcp->base.name = "tcp";
+    tcp->base.name = tls ? "tls" : "tcp";
     *transport = &tcp->base;
     return RKV_OK;
 }

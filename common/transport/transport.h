@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "common/auth/secret.h"
+#include "common/auth/tls_files.h"
 #include "common/link/link.h"
 
 struct rkv_devices;
@@ -55,7 +56,7 @@ struct rkv_transport_ops {
 
 struct rkv_transport {
     const struct rkv_transport_ops *ops;
-    const char *name;      /* "rdma", "local" or "tcp" */
+    const char *name;      /* "rdma", "local", "tcp" or "tls" */
     struct rkv_link *link; /* NULL while connecting */
     int fd;                /* after arm(), readable when progress() has work; never changes */
     /* For the server's challenge, or NULL. Set before the first progress(); it lasts until greeted.
@@ -76,7 +77,9 @@ struct rkv_transport {
 enum rkv_status rkv_rdma_transport_open(const struct sockaddr *server, uint64_t deadline_ns,
                                         struct rkv_devices *devices,
                                         struct rkv_transport **transport, struct rkv_error *error);
-enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server,
+/* With `tls`, nothing is sent until the server has proved that it is `host`. */
+enum rkv_status rkv_tcp_transport_open(const struct sockaddr *server, const char *host,
+                                       const struct rkv_tls_files *tls,
                                        struct rkv_transport **transport, struct rkv_error *error);
 
 #endif

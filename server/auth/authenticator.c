@@ -101,7 +101,7 @@ void rkv_authenticator_reload(struct rkv_authenticator *authenticator)
 {
     struct rkv_error error;
     if (!authenticator) {
-        rkv_report(RKV_INFO, "SIGHUP reloads only secrets, and there is no --secret-file");
+        rkv_report(RKV_INFO, "SIGHUP reloads no secrets, since there is no --secret-file");
     } else if (load(authenticator, &error) == RKV_OK) {
         authenticator->reloads++;
     } else {

@@ -15,6 +15,7 @@
 
 #include "common/base/util.h"
 #include "common/transport/peer_user.h"
+#include "server/config/tls.h"
 
 #define ACL_ENTRIES_MAX 512
 #define GROUPS_MAX 4096
@@ -109,7 +110,7 @@ static bool could_open(const char *socket_path, uid_t id)
 enum rkv_status rkv_local_users_admit(const struct rkv_config *config, int fd,
                                       struct rkv_error *error)
 {
-    if (config->insecure || *config->secret_file)
+    if (rkv_config_admits_remote(config))
         return RKV_OK;
     uid_t user;
     enum rkv_status status = rkv_peer_user(fd, &user, error);

@@ -9,6 +9,7 @@
 #include "server/config/resolve.h"
 #include "server/config/settings.h"
 #include "server/config/shards.h"
+#include "server/config/tls.h"
 #include "server/runtime/report.h"
 
 /* The disk keeps room in a path for its own files' names. */
@@ -66,6 +67,13 @@ static enum rkv_status check_network(const struct rkv_config *config, struct rkv
                         "--socket is over %zu bytes long; choose a shorter path", socket_bytes_max);
     if (*config->read_only_secret_file && !*config->secret_file)
         return rkv_fail(error, RKV_INVALID, "--read-only-secret-file needs a --secret-file too");
+    if (!rkv_config_has_tls(config) && (*config->tls_key_file || *config->tls_ca_file))
+        return rkv_fail(error, RKV_INVALID, "--%s needs a --tls-cert-file too",
+                        *config->tls_key_file ? "tls-key-file" : "tls-ca-file");
+    if (config->peer_transport == RKV_PEERS_RDMA && !rkv_config_serves_rdma(config))
+        return rkv_fail(error, RKV_INVALID, "--peer-transport rdma %s",
+                        config->rdma ? "needs a --secret-file, since RDMA asks for no certificate"
+                                     : "cannot go with --rdma off");
     return rkv_config_check_bind(config, error);
 }
 
@@ -118,6 +126,8 @@ void rkv_config_report_idle_settings(const struct rkv_config *config)
         {"disk-budget", !durable && config->disk_budget, no_files, "; --memory bounds the data"},
         {"when-disk-full", !durable && config->when_disk_full == RKV_WHEN_FULL_EVICT, no_files,
          "; see --when-full"},
+        {"tls-server-name", !rkv_config_has_tls(config) && *config->tls_server_name,
+         "without --tls-cert-file", ""},
         {"backlog-size", !*config->etcd && config->backlog_size != 64 * RKV_MIB, "without --etcd",
          ""},
         {"peer-transport", !*config->etcd && config->peer_transport != RKV_PEERS_AUTO,

@@ -55,6 +55,9 @@ struct rkv_config {
     char cluster_name[RKV_SETTING_BYTES], advertise[RKV_SETTING_BYTES];
     uint64_t min_copies, backlog_size, peer_transport;
     char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
+    char tls_cert_file[RKV_SETTING_BYTES], tls_key_file[RKV_SETTING_BYTES];
+    char tls_ca_file[RKV_SETTING_BYTES], tls_server_name[RKV_SETTING_BYTES];
+    uint64_t tls_auth_clients, rdma;
     uint64_t port, insecure;
     uint64_t iwarp_port;
     uint64_t resp_port, resp_memory;

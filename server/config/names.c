@@ -38,7 +38,10 @@ static const struct redis_setting {
     {"pidfile", NULL, "kvserver stays in the foreground; run it as a service"},
     {"logfile", NULL, "kvserver logs to standard error"},
     {"databases", NULL, "there is one database"},
-    {"tls-port", NULL, "clients' connections are not encrypted"},
+    {"tls-port", "tls-cert-file", "with which the usual ports speak TLS"},
+    {"tls-ca-cert-file", "tls-ca-file", "which vouches for clients and other servers"},
+    {"tls-replication", "tls-cert-file", "with which members speak TLS to each other"},
+    {"tls-cluster", "tls-cert-file", "with which members speak TLS to each other"},
 };
 
 static bool is_same_letter(char typed, char known)

@@ -17,6 +17,7 @@
 #include "server/config/cpus.h"
 #include "server/config/directories.h"
 #include "server/config/memory.h"
+#include "server/config/tls.h"
 
 #define DEFAULT_THREADS_MAX 8
 
@@ -82,7 +83,7 @@ static enum rkv_status add_address(const struct rkv_config *config, const struct
         if (memcmp((const uint8_t *)&addresses->list[i], (const uint8_t *)&address,
                    found->ai_addrlen) == 0)
             return RKV_OK;
-    if (!config->insecure && !*config->secret_file && !rkv_cm_is_loopback(found->ai_addr))
+    if (!rkv_config_admits_remote(config) && !rkv_cm_is_loopback(found->ai_addr))
         return rkv_fail(
             error, RKV_INVALID,
             "--bind %s is beyond loopback, where anyone who can connect may read and write "

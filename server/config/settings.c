@@ -32,6 +32,19 @@ const struct rkv_setting rkv_settings[] = {
     {"insecure", RKV_SETTING_SWITCH, FIELD(insecure), "", NULL, 0, 1,
      "With no secret, admit every user and listen beyond loopback: anyone who can connect may "
      "read and write"},
+    {"tls-cert-file", RKV_SETTING_TEXT, FIELD(tls_cert_file), "FILE", NULL, 0, 0,
+     "This server's certificate. With it, TCP and the Redis port speak only TLS. SIGHUP reads the "
+     "TLS files again"},
+    {"tls-key-file", RKV_SETTING_TEXT, FIELD(tls_key_file), "FILE", NULL, 0, 0,
+     "The key of that certificate. Default: it is in the same file"},
+    {"tls-ca-file", RKV_SETTING_TEXT, FIELD(tls_ca_file), "FILE", NULL, 0, 0,
+     "Vouches for clients and other servers. Default: the system's authorities, for servers only"},
+    {"tls-auth-clients", RKV_SETTING_CHOICE, FIELD(tls_auth_clients), "no|yes", "yes", 0, 0,
+     "Whether clients need a certificate, once there is a --tls-ca-file"},
+    {"tls-server-name", RKV_SETTING_TEXT, FIELD(tls_server_name), "NAME", NULL, 0, 0,
+     "What the certificates of the cluster's other servers must name. Default: each one's host"},
+    {"rdma", RKV_SETTING_CHOICE, FIELD(rdma), "off|auto", "auto", 0, 0,
+     "Serve RDMA, which is not encrypted, where an address has a device; or never"},
     {"traffic-class", RKV_SETTING_COUNT, FIELD(traffic_class), "N", "0", 0, 255,
      "The RoCE traffic class of what the server sends: the DSCP times four; 0 is each client's"},
     {"memory", RKV_SETTING_SIZE, FIELD(memory), "SIZE", "256M", RKV_ARENA_BYTES_MIN,
@@ -86,7 +99,7 @@ const struct rkv_setting rkv_settings[] = {
      16 * RKV_GIB,
      "Recent writes kept in memory; a replica that is further behind needs a snapshot"},
     {"peer-transport", RKV_SETTING_CHOICE, FIELD(peer_transport), "auto|rdma|tcp", "auto", 0, 0,
-     "How this member copies from others; auto is RDMA where it works"},
+     "How this member copies from others; auto is TLS if it has that, or else RDMA where it works"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,
      "Workers. Default: one for each of --cpus, or else half the processors that the cgroup "
      "allows, up to 8"},

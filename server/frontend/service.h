@@ -4,6 +4,7 @@
 
 #include "common/cluster/map.h"
 #include "server/auth/authenticator.h"
+#include "server/auth/certificate.h"
 #include "server/engine/engine.h"
 #include "server/frontend/meter.h"
 #include "server/runtime/worker.h"
@@ -21,6 +22,7 @@ struct rkv_service {
     struct rkv_worker *const *workers; /* the engine has a lane for each */
     unsigned worker_count;
     struct rkv_authenticator *authenticator; /* NULL if clients need no secret */
+    struct rkv_certificate *certificate;     /* NULL without TLS */
     unsigned connections_max;
     unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;

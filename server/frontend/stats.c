@@ -129,6 +129,7 @@ size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX
     add_read_counts(&lines, service);
     add_request_counts(&lines, service);
     lines.used += rkv_authenticator_stats(service->authenticator, REST(&lines));
+    lines.used += rkv_certificate_stats(service->certificate, REST(&lines));
     lines.used += rkv_deletions_stats(service->deletions, REST(&lines));
     lines.used += rkv_engine_stats(service->engine, REST(&lines));
     lines.used += rkv_rdma_listener_stats(service->rdma, REST(&lines));

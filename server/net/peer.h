@@ -4,6 +4,7 @@
 
 #include "common/link/link.h"
 #include "server/auth/authenticator.h"
+#include "server/auth/certificate.h"
 #include "server/runtime/worker.h"
 
 struct rkv_connection; /* the front end's */
@@ -43,9 +44,10 @@ struct rkv_peer {
 };
 
 struct rkv_frontend {
-    void *context;               /* its own */
-    const char *scheme;          /* of its TCP peers' names */
-    _Atomic uint64_t *refusals;  /* counts the peers that a listener has no room for */
+    void *context;                       /* its own */
+    const char *scheme;                  /* of its TCP peers' names */
+    struct rkv_certificate *certificate; /* NULL unless its TCP port speaks TLS */
+    _Atomic uint64_t *refusals;          /* counts the peers that a listener has no room for */
     _Atomic uint16_t iwarp_port; /* where iWARP clients that reach its TCP port belong, or 0 */
 
     /* From any thread. Each takes over an accepted socket, which is non-blocking. */

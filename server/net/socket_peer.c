@@ -34,6 +34,7 @@ struct socket_peer {
     struct rkv_connection *connection;
     struct rkv_watch *watch;
     int fd;
+    struct rkv_tls_stream *tls; /* or NULL */
     bool watching_room, hung_up;
     struct rkv_link *socket_link, *rings; /* the peer's link is one of these */
     int *passing; /* the arena's descriptors and then the rings', until they have gone */
@@ -210,17 +211,27 @@ static void release(struct rkv_peer *peer)
     end_passing(self);
     rkv_ring_link_close(self->rings);
     rkv_socket_link_close(self->socket_link);
+    rkv_certificate_release(self->frontend->certificate, self->tls);
     free(self);
 }
 
 static void start(struct rkv_task *task)
 {
     struct socket_peer *self = RKV_CONTAINER(task, struct socket_peer, task);
+    const struct rkv_frontend *frontend = self->frontend;
     struct rkv_error error;
     enum rkv_status status =
-        self->frontend->open(self->frontend, self->worker, &self->peer, &self->connection, &error);
+        self->peer.via != RKV_VIA_TCP
+            ? RKV_OK
+            : rkv_certificate_accept(frontend->certificate, self->fd, RKV_SPEAKS_NATIVE,
+                                     frontend->iwarp_port, &self->tls, &error);
     if (status == RKV_OK)
+        status = frontend->open(frontend, self->worker, &self->peer, &self->connection, &error);
+    if (status == RKV_OK) {
+        /* Only now, since a refusal goes in the clear and costs no handshake. */
+        rkv_socket_link_encrypt(self->socket_link, self->tls);
         return;
+    }
     rkv_report(RKV_WARNING, "refusing %s: %s", self->peer.name, error.text);
     rkv_send_goodbye(self->peer.link, status, error.text);
     release(&self->peer);

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/transport/name_query.h"
+#include "server/config/tls.h"
 #include "server/runtime/report.h"
 
 #define CALL_ID RKV_HELLO_ID
@@ -208,6 +209,19 @@ void rkv_primary_conn_close(struct rkv_primary_conn *conn)
     conn->run->poll = NULL;
 }
 
+static enum rkv_status open_tcp(struct rkv_primary_conn *conn, const struct sockaddr *address,
+                                struct rkv_error *error)
+{
+    const struct rkv_config *config = conn->run->options.config;
+    struct rkv_tls_files tls = rkv_config_tls_files(config);
+    struct rkv_shard source;
+    enum rkv_status status = rkv_shard_parse(conn->run->job.source, &source, error);
+    if (status != RKV_OK)
+        return status;
+    return rkv_tcp_transport_open(address, source.host, rkv_config_has_tls(config) ? &tls : NULL,
+                                  &conn->transport, error);
+}
+
 static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr *address,
                             bool rdma, struct rkv_error *error)
 {
@@ -216,7 +230,7 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
     conn->heard_ns = rkv_now_ns() + extra_ns;
     enum rkv_status status =
         rdma ? rkv_rdma_transport_open(address, conn->heard_ns, NULL, &conn->transport, error)
-             : rkv_tcp_transport_open(address, &conn->transport, error);
+             : open_tcp(conn, address, error);
     if (status != RKV_OK)
         return status;
     conn->transport->secret = conn->secrets.count ? conn->secrets.list : NULL;
@@ -238,10 +252,11 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
 static enum rkv_status choose_transport(struct rkv_primary_conn *conn,
                                         const struct sockaddr *address, struct rkv_error *error)
 {
-    uint64_t choice = conn->run->options.config->peer_transport;
+    const struct rkv_config *config = conn->run->options.config;
+    uint64_t choice = config->peer_transport;
     enum rkv_status status = dial(conn, address, choice == RKV_PEERS_RDMA, error);
-    if (status != RKV_OK || choice != RKV_PEERS_AUTO ||
-        conn->handshake.welcome.serves_rdma != RKV_RDMA_SERVED)
+    if (status != RKV_OK || choice != RKV_PEERS_AUTO || rkv_config_has_tls(config) ||
+        !config->rdma || conn->handshake.welcome.serves_rdma != RKV_RDMA_SERVED)
         return status;
     rkv_primary_conn_close(conn);
     status = dial(conn, address, true, error);

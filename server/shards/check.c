@@ -49,7 +49,7 @@ struct peer {
 
 struct rkv_shard_check {
     const struct rkv_membership *cluster;
-    const char *secret_file;
+    struct rkv_credentials credentials;
     uint64_t boot_id;
     int stop_fd; /* readable once it is stopping */
     atomic_bool starting;
@@ -255,8 +255,9 @@ static enum rkv_status visit(struct peer *peer, struct rkv_error *error)
     for (const struct addrinfo *at = status == RKV_OK ? peer->addresses : NULL; at && !transport;
          at = at->ai_next) {
         struct rkv_error why;
-        enum rkv_status outcome = rkv_probe_open(at->ai_addr, check->secret_file, check->stop_fd,
-                                                 &transport, &peer->greeting, &why);
+        enum rkv_status outcome =
+            rkv_probe_open(at->ai_addr, peer->server.host, &check->credentials, check->stop_fd,
+                           &transport, &peer->greeting, &why);
         /* A refusal at one address says more than nobody at another. */
         if (outcome == RKV_OK || status == RKV_OK || status == RKV_UNSUPPORTED ||
             (status == RKV_UNAVAILABLE && outcome != RKV_UNSUPPORTED))
@@ -310,13 +311,14 @@ static void *watch(void *argument)
 /* ---- The check's life */
 
 enum rkv_status rkv_shard_check_open(const struct rkv_membership *cluster, const char *secret_file,
-                                     struct rkv_shard_check **check, struct rkv_error *error)
+                                     struct rkv_tls_files tls, struct rkv_shard_check **check,
+                                     struct rkv_error *error)
 {
     struct rkv_shard_check *made = malloc(sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory to watch the other shards");
     *made = (struct rkv_shard_check){.cluster = cluster,
-                                     .secret_file = secret_file,
+                                     .credentials = {secret_file, tls},
                                      .stop_fd = eventfd(0, EFD_CLOEXEC),
                                      .starting = true,
                                      .mutex = PTHREAD_MUTEX_INITIALIZER};

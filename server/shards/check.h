@@ -4,15 +4,18 @@
 #ifndef RKV_SERVER_SHARDS_CHECK_H
 #define RKV_SERVER_SHARDS_CHECK_H
 
+#include "common/auth/tls_files.h"
 #include "common/cluster/map.h"
 
 struct rkv_shard_check;
 
 /* ---- Its life, on a thread that is no worker */
 
-/* `secret_file` may be empty. It and `cluster` outlive the check. */
+/* `secret_file` may be empty, and so may the certificate in `tls`, for none. The texts and
+ * `cluster` outlive the check. */
 enum rkv_status rkv_shard_check_open(const struct rkv_membership *cluster, const char *secret_file,
-                                     struct rkv_shard_check **check, struct rkv_error *error);
+                                     struct rkv_tls_files tls, struct rkv_shard_check **check,
+                                     struct rkv_error *error);
 
 /* Once this server greets its clients, with this `boot_id`. It waits for the other shards' first
  * answers, for at most a second. */

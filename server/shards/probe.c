@@ -61,16 +61,18 @@ static enum rkv_status read_greeting(const struct rkv_handshake *handshake,
     return RKV_OK;
 }
 
-enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *secret_file,
-                               int cancel_fd, struct rkv_transport **transport,
-                               struct rkv_greeting *greeting, struct rkv_error *error)
+enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *host,
+                               const struct rkv_credentials *credentials, int cancel_fd,
+                               struct rkv_transport **transport, struct rkv_greeting *greeting,
+                               struct rkv_error *error)
 {
     struct rkv_transport *made;
     struct rkv_handshake handshake = {0};
-    enum rkv_status status = rkv_tcp_transport_open(address, &made, error);
+    const struct rkv_tls_files *tls = *credentials->tls.cert_file ? &credentials->tls : NULL;
+    enum rkv_status status = rkv_tcp_transport_open(address, host, tls, &made, error);
     if (status != RKV_OK)
         return status;
-    status = greet(made, &handshake, secret_file, cancel_fd, error);
+    status = greet(made, &handshake, credentials->secret_file, cancel_fd, error);
     if (status == RKV_OK)
         status = read_greeting(&handshake, greeting, error);
     rkv_handshake_end(&handshake);

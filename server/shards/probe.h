@@ -13,11 +13,17 @@ struct rkv_greeting {
     struct rkv_membership cluster;
 };
 
+struct rkv_credentials {
+    const char *secret_file;  /* or empty */
+    struct rkv_tls_files tls; /* in use if it has a certificate */
+};
+
 /* RKV_UNAVAILABLE if nothing takes the connection. Once something has, it waits for the greeting
  * with no limit: a server that is reading its log greets when it has done so. */
-enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *secret_file,
-                               int cancel_fd, struct rkv_transport **transport,
-                               struct rkv_greeting *greeting, struct rkv_error *error);
+enum rkv_status rkv_probe_open(const struct sockaddr *address, const char *host,
+                               const struct rkv_credentials *credentials, int cancel_fd,
+                               struct rkv_transport **transport, struct rkv_greeting *greeting,
+                               struct rkv_error *error);
 
 /* Waits until the connection has ended, and frees it. */
 void rkv_probe_await_end(struct rkv_transport *transport, int cancel_fd);

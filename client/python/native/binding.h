@@ -33,9 +33,10 @@ struct rkv_py_connection {
     unsigned forks; /* rkv_py_forks when `client` and `turns` were made */
     struct rkv_py_turns turns;
     struct rkv_options options;
-    PyObject *url, *secret_file; /* bytes; the second may be NULL */
-    PyObject *flying;            /* the set of submitted batches that are not yet reaped */
-    PyObject *regions;           /* registered memory: a capsule for each, by its address */
+    PyObject *url;      /* bytes */
+    PyObject *texts[5]; /* likewise, or NULL: those that `options` point into */
+    PyObject *flying;   /* the set of submitted batches that are not yet reaped */
+    PyObject *regions;  /* registered memory: a capsule for each, by its address */
     struct rkv_py_scan *scans;
 };
 

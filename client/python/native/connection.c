@@ -116,10 +116,10 @@ PyObject *rkv_py_close(struct rkv_py_connection *connection, PyObject *Py_UNUSED
 static int init(struct rkv_py_connection *self, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     const char *url;
-    PyObject *secret_file;
+    PyObject *given[sizeof self->texts / sizeof(PyObject *)];
     struct rkv_options options = RKV_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(arguments, "sIIO", &url, &options.flags, &options.timeout_ms,
-                          &secret_file))
+    if (!PyArg_ParseTuple(arguments, "sIIOOOOO", &url, &options.flags, &options.timeout_ms,
+                          &given[0], &given[1], &given[2], &given[3], &given[4]))
         return -1;
     if (self->url) {
         PyErr_SetString(PyExc_RuntimeError, "a client is opened once; make another");
@@ -128,10 +128,14 @@ static int init(struct rkv_py_connection *self, PyObject *arguments, PyObject *P
     if (!(self->url = PyBytes_FromString(url)) || !(self->flying = PySet_New(NULL)) ||
         !(self->regions = PyDict_New()))
         return -1;
-    if (secret_file != Py_None) {
-        if (!PyUnicode_FSConverter(secret_file, &self->secret_file))
+    const char **texts[] = {&options.secret_file, &options.tls_ca_file, &options.tls_cert_file,
+                            &options.tls_key_file, &options.tls_server_name};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(texts); i++) {
+        if (given[i] == Py_None)
+            continue;
+        if (!PyUnicode_FSConverter(given[i], &self->texts[i]))
             return -1;
-        options.secret_file = PyBytes_AS_STRING(self->secret_file);
+        *texts[i] = PyBytes_AS_STRING(self->texts[i]);
     }
     options.warn = log_warning;
     options.interrupted = check_signals;
@@ -152,7 +156,8 @@ static void dealloc(struct rkv_py_connection *self)
     PyErr_Restore(type, error, traceback);
     Py_XDECREF(self->regions);
     Py_XDECREF(self->flying);
-    Py_XDECREF(self->secret_file);
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(self->texts); i++)
+        Py_XDECREF(self->texts[i]);
     Py_XDECREF(self->url);
     Py_TYPE(self)->tp_free(self);
 }

@@ -37,6 +37,10 @@ class Client(Connection):
         *,
         timeout: Seconds = 10.0,
         secret_file: Path | None = None,
+        tls_ca_file: Path | None = None,
+        tls_cert_file: Path | None = None,
+        tls_key_file: Path | None = None,
+        tls_server_name: str | None = None,
         lazy: bool = False,
         fail_fast: bool = False,
         spin: bool = True,
@@ -46,6 +50,10 @@ class Client(Connection):
 
         timeout: of each call.
         secret_file: holds the server's secret; by default $RDMAKV_SECRET_FILE.
+        tls_ca_file: vouches for a tls:// server, in place of the system's authorities.
+        tls_cert_file, tls_key_file: this client's certificate, for a server that asks for one.
+        tls_server_name: what the server's certificate must name, in place of its host.
+            The defaults of these four are $RDMAKV_TLS_CA_FILE and so on.
         lazy: connect at the first call, so that the server may be down now.
         fail_fast: a call raises instead of waiting for a connection, or for a failover.
         spin: poll briefly before sleeping.
@@ -54,6 +62,10 @@ class Client(Connection):
         self._url = (os.environ.get("RDMAKV_URL") or "rkv://localhost") if url is None else url
         self._options: dict[str, Any] = {
             "secret_file": secret_file,
+            "tls_ca_file": tls_ca_file,
+            "tls_cert_file": tls_cert_file,
+            "tls_key_file": tls_key_file,
+            "tls_server_name": tls_server_name,
             "fail_fast": fail_fast,
             "spin": spin,
             "token_cache": token_cache,
@@ -65,7 +77,8 @@ class Client(Connection):
             | (0 if token_cache else native.NO_TOKEN_CACHE)
         )
         timeout_ms = milliseconds(timeout, "timeout", _TIMEOUT_MS_MAX)
-        super().__init__(self._url, flags, timeout_ms, secret_file)
+        tls = (tls_ca_file, tls_cert_file, tls_key_file, tls_server_name)
+        super().__init__(self._url, flags, timeout_ms, secret_file, *tls)
 
     def __enter__(self: _Self) -> _Self:
         return self

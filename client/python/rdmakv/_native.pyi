@@ -145,7 +145,16 @@ class Watch:
 class Connection:
     _timeout_ms: int
     def __init__(
-        self, url: str, flags: int, timeout_ms: int, secret_file: Path | None, /
+        self,
+        url: str,
+        flags: int,
+        timeout_ms: int,
+        secret_file: Path | None,
+        tls_ca_file: Path | None,
+        tls_cert_file: Path | None,
+        tls_key_file: Path | None,
+        tls_server_name: str | None,
+        /,
     ) -> None: ...
     @property
     def closed(self) -> bool: ...

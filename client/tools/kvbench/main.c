@@ -5,6 +5,7 @@
 #include "client/tools/kvbench/bench.h"
 #include "client/tools/shared/environment.h"
 #include "client/tools/shared/options.h"
+#include "client/tools/shared/tls.h"
 #include "common/base/clock.h"
 #include "common/base/streams.h"
 #include "common/base/text.h"
@@ -38,7 +39,8 @@ enum {
     TOKEN_CACHE,
     SPIN_US,
     SECRET_FILE,
-    TIMEOUT,
+    TLS,
+    TIMEOUT = TLS + RKV_TLS_OPTIONS,
     JSON,
     HISTOGRAM,
     HELP,
@@ -87,6 +89,7 @@ static const struct rkv_option options[OPTIONS] = {
                  .max = UINT32_MAX},
     [SECRET_FILE] = {"--secret-file", "FILE", "holds the secret; default: $RDMAKV_SECRET_FILE",
                      .kind = RKV_OPTION_TEXT},
+    RKV_TLS_OPTION_ROWS(TLS),
     [TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s", RKV_OPTION_DURATION, 't', 1,
                  UINT32_MAX},
     [JSON] = {"--json", .help = "print one JSON object"},
@@ -119,6 +122,7 @@ static struct rkv_options connection_options(const struct rkv_option_value *valu
 {
     struct rkv_options connection = RKV_OPTIONS_INIT;
     connection.secret_file = values[SECRET_FILE].word.text;
+    rkv_tls_options_take(&values[TLS], &connection);
     connection.timeout_ms = (uint32_t)values[TIMEOUT].number;
     connection.token_cache_keys = (uint32_t)values[TOKEN_CACHE].number;
     connection.spin_us = (uint32_t)values[SPIN_US].number;

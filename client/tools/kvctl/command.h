@@ -3,6 +3,7 @@
 #define RKV_KVCTL_COMMAND_H
 
 #include "client/tools/shared/options.h"
+#include "client/tools/shared/tls.h"
 
 enum rkv_ctl_option {
     RKV_CTL_TTL,
@@ -47,7 +48,8 @@ enum rkv_ctl_option {
 enum rkv_ctl_program_option {
     RKV_CTL_PROGRAM_SERVER,
     RKV_CTL_PROGRAM_SECRET_FILE,
-    RKV_CTL_PROGRAM_TIMEOUT,
+    RKV_CTL_PROGRAM_TLS,
+    RKV_CTL_PROGRAM_TIMEOUT = RKV_CTL_PROGRAM_TLS + RKV_TLS_OPTIONS,
     RKV_CTL_PROGRAM_ESCAPES,
     RKV_CTL_PROGRAM_HELP,
     RKV_CTL_PROGRAM_VERSION,

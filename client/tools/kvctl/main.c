@@ -17,8 +17,9 @@ static void print_help(void)
     rkv_ctl_print_commands(stdout);
     (void)puts(
         "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
-        "for the best of them. For a cluster, list servers with commas, or add /alone to ask\n"
-        "only one. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
+        "for the best of them; or tls://HOST:PORT. For a cluster, list servers with commas, or "
+        "add\n"
+        "/alone to ask only one. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
         "Put -- before a key or value that begins with a dash or #, and is no number.\n"
         "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "
         "is\n"
@@ -47,6 +48,7 @@ static int run(struct rkv_ctl *ctl, struct rkv_word *words, size_t count)
     ctl->url = rkv_option_url(&values[RKV_CTL_PROGRAM_SERVER]);
     ctl->url_given = values[RKV_CTL_PROGRAM_SERVER].given || strcmp(ctl->url, RKV_DEFAULT_URL) != 0;
     ctl->connection.secret_file = values[RKV_CTL_PROGRAM_SECRET_FILE].word.text;
+    rkv_tls_options_take(&values[RKV_CTL_PROGRAM_TLS], &ctl->connection);
     ctl->connection.timeout_ms = (uint32_t)values[RKV_CTL_PROGRAM_TIMEOUT].number;
     if (!count)
         return rkv_ctl_serve_lines(ctl);

@@ -71,6 +71,7 @@ static const struct rkv_option program_options[RKV_CTL_PROGRAM_OPTIONS] = {
     [RKV_CTL_PROGRAM_SECRET_FILE] = {"--secret-file", "FILE",
                                      "holds the secret; default: $RDMAKV_SECRET_FILE",
                                      .kind = RKV_OPTION_TEXT},
+    RKV_TLS_OPTION_ROWS(RKV_CTL_PROGRAM_TLS),
     [RKV_CTL_PROGRAM_TIMEOUT] = {"--timeout", "TIME", "of each call; default 10s",
                                  RKV_OPTION_DURATION, 't', 1, UINT32_MAX},
     [RKV_CTL_PROGRAM_ESCAPES] = {"--escapes",

@@ -29,6 +29,10 @@ enum rkv_status rkv_environment_check(bool url_given, bool secret_file_given,
         {"RDMAKV_URL", "RDMAKV_SERVER", 1, url_given},
         {"RDMAKV_SECRET_FILE", "RDMAKV_SECRET", 2, secret_file_given},
         {"RDMAKV_TRAFFIC_CLASS", NULL, 2, false},
+        {"RDMAKV_TLS_CA_FILE", "RDMAKV_TLS_CA", 1, false},
+        {"RDMAKV_TLS_CERT_FILE", "RDMAKV_TLS_CERT", 1, false},
+        {"RDMAKV_TLS_KEY_FILE", "RDMAKV_TLS_KEY", 1, false},
+        {"RDMAKV_TLS_SERVER_NAME", NULL, 1, false},
         {"RDMAKV_RAILS", NULL, 1, false},
     };
     for (char **entry = environ; *entry; entry++) {

@@ -361,7 +361,8 @@ struct rkv_frontend rkv_native_frontend(struct rkv_service *service)
         if (type != RKV_FRAME_PIECE)
             service->contexts[0].meter.rows[RKV_PORT_NATIVE][type].name = rkv_frame_name(type);
     return (struct rkv_frontend){.context = service,
-                                 .scheme = "tcp",
+                                 .scheme = service->certificate ? "tls" : "tcp",
+                                 .certificate = service->certificate,
                                  .refusals = &service->refusals,
                                  .accept = rkv_socket_peer_start,
                                  .refuse = rkv_socket_peer_refuse,

@@ -66,6 +66,7 @@ struct rkv_resp_client {
     struct rkv_resp *resp;
     struct rkv_resp_buffers *buffers; /* its worker's */
     int fd;
+    struct rkv_tls_stream *tls; /* or NULL */
     struct rkv_watch *watch;
     bool watching_room;
     bool send_blocked; /* the socket took none of its replies in the last turn */

@@ -91,16 +91,19 @@ void rkv_client_tick(struct rkv_connection *connection)
         return;
     }
     const char *why = check_progress(client);
+    bool lacks_tls = client->tls && !rkv_tls_is_established(client->tls);
     client->unauthenticated_ticks =
-        client->access == RKV_ACCESS_NONE ? client->unauthenticated_ticks + 1 : 0;
+        client->access == RKV_ACCESS_NONE || lacks_tls ? client->unauthenticated_ticks + 1 : 0;
     bool lacks_auth = rkv_handshake_is_overdue(connection->service, client->unauthenticated_ticks);
-    if (lacks_auth && client->leaving)
+    if (lacks_auth && lacks_tls)
+        rkv_client_close(client, "it did not finish the TLS handshake in time");
+    else if (lacks_auth && client->leaving)
         rkv_client_close(client, NULL);
     else if (lacks_auth)
         cut_off(client, "it did not authenticate in time");
     else if (why)
         cut_off(client, why);
-    else if (client->watching_room && !client->out.bytes)
+    else if (client->watching_room && !client->out.bytes && !lacks_tls)
         rkv_client_watch(client, false);
 }
 

@@ -107,7 +107,8 @@ static bool speaks_redis(struct rkv_resp_client *client, struct rkv_bytes first)
 {
     struct rkv_error why;
     client->in.begun = true;
-    if (rkv_protocol_check(client->fd, RKV_SPEAKS_REDIS, first, &why) == RKV_OK)
+    if ((client->tls ? rkv_tls_check_protocol(client->tls, first, &why)
+                     : rkv_protocol_check(client->fd, RKV_SPEAKS_REDIS, first, &why)) == RKV_OK)
         return true;
     rkv_client_fail_protocol(client, why.text);
     return false;

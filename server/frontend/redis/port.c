@@ -24,14 +24,18 @@ static void admit(struct rkv_task *task)
                                                   rkv_client_wind_down};
     struct rkv_resp_client *client = RKV_CONTAINER(task, struct rkv_resp_client, base.turn);
     struct rkv_error error;
+    struct rkv_certificate *certificate = client->resp->service->certificate;
     enum rkv_status status =
-        rkv_connection_admit(&client->base, &ops, client->base.context, &error);
+        rkv_certificate_accept(certificate, client->fd, RKV_SPEAKS_REDIS, 0, &client->tls, &error);
+    if (status == RKV_OK)
+        status = rkv_connection_admit(&client->base, &ops, client->base.context, &error);
     if (status == RKV_OK) {
         rkv_client_watch(client, false);
         return;
     }
     rkv_report(RKV_WARNING, "refusing redis://%s: %s", client->address, error.text);
     refuse(client->fd, status, status == RKV_BUSY ? "max number of clients reached" : error.text);
+    rkv_certificate_release(certificate, client->tls);
     free(client);
 }
 

@@ -27,14 +27,16 @@ uint8_t *rkv_receive_buffer(struct rkv_resp_client *client)
 static size_t read_socket(struct rkv_resp_client *client, uint8_t *into, size_t room)
 {
     struct rkv_input *in = &client->in;
-    ssize_t got = recv(client->fd, into, room, 0);
+    ssize_t got =
+        client->tls ? rkv_tls_receive(client->tls, into, room) : recv(client->fd, into, room, 0);
     if (got <= 0) {
         in->readable = got < 0 && errno == EINTR;
         in->ended = got == 0 || (errno != EINTR && errno != EAGAIN);
         return 0;
     }
     /* A short read has drained the socket, but for its end; more bytes will signal again. */
-    in->readable = (size_t)got == room || in->hung_up;
+    in->readable =
+        (size_t)got == room || in->hung_up || (client->tls && rkv_tls_has_ended(client->tls));
     client->received_ns = rkv_worker_turn_ns(client->base.context->worker);
     /* Bytes that are thrown away are no reason to keep a client, unless to see it through a stop.
      */

@@ -56,11 +56,18 @@ void rkv_client_dismiss(struct rkv_resp_client *client)
 
 void rkv_client_close(struct rkv_resp_client *client, const char *why)
 {
+    struct rkv_error failure;
+    if (client->tls && rkv_tls_check(client->tls, &failure) != RKV_OK)
+        why = failure.text;
     if (why)
         rkv_client_report_closing(client, why);
     rkv_loop_unwatch(rkv_worker_loop(client->base.context->worker), client->watch);
     rkv_connection_mark_closed(&client->base);
+    if (client->tls)
+        rkv_tls_finish(client->tls);
     close(client->fd);
+    rkv_certificate_release(client->resp->service->certificate, client->tls);
+    client->tls = NULL;
     rkv_input_release(client);
     rkv_output_clear(&client->out);
     rkv_multi_discard(client);
@@ -79,16 +86,18 @@ static enum sent send_replies(struct rkv_resp_client *client)
     struct iovec pieces[PIECES_PER_SEND];
     struct msghdr message = {
         .msg_iov = pieces, .msg_iovlen = rkv_output_gather(&client->out, pieces, PIECES_PER_SEND)};
-    if (!message.msg_iovlen)
+    if (!message.msg_iovlen && !(client->tls && rkv_tls_is_backlogged(client->tls)))
         return SENT_ALL;
-    ssize_t sent = message.msg_iovlen == 1
+    ssize_t sent = client->tls ? rkv_tls_send(client->tls, pieces, message.msg_iovlen)
+                   : message.msg_iovlen == 1
                        ? send(client->fd, pieces[0].iov_base, pieces[0].iov_len, MSG_NOSIGNAL)
                        : sendmsg(client->fd, &message, MSG_NOSIGNAL);
     if (sent < 0)
         return errno == EAGAIN ? SENT_ENOUGH : errno == EINTR ? SENT_SOME : SENT_FAILED;
     client->moved_bytes += (uint64_t)sent;
     client->sent_ns = rkv_worker_turn_ns(client->base.context->worker);
-    rkv_output_consume(&client->out, (uint64_t)sent);
+    /* TLS may report bytes that it took before the replies were thrown away. */
+    rkv_output_consume(&client->out, rkv_min((uint64_t)sent, client->out.bytes));
     return client->out.bytes ? SENT_SOME : SENT_ALL;
 }
 
@@ -102,6 +111,8 @@ static bool shut_if_answered(struct rkv_resp_client *client)
         return true;
     client->shut = true;
     client->closing_ticks = 0;
+    if (client->tls)
+        rkv_tls_finish(client->tls);
     return shutdown(client->fd, SHUT_WR) == 0;
 }
 

@@ -201,7 +201,7 @@ static enum rkv_status begin_serving(struct rkv_rdma_listener *self, struct rkv_
         status = rkv_changes_open(&self->changes, error);
     if (status == RKV_OK && may_serve && rkv_authenticator_required(self->admission.authenticator))
         status = rkv_challenges_open(&self->admission.challenges, error);
-    if (status == RKV_OK)
+    if (status == RKV_OK && self->survey.wanted_count)
         status = rkv_survey_run(&self->survey, true, error);
     publish(self);
     return status;

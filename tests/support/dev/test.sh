@@ -33,7 +33,6 @@ if [[ ${suites[*]} =~ native|san|rdma ]]; then
 fi
 hosts=$cache/python-backends
 if [[ ${suites[*]} == *backends* ]]; then
-    need libssl-dev # SGLang compiles its hash function when it first runs
     need_pypi "$hosts" "$root/tests/system/python/backends/requirements.txt"
     need_model "$hosts/bin/python"
     need_feast

@@ -8,9 +8,11 @@ from .network import Namespaces, Network
 from .ports import free_port, free_ports
 from .process import PATIENCE_S, Process, kvctl, program, run, wait_until
 from .server import Server, rdma_address
+from .tls import Authority
 
 __all__ = [
     "PATIENCE_S",
+    "Authority",
     "Client",
     "Cluster",
     "Etcd",

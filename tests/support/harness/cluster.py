@@ -14,6 +14,7 @@ from .guests import Peer
 from .network import Host
 from .process import PATIENCE_S, program, wait_until
 from .server import Server
+from .tls import TLS_OPTIONS
 
 # As `kvctl cluster status --json` gives them.
 Report = dict[str, Any]
@@ -62,7 +63,9 @@ class Member(Server):
 
     def kvctl(self, *words: object, timeout_s: float) -> subprocess.CompletedProcess[str]:
         """On its own host, so that no partition is in the way."""
-        flags = ["-s", self.url("tcp"), "--timeout", f"{round(timeout_s * 1000)}ms"]
+        tls = [f"--{k.replace('_', '-')}={v}" for k, v in self.options.items() if k in TLS_OPTIONS]
+        url = self.url("tls" if tls else "tcp")
+        flags = ["-s", url, *tls, "--timeout", f"{round(timeout_s * 1000)}ms"]
         secret = self.options.get("secret_file")
         env = ("env", f"RDMAKV_SECRET_FILE={secret}") if secret else ()
         return self.machine.run(*env, program("kvctl"), *flags, *words, check=False)

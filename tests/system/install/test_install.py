@@ -73,7 +73,7 @@ def test_the_library_has_a_soname_and_exports_only_its_header(root, libdir):
     library = libdir / "librdmakv.so.0"
     assert "soname: [librdmakv.so.0]" in run("readelf", "-d", library).stdout
     others = {name.split(".")[0] for name in needed(library) if not name.startswith("ld-")}
-    assert others == {"libc", "libibverbs", "librdmacm", "libsodium"}
+    assert others == {"libc", "libibverbs", "librdmacm", "libsodium", "libssl", "libcrypto"}
     exported = re.findall(r" T (\w+)@@", run("nm", "-D", "--defined-only", library).stdout)
     header = (root / "usr/include/rdmakv.h").read_text()
     assert sorted(exported) == sorted(re.findall(r"^RKV_API [^(]*?(\w+)\(", header, re.M))
@@ -140,7 +140,15 @@ def test_a_project_takes_the_client_alone_from_git(folder, outside, serve):
 
     # pkg-config finds only what the client may need.
     (folder / "pc").mkdir()
-    for name in ("libibverbs", "librdmacm", "libsodium", "libxxhash"):
+    for name in (
+        "libibverbs",
+        "librdmacm",
+        "libsodium",
+        "libxxhash",
+        "openssl",
+        "libssl",
+        "libcrypto",
+    ):
         flags = run("pkg-config", "--cflags", name).stdout, run("pkg-config", "--libs", name).stdout
         text = f"Name: {name}\nDescription: -\nVersion: 1\nCflags: {flags[0]}Libs: {flags[1]}"
         (folder / f"pc/{name}.pc").write_text(text)

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from ssl import SSLContext
 from typing import Any
 
 from harness import PATIENCE_S
@@ -31,8 +32,12 @@ def encode(*words: object) -> bytes:
 class Talk:
     """talk("get", "key") gives bytes, str for a status, int, list, dict, Null or Error."""
 
-    def __init__(self, port: int, host: str = "127.0.0.1") -> None:
+    def __init__(self, port: int, host: str = "127.0.0.1", tls: SSLContext | None = None) -> None:
         self.socket = socket.create_connection((host, port), PATIENCE_S)
+        if tls:
+            self.socket = tls.wrap_socket(
+                self.socket, server_hostname=host, suppress_ragged_eofs=False
+            )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
 

@@ -1,5 +1,6 @@
 # One contract, for each kind of link.
 rkv_test(socket_contract_test LABEL native SOURCES contract.c socket_pair.c LIBRARIES rkv_common)
+rkv_test(tls_contract_test LABEL native SOURCES contract.c tls_pair.c LIBRARIES rkv_common)
 rkv_test(ring_contract_test LABEL native SOURCES contract.c ring_pair.c LIBRARIES rkv_common)
 rkv_test(ring_test LABEL native SOURCES ring_test.c LIBRARIES rkv_common)
 rkv_test(rdma_contract_test LABEL rdma SOURCES contract.c rdma_pair.c

@@ -88,7 +88,7 @@ static enum rkv_status ask(struct cluster_run *run, const char *command)
     }
     if (!run->ctl->options[RKV_CTL_NO_WAIT].given || run->ctl->options[RKV_CTL_JSON].given ||
         strcmp(command, "status") == 0)
-        rkv_probe_absent(report, &run->ctl->connection);
+        rkv_probe_absent(report, run->ctl->url, &run->ctl->connection);
     json_decref(run->report);
     run->report = report;
     return RKV_OK;

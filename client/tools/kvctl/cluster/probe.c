@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "client/connect/tls_options.h"
 #include "client/tools/kvctl/cluster/report.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
@@ -66,7 +67,7 @@ static void finish_calls(struct probe_call *calls, unsigned count)
     }
 }
 
-void rkv_probe_absent(json_t *report, const struct rkv_options *options)
+void rkv_probe_absent(json_t *report, const char *url, const struct rkv_options *options)
 {
     struct probe_call calls[AT_ONCE_MAX];
     unsigned count = 0;
@@ -81,7 +82,8 @@ void rkv_probe_absent(json_t *report, const struct rkv_options *options)
             struct probe_call *call = &calls[count];
             *call = (struct probe_call){.member = member, .options = *options};
             call->options.timeout_ms = CALL_TIMEOUT_MS;
-            rkv_format(call->url, sizeof call->url, "tcp://%s/alone",
+            rkv_format(call->url, sizeof call->url, "%s://%s/alone",
+                       rkv_url_asks_for_tls(url) ? "tls" : "tcp",
                        rkv_report_text(member, "address"));
             count += pthread_create(&call->thread, NULL, make_call, call) == 0;
             if (count == AT_ONCE_MAX) {

@@ -20,6 +20,6 @@ struct rkv_probe rkv_probe_member(struct rkv_client *client);
  * one that has died. So this calls each that the report has as "down", and changes the state of
  * those that answer to "unregistered", with their trouble. It takes about half a second at most for
  * each 64 of them. */
-void rkv_probe_absent(json_t *report, const struct rkv_options *options);
+void rkv_probe_absent(json_t *report, const char *url, const struct rkv_options *options);
 
 #endif

@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 
-static void check_whole(struct rkv_doctor *doctor, struct rkv_client *client,
+static void check_whole(struct rkv_doctor *doctor, struct rkv_client *client, const char *address,
                         const struct rkv_options *options)
 {
     const char *text;
@@ -15,7 +15,7 @@ static void check_whole(struct rkv_doctor *doctor, struct rkv_client *client,
         return;
     }
     json_t *report = json_loads(text, 0, NULL);
-    rkv_probe_absent(report, options);
+    rkv_probe_absent(report, address, options);
     struct rkv_holdup fault = rkv_report_fault(report);
     if (!report)
         rkv_doctor_say(doctor, RKV_FAILED, "cluster", "the server's answer is no status");
@@ -37,7 +37,8 @@ void rkv_doctor_check_member(struct rkv_doctor *doctor, const struct rkv_url *ur
         rkv_format(address, sizeof address, "local://%s", name);
     } else {
         rkv_format(name, sizeof name, bracketed ? "[%s]:%u" : "%s:%u", url->place, url->port);
-        rkv_format(address, sizeof address, "tcp://%s/alone", name);
+        rkv_format(address, sizeof address, "%s://%s/alone",
+                   url->scheme == RKV_SCHEME_TLS ? "tls" : "tcp", name);
     }
     struct rkv_options options = doctor->ctl->connection;
     options.timeout_ms = (uint32_t)(doctor->timeout_ns / RKV_NS_PER_MS);
@@ -53,7 +54,7 @@ void rkv_doctor_check_member(struct rkv_doctor *doctor, const struct rkv_url *ur
         rkv_doctor_say(doctor, RKV_PASSED, "member", "%s is ready (%s)", name, probe.state);
     if (probe.is_member && !doctor->has_checked_cluster) {
         doctor->has_checked_cluster = true;
-        check_whole(doctor, client, &options);
+        check_whole(doctor, client, address, &options);
     }
     rkv_close(client);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/connect/dial.h"
+#include "client/connect/tls_options.h"
 #include "client/tools/kvctl/doctor/doctor.h"
 #include "common/base/clock.h"
 #include "common/base/text.h"
@@ -29,8 +30,9 @@ static enum rkv_status await(struct rkv_transport *transport, uint64_t deadline_
 static enum rkv_status greet(struct server_check *visit, const struct rkv_url *url,
                              struct rkv_error *error)
 {
-    struct rkv_dial dial = {.secret_file =
-                                rkv_dial_secret_file(visit->doctor->ctl->connection.secret_file)};
+    const struct rkv_options *options = &visit->doctor->ctl->connection;
+    struct rkv_dial dial = {.secret_file = rkv_dial_secret_file(options->secret_file),
+                            .tls = rkv_tls_files_of(options)};
     rkv_dial_start(&dial, url, rkv_now_ns() + visit->doctor->timeout_ns);
     enum rkv_status status;
     while ((status = rkv_dial_step(&dial, rkv_now_ns(), &visit->session, error)) == RKV_OK &&
@@ -101,12 +103,14 @@ static bool visit_without_rdma(struct rkv_doctor *doctor, struct rkv_url *url, b
 {
     struct server_check visit = {.doctor = doctor};
     struct rkv_error error;
-    if (url->scheme != RKV_SCHEME_LOCAL)
+    if (url->scheme != RKV_SCHEME_LOCAL && url->scheme != RKV_SCHEME_TLS)
         url->scheme = RKV_SCHEME_TCP;
     enum rkv_status status = greet(&visit, url, &error);
     if (status == RKV_OK) {
         rkv_doctor_say(doctor, RKV_PASSED, "server", "%s answers over %s%s", url->place,
-                       url->scheme == RKV_SCHEME_TCP ? "TCP" : "its socket",
+                       url->scheme == RKV_SCHEME_TCP   ? "TCP"
+                       : url->scheme == RKV_SCHEME_TLS ? "TLS"
+                                                       : "its socket",
                        remote ? "" : "; to try RDMA, give its address on the RDMA network");
     } else {
         rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
@@ -135,8 +139,14 @@ static void check_for_lost_rdma(struct rkv_doctor *doctor, const struct rkv_url 
 bool rkv_doctor_check_server(struct rkv_doctor *doctor, struct rkv_url *url, bool ready)
 {
     struct rkv_error error;
-    if (rkv_url_resolve(url, &error) != RKV_OK) {
+    if (rkv_tls_check_options(url->text, &doctor->ctl->connection, &error) != RKV_OK ||
+        rkv_url_resolve(url, &error) != RKV_OK) {
         rkv_doctor_say(doctor, RKV_FAILED, "server", "%s", error.text);
+        return false;
+    }
+    if (url->scheme == RKV_SCHEME_TLS) { /* which is never left for RDMA */
+        if (visit_without_rdma(doctor, url, true))
+            rkv_doctor_check_member(doctor, url);
         return false;
     }
     bool remote = url->scheme != RKV_SCHEME_LOCAL && !rkv_cm_is_loopback(&url->addresses[0].any);
