@@ -45,7 +45,7 @@ add_library(rkv_server STATIC
     server.c runtime/notify.c runtime/worker.c
     auth/challenges.c auth/authenticator.c auth/certificate.c auth/local_users.c
     frontend/context.c frontend/deletions.c frontend/hits.c frontend/route.c frontend/service.c
-    frontend/stats.c
+    frontend/slowlog.c frontend/stats.c frontend/tuning.c frontend/native/control.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
     frontend/native/order.c frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c

@@ -16,6 +16,7 @@
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
+#include "server/frontend/tuning.h"
 #include "server/metrics/monitor.h"
 #include "server/net/rdma/listener.h"
 #include "server/net/sockets.h"
@@ -168,6 +169,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         status = rkv_fail_no_memory(error);
     if (status == RKV_OK)
         status = rkv_contexts_open(&server->service, error);
+    if (status == RKV_OK)
+        status = rkv_tuning_open(&server->service, config, error);
     if (status == RKV_OK && config->resp_port)
         status = rkv_resp_open(&server->service, (unsigned)config->resp_port, config->resp_memory,
                                &server->resp_port, error);
@@ -317,6 +320,7 @@ enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *err
     enum rkv_status status = server->disk ? rkv_disk_close(server->disk, error) : RKV_OK;
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
+    rkv_tuning_close(server->service.tuning);
     rkv_deletions_close(server->service.deletions);
     rkv_sockets_close(server->sockets);
     rkv_certificate_close(server->certificate);

@@ -268,7 +268,7 @@ enum rkv_status rkv_run_commands(struct rkv_client *client, enum rkv_frame_type 
     begin(client, &client->blocking);
     for (size_t i = 0; i < count; i++)
         add_task(client, &client->blocking, count, nodes[i], &ops[i], type,
-                 type == RKV_FRAME_CLUSTER ? (uint32_t)ops[i].value.size : 0);
+                 rkv_request_is_admin(type) ? (uint32_t)ops[i].value.size : 0);
     return await(client, deadline_ns);
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client/api/client.h"
+#include "client/api/control.h"
 #include "common/base/text.h"
 
 #define COMMAND_BYTES_MAX 4000 /* so that any link carries it in one frame */
@@ -283,6 +284,17 @@ enum rkv_status rkv_server_stats(struct rkv_client *client, const char **text)
 enum rkv_status rkv_backup(struct rkv_client *client, const char **path)
 {
     return path ? command(client, RKV_FRAME_BACKUP, path) : needs_result(__func__);
+}
+
+enum rkv_status rkv_control(struct rkv_client *client, struct rkv_bytes words, const char **text)
+{
+    RKV_ASSERT(rkv_usable(client) && words.size <= RKV_CONTROL_BYTES_MAX);
+    struct rkv_op op = {.size = sizeof op, .value = words};
+    enum rkv_status status =
+        ask_member(client, RKV_FRAME_CONTROL, &op, false, rkv_deadline(client));
+    if (status == RKV_OK)
+        *text = op.result.value.size ? op.result.value.data : "";
+    return status;
 }
 
 enum rkv_status rkv_cluster(struct rkv_client *client, const char *command, const char **json)

@@ -135,7 +135,7 @@ bool rkv_failover_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enu
         return false;
     /* Even if nobody waits: the server now refuses every write until it is asked for the map. */
     failover->wants_map |= rkv_request_writes(slot->type);
-    if (!task || task->probing || slot->type == RKV_FRAME_CLUSTER)
+    if (!task || task->probing || rkv_request_is_admin(slot->type))
         return false;
     if (failover->alone && status == RKV_WRONG_SHARD) {
         failover->wants_map |= task->epoch != 0;

@@ -136,7 +136,7 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
             return broken(error, frame, "claims too many bytes");
         *data_bytes = header->size;
     } else if (slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-               slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER) {
+               slot->type == RKV_FRAME_BACKUP || rkv_request_is_admin(slot->type)) {
         if (header->size >
             (slot->type == RKV_FRAME_SCAN ? RKV_SCAN_PAGE_BYTES_MAX : TEXT_BYTES_MAX))
             return broken(error, frame, "claims too many bytes");
@@ -151,7 +151,7 @@ static bool wants_bytes(const struct rkv_slot *slot)
     if (slot->type == RKV_FRAME_GET)
         return slot->task->op->kind == RKV_OP_GET;
     return slot->type == RKV_FRAME_SCAN || slot->type == RKV_FRAME_STATS ||
-           slot->type == RKV_FRAME_BACKUP || slot->type == RKV_FRAME_CLUSTER ||
+           slot->type == RKV_FRAME_BACKUP || rkv_request_is_admin(slot->type) ||
            slot->type == RKV_FRAME_WATCH;
 }
 
@@ -163,7 +163,7 @@ static enum rkv_status take_failure(struct rkv_node *node, struct rkv_slot *slot
     enum rkv_status status = rkv_frame_failure(frame, &why);
     if (status != frame->header.status)
         return rkv_fail(error, RKV_PROTOCOL, "%s", why.text);
-    if (node->fails_fast || (node->failover.on && slot->type != RKV_FRAME_CLUSTER))
+    if (node->fails_fast || (node->failover.on && !rkv_request_is_admin(slot->type)))
         rkv_fail_within(&why, status, "%s", node->url.text); /* one of several */
     /* A request whose reply has begun was not refused, so it is not sent again. */
     if (slot->in_pieces || !node->failover.on ||

@@ -32,9 +32,9 @@ struct rkv_slot {
 struct rkv_requests {
     uint32_t sequence;
     uint32_t taken;
-    uint16_t out[RKV_FRAME_DELETE_PREFIX + 1]; /* those taken, by type */
-    uint32_t used;                             /* slots that have ever been taken */
-    uint16_t free_slots[RKV_REQUEST_SLOTS];    /* used - taken of them */
+    uint16_t out[RKV_FRAME_CONTROL + 1];    /* those taken, by type */
+    uint32_t used;                          /* slots that have ever been taken */
+    uint16_t free_slots[RKV_REQUEST_SLOTS]; /* used - taken of them */
     struct rkv_slot slots[RKV_REQUEST_SLOTS];
 
     /* The put whose pieces are going out. If its task is gone, the server is owed an abort. */
@@ -54,6 +54,13 @@ struct rkv_requests {
     bool wants_ping;
     uint64_t pinged_ns;
 };
+
+/* An operator's command, which any member takes whatever its role, and which is never sent again.
+ */
+static inline bool rkv_request_is_admin(enum rkv_frame_type type)
+{
+    return type == RKV_FRAME_CLUSTER || type == RKV_FRAME_CONTROL;
+}
 
 /* A DELETE_PREFIX may be repeated, so it is sent as a read is. */
 static inline bool rkv_request_writes(enum rkv_frame_type type)

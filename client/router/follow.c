@@ -100,7 +100,7 @@ void rkv_follow_start(struct rkv_router *router, struct rkv_client_task *task,
                       struct rkv_node *node)
 {
     if (task->op->key.size == 0) {
-        task->epoch = task->type == RKV_FRAME_CLUSTER ? 0 : rkv_router_epoch(router);
+        task->epoch = rkv_request_is_admin(task->type) ? 0 : rkv_router_epoch(router);
         rkv_node_start(node, task);
     } else if (router->alone || (router->map && !(router->holds_writes && rkv_task_writes(task)))) {
         route(router, task, node);

@@ -22,6 +22,7 @@ add_executable(kvctl
     kvctl/cluster/report.c
     kvctl/commands.c
     kvctl/connect.c
+    kvctl/control_commands.c
     kvctl/doctor/cluster.c
     kvctl/doctor/doctor.c
     kvctl/doctor/machine.c

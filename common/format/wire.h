@@ -27,6 +27,7 @@
 #define RKV_NO_SHARD 0xffff
 /* STAGE frames that no PUT has claimed yet. */
 #define RKV_STAGES_MAX 32
+#define RKV_CONTROL_REPLY_BYTES_MAX ((size_t)1 << 20)
 #define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
 
 enum rkv_frame_type {
@@ -121,6 +122,9 @@ enum rkv_frame_type {
      * at once: version = 1 if it has ended, or else 0; number = keys deleted since its last reply.
      */
     RKV_FRAME_DELETE_PREFIX = 25,
+    /* data: an operator's action and its arguments, each with a zero byte after it;
+     * docs/protocol.md lists them. Reply: size = of all its data; data: lines of text. */
+    RKV_FRAME_CONTROL = 27,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */

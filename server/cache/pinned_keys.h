@@ -18,7 +18,7 @@ struct rkv_pinned_key {
 struct rkv_pinned_keys {
     struct rkv_pinned_key **bins; /* a partition's lock guards the bins of its hashes */
     unsigned partition_count;
-    uint64_t bytes_max;
+    _Atomic uint64_t bytes_max;
     _Atomic uint64_t count, bytes; /* these include pins that have run out, until they are pruned */
     _Atomic uint64_t dropped;      /* because their values grew past the cap */
 };

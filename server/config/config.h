@@ -8,6 +8,7 @@
 
 #define RKV_SETTING_BYTES 4096
 #define RKV_SETTINGS_MAX 64
+#define RKV_SLOWLOG_US_MAX ((uint64_t)86400000000) /* a day, which stands for never */
 
 /* The choices of each setting, in the order of its table entry. */
 enum {
@@ -66,6 +67,7 @@ struct rkv_config {
     uint64_t threads, poll_us, io_uring;
     uint64_t max_connections, heartbeat_ms, stall_timeout_ms;
     uint64_t log_level, log_format, metrics_port;
+    uint64_t slowlog_us, slowlog_entries;
     char cpus[RKV_SETTING_BYTES];
     uint64_t numa, traffic_class, huge_pages;
 

@@ -28,6 +28,8 @@ static const struct redis_setting {
     {"io-threads", "threads", "the number of workers"},
     {"server-cpulist", "cpus", "the processors for the workers"},
     {"loglevel", "log-level", "which is debug, info, warning or error"},
+    {"slowlog-log-slower-than", "slowlog-us", "the threshold of the slow log"},
+    {"slowlog-max-len", "slowlog-entries", "the length of the slow log"},
     {"replicaof", "etcd", "and kvctl cluster to choose the replicas"},
     {"slaveof", "etcd", "and kvctl cluster to choose the replicas"},
     {"cluster-enabled", "etcd", "or \"shards\" for a cluster with no replicas"},

@@ -57,6 +57,10 @@ enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
                                             const struct rkv_config *config,
                                             struct rkv_error *error);
 
+/* The value of a setting that is no text, as its flag takes it. */
+void rkv_setting_format(const struct rkv_setting *setting, uint64_t number, char *out,
+                        size_t capacity);
+
 /* As a line of the file, or nothing if it is unset. Returns false if the output failed. */
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
                        FILE *out);

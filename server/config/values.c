@@ -250,6 +250,19 @@ enum rkv_status rkv_setting_check_printable(const struct rkv_setting *setting,
     return RKV_OK;
 }
 
+void rkv_setting_format(const struct rkv_setting *setting, uint64_t number, char *out,
+                        size_t capacity)
+{
+    struct word word = size_word(number);
+    if (setting->type == RKV_SETTING_COUNT)
+        rkv_format(word.text, sizeof word.text, "%" PRIu64, number);
+    else if (setting->type == RKV_SETTING_CHOICE)
+        word = word_at(setting->form, number);
+    else if (setting->type == RKV_SETTING_SWITCH)
+        word = word_at(SWITCH_WORDS, number);
+    rkv_format(out, capacity, "%s", word.text);
+}
+
 bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_config *config,
                        FILE *out)
 {
@@ -264,12 +277,7 @@ bool rkv_setting_print(const struct rkv_setting *setting, const struct rkv_confi
     uint64_t number = *(const uint64_t *)field;
     if (number == 0 && !setting->initial && setting->type != RKV_SETTING_SWITCH)
         return true;
-    struct word word = size_word(number);
-    if (setting->type == RKV_SETTING_COUNT)
-        rkv_format(word.text, sizeof word.text, "%" PRIu64, number);
-    else if (setting->type == RKV_SETTING_CHOICE)
-        word = word_at(setting->form, number);
-    else if (setting->type == RKV_SETTING_SWITCH)
-        word = word_at(SWITCH_WORDS, number);
+    struct word word;
+    rkv_setting_format(setting, number, word.text, sizeof word.text);
     return fprintf(out, "%s = %s\n", setting->name, word.text) >= 0;
 }

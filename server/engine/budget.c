@@ -2,16 +2,24 @@
 
 #include "server/engine/janitor.h"
 
+uint64_t rkv_budget_pinned_bytes_max(const struct rkv_engine_options *options)
+{
+    uint64_t room_bytes = options->evict_from_disk
+                              ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
+                              : options->memory_bytes;
+    return room_bytes * options->pin_percent / 100;
+}
+
 void rkv_budget_note_busy(struct rkv_engine *engine)
 {
-    if (engine->options.evict_from_disk && !atomic_exchange(&engine->budget->awaited, true))
+    if (engine->budget->evicting_bytes && !atomic_exchange(&engine->budget->awaited, true))
         rkv_janitor_wake(engine->janitor);
 }
 
 enum rkv_status rkv_budget_admit_upload(struct rkv_engine *engine, struct rkv_bytes key,
                                         uint64_t bytes, struct rkv_error *error)
 {
-    uint64_t limit = engine->options.disk_budget_bytes;
+    uint64_t limit = engine->budget->bytes;
     if (!limit)
         return RKV_OK;
     struct rkv_disk *disk = engine->options.disk;

@@ -6,12 +6,17 @@
 #include "server/engine/parts.h"
 
 struct rkv_budget {
-    atomic_bool awaited; /* a writer has woken the janitor since its last look */
+    _Atomic uint64_t bytes;          /* 0 for none */
+    _Atomic uint64_t evicting_bytes; /* the same if it is kept by eviction, and otherwise 0 */
+    atomic_bool awaited;             /* a writer has woken the janitor since its last look */
     _Atomic uint64_t evictions;
     /* The janitor's place in the disk's keys. */
     size_t cursor_bytes;
     uint8_t cursor[RKV_KEY_BYTES_MAX];
 };
+
+/* What pinned keys may take, under these options. */
+uint64_t rkv_budget_pinned_bytes_max(const struct rkv_engine_options *options);
 
 /* The disk has told a writer to wait, perhaps for an eviction. */
 void rkv_budget_note_busy(struct rkv_engine *engine);

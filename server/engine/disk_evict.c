@@ -125,14 +125,17 @@ static enum rkv_status evict_from_sample(struct sample *sample, uint64_t *excess
     return status;
 }
 
-static enum rkv_status evict(struct rkv_engine *engine, uint64_t excess, struct rkv_error *error)
+static enum rkv_status evict(struct rkv_engine *engine, uint64_t limit, uint64_t excess,
+                             struct rkv_error *error)
 {
     struct sample *sample = malloc(sizeof *sample);
     if (!sample)
         return rkv_fail_no_memory(error);
     sample->engine = engine;
     enum rkv_status status = RKV_OK;
-    while (status == RKV_OK && excess && !rkv_sweep_is_running(engine->sweeper))
+    /* An operator who has set too low a budget can stop it by setting another. */
+    while (status == RKV_OK && excess && engine->budget->evicting_bytes == limit &&
+           !rkv_sweep_is_running(engine->sweeper))
         status = evict_from_sample(sample, &excess, error);
     free(sample);
     return status;
@@ -140,12 +143,12 @@ static enum rkv_status evict(struct rkv_engine *engine, uint64_t excess, struct 
 
 bool rkv_disk_evict_some(struct rkv_engine *engine, struct rkv_disk_use use)
 {
-    uint64_t limit = engine->options.disk_budget_bytes;
+    uint64_t limit = engine->budget->evicting_bytes;
     /* Evict from 15/16 down to 7/8, so that writers seldom have to wait. */
     uint64_t high = limit - rkv_max(use.wanted_bytes, limit / 16);
     uint64_t low = limit - rkv_max(use.wanted_bytes, limit / 8);
     /* A replica gets its primary's deletes. */
-    if (!engine->options.evict_from_disk || use.bytes <= high ||
+    if (!limit || use.bytes <= high ||
         rkv_engine_answers_for(engine, (struct rkv_bytes){0}, NULL) != RKV_OK)
         return false;
     /* Until a checkpoint, what was overwritten or deleted still counts. */
@@ -155,7 +158,7 @@ bool rkv_disk_evict_some(struct rkv_engine *engine, struct rkv_disk_use use)
     uint64_t used = rkv_disk_used_bytes(engine->options.disk);
     bool evicting = status == RKV_OK && used > high;
     if (evicting)
-        status = evict(engine, used - low, &error);
+        status = evict(engine, limit, used - low, &error);
     /* A disk that has failed has said so itself, and would be reported on every round. */
     if (status != RKV_OK && status != RKV_NOT_FOUND && status != RKV_CANCELLED &&
         status != RKV_IO && status != RKV_UNAVAILABLE)

@@ -49,7 +49,7 @@ static uint64_t tidy(void *context)
     /* Waiting for a request may have used up the wake-up that a flush sent. */
     if (hurry || rkv_sweep_is_running(engine->sweeper) || engine->budget->awaited)
         return 0;
-    return expiring ? EXPIRY_REST_MS : engine->options.evict_from_disk ? EVICTING_MS : IDLE_MS;
+    return expiring ? EXPIRY_REST_MS : engine->budget->evicting_bytes ? EVICTING_MS : IDLE_MS;
 }
 
 static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
@@ -58,13 +58,10 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     struct rkv_cache *cache = &engine->cache;
     bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
     bool cold = warms || options->authority, evicts = options->disk || options->evict;
-    uint64_t room_bytes = options->evict_from_disk
-                              ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
-                              : options->memory_bytes;
     struct rkv_cache_options cache_options = {
         .memory_bytes = options->memory_bytes,
         .slice_bytes = options->slice_bytes,
-        .pinned_bytes_max = room_bytes * options->pin_percent / 100,
+        .pinned_bytes_max = rkv_budget_pinned_bytes_max(options),
         .huge_pages = options->huge_pages,
         .lanes = options->lanes,
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
@@ -97,6 +94,8 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
         !engine->janitor)
         return rkv_fail_no_memory(error);
+    engine->budget->bytes = options->disk_budget_bytes;
+    engine->budget->evicting_bytes = options->evict_from_disk ? options->disk_budget_bytes : 0;
     if (warms)
         rkv_warm_start(engine->warmer);
     return RKV_OK;
@@ -196,6 +195,28 @@ void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gathe
 
 /* ---- Figures */
 
+enum rkv_status rkv_engine_set_budget(struct rkv_engine *engine, uint64_t bytes, bool evicts,
+                                      unsigned pin_percent, struct rkv_error *error)
+{
+    struct rkv_engine_options options = engine->options;
+    options.disk_budget_bytes = bytes;
+    options.evict_from_disk = evicts;
+    options.pin_percent = pin_percent;
+    struct rkv_pinned_keys *pinned = &engine->cache.pinned;
+    uint64_t pinned_bytes_max = rkv_budget_pinned_bytes_max(&options);
+    if (pinned->bytes > pinned_bytes_max)
+        return rkv_fail(error, RKV_INVALID,
+                        "pinned keys take %s, and could then take only %s; unpin some first",
+                        rkv_size_text(pinned->bytes).text, rkv_size_text(pinned_bytes_max).text);
+    pinned->bytes_max = pinned_bytes_max;
+    engine->budget->bytes = bytes;
+    engine->budget->evicting_bytes = evicts ? bytes : 0;
+    if (options.disk)
+        rkv_disk_set_budget(options.disk, bytes, evicts);
+    rkv_janitor_wake(engine->janitor);
+    return RKV_OK;
+}
+
 bool rkv_engine_wants_use(const struct rkv_engine *engine)
 {
     return engine->evictor;
@@ -263,7 +284,7 @@ size_t rkv_engine_stats(struct rkv_engine *engine, char *out, size_t capacity)
         {"moves", counts.moves},
         {"disk_loads", counts.loads},
         {"disk_evictions", engine->budget->evictions},
-        {"disk_budget_bytes", engine->options.disk_budget_bytes},
+        {"disk_budget_bytes", engine->budget->bytes},
         {"warm_keys", warmth.keys},
         {"sweeping", rkv_sweep_is_running(engine->sweeper)},
     };

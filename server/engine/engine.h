@@ -16,6 +16,11 @@
 enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
                                 struct rkv_engine **engine, struct rkv_error *error);
 
+/* Replaces those three options, the disk's too, from one thread at a time. RKV_INVALID, with
+ * nothing changed, if the keys that are pinned would be over their cap. */
+enum rkv_status rkv_engine_set_budget(struct rkv_engine *engine, uint64_t bytes, bool evicts,
+                                      unsigned pin_percent, struct rkv_error *error);
+
 /* Starts and stops the thread that expires, warms, sweeps and keeps the disk budget. With a disk,
  * lane 0 must be polled meanwhile, and stopping it writes down which keys are in use. */
 enum rkv_status rkv_engine_start_janitor(struct rkv_engine *engine, struct rkv_error *error);

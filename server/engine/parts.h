@@ -14,7 +14,7 @@ struct rkv_engine_options {
     const char *directory;      /* the disk's first */
     bool sync;                  /* as the disk was opened */
     bool evict;                 /* with no disk: make room by dropping keys, instead of refusing */
-    uint64_t disk_budget_bytes; /* 0 for none */
+    uint64_t disk_budget_bytes; /* 0 for none. These three hold until rkv_engine_set_budget(). */
     bool evict_from_disk;       /* to keep the budget, which there then is */
     unsigned pin_percent;       /* of the arena, or of the budget if that is less */
     const struct rkv_authority *authority; /* NULL outside an etcd cluster */

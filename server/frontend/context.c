@@ -122,6 +122,8 @@ static void start_context(void *argument)
 
 enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error *error)
 {
+    if (!(service->slowlog = rkv_slowlog_open()))
+        return rkv_fail_no_memory(error);
     service->contexts = aligned_alloc(_Alignof(struct rkv_worker_context),
                                       service->worker_count * sizeof *service->contexts);
     if (!service->contexts)
@@ -136,6 +138,7 @@ enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error 
             .poller = {.poll = poll_context, .arm = arm_context, .tick = tick_context},
             .ticks = 1,
             .mutex = PTHREAD_MUTEX_INITIALIZER};
+        rkv_meter_set_threshold(&context->meter, UINT64_MAX);
         rkv_list_init(&context->woken);
         rkv_list_init(&context->parked);
         for (unsigned port = 0; port < RKV_PORTS; port++)
@@ -184,6 +187,7 @@ void rkv_contexts_close(struct rkv_service *service)
     if (service->contexts)
         rkv_engine_gather_hits_by(service->engine, NULL, NULL);
     free(service->contexts);
+    rkv_slowlog_close(service->slowlog);
 }
 
 /* ---- Connections */

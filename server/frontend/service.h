@@ -7,6 +7,7 @@
 #include "server/auth/certificate.h"
 #include "server/engine/engine.h"
 #include "server/frontend/meter.h"
+#include "server/frontend/slowlog.h"
 #include "server/runtime/worker.h"
 
 /* A transfer that holds much memory has stalled unless it moves this much in time. */
@@ -23,20 +24,22 @@ struct rkv_service {
     unsigned worker_count;
     struct rkv_authenticator *authenticator; /* NULL if clients need no secret */
     struct rkv_certificate *certificate;     /* NULL without TLS */
-    unsigned connections_max;
-    unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
+    _Atomic unsigned connections_max;
+    _Atomic unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
     const char *durability;
     const struct rkv_membership *cluster; /* NULL unless this server is a static shard */
     struct rkv_shard_check *shard_check;  /* likewise */
     struct rkv_member *member;            /* NULL outside an etcd cluster */
     struct rkv_deletions *deletions;
+    struct rkv_tuning *tuning;      /* by rkv_tuning_open() */
     struct rkv_rdma_listener *rdma; /* or NULL; before any client can connect */
 
     /* Set by rkv_contexts_open(). */
     struct rkv_worker_context *contexts; /* one for each worker */
     uint64_t boot_id;                    /* random, and in every greeting */
     uint64_t started_ns;
+    struct rkv_slowlog *slowlog;
 
     atomic_bool draining[RKV_PORTS];
     _Atomic unsigned connections;

@@ -36,6 +36,8 @@ void rkv_stats_add_requests(const struct rkv_service *service, enum rkv_port por
             continue;
         total->name = name;
         rkv_bump(&total->requests, row->requests);
+        rkv_bump(&total->rejected, row->rejected);
+        rkv_bump(&total->failed, row->failed);
         rkv_durations_merge(&total->durations, &row->durations);
     }
 }
@@ -51,6 +53,7 @@ static void add_connection_counts(struct lines *lines, const struct rkv_service 
     add_count(lines, "connections_", "total",
               rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_OPENED) +
                   rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_OPENED));
+    add_count(lines, "connections_", "max", service->connections_max);
     add_count(lines, "connections_", "refused", service->refusals);
     add_count(lines, "", "protocol_errors",
               rkv_stats_count(service, RKV_PORT_NATIVE, RKV_COUNT_PROTOCOL_ERRORS));
@@ -96,6 +99,8 @@ static void add_request_counts(struct lines *lines, const struct rkv_service *se
             add_count(lines, "requests_", all.name, all.requests - before);
     }
     add_count(lines, "", "requests", all.requests);
+    add_count(lines, "", "request_errors", all.rejected + all.failed);
+    add_count(lines, "", "slow_requests", rkv_slowlog_total(service->slowlog));
     add_count(lines, "", "timed_requests", rkv_durations_count(&all.durations));
     add_count(lines, "", "timed_request_us", all.durations.sum_ns / RKV_NS_PER_US);
 }

@@ -18,6 +18,8 @@ static const struct metric {
     {"connections", "connections", .help = "Open client connections"},
     {"connections_total", "connections_accepted_total", .help = "Connections taken"},
     {"connections_refused", "connections_refused_total", .help = "Refused at the limit"},
+    {"connections_max", "connections_limit", .help = "The most that may be open"},
+    {"slow_requests", "slow_requests_total", .help = "Requests that entered the slow log"},
     {"protocol_errors", "protocol_errors_total", .help = "Connections ended for a bad frame"},
     {"stalled_transfers", "stalled_transfers_total", .help = "Uploads and replies given up on"},
     {"watchers", "watchers", .help = "Connections that watch keys"},
@@ -148,14 +150,27 @@ static void expose_durations(FILE *out, const char *name, const char *labels,
                   labels, close, (double)durations->sum_ns / 1e9, name, open, labels, close, count);
 }
 
-/* The format keeps a metric's lines together, so counts and durations each take a pass. */
-static void expose_requests(FILE *out, const struct rkv_service *service, bool timed)
+enum request_figure {
+    REQUESTS,
+    ERRORS,
+    DURATIONS,
+};
+
+/* The format keeps a metric's lines together, so each figure takes a pass. */
+static void expose_requests(FILE *out, const struct rkv_service *service,
+                            enum request_figure figure)
 {
     static const char *const protocols[] = {"native", "resp"};
-    const char *name = timed ? "request_duration_seconds" : "requests_total";
-    introduce(out, name, timed ? "histogram" : "counter",
-              timed ? "From taking a request to having its reply; sampled at high rates"
-                    : "Requests, which one-sided reads are not");
+    static const struct metric figures[] = {
+        [REQUESTS] = {.name = "requests_total", .help = "Requests, which one-sided reads are not"},
+        [ERRORS] = {.name = "request_errors_total",
+                    .help = "Requests that were answered with an error"},
+        [DURATIONS] = {.name = "request_duration_seconds",
+                       .help = "From taking a request to having its reply; sampled at high rates"},
+    };
+    const char *name = figures[figure].name;
+    bool timed = figure == DURATIONS;
+    introduce(out, name, timed ? "histogram" : "counter", figures[figure].help);
     for (unsigned port = 0; port < RKV_PORTS; port++) {
         for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++) {
             struct rkv_meter_row row = {.requests = 0};
@@ -166,7 +181,8 @@ static void expose_requests(FILE *out, const struct rkv_service *service, bool t
             rkv_format(labels, sizeof labels, "protocol=\"%s\",command=\"%s\"", protocols[port],
                        row.name);
             if (!timed)
-                (void)fprintf(out, "rdmakv_%s{%s} %" PRIu64 "\n", name, labels, row.requests);
+                (void)fprintf(out, "rdmakv_%s{%s} %" PRIu64 "\n", name, labels,
+                              figure == ERRORS ? row.rejected + row.failed : row.requests);
             else if (rkv_durations_count(&row.durations))
                 expose_durations(out, name, labels, &row.durations);
         }
@@ -185,8 +201,9 @@ void rkv_expose(struct rkv_service *service, bool ready, FILE *out)
     rkv_stats_write(service, stats);
     for (size_t i = 0; i < RKV_COUNT(metrics); i++)
         expose_stat(out, &metrics[i], stats);
-    expose_requests(out, service, false);
-    expose_requests(out, service, true);
+    expose_requests(out, service, REQUESTS);
+    expose_requests(out, service, ERRORS);
+    expose_requests(out, service, DURATIONS);
     if (service->disk) {
         introduce(out, "sync_duration_seconds", "histogram",
                   "Writing and syncing a group of the log");

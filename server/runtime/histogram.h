@@ -39,4 +39,22 @@ static inline uint64_t rkv_durations_count(const struct rkv_durations *durations
     return count;
 }
 
+static inline double rkv_durations_mean_us(const struct rkv_durations *durations)
+{
+    uint64_t count = rkv_durations_count(durations);
+    return count ? (double)durations->sum_ns / 1000 / (double)count : 0;
+}
+
+/* The end of the bucket that holds that percentile, or 0 if it is empty. */
+static inline uint64_t rkv_durations_percentile_us(const struct rkv_durations *durations,
+                                                   unsigned percent)
+{
+    uint64_t count = rkv_durations_count(durations), below = 0;
+    unsigned bucket = 0;
+    while (bucket + 1 < RKV_DURATION_BUCKETS &&
+           (below += durations->buckets[bucket]) * 100 < count * percent)
+        bucket++;
+    return count ? (uint64_t)1 << bucket : 0;
+}
+
 #endif

@@ -17,7 +17,7 @@
 
 struct rkv_worker {
     unsigned number;
-    uint64_t poll_ns;
+    _Atomic uint64_t poll_ns;
     pthread_t thread;
     struct rkv_loop *loop;
     struct rkv_list pollers;
@@ -296,6 +296,11 @@ uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker)
 uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker)
 {
     return worker->poll_ns;
+}
+
+void rkv_worker_set_poll_ns(struct rkv_worker *worker, uint64_t poll_ns)
+{
+    worker->poll_ns = poll_ns;
 }
 
 void rkv_worker_expect_more(struct rkv_worker *worker)

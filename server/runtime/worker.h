@@ -56,6 +56,7 @@ void rkv_worker_remove_poller(struct rkv_poller *poller);
 /* The clock, as read on this turn or the last; and how long the worker polls after work. */
 uint64_t rkv_worker_turn_ns(const struct rkv_worker *worker);
 uint64_t rkv_worker_poll_ns(const struct rkv_worker *worker);
+void rkv_worker_set_poll_ns(struct rkv_worker *worker, uint64_t poll_ns); /* from any thread */
 
 /* The rest of a value is on its way: poll for longer, so that its pieces need no wake-ups. */
 void rkv_worker_expect_more(struct rkv_worker *worker);

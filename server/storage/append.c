@@ -92,9 +92,16 @@ static enum rkv_status check_budget(struct rkv_disk *disk, const struct rkv_stre
         return rkv_fail(error, RKV_BUSY, "the server is making room within its disk budget");
     return rkv_fail(
         error, RKV_FULL,
-        "the disk budget of %s is used up; delete keys, or start kvserver with a larger "
-        "--disk-budget or with --when-disk-full evict",
+        "the disk budget of %s is used up; delete keys, or use a larger "
+        "--disk-budget or --when-disk-full evict, which `kvctl config set` changes at once",
         rkv_size_text(limit).text);
+}
+
+void rkv_disk_set_budget(struct rkv_disk *disk, uint64_t bytes, bool evicts)
+{
+    disk->options.budget_bytes = bytes;
+    disk->options.evicts = evicts;
+    (void)rkv_stream_state(disk->stream); /* which ends the credit that the old budget gave */
 }
 
 enum rkv_status rkv_disk_check_budget(struct rkv_disk *disk, uint64_t charge,

@@ -59,9 +59,9 @@ struct rkv_disk_options {
     /* Queues of tickets: one for each worker, and a last one for background threads; 0 means 1. Any
      * thread may use any lane, but it is fastest when each has its own. */
     unsigned lanes;
-    uint64_t log_bytes_max;   /* 0 for the default; also bounds the memory of the memtables */
-    uint64_t budget_bytes;    /* bounds rkv_disk_used_bytes(); 0 for no bound */
-    bool evicts;              /* someone deletes keys to keep the budget, so puts wait for that */
+    uint64_t log_bytes_max;        /* 0 for the default; also bounds the memory of the memtables */
+    _Atomic uint64_t budget_bytes; /* bounds rkv_disk_used_bytes(); 0 for no bound */
+    _Atomic bool evicts;      /* someone deletes keys to keep the budget, so puts wait for that */
     unsigned trees;           /* that a new directory's index is divided into; 0 for the default */
     uint64_t (*now_ms)(void); /* the clock of expiry times */
     struct rkv_disk_sharing sharing; /* all zeros outside a cluster; it needs `sync` */
@@ -244,6 +244,9 @@ struct rkv_disk_use {
 
 struct rkv_disk_use rkv_disk_use(struct rkv_disk *disk);
 uint64_t rkv_disk_used_bytes(struct rkv_disk *disk);
+
+/* For appends that begin from now on. The size of the log stays as it was opened. */
+void rkv_disk_set_budget(struct rkv_disk *disk, uint64_t bytes, bool evicts);
 
 /* As an append with this charge would be judged by the budget. */
 enum rkv_status rkv_disk_check_budget(struct rkv_disk *disk, uint64_t charge,

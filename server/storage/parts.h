@@ -37,7 +37,7 @@
 /* For what threads write side by side: a pair of cache lines, since processors fetch both. */
 #define RKV_APART _Alignas(128)
 
-/* The settings and the pointers do not change once it is open. */
+/* The settings, but for the budget, and the pointers do not change once it is open. */
 struct rkv_disk {
     struct rkv_disk_options
         options;            /* with defaults filled in; its paths last only while opening */

@@ -135,6 +135,9 @@ enum rkv_status rkv_ctl_next_readable(struct rkv_ctl *ctl, struct rkv_scan *scan
 enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged);
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
+/* control_commands.c */
+rkv_ctl_command rkv_ctl_config, rkv_ctl_slowlog, rkv_ctl_commands;
+extern const char rkv_ctl_config_help[];
 /* cluster/cluster.c */
 rkv_ctl_command rkv_ctl_cluster;
 extern const char rkv_ctl_cluster_help[];

@@ -28,7 +28,7 @@ const struct rkv_option rkv_ctl_options[RKV_CTL_OPTIONS] = {
     [RKV_CTL_AFTER] = {"--after", "KEY", "start after this key, such as a page's last",
                        .kind = RKV_OPTION_TEXT},
     [RKV_CTL_BEFORE] = {"--before", "KEY", "stop before this key", .kind = RKV_OPTION_TEXT},
-    [RKV_CTL_LIMIT] = {"--limit", "N", "stop after N keys (keys: about N, and print a cursor)",
+    [RKV_CTL_LIMIT] = {"--limit", "N", "stop after N (keys: about N, and print a cursor)",
                        RKV_OPTION_COUNT, .min = 1},
     [RKV_CTL_CURSOR] = {"--cursor", "CURSOR", "go on where a --limit stopped",
                         .kind = RKV_OPTION_TEXT},

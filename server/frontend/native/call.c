@@ -87,10 +87,28 @@ static struct rkv_list *place_of(const struct rkv_call *call)
     return later;
 }
 
+__attribute__((cold)) static void note_slow(const struct rkv_call *call, uint64_t duration_ns)
+{
+    /* A replica's fetch waits for the next write. */
+    if (call->reply.type == RKV_FRAME_FETCH || call->connection->base.closed)
+        return;
+    const char *name = call->timing.row->name;
+    struct rkv_bytes words[] = {{name, strlen(name)},
+                                call->has_request ? call->request.key : (struct rkv_bytes){0}};
+    rkv_slowlog_add(call->context->service->slowlog,
+                    &(struct rkv_slow_request){.duration_ns = duration_ns,
+                                               .peer = call->connection->peer->name,
+                                               .client_name = "",
+                                               .words = words,
+                                               .count = words[1].size ? 2 : 1});
+}
+
 static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset, uint64_t end)
 {
     struct rkv_native_connection *connection = call->connection;
-    rkv_meter_end(&call->timing);
+    uint64_t slow_ns = rkv_meter_end(&call->context->meter, &call->timing, call->context->worker);
+    if (slow_ns)
+        note_slow(call, slow_ns);
     call->text = text;
     call->offset = offset;
     call->end = end;
@@ -128,6 +146,8 @@ void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status)
 {
     call->reply.status = (uint8_t)status;
+    if (call->timing.row && status != RKV_CANCELLED)
+        rkv_bump(&call->timing.row->failed, 1);
     if (call->context->service->member &&
         (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)) {
         /* These tell the client whether its map is out of date. */

@@ -149,6 +149,7 @@ static const struct rule {
     [RKV_FRAME_WATCH] = {"watch", false, true, 0, rkv_handle_watch},
     [RKV_FRAME_PIN] = {"pin", true, false, 0, handle_pin},
     [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, 0, rkv_handle_delete_prefix},
+    [RKV_FRAME_CONTROL] = {"control", false, true, 0, rkv_handle_control},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -195,7 +196,7 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
         type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
         type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER ||
-        type == RKV_FRAME_WATCH)
+        type == RKV_FRAME_WATCH || type == RKV_FRAME_CONTROL)
         return RKV_OK;
     return rkv_fail(error, RKV_DENIED,
                     "this client's secret is read-only; %s needs one from the server's "
@@ -287,6 +288,7 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
         return rkv_fail_no_memory(error);
     }
     call->timing = timing;
+    rkv_meter_note_wait(&call->timing, call->context->worker);
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
         status = check_arguments(frame, &call->request.error);

@@ -15,6 +15,10 @@ rkv_handler rkv_handle_hello, rkv_handle_ping, rkv_handle_stats, rkv_handle_back
 rkv_handler rkv_handle_follow, rkv_handle_fetch;
 rkv_handler rkv_handle_scan;
 
+/* ---- control.c */
+
+rkv_handler rkv_handle_control;
+
 /* ---- prefix.c */
 
 rkv_handler rkv_handle_delete_prefix;

@@ -203,7 +203,8 @@ enum rkv_status rkv_handle_watch(struct rkv_call *call, const struct rkv_frame *
 {
     struct rkv_native_connection *connection = call->connection;
     struct rkv_error *error = &call->request.error;
-    rkv_meter_end(&call->timing); /* Waiting for events is no latency of the server's. */
+    /* Waiting for events is no latency of the server's. */
+    (void)rkv_meter_end(&call->context->meter, &call->timing, call->context->worker);
     if (frame->data.size > RKV_KEY_BYTES_MAX)
         return rkv_fail(error, RKV_INVALID, "a prefix has at most %d bytes", RKV_KEY_BYTES_MAX);
     if (!(call->memory = malloc(RKV_WATCH_PAGE_BYTES_MAX)))

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "server/frontend/redis/redirect.h"
+#include "server/frontend/redis/slow.h"
 
 #define STOPPING_TICKS_MAX (2000 / RKV_TICK_MS)
 
@@ -100,6 +101,18 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
     rkv_spare_calls_give(&context->spare_calls[RKV_PORT_RESP], call);
 }
 
+/* For one that has waited. Any other is counted where it was dispatched. */
+static void end_timing(struct rkv_resp_call *call, struct rkv_output *out)
+{
+    struct rkv_worker_context *context = call->client->base.context;
+    if (out->has_error)
+        rkv_bump(&call->timing.row->failed, 1);
+    out->has_error = false;
+    uint64_t slow_ns = rkv_meter_end(&context->meter, &call->timing, context->worker);
+    if (slow_ns)
+        rkv_slow_note_call(call, slow_ns);
+}
+
 static void answer(struct rkv_resp_call *call)
 {
     const struct rkv_request *request = &call->transaction.request;
@@ -118,7 +131,9 @@ static void answer(struct rkv_resp_call *call)
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);
     call->client->leaving |= call->mid_reply;
-    rkv_meter_end(&call->timing);
+    out->has_error |= call->reply.has_error && !call->is_exec;
+    if (call->timing.row)
+        end_timing(call, out);
     if (call->after.first || call->after.failed)
         rkv_output_take(out, &call->after);
     rkv_resp_call_close(call);
@@ -181,7 +196,8 @@ static void enter(struct rkv_resp_call *call)
         return;
     }
     call->timing = client->timing;
-    client->timing.row = NULL;
+    client->timing = (struct rkv_timing){0};
+    rkv_meter_note_wait(&call->timing, client->base.context->worker);
     rkv_list_append(&client->calls, &call->node);
     client->call_count++;
     weigh(call);

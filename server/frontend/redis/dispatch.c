@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/slow.h"
 
 #define QUOTED_BYTES_MAX 128
 
@@ -29,6 +30,7 @@ static bool find_spec(struct rkv_command *command, struct rkv_error *error)
 {
     const struct rkv_command_spec *spec = command->spec = rkv_spec_find(command->words[0]);
     if (!spec) {
+        command->client->timing.row = NULL;
         describe_unknown(command, error);
         return false;
     }
@@ -98,6 +100,9 @@ static void reject(struct rkv_command *command, const char *why)
     } else {
         rkv_reply_error(command->out, "%s", why);
     }
+    command->out->has_error = false;
+    if (client->timing.row)
+        rkv_bump(&client->timing.row->rejected, 1);
 }
 
 static void queue(struct rkv_command *command)
@@ -143,6 +148,14 @@ static void run(struct rkv_command *command)
         spec->run(command);
 }
 
+static void count_failure(struct rkv_command *command)
+{
+    struct rkv_meter_row *row = command->client->timing.row;
+    if (row)
+        rkv_bump(&row->failed, 1);
+    command->out->has_error = false;
+}
+
 void rkv_resp_dispatch(struct rkv_command *command)
 {
     struct rkv_resp_client *client = command->client;
@@ -153,7 +166,12 @@ void rkv_resp_dispatch(struct rkv_command *command)
     uint64_t heap_bytes = last ? last->after.heap_bytes : 0;
     rkv_count(&client->base, RKV_COUNT_COMMANDS);
     run(command);
-    rkv_meter_end(&client->timing);
+    if (command->out->has_error)
+        count_failure(command);
+    struct rkv_worker_context *context = client->base.context;
+    uint64_t slow_ns = rkv_meter_end(&context->meter, &client->timing, context->worker);
+    if (slow_ns)
+        rkv_slow_note_command(command, slow_ns);
     if (command->call)
         rkv_resp_call_close(command->call);
     if (last) {

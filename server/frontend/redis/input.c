@@ -404,6 +404,7 @@ static void write_refusals(struct rkv_resp_client *client)
                         "ERR this command was not run: %s; send fewer commands before reading, or "
                         "raise --resp-memory",
                         why.text);
+    client->out.has_error = false; /* they are no command's */
     client->leaving |= has_read_refusals(client);
 }
 

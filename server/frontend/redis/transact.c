@@ -5,6 +5,8 @@
 /* With more keys or commands than this, a transaction takes much heap whatever they are. */
 #define MANY_KEYS 1024
 
+#define BULK_KEYS 64 /* with more, a transaction is always timed */
+
 static bool watched_keys_stand(struct rkv_resp_call *call)
 {
     /* Under another map, another server may have taken writes that no observer here saw. */
@@ -97,6 +99,8 @@ static void start(struct rkv_resp_call *call)
     struct rkv_transaction *transaction = &call->transaction;
     const struct rkv_command_queue *queue = &call->queue;
     uint64_t allowance = rkv_client_allowance(call->client);
+    if (queue->keys > BULK_KEYS)
+        rkv_meter_note_bulk(&call->client->timing);
     call->is_transaction = true;
     call->writes = queue->writes;
     call->step = step;

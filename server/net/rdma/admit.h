@@ -10,7 +10,8 @@ struct rkv_rdma_admission {
     const struct rkv_frontend *frontend;
     struct rkv_authenticator *authenticator; /* NULL if clients need no secret */
     struct rkv_challenges *challenges;       /* if they do */
-    unsigned connections_max, heartbeat_ticks;
+    _Atomic unsigned connections_max;
+    unsigned heartbeat_ticks;
     unsigned next_worker;
     _Atomic unsigned connections;
 };

@@ -258,6 +258,11 @@ enum rkv_status rkv_rdma_listener_start(struct rkv_rdma_listener *listener, stru
     return rkv_thread_start(&listener->thread, "rkv-rdma", listen_for_events, listener, error);
 }
 
+void rkv_rdma_listener_set_limit(struct rkv_rdma_listener *listener, unsigned connections_max)
+{
+    listener->admission.connections_max = connections_max;
+}
+
 static void pause_a_round(void)
 {
     struct timespec pause = rkv_timespec(CLOSE_ROUND_NS);

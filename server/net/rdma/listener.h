@@ -56,4 +56,7 @@ enum rkv_status rkv_rdma_listener_check(struct rkv_rdma_listener *listener, stru
 size_t rkv_rdma_listener_stats(const struct rkv_rdma_listener *listener, char *out,
                                size_t capacity);
 
+/* From any thread. Connections that are open stay. */
+void rkv_rdma_listener_set_limit(struct rkv_rdma_listener *listener, unsigned connections_max);
+
 #endif

@@ -6,6 +6,7 @@
 #include "common/base/util.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
+#include "server/frontend/tuning.h"
 #include "server/runtime/report.h"
 #include "tests/stress/fuzz/fuzz.h"
 
@@ -158,6 +159,11 @@ static void start_server(void)
     };
     RKV_ASSERT(service.deletions);
     RKV_ASSERT(rkv_contexts_open(&service, &error) == RKV_OK);
+    static const struct rkv_config config = {.log_level = RKV_ERROR,
+                                             .slowlog_entries = 4,
+                                             .max_connections = 1,
+                                             .stall_timeout_ms = 10000};
+    RKV_ASSERT(rkv_tuning_open(&service, &config, &error) == RKV_OK);
     native = rkv_native_frontend(&service);
     RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
 }

@@ -88,8 +88,9 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
     text = fetch(server, "/metrics")[1]
     check_with_promtool(text)
     documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/monitoring.md").read_text())
-    # test_cluster_member.py checks those that only members have.
-    alone = {name for name in documented if not name.startswith(("cluster_", "replication_"))}
+    # test_cluster_member.py checks those that only members have, and test_tls.py those of TLS.
+    others = ("cluster_", "replication_", "tls_")
+    alone = {name for name in documented if not name.startswith(others)}
     assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == alone
 
 

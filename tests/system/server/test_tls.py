@@ -3,12 +3,14 @@
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import socket
 import ssl
 import threading
 import time
+import urllib.request
 
 import pytest
 
@@ -24,6 +26,7 @@ from harness import (
     run,
     wait_until,
 )
+from harness.process import ROOT
 
 
 @pytest.fixture
@@ -255,6 +258,16 @@ def test_tls_client_is_told_of_a_full_server_and_a_wrong_port(serve, identity, a
     full = serve(**identity.options, max_connections=1)
     connect(full.url("local"))
     assert "raise --max-connections" in complaint(full.url("tls"), *authority.flags())
+
+
+def test_tls_metrics_are_those_of_the_manual(serve, identity):
+    server = serve(**identity.options, metrics_port=free_port())
+    address = f"http://{server.host}:{server.options['metrics_port']}/metrics"
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
+        text = reply.read().decode()
+    documented = re.findall(r"`(rdmakv_tls_\w+)", (ROOT / "docs/monitoring.md").read_text())
+    assert set(re.findall(r"# TYPE (rdmakv_tls_\w+)", text)) == set(documented)
+    assert f"timestamp_seconds {server.stat('tls_expires_ms') // 1000}.000000" in text
 
 
 def test_tls_works_from_the_other_tools(server, authority):

@@ -21,11 +21,13 @@ struct info {
 static void begin_section(struct info *info, const char *name)
 {
     const struct rkv_command *command = info->command;
-    info->wanted = command->count == 1;
+    bool usual = strcmp(name, "Commandstats") != 0;
+    info->wanted = usual && command->count == 1;
     for (size_t i = 1; i < command->count; i++)
-        info->wanted |=
-            rkv_word_is(command->words[i], name) || rkv_word_is(command->words[i], "default") ||
-            rkv_word_is(command->words[i], "all") || rkv_word_is(command->words[i], "everything");
+        info->wanted |= rkv_word_is(command->words[i], name) ||
+                        (usual && rkv_word_is(command->words[i], "default")) ||
+                        rkv_word_is(command->words[i], "all") ||
+                        rkv_word_is(command->words[i], "everything");
     if (info->wanted)
         rkv_output_print(&info->lines, "%s# %s\r\n", info->lines.bytes ? "\r\n" : "", name);
 }
@@ -93,6 +95,23 @@ static void add_replication(struct info *info, const struct rkv_resp *resp)
     add_count(info, "connected_slaves", copies && !is_replica ? copies - 1 : 0);
 }
 
+static void add_command_stats(struct info *info, const struct rkv_service *service)
+{
+    begin_section(info, "Commandstats");
+    for (unsigned command = 0; info->wanted && command < RKV_METER_COMMANDS_MAX; command++) {
+        struct rkv_meter_row row = {.requests = 0};
+        rkv_stats_add_requests(service, RKV_PORT_RESP, command, &row);
+        if (row.requests)
+            rkv_output_print(&info->lines,
+                             "cmdstat_%s:calls=%" PRIu64 ",usec=%" PRIu64
+                             ",usec_per_call=%.2f,rejected_calls=%" PRIu64 ",failed_calls=%" PRIu64
+                             "\r\n",
+                             row.name, row.requests - rkv_min(row.rejected, row.requests),
+                             (uint64_t)(row.durations.sum_ns / RKV_NS_PER_US),
+                             rkv_durations_mean_us(&row.durations), row.rejected, row.failed);
+    }
+}
+
 void rkv_run_info(struct rkv_command *command)
 {
     static const char *const roles[] = {[RKV_ROLE_UNKNOWN] = "unknown",
@@ -139,6 +158,7 @@ void rkv_run_info(struct rkv_command *command)
     add_count(&info, "stalled_clients", rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_STALLS));
 
     add_replication(&info, resp);
+    add_command_stats(&info, service);
 
     begin_section(&info, "Cluster");
     add_count(&info, "cluster_enabled", rkv_is_clustered(resp->service));
@@ -185,7 +205,6 @@ void rkv_run_config_get(struct rkv_command *command)
         {"cluster-require-full-coverage", "no", 0},
         {"client-query-buffer-limit", NULL, resp->memory.request_bytes_max},
         {"databases", NULL, 1},
-        {"maxclients", NULL, service->connections_max},
         {"maxmemory", NULL, rkv_engine_arena(service->engine)->geometry.arena_bytes},
         {"maxmemory-policy", policy_of(service), 0},
         {"notify-keyspace-events", "", 0},
@@ -195,7 +214,7 @@ void rkv_run_config_get(struct rkv_command *command)
         {"timeout", NULL, 0},
     };
     struct rkv_output pairs = {0};
-    size_t count = 0;
+    size_t count = rkv_reply_live_settings(command, is_asked_for, &pairs);
     for (size_t i = 0; i < RKV_COUNT(settings); i++) {
         char digits[RKV_INTEGER_BYTES + 1];
         if (!is_asked_for(command, settings[i].name))

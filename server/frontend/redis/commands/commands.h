@@ -60,6 +60,13 @@ bool rkv_command_set_label(struct rkv_command *command, enum rkv_label label,
 /* about.c */
 rkv_run_fn rkv_run_info, rkv_run_config_get;
 
+/* tuning.c */
+rkv_run_fn rkv_run_config_set, rkv_run_slowlog_get, rkv_run_slowlog_len, rkv_run_slowlog_reset;
+/* Adds the name and value of each live setting that is wanted, and returns how many. */
+size_t rkv_reply_live_settings(const struct rkv_command *command,
+                               bool (*wanted)(const struct rkv_command *command, const char *name),
+                               struct rkv_output *pairs);
+
 /* cluster.c */
 rkv_run_fn rkv_run_cluster_slots, rkv_run_cluster_shards, rkv_run_cluster_nodes,
     rkv_run_cluster_info, rkv_run_cluster_myid, rkv_run_cluster_keyslot, rkv_run_cluster_mode;

@@ -63,6 +63,15 @@ static const struct rkv_command_spec command_specs[] = {
 static const struct rkv_command_spec config_specs[] = {
     {"config|get", -3, 0, .run = rkv_run_config_get},
     {"config|help", 2, 0, .run = run_help},
+    {"config|set", -4, W | ALONE, .run = rkv_run_config_set},
+    {.name = ""},
+};
+
+static const struct rkv_command_spec slowlog_specs[] = {
+    {"slowlog|get", -2, 0, .run = rkv_run_slowlog_get},
+    {"slowlog|help", 2, 0, .run = run_help},
+    {"slowlog|len", 2, 0, .run = rkv_run_slowlog_len},
+    {"slowlog|reset", 2, W | ALONE, .run = rkv_run_slowlog_reset},
     {.name = ""},
 };
 
@@ -138,6 +147,7 @@ const struct rkv_command_spec rkv_command_specs[] = {
     {"readwrite", 1, 0, .run = rkv_run_cluster_mode},
     {"reset", 1, OPEN | UNQUEUED, .run = rkv_run_reset},
     {"select", 2, 0, .run = rkv_run_select},
+    {"slowlog", -2, 0, .subcommands = slowlog_specs},
     {"time", 1, 0, .run = rkv_run_time},
     {.name = ""},
 };

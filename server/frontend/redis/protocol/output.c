@@ -158,6 +158,7 @@ void rkv_reply_error(struct rkv_output *out, const char *format, ...)
     for (size_t i = 0; i < length; i++)
         if (raw[i] == '\r' || raw[i] == '\n')
             raw[i] = ' ';
+    out->has_error = true;
     line[0] = '-';
     length = 1 + rkv_escape(line + 1, sizeof line - 3, (struct rkv_bytes){raw, length});
     end_line(line + length);
@@ -291,7 +292,7 @@ void rkv_output_clear(struct rkv_output *out)
 {
     while (out->first)
         free_part(out, unlink_first(out));
-    out->failed = false;
+    out->failed = out->has_error = false;
 }
 
 size_t rkv_output_gather(const struct rkv_output *out, struct iovec *pieces, size_t capacity)

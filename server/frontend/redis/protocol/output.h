@@ -15,7 +15,8 @@ struct rkv_output {
     uint64_t heap_bytes, heap_bytes_max; /* 0 for no limit */
     unsigned pins; /* long values in it, each of which pins part of the arena */
     bool resp3;
-    bool failed; /* for lack of memory: some of it is missing */
+    bool has_error; /* set by rkv_reply_error(), and cleared by whoever counts it */
+    bool failed;    /* for lack of memory: some of it is missing */
 };
 
 void rkv_reply_raw(struct rkv_output *out, struct rkv_bytes bytes);
