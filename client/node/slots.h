@@ -62,12 +62,12 @@ static inline bool rkv_request_is_admin(enum rkv_frame_type type)
     return type == RKV_FRAME_CLUSTER || type == RKV_FRAME_CONTROL;
 }
 
-/* A DELETE_PREFIX may be repeated, so it is sent as a read is. */
+/* A DELETE_PREFIX or NAMESPACES may be repeated, so it is sent as a read is. */
 static inline bool rkv_request_writes(enum rkv_frame_type type)
 {
     return type != RKV_FRAME_GET && type != RKV_FRAME_PING && type != RKV_FRAME_SCAN &&
            type != RKV_FRAME_STATS && type != RKV_FRAME_MAP && type != RKV_FRAME_WATCH &&
-           type != RKV_FRAME_DELETE_PREFIX;
+           type != RKV_FRAME_DELETE_PREFIX && type != RKV_FRAME_NAMESPACES;
 }
 
 static inline unsigned rkv_requests_writes_out(const struct rkv_requests *requests)

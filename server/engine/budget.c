@@ -2,12 +2,11 @@
 
 #include "server/engine/janitor.h"
 
-uint64_t rkv_budget_pinned_bytes_max(const struct rkv_engine_options *options)
+uint64_t rkv_budget_room_bytes(const struct rkv_engine_options *options)
 {
-    uint64_t room_bytes = options->evict_from_disk
+    return options->evict_from_disk
                               ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
                               : options->memory_bytes;
-    return room_bytes * options->pin_percent / 100;
 }
 
 void rkv_budget_note_busy(struct rkv_engine *engine)

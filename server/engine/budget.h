@@ -15,8 +15,8 @@ struct rkv_budget {
     uint8_t cursor[RKV_KEY_BYTES_MAX];
 };
 
-/* What pinned keys may take, under these options. */
-uint64_t rkv_budget_pinned_bytes_max(const struct rkv_engine_options *options);
+/* What quotas and the cap on pins are shares of, under these options. */
+uint64_t rkv_budget_room_bytes(const struct rkv_engine_options *options);
 
 /* The disk has told a writer to wait, perhaps for an eviction. */
 void rkv_budget_note_busy(struct rkv_engine *engine);

@@ -58,10 +58,12 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     struct rkv_cache *cache = &engine->cache;
     bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
     bool cold = warms || options->authority, evicts = options->disk || options->evict;
+    uint64_t room_bytes = rkv_budget_room_bytes(options);
     struct rkv_cache_options cache_options = {
         .memory_bytes = options->memory_bytes,
         .slice_bytes = options->slice_bytes,
-        .pinned_bytes_max = rkv_budget_pinned_bytes_max(options),
+        .pinned_bytes_max = room_bytes * options->pin_percent / 100,
+        .room_bytes = room_bytes,
         .huge_pages = options->huge_pages,
         .lanes = options->lanes,
         .bucket_flags = cold ? RKV_BUCKET_UNWARMED : 0,
@@ -96,9 +98,10 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
         return rkv_fail_no_memory(error);
     engine->budget->bytes = options->disk_budget_bytes;
     engine->budget->evicting_bytes = options->evict_from_disk ? options->disk_budget_bytes : 0;
-    if (warms)
+    status = rkv_namespaces_open(engine, error);
+    if (status == RKV_OK && warms)
         rkv_warm_start(engine->warmer);
-    return RKV_OK;
+    return status;
 }
 
 enum rkv_status rkv_engine_open(const struct rkv_engine_options *options,
@@ -133,6 +136,7 @@ void rkv_engine_close(struct rkv_engine *engine)
     if (!engine)
         return;
     rkv_janitor_close(engine->janitor);
+    rkv_namespaces_close(engine->namespaces);
     rkv_hot_saver_close(engine->hot_saver);
     rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
@@ -201,14 +205,15 @@ enum rkv_status rkv_engine_set_budget(struct rkv_engine *engine, uint64_t bytes,
     struct rkv_engine_options options = engine->options;
     options.disk_budget_bytes = bytes;
     options.evict_from_disk = evicts;
-    options.pin_percent = pin_percent;
     struct rkv_pinned_keys *pinned = &engine->cache.pinned;
-    uint64_t pinned_bytes_max = rkv_budget_pinned_bytes_max(&options);
+    uint64_t room_bytes = rkv_budget_room_bytes(&options);
+    uint64_t pinned_bytes_max = room_bytes * pin_percent / 100;
     if (pinned->bytes > pinned_bytes_max)
         return rkv_fail(error, RKV_INVALID,
                         "pinned keys take %s, and could then take only %s; unpin some first",
                         rkv_size_text(pinned->bytes).text, rkv_size_text(pinned_bytes_max).text);
     pinned->bytes_max = pinned_bytes_max;
+    rkv_namespaces_set_room(engine, room_bytes, pin_percent);
     engine->budget->bytes = bytes;
     engine->budget->evicting_bytes = evicts ? bytes : 0;
     if (options.disk)
@@ -232,6 +237,10 @@ bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
     bool all = !rkv_warm_report(engine->warmer).cold && !rkv_flush_is_pending(engine->sweeper),
          evicted;
     *keys = rkv_cache_count(&engine->cache, &evicted).keys;
+    if (rkv_quotas_apply(&engine->cache.quotas)) {
+        *keys = rkv_cache_count_namespace(&engine->cache, 0).keys;
+        rkv_cache_count(&engine->cache, &evicted);
+    }
     /* A census that has begun meanwhile has cleared what says `evicted`. */
     return all && !evicted && !rkv_warm_report(engine->warmer).cold;
 }

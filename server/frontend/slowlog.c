@@ -11,7 +11,7 @@
 struct slow_entry {
     struct rkv_list node;
     struct rkv_slow_request request;
-    char peer[64], client_name[RKV_SLOW_WORD_BYTES_MAX];
+    char peer[RKV_SLOW_PEER_BYTES], client_name[RKV_SLOW_WORD_BYTES_MAX];
     struct rkv_bytes words[]; /* and then their bytes */
 };
 

@@ -7,6 +7,7 @@
 /* Past either, an entry says how much it leaves out, as Redis's do. */
 #define RKV_SLOW_WORDS_MAX 32
 #define RKV_SLOW_WORD_BYTES_MAX 128
+#define RKV_SLOW_PEER_BYTES 160
 
 struct rkv_slow_request {
     uint64_t id, unix_ms; /* of its end; the log sets both */

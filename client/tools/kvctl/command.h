@@ -31,6 +31,7 @@ enum rkv_ctl_option {
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
     RKV_CTL_PARTIAL,
+    RKV_CTL_MEMORY,
     RKV_CTL_REPLICAS,
     RKV_CTL_LEASE_MS,
     RKV_CTL_TO,
@@ -141,6 +142,9 @@ extern const char rkv_ctl_config_help[];
 /* cluster/cluster.c */
 rkv_ctl_command rkv_ctl_cluster;
 extern const char rkv_ctl_cluster_help[];
+/* namespace_command.c */
+rkv_ctl_command rkv_ctl_namespace;
+extern const char rkv_ctl_namespace_help[];
 /* top/top.c */
 rkv_ctl_command rkv_ctl_top;
 /* watch.c */

@@ -17,9 +17,9 @@ static void print_help(void)
     rkv_ctl_print_commands(stdout);
     (void)puts(
         "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
-        "for the best of them; or tls://HOST:PORT. For a cluster, list servers with commas, or "
-        "add\n"
-        "/alone to ask only one. A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
+        "for the best of them; or tls://HOST:PORT. For a cluster, list servers with commas,\n"
+        "or add /alone to ask only one. End it in ?namespace=NAME for that namespace's keys.\n"
+        "A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
         "Put -- before a key or value that begins with a dash or #, and is no number.\n"
         "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "
         "is\n"

@@ -19,9 +19,9 @@ rkv_handler rkv_handle_scan;
 
 rkv_handler rkv_handle_control;
 
-/* ---- prefix.c */
+/* ---- prefix.c and namespaces.c */
 
-rkv_handler rkv_handle_delete_prefix;
+rkv_handler rkv_handle_delete_prefix, rkv_handle_namespaces;
 
 #define RKV_NO_ETCD "this server is in no etcd cluster; start it with --etcd"
 

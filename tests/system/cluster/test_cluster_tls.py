@@ -24,6 +24,11 @@ def test_tls_reaches_every_static_shard_by_its_own_name(serve, authority):
     for key in ("bar", "demo:3", "foo"):
         assert kvctl(*put, key, "v").returncode == 0
     assert [server.stat("keys") for server in servers] == [1, 1, 1]
+    url = servers[0].url("tls")
+    assert kvctl(url, *put[1:-1], "namespace", "create", "a", "--memory", "1M").returncode == 0
+    assert kvctl(url + "?namespace=a", *put[1:], "foo", "other").returncode == 0
+    assert kvctl(url, *put[1:-1], "get", "foo").stdout == b"v"
+    assert kvctl(url, *put[1:-1], "config", "get", "poll-us").stdout.count(b"poll-us 200") == 3
     assert not any("needs TLS; connect" in server.log for server in servers)
 
 

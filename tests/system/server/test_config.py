@@ -346,6 +346,7 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
     examples = {name: example for _, name, example in stanzas}
     etcd = [name for name in examples if name.startswith("etcd")] + ["advertise", "min-copies"]
     together = [etcd, ["shards", "shard-self"], ["bind", "secret-file", "read-only-secret-file"]]
+    together.append(["tls-cert-file", "tls-key-file", "tls-ca-file"])
     for default, name, example in stanzas:
         if name in defaults.keys() - worked_out:
             assert default == example == defaults[name], name

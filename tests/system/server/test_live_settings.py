@@ -120,6 +120,18 @@ def test_live_budget_leaves_room_for_the_pinned_keys(serve, connect):
     assert server.stat("pinned_limit_bytes") == 16 * MIB and server.stat("disk_budget_bytes") == 0
 
 
+def test_live_budget_and_the_slow_log_know_namespaces(serve):
+    server = serve(**DURABLE, slowlog_us=0)
+    url = server.url("tcp")
+    assert kvctl(url, "namespace", "create", "a", "--memory", "8M").returncode == 0
+    assert kvctl(url + "?namespace=a", "put", "key", "v").returncode == 0
+    assert b"?namespace=a put key\n" in kvctl(url + "?namespace=a", "slowlog").stdout
+    config(server, "set", "disk-budget", "16M", "when-disk-full", "evict")
+    assert b"16 MiB" in kvctl(url, "namespace", "create", "b", "--memory", "12M").stderr
+    config(server, "set", "disk-budget", "1G")
+    assert kvctl(url, "namespace", "create", "b", "--memory", "12M").returncode == 0
+
+
 def test_live_settings_reach_every_member_that_is_up(make_cluster):
     cluster = make_cluster(shards=1, replicas=2, lease_ms=30_000)
     primary, replica, gone = cluster.replica_group()
