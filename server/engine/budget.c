@@ -4,9 +4,8 @@
 
 uint64_t rkv_budget_room_bytes(const struct rkv_engine_options *options)
 {
-    return options->evict_from_disk
-                              ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
-                              : options->memory_bytes;
+    return options->evict_from_disk ? rkv_min(options->memory_bytes, options->disk_budget_bytes)
+                                    : options->memory_bytes;
 }
 
 void rkv_budget_note_busy(struct rkv_engine *engine)

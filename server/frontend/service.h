@@ -32,7 +32,7 @@ struct rkv_service {
     struct rkv_shard_check *shard_check;  /* likewise */
     struct rkv_member *member;            /* NULL outside an etcd cluster */
     struct rkv_deletions *deletions;
-    struct rkv_tuning *tuning;      /* by rkv_tuning_open() */
+    struct rkv_tuning *tuning; /* by rkv_tuning_open() */
     struct rkv_renamer *renamer;
     struct rkv_rdma_listener *rdma; /* or NULL; before any client can connect */
 

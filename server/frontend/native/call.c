@@ -95,10 +95,12 @@ __attribute__((cold)) static void note_slow(const struct rkv_call *call, uint64_
         return;
     const char *name = call->timing.row->name;
     struct rkv_bytes words[] = {{name, strlen(name)},
-                                call->has_request ? rkv_key_shown(call->request.key) : (struct rkv_bytes){0}};
+                                call->has_request ? rkv_key_shown(call->request.key)
+                                                  : (struct rkv_bytes){0}};
     const char *space = call->connection->namespace_name.text;
     char peer[RKV_SLOW_PEER_BYTES];
-    rkv_format(peer, sizeof peer, "%s%s%s", call->connection->peer->name, *space ? "?namespace=" : "", space);
+    rkv_format(peer, sizeof peer, "%s%s%s", call->connection->peer->name,
+               *space ? "?namespace=" : "", space);
     rkv_slowlog_add(call->context->service->slowlog,
                     &(struct rkv_slow_request){.duration_ns = duration_ns,
                                                .peer = peer,

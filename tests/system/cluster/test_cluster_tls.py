@@ -48,6 +48,6 @@ def test_tls_carries_replication_a_failover_and_a_move(make_cluster, authority, 
     assert client.hits("key", 200, 1000) == 200
     primary.start()
     cluster.settle()
-    cluster.ctl("move", "--slots", "0-4000", "--to", 2)
+    cluster.ctl("rebalance", "--slots", "0-4000", "--to", 2)
     assert client.hits("key", 200, 1000) == 200 and client.hits("long", 4, 1_000_000) == 4
     assert "needs TLS; connect" not in cluster.logs(1 << 20)
