@@ -27,6 +27,10 @@ COPY docker/packages /packages
 RUN /packages/install /packages/run.txt && rm -r /packages \
     && useradd --uid 7477 --user-group --no-create-home --shell /usr/sbin/nologin rdmakv \
     && install -d -o rdmakv -g rdmakv /data /data-backups /run/rdmakv
+# Kubernetes adds a capability only to the bounding set of a user who is not root. This copy can pass
+# IPC_LOCK on from there, and gains nothing where it was not added. See docs/kubernetes.md.
+RUN cp /usr/bin/setpriv /usr/local/bin/setpriv-ipc-lock \
+    && setcap cap_ipc_lock=p /usr/local/bin/setpriv-ipc-lock
 COPY --from=build /installed/bin /usr/local/bin/
 COPY docker/demo docker/failover /usr/local/bin/
 ENV RDMAKV_DATA_DIR=/data RDMAKV_SOCKET=/run/rdmakv/kvserver.sock

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def turn(item):
 def pytest_collection_modifyitems(config, items):
     left_out = {
         "campaign": "RKV_CAMPAIGN" not in os.environ,
+        "helm": not shutil.which("helm"),
+        "kubernetes": "RKV_KUBERNETES" not in os.environ,
         "roce": lab.DRIVER == "siw",
     }
     for mark in (mark for mark in left_out if left_out[mark]):

@@ -294,6 +294,7 @@ size_t rkv_engine_stats(struct rkv_engine *engine, char *out, size_t capacity)
         {"disk_loads", counts.loads},
         {"disk_evictions", engine->budget->evictions},
         {"disk_budget_bytes", engine->budget->bytes},
+        {"disk_budget_evicts", engine->budget->evicting_bytes > 0},
         {"warm_keys", warmth.keys},
         {"sweeping", rkv_sweep_is_running(engine->sweeper)},
     };

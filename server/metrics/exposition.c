@@ -95,6 +95,7 @@ static const struct metric {
     {"disk_keys", "disk_keys", .help = "Keys on disk at the last checkpoint"},
     {"disk_used_bytes", "disk_used_bytes", .help = "Stored data"},
     {"disk_budget_bytes", "disk_budget_bytes", .help = "The bound on stored data, or 0"},
+    {"disk_budget_evicts", "disk_budget_evicts", .help = "1 if eviction keeps that bound"},
     {"disk_loads", "disk_loads_total", .help = "Keys brought back into memory"},
     {"disk_evictions", "disk_evictions_total", .help = "Keys deleted to keep the disk budget"},
     {"disk_busy_refusals", "disk_busy_refusals_total",

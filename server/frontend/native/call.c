@@ -88,7 +88,8 @@ static struct rkv_list *place_of(const struct rkv_call *call)
     return later;
 }
 
-__attribute__((cold)) static void note_slow(const struct rkv_call *call, uint64_t duration_ns)
+__attribute__((cold, noinline)) static void note_slow(const struct rkv_call *call,
+                                                      uint64_t duration_ns)
 {
     /* A replica's fetch waits for the next write. */
     if (call->reply.type == RKV_FRAME_FETCH || call->connection->base.closed)
@@ -152,7 +153,7 @@ void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status)
 {
     call->reply.status = (uint8_t)status;
-    if (call->timing.row && status != RKV_CANCELLED)
+    if (status != RKV_CANCELLED)
         rkv_bump(&call->timing.row->failed, 1);
     if (call->context->service->member &&
         (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)) {
@@ -232,6 +233,8 @@ bool rkv_call_advance(struct rkv_call *call)
         rkv_context_park(call->context, &call->task);
     if (step == RKV_STEP_DONE)
         reply_with_result(call);
+    else
+        rkv_meter_note_wait(&call->timing, call->context->worker);
     return step == RKV_STEP_DONE || step == RKV_STEP_ORDERED || call->reply.type == RKV_FRAME_GET;
 }
 

@@ -52,6 +52,7 @@ static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame 
     request->ttl_ms = ttl_of(header);
     if ((header->flags & RKV_FRAME_MORE) || header->size != frame->data.size ||
         header->size > RKV_INLINE_BYTES_MAX) {
+        rkv_meter_note_wait(&call->timing, call->context->worker);
         rkv_upload_open(call->connection, call, frame);
         return RKV_OK;
     }
@@ -317,7 +318,6 @@ static enum rkv_status dispatch(struct rkv_native_connection *connection,
         return rkv_fail_no_memory(error);
     }
     call->timing = timing;
-    rkv_meter_note_wait(&call->timing, call->context->worker);
     status = check_access(connection, frame->header.type, &call->request.error);
     if (status == RKV_OK)
         status = check_arguments(connection, frame, &call->request.error);

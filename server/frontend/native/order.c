@@ -65,6 +65,7 @@ void rkv_order_start(struct rkv_call *call)
         rkv_copy(call->memory, request->value);
         request->value.data = call->memory;
     }
+    rkv_meter_note_wait(&call->timing, call->context->worker);
     call->task.run = resume;
     rkv_list_append(&connection->line, &call->in_line);
     if (connection->lined_up++)

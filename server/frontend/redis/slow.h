@@ -6,8 +6,8 @@
 
 /* For a command that was answered as it was dispatched, and for one whose call has waited. */
 void rkv_slow_note_command(const struct rkv_command *command, uint64_t duration_ns)
-    __attribute__((cold));
+    __attribute__((cold, noinline));
 void rkv_slow_note_call(const struct rkv_resp_call *call, uint64_t duration_ns)
-    __attribute__((cold));
+    __attribute__((cold, noinline));
 
 #endif

@@ -116,6 +116,21 @@ need_kvrocks() {
     need_from_conda RKV_KVROCKS Kvrocks kvrocks 2.14.0
 }
 
+# need_conda FOLDER PACKAGE...: puts the programs of conda-forge's packages on the PATH.
+need_conda() {
+    local folder=$cache/$1
+    if [[ ! -d $folder/bin ]]; then
+        command -v micromamba >/dev/null || die "this needs micromamba, to install: ${*:2}"
+        say "installing conda-forge's ${*:2}, into $folder"
+        micromamba create -y -q -p "$folder" -c conda-forge "${@:2}" >&2
+    fi
+    PATH=$folder/bin:$PATH
+}
+
+need_helm() {
+    need_conda helm-4.2.0 kubernetes-helm=4.2.0
+}
+
 # need_model PYTHON: exports $RKV_MODEL_PYTHON, which runs the Python example, and fetches its model.
 # That is conda-forge's, with PyTorch for the CPU, or PYTHON if there is no micromamba.
 need_model() {

@@ -3,9 +3,9 @@
 suites=() word=''
 while (($#)); do
     case $1 in
-    native | asan | tsan | rdma | asan_rdma | rdma_siw | rdma_6.12 | arm64 | backends) suites+=("$1") ;;
+    native | asan | tsan | rdma | asan_rdma | rdma_siw | rdma_6.12 | arm64 | backends | kubernetes) suites+=("$1") ;;
     -k) word=${2:?-k needs a word} && shift ;;
-    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma, rdma_siw, rdma_6.12, arm64 and backends" ;;
+    *) die "there is no suite '$1'; they are native, asan, tsan, rdma, asan_rdma, rdma_siw, rdma_6.12, arm64, backends and kubernetes" ;;
     esac
     shift
 done
@@ -17,7 +17,12 @@ if [[ ${suites[*]} != arm64 ]]; then
 fi
 for suite in "${suites[@]}"; do
     case $suite in
-    native) need python3-torch ;;
+    native)
+        need python3-torch
+        # Debian has no Helm. Without it, the tests of the chart are left out.
+        if command -v micromamba >/dev/null; then need_helm; fi
+        ;;
+    kubernetes) need_etcd && need_helm && need_conda kubernetes-1.34.3 kubernetes-{server,client}=1.34.3 ;;
     rdma | asan_rdma) need_lab ;;
     rdma_siw) need_lab 6.1 siw ;;
     rdma_6.12) need_lab 6.12 ;;
@@ -102,7 +107,7 @@ for suite in "${suites[@]}"; do
     targets=()
     case $suite in
     backends) continue ;;
-    native | rdma*) flavour=release ;;
+    native | rdma* | kubernetes) flavour=release ;;
     arm64)
         flavour=arm64 targets=({common,client,server}/CMakeLists.txt tests/unit/*/CMakeLists.txt)
         targets=("${targets[@]/%CMakeLists.txt/all}")
@@ -120,6 +125,10 @@ for suite in "${suites[@]}"; do
     rdma_siw) run "$suite" in_the_lab "$folder" "$suite" rdma+lab --device siw ;;
     rdma_6.12) run "$suite" in_the_lab "$folder" "$suite" rdma+lab --kernel 6.12 ;;
     arm64) run "$suite" under_qemu_user "$folder" ;;
+    kubernetes)
+        run "$suite" env RKV_KUBERNETES=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest \
+            tests/system/deploy -q -m 'not rdma and not lab' -k "$word" --junitxml "$reports/$suite-pytest.xml"
+        ;;
     *rdma) run "$suite" on_a_device "$folder" "$suite" ;;
     *) run "$suite" tests/support/dev/suite "$folder" "$reports/$suite" native "$word" ;;
     esac

@@ -3,6 +3,7 @@
 import os
 import select
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -26,6 +27,13 @@ def program(name: str) -> str:
         if (path := BUILD / folder / name).exists():
             return str(path)
     raise FileNotFoundError(f"{name} is not built in {BUILD}; ./dev test builds it")
+
+
+def promtool() -> str:
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rdmakv"
+    path = shutil.which("promtool", path=f"{cache}:{os.environ['PATH']}")
+    assert path, "this test needs promtool; ./dev test fetches it"
+    return path
 
 
 def wait_until(condition: Callable[[], T], what: str, timeout_s: float = PATIENCE_S) -> T:

@@ -9,7 +9,6 @@ import os
 import re
 import resource
 import select
-import shutil
 import signal
 import socket
 import subprocess
@@ -19,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE_S, RkvError, free_port, kvctl, program, run, wait_until, wire
-from harness.process import ROOT
+from harness.process import ROOT, promtool
 
 DURABLE = {"durability": "sync", "log_size": "1M"}
 STAMP = "2000-01-01T00:00:00Z"
@@ -53,11 +52,8 @@ def samples(server):
 
 
 def check_with_promtool(text):
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rdmakv"
-    promtool = shutil.which("promtool", path=f"{cache}:{os.environ['PATH']}")
-    assert promtool, "this test needs promtool; ./dev test fetches it"
     done = subprocess.run(
-        [promtool, "check", "metrics"], input=text, capture_output=True, text=True, check=False
+        [promtool(), "check", "metrics"], input=text, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
