@@ -15,7 +15,7 @@ const char rkv_ctl_config_help[] =
     "  get [NAME...]        print these settings, or all that can change\n"
     "  set NAME VALUE...    change all of these or none, until the server's next start\n\n";
 
-struct action {
+struct control_action {
     char words[RKV_CONTROL_BYTES_MAX];
     size_t bytes;
     bool overflowed;
@@ -23,7 +23,7 @@ struct action {
     void (*dress)(char **fields, size_t *sizes, size_t count, char scratch[2][32]);
 };
 
-static void add_word(struct action *action, struct rkv_bytes word)
+static void add_word(struct control_action *action, struct rkv_bytes word)
 {
     action->overflowed |= word.size >= sizeof action->words - action->bytes;
     if (action->overflowed)
@@ -34,7 +34,7 @@ static void add_word(struct action *action, struct rkv_bytes word)
 }
 
 /* `server` is NULL for the only one. */
-static void print_line(struct rkv_ctl *ctl, const struct action *action, const char *server,
+static void print_line(struct rkv_ctl *ctl, const struct control_action *action, const char *server,
                        char *line)
 {
     char *words[FIELDS_MAX], scratch[2][32];
@@ -51,7 +51,7 @@ static void print_line(struct rkv_ctl *ctl, const struct action *action, const c
     rkv_ctl_item(ctl, fields + !server, count + (server != NULL));
 }
 
-static enum rkv_status ask(struct rkv_ctl *ctl, const struct action *action,
+static enum rkv_status ask(struct rkv_ctl *ctl, const struct control_action *action,
                            struct rkv_client *client, const char *server)
 {
     const char *answer;
@@ -75,7 +75,8 @@ static void ignore_warning(void *context, const char *message)
     (void)context, (void)message;
 }
 
-static enum rkv_status visit(struct rkv_ctl *ctl, const struct action *action, const char *server)
+static enum rkv_status visit(struct rkv_ctl *ctl, const struct control_action *action,
+                             const char *server)
 {
     char url[RKV_SHARD_NAME_BYTES + 32];
     rkv_format(url, sizeof url, "%.*s://%s/alone", (int)strcspn(ctl->url, ":"), ctl->url, server);
@@ -90,7 +91,7 @@ static enum rkv_status visit(struct rkv_ctl *ctl, const struct action *action, c
 }
 
 /* One that is down does not keep the others from being asked, but a mistake in the words does. */
-static enum rkv_status visit_all(struct rkv_ctl *ctl, const struct action *action,
+static enum rkv_status visit_all(struct rkv_ctl *ctl, const struct control_action *action,
                                  const struct rkv_map *map)
 {
     enum rkv_status outcome = RKV_OK;
@@ -117,7 +118,7 @@ static enum rkv_status visit_all(struct rkv_ctl *ctl, const struct action *actio
                     : RKV_OK;
 }
 
-static enum rkv_status run(struct rkv_ctl *ctl, const struct action *action)
+static enum rkv_status run(struct rkv_ctl *ctl, const struct control_action *action)
 {
     const struct rkv_router *router = &ctl->client->router;
     if (action->overflowed)
@@ -135,7 +136,7 @@ enum rkv_status rkv_ctl_config(struct rkv_ctl *ctl)
              : !rkv_word_is(ctl->operands[0], "get"))
         return rkv_fail(&ctl->error, RKV_INVALID,
                         "usage: config get [NAME...], or config set NAME VALUE...");
-    struct action action = {.bytes = 0};
+    struct control_action action = {.bytes = 0};
     add_word(&action, rkv_text_bytes(sets ? "config-set" : "config-get"));
     for (size_t i = 1; i < ctl->operand_count; i++) {
         if (strlen(ctl->operands[i].text) != ctl->operands[i].size)
@@ -173,7 +174,7 @@ static void dress_slow_request(char **fields, size_t *sizes, size_t count, char 
 enum rkv_status rkv_ctl_slowlog(struct rkv_ctl *ctl)
 {
     const struct rkv_option_value *limit = &ctl->options[RKV_CTL_LIMIT];
-    struct action action = {.dress = dress_slow_request};
+    struct control_action action = {.dress = dress_slow_request};
     if (ctl->operand_count && rkv_word_is(ctl->operands[0], "reset")) {
         add_word(&action, rkv_text_bytes("slowlog-reset"));
     } else if (!ctl->operand_count || rkv_word_is(ctl->operands[0], "get")) {
@@ -189,7 +190,7 @@ enum rkv_status rkv_ctl_slowlog(struct rkv_ctl *ctl)
 
 enum rkv_status rkv_ctl_commands(struct rkv_ctl *ctl)
 {
-    struct action action = {.bytes = 0};
+    struct control_action action = {.bytes = 0};
     add_word(&action, rkv_text_bytes("commands-get"));
     return run(ctl, &action);
 }

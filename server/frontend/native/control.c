@@ -11,7 +11,7 @@
 #define WORDS_MAX (1 + 2 * RKV_TUNING_CHANGES_MAX)
 
 /* The stream keeps its failures, for whoever closes it. */
-struct control {
+struct control_run {
     struct rkv_call *call;
     struct rkv_service *service;
     const struct rkv_bytes *arguments;
@@ -20,7 +20,7 @@ struct control {
     struct rkv_error *error;
 };
 
-static enum rkv_status get_settings(struct control *control)
+static enum rkv_status get_settings(struct control_run *control)
 {
     struct rkv_tuning *tuning = control->service->tuning;
     struct rkv_tuned setting;
@@ -39,7 +39,7 @@ static enum rkv_status get_settings(struct control *control)
     return RKV_OK;
 }
 
-static enum rkv_status set_settings(struct control *control)
+static enum rkv_status set_settings(struct control_run *control)
 {
     struct rkv_tuning_change changes[RKV_TUNING_CHANGES_MAX];
     const struct rkv_bytes *words = control->arguments;
@@ -74,7 +74,7 @@ static void print_slow_request(void *out, const struct rkv_slow_request *entry)
     (void)fputc('\n', out);
 }
 
-static enum rkv_status get_slowlog(struct control *control)
+static enum rkv_status get_slowlog(struct control_run *control)
 {
     char digits[24] = "";
     uint64_t count;
@@ -86,13 +86,13 @@ static enum rkv_status get_slowlog(struct control *control)
     return RKV_OK;
 }
 
-static enum rkv_status reset_slowlog(struct control *control)
+static enum rkv_status reset_slowlog(struct control_run *control)
 {
     rkv_slowlog_reset(control->service->slowlog);
     return RKV_OK;
 }
 
-static enum rkv_status get_commands(struct control *control)
+static enum rkv_status get_commands(struct control_run *control)
 {
     for (unsigned port = 0; port < RKV_PORTS; port++) {
         for (unsigned command = 0; command < RKV_METER_COMMANDS_MAX; command++) {
@@ -110,12 +110,12 @@ static enum rkv_status get_commands(struct control *control)
     return RKV_OK;
 }
 
-static enum rkv_status run(struct control *control, struct rkv_bytes name)
+static enum rkv_status run(struct control_run *control, struct rkv_bytes name)
 {
     static const struct {
         const char *name;
         bool writes;
-        enum rkv_status (*run)(struct control *control);
+        enum rkv_status (*run)(struct control_run *control);
     } actions[] = {
         {"config-get", false, get_settings},   {"config-set", true, set_settings},
         {"slowlog-get", false, get_slowlog},   {"slowlog-reset", true, reset_slowlog},
@@ -152,8 +152,8 @@ enum rkv_status rkv_handle_control(struct rkv_call *call, const struct rkv_frame
 
     char *text = NULL;
     size_t bytes = 0;
-    struct control control = {call,      call->context->service,        words + 1,
-                              count - 1, open_memstream(&text, &bytes), error};
+    struct control_run control = {call,      call->context->service,        words + 1,
+                                  count - 1, open_memstream(&text, &bytes), error};
     if (!control.out)
         return rkv_fail_no_memory(error);
     enum rkv_status status = run(&control, words[0]);

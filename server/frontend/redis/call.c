@@ -109,8 +109,14 @@ static void end_timing(struct rkv_resp_call *call, struct rkv_output *out)
         rkv_bump(&call->timing.row->failed, 1);
     out->has_error = false;
     uint64_t slow_ns = rkv_meter_end(&context->meter, &call->timing, context->worker);
-    if (slow_ns)
-        rkv_slow_note_call(call, slow_ns);
+    if (!slow_ns)
+        return;
+    const struct rkv_queued *queued = call->queue.first;
+    struct rkv_bytes words[] = {rkv_word(call->timing.row->name), call->transaction.request.key};
+    if (queued && !call->is_exec)
+        rkv_slow_note(call->client, queued->spec, queued->words, queued->count, slow_ns);
+    else
+        rkv_slow_note(call->client, NULL, words, words[1].size && !call->is_exec ? 2 : 1, slow_ns);
 }
 
 static void answer(struct rkv_resp_call *call)

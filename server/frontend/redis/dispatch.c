@@ -171,7 +171,7 @@ void rkv_resp_dispatch(struct rkv_command *command)
     struct rkv_worker_context *context = client->base.context;
     uint64_t slow_ns = rkv_meter_end(&context->meter, &client->timing, context->worker);
     if (slow_ns)
-        rkv_slow_note_command(command, slow_ns);
+        rkv_slow_note(client, command->spec, command->words, command->count, slow_ns);
     if (command->call)
         rkv_resp_call_close(command->call);
     if (last) {

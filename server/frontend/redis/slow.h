@@ -2,12 +2,11 @@
 #ifndef RKV_SERVER_RESP_SLOW_H
 #define RKV_SERVER_RESP_SLOW_H
 
-#include "server/frontend/redis/call.h"
+#include "server/frontend/redis/client.h"
 
-/* For a command that was answered as it was dispatched, and for one whose call has waited. */
-void rkv_slow_note_command(const struct rkv_command *command, uint64_t duration_ns)
-    __attribute__((cold, noinline));
-void rkv_slow_note_call(const struct rkv_resp_call *call, uint64_t duration_ns)
+/* Only as much of the words as may be shown. `spec` is NULL if they are just a name and a key. */
+void rkv_slow_note(const struct rkv_resp_client *client, const struct rkv_command_spec *spec,
+                   const struct rkv_bytes *words, size_t count, uint64_t duration_ns)
     __attribute__((cold, noinline));
 
 #endif

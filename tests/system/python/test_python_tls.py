@@ -5,8 +5,8 @@ import os
 import pickle
 
 import pytest
-
 import rdmakv
+
 from harness import PATIENCE_S
 
 

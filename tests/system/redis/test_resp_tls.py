@@ -27,9 +27,9 @@ def test_tls_serves_real_clients_with_certificates(serve_resp, authority, identi
     script = "import redis, sys; print(redis.from_url(sys.argv[1]).get('k'))"
     assert run(python, "-c", script, url).stdout == "b'v'\n"
 
-    with Talk(server.resp_port, tls=authority.context()) as stranger:
-        with pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
-            stranger.read()
+    stranger = Talk(server.resp_port, tls=authority.context())
+    with stranger, pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"):
+        stranger.read()
     wait_until(lambda: "it has no TLS certificate" in server.log, "the server says why")
 
 
@@ -58,8 +58,7 @@ def test_tls_handshake_has_a_deadline_and_holds_up_no_stop(serve_resp, authority
     assert "did not finish the TLS handshake" in hasty.log
 
     server = serve_resp(**identity.options)
-    with socket.create_connection((server.host, server.resp_port), PATIENCE_S) as silent:
-        with Talk(server.resp_port, tls=authority.context()) as talk:
-            assert talk("ping") == "PONG"
-            server.stop()
-            assert talk.rest() == b"" and silent.recv(100) == b""
+    with Talk(server.resp_port) as silent, Talk(server.resp_port, tls=authority.context()) as talk:
+        assert talk("ping") == "PONG"
+        server.stop()
+        assert talk.rest() == silent.rest() == b""
