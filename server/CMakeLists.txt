@@ -46,9 +46,10 @@ pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 add_library(rkv_server STATIC
     process.c server.c runtime/notify.c runtime/worker.c
-    auth/challenges.c auth/authenticator.c auth/local_users.c
+    auth/challenges.c auth/authenticator.c auth/certificate.c auth/local_users.c
     frontend/context.c frontend/deletions.c frontend/hits.c frontend/route.c frontend/service.c
-    frontend/renamer.c frontend/stats.c
+    frontend/renamer.c frontend/slowlog.c frontend/stats.c frontend/tuning.c
+    frontend/native/control.c
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
     frontend/native/order.c frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c

@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 #include "server/auth/authenticator.h"
+#include "server/auth/certificate.h"
 #include "server/cache/huge_pages.h"
 #include "server/config/resolve.h"
 #include "server/runtime/notify.h"
@@ -30,10 +31,14 @@ static enum rkv_status check_ahead(struct rkv_config *config, struct rkv_error *
 {
     struct rkv_addresses addresses;
     struct rkv_authenticator *authenticator = NULL;
+    struct rkv_certificate *certificate = NULL;
     enum rkv_status status = rkv_config_addresses(config, &addresses, error);
     if (status == RKV_OK)
         status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
                                         &authenticator, error);
+    if (status == RKV_OK)
+        status = rkv_certificate_open(config, &certificate, error);
+    rkv_certificate_close(certificate);
     rkv_authenticator_close(authenticator);
     return status;
 }
@@ -64,8 +69,11 @@ static enum rkv_status start(struct process *self, bool takes_over, struct rkv_e
         status = catch_signals(self, error);
     if (status == RKV_OK && !control)
         image = rkv_fd_store_get(config);
+    enum rkv_start after = control      ? RKV_AFTER_PREDECESSOR
+                           : takes_over ? RKV_AFTER_LOST_PREDECESSOR
+                                        : RKV_AFTER_STOP;
     if (status == RKV_OK)
-        status = rkv_server_start(config, image, control, &self->server, error);
+        status = rkv_server_start(config, image, after, &self->server, error);
     if (status == RKV_OK) {
         rkv_predecessor_listen(&self->predecessor, config);
         rkv_fd_store_clear();

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "common/base/clock.h"
@@ -14,11 +15,13 @@
 #include "server/config/placement.h"
 #include "server/config/resolve.h"
 #include "server/config/shards.h"
+#include "server/config/tls.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
 #include "server/frontend/redis/port.h"
 #include "server/frontend/renamer.h"
 #include "server/frontend/stats.h"
+#include "server/frontend/tuning.h"
 #include "server/metrics/monitor.h"
 #include "server/net/descriptors.h"
 #include "server/net/rdma/listener.h"
@@ -31,24 +34,21 @@
 /* An empty section, which spares a static shard the wait for the others' maps. */
 #define SHARDS_AGREE "shards.agree"
 
-/* A successor that was killed has the data directory and the RDMA ports for a moment longer. */
-#define RESUME_NS (30 * RKV_NS_PER_S)
-#define RESUME_PAUSE_NS (20 * RKV_NS_PER_MS)
+/* A process that is dying has the data directory and the RDMA ports for a moment longer. */
+#define DYING_NS (30 * RKV_NS_PER_S)
+#define DYING_PAUSE_NS (20 * RKV_NS_PER_MS)
 
 struct rkv_server {
     struct rkv_config *config;
     struct rkv_image *image; /* while it starts from one */
-    enum {
-        AFTER_STOP, /* or with no image */
-        AFTER_PREDECESSOR,
-        AFTER_FAILED_SUCCESSOR,
-    } start;
+    enum rkv_start start;
     struct rkv_addresses addresses;
     struct rkv_placement placement;
     struct rkv_membership cluster;       /* if the configuration has shards */
     struct rkv_member *member;           /* if it has etcd */
     struct rkv_shard_check *shard_check; /* if it has shards */
     struct rkv_authenticator *authenticator;
+    struct rkv_certificate *certificate;
     struct rkv_sockets *sockets;
     struct rkv_monitor *monitor;
     struct rkv_disk *disk;
@@ -136,7 +136,7 @@ static enum rkv_status open_engine(struct rkv_server *server, struct rkv_engine_
         return rkv_engine_open(&options, &server->engine, error);
     options.image = image;
     enum rkv_status status = rkv_engine_open(&options, &server->engine, error);
-    if (status == RKV_OK || server->start == AFTER_PREDECESSOR)
+    if (status == RKV_OK || server->start == RKV_AFTER_PREDECESSOR)
         return status;
     drop_memory(server, error->text);
     options.image = NULL;
@@ -237,6 +237,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .engine = server->engine,
         .disk = server->disk,
         .authenticator = server->authenticator,
+        .certificate = server->certificate,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
         .connections_max = (unsigned)config->max_connections,
@@ -251,6 +252,8 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         status = rkv_fail_no_memory(error);
     if (status == RKV_OK)
         status = rkv_contexts_open(&server->service, error);
+    if (status == RKV_OK)
+        status = rkv_tuning_open(&server->service, config, error);
     if (status == RKV_OK && config->resp_port)
         status = rkv_resp_open(&server->service, (unsigned)config->resp_port, config->resp_memory,
                                &server->resp_port, error);
@@ -282,11 +285,15 @@ static void describe(const struct rkv_server *server)
     }
     rkv_report(RKV_INFO, "serving local://%s", config->socket);
     for (unsigned i = 0; i < server->addresses.count; i++)
-        rkv_report(RKV_INFO, "serving tcp://%s",
+        rkv_report(RKV_INFO, "serving %s://%s", server->native_port.scheme,
                    rkv_cm_name((const struct sockaddr *)&server->addresses.list[i]).text);
     if (config->resp_port)
         rkv_report(RKV_INFO, "serving Redis clients on port %u of the same addresses",
                    (unsigned)config->resp_port);
+    if (!rkv_config_serves_rdma(config))
+        rkv_report(RKV_INFO, "not serving RDMA%s",
+                   config->rdma ? ", which asks for no certificate; it needs a --secret-file"
+                                : ", because of --rdma off");
 }
 
 static bool may_expose_arena(void *engine)
@@ -310,7 +317,7 @@ static enum rkv_status open_rdma(struct rkv_server *server, struct rkv_error *er
         .iwarp_port = (uint16_t)config->iwarp_port,
         .traffic_class = (uint8_t)config->traffic_class,
         .addresses = server->addresses.list,
-        .address_count = server->addresses.count,
+        .address_count = rkv_config_serves_rdma(config) ? server->addresses.count : 0,
         .connections_max = (unsigned)config->max_connections,
         .heartbeat_ticks = ticks(config->heartbeat_ms),
     };
@@ -318,7 +325,18 @@ static enum rkv_status open_rdma(struct rkv_server *server, struct rkv_error *er
     describe(server);
     enum rkv_status status = rkv_rdma_listener_open(&rdma, &server->rdma, error);
     server->service.rdma = server->rdma;
+    if (status == RKV_OK && server->certificate &&
+        rkv_rdma_listener_service(server->rdma) == RKV_RDMA_SERVED)
+        rkv_report(RKV_WARNING, "RDMA is not encrypted; --rdma off leaves only TLS on the network");
     return status;
+}
+
+/* The signal waits until the server runs, and would then end it. */
+static bool is_told_to_stop(void)
+{
+    sigset_t pending;
+    return !sigpending(&pending) &&
+           (sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1);
 }
 
 /* Until here, the last server's memory and connections are as it left them. */
@@ -331,7 +349,9 @@ static enum rkv_status claim_image(struct rkv_server *server, struct rkv_error *
     enum rkv_status status = rkv_image_check(image, error);
     if (status != RKV_OK)
         return status;
-    if (!rkv_image_claim(image) && server->start != AFTER_FAILED_SUCCESSOR)
+    if (server->start == RKV_AFTER_PREDECESSOR && is_told_to_stop())
+        return rkv_fail(error, RKV_CANCELLED, "told to stop before it had taken over");
+    if (!rkv_image_claim(image) && server->start != RKV_AFTER_FAILED_SUCCESSOR)
         return rkv_fail(error, RKV_UNAVAILABLE,
                         "the old server has stopped waiting for this one, and goes on");
     bool evicted;
@@ -369,16 +389,19 @@ static enum rkv_status run(struct rkv_server *server, struct rkv_error *error)
     struct rkv_config *config = server->config;
     struct rkv_image *image = server->image;
     /* In a short pause a probe waits for its answer, and is not told that no one is ready. */
-    bool monitors_late = server->start != AFTER_STOP;
+    bool monitors_late =
+        server->start != RKV_AFTER_STOP && server->start != RKV_AFTER_LOST_PREDECESSOR;
     if (rkv_image_holds(image, RKV_KEPT_MEMORY))
         rkv_server_clock_carry(image);
     enum rkv_status status = find_place(server, error);
     if (status == RKV_OK && *config->shards)
-        status = rkv_shard_check_open(&server->cluster, config->secret_file, &server->shard_check,
-                                      error);
-    if (status == RKV_OK && server->start != AFTER_FAILED_SUCCESSOR)
+        status = rkv_shard_check_open(&server->cluster, config->secret_file,
+                                      rkv_config_tls_files(config), &server->shard_check, error);
+    if (status == RKV_OK && !server->authenticator)
         status = rkv_authenticator_open(config->secret_file, config->read_only_secret_file,
                                         &server->authenticator, error);
+    if (status == RKV_OK && !server->certificate)
+        status = rkv_certificate_open(config, &server->certificate, error);
     if (status == RKV_OK)
         status = claim_addresses(server, error);
     if (status == RKV_OK && config->metrics_port && !monitors_late)
@@ -406,26 +429,10 @@ static enum rkv_status run(struct rkv_server *server, struct rkv_error *error)
     return status;
 }
 
-enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_image *image, bool live,
-                                 struct rkv_server **server, struct rkv_error *error)
-{
-    struct rkv_server *made = calloc(1, sizeof *made);
-    if (!made)
-        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
-    made->config = config;
-    made->image = image;
-    made->start = live ? AFTER_PREDECESSOR : AFTER_STOP;
-    enum rkv_status status = run(made, error);
-    if (status == RKV_OK)
-        *server = made;
-    else
-        rkv_server_stop(made, NULL);
-    return status;
-}
-
 void rkv_server_reload(struct rkv_server *server)
 {
     rkv_authenticator_reload(server->authenticator);
+    rkv_certificate_reload(server->certificate);
 }
 
 /* ---- Stopping */
@@ -491,11 +498,52 @@ static enum rkv_status halt(struct rkv_server *server, struct rkv_image *image, 
         rkv_monitor_save(server->monitor, image);
     rkv_member_close(server->member);
     rkv_monitor_close(server->monitor);
+    if (live) /* for the case that it goes on */
+        rkv_tuning_copy(server->service.tuning, server->config);
+    rkv_tuning_close(server->service.tuning);
     rkv_deletions_close(server->service.deletions);
     rkv_sockets_close(server->sockets);
     *server = (struct rkv_server){.config = server->config,
                                   .authenticator = server->authenticator,
+                                  .certificate = server->certificate,
                                   .saved_engine = server->saved_engine};
+    return status;
+}
+
+/* ---- Starting, and going on */
+
+static enum rkv_status run_when_free(struct rkv_server *server, struct rkv_image *image,
+                                     enum rkv_start start, struct rkv_error *error)
+{
+    bool waits = start == RKV_AFTER_LOST_PREDECESSOR || start == RKV_AFTER_FAILED_SUCCESSOR;
+    for (uint64_t until_ns = rkv_now_ns() + DYING_NS;;) {
+        server->image = image;
+        server->start = start;
+        /* A member steps it as it opens. */
+        if (waits && *server->config->etcd)
+            rkv_server_clock_reset();
+        enum rkv_status status = run(server, error);
+        if (status != RKV_BUSY || !waits || rkv_now_ns() > until_ns)
+            return status;
+        (void)halt(server, NULL, false, NULL);
+        struct timespec pause = rkv_timespec(DYING_PAUSE_NS);
+        (void)nanosleep(&pause, NULL); /* cut short, it only tries sooner */
+    }
+}
+
+enum rkv_status rkv_server_start(struct rkv_config *config, struct rkv_image *image,
+                                 enum rkv_start start, struct rkv_server **server,
+                                 struct rkv_error *error)
+{
+    struct rkv_server *made = calloc(1, sizeof *made);
+    if (!made)
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    made->config = config;
+    enum rkv_status status = run_when_free(made, image, start, error);
+    if (status == RKV_OK)
+        *server = made;
+    else
+        rkv_server_stop(made, NULL);
     return status;
 }
 
@@ -523,27 +571,17 @@ enum rkv_status rkv_server_resume(struct rkv_server *server, struct rkv_image *i
     /* There may be no room for two arenas. */
     if (!rkv_image_holds(image, RKV_KEPT_MEMORY))
         close_saved_engine(server);
-    for (uint64_t until_ns = rkv_now_ns() + RESUME_NS;;) {
-        server->image = image;
-        server->start = AFTER_FAILED_SUCCESSOR;
-        /* A member steps it as it opens. */
-        if (*server->config->etcd)
-            rkv_server_clock_reset();
-        enum rkv_status status = run(server, error);
-        if (status == RKV_OK)
-            close_saved_engine(server);
-        if (status != RKV_BUSY || rkv_now_ns() > until_ns)
-            return status;
-        (void)halt(server, NULL, false, NULL);
-        struct timespec pause = rkv_timespec(RESUME_PAUSE_NS);
-        (void)nanosleep(&pause, NULL); /* cut short, it only tries sooner */
-    }
+    enum rkv_status status = run_when_free(server, image, RKV_AFTER_FAILED_SUCCESSOR, error);
+    if (status == RKV_OK)
+        close_saved_engine(server);
+    return status;
 }
 
 enum rkv_status rkv_server_stop(struct rkv_server *server, struct rkv_error *error)
 {
     enum rkv_status status = halt(server, NULL, false, error);
     close_saved_engine(server);
+    rkv_certificate_close(server->certificate);
     rkv_authenticator_close(server->authenticator);
     free(server);
     return status;

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import (  # noqa: E402
+    Authority,
     Client,
     Cluster,
     Etcd,
@@ -36,6 +38,8 @@ def turn(item):
 def pytest_collection_modifyitems(config, items):
     left_out = {
         "campaign": "RKV_CAMPAIGN" not in os.environ,
+        "helm": not shutil.which("helm"),
+        "kubernetes": "RKV_KUBERNETES" not in os.environ,
         "roce": lab.DRIVER == "siw",
     }
     for mark in (mark for mark in left_out if left_out[mark]):
@@ -125,6 +129,12 @@ def attach(cleanup):
         return client
 
     return attach
+
+
+@pytest.fixture
+def authority(folder):
+    """serve(**authority.issue("server").options) gives a server with TLS."""
+    return Authority(folder / "authority")
 
 
 @pytest.fixture

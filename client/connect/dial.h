@@ -16,6 +16,7 @@ struct rkv_dial {
     unsigned renamings;          /* tries that were greeted and then closed, in a namespace */
     const char *secret_file;     /* the owner's to set; NULL or empty for none */
     struct rkv_devices *devices; /* likewise; NULL to share no RDMA device */
+    struct rkv_tls_files tls;    /* likewise, for tls:// */
     const struct rkv_namespace_name *namespace_name; /* likewise; NULL for the default one */
     struct rkv_secret secret;
     bool has_secret; /* it has been read for this dial */

@@ -28,6 +28,7 @@
 #define RKV_NO_SHARD 0xffff
 /* STAGE frames that no PUT has claimed yet. */
 #define RKV_STAGES_MAX 32
+#define RKV_CONTROL_REPLY_BYTES_MAX ((size_t)1 << 20)
 #define RKV_TTL_MS_MAX ((uint64_t)1 << 53)
 
 enum rkv_frame_type {
@@ -129,6 +130,9 @@ enum rkv_frame_type {
      * all its data; data: rkv_catalog_report, the catalog in force, and an rkv_namespace_counts for
      * the default namespace and then for each entry. */
     RKV_FRAME_NAMESPACES = 26,
+    /* data: an operator's action and its arguments, each with a zero byte after it;
+     * docs/protocol.md lists them. Reply: size = of all its data; data: lines of text. */
+    RKV_FRAME_CONTROL = 27,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */

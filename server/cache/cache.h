@@ -45,7 +45,7 @@ struct rkv_cursor {
 
 struct rkv_cache_options {
     uint64_t memory_bytes, slice_bytes, pinned_bytes_max;
-    uint64_t room_bytes; /* that the quotas divide */
+    _Atomic uint64_t room_bytes; /* that the quotas divide */
     enum rkv_huge_pages huge_pages;
     unsigned lanes;
     unsigned bucket_flags; /* that every bucket starts with */

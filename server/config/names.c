@@ -28,6 +28,8 @@ static const struct redis_setting {
     {"io-threads", "threads", "the number of workers"},
     {"server-cpulist", "cpus", "the processors for the workers"},
     {"loglevel", "log-level", "which is debug, info, warning or error"},
+    {"slowlog-log-slower-than", "slowlog-us", "the threshold of the slow log"},
+    {"slowlog-max-len", "slowlog-entries", "the length of the slow log"},
     {"replicaof", "etcd", "and kvctl cluster to choose the replicas"},
     {"slaveof", "etcd", "and kvctl cluster to choose the replicas"},
     {"cluster-enabled", "etcd", "or \"shards\" for a cluster with no replicas"},
@@ -38,7 +40,10 @@ static const struct redis_setting {
     {"pidfile", NULL, "kvserver stays in the foreground; run it as a service"},
     {"logfile", NULL, "kvserver logs to standard error"},
     {"databases", NULL, "there is one database"},
-    {"tls-port", NULL, "clients' connections are not encrypted"},
+    {"tls-port", "tls-cert-file", "with which the usual ports speak TLS"},
+    {"tls-ca-cert-file", "tls-ca-file", "which vouches for clients and other servers"},
+    {"tls-replication", "tls-cert-file", "with which members speak TLS to each other"},
+    {"tls-cluster", "tls-cert-file", "with which members speak TLS to each other"},
 };
 
 static bool is_same_letter(char typed, char known)

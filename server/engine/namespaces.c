@@ -100,6 +100,15 @@ uint64_t rkv_namespaces_room_bytes(const struct rkv_engine *engine)
     return engine->cache.options.room_bytes;
 }
 
+void rkv_namespaces_set_room(struct rkv_engine *engine, uint64_t room_bytes, unsigned pin_percent)
+{
+    rkv_lock(&engine->namespaces->mutex);
+    engine->cache.options.room_bytes = room_bytes;
+    engine->options.pin_percent = pin_percent;
+    install(engine, &engine->namespaces->current);
+    rkv_unlock(&engine->namespaces->mutex);
+}
+
 enum rkv_status rkv_namespaces_allow_flush(const struct rkv_engine *engine, struct rkv_error *error)
 {
     if (!engine->namespaces->any_named)

@@ -47,6 +47,9 @@ static inline struct rkv_namespace_tally rkv_namespaces_count(struct rkv_engine 
 /* The memory that the quotas divide. */
 uint64_t rkv_namespaces_room_bytes(const struct rkv_engine *engine);
 
+/* Works the quotas out anew. */
+void rkv_namespaces_set_room(struct rkv_engine *engine, uint64_t room_bytes, unsigned pin_percent);
+
 /* RKV_UNSUPPORTED if there is a named one, whose keys a flush would delete too. */
 enum rkv_status rkv_namespaces_allow_flush(const struct rkv_engine *engine,
                                            struct rkv_error *error);

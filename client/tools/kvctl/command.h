@@ -3,6 +3,7 @@
 #define RKV_KVCTL_COMMAND_H
 
 #include "client/tools/shared/options.h"
+#include "client/tools/shared/tls.h"
 
 enum rkv_ctl_option {
     RKV_CTL_TTL,
@@ -48,7 +49,8 @@ enum rkv_ctl_option {
 enum rkv_ctl_program_option {
     RKV_CTL_PROGRAM_SERVER,
     RKV_CTL_PROGRAM_SECRET_FILE,
-    RKV_CTL_PROGRAM_TIMEOUT,
+    RKV_CTL_PROGRAM_TLS,
+    RKV_CTL_PROGRAM_TIMEOUT = RKV_CTL_PROGRAM_TLS + RKV_TLS_OPTIONS,
     RKV_CTL_PROGRAM_ESCAPES,
     RKV_CTL_PROGRAM_HELP,
     RKV_CTL_PROGRAM_VERSION,
@@ -134,6 +136,9 @@ enum rkv_status rkv_ctl_next_readable(struct rkv_ctl *ctl, struct rkv_scan *scan
 enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged);
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
+/* control_commands.c */
+rkv_ctl_command rkv_ctl_config, rkv_ctl_slowlog, rkv_ctl_commands;
+extern const char rkv_ctl_config_help[];
 /* cluster/cluster.c */
 rkv_ctl_command rkv_ctl_cluster;
 extern const char rkv_ctl_cluster_help[];

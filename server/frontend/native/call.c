@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "server/cluster/member.h"
 #include "server/frontend/route.h"
 #include "server/replication/sender.h"
@@ -87,10 +88,34 @@ static struct rkv_list *place_of(const struct rkv_call *call)
     return later;
 }
 
+__attribute__((cold, noinline)) static void note_slow(const struct rkv_call *call,
+                                                      uint64_t duration_ns)
+{
+    /* A replica's fetch waits for the next write. */
+    if (call->reply.type == RKV_FRAME_FETCH || call->connection->base.closed)
+        return;
+    const char *name = call->timing.row->name;
+    struct rkv_bytes words[] = {{name, strlen(name)},
+                                call->has_request ? rkv_key_shown(call->request.key)
+                                                  : (struct rkv_bytes){0}};
+    const char *space = call->connection->namespace_name.text;
+    char peer[RKV_SLOW_PEER_BYTES];
+    rkv_format(peer, sizeof peer, "%s%s%s", call->connection->peer->name,
+               *space ? "?namespace=" : "", space);
+    rkv_slowlog_add(call->context->service->slowlog,
+                    &(struct rkv_slow_request){.duration_ns = duration_ns,
+                                               .peer = peer,
+                                               .client_name = "",
+                                               .words = words,
+                                               .count = words[1].size ? 2 : 1});
+}
+
 static void queue_reply(struct rkv_call *call, const void *text, uint64_t offset, uint64_t end)
 {
     struct rkv_native_connection *connection = call->connection;
-    rkv_meter_end(&call->timing);
+    uint64_t slow_ns = rkv_meter_end(&call->context->meter, &call->timing, call->context->worker);
+    if (slow_ns)
+        note_slow(call, slow_ns);
     call->text = text;
     call->offset = offset;
     call->end = end;
@@ -128,6 +153,8 @@ void rkv_call_reply(struct rkv_call *call, struct rkv_bytes text)
 void rkv_call_fail(struct rkv_call *call, enum rkv_status status)
 {
     call->reply.status = (uint8_t)status;
+    if (status != RKV_CANCELLED)
+        rkv_bump(&call->timing.row->failed, 1);
     if (call->context->service->member &&
         (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE)) {
         /* These tell the client whether its map is out of date. */
@@ -206,6 +233,8 @@ bool rkv_call_advance(struct rkv_call *call)
         rkv_context_park(call->context, &call->task);
     if (step == RKV_STEP_DONE)
         reply_with_result(call);
+    else
+        rkv_meter_note_wait(&call->timing, call->context->worker);
     return step == RKV_STEP_DONE || step == RKV_STEP_ORDERED || call->reply.type == RKV_FRAME_GET;
 }
 

@@ -52,6 +52,7 @@ static enum rkv_status handle_put(struct rkv_call *call, const struct rkv_frame 
     request->ttl_ms = ttl_of(header);
     if ((header->flags & RKV_FRAME_MORE) || header->size != frame->data.size ||
         header->size > RKV_INLINE_BYTES_MAX) {
+        rkv_meter_note_wait(&call->timing, call->context->worker);
         rkv_upload_open(call->connection, call, frame);
         return RKV_OK;
     }
@@ -154,6 +155,7 @@ static const struct rule {
     [RKV_FRAME_DELETE_PREFIX] = {"delete_prefix", false, true, RKV_FRAME_EVERY_KEY,
                                  rkv_handle_delete_prefix},
     [RKV_FRAME_NAMESPACES] = {"namespaces", false, true, 0, rkv_handle_namespaces},
+    [RKV_FRAME_CONTROL] = {"control", false, true, 0, rkv_handle_control},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -200,7 +202,7 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
     if (connection->access == RKV_ACCESS_WRITE || type == RKV_FRAME_HELLO ||
         type == RKV_FRAME_PING || type == RKV_FRAME_GET || type == RKV_FRAME_SCAN ||
         type == RKV_FRAME_STATS || type == RKV_FRAME_MAP || type == RKV_FRAME_CLUSTER ||
-        type == RKV_FRAME_WATCH || type == RKV_FRAME_NAMESPACES)
+        type == RKV_FRAME_WATCH || type == RKV_FRAME_NAMESPACES || type == RKV_FRAME_CONTROL)
         return RKV_OK;
     return rkv_fail(error, RKV_DENIED,
                     "this client's secret is read-only; %s needs one from the server's "

@@ -166,8 +166,11 @@ void rkv_client_hand_over(struct rkv_resp_client *client, struct rkv_image *imag
         saved = describe(client);
     }
     uint64_t bytes = saved.queue_bytes + saved.input_bytes + saved.output_bytes;
-    if (bytes > room)
+    if (bytes > room) {
+        if (!rkv_client_is_awaited(client))
+            rkv_client_close(client, RKV_UNREAD_AT_TAKE_OVER);
         return; /* until it has read more of its replies */
+    }
     int fd = fcntl(client->fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0) {
         rkv_client_close(client, "there is no descriptor to hand it over with");
@@ -262,7 +265,9 @@ void rkv_client_restore(struct rkv_resp_client *client, struct rkv_bytes record)
         rkv_reply_raw(&client->in.ahead, input);
         rkv_reply_raw(&client->out, output);
     }
-    if (!whole || client->in.ahead.failed)
+    if (client->tls)
+        rkv_client_close(client, "it has no TLS, which this server needs");
+    else if (!whole || client->in.ahead.failed)
         rkv_client_close(client, "its state could not be taken over");
     else if (rkv_client_watch(client, false))
         rkv_connection_wake(&client->base);

@@ -5,6 +5,8 @@
 
 #include "server/frontend/redis/client.h"
 
+#define RKV_UNREAD_AT_TAKE_OVER "it left replies unread that could not be handed over"
+
 #define RKV_RESP_CLIENTS_SECTION "redis.clients"
 
 /* While its port drains into an image, again and again until the client is closed. */

@@ -67,6 +67,7 @@ struct rkv_resp_client {
     struct rkv_resp *resp;
     struct rkv_resp_buffers *buffers; /* its worker's */
     int fd;
+    struct rkv_tls_stream *tls; /* or NULL */
     struct rkv_watch *watch;
     bool watching_room;
     bool send_blocked; /* the socket took none of its replies in the last turn */
@@ -108,6 +109,13 @@ static inline bool rkv_client_is_draining(const struct rkv_resp_client *client)
 {
     return atomic_load_explicit(&client->base.service->draining[RKV_PORT_RESP],
                                 memory_order_relaxed);
+}
+
+/* Whether a take-over is under way, and still has time for it. */
+static inline bool rkv_client_is_awaited(const struct rkv_resp_client *client)
+{
+    const struct rkv_service *service = client->base.service;
+    return service->successor && rkv_now_ns() < service->hand_over_by_ns;
 }
 
 /* What it may do before AUTH. */

@@ -25,12 +25,16 @@ static bool is_admitted(struct rkv_resp_client *client)
     static const struct rkv_connection_ops ops = {RKV_PORT_RESP, rkv_client_serve, rkv_client_tick,
                                                   rkv_client_wind_down, NULL};
     struct rkv_error error;
+    struct rkv_certificate *certificate = client->resp->service->certificate;
     enum rkv_status status =
-        rkv_connection_admit(&client->base, &ops, client->base.context, &error);
+        rkv_certificate_accept(certificate, client->fd, RKV_SPEAKS_REDIS, 0, &client->tls, &error);
+    if (status == RKV_OK)
+        status = rkv_connection_admit(&client->base, &ops, client->base.context, &error);
     if (status == RKV_OK)
         return true;
     rkv_report(RKV_WARNING, "refusing redis://%s: %s", client->address, error.text);
     refuse(client->fd, status, status == RKV_BUSY ? "max number of clients reached" : error.text);
+    rkv_certificate_release(certificate, client->tls);
     free(client);
     return false;
 }
@@ -93,6 +97,8 @@ static void adopt_share(void *context)
         int fd = rkv_image_take_next(adoption->image, RKV_KEPT_CONNECTION, &adoption->cursor);
         struct rkv_resp_client *client =
             fd < 0 ? NULL : make_client(adoption->resp, adoption->worker, fd);
+        if (client)
+            rkv_format(client->address, sizeof client->address, "(taken over)");
         if (client && is_admitted(client))
             rkv_client_restore(client, record);
     }

@@ -201,7 +201,7 @@ static enum rkv_status begin_serving(struct rkv_rdma_listener *self, struct rkv_
         status = rkv_changes_open(&self->changes, error);
     if (status == RKV_OK && may_serve && rkv_authenticator_required(self->admission.authenticator))
         status = rkv_challenges_open(&self->admission.challenges, error);
-    if (status == RKV_OK)
+    if (status == RKV_OK && self->survey.wanted_count)
         status = rkv_survey_run(&self->survey, true, error);
     publish(self);
     return status;
@@ -256,6 +256,11 @@ enum rkv_status rkv_rdma_listener_start(struct rkv_rdma_listener *listener, stru
     if (listener->stop_fd < 0)
         return RKV_OK;
     return rkv_thread_start(&listener->thread, "rkv-rdma", listen_for_events, listener, error);
+}
+
+void rkv_rdma_listener_set_limit(struct rkv_rdma_listener *listener, unsigned connections_max)
+{
+    listener->admission.connections_max = connections_max;
 }
 
 static void pause_a_round(void)

@@ -5,7 +5,7 @@ import socket
 import threading
 
 import pytest
-from talk import Error, Null, encode
+from talk import Error, Null, Talk, encode
 
 from harness import wait_until
 from harness.takeover import MockSuccessor, await_resumption, take_over
@@ -118,3 +118,49 @@ def test_pipelines_run_each_command_once(serve_resp, talk, durability):
             thread.join()
     assert not faults
     assert all(client("ping") == "PONG" for client in idle)
+
+
+def test_listings_that_are_under_way_are_finished(serve_resp, talk):
+    server = serve_resp(memory="128M")
+    client = talk(server)
+    for first in range(0, 300_000, 10_000):
+        words = (word for key in range(first, first + 10_000) for word in (key, 1))
+        assert client("mset", *words) == "OK"
+    client.send(encode("keys", "299999") * 100)
+    assert client.read() == [b"299999"]
+    take_over(server)
+    assert [client.read() for _ in range(99)] == [[b"299999"]] * 99
+
+
+def test_a_reader_that_has_stopped_holds_up_no_one(serve_resp, authority):
+    server = serve_resp(
+        **authority.issue("server").options, memory="256M", stall_timeout_ms=600_000
+    )
+    with Talk(server.resp_port, tls=authority.context()) as stuck:
+        assert stuck("set", "long", bytes(30_000_000)) == "OK"
+        stuck.send(encode("get", "long"))
+        stuck.file.peek(1)
+        assert "left replies unread" in take_over(server)
+
+
+def test_a_server_that_goes_on_keeps_its_live_settings(serve_resp, talk):
+    server = serve_resp()
+    client = talk(server)
+    assert client("config", "set", "slowlog-max-len", 77) == "OK"
+    fail_to_take_over(server)
+    assert client("config", "get", "slowlog-max-len") == [b"slowlog-max-len", b"77"]
+
+
+def test_tls_connections_end_cleanly(serve_resp, talk, authority):
+    server = serve_resp()
+    clear = talk(server)
+    assert clear("set", "k", "v") == "OK"
+    take_over(server, **authority.issue("server").options)
+    assert clear.file.read() == b""
+    for change in (take_over, fail_to_take_over):
+        with Talk(server.resp_port, tls=authority.context()) as secured:
+            assert secured("get", "k") == b"v"
+            change(server)
+            assert secured.rest() == b""  # an end with no close_notify would raise
+    with Talk(server.resp_port, tls=authority.context()) as secured:
+        assert secured("get", "k") == b"v"

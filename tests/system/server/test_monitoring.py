@@ -9,7 +9,6 @@ import os
 import re
 import resource
 import select
-import shutil
 import signal
 import socket
 import subprocess
@@ -19,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE_S, RkvError, free_port, kvctl, program, run, wait_until, wire
-from harness.process import ROOT
+from harness.process import ROOT, promtool
 
 DURABLE = {"durability": "sync", "log_size": "1M"}
 STAMP = "2000-01-01T00:00:00Z"
@@ -53,11 +52,8 @@ def samples(server):
 
 
 def check_with_promtool(text):
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "rdmakv"
-    promtool = shutil.which("promtool", path=f"{cache}:{os.environ['PATH']}")
-    assert promtool, "this test needs promtool; ./dev test fetches it"
     done = subprocess.run(
-        [promtool, "check", "metrics"], input=text, capture_output=True, text=True, check=False
+        [promtool(), "check", "metrics"], input=text, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -88,8 +84,9 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
     text = fetch(server, "/metrics")[1]
     check_with_promtool(text)
     documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/monitoring.md").read_text())
-    # test_cluster_member.py checks those that only members have.
-    alone = {name for name in documented if not name.startswith(("cluster_", "replication_"))}
+    # test_cluster_member.py checks those that only members have, and test_tls.py those of TLS.
+    others = ("cluster_", "replication_", "tls_")
+    alone = {name for name in documented if not name.startswith(others)}
     assert set(re.findall(r"# TYPE rdmakv_(\w+)", text)) == alone
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -155,6 +156,40 @@ def test_if_the_old_server_dies_the_new_one_starts_alone(mock_predecessor):
     link.close()
     wait_until(lambda: "info: ready" in server.log, "it is ready")
     assert "starting without it" in server.log and server.stat("keys") == 0
+
+
+def test_the_new_server_waits_for_a_dead_one_to_free_its_directory(serve):
+    dying = serve(durability="sync")
+    os.unlink(f"{dying.socket_path}.take-over")
+    successor = successor_of(dying)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"{dying.socket_path}.take-over")
+        listener.listen()
+        listener.settimeout(PATIENCE_S)
+        process = successor._spawn()
+        with listener.accept()[0] as link:
+            link.send(message(takeover.GREETING, 1))
+            link.recv(4096)
+    wait_until(lambda: "starting without it" in successor.log, "it has given up")
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(0.3)
+    dying.kill()
+    dying.process, dying.log_path = process, successor.log_path
+    wait_until(lambda: "info: ready" in successor.log, "it is ready")
+
+
+def test_a_successor_that_is_told_to_stop_leaves_the_old_server(loaded):
+    """It starts with the signal already waiting, as if that had come while it mapped the cache."""
+    successor = successor_of(loaded)
+    script = (
+        "import os, signal, sys\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "os.kill(os.getpid(), signal.SIGINT)\n"
+        "os.execv(sys.argv[1], sys.argv[1:])\n"
+    )
+    successor.prefix = [sys.executable, "-c", script]
+    assert "told to stop" in successor.fail_to_start(1)
+    await_resumption(loaded)
 
 
 # Bytes of each section, for 32 MiB (8 partitions) and two workers. A later release must load them.

@@ -78,6 +78,9 @@ static enum rkv_step step_get(struct rkv_resp_call *call)
          */
         if ((client->call_count && client->calls.next != &call->node) || client->out.pins) {
             call->busy_since_tick = rkv_client_is_draining(client) ? call->busy_since_tick : 0;
+            if (call->busy_since_tick)
+                rkv_fail(&request->error, RKV_BUSY,
+                         "the server stopped before a long reply was read");
             return RKV_STEP_BUSY;
         }
         send_part(call, &client->out);

@@ -218,7 +218,8 @@ static enum rkv_step step(struct rkv_resp_call *call)
     struct rkv_resp_client *client = call->client;
     struct rkv_request *request = &call->transaction.request;
     uint64_t until_ns = rkv_now_ns() + SLICE_NS;
-    if (rkv_client_is_draining(client) && listing->stage != AWAITING_PAGE) {
+    if (rkv_client_is_draining(client) && !rkv_client_is_awaited(client) &&
+        listing->stage != AWAITING_PAGE) {
         request->status = rkv_fail(&request->error, RKV_UNAVAILABLE, RKV_SHUTTING_DOWN);
         return RKV_STEP_DONE;
     }
