@@ -140,17 +140,9 @@ def test_a_project_takes_the_client_alone_from_git(folder, outside, serve):
 
     # pkg-config finds only what the client may need.
     (folder / "pc").mkdir()
-    for name in (
-        "libibverbs",
-        "librdmacm",
-        "libsodium",
-        "libxxhash",
-        "openssl",
-        "libssl",
-        "libcrypto",
-    ):
+    for name in ("libibverbs", "librdmacm", "libsodium", "libxxhash", "openssl"):
         flags = run("pkg-config", "--cflags", name).stdout, run("pkg-config", "--libs", name).stdout
-        text = f"Name: {name}\nDescription: -\nVersion: 1\nCflags: {flags[0]}Libs: {flags[1]}"
+        text = f"Name: {name}\nDescription: -\nVersion: 3\nCflags: {flags[0]}Libs: {flags[1]}"
         (folder / f"pc/{name}.pc").write_text(text)
     built = build_and_greet(
         outside,
