@@ -48,6 +48,14 @@ void rkv_evictor_close(struct rkv_evictor *evictor)
     free(evictor);
 }
 
+/* Each hand goes on with a new page. */
+void rkv_evictor_carry(struct rkv_evictor *evictor, struct rkv_image *image)
+{
+    RKV_CARRY_EACH(image, "evictor.pages_taken", evictor->laps, RKV_NAMESPACE_NUMBERS, pages_taken);
+    RKV_CARRY_EACH(image, "evictor.victim_page", evictor->laps, RKV_NAMESPACE_NUMBERS, victim_page);
+    RKV_CARRY_EACH(image, "evictor.forced_page", evictor->laps, RKV_NAMESPACE_NUMBERS, forced_page);
+}
+
 /* Returns the bytes that it let go of. */
 static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims,
                          bool *met_exempt)

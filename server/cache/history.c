@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "server/cache/ghosts.h"
 
 /* Two very short records may share a cell. The record of a long value is hardly ever so short. */
@@ -15,6 +16,7 @@
 
 #define GHOSTS_PER_KEY_MAX 16
 #define ARENA_BYTES_PER_GHOST 256 /* or one for each key, if that is more */
+#define GHOST_ROOM_PARTS 16       /* of the arena: a ghost for each of the shortest keys */
 
 /* The laps for which a record stays fresh after its last use, by level and by its count of uses. */
 static const uint8_t fresh_laps[][RKV_USES_MAX + 1] = {{0, 0, 1, 2}, {0, 1, 2, 3}, {0, 2, 4, 6}};
@@ -42,6 +44,7 @@ struct namespace_history {
     _Atomic uint32_t epoch_start;  /* in placements */
     _Atomic size_t ghost_capacity; /* of a partition */
     struct partition_history *partitions;
+    uint8_t *ghost_room; /* or NULL */
 
     _Alignas(64) pthread_mutex_t mutex;
     struct average evictions[2], returns[2];
@@ -51,6 +54,7 @@ struct rkv_history {
     struct rkv_cache *cache;
     _Atomic uint8_t *cells; /* uses, and above those two bits the laps since the last */
     struct partition_history *partitions; /* of all the namespaces */
+    pthread_mutex_t rooms_mutex;
     struct namespace_history namespaces[RKV_NAMESPACE_NUMBERS];
 };
 
@@ -69,9 +73,11 @@ struct rkv_history *rkv_history_open(struct rkv_cache *cache)
     struct rkv_history *made = aligned_alloc(_Alignof(struct rkv_history), sizeof *made);
     if (!made)
         return NULL;
-    *made = (struct rkv_history){.cache = cache,
-                                 .cells = rkv_map_zeros(cell_count(cache)),
-                                 .partitions = rkv_map_zeros(partition_bytes(cache))};
+    *made = (struct rkv_history){
+        .cache = cache,
+        .cells = rkv_arena_table(&cache->arena, "table.uses", cell_count(cache)),
+        .partitions = rkv_map_zeros(partition_bytes(cache)),
+        .rooms_mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!made->cells || !made->partitions) {
         rkv_history_close(made);
         return NULL;
@@ -86,16 +92,54 @@ struct rkv_history *rkv_history_open(struct rkv_cache *cache)
 
 void rkv_history_close(struct rkv_history *history)
 {
-    if (!history)
-        return;
-    const struct rkv_cache *cache = history->cache;
-    for (size_t i = 0;
-         history->partitions && i < (size_t)RKV_NAMESPACE_NUMBERS * cache->partition_count; i++)
-        if (history->partitions[i].ghosts.buckets)
-            rkv_ghosts_clear(&history->partitions[i].ghosts);
-    rkv_unmap(history->partitions, partition_bytes(cache));
-    rkv_unmap(history->cells, cell_count(cache));
+    if (history)
+        rkv_unmap(history->partitions, partition_bytes(history->cache));
     free(history);
+}
+
+/* Gives a partition its part of the table of a namespace's ghosts, which is made on first use. */
+static bool find_ghost_room(struct rkv_history *history, size_t number,
+                            struct partition_history *part)
+{
+    struct rkv_cache *cache = history->cache;
+    struct namespace_history *own = &history->namespaces[number];
+    size_t bytes =
+        rkv_round_up(cache->arena.geometry.arena_bytes / GHOST_ROOM_PARTS / cache->partition_count,
+                     RKV_TABLE_ALIGNMENT);
+    char name[RKV_TABLE_NAME_BYTES];
+    rkv_format(name, sizeof name, "table.ghosts.%zu", number);
+    rkv_lock(&history->rooms_mutex);
+    if (!own->ghost_room)
+        own->ghost_room = rkv_arena_table(&cache->arena, name, bytes * cache->partition_count);
+    uint8_t *room = own->ghost_room;
+    rkv_unlock(&history->rooms_mutex);
+    if (room) {
+        part->ghosts.buckets = (void *)(room + (size_t)(part - own->partitions) * bytes);
+        part->ghosts.room_bytes = bytes;
+    }
+    return room;
+}
+
+/* After the cache's own, which says how many namespaces there have been. */
+void rkv_history_carry(struct rkv_history *history, struct rkv_image *image)
+{
+    struct namespace_history *all = history->namespaces;
+    size_t count = rkv_quotas_end(&history->cache->quotas), each = history->cache->partition_count;
+    RKV_CARRY_EACH(image, "history.level", all, count, level);
+    RKV_CARRY_EACH(image, "history.epoch", all, count, epoch);
+    RKV_CARRY_EACH(image, "history.epoch_start", all, count, epoch_start);
+    RKV_CARRY_EACH(image, "history.ghost_capacity", all, count, ghost_capacity);
+    RKV_CARRY_EACH(image, "history.evictions", all, count, evictions);
+    RKV_CARRY_EACH(image, "history.returns", all, count, returns);
+    RKV_CARRY_EACH(image, "history.part.ghosts", history->partitions, count * each, ghosts.count);
+    RKV_CARRY_EACH(image, "history.part.evictions", history->partitions, count * each, evictions);
+    RKV_CARRY_EACH(image, "history.part.returns", history->partitions, count * each, returns);
+    for (size_t i = 0; i < count * each; i++) {
+        struct partition_history *part = &history->partitions[i];
+        if (part->ghosts.count && !part->ghosts.buckets &&
+            !find_ghost_room(history, i / each, part))
+            part->ghosts.count = 0;
+    }
 }
 
 /* ---- Records */
@@ -163,7 +207,8 @@ void rkv_history_note_eviction(struct rkv_history *history, const struct rkv_cur
     struct rkv_ghost ghost = {rkv_history_uses(history, cursor), own->epoch};
     set_cell(history, cursor->location, 0, 0);
     rkv_bump(&part->evictions[ghost.uses > 0], 1);
-    rkv_ghosts_add(&part->ghosts, cursor->hash, ghost, own->ghost_capacity);
+    if (part->ghosts.buckets || find_ghost_room(history, (size_t)(own - history->namespaces), part))
+        rkv_ghosts_add(&part->ghosts, cursor->hash, ghost, own->ghost_capacity);
 }
 
 void rkv_history_note_arrival(struct rkv_history *history, const struct rkv_cursor *cursor)

@@ -1,5 +1,6 @@
 #include "server/cache/quotas.h"
 
+#include "common/base/text.h"
 #include "server/cache/arena.h"
 #include "server/runtime/clock.h"
 
@@ -31,6 +32,45 @@ void rkv_quotas_close(struct rkv_quotas *quotas)
 {
     rkv_unmap(quotas->page_masks, mask_bytes(quotas));
     rkv_unmap(quotas->tallies, tally_bytes(quotas));
+}
+
+unsigned rkv_quotas_end(const struct rkv_quotas *quotas)
+{
+    unsigned end = RKV_CATALOG_NUMBER;
+    while (end > 1 && !(atomic_load(&quotas->included[(end - 1) / 64]) >> (end - 1) % 64 & 1))
+        end--;
+    return end;
+}
+
+/* Only the numbers that have been used, since the others' tallies take no memory yet. */
+static void carry_tallies(struct rkv_quotas *quotas, struct rkv_image *image, const char *whose,
+                          unsigned first, unsigned count)
+{
+    struct rkv_namespace_tally *tallies = rkv_tally_at(quotas, first, 0);
+    char name[40];
+#define CARRY_MEMBER(member)                                                                       \
+    rkv_format(name, sizeof name, "%s." #member, whose);                                           \
+    RKV_CARRY_EACH(image, name, tallies, (size_t)count * quotas->partition_count, member)
+    CARRY_MEMBER(keys);
+    CARRY_MEMBER(bytes);
+    CARRY_MEMBER(evictions);
+    CARRY_MEMBER(salt);
+    CARRY_MEMBER(new_placements);
+    CARRY_MEMBER(new_keys);
+    CARRY_MEMBER(new_bytes);
+    CARRY_MEMBER(changed_bytes);
+}
+
+void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image)
+{
+    RKV_CARRY(image, "quotas.included", quotas->included);
+    RKV_CARRY(image, "quotas.apply", quotas->apply);
+    carry_tallies(quotas, image, "tally", 0, rkv_quotas_end(quotas));
+    carry_tallies(quotas, image, "catalog_tally", RKV_CATALOG_NUMBER, 1);
+    RKV_CARRY_EACH(image, "totals.placements", quotas->totals, RKV_NAMESPACE_NUMBERS, placements);
+    RKV_CARRY_EACH(image, "totals.keys", quotas->totals, RKV_NAMESPACE_NUMBERS, keys);
+    RKV_CARRY_EACH(image, "totals.bytes", quotas->totals, RKV_NAMESPACE_NUMBERS, bytes);
+    rkv_image_carry(image, "quotas.page_masks", quotas->page_masks, mask_bytes(quotas), 1, 0);
 }
 
 void rkv_quotas_include(struct rkv_quotas *quotas, unsigned number)

@@ -7,6 +7,7 @@
 #define RKV_SERVER_QUOTAS_H
 
 #include "common/format/namespace.h"
+#include "server/runtime/image.h"
 
 /* What a key is charged for the index, beside its record and chunks. */
 #define RKV_INDEX_BYTES_PER_KEY 32
@@ -59,6 +60,12 @@ struct rkv_quotas {
 bool rkv_quotas_open(struct rkv_quotas *quotas, unsigned partition_count, uint64_t page_count,
                      uint64_t room_bytes);
 void rkv_quotas_close(struct rkv_quotas *quotas);
+
+/* No namespace from this number on has had a quota or a key. */
+unsigned rkv_quotas_end(const struct rkv_quotas *quotas);
+
+/* The counts, and not the quotas, which follow from the catalog. */
+void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image);
 
 /* ---- With no lock */
 

@@ -171,6 +171,28 @@ void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port)
         rkv_nap();
 }
 
+static void do_nothing(void *argument)
+{
+    (void)argument;
+}
+
+void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor)
+{
+    /* Those that have been accepted are admitted first, so that no one is refused. */
+    on_each_worker(service, do_nothing, (struct context_call){0});
+    service->successor = successor;
+    for (unsigned port = 0; port < RKV_PORTS; port++)
+        service->draining[port] = true;
+    for (bool busy = true; busy;) {
+        busy = false;
+        for (unsigned port = 0; port < RKV_PORTS; port++)
+            busy |= on_each_worker(service, drain_context, (struct context_call){.port = port}) !=
+                    RKV_OK;
+        if (busy)
+            rkv_nap();
+    }
+}
+
 static void wake_renamed(void *argument)
 {
     struct context_call *call = argument;
@@ -245,6 +267,7 @@ void rkv_namespace_reads_count(struct rkv_service *service,
 
 void rkv_namespace_reads_forget(struct rkv_service *service, unsigned number)
 {
+    service->earlier_reads[number].hits = service->earlier_reads[number].misses = 0;
     for (unsigned i = 0; i < service->worker_count; i++) {
         struct rkv_worker_context *context = &service->contexts[i];
         struct rkv_hit_counts *reads = &context->namespace_reads[number];

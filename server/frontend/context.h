@@ -22,10 +22,6 @@ struct rkv_spare_calls {
     unsigned count;
 };
 
-struct rkv_hit_counts {
-    _Atomic uint64_t hits, misses;
-};
-
 struct rkv_worker_context {
     _Alignas(64) struct rkv_service *service;
     struct rkv_worker *worker;
@@ -86,6 +82,9 @@ enum rkv_status rkv_contexts_open(struct rkv_service *service, struct rkv_error 
  * and its connections are gone. Both accept a service whose contexts were never opened. */
 void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port);
 void rkv_contexts_close(struct rkv_service *service);
+
+/* In place of draining each port, once nothing accepts connections. */
+void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor);
 
 /* Returns once the connections whose names are changing are gone, and their requests have ended. */
 void rkv_contexts_close_renamed(struct rkv_service *service);

@@ -19,9 +19,10 @@ enum rkv_status rkv_shard_check_open(const struct rkv_membership *cluster, const
                                      struct rkv_error *error);
 
 /* Once this server greets its clients, with this `boot_id`. It waits for the other shards' first
- * answers, for at most a second. `learn` is shown the catalog of each shard that it reaches, from
- * any thread, until the check is closed. */
-enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id,
+ * answers, for at most a second, unless they `agreed` with the server that it takes over. `learn`
+ * is shown the catalog of each shard that it reaches, from any thread, until the check is closed.
+ */
+enum rkv_status rkv_shard_check_start(struct rkv_shard_check *check, uint64_t boot_id, bool agreed,
                                       void (*learn)(void *context, const struct rkv_catalog *),
                                       void *context, struct rkv_error *error);
 

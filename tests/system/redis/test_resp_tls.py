@@ -10,6 +10,7 @@ import pytest
 from talk import Error, Talk, encode
 
 from harness import PATIENCE_S, run, wait_until
+from harness.takeover import take_over
 
 
 @pytest.fixture
@@ -62,3 +63,18 @@ def test_tls_handshake_has_a_deadline_and_holds_up_no_stop(serve_resp, authority
         assert talk("ping") == "PONG"
         server.stop()
         assert talk.rest() == silent.rest() == b""
+
+
+def test_tls_clients_are_closed_by_a_take_over_and_connect_again(
+    serve_resp, talk, authority, identity
+):
+    server = serve_resp()
+    clear = talk(server)
+    assert clear("set", "k", "v") == "OK"
+    take_over(server, **identity.options)
+    assert clear.rest() == b"-ERR this port of kvserver now needs TLS\r\n"
+    for _ in range(2):
+        with Talk(server.resp_port, tls=authority.context()) as client:
+            assert client("get", "k") == b"v"
+            take_over(server)
+            assert client.rest() == b""
