@@ -265,9 +265,7 @@ void rkv_client_restore(struct rkv_resp_client *client, struct rkv_bytes record)
         rkv_reply_raw(&client->in.ahead, input);
         rkv_reply_raw(&client->out, output);
     }
-    if (client->tls)
-        rkv_client_close(client, "it has no TLS, which this server needs");
-    else if (!whole || client->in.ahead.failed)
+    if (!whole || client->in.ahead.failed)
         rkv_client_close(client, "its state could not be taken over");
     else if (rkv_client_watch(client, false))
         rkv_connection_wake(&client->base);

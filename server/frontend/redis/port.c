@@ -95,6 +95,11 @@ static void adopt_share(void *context)
     adoption->left -= share;
     for (struct rkv_bytes record; share-- && rkv_client_next_record(&adoption->records, &record);) {
         int fd = rkv_image_take_next(adoption->image, RKV_KEPT_CONNECTION, &adoption->cursor);
+        /* Only clients in the clear are handed over. */
+        if (fd >= 0 && adoption->resp->service->certificate) {
+            refuse(fd, RKV_DENIED, "this port of kvserver now needs TLS");
+            continue;
+        }
         struct rkv_resp_client *client =
             fd < 0 ? NULL : make_client(adoption->resp, adoption->worker, fd);
         if (client)

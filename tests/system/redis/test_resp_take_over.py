@@ -156,7 +156,7 @@ def test_tls_connections_end_cleanly(serve_resp, talk, authority):
     clear = talk(server)
     assert clear("set", "k", "v") == "OK"
     take_over(server, **authority.issue("server").options)
-    assert clear.file.read() == b""
+    assert clear.rest() == b"-ERR this port of kvserver now needs TLS\r\n"
     for change in (take_over, fail_to_take_over):
         with Talk(server.resp_port, tls=authority.context()) as secured:
             assert secured("get", "k") == b"v"
