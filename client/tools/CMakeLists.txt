@@ -17,6 +17,7 @@ target_link_libraries(rkv_tools PUBLIC rdmakv_static PkgConfig::jansson)
 
 add_executable(kvctl
     kvctl/answer.c
+    kvctl/cluster/backup.c
     kvctl/cluster/cluster.c
     kvctl/cluster/probe.c
     kvctl/cluster/report.c

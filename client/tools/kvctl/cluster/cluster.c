@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/tools/kvctl/cluster/backup.h"
 #include "client/tools/kvctl/cluster/probe.h"
 #include "client/tools/kvctl/cluster/report.h"
 #include "client/tools/shared/progress.h"
@@ -28,6 +29,8 @@ const char rkv_ctl_cluster_help[] =
     "                            move these slots\n"
     "  rebalance --cancel        leave every slot with its present owner\n"
     "  failover ADDR             make this replica its shard's primary\n"
+    "  backup DIR                write every namespace's keys to a new folder on this machine\n"
+    "  restore DIR               load such a folder into an empty cluster of any shape\n"
     "\nremove and rebalance refuse to leave keys with fewer replicas, unless --replicas accepts "
     "it.\n"
     "A change waits until the cluster has settled, and goes on by itself if kvctl is ended.\n"
@@ -239,6 +242,10 @@ static enum rkv_status carry_out(struct cluster_run *run)
 
 enum rkv_status rkv_ctl_cluster(struct rkv_ctl *ctl)
 {
+    if (rkv_word_is(ctl->operands[0], "backup"))
+        return rkv_ctl_cluster_backup(ctl);
+    if (rkv_word_is(ctl->operands[0], "restore"))
+        return rkv_ctl_cluster_restore(ctl);
     struct cluster_run run = {.ctl = ctl};
     enum rkv_status status = carry_out(&run);
     json_decref(run.report);
