@@ -13,7 +13,9 @@
 #include "common/base/error.h"
 #include "common/cluster/slot.h"
 
+#ifndef RKV_SHARDS_MAX /* the cluster's simulator has fewer */
 #define RKV_SHARDS_MAX 64
+#endif
 #define RKV_COPIES_MAX 5 /* of a shard, its primary included */
 #define RKV_SHARD_HOST_BYTES 256
 #define RKV_SHARD_NAME_BYTES (RKV_SHARD_HOST_BYTES + 8)

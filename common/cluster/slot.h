@@ -4,7 +4,9 @@
 
 #include "rdmakv.h"
 
+#ifndef RKV_SLOTS /* the cluster's simulator has fewer */
 #define RKV_SLOTS 16384
+#endif
 
 /* CRC16 of the key, or of its hash tag: what lies between its first '{' and the next '}', unless
  * that is nothing. */

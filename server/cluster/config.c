@@ -80,6 +80,22 @@ unsigned rkv_group_copies_required(const struct rkv_replica_group *group, unsign
     return rkv_group_replicas(group) ? 2 : 1;
 }
 
+struct rkv_replica rkv_replica_of(const struct rkv_presence *spare)
+{
+    struct rkv_replica replica = {.resp_port = spare->resp_port, .last_boot = spare->boot};
+    memcpy(replica.address, spare->address, sizeof replica.address);
+    return replica;
+}
+
+void rkv_group_promote(struct rkv_replica_group *group, unsigned replica, bool released)
+{
+    group->primary = replica;
+    group->successor = -1;
+    group->challenge = group->era = 0;
+    group->released = released;
+    group->term++;
+}
+
 /* ---- The map ---- */
 
 static void describe(const struct rkv_replica_group *group, struct rkv_map *map, unsigned shard)
@@ -165,6 +181,8 @@ static const char *group_fault(const struct rkv_cluster_config *config, unsigned
         return "it has no members, or too many";
     if (group->primary >= group->count || !group->replicas[group->primary].boot || !group->term)
         return "it has no primary with a boot and a term";
+    if (group->era > config->era)
+        return "its era has not been given out";
     if (group->successor < -1 || group->successor >= (int)group->count ||
         group->successor == (int)group->primary)
         return "its successor is not one of its replicas";
@@ -286,8 +304,12 @@ enum rkv_status rkv_cluster_config_settle(const struct rkv_cluster_config *befor
 {
     remove_leavers(after);
     for (struct rkv_replica_group *group = after->groups; group < after->groups + after->count;
-         group++)
+         group++) {
         group->seeding &= group->count > 1 && rkv_group_copies(group) < 2;
+        for (struct rkv_replica *replica = group->replicas;
+             replica < group->replicas + group->count; replica++)
+            replica->last_boot = replica->boot ? replica->boot : replica->last_boot;
+    }
     if (after->move.phase == RKV_MOVE_NONE)
         start_next_move(after);
     after->epoch = before->epoch + needs_new_epoch(before, after);

@@ -8,10 +8,11 @@
 
 #define RKV_CLUSTER_CONFIG_FORMAT 1
 #define RKV_PRESENCE_FORMAT 1 /* a presence with a later one is passed over, as if it were down */
-#define RKV_LEASE_MS_DEFAULT 1500
+#define RKV_LEASE_MS_DEFAULT 600
 #define RKV_LEASE_MS_MIN 200
 #define RKV_LEASE_MS_MAX 60000
-#define RKV_PRESENCES_MAX 1024
+#define RKV_ZONE_BYTES 64
+#define RKV_PRESENCES_MAX (16 * RKV_SHARDS_MAX)
 
 enum rkv_role {
     RKV_ROLE_UNKNOWN, /* etcd has not answered yet */
@@ -59,7 +60,8 @@ struct rkv_presence {
     char state[24];       /* such as "serving", "following" or "copying" */
     uint64_t done, total; /* keys that a copy or move into it has gone through; 0 with none */
     char trouble[200];
-    unsigned min_copies; /* its --min-copies; 0 if that is not set */
+    unsigned min_copies;       /* its --min-copies; 0 if that is not set */
+    char zone[RKV_ZONE_BYTES]; /* its --zone, or empty */
 };
 
 /* What etcd held at one moment. It starts as zeros. */
@@ -96,6 +98,12 @@ unsigned rkv_group_replicas(const struct rkv_replica_group *group);
 
 /* The copies that a write needs, under a primary with this --min-copies, or with 0 for none. */
 unsigned rkv_group_copies_required(const struct rkv_replica_group *group, unsigned min_copies);
+
+/* A spare as a replica that is not yet in sync. */
+struct rkv_replica rkv_replica_of(const struct rkv_presence *spare);
+
+/* Begins the next term, under this replica. */
+void rkv_group_promote(struct rkv_replica_group *group, unsigned replica, bool released);
 
 /* "none", "copying", "cleaning" or "undoing". */
 const char *rkv_move_phase_name(enum rkv_move_phase phase);

@@ -46,6 +46,11 @@ static json_t *share_json(const uint32_t ids[RKV_SLOTS], uint32_t id)
     return ranges_json(chosen);
 }
 
+static json_t *digits_unless_zero(uint64_t number)
+{
+    return number ? rkv_json_digits(number) : NULL;
+}
+
 static json_t *group_json(const struct rkv_cluster_config *config,
                           const struct rkv_replica_group *group)
 {
@@ -53,14 +58,18 @@ static json_t *group_json(const struct rkv_cluster_config *config,
     for (const struct rkv_replica *replica = group->replicas;
          replica < group->replicas + group->count; replica++)
         rkv_json_append(&replicas,
-                        json_pack("{ss si so}", "address", replica->address, "resp_port",
-                                  replica->resp_port, "boot", rkv_json_digits(replica->boot)));
+                        json_pack("{ss si so so*}", "address", replica->address, "resp_port",
+                                  replica->resp_port, "boot", rkv_json_digits(replica->boot),
+                                  "last_boot",
+                                  digits_unless_zero(replica->boot ? 0 : replica->last_boot)));
     return json_pack(
-        "{sI so so si so sb so* so so}", "id", (json_int_t)group->id, "term",
+        "{sI so so si so sb so* so* so* so* so so}", "id", (json_int_t)group->id, "term",
         rkv_json_digits(group->term), "seats", replicas, "primary", (int)group->primary,
         "successor", group->successor < 0 ? json_null() : json_integer(group->successor), "leaving",
-        group->leaving, "seeding", group->seeding ? json_true() : NULL, "slots",
-        share_json(config->owners, group->id), "goal", share_json(config->goals, group->id));
+        group->leaving, "seeding", group->seeding ? json_true() : NULL, "challenge",
+        digits_unless_zero(group->challenge), "era", digits_unless_zero(group->era), "released",
+        group->released ? json_true() : NULL, "slots", share_json(config->owners, group->id),
+        "goal", share_json(config->goals, group->id));
 }
 
 static json_t *move_json(const struct rkv_move *move)
@@ -87,13 +96,14 @@ char *rkv_cluster_config_format(const struct rkv_cluster_config *config)
 char *rkv_presence_format(const struct rkv_presence *presence)
 {
     return rkv_json_finish(json_pack(
-        "{si ss si so sb sb so so so so so so so*}", "format", RKV_PRESENCE_FORMAT, "address",
+        "{si ss si so sb sb so so so so so so so* ss*}", "format", RKV_PRESENCE_FORMAT, "address",
         presence->address, "resp_port", presence->resp_port, "boot",
         rkv_json_digits(presence->boot), "stranger", presence->stranger, "whole", presence->whole,
         "keys", rkv_json_digits(presence->keys), "version", rkv_json_digits(presence->version),
         "state", rkv_json_printable(presence->state), "done", rkv_json_digits(presence->done),
         "total", rkv_json_digits(presence->total), "trouble", rkv_json_printable(presence->trouble),
-        "min_copies", presence->min_copies ? json_integer(presence->min_copies) : NULL));
+        "min_copies", presence->min_copies ? json_integer(presence->min_copies) : NULL, "zone",
+        *presence->zone ? presence->zone : NULL));
 }
 
 /* ---- Reading ---- */
@@ -140,6 +150,7 @@ static void read_group(struct rkv_fields *fields, const json_t *object,
         rkv_field_text(fields, item, "address", replica->address, sizeof replica->address);
         replica->resp_port = (uint16_t)rkv_field_number(fields, item, "resp_port", UINT16_MAX);
         replica->boot = rkv_field_number(fields, item, "boot", UINT64_MAX);
+        replica->last_boot = replica->boot ? replica->boot : rkv_field_or_zero(item, "last_boot");
     }
     group->primary = (unsigned)rkv_field_number(fields, object, "primary", RKV_COPIES_MAX);
     group->successor = json_is_null(json_object_get(object, "successor"))
@@ -148,6 +159,10 @@ static void read_group(struct rkv_fields *fields, const json_t *object,
     group->leaving = rkv_field_flag(fields, object, "leaving");
     /* It needs no new format, since losing it only makes writes wait for the replica. */
     group->seeding = json_is_true(json_object_get(object, "seeding"));
+    /* Nor do these, since losing them only makes a failover wait longer. */
+    group->challenge = rkv_field_or_zero(object, "challenge");
+    group->era = rkv_field_or_zero(object, "era");
+    group->released = json_is_true(json_object_get(object, "released"));
     read_share(fields, object, "slots", group->id, config->owners);
     read_share(fields, object, "goal", group->id, config->goals);
 }
@@ -238,6 +253,8 @@ static enum rkv_status read_presence(const json_t *root, struct rkv_presence *pr
         rkv_fields_reject(&fields, "boot");
     presence->stranger = rkv_field_flag(&fields, root, "stranger");
     presence->min_copies = (unsigned)rkv_min(rkv_field_or_zero(root, "min_copies"), RKV_COPIES_MAX);
+    if (json_object_get(root, "zone"))
+        rkv_field_words(&fields, root, "zone", presence->zone, sizeof presence->zone);
     presence->whole = rkv_field_flag(&fields, root, "whole");
     presence->keys = rkv_field_number(&fields, root, "keys", UINT64_MAX);
     presence->version = rkv_field_number(&fields, root, "version", UINT64_MAX);

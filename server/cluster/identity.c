@@ -61,22 +61,6 @@ enum rkv_status rkv_identity_write(const char *directory, struct rkv_node_identi
     return status;
 }
 
-bool rkv_identity_has_boot(const struct rkv_node_identity *identity, uint64_t boot)
-{
-    for (unsigned i = 0; boot && i < RKV_BOOTS_KEPT; i++)
-        if (identity->boots[i] == boot)
-            return true;
-    return false;
-}
-
-void rkv_identity_add_boot(struct rkv_node_identity *identity, uint64_t boot, uint64_t kept)
-{
-    unsigned dropped = RKV_BOOTS_KEPT - 1;
-    dropped -= kept && identity->boots[dropped] == kept;
-    memmove(identity->boots + 1, identity->boots, dropped * sizeof *identity->boots);
-    identity->boots[0] = boot;
-}
-
 enum rkv_status rkv_identity_check_absent(const char *directory, struct rkv_error *error)
 {
     struct rkv_node_identity identity;

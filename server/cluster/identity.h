@@ -4,6 +4,7 @@
 #define RKV_SERVER_CLUSTER_IDENTITY_H
 
 #include <stdbool.h>
+#include <string.h>
 
 #include "common/base/error.h"
 
@@ -25,10 +26,23 @@ enum rkv_status rkv_identity_read(const char *directory, struct rkv_node_identit
 enum rkv_status rkv_identity_write(const char *directory, struct rkv_node_identity identity,
                                    struct rkv_error *error);
 
-bool rkv_identity_has_boot(const struct rkv_node_identity *identity, uint64_t boot);
+static inline bool rkv_identity_has_boot(const struct rkv_node_identity *identity, uint64_t boot)
+{
+    for (unsigned i = 0; boot && i < RKV_BOOTS_KEPT; i++)
+        if (identity->boots[i] == boot)
+            return true;
+    return false;
+}
 
 /* Adds a run, and forgets the oldest other than `kept`. */
-void rkv_identity_add_boot(struct rkv_node_identity *identity, uint64_t boot, uint64_t kept);
+static inline void rkv_identity_add_boot(struct rkv_node_identity *identity, uint64_t boot,
+                                         uint64_t kept)
+{
+    unsigned dropped = RKV_BOOTS_KEPT - 1;
+    dropped -= kept && identity->boots[dropped] == kept;
+    memmove(identity->boots + 1, identity->boots, dropped * sizeof *identity->boots);
+    identity->boots[0] = boot;
+}
 
 /* For a server with no --etcd: RKV_INVALID if the directory belongs to a cluster. */
 enum rkv_status rkv_identity_check_absent(const char *directory, struct rkv_error *error);

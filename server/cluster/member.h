@@ -27,8 +27,8 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
 /* Once the server listens: it registers, and plays its part. */
 enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error);
 
-/* The rest accept NULL. This comes before connections are closed, so that a primary does not take
- * its replicas for dead. The log is synced on return. */
+/* The rest accept NULL. This comes before connections are closed, since a primary first hands over.
+ * The log is synced on return. */
 void rkv_member_retire(struct rkv_member *member);
 
 /* After the disk is closed. */
@@ -42,7 +42,7 @@ const struct rkv_authority *rkv_member_authority(const struct rkv_member *member
  * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
 enum rkv_status rkv_member_check_ready(struct rkv_member *member, struct rkv_error *why);
 
-/* Whether etcd has answered within a lease. If not, rkv_member_check_ready() says why. */
+/* Whether etcd has answered of late. */
 bool rkv_member_hears_etcd(struct rkv_member *member);
 
 /* Why etcd did not take this server's latest write; empty if it did. */
@@ -61,7 +61,7 @@ const char *rkv_member_address(const struct rkv_member *member);
 
 /* How long, from any earlier moment, a client may trust the arena for the slots of the map with
  * *epoch, which is 0 while there is no cluster. */
-uint32_t rkv_member_lease_ms(struct rkv_member *member, uint32_t *epoch);
+uint32_t rkv_member_grant_lease_ms(struct rkv_member *member, uint32_t *epoch);
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
 struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member);

@@ -30,6 +30,7 @@ static enum rkv_status check_without_etcd(const struct rkv_config *config, struc
         {"etcd-password-file", *config->etcd_password_file},
         {"cluster-name", strcmp(config->cluster_name, "default") != 0},
         {"advertise", *config->advertise},
+        {"zone", *config->zone},
     };
     for (size_t i = 0; i < RKV_COUNT(settings); i++)
         if (settings[i].used)
@@ -122,6 +123,8 @@ void rkv_config_report_idle_settings(const struct rkv_config *config)
         {"when-disk-full", !durable && config->when_disk_full == RKV_WHEN_FULL_EVICT, no_files,
          "; see --when-full"},
         {"backlog-size", !*config->etcd && config->backlog_size != 64 * RKV_MIB, "without --etcd",
+         ""},
+        {"replace-after-ms", !*config->etcd && config->replace_after_ms != 600000, "without --etcd",
          ""},
         {"peer-transport", !*config->etcd && config->peer_transport != RKV_PEERS_AUTO,
          "without --etcd", ""},

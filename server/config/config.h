@@ -53,7 +53,8 @@ struct rkv_config {
     char etcd_ca_file[RKV_SETTING_BYTES], etcd_cert_file[RKV_SETTING_BYTES];
     char etcd_key_file[RKV_SETTING_BYTES];
     char cluster_name[RKV_SETTING_BYTES], advertise[RKV_SETTING_BYTES];
-    uint64_t min_copies, backlog_size, peer_transport;
+    char zone[RKV_SETTING_BYTES];
+    uint64_t replace_after_ms, min_copies, backlog_size, peer_transport;
     char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
     uint64_t port, insecure;
     uint64_t iwarp_port;

@@ -81,6 +81,11 @@ const struct rkv_setting rkv_settings[] = {
      "Tells apart clusters that share an etcd"},
     {"advertise", RKV_SETTING_TEXT, FIELD(advertise), "HOST", NULL, 0, 0,
      "Where clients and other members reach this one. Default: the first of --bind"},
+    {"zone", RKV_SETTING_TEXT, FIELD(zone), "NAME", NULL, 0, 0,
+     "What this member may fail together with, such as a rack; a shard's copies are spread over "
+     "zones"},
+    {"replace-after-ms", RKV_SETTING_COUNT, FIELD(replace_after_ms), "MS", "600000", 0, UINT32_MAX,
+     "A primary gives the place of a replica that is away this long to a spare; 0 for never"},
     {"min-copies", RKV_SETTING_COUNT, FIELD(min_copies), "N", NULL, 1, RKV_COPIES_MAX,
      "A primary refuses writes with fewer copies in sync, its own included. Default: 2 in a shard "
      "that has replicas, else 1"},

@@ -16,10 +16,17 @@ static enum rkv_status check(const struct rkv_authority *authority, struct rkv_b
     *state = has_slot(key) ? atomic_load(&authority->slots[slot]) : RKV_SLOT_OWNED;
     if (*state == RKV_SLOT_FOREIGN)
         return rkv_fail(error, RKV_WRONG_SHARD, "this server is not the primary of slot %u", slot);
-    if (rkv_now_ns() >= until_ns)
+    if (!until_ns && rkv_now_ns() < authority->starting_ns)
+        return rkv_fail(error, RKV_BUSY, "this server is taking over as the primary");
+    bool lapsed = !until_ns;
+    lapsed |= rkv_now_ns() >= until_ns; /* check: own lease */
+    if (lapsed)
         return rkv_fail(error, RKV_UNAVAILABLE, "%s",
-                        until_ns ? "this server's lease has ended, since etcd does not answer it"
+                        until_ns ? "this server's lease has ended, since neither etcd nor all of "
+                                   "its replicas answer it"
                                  : "this server is not serving as a primary just now");
+    if (has_slot(key) ? *state == RKV_SLOT_RELEASED : authority->released)
+        return rkv_fail(error, RKV_BUSY, "slots are changing hands");
     return RKV_OK;
 }
 

@@ -13,16 +13,19 @@
 enum rkv_slot_state {
     RKV_SLOT_FOREIGN,
     RKV_SLOT_OWNED,
-    RKV_SLOT_PAUSED, /* owned, but changing hands: writes wait */
+    RKV_SLOT_PAUSED,   /* owned, but changing hands: writes wait */
+    RKV_SLOT_RELEASED, /* it may be another's by now: reads wait too */
 };
 
 /* It starts as zeros. */
 struct rkv_authority {
-    _Atomic uint64_t until_ns;   /* the end of the lease; 0 unless it is a primary that serves */
-    _Atomic uint64_t yielded_ns; /* until then, whoever gained its slots may not have heard */
-    atomic_bool paused;          /* every write waits */
-    atomic_bool moving;          /* slots are coming or going, so a flush must wait */
-    atomic_bool lacks_copies;    /* every write is refused; the rest is for saying why */
+    _Atomic uint64_t until_ns;    /* the end of the lease; 0 unless it is a primary that serves */
+    _Atomic uint64_t yielded_ns;  /* until then, whoever gained its slots may not have heard */
+    atomic_bool paused;           /* every write waits */
+    atomic_bool released;         /* some slots are, so a request for the whole shard waits */
+    _Atomic uint64_t starting_ns; /* until then, requests wait for a new primary to serve */
+    atomic_bool moving;           /* slots are coming or going, so a flush must wait */
+    atomic_bool lacks_copies;     /* every write is refused; the rest is for saying why */
     _Atomic unsigned shard, copies, required;
     _Atomic uint32_t revocations;     /* times that it has stopped being a primary */
     bool required_by_setting;         /* by --min-copies, and not by the shard having replicas */
@@ -35,8 +38,8 @@ static inline bool rkv_authority_owns(const struct rkv_authority *authority, str
            rkv_is_catalog_key(key);
 }
 
-/* An empty key, or the catalog's, stands for the whole shard. RKV_WRONG_SHARD, or RKV_UNAVAILABLE
- * without a lease. */
+/* An empty key, or the catalog's, stands for the whole shard. RKV_WRONG_SHARD, RKV_UNAVAILABLE
+ * without a lease, or RKV_BUSY if it must wait. */
 enum rkv_status rkv_authority_check(const struct rkv_authority *authority, struct rkv_bytes key,
                                     struct rkv_error *error);
 

@@ -72,8 +72,10 @@ enum rkv_status rkv_route_check_cluster(const struct rkv_service *service, struc
 enum rkv_status rkv_route_check_serving(const struct rkv_service *service, struct rkv_bytes key,
                                         struct rkv_error *error)
 {
-    return service->member ? rkv_authority_check(rkv_member_authority(service->member), key, error)
-                           : RKV_OK;
+    enum rkv_status status =
+        service->member ? rkv_authority_check(rkv_member_authority(service->member), key, error)
+                        : RKV_OK;
+    return status == RKV_BUSY ? RKV_UNAVAILABLE : status;
 }
 
 bool rkv_slot_is_taken_over(const struct rkv_service *service, int slot)

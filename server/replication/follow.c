@@ -9,7 +9,7 @@
 #define PAUSE_MS_MAX 1000
 
 /* A source that has yet to hear of a change is asked again on the same connection. */
-#define ASKS_MAX 20
+#define ASKS_MAX 45 /* the nth after n ms */
 
 static void note_fault(struct rkv_repl_run *run, enum rkv_status status, struct rkv_error *error)
 {
@@ -21,6 +21,7 @@ static void note_fault(struct rkv_repl_run *run, enum rkv_status status, struct 
     if (status != RKV_CANCELLED && strcmp(error->text, report->fault.text) != 0)
         rkv_report(status == RKV_BUSY ? RKV_INFO : RKV_WARNING, "%s", error->text);
     report->connected = false;
+    report->unanswered = status != RKV_BUSY && status != RKV_CANCELLED;
     report->fault = *error;
     run->publish(run);
 }
@@ -42,10 +43,13 @@ static enum rkv_status connect_to_source(struct rkv_receiver *receiver, uint64_t
         enum rkv_status status = rkv_receiver_open(receiver, error);
         for (unsigned asks = 1; status == RKV_BUSY && receiver->conn.greeted && asks < ASKS_MAX;
              asks++)
-            if ((status = rkv_repl_pause(run, PAUSE_MS_MIN, error)) == RKV_OK)
+            if ((status = rkv_repl_pause(run, asks, error)) == RKV_OK)
                 status = rkv_receiver_open(receiver, error);
-        if (status == RKV_OK)
+        if (status == RKV_OK) {
+            run->report.unanswered = false;
+            run->publish(run);
             return RKV_OK;
+        }
         rkv_receiver_close(receiver);
         note_fault(run, status, error);
         if ((status = back_off(run, pause_ms, error)) != RKV_OK)

@@ -9,7 +9,8 @@
 struct rkv_replica {
     char address[RKV_SHARD_NAME_BYTES]; /* as struct rkv_shard names it */
     uint16_t resp_port;
-    uint64_t boot; /* the run that has every acknowledged write; 0 if it is not in sync */
+    uint64_t boot;      /* the run that has every acknowledged write; 0 if it is not in sync */
+    uint64_t last_boot; /* the latest run that was in sync, or was added: it names the directory */
 };
 
 struct rkv_replica_group {
@@ -23,6 +24,10 @@ struct rkv_replica_group {
     /* The primary was alone, and its first replica is not yet in sync. Until then a write needs
      * only one copy. */
     bool seeding;
+    /* Not 0 while a replica says that the primary is gone: the revision on which it said so. */
+    uint64_t challenge;
+    uint64_t era;  /* that the term's primary may begin with; 0 if it must take one */
+    bool released; /* no earlier primary, nor any of its readers, held a lease as the term began */
 };
 
 #endif

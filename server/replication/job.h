@@ -6,6 +6,7 @@
 #include "server/config/config.h"
 #include "server/engine/engine.h"
 #include "server/engine/handover.h"
+#include "server/replication/promises.h"
 #include "server/replication/stream.h"
 
 enum rkv_repl_job_kind {
@@ -25,10 +26,12 @@ struct rkv_repl_job {
 };
 
 struct rkv_repl_report {
-    bool ended;             /* a purge that ends with no fault has committed */
-    bool connected;         /* to its source */
-    bool copying;           /* what it has is not yet whole */
-    uint64_t done, total;   /* keys */
+    bool ended;           /* a purge that ends with no fault has committed */
+    bool connected;       /* to its source */
+    bool unanswered;      /* the source has closed the connection or fallen silent, and not answered
+                             since */
+    bool copying;         /* what it has is not yet whole */
+    uint64_t done, total; /* keys */
     const char *transport;  /* of the latest connection, or NULL */
     struct rkv_error fault; /* the latest, until the job makes progress again */
 
@@ -41,8 +44,9 @@ struct rkv_repl_worker_options {
     const char *address; /* this server's */
     struct rkv_disk *disk;
     struct rkv_engine *engine;
-    void (*alert)(void *context); /* a report's `ended` or `copying` has changed */
+    void (*alert)(void *context); /* one of a report's flags has changed */
     void *context;
+    struct rkv_promises *promises;
 };
 
 /* The job that is running. But for the atomics, it is for the worker's thread. */

@@ -98,6 +98,9 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
             status = refusal(RKV_UNAVAILABLE, frame.data, error);
         } else if (frame.header.type == RKV_FRAME_PING && conn->pinging) {
             conn->pinging = false;
+            if (conn->adopts_clock &&
+                rkv_promises_make(conn->run->options.promises, conn->run->job.follow.term))
+                conn->promise_ns = frame.header.version;
             if (conn->adopts_clock)
                 status = rkv_primary_conn_compare_clocks(conn, conn->pinged_clock_ms,
                                                          frame.header.number, error);
@@ -117,6 +120,11 @@ static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
     if (conn->acking)
         conn->acking = !send_frame(
             conn, &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = conn->ack}});
+    struct rkv_frame promise = {.header = {.type = RKV_FRAME_ACK,
+                                           .version = RKV_ACK_PROMISE,
+                                           .number = (int64_t)conn->promise_ns}};
+    if (conn->promise_ns && send_frame(conn, &promise))
+        conn->promise_ns = 0;
     if (conn->run->stopping && !conn->said_stopping)
         conn->said_stopping = send_frame(
             conn,
@@ -157,7 +165,7 @@ static enum rkv_status poll_connection(void *context, bool *idle, struct rkv_err
         *idle &= !conn->greeted;
     }
     if (status == RKV_OK &&
-        rkv_now_ns() > rkv_max(conn->heard_ns, conn->pinged_ns) + lease_ns(conn))
+        rkv_now_ns() > rkv_max(conn->heard_ns, conn->pinged_ns) + rkv_patience_ns(lease_ns(conn)))
         status = rkv_fail(error, RKV_TIMEOUT, "it does not answer");
     if (status == RKV_OK && *idle)
         status = conn->transport->ops->arm(conn->transport, idle, error);
@@ -205,6 +213,7 @@ void rkv_primary_conn_close(struct rkv_primary_conn *conn)
     conn->reply = (struct rkv_primary_reply){0};
     conn->transport = NULL;
     conn->greeted = conn->pinging = conn->awaiting = conn->acking = false;
+    conn->promise_ns = 0;
     conn->run->poll = NULL;
 }
 

@@ -26,6 +26,7 @@ struct rkv_primary_conn {
     struct rkv_secrets secrets;
     bool greeted, pinging, awaiting, acking, said_stopping;
     uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
+    uint64_t promise_ns; /* by the source's clock, of one that is made but not sent; or 0 */
     struct rkv_primary_reply reply;
     size_t reply_bytes_max;
     struct rkv_handshake handshake;

@@ -25,6 +25,7 @@ struct rkv_progress_entry {
     bool whole;           /* it has acknowledged something */
     uint64_t stopping_ns; /* when it said that it is stopping, or 0 */
     uint64_t acked;
+    uint64_t promised_ns;       /* from when its latest promise runs */
     uint64_t marker, marker_ns; /* what was committed a while ago, and when */
     const char *fault;          /* one that lasts until it connects again */
     const char *verdict;        /* why etcd was asked to drop it */
@@ -33,8 +34,7 @@ struct rkv_progress_entry {
 
 struct rkv_replica_progress {
     struct rkv_disk *disk;
-    void (*alert)(void *context);
-    void *context;
+    struct rkv_progress_listener listener;
 
     pthread_mutex_t mutex;
     uint64_t cluster, term; /* 0 unless it leads */
@@ -49,15 +49,14 @@ struct rkv_replica_progress {
     for (struct rkv_progress_entry * (entry) = (progress)->entries;                                \
          (entry) < (progress)->entries + REPLICAS_MAX; (entry)++)
 
-enum rkv_status rkv_progress_open(struct rkv_disk *disk, void (*alert)(void *context),
-                                  void *context, struct rkv_replica_progress **progress,
-                                  struct rkv_error *error)
+enum rkv_status rkv_progress_open(struct rkv_disk *disk, struct rkv_progress_listener listener,
+                                  struct rkv_replica_progress **progress, struct rkv_error *error)
 {
     *progress = malloc(sizeof **progress);
     if (!*progress)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the list of replicas");
     **progress = (struct rkv_replica_progress){
-        .disk = disk, .alert = alert, .context = context, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        .disk = disk, .listener = listener, .mutex = PTHREAD_MUTEX_INITIALIZER};
     return RKV_OK;
 }
 
@@ -66,9 +65,30 @@ void rkv_progress_close(struct rkv_replica_progress *progress)
     free(progress);
 }
 
+static void alert(struct rkv_replica_progress *progress)
+{
+    progress->listener.alert(progress->listener.context);
+}
+
+/* Replicas that are out of sync count too, since `failover --force` may promote any of them. */
+static void tell_promises(struct rkv_replica_progress *progress)
+{
+    uint64_t since_ns = UINT64_MAX;
+    EACH_REPLICA(entry, progress)
+    {
+        bool counts = entry->in_sync_boot;
+        counts |= *entry->address != '\0'; /* check: promises of all */
+        if (counts)
+            since_ns = rkv_min(since_ns, entry->promised_ns);
+    }
+    progress->listener.promised(progress->listener.context, since_ns);
+}
+
 static bool holds_back_commits(const struct rkv_progress_entry *entry)
 {
-    return entry->in_sync_boot || entry->joining;
+    bool holds = entry->in_sync_boot;
+    holds |= entry->joining; /* check: wait for a joining replica */
+    return holds;
 }
 
 static uint64_t least_acked(struct rkv_replica_progress *progress)
@@ -167,7 +187,10 @@ static enum rkv_status attach_replica(struct rkv_replica_progress *progress,
     /* A snapshot would wipe a copy that etcd may yet promote, and a new run must not acknowledge
      * for the old one. */
     bool restarted = follow->boot != (entry->in_sync_boot ? entry->in_sync_boot : entry->boot);
-    if (holds_back_commits(entry) && (restarted || follower->needs_pages)) {
+    bool must_leave = false;
+    must_leave |= restarted;             /* check: restarted replica leaves */
+    must_leave |= follower->needs_pages; /* check: no snapshot in sync */
+    if (holds_back_commits(entry) && must_leave) {
         entry->fault = restarted ? "it has restarted" : "its log has parted from this one";
         return rkv_fail(error, RKV_BUSY, "the replica must first leave the in-sync set");
     }
@@ -190,7 +213,7 @@ enum rkv_status rkv_progress_attach(struct rkv_replica_progress *progress,
         status = attach_replica(progress, follow, address, follower, error);
     rkv_unlock(&progress->mutex);
     if (status != RKV_OK)
-        progress->alert(progress->context);
+        alert(progress);
     return status;
 }
 
@@ -204,7 +227,7 @@ void rkv_progress_detach(struct rkv_replica_progress *progress, struct rkv_follo
     }
     rkv_unlock(&progress->mutex);
     if (entry)
-        progress->alert(progress->context);
+        alert(progress);
 }
 
 static bool has_more(const struct rkv_follower *follower, const struct rkv_positions *positions)
@@ -250,7 +273,19 @@ void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_
     }
     rkv_unlock(&progress->mutex);
     if (first)
-        progress->alert(progress->context);
+        alert(progress);
+}
+
+void rkv_progress_note_promise(struct rkv_replica_progress *progress, struct rkv_follower *follower,
+                               uint64_t since_ns)
+{
+    rkv_lock(&progress->mutex);
+    struct rkv_progress_entry *entry = follower->entry;
+    if (entry) {
+        entry->promised_ns = rkv_max(entry->promised_ns, since_ns);
+        tell_promises(progress);
+    }
+    rkv_unlock(&progress->mutex);
 }
 
 void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
@@ -263,7 +298,7 @@ void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
         entry->fault = "it is stopping";
     }
     rkv_unlock(&progress->mutex);
-    progress->alert(progress->context);
+    alert(progress);
 }
 
 void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
@@ -298,6 +333,12 @@ static const struct rkv_replica *find_replica(const struct rkv_replica_group *gr
 static void track_replica(struct rkv_replica_progress *progress, const struct rkv_replica *replica)
 {
     struct rkv_progress_entry *entry = entry_of(progress, replica->address);
+    /* Members have changed addresses, and what it knows of this one is of another directory. */
+    if (entry && replica->boot && replica->boot != entry->in_sync_boot &&
+        replica->boot != entry->boot) {
+        vacate(entry);
+        entry = NULL;
+    }
     if (!entry) {
         entry = entry_of(progress, "");
         RKV_ASSERT(entry);
@@ -336,6 +377,7 @@ void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster
         progress->attempt = attempt;
     }
     set_watermark(progress);
+    tell_promises(progress);
     rkv_unlock(&progress->mutex);
 }
 
@@ -352,16 +394,16 @@ void rkv_progress_clear(struct rkv_replica_progress *progress)
 static const char *diagnose(struct rkv_progress_entry *entry, const struct rkv_positions *positions,
                             uint64_t lease_ns)
 {
-    uint64_t now_ns = rkv_now_ns();
+    uint64_t now_ns = rkv_now_ns(), patience_ns = rkv_patience_ns(lease_ns);
     if (entry->fault)
         return entry->fault;
     if (!entry->follower)
-        return now_ns > entry->progress_ns + lease_ns ? "it has not connected" : NULL;
-    if (now_ns > entry->follower->heard_ns + lease_ns)
-        return "it has been silent for a lease";
+        return now_ns > entry->progress_ns + patience_ns ? "it has not connected" : NULL;
+    if (now_ns > entry->follower->heard_ns + patience_ns)
+        return "it has fallen silent";
     if (entry->acked >= positions->appended)
         entry->progress_ns = now_ns;
-    return now_ns > entry->progress_ns + 2 * lease_ns ? "it has stopped storing writes" : NULL;
+    return now_ns > entry->progress_ns + 3 * patience_ns ? "it has stopped storing writes" : NULL;
 }
 
 static bool keeps_up(struct rkv_progress_entry *entry, const struct rkv_positions *positions,
@@ -394,7 +436,9 @@ static uint64_t judge(struct rkv_replica_progress *progress, struct rkv_progress
     entry->joining = keeps_up(entry, &positions, lease_ns);
     if (entry->joining != was_joining)
         entry->threshold = set_watermark(progress);
-    return entry->joining && entry->acked >= entry->threshold ? entry->boot : 0;
+    bool has_all = entry->joining;
+    has_all &= entry->acked >= entry->threshold; /* check: caught up to join */
+    return has_all ? entry->boot : 0;
 }
 
 bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_replica_group *draft,
@@ -425,6 +469,15 @@ bool rkv_progress_has_stopping(struct rkv_replica_progress *progress, uint64_t l
            rkv_now_ns() < entry->stopping_ns + lease_ns;
     rkv_unlock(&progress->mutex);
     return any;
+}
+
+bool rkv_progress_is_fit(struct rkv_replica_progress *progress, const char *address)
+{
+    rkv_lock(&progress->mutex);
+    const struct rkv_progress_entry *entry = entry_of(progress, address);
+    bool fit = entry && entry->in_sync_boot && entry->follower && !entry->fault;
+    rkv_unlock(&progress->mutex);
+    return fit;
 }
 
 bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position)

@@ -28,10 +28,17 @@ struct rkv_follower {
     struct rkv_progress_entry *entry; /* NULL once dismissed */
 };
 
-/* alert() asks the member's thread to look soon. */
-enum rkv_status rkv_progress_open(struct rkv_disk *disk, void (*alert)(void *context),
-                                  void *context, struct rkv_replica_progress **progress,
-                                  struct rkv_error *error);
+/* Both are called from any thread. */
+struct rkv_progress_listener {
+    void (*alert)(void *context); /* asks the member's thread to look soon */
+    /* Under a lock: every replica, in sync or not, has made a promise since then. UINT64_MAX if
+     * there is no replica. */
+    void (*promised)(void *context, uint64_t since_ns);
+    void *context;
+};
+
+enum rkv_status rkv_progress_open(struct rkv_disk *disk, struct rkv_progress_listener listener,
+                                  struct rkv_replica_progress **progress, struct rkv_error *error);
 
 /* Accepts NULL. */
 void rkv_progress_close(struct rkv_replica_progress *progress);
@@ -52,6 +59,10 @@ bool rkv_progress_park(struct rkv_replica_progress *progress, struct rkv_followe
 
 void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                               uint64_t position);
+
+/* It will not serve the shard within a lease of this time, by this server's clock. */
+void rkv_progress_note_promise(struct rkv_replica_progress *progress, struct rkv_follower *follower,
+                               uint64_t since_ns);
 
 /* The replica is about to stop. It is dismissed once it has left the in-sync set. */
 void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
@@ -87,6 +98,9 @@ bool rkv_progress_review(struct rkv_replica_progress *progress, struct rkv_repli
 /* Whether a replica that commits wait for said within the last lease that it is stopping, and is
  * still connected. */
 bool rkv_progress_has_stopping(struct rkv_replica_progress *progress, uint64_t lease_ns);
+
+/* Whether this replica is in sync, connected, and not stopping. */
+bool rkv_progress_is_fit(struct rkv_replica_progress *progress, const char *address);
 
 /* Whether every replica that commits wait for has this much. */
 bool rkv_progress_all_have(struct rkv_replica_progress *progress, uint64_t position);

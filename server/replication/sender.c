@@ -108,6 +108,15 @@ enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t posit
     return RKV_OK;
 }
 
+enum rkv_status rkv_sender_take_promise(struct rkv_sender *sender, uint64_t since_ns,
+                                        struct rkv_error *error)
+{
+    if (since_ns > rkv_now_ns())
+        return rkv_fail(error, RKV_PROTOCOL, "a follower's promise begins in the future");
+    rkv_progress_note_promise(sender->progress, &sender->follower, since_ns);
+    return RKV_OK;
+}
+
 static bool wants(const struct rkv_sender *sender, struct rkv_bytes key)
 {
     return !sender->follower.moving || sender->follower.slots[rkv_slot_of(key)] ||

@@ -33,6 +33,10 @@ bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch);
 enum rkv_status rkv_sender_acknowledge(struct rkv_sender *sender, uint64_t position,
                                        struct rkv_error *error);
 
+/* RKV_PROTOCOL for a time that this server cannot have given it. */
+enum rkv_status rkv_sender_take_promise(struct rkv_sender *sender, uint64_t since_ns,
+                                        struct rkv_error *error);
+
 /* Frames have moved on its connection. */
 void rkv_sender_hear(struct rkv_sender *sender);
 

@@ -6,13 +6,16 @@
  *         With a key: data = the rkv_reference of one of its long values. Reply: version = its
  *         checksum, and the value; RKV_NOT_FOUND if a later record replaced it; or RKV_CORRUPT.
  * ACK     version = the position of a batch that is durable, and no longer loose; or
- *         RKV_ACK_STOPPING. No reply.
+ *         RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply.
+ * PING    Reply, after a FOLLOW: also version = the primary's rkv_now_ns(), and no read lease.
  *
  * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
  * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
 #ifndef RKV_SERVER_REPLICATION_STREAM_H
 #define RKV_SERVER_REPLICATION_STREAM_H
 
+#include "common/base/clock.h"
+#include "common/base/util.h"
 #include "server/storage/format.h"
 
 /* A version is an era, which etcd gives out once, and a count within it. */
@@ -25,6 +28,16 @@
 
 /* The replica is about to stop. It goes on acknowledging until the primary refuses its FETCH. */
 #define RKV_ACK_STOPPING UINT64_MAX
+
+/* number = the `version` of a PING's reply. The replica will not serve within a lease of that. */
+#define RKV_ACK_PROMISE (UINT64_MAX - 1)
+
+/* How long either end of the stream may be silent. Only a dead process closes its connections, so
+ * this is what tells a frozen server from a busy one. */
+static inline uint64_t rkv_patience_ns(uint64_t lease_ns)
+{
+    return rkv_max(lease_ns, 900 * RKV_NS_PER_MS);
+}
 
 struct rkv_follow {
     uint64_t cluster, term; /* as the follower believes */

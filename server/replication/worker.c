@@ -36,7 +36,9 @@ static void publish(struct rkv_repl_run *run)
     struct rkv_repl_worker *worker = RKV_CONTAINER(run, struct rkv_repl_worker, run);
     const struct rkv_repl_report *now = &run->report;
     rkv_lock(&worker->mutex);
-    bool differs = now->ended != worker->report.ended || now->copying != worker->report.copying;
+    bool differs = now->ended != worker->report.ended || now->copying != worker->report.copying ||
+                   now->connected != worker->report.connected ||
+                   now->unanswered != worker->report.unanswered;
     worker->report = *now;
     rkv_unlock(&worker->mutex);
     if (differs)

@@ -1,10 +1,9 @@
 #include "server/cluster/admin/plan.h"
 
-#include <strings.h>
-
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/cluster/admin/shares.h"
+#include "server/cluster/spares.h"
 
 struct planner {
     const struct rkv_cluster_view *view;
@@ -106,8 +105,7 @@ static enum rkv_status add_spare(struct planner *planner, struct rkv_replica_gro
     if (status != RKV_OK)
         return status;
     struct rkv_replica *replica = &group->replicas[group->count];
-    memcpy(replica->address, presence->address, sizeof replica->address);
-    replica->resp_port = presence->resp_port;
+    *replica = rkv_replica_of(presence);
     replica->boot = group->count++ ? 0 : presence->boot;
     return RKV_OK;
 }
@@ -124,49 +122,17 @@ static enum rkv_status add_group(struct planner *planner, struct rkv_replica_gro
     return RKV_OK;
 }
 
-static bool share_host(const char *a, const char *b)
-{
-    size_t length = (size_t)(strrchr(a, ':') - a) + 1;
-    return strncasecmp(a, b, length) == 0;
-}
-
-/* The index of the spare that suits the replica group best: on a host that it lacks, and of those
- * on the host with the most spares left. For a primary, on the host with the fewest primaries. */
-static unsigned choose_spare(const struct planner *planner, const struct rkv_replica_group *group,
-                             const char *const *spares, unsigned count)
-{
-    unsigned best = 0;
-    int best_score = 0;
-    for (unsigned i = 0; i < count; i++) {
-        int score = 0;
-        for (unsigned other = 0; other < count; other++)
-            score += share_host(spares[i], spares[other]);
-        for (unsigned replica = 0; replica < group->count; replica++)
-            score -= RKV_PRESENCES_MAX * share_host(spares[i], group->replicas[replica].address);
-        for (const struct rkv_replica_group *old = planner->config->groups;
-             !group->count && old < group; old++)
-            score -= RKV_PRESENCES_MAX * share_host(spares[i], old->replicas[0].address);
-        if (!i || score > best_score) {
-            best = i;
-            best_score = score;
-        }
-    }
-    return best;
-}
-
 static enum rkv_status create(struct planner *planner)
 {
     const struct rkv_admin_command *command = planner->command;
     struct rkv_cluster_config *config = planner->config;
-    const char *spares[RKV_PRESENCES_MAX];
-    unsigned count = 0;
+    const struct rkv_presence *spares[RKV_PRESENCES_MAX];
+    unsigned count = command->count;
     if (planner->view->revision)
         return REFUSE(planner, "the cluster exists already; `add` brings in more servers");
-    for (; count < command->count; count++)
-        spares[count] = command->addresses[count];
     for (unsigned i = 0; !command->count && i < planner->view->count; i++)
         if (!planner->view->presences[i].stranger)
-            spares[count++] = planner->view->presences[i].address;
+            spares[count++] = &planner->view->presences[i];
     if (!count)
         return REFUSE(planner, "no server with an empty directory is registered; start some with "
                                "--etcd");
@@ -182,10 +148,15 @@ static enum rkv_status create(struct planner *planner)
         if ((!group || (group->count == copies && count > left_over)) &&
             (status = add_group(planner, &group)) != RKV_OK)
             return status;
-        unsigned chosen = command->count ? 0 : choose_spare(planner, group, spares, count);
-        if ((status = add_spare(planner, group, spares[chosen])) != RKV_OK)
+        const char *address = command->addresses[command->count ? command->count - count : 0];
+        if (!command->count) {
+            unsigned chosen = rkv_spares_choose(planner->view, config, group, spares, count);
+            address = spares[chosen]->address;
+            for (; chosen + 1 < count; chosen++)
+                spares[chosen] = spares[chosen + 1];
+        }
+        if ((status = add_spare(planner, group, address)) != RKV_OK)
             return status;
-        memmove(&spares[chosen], &spares[chosen + 1], (count - chosen - 1) * sizeof *spares);
     }
     rkv_shares_deal(config);
     memcpy(config->owners, config->goals, sizeof config->owners);
@@ -338,9 +309,11 @@ static enum rkv_status force_over(struct planner *planner)
     for (unsigned i = 0; i < group->count; i++)
         group->replicas[i].boot = i == replica ? presence->boot : 0;
     group->replicas[replica].resp_port = presence->resp_port;
-    group->primary = replica;
-    group->successor = -1;
-    group->term++;
+    rkv_group_promote(group, replica, false);
+    /* It may lack keys that the shard has acknowledged to the source of a move. */
+    struct rkv_move *move = &planner->config->move;
+    if (move->phase == RKV_MOVE_COPYING && move->to == group->id)
+        move->attempt = 0;
     TELL(planner, "%s becomes the primary of shard %u; writes that it lacks are lost",
          presence->address, group->id);
     return RKV_OK;

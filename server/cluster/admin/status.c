@@ -15,11 +15,12 @@ static json_t *server_json(const char *address, const char *role, bool in_sync,
                            const struct rkv_presence *presence)
 {
     const struct rkv_presence *said = presence ? presence : &absent;
-    return json_pack("{ss ss sb sb so sI so sI sI so}", "address", address, "role", role, "in_sync",
-                     in_sync, "alive", presence != NULL, "state", rkv_json_printable(said->state),
-                     "keys", number(said->keys), "version", rkv_json_digits(said->version), "done",
-                     number(said->done), "total", number(said->total), "trouble",
-                     rkv_json_printable(said->trouble));
+    return json_pack("{ss ss sb sb so sI so sI sI so so}", "address", address, "role", role,
+                     "in_sync", in_sync, "alive", presence != NULL, "state",
+                     rkv_json_printable(said->state), "keys", number(said->keys), "version",
+                     rkv_json_digits(said->version), "done", number(said->done), "total",
+                     number(said->total), "trouble", rkv_json_printable(said->trouble), "zone",
+                     rkv_json_printable(said->zone));
 }
 
 /* "0-99 200" */

@@ -1,33 +1,87 @@
 #include "server/cluster/member/assignment.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
+#include "server/runtime/report.h"
 #include "server/storage/copies.h"
 
 /* The node identity is written again when the clock's skew has changed by this much. */
 #define SKEW_STEP_MS 250
 
-static bool write_identity(struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
-                           struct rkv_node_identity identity)
+void rkv_assignment_load(struct rkv_shard_assignment *assignment, const struct rkv_turn *turn,
+                         const struct rkv_node_identity *identity)
 {
-    if (rkv_identity_write(turn->settings->data_dir, identity, &turn->trouble) != RKV_OK)
-        return false;
-    assignment->identity = identity;
-    return true;
+    assignment->may_have_keys = rkv_disk_keys(turn->disk) > 0;
+    assignment->identity = *identity;
 }
 
-/* Before etcd hears of this run, so that the next can prove that it has the same directory. */
-static bool record_boot(struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
-                        const struct rkv_replica *replica)
+static bool belongs(const struct rkv_shard_assignment *assignment, const struct rkv_turn *turn)
 {
-    struct rkv_node_identity identity = assignment->identity;
-    rkv_identity_add_boot(&identity, turn->boot, replica ? replica->boot : 0);
-    return write_identity(assignment, turn, identity);
+    return turn->view.revision && turn->view.config.cluster == assignment->identity.cluster;
 }
 
-/* Ties an empty directory to this cluster. Its last version may be from elsewhere, and must not
- * pass for part of this cluster's history, so that is reset first. */
-static bool join(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
+/* Of the places that it could take, it takes the one for which this is highest, unless that is 0.
+ */
+static int claim_on(const struct rkv_shard_assignment *assignment, const struct rkv_turn *turn,
+                    const struct rkv_replica *replica)
+{
+    int is_here = strcasecmp(replica->address, turn->address) == 0;
+    if (assignment->placed || !rkv_identity_has_boot(&assignment->identity, replica->last_boot))
+        return is_here;
+    return (replica->boot ? 4 : 2) + is_here;
+}
+
+struct rkv_replica_group *rkv_assignment_place(const struct rkv_shard_assignment *assignment,
+                                               struct rkv_turn *turn, unsigned *self)
+{
+    struct rkv_cluster_config *config = &turn->view.config;
+    struct rkv_replica_group *found = NULL;
+    int best = 0;
+    for (struct rkv_replica_group *group = config->groups; group < config->groups + config->count;
+         group++)
+        for (unsigned i = 0; i < group->count; i++) {
+            int claim = claim_on(assignment, turn, &group->replicas[i]);
+            if (claim > best) {
+                best = claim;
+                found = group;
+                *self = i;
+            }
+        }
+    return found;
+}
+
+/* No two places may have one address. So one that has this server's gets its old one, until its own
+ * server corrects that in turn. */
+static void correct_address(const struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
+                            const struct rkv_replica_group *group)
+{
+    const char *old = group->replicas[turn->self].address;
+    const struct rkv_presence *there = rkv_cluster_presence(&turn->view, old);
+    if (there && rkv_identity_has_boot(&assignment->identity, there->boot)) {
+        rkv_fail(&turn->trouble, RKV_BUSY,
+                 "etcd has a server with this directory, or a copy of it, at %s; this one waits "
+                 "until that has gone",
+                 old);
+        return;
+    }
+    if (!turn->sees_group)
+        return;
+    rkv_report(RKV_INFO, "this member of shard %u has moved here from %s", group->id, old);
+    turn->draft = turn->view.config;
+    unsigned at;
+    struct rkv_replica_group *other = rkv_cluster_group_of(&turn->draft, turn->address, &at);
+    if (other)
+        memcpy(other->replicas[at].address, old, sizeof turn->address);
+    struct rkv_replica *own = &rkv_cluster_group(&turn->draft, group->id)->replicas[turn->self];
+    memcpy(own->address, turn->address, sizeof own->address);
+    own->resp_port = (uint16_t)turn->settings->resp_port;
+    rkv_turn_propose(turn);
+}
+
+/* An empty directory's last version may be from elsewhere, and must not pass for part of this
+ * cluster's history. Returns whether it has been reset. */
+static bool make_blank(struct rkv_turn *turn)
 {
     static const struct rkv_change blank[] = {{.kind = RKV_CHANGE_FLUSH, .keeps_version = true},
                                               {.kind = RKV_CHANGE_MARK, .keeps_version = true}};
@@ -39,42 +93,41 @@ static bool join(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
             turn->trouble = error;
         rkv_disk_signal(turn->disk);
     }
-    if (positions.version || positions.committed < positions.appended) {
-        rkv_turn_again_by(turn, *turn->trouble.text ? UINT64_MAX : 0);
-        return false;
-    }
-    struct rkv_node_identity identity = assignment->identity;
-    identity.cluster = turn->view.config.cluster;
-    return write_identity(assignment, turn, identity);
+    if (!positions.version && positions.committed == positions.appended)
+        return true;
+    rkv_turn_again_by(turn, *turn->trouble.text ? UINT64_MAX : 0);
+    return false;
 }
 
-static void keep_skew(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
+bool rkv_assignment_must_save(const struct rkv_shard_assignment *assignment, struct rkv_turn *turn,
+                              struct rkv_node_identity *identity)
 {
-    struct rkv_node_identity identity = assignment->identity;
-    identity.skew_ms =
-        (int64_t)rkv_server_ms() - (int64_t)(rkv_clock_ns(CLOCK_REALTIME) / RKV_NS_PER_MS);
-    if (llabs(identity.skew_ms - assignment->identity.skew_ms) >= SKEW_STEP_MS)
-        write_identity(assignment, turn, identity);
+    unsigned self = 0;
+    const struct rkv_replica_group *group = rkv_assignment_place(assignment, turn, &self);
+    *identity = assignment->identity;
+    /* Before etcd hears of this run, so that the next can prove that it has the same directory. */
+    if (!assignment->boot_recorded)
+        rkv_identity_add_boot(identity, turn->boot, group ? group->replicas[self].last_boot : 0);
+    if (group && !belongs(assignment, turn) && !assignment->may_have_keys && make_blank(turn))
+        identity->cluster = turn->view.config.cluster;
+    if (group && identity->cluster == turn->view.config.cluster)
+        identity->skew_ms =
+            (int64_t)rkv_server_ms() - (int64_t)(rkv_clock_ns(CLOCK_REALTIME) / RKV_NS_PER_MS);
+    return !assignment->boot_recorded || identity->cluster != assignment->identity.cluster ||
+           llabs(identity->skew_ms - assignment->identity.skew_ms) >= SKEW_STEP_MS;
 }
 
-enum rkv_status rkv_assignment_load(struct rkv_shard_assignment *assignment,
-                                    const struct rkv_turn *turn, struct rkv_error *error)
+void rkv_assignment_note_saved(struct rkv_shard_assignment *assignment,
+                               const struct rkv_node_identity *identity)
 {
-    assignment->may_have_keys = rkv_disk_keys(turn->disk) > 0;
-    return rkv_identity_read(turn->settings->data_dir, &assignment->identity, error);
+    assignment->identity = *identity;
+    assignment->boot_recorded = true;
 }
 
 void rkv_assignment_find(struct rkv_shard_assignment *assignment, struct rkv_turn *turn)
 {
-    struct rkv_cluster_config *config = turn->view.revision ? &turn->view.config : NULL;
-    struct rkv_replica_group *group =
-        config ? rkv_cluster_group_of(config, turn->address, &turn->self) : NULL;
-    bool belongs = config && config->cluster == assignment->identity.cluster;
-    turn->group = NULL;
-    assignment->stranger = !belongs && assignment->may_have_keys;
-    if (!assignment->boot_recorded)
-        assignment->boot_recorded =
-            record_boot(assignment, turn, group ? &group->replicas[turn->self] : NULL);
+    struct rkv_replica_group *group = rkv_assignment_place(assignment, turn, &turn->self);
+    assignment->stranger = !belongs(assignment, turn) && assignment->may_have_keys;
     if (assignment->stranger)
         rkv_fail(&turn->trouble, RKV_INVALID,
                  "%s, so this server takes no part and leaves them as they are",
@@ -82,10 +135,10 @@ void rkv_assignment_find(struct rkv_shard_assignment *assignment, struct rkv_tur
                      ? "its directory has the keys of a cluster that etcd does "
                        "not hold under this --cluster-name"
                      : "its directory has keys from outside any cluster");
-    if (!group || assignment->stranger || !assignment->boot_recorded ||
-        (!belongs && !join(assignment, turn)))
-        return;
-    assignment->may_have_keys = true;
-    turn->group = group;
-    keep_skew(assignment, turn);
+    bool has_moved = group && strcasecmp(group->replicas[turn->self].address, turn->address) != 0;
+    if (has_moved && assignment->boot_recorded)
+        correct_address(assignment, turn, group);
+    assignment->placed |= assignment->boot_recorded && !has_moved;
+    turn->group = assignment->placed && belongs(assignment, turn) ? group : NULL;
+    assignment->may_have_keys |= turn->group != NULL;
 }

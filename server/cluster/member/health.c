@@ -20,11 +20,19 @@ void rkv_health_note_view(struct rkv_health *health, const struct rkv_turn *turn
     report->role = !group ? RKV_ROLE_SPARE : leads ? RKV_ROLE_PRIMARY : RKV_ROLE_REPLICA;
     report->state = state;
     report->reaches_etcd = true;
-    report->fresh_until_ns = turn->view.asked_ns + rkv_turn_lease_ns(turn);
+    report->fresh_until_ns = turn->view.asked_ns + rkv_patience_ns(rkv_turn_lease_ns(turn));
+    report->view_until_ns = turn->view.asked_ns + rkv_turn_lease_ns(turn);
     report->term = group ? group->term : 0;
     report->copies = group ? rkv_group_copies(group) : 0;
     report->copies_required =
         leads ? rkv_group_copies_required(group, (unsigned)turn->settings->min_copies) : 0;
+    rkv_unlock(&health->mutex);
+}
+
+void rkv_health_note_state(struct rkv_health *health, const char *state)
+{
+    rkv_lock(&health->mutex);
+    health->report.state = state;
     rkv_unlock(&health->mutex);
 }
 
@@ -83,7 +91,8 @@ enum rkv_status rkv_health_check_ready(struct rkv_health *health,
     struct rkv_health_report report = rkv_health_get(health);
     bool has_lease = rkv_now_ns() < authority->until_ns;
     const char *obstacle = obstacle_in(report.state);
-    if (rkv_now_ns() >= report.fresh_until_ns)
+    bool plays_part = has_lease || (report.role == RKV_ROLE_REPLICA && !obstacle);
+    if (!plays_part && rkv_now_ns() >= report.fresh_until_ns)
         return rkv_fail(why, RKV_UNAVAILABLE,
                         "this server serves nothing until etcd answers it%s%s",
                         report.reaches_etcd || !*report.trouble.text ? "" : ": ",

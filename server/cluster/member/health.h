@@ -10,7 +10,8 @@ struct rkv_health_report {
     uint64_t term;
     unsigned copies, copies_required;
     bool reaches_etcd, registered;
-    uint64_t fresh_until_ns; /* a lease after the latest read of etcd */
+    uint64_t fresh_until_ns; /* until then, etcd counts as answering */
+    uint64_t view_until_ns;  /* a lease after the latest read of etcd */
     struct rkv_error trouble, etcd_fault;
 };
 
@@ -29,6 +30,9 @@ void rkv_health_init(struct rkv_health *health);
 /* Once a turn has acted on a new view. */
 void rkv_health_note_view(struct rkv_health *health, const struct rkv_turn *turn,
                           const char *state);
+
+/* After a turn that had no view, since the state changes with the link to the primary too. */
+void rkv_health_note_state(struct rkv_health *health, const char *state);
 
 /* At the end of every turn. It logs trouble that is new. */
 void rkv_health_note_turn(struct rkv_health *health, const struct rkv_turn *turn, bool reached_etcd,

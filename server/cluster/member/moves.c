@@ -64,22 +64,19 @@ static bool take_slots(struct rkv_moves *moves, struct rkv_turn *turn,
 }
 
 /* The source's part: it pauses writes to the slots, and gives them away once the target has all. */
-static bool give_slots(struct rkv_moves *moves, struct rkv_turn *turn,
-                       struct rkv_ownership *ownership)
+static bool give_slots(struct rkv_turn *turn, struct rkv_ownership *ownership)
 {
     struct rkv_move *move = &turn->draft.move;
     uint64_t has;
-    bool ready = rkv_progress_target_is_ready(turn->progress, rkv_turn_lease_ns(turn), &has);
-    uint64_t frozen = ready ? move->attempt : 0;
-    if (ownership->frozen != frozen) {
-        rkv_ownership_freeze(ownership, turn, frozen);
-        moves->frozen_end = rkv_disk_positions(turn->disk).appended;
+    if (!rkv_progress_target_is_ready(turn->progress, rkv_turn_lease_ns(turn), &has)) {
+        rkv_ownership_resume(ownership, turn);
+        return false;
     }
-    if (!frozen)
+    bool has_all = rkv_ownership_pause(ownership, turn, move->attempt);
+    has_all &= has >= ownership->paused_end; /* check: target has all */
+    if (!has_all)
         return false;
-    rkv_turn_again_by(turn, 0);
-    if (has < moves->frozen_end)
-        return false;
+    rkv_ownership_release(ownership, turn);
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         if (move->slots[slot])
             turn->draft.owners[slot] = move->to;
@@ -87,16 +84,17 @@ static bool give_slots(struct rkv_moves *moves, struct rkv_turn *turn,
     return true;
 }
 
+/* The source waits for a lease, so that a backup at one of its replicas knows the slots as gone. */
 static bool delete_slots(struct rkv_moves *moves, struct rkv_turn *turn,
                          struct rkv_ownership *ownership)
 {
     struct rkv_move *move = &turn->draft.move;
     struct rkv_repl_job purge;
     make_job(turn, RKV_REPL_PURGE, NULL, &purge);
-    bool has_readers = rkv_now_ns() < ownership->lost_ns;
-    rkv_repl_worker_assign(turn->worker, has_readers ? NULL : &purge);
+    bool waits = rkv_now_ns() < ownership->lost_ns;
+    rkv_repl_worker_assign(turn->worker, waits ? NULL : &purge);
     struct rkv_repl_report report = rkv_repl_worker_report(turn->worker);
-    if (has_readers || !report.ended)
+    if (waits || !report.ended)
         return false;
     if (*report.fault.text) {
         turn->trouble = report.fault;
@@ -112,14 +110,15 @@ bool rkv_moves_step(struct rkv_moves *moves, struct rkv_turn *turn, struct rkv_o
 {
     const struct rkv_move *move = &turn->draft.move;
     bool gives = move->from == turn->group->id, takes = move->to == turn->group->id;
+    if (move->phase == RKV_MOVE_COPYING && gives) {
+        rkv_repl_worker_assign(turn->worker, NULL);
+        return give_slots(turn, ownership);
+    }
+    rkv_ownership_resume(ownership, turn);
     if (move->phase == RKV_MOVE_COPYING && takes)
         return take_slots(moves, turn, ownership);
     if ((move->phase == RKV_MOVE_CLEANING && gives) || (move->phase == RKV_MOVE_UNDOING && takes))
         return delete_slots(moves, turn, ownership);
     rkv_repl_worker_assign(turn->worker, NULL);
-    if (move->phase == RKV_MOVE_COPYING && gives)
-        return give_slots(moves, turn, ownership);
-    if (ownership->frozen)
-        rkv_ownership_freeze(ownership, turn, 0);
     return false;
 }

@@ -7,7 +7,6 @@
 
 /* It starts each term as zeros. */
 struct rkv_moves {
-    uint64_t frozen_end;        /* the log's position after the last write to the frozen slots */
     struct rkv_repl_job import; /* for the latest attempt that it has made */
     uint64_t retry_ns;          /* before which no failed job runs again */
 };

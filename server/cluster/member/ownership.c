@@ -1,6 +1,7 @@
 #include "server/cluster/member/ownership.h"
 
 #include "server/runtime/thread.h"
+#include "server/storage/copies.h"
 
 #define YIELD_MS_MAX 1000
 
@@ -10,31 +11,23 @@ void rkv_ownership_init(struct rkv_ownership *ownership, const struct rkv_config
     rkv_mutex_init(&ownership->mutex);
 }
 
-/* Before a slot turns foreign. Its new owner reads etcd several times within this. */
-static void yield_slots(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+/* ---- Slots */
+
+/* Before a slot turns foreign. Its new owner reads etcd more than once within this. */
+static void note_yielded(struct rkv_ownership *ownership, const struct rkv_turn *turn)
 {
     ownership->authority.yielded_ns =
-        rkv_now_ns() + rkv_min(rkv_turn_lease_ns(turn) / 3, YIELD_MS_MAX * RKV_NS_PER_MS);
+        rkv_now_ns() + rkv_min(rkv_turn_lease_ns(turn) / 2, YIELD_MS_MAX * RKV_NS_PER_MS);
 }
 
-/* Notes the slots that have changed hands. */
-static void compare_slots(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+static void note_lost_slots(struct rkv_ownership *ownership, const struct rkv_turn *turn)
 {
     bool lost = false;
-    if (rkv_now_ns() >= ownership->gained_ns)
-        memset(ownership->gained, 0, sizeof ownership->gained);
-    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-        bool has = turn->view.config.owners[slot] == turn->group->id;
-        if (has == (ownership->authority.slots[slot] != RKV_SLOT_FOREIGN))
-            continue;
-        lost |= !has;
-        ownership->gained[slot] = has;
-        if (has)
-            ownership->gained_ns = rkv_turn_leases_end_ns(turn);
-    }
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        lost |= ownership->shard_slots[slot] && turn->view.config.owners[slot] != turn->group->id;
     if (lost) {
-        ownership->lost_ns = rkv_turn_leases_end_ns(turn);
-        yield_slots(ownership, turn);
+        ownership->lost_ns = rkv_turn_lease_end_ns(turn, rkv_now_ns());
+        note_yielded(ownership, turn);
     }
     /* Warming loads no foreign keys, so it waits until the disk has none that matter. */
     if (lost || rkv_turn_is_importing(turn))
@@ -47,9 +40,10 @@ static enum rkv_slot_state state_of(const struct rkv_ownership *ownership,
     const struct rkv_move *move = &turn->view.config.move;
     if (!ownership->leads || !ownership->shard_slots[slot])
         return RKV_SLOT_FOREIGN;
-    bool frozen = ownership->frozen && ownership->frozen == move->attempt && move->slots[slot] &&
-                  move->from == turn->group->id;
-    return frozen || ownership->gained[slot] ? RKV_SLOT_PAUSED : RKV_SLOT_OWNED;
+    if (ownership->yield < RKV_YIELD_PAUSED ||
+        (ownership->attempt && (ownership->attempt != move->attempt || !move->slots[slot])))
+        return RKV_SLOT_OWNED;
+    return ownership->yield == RKV_YIELD_PAUSED ? RKV_SLOT_PAUSED : RKV_SLOT_RELEASED;
 }
 
 static void set_write_rules(struct rkv_ownership *ownership, const struct rkv_turn *turn)
@@ -58,13 +52,27 @@ static void set_write_rules(struct rkv_ownership *ownership, const struct rkv_tu
     const struct rkv_replica_group *group = turn->group;
     const struct rkv_move *move = &turn->view.config.move;
     authority->moving =
-        rkv_now_ns() < ownership->gained_ns ||
-        (move->phase != RKV_MOVE_NONE && (move->from == group->id || move->to == group->id));
-    authority->paused = group->successor >= 0;
+        move->phase != RKV_MOVE_NONE && (move->from == group->id || move->to == group->id);
+    authority->paused = ownership->yield >= RKV_YIELD_PAUSED && !ownership->attempt;
+    authority->released = ownership->yield == RKV_YIELD_RELEASED;
     authority->shard = group->id;
     authority->copies = rkv_group_copies(group);
     authority->required = rkv_group_copies_required(group, (unsigned)turn->settings->min_copies);
     authority->lacks_copies = authority->copies < authority->required;
+}
+
+/* Under the mutex. */
+static void set_authority(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+{
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        ownership->shard_slots[slot] =
+            turn->group && turn->view.config.owners[slot] == turn->group->id;
+        uint8_t state = (uint8_t)state_of(ownership, turn, slot);
+        if (ownership->authority.slots[slot] != state)
+            ownership->authority.slots[slot] = state;
+    }
+    if (ownership->leads)
+        set_write_rules(ownership, turn);
 }
 
 void rkv_ownership_publish(struct rkv_ownership *ownership, const struct rkv_turn *turn, bool leads)
@@ -77,59 +85,15 @@ void rkv_ownership_publish(struct rkv_ownership *ownership, const struct rkv_tur
         ownership->next.map.epoch = 0;
     ownership->revision = view->revision;
     if (ownership->leads)
-        compare_slots(ownership, turn);
+        note_lost_slots(ownership, turn);
     ownership->leads |= leads;
 
     rkv_lock(&ownership->mutex);
     if (is_new)
         ownership->membership = ownership->next;
-    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
-        ownership->shard_slots[slot] = turn->group && view->config.owners[slot] == turn->group->id;
-        uint8_t state = (uint8_t)state_of(ownership, turn, slot);
-        if (ownership->authority.slots[slot] != state)
-            ownership->authority.slots[slot] = state;
-    }
     ownership->in_sync = rkv_turn_is_in_sync(turn);
-    if (ownership->leads)
-        set_write_rules(ownership, turn);
+    set_authority(ownership, turn);
     rkv_unlock(&ownership->mutex);
-}
-
-void rkv_ownership_extend_lease(struct rkv_ownership *ownership, const struct rkv_turn *turn)
-{
-    ownership->authority.until_ns = turn->view.asked_ns + rkv_turn_lease_ns(turn);
-}
-
-void rkv_ownership_freeze(struct rkv_ownership *ownership, const struct rkv_turn *turn,
-                          uint64_t attempt)
-{
-    ownership->frozen = attempt;
-    rkv_ownership_publish(ownership, turn, true);
-}
-
-void rkv_ownership_revoke(struct rkv_ownership *ownership, const struct rkv_turn *turn)
-{
-    yield_slots(ownership, turn);
-    rkv_lock(&ownership->mutex);
-    ownership->authority.revocations++;
-    ownership->authority.until_ns = 0;
-    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
-        ownership->authority.slots[slot] = RKV_SLOT_FOREIGN;
-    ownership->authority.lacks_copies = false;
-    rkv_unlock(&ownership->mutex);
-    ownership->leads = false;
-    ownership->frozen = ownership->lost_ns = ownership->gained_ns = 0;
-    memset(ownership->gained, 0, sizeof ownership->gained);
-}
-
-uint32_t rkv_ownership_lease_ms(struct rkv_ownership *ownership, uint32_t *epoch)
-{
-    rkv_lock(&ownership->mutex);
-    uint64_t until_ns = ownership->authority.until_ns;
-    *epoch = ownership->membership.map.epoch;
-    rkv_unlock(&ownership->mutex);
-    uint64_t left_ns = until_ns - rkv_min(until_ns, rkv_now_ns());
-    return (uint32_t)((left_ns - left_ns / RKV_LEASE_DRIFT_PARTS) / RKV_NS_PER_MS);
 }
 
 bool rkv_ownership_shard_slots(struct rkv_ownership *ownership, bool slots[RKV_SLOTS])
@@ -139,4 +103,135 @@ bool rkv_ownership_shard_slots(struct rkv_ownership *ownership, bool slots[RKV_S
     bool in_sync = ownership->in_sync;
     rkv_unlock(&ownership->mutex);
     return in_sync;
+}
+
+/* ---- Giving them up */
+
+static void set_yield(struct rkv_ownership *ownership, const struct rkv_turn *turn,
+                      enum rkv_yield yield)
+{
+    rkv_lock(&ownership->mutex);
+    ownership->yield = yield;
+    set_authority(ownership, turn);
+    rkv_unlock(&ownership->mutex);
+}
+
+bool rkv_ownership_pause(struct rkv_ownership *ownership, struct rkv_turn *turn, uint64_t attempt)
+{
+    if (ownership->yield == RKV_YIELD_NONE || ownership->attempt != attempt) {
+        ownership->attempt = attempt;
+        set_yield(ownership, turn, RKV_YIELD_DRAINING);
+    }
+    /* No thread changes `readers_ns` from here on. */
+    bool has_readers = false;
+    has_readers |= rkv_now_ns() < ownership->readers_ns; /* check: readers drained */
+    rkv_turn_again_by(turn, ownership->readers_ns);
+    if (has_readers)
+        return false;
+    if (ownership->yield == RKV_YIELD_DRAINING) {
+        set_yield(ownership, turn, RKV_YIELD_PAUSED);
+        ownership->paused_end = rkv_disk_positions(turn->disk).appended;
+    }
+    return true;
+}
+
+void rkv_ownership_release(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+{
+    set_yield(ownership, turn, RKV_YIELD_RELEASED); /* check: released */
+}
+
+void rkv_ownership_resume(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+{
+    bool may_be_gone = false, in_doubt = rkv_turn_is_in_doubt(turn);
+    may_be_gone |= ownership->yield == RKV_YIELD_RELEASED && in_doubt; /* check: release in doubt */
+    if (ownership->yield != RKV_YIELD_NONE && !may_be_gone)
+        set_yield(ownership, turn, RKV_YIELD_NONE);
+}
+
+void rkv_ownership_revoke(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+{
+    note_yielded(ownership, turn);
+    rkv_lock(&ownership->mutex);
+    ownership->authority.revocations++;
+    ownership->authority.until_ns = 0;
+    ownership->authority.starting_ns = 0;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
+        ownership->authority.slots[slot] = RKV_SLOT_FOREIGN;
+    ownership->authority.lacks_copies = false;
+    ownership->authority.released = false;
+    ownership->yield = RKV_YIELD_NONE;
+    ownership->lease_ns = ownership->confirmed_ns = 0;
+    rkv_unlock(&ownership->mutex);
+    ownership->leads = false;
+    ownership->lost_ns = 0;
+}
+
+/* ---- Leases */
+
+/* Under the mutex. */
+static void set_lease(struct rkv_ownership *ownership)
+{
+    uint64_t since_ns = rkv_max(ownership->confirmed_ns, ownership->promised_ns);
+    ownership->authority.until_ns =
+        since_ns && ownership->lease_ns
+            ? rkv_min(since_ns, UINT64_MAX - ownership->lease_ns) + ownership->lease_ns
+            : 0;
+}
+
+void rkv_ownership_serve(struct rkv_ownership *ownership, const struct rkv_turn *turn, bool serves)
+{
+    bool confirmed = true;
+    confirmed &= !turn->group->challenge; /* check: no lease while challenged */
+    rkv_lock(&ownership->mutex);
+    ownership->lease_ns = serves ? rkv_turn_lease_ns(turn) : 0;
+    if (confirmed)
+        ownership->confirmed_ns = turn->view.asked_ns;
+    set_lease(ownership);
+    rkv_unlock(&ownership->mutex);
+}
+
+void rkv_ownership_stop_serving(struct rkv_ownership *ownership)
+{
+    rkv_lock(&ownership->mutex);
+    ownership->lease_ns = 0;
+    ownership->authority.starting_ns = 0;
+    set_lease(ownership);
+    rkv_unlock(&ownership->mutex);
+}
+
+void rkv_ownership_note_promises(struct rkv_ownership *ownership, uint64_t since_ns)
+{
+    rkv_lock(&ownership->mutex);
+    ownership->promised_ns = since_ns;
+    set_lease(ownership);
+    rkv_unlock(&ownership->mutex);
+}
+
+/* Under the mutex. A primary with no replica has a lease with no end. */
+static uint64_t lease_left_ns(const struct rkv_ownership *ownership, uint64_t now_ns)
+{
+    uint64_t until_ns = ownership->authority.until_ns;
+    return rkv_min(until_ns - rkv_min(until_ns, now_ns), ownership->lease_ns);
+}
+
+uint32_t rkv_ownership_grant_lease_ms(struct rkv_ownership *ownership, uint32_t *epoch)
+{
+    rkv_lock(&ownership->mutex);
+    uint64_t now_ns = rkv_now_ns(), span_ns = RKV_READ_LEASE_NS_MAX;
+    span_ns = rkv_min(span_ns, lease_left_ns(ownership, now_ns)); /* check: read lease within own */
+    span_ns *= ownership->yield == RKV_YIELD_NONE;
+    if (span_ns)
+        ownership->readers_ns = rkv_max(ownership->readers_ns, now_ns + span_ns);
+    *epoch = ownership->membership.map.epoch;
+    rkv_unlock(&ownership->mutex);
+    return (uint32_t)((span_ns - span_ns / RKV_LEASE_DRIFT_PARTS) / RKV_NS_PER_MS);
+}
+
+uint32_t rkv_ownership_lease_left_ms(struct rkv_ownership *ownership, uint32_t *epoch)
+{
+    rkv_lock(&ownership->mutex);
+    uint64_t left_ns = lease_left_ns(ownership, rkv_now_ns());
+    *epoch = ownership->membership.map.epoch;
+    rkv_unlock(&ownership->mutex);
+    return (uint32_t)(left_ns / RKV_NS_PER_MS);
 }

@@ -32,8 +32,8 @@ const char *rkv_presence_state(const struct rkv_turn *turn, bool stranger, bool 
     return rkv_turn_is_in_sync(turn) ? "following" : "catching-up";
 }
 
-static void describe(const struct rkv_turn *turn, const char *state, bool stranger,
-                     struct rkv_presence *presence)
+void rkv_presence_describe(const struct rkv_turn *turn, const char *state, bool stranger,
+                           struct rkv_presence *presence)
 {
     struct rkv_repl_report report = rkv_repl_worker_report(turn->worker);
     *presence = (struct rkv_presence){.resp_port = (uint16_t)turn->settings->resp_port,
@@ -52,6 +52,7 @@ static void describe(const struct rkv_turn *turn, const char *state, bool strang
         presence->total = report.total;
     }
     rkv_format(presence->address, sizeof presence->address, "%s", turn->address);
+    rkv_format(presence->zone, sizeof presence->zone, "%s", turn->settings->zone);
     rkv_format(presence->state, sizeof presence->state, "%s", state);
     rkv_format(presence->trouble, sizeof presence->trouble, "%s",
                *turn->trouble.text ? turn->trouble.text : report.fault.text);
@@ -66,17 +67,25 @@ static bool works_uncounted(const struct rkv_turn *turn, const struct rkv_presen
                        : move->phase == RKV_MOVE_UNDOING ? move->to
                                                          : 0;
     return strcmp(now->state, "catching-up") == 0 ||
-           (strcmp(now->state, "serving") == 0 && turn->group->id == deleter);
+           (strcmp(now->state, "serving") == 0 && turn->group && turn->group->id == deleter);
 }
 
-static bool is_news(const struct rkv_announcer *announcer, const struct rkv_turn *turn,
-                    const struct rkv_presence *now, bool urgent)
+unsigned rkv_presence_ttl_s(const struct rkv_turn *turn)
+{
+    return (unsigned)rkv_max((rkv_turn_lease_ns(turn) + RKV_NS_PER_S - 1) / RKV_NS_PER_S,
+                             TTL_S_MIN);
+}
+
+bool rkv_announcer_has_news(const struct rkv_announcer *announcer, const struct rkv_turn *turn,
+                            const struct rkv_presence *now)
 {
     const struct rkv_presence *said = &announcer->said;
     uint64_t age_ms = (rkv_now_ns() - announcer->said_ns) / RKV_NS_PER_MS;
-    if (strcmp(now->state, said->state) != 0 || now->whole != said->whole)
+    if (!announcer->since_ns || announcer->ttl_s != rkv_presence_ttl_s(turn) ||
+        strcmp(now->state, said->state) != 0 || now->whole != said->whole)
         return true;
-    if (now->version != said->version && urgent)
+    /* The other replicas wait for it, to choose a primary. */
+    if (now->version != said->version && turn->group && turn->group->challenge)
         return true;
     uint64_t keys_gap = rkv_max(now->keys, said->keys) - rkv_min(now->keys, said->keys);
     if (now->done != said->done || strcmp(now->trouble, said->trouble) != 0 ||
@@ -86,38 +95,41 @@ static bool is_news(const struct rkv_announcer *announcer, const struct rkv_turn
     return (now->keys != said->keys || now->version != said->version) && age_ms >= FIGURES_MS;
 }
 
-void rkv_announcer_keep(struct rkv_announcer *announcer, struct rkv_turn *turn, const char *state,
-                        bool stranger, bool urgent)
+static void note_failure(struct rkv_turn *turn, enum rkv_status status,
+                         const struct rkv_error *error)
 {
-    struct rkv_presence presence;
-    struct rkv_error error;
-    describe(turn, state, stranger, &presence);
-    unsigned ttl_s =
-        (unsigned)rkv_max((rkv_turn_lease_ns(turn) + RKV_NS_PER_S - 1) / RKV_NS_PER_S, TTL_S_MIN);
-    uint64_t now_ns = rkv_now_ns();
+    rkv_fail(&turn->trouble, status, "etcd has not registered this server: %s", error->text);
+    turn->etcd_fault = *error;
+}
 
-    enum rkv_status status = RKV_OK;
-    if (announcer->since_ns &&
-        now_ns >= announcer->renewed_ns + ttl_s * RKV_NS_PER_S / RENEWALS_PER_TTL) {
-        status = rkv_registry_renew(turn->registry, rkv_turn_timeout_ms(turn), &error);
-        if (status == RKV_OK)
-            announcer->renewed_ns = now_ns;
-        if (status == RKV_NOT_FOUND)
-            announcer->since_ns = 0;
-    }
-    if (!announcer->since_ns || ttl_s != announcer->ttl_s ||
-        is_news(announcer, turn, &presence, urgent)) {
-        status = rkv_registry_announce(turn->registry, &presence, ttl_s, rkv_turn_timeout_ms(turn),
-                                       &error);
-        if (status == RKV_OK) {
-            announcer->said = presence;
-            announcer->said_ns = now_ns;
-            announcer->ttl_s = ttl_s;
-            announcer->since_ns = announcer->since_ns ? announcer->since_ns : rkv_now_ns();
-        }
-    }
+void rkv_announcer_note_told(struct rkv_announcer *announcer, struct rkv_turn *turn,
+                             const struct rkv_presence *told, enum rkv_status status,
+                             const struct rkv_error *error)
+{
     if (status != RKV_OK) {
-        rkv_fail(&turn->trouble, status, "etcd has not registered this server: %s", error.text);
-        turn->etcd_fault = error;
+        note_failure(turn, status, error);
+        return;
     }
+    announcer->said = *told;
+    announcer->said_ns = rkv_now_ns();
+    announcer->ttl_s = rkv_presence_ttl_s(turn);
+    announcer->since_ns = announcer->since_ns ? announcer->since_ns : announcer->said_ns;
+}
+
+bool rkv_announcer_must_renew(const struct rkv_announcer *announcer, const struct rkv_turn *turn)
+{
+    return announcer->since_ns && rkv_now_ns() >= announcer->renewed_ns + rkv_presence_ttl_s(turn) *
+                                                                              RKV_NS_PER_S /
+                                                                              RENEWALS_PER_TTL;
+}
+
+void rkv_announcer_note_renewal(struct rkv_announcer *announcer, struct rkv_turn *turn,
+                                enum rkv_status status, const struct rkv_error *error)
+{
+    if (status == RKV_OK)
+        announcer->renewed_ns = turn->view.asked_ns;
+    else if (status == RKV_NOT_FOUND)
+        announcer->since_ns = 0;
+    else
+        note_failure(turn, status, error);
 }

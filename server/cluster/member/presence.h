@@ -19,9 +19,22 @@ void rkv_announcer_check(struct rkv_announcer *announcer, const struct rkv_turn 
 /* The state that `kvctl cluster status` shows, such as "following". */
 const char *rkv_presence_state(const struct rkv_turn *turn, bool stranger, bool serving);
 
-/* Renews the presence, and stores it again if there is news. With `urgent`, a new version is news,
- * since other servers wait for it to choose a primary. */
-void rkv_announcer_keep(struct rkv_announcer *announcer, struct rkv_turn *turn, const char *state,
-                        bool stranger, bool urgent);
+void rkv_presence_describe(const struct rkv_turn *turn, const char *state, bool stranger,
+                           struct rkv_presence *presence);
+
+/* Of its lease in etcd. */
+unsigned rkv_presence_ttl_s(const struct rkv_turn *turn);
+
+/* Whether that lease is due for renewal, and how the renewal went. */
+bool rkv_announcer_must_renew(const struct rkv_announcer *announcer, const struct rkv_turn *turn);
+void rkv_announcer_note_renewal(struct rkv_announcer *announcer, struct rkv_turn *turn,
+                                enum rkv_status status, const struct rkv_error *error);
+
+/* Whether etcd must be told this presence, and how that went. */
+bool rkv_announcer_has_news(const struct rkv_announcer *announcer, const struct rkv_turn *turn,
+                            const struct rkv_presence *now);
+void rkv_announcer_note_told(struct rkv_announcer *announcer, struct rkv_turn *turn,
+                             const struct rkv_presence *told, enum rkv_status status,
+                             const struct rkv_error *error);
 
 #endif

@@ -9,6 +9,17 @@
  * expired may still be on its way. */
 #define REAPING_DELAY_MS 5000
 
+#define ABANDONED                                                                                  \
+    "the server ceased to be the primary before the write was replicated, so it may or may not "   \
+    "take effect"
+#define UNCONFIRMED                                                                                \
+    "a replica was lost while the write was under way, so it has too few copies to be "            \
+    "acknowledged, and may or may not last"
+
+/* A new primary that need wait out no lease holds requests for this long, so that clients do not
+ * back off. */
+#define STARTING_NS (250 * RKV_NS_PER_MS)
+
 #define ERA_VERSIONS ((uint64_t)1 << RKV_ERA_SHIFT)
 
 static uint64_t versions_left(const struct rkv_primary *primary)
@@ -17,11 +28,10 @@ static uint64_t versions_left(const struct rkv_primary *primary)
     return end - rkv_min(rkv_disk_positions(primary->turn->disk).version, end);
 }
 
-static void publish(struct rkv_primary *primary)
+static void renew_lease(struct rkv_primary *primary)
 {
-    rkv_ownership_publish(primary->ownership, primary->turn, primary->term.number);
-    if (primary->term.serving && versions_left(primary) > ERA_VERSIONS / 4)
-        rkv_ownership_extend_lease(primary->ownership, primary->turn);
+    rkv_ownership_serve(primary->ownership, primary->turn,
+                        versions_left(primary) > ERA_VERSIONS / 4);
 }
 
 /* ---- The end of a term */
@@ -31,66 +41,69 @@ void rkv_primary_stand_down(struct rkv_primary *primary)
     struct rkv_turn *turn = primary->turn;
     rkv_ownership_revoke(primary->ownership, turn);
     rkv_progress_clear(turn->progress);
+    rkv_ownership_note_promises(primary->ownership, 0);
     /* Before the log commits without the replicas, since nothing that they lack may be
      * acknowledged: neither a client's write, nor keys that a move has brought. */
     rkv_repl_worker_assign(turn->worker, NULL);
-    rkv_disk_abandon(turn->disk, "the server ceased to be the primary before the write was "
-                                 "replicated, so it may or may not take effect");
+    rkv_disk_abandon(turn->disk, ABANDONED); /* check: writes abandoned */
     rkv_engine_stop_warming(turn->engine);
     rkv_disk_set_watermark(turn->disk, RKV_NO_WATERMARK);
     rkv_disk_signal(turn->disk);
 }
 
-static void *cool(void *argument)
-{
-    struct rkv_primary *primary = argument;
-    rkv_engine_cool(primary->turn->engine);
-    primary->cooling = false;
-    return NULL;
-}
-
-void rkv_primary_await_cooling(struct rkv_primary *primary)
-{
-    rkv_thread_join(&primary->cooler);
-}
-
 /* It may follow a new primary while it cools, since copied changes never reach the cache. */
 static void resign(struct rkv_primary *primary)
 {
-    struct rkv_error error;
     rkv_report(RKV_INFO, "no longer the primary of shard %u", primary->term.group);
     rkv_primary_stand_down(primary);
     memset(&primary->term, 0, sizeof primary->term);
-    rkv_thread_join(&primary->cooler); /* the last one, which ended before this term began */
-    primary->cooling = true;
-    if (rkv_thread_start(&primary->cooler, "rkv-cooler", cool, primary, &error) != RKV_OK) {
-        rkv_report(RKV_WARNING, "emptying the cache before anything else: %s", error.text);
-        cool(primary);
+    if (!primary->turn->stopping) {
+        rkv_cooler_start(&primary->cooler, primary->turn->engine); /* check: cache emptied */
     }
 }
 
 /* ---- The start of one */
+
+static void take_era(struct rkv_primary *primary, uint64_t era)
+{
+    primary->term.era = era;
+    rkv_disk_raise_versions(primary->turn->disk, era << RKV_ERA_SHIFT);
+}
 
 static void begin(struct rkv_primary *primary)
 {
     const struct rkv_replica_group *group = primary->turn->group;
     primary->term.group = group->id;
     primary->term.number = group->term;
-    primary->term.inherited_ns = group->term > 1 ? rkv_turn_leases_end_ns(primary->turn) : 0;
+    primary->term.inherited_ns = rkv_now_ns();
+    if (group->term > 1 && !group->released) {
+        uint64_t end_ns = rkv_turn_lease_end_ns(primary->turn, rkv_now_ns());
+        primary->term.inherited_ns = end_ns; /* check: wait after force */
+    } else {
+        primary->ownership->authority.starting_ns = rkv_now_ns() + STARTING_NS;
+    }
+    if (group->era > rkv_disk_positions(primary->turn->disk).version >> RKV_ERA_SHIFT &&
+        group->replicas[group->primary].resp_port == primary->turn->settings->resp_port)
+        take_era(primary, group->era);
     rkv_report(RKV_INFO, "taking over shard %u, in its term %" PRIu64, group->id, group->term);
 }
 
-/* Returns whether the draft was stored. */
-static bool swap(struct rkv_primary *primary)
+/* Any edit of the primary's shows that it runs, and so answers a challenge. */
+static struct rkv_replica_group *draft(struct rkv_turn *turn)
+{
+    struct rkv_replica_group *group = rkv_turn_draft(turn);
+    group->challenge = 0;
+    return group;
+}
+
+void rkv_primary_note_stored(struct rkv_primary *primary)
 {
     struct rkv_turn *turn = primary->turn;
-    if (!rkv_turn_swap(turn))
-        return false;
-    if (turn->draft.era != turn->view.config.era) {
-        primary->term.era = turn->draft.era;
-        rkv_disk_raise_versions(turn->disk, primary->term.era << RKV_ERA_SHIFT);
-    }
-    return true;
+    const struct rkv_replica_group *group = rkv_cluster_group(&turn->draft, primary->term.group);
+    if (!group || group->term != primary->term.number || turn->draft.era == turn->view.config.era)
+        return;
+    take_era(primary, turn->draft.era);
+    rkv_moves_note_stored(&primary->term.moves, turn, primary->term.era);
 }
 
 /* The mark gives the log a version of this term, so that no other history can pass for it. */
@@ -117,11 +130,13 @@ static bool open_term(struct rkv_primary *primary)
     struct rkv_turn *turn = primary->turn;
     rkv_repl_worker_assign(turn->worker, NULL);
     if (!primary->term.era) {
-        rkv_turn_draft(turn)->replicas[turn->self].resp_port = (uint16_t)turn->settings->resp_port;
+        draft(turn)->replicas[turn->self].resp_port = (uint16_t)turn->settings->resp_port;
         if (rkv_turn_draft_era(turn))
-            swap(primary);
+            rkv_turn_propose(turn);
         return false;
     }
+    rkv_turn_again_by(turn,
+                      rkv_now_ns() < primary->ownership->authority.starting_ns ? 0 : UINT64_MAX);
     if (!rkv_repl_worker_report(turn->worker).ended)
         return false;
     /* Copied changes never reach the cache, so all must have committed before warming reads the
@@ -136,34 +151,64 @@ static void try_to_serve(struct rkv_primary *primary)
     struct rkv_positions positions = rkv_disk_positions(turn->disk);
     /* Clients see nothing of the log that it inherited until every replica has that, so a second
      * failover cannot undo what they read. */
-    if (rkv_now_ns() < primary->term.inherited_ns || positions.synced < primary->term.mark_end ||
-        !rkv_progress_all_have(turn->progress, primary->term.mark_end)) {
+    bool is_shared = rkv_progress_all_have(turn->progress, primary->term.mark_end);
+    bool is_ready = rkv_now_ns() >= primary->term.inherited_ns;
+    is_ready &= positions.synced >= primary->term.mark_end;
+    is_ready &= is_shared; /* check: log shared */
+    if (!is_ready) {
         bool is_soon = rkv_now_ns() < primary->term.inherited_ns + rkv_turn_lease_ns(turn);
         rkv_turn_again_by(turn, is_soon ? primary->term.inherited_ns : UINT64_MAX);
         return;
     }
     primary->term.serving = true;
     rkv_report(RKV_INFO, "serving as the primary of shard %u", primary->term.group);
-    publish(primary);
+    renew_lease(primary);
 }
 
 /* ---- Its course */
 
-/* Writes are paused. It waits for those under way, so that none is left in doubt. */
-static bool hand_over(struct rkv_primary *primary, struct rkv_replica_group *group)
+/* The replica that it is asked to hand over to; or, if it is stopping, any that is fit; or -1. */
+static int successor_of(const struct rkv_turn *turn)
+{
+    const struct rkv_replica_group *group = turn->group;
+    if (!turn->stopping)
+        return group->successor;
+    int chosen = -1;
+    for (int i = 0; i < (int)group->count; i++)
+        if ((chosen < 0 || i == group->successor) &&
+            rkv_cluster_in_sync(&turn->view, &group->replicas[i]) &&
+            rkv_progress_is_fit(turn->progress, group->replicas[i].address))
+            chosen = i;
+    return chosen;
+}
+
+bool rkv_primary_can_hand_over(const struct rkv_primary *primary)
+{
+    return primary->term.serving && !rkv_disk_has_failed(primary->turn->disk) &&
+           (primary->ownership->yield == RKV_YIELD_RELEASED || successor_of(primary->turn) >= 0);
+}
+
+/* It waits for the writes under way, so that none is left in doubt. */
+static bool hand_over(struct rkv_primary *primary, struct rkv_replica_group *group,
+                      unsigned successor)
 {
     struct rkv_turn *turn = primary->turn;
-    rkv_moves_cancel_job(&primary->term.moves, turn);
-    struct rkv_positions positions = rkv_disk_positions(turn->disk);
-    if (group->replicas[group->successor].boot) {
-        rkv_turn_again_by(turn, 0);
-        if (positions.synced < positions.appended ||
-            !rkv_progress_all_have(turn->progress, positions.appended))
-            return false;
-        group->primary = (unsigned)group->successor;
-        group->term++;
+    bool is_in_sync = true;
+    is_in_sync &= group->replicas[successor].boot != 0; /* check: successor in sync */
+    if (!is_in_sync) {
+        group->successor = -1;
+        return true;
     }
-    group->successor = -1;
+    rkv_moves_cancel_job(&primary->term.moves, turn);
+    if (!rkv_ownership_pause(primary->ownership, turn, 0))
+        return false;
+    struct rkv_positions positions = rkv_disk_positions(turn->disk);
+    if (positions.committed < positions.appended)
+        return false;
+    rkv_ownership_release(primary->ownership, turn);
+    if (turn->stopping)
+        group->replicas[turn->self].boot = 0;
+    rkv_turn_draft_promotion(turn, group, successor);
     return true;
 }
 
@@ -189,8 +234,11 @@ static bool make_edit(struct rkv_primary *primary, struct rkv_replica_group *gro
         return false;
     if (versions_left(primary) < ERA_VERSIONS / 2)
         return rkv_turn_draft_era(turn);
-    return group->successor >= 0 ? hand_over(primary, group)
-                                 : rkv_moves_step(&primary->term.moves, turn, primary->ownership);
+    int successor = successor_of(turn);
+    if (successor >= 0)
+        return hand_over(primary, group, (unsigned)successor);
+    return rkv_replacement_step(&primary->term.replacement, turn, group) ||
+           rkv_moves_step(&primary->term.moves, turn, primary->ownership);
 }
 
 /* The log is about to stop waiting for a replica without which the shard has too few copies. New
@@ -206,8 +254,7 @@ static bool withhold_acknowledgements(struct rkv_primary *primary)
         rkv_turn_again_by(turn, 0);
         return false;
     }
-    rkv_disk_unconfirm(turn->disk, "a replica was lost while the write was under way, so it has "
-                                   "too few copies to be acknowledged, and may or may not last");
+    rkv_disk_unconfirm(turn->disk, UNCONFIRMED); /* check: writes unconfirmed */
     if (!rkv_turn_is_importing(turn))
         return true;
     rkv_moves_cancel_job(&primary->term.moves, turn);
@@ -229,20 +276,20 @@ static void lead(struct rkv_primary *primary)
         return;
     if (primary->ownership->authority.lacks_copies && !withhold_acknowledgements(primary))
         return;
-    struct rkv_replica_group *group = rkv_turn_draft(turn);
-    /* Its last edit may still be on its way. Until a new revision rules that out, commits wait for
-     * the same replicas, and no frozen slot takes writes. */
-    bool in_doubt = turn->doubted == turn->view.revision;
+    struct rkv_replica_group *group = draft(turn);
     update_progress(turn);
     if (!primary->term.serving)
         try_to_serve(primary);
     if (primary->term.serving)
         maintain_store(primary);
+    /* Its last edit may still be on its way. Until a new revision rules that out, commits wait for
+     * the same replicas, and released slots stay so. */
+    bool in_doubt = false;
+    in_doubt |= rkv_turn_is_in_doubt(turn); /* check: edit in doubt */
     /* With a failed disk it answers reads until a replica takes over, and blames none of them. */
-    if (in_doubt)
-        rkv_turn_swap(turn);
-    else if (!rkv_disk_has_failed(turn->disk) && make_edit(primary, group) && swap(primary))
-        rkv_moves_note_stored(&primary->term.moves, turn, primary->term.era);
+    bool is_sound = !rkv_disk_has_failed(turn->disk);
+    if (in_doubt || (is_sound && (make_edit(primary, group) || turn->group->challenge)))
+        rkv_turn_propose(turn);
     rkv_disk_signal(turn->disk);
 }
 
@@ -254,13 +301,28 @@ void rkv_primary_step(struct rkv_primary *primary)
     if (term->number && (!named || term->group != group->id || term->number != group->term))
         resign(primary);
     /* Cooling drops only the keys of foreign slots, so it must end before any slot is taken. */
-    if (named && !term->number && !primary->cooling)
+    bool is_cool = true;
+    is_cool &= !primary->cooler.busy; /* check: cooled first */
+    if (named)
+        rkv_promises_withhold(&primary->turn->promises);
+    if (named && !term->number && is_cool && !primary->turn->stopping)
         begin(primary);
-    publish(primary);
+    rkv_ownership_publish(primary->ownership, primary->turn, term->number);
+    if (term->serving)
+        renew_lease(primary);
     if (term->number)
         lead(primary);
     else if (named)
         rkv_repl_worker_assign(primary->turn->worker, NULL);
+}
+
+void rkv_primary_step_without_etcd(struct rkv_primary *primary)
+{
+    if (!primary->term.serving)
+        return;
+    rkv_ownership_resume(primary->ownership, primary->turn);
+    renew_lease(primary);
+    maintain_store(primary);
 }
 
 /* ---- Logging */
@@ -285,8 +347,9 @@ static void report_lease(struct rkv_primary *primary)
                    "shard %u refuses every read and write here, since this primary's lease has "
                    "ended: %s",
                    primary->term.group,
-                   *primary->turn->trouble.text ? primary->turn->trouble.text
-                                                : "etcd answers too slowly");
+                   *primary->turn->trouble.text
+                       ? primary->turn->trouble.text
+                       : "neither etcd nor all of its replicas answer in time");
     else if (!lapsed && primary->term.lapsed)
         rkv_report(RKV_INFO, "serving shard %u again", primary->term.group);
     primary->term.lapsed = lapsed;

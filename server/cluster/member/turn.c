@@ -22,20 +22,30 @@ bool rkv_turn_draft_era(struct rkv_turn *turn)
     return true;
 }
 
-bool rkv_turn_swap(struct rkv_turn *turn)
+void rkv_turn_draft_promotion(struct rkv_turn *turn, struct rkv_replica_group *group,
+                              unsigned replica)
 {
-    struct rkv_error error;
-    bool repeated = turn->doubted == turn->view.revision;
-    turn->doubted = turn->view.revision;
-    enum rkv_status status = rkv_registry_swap(turn->registry, &turn->view, &turn->draft,
-                                               rkv_turn_timeout_ms(turn), &error);
+    rkv_group_promote(group, replica, true);
+    /* This saves the new primary an edit, for which clients would wait. */
+    if (rkv_turn_draft_era(turn))
+        group->era = turn->draft.era;
+}
+
+void rkv_turn_propose(struct rkv_turn *turn)
+{
+    turn->proposes = true;
+}
+
+void rkv_turn_note_swap(struct rkv_turn *turn, enum rkv_status status,
+                        const struct rkv_error *error)
+{
     if (status != RKV_OK && status != RKV_CONDITION_FAILED) {
-        rkv_fail(&turn->trouble, status, "etcd has not taken a change: %s", error.text);
-        turn->etcd_fault = error;
-    } else if (!repeated) {
+        rkv_fail(&turn->trouble, status, "etcd has not taken a change: %s", error->text);
+        turn->etcd_fault = *error;
+    } else {
         rkv_turn_again_by(turn, 0);
     }
-    return status == RKV_OK;
+    turn->doubted = turn->view.revision;
 }
 
 void rkv_turn_make_job(const struct rkv_turn *turn, enum rkv_repl_job_kind kind,
@@ -61,25 +71,26 @@ static bool is_watched(const struct rkv_turn *turn, const struct rkv_replica_gro
     return same;
 }
 
-enum rkv_status rkv_turn_read(struct rkv_turn *turn, struct rkv_error *error)
+unsigned rkv_turn_watched(const struct rkv_turn *turn, const char *addresses[RKV_COPIES_MAX + 1])
 {
-    for (;;) {
-        const char *addresses[RKV_COPIES_MAX] = {turn->address};
-        for (unsigned i = 0; i < turn->watched.count; i++)
-            addresses[i] = turn->watched.replicas[i].address;
-        enum rkv_status status =
-            rkv_registry_read(turn->registry, addresses, (unsigned)rkv_max(turn->watched.count, 1),
-                              rkv_turn_timeout_ms(turn), &turn->view, error);
-        if (status != RKV_OK)
-            return status;
-        const struct rkv_replica_group *group =
-            turn->view.revision ? rkv_cluster_group_of(&turn->view.config, turn->address, NULL)
-                                : NULL;
-        if (!group)
-            turn->watched.count = 0;
-        if (!group || is_watched(turn, group))
-            return RKV_OK;
+    unsigned count = 0;
+    addresses[count++] = turn->address;
+    for (unsigned i = 0; i < turn->watched.count; i++)
+        if (strcmp(turn->watched.replicas[i].address, turn->address) != 0)
+            addresses[count++] = turn->watched.replicas[i].address;
+    return turn->wants_all ? 0 : count;
+}
+
+void rkv_turn_note_view(struct rkv_turn *turn, const struct rkv_replica_group *group)
+{
+    turn->sees_all = turn->wants_all;
+    turn->wants_all = false;
+    turn->sees_group = !group || is_watched(turn, group);
+    if (!group) {
+        turn->watched.count = 0;
+    } else if (!turn->sees_group) {
         turn->watched = *group;
+        rkv_turn_again_by(turn, 0);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Requests about the server or the cluster as a whole. */
 #include <stdlib.h>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/cluster/member.h"
 #include "server/frontend/native/handlers.h"
@@ -92,8 +93,10 @@ enum rkv_status rkv_handle_ping(struct rkv_call *call, const struct rkv_frame *f
     if (frame->header.flags & RKV_FRAME_IF_READY && rkv_service_check_ready(service, why) != RKV_OK)
         return rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready");
     struct rkv_member *member = service->member;
-    if (member)
-        call->reply.lease_ms = rkv_member_lease_ms(member, &call->reply.epoch);
+    if (call->connection->sender)
+        call->reply.version = rkv_now_ns(); /* for the follower's promise */
+    else if (member)
+        call->reply.lease_ms = rkv_member_grant_lease_ms(member, &call->reply.epoch);
     call->reply.number = (int64_t)rkv_server_ms();
     rkv_call_reply(call, (struct rkv_bytes){0});
     return RKV_OK;

@@ -179,14 +179,17 @@ bool rkv_call_gives_up(struct rkv_call *call)
                                                                : UINT64_MAX);
 }
 
-/* A write whose key is changing hands is refused as RKV_UNAVAILABLE, so that the client sends it
+/* A request whose key is changing hands is refused as RKV_UNAVAILABLE, so that the client sends it
  * again, in order. */
 static enum rkv_status status_after_waiting(const struct rkv_call *call)
 {
     const struct rkv_member *member = call->context->service->member;
-    bool moves =
-        member && rkv_frame_writes_key(call->reply.type) &&
-        rkv_authority_check_write(rkv_member_authority(member), call->request.key, NULL) != RKV_OK;
+    if (!member)
+        return RKV_BUSY;
+    const struct rkv_authority *authority = rkv_member_authority(member);
+    bool moves = rkv_frame_writes_key(call->reply.type)
+                     ? rkv_authority_check_write(authority, call->request.key, NULL) != RKV_OK
+                     : authority->released;
     return moves ? RKV_UNAVAILABLE : RKV_BUSY;
 }
 

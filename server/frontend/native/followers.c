@@ -75,5 +75,7 @@ enum rkv_status rkv_take_ack(struct rkv_native_connection *connection,
 {
     if (!connection->sender)
         return rkv_fail(error, RKV_PROTOCOL, "an acknowledgement came from no follower");
+    if (frame->header.version == RKV_ACK_PROMISE)
+        return rkv_sender_take_promise(connection->sender, (uint64_t)frame->header.number, error);
     return rkv_sender_acknowledge(connection->sender, frame->header.version, error);
 }

@@ -1,6 +1,7 @@
 """A member's backup, dump and scan hold the keys of its shard's slots, and no others."""
 
 import json
+import time
 
 import pytest
 
@@ -112,6 +113,7 @@ def test_a_server_whose_keys_may_be_out_of_date_makes_no_backup(make_cluster, at
     primary.start()
     cluster.settle()
     cluster.etcd.kill()
-    wait_until(lambda: "until etcd" in behind.stats()["cluster_trouble"], "it misses etcd")
+    wait_until(lambda: behind.stats()["cluster_etcd"] == "unreachable", "it misses etcd")
+    time.sleep(0.5)  # the lease
     assert "until etcd answers" in refusal(behind)
     assert restore(ctl(cluster, alone(primary), "backup").stdout.strip()) == {"key"}

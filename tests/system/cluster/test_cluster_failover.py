@@ -1,8 +1,10 @@
 """What a cluster promises when its primaries, disks and etcd fail, one story at a time."""
 
+import json
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -122,25 +124,79 @@ def test_a_replica_with_an_empty_disk_is_never_promoted_before_it_has_caught_up(
     assert client.hits("key", keys, size) == keys
 
 
-def test_without_etcd_service_stops_and_then_resumes_by_itself(make_cluster, attach):
+@pytest.mark.parametrize("replicas", [0, 2])
+def test_a_healthy_shard_serves_through_an_outage_of_etcd(make_cluster, attach, replicas):
+    cluster = make_cluster(1, replicas, lease_ms=300)
+    primary = cluster.primary()
+    writer, reader = attach(cluster, "tcp"), attach(cluster, "local", primary)
+    cluster.etcd.kill()
+    wait_until(lambda: primary.stats()["cluster_etcd"] == "unreachable", "it misses etcd")
+    time.sleep(1)  # three leases
+    for value in (b"during", b"the outage"):
+        writer.put("key", value)
+        assert reader.get("key") == value
+    before = reader.stats().one_sided
+    wait_until(lambda: reader.get("key") and reader.stats().one_sided > before, "it has a lease")
+    assert attach(cluster).get("key") == b"the outage"
+    assert cluster.try_ctl("status", timeout_s=0.5).returncode
+    cluster.etcd.start()
+    cluster.settle()
+
+
+def test_without_etcd_and_a_replica_service_stops_and_then_resumes_by_itself(make_cluster, attach):
     cluster = make_cluster(1, 1, lease_ms=500)
-    clients = [attach(cluster, transport) for transport in ("tcp", "local")]
+    primary, replica = cluster.replica_group()
+    clients = [attach(cluster, transport, primary) for transport in ("tcp", "local")]
     clients[0].put("key", "before")
     assert [client.get("key") for client in clients] == [b"before"] * 2
 
     cluster.etcd.kill()
-    for member in cluster.members:
-        wait_until(lambda m=member: m.stat("cluster_lease_left_ms") == 0, "the lease has lapsed")
+    replica.kill()
+    wait_until(lambda: primary.stat("cluster_lease_left_ms") == 0, "the lease has lapsed")
     for client in clients:
         client.set_timeout(300)
         assert failure(client.get, "key") in (Status.UNAVAILABLE, Status.TIMEOUT)
         assert failure(client.put, "key", "during")
-    assert cluster.try_ctl("status", timeout_s=0.5).returncode
 
     cluster.etcd.start()
+    replica.start()
     assert [eventually(client.get, "key") for client in clients] == [b"before"] * 2
     eventually(clients[1].put, "key", "after")
     cluster.settle()
+
+
+def test_a_primary_that_gets_sigterm_hands_over_and_no_call_fails(make_cluster, attach):
+    """The lease is longer than a call's timeout, so nobody can have waited for one."""
+    cluster = make_cluster(1, 2, lease_ms=60_000)
+    client = attach(cluster, "local")
+    client.set_timeout(30_000)
+    for turn in range(3):
+        primary = cluster.primary()
+        with ThreadPoolExecutor() as pool:
+            stopped, count = pool.submit(primary.stop), 0
+            while not stopped.done() or count < 10:
+                count += 1
+                client.put("key", f"{turn} {count}")
+                assert client.get("key") == f"{turn} {count}".encode()
+            stopped.result()
+        assert cluster.primary() is not primary
+        primary.start()
+        cluster.settle()
+    assert "seems gone" not in cluster.logs(1 << 20)
+
+
+def test_a_primary_that_runs_answers_a_challenge(make_cluster):
+    cluster = make_cluster(1, 1, lease_ms=10_000)
+    key = "/rdmakv/default/charter"
+
+    def config():
+        return json.loads(cluster.etcd.ctl("get", "--print-value-only", key))
+
+    challenged = config()
+    challenged["shards"][0]["challenge"] = "1"
+    cluster.etcd.ctl("put", key, json.dumps(challenged))
+    wait_until(lambda: "challenge" not in config()["shards"][0], "the primary has removed it")
+    assert cluster.settle()["shards"][0]["term"] == 1
 
 
 def test_writes_stop_below_min_copies_and_reads_go_on(make_cluster, attach):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import urllib.error
 import urllib.request
 
@@ -37,20 +38,29 @@ def findings(url):
     return "\n".join(re.findall(r"^\w+ +(?:member|cluster) .*", said(url, "doctor")[1], re.M))
 
 
-def test_without_etcd_everything_says_that_nothing_is_served(make_cluster):
+def test_without_etcd_everything_says_what_is_served(make_cluster):
     cluster = watched(make_cluster, 2, 1)
-    primary = cluster.primary()
+    primary, replica = cluster.replica_group()
     wait_until(lambda: all(readyz(m) == (200, "ready\n") for m in cluster.members), "all are ready")
     assert re.fullmatch(r"(ok .*\n?){3}", findings(cluster.url()))
 
     cluster.etcd.kill()
+    time.sleep(1.5)  # three leases
+    for member in cluster.members:
+        wait_until(lambda m=member: "etcd" in m.stats()["cluster_trouble"], "it misses etcd")
+        wait_until(lambda m=member: readyz(m)[0] == 200, "it is ready all the same")
+    status, text = said(cluster.url(), "cluster", "status")
+    assert status == 2 and cluster.etcd.endpoints in text and "down" not in text
+    assert re.search(r"^FAIL +cluster .*etcd", findings(cluster.url()), re.M)
+
+    replica.kill()
+    replica.start()
     for member in cluster.members:
         wait_until(lambda m=member: readyz(m)[0] == 503, "it is not ready")
-        assert cluster.etcd.endpoints in readyz(member)[1]
+        wait_until(lambda m=member: cluster.etcd.endpoints in readyz(m)[1], "it names etcd")
     wait_until(lambda: "refuses every read and write" in primary.log, "it logs the outage")
-    for words in (("-t", "1s", "ping"), ("cluster", "status")):
-        status, text = said(cluster.url(), *words)
-        assert status == 2 and cluster.etcd.endpoints in text and "down" not in text
+    status, text = said(cluster.url(), "-t", "1s", "ping")
+    assert status == 2 and cluster.etcd.endpoints in text and "down" not in text
     assert re.fullmatch(r"(FAIL .*etcd.*\n?){3}", findings(cluster.url()))
 
     cluster.etcd.start()

@@ -239,7 +239,9 @@ def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
             assert peer.ask(wire.frame(wire.FETCH, b"key", reference)).status == status
 
     fetch, ack = wire.frame(wire.FETCH), wire.frame(wire.ACK, version=1 << 60)
-    for frames in ([fetch], [ack], [follow(), ack], [follow(), follow()], [follow(), *[fetch] * 9]):
+    promise = wire.frame(wire.ACK, version=(1 << 64) - 2, number=1 << 62)
+    later = ([ack], [promise], [follow()], [fetch] * 9)
+    for frames in ([fetch], [ack], [promise], *([follow(), *rest] for rest in later)):
         with primary.raw() as peer:
             peer.socket.sendall(b"".join(frames))
             replies = list(iter(peer.receive, None))

@@ -58,16 +58,16 @@ def test_a_member_does_not_trust_an_unknown_certificate(guarded, make_cluster):
     assert not guarded.ctl("get", "--prefix", "/rdmakv/")
 
 
-def test_a_primary_whose_rights_are_taken_away_stops_serving(guarded, make_cluster):
+def test_a_primary_whose_rights_are_taken_away_says_so_and_serves_on(guarded, make_cluster):
     cluster = make_cluster(etcd=guarded)
     (member,) = cluster.members
     assert kvctl(cluster.url(), "-t", "60s", "put", "a", "b").returncode == 0
     guarded.ctl("user", "revoke-role", "rdmakv", "rdmakv")
-    wait_until(lambda: not member.stat("cluster_lease_left_ms"), "its lease has ended")
-    assert kvctl(cluster.url(), "-t", "1s", "get", "a").returncode == 2
-    assert "permission denied" in member.log
-    guarded.ctl("user", "grant-role", "rdmakv", "rdmakv")
+    wait_until(lambda: member.stats()["cluster_etcd"] == "unreachable", "it is refused")
+    wait_until(lambda: "permission denied" in member.log, "it logs why")
     assert kvctl(cluster.url(), "-t", "60s", "get", "a").stdout == b"b"
+    guarded.ctl("user", "grant-role", "rdmakv", "rdmakv")
+    wait_until(lambda: member.stats()["cluster_etcd"] == "reachable", "it is let in again")
 
 
 @pytest.mark.parametrize(

@@ -114,11 +114,14 @@ def test_a_healthy_replica_or_spare_says_what_it_is(cluster_of, talk):
     assert client("ping") == "PONG" and "replica" in client.info("not_ready_reason")
 
 
-def test_every_member_names_etcd_when_it_is_down(cluster_of, talk):
+def test_every_member_names_etcd_when_it_is_down_and_is_needed(cluster_of, talk):
     cluster = cluster_of(1, 1)
+    replica = cluster.replica_group()[1]
     add_member(cluster)
     cluster.await_registered()
     cluster.etcd.members[0].kill()
+    replica.kill()
+    replica.start()
     add_member(cluster)
     for member in cluster.members:
         client = talk(member)
@@ -144,13 +147,23 @@ def test_a_server_with_no_redis_port_is_never_named(make_cluster, talk):
     assert is_down(reply) and "--resp-port" in reply.text
 
 
+def force_successor(cluster, old, new):
+    """Only a successor that is forced waits for a lease after it has been named."""
+    new.stop()
+    cluster.await_entry(new, in_sync=False)
+    old.stop()
+    new.start()
+    cluster.await_entry(new, alive=True)
+    cluster.ctl("failover", new.address, "--force", "--no-wait")
+
+
 def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=3000, min_copies=1)
     old, new = cluster.replica_group()
     assert talk(old).transaction(("set", LOW, 1), ("set", "{bar}2", 2)) == ["OK", "OK"]
     commands = [("get", LOW), ("set", "a", "b"), ("set", "long", "x" * 200_000), ("del", "{bar}2")]
+    force_successor(cluster, old, new)
     clients = [talk(new) for _ in commands]
-    old.kill()
     await_layout(clients[0], (0, 16383, [new, old]))
     for client, words in zip(clients, commands, strict=True):
         client.send(encode(*words))
@@ -159,10 +172,10 @@ def test_a_successor_holds_commands_until_it_serves(cluster_of, talk):
 
 
 def test_a_command_that_cannot_wait_so_long_is_to_be_tried_again(cluster_of, talk):
-    cluster = cluster_of(1, 1, lease_ms=6000, stall_timeout_ms=500)
+    cluster = cluster_of(1, 1, lease_ms=6000, stall_timeout_ms=500, min_copies=1)
     old, new = cluster.replica_group()
+    force_successor(cluster, old, new)
     client = talk(new)
-    cluster.ctl("failover", new.address, "--no-wait")
     await_layout(client, (0, 16383, [new, old]))
     assert client("incr", LOW).text.startswith("TRYAGAIN ")
     cluster.settle()
@@ -196,8 +209,8 @@ def test_a_planned_change_is_one_redirect_and_no_error(cluster_of, talk, change)
 def test_a_held_command_is_answered_when_its_server_stops(cluster_of, talk):
     cluster = cluster_of(1, 1, lease_ms=60_000, stall_timeout_ms=600_000)
     old, new = cluster.replica_group()
+    force_successor(cluster, old, new)
     client = talk(new)
-    cluster.ctl("failover", new.address, "--no-wait")
     await_layout(client, (0, 16383, [new, old]))
     client.send(encode("ping") + encode("incr", LOW))
     assert client.read() == "PONG"
@@ -206,11 +219,12 @@ def test_a_held_command_is_answered_when_its_server_stops(cluster_of, talk):
 
 
 def test_without_a_lease_nothing_is_read_or_written(cluster_of, talk):
-    cluster = cluster_of(1)
-    (member,) = cluster.members
-    client = talk(member)
+    cluster = cluster_of(1, 1)
+    primary, replica = cluster.replica_group()
+    client = talk(primary)
     assert client("set", LOW, 1) == "OK"
     cluster.etcd.members[0].freeze()
+    replica.kill()
     wait_until(lambda: b"cluster_state:fail" in client("cluster", "info"), "its lease has ended")
     for command in (
         f"get {LOW},get absent,mget {LOW},exists {LOW},ttl {LOW},set {LOW} 2,incr {LOW},del {LOW},"

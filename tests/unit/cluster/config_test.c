@@ -201,7 +201,8 @@ static void a_presence_survives_any_words_of_trouble(void **state)
                                       3,
                                       4,
                                       "caf\xc3\xa9 \"\x1b[2J cut \xc3",
-                                      3};
+                                      3,
+                                      "rack-1"};
     char *text = rkv_presence_format(&said);
     assert_int_equal(rkv_presence_parse((struct rkv_bytes){text, strlen(text)}, &read, &error),
                      RKV_OK);
@@ -209,6 +210,7 @@ static void a_presence_survives_any_words_of_trouble(void **state)
     assert_true(read.boot == UINT64_MAX && read.resp_port == 6 && read.stranger && !read.whole);
     assert_true(read.keys == 1 && read.version == 2 && read.done == 3 && read.total == 4);
     assert_int_equal(read.min_copies, 3);
+    assert_string_equal(read.zone, "rack-1");
     free(text);
     assert_int_equal(rkv_presence_parse((struct rkv_bytes){"{\"format\":1}", 12}, &read, &error),
                      RKV_CORRUPT);

@@ -101,6 +101,21 @@ static void create_spreads_copies_and_primaries_over_hosts(void **state)
     assert_int_equal(primaries, 7);
 }
 
+static void create_spreads_copies_over_zones(void **state)
+{
+    (void)state;
+    scene_begin("a:1 b:1 c:1 d:1 e:1 f:1");
+    for (unsigned i = 0; i < scene.count; i++)
+        scene.presences[i].zone[0] = (char)('0' + i / 2);
+    scene_order("create --replicas 2");
+    for (const struct rkv_replica_group *group = first; group < first + 2; group++) {
+        unsigned zones = 0;
+        for (unsigned i = 0; i < group->count; i++)
+            zones |= 1U << (group->replicas[i].address[0] - 'a') / 2;
+        assert_int_equal(zones, 7);
+    }
+}
+
 static void add_takes_only_running_spares(void **state)
 {
     (void)state;
@@ -399,6 +414,7 @@ int main(void)
         cmocka_unit_test(mistakes_in_the_words_are_named),
         cmocka_unit_test(create_takes_named_servers_in_order),
         cmocka_unit_test(create_spreads_copies_and_primaries_over_hosts),
+        cmocka_unit_test(create_spreads_copies_over_zones),
         cmocka_unit_test(add_takes_only_running_spares),
         cmocka_unit_test(a_primary_hands_over_before_it_is_removed),
         cmocka_unit_test(the_last_good_copy_is_never_removed),

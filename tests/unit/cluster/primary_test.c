@@ -19,6 +19,11 @@ static void ignore(void *context)
     (void)context;
 }
 
+static void promised(void *context, uint64_t since_ns)
+{
+    rkv_ownership_note_promises(context, since_ns);
+}
+
 static enum rkv_status screen(void *context, struct rkv_bytes key, struct rkv_error *error)
 {
     return rkv_authority_check_write(context, key, error);
@@ -53,10 +58,11 @@ static int start_server(void **state)
                                          .authority = &ownership.authority};
     assert_int_equal(rkv_engine_open(&options, &engine, &error), RKV_OK);
     turn.engine = engine;
-    struct rkv_repl_worker_options worker = {&settings, turn.address, turn.disk,
-                                             engine,    ignore,       NULL};
+    struct rkv_repl_worker_options worker = {&settings, turn.address, turn.disk,     engine,
+                                             ignore,    NULL,         &turn.promises};
     assert_int_equal(rkv_repl_worker_open(&worker, &turn.worker, &error), RKV_OK);
-    assert_int_equal(rkv_progress_open(turn.disk, ignore, NULL, &turn.progress, &error), RKV_OK);
+    struct rkv_progress_listener listener = {ignore, promised, &ownership};
+    assert_int_equal(rkv_progress_open(turn.disk, listener, &turn.progress, &error), RKV_OK);
     return 0;
 }
 
@@ -64,7 +70,7 @@ static int stop_server(void **state)
 {
     (void)state;
     struct rkv_error error;
-    rkv_primary_await_cooling(&primary);
+    rkv_cooler_await(&primary.cooler);
     rkv_repl_worker_close(turn.worker);
     rkv_progress_close(turn.progress);
     rkv_engine_close(engine);
@@ -84,7 +90,7 @@ static void name_primary(uint64_t term, uint64_t boot, uint32_t lease_ms)
     *turn.group = (struct rkv_replica_group){.id = 1,
                                              .term = term,
                                              .count = 1,
-                                             .replicas = {{"127.0.0.1:7481", 0, boot}},
+                                             .replicas = {{"127.0.0.1:7481", 0, boot, boot}},
                                              .successor = -1};
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
         config->owners[slot] = config->goals[slot] = 1;
@@ -135,12 +141,12 @@ static void a_demoted_primary_takes_its_turns_while_its_cache_is_emptied(void **
     for (uint64_t term = 2; term < 5; term++) {
         name_primary(term, turn.boot + 1, RKV_LEASE_MS_MAX);
         take_turn();
-        assert_int_equal(rkv_ownership_lease_ms(&ownership, &epoch), 0);
+        assert_int_equal(rkv_ownership_grant_lease_ms(&ownership, &epoch), 0);
         assert_int_equal(epoch, term);
         assert_false(rkv_authority_owns(&ownership.authority, text("key0")));
     }
     rkv_partition_unlock(blocked);
-    rkv_primary_await_cooling(&primary);
+    rkv_cooler_await(&primary.cooler);
     assert_int_equal(cached_keys(), 0);
 }
 
