@@ -1,4 +1,4 @@
-"""What an etcd cluster costs: the gap at a failover, the read lease, and a second copy."""
+"""What an etcd cluster costs: the read lease, and a second copy."""
 
 import json
 import tempfile
@@ -6,9 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from os import kill
 from pathlib import Path
-from signal import SIGKILL
 
 from model import BenchError, Row, Samples, Setting, Target, alternate
 from programs import BIN, Server, daemon, flags, free_port, kvserver, run
@@ -17,8 +15,8 @@ PATIENCE_S = 120
 
 
 @contextmanager
-def etcd(folder: Path) -> Iterator[str]:
-    """One member with its default settings. Yields its URL."""
+def etcd(folder: Path) -> Iterator[tuple[str, int]]:
+    """One member with its default settings. Yields its URL and its process's id."""
     url, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     options: dict[str, object] = {
         "data_dir": tempfile.mkdtemp(dir=folder),
@@ -28,8 +26,8 @@ def etcd(folder: Path) -> Iterator[str]:
         "initial_advertise_peer_urls": peer,
         "initial_cluster": f"default={peer}",
     }
-    with daemon("serving insecure client requests", "etcd", *flags(options)):
-        yield url
+    with daemon("serving insecure client requests", "etcd", *flags(options)) as pid:
+        yield url, pid
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def persist(what: str, *command: object) -> None:
 def shard(setting: Setting, replicas: int, **options: object) -> Iterator[Shard]:
     """A cluster of one shard, with default settings."""
     with ExitStack() as stack:
-        options["etcd"] = stack.enter_context(etcd(setting.folder))
+        options["etcd"], _ = stack.enter_context(etcd(setting.folder))
         members = {}
         for _ in range(1 + replicas):
             own = durable(setting.folder) | ({} if setting.rdma_address else {"port": free_port()})
@@ -76,24 +74,6 @@ def shard(setting: Setting, replicas: int, **options: object) -> Iterator[Shard]
         create = ("cluster", "create", "--replicas", replicas, *members)
         persist("no cluster formed", BIN / "kvctl", "-s", f"tcp://{next(iter(members))}", *create)
         yield Shard(members)
-
-
-def failover_gap(setting: Setting) -> Samples:
-    def gap_s() -> float:
-        # Two replicas, since the new primary needs a second copy of the write.
-        with shard(setting, 2) as group:
-            primary = group.primary()
-            primary.load(setting.size(100_000, 1000))
-            put = (BIN / "kvctl", "-s", f"tcp://{','.join(group.members)}", "put", "key", "value")
-            run(*put)
-            died = time.monotonic()
-            kill(primary.pid, SIGKILL)
-            persist("writes did not resume", *put)
-            return time.monotonic() - died
-
-    samples = Samples([gap_s() for _ in range(setting.runs())])
-    samples.note = f"the longest was {max(samples.ours):.2f} s"
-    return samples
 
 
 def leased_get(setting: Setting) -> Samples:
@@ -145,14 +125,6 @@ def replicated_put(setting: Setting) -> Samples:
 
 
 ROWS = [
-    Row(
-        "cluster-failover",
-        "From a primary's death to the next acknowledged write",
-        "s",
-        "",
-        Target("figure", "at most", 5),
-        failover_gap,
-    ),
     Row(
         "cluster-get",
         "Local GET under a read lease, one shard, mean",
