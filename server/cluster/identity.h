@@ -26,12 +26,19 @@ enum rkv_status rkv_identity_read(const char *directory, struct rkv_node_identit
 enum rkv_status rkv_identity_write(const char *directory, struct rkv_node_identity identity,
                                    struct rkv_error *error);
 
+/* How many runs have come after this one; RKV_BOOTS_KEPT if it is not listed. */
+static inline unsigned rkv_identity_boot_age(const struct rkv_node_identity *identity,
+                                             uint64_t boot)
+{
+    unsigned age = boot ? 0 : RKV_BOOTS_KEPT;
+    while (age < RKV_BOOTS_KEPT && identity->boots[age] != boot)
+        age++;
+    return age;
+}
+
 static inline bool rkv_identity_has_boot(const struct rkv_node_identity *identity, uint64_t boot)
 {
-    for (unsigned i = 0; boot && i < RKV_BOOTS_KEPT; i++)
-        if (identity->boots[i] == boot)
-            return true;
-    return false;
+    return rkv_identity_boot_age(identity, boot) < RKV_BOOTS_KEPT;
 }
 
 /* Adds a run, and forgets the oldest other than `kept`. */

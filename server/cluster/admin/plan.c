@@ -1,5 +1,7 @@
 #include "server/cluster/admin/plan.h"
 
+#include <strings.h>
+
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "server/cluster/admin/shares.h"
@@ -75,6 +77,19 @@ static enum rkv_status find_member(struct planner *planner)
 
 /* ---- Adding servers ---- */
 
+/* A presence outlives its run by some seconds, in which members may exchange addresses. */
+static bool has_other_place(const struct rkv_cluster_config *config,
+                            const struct rkv_presence *presence)
+{
+    for (const struct rkv_replica_group *group = config->groups;
+         group < config->groups + config->count; group++)
+        for (unsigned i = 0; i < group->count; i++)
+            if (group->replicas[i].last_boot == presence->boot &&
+                strcasecmp(group->replicas[i].address, presence->address) != 0)
+                return true;
+    return false;
+}
+
 static enum rkv_status find_running(struct planner *planner, const char *address,
                                     const struct rkv_presence **presence)
 {
@@ -83,6 +98,9 @@ static enum rkv_status find_running(struct planner *planner, const char *address
         return REFUSE(planner,
                       "%s is not registered; start it with --etcd and the same --cluster-name, and "
                       "name it as `status` does",
+                      address);
+    if (has_other_place(planner->config, *presence))
+        return REFUSE(planner, "the server that was at %s has changed its address; see `status`",
                       address);
     if ((*presence)->stranger)
         return REFUSE(planner,

@@ -22,14 +22,16 @@ static bool belongs(const struct rkv_shard_assignment *assignment, const struct 
 }
 
 /* Of the places that it could take, it takes the one for which this is highest, unless that is 0.
- */
+ * Two can name its directory, if a command went by a presence that had outlived its run. */
 static int claim_on(const struct rkv_shard_assignment *assignment, const struct rkv_turn *turn,
                     const struct rkv_replica *replica)
 {
     int is_here = strcasecmp(replica->address, turn->address) == 0;
-    if (assignment->placed || !rkv_identity_has_boot(&assignment->identity, replica->last_boot))
+    int recency =
+        RKV_BOOTS_KEPT - (int)rkv_identity_boot_age(&assignment->identity, replica->last_boot);
+    if (assignment->placed || !recency)
         return is_here;
-    return (replica->boot ? 4 : 2) + is_here;
+    return 2 * (recency + (replica->boot ? RKV_BOOTS_KEPT : 0)) + is_here;
 }
 
 struct rkv_replica_group *rkv_assignment_place(const struct rkv_shard_assignment *assignment,

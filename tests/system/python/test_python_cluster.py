@@ -139,6 +139,7 @@ def test_each_refusal_has_its_class(make_cluster, connect):
             connect(alone).get("key")
 
     cluster.etcd.kill()
+    replica.kill()
     wait_until(lambda: primary.stat("cluster_lease_left_ms") == 0, "the lease has lapsed")
     with pytest.raises(rdmakv.UnavailableError):
         client.put("key", b"other")

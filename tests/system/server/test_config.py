@@ -345,6 +345,7 @@ def test_the_sample_has_every_setting_with_its_true_default_and_its_cost(load):
     worked_out = {"threads", "slice-size", "data-dir", "backup-dir"}
     examples = {name: example for _, name, example in stanzas}
     etcd = [name for name in examples if name.startswith("etcd")] + ["advertise", "min-copies"]
+    etcd.append("zone")
     together = [etcd, ["shards", "shard-self"], ["bind", "secret-file", "read-only-secret-file"]]
     for default, name, example in stanzas:
         if name in defaults.keys() - worked_out:

@@ -85,7 +85,7 @@ def test_it_follows_an_etcd_cluster_through_a_failover_and_the_loss_of_etcd(make
     dead.kill()
     assert dead.address not in terminal.shows(rf"(?s)2 of 2 shards.*{heir} +0 .*{other} +0 ")
     cluster.etcd.kill()
-    terminal.shows(rf"{other} has no lease")
+    terminal.shows(rf"{heir} has no lease")  # since its replica is dead too
     terminal.leave_by("q")
 
 

@@ -209,6 +209,8 @@ static void note_group(const struct request *request, const struct rkv_replica_g
     if (process && process->decider.turn.boot == primary->boot) {
         process->named_group = group->id;
         process->named_revision = etcd.revision;
+    } else if (!request->server && (!was || was->term != group->term)) {
+        etcd.ended_boots[group->id % RKV_COUNT(etcd.ended_boots)] = primary->boot;
     }
 }
 

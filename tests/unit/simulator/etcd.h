@@ -15,6 +15,9 @@ struct etcd {
     } registrations[SERVERS];        /* by address, as is the next */
     int64_t added_revision[SERVERS]; /* when each was last given to a place in a shard */
 
+    /* For each shard in turn: the boot that a command made its primary after that run had ended. */
+    uint64_t ended_boots[256];
+
     uint64_t down_until_ns;
     uint64_t flaky_until_ns;     /* writes and their replies are often lost or late */
     uint64_t compacted_until_ns; /* a writer cannot learn whether its edit was stored */

@@ -151,6 +151,7 @@ static void take(struct follower *follower, const struct message *message)
             follower->retry_ns = world.now_ns + follower->asks * MS;
         break;
     case SNAPSHOT_BEGIN:
+        trace("%s begins a snapshot from %s", world.self->address, follower->job.source);
         follower->report.snapshots += follows;
         if (follows)
             store_append((struct record){.kind = RKV_CHANGE_FLUSH}, true);

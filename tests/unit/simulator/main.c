@@ -40,11 +40,13 @@ static struct server *server_of(const struct rkv_replica_group *group, unsigned 
     return server_at(group->replicas[replica].address);
 }
 
-/* The operator steps in only if the directory of every copy that was in sync is gone. */
+/* The operator steps in only if the directory of every copy that was in sync is gone, or to repeat
+ * a command that named a server just as that stopped. */
 static void force_if_lost(const struct rkv_replica_group *group)
 {
     for (unsigned i = 0; i < group->count; i++)
-        if (server_with_boot(group->replicas[i].boot))
+        if (server_with_boot(group->replicas[i].boot) &&
+            group->replicas[i].boot != etcd.ended_boots[group->id % RKV_COUNT(etcd.ended_boots)])
             return;
     for (unsigned i = 0; i < group->count; i++)
         if (order(RKV_ADMIN_FORCE, server_of(group, i), 0))

@@ -15,7 +15,8 @@ static void wake_log_writer(void)
 
 uint64_t store_oldest(const struct store *store)
 {
-    return store->appended - rkv_min(store->appended, world.backlog_records);
+    return rkv_max(store->unfinished,
+                   store->appended - rkv_min(store->appended, world.backlog_records));
 }
 
 bool store_has_room(const struct store *store, unsigned records)
@@ -35,6 +36,7 @@ void store_append(struct record record, bool keeps_version)
         record.version = own->last_version + 1;
     own->last_version = rkv_max(own->last_version, record.version);
     *record_at(own, ++own->appended) = record;
+    own->unfinished = record.version ? own->unfinished : own->appended;
     wake_log_writer();
     rkv_progress_notice(world.self->process->decider.turn.progress);
 }

@@ -56,6 +56,7 @@ struct directory {
 struct store {
     struct record log[LOG_RECORDS]; /* a ring. A position counts records; 0 is the start's state. */
     uint64_t appended, synced, committed, watermark, last_version;
+    uint64_t unfinished; /* the last position with version 0, where the backlog was emptied */
     bool failed;
     bool cached[KEYS];
     uint32_t arena[KEYS];

@@ -180,7 +180,8 @@ static void draw_troubles(struct rkv_screen *screen, struct group all)
         if (*state.text && strcmp(state.text, "serving") != 0)
             rkv_screen_line(screen, true, "%s is %s", server->name, state.text);
         else if (strcmp(word(server->stats, "cluster_lease_left_ms").text, "0") == 0)
-            rkv_screen_line(screen, true, "%s has no lease from etcd", server->name);
+            rkv_screen_line(screen, true, "%s has no lease from etcd or its replicas",
+                            server->name);
         if (server->stats || !*server->trouble.text)
             continue;
         rkv_screen_line(screen, true, "Lost %s; still trying", server->name);
