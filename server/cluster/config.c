@@ -312,7 +312,7 @@ enum rkv_status rkv_cluster_config_settle(const struct rkv_cluster_config *befor
     }
     if (after->move.phase == RKV_MOVE_NONE)
         start_next_move(after);
-    after->epoch = before->epoch + needs_new_epoch(before, after);
+    after->epoch = before->epoch + (after->epoch > before->epoch || needs_new_epoch(before, after));
     /* No member could read a cluster config that broke the rules, so none is ever stored. */
     enum rkv_status status = rkv_cluster_config_check(after, error);
     if (status == RKV_CORRUPT)

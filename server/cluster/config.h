@@ -130,8 +130,9 @@ void rkv_cluster_map(const struct rkv_cluster_config *config, const char *addres
 
 /* Completes an edit of `before`. It removes the replica groups that may leave, and ends seeding
  * that is done. With no move under way, it starts the next that the goals call for: all the slots
- * from one replica group to one other. It raises the epoch if the map has changed, or a term.
- * RKV_TOO_LARGE if the map's text would not fit, and RKV_INVALID if the edit breaks another rule.
+ * from one replica group to one other. It raises the epoch if the map has changed, or a term, or
+ * the edit has raised it. RKV_TOO_LARGE if the map's text would not fit, and RKV_INVALID if the
+ * edit breaks another rule.
  */
 enum rkv_status rkv_cluster_config_settle(const struct rkv_cluster_config *before,
                                           struct rkv_cluster_config *after,

@@ -38,7 +38,7 @@ struct rkv_replica_progress {
 
     pthread_mutex_t mutex;
     uint64_t cluster, term; /* 0 unless it leads */
-    uint32_t group;
+    uint32_t group, epoch;
     uint64_t attempt;      /* of a move of its slots to another shard, or 0 */
     bool slots[RKV_SLOTS]; /* which that takes */
     struct rkv_progress_entry entries[RKV_COPIES_MAX]; /* the last is the target's */
@@ -178,7 +178,10 @@ static enum rkv_status attach_replica(struct rkv_replica_progress *progress,
                                       struct rkv_follower *follower, struct rkv_error *error)
 {
     struct rkv_progress_entry *entry = *address ? entry_of(progress, address) : NULL;
-    if (!entry)
+    /* Until it has read of a change of address, it would take the replica for another. */
+    bool is_known = entry;
+    is_known &= follow->epoch <= progress->epoch; /* check: address known */
+    if (!is_known)
         return rkv_fail(error, RKV_BUSY, "this server does not know of that replica");
     follower->needs_pages =
         !rkv_disk_find_version(progress->disk, follow->version, &follower->start);
@@ -356,12 +359,13 @@ static void track_replica(struct rkv_replica_progress *progress, const struct rk
         dismiss(entry);
 }
 
-void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
+void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster, uint32_t epoch,
                          const struct rkv_replica_group *group, uint64_t attempt,
                          const bool slots[RKV_SLOTS])
 {
     rkv_lock(&progress->mutex);
     progress->cluster = cluster;
+    progress->epoch = epoch;
     progress->group = group->id;
     progress->term = group->term;
     EACH_REPLICA(entry, progress)

@@ -83,7 +83,7 @@ void rkv_progress_notice(struct rkv_replica_progress *progress);
 
 /* Takes in what etcd has decided about the group that this server leads, and about a move of its
  * slots to another shard: `attempt` is 0 if none is being copied. No edit may be in doubt. */
-void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
+void rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster, uint32_t epoch,
                          const struct rkv_replica_group *group, uint64_t attempt,
                          const bool slots[RKV_SLOTS]);
 

@@ -45,7 +45,7 @@ struct rkv_follow {
     uint64_t version; /* a replica's newest; 0 if it has no whole copy */
     uint64_t attempt; /* of a move; 0 for a replica */
     uint32_t group;   /* the id of the shard that it copies from */
-    uint32_t reserved;
+    uint32_t epoch;   /* from which the cluster config gives the follower its present address */
 };
 _Static_assert(sizeof(struct rkv_follow) == 48, "wire format");
 

@@ -71,6 +71,7 @@ static void correct_address(const struct rkv_shard_assignment *assignment, struc
         return;
     rkv_report(RKV_INFO, "this member of shard %u has moved here from %s", group->id, old);
     turn->draft = turn->view.config;
+    turn->draft.epoch++; /* even if the shard is not in the map, since its primary goes by this */
     unsigned at;
     struct rkv_replica_group *other = rkv_cluster_group_of(&turn->draft, turn->address, &at);
     if (other)
@@ -140,6 +141,8 @@ void rkv_assignment_find(struct rkv_shard_assignment *assignment, struct rkv_tur
     bool has_moved = group && strcasecmp(group->replicas[turn->self].address, turn->address) != 0;
     if (has_moved && assignment->boot_recorded)
         correct_address(assignment, turn, group);
+    if (!assignment->placed || !belongs(assignment, turn))
+        turn->placed_epoch = belongs(assignment, turn) ? turn->view.config.epoch : 0;
     assignment->placed |= assignment->boot_recorded && !has_moved;
     turn->group = assignment->placed && belongs(assignment, turn) ? group : NULL;
     assignment->may_have_keys |= turn->group != NULL;

@@ -265,8 +265,8 @@ static void update_progress(const struct rkv_turn *turn)
 {
     const struct rkv_move *move = &turn->view.config.move;
     bool gives = move->phase == RKV_MOVE_COPYING && move->from == turn->group->id;
-    rkv_progress_update(turn->progress, turn->view.config.cluster, turn->group,
-                        gives ? move->attempt : 0, move->slots);
+    rkv_progress_update(turn->progress, turn->view.config.cluster, turn->view.config.epoch,
+                        turn->group, gives ? move->attempt : 0, move->slots);
 }
 
 static void lead(struct rkv_primary *primary)

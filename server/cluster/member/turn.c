@@ -57,8 +57,11 @@ void rkv_turn_make_job(const struct rkv_turn *turn, enum rkv_repl_job_kind kind,
     job->lease_ms = config->lease_ms;
     if (!source)
         return;
-    job->follow = (struct rkv_follow){
-        .cluster = config->cluster, .term = source->term, .boot = turn->boot, .group = source->id};
+    job->follow = (struct rkv_follow){.cluster = config->cluster,
+                                      .term = source->term,
+                                      .boot = turn->boot,
+                                      .group = source->id,
+                                      .epoch = turn->placed_epoch};
     const char *address = source->replicas[source->primary].address;
     memcpy(job->source, address, strlen(address));
 }

@@ -29,9 +29,10 @@ struct rkv_turn {
     struct rkv_cluster_view view;
     struct rkv_replica_group watched; /* whose presences it reads */
     bool sees_group;                  /* the view has those of this server's group */
-    bool sees_all, wants_all;         /* it has every server's; the next one is to */
-    struct rkv_replica_group *group;  /* this server's, in the view; NULL if it takes no part */
-    unsigned self;                    /* its index there */
+    uint32_t placed_epoch;    /* since which it has had its address in the cluster config, or 0 */
+    bool sees_all, wants_all; /* it has every server's; the next one is to */
+    struct rkv_replica_group *group; /* this server's, in the view; NULL if it takes no part */
+    unsigned self;                   /* its index there */
 
     struct rkv_cluster_config draft;
     bool proposes;   /* this turn ends by storing the draft */

@@ -11,8 +11,9 @@ static struct {
         uint32_t newest;       /* that a client knows of */
         uint32_t acknowledged; /* the newest such write */
         uint32_t forgiven;     /* writes up to this one may have been lost by force */
-        uint32_t forced_group; /* not 0 until a primary of this term or later serves the key */
-        uint64_t forced_term;
+        /* Not 0 until a primary of the last of these terms, or a later one, serves the key. */
+        uint32_t forced_group;
+        uint64_t first_forced_term, last_forced_term;
         uint64_t acknowledged_ns;
     } keys[KEYS];
     uint64_t pace_ns;
@@ -63,9 +64,14 @@ static bool request_key(struct server *server, uint8_t key)
 /* Once a forced primary serves, what it has is the truth. */
 static void forget_if_forced(struct key *known, const struct rkv_term *term)
 {
-    if (term->serving && known->forced_group == term->group && term->number >= known->forced_term)
-        *known =
-            (struct key){.forgiven = clients.last_value, .acknowledged_ns = known->acknowledged_ns};
+    if (!term->serving || known->forced_group != term->group ||
+        term->number < known->first_forced_term)
+        return;
+    known->newest = known->acknowledged = 0;
+    known->forgiven = clients.last_value;
+    known->first_forced_term = term->number + 1;
+    if (term->number >= known->last_forced_term)
+        known->forced_group = 0;
 }
 
 static bool read_keys(struct server *server)
@@ -208,8 +214,10 @@ void clients_forgive(const struct rkv_replica_group *group)
 {
     for (unsigned key = 0; key < KEYS; key++)
         if (etcd.config.owners[key] == group->id) {
+            if (!clients.keys[key].forced_group)
+                clients.keys[key].first_forced_term = group->term;
             clients.keys[key].forced_group = group->id;
-            clients.keys[key].forced_term = group->term;
+            clients.keys[key].last_forced_term = group->term;
         }
 }
 

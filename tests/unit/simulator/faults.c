@@ -48,19 +48,22 @@ static bool lose_disk(struct server *server)
     return true;
 }
 
+static void exchange_addresses(struct server *one, struct server *other)
+{
+    struct server was = *one;
+    if (one->process)
+        crash(one);
+    if (other->process)
+        crash(other);
+    memmove(one->address, other->address, sizeof one->address);
+    memcpy(other->address, was.address, sizeof other->address);
+}
+
 /* Two servers come back at each other's addresses, or all at another's. */
 static bool change_addresses(struct server *server)
 {
-    for (unsigned left = one_in(4) ? SERVERS : 1; left; left--) {
-        struct server *other = any_server(), was = *server;
-        if (other->process)
-            crash(other);
-        if (server->process)
-            crash(server);
-        memmove(server->address, other->address, sizeof server->address);
-        memcpy(other->address, was.address, sizeof other->address);
-        server = &world.servers[(server->id + 1) % SERVERS];
-    }
+    for (unsigned left = one_in(4) ? SERVERS : 1; left; left--)
+        exchange_addresses(&world.servers[(server->id + left) % SERVERS], any_server());
     return true;
 }
 
@@ -301,6 +304,21 @@ static bool force_beside_primary(struct server *server)
     return true;
 }
 
+/* A replica that is in sync moves to the address of one that is not, unknown to their primary. */
+static bool move_unseen(struct server *server)
+{
+    const struct rkv_replica_group *group = group_of(server);
+    struct server *in_sync = NULL, *behind = NULL;
+    for (unsigned i = 0; group && i < group->count; i++)
+        if (i != group->primary)
+            *(group->replicas[i].boot ? &in_sync : &behind) = server_at(group->replicas[i].address);
+    if (!in_sync || !behind)
+        return false;
+    cut(server_at(group->replicas[group->primary].address)->id, ETCD, 2, until() + 4 * SECONDS);
+    exchange_addresses(in_sync, behind);
+    return true;
+}
+
 /* A primary gets its shard back before it has emptied its cache. */
 static bool hand_back(struct server *server)
 {
@@ -341,6 +359,7 @@ static struct fault {
     {.name = "change of members", change_members, 10},
     {.name = "ambushed edit", lay_ambush, 6},
     {.name = "force beside a running primary", force_beside_primary, 3},
+    {.name = "new address, unseen by the primary", move_unseen, 2},
     {.name = "handover and back", hand_back, 4},
 };
 

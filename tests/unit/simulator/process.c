@@ -147,13 +147,13 @@ void member_run(struct server *server)
 
 /* Notes from when a primary asks a new replica for promises. */
 void __real_rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
-                                const struct rkv_replica_group *group, uint64_t attempt,
-                                const bool slots[RKV_SLOTS]);
+                                uint32_t epoch, const struct rkv_replica_group *group,
+                                uint64_t attempt, const bool slots[RKV_SLOTS]);
 __typeof__(__real_rkv_progress_update) __wrap_rkv_progress_update;
 void __wrap_rkv_progress_update(struct rkv_replica_progress *progress, uint64_t cluster,
-                                const struct rkv_replica_group *group, uint64_t attempt,
-                                const bool slots[RKV_SLOTS])
+                                uint32_t epoch, const struct rkv_replica_group *group,
+                                uint64_t attempt, const bool slots[RKV_SLOTS])
 {
     world.self->process->tracked_revision = world.self->process->decider.turn.view.revision;
-    __real_rkv_progress_update(progress, cluster, group, attempt, slots);
+    __real_rkv_progress_update(progress, cluster, epoch, group, attempt, slots);
 }
