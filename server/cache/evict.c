@@ -48,6 +48,14 @@ void rkv_evictor_close(struct rkv_evictor *evictor)
     free(evictor);
 }
 
+/* Each hand goes on with a new page. */
+void rkv_evictor_carry(struct rkv_evictor *evictor, struct rkv_image *image)
+{
+    RKV_CARRY_EACH(image, "evictor.pages_taken", evictor->laps, RKV_NAMESPACE_NUMBERS, pages_taken);
+    RKV_CARRY_EACH(image, "evictor.victim_page", evictor->laps, RKV_NAMESPACE_NUMBERS, victim_page);
+    RKV_CARRY_EACH(image, "evictor.forced_page", evictor->laps, RKV_NAMESPACE_NUMBERS, forced_page);
+}
+
 /* Returns the bytes that it let go of. */
 static uint64_t consider(struct rkv_evictor *evictor, uint64_t location, enum rkv_victims victims,
                          bool *met_exempt)
@@ -148,14 +156,14 @@ static enum rkv_victims escalate(const struct hand_step *step, enum rkv_victims 
     return RKV_EVICT_ANY;
 }
 
-struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane,
+struct rkv_eviction rkv_evict_step(struct rkv_evictor *evictor, unsigned lane, unsigned writer,
                                    enum rkv_victims victims, uint32_t bytes)
 {
     struct rkv_cache *cache = evictor->cache;
     struct hand_step step = {.evictor = evictor, .lane = lane};
     step.sorts = victims != RKV_EVICT_DEAD && rkv_quotas_apply(&cache->quotas);
     if (step.sorts) {
-        step.number = rkv_quotas_choose_victim(&cache->quotas);
+        step.number = rkv_quotas_choose_victim(&cache->quotas, writer);
         victims = escalate(&step, victims);
     }
     struct rkv_eviction done = {0};

@@ -7,9 +7,12 @@
 #define RKV_SERVER_QUOTAS_H
 
 #include "common/format/namespace.h"
+#include "server/runtime/image.h"
 
 /* What a key is charged for the index, beside its record and chunks. */
 #define RKV_INDEX_BYTES_PER_KEY 32
+
+#define RKV_NO_WRITER RKV_NAMESPACE_NUMBERS
 
 /* A namespace's part of one partition, whose lock guards it. */
 struct rkv_namespace_tally {
@@ -58,6 +61,12 @@ bool rkv_quotas_open(struct rkv_quotas *quotas, unsigned partition_count, uint64
                      uint64_t room_bytes);
 void rkv_quotas_close(struct rkv_quotas *quotas);
 
+/* No namespace from this number on has had a quota or a key. */
+unsigned rkv_quotas_end(const struct rkv_quotas *quotas);
+
+/* The counts, and not the quotas, which follow from the catalog. */
+void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image);
+
 /* ---- With no lock */
 
 void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes);
@@ -78,8 +87,10 @@ static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsign
 }
 
 /* The namespace that must give up memory next. With no borrower, it is the one that has the largest
- * part of its quota, since the arena's own tables take some of every quota. */
-unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas);
+ * part of its quota, since the arena's tables and holes take some of every quota. But the `writer`
+ * that needs the room goes first if it has nearly as large a part: the holes that its own keys
+ * leave are of the size that it wants. RKV_NO_WRITER if there is none. */
+unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer);
 
 /* The most that a namespace could have of `capacity_bytes`, with no other pushed below its quota.
  */

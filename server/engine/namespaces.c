@@ -216,6 +216,19 @@ enum rkv_status rkv_namespaces_open(struct rkv_engine *engine, struct rkv_error 
     return RKV_OK;
 }
 
+void rkv_namespaces_carry(struct rkv_engine *engine, struct rkv_image *image)
+{
+    if (engine->options.disk)
+        return;
+    if (rkv_image_is_loading(image)) {
+        adopt(engine, rkv_image_find(image, "catalog"));
+    } else if (engine->namespaces->current.generation) {
+        struct rkv_catalog_bytes encoded;
+        struct rkv_bytes bytes = rkv_catalog_encode(&engine->namespaces->current, &encoded);
+        rkv_image_append(image, "catalog", bytes.data, bytes.size);
+    }
+}
+
 void rkv_namespaces_close(struct rkv_namespaces *namespaces)
 {
     free(namespaces);

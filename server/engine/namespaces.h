@@ -20,6 +20,9 @@ struct rkv_binding {
 enum rkv_status rkv_namespaces_open(struct rkv_engine *engine, struct rkv_error *error);
 void rkv_namespaces_close(struct rkv_namespaces *namespaces);
 
+/* The catalog of a server with no disk. Before the cache, whose counts and pins depend on it. */
+void rkv_namespaces_carry(struct rkv_engine *engine, struct rkv_image *image);
+
 /* ---- From any thread */
 
 struct rkv_binding rkv_namespaces_look_up(struct rkv_engine *engine,

@@ -13,6 +13,10 @@
 
 #define RKV_SHUTTING_DOWN "the server is shutting down"
 
+struct rkv_hit_counts {
+    _Atomic uint64_t hits, misses;
+};
+
 /* Any thread may use it. */
 struct rkv_service {
     /* Set by the server. What they point to outlives the service. */
@@ -37,11 +41,16 @@ struct rkv_service {
     uint64_t boot_id;                    /* random, and in every greeting */
     uint64_t started_ns;
 
+    /* Set before the ports drain for a take-over, and otherwise NULL. Connections that can move to
+     * the next server save themselves here. */
+    struct rkv_image *_Atomic successor;
+
     atomic_bool draining[RKV_PORTS];
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;
     _Atomic unsigned watchers;
     _Atomic uint64_t watch_overflows;
+    struct rkv_hit_counts earlier_reads[RKV_NAMESPACE_NUMBERS]; /* before a take-over */
 };
 
 /* Each gives RKV_OK, or RKV_UNAVAILABLE and the cause. A server that is not alive needs a restart;

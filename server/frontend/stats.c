@@ -89,12 +89,10 @@ static void add_read_counts(struct lines *lines, struct rkv_service *service)
     add_count(lines, "client_", "retries", one_sided.retries);
 }
 
-void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog *catalog,
-                                struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS])
+static void count_reads_by_namespace(struct rkv_service *service,
+                                     struct rkv_hit_counts reads[RKV_NAMESPACE_NUMBERS])
 {
-    struct rkv_hit_counts reads[RKV_NAMESPACE_NUMBERS];
     struct rkv_read_counts one_sided = {0}, all = {0};
-    rkv_namespaces_copy(service->engine, catalog);
     rkv_namespace_reads_count(service, reads);
     /* The default namespace has the rest, on either port. */
     count_reads(service, &one_sided, &all);
@@ -105,6 +103,27 @@ void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog 
     }
     reads[0].hits = hits;
     reads[0].misses = misses;
+    for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
+        reads[number].hits += service->earlier_reads[number].hits;
+        reads[number].misses += service->earlier_reads[number].misses;
+    }
+}
+
+void rkv_namespace_reads_carry(struct rkv_service *service, struct rkv_image *image)
+{
+    struct rkv_hit_counts totals[RKV_NAMESPACE_NUMBERS], *reads = service->earlier_reads;
+    if (!rkv_image_is_loading(image))
+        count_reads_by_namespace(service, reads = totals);
+    RKV_CARRY_EACH(image, "namespace.hits", reads, RKV_NAMESPACE_NUMBERS, hits);
+    RKV_CARRY_EACH(image, "namespace.misses", reads, RKV_NAMESPACE_NUMBERS, misses);
+}
+
+void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog *catalog,
+                                struct rkv_namespace_counts counts[RKV_NAMESPACE_NUMBERS])
+{
+    struct rkv_hit_counts reads[RKV_NAMESPACE_NUMBERS];
+    rkv_namespaces_copy(service->engine, catalog);
+    count_reads_by_namespace(service, reads);
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
         struct rkv_namespace_tally tally = {0};
         if (!number || catalog->entries[number].state != RKV_CATALOG_UNUSED)

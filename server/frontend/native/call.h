@@ -32,6 +32,7 @@ struct rkv_native_connection {
     bool said_goodbye;
     bool leaving;         /* it winds down, since its namespace's name is changing */
     uint64_t answered_ns; /* while it winds down: when its last reply was ready */
+    uint64_t shared_ns;   /* when a local client got its rings, and with them the arena */
     struct rkv_binding binding;
     uint32_t namespaces_stamp; /* when that was last found to hold */
     uint64_t held_until_ns;    /* its greeting waits no longer for a swap */

@@ -30,6 +30,12 @@
 #define LAST_READS_NS RKV_NS_PER_S
 #define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
 
+/* At a take-over all clients wait meanwhile. So reads are soon left for the next server to answer;
+ * but a handshake has a moment to end, since one that is cut short counts as a failed dial. */
+#define HANDOVER_READS_NS (20 * RKV_NS_PER_MS)
+#define HANDOVER_GREETING_NS (100 * RKV_NS_PER_MS)
+#define HANDOVER_MAPPING_NS (30 * RKV_NS_PER_MS)
+
 /* A connection's frames are left unread while it is at either limit. */
 #define CALLS_MAX 1024
 #define GETS_MAX 32
@@ -92,11 +98,26 @@ static unsigned count_replies(struct rkv_native_connection *connection, bool dro
     return count;
 }
 
+/* A local client's dial also fails if the life page dies before it has mapped that. */
+static bool may_be_dialling(const struct rkv_native_connection *connection, uint64_t now_ns)
+{
+    return !connection->greeted || connection->awaits_rings
+               ? now_ns < connection->answered_ns + HANDOVER_GREETING_NS
+               : now_ns < connection->shared_ns + HANDOVER_MAPPING_NS;
+}
+
 static void wind_down(struct rkv_connection *base)
 {
     struct rkv_native_connection *connection = native_of(base);
     struct rkv_link *link = connection->link;
     struct rkv_peer *peer = connection->peer;
+    uint64_t now_ns = rkv_now_ns();
+    if (!connection->answered_ns)
+        connection->answered_ns = now_ns;
+    bool late = now_ns > connection->answered_ns +
+                             (base->service->successor ? HANDOVER_READS_NS : LAST_READS_NS);
+    if (base->service->successor && may_be_dialling(connection, now_ns))
+        return;
     const char *why = connection->leaving ? RENAMED : RKV_SHUTTING_DOWN;
     if (!connection->greeted || connection->sender) {
         close_connection(connection, RKV_UNAVAILABLE, why);
@@ -109,10 +130,8 @@ static void wind_down(struct rkv_connection *base)
         rkv_native_watch_close(connection);
 
     /* However slow the disk, a request that it has is waited for. Only the peer has a deadline. */
-    uint64_t now_ns = rkv_now_ns();
-    bool late = connection->answered_ns && now_ns > connection->answered_ns + LAST_READS_NS;
     unsigned replies = count_replies(connection, late);
-    if (!connection->answered_ns || connection->calls > replies)
+    if (connection->calls > replies)
         connection->answered_ns = now_ns;
 
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
@@ -143,7 +162,8 @@ static bool may_read(const struct rkv_native_connection *connection)
 {
     return !connection->blocker && !connection->parked && !connection->awaits_rings &&
            connection->calls < CALLS_MAX && connection->lined_up < RKV_LINED_UP_MAX &&
-           !has_too_many_gets(connection) && !rkv_is_winding_down(connection);
+           !has_too_many_gets(connection) &&
+           (!rkv_is_winding_down(connection) || (!connection->greeted && !connection->leaving));
 }
 
 /* So that a batch's cache misses overlap. */
@@ -227,6 +247,7 @@ static void change_link(struct rkv_native_connection *connection)
     connection->peer->use_rings(connection->peer);
     connection->link = connection->peer->link;
     connection->awaits_rings = false;
+    connection->shared_ns = rkv_now_ns();
     rkv_lock(&connection->base.context->mutex);
     connection->base.read_counts = rkv_ring_link_read_counts(connection->link);
     connection->base.local_hits.recent = rkv_ring_link_recent_hits(connection->link);

@@ -18,6 +18,7 @@ from rows import (
     serial,
     storage,
     tail,
+    takeover,
     upkeep,
 )
 
@@ -32,6 +33,7 @@ TOPICS = {
     "disk": disk.ROWS,
     "storage": storage.ROWS,
     "upkeep": upkeep.ROWS,
+    "takeover": takeover.ROWS,
     "cluster": faults.ROWS + cluster.ROWS,
     "cache": cache.ROWS,
     "resp": resp.ROWS,
