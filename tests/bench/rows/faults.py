@@ -51,9 +51,17 @@ class Cluster:
 
     def under_load(self, seconds: float, event: Callable[[], object], **options: object) -> Figures:
         """Half reads and half writes, at a fixed rate, so that a latency counts the whole pause."""
-        load: dict[str, object] = {"workload": "a", "value_size": 64, "keys": self.keys}
-        load |= {"rate": 1000, "in_flight": 256, "no_load": True, "keep_going": True}
-        load |= {"duration": f"{round(1000 * seconds)}ms", **options}
+        load: dict[str, object] = {
+            "workload": "a",
+            "value_size": 64,
+            "keys": self.keys,
+            "rate": 1000,
+            "in_flight": 256,
+            "no_load": True,
+            "keep_going": True,
+            "duration": f"{round(1000 * seconds)}ms",
+            **options,
+        }
         command = [str(BIN / "kvbench"), "-s", self.url, "--json", *flags(load)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
             try:
