@@ -57,7 +57,7 @@ enum rkv_status rkv_authority_check_copies(const struct rkv_authority *authority
 static bool any_slot_is_paused(const struct rkv_authority *authority)
 {
     for (unsigned slot = 0; slot < RKV_SLOTS; slot++)
-        if (atomic_load(&authority->slots[slot]) == RKV_SLOT_PAUSED)
+        if (atomic_load(&authority->slots[slot]) >= RKV_SLOT_PAUSED)
             return true;
     return false;
 }

@@ -64,13 +64,21 @@ static bool take_slots(struct rkv_moves *moves, struct rkv_turn *turn,
 }
 
 /* The source's part: it pauses writes to the slots, and gives them away once the target has all. */
-static bool give_slots(struct rkv_turn *turn, struct rkv_ownership *ownership)
+static bool give_slots(struct rkv_moves *moves, struct rkv_turn *turn,
+                       struct rkv_ownership *ownership)
 {
     struct rkv_move *move = &turn->draft.move;
     uint64_t has;
     if (!rkv_progress_target_is_ready(turn->progress, rkv_turn_lease_ns(turn), &has)) {
         rkv_ownership_resume(ownership, turn);
+        moves->probed = 0;
         return false;
+    }
+    /* Released slots serve no one until etcd takes an edit, and it may have filled up during the
+     * copy. So an edit that changes nothing goes first; no step follows while that is in doubt. */
+    if (moves->probed != move->attempt) {
+        moves->probed = move->attempt;
+        return true;
     }
     bool has_all = rkv_ownership_pause(ownership, turn, move->attempt);
     has_all &= has >= ownership->paused_end; /* check: target has all */
@@ -112,7 +120,7 @@ bool rkv_moves_step(struct rkv_moves *moves, struct rkv_turn *turn, struct rkv_o
     bool gives = move->from == turn->group->id, takes = move->to == turn->group->id;
     if (move->phase == RKV_MOVE_COPYING && gives) {
         rkv_repl_worker_assign(turn->worker, NULL);
-        return give_slots(turn, ownership);
+        return give_slots(moves, turn, ownership);
     }
     rkv_ownership_resume(ownership, turn);
     if (move->phase == RKV_MOVE_COPYING && takes)

@@ -9,6 +9,7 @@
 struct rkv_moves {
     struct rkv_repl_job import; /* for the latest attempt that it has made */
     uint64_t retry_ns;          /* before which no failed job runs again */
+    uint64_t probed; /* the attempt for whose end it has tried whether etcd takes edits, or 0 */
 };
 
 /* For a primary that serves. Assigns the job that the move needs of it, and returns whether it has

@@ -131,3 +131,24 @@ def test_an_interrupted_move_finishes_or_rolls_back(make_cluster, namespaces, at
         # What the first try left at the target would now show.
         cluster.ctl("rebalance", "--slots", SLOTS, "--to", cluster.status()["shards"][0]["id"])
     require_whole([f"0-8191 {SLOTS}", "8192-14999"])
+
+
+def test_slots_are_served_while_etcd_is_too_full_to_end_their_move(
+    make_cluster, namespaces, attach
+):
+    cluster = make_cluster(2, network=namespaces, lease_ms=5000)
+    client = attach(cluster)
+    fill(client)
+    with stalled_move(cluster) as (_, target):
+        cluster.etcd.kill()
+        cluster.etcd.members[0].flags["quota-backend-bytes"] = 1
+        cluster.etcd.start()
+        cluster.etcd.network.here.run(
+            "etcdctl", f"--endpoints={cluster.etcd.endpoints}", "put", "one", "more", check=False
+        )
+    moving = sum(count for prefix, (count, _) in RUNS.items() if "{a}" in prefix)
+    wait_until(lambda: target.stat("disk_keys") > moving, "the keys have arrived")
+    until = time.monotonic() + 3  # many turns of the source's
+    while time.monotonic() < until:
+        require_all(client)
+        client.put("{a}new", "value")

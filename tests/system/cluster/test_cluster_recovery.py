@@ -106,6 +106,8 @@ def test_a_backup_made_during_moves_restores_onto_another_shape(make_cluster, at
             count += 1
             assert "dumped 3003\n" in ctl(old.url(), "cluster", "backup", folder / str(count))
         moving.result()
+    for url in (old.members[0].url("local"), f"{old.members[0].url('tcp')}/alone"):
+        assert "one shard alone" in ctl(url, "cluster", "backup", backup, status=2)
     old.etcd.kill()
     ctl(old.url(), "cluster", "backup", backup)
     assert "File exists" in ctl(old.url(), "cluster", "backup", backup, status=2)

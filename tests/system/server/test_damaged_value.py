@@ -72,6 +72,15 @@ def test_a_backup_completes_and_marks_it(damaged, serve, connect):
     require_only_it_is_damaged(connect(copy.url("local")))
 
 
+def test_a_restore_says_that_its_backup_lacks_it(damaged, serve, folder):
+    done = kvctl(damaged.start().url("tcp"), "cluster", "backup", folder / "all")
+    assert done.returncode == 2 and HURT.encode() in done.stderr
+    other = serve()
+    done = kvctl(other.url("tcp"), "cluster", "restore", folder / "all")
+    assert done.returncode == 2 and b"it lacks keys" in done.stderr
+    assert other.stat("keys") == OTHERS
+
+
 def test_check_names_it(damaged):
     done = run(program("kvserver"), "--check", "--data-dir", damaged.data_dir, check=False)
     assert done.returncode == 1 and HURT in done.stdout + done.stderr

@@ -38,7 +38,14 @@ static enum rkv_status check_usage(struct rkv_ctl *ctl, bool takes_force)
     if (ctl->url[rkv_url_bytes_before_namespace(ctl->url)])
         return rkv_fail(&ctl->error, RKV_INVALID,
                         "a cluster's backup has every namespace, so the address must name none");
-    return RKV_OK;
+    struct rkv_url_list list = {0};
+    enum rkv_status status = rkv_url_list_parse(ctl->url, &list, &ctl->error);
+    free(list.urls);
+    if (status == RKV_OK && list.alone)
+        return rkv_fail(&ctl->error, RKV_INVALID,
+                        "this address reaches one shard alone, and a cluster's backup has them "
+                        "all; give -s rkv://HOST:PORT");
+    return status;
 }
 
 /* Runs a command in that namespace, with its dump's path as the operand. */
@@ -91,7 +98,7 @@ static json_t *list_namespaces(struct rkv_ctl *ctl, enum rkv_status *status)
 
 /* ---- Backing up */
 
-static enum rkv_status write_manifest(struct rkv_ctl *ctl, json_t *namespaces)
+static enum rkv_status write_manifest(struct rkv_ctl *ctl, json_t *namespaces, bool damaged)
 {
     enum rkv_status status;
     json_t *now = list_namespaces(ctl, &status);
@@ -103,7 +110,8 @@ static enum rkv_status write_manifest(struct rkv_ctl *ctl, json_t *namespaces)
     if (status != RKV_OK ||
         (status = rkv_output_open(&file, path_of(ctl, MANIFEST, "").text, &ctl->error)) != RKV_OK)
         return status;
-    json_t *manifest = json_pack("{si sO}", "format", FORMAT, "namespaces", namespaces);
+    json_t *manifest =
+        json_pack("{si sb sO}", "format", FORMAT, "damaged", damaged, "namespaces", namespaces);
     if (!manifest || json_dumpf(manifest, file.stream, JSON_INDENT(2)) != 0)
         status = rkv_fail_errno(&ctl->error, RKV_IO, errno, "write " MANIFEST);
     json_decref(manifest);
@@ -126,7 +134,7 @@ static enum rkv_status dump_all(struct rkv_ctl *ctl, json_t *namespaces)
         }
     }
     if (status == RKV_OK)
-        status = write_manifest(ctl, namespaces);
+        status = write_manifest(ctl, namespaces, *damage.text);
     if (status != RKV_OK)
         return rkv_fail_within(&ctl->error, status, "the backup is incomplete");
     return *damage.text ? rkv_fail(&ctl->error, RKV_CORRUPT, "%s", damage.text) : RKV_OK;
@@ -243,6 +251,10 @@ enum rkv_status rkv_ctl_cluster_restore(struct rkv_ctl *ctl)
     status = check_manifest(ctl, manifest);
     if (status == RKV_OK)
         status = load_all(ctl, json_object_get(manifest, "namespaces"));
+    if (status == RKV_OK && json_is_true(json_object_get(manifest, "damaged")))
+        status = rkv_fail(&ctl->error, RKV_CORRUPT,
+                          "the backup has been restored, but it lacks keys whose values were "
+                          "damaged when it was made");
     json_decref(manifest);
     return status;
 }
