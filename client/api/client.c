@@ -68,7 +68,10 @@ static enum rkv_status keep_tls_settings(struct rkv_client *client, struct rkv_o
     enum rkv_status status = rkv_tls_check_options(client->url, settings, rkv_thread_error());
     if (status != RKV_OK)
         return status;
-    struct rkv_tls_files files = rkv_tls_files_of(settings);
+    /* The environment's are for tls:// alone, and must not pass for ones that the caller gave. */
+    struct rkv_tls_files files = rkv_url_asks_for_tls(client->url)
+                                     ? rkv_tls_files_of(settings)
+                                     : (struct rkv_tls_files){"", "", "", ""};
     char **kept = client->tls_settings;
     settings->tls_cert_file = kept[0] = keep_path(files.cert_file);
     settings->tls_key_file = kept[1] = keep_path(files.key_file);

@@ -241,6 +241,7 @@ enum rkv_status rkv_tls_check(const struct rkv_tls_stream *stream, struct rkv_er
 ssize_t rkv_tls_receive(struct rkv_tls_stream *stream, void *into, size_t room)
 {
     size_t total = 0;
+    stream->drained = false; /* more may have come since, and will not be announced again */
     ERR_clear_error();
     for (size_t got; !stream->ended && total < room; total += got) {
         stream->has_given = total > 0;

@@ -14,6 +14,7 @@ from ._client import Client
 from ._deletion import AsyncDeletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Scan
+from ._paths import anchored
 from ._transfer import Deadline, Plan
 from ._types import (
     ClientStats,
@@ -107,10 +108,10 @@ class AsyncClient:
         self._make = functools.partial(
             Client,
             timeout=timeout,
-            secret_file=secret_file,
-            tls_ca_file=tls_ca_file,
-            tls_cert_file=tls_cert_file,
-            tls_key_file=tls_key_file,
+            secret_file=anchored(secret_file),
+            tls_ca_file=anchored(tls_ca_file),
+            tls_cert_file=anchored(tls_cert_file),
+            tls_key_file=anchored(tls_key_file),
             tls_server_name=tls_server_name,
             lazy=lazy,
             fail_fast=fail_fast,

@@ -14,6 +14,7 @@ from ._deletion import Deletion, Progress
 from ._memory import OnDeviceError
 from ._native import Batch, Connection, Scan
 from ._numbers import byte_count, milliseconds
+from ._paths import anchored
 from ._transfer import Deadline, Plan
 from ._types import Item, Key, Memory, Namespace, Pairs, Path, Seconds, Tensors, Ttls, Value
 from ._watch import Watcher
@@ -60,6 +61,9 @@ class Client(Connection):
         token_cache: over RDMA, remember where keys are.
         """
         self._url = (os.environ.get("RDMAKV_URL") or "rkv://localhost") if url is None else url
+        secret_file, tls_ca_file, tls_cert_file, tls_key_file = map(
+            anchored, (secret_file, tls_ca_file, tls_cert_file, tls_key_file)
+        )
         self._options: dict[str, Any] = {
             "secret_file": secret_file,
             "tls_ca_file": tls_ca_file,

@@ -20,21 +20,22 @@ with _hosts.importing("lmcache"):
     from lmcache.inprocess.v1.storage_backend import connector as host  # type: ignore[import]
 
 _SPACE = "lmcache/"
+_SCHEMES = ("rkv://", "tls://")
 
 
 class Adapter(host.ConnectorAdapter):  # type: ignore[misc]
-    """Owns rkv:// addresses, and the plug-ins named rdmakv or rdmakv.ANYTHING."""
+    """Owns rkv:// and tls:// addresses, and the plug-ins named rdmakv or rdmakv.ANYTHING."""
 
     def __init__(self) -> None:
         super().__init__("rkv://")
 
     def can_parse(self, url: str) -> bool:
-        return url.startswith("rkv://") or url.partition(".")[0] == "plugin://rdmakv"
+        return url.startswith(_SCHEMES) or url.partition(".")[0] == "plugin://rdmakv"
 
     def create_connector(self, context: Any) -> "Connector":
         start = f"remote_storage_plugin.{context.plugin_name or 'rdmakv'}."
         settings = dict(context.config.extra_config or {})
-        if context.url.startswith("rkv://"):
+        if context.url.startswith(_SCHEMES):
             settings[start + "url"] = context.url
         return Connector(Cache.from_settings(settings, start), context)
 

@@ -38,3 +38,19 @@ def test_tls_options_serve_both_clients_a_copy_and_a_child(serve, authority, con
         connect(url, **trust)
     with pytest.raises(rdmakv.Error, match="would not be encrypted"):
         connect(server.url("rkv"), **trust)
+
+
+def test_tls_variables_do_not_concern_a_clear_client(serve, authority, connect, monkeypatch):
+    url = serve().url("tcp")
+    connect(url).create_namespace("first", 1 << 20)
+    monkeypatch.setenv("RDMAKV_TLS_CA_FILE", str(authority.cert))
+    assert connect(f"{url}?namespace=first").create_namespace("second", 1 << 20)
+
+
+def test_tls_files_are_found_after_a_change_of_directory(serve, authority, connect, monkeypatch):
+    url = serve(**authority.issue("server").options).url("tls")
+    monkeypatch.chdir(authority.cert.parent)
+    client = connect(url, tls_ca_file=authority.cert.name)
+    monkeypatch.chdir("/")
+    with pickle.loads(pickle.dumps(client)) as copy:
+        assert copy.get("k") is None

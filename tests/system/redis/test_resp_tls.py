@@ -62,3 +62,23 @@ def test_tls_handshake_has_a_deadline_and_holds_up_no_stop(serve_resp, authority
         assert talk("ping") == "PONG"
         server.stop()
         assert talk.rest() == silent.rest() == b""
+
+
+def test_tls_reads_a_command_that_comes_while_a_pipeline_is_run(serve_resp, authority, identity):
+    """The pipeline is a little longer than the input's room, so OpenSSL is left with its end."""
+    server = serve_resp(**identity.options, memory="64M")
+    command = encode("keys", "none")
+    with Talk(server.resp_port, tls=authority.context()) as talk:
+        for _ in range(3):  # the socket's buffer grows
+            assert talk("set", "long", bytes(4_000_000)) == "OK"
+        talk.pipeline([("set", number, 1) for number in range(300)])
+        for size in range(131_500, 134_500, 500):
+            pipeline = command * (size // len(command))
+            server.freeze()
+            for start in range(0, len(pipeline), 5000):
+                talk.send(pipeline[start : start + 5000])
+            server.thaw()
+            assert talk.read() == []
+            talk.send(encode("ping"))
+            assert all(talk.read() == [] for _ in range(size // len(command) - 1))
+            assert talk.read() == "PONG"
