@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from model import BenchError, Row, Samples, Setting, Target, alternate
@@ -97,8 +98,9 @@ def leased_get(setting: Setting) -> Samples:
         return alternate(setting.runs(), lambda: mean_us(member), lambda: mean_us(single))
 
 
-def replicated_put(setting: Setting) -> Samples:
+def replicated_put(value_size: int, in_flight: int, setting: Setting) -> Samples:
     keys, duration_ms = setting.size((200_000, 3000), (20_000, 300))
+    keys = min(keys, (100 << 20) // value_size)
     with shard(setting, 1) as replicated, shard(setting, 0) as alone:
         ours, baseline = replicated.primary(), alone.primary()
         for server in (ours, baseline):
@@ -113,7 +115,8 @@ def replicated_put(setting: Setting) -> Samples:
             load = {
                 "workload": "put",
                 "keys": keys,
-                "in_flight": 50,
+                "value_size": value_size,
+                "in_flight": in_flight,
                 "duration": f"{duration_ms}ms",
             }
             return server.bench(no_load=True, **load)["ops_per_s"]
@@ -147,7 +150,15 @@ ROWS = [
         "Synced PUTs with one replica on the same host, 50 in flight",
         "ops/s",
         "no replica",
-        Target("ratio", "at least", 0.4),
-        replicated_put,
+        Target("ratio", "at least", 0.45),
+        partial(replicated_put, 64, 50),
+    ),
+    Row(
+        "cluster-put-1m",
+        "Synced PUTs of 1 MiB with one replica on the same host, 16 in flight",
+        "ops/s",
+        "no replica",
+        Target("ratio", "at least", 0.45),
+        partial(replicated_put, 1 << 20, 16),
     ),
 ]
