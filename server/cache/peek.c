@@ -45,9 +45,16 @@ void rkv_cache_note_use(struct rkv_cache *cache, uint64_t hash)
     uint64_t places[RKV_CHAIN_ENTRIES_MAX];
     unsigned flags, count = rkv_index_peek(cache->index, hash, places, &flags);
     /* A place that is out of date warms another record, or none. */
-    for (unsigned i = 0; i < count; i++)
-        if (rkv_place_location(places[i]) < cache->arena.geometry.arena_bytes)
-            rkv_mark_change(cache->marks, rkv_place_location(places[i]), RKV_USED);
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t location = rkv_place_location(places[i]), whole_hash;
+        struct rkv_block block;
+        if (location >= cache->arena.geometry.arena_bytes)
+            continue;
+        /* Now and then two keys of a chain share a fingerprint. */
+        if (count == 1 ||
+            (rkv_cache_identify(cache, location, &block, &whole_hash) && whole_hash == hash))
+            rkv_mark_change(cache->marks, location, RKV_USED);
+    }
 }
 
 RKV_READS_UNLOCKED void rkv_cache_prefetch(const struct rkv_cache *cache, const uint64_t *hashes,

@@ -89,3 +89,14 @@ def test_a_damaged_list_of_hot_keys_harms_nothing(serve, connect):
         assert "warming without the list of keys in use" in server.log
         assert server.stat("keys") == 100
         server.stop()
+
+
+def test_a_use_warms_no_other_key_with_the_same_fingerprint(serve, connect):
+    """Among so many keys, about ten that are read share one with a key that is not."""
+    server = serve(memory="64M", threads=1)
+    reader, writer = connect(server.url("local")), connect(server.url("local"))
+    writer.fill("read", 20_000, 200)
+    writer.fill("unread", 20_000, 200)
+    assert reader.hits("read", 20_000, 200, batch=100) == 20_000
+    flood(server, writer)
+    assert writer.hits("unread", 20_000, 200) == 0
