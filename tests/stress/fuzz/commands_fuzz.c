@@ -6,6 +6,7 @@
 #include "common/base/util.h"
 #include "server/frontend/deletions.h"
 #include "server/frontend/native/port.h"
+#include "server/frontend/renamer.h"
 #include "server/frontend/tuning.h"
 #include "server/runtime/report.h"
 #include "tests/stress/fuzz/fuzz.h"
@@ -166,6 +167,7 @@ static void start_server(void)
     RKV_ASSERT(rkv_tuning_open(&service, &config, &error) == RKV_OK);
     native = rkv_native_frontend(&service);
     RKV_ASSERT(rkv_engine_start_janitor(store, &error) == RKV_OK);
+    RKV_ASSERT(rkv_renamer_open(&service, &error) == RKV_OK);
 }
 
 static uint8_t *add_frame(uint8_t *out, struct rkv_frame_header header, struct rkv_bytes key,
@@ -188,7 +190,8 @@ static uint8_t *add_greeting(uint8_t *out)
 /* The next client must be served as ever. Its flush gives each input an empty store. */
 static void check_and_reset(void)
 {
-    uint8_t script[256], *end = add_greeting(script);
+    uint8_t script[3 * sizeof(struct rkv_frame_header) + sizeof(struct rkv_hello) + 8];
+    uint8_t *end = add_greeting(script);
     struct rkv_bytes key = {"key", 3}, none = {0};
     end = add_frame(end, (struct rkv_frame_header){.type = RKV_FRAME_PUT, .size = 3}, key, key);
     end = add_frame(end, (struct rkv_frame_header){.type = RKV_FRAME_FLUSH}, none, none);
