@@ -12,6 +12,7 @@ add_library(rkv_client OBJECT
     api/commands.c
     api/deadlines.c
     api/errors.c
+    api/hash.c
     api/namespaces.c
     api/pages.c
     api/prefix.c

@@ -10,6 +10,8 @@ add_library(rkv_common OBJECT
     cluster/slot.c
     format/catalog.c
     format/checksum.c
+    format/hash.c
+    format/hash_pack.c
     format/namespace.c
     format/wire.c
     link/protocols.c

@@ -86,6 +86,7 @@ extern "C" {
 #define RKV_DEFAULT_PORT 7477
 #define RKV_KEY_BYTES_MAX 4096
 #define RKV_VALUE_BYTES_MAX ((size_t)512 << 20)
+#define RKV_FIELD_NAME_BYTES_MAX 65536
 #define RKV_PIN_MS_MAX 86400000
 #define RKV_NAMESPACES_MAX 254
 #define RKV_NAMESPACE_NAME_BYTES_MAX 63
@@ -117,6 +118,7 @@ enum rkv_status {
     RKV_FORKED = 19,          /* the client belongs to the parent process */
     RKV_CANCELLED = 20,       /* rkv_cancel() ended it, and it was not applied */
     RKV_WRONG_SHARD = 21,     /* the key belongs to another server, which the message names */
+    RKV_WRONG_TYPE = 22,      /* the key holds a hash where a string is wanted, or the reverse */
 };
 
 /* A short fixed phrase for a status, such as "not found". Never NULL. */
@@ -234,11 +236,20 @@ enum rkv_op_flag {
     RKV_IF_CHANGED = 1 << 3, /* get: RKV_UNCHANGED, and no bytes, if the key has `version` */
     RKV_KEEP_TTL = 1 << 4,   /* put, with no ttl_ms: leave the key's expiry as it is */
     RKV_RANGE = 1 << 5,      /* get: up to `length` bytes from `offset`, all of one version */
+    RKV_HASH = 1 << 6,       /* get, put: the value is a packed hash; see "Hashes" below */
+    RKV_ANY_TYPE = 1 << 7,   /* get: a string or a packed hash, as the result's `type` says */
+};
+
+/* The numbers are stored, and are part of the wire protocol. */
+enum rkv_type {
+    RKV_TYPE_STRING = 0, /* any bytes */
+    RKV_TYPE_HASH = 1,
 };
 
 /* Every write gives its key a new version: a number, never 0, that is never issued again. */
 struct rkv_result {
     enum rkv_status status;
+    enum rkv_type type;     /* get, exists */
     struct rkv_bytes value; /* get: the bytes; with `buffers`, data is NULL and size is the count */
     uint64_t value_size;    /* get, exists: of the whole value */
     uint64_t version;       /* read or written; after an unmet condition, the key's own or 0 */
@@ -318,6 +329,48 @@ RKV_API enum rkv_status rkv_register(struct rkv_client *client, void *memory, si
 /* RKV_BUSY while a batch in flight reads into it. */
 RKV_API enum rkv_status rkv_unregister(struct rkv_client *client, void *memory);
 
+/* ---- Hashes ----
+ *
+ * A hash is a key with named fields, as the Redis port's HSET makes it. It is stored packed, as one
+ * value, so a get fetches it one-sidedly like any other, and all its fields are of one version.
+ * Single fields are changed through the Redis port.
+ *
+ * A get or an increment that finds the other type gives RKV_WRONG_TYPE. A put replaces either, and
+ * the other operations take either. */
+
+struct rkv_field {
+    struct rkv_bytes name; /* of up to RKV_FIELD_NAME_BYTES_MAX */
+    struct rkv_bytes value;
+};
+
+/* Every field, in no promised order. They last as for rkv_get(). */
+RKV_API enum rkv_status rkv_get_hash(struct rkv_client *client, struct rkv_bytes key,
+                                     const struct rkv_field **fields, size_t *count);
+
+/* Sets the value of each field that the caller has named; its `data` is NULL if the hash lacks the
+ * field. For a few fields of a long hash it reads only the parts that it needs, unless a write
+ * comes between them. The values last as for rkv_get(). */
+RKV_API enum rkv_status rkv_get_fields(struct rkv_client *client, struct rkv_bytes key,
+                                       struct rkv_field *fields, size_t count);
+
+/* Replaces the key by a hash of at least one field. No name may be given twice. */
+RKV_API enum rkv_status rkv_put_hash(struct rkv_client *client, struct rkv_bytes key,
+                                     const struct rkv_field *fields, size_t count);
+
+/* The next three are for operations with RKV_HASH, and need no client. This one makes the value of
+ * a put. The caller passes packed->data to free(). */
+RKV_API enum rkv_status rkv_pack_hash(const struct rkv_field *fields, size_t count,
+                                      struct rkv_buffer *packed);
+
+/* Lists the fields of a get's value, into which they then point. It sets *count also with
+ * RKV_BUFFER_TOO_SMALL. RKV_CORRUPT if the bytes are no packed hash. */
+RKV_API enum rkv_status rkv_unpack_hash(struct rkv_bytes packed, struct rkv_field *fields,
+                                        size_t capacity, size_t *count);
+
+/* As rkv_get_fields(), in a get's value. */
+RKV_API enum rkv_status rkv_find_fields(struct rkv_bytes packed, struct rkv_field *fields,
+                                        size_t count);
+
 /* ---- Asynchronous batches ---- */
 
 struct rkv_completion {
@@ -353,6 +406,7 @@ struct rkv_scan;
 enum rkv_scan_flag {
     RKV_SCAN_ANY_ORDER = 1 << 0, /* works on a server with no disk, too */
     RKV_SCAN_KEYS_ONLY = 1 << 1,
+    RKV_SCAN_ANY_TYPE = 1 << 2, /* a hash comes packed, and its item's `type` says so */
 };
 
 struct rkv_scan_options {
@@ -379,7 +433,8 @@ RKV_API enum rkv_status rkv_scan_open(struct rkv_client *client,
  * error it may be called again.
  *
  * RKV_CORRUPT with *key set says that this key's value is damaged on the server's disk. *item is
- * untouched, and the next call goes on with the next key. After any other error *key is empty, and
+ * untouched, and the next call goes on with the next key. So it is with RKV_WRONG_TYPE, for a hash
+ * that a scan of values meets without RKV_SCAN_ANY_TYPE. After any other error *key is empty, and
  * the next call tries the same step again. That includes an RKV_CORRUPT that no key is known for.
  */
 RKV_API enum rkv_status rkv_scan_next(struct rkv_scan *scan, struct rkv_bytes *key,

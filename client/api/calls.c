@@ -4,12 +4,7 @@
 /* rkv_count_leading() looks at this many keys at a time, so that an early miss ends it early. */
 #define LEADING_KEYS 1024
 
-static enum rkv_status needs_result(const char *call)
-{
-    return rkv_fail(rkv_thread_error(), RKV_INVALID, "%s() was given a NULL pointer", call);
-}
-
-static enum rkv_status run_one(struct rkv_client *client, struct rkv_op *op)
+enum rkv_status rkv_run_one(struct rkv_client *client, struct rkv_op *op)
 {
     enum rkv_status status = rkv_run(client, op, 1);
     return status == RKV_OK ? op->result.status : status;
@@ -27,12 +22,17 @@ static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
     return rkv_end_direct_read(client, &pool, rkv_driver_read_mapped(node, op, &pool));
 }
 
+enum rkv_status rkv_read_one(struct rkv_client *client, struct rkv_op *op)
+{
+    return get_mapped(client, op) ? op->result.status : rkv_run_one(client, op);
+}
+
 enum rkv_status rkv_get(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes *value)
 {
     if (!value)
-        return needs_result(__func__);
+        return rkv_fail_null(__func__);
     struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET, .key = key};
-    enum rkv_status status = get_mapped(client, &op) ? op.result.status : run_one(client, &op);
+    enum rkv_status status = rkv_read_one(client, &op);
     if (status == RKV_OK)
         *value = op.result.value;
     return status;
@@ -49,13 +49,13 @@ int rkv_try_read(struct rkv_client *client, struct rkv_op *op)
 enum rkv_status rkv_put(struct rkv_client *client, struct rkv_bytes key, struct rkv_bytes value)
 {
     struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_PUT, .key = key, .value = value};
-    return run_one(client, &op);
+    return rkv_run_one(client, &op);
 }
 
 enum rkv_status rkv_delete(struct rkv_client *client, struct rkv_bytes key)
 {
     struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_DELETE, .key = key};
-    return run_one(client, &op);
+    return rkv_run_one(client, &op);
 }
 
 static enum rkv_status count_leading(struct rkv_client *client, const struct rkv_bytes *keys,
@@ -90,7 +90,7 @@ enum rkv_status rkv_count_leading(struct rkv_client *client, const struct rkv_by
     if (!rkv_usable(client))
         return rkv_refuse_client(client);
     if (!leading || (!keys && count > 0))
-        return needs_result(__func__);
+        return rkv_fail_null(__func__);
     /* This pool holds the keys too, if they are the previous call's values. */
     struct rkv_pool pool = client->lent;
     client->lent = (struct rkv_pool){.cache = &client->block_cache};

@@ -7,9 +7,10 @@ static const struct {
     const char *name;
     uint32_t flags;
 } kinds[] = {
-    [RKV_OP_GET] = {"get", RKV_IF_CHANGED | RKV_RANGE},
+    [RKV_OP_GET] = {"get", RKV_IF_CHANGED | RKV_RANGE | RKV_HASH | RKV_ANY_TYPE},
     [RKV_OP_EXISTS] = {"exists", 0},
-    [RKV_OP_PUT] = {"put", RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION | RKV_KEEP_TTL},
+    [RKV_OP_PUT] = {"put",
+                    RKV_IF_ABSENT | RKV_IF_PRESENT | RKV_IF_VERSION | RKV_KEEP_TTL | RKV_HASH},
     [RKV_OP_DELETE] = {"delete", RKV_IF_VERSION},
     [RKV_OP_INCREMENT] = {"increment", 0},
     [RKV_OP_EXPIRE] = {"expire", RKV_IF_VERSION},
@@ -25,6 +26,7 @@ static const struct {
 _Static_assert(sizeof(struct rkv_op) == 176, "batch.c, calls.c and renewal.c must take this size");
 _Static_assert(sizeof(struct rkv_deletion) == 96, "prefix.c must still take this size");
 _Static_assert(sizeof(struct rkv_scan_options) == 80, "scan.c must still take this size");
+_Static_assert(sizeof(struct rkv_result) == 56, "`type` lies where the first release had padding");
 /* These may grow as they are, at their end. */
 _Static_assert(offsetof(struct rkv_client_stats, direct_sent_bytes) == 104,
                "the first release's stats end here");

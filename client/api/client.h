@@ -100,6 +100,17 @@ enum rkv_status rkv_check_struct(const void *object, size_t known, const char *n
 enum rkv_status rkv_check_op(const struct rkv_op *op, uint32_t *value_bytes,
                              struct rkv_error *error);
 
+/* ---- calls.c */
+
+static inline enum rkv_status rkv_fail_null(const char *call)
+{
+    return rkv_fail(rkv_thread_error(), RKV_INVALID, "%s() was given a NULL pointer", call);
+}
+
+/* Each gives the operation's own status. The second is quicker for a get. */
+enum rkv_status rkv_run_one(struct rkv_client *client, struct rkv_op *op);
+enum rkv_status rkv_read_one(struct rkv_client *client, struct rkv_op *op);
+
 /* ---- batch.c */
 
 /* Runs requests that have no key, each on its node, as one blocking call. struct rkv_client_task

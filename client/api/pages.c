@@ -10,7 +10,8 @@ static size_t parse_item(struct rkv_bytes page, size_t at, struct rkv_scan_item 
     memcpy(item, (const uint8_t *)page.data + at, sizeof *item);
     size_t bytes = sizeof *item + item->key_bytes + (item->has_value ? item->value_bytes : 0);
     bool fits = item->key_bytes > 0 && item->key_bytes <= RKV_KEY_BYTES_MAX &&
-                item->value_bytes <= RKV_VALUE_BYTES_MAX && bytes <= page.size - at;
+                item->type <= RKV_TYPE_HASH && item->value_bytes <= RKV_VALUE_BYTES_MAX &&
+                bytes <= page.size - at;
     return fits ? bytes : 0;
 }
 
@@ -50,7 +51,9 @@ static struct rkv_op make_request(const struct rkv_page_terms *terms,
                                 rkv_held_bytes(&terms->from),
                                 rkv_held_bytes(&terms->before),
                                 rkv_held_bytes(&pages->next_cursor)};
-    struct rkv_op op = {.flags = terms->flags, .value = {out, 0}, .delta = terms->items};
+    struct rkv_op op = {.flags = terms->flags & ~(uint32_t)RKV_SCAN_ANY_TYPE,
+                        .value = {out, 0},
+                        .delta = terms->items};
     for (size_t i = 0; i < RKV_COUNT(parts); i++) {
         rkv_copy(out + op.value.size, parts[i]);
         op.value.size += parts[i].size;

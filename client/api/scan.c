@@ -51,7 +51,7 @@ static enum rkv_status check_options(const struct rkv_scan_options *options)
         rkv_check_struct(options, sizeof *options, "RKV_SCAN_OPTIONS_INIT", error);
     if (status != RKV_OK)
         return status;
-    if (options->flags & ~(uint32_t)(RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY))
+    if (options->flags & ~(uint32_t)(RKV_SCAN_ANY_ORDER | RKV_SCAN_KEYS_ONLY | RKV_SCAN_ANY_TYPE))
         return rkv_fail(error, RKV_INVALID, "the scan's flags 0x%x include unknown ones",
                         options->flags);
     const char *names[] = {"prefix", "from", "before", "cursor"};
@@ -174,16 +174,20 @@ static struct rkv_scan_pages *choose(struct rkv_scan_pages *pages, size_t count,
 }
 
 /* Gives the page's next item. RKV_NOT_FOUND if its key has gone since the page was made.
- * That and RKV_CORRUPT pass the item; other failures leave it for the next call. */
+ * That, RKV_CORRUPT and RKV_WRONG_TYPE pass the item; other failures leave it for the next call. */
 static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *pages,
                                  uint64_t deadline_ns, struct rkv_bytes *key,
                                  struct rkv_result *result)
 {
     struct rkv_scan_item item;
-    struct rkv_op op = {.size = sizeof op, .kind = RKV_OP_GET};
+    struct rkv_op op = {.size = sizeof op,
+                        .kind = RKV_OP_GET,
+                        .flags = scan->terms.flags & RKV_SCAN_ANY_TYPE ? RKV_ANY_TYPE : 0};
     size_t bytes = rkv_pages_peek(pages, &item, &op.key);
-    op.result = (struct rkv_result){
-        .value_size = item.value_bytes, .version = item.version, .ttl_ms = item.ttl_ms};
+    op.result = (struct rkv_result){.type = item.type,
+                                    .value_size = item.value_bytes,
+                                    .version = item.version,
+                                    .ttl_ms = item.ttl_ms};
     if (item.ttl_ms) {
         uint64_t age_ms = (rkv_now_ns() - pages->fetched_ns) / RKV_NS_PER_MS;
         op.result.ttl_ms -= rkv_min(age_ms, item.ttl_ms - 1); /* 0 would mean no TTL */
@@ -195,18 +199,22 @@ static enum rkv_status take_item(struct rkv_scan *scan, struct rkv_scan_pages *p
     }
     if (!(scan->terms.flags & RKV_SCAN_KEYS_ONLY)) {
         enum rkv_status status = RKV_OK;
-        if (item.has_value)
+        if (item.type != RKV_TYPE_STRING && !op.flags)
+            op.result.status = rkv_fail(rkv_thread_error(), RKV_WRONG_TYPE,
+                                        "the key holds a hash, and the scan takes only strings");
+        else if (item.has_value)
             op.result.value =
                 (struct rkv_bytes){(const uint8_t *)op.key.data + op.key.size, item.value_bytes};
         else
             status = rkv_run_until(scan->client, &op, 1, deadline_ns);
-        if (status != RKV_OK && op.result.status != RKV_CORRUPT)
+        if (status != RKV_OK && op.result.status != RKV_CORRUPT &&
+            op.result.status != RKV_WRONG_TYPE)
             return status;
     }
     pages->page_done += bytes;
     if (scan->merges)
         set_cursor(scan, 0, op.key);
-    if (op.result.status == RKV_OK || op.result.status == RKV_CORRUPT)
+    if (op.result.status != RKV_NOT_FOUND)
         *key = op.key;
     if (op.result.status == RKV_OK && result)
         *result = op.result;

@@ -34,6 +34,8 @@ static inline enum rkv_finding rkv_judge(struct rkv_node *node, bool mapped, str
     if (step != RKV_LOOKUP_FOUND)
         return step == RKV_LOOKUP_MISS ? RKV_FINDING_DONE : RKV_FINDING_ASK;
     *view = rkv_record_view(copy);
+    if (!rkv_op_takes(op, view->type))
+        return RKV_FINDING_ASK; /* which says what is wrong */
     if (view->expiry_ms) {
         uint64_t left_ms = rkv_expiry_left_ms(node->session.clock, view->expiry_ms, rkv_now_ns());
         op->result.ttl_ms = rkv_min(left_ms, RKV_TTL_MS_MAX); /* as the server reports it */
@@ -44,6 +46,7 @@ static inline enum rkv_finding rkv_judge(struct rkv_node *node, bool mapped, str
     }
     bool unchanged = op->flags & RKV_IF_CHANGED && op->version == view->version;
     op->result.status = unchanged ? RKV_UNCHANGED : RKV_OK;
+    op->result.type = view->type;
     op->result.value_size = view->value_bytes;
     op->result.version = view->version;
     return op->kind == RKV_OP_GET && !unchanged ? RKV_FINDING_BYTES : RKV_FINDING_DONE;

@@ -120,6 +120,9 @@ static enum rkv_status read_header(const struct rkv_slot *slot, const struct rkv
     if (slot->type == RKV_FRAME_GET && header->status != RKV_NOT_FOUND) {
         if (header->size > RKV_VALUE_BYTES_MAX || header->number < 0 || header->version == 0)
             return broken(error, frame, "has an impossible size, TTL or version");
+        result.type = header->flags & RKV_HASH ? RKV_TYPE_HASH : RKV_TYPE_STRING;
+        if (!rkv_op_takes(task->op, result.type))
+            return broken(error, frame, "has a value of the wrong type");
         result.value_size = header->size;
         result.ttl_ms = (uint64_t)header->number;
         if (header->status == RKV_OK)

@@ -81,8 +81,10 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
     struct rkv_frame_header header = {.type = task->probing ? RKV_FRAME_GET : (uint8_t)task->type};
     struct rkv_bytes body = {0};
     if (task->type == RKV_FRAME_GET) {
-        header.flags = op->flags & RKV_IF_CHANGED;
-        header.version = header.flags ? op->version : 0;
+        header.flags = op->kind == RKV_OP_GET
+                           ? op->flags & (RKV_IF_CHANGED | RKV_HASH | RKV_ANY_TYPE)
+                           : RKV_ANY_TYPE;
+        header.version = op->flags & RKV_IF_CHANGED ? op->version : 0;
         header.size = rkv_request_read_bytes(task);
         header.number = (int64_t)rkv_op_offset(op, RKV_VALUE_BYTES_MAX);
     } else if (task->type == RKV_FRAME_SCAN) {

@@ -74,6 +74,13 @@ void rkv_task_end(struct rkv_client_task *task, enum rkv_status status,
 void rkv_task_end_read(struct rkv_client_task *task, enum rkv_status status,
                        const struct rkv_error *why);
 
+/* Whether a read is content with a key of this type. */
+static inline bool rkv_op_takes(const struct rkv_op *op, enum rkv_type type)
+{
+    return (type == RKV_TYPE_HASH) == ((op->flags & RKV_HASH) != 0) || op->kind != RKV_OP_GET ||
+           op->flags & RKV_ANY_TYPE;
+}
+
 /* A put's value, whichever way it was given. */
 static inline const struct rkv_bytes *rkv_op_pieces(const struct rkv_op *op)
 {

@@ -191,11 +191,9 @@ rkv_lookup_judge_bucket(struct rkv_lookup *lookup, struct rkv_reader *reader, co
 static inline bool rkv_record_well_formed(const void *copy, uint32_t bytes)
 {
     uint32_t shape = ((const struct rkv_record *)copy)->shape;
-    unsigned flags = rkv_shape_flags(shape);
-    if (rkv_shape_record_bytes(shape) != bytes ||
-        flags & ~(unsigned)(RKV_RECORD_EXPIRES | RKV_RECORD_CHUNKED))
+    if (rkv_shape_record_bytes(shape) != bytes)
         return false;
-    if (!(flags & RKV_RECORD_CHUNKED))
+    if (!(rkv_shape_flags(shape) & RKV_RECORD_CHUNKED))
         return true;
     struct rkv_record_view view = rkv_record_view(copy);
     return view.value_bytes <= RKV_VALUE_BYTES_MAX &&

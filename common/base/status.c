@@ -25,6 +25,7 @@ const char *rkv_status_text(enum rkv_status status)
         [RKV_FORKED] = "client inherited across fork",
         [RKV_CANCELLED] = "cancelled",
         [RKV_WRONG_SHARD] = "key belongs to another shard",
+        [RKV_WRONG_TYPE] = "key holds another type",
     };
     return (size_t)status < sizeof texts / sizeof *texts ? texts[status] : "unknown status";
 }

@@ -172,14 +172,15 @@ static inline uint64_t rkv_seal(const struct rkv_geometry *geometry, uint64_t lo
 
 #define RKV_INLINE_BYTES_MAX 65536 /* longer values are chunked */
 
-/* No entry names a chunk's header, so a reader that finds the third flag on a record must ask the
- * server. That is the room for records of other kinds: one with a type sets the flag, and says what
- * it is in bytes that only newer readers look at. */
 enum rkv_record_flag {
     RKV_RECORD_EXPIRES = 1 << 0, /* a uint64_t follows the header: the server's clock, in ms */
     RKV_RECORD_CHUNKED = 1 << 1, /* the body is a uint64_t length and an rkv_chunk for each chunk */
-    RKV_RECORD_IS_CHUNK = 1 << 2, /* not a record but a chunk's header, which no entry names */
+    RKV_RECORD_HASH = 1 << 2,    /* the value is a packed hash; see hash.h */
 };
+
+/* What a chunk's header, which no entry names, has in the place of a shape. No record is so long.
+ */
+#define RKV_CHUNK_SHAPE UINT32_MAX
 
 struct rkv_record {
     uint64_t seal;
@@ -191,10 +192,9 @@ _Static_assert(sizeof(struct rkv_record) == 24, "arena format");
 
 _Static_assert(RKV_KEY_BYTES_MAX == 1 << 12, "a shape has 12 bits for the key's length");
 
-/* A chunk's header has no key: it passes 0, and only the flags of its shape have a meaning. */
 static inline uint32_t rkv_shape(size_t key_bytes, size_t body_bytes, unsigned flags)
 {
-    return (uint32_t)(body_bytes | (key_bytes ? key_bytes - 1 : 0) << 17) | flags << 29;
+    return (uint32_t)(body_bytes | (key_bytes - 1) << 17) | flags << 29;
 }
 
 static inline unsigned rkv_shape_flags(uint32_t shape)
@@ -231,6 +231,7 @@ struct rkv_record_view {
     uint64_t expiry_ms; /* 0 for never; the key is gone once the server's clock reaches it */
     uint64_t value_bytes;
     bool chunked;
+    enum rkv_type type;
     struct rkv_bytes key;
     struct rkv_bytes body;
 };
@@ -247,6 +248,7 @@ static inline struct rkv_record_view rkv_record_view(const void *record)
         .version = header.version,
         .value_bytes = rkv_shape_body_bytes(header.shape),
         .chunked = rkv_shape_flags(header.shape) & RKV_RECORD_CHUNKED,
+        .type = rkv_shape_flags(header.shape) & RKV_RECORD_HASH ? RKV_TYPE_HASH : RKV_TYPE_STRING,
         .key = {key, key_bytes},
         .body = {key + key_bytes, rkv_shape_body_bytes(header.shape)},
     };

@@ -47,11 +47,13 @@ enum rkv_frame_type {
     RKV_FRAME_PING = 2,
     /* key; RKV_IF_CHANGED with version; up to `size` bytes from offset `number`, so size 0 only
      * asks whether it exists. Reply, also with RKV_UNCHANGED: version, size = of the whole value,
-     * number = ms left or 0; data. With RKV_FRAME_PROBE it counts as no hit or miss. */
+     * number = ms left or 0; RKV_HASH if it is one; data. RKV_WRONG_TYPE unless the key holds a
+     * string, or with RKV_HASH a hash, or RKV_ANY_TYPE is set. With RKV_FRAME_PROBE it counts as no
+     * hit or miss. */
     RKV_FRAME_GET = 3,
-    /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL; number = TTL
-     * in ms; size = of the value; data. With RKV_FRAME_STAGED, the data is only the uint32_t id of
-     * the oldest STAGE, which has arrived. Reply: version. */
+    /* key; RKV_IF_ABSENT, RKV_IF_PRESENT, RKV_IF_VERSION with version, RKV_KEEP_TTL, RKV_HASH;
+     * number = TTL in ms; size = of the value; data. With RKV_FRAME_STAGED, the data is only the
+     * uint32_t id of the oldest STAGE, which has arrived. Reply: version. */
     RKV_FRAME_PUT = 4,
     /* key; RKV_IF_VERSION with version. Reply: version. */
     RKV_FRAME_DELETE = 5,
@@ -261,7 +263,7 @@ struct rkv_scan_item {
     /* If 0, the value does not follow, and a client that wants it gets it. A damaged value is
      * listed so, and its GET fails with RKV_CORRUPT. */
     uint8_t has_value;
-    uint8_t reserved;
+    uint8_t type; /* enum rkv_type */
 };
 _Static_assert(sizeof(struct rkv_scan_item) == 24, "wire format");
 

@@ -20,7 +20,7 @@ enum rkv_status rkv_frame_failure(const struct rkv_frame *frame, struct rkv_erro
     for (size_t i = 0; i < bytes; i++)
         said.text[i] = (char)(text[i] < ' ' || text[i] > '~' ? '?' : text[i]);
     said.text[bytes] = '\0';
-    if (status <= RKV_UNCHANGED || status > RKV_WRONG_SHARD || status == RKV_FORKED)
+    if (status <= RKV_UNCHANGED || status > RKV_WRONG_TYPE || status == RKV_FORKED)
         return rkv_fail(error, RKV_PROTOCOL, "the server sent status %u in a frame of type %u%s%s",
                         frame->header.status, frame->header.type, bytes ? ": " : "", said.text);
     if (bytes == 0)

@@ -143,7 +143,7 @@ void rkv_pin_add_chunk(struct rkv_pin *pin, uint64_t block)
 {
     struct rkv_chunk_header header = {
         .hash = pin->hash,
-        .shape = rkv_shape(0, 0, RKV_RECORD_IS_CHUNK),
+        .shape = RKV_CHUNK_SHAPE,
         .block_bytes = rkv_chunk_block_bytes(pin->value_bytes, pin->chunks_allocated),
         .number = pin->chunks_allocated++,
         .references = 1,

@@ -5,7 +5,8 @@
 static uint32_t shape_for(struct rkv_bytes key, const struct rkv_key_state *state)
 {
     unsigned flags = (state->expiry_ms ? RKV_RECORD_EXPIRES : 0) |
-                     (rkv_is_long(state->value_bytes) ? RKV_RECORD_CHUNKED : 0);
+                     (rkv_is_long(state->value_bytes) ? RKV_RECORD_CHUNKED : 0) |
+                     (state->type == RKV_TYPE_HASH ? RKV_RECORD_HASH : 0);
     return rkv_shape(key.size, state->body.size, flags);
 }
 
@@ -46,8 +47,7 @@ struct rkv_block rkv_block_at(const struct rkv_arena *arena, uint64_t location)
 {
     const struct rkv_record *record = (const void *)(arena->base + location);
     const struct rkv_chunk_header *chunk = (const void *)record;
-    unsigned flags = rkv_shape_flags(record->shape);
-    if (flags & RKV_RECORD_IS_CHUNK)
+    if (record->shape == RKV_CHUNK_SHAPE)
         return (struct rkv_block){.bytes = chunk->block_bytes,
                                   .is_chunk = true,
                                   .namespace_number = chunk->namespace_number,
@@ -55,7 +55,7 @@ struct rkv_block rkv_block_at(const struct rkv_arena *arena, uint64_t location)
     struct rkv_block block = {.bytes = rkv_shape_record_bytes(record->shape),
                               .namespace_number = rkv_namespace_of(key_of(record)),
                               .salt = record->salt};
-    if (flags & RKV_RECORD_EXPIRES)
+    if (rkv_shape_flags(record->shape) & RKV_RECORD_EXPIRES)
         memcpy(&block.expiry_ms, record + 1, sizeof block.expiry_ms);
     return block;
 }
@@ -63,7 +63,7 @@ struct rkv_block rkv_block_at(const struct rkv_arena *arena, uint64_t location)
 uint64_t rkv_block_hash(const struct rkv_arena *arena, uint64_t location)
 {
     const struct rkv_record *record = (const void *)(arena->base + location);
-    if (rkv_shape_flags(record->shape) & RKV_RECORD_IS_CHUNK)
+    if (record->shape == RKV_CHUNK_SHAPE)
         return ((const struct rkv_chunk_header *)(const void *)record)->hash;
     return rkv_key_hash(&arena->geometry, key_of(record));
 }

@@ -7,6 +7,7 @@
 /* What a key holds at some moment. */
 struct rkv_key_state {
     bool exists;
+    enum rkv_type type;
     uint64_t version, expiry_ms, value_bytes;
     struct rkv_bytes body; /* the value, or its list of chunks; NULL if that is only on disk */
 };
@@ -14,7 +15,7 @@ struct rkv_key_state {
 /* At the start of a chunk's block, so that whoever walks a page can find its key. */
 struct rkv_chunk_header {
     uint64_t hash;
-    uint32_t shape; /* RKV_RECORD_IS_CHUNK, where a record has its shape */
+    uint32_t shape; /* RKV_CHUNK_SHAPE, where a record has its shape */
     uint32_t block_bytes;
     uint32_t number;             /* within its value */
     _Atomic uint32_t references; /* by pins, and by the record in the index; see pin.h */
@@ -38,6 +39,7 @@ static inline bool rkv_is_long(uint64_t value_bytes)
 static inline struct rkv_key_state rkv_record_state(const struct rkv_record_view *record)
 {
     return (struct rkv_key_state){.exists = true,
+                                  .type = record->type,
                                   .version = record->version,
                                   .expiry_ms = record->expiry_ms,
                                   .value_bytes = record->value_bytes,

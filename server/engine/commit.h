@@ -57,6 +57,7 @@ static inline struct rkv_change rkv_change_of(const struct rkv_write *write, boo
                                 : only_ttl           ? RKV_CHANGE_EXPIRY
                                                      : RKV_CHANGE_PUT;
     return (struct rkv_change){.kind = kind,
+                               .type = write->state.type,
                                .key = write->key,
                                .value = kind == RKV_CHANGE_PUT && !blob ? write->state.body
                                                                         : (struct rkv_bytes){0},

@@ -19,7 +19,7 @@ enum rkv_status rkv_key_copy(struct rkv_transaction *transaction,
                              const struct rkv_transaction_key *from,
                              struct rkv_transaction_key *to);
 
-/* ---- These create a key that does not exist, and keep the expiry of one that does */
+/* ---- These create a key that does not exist, and keep the expiry and type of one that does */
 
 /* Makes a copy of `bytes` its value. */
 enum rkv_status rkv_key_replace(struct rkv_transaction *transaction,

@@ -39,6 +39,7 @@ static bool keep_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
 {
     struct rkv_request *request = RKV_CONTAINER(job, struct rkv_request, job);
     request->loaded = (struct rkv_key_state){.exists = true,
+                                             .type = item->type,
                                              .version = item->version,
                                              .expiry_ms = item->expiry_ms,
                                              .value_bytes = item->value_bytes};

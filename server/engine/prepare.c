@@ -50,8 +50,10 @@ static struct rkv_change plan(struct rkv_transaction *transaction, struct rkv_tr
     bool only_ttl = key->edit == RKV_EDIT_EXPIRY;
     *write = (struct rkv_write){.hash = key->observer.hash, .key = key->name};
     if (key->exists)
-        write->state = (struct rkv_key_state){
-            .exists = true, .expiry_ms = key->expiry_ms, .value_bytes = value->size};
+        write->state = (struct rkv_key_state){.exists = true,
+                                              .type = value->type,
+                                              .expiry_ms = key->expiry_ms,
+                                              .value_bytes = value->size};
     if (key->exists && !rkv_is_long(value->size)) {
         write->state.body =
             (struct rkv_bytes){value->size ? (const void *)value->bytes : "", value->size};

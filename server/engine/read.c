@@ -27,8 +27,8 @@ static bool peek_at(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes k
 }
 
 enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
-                                bool after_writes, void (*visit)(void *, struct rkv_bytes),
-                                void *context)
+                                bool after_writes,
+                                void (*visit)(void *, const struct rkv_key_state *), void *context)
 {
     struct rkv_peek peek;
     if ((after_writes && engine->options.sync && rkv_pending_is_possible(engine->bins, hash)) ||
@@ -36,7 +36,7 @@ enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct
         return RKV_BUSY;
     if (!peek.state.exists)
         return RKV_NOT_FOUND;
-    visit(context, peek.state.body);
+    visit(context, &peek.state);
     return RKV_OK;
 }
 
@@ -62,9 +62,14 @@ static bool is_unchanged(const struct rkv_request *request, const struct rkv_key
     return (request->flags & RKV_IF_CHANGED) && state->version == request->version;
 }
 
+static bool is_wrong_type(const struct rkv_request *request, const struct rkv_key_state *state)
+{
+    return request->checks_type && state->type != request->type;
+}
+
 static bool needs_bytes(const struct rkv_request *request, const struct rkv_key_state *state)
 {
-    return request->wants_value && !is_unchanged(request, state);
+    return request->wants_value && !is_unchanged(request, state) && !is_wrong_type(request, state);
 }
 
 /* For a long value the partition is locked, unless the request has it pinned already. */
@@ -72,6 +77,8 @@ static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_st
 {
     if (!state->exists)
         return rkv_request_end(request, RKV_NOT_FOUND);
+    if (is_wrong_type(request, state))
+        return rkv_request_end(request, rkv_fail_type(&request->error, state->type));
     if (needs_bytes(request, state) && !request->pin && !request->in_parts) {
         RKV_ASSERT(state->body.data);
         if (rkv_is_long(state->value_bytes))
@@ -85,6 +92,7 @@ static enum rkv_step answer(struct rkv_request *request, const struct rkv_key_st
     }
     enum rkv_status status = is_unchanged(request, state) ? RKV_UNCHANGED : RKV_OK;
     request->version = state->version;
+    request->type = state->type;
     request->value_bytes = state->value_bytes;
     request->ttl_ms = rkv_ttl_left_ms(state->expiry_ms);
     return rkv_request_end(request, status);

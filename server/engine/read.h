@@ -23,11 +23,11 @@ void rkv_request_read_on(struct rkv_request *request);
 /* Whether a write of the key has its place in the order, and is yet to be seen by gets. */
 bool rkv_engine_awaits_write(struct rkv_engine *engine, struct rkv_bytes key);
 
-/* A get with no request and no lock, for a caller that has many small ones. Shows the value to
+/* A get with no request and no lock, for a caller that has many small ones. Shows the key to
  * `visit`, or returns RKV_NOT_FOUND. RKV_BUSY if it takes a request: the value is long or may be on
  * disk, its partition is being written, or, with `after_writes`, a write of it may be pending. */
 enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
-                                bool after_writes, void (*visit)(void *, struct rkv_bytes),
-                                void *context);
+                                bool after_writes,
+                                void (*visit)(void *, const struct rkv_key_state *), void *context);
 
 #endif

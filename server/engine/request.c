@@ -53,6 +53,12 @@ void rkv_request_finish(struct rkv_request *request)
     free(request->loaded_value);
 }
 
+enum rkv_status rkv_fail_type(struct rkv_error *error, enum rkv_type found)
+{
+    return rkv_fail(error, RKV_WRONG_TYPE, "the key holds a %s",
+                    found == RKV_TYPE_HASH ? "hash, not a string" : "string, not a hash");
+}
+
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms)
 {
     /* It was alive a moment ago, and 0 would mean for ever. */

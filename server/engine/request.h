@@ -53,6 +53,8 @@ struct rkv_request {
     uint64_t expiry_ms;     /* to set, in place of ttl_ms: a time on the server's clock */
     int64_t counter;        /* add: the delta, then the sum; 0 if the value is no number */
     bool wants_value;       /* get */
+    bool checks_type;       /* get: RKV_WRONG_TYPE unless the key's is `type` */
+    enum rkv_type type;     /* put; get: the result's. A packed hash must have been checked. */
     /* Get: which bytes the caller needs. It may then be given them in parts; see read.h. */
     struct rkv_byte_range (*range_of)(const struct rkv_request *request, uint64_t value_bytes);
     struct rkv_scan_page *page;
@@ -106,6 +108,9 @@ void rkv_request_begin(struct rkv_request *request, struct rkv_engine *engine,
 
 /* Frees what it holds, its result included. Not while it awaits notify(). */
 void rkv_request_finish(struct rkv_request *request);
+
+/* RKV_WRONG_TYPE, for a key that holds a value of the type `found`. */
+enum rkv_status rkv_fail_type(struct rkv_error *error, enum rkv_type found);
 
 /* What a reply says of a key that was found alive. */
 uint64_t rkv_ttl_left_ms(uint64_t expiry_ms);

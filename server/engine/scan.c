@@ -80,7 +80,8 @@ static void visit_chain(void *context, struct rkv_cursor *cursor)
                                      .value = with_value ? record->body : (struct rkv_bytes){0},
                                      .value_bytes = record->value_bytes,
                                      .version = record->version,
-                                     .expiry_ms = record->expiry_ms};
+                                     .expiry_ms = record->expiry_ms,
+                                     .type = record->type};
         listing->full |= !page->add(page, &item);
     }
 }

@@ -26,7 +26,7 @@ static enum rkv_status keep(struct rkv_transaction *transaction, struct rkv_tran
     const struct rkv_key_state *found = &key->found;
     key->exists = found->exists;
     key->expiry_ms = found->expiry_ms;
-    key->value = (struct rkv_value){.size = found->value_bytes};
+    key->value = (struct rkv_value){.size = found->value_bytes, .type = found->type};
     key->edit = RKV_EDIT_NONE;
     if (key->need < RKV_NEED_EXPIRY || !found->body.data)
         return RKV_OK;

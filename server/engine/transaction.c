@@ -115,8 +115,8 @@ static uint8_t *gather(struct rkv_transaction *transaction, struct rkv_transacti
         at += run.size;
     }
     memset(key->buffer + (kept - start), 0, size - kept);
-    key->value =
-        (struct rkv_value){.size = size, .bytes = key->buffer, .pin = start ? old.pin : NULL};
+    key->value = (struct rkv_value){
+        .size = size, .bytes = key->buffer, .pin = start ? old.pin : NULL, .type = old.type};
     return key->buffer;
 }
 

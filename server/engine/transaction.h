@@ -31,6 +31,7 @@ struct rkv_value {
     uint64_t size;
     const uint8_t *bytes; /* which last as long as the transaction */
     struct rkv_pin *pin;  /* of any of its keys, or `upload` */
+    enum rkv_type type;
 };
 
 static inline uint64_t rkv_value_pinned_bytes(const struct rkv_value *value)

@@ -210,6 +210,7 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
         return false;
     }
     struct rkv_key_state state = {.exists = true,
+                                  .type = item->type,
                                   .version = item->version,
                                   .expiry_ms = item->expiry_ms,
                                   .value_bytes = item->value_bytes,

@@ -24,6 +24,8 @@ static uint64_t expiry_for(const struct rkv_request *request)
 static enum rkv_status decide_add(struct rkv_request *request, struct write_attempt *attempt)
 {
     const struct rkv_key_state *before = &attempt->before;
+    if (before->type != RKV_TYPE_STRING)
+        return rkv_fail_type(&request->error, before->type);
     struct rkv_bytes value = {before->body.data, before->value_bytes};
     enum rkv_status status = rkv_add_to_value(before->exists ? &value : NULL, &request->counter,
                                               &attempt->sum, &request->error);
@@ -58,6 +60,7 @@ static enum rkv_status decide(struct rkv_request *request, struct write_attempt 
         const struct rkv_pin *pin = request->pin;
         *after = (struct rkv_key_state){
             .exists = true,
+            .type = request->type,
             .expiry_ms = request->flags & RKV_KEEP_TTL ? before->expiry_ms : expiry_for(request),
             .value_bytes = pin ? pin->value_bytes : request->value.size,
             .body = pin                   ? rkv_pin_body(pin)

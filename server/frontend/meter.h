@@ -8,7 +8,7 @@
 #include "server/runtime/histogram.h"
 #include "server/runtime/worker.h"
 
-#define RKV_METER_COMMANDS_MAX 128
+#define RKV_METER_COMMANDS_MAX 160
 
 /* Two readings of the clock would cost a pipelined request a good part of its time. So past this
  * many of one command in a tick, a random one in RKV_METER_STRIDE is timed, and stands for the

@@ -104,6 +104,7 @@ enum rkv_change_kind {
 
 struct rkv_change {
     enum rkv_change_kind kind;
+    enum rkv_type type; /* put; any other change keeps the key's */
     struct rkv_bytes key;
     struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; append: what it adds; copied */
     struct rkv_blob
@@ -179,6 +180,7 @@ struct rkv_disk_item {
     struct rkv_bytes value; /* verified; empty for a long value, and if it was not asked for */
     uint64_t value_bytes;   /* over RKV_INLINE_BYTES_MAX for a long value */
     uint64_t version, expiry_ms;
+    enum rkv_type type;
     struct rkv_reference reference; /* of a long value */
     const char *damage; /* scan: if not NULL, why the value cannot be had; it names the key */
 };

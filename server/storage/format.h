@@ -49,7 +49,7 @@ struct rkv_logged {
     uint32_t value_sum;
     uint64_t version, expiry_ms;
     uint32_t value_bytes : 20, flags : 4, kind : 4; /* enum rkv_change_kind */
-    uint32_t type : 4;                              /* 0, a string */
+    uint32_t type : 4;                              /* of a put: enum rkv_type */
     uint16_t key_bytes;
     uint16_t space; /* 0; a namespace is a prefix of the key */
 };
@@ -172,7 +172,7 @@ struct __attribute__((packed)) rkv_stored_head {
     uint32_t value_sum; /* 0 for a long value, whose blocks have their own */
     uint64_t version;
     uint8_t form;
-    uint8_t type; /* 0, a string */
+    uint8_t type; /* enum rkv_type */
 };
 _Static_assert(sizeof(struct rkv_stored_head) == 18, "disk format");
 

@@ -30,7 +30,7 @@ uint64_t rkv_logged_write(void *out, struct rkv_logged head, struct rkv_bytes ke
 bool rkv_logged_is_whole(const struct rkv_logged *record, uint64_t room)
 {
     if (room < sizeof *record || record->kind < RKV_CHANGE_PUT ||
-        record->kind > RKV_CHANGE_APPEND || record->type || record->space ||
+        record->kind > RKV_CHANGE_APPEND || record->type > RKV_TYPE_HASH || record->space ||
         record->key_bytes > RKV_KEY_BYTES_MAX || record->value_bytes > RKV_INLINE_BYTES_MAX ||
         (record->key_bytes != 0) != rkv_change_has_key(record->kind) ||
         rkv_logged_bytes(record) > room)
@@ -47,6 +47,7 @@ bool rkv_logged_is_whole(const struct rkv_logged *record, uint64_t room)
 struct rkv_change rkv_logged_change(const struct rkv_logged *record)
 {
     struct rkv_change change = {.kind = record->kind,
+                                .type = record->type,
                                 .key = rkv_logged_key(record),
                                 .value = rkv_logged_value(record),
                                 .damaged = record->flags & RKV_LOGGED_DAMAGED,
@@ -63,8 +64,10 @@ struct rkv_change rkv_logged_change(const struct rkv_logged *record)
 
 uint64_t rkv_logged_write_item(void *out, const struct rkv_disk_item *item)
 {
-    struct rkv_logged head = {
-        .version = item->version, .expiry_ms = item->expiry_ms, .kind = RKV_CHANGE_PUT};
+    struct rkv_logged head = {.version = item->version,
+                              .expiry_ms = item->expiry_ms,
+                              .kind = RKV_CHANGE_PUT,
+                              .type = item->type & 15};
     struct rkv_bytes value = item->value;
     if (item->damage) {
         head.flags = RKV_LOGGED_DAMAGED;

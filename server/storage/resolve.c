@@ -29,6 +29,7 @@ bool rkv_resolve(const struct rkv_view *view, struct rkv_bytes key, const struct
         return false;
     resolved->key = key;
     resolved->stored = put ? stored_of(put) : *stored;
+    resolved->stored.type = put ? put->type : stored->type;
     resolved->effect = effect ? *effect : (struct rkv_effect){0};
     if (effect) {
         resolved->stored.version = effect->latest->version;
@@ -47,7 +48,8 @@ struct rkv_disk_item rkv_resolved_item(const struct rkv_resolved *resolved)
     struct rkv_disk_item item = {.key = resolved->key,
                                  .value_bytes = resolved->value_bytes,
                                  .version = resolved->stored.version,
-                                 .expiry_ms = resolved->stored.expiry_ms};
+                                 .expiry_ms = resolved->stored.expiry_ms,
+                                 .type = resolved->stored.type};
     if (resolved->stored.form == RKV_FORM_LONG) {
         item.reference = resolved->stored.reference;
         item.reference.bytes = resolved->value_bytes;

@@ -104,6 +104,7 @@ size_t rkv_stored_encode(struct rkv_stored *stored, struct rkv_bytes name,
         .value_sum = stored->value_sum,
         .version = stored->version,
         .form = (uint8_t)(stored->form | (stored->expiry_ms ? RKV_FORM_EXPIRES : 0)),
+        .type = (uint8_t)stored->type,
     };
     struct rkv_buffer locator = locator_of(stored);
     size_t at = HEAD_BYTES + (stored->expiry_ms ? sizeof stored->expiry_ms : 0);
@@ -127,6 +128,7 @@ bool rkv_stored_decode(struct rkv_bytes name, struct rkv_bytes data, struct rkv_
         return false;
     memcpy(&head, entry, HEAD_BYTES);
     *stored = (struct rkv_stored){.form = head.form & ~(unsigned)RKV_FORM_EXPIRES,
+                                  .type = head.type,
                                   .version = head.version,
                                   .head_sum = head.head_sum,
                                   .value_sum = head.value_sum};
@@ -140,8 +142,8 @@ bool rkv_stored_decode(struct rkv_bytes name, struct rkv_bytes data, struct rkv_
     stored->value = (struct rkv_bytes){entry + covered, data.size - covered};
     if (stored->form != RKV_FORM_LONG)
         stored->reference.bytes = stored->reference.extent.bytes + stored->value.size;
-    return !head.type && stored->form >= RKV_FORM_INLINE && stored->form <= RKV_FORM_LINK &&
-           stored->value.size <= RKV_INDEXED_BYTES_MAX &&
+    return head.type <= RKV_TYPE_HASH && stored->form >= RKV_FORM_INLINE &&
+           stored->form <= RKV_FORM_LINK && stored->value.size <= RKV_INDEXED_BYTES_MAX &&
            stored->reference.bytes >= stored->reference.extent.bytes &&
            (stored->form == RKV_FORM_LONG) == (stored->reference.bytes > RKV_INLINE_BYTES_MAX);
 }

@@ -16,6 +16,7 @@
  * something or ends. */
 struct rkv_stored {
     enum rkv_form form;
+    enum rkv_type type;
     uint64_t version, expiry_ms;
     uint32_t head_sum, value_sum;
     struct rkv_bytes value;         /* an inline one */

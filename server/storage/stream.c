@@ -314,6 +314,7 @@ static void copy_records(struct rkv_log_stream *stream, const struct rkv_append 
             .version = change->keeps_version ? change->version : next_version++,
             .expiry_ms = puts || rkv_change_keeps_value(change) ? change->expiry_ms : 0,
             .kind = change->kind & 15,
+            .type = puts ? change->type & 15 : 0,
             .flags = flags & 15};
         if (change->kind == RKV_CHANGE_APPEND) {
             out = copy_append(out, head, change, tally);

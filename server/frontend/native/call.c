@@ -195,6 +195,9 @@ static void reply_with_result(struct rkv_call *call)
     reply->version = request->status == RKV_NOT_FOUND ? 0 : request->version;
     reply->number = reply->type == RKV_FRAME_GET ? (int64_t)request->ttl_ms : request->counter;
     reply->size = request->value_bytes;
+    if (reply->type == RKV_FRAME_GET && request->status != RKV_NOT_FOUND &&
+        request->type == RKV_TYPE_HASH)
+        reply->flags = RKV_HASH;
     uint64_t end = request->status == RKV_OK ? rkv_min(call->end, request->value_bytes) : 0;
     queue_reply(call, NULL, rkv_min(call->offset, end), end);
 }
@@ -338,7 +341,7 @@ size_t rkv_send_reply_frame(struct rkv_native_connection *connection)
                            : call->end;
     size_t bytes = rkv_min(at_hand - call->offset, link->frame_bytes_max - sizeof header);
     uint64_t end = call->offset + bytes;
-    header.flags = end < call->end ? RKV_FRAME_MORE : 0;
+    header.flags = (header.flags & RKV_HASH) | (end < call->end ? RKV_FRAME_MORE : 0);
     void *frame = link->ops->append(link, sizeof header + bytes);
     if (!frame)
         return 0;

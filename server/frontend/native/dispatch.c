@@ -14,8 +14,8 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
                                  enum rkv_request_kind kind)
 {
     struct rkv_request *request = rkv_call_begin_request(call, kind, frame->key);
-    request->flags =
-        frame->header.flags & ~(unsigned)(RKV_FRAME_MORE | RKV_FRAME_PROBE | RKV_FRAME_STAGED);
+    request->flags = frame->header.flags & (CONDITIONS | RKV_IF_CHANGED | RKV_KEEP_TTL);
+    request->type = frame->header.flags & RKV_HASH ? RKV_TYPE_HASH : RKV_TYPE_STRING;
     request->version = frame->header.version;
     return request;
 }
@@ -33,6 +33,7 @@ static enum rkv_status handle_get(struct rkv_call *call, const struct rkv_frame 
     call->end = call->offset + rkv_min(frame->header.size, RKV_VALUE_BYTES_MAX);
     call->counts_as_read = !(frame->header.flags & RKV_FRAME_PROBE);
     begin(call, frame, RKV_REQUEST_GET)->wants_value = frame->header.size > 0;
+    call->request.checks_type = !(frame->header.flags & (RKV_ANY_TYPE | RKV_FRAME_PROBE));
     call->request.range_of = range_of;
     rkv_call_start(call);
     return RKV_OK;
@@ -130,9 +131,11 @@ static const struct rule {
 } rules[] = {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
     [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, rkv_handle_ping},
-    [RKV_FRAME_GET] = {"get", true, false, RKV_IF_CHANGED | RKV_FRAME_PROBE, handle_get},
+    [RKV_FRAME_GET] = {"get", true, false,
+                       RKV_IF_CHANGED | RKV_HASH | RKV_ANY_TYPE | RKV_FRAME_PROBE, handle_get},
     [RKV_FRAME_PUT] = {"put", true, true,
-                       CONDITIONS | RKV_KEEP_TTL | RKV_FRAME_MORE | RKV_FRAME_STAGED, handle_put},
+                       CONDITIONS | RKV_KEEP_TTL | RKV_HASH | RKV_FRAME_MORE | RKV_FRAME_STAGED,
+                       handle_put},
     [RKV_FRAME_DELETE] = {"delete", true, false, RKV_IF_VERSION, handle_change},
     [RKV_FRAME_ADD] = {"increment", true, false, 0, handle_change},
     [RKV_FRAME_EXPIRE] = {"expire", true, false, RKV_IF_VERSION, handle_change},

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/engine/hash.h"
+
 static struct rkv_call *first_in_line(const struct rkv_native_connection *connection)
 {
     return connection->lined_up ? RKV_CONTAINER(connection->line.next, struct rkv_call, in_line)
@@ -52,6 +54,10 @@ void rkv_order_start(struct rkv_call *call)
 {
     struct rkv_native_connection *connection = call->connection;
     struct rkv_request *request = &call->request;
+    if (request->type == RKV_TYPE_HASH && rkv_request_check_hash(request) != RKV_OK) {
+        rkv_call_fail(call, RKV_INVALID);
+        return;
+    }
     if (!connection->lined_up && !(request->pin && connection->base.service->disk)) {
         rkv_call_start(call);
         return;

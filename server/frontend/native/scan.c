@@ -46,6 +46,7 @@ static bool add_item(struct rkv_scan_page *page, const struct rkv_disk_item *ite
         .value_bytes = (uint32_t)item->value_bytes,
         .key_bytes = (uint16_t)key.size,
         .has_value = page->with_values && !item->damage && item->value.size == item->value_bytes,
+        .type = (uint8_t)item->type,
     };
     size_t value_bytes = header.has_value ? item->value.size : 0;
     uint8_t *out = extend(scan, sizeof header + key.size + value_bytes);

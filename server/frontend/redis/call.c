@@ -127,6 +127,8 @@ static void answer(struct rkv_resp_call *call)
     out->resp3 = call->resp3;
     if (status <= RKV_UNCHANGED || status == RKV_NOT_A_NUMBER)
         call->answer(call, out);
+    else if (status == RKV_WRONG_TYPE)
+        rkv_reply_error(out, RKV_WRONGTYPE);
     else if (call->mid_reply)
         rkv_client_report_closing(call->client, request->error.text);
     else if (status == RKV_OUTCOME_UNKNOWN)

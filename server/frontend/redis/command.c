@@ -11,7 +11,7 @@ bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *num
 bool rkv_command_keys_fit(struct rkv_command *command)
 {
     const struct rkv_command_spec *spec = command->spec;
-    RKV_KEYS_EACH (i, spec, command->count)
+    RKV_KEYS_EACH (i, command)
         if (spec->first_made_key && i >= (size_t)spec->first_made_key &&
             !rkv_key_fits(command->words[i])) {
             struct rkv_error why;

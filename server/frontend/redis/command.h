@@ -7,6 +7,7 @@
 
 #define RKV_SYNTAX_ERROR "ERR syntax error"
 #define RKV_NO_INTEGER "ERR value is not an integer or out of range"
+#define RKV_WRONGTYPE "WRONGTYPE Operation against a key holding the wrong kind of value"
 #define RKV_BAD_EXPIRY "ERR invalid expire time in '%s' command"
 #define RKV_CROSSSLOT "CROSSSLOT Keys in request don't hash to the same slot"
 
@@ -22,7 +23,9 @@ struct rkv_command {
     struct rkv_output *out;
     uint64_t hash;              /* of its second word, or 0 if that is yet to be worked out */
     struct rkv_resp_call *call; /* of its transaction; or of its value, if that was uploaded */
-    enum rkv_status status;     /* a failure undoes the whole transaction */
+    /* For a read that runs with no transaction: its one key, which lasts as long as it runs. */
+    const struct rkv_transaction_key *peeked;
+    enum rkv_status status; /* a failure undoes the whole transaction */
 };
 
 enum rkv_command_flag {
@@ -40,6 +43,8 @@ enum rkv_command_flag {
     RKV_COMMAND_TTL_FIRST = 1 << 9, /* a TTL comes before its value */
     RKV_COMMAND_IF_NEW = 1 << 10,   /* it overwrites nothing, and answers 1 or 0 */
     RKV_COMMAND_SUBTRACTS = 1 << 11,
+
+    RKV_COMMAND_COUNTS_KEYS = 1 << 12, /* the word before its first key says how many there are */
 };
 
 /* With keys, it runs within a transaction, perhaps more than once. */
@@ -69,11 +74,24 @@ static inline bool rkv_spec_takes(const struct rkv_command_spec *spec, size_t co
     return spec->arity > 0 ? count == (size_t)spec->arity : count >= (size_t)-spec->arity;
 }
 
-/* Runs the body with `i` at each of the keys among `count` words. */
-#define RKV_KEYS_EACH(i, spec, count)                                                              \
-    for (size_t i = (size_t)(spec)->first_key;                                                     \
-         (i) && (i) < ((spec)->last_key < 0 ? (count) : (size_t)(spec)->last_key + 1);             \
-         (i) += (size_t)(spec)->key_step)
+/* The index after a command's last key. A count of keys that is wrong stands for none. */
+static inline size_t rkv_keys_end(const struct rkv_command_spec *spec,
+                                  const struct rkv_bytes *words, size_t count)
+{
+    size_t first = (size_t)spec->first_key;
+    int64_t keys;
+    if (!(spec->flags & RKV_COMMAND_COUNTS_KEYS))
+        return spec->last_key < 0 ? count : (size_t)spec->last_key + (first != 0);
+    return rkv_parse_integer(words[first - 1], &keys) && (uint64_t)keys <= count - first
+               ? first + (size_t)keys
+               : first;
+}
+
+/* Runs the body with `i` at each key of anything that has a `spec`, `words` and their `count`. */
+#define RKV_KEYS_EACH(i, command)                                                                  \
+    for (size_t i = (size_t)(command)->spec->first_key,                                            \
+                i##_end = rkv_keys_end((command)->spec, (command)->words, (command)->count);       \
+         (i) < i##_end; (i) += (size_t)(command)->spec->key_step)
 
 /* Of a command that sets one key: which word is the value. */
 static inline size_t rkv_spec_value_index(const struct rkv_command_spec *spec)
@@ -97,6 +115,16 @@ bool rkv_command_database(struct rkv_command *command, size_t index);
 /* Turns *time into milliseconds on the server's clock. `flags` give its unit and its origin. */
 bool rkv_command_expiry(struct rkv_command *command, unsigned flags, uint64_t now_ms,
                         int64_t *time);
+
+/* Whether the key is NULL, does not exist, or holds this type. */
+static inline bool rkv_command_expects(struct rkv_command *command,
+                                       const struct rkv_transaction_key *key, enum rkv_type type)
+{
+    bool fits = !key || !key->exists || key->value.type == type;
+    if (!fits)
+        rkv_reply_error(command->out, RKV_WRONGTYPE);
+    return fits;
+}
 
 void rkv_command_fail_arity(struct rkv_command *command);
 

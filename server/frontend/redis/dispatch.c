@@ -28,14 +28,16 @@ static bool is_http(struct rkv_bytes name)
 
 static bool find_spec(struct rkv_command *command, struct rkv_error *error)
 {
-    const struct rkv_command_spec *spec = command->spec = rkv_spec_find(command->words[0]);
+    unsigned number;
+    const struct rkv_command_spec *spec = command->spec =
+        rkv_spec_find_numbered(command->words[0], &number);
     if (!spec) {
         command->client->timing.row = NULL;
         describe_unknown(command, error);
         return false;
     }
-    command->client->timing = rkv_meter_begin(&command->client->base.context->meter, RKV_PORT_RESP,
-                                              (unsigned)(spec - rkv_command_specs), spec->name);
+    command->client->timing =
+        rkv_meter_begin(&command->client->base.context->meter, RKV_PORT_RESP, number, spec->name);
     if (spec->subcommands && command->count > 1)
         command->spec = rkv_spec_find_within(spec, command->words[1]);
     if (!command->spec) {
@@ -71,7 +73,7 @@ static bool check_shard(const struct rkv_command *command, struct rkv_error *err
 {
     struct rkv_resp_client *client = command->client;
     client->slot = RKV_NO_SLOT;
-    RKV_KEYS_EACH (i, command->spec, command->count) {
+    RKV_KEYS_EACH (i, command) {
         int slot = (int)rkv_slot_of(command->words[i]);
         if (client->slot != RKV_NO_SLOT && slot != client->slot) {
             rkv_fail(error, RKV_INVALID, RKV_CROSSSLOT);

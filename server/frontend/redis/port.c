@@ -152,6 +152,7 @@ enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64
         free(resp);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the Redis port");
     }
+    rkv_commands_install();
     *resp = (struct rkv_resp){
         .service = service, .port = port, .memory_poller.tick = tick, .cursors = cursors};
     rkv_resp_memory_init(&resp->memory, memory_bytes,

@@ -22,7 +22,7 @@ bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *co
     queue->bytes += bytes;
     queue->writes |= (command->spec->flags & RKV_COMMAND_WRITES) != 0;
     queue->copies_values |= command->spec->need == RKV_NEED_VALUE;
-    RKV_KEYS_EACH (i, command->spec, command->count)
+    RKV_KEYS_EACH (i, command)
         queue->keys++;
     return true;
 }

@@ -34,7 +34,7 @@ static void count_read(struct rkv_resp_call *call, bool hit)
 
 static void count_reads(struct rkv_command *command)
 {
-    RKV_KEYS_EACH (i, command->spec, command->count)
+    RKV_KEYS_EACH (i, command)
         count_read(command->call, rkv_command_find(command, i));
 }
 
@@ -117,7 +117,7 @@ static void start(struct rkv_resp_call *call)
     rkv_watched_join(&queue->watched, transaction);
     for (const struct rkv_queued *queued = queue->first; queued; queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
-        RKV_KEYS_EACH (i, queued->spec, queued->count)
+        RKV_KEYS_EACH (i, queued)
             if (rkv_key_fits(queued->words[i]))
                 rkv_transaction_add(transaction, queued->words[i],
                                     queued->spec->need_of ? queued->spec->need_of(&command, i)

@@ -180,7 +180,7 @@ static void fields_are_packed_and_unpacked_at_their_full_width(void **state)
     assert_int_equal(rkv_scope_flags(UINT32_MAX), 7);
     assert_int_equal(rkv_shape(4096, 65536, 3), 0x7fff0000);
     assert_int_equal(rkv_shape(1, 0, 0), 0);
-    assert_int_equal(rkv_shape(0, 0, RKV_RECORD_IS_CHUNK), 0x80000000);
+    assert_true(rkv_shape_record_bytes(RKV_CHUNK_SHAPE) > rkv_place_bytes(UINT64_MAX));
     assert_int_equal(rkv_shape_body_bytes(UINT32_MAX), 0x1ffff);
     assert_int_equal(rkv_shape_key_bytes(UINT32_MAX), 4096);
     assert_int_equal(rkv_shape_flags(UINT32_MAX), 7);
@@ -194,7 +194,7 @@ static void flags_and_sizes_keep_their_numbers(void **state)
     assert_int_equal(RKV_BUCKET_UNWARMED, 4);
     assert_int_equal(RKV_RECORD_EXPIRES, 1);
     assert_int_equal(RKV_RECORD_CHUNKED, 2);
-    assert_int_equal(RKV_RECORD_IS_CHUNK, 4);
+    assert_int_equal(RKV_RECORD_HASH, 4);
     assert_int_equal(RKV_CHUNK_BYTES, 131008);
     assert_int_equal(RKV_INLINE_BYTES_MAX, 65536);
     assert_int_equal(RKV_RECORD_BYTES_MAX, 69720);

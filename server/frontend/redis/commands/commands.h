@@ -3,18 +3,21 @@
 #define RKV_SERVER_RESP_COMMANDS_H
 
 #include "server/frontend/redis/redirect.h"
+#include "server/frontend/redis/specs.h"
 #include "server/frontend/redis/transact.h"
 
 /* The release of Redis whose replies these are. */
 #define RKV_REDIS_VERSION "7.0.15"
 
-/* table.c */
-/* Ends with an empty name, as do the lists of subcommands. */
-extern const struct rkv_command_spec rkv_command_specs[];
+/* table.c: makes all the commands known. Later calls do nothing. */
+void rkv_commands_install(void);
 
-const struct rkv_command_spec *rkv_spec_find(struct rkv_bytes name);
-const struct rkv_command_spec *rkv_spec_find_within(const struct rkv_command_spec *spec,
-                                                    struct rkv_bytes name);
+/* Each is in the file of its handlers, or in server_specs.c. */
+extern const struct rkv_command_spec rkv_hash_specs[], rkv_bit_specs[], rkv_dump_specs[],
+    rkv_script_specs[], rkv_server_specs[], rkv_describe_specs[];
+
+/* describe.c: of any command that has subcommands, it lists them. */
+rkv_run_fn rkv_run_help;
 
 /* set.c */
 rkv_run_fn rkv_run_set, rkv_run_getex;

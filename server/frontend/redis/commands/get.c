@@ -19,7 +19,9 @@ static struct rkv_byte_range range_within(int64_t from, int64_t to, uint64_t siz
 
 void rkv_run_get(struct rkv_command *command)
 {
-    rkv_command_reply_value(command, rkv_command_find(command, 1));
+    const struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    if (rkv_command_expects(command, key, RKV_TYPE_STRING))
+        rkv_command_reply_value(command, key);
 }
 
 void rkv_run_getrange(struct rkv_command *command)
@@ -28,6 +30,8 @@ void rkv_run_getrange(struct rkv_command *command)
     if (!rkv_command_integer(command, 2, &from) || !rkv_command_integer(command, 3, &to))
         return;
     const struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    if (!rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     struct rkv_value value = key ? key->value : (struct rkv_value){0};
     struct rkv_byte_range range = range_within(from, to, value.size);
     rkv_reply_value(command->out, &value, range.start, range.end - range.start);
@@ -119,7 +123,7 @@ static bool start_get(struct rkv_command *command, int64_t from, int64_t to,
     struct rkv_resp_call *call = rkv_resp_call_open(client, RKV_REQUEST_GET, command->words[1]);
     if (!call)
         return true;
-    call->transaction.request.wants_value = true;
+    call->transaction.request.wants_value = call->transaction.request.checks_type = true;
     call->transaction.request.range_of = range_of;
     call->from = from;
     call->to = to;
@@ -129,9 +133,12 @@ static bool start_get(struct rkv_command *command, int64_t from, int64_t to,
     return true;
 }
 
-static void reply_bulk(void *out, struct rkv_bytes value)
+static void reply_string(void *out, const struct rkv_key_state *state)
 {
-    rkv_reply_bulk(out, value);
+    if (state->type == RKV_TYPE_STRING)
+        rkv_reply_bulk(out, state->body);
+    else
+        rkv_reply_error(out, RKV_WRONGTYPE);
 }
 
 bool rkv_quick_get(struct rkv_command *command)
@@ -141,8 +148,8 @@ bool rkv_quick_get(struct rkv_command *command)
     if (!rkv_key_fits(key))
         return false;
     uint64_t hash = command->hash ? command->hash : rkv_engine_hash(context->engine, key);
-    enum rkv_status status = rkv_engine_peek(context->engine, hash, key,
-                                             command->client->call_count, reply_bulk, command->out);
+    enum rkv_status status = rkv_engine_peek(
+        context->engine, hash, key, command->client->call_count, reply_string, command->out);
     if (status == RKV_BUSY)
         return start_get(command, 0, -1, answer_get);
     if (status == RKV_NOT_FOUND)

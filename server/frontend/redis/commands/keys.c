@@ -43,7 +43,10 @@ void rkv_run_exists(struct rkv_command *command)
 
 void rkv_run_type(struct rkv_command *command)
 {
-    rkv_reply_status(command->out, rkv_command_find(command, 1) ? "string" : "none");
+    const struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    rkv_reply_status(command->out, !key                               ? "none"
+                                   : key->value.type == RKV_TYPE_HASH ? "hash"
+                                                                      : "string");
 }
 
 /* For RENAME too. The destination's value is only overwritten. */

@@ -109,6 +109,8 @@ void rkv_run_set(struct rkv_command *command)
     if (!read_all(command, &options, &expiry_ms))
         return;
     struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    if ((options.given & GET) && !rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     bool done = !(options.given & (key->exists ? NX : XX));
     if (options.given & GET)
         rkv_command_reply_value(command, key->exists ? key : NULL);
@@ -195,7 +197,8 @@ void rkv_run_getex(struct rkv_command *command)
         return;
     }
     struct rkv_transaction_key *key = rkv_command_find(command, 1);
-    if (key && !read_expiry(command, &options, &expiry_ms))
+    if (key && (!rkv_command_expects(command, key, RKV_TYPE_STRING) ||
+                !read_expiry(command, &options, &expiry_ms)))
         return;
     rkv_command_reply_value(command, key);
     if (key && (expiry_ms || (options.given && key->expiry_ms)))

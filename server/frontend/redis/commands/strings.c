@@ -10,13 +10,18 @@ static struct rkv_value value_of(struct rkv_bytes word)
 
 void rkv_run_getset(struct rkv_command *command)
 {
+    struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    if (!rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     rkv_run_get(command);
-    rkv_key_set(rkv_command_key(command, 1), value_of(command->words[2]), 0);
+    rkv_key_set(key, value_of(command->words[2]), 0);
 }
 
 void rkv_run_getdel(struct rkv_command *command)
 {
     struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    if (!rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     rkv_command_reply_value(command, key);
     if (key)
         rkv_key_delete(key);
@@ -25,8 +30,10 @@ void rkv_run_getdel(struct rkv_command *command)
 void rkv_run_mget(struct rkv_command *command)
 {
     rkv_reply_array(command->out, command->count - 1);
-    for (size_t i = 1; i < command->count; i++)
-        rkv_command_reply_value(command, rkv_command_find(command, i));
+    for (size_t i = 1; i < command->count; i++) {
+        const struct rkv_transaction_key *key = rkv_command_find(command, i);
+        rkv_command_reply_value(command, key && key->value.type == RKV_TYPE_STRING ? key : NULL);
+    }
 }
 
 void rkv_run_mset(struct rkv_command *command)
@@ -49,6 +56,8 @@ void rkv_run_mset(struct rkv_command *command)
 static void write_at(struct rkv_command *command, struct rkv_transaction_key *key, uint64_t offset,
                      struct rkv_bytes bytes)
 {
+    if (!rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     enum rkv_status status = rkv_key_write(&command->call->transaction, key, offset, bytes);
     if (status == RKV_OK)
         rkv_reply_integer(command->out, (int64_t)key->value.size);
@@ -68,7 +77,8 @@ void rkv_run_append(struct rkv_command *command)
 void rkv_run_strlen(struct rkv_command *command)
 {
     const struct rkv_transaction_key *key = rkv_command_find(command, 1);
-    rkv_reply_integer(command->out, key ? (int64_t)key->value.size : 0);
+    if (rkv_command_expects(command, key, RKV_TYPE_STRING))
+        rkv_reply_integer(command->out, key ? (int64_t)key->value.size : 0);
 }
 
 void rkv_run_setrange(struct rkv_command *command)
@@ -109,10 +119,10 @@ static void reply_sum(struct rkv_output *out, enum rkv_status status, int64_t co
 void rkv_run_incr(struct rkv_command *command)
 {
     int64_t counter;
-    if (!read_delta(command, &counter))
+    struct rkv_transaction_key *key = rkv_command_key(command, 1);
+    if (!read_delta(command, &counter) || !rkv_command_expects(command, key, RKV_TYPE_STRING))
         return;
-    enum rkv_status status =
-        rkv_key_add(&command->call->transaction, rkv_command_key(command, 1), &counter);
+    enum rkv_status status = rkv_key_add(&command->call->transaction, key, &counter);
     if (status == RKV_TOO_LARGE)
         command->status = status;
     else
@@ -144,6 +154,8 @@ void rkv_run_incrbyfloat(struct rkv_command *command)
     struct rkv_transaction_key *key = rkv_command_key(command, 1);
     char text[RKV_FLOAT_BYTES];
     long double sum = 0, delta;
+    if (!rkv_command_expects(command, key, RKV_TYPE_STRING))
+        return;
     /* A long value is no number, and neither is an empty word. */
     struct rkv_bytes old = {key->value.bytes, key->value.pin ? 0 : key->value.size};
     if ((key->exists && !rkv_word_to_float(old, &sum)) ||

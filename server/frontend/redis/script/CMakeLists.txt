@@ -1,0 +1,1 @@
+target_sources(rkv_resp PRIVATE commands.c)
