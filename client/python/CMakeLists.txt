@@ -12,6 +12,7 @@ python_add_library(rdmakv_python MODULE WITH_SOABI
     native/connection.c
     native/dlpack.c
     native/errors.c
+    native/hashes.c
     native/hold.c
     native/memory.c
     native/module.c

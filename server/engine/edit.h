@@ -6,6 +6,15 @@
 #include "common/base/decimal.h"
 #include "server/engine/transaction.h"
 
+/* The bytes from an offset within the value on, as many as lie together. */
+static inline struct rkv_bytes rkv_value_run(const struct rkv_value *value, uint64_t offset)
+{
+    uint64_t pinned = rkv_value_pinned_bytes(value);
+    return offset < pinned
+               ? rkv_pin_bytes_at(value->pin, offset)
+               : (struct rkv_bytes){value->bytes + (offset - pinned), value->size - offset};
+}
+
 /* The value is not copied. An expiry of 0 is never. */
 void rkv_key_set(struct rkv_transaction_key *key, struct rkv_value value, uint64_t expiry_ms);
 void rkv_key_delete(struct rkv_transaction_key *key);

@@ -16,6 +16,7 @@ rkv_baseline(beside_verbs)
 rkv_baseline(count_work)
 target_link_options(count_work PRIVATE LINKER:--wrap=ibv_alloc_pd)
 if(hiredis_FOUND)
+    rkv_baseline(hash_load PkgConfig::hiredis)
     rkv_baseline(redis_load PkgConfig::hiredis)
 endif()
 

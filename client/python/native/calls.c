@@ -381,6 +381,8 @@ PyMethodDef rkv_py_connection_methods[] = {
     {"_cluster", RKV_PY_METHOD(cluster), METH_O, "_cluster($self, command, /)\n--\n\n"},
     {"_delete_prefix", RKV_PY_METHOD(rkv_py_delete_prefix), METH_VARARGS,
      "_delete_prefix($self, prefix, state, /)\n--\n\n"},
+    {"_get_fields", RKV_PY_METHOD(rkv_py_get_fields), METH_VARARGS,
+     "_get_fields($self, key, names, /)\n--\n\n"},
     {"_scan", RKV_PY_METHOD(rkv_py_scan_open), METH_VARARGS,
      "_scan($self, flags, prefix, start, stop, cursor, /)\n--\n\n"},
     {0},

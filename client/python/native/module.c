@@ -25,6 +25,7 @@ static bool add_members(PyObject *module)
         CONSTANT(RANGE),      CONSTANT(SCAN_ANY_ORDER),  CONSTANT(SCAN_KEYS_ONLY),
         CONSTANT(OK),         CONSTANT(NOT_FOUND),       CONSTANT(CONDITION_FAILED),
         CONSTANT(UNCHANGED),  CONSTANT(VALUE_BYTES_MAX), CONSTANT(OP_PIN),
+        CONSTANT(HASH),
     };
     for (size_t i = 0; i < Py_ARRAY_LENGTH(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
@@ -50,6 +51,9 @@ PyMODINIT_FUNC PyInit__native(void)
         {"read_dlpack", rkv_py_read_dlpack, METH_O, "read_dlpack(capsule, /)\n--\n\n"},
         {"copy_strided", rkv_py_copy_strided, METH_VARARGS,
          "copy_strided(address, item_bytes, shape, strides, packed, packing, /)\n--\n\n"},
+        {"pack_hash", rkv_py_pack_hash, METH_VARARGS, "pack_hash(names, values, /)\n--\n\n"},
+        {"unpack_hash", rkv_py_unpack_hash, METH_O, "unpack_hash(packed, /)\n--\n\n"},
+        {"find_fields", rkv_py_find_fields, METH_VARARGS, "find_fields(packed, names, /)\n--\n\n"},
         {"extents_are_apart", rkv_py_extents_are_apart, METH_O,
          "extents_are_apart(extents, /)\n--\n\n"},
         {0},

@@ -61,13 +61,13 @@ static PyObject *make_item(const struct rkv_py_scan *self, struct rkv_bytes key,
     return Py_BuildValue("NN", name, rkv_py_bytes(value));
 }
 
-/* Raises a CorruptError that has the key. */
-static void raise_damaged(struct rkv_bytes key)
+/* Raises an error that has the key. */
+static void raise_for_key(enum rkv_status status, struct rkv_bytes key)
 {
     PyObject *name = rkv_py_bytes(key);
     if (!name)
         return;
-    rkv_py_raise(RKV_CORRUPT, rkv_last_error());
+    rkv_py_raise(status, rkv_last_error());
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
@@ -89,8 +89,8 @@ static PyObject *next(struct rkv_py_scan *self)
     PyObject *item = NULL;
     if (status == RKV_OK && !PyErr_Occurred())
         item = make_item(self, key, result.value);
-    else if (status == RKV_CORRUPT && key.size > 0 && !PyErr_Occurred())
-        raise_damaged(key);
+    else if (key.size > 0 && !PyErr_Occurred())
+        raise_for_key(status, key);
     else if (status != RKV_NOT_FOUND)
         rkv_py_raise(status, rkv_last_error());
     rkv_py_leave(self->connection);

@@ -33,6 +33,7 @@ from .errors import (
     UnavailableError,
     UnsupportedError,
     WrongShardError,
+    WrongTypeError,
 )
 
 __version__ = _native.VERSION
@@ -69,4 +70,5 @@ __all__ = [
     "UnsupportedError",
     "Watcher",
     "WrongShardError",
+    "WrongTypeError",
 ]

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, S
 from typing import Any, Literal, TypeVar, cast
 
 from . import _batches as batches
+from . import _hashes as hashes
 from . import _native as native
 from . import _plans as plans
 from . import _typed as typed
@@ -18,6 +19,7 @@ from ._paths import anchored
 from ._transfer import Deadline, Plan
 from ._types import (
     ClientStats,
+    Fields,
     Item,
     Key,
     Memory,
@@ -30,7 +32,7 @@ from ._types import (
     Value,
 )
 from ._watch import AsyncWatcher
-from .errors import CorruptError, Error, ForkedError, InvalidError
+from .errors import CorruptError, Error, ForkedError, InvalidError, WrongTypeError
 
 _T = TypeVar("_T")
 _Self = TypeVar("_Self", bound="AsyncClient")
@@ -39,11 +41,11 @@ _PAGE_ITEMS = 256
 _PAGE_BYTES = 4 << 20
 
 
-_Page = list[tuple[_T | CorruptError, bytes]]  # each item, and the cursor that follows it
+_Page = list[tuple[_T | Error, bytes]]  # each item, and the cursor that follows it
 
 
 def _next_page(scan: Scan[_T]) -> _Page[_T]:
-    """A damaged value ends the page, with its error in its place."""
+    """A damaged value or a hash ends the page, with its error in its place."""
     page: _Page[_T] = []
     size = 0
     try:
@@ -52,7 +54,7 @@ def _next_page(scan: Scan[_T]) -> _Page[_T]:
             size += len(item[1]) if isinstance(item, tuple) else 0
             if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
                 break
-    except CorruptError as error:
+    except (CorruptError, WrongTypeError) as error:
         if error.key is None:
             raise
         page.append((error, scan.cursor))
@@ -63,7 +65,7 @@ class AsyncScan(AsyncIterator[_T]):
     """What AsyncClient.scan() and scan_keys() give."""
 
     def __init__(
-        self, items: AsyncGenerator[tuple[_T | CorruptError, bytes], None], cursor: bytes
+        self, items: AsyncGenerator[tuple[_T | Error, bytes], None], cursor: bytes
     ) -> None:
         self._items = items
         self._cursor = cursor
@@ -75,7 +77,7 @@ class AsyncScan(AsyncIterator[_T]):
 
     async def __anext__(self) -> _T:
         item, self._cursor = await anext(self._items)
-        if isinstance(item, CorruptError):  # Raised inside the generator, it would end it.
+        if isinstance(item, Error):  # Raised inside the generator, it would end it.
             raise item
         return item
 
@@ -242,7 +244,7 @@ class AsyncClient:
 
     async def _scan_items(
         self, start: Callable[[Client], Scan[_T]]
-    ) -> AsyncGenerator[tuple[_T | CorruptError, bytes], None]:
+    ) -> AsyncGenerator[tuple[_T | Error, bytes], None]:
         scan = await self._in_thread(start)
         while page := await asyncio.to_thread(_next_page, scan):
             for item in page:
@@ -398,6 +400,35 @@ class AsyncClient:
         self, keys: Iterable[Key], into: Tensors, *, renew: Seconds | None = None
     ) -> int:
         return await self._follow(typed.get_leading_into(keys, into, renew, sliced=True))
+
+    # Hashes. Each is read whole.
+
+    async def get_hash(self, key: Key) -> dict[bytes, bytes] | None:
+        return (await self.get_hashes((key,)))[0]
+
+    async def get_hashes(self, keys: Iterable[Key]) -> list[dict[bytes, bytes] | None]:
+        return hashes.to_dicts(await self._run(hashes.get(keys)))
+
+    async def get_fields(self, key: Key, fields: Iterable[Key]) -> tuple[bytes | None, ...] | None:
+        return (await self.get_fields_many((key,), fields))[0]
+
+    async def get_fields_many(
+        self, keys: Iterable[Key], fields: Iterable[Key]
+    ) -> list[tuple[bytes | None, ...] | None]:
+        names = hashes.names_of(fields)
+        return hashes.to_values(await self._run(hashes.get(keys)), names)
+
+    async def put_hash(
+        self,
+        key: Key,
+        fields: Fields,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+        if_version: int | None = None,
+    ) -> int | None:
+        batch = hashes.put(key, fields, ttl, if_absent, if_version)
+        return batches.to_version(await self._run(batch))
 
     # The client itself
 

@@ -46,12 +46,14 @@ def put(
     if_present: bool = False,
     if_version: int | None = None,
     keep_ttl: bool = False,
+    is_hash: bool = False,
 ) -> Batch:
     flags = (
         (native.IF_ABSENT if if_absent else 0)
         | (native.IF_PRESENT if if_present else 0)
         | (native.IF_VERSION if if_version is not None else 0)
         | (native.KEEP_TTL if keep_ttl else 0)
+        | (native.HASH if is_hash else 0)
     )
     version = 0 if if_version is None else integer(if_version, "if_version")
     return Batch(native.OP_PUT, keys, values, flags, version, _ttl_ms(ttl))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
 from . import _batches as batches
+from . import _hashes as hashes
 from . import _native as native
 from . import _plans as plans
 from . import _typed as typed
@@ -16,7 +17,7 @@ from ._native import Batch, Connection, Scan
 from ._numbers import byte_count, milliseconds
 from ._paths import anchored
 from ._transfer import Deadline, Plan
-from ._types import Item, Key, Memory, Namespace, Pairs, Path, Seconds, Tensors, Ttls, Value
+from ._types import Fields, Item, Key, Memory, Namespace, Pairs, Path, Seconds, Tensors, Ttls, Value
 from ._watch import Watcher
 from .errors import Error
 
@@ -248,6 +249,37 @@ class Client(Connection):
     ) -> int:
         """get_many_into() as far as the first miss. Gives how many were filled."""
         return self._follow(plans.get_leading_into(keys, into, renew, sliced=False))
+
+    # Hashes. Each result is None if there is no such key.
+
+    def get_hash(self, key: Key) -> dict[bytes, bytes] | None:
+        return self.get_hashes((key,))[0]
+
+    def get_hashes(self, keys: Iterable[Key]) -> list[dict[bytes, bytes] | None]:
+        return hashes.to_dicts(self._run(hashes.get(keys)))
+
+    def get_fields(self, key: Key, fields: Iterable[Key]) -> tuple[bytes | None, ...] | None:
+        """The value of each field, or None for one that the hash lacks."""
+        return self._get_fields(key, hashes.names_of(fields))
+
+    def get_fields_many(
+        self, keys: Iterable[Key], fields: Iterable[Key]
+    ) -> list[tuple[bytes | None, ...] | None]:
+        """get_fields() of each key. It reads each hash whole."""
+        names = hashes.names_of(fields)
+        return hashes.to_values(self._run(hashes.get(keys)), names)
+
+    def put_hash(
+        self,
+        key: Key,
+        fields: Fields,
+        *,
+        ttl: Seconds | None = None,
+        if_absent: bool = False,
+        if_version: int | None = None,
+    ) -> int | None:
+        """Replaces the key by a hash of these fields. Gives what put() does."""
+        return batches.to_version(self._run(hashes.put(key, fields, ttl, if_absent, if_version)))
 
     # Pins
 

@@ -31,6 +31,7 @@ Value: TypeAlias = "Memory | Sequence[Value]"  # a list or tuple stands for its 
 Tensors: TypeAlias = "_Array | _DLPack | Sequence[Tensors]"
 _Table: TypeAlias = "Mapping[str, Value] | Mapping[bytes, Value] | Mapping[Key, Value]"
 Pairs: TypeAlias = "_Table | Iterable[tuple[Key, Value]]"
+Fields: TypeAlias = Mapping[str, Key] | Mapping[bytes, Key] | Mapping[Key, Key]
 Path: TypeAlias = str | PathLike[str]
 Seconds: TypeAlias = float | timedelta
 Ttls: TypeAlias = "Seconds | None | Sequence[Seconds | None] | _Array"  # one, or one for each key

@@ -123,6 +123,13 @@ class WrongShardError(Error):
     status = 21
 
 
+class WrongTypeError(Error):
+    """The key holds a hash where a string is wanted, or the reverse."""
+
+    status = 22
+    key: bytes | None = None  # from a scan: the key that holds a hash, which it has passed
+
+
 _CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
 
 

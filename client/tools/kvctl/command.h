@@ -123,6 +123,8 @@ typedef enum rkv_status rkv_ctl_command(struct rkv_ctl *ctl);
 rkv_ctl_command rkv_ctl_put, rkv_ctl_get, rkv_ctl_del, rkv_ctl_exists, rkv_ctl_stat, rkv_ctl_incr,
     rkv_ctl_decr, rkv_ctl_expire, rkv_ctl_persist, rkv_ctl_ttl, rkv_ctl_mput, rkv_ctl_mget,
     rkv_ctl_mdel, rkv_ctl_mexists, rkv_ctl_mexpire, rkv_ctl_leading, rkv_ctl_pin, rkv_ctl_unpin;
+/* hash_commands.c */
+rkv_ctl_command rkv_ctl_get_hash, rkv_ctl_put_hash;
 /* prefix_command.c */
 rkv_ctl_command rkv_ctl_del_prefix;
 /* scan_commands.c */
@@ -134,6 +136,9 @@ enum rkv_status rkv_ctl_next_readable(struct rkv_ctl *ctl, struct rkv_scan *scan
                                       uint64_t *damaged);
 /* RKV_CORRUPT, saying how many keys were left out, unless none was. */
 enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged);
+/* Lists a packed hash. The caller frees *fields, after a failure too. */
+enum rkv_status rkv_ctl_unpack(struct rkv_bytes packed, struct rkv_field **fields, size_t *count,
+                               struct rkv_error *error);
 /* server_commands.c */
 rkv_ctl_command rkv_ctl_ping, rkv_ctl_flush, rkv_ctl_stats, rkv_ctl_backup;
 /* control_commands.c */

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -19,7 +20,7 @@ struct dump {
 static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_t flags)
 {
     struct rkv_scan_options options = RKV_SCAN_OPTIONS_INIT;
-    options.flags = flags;
+    options.flags = flags | RKV_SCAN_ANY_TYPE;
     options.page_items = 1024;
     options.prefix = rkv_word_bytes(ctl->options[RKV_CTL_PREFIX].word);
     bool on_terminal = isatty(fileno(dump->writer.out));
@@ -35,8 +36,11 @@ static enum rkv_status write_all(struct rkv_ctl *ctl, struct dump *dump, uint32_
         record.value = item.value;
         record.ttl_ms = item.ttl_ms;
         record.dumped_at_ms = item.ttl_ms ? rkv_dump_now_ms() : 0;
-        if (!rkv_dump_write(&dump->writer, &record))
+        if (item.type == RKV_TYPE_HASH)
+            status = rkv_ctl_unpack(item.value, &record.fields, &record.field_count, &ctl->error);
+        if (status == RKV_OK && !rkv_dump_write(&dump->writer, &record))
             status = rkv_fail_errno(&ctl->error, RKV_IO, errno, "write the dump");
+        free(record.fields);
         rkv_ctl_note_output(ctl);
         dump->bytes += record.value.size;
         if (!on_terminal && (dump->writer.keys % 256 == 1 || record.value.size > 4096))

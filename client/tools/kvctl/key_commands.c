@@ -155,6 +155,8 @@ enum rkv_status rkv_ctl_stat(struct rkv_ctl *ctl)
         rkv_ctl_named_item(ctl, "version", rkv_number_text(op.result.version).text);
         rkv_ctl_named_item(ctl, "ttl_ms", ttl_text(op.result.ttl_ms).text);
     }
+    if (status == RKV_OK && op.result.type == RKV_TYPE_HASH)
+        rkv_ctl_named_item(ctl, "type", "hash");
     return status;
 }
 

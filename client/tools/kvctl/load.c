@@ -62,7 +62,7 @@ static struct rkv_op make_op(const struct rkv_dump_record *record, bool if_absen
         return op;
     }
     op.kind = RKV_OP_PUT;
-    op.flags = if_absent ? RKV_IF_ABSENT : 0;
+    op.flags = (if_absent ? RKV_IF_ABSENT : 0U) | (record->is_hash ? RKV_HASH : 0U);
     op.value = record->value;
     op.ttl_ms = record->ttl_ms - age_ms;
     return op;

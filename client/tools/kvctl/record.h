@@ -13,7 +13,12 @@ struct rkv_dump_record {
     uint64_t ttl_ms;             /* 0 for none */
     uint64_t dumped_at_ms;       /* the Unix time from which ttl_ms counts, or 0 for the load's */
 
+    /* For writing a hash, in place of the value. */
+    struct rkv_field *fields;
+    size_t field_count;
+
     /* Set by parsing. */
+    bool is_hash;       /* the value is a packed hash */
     bool first, last;   /* of its dump */
     uint64_t dump_keys; /* if it is the last */
     void *memory;       /* holds key and value, and is the caller's to free() */

@@ -1,6 +1,7 @@
 /* Listing keys: in order with their values, or in any order with a cursor. */
 #include <inttypes.h>
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "client/tools/kvctl/command.h"
 #include "client/tools/shared/progress.h"
@@ -58,13 +59,38 @@ enum rkv_status rkv_ctl_check_damaged(struct rkv_ctl *ctl, uint64_t damaged)
                                  : "keys were left out, since their values are");
 }
 
+enum rkv_status rkv_ctl_unpack(struct rkv_bytes packed, struct rkv_field **fields, size_t *count,
+                               struct rkv_error *error)
+{
+    *fields = NULL;
+    enum rkv_status status = rkv_unpack_hash(packed, NULL, 0, count);
+    if (status == RKV_BUFFER_TOO_SMALL && !(*fields = calloc(*count, sizeof **fields)))
+        return rkv_fail(error, RKV_NO_RESOURCES, "out of memory");
+    if (*fields)
+        status = rkv_unpack_hash(packed, *fields, *count, count);
+    return status == RKV_OK ? RKV_OK : rkv_fail(error, status, "%s", rkv_last_error());
+}
+
+/* A line for each field, with the key before it. */
+static enum rkv_status list_hash(struct rkv_ctl *ctl, struct rkv_bytes key, struct rkv_bytes packed)
+{
+    struct rkv_field *fields;
+    size_t count;
+    enum rkv_status status = rkv_ctl_unpack(packed, &fields, &count, &ctl->error);
+    for (size_t i = 0; status == RKV_OK && i < count; i++)
+        rkv_ctl_item(ctl, (struct rkv_bytes[]){key, fields[i].name, fields[i].value}, 3);
+    free(fields);
+    return status;
+}
+
 enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
 {
     bool keys_only = ctl->options[RKV_CTL_KEYS_ONLY].given;
     bool after = ctl->options[RKV_CTL_AFTER].given;
     if (after && ctl->options[RKV_CTL_FROM].given)
         return rkv_fail(&ctl->error, RKV_INVALID, "give --from or --after, not both");
-    struct rkv_scan_options options = scan_options(ctl, keys_only ? RKV_SCAN_KEYS_ONLY : 0);
+    struct rkv_scan_options options =
+        scan_options(ctl, keys_only ? RKV_SCAN_KEYS_ONLY : RKV_SCAN_ANY_TYPE);
     options.from = text_of(ctl, after ? RKV_CTL_AFTER : RKV_CTL_FROM);
     options.before = text_of(ctl, RKV_CTL_BEFORE);
 
@@ -76,7 +102,10 @@ enum rkv_status rkv_ctl_scan(struct rkv_ctl *ctl)
         struct rkv_result item;
         status = rkv_ctl_next_readable(ctl, scan, &key, &item, &damaged);
         if (status == RKV_OK && !(after && rkv_bytes_equal(key, options.from))) {
-            rkv_ctl_item(ctl, (struct rkv_bytes[]){key, item.value}, keys_only ? 1 : 2);
+            if (item.type == RKV_TYPE_HASH && !keys_only)
+                status = list_hash(ctl, key, item.value);
+            else
+                rkv_ctl_item(ctl, (struct rkv_bytes[]){key, item.value}, keys_only ? 1 : 2);
             left--;
         }
     }

@@ -23,8 +23,8 @@ struct rkv_command {
     struct rkv_output *out;
     uint64_t hash;              /* of its second word, or 0 if that is yet to be worked out */
     struct rkv_resp_call *call; /* of its transaction; or of its value, if that was uploaded */
-    /* For a read that runs with no transaction: its one key, which lasts as long as it runs. */
-    const struct rkv_transaction_key *peeked;
+    /* For a read that runs with no transaction: its key's value, or an empty hash. */
+    const struct rkv_value *peeked;
     enum rkv_status status; /* a failure undoes the whole transaction */
 };
 

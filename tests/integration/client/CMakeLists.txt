@@ -18,7 +18,7 @@ function(rkv_client_test name)
     endforeach()
 endfunction()
 
-foreach(name operations sizes async failures model examples prefix watch)
+foreach(name operations sizes async failures model examples prefix watch hashes)
     rkv_client_test(${name})
 endforeach()
 target_compile_definitions(client_examples PRIVATE RKV_EXAMPLES="${PROJECT_BINARY_DIR}/examples")

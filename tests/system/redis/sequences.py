@@ -25,6 +25,9 @@ PATTERNS = [
     "[",
     "*\\",
 ]
+FIELDS = [b"", b"a", b"b", b"ab", b"key:1", b"[x]", b"\x00\r\n", b"f" * 200]
+BIT_OFFSETS: Words = [0, 1, 7, 8, 13, 100, 524_285, 1_048_060, 1_048_064, -1, 2**32, "x", "#1"]
+BIT_TYPES = ["u1", "u4", "u8", "u63", "i1", "i5", "i16", "i63", "i64", "u64", "i0", "x8", "U8"]
 YEAR_2100 = 4_102_444_800
 LIFETIMES = {"ex": (0, 1), "px": (0, 1000), "exat": (YEAR_2100, 1), "pxat": (YEAR_2100, 1000)}
 
@@ -83,6 +86,73 @@ class Commands:
     def pairs(self) -> Words:
         return [word for pair in self.some(lambda: (self.key(), self.value()), 4) for word in pair]
 
+    def field(self) -> object:
+        return self.pick(FIELDS)
+
+    def of_hashes(self) -> Words:
+        key, field, pick = self.key, self.field, self.pick
+        pairs = [word for pair in self.some(lambda: (field(), self.value()), 4) for word in pair]
+        # With these counts, all the fields come at once.
+        scan_options = [["match", pick(PATTERNS)], [], [], ["count", pick([0, "x"])], ["type", "x"]]
+        draws = pick([0, 100, 100, -(2**63), "x"])
+        makers = [
+            lambda: [pick(["hset", "hset", "hmset"]), key(), *pairs],
+            lambda: [pick(["hset", "hsetnx"]), key(), field(), self.value()],
+            lambda: [pick(["hget", "hexists", "hstrlen"]), key(), field()],
+            lambda: [pick(["hmget", "hdel"]), key(), *self.some(field, 4)],
+            lambda: [pick(["hgetall", "hkeys", "hvals", "hlen"]), key()],
+            lambda: ["hincrby", key(), field(), self.integer()],
+            lambda: ["hincrbyfloat", key(), field(), pick([*FLOATS, *NOT_INTEGERS])],
+            lambda: [
+                "hscan",
+                key(),
+                pick([0, 0, 0, "x", 2**64]),
+                "count",
+                999,
+                *pick(scan_options),
+            ],
+            lambda: ["hrandfield", key(), draws, *pick([[], ["withvalues"], ["x"]])],
+        ]
+        words: Words = pick(makers)()
+        return words
+
+    def bit_step(self) -> Words:
+        if self.chance(0.25):
+            return ["overflow", self.pick(["wrap", "SAT", "sat", "fail", "fail", "x"])]
+        place = [self.pick(BIT_TYPES), self.pick(BIT_OFFSETS[:9] * 3 + BIT_OFFSETS)]
+        kind = self.pick(["get", "set", "incrby"])
+        return [kind, *place] if kind == "get" else [kind, *place, self.integer()]
+
+    def of_bits(self) -> Words:
+        key, pick = self.key, self.pick
+        ends = [
+            pick([0, 1, 2, 9, 30, 131_007, 1_048_070, -1, -2, -11, -(2**40), "x"]) for _ in "ab"
+        ]
+        bounds = [*ends, pick(["bit", "BYTE", "bit", "x"]), "x"][: pick([0, 1, 2, 2, 3, 3, 3, 4])]
+        steps = [word for step in self.some(self.bit_step, 3) for word in step]
+        makers = [
+            lambda: ["setbit", key(), pick(BIT_OFFSETS), pick([0, 1, 1, 2, "x"])],
+            lambda: ["getbit", key(), pick(BIT_OFFSETS)],
+            lambda: ["bitcount", key(), *bounds],
+            lambda: ["bitpos", key(), pick([0, 1, 0, 1, 2, "x"]), *bounds],
+            lambda: ["bitop", pick(["and", "OR", "xor", "not", "x"]), key(), *self.some(key, 3)],
+            lambda: [pick(["bitfield", "bitfield", "bitfield_ro"]), key(), *steps],
+        ]
+        words: Words = pick(makers)()
+        return words
+
+    def subsequences(self) -> list[Words]:
+        texts = ["".join(self.random.choices("abc", k=self.random.randrange(30))) for _ in "ab"]
+        options = [["len"], ["idx"], ["idx"], ["withmatchlen"], ["minmatchlen", self.integer()]]
+        chosen = [word for option in self.some(lambda: self.pick(options), 3) for word in option]
+        return [
+            ["set", "a", texts[0]],
+            self.pick([["set", "b", texts[1]]] * 6 + [["del", "b"]]),
+            ["lcs", "a", "b"],
+            ["lcs", "b", "a", *chosen],
+            ["object", "encoding", "a"],
+        ]
+
     def plain(self) -> Words:
         key, pick = self.key, self.pick
         set_options = ["nx", "XX", "get", "get", "keepttl", "persist", *LIFETIMES]
@@ -106,6 +176,8 @@ class Commands:
             lambda: ["copy", key(), key(), *pick([[], ["replace"], ["db", self.integer()], ["x"]])],
             self.expire,
             self.expire,
+            *[self.of_hashes] * 9,
+            *[self.of_bits] * 5,
             lambda: [pick(["ttl", "pttl", "expiretime", "pexpiretime"]), key()],
             lambda: pick([["ping"], ["ping", "x"], ["echo", self.value()], ["unwatch"]]),
             lambda: pick([["select", self.integer()], ["client", "getname"], ["client", "no"]]),
@@ -128,6 +200,8 @@ class Commands:
             if self.chance(0.1):
                 inner.append(self.pick([["multi"], ["watch", self.key()]]))
             return [["multi"], *inner, end]
+        if self.chance(0.02):
+            return self.subsequences()
         if self.chance(0.04):
             return [["watch", *self.some(self.key, 2)]]
         if self.chance(0.03):

@@ -30,9 +30,19 @@ def redis_port(folder):
             process.kill()
 
 
+def unordered(words, reply):
+    """Redis promises no order of keys, or of the fields of a hash that has a long value."""
+    if words[0] == "hscan":
+        return [reply[0], unordered(["hgetall"], reply[1])]
+    has_pairs = words[0] == "hgetall" or (words[0] == "hrandfield" and len(words) == 4)
+    if has_pairs and reply and isinstance(reply[0], bytes):
+        return sorted(zip(reply[::2], reply[1::2], strict=True))
+    return sorted(reply) if words[0] in ("keys", "hkeys", "hvals", "hrandfield") else reply
+
+
 def agree(words, ours, theirs):
-    if words[0] == "keys" and isinstance(ours, list):
-        return sorted(ours) == sorted(theirs)
+    if isinstance(ours, list) and isinstance(theirs, list):
+        ours, theirs = unordered(words, ours), unordered(words, theirs)
     if words[0] in CLOCK_UNITS and isinstance(ours, int) and isinstance(theirs, int) and theirs > 0:
         unit = CLOCK_UNITS[words[0]]
         # An absolute time that a command gave must come back exactly.

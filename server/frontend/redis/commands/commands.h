@@ -13,8 +13,8 @@
 void rkv_commands_install(void);
 
 /* Each is in the file of its handlers, or in server_specs.c. */
-extern const struct rkv_command_spec rkv_hash_specs[], rkv_bit_specs[], rkv_dump_specs[],
-    rkv_script_specs[], rkv_server_specs[], rkv_describe_specs[];
+extern const struct rkv_command_spec rkv_hash_specs[], rkv_bit_specs[], rkv_object_specs[],
+    rkv_dump_specs[], rkv_script_specs[], rkv_server_specs[], rkv_describe_specs[];
 
 /* describe.c: of any command that has subcommands, it lists them. */
 rkv_run_fn rkv_run_help;
@@ -28,6 +28,9 @@ rkv_need_fn rkv_need_of_set;
 rkv_run_fn rkv_run_getset, rkv_run_getdel, rkv_run_mget, rkv_run_mset, rkv_run_append,
     rkv_run_strlen, rkv_run_setrange, rkv_run_incr, rkv_run_incrbyfloat;
 rkv_quick_fn rkv_quick_incr;
+
+/* lcs.c */
+rkv_run_fn rkv_run_lcs;
 
 /* get.c */
 rkv_run_fn rkv_run_get, rkv_run_getrange;

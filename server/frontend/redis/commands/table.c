@@ -18,6 +18,7 @@ static const struct rkv_command_spec string_specs[] = {
     {"getset", 3, W, rkv_run_getset, NEW_KEY(VALUE)},
     {"incrby", 3, W, rkv_run_incr, rkv_quick_incr, NEW_KEY(VALUE)},
     {"incrbyfloat", 3, W, rkv_run_incrbyfloat, NEW_KEY(VALUE)},
+    {"lcs", -3, R, rkv_run_lcs, KEYS_AT(2, 1, 0, VALUE)},
     {"msetnx", -3, W | IF_NEW, rkv_run_mset, PAIRS(STATE)},
     {"psetex", 4, W | UPLOADS | TTL_FIRST | MS, rkv_run_set, rkv_quick_set, NEW_KEY(NOTHING)},
     {"setnx", 3, W | UPLOADS | IF_NEW, rkv_run_set, rkv_quick_set, NEW_KEY(STATE)},
@@ -48,6 +49,7 @@ static void add_groups(void)
     rkv_specs_add(string_specs);
     rkv_specs_add(rkv_hash_specs);
     rkv_specs_add(rkv_bit_specs);
+    rkv_specs_add(rkv_object_specs);
     rkv_specs_add(rkv_dump_specs);
     rkv_specs_add(rkv_script_specs);
     rkv_specs_add(rkv_server_specs);

@@ -14,7 +14,7 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.value_type import ValueType
 
-from harness import PATIENCE_S, wait_until
+from harness import PATIENCE_S, free_port, wait_until
 
 NOW = datetime.now(timezone.utc).replace(microsecond=0)  # SQLite keeps only seconds
 HOUR = timedelta(hours=1)
@@ -106,6 +106,19 @@ def repo(folder, cleanup):
         return made
 
     return repo
+
+
+def test_feasts_own_redis_store_works_unchanged_on_the_redis_port(serve, repo, folder):
+    port = free_port()
+    server = serve(resp_port=port)
+    settings = {"type": "redis", "connection_string": f"127.0.0.1:{port}"}
+    ours, reference = Repo(folder / "redis", settings).materialize(), repo().materialize()
+    both, drivers = [*STATS, "stats_local:rate"], [5, 99, 0, 2, 5, 3]
+    got = ours.get(both, drivers, full_feature_names=True)
+    assert got.to_dict() == reference.get(both, drivers, full_feature_names=True).to_dict()
+    assert got.to_dict()["stats__trips"] == [5, None, 0, 2, 5, 3]
+    ours.store.teardown()
+    assert server.stat("keys") == 0
 
 
 @pytest.mark.parametrize("way", ["local", "tcp"])
