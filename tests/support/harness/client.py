@@ -31,6 +31,7 @@ class Status(enum.IntEnum):
     FORKED = 19
     CANCELLED = 20
     WRONG_SHARD = 21
+    WRONG_TYPE = 22
 
 
 class Kind(enum.IntEnum):
