@@ -31,6 +31,15 @@ enum rkv_ctl_option {
     RKV_CTL_NO_WAIT,
     RKV_CTL_FROM_LINE,
     RKV_CTL_PARTIAL,
+    RKV_CTL_FOLLOW,
+    RKV_CTL_DELETE,
+    RKV_CTL_SKIP_UNSUPPORTED,
+    RKV_CTL_DB,
+    RKV_CTL_SOURCE_PASSWORD_FILE,
+    RKV_CTL_SOURCE_CA_FILE,
+    RKV_CTL_SOURCE_CERT_FILE,
+    RKV_CTL_SOURCE_KEY_FILE,
+    RKV_CTL_SOURCE_SERVER_NAME,
     RKV_CTL_MEMORY,
     RKV_CTL_REPLICAS,
     RKV_CTL_LEASE_MS,
@@ -156,6 +165,9 @@ rkv_ctl_command rkv_ctl_top;
 rkv_ctl_command rkv_ctl_watch;
 /* dump.c and load.c */
 rkv_ctl_command rkv_ctl_dump, rkv_ctl_load;
+/* import/import.c */
+rkv_ctl_command rkv_ctl_import;
+extern const char rkv_ctl_import_help[];
 /* doctor/doctor.c */
 rkv_ctl_command rkv_ctl_doctor;
 
