@@ -121,7 +121,10 @@ class Commands:
             return ["overflow", self.pick(["wrap", "SAT", "sat", "fail", "fail", "x"])]
         place = [self.pick(BIT_TYPES), self.pick(BIT_OFFSETS[:9] * 3 + BIT_OFFSETS)]
         kind = self.pick(["get", "set", "incrby"])
-        return [kind, *place] if kind == "get" else [kind, *place, self.integer()]
+        operand = self.integer()
+        if kind == "set" and operand == -(2**63):
+            operand = -(2**62)  # Redis overflows on the other, and saturates it upwards.
+        return [kind, *place] if kind == "get" else [kind, *place, operand]
 
     def of_bits(self) -> Words:
         key, pick = self.key, self.pick
