@@ -215,9 +215,9 @@ enum rkv_status rkv_get_fields(struct rkv_client *client, struct rkv_bytes key,
     enum rkv_status status = check_fields(fields, count);
     if (status != RKV_OK)
         return status;
-    /* This pool holds the key and the names too, if they are the previous call's values. */
-    struct rkv_pool pool = client->lent;
-    client->lent = (struct rkv_pool){.cache = &client->block_cache};
+    /* The key and the names may be among the previous call's values. */
+    struct rkv_pool previous = client->lent, pool = {.cache = &client->block_cache};
+    client->lent = pool;
     struct partial_read read = {.client = client,
                                 .first = {.size = sizeof read.first,
                                           .kind = RKV_OP_GET,
@@ -227,5 +227,6 @@ enum rkv_status rkv_get_fields(struct rkv_client *client, struct rkv_bytes key,
                                 .pool = &pool};
     status = get_fields(&read, fields, count);
     rkv_pool_clear(&pool);
+    rkv_pool_clear(&previous);
     return status;
 }

@@ -69,6 +69,13 @@ struct rkv_hash_node {
 
 /* ---- Reading */
 
+/* Whether an index pays for itself in so many searches. Redis keeps the order of up to 512 fields,
+ * and an index does not. */
+static inline bool rkv_hash_wants_index(const struct rkv_hash *hash, size_t searches)
+{
+    return !hash->indexed && hash->top.count > 512 && searches > 32;
+}
+
 static inline struct rkv_hash_source rkv_hash_source_of(struct rkv_bytes packed)
 {
     return (struct rkv_hash_source){.size = packed.size, .rest = packed.data};
@@ -143,5 +150,15 @@ enum rkv_status rkv_hash_check_name(struct rkv_bytes name, struct rkv_error *err
 /* As rkv_pack_hash(). With `indexed` it has that form whatever its size, which no key may store. */
 enum rkv_status rkv_hash_pack(const struct rkv_field *fields, size_t count, bool indexed,
                               struct rkv_buffer *packed, struct rkv_error *error);
+
+/* The same for the fields of a packed hash, without its garbage. The second gives about the most
+ * heap that this takes. */
+enum rkv_status rkv_hash_repack(const struct rkv_hash *hash, bool indexed,
+                                struct rkv_buffer *packed, struct rkv_error *error);
+
+static inline uint64_t rkv_hash_repacking_bytes(const struct rkv_hash *hash)
+{
+    return 2 * (uint64_t)hash->top.entry_bytes + 72 * (uint64_t)hash->top.count;
+}
 
 #endif

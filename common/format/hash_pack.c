@@ -235,3 +235,42 @@ enum rkv_status rkv_hash_pack(const struct rkv_field *fields, size_t count, bool
     *packed = (struct rkv_buffer){out, size};
     return RKV_OK;
 }
+
+/* ---- From a packed hash */
+
+struct field_copies {
+    const struct rkv_hash *hash;
+    struct rkv_field *next;
+    uint8_t *spare; /* for those that do not lie together */
+};
+
+static enum rkv_status take_field(void *context, const struct rkv_hash_entry *entry,
+                                  uint64_t position)
+{
+    struct field_copies *copies = context;
+    struct rkv_bytes both;
+    size_t name_bytes = entry->value - entry->name;
+    (void)position;
+    if (rkv_hash_gather(copies->hash, entry->name, entry->end, copies->spare, &both) != RKV_OK)
+        return RKV_CORRUPT;
+    copies->spare += both.data == copies->spare ? both.size : 0;
+    *copies->next++ = (struct rkv_field){
+        {both.data, name_bytes}, {(const uint8_t *)both.data + name_bytes, both.size - name_bytes}};
+    return RKV_OK;
+}
+
+enum rkv_status rkv_hash_repack(const struct rkv_hash *hash, bool indexed,
+                                struct rkv_buffer *packed, struct rkv_error *error)
+{
+    size_t count = hash->top.count;
+    struct rkv_field *fields =
+        calloc(1, count * sizeof *fields + (hash->source.start ? hash->top.entry_bytes : 0));
+    if (!fields)
+        return fail_memory(error);
+    struct field_copies copies = {hash, fields, (uint8_t *)(fields + count)};
+    enum rkv_status status = rkv_hash_walk(hash, 0, take_field, &copies) == RKV_OK
+                                 ? rkv_hash_pack(fields, count, indexed, packed, error)
+                                 : rkv_fail(error, RKV_CORRUPT, RKV_HASH_MALFORMED);
+    free(fields);
+    return status;
+}

@@ -2,20 +2,13 @@
 
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "server/engine/edit.h"
-
-/* Many edits of a flat hash with many fields would each search all of it, so it is indexed for
- * their sake. Up to the first number it keeps its order, as in Redis. */
-#define MANY_FIELDS 128
-#define MANY_EDITS 32
 
 /* An indexed hash is packed anew when its garbage outweighs the rest and is over this. Each such
  * packing is paid for by as many bytes of writes. */
 #define GARBAGE_BYTES_MIN (256 * RKV_KIB)
 #define INDEX_BYTES_PER_FIELD 8
-
-/* What packing takes for each field, beside its bytes. */
-#define PACKING_BYTES_PER_FIELD 80
 
 #define PATH_BYTES_MAX (RKV_HASH_DEPTH_MAX * RKV_HASH_NODE_BYTES_MAX)
 
@@ -33,11 +26,28 @@ struct rkv_hash_source rkv_value_source(const struct rkv_value *value)
                                     .context = value->pin};
 }
 
-static enum rkv_status accept_field(void *context, const struct rkv_hash_entry *entry,
-                                    uint64_t position)
+/* Whether a search for its name finds it. That also rules out a second of that name. */
+static enum rkv_status check_place(void *hash, const struct rkv_hash_entry *entry,
+                                   uint64_t position)
 {
-    (void)context, (void)entry, (void)position;
-    return RKV_OK;
+    uint8_t spare[RKV_FIELD_NAME_BYTES_MAX];
+    struct rkv_bytes name;
+    struct rkv_hash_entry found;
+    (void)position;
+    return rkv_hash_gather(hash, entry->name, entry->value, spare, &name) == RKV_OK &&
+                   rkv_hash_find(hash, name, &found) == RKV_OK && found.start == entry->start
+               ? RKV_OK
+               : RKV_CORRUPT;
+}
+
+static enum rkv_status check_fields(struct rkv_hash *hash)
+{
+    if (hash->indexed)
+        return rkv_hash_walk(hash, 0, check_place, hash);
+    struct rkv_buffer trial = {0};
+    enum rkv_status status = rkv_hash_repack(hash, false, &trial, NULL);
+    free(trial.data);
+    return status;
 }
 
 enum rkv_status rkv_request_check_hash(struct rkv_request *request)
@@ -47,10 +57,12 @@ enum rkv_status rkv_request_check_hash(struct rkv_request *request)
                               .bytes = request->value.data,
                               .pin = pin};
     struct rkv_hash hash;
-    if (rkv_hash_open(&hash, rkv_value_source(&value)) == RKV_OK &&
-        hash.indexed != rkv_hash_fits_flat(hash.top.entry_bytes) &&
-        rkv_hash_walk(&hash, 0, accept_field, NULL) == RKV_OK)
-        return RKV_OK;
+    enum rkv_status status = rkv_hash_open(&hash, rkv_value_source(&value));
+    if (status == RKV_OK)
+        status = hash.indexed != rkv_hash_fits_flat(hash.top.entry_bytes) ? check_fields(&hash)
+                                                                          : RKV_INVALID;
+    if (status == RKV_OK || status == RKV_NO_RESOURCES)
+        return status == RKV_OK ? RKV_OK : rkv_fail_no_memory(&request->error);
     return rkv_fail(&request->error, RKV_INVALID,
                     "the value of a put with RKV_HASH is no packed hash; make it with "
                     "rkv_pack_hash()");
@@ -78,29 +90,42 @@ enum rkv_status rkv_hash_edit_begin(struct rkv_hash_editor *editor,
                : fail_malformed(editor);
 }
 
+static uint64_t live_bytes(const struct rkv_hash *hash)
+{
+    return hash->top.entry_bytes + (uint64_t)hash->top.count * INDEX_BYTES_PER_FIELD;
+}
+
+/* The heap for packing it anew, and for the result. */
+static uint64_t repacking_bytes(const struct rkv_hash *hash)
+{
+    return rkv_hash_repacking_bytes(hash) + live_bytes(hash);
+}
+
+static bool can_repack(const struct rkv_hash_editor *editor)
+{
+    const struct rkv_transaction *transaction = editor->transaction;
+    return transaction->bytes + repacking_bytes(&editor->hash) <= transaction->bytes_max;
+}
+
 /* Leaves out the garbage. Unless `indexed`, it is flat if it can be. */
 static enum rkv_status repack(struct rkv_hash_editor *editor, bool indexed)
 {
-    struct rkv_transaction *transaction = editor->transaction;
     struct rkv_transaction_key *key = editor->key;
     struct rkv_hash *hash = &editor->hash;
-    size_t count = hash->top.count;
-    uint64_t working_bytes = hash->top.entry_bytes + count * PACKING_BYTES_PER_FIELD;
-    if (!rkv_transaction_edit(transaction, key, key->value.size) ||
-        rkv_transaction_charge(transaction, working_bytes) != RKV_OK)
-        return RKV_TOO_LARGE;
-    hash->source = rkv_value_source(&key->value);
+    if (!can_repack(editor))
+        return rkv_fail(error_of(editor), RKV_TOO_LARGE,
+                        "a hash of %u fields needs %s to be packed, and a request may take %s; "
+                        "delete fields, or raise --memory and --resp-memory",
+                        hash->top.count, rkv_size_text(repacking_bytes(hash)).text,
+                        rkv_size_text(editor->transaction->bytes_max).text);
     struct rkv_buffer packed = {0};
-    struct rkv_field *fields = malloc(count * sizeof *fields);
-    enum rkv_status status = !fields ? rkv_fail_no_memory(error_of(editor))
-                             : rkv_hash_list(hash, fields) != RKV_OK
-                                 ? fail_malformed(editor)
-                                 : rkv_hash_pack(fields, count, indexed, &packed, error_of(editor));
-    free(fields);
-    if (status == RKV_OK)
-        status = rkv_key_replace(transaction, key, (struct rkv_bytes){packed.data, packed.size});
+    enum rkv_status status = rkv_hash_repack(hash, indexed, &packed, error_of(editor));
+    if (status == RKV_OK) {
+        key->value = (struct rkv_value){.type = RKV_TYPE_HASH};
+        status =
+            rkv_key_replace(editor->transaction, key, (struct rkv_bytes){packed.data, packed.size});
+    }
     free(packed.data);
-    transaction->bytes -= working_bytes;
     if (status != RKV_OK)
         return status;
     editor->changed = true;
@@ -215,8 +240,7 @@ static enum rkv_status rewrite(struct rkv_hash_editor *editor, struct trie_path 
 
 static bool has_much_garbage(const struct rkv_hash *hash, uint64_t coming_bytes)
 {
-    uint64_t live = hash->top.entry_bytes + (uint64_t)hash->top.count * INDEX_BYTES_PER_FIELD;
-    uint64_t size = hash->source.size;
+    uint64_t live = live_bytes(hash), size = hash->source.size;
     return hash->indexed && size > live &&
            (size - live > rkv_max(live, GARBAGE_BYTES_MIN) ||
             (size + coming_bytes + 2 * PATH_BYTES_MAX > RKV_VALUE_BYTES_MAX &&
@@ -243,15 +267,16 @@ static enum rkv_status index_hash(struct rkv_hash_editor *editor)
 
 /* Brings the hash into the form that suits the next edit, and finds the field. An absent one has an
  * `entry` of no bytes, at the end of a flat hash. */
-static enum rkv_status seek(struct rkv_hash_editor *editor, struct rkv_field field,
+static enum rkv_status seek(struct rkv_hash_editor *editor, struct rkv_field field, bool removes,
                             struct rkv_hash_entry *entry)
 {
     struct rkv_hash *hash = &editor->hash;
-    bool many = hash->top.count > MANY_FIELDS && editor->edits_left > MANY_EDITS;
+    /* One that has outgrown the heap for packing can still be made smaller. */
+    bool packs = rkv_hash_wants_index(hash, editor->edits_left) ||
+                 (has_much_garbage(hash, field.name.size + field.value.size) &&
+                  (!removes || can_repack(editor)));
     editor->edits_left -= editor->edits_left > 0;
-    enum rkv_status status = RKV_OK;
-    if (hash->indexed ? has_much_garbage(hash, field.name.size + field.value.size) : many)
-        status = index_hash(editor);
+    enum rkv_status status = packs ? index_hash(editor) : RKV_OK;
     if (status != RKV_OK)
         return status;
     status = rkv_hash_find(hash, field.name, entry);
@@ -278,7 +303,7 @@ enum rkv_status rkv_hash_set(struct rkv_hash_editor *editor, struct rkv_field fi
 {
     struct rkv_hash_trailer *top = &editor->hash.top;
     struct rkv_hash_entry old;
-    enum rkv_status status = seek(editor, field, &old);
+    enum rkv_status status = seek(editor, field, false, &old);
     if (status != RKV_OK)
         return status;
     uint8_t head[RKV_HASH_LENGTHS_BYTES_MAX];
@@ -311,7 +336,7 @@ enum rkv_status rkv_hash_remove(struct rkv_hash_editor *editor, struct rkv_bytes
 {
     struct rkv_hash_trailer *top = &editor->hash.top;
     struct rkv_hash_entry old;
-    enum rkv_status status = seek(editor, (struct rkv_field){.name = name}, &old);
+    enum rkv_status status = seek(editor, (struct rkv_field){.name = name}, true, &old);
     if (status != RKV_OK || old.start == old.end)
         return status;
     ++*removed;

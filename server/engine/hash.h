@@ -20,7 +20,8 @@ struct rkv_hash_editor {
     bool changed;
 };
 
-/* For about `edits` changes of a key that holds a hash, or does not exist. */
+/* For about `edits` changes of a key that holds a hash, or does not exist. An edit may pack the
+ * hash anew, and so write the key even if it changes no field. */
 enum rkv_status rkv_hash_edit_begin(struct rkv_hash_editor *editor,
                                     struct rkv_transaction *transaction,
                                     struct rkv_transaction_key *key, size_t edits);

@@ -13,8 +13,8 @@
 #include "common/base/error.h"
 
 /* A release saves the first, and loads both and all between them. */
-#define RKV_IMAGE_FORMAT 1
-#define RKV_IMAGE_FORMAT_OLDEST 1
+#define RKV_IMAGE_FORMAT 2
+#define RKV_IMAGE_FORMAT_OLDEST 2
 
 enum rkv_kept {
     RKV_KEPT_LISTENER = 1,

@@ -54,8 +54,10 @@ void rkv_order_start(struct rkv_call *call)
 {
     struct rkv_native_connection *connection = call->connection;
     struct rkv_request *request = &call->request;
-    if (request->type == RKV_TYPE_HASH && rkv_request_check_hash(request) != RKV_OK) {
-        rkv_call_fail(call, RKV_INVALID);
+    enum rkv_status status =
+        request->type == RKV_TYPE_HASH ? rkv_request_check_hash(request) : RKV_OK;
+    if (status != RKV_OK) {
+        rkv_call_fail(call, status);
         return;
     }
     if (!connection->lined_up && !(request->pin && connection->base.service->disk)) {

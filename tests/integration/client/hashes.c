@@ -1,4 +1,6 @@
 /* Hashes through the library, on each transport. */
+#include <malloc.h>
+
 #include "tests/integration/client/fixture.h"
 
 #define SERVER "--memory 32M --when-full refuse"
@@ -73,6 +75,11 @@ TEST(one_field_of_a_long_hash_takes_a_few_of_its_chunks)
         assert_true(same(one.value, fields[i].value));
         assert_in_range(rkv_fixture_stats(rkv_client).reads - reads, 3, 5); /* of 18 */
     }
+    /* Each call lets go of what the one before has read. */
+    size_t heap_bytes = mallinfo2().uordblks + mallinfo2().hblkhd;
+    for (size_t i = 0; i < 30; i++)
+        EXPECT(RKV_OK, rkv_get_fields(rkv_client, text("h"), &fields[5000 + 400 * i], 1));
+    assert_true(mallinfo2().uordblks + mallinfo2().hblkhd < heap_bytes + 4 * MIB);
     free(fields);
     free(bytes);
 }
@@ -117,6 +124,8 @@ TEST(what_is_no_hash_is_not_stored_as_one)
     for (size_t i = 0; i < 3; i++)
         EXPECT_ERROR(RKV_INVALID, "no packed hash",
                      run(OP(PUT, text("h"), .flags = RKV_HASH, .value = {noise, sizes[i]})).status);
+    struct rkv_bytes packed_twins = {"\1\2\0\1\0a\1\0a", 9};
+    EXPECT(RKV_INVALID, run(OP(PUT, text("h"), .flags = RKV_HASH, .value = packed_twins)).status);
     EXPECT_MISS(text("h"));
     free(noise);
 }

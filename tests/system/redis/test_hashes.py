@@ -58,12 +58,36 @@ def test_a_hash_follows_a_dict_as_it_grows_past_the_flat_form_and_shrinks(server
 
 
 def test_a_short_hash_keeps_the_order_of_its_fields(serve_resp, talk):
-    say, names = talk(serve_resp()), [b"%d" % (i * 37 % 128) for i in range(128)]
+    say, names = talk(serve_resp()), [b"%d" % (i * 37 % 512) for i in range(512)]
     say("hset", "h", *flat(dict.fromkeys(names, b"v")))
     say("hset", "h", *flat(dict.fromkeys(names[::-2], b"longer")))
     say("hdel", "h", *names[10:60])
     assert say("hkeys", "h") == names[:10] + names[60:]
     assert say("object", "encoding", "h") == b"listpack"
+
+
+def test_many_names_are_found_in_a_flat_hash_and_deleting_none_is_no_write(serve_resp, talk):
+    server, fields, absent = serve_resp(), numbered(3000, 4), [b"x%d" % i for i in range(100)]
+    say, watcher = talk(server), talk(server)
+    say("hset", "h", *flat(fields))
+    assert say("hmget", "h", *absent, *reversed(fields)) == [Null("$")] * 100 + [
+        *reversed(fields.values())
+    ]
+    watcher("watch", "h")
+    assert say("hdel", "h", *absent) == 0
+    assert watcher.transaction(("hlen", "h")) == [3000]
+
+
+def test_a_hash_that_outgrows_the_heap_for_packing_says_so_and_can_shrink(serve_resp, talk):
+    say, value = talk(serve_resp(memory="128M", resp_memory="64M")), bytes(1 << 20)
+    for i in range(15):
+        assert say("hset", "h", i, value) == 1
+    replies = say.pipeline([("hset", "h", 0, value)] * 18)
+    assert replies[:15] == [0] * 15
+    assert "a hash of 15 fields needs 45" in replies[-1].text
+    assert say.pipeline([("hdel", "h", i) for i in range(5)]) == [1] * 5
+    assert say("hset", "h", 5, "short") == 0
+    assert say("memory", "usage", "h") < 16 << 20
 
 
 def test_names_and_values_may_cross_chunks(server, talk):

@@ -2,6 +2,7 @@
 #include "server/frontend/redis/commands/hash.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "server/engine/read.h"
 #include "server/frontend/redis/commands/spec_words.h"
@@ -20,6 +21,21 @@ static void reply_value_of(struct rkv_command *command, struct rkv_hash_view *vi
         rkv_reply_null(command->out);
 }
 
+/* For a command that searches for many names: points the view at an indexed copy, if that pays.
+ * The caller frees copy->bytes. */
+static void index_view(const struct rkv_command *command, struct rkv_hash_view *view,
+                       struct rkv_value *copy)
+{
+    struct rkv_buffer packed;
+    *copy = (struct rkv_value){0};
+    if (!rkv_hash_wants_index(&view->hash, command->count - 2) ||
+        rkv_hash_repack(&view->hash, true, &packed, NULL) != RKV_OK)
+        return;
+    *copy = (struct rkv_value){packed.size, packed.data, .type = RKV_TYPE_HASH};
+    view->value = copy;
+    RKV_ASSERT(rkv_hash_open(&view->hash, rkv_value_source(copy)) == RKV_OK);
+}
+
 static void run_hget(struct rkv_command *command)
 {
     struct rkv_hash_view view;
@@ -32,9 +48,12 @@ static void run_hmget(struct rkv_command *command)
     struct rkv_hash_view view;
     if (!rkv_view_open(command, &view))
         return;
+    struct rkv_value copy;
+    index_view(command, &view, &copy);
     rkv_reply_array(command->out, command->count - 2);
     for (size_t i = 2; i < command->count && !command->out->failed; i++)
         reply_value_of(command, &view, i);
+    free((void *)copy.bytes);
 }
 
 static void run_hlen(struct rkv_command *command)
@@ -203,14 +222,27 @@ static void run_hsetnx(struct rkv_command *command)
         run_hset(command);
 }
 
+static bool has_any_field(struct rkv_command *command, struct rkv_hash_view view)
+{
+    struct rkv_value copy;
+    struct rkv_hash_entry entry;
+    bool found = false;
+    index_view(command, &view, &copy);
+    for (size_t i = 2; !found && i < command->count; i++)
+        found = rkv_view_find(command, &view, i, &entry);
+    free((void *)copy.bytes);
+    return found;
+}
+
 static void run_hdel(struct rkv_command *command)
 {
     struct rkv_transaction_key *key = rkv_command_find(command, 1);
+    struct rkv_hash_view view;
     struct rkv_hash_editor editor;
     int64_t removed = 0;
-    if (!rkv_command_expects(command, key, RKV_TYPE_HASH))
+    if (!rkv_view_open(command, &view))
         return;
-    if (key) {
+    if (has_any_field(command, view)) {
         enum rkv_status status =
             rkv_hash_edit_begin(&editor, &command->call->transaction, key, command->count - 2);
         for (size_t i = 2; status == RKV_OK && i < command->count; i++)

@@ -4,7 +4,7 @@
 
 /* Redis's defaults, up to which it keeps a value in its compact encodings. */
 #define EMBEDDED_BYTES_MAX 44
-#define LISTPACK_FIELDS_MAX 128
+#define LISTPACK_FIELDS_MAX 512
 #define LISTPACK_PART_BYTES_MAX 64
 
 #define KEY_OF_SUBCOMMAND(what)                                                                    \
