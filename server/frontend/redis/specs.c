@@ -28,7 +28,7 @@ void rkv_specs_add(const struct rkv_command_spec *specs)
 {
     for (; specs->name[0]; specs++) {
         uint8_t *place = place_of(specs->name);
-        RKV_ASSERT(!*place && all_count < RKV_COUNT(all));
+        RKV_ASSERT(!*place && all_count < RKV_METER_COMMANDS_MAX);
         all[all_count++] = specs;
         *place = (uint8_t)all_count;
     }

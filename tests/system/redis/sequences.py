@@ -150,7 +150,7 @@ class Commands:
         chosen = [word for option in self.some(lambda: self.pick(options), 3) for word in option]
         return [
             ["set", "a", texts[0]],
-            self.pick([["set", "b", texts[1]]] * 6 + [["del", "b"]]),
+            ["del", "b"] if self.chance(0.15) else ["set", "b", texts[1]],
             ["lcs", "a", "b"],
             ["lcs", "b", "a", *chosen],
             ["object", "encoding", "a"],

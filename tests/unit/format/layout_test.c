@@ -47,13 +47,13 @@ static const struct {
     /* "expiring:681" */
     {0x20100, "37c2053d2da75eca 09001620 1a5a0000 0300000000000001 00d8c32cbb030000 "
               "6578706972696e673a363831 736f6f6e20676f6e65 000000"},
-    /* "flag4:47", sound but for its flag 4 */
+    /* "flag4:47", which has the flag of a hash */
     {0x20200, "b7c921a31464c31f 03000e80 1b5a0000 0400000000000001 "
               "666c6167343a3437 6e6577 0000000000"},
-    /* "flag5:150", sound but for its flag 4, beside an expiry */
+    /* "flag5:150", the same beside an expiry */
     {0x20300, "4820168f7781ac3b 030010a0 1c5a0000 0500000000000001 00d8c32cbb030000 "
               "666c6167353a313530 6e6577 00000000"},
-    /* "flag6:373", sound but for its flag 4, beside the flag for chunks */
+    /* "flag6:373", the same beside the flag for chunks, of which its body is no list */
     {0x20400, "dfa29f45454f0613 030010c0 1d5a0000 0600000000000001 "
               "666c6167363a333733 6e6577 00000000"},
     /* "chunked:87", whose body is a length, and a location and checksum for each chunk */
@@ -156,10 +156,17 @@ static void an_absent_key_is_a_miss_unless_it_may_be_on_disk(void **state)
     assert_int_equal(reads, 1);
 }
 
-static void a_record_with_any_other_flag_is_left_to_the_server(void **state)
+static void the_third_flag_gives_the_type(void **state)
 {
     (void)state;
-    static const char *const keys[] = {"flag4:47", "flag5:150", "flag6:373"};
+    expect_found("plain:351", "value", 0x0100000000000001, 0);
+    assert_int_equal(rkv_record_view(copy).type, RKV_TYPE_STRING);
+    expect_found("flag4:47", "new", 0x0100000000000004, 0);
+    assert_int_equal(rkv_record_view(copy).type, RKV_TYPE_HASH);
+    expect_found("flag5:150", "new", 0x0100000000000005, 4102444800000);
+    assert_int_equal(rkv_record_view(copy).type, RKV_TYPE_HASH);
+    assert_int_equal(look_up("flag6:373"), RKV_LOOKUP_ASK);
+    assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);};
     for (size_t i = 0; i < RKV_COUNT(keys); i++) {
         assert_int_equal(look_up(keys[i]), RKV_LOOKUP_ASK);
         assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);
@@ -213,7 +220,7 @@ int main(void)
         WITH_READER(short_values_are_read_cold_and_warm),
         WITH_READER(a_long_value_is_read_through_an_overflow_bucket),
         WITH_READER(an_absent_key_is_a_miss_unless_it_may_be_on_disk),
-        WITH_READER(a_record_with_any_other_flag_is_left_to_the_server),
+        WITH_READER(the_third_flag_gives_the_type),
         cmocka_unit_test(fields_are_packed_and_unpacked_at_their_full_width),
         cmocka_unit_test(flags_and_sizes_keep_their_numbers),
     };
