@@ -1,10 +1,11 @@
-"""write_seeds.py FOLDER: well-formed streams of requests, for the fuzzers to start from."""
+"""write_seeds.py FOLDER: well-formed requests or RDB files, for the fuzzers to start from."""
 
 import struct
 import sys
 from pathlib import Path
 
 from harness import Flag, wire
+from harness.process import ROOT
 from harness.wire import frame
 
 PUT = frame(wire.PUT, b"key", b"41", size=2)
@@ -33,6 +34,15 @@ STREAMS = {
     "resp-inline": b"set \"a\\x41\\n\" 'b\\'' 1.5e3\r\n\r\n",
 }
 
+RDB_FIXTURES = ROOT / "tests/system/redis/moving_in/rdb"
+RDB_FILES = {
+    "rdb-payload": b"\x10\x0c\x0c\0\0\0\2\0\x81f\2\7\1\xff\x0a\0" + bytes(8),
+    "rdb-template": b"REDIS0015\xf2\1\2\1a\1b\x20\1k\1\1x\xc0\5\xff" + bytes(8),
+}
+
 if __name__ == "__main__":
-    for name, stream in STREAMS.items():
+    seeds = STREAMS
+    if "rdb_fuzz" in sys.argv[1]:
+        seeds = RDB_FILES | {path.name: path.read_bytes() for path in RDB_FIXTURES.glob("*.rdb")}
+    for name, stream in seeds.items():
         Path(sys.argv[1], name).write_bytes(stream)
