@@ -1,6 +1,7 @@
 # The programs use the public API and common/base, which the static library carries.
 # Only kvctl goes deeper.
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
 
 add_library(rkv_tools STATIC
     shared/connect.c
@@ -33,6 +34,20 @@ add_executable(kvctl
     kvctl/doctor/self.c
     kvctl/doctor/server.c
     kvctl/dump.c
+    kvctl/hash_commands.c
+    kvctl/import/address.c
+    kvctl/import/fetch.c
+    kvctl/import/file.c
+    kvctl/import/import.c
+    kvctl/import/keys.c
+    kvctl/import/link.c
+    kvctl/import/live.c
+    kvctl/import/mirror.c
+    kvctl/import/notices.c
+    kvctl/import/report.c
+    kvctl/import/source.c
+    kvctl/import/tally.c
+    kvctl/import/target.c
     kvctl/key_commands.c
     kvctl/line_mode.c
     kvctl/load.c
@@ -49,7 +64,8 @@ add_executable(kvctl
     kvctl/top/view.c
     kvctl/watch.c
 )
-target_link_libraries(kvctl PRIVATE rkv_tools PkgConfig::sodium PkgConfig::verbs)
+target_link_libraries(kvctl PRIVATE rkv_tools rkv_rdb PkgConfig::hiredis PkgConfig::sodium
+                                    PkgConfig::verbs)
 
 # The benchmarks' baselines draw keys and count latencies with the same code as kvbench.
 add_library(rkv_load STATIC kvbench/generator.c kvbench/histogram.c)

@@ -24,6 +24,10 @@ static const struct command {
     {"get", "KEY", "write the value; to a file or pipe, byte for byte", rkv_ctl_get, 1, 1,
      .options =
          TAKES(OFFSET) | TAKES(LENGTH) | TAKES(IF_CHANGED) | TAKES(OUTPUT) | TAKES(WITH_VERSION)},
+    {"put-hash", "KEY FIELD VALUE...", "replace the key by a hash of these fields",
+     rkv_ctl_put_hash, 3, MANY, .options = TAKES(TTL) | TAKES(IF_ABSENT)},
+    {"get-hash", "KEY [FIELD...]", "list a hash's fields; a miss if any that is named is absent",
+     rkv_ctl_get_hash, 1, MANY, .options = 0},
     {"del", "KEY...", "delete; a miss if any key was absent", rkv_ctl_del, 1, MANY,
      .options = TAKES(IF_VERSION)},
     {"del-prefix", "PREFIX", "delete the keys that begin so, and print how many",
@@ -61,6 +65,12 @@ static const struct command {
      .options = TAKES(PREFIX)},
     {"load", "[FILE]", "put the keys of a dump", rkv_ctl_load, 0, 1,
      .options = TAKES(IF_ABSENT) | TAKES(FROM_LINE) | TAKES(PARTIAL)},
+    {"import", "SOURCE", "copy keys from Redis or Valkey: a running one, or an RDB file",
+     rkv_ctl_import, 1, 1,
+     .options = TAKES(FOLLOW) | TAKES(DELETE) | TAKES(SKIP_UNSUPPORTED) | TAKES(DB) |
+                TAKES(SOURCE_PASSWORD_FILE) | TAKES(SOURCE_CA_FILE) | TAKES(SOURCE_CERT_FILE) |
+                TAKES(SOURCE_KEY_FILE) | TAKES(SOURCE_SERVER_NAME),
+     .offline = true, .details = rkv_ctl_import_help},
     {"backup", "", "make a consistent copy on the server's machine, and print its path",
      rkv_ctl_backup, 0, 0, .options = TAKES(NO_WAIT)},
     {"flush", "", "delete every key of the address's namespace", rkv_ctl_flush, 0, 0, .options = 0},
@@ -100,6 +110,11 @@ static const struct command *find(struct rkv_ctl *ctl, struct rkv_word name)
     for (size_t i = 0; i < RKV_COUNT(commands); i++)
         if (name.size == strlen(commands[i].name) && strcasecmp(name.text, commands[i].name) == 0)
             return &commands[i];
+    if (strstr(name.text, "://")) { /* which is not quoted, since it may hold a password */
+        rkv_fail(&ctl->error, RKV_INVALID,
+                 "an address is no command; rdmakv's goes after -s, and Redis's after import");
+        return NULL;
+    }
     rkv_fail(&ctl->error, RKV_INVALID, "unknown command '%.60s'; %s", name.text,
              name.text[0] == '{' ? "a dump goes to `kvctl load`" : "`kvctl help` lists them");
     return NULL;
@@ -146,7 +161,8 @@ static bool is_remark(const struct rkv_ctl *ctl, const struct command *command, 
     struct rkv_word word = ctl->operands[index];
     if (word.quoted || !rkv_looks_like_remark(rkv_word_bytes(word)))
         return false;
-    if (rkv_word_is(word, "-") && (command->run == rkv_ctl_dump || command->run == rkv_ctl_load))
+    if (rkv_word_is(word, "-") && (command->run == rkv_ctl_dump || command->run == rkv_ctl_load ||
+                                   command->run == rkv_ctl_import))
         return false;
     /* "#fff" is a fair value. */
     if ((command->run == rkv_ctl_put || command->run == rkv_ctl_mput) && index % 2)

@@ -9,8 +9,7 @@
 
 static const char utf32[] = "this is UTF-32 text; convert it with `iconv -f UTF-32 -t UTF-8`";
 static const char utf16[] = "this is UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`";
-static const char rdb[] = "this is an RDB file of Redis or Valkey, which rdmakv does not read; "
-                          "start that server on it, and copy its keys over with a Redis client";
+static const char rdb[] = "this is an RDB file of Redis or Valkey; give it to `kvctl import`";
 static const char lmdb[] = "this is an LMDB file, as in a data directory or a backup; to restore "
                            "one, start kvserver with its folder as --data-dir";
 

@@ -214,6 +214,8 @@ enum rkv_status rkv_options_parse(struct rkv_option_set set, struct rkv_word *wo
     return status;
 }
 
+#define FORM_COLUMNS 25
+
 void rkv_options_print(struct rkv_option_set set, FILE *out)
 {
     for (size_t i = 0; i < set.count; i++) {
@@ -224,7 +226,10 @@ void rkv_options_print(struct rkv_option_set set, FILE *out)
         size_t length = option->letter ? rkv_format(form, sizeof form, "-%c, ", option->letter) : 0;
         rkv_format(form + length, sizeof form - length, "%s %s", option->name,
                    option->placeholder ? option->placeholder : "");
-        (void)fprintf(out, "  %-25s %s\n", form, option->help);
+        bool fits = strlen(form) <= FORM_COLUMNS;
+        if (!fits)
+            (void)fprintf(out, "  %s\n", form);
+        (void)fprintf(out, "  %-*s %s\n", FORM_COLUMNS, fits ? form : "", option->help);
     }
 }
 
