@@ -244,6 +244,7 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .stall_ticks = ticks(config->stall_timeout_ms),
         .socket_path = config->socket,
         .durability = durabilities[config->durability],
+        .cluster_name = config->cluster_name,
         .cluster = *config->shards ? &server->cluster : NULL,
         .member = server->member,
         .shard_check = server->shard_check,

@@ -37,7 +37,7 @@ static inline uint32_t rkv_namespaces_stamp(const struct rkv_engine *engine)
 void rkv_namespaces_copy(struct rkv_engine *engine, struct rkv_catalog *catalog);
 uint64_t rkv_namespaces_generation(struct rkv_engine *engine);
 
-/* Its `keys`, `bytes` and `evictions`, in memory. */
+/* Its `keys`, `expiring`, `bytes` and `evictions`, in memory. */
 static inline struct rkv_namespace_tally rkv_namespaces_count(struct rkv_engine *engine,
                                                               unsigned number)
 {
@@ -50,9 +50,35 @@ uint64_t rkv_namespaces_room_bytes(const struct rkv_engine *engine);
 /* Works the quotas out anew. */
 void rkv_namespaces_set_room(struct rkv_engine *engine, uint64_t room_bytes, unsigned pin_percent);
 
-/* RKV_UNSUPPORTED if there is a named one, whose keys a flush would delete too. */
-enum rkv_status rkv_namespaces_allow_flush(const struct rkv_engine *engine,
+/* ---- Redis's databases, from any thread. A set of them has a bit for each. */
+
+/* Of a database whose swap has not reached every shard. No key has it. */
+#define RKV_SWAPPING_ID ((uint32_t)RKV_CATALOG_NUMBER)
+
+/* The id of the namespace that a database's name stands for. */
+uint32_t rkv_namespaces_database_id(const struct rkv_engine *engine, unsigned database);
+
+/* Those whose ids the announced catalog changes. */
+unsigned rkv_namespaces_changing_databases(struct rkv_engine *engine);
+
+/* Those whose homes may have keys, in memory or on the disk. */
+unsigned rkv_namespaces_homes_in_use(const struct rkv_engine *engine);
+
+/* Whether the catalog names no namespace, and no other database may have keys. */
+bool rkv_namespaces_are_within(const struct rkv_engine *engine, unsigned databases);
+
+#define RKV_FLUSH_IS_GRADUAL                                                                       \
+    "other databases or namespaces are in use, so this flush deletes keys one by one, and cannot " \
+    "be part of a transaction"
+
+/* A flush deletes all of a server's keys. So it is RKV_UNSUPPORTED unless they are within
+ * `databases`, where 0 stands for the default one alone. Every partition is locked. */
+enum rkv_status rkv_namespaces_allow_flush(const struct rkv_engine *engine, unsigned databases,
                                            struct rkv_error *error);
+
+/* As changes take their place in the log, with their partitions locked. */
+void rkv_namespaces_note_changes(struct rkv_engine *engine, const struct rkv_change *changes,
+                                 size_t count);
 
 /* ---- A change, from one thread at a time */
 

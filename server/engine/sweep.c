@@ -86,7 +86,8 @@ bool rkv_sweep_is_running(const struct rkv_sweeper *sweeper)
 bool rkv_sweep_await(struct rkv_sweeper *sweeper, struct rkv_waiter *waiter)
 {
     rkv_lock(&sweeper->mutex);
-    bool waits = sweeper->remote_readers && rkv_sweep_is_running(sweeper);
+    bool waits = (sweeper->remote_readers || rkv_quotas_apply(&sweeper->engine->cache.quotas)) &&
+                 rkv_sweep_is_running(sweeper);
     waiter->flushes = sweeper->flushes;
     waiter->next = sweeper->waiters;
     if (waits)

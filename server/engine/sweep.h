@@ -3,7 +3,8 @@
  *
  * Requests know that version, and local clients are told to send requests until the sweep has
  * ended. But nothing can tell a client that reads by RDMA, so where there are such, the flush's
- * reply waits for the sweep. */
+ * reply waits for the sweep. So it does where several namespaces have had keys, since only the
+ * sweep corrects their counts. */
 #ifndef RKV_SERVER_SWEEP_H
 #define RKV_SERVER_SWEEP_H
 

@@ -200,7 +200,7 @@ void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *succe
 static void wake_renamed(void *argument)
 {
     struct context_call *call = argument;
-    RKV_LIST_EACH (node, &call->context->connections[RKV_PORT_NATIVE]) {
+    RKV_LIST_EACH (node, &call->context->connections[call->port]) {
         struct rkv_connection *connection = RKV_CONTAINER(node, struct rkv_connection, node);
         if (!connection->ops->is_renamed(connection))
             continue;
@@ -209,9 +209,9 @@ static void wake_renamed(void *argument)
     }
 }
 
-void rkv_contexts_close_renamed(struct rkv_service *service)
+void rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port)
 {
-    while (on_each_worker(service, wake_renamed, (struct context_call){0}) != RKV_OK)
+    while (on_each_worker(service, wake_renamed, (struct context_call){.port = port}) != RKV_OK)
         rkv_nap();
 }
 

@@ -13,6 +13,8 @@ enum rkv_counter {
     RKV_COUNT_COMMANDS, /* on the Redis port; unknown ones too */
     RKV_COUNT_PROTOCOL_ERRORS,
     RKV_COUNT_STALLS,
+    RKV_COUNT_BYTES_IN, /* on the Redis port, likewise the next */
+    RKV_COUNT_BYTES_OUT,
     RKV_COUNTERS,
 };
 
@@ -41,8 +43,8 @@ struct rkv_worker_context {
     pthread_mutex_t mutex;
     struct rkv_list connections[RKV_PORTS];
     struct rkv_read_counts reads; /* one-sided: reported by clients, or of local ones now gone */
-    /* Of closed connections, by their namespace's number. The last has those of namespaces that are
-     * gone. */
+    /* Of Redis clients and closed connections, by their namespace's number. The last has those of
+     * namespaces that are gone. */
     struct rkv_hit_counts namespace_reads[RKV_NAMESPACE_NUMBERS];
 };
 
@@ -67,9 +69,9 @@ struct rkv_connection_ops {
     void (*tick)(struct rkv_connection *connection);
     /* While its port drains, again and again until it is closed. */
     void (*wind_down)(struct rkv_connection *connection);
-    /* Of the native port alone: whether its namespace's name stands, or is about to stand, for
-     * another. It then winds down in its turns. This one closes nothing, and is also asked of a
-     * closed connection. */
+    /* Whether a change of the namespaces must wait for it. A native connection whose name is about
+     * to stand for another then winds down in its turns, and a Redis client finishes the commands
+     * that it has begun. This one closes nothing, and is also asked of a closed connection. */
     bool (*is_renamed)(struct rkv_connection *connection);
 };
 
@@ -86,8 +88,8 @@ void rkv_contexts_close(struct rkv_service *service);
 /* In place of draining each port, once nothing accepts connections. */
 void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor);
 
-/* Returns once the connections whose names are changing are gone, and their requests have ended. */
-void rkv_contexts_close_renamed(struct rkv_service *service);
+/* Returns once no connection of the port says is_renamed(). */
+void rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port);
 
 /* ---- Reads by namespace, from any thread */
 
@@ -122,6 +124,12 @@ static inline bool rkv_connection_has_turn(const struct rkv_connection *connecti
 static inline void rkv_count(const struct rkv_connection *connection, enum rkv_counter counter)
 {
     rkv_bump(&connection->context->counters[connection->ops->port][counter], 1);
+}
+
+static inline void rkv_count_bytes(const struct rkv_connection *connection,
+                                   enum rkv_counter counter, uint64_t bytes)
+{
+    rkv_bump(&connection->context->counters[connection->ops->port][counter], bytes);
 }
 
 /* ---- Calls */

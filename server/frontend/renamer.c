@@ -21,7 +21,9 @@ struct rkv_renamer {
     pthread_mutex_t mutex;
     bool changing;
     enum rkv_status failure; /* of the change to `next` */
-    struct rkv_error error;
+    uint64_t changes_ended, last_failed_change;
+    enum rkv_status last_failure;
+    struct rkv_error error;  /* of the last failure */
     struct rkv_catalog next; /* the thread's own while it is changing */
 
     /* The thread's own. */
@@ -70,24 +72,35 @@ static void change(struct rkv_renamer *renamer)
 {
     struct rkv_service *service = renamer->service;
     rkv_namespaces_announce(service->engine, &renamer->next);
-    rkv_contexts_close_renamed(service);
+    rkv_contexts_await_renamed(service, RKV_PORT_NATIVE);
     while (rkv_now_ns() < renamer->reads_until_ns)
         rkv_nap();
     rkv_namespaces_revoke(service->engine);
+    /* Last, so that Redis clients never wait for native ones. */
+    service->changing_databases = rkv_namespaces_changing_databases(service->engine);
+    if (service->changing_databases)
+        rkv_contexts_await_renamed(service, RKV_PORT_RESP);
 
     struct rkv_error error = {""};
     bool logged = !service->disk;
     enum rkv_status status = logged ? RKV_OK : store(renamer, &logged, &error);
     rkv_namespaces_copy(service->engine, &renamer->current);
     for (unsigned number = 1; logged && number <= RKV_NAMESPACES_MAX; number++)
-        if (renamer->next.entries[number].id != renamer->current.entries[number].id)
+        if (rkv_catalog_entry_at(&renamer->next, number).id !=
+            rkv_catalog_entry_at(&renamer->current, number).id)
             rkv_namespace_reads_forget(service, number);
 
     rkv_lock(&renamer->mutex);
     rkv_namespaces_conclude(service->engine, logged);
+    service->changing_databases = 0;
     renamer->changing = false;
+    renamer->changes_ended++;
     renamer->failure = status;
-    renamer->error = error;
+    if (status != RKV_OK) {
+        renamer->last_failed_change = renamer->changes_ended;
+        renamer->last_failure = status;
+        renamer->error = error;
+    }
     rkv_unlock(&renamer->mutex);
     if (status != RKV_OK)
         rkv_report(RKV_WARNING, "changing the namespaces: %s", error.text);
@@ -140,6 +153,14 @@ static void *run(void *argument)
 
 /* ---- Other threads */
 
+/* The mutex is held, and `next` is set. */
+static void begin_change(struct rkv_renamer *renamer)
+{
+    renamer->changing = true;
+    renamer->failure = RKV_OK;
+    rkv_sleeper_wake(&renamer->sleeper);
+}
+
 enum rkv_status rkv_renamer_offer(struct rkv_renamer *renamer, const struct rkv_catalog *catalog,
                                   struct rkv_error *error)
 {
@@ -151,12 +172,60 @@ enum rkv_status rkv_renamer_offer(struct rkv_renamer *renamer, const struct rkv_
     } else if (!renamer->changing && !renamer->sleeper.stopping &&
                catalog->generation > rkv_namespaces_generation(renamer->service->engine)) {
         renamer->next = *catalog;
-        renamer->changing = true;
-        renamer->failure = RKV_OK;
-        rkv_sleeper_wake(&renamer->sleeper);
+        begin_change(renamer);
     }
     rkv_unlock(&renamer->mutex);
     return status;
+}
+
+static enum rkv_status plan_swap(struct rkv_renamer *renamer, unsigned first, unsigned second,
+                                 struct rkv_error *error)
+{
+    const struct rkv_namespace_name names[] = {rkv_database_name(first), rkv_database_name(second)};
+    enum rkv_status status = RKV_OK;
+    renamer->failure = RKV_OK; /* which was about the `next` before this one */
+    rkv_namespaces_copy(renamer->service->engine, &renamer->next);
+    renamer->next.generation++;
+    struct rkv_catalog_entry *one = rkv_catalog_edit(&renamer->next, &names[0], &status, error);
+    struct rkv_catalog_entry *other =
+        one ? rkv_catalog_edit(&renamer->next, &names[1], &status, error) : NULL;
+    if (!other)
+        return status;
+    one->name = names[1];
+    other->name = names[0];
+    return RKV_OK;
+}
+
+enum rkv_status rkv_renamer_swap(struct rkv_renamer *renamer, unsigned first, unsigned second,
+                                 uint64_t *change, struct rkv_error *error)
+{
+    rkv_lock(&renamer->mutex);
+    enum rkv_status status = renamer->changing || renamer->sleeper.stopping
+                                 ? rkv_fail(error, RKV_BUSY, "the namespaces are being changed")
+                                 : plan_swap(renamer, first, second, error);
+    if (status == RKV_OK) {
+        *change = renamer->changes_ended + 1;
+        begin_change(renamer);
+    }
+    rkv_unlock(&renamer->mutex);
+    return status;
+}
+
+bool rkv_renamer_has_ended(struct rkv_renamer *renamer, uint64_t change, enum rkv_status *status,
+                           struct rkv_error *error)
+{
+    rkv_lock(&renamer->mutex);
+    bool ended = change <= renamer->changes_ended;
+    /* Only the last failure is remembered. */
+    if (ended && change <= renamer->last_failed_change)
+        *status = rkv_fail(error,
+                           change == renamer->last_failed_change ? renamer->last_failure
+                                                                 : RKV_OUTCOME_UNKNOWN,
+                           "%s", renamer->error.text);
+    else if (ended)
+        *status = RKV_OK;
+    rkv_unlock(&renamer->mutex);
+    return ended;
 }
 
 void rkv_renamer_await(struct rkv_renamer *renamer)

@@ -3,7 +3,8 @@
  *
  * A connection's name stands for one namespace for as long as it is open, which is what lets its
  * client read one-sidedly. So before a name changes, each connection that uses it is closed as at a
- * clean stop, and its client connects again. The thread also has dropped namespaces emptied. */
+ * clean stop, and its client connects again. Redis clients stay, and pause while a database's name
+ * changes. The thread also has dropped namespaces emptied. */
 #ifndef RKV_SERVER_RENAMER_H
 #define RKV_SERVER_RENAMER_H
 
@@ -24,6 +25,15 @@ void rkv_renamer_close(struct rkv_renamer *renamer);
  * The caller watches for it, and offers it again. If that failed, the next offer is told why. */
 enum rkv_status rkv_renamer_offer(struct rkv_renamer *renamer, const struct rkv_catalog *catalog,
                                   struct rkv_error *error);
+
+/* Begins to exchange the names of two databases above 0, on this server alone, and numbers that
+ * change. RKV_BUSY while another is in progress. */
+enum rkv_status rkv_renamer_swap(struct rkv_renamer *renamer, unsigned first, unsigned second,
+                                 uint64_t *change, struct rkv_error *error);
+
+/* Whether the change with that number has ended, and if so how. */
+bool rkv_renamer_has_ended(struct rkv_renamer *renamer, uint64_t change, enum rkv_status *status,
+                           struct rkv_error *error);
 
 /* Waits until no change is in progress. */
 void rkv_renamer_await(struct rkv_renamer *renamer);

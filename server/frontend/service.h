@@ -32,6 +32,7 @@ struct rkv_service {
     _Atomic unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
     const char *socket_path;
     const char *durability;
+    const char *cluster_name;
     const struct rkv_membership *cluster; /* NULL unless this server is a static shard */
     struct rkv_shard_check *shard_check;  /* likewise */
     struct rkv_member *member;            /* NULL outside an etcd cluster */
@@ -52,6 +53,8 @@ struct rkv_service {
     uint64_t hand_over_by_ns; /* after that, no one is waited for */
 
     atomic_bool draining[RKV_PORTS];
+    /* A bit for each that is being swapped or dropped. Meanwhile no Redis command starts. */
+    _Atomic unsigned changing_databases;
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;
     _Atomic unsigned watchers;
@@ -63,6 +66,9 @@ struct rkv_service {
  * one that is not ready should get no traffic for now. */
 enum rkv_status rkv_service_check_alive(const struct rkv_service *service, struct rkv_error *why);
 enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struct rkv_error *why);
+
+/* RKV_ROLE_PRIMARY outside an etcd cluster. In one, only while it serves as that. */
+enum rkv_role rkv_service_role(const struct rkv_service *service);
 
 /* Whether a connection that is `ticks` old should have greeted, or authenticated, by now. */
 bool rkv_handshake_is_overdue(const struct rkv_service *service, unsigned ticks);

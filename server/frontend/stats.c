@@ -8,6 +8,7 @@
 #include "server/frontend/deletions.h"
 #include "server/net/rdma/listener.h"
 #include "server/runtime/report.h"
+#include "server/storage/copies.h"
 
 struct lines {
     char *text;
@@ -129,7 +130,7 @@ void rkv_stats_count_namespaces(struct rkv_service *service, struct rkv_catalog 
     count_reads_by_namespace(service, reads);
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
         struct rkv_namespace_tally tally = {0};
-        if (!number || catalog->entries[number].state != RKV_CATALOG_UNUSED)
+        if (rkv_catalog_counts(catalog, number))
             tally = rkv_namespaces_count(service->engine, number);
         counts[number] = (struct rkv_namespace_counts){.keys = tally.keys,
                                                        .bytes = tally.bytes,
@@ -195,6 +196,11 @@ size_t rkv_stats_write(struct rkv_service *service, char out[RKV_STATS_BYTES_MAX
     if (service->disk)
         lines.used += rkv_disk_stats(service->disk, REST(&lines));
     return lines.used;
+}
+
+uint64_t rkv_stats_replicated_version(const struct rkv_service *service)
+{
+    return service->member ? rkv_disk_positions(service->disk).version : 0;
 }
 
 const char *rkv_stats_find(const char *stats, const char *name)

@@ -24,6 +24,10 @@ uint64_t rkv_stats_count(const struct rkv_service *service, enum rkv_port port,
 void rkv_stats_add_requests(const struct rkv_service *service, enum rkv_port port, unsigned command,
                             struct rkv_meter_row *total);
 
+/* The version of the last change in a member's log, which compares with its shard's other
+ * members'. 0 outside an etcd cluster. */
+uint64_t rkv_stats_replicated_version(const struct rkv_service *service);
+
 /* Each namespace's hits and misses, across a take-over. The service has no connection. */
 void rkv_namespace_reads_carry(struct rkv_service *service, struct rkv_image *image);
 

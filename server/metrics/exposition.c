@@ -223,16 +223,19 @@ static void expose_namespaces(FILE *out, struct rkv_service *service)
 {
     struct namespace_figures figures = {.room_bytes = rkv_namespaces_room_bytes(service->engine)};
     rkv_stats_count_namespaces(service, &figures.catalog, figures.counts);
+    unsigned homes_in_use = rkv_namespaces_homes_in_use(service->engine);
     for (size_t i = 0; i < RKV_COUNT(namespace_metrics); i++) {
         const struct metric *metric = &namespace_metrics[i];
         introduce(out, metric->name, strstr(metric->name, "_total") ? "counter" : "gauge",
                   metric->help);
         for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
-            const struct rkv_catalog_entry *entry = &figures.catalog.entries[number];
+            struct rkv_catalog_entry entry = rkv_catalog_entry_at(&figures.catalog, number);
+            bool unused = !figures.catalog.entries[number].state &&
+                          !(homes_in_use >> rkv_database_at(number) & 1);
             /* Not "namespace", which Prometheus adds on Kubernetes. */
-            if (!number || rkv_entry_is_named(entry))
+            if (!number || (rkv_entry_is_named(&entry) && !unused))
                 (void)fprintf(out, "rdmakv_%s{name=\"%s\"} %" PRIu64 "\n", metric->name,
-                              number ? entry->name.text : RKV_DEFAULT_NAMESPACE,
+                              number ? entry.name.text : RKV_DEFAULT_NAMESPACE,
                               figure_of(&figures, number, i));
         }
     }

@@ -22,6 +22,8 @@ enum client_flag {
     SAVED_NEEDED_NO_SECRET = 1 << 8,
 };
 
+#define DATABASE_SHIFT 32 /* within the flags */
+
 /* A record is this, and then the labels, the queued commands, the input and the output. A command
  * is a uint64_t count of words, and then each word after its uint64_t length. */
 struct saved_client {
@@ -125,7 +127,7 @@ static struct saved_client describe(const struct rkv_resp_client *client)
     struct saved_client saved = {
         .id = client->id,
         .opened_ms = client->opened_ms,
-        .flags = flags_of(client),
+        .flags = flags_of(client) | (uint64_t)client->database << DATABASE_SHIFT,
         .queue_bytes = queue_bytes(&client->multi),
         .input_bytes = in->end - in->start + uploaded_bytes(in) + in->ahead.bytes,
         .output_bytes = client->out.bytes,
@@ -251,6 +253,7 @@ void rkv_client_restore(struct rkv_resp_client *client, struct rkv_bytes record)
                  rkv_section_split(&record, saved.input_bytes, &input) &&
                  rkv_section_split(&record, saved.output_bytes, &output);
     client->access = access_for(client->base.service, saved.flags);
+    client->database = (unsigned)(saved.flags >> DATABASE_SHIFT) % RKV_DATABASES;
     client->resp3 = saved.flags & SAVED_RESP3;
     client->in.begun = saved.flags & SAVED_BEGUN;
     client->leaving = saved.flags & SAVED_LEAVING;

@@ -18,12 +18,19 @@ struct rkv_resp_buffers {
     struct rkv_part *output;
 };
 
+/* Of commands, over the last second that has ended. The first worker keeps it. */
+struct rkv_command_rate {
+    uint64_t since_ns, commands_then;
+    _Atomic uint64_t per_second;
+};
+
 /* What all of the port's clients share. */
 struct rkv_resp {
     struct rkv_service *service;
     unsigned port;
     struct rkv_resp_memory memory;
     struct rkv_poller memory_poller;
+    struct rkv_command_rate rate;
     _Atomic uint64_t last_id;
     uint64_t carried_bytes; /* carry.c's */
     struct rkv_cursors *cursors;
@@ -77,6 +84,15 @@ struct rkv_resp_client {
     bool parking;      /* the engine has said RKV_BUSY in this turn */
     bool resp3;
     enum rkv_access access;
+
+    _Atomic unsigned database;           /* other workers may read it */
+    unsigned watched_databases;          /* a bit for each that its watched keys are in */
+    uint64_t marked_hits, marked_misses; /* databases.c's */
+
+    /* In a cluster of one shard, these decide how it is told of a failover; see redirect.h. */
+    bool knows_slots;           /* it has sent a command that only cluster clients do */
+    bool met_primary;           /* this server was the primary at one of its commands */
+    uint64_t told_read_only_ns; /* the first time, or 0 */
 
     struct rkv_timing timing; /* of the command that is being dispatched, until a call takes it */
     int slot;                 /* of that command's keys, in a cluster */

@@ -3,13 +3,17 @@
 #include <ctype.h>
 
 #include "common/base/text.h"
+#include "server/frontend/redis/absent.h"
 #include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/redis/slow.h"
 
 #define QUOTED_BYTES_MAX 128
 
 static void describe_unknown(const struct rkv_command *command, struct rkv_error *error)
 {
+    if (rkv_describe_absent(command->words[0], error))
+        return;
     char quoted[2 * QUOTED_BYTES_MAX] = "";
     size_t used = 0;
     for (size_t i = 1; i < command->count && used < QUOTED_BYTES_MAX; i++)
@@ -69,25 +73,38 @@ static const char *check_rights(const struct rkv_command *command)
     return NULL;
 }
 
+/* The error is empty if the connection is to end in place of a reply. */
 static bool check_shard(const struct rkv_command *command, struct rkv_error *error)
 {
     struct rkv_resp_client *client = command->client;
+    const struct rkv_service *service = client->base.service;
+    unsigned flags = command->spec->flags;
+    bool spans_slots = false;
+    client->met_primary |= rkv_is_serving_member(service);
     client->slot = RKV_NO_SLOT;
     RKV_KEYS_EACH (i, command) {
         int slot = (int)rkv_slot_of(command->words[i]);
-        if (client->slot != RKV_NO_SLOT && slot != client->slot) {
-            rkv_fail(error, RKV_INVALID, RKV_CROSSSLOT);
-            return false;
-        }
+        spans_slots = client->slot != RKV_NO_SLOT && slot != client->slot;
+        if (spans_slots)
+            break;
         client->slot = slot;
+    }
+    if (spans_slots && rkv_shard_count(service) > 1) {
+        rkv_fail(error, RKV_INVALID, RKV_CROSSSLOT);
+        return false;
     }
     if (client->slot == RKV_NO_SLOT)
         return true;
-    if (!rkv_slot_is_served(client->resp, client->slot, error))
+    if (!rkv_slot_is_served(client->resp, client->slot, error)) {
+        rkv_redirect_plainly(client, flags & RKV_COMMAND_WRITES, true, error);
         return false;
-    if (client->in_multi && client->slot != client->multi_slot &&
-        !(command->spec->flags & RKV_COMMAND_UNQUEUED))
-        client->multi_slot = client->multi_slot == RKV_NO_SLOT ? client->slot : RKV_SEVERAL_SLOTS;
+    }
+    if (!client->in_multi || (flags & RKV_COMMAND_UNQUEUED) || client->slot == client->multi_slot)
+        return true;
+    if (client->multi_slot == RKV_NO_SLOT)
+        client->multi_slot = client->slot;
+    else if (rkv_shard_count(service) > 1)
+        client->multi_slot = RKV_SEVERAL_SLOTS;
     return true;
 }
 
@@ -99,7 +116,7 @@ static void reject(struct rkv_command *command, const char *why)
         rkv_multi_discard(client);
         rkv_reply_error(command->out, "EXECABORT Transaction discarded because of: %s",
                         why + (strncmp(why, "ERR ", 4) ? 0 : 4));
-    } else {
+    } else if (*why) {
         rkv_reply_error(command->out, "%s", why);
     }
     command->out->has_error = false;
@@ -123,7 +140,43 @@ static void queue(struct rkv_command *command)
     reject(command, error.text);
 }
 
-static void run(struct rkv_command *command)
+/* An upload has had its key since its first byte. */
+static bool keeps_its_key(struct rkv_command *command)
+{
+    if (!rkv_key_fits(command->words[1]) ||
+        rkv_bytes_equal(command->call->transaction.request.key, command->words[1]))
+        return true;
+    rkv_reply_error(command->out,
+                    "TRYAGAIN the database was swapped or dropped while the value was arriving");
+    return false;
+}
+
+static void run_stored(struct rkv_command *command)
+{
+    struct rkv_resp_client *client = command->client;
+    const struct rkv_command_spec *spec = command->spec;
+    if (command->call && !keeps_its_key(command))
+        return;
+    if (spec->flags & RKV_COMMAND_UNQUEUED) {
+        /* Of these, WATCH alone has keys. */
+        if (spec->first_key)
+            client->watched_databases =
+                (client->multi.watched.count ? client->watched_databases : 0) |
+                1U << command->database;
+        if (spec->flags & RKV_COMMAND_ENDS_MULTI && !rkv_multi_store_keys(command)) {
+            rkv_multi_discard(client);
+            return;
+        }
+    }
+    if (spec->quick && spec->quick(command))
+        return;
+    if (spec->first_key)
+        rkv_transact_command(command, NULL);
+    else
+        spec->run(command);
+}
+
+static void run(struct rkv_command *command, struct rkv_stored_words *stored)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_error error;
@@ -139,15 +192,10 @@ static void run(struct rkv_command *command)
         reject(command, why);
         return;
     }
-    const struct rkv_command_spec *spec = command->spec;
-    if (client->in_multi && !(spec->flags & RKV_COMMAND_UNQUEUED))
+    if (client->in_multi && !(command->spec->flags & RKV_COMMAND_UNQUEUED))
         queue(command);
-    else if (spec->quick && spec->quick(command))
-        return;
-    else if (spec->first_key)
-        rkv_transact_command(command, NULL);
-    else
-        spec->run(command);
+    else if (rkv_command_store_keys(command, stored))
+        run_stored(command);
 }
 
 static void count_failure(struct rkv_command *command)
@@ -167,13 +215,17 @@ void rkv_resp_dispatch(struct rkv_command *command)
     command->out = rkv_client_output(client);
     uint64_t heap_bytes = last ? last->after.heap_bytes : 0;
     rkv_count(&client->base, RKV_COUNT_COMMANDS);
-    run(command);
+    struct rkv_stored_words stored;
+    stored.heap = NULL;
+    command->database = client->database;
+    run(command, &stored);
     if (command->out->has_error)
         count_failure(command);
     struct rkv_worker_context *context = client->base.context;
     uint64_t slow_ns = rkv_meter_end(&context->meter, &client->timing, context->worker);
     if (slow_ns)
         rkv_slow_note(client, command->spec, command->words, command->count, slow_ns);
+    rkv_stored_words_free(&stored);
     if (command->call)
         rkv_resp_call_close(command->call);
     if (last) {
@@ -182,11 +234,11 @@ void rkv_resp_dispatch(struct rkv_command *command)
     }
 }
 
-const struct rkv_bytes *rkv_resp_upload_key(const struct rkv_resp_client *client,
-                                            const struct rkv_bytes *words, size_t count)
+bool rkv_resp_may_upload(const struct rkv_resp_client *client, const struct rkv_bytes *words,
+                         size_t count)
 {
     const struct rkv_command_spec *spec = rkv_spec_find(words[0]);
     bool is_value =
         spec && (spec->flags & RKV_COMMAND_UPLOADS) && count == rkv_spec_value_index(spec);
-    return is_value && !client->in_multi && client->access == RKV_ACCESS_WRITE ? &words[1] : NULL;
+    return is_value && !client->in_multi && client->access == RKV_ACCESS_WRITE;
 }

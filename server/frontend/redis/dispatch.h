@@ -7,8 +7,9 @@
 /* Answers the command, queues it or starts its call, which then owns command->call. */
 void rkv_resp_dispatch(struct rkv_command *command);
 
-/* The key, if the next argument of a command that starts so may go straight into the arena. */
-const struct rkv_bytes *rkv_resp_upload_key(const struct rkv_resp_client *client,
-                                            const struct rkv_bytes *words, size_t count);
+/* Whether the next argument of a command that starts so may go straight into the arena, as the
+ * value of its second word. */
+bool rkv_resp_may_upload(const struct rkv_resp_client *client, const struct rkv_bytes *words,
+                         size_t count);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/link/protocols.h"
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/redis/dispatch.h"
 #include "server/runtime/report.h"
 
@@ -153,26 +154,27 @@ static void offer_upload(struct rkv_resp_client *client)
 {
     struct rkv_input *in = &client->in;
     struct rkv_bytes words[3];
-    const struct rkv_bytes *key = NULL;
+    bool uploads = false;
     if (in->parser.done && in->parser.done <= RKV_COUNT(words) && !in->upload) {
         rkv_parser_split(&in->parser, in->data + in->start, words);
-        key = rkv_resp_upload_key(client, words, in->parser.done);
+        uploads = rkv_resp_may_upload(client, words, in->parser.done);
     }
-    if (!key && client->blocker && !in->upload) {
+    if (!uploads && client->blocker && !in->upload) {
         hold_back(client);
         return;
     }
-    if (!key) {
+    if (!uploads) {
         if (in->parser.position + in->parser.bulk_bytes > rkv_client_allowance(client))
             refuse_size(client);
         return;
     }
-    in->upload = rkv_resp_call_open(client, RKV_REQUEST_PUT,
-                                    rkv_key_fits(*key) ? *key : (struct rkv_bytes){0});
+    struct rkv_stored_key space;
+    struct rkv_bytes key = rkv_client_stored_key(client, words[1], &space);
+    in->upload = rkv_resp_call_open(client, RKV_REQUEST_PUT, key);
     if (!in->upload)
         return;
     /* The command will say what is wrong with the key. */
-    in->upload->transaction.request.status = rkv_key_fits(*key) ? RKV_OK : RKV_INVALID;
+    in->upload->transaction.request.status = key.size ? RKV_OK : RKV_INVALID;
     in->upload_bytes_left = in->upload->upload_bytes = in->parser.bulk_bytes;
     rkv_parser_omit(&in->parser);
 }
@@ -269,6 +271,14 @@ static void run_one(struct rkv_resp_client *client)
     }
 }
 
+/* Of a word that may well be a key; 0 if it can be none. */
+static uint64_t stored_hash(const struct rkv_resp_client *client, struct rkv_bytes word)
+{
+    struct rkv_stored_key space;
+    struct rkv_bytes key = rkv_client_stored_key(client, word, &space);
+    return key.size ? rkv_engine_hash(client->base.context->engine, key) : 0;
+}
+
 /* Short commands that are all there, with their keys' memory fetched side by side. Returns how many
  * it ran. */
 static size_t run_batch(struct rkv_resp_client *client)
@@ -281,15 +291,16 @@ static size_t run_batch(struct rkv_resp_client *client)
         size_t end, words;
     } found[BATCH_COMMANDS];
     size_t count = 0, used = 0;
+    bool prefixed = client->database;
     for (size_t at = in->start; count < BATCH_COMMANDS && at < in->end; count++) {
         struct rkv_parser parser = {0};
         if (rkv_parse(&parser, (struct rkv_bytes){in->data + at, in->end - at}, false, words + used,
                       BATCH_WORDS - used) != RKV_PARSED_COMMAND ||
             !parser.count || parser.count > BATCH_WORDS - used)
             break;
-        hashes[count] = parser.count > 1 && rkv_key_fits(words[used + 1])
-                            ? rkv_engine_hash(engine, words[used + 1])
-                            : 0;
+        hashes[count] = parser.count < 2 || words[used + 1].size > RKV_KEY_BYTES_MAX ? 0
+                        : prefixed ? stored_hash(client, words[used + 1])
+                                   : rkv_engine_hash(engine, words[used + 1]);
         at += parser.position;
         used += parser.count;
         found[count].end = at;
@@ -303,7 +314,7 @@ static size_t run_batch(struct rkv_resp_client *client)
         struct rkv_command command = {.client = client,
                                       .words = words + used,
                                       .count = found[ran].words,
-                                      .hash = hashes[ran]};
+                                      .hash = prefixed ? 0 : hashes[ran]};
         used += command.count;
         in->start = found[ran].end;
         rkv_resp_dispatch(&command);

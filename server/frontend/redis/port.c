@@ -7,7 +7,9 @@
 #include "common/base/text.h"
 #include "server/frontend/redis/carry.h"
 #include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/redis/deadlines.h"
+#include "server/frontend/stats.h"
 #include "server/runtime/report.h"
 
 static void refuse(int fd, enum rkv_status status, const char *why)
@@ -23,7 +25,7 @@ static void refuse(int fd, enum rkv_status status, const char *why)
 static bool is_admitted(struct rkv_resp_client *client)
 {
     static const struct rkv_connection_ops ops = {RKV_PORT_RESP, rkv_client_serve, rkv_client_tick,
-                                                  rkv_client_wind_down, NULL};
+                                                  rkv_client_wind_down, rkv_client_delays_swap};
     struct rkv_error error;
     struct rkv_certificate *certificate = client->resp->service->certificate;
     enum rkv_status status =
@@ -126,9 +128,22 @@ void rkv_resp_carry(const struct rkv_frontend *frontend, struct rkv_image *image
         RKV_CARRY(image, "redis.last_id", resp->last_id);
 }
 
+static void measure_rate(struct rkv_command_rate *rate, const struct rkv_service *service)
+{
+    uint64_t now_ns = rkv_now_ns(), ms = (now_ns - rate->since_ns) / RKV_NS_PER_MS;
+    if (ms < 1000)
+        return;
+    uint64_t commands = rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_COMMANDS);
+    rate->per_second = (commands - rate->commands_then) * 1000 / ms;
+    rate->commands_then = commands;
+    rate->since_ns = now_ns;
+}
+
 static void tick(struct rkv_poller *poller)
 {
-    rkv_resp_memory_tick(&RKV_CONTAINER(poller, struct rkv_resp, memory_poller)->memory);
+    struct rkv_resp *resp = RKV_CONTAINER(poller, struct rkv_resp, memory_poller);
+    rkv_resp_memory_tick(&resp->memory);
+    measure_rate(&resp->rate, resp->service);
 }
 
 static void start_ticking(void *context)
@@ -153,8 +168,11 @@ enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the Redis port");
     }
     rkv_commands_install();
-    *resp = (struct rkv_resp){
-        .service = service, .port = port, .memory_poller.tick = tick, .cursors = cursors};
+    *resp = (struct rkv_resp){.service = service,
+                              .port = port,
+                              .memory_poller.tick = tick,
+                              .rate.since_ns = rkv_now_ns(),
+                              .cursors = cursors};
     rkv_resp_memory_init(&resp->memory, memory_bytes,
                          rkv_engine_arena(service->engine)->geometry.arena_bytes);
     rkv_worker_call(service->workers[0], start_ticking, resp);

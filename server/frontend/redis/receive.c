@@ -34,6 +34,7 @@ static size_t read_socket(struct rkv_resp_client *client, uint8_t *into, size_t 
         in->ended = got == 0 || (errno != EINTR && errno != EAGAIN);
         return 0;
     }
+    rkv_count_bytes(&client->base, RKV_COUNT_BYTES_IN, (uint64_t)got);
     /* A short read has drained the socket, but for its end; more bytes will signal again. */
     in->readable =
         (size_t)got == room || in->hung_up || (client->tls && rkv_tls_has_ended(client->tls));

@@ -1,12 +1,47 @@
 #include "server/frontend/redis/redirect.h"
 
+#include <inttypes.h>
+
+#include "common/base/clock.h"
+#include "common/base/text.h"
+#include "common/format/checksum.h"
 #include "server/cluster/member.h"
 #include "server/shards/check.h"
+
+/* How long a client library may go on sending writes to a replica. */
+#define READ_ONLY_PATIENCE_NS RKV_NS_PER_S
+
+unsigned rkv_shard_count(const struct rkv_service *service)
+{
+    const struct rkv_membership *cluster = rkv_route_lock_map(service);
+    unsigned count = cluster ? cluster->map.count : 0;
+    rkv_route_unlock_map(service);
+    return count;
+}
+
+const char *rkv_redis_mode(const struct rkv_service *service)
+{
+    return rkv_is_clustered(service) && rkv_shard_count(service) != 1 ? "cluster" : "standalone";
+}
+
+bool rkv_is_serving_member(const struct rkv_service *service)
+{
+    return service->member && rkv_member_authority(service->member)->until_ns;
+}
 
 /* A static map need not give the ports, if every shard has the same. */
 unsigned rkv_resp_port_of(const struct rkv_resp *resp, const struct rkv_shard *server)
 {
     return server->resp_port || resp->service->member ? server->resp_port : resp->port;
+}
+
+struct rkv_node_id rkv_node_id_of(const struct rkv_shard *server)
+{
+    struct rkv_node_id id;
+    for (size_t i = 0; i < 5; i++)
+        rkv_format(id.text + 8 * i, 9, "%08" PRIx32,
+                   (uint32_t)rkv_checksum(server->name, strlen(server->name), i));
+    return id;
 }
 
 bool rkv_slot_is_undisputed(const struct rkv_resp *resp, int slot, struct rkv_error *error)
@@ -55,6 +90,44 @@ bool rkv_slot_is_served(const struct rkv_resp *resp, int slot, struct rkv_error 
            rkv_slot_is_in_transit(resp->service, slot);
 }
 
+static void describe_replica(const struct rkv_shard *primary, bool writes, struct rkv_error *error)
+{
+    rkv_fail(error, RKV_WRONG_SHARD, "%s; ask its primary, %s:%u",
+             writes ? "READONLY this server is a replica, and takes no writes"
+                    : "ERR this server is a replica, and cannot answer that",
+             primary->host, primary->resp_port ? primary->resp_port : primary->port);
+}
+
+/* A cluster client whose map is old may come with a new connection, and would never learn from
+ * READONLY. A person at a terminal names no library, and is left alone. */
+static bool keeps_writing(struct rkv_resp_client *client)
+{
+    uint64_t now_ns = rkv_now_ns();
+    if (!client->told_read_only_ns)
+        client->told_read_only_ns = now_ns;
+    return client->labels[RKV_LABEL_LIBRARY] &&
+           now_ns - client->told_read_only_ns > READ_ONLY_PATIENCE_NS;
+}
+
+void rkv_redirect_plainly(struct rkv_resp_client *client, bool writes, bool may_hang_up,
+                          struct rkv_error *error)
+{
+    const struct rkv_service *service = client->base.service;
+    struct rkv_shard primary;
+    if (client->knows_slots || rkv_shard_count(service) != 1 ||
+        rkv_route_find(service, 0, &primary) != RKV_WRONG_SHARD ||
+        rkv_route_is_self(service, &primary))
+        return;
+    bool is_replica = rkv_route_is_replica(service, &primary);
+    if (is_replica)
+        describe_replica(&primary, writes, error);
+    if (!client->met_primary && !(is_replica && writes && keeps_writing(client)))
+        return;
+    client->leaving = true;
+    if (may_hang_up)
+        *error->text = '\0';
+}
+
 /* For a command about all of a shard's keys: whether this server is not the one to ask. */
 static bool is_no_primary(const struct rkv_resp *resp, bool writes, struct rkv_error *error)
 {
@@ -63,9 +136,7 @@ static bool is_no_primary(const struct rkv_resp *resp, bool writes, struct rkv_e
     if (!rkv_route_epoch(resp->service))
         describe_no_cluster(resp, error);
     else if (rkv_route_is_replica(resp->service, &primary))
-        rkv_fail(error, RKV_WRONG_SHARD,
-                 "%s this server is a replica, and serves no keys; ask its primary, %s:%u", code,
-                 primary.host, primary.resp_port ? primary.resp_port : primary.port);
+        describe_replica(&primary, writes, error);
     else if (rkv_member_role(resp->service->member) == RKV_ROLE_SPARE)
         rkv_fail(error, RKV_WRONG_SHARD,
                  "%s this server is a spare, and serves no keys; CLUSTER NODES lists the primaries",
@@ -75,9 +146,15 @@ static bool is_no_primary(const struct rkv_resp *resp, bool writes, struct rkv_e
     return true;
 }
 
-bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp *resp,
-                        const struct rkv_request *request, int slot, bool writes)
+static bool is_read(const struct rkv_request *request)
 {
+    return request->kind == RKV_REQUEST_GET || request->kind == RKV_REQUEST_SCAN;
+}
+
+bool rkv_reply_rerouted(struct rkv_resp_client *client, const struct rkv_request *request, int slot,
+                        bool writes, bool is_last)
+{
+    const struct rkv_resp *resp = client->resp;
     enum rkv_status status = request->status;
     struct rkv_error error;
     if (!resp->service->member ||
@@ -87,10 +164,14 @@ bool rkv_reply_rerouted(struct rkv_output *out, const struct rkv_resp *resp,
     bool is_down =
         status == RKV_UNAVAILABLE && rkv_route_check_cluster(resp->service, &error) != RKV_OK;
     if (slot == RKV_NO_SLOT ? !is_down && is_no_primary(resp, writes, &error)
-                            : !is_mapped_here(resp, slot, &error))
-        rkv_reply_error(out, "%s", error.text);
-    else
-        rkv_reply_error(out, "%s %s", status == RKV_UNAVAILABLE ? "CLUSTERDOWN" : "TRYAGAIN",
+                            : !is_mapped_here(resp, slot, &error)) {
+        rkv_redirect_plainly(client, writes || !is_read(request), is_last, &error);
+        if (*error.text)
+            rkv_reply_error(&client->out, "%s", error.text);
+    } else {
+        rkv_reply_error(&client->out, "%s %s",
+                        status == RKV_UNAVAILABLE ? "CLUSTERDOWN" : "TRYAGAIN",
                         is_down ? error.text : request->error.text);
+    }
     return true;
 }

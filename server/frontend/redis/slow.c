@@ -17,11 +17,16 @@ void rkv_slow_note(const struct rkv_resp_client *client, const struct rkv_comman
         words = redacted;
         count = rkv_min(count, RKV_COUNT(redacted));
     }
+    struct rkv_bytes shown[RKV_SLOW_WORDS_MAX];
+    /* MOVE has gained a word. */
+    count = spec && spec->arity > 0 ? rkv_min(count, (size_t)spec->arity) : count;
+    for (size_t i = 0; i < rkv_min(count, RKV_COUNT(shown)); i++)
+        shown[i] = rkv_key_shown(words[i]);
     const char *name = client->labels[RKV_LABEL_NAME];
     rkv_slowlog_add(client->base.service->slowlog,
                     &(struct rkv_slow_request){.duration_ns = duration_ns,
                                                .peer = client->address,
                                                .client_name = name ? name : "",
-                                               .words = words,
+                                               .words = shown,
                                                .count = count});
 }

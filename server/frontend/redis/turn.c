@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "server/frontend/redis/databases.h"
 #include "server/shards/check.h"
 
 #define PIECES_PER_SEND 16
@@ -95,6 +96,7 @@ static enum sent send_replies(struct rkv_resp_client *client)
     if (sent < 0)
         return errno == EAGAIN ? SENT_ENOUGH : errno == EINTR ? SENT_SOME : SENT_FAILED;
     client->moved_bytes += (uint64_t)sent;
+    rkv_count_bytes(&client->base, RKV_COUNT_BYTES_OUT, (uint64_t)sent);
     client->sent_ns = rkv_worker_turn_ns(client->base.context->worker);
     /* TLS may report bytes that it took before the replies were thrown away. */
     rkv_output_consume(&client->out, rkv_min((uint64_t)sent, client->out.bytes));
@@ -131,12 +133,17 @@ static void plan_next_turn(struct rkv_resp_client *client, enum sent sent)
 void rkv_client_serve(struct rkv_task *turn)
 {
     struct rkv_resp_client *client = RKV_CONTAINER(turn, struct rkv_resp_client, base.turn);
+    const struct rkv_service *service = client->base.service;
     /* A static shard runs nothing until it has compared its map with the others'. */
-    client->parking = rkv_shard_check_is_starting(client->base.service->shard_check);
+    client->parking =
+        service->changing_databases || rkv_shard_check_is_starting(service->shard_check);
     client->parked = false;
+    rkv_client_mark_reads(client);
     if (client->call_count)
         rkv_resp_calls_advance(client);
     rkv_input_run(client);
+    if (client->database)
+        rkv_client_count_reads(client);
     if (client->out.failed) {
         rkv_client_close(client, "there is no memory for its replies");
         return;

@@ -217,15 +217,15 @@ def test_keys_at_the_limits(server, connect, transport):
     assert named.get(MARK) == b"value"
 
 
-def test_there_may_be_254_and_a_dropped_one_makes_room(serve):
+def test_there_may_be_239_and_a_dropped_one_makes_room(serve):
     url = serve(memory="256M").url("local")
-    script = "".join(f"namespace create n{i} --memory 1M\n" for i in range(255))
+    script = "".join(f"namespace create n{i} --memory 1M\n" for i in range(240))
     answers = kvctl(url, stdin=script.encode()).stdout.decode().splitlines()
-    assert answers[:254] == ["ok"] * 254 and "there may be 254" in answers[254]
+    assert answers[:239] == ["ok"] * 239 and "there may be 239" in answers[239]
     change(url, "drop", "n7")
     make = ("namespace", "create", "another", "--memory", "1M")
     wait_until(lambda: kvctl(url, *make).returncode == 0, "its number is free")
-    assert len(listing(url)) == 255
+    assert len(listing(url)) == 240
 
 
 @pytest.mark.parametrize("durability", ["sync", "async"])

@@ -199,6 +199,7 @@ cache.keys=8 partition.flush_version=64 partition.flushed_keys=64 partition.last
 partition.keys=64 partition.record_bytes=64 partition.evictions=64 partition.expirations=64
 partition.moves=64 partition.loads=64 partition.evicted_since_flush=8 quotas.included=32
 quotas.apply=1 tally.keys=64 tally.bytes=64 tally.evictions=64 tally.salt=32
+tally.expiring=64 catalog_tally.expiring=64
 tally.new_placements=32 tally.new_keys=32 tally.new_bytes=64 tally.changed_bytes=64
 catalog_tally.keys=64 catalog_tally.bytes=64 catalog_tally.evictions=64 catalog_tally.salt=32
 catalog_tally.new_placements=32 catalog_tally.new_keys=32 catalog_tally.new_bytes=64

@@ -1,12 +1,16 @@
 /* What the server says of itself: INFO and CONFIG GET. */
 #include <ctype.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
 #include "server/cluster/member.h"
-#include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/commands/handlers.h"
+#include "server/frontend/redis/commands/replicas.h"
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/stats.h"
 
 /* ---- INFO */
@@ -63,7 +67,8 @@ static void add_server(struct info *info, const struct rkv_resp *resp)
     begin_section(info, "Server");
     add_text(info, "redis_version", RKV_REDIS_VERSION);
     add_text(info, "rdmakv_version", rkv_version());
-    add_text(info, "redis_mode", rkv_is_clustered(resp->service) ? "cluster" : "standalone");
+    add_text(info, "redis_mode", rkv_redis_mode(resp->service));
+    add_text(info, "os", "Linux");
     add_count(info, "arch_bits", 8 * sizeof(void *));
     add_count(info, "process_id", (uint64_t)getpid());
     add_text(info, "run_id", text);
@@ -77,22 +82,97 @@ static void add_server(struct info *info, const struct rkv_resp *resp)
         add_text(info, "not_ready_reason", why.text);
 }
 
-static void add_replication(struct info *info, const struct rkv_resp *resp)
+/* 0 if it cannot be read. */
+static uint64_t resident_bytes(void)
 {
-    struct rkv_shard primary;
-    bool is_replica = rkv_route_is_replica(resp->service, &primary);
-    unsigned copies =
-        resp->service->member ? rkv_member_authority(resp->service->member)->copies : 0;
-    begin_section(info, "Replication");
-    add_text(info, "role", is_replica ? "slave" : "master");
-    if (is_replica) {
-        add_text(info, "master_host", primary.host);
-        add_count(info, "master_port", primary.resp_port);
-        struct rkv_error why;
-        add_text(info, "master_link_status",
-                 rkv_member_check_ready(resp->service->member, &why) == RKV_OK ? "up" : "down");
+    char text[128] = "";
+    int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    const char *second = read(fd, text, sizeof text - 1) > 0 ? strchr(text, ' ') : NULL;
+    close(fd);
+    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
+static void add_memory(struct info *info, const struct rkv_resp *resp)
+{
+    begin_section(info, "Memory");
+    uint64_t resident = info->wanted ? resident_bytes() : 0;
+    add_count(info, "used_memory", stat_of(info, "arena_used_bytes"));
+    add_text(info, "used_memory_human", rkv_size_text(stat_of(info, "arena_used_bytes")).text);
+    if (resident)
+        add_count(info, "used_memory_rss", resident);
+    add_count(info, "used_memory_dataset", stat_of(info, "record_bytes"));
+    add_count(info, "used_memory_overhead", stat_of(info, "index_bytes"));
+    add_count(info, "maxmemory", stat_of(info, "arena_bytes"));
+    add_text(info, "maxmemory_human", rkv_size_text(stat_of(info, "arena_bytes")).text);
+    add_text(info, "maxmemory_policy", policy_of(resp->service));
+    add_count(info, "mem_clients_normal", resp->memory.bytes);
+}
+
+static void add_persistence(struct info *info, const struct rkv_service *service)
+{
+    const char *state = rkv_stats_find(info->stats, "disk_state");
+    begin_section(info, "Persistence");
+    add_count(info, "loading", 0);
+    add_count(info, "aof_enabled", service->disk != NULL);
+    if (state)
+        add_text(info, "aof_last_write_status", strncmp(state, "ok\n", 3) ? "err" : "ok");
+    add_text(info, "durability", service->durability);
+}
+
+static void add_resp_count(struct info *info, const char *name, enum rkv_counter counter)
+{
+    add_count(info, name,
+              rkv_stats_count(info->command->client->base.service, RKV_PORT_RESP, counter));
+}
+
+static void add_stats(struct info *info, const struct rkv_resp *resp)
+{
+    const struct rkv_service *service = resp->service;
+    begin_section(info, "Stats");
+    add_resp_count(info, "total_connections_received", RKV_COUNT_OPENED);
+    add_resp_count(info, "total_commands_processed", RKV_COUNT_COMMANDS);
+    add_count(info, "instantaneous_ops_per_sec", resp->rate.per_second);
+    add_resp_count(info, "total_net_input_bytes", RKV_COUNT_BYTES_IN);
+    add_resp_count(info, "total_net_output_bytes", RKV_COUNT_BYTES_OUT);
+    add_count(info, "rejected_connections", service->refusals);
+    add_count(info, "expired_keys", stat_of(info, "expirations"));
+    add_count(info, "evicted_keys", stat_of(info, service->disk ? "disk_evictions" : "evictions"));
+    add_count(info, "keyspace_hits", stat_of(info, "keyspace_hits"));
+    add_count(info, "keyspace_misses", stat_of(info, "keyspace_misses"));
+    add_resp_count(info, "protocol_errors", RKV_COUNT_PROTOCOL_ERRORS);
+    add_resp_count(info, "stalled_clients", RKV_COUNT_STALLS);
+}
+
+static void add_cpu(struct info *info)
+{
+    struct rusage usage;
+    begin_section(info, "CPU");
+    if (info->wanted && getrusage(RUSAGE_SELF, &usage) == 0)
+        rkv_output_print(&info->lines, "used_cpu_sys:%ld.%06ld\r\nused_cpu_user:%ld.%06ld\r\n",
+                         usage.ru_stime.tv_sec, usage.ru_stime.tv_usec, usage.ru_utime.tv_sec,
+                         usage.ru_utime.tv_usec);
+}
+
+static void add_keyspace(struct info *info, const struct rkv_service *service)
+{
+    struct rkv_engine *engine = service->engine;
+    begin_section(info, "Keyspace");
+    for (unsigned database = 0; info->wanted && database < RKV_DATABASES; database++) {
+        uint32_t id = rkv_namespaces_database_id(engine, database);
+        struct rkv_namespace_tally tally;
+        if (id == RKV_SWAPPING_ID || rkv_database_is_unused(engine, id))
+            continue;
+        /* The disk counts all of its keys together. */
+        if (!rkv_database_count(engine, id, &tally) && service->disk &&
+            rkv_namespaces_are_within(engine, 1U << database))
+            tally.keys = rkv_max(tally.keys, rkv_disk_keys(service->disk));
+        if (tally.keys)
+            rkv_output_print(&info->lines,
+                             "db%u:keys=%" PRIu64 ",expires=%" PRIu64 ",avg_ttl=0\r\n", database,
+                             tally.keys, rkv_min(tally.expiring, tally.keys));
     }
-    add_count(info, "connected_slaves", copies && !is_replica ? copies - 1 : 0);
 }
 
 static void add_command_stats(struct info *info, const struct rkv_service *service)
@@ -131,33 +211,15 @@ void rkv_run_info(struct rkv_command *command)
     add_count(&info, "maxclients", service->connections_max);
     add_count(&info, "blocked_clients", 0);
 
-    begin_section(&info, "Memory");
-    add_count(&info, "used_memory", stat_of(&info, "arena_used_bytes"));
-    add_text(&info, "used_memory_human", rkv_size_text(stat_of(&info, "arena_used_bytes")).text);
-    add_count(&info, "maxmemory", stat_of(&info, "arena_bytes"));
-    add_text(&info, "maxmemory_policy", policy_of(service));
-    add_count(&info, "mem_clients_normal", resp->memory.bytes);
+    add_memory(&info, resp);
+    add_persistence(&info, service);
+    add_stats(&info, resp);
 
-    begin_section(&info, "Persistence");
-    add_count(&info, "loading", 0);
-    add_count(&info, "aof_enabled", service->disk != NULL);
-    add_text(&info, "durability", service->durability);
+    begin_section(&info, "Replication");
+    if (info.wanted)
+        rkv_print_replication(service, &info.lines);
 
-    begin_section(&info, "Stats");
-    add_count(&info, "total_connections_received",
-              rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_OPENED));
-    add_count(&info, "total_commands_processed",
-              rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_COMMANDS));
-    add_count(&info, "expired_keys", stat_of(&info, "expirations"));
-    add_count(&info, "evicted_keys",
-              stat_of(&info, service->disk ? "disk_evictions" : "evictions"));
-    add_count(&info, "keyspace_hits", stat_of(&info, "keyspace_hits"));
-    add_count(&info, "keyspace_misses", stat_of(&info, "keyspace_misses"));
-    add_count(&info, "protocol_errors",
-              rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_PROTOCOL_ERRORS));
-    add_count(&info, "stalled_clients", rkv_stats_count(service, RKV_PORT_RESP, RKV_COUNT_STALLS));
-
-    add_replication(&info, resp);
+    add_cpu(&info);
     add_command_stats(&info, service);
 
     begin_section(&info, "Cluster");
@@ -165,13 +227,14 @@ void rkv_run_info(struct rkv_command *command)
     if (service->member)
         add_text(&info, "cluster_role", roles[rkv_member_role(service->member)]);
 
-    uint64_t keys;
-    if (!rkv_engine_count_keys(service->engine, &keys) && service->disk)
-        keys = rkv_max(keys, rkv_disk_keys(service->disk));
-    begin_section(&info, "Keyspace");
-    if (info.wanted && keys)
-        rkv_output_print(&info.lines, "db0:keys=%" PRIu64 ",expires=0,avg_ttl=0\r\n", keys);
+    add_keyspace(&info, service);
     rkv_reply_lines(command->out, &info.lines);
+}
+
+/* As in a Redis at its defaults, no events are recorded. Exporters ask all the same. */
+void rkv_run_latency_latest(struct rkv_command *command)
+{
+    rkv_reply_array(command->out, 0);
 }
 
 /* ---- CONFIG GET */
@@ -204,7 +267,7 @@ void rkv_run_config_get(struct rkv_command *command)
         {"cluster-enabled", rkv_is_clustered(resp->service) ? "yes" : "no", 0},
         {"cluster-require-full-coverage", "no", 0},
         {"client-query-buffer-limit", NULL, resp->memory.request_bytes_max},
-        {"databases", NULL, 1},
+        {"databases", NULL, RKV_DATABASES},
         {"maxmemory", NULL, rkv_engine_arena(service->engine)->geometry.arena_bytes},
         {"maxmemory-policy", policy_of(service), 0},
         {"notify-keyspace-events", "", 0},

@@ -66,20 +66,21 @@ static const char *label_of(const struct rkv_resp_client *client, enum rkv_label
     return client->labels[label] ? client->labels[label] : "";
 }
 
-static void describe(const struct rkv_resp_client *client, struct rkv_output *lines)
+static void describe(const struct rkv_resp_client *client, unsigned database,
+                     struct rkv_output *lines)
 {
     rkv_output_print(lines,
                      "id=%" PRIu64 " addr=%s name=%s age=%" PRIu64
-                     " flags=N db=0 sub=0 psub=0 user=default lib-name=%s lib-ver=%s\n",
+                     " flags=N db=%u sub=0 psub=0 user=default lib-name=%s lib-ver=%s\n",
                      client->id, client->address, label_of(client, RKV_LABEL_NAME),
-                     (rkv_server_ms() - client->opened_ms) / 1000,
+                     (rkv_server_ms() - client->opened_ms) / 1000, database,
                      label_of(client, RKV_LABEL_LIBRARY), label_of(client, RKV_LABEL_VERSION));
 }
 
 void rkv_run_client_info(struct rkv_command *command)
 {
     struct rkv_output lines = {0};
-    describe(command->client, &lines);
+    describe(command->client, command->database, &lines);
     rkv_reply_lines(command->out, &lines);
 }
 
@@ -106,7 +107,7 @@ static int64_t visit_clients(struct rkv_resp *resp, const struct filter *filter,
                 continue;
             matches++;
             if (lines)
-                describe(client, lines);
+                describe(client, client->database, lines);
             else
                 client->killed = true;
         }

@@ -1,10 +1,7 @@
 /* The map as Redis Cluster's clients expect it. It leaves out the servers that have no Redis port,
  * and the whole shard if that is its primary. */
-#include <inttypes.h>
 #include <strings.h>
 
-#include "common/base/text.h"
-#include "common/format/checksum.h"
 #include "server/cluster/member.h"
 #include "server/frontend/redis/commands/commands.h"
 
@@ -27,20 +24,6 @@ struct nodes {
     unsigned count;
     const struct rkv_shard *servers[RKV_COPIES_MAX];
 };
-
-struct node_id {
-    char text[41];
-};
-
-/* Every server works out the same one from the map. */
-static struct node_id id_of(const struct rkv_shard *server)
-{
-    struct node_id id;
-    for (size_t i = 0; i < 5; i++)
-        rkv_format(id.text + 8 * i, 9, "%08" PRIx32,
-                   (uint32_t)rkv_checksum(server->name, strlen(server->name), i));
-    return id;
-}
 
 static bool is_enabled(struct rkv_command *command)
 {
@@ -133,7 +116,7 @@ static void reply_slots(const struct view *view)
             rkv_reply_array(out, 4);
             rkv_reply_text(out, nodes.servers[i]->host);
             rkv_reply_integer(out, rkv_resp_port_of(view->resp, nodes.servers[i]));
-            rkv_reply_text(out, id_of(nodes.servers[i]).text);
+            rkv_reply_text(out, rkv_node_id_of(nodes.servers[i]).text);
             rkv_reply_map(out, 0);
         }
     }
@@ -142,7 +125,7 @@ static void reply_slots(const struct view *view)
 static void reply_node(const struct view *view, const struct rkv_shard *server, const char *role)
 {
     struct rkv_output *out = view->out;
-    struct node_id id = id_of(server);
+    struct rkv_node_id id = rkv_node_id_of(server);
     const char *const texts[][2] = {{"id", id.text},
                                     {"ip", server->host},
                                     {"endpoint", server->host},
@@ -186,10 +169,10 @@ static void reply_shards(const struct view *view)
 static void print_node(const struct view *view, const struct rkv_shard *server,
                        const struct rkv_shard *primary, unsigned epoch, struct rkv_output *lines)
 {
-    rkv_output_print(lines, "%s %s:%u@%u %s%s %s 0 0 %u connected", id_of(server).text,
+    rkv_output_print(lines, "%s %s:%u@%u %s%s %s 0 0 %u connected", rkv_node_id_of(server).text,
                      server->host, rkv_resp_port_of(view->resp, server), server->port,
                      is_self(view, server) ? "myself," : "", primary ? "slave" : "master",
-                     primary ? id_of(primary).text : "-", epoch);
+                     primary ? rkv_node_id_of(primary).text : "-", epoch);
 }
 
 static void print_slots(const struct rkv_map *map, unsigned shard, struct rkv_output *lines)
@@ -245,21 +228,24 @@ static void reply_info(const struct view *view)
 
 static void reply_id(const struct view *view)
 {
-    rkv_reply_text(view->out, id_of(&view->self).text);
+    rkv_reply_text(view->out, rkv_node_id_of(&view->self).text);
 }
 
 void rkv_run_cluster_slots(struct rkv_command *command)
 {
+    command->client->knows_slots = true;
     show(command, reply_slots);
 }
 
 void rkv_run_cluster_shards(struct rkv_command *command)
 {
+    command->client->knows_slots = true;
     show(command, reply_shards);
 }
 
 void rkv_run_cluster_nodes(struct rkv_command *command)
 {
+    command->client->knows_slots = true;
     show(command, reply_nodes);
 }
 
@@ -283,6 +269,7 @@ void rkv_run_cluster_keyslot(struct rkv_command *command)
  * changes hands at one moment. */
 void rkv_run_cluster_mode(struct rkv_command *command)
 {
+    command->client->knows_slots = true;
     if (is_enabled(command))
         rkv_reply_ok(command->out);
 }

@@ -1,7 +1,6 @@
 /* Commands about keys, whatever their values. */
-#include "common/base/clock.h"
-#include "server/frontend/deletions.h"
-#include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/commands/handlers.h"
+#include "server/frontend/redis/databases.h"
 
 void rkv_run_del(struct rkv_command *command)
 {
@@ -76,21 +75,46 @@ void rkv_run_rename(struct rkv_command *command)
         rkv_reply_ok(command->out);
 }
 
+#define SAME_KEY "ERR source and destination objects are the same"
+
+/* Returns false at a word that is wrong, and sets *wrong to it if it is a database's number. */
+static bool read_copy(const struct rkv_command *command, bool *replaces, unsigned *database,
+                      size_t *wrong)
+{
+    for (size_t i = 3; i < command->count; i++) {
+        if (rkv_word_is(command->words[i], "replace")) {
+            *replaces = true;
+        } else if (!rkv_word_is(command->words[i], "db") || ++i == command->count) {
+            return false;
+        } else if (!rkv_parse_database(command->words[i], database)) {
+            *wrong = i;
+            return false;
+        }
+    }
+    return true;
+}
+
+bool rkv_store_keys_of_copy(struct rkv_command *command, struct rkv_stored_words *stored)
+{
+    unsigned database = command->database;
+    read_copy(command, &(bool){false}, &database, &(size_t){0});
+    return rkv_command_store_across(command, stored, 2, database);
+}
+
 void rkv_run_copy(struct rkv_command *command)
 {
     bool replaces = false;
-    for (size_t i = 3; i < command->count; i++) {
-        if (rkv_word_is(command->words[i], "replace")) {
-            replaces = true;
-        } else if (!rkv_word_is(command->words[i], "db") || ++i == command->count) {
+    unsigned database;
+    size_t wrong = 0;
+    if (!read_copy(command, &replaces, &database, &wrong)) {
+        if (wrong)
+            rkv_command_read_database(command, wrong, &database);
+        else
             rkv_reply_error(command->out, RKV_SYNTAX_ERROR);
-            return;
-        } else if (!rkv_command_database(command, i)) {
-            return;
-        }
+        return;
     }
     if (rkv_bytes_equal(command->words[1], command->words[2])) {
-        rkv_reply_error(command->out, "ERR source and destination objects are the same");
+        rkv_reply_error(command->out, SAME_KEY);
         return;
     }
     const struct rkv_transaction_key *from = rkv_command_find(command, 1);
@@ -101,71 +125,51 @@ void rkv_run_copy(struct rkv_command *command)
     rkv_reply_integer(command->out, copies);
 }
 
-static bool read_flush(struct rkv_command *command)
+void rkv_run_move(struct rkv_command *command)
 {
-    if (command->count == 1 || (command->count == 2 && (rkv_word_is(command->words[1], "sync") ||
-                                                        rkv_word_is(command->words[1], "async"))))
-        return true;
-    rkv_reply_error(command->out, RKV_SYNTAX_ERROR);
-    return false;
-}
-
-void rkv_run_flush(struct rkv_command *command)
-{
-    if (!read_flush(command))
+    unsigned database;
+    if (!rkv_command_read_database(command, 2, &database))
         return;
-    rkv_transaction_flush(&command->call->transaction);
-    rkv_reply_ok(command->out);
-}
-
-/* Where a flush would reach other namespaces, this port's keys are deleted one by one. */
-static enum rkv_step step_deletion(struct rkv_resp_call *call)
-{
-    struct rkv_request *request = &call->transaction.request;
-    struct rkv_worker_context *context = call->client->base.context;
-    struct rkv_deletion_report report = {0};
-    request->status =
-        rkv_client_is_draining(call->client)
-            ? rkv_fail(&request->error, RKV_OUTCOME_UNKNOWN, RKV_SHUTTING_DOWN)
-            : rkv_deletions_ask(context, request->version, (struct rkv_bytes){0},
-                                rkv_route_epoch(context->service), &report, &request->error);
-    /* It pauses by saying that it is busy, which is no reason to give up. */
-    call->busy_since_tick = 0;
-    return request->status != RKV_OK || report.ended ? RKV_STEP_DONE : RKV_STEP_BUSY;
-}
-
-/* Later commands wait for all of it: until the log has it, reads do not see it. */
-static enum rkv_step step_flush(struct rkv_resp_call *call)
-{
-    struct rkv_request *request = &call->transaction.request;
-    enum rkv_step step = rkv_request_step(request);
-    if (step != RKV_STEP_DONE || request->status != RKV_UNSUPPORTED)
-        return step == RKV_STEP_ORDERED ? RKV_STEP_WAITING : step;
-    /* A deletion does not see writes that are still waiting for the log. */
-    if (call->client->call_count && call->client->calls.next != &call->node)
-        return RKV_STEP_BUSY;
-    request->version = rkv_now_ns() * RKV_WORKERS_MAX + request->lane; /* the deletion's id */
-    call->step = step_deletion;
-    return step_deletion(call);
-}
-
-static void answer_flush(struct rkv_resp_call *call, struct rkv_output *out)
-{
-    (void)call;
-    rkv_reply_ok(out);
-}
-
-bool rkv_quick_flush(struct rkv_command *command)
-{
-    if (!read_flush(command))
-        return true;
-    struct rkv_resp_call *call =
-        rkv_resp_call_open(command->client, RKV_REQUEST_FLUSH, (struct rkv_bytes){0});
-    if (call) {
-        call->writes = true;
-        call->step = step_flush;
-        call->answer = answer_flush;
-        rkv_resp_call_start(call);
+    if (database == command->database) {
+        rkv_reply_error(command->out, SAME_KEY);
+        return;
     }
+    struct rkv_transaction_key *from = rkv_command_find(command, 1);
+    struct rkv_transaction_key *to = rkv_command_key(command, 3);
+    /* It may be too long for the other database, or begin with the mark. */
+    if (from && !to) {
+        rkv_command_refuse_key(command, 3);
+        return;
+    }
+    bool moves = from && !to->exists;
+    if (moves) {
+        command->status = rkv_key_copy(&command->call->transaction, from, to);
+        rkv_key_delete(from);
+    }
+    rkv_reply_integer(command->out, moves);
+}
+
+/* MOVE runs with one more word: its key again, as the other database stores it. */
+bool rkv_store_keys_of_move(struct rkv_command *command, struct rkv_stored_words *stored)
+{
+    static const struct rkv_command_spec with_target = {"move",
+                                                        3,
+                                                        RKV_COMMAND_WRITES,
+                                                        rkv_run_move,
+                                                        .first_key = 1,
+                                                        .last_key = 3,
+                                                        .key_step = 2,
+                                                        .need = RKV_NEED_VALUE,
+                                                        .need_of = rkv_need_of_copy};
+    const struct rkv_bytes *sent = command->words, words[] = {sent[0], sent[1], sent[2], sent[1]};
+    struct rkv_command longer = *command;
+    unsigned database = command->database;
+    rkv_parse_database(sent[2], &database);
+    longer.spec = &with_target;
+    longer.words = words;
+    longer.count = RKV_COUNT(words);
+    if (!rkv_command_store_across(&longer, stored, 3, database))
+        return false;
+    *command = longer;
     return true;
 }

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/databases.h"
 
 #define PAGE_KEYS 4096
 #define RANDOM_PAGE_KEYS 256
@@ -63,9 +64,11 @@ struct listing {
     } stage;
     uint64_t cursor, wanted, found;
     bool from_start; /* RANDOMKEY has looked from there */
-    uint8_t pattern[RKV_PATTERN_BYTES_MAX], before[RKV_KEY_BYTES_MAX];
+    uint32_t id;     /* of its namespace */
+    uint8_t pattern[RKV_PATTERN_BYTES_MAX];
+    struct rkv_stored_key from, before;
     size_t pattern_bytes;
-    bool matches_nothing;
+    unsigned other_types; /* a bit for each that SCAN leaves out */
 
     /* The page's keys, each after its length. They are matched later, with no lock held. */
     uint8_t *keys;
@@ -121,8 +124,9 @@ static bool suspend(const struct rkv_resp *resp, const struct rkv_scan_page *pag
 static bool add_key(struct rkv_scan_page *page, const struct rkv_disk_item *item)
 {
     struct listing *listing = RKV_CONTAINER(page, struct listing, page);
-    uint16_t bytes = (uint16_t)item->key.size;
-    if (listing->kind == DBSIZE)
+    struct rkv_bytes key = rkv_key_shown(item->key);
+    uint16_t bytes = (uint16_t)key.size;
+    if (listing->kind == DBSIZE || listing->other_types >> item->type & 1)
         return ++listing->key_count < listing->wanted;
     if (listing->used + sizeof bytes + bytes > listing->capacity) {
         size_t capacity = 2 * listing->capacity + 4 * RKV_KIB;
@@ -134,7 +138,7 @@ static bool add_key(struct rkv_scan_page *page, const struct rkv_disk_item *item
         listing->capacity = capacity;
     }
     memcpy(listing->keys + listing->used, &bytes, sizeof bytes);
-    rkv_copy(listing->keys + listing->used + sizeof bytes, item->key);
+    rkv_copy(listing->keys + listing->used + sizeof bytes, key);
     listing->used += sizeof bytes + bytes;
     return ++listing->key_count < listing->wanted;
 }
@@ -180,7 +184,7 @@ static bool sift(struct rkv_resp_call *call, uint64_t until_ns)
             if (i % KEYS_BETWEEN_CLOCKS == 0 && rkv_now_ns() > until_ns)
                 return false;
             struct rkv_bytes key = next_key(listing);
-            if (listing->matches_nothing || !rkv_glob_matches(pattern, key))
+            if (!rkv_glob_matches(pattern, key))
                 continue;
             rkv_reply_bulk(&call->reply, key);
             listing->found++;
@@ -212,6 +216,21 @@ static enum rkv_step end(struct rkv_resp_call *call)
     return RKV_STEP_DONE;
 }
 
+static bool needs_no_walk(const struct rkv_resp_client *client, struct listing *listing)
+{
+    struct rkv_engine *engine = client->base.context->engine;
+    struct rkv_namespace_tally tally;
+    /* If it is not serving, the walk says why. */
+    if (rkv_route_check_serving(client->base.service, (struct rkv_bytes){0}, NULL) != RKV_OK)
+        return false;
+    if (rkv_database_is_unused(engine, listing->id))
+        return true;
+    if (listing->kind != DBSIZE || !rkv_database_count(engine, listing->id, &tally))
+        return false;
+    listing->found = tally.keys;
+    return true;
+}
+
 static enum rkv_step step(struct rkv_resp_call *call)
 {
     struct listing *listing = call->memory;
@@ -231,12 +250,8 @@ static enum rkv_step step(struct rkv_resp_call *call)
         /* A walk does not see writes that are still waiting for the log. */
         if (client->call_count && client->calls.next != &call->node)
             return RKV_STEP_BUSY;
-        /* If it is not serving, the walk says why. */
-        if (listing->kind == DBSIZE &&
-            rkv_route_check_serving(client->base.service, (struct rkv_bytes){0}, NULL) == RKV_OK &&
-            rkv_engine_count_keys(client->base.context->engine, &listing->found))
+        if (needs_no_walk(client, listing))
             return RKV_STEP_DONE;
-        listing->found = 0;
         listing->stage = BETWEEN_PAGES;
     }
     do {
@@ -286,20 +301,23 @@ static void set_pattern(struct listing *listing, struct rkv_bytes pattern)
     rkv_copy(listing->pattern, pattern);
     listing->pattern_bytes = pattern.size;
     struct rkv_bytes prefix = rkv_glob_prefix((struct rkv_bytes){listing->pattern, pattern.size});
-    prefix.size = rkv_min(prefix.size, RKV_KEY_BYTES_MAX);
-    rkv_copy(listing->before, prefix);
+    prefix.size = rkv_min(prefix.size, RKV_NAMESPACE_KEY_BYTES_MAX);
+    if (listing->id)
+        prefix = rkv_key_store(listing->id, prefix, &listing->from);
+    rkv_copy(listing->before.bytes, prefix);
     size_t bytes = prefix.size;
-    while (bytes && ++listing->before[bytes - 1] == 0)
+    while (bytes && ++listing->before.bytes[bytes - 1] == 0)
         bytes--;
     listing->page.from = prefix;
-    listing->page.before = (struct rkv_bytes){listing->before, bytes};
+    listing->page.before = (struct rkv_bytes){listing->before.bytes, bytes};
+    listing->page.with_marked = listing->id;
 }
 
 struct query {
     enum kind kind;
     uint64_t cursor, page_keys;
     struct rkv_bytes pattern;
-    bool matches_nothing;
+    unsigned other_types;
 };
 
 static void start(struct rkv_command *command, struct query query)
@@ -310,6 +328,9 @@ static void start(struct rkv_command *command, struct query query)
                         RKV_PATTERN_BYTES_MAX);
         return;
     }
+    uint32_t id;
+    if (!rkv_command_find_database(command, command->database, &id))
+        return;
     struct rkv_resp_call *call =
         rkv_resp_call_open(client, RKV_REQUEST_SCAN, (struct rkv_bytes){0});
     if (!call)
@@ -320,12 +341,14 @@ static void start(struct rkv_command *command, struct query query)
         return;
     }
     listing->kind = query.kind;
+    listing->id = id;
     listing->wanted = query.page_keys;
-    listing->matches_nothing = query.matches_nothing;
+    listing->other_types = query.other_types;
     listing->page.any_order = true;
     listing->page.add = add_key;
     set_pattern(listing, query.pattern);
     resume(client->resp, query.cursor, &listing->page);
+    call->outlasts_swaps = true;
     call->release = release;
     call->step = step;
     call->answer = answer;
@@ -360,6 +383,12 @@ static bool read_cursor(struct rkv_bytes word, uint64_t *cursor)
            rkv_parse_count(text, cursor);
 }
 
+static unsigned types_other_than(struct rkv_bytes name)
+{
+    return (rkv_word_is(name, "string") ? 0 : 1U << RKV_TYPE_STRING) |
+           (rkv_word_is(name, "hash") ? 0 : 1U << RKV_TYPE_HASH);
+}
+
 void rkv_run_scan(struct rkv_command *command)
 {
     struct query query = {.kind = SCAN, .pattern = rkv_word("*")};
@@ -373,7 +402,7 @@ void rkv_run_scan(struct rkv_command *command)
         if (rkv_word_is(name, "match"))
             query.pattern = command->words[i + 1];
         else if (rkv_word_is(name, "type"))
-            query.matches_nothing = !rkv_word_is(command->words[i + 1], "string");
+            query.other_types = types_other_than(command->words[i + 1]);
         else if (!rkv_word_is(name, "count"))
             count = 0;
         else if (!rkv_command_integer(command, i + 1, &count))

@@ -1,6 +1,7 @@
 /* Commands about the connection itself. */
 #include "common/base/clock.h"
 #include "server/frontend/redis/commands/commands.h"
+#include "server/frontend/redis/databases.h"
 #include "server/runtime/report.h"
 
 /* There is one user, "default". With no secret it takes any password, as in Redis. */
@@ -87,7 +88,7 @@ void rkv_run_hello(struct rkv_command *command)
     rkv_reply_text(out, "id");
     rkv_reply_integer(out, (int64_t)client->id);
     rkv_reply_text(out, "mode");
-    rkv_reply_text(out, rkv_is_clustered(client->base.service) ? "cluster" : "standalone");
+    rkv_reply_text(out, rkv_redis_mode(client->base.service));
     rkv_reply_text(out, "role");
     rkv_reply_text(out, rkv_route_is_replica(client->base.service, &(struct rkv_shard){0})
                             ? "replica"
@@ -125,15 +126,25 @@ void rkv_run_reset(struct rkv_command *command)
     struct rkv_resp_client *client = command->client;
     rkv_multi_discard(client);
     rkv_command_set_label(command, RKV_LABEL_NAME, rkv_word(""));
-    client->resp3 = false;
+    rkv_client_select(client, 0);
+    client->resp3 = client->knows_slots = false;
     client->access = rkv_first_access(client->base.service);
     rkv_reply_status(command->out, "RESET");
 }
 
 void rkv_run_select(struct rkv_command *command)
 {
-    if (rkv_command_database(command, 1))
-        rkv_reply_ok(command->out);
+    unsigned database;
+    if (!rkv_command_read_database(command, 1, &database))
+        return;
+    /* A transaction may yet fail. Its later commands have their keys already. */
+    if (command->call) {
+        command->call->selects = true;
+        command->call->database = database;
+    } else {
+        rkv_client_select(command->client, database);
+    }
+    rkv_reply_ok(command->out);
 }
 
 void rkv_run_time(struct rkv_command *command)
