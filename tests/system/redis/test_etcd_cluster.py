@@ -186,6 +186,7 @@ def test_a_command_that_cannot_wait_so_long_is_to_be_tried_again(cluster_of, tal
 def test_a_planned_change_is_one_redirect_and_no_error(cluster_of, talk, change):
     cluster = cluster_of(1, 1) if change == "failover" else cluster_of(2)
     clients = [talk(member) for member in cluster.members]
+    assert all(layout(client) for client in clients)
     count = 0
     with ThreadPoolExecutor() as pool:
         for old, new in [(0, 1), (1, 0)] * 2:
@@ -253,7 +254,7 @@ def test_a_thawed_primary_never_gives_the_old_value(cluster_of, talk):
     cluster = cluster_of(1, 1, min_copies=1)
     old, new = cluster.replica_group()
     stale = talk(old)
-    assert stale("set", LOW, "old") == "OK"
+    assert layout(stale) and stale("set", LOW, "old") == "OK"
     old.freeze()
     cluster.await_entry(new, role="primary", state="serving")
     assert talk(new)("set", LOW, "new") == "OK"

@@ -1,4 +1,4 @@
-"""The Redis port has the default namespace, and leaves the others alone."""
+"""The Redis port leaves alone the namespaces that are not its databases."""
 
 import pytest
 from talk import Error

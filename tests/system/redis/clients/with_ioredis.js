@@ -1,4 +1,4 @@
-// with_ioredis.js single|cluster|follow PORT: ioredis at its defaults.
+// with_ioredis.js single|cluster|follow PORT, or sentinel PORT,PORT...: ioredis at its defaults.
 const { deepStrictEqual: equal } = require("node:assert");
 const Redis = require("ioredis");
 
@@ -22,8 +22,7 @@ async function cluster(port) {
 }
 
 // Writes new keys. For each line of input it checks them all, and prints the errors since.
-async function follow(port) {
-  const client = new Redis.Cluster([{ host: "127.0.0.1", port }]);
+async function keepWriting(client) {
   const written = [];
   const errors = new Set();
   let asked = false;
@@ -46,4 +45,13 @@ async function follow(port) {
   client.disconnect();
 }
 
-({ single, cluster, follow })[process.argv[2]](Number(process.argv[3]));
+function follow(port) {
+  return keepWriting(new Redis.Cluster([{ host: "127.0.0.1", port }]));
+}
+
+function sentinel(...ports) {
+  const sentinels = ports.map((port) => ({ host: "127.0.0.1", port }));
+  return keepWriting(new Redis({ sentinels, name: "default", db: 2 }));
+}
+
+({ single, cluster, follow, sentinel })[process.argv[2]](...process.argv[3].split(",").map(Number));

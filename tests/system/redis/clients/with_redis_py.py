@@ -1,9 +1,10 @@
-"""with_redis_py.py single|cluster|follow PORT: redis-py at its defaults."""
+"""with_redis_py.py single|cluster|follow PORT, or sentinel PORT,PORT...: redis-py at its defaults."""
 
 import contextlib
 import itertools
 import select
 import sys
+from typing import Any
 
 import redis  # type: ignore
 
@@ -46,13 +47,12 @@ def cluster(port: int) -> None:
     assert len(list(client.scan_iter("py*"))) == len(values)
 
 
-def follow(port: int) -> None:
+def keep_writing(client: Any, prefix: str) -> None:
     """Writes new keys. For each line of input it checks them all, and prints the errors since."""
-    client = redis.RedisCluster(host="127.0.0.1", port=port)
     written, errors = [], set()
     for number in itertools.count():
         try:
-            client.set(f"key{number}", number)
+            client.set(f"{prefix}{number}", number)
             written.append(number)
         except (redis.RedisError, redis.exceptions.RedisClusterException) as error:
             errors.add(repr(error))
@@ -60,9 +60,20 @@ def follow(port: int) -> None:
             if not sys.stdin.readline():
                 return
             assert written
-            assert [int(client.get(f"key{n}")) for n in written] == written
+            assert [int(client.get(f"{prefix}{n}")) for n in written] == written
             print("checked", *errors, flush=True)
             errors.clear()
 
 
-{"single": single, "cluster": cluster, "follow": follow}[sys.argv[1]](int(sys.argv[2]))
+def follow(port: int) -> None:
+    keep_writing(redis.RedisCluster(host="127.0.0.1", port=port), "py")
+
+
+def sentinel(*ports: int) -> None:
+    sentinels = redis.Sentinel([("127.0.0.1", port) for port in ports])
+    assert len(sentinels.discover_slaves("default")) == len(ports) - 1
+    keep_writing(sentinels.master_for("default", db=1), "py")
+
+
+modes: dict[str, Any] = {"single": single, "cluster": cluster, "follow": follow, "sentinel": sentinel}
+modes[sys.argv[1]](*map(int, sys.argv[2].split(",")))
