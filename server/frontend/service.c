@@ -34,12 +34,12 @@ enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struc
     return status == RKV_OK ? rkv_shard_check_all(service->shard_check, why) : status;
 }
 
-enum rkv_role rkv_service_role(const struct rkv_service *service)
+const char *rkv_service_role(const struct rkv_service *service)
 {
     if (!service->member || rkv_now_ns() < rkv_member_authority(service->member)->until_ns)
-        return RKV_ROLE_PRIMARY;
-    enum rkv_role role = rkv_member_role(service->member);
-    return role == RKV_ROLE_PRIMARY ? RKV_ROLE_UNKNOWN : role;
+        return "primary";
+    return rkv_member_role(service->member) == RKV_ROLE_REPLICA ? "replica"
+                                                                : "neither a primary nor a replica";
 }
 
 bool rkv_handshake_is_overdue(const struct rkv_service *service, unsigned ticks)

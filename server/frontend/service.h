@@ -67,8 +67,9 @@ struct rkv_service {
 enum rkv_status rkv_service_check_alive(const struct rkv_service *service, struct rkv_error *why);
 enum rkv_status rkv_service_check_ready(const struct rkv_service *service, struct rkv_error *why);
 
-/* RKV_ROLE_PRIMARY outside an etcd cluster. In one, only while it serves as that. */
-enum rkv_role rkv_service_role(const struct rkv_service *service);
+/* "primary" while it serves as that, as it always does outside an etcd cluster; "replica"; or words
+ * for neither. */
+const char *rkv_service_role(const struct rkv_service *service);
 
 /* Whether a connection that is `ticks` old should have greeted, or authenticated, by now. */
 bool rkv_handshake_is_overdue(const struct rkv_service *service, unsigned ticks);

@@ -20,20 +20,6 @@ static enum rkv_status check_ready(const struct rkv_monitor *monitor, struct rkv
                             : rkv_fail(why, RKV_UNAVAILABLE, "%s", monitor->phase);
 }
 
-/* A server outside an etcd cluster is its own primary. */
-static enum rkv_status check_role(const struct rkv_monitor *monitor, enum rkv_role wanted,
-                                  struct rkv_error *why)
-{
-    enum rkv_status status = check_ready(monitor, why);
-    if (status != RKV_OK)
-        return status;
-    enum rkv_role role = rkv_service_role(monitor->service);
-    return rkv_fail(why, role == wanted ? RKV_OK : RKV_UNAVAILABLE, "%s",
-                    role == RKV_ROLE_PRIMARY   ? "primary"
-                    : role == RKV_ROLE_REPLICA ? "replica"
-                                               : "neither a primary nor a replica");
-}
-
 /* The cause may quote etcd or another server. */
 static unsigned answer_probe(FILE *body, bool passes, const char *text)
 {
@@ -60,9 +46,9 @@ static unsigned answer(void *context, const char *path, FILE *body, const char *
         bool ready = check_ready(monitor, &why) == RKV_OK;
         status = answer_probe(body, ready, ready ? "ready" : why.text);
     } else if (strcmp(path, "/primary") == 0 || strcmp(path, "/replica") == 0) {
-        enum rkv_role wanted = strcmp(path, "/primary") == 0 ? RKV_ROLE_PRIMARY : RKV_ROLE_REPLICA;
-        bool has_role = check_role(monitor, wanted, &why) == RKV_OK;
-        status = answer_probe(body, has_role, why.text);
+        bool ready = check_ready(monitor, &why) == RKV_OK;
+        const char *text = ready ? rkv_service_role(monitor->service) : why.text;
+        status = answer_probe(body, ready && strcmp(text, path + 1) == 0, text);
     } else {
         status = MHD_HTTP_NOT_FOUND;
         (void)fputs("there are /metrics, /healthz, /readyz, /primary and /replica\n", body);

@@ -2,6 +2,8 @@
 #ifndef RKV_SERVER_RESP_ABSENT_H
 #define RKV_SERVER_RESP_ABSENT_H
 
+#include <stdbool.h>
+
 #include "common/base/error.h"
 
 /* If it is one of them, writes the reply that says why and returns true. */
