@@ -174,6 +174,9 @@ def test_libraries_follow_a_handover_and_a_death(shard_of, client_command, clean
 
     assert not errors()
     cluster.ctl("failover", second.address)
+    # At its defaults, this one alone does not send a command again when its connection ends.
+    seen = errors()
+    assert "ConnectionError" in seen.pop(("redis-py", "sentinel"), "ConnectionError") and not seen
     assert not errors()
     cluster.settle()
     second.kill()

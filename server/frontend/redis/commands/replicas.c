@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "common/base/clock.h"
-#include "common/base/text.h"
 #include "server/cluster/member.h"
 #include "server/frontend/redis/commands/handlers.h"
 #include "server/frontend/stats.h"
@@ -86,14 +85,9 @@ void rkv_print_replication(const struct rkv_service *service, struct rkv_output 
                          shard.primary.resp_port, is_following(service) ? "up" : "down", offset);
     }
     rkv_output_print(lines, "connected_slaves:%u\r\n", shard.replicas.count);
-    for (unsigned i = 0; i < shard.replicas.count; i++) {
-        char name[16], text[RKV_SHARD_HOST_BYTES + 80];
-        const struct rkv_shard *replica = &shard.replicas.servers[i];
-        rkv_format(name, sizeof name, "slave%u", i);
-        rkv_format(text, sizeof text, "ip=%s,port=%u,state=online,offset=%" PRIu64 ",lag=0",
-                   replica->host, replica->resp_port, offset);
-        rkv_output_field(lines, name, text);
-    }
+    for (unsigned i = 0; i < shard.replicas.count; i++)
+        rkv_output_print(lines, "slave%u:ip=%s,port=%u,state=online,offset=%" PRIu64 ",lag=0\r\n", i,
+                         shard.replicas.servers[i].host, shard.replicas.servers[i].resp_port, offset);
     rkv_output_print(lines, "master_repl_offset:%" PRIu64 "\r\n", offset);
 }
 
