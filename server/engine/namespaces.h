@@ -61,7 +61,7 @@ uint32_t rkv_namespaces_database_id(const struct rkv_engine *engine, unsigned da
 /* Those whose ids the announced catalog changes. */
 unsigned rkv_namespaces_changing_databases(struct rkv_engine *engine);
 
-/* Those whose homes may have keys, in memory or on the disk. */
+/* Those whose homes may have keys, in memory or on the disk, once a pending flush has ended. */
 unsigned rkv_namespaces_homes_in_use(const struct rkv_engine *engine);
 
 /* Whether the catalog names no namespace, and no other database may have keys. */
@@ -76,7 +76,7 @@ bool rkv_namespaces_are_within(const struct rkv_engine *engine, unsigned databas
 enum rkv_status rkv_namespaces_allow_flush(const struct rkv_engine *engine, unsigned databases,
                                            struct rkv_error *error);
 
-/* As changes take their place in the log, with their partitions locked. */
+/* Once changes have their place in the log, and a flush among them is pending or published. */
 void rkv_namespaces_note_changes(struct rkv_engine *engine, const struct rkv_change *changes,
                                  size_t count);
 

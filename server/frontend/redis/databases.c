@@ -139,7 +139,8 @@ bool rkv_multi_store_keys(struct rkv_command *exec)
 bool rkv_database_is_unused(const struct rkv_engine *engine, uint32_t id)
 {
     unsigned home = rkv_database_at(rkv_namespace_number(id));
-    return home < RKV_DATABASES && !(rkv_namespaces_homes_in_use(engine) >> home & 1);
+    return home < RKV_DATABASES && !(rkv_namespaces_homes_in_use(engine) >> home & 1) &&
+           !rkv_flush_is_pending(engine->sweeper);
 }
 
 bool rkv_database_count(struct rkv_engine *engine, uint32_t id, struct rkv_namespace_tally *tally)
