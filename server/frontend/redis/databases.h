@@ -25,6 +25,8 @@ static inline bool rkv_command_is_stored_as_sent(const struct rkv_command *comma
         return true;
     if (command->database || spec->store_keys)
         return false;
+    if (spec->last_key == spec->first_key)
+        return !rkv_key_is_marked(command->words[spec->first_key]);
     RKV_KEYS_EACH (i, command)
         if (rkv_key_is_marked(command->words[i]))
             return false;

@@ -164,3 +164,12 @@ def test_tls_connections_end_cleanly(serve_resp, talk, authority):
             assert secured.rest() == b""  # an end with no close_notify would raise
     with Talk(server.resp_port, tls=authority.context()) as secured:
         assert secured("get", "k") == b"v"
+
+
+def test_a_take_over_raises_a_limit_that_keeps_the_administrator_out(serve_resp, talk):
+    server = serve_resp(max_connections=1)
+    client = talk(server)
+    assert client("set", "k", 1) == "OK"
+    assert b"max number of clients" in talk(server).rest()
+    take_over(server, max_connections=2)
+    assert client("get", "k") == talk(server)("get", "k") == b"1"

@@ -86,8 +86,9 @@ void rkv_print_replication(const struct rkv_service *service, struct rkv_output 
     }
     rkv_output_print(lines, "connected_slaves:%u\r\n", shard.replicas.count);
     for (unsigned i = 0; i < shard.replicas.count; i++)
-        rkv_output_print(lines, "slave%u:ip=%s,port=%u,state=online,offset=%" PRIu64 ",lag=0\r\n", i,
-                         shard.replicas.servers[i].host, shard.replicas.servers[i].resp_port, offset);
+        rkv_output_print(lines, "slave%u:ip=%s,port=%u,state=online,offset=%" PRIu64 ",lag=0\r\n",
+                         i, shard.replicas.servers[i].host, shard.replicas.servers[i].resp_port,
+                         offset);
     rkv_output_print(lines, "master_repl_offset:%" PRIu64 "\r\n", offset);
 }
 
