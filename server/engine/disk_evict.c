@@ -88,6 +88,10 @@ static void find_spare_bytes(struct sample *sample)
     unsigned victim = rkv_quotas_choose_victim(quotas, RKV_NO_WRITER);
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number++) {
         int64_t loan = rkv_borrowed_bytes(quotas, number);
+        /* Those that share a quota share its loan, by their sizes. */
+        if (loan > 0 && quotas->shares[number])
+            loan = (int64_t)((double)loan * (double)quotas->totals[number].bytes /
+                             ((double)loan + (double)atomic_load(&quotas->quota_bytes[0])));
         sample->spare_bytes[number] = !rkv_quotas_apply(quotas) ? UINT64_MAX
                                       : loan > 0                ? (uint64_t)loan
                                       : number == victim

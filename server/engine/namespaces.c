@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/engine/sweep.h"
 #include "server/runtime/report.h"
 #include "server/storage/jobs.h"
 
@@ -11,8 +12,9 @@ struct rkv_namespaces {
     bool has_next;
     struct rkv_catalog current, next;
     _Atomic uint32_t database_ids[RKV_DATABASES];
-    /* With a disk: the databases whose homes have had a key since the last flush. */
-    _Atomic unsigned written_homes;
+    /* With a disk: the databases whose homes have had a key since the last flush, and between the
+     * one before and that. */
+    _Atomic unsigned written_homes, flushed_homes;
 };
 
 /* ---- The mutex is held for these */
@@ -137,22 +139,25 @@ uint32_t rkv_namespaces_database_id(const struct rkv_engine *engine, unsigned da
     return engine->namespaces->database_ids[database];
 }
 
-unsigned rkv_namespaces_changing_databases(struct rkv_engine *engine)
+unsigned rkv_namespaces_changed_databases(const struct rkv_engine *engine,
+                                          const struct rkv_catalog *next)
 {
-    struct rkv_namespaces *namespaces = engine->namespaces;
-    unsigned changing = 0;
-    rkv_lock(&namespaces->mutex);
-    for (unsigned database = 1; namespaces->has_next && database < RKV_DATABASES; database++)
-        if (database_id_in(&namespaces->next, database) != namespaces->database_ids[database])
-            changing |= 1U << database;
-    rkv_unlock(&namespaces->mutex);
-    return changing;
+    unsigned changed = 0;
+    for (unsigned database = 1; database < RKV_DATABASES; database++)
+        if (database_id_in(next, database) != engine->namespaces->database_ids[database])
+            changed |= 1U << database;
+    return changed;
 }
 
 unsigned rkv_namespaces_homes_in_use(const struct rkv_engine *engine)
 {
-    if (engine->options.disk)
-        return engine->namespaces->written_homes;
+    if (engine->options.disk) {
+        unsigned written = engine->namespaces->written_homes;
+        /* The last flush may be yet to take effect, or never will. */
+        if (rkv_flush_is_pending(engine->sweeper) || rkv_disk_has_failed(engine->options.disk))
+            written |= engine->namespaces->flushed_homes;
+        return written;
+    }
     /* The totals lag, but never by all of a partition's keys. */
     unsigned homes = 0;
     for (unsigned database = 0; database < RKV_DATABASES; database++)
@@ -180,10 +185,12 @@ void rkv_namespaces_note_changes(struct rkv_engine *engine, const struct rkv_cha
     _Atomic unsigned *homes = &engine->namespaces->written_homes;
     for (const struct rkv_change *change = changes; change < changes + count; change++) {
         unsigned home = 1U << rkv_database_at(rkv_namespace_of(change->key)) & RKV_ALL_DATABASES;
-        if (change->kind == RKV_CHANGE_FLUSH)
+        if (change->kind == RKV_CHANGE_FLUSH) {
+            engine->namespaces->flushed_homes = atomic_load(homes);
             *homes = 0;
-        else if (change->key.size && change->kind != RKV_CHANGE_DELETE && (home & ~*homes))
+        } else if (change->key.size && change->kind != RKV_CHANGE_DELETE && (home & ~*homes)) {
             *homes |= home;
+        }
     }
 }
 

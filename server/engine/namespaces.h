@@ -58,10 +58,11 @@ void rkv_namespaces_set_room(struct rkv_engine *engine, uint64_t room_bytes, uns
 /* The id of the namespace that a database's name stands for. */
 uint32_t rkv_namespaces_database_id(const struct rkv_engine *engine, unsigned database);
 
-/* Those whose ids the announced catalog changes. */
-unsigned rkv_namespaces_changing_databases(struct rkv_engine *engine);
+/* Those whose ids this catalog would change. */
+unsigned rkv_namespaces_changed_databases(const struct rkv_engine *engine,
+                                          const struct rkv_catalog *next);
 
-/* Those whose homes may have keys, in memory or on the disk, once a pending flush has ended. */
+/* Those whose homes may have keys, in memory or on the disk. */
 unsigned rkv_namespaces_homes_in_use(const struct rkv_engine *engine);
 
 /* Whether the catalog names no namespace, and no other database may have keys. */

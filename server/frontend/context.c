@@ -209,10 +209,14 @@ static void wake_renamed(void *argument)
     }
 }
 
-void rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port)
+bool rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port, uint64_t until_ns)
 {
-    while (on_each_worker(service, wake_renamed, (struct context_call){.port = port}) != RKV_OK)
+    while (on_each_worker(service, wake_renamed, (struct context_call){.port = port}) != RKV_OK) {
+        if (rkv_now_ns() > until_ns)
+            return false;
         rkv_nap();
+    }
+    return true;
 }
 
 static void stop_context(void *argument)

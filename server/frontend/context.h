@@ -88,8 +88,8 @@ void rkv_contexts_close(struct rkv_service *service);
 /* In place of draining each port, once nothing accepts connections. */
 void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *successor);
 
-/* Returns once no connection of the port says is_renamed(). */
-void rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port);
+/* Waits until no connection of the port says is_renamed(). False if the time came first. */
+bool rkv_contexts_await_renamed(struct rkv_service *service, enum rkv_port port, uint64_t until_ns);
 
 /* ---- Reads by namespace, from any thread */
 

@@ -12,6 +12,9 @@
 #define RETRY_MS 1000    /* after one has failed, or on a member that is no primary */
 #define STORE_TRIES 1000 /* a millisecond apart; the names serve no one meanwhile */
 
+/* For which the Redis port waits for its commands to end, before a database changes. */
+#define PAUSE_NS_MAX (3 * RKV_NS_PER_S)
+
 struct rkv_renamer {
     struct rkv_service *service;
     struct rkv_sleeper sleeper;
@@ -68,22 +71,47 @@ static enum rkv_status store(struct rkv_renamer *renamer, bool *logged, struct r
     return status;
 }
 
+/* A flush that went on after a swap would delete what is then written to another database. */
+static void await_flushes(const struct rkv_service *service)
+{
+    while (service->gradual_flushes)
+        rkv_nap();
+}
+
+/* After RKV_OK, no Redis command that the change could affect is under way. */
+static enum rkv_status pause_redis_port(struct rkv_service *service, unsigned databases,
+                                        struct rkv_error *error)
+{
+    for (;; await_flushes(service)) {
+        service->changing_databases = databases;
+        if (!rkv_contexts_await_renamed(service, RKV_PORT_RESP, rkv_now_ns() + PAUSE_NS_MAX))
+            return rkv_fail(error, RKV_BUSY,
+                            "the databases are unchanged, since a command on the Redis port did "
+                            "not end in time; try again");
+        if (!service->gradual_flushes)
+            return RKV_OK;
+        service->changing_databases = 0;
+    }
+}
+
 static void change(struct rkv_renamer *renamer)
 {
     struct rkv_service *service = renamer->service;
+    unsigned databases = rkv_namespaces_changed_databases(service->engine, &renamer->next);
+    if (databases)
+        await_flushes(service);
     rkv_namespaces_announce(service->engine, &renamer->next);
-    rkv_contexts_await_renamed(service, RKV_PORT_NATIVE);
+    rkv_contexts_await_renamed(service, RKV_PORT_NATIVE, UINT64_MAX);
     while (rkv_now_ns() < renamer->reads_until_ns)
         rkv_nap();
     rkv_namespaces_revoke(service->engine);
-    /* Last, so that Redis clients never wait for native ones. */
-    service->changing_databases = rkv_namespaces_changing_databases(service->engine);
-    if (service->changing_databases)
-        rkv_contexts_await_renamed(service, RKV_PORT_RESP);
 
+    /* Last, so that Redis clients never wait for native ones. */
     struct rkv_error error = {""};
-    bool logged = !service->disk;
-    enum rkv_status status = logged ? RKV_OK : store(renamer, &logged, &error);
+    enum rkv_status status = databases ? pause_redis_port(service, databases, &error) : RKV_OK;
+    bool logged = status == RKV_OK && !service->disk;
+    if (status == RKV_OK && service->disk)
+        status = store(renamer, &logged, &error);
     rkv_namespaces_copy(service->engine, &renamer->current);
     for (unsigned number = 1; logged && number <= RKV_NAMESPACES_MAX; number++)
         if (rkv_catalog_entry_at(&renamer->next, number).id !=

@@ -55,6 +55,7 @@ struct rkv_service {
     atomic_bool draining[RKV_PORTS];
     /* A bit for each that is being swapped or dropped. Meanwhile no Redis command starts. */
     _Atomic unsigned changing_databases;
+    _Atomic unsigned gradual_flushes; /* of the Redis port, that are deleting keys one by one */
     _Atomic unsigned connections;
     _Atomic uint64_t refusals;
     _Atomic unsigned watchers;

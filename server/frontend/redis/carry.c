@@ -20,6 +20,8 @@ enum client_flag {
     SAVED_MAY_READ = 1 << 6,
     SAVED_MAY_WRITE = 1 << 7,
     SAVED_NEEDED_NO_SECRET = 1 << 8,
+    SAVED_KNOWS_SLOTS = 1 << 9,
+    SAVED_MET_PRIMARY = 1 << 10,
 };
 
 #define DATABASE_SHIFT 32 /* within the flags */
@@ -113,6 +115,8 @@ static uint64_t flags_of(const struct rkv_resp_client *client)
     const struct rkv_watched_keys *watched = &client->multi.watched;
     return (client->resp3 ? SAVED_RESP3 : 0U) | (client->in.begun ? SAVED_BEGUN : 0U) |
            (client->leaving ? SAVED_LEAVING : 0U) | (client->in_multi ? SAVED_IN_MULTI : 0U) |
+           (client->knows_slots ? SAVED_KNOWS_SLOTS : 0U) |
+           (client->met_primary ? SAVED_MET_PRIMARY : 0U) |
            (client->multi_failed ? SAVED_MULTI_FAILED : 0U) |
            (watched->count || watched->lost ? SAVED_WATCHING : 0U) |
            (client->access == RKV_ACCESS_READ ? SAVED_MAY_READ : 0U) |
@@ -255,6 +259,8 @@ void rkv_client_restore(struct rkv_resp_client *client, struct rkv_bytes record)
     client->access = access_for(client->base.service, saved.flags);
     client->database = (unsigned)(saved.flags >> DATABASE_SHIFT) % RKV_DATABASES;
     client->resp3 = saved.flags & SAVED_RESP3;
+    client->knows_slots = saved.flags & SAVED_KNOWS_SLOTS;
+    client->met_primary = saved.flags & SAVED_MET_PRIMARY;
     client->in.begun = saved.flags & SAVED_BEGUN;
     client->leaving = saved.flags & SAVED_LEAVING;
     client->in_multi = saved.flags & SAVED_IN_MULTI;

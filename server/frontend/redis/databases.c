@@ -139,8 +139,7 @@ bool rkv_multi_store_keys(struct rkv_command *exec)
 bool rkv_database_is_unused(const struct rkv_engine *engine, uint32_t id)
 {
     unsigned home = rkv_database_at(rkv_namespace_number(id));
-    return home < RKV_DATABASES && !(rkv_namespaces_homes_in_use(engine) >> home & 1) &&
-           !rkv_flush_is_pending(engine->sweeper);
+    return home < RKV_DATABASES && !(rkv_namespaces_homes_in_use(engine) >> home & 1);
 }
 
 bool rkv_database_count(struct rkv_engine *engine, uint32_t id, struct rkv_namespace_tally *tally)
@@ -185,7 +184,10 @@ bool rkv_client_delays_swap(struct rkv_connection *connection)
         client->multi.watched.lost = true;
     RKV_LIST_EACH (node, &client->calls) {
         const struct rkv_resp_call *call = RKV_CONTAINER(node, struct rkv_resp_call, node);
-        if (call->state != RKV_CALL_ENDED && !call->outlasts_swaps && !call->mid_reply)
+        /* Such a GET has its value, and waits only for the client to read. */
+        bool is_sending = call->mid_reply || (client->out.pins && call->transaction.request.pin &&
+                                              call->transaction.request.wants_value);
+        if (call->state != RKV_CALL_ENDED && !call->outlasts_swaps && !is_sending)
             return true;
     }
     return false;

@@ -238,6 +238,26 @@ def test_flushall_spares_other_namespaces(serve_resp, select, connect, storage):
     assert other.hits("k", 10, 10) == 10
 
 
+def test_what_is_written_after_a_flush_or_a_swap_stays(serve_resp, select, connect):
+    """The flush walks all of the index, for long after it has found the database's last key."""
+    server = serve_resp(memory="64M")
+    connect(server.url("local")).fill("k", 300_000, 1)
+    one, two = select(server, 1), select(server, 2)
+    writes = [("set", i, 1) for i in range(200)]
+
+    def size_at_rest(client):
+        wait_until(lambda: not server.stat("prefix_deletions"), "no deletion is running")
+        return client("dbsize")
+
+    for key in "abcd":
+        assert {*one.pipeline([("flushdb",), ("set", key, 1), ("flushdb",), *writes])} == {"OK"}
+        assert size_at_rest(one) == len(writes)
+    one.send(encode("flushdb"))
+    wait_until(lambda: two.pipeline([("select", 1), ("dbsize",)])[1] < len(writes), "it has begun")
+    assert {*two.pipeline([("swapdb", 1, 2), ("select", 2), *writes])} == {"OK"}
+    assert (one.read(), size_at_rest(two)) == ("OK", len(writes))
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 @pytest.mark.parametrize(("kept", "flushed"), [(0, 4), (4, 0), (15, 1)])
 def test_after_a_restart_a_flush_spares_keys_on_disk(serve_resp, select, end, kept, flushed):
@@ -297,6 +317,20 @@ def test_no_write_straddles_a_swap(serve_resp, select, storage):
             done.set()
         total = sum(counter.result() for counter in counters)
     assert select(server, 2)("mget", "n", "side") == [b"%d" % total, b"first"]
+
+
+def test_a_client_that_does_not_read_holds_up_no_swap(serve_resp, select):
+    server = serve_resp(**DISK, memory="64M")
+    value = bytes(20 << 20)
+    assert select(server, 1)("set", "long", value) == "OK"
+    server.stop()
+    server.options["memory"] = "16M"
+    server.start()
+    slow = select(server, 1)
+    slow.send(encode("getrange", "long", 0, (4 << 20) - 1) * 3 + encode("get", "long"))
+    assert slow.file.peek(1)
+    assert select(server, 0)("swapdb", 1, 2) == "OK"
+    assert slow.read() == value[: 4 << 20]
 
 
 def test_a_long_value_that_a_swap_overtakes_is_refused(serve_resp, select):

@@ -6,6 +6,7 @@ import pytest
 from talk import Error, Null, encode
 
 from harness import PATIENCE_S, Process, free_port, wait_until
+from harness.takeover import take_over
 
 
 def add_member(cluster):
@@ -130,6 +131,17 @@ def test_a_failover_ends_old_connections_and_keeps_the_databases(shard_of, talk)
     cluster.ctl("failover", old.address)
     await_roles(old)
     assert talk(old).pipeline([("select", 2), ("get", "k")]) == ["OK", b"one"]
+
+
+def test_so_does_a_primarys_take_over(shard_of, talk):
+    old, new = shard_of(2).replica_group()
+    plain, clustered = talk(old), talk(old)
+    assert plain("ping") == "PONG" and clustered("cluster", "slots")
+    take_over(old)
+    await_roles(new, old)
+    assert clustered("set", "foo", 1) == Error(f"MOVED 12182 127.0.0.1:{new.resp_port}")
+    plain.send(encode("set", "foo", 1))
+    assert plain.rest() == b""
 
 
 def test_a_library_that_keeps_writing_to_a_replica_is_sent_away(shard_of, talk):

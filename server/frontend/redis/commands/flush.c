@@ -49,7 +49,9 @@ void rkv_run_flush(struct rkv_command *command)
 
 /* Where the engine's flush would reach other keys too, the databases' are deleted one by one. */
 struct gradual_flush {
+    struct rkv_service *service; /* NULL until it is among the `gradual_flushes` */
     uint64_t deletion_id;
+    bool begun; /* the deletion of the last that is left, which must then be seen to its end */
     unsigned left;
     uint32_t ids[RKV_DATABASES];
 };
@@ -64,13 +66,25 @@ static enum rkv_status delete_some(struct rkv_worker_context *context, struct gr
         struct rkv_stored_key space;
         struct rkv_bytes none = {0}, prefix = id ? rkv_key_store(id, none, &space) : none;
         struct rkv_deletion_report report = {.ended = true};
-        if (!rkv_database_is_unused(context->engine, id))
+        /* RDMA readers find flushed keys until they are swept, which a deletion waits for. */
+        flush->begun |= !rkv_database_is_unused(context->engine, id) ||
+                        rkv_sweep_is_running(context->engine->sweeper);
+        if (flush->begun)
             status = rkv_deletions_ask(context, flush->deletion_id, prefix,
                                        rkv_route_epoch(context->service), &report, error);
         if (!report.ended)
             break;
+        flush->begun = false;
     }
     return status;
+}
+
+static void release_flush(void *memory)
+{
+    struct gradual_flush *flush = memory;
+    if (flush->service)
+        flush->service->gradual_flushes--;
+    free(flush);
 }
 
 static enum rkv_step step_deletion(struct rkv_resp_call *call)
@@ -97,6 +111,8 @@ static enum rkv_step step_flush(struct rkv_resp_call *call)
         return RKV_STEP_BUSY;
     struct gradual_flush *flush = call->memory;
     flush->deletion_id = rkv_now_ns() * RKV_WORKERS_MAX + request->lane;
+    flush->service = call->client->base.service;
+    flush->service->gradual_flushes++;
     call->outlasts_swaps = true;
     call->step = step_deletion;
     return step_deletion(call);
@@ -128,7 +144,7 @@ bool rkv_quick_flush(struct rkv_command *command)
     }
     memcpy(call->memory, &flush, sizeof flush);
     request->flushed_databases = databases;
-    call->release = free;
+    call->release = release_flush;
     call->writes = true;
     call->step = step_flush;
     call->answer = answer_ok;
