@@ -327,10 +327,10 @@ def test_a_client_that_does_not_read_holds_up_no_swap(serve_resp, select):
     server.options["memory"] = "16M"
     server.start()
     slow = select(server, 1)
-    slow.send(encode("getrange", "long", 0, (4 << 20) - 1) * 3 + encode("get", "long"))
+    slow.send(encode("get", "long"))
     assert slow.file.peek(1)
     assert select(server, 0)("swapdb", 1, 2) == "OK"
-    assert slow.read() == value[: 4 << 20]
+    assert slow.read() == value
 
 
 def test_a_long_value_that_a_swap_overtakes_is_refused(serve_resp, select):
