@@ -105,12 +105,12 @@ static bool is_queue_stored_as_sent(const struct rkv_command *exec)
     return true;
 }
 
-static bool queue_stored(struct rkv_command_queue *queue, struct rkv_command *command)
+static bool queue_stored(struct rkv_command_queue *queue, struct rkv_command command)
 {
     struct rkv_stored_words stored;
-    bool queued = rkv_command_store_keys(command, &stored);
-    if (queued && !(queued = rkv_queue_add(queue, command)))
-        rkv_reply_error(command->out, "ERR the server is out of memory");
+    bool queued = rkv_command_store_keys(&command, &stored);
+    if (queued && !(queued = rkv_queue_add(queue, &command)))
+        rkv_reply_error(command.out, "ERR the server is out of memory");
     rkv_stored_words_free(&stored);
     return queued;
 }
@@ -126,8 +126,7 @@ bool rkv_multi_store_keys(struct rkv_command *exec)
     bool whole = true;
     unsigned database = exec->database;
     for (const struct rkv_queued *queued = sent.first; whole && queued; queued = queued->next) {
-        struct rkv_command command = command_for(exec, queued, database);
-        whole = queue_stored(queue, &command);
+        whole = queue_stored(queue, command_for(exec, queued, database));
         database = database_after(queued, database);
     }
     rkv_queue_clear(&sent, engine_of(exec->client));

@@ -11,17 +11,17 @@ void rkv_slow_note(const struct rkv_resp_client *client, const struct rkv_comman
     if (flags & RKV_COMMAND_UPLOADS && rkv_spec_value_index(spec) < count &&
         !words[rkv_spec_value_index(spec)].size)
         count = 2;
-    /* AUTH and HELLO hold a secret, and so may a CONFIG SET that was meant for Redis. */
-    const struct rkv_bytes redacted[] = {words[0], rkv_word("(redacted)")};
-    if (flags & RKV_COMMAND_OPEN || rkv_word_is(words[0], "config")) {
-        words = redacted;
-        count = rkv_min(count, RKV_COUNT(redacted));
-    }
-    struct rkv_bytes shown[RKV_SLOW_WORDS_MAX];
     /* MOVE has gained a word. */
-    count = spec && spec->arity > 0 ? rkv_min(count, (size_t)spec->arity) : count;
-    for (size_t i = 0; i < rkv_min(count, RKV_COUNT(shown)); i++)
+    if (spec && spec->arity > 0)
+        count = rkv_min(count, (size_t)spec->arity);
+    struct rkv_bytes shown[RKV_SLOW_WORDS_MAX] = {{0}};
+    for (size_t i = 0; i < count && i < RKV_COUNT(shown); i++)
         shown[i] = rkv_key_shown(words[i]);
+    /* AUTH and HELLO hold a secret, and so may a CONFIG SET that was meant for Redis. */
+    if (flags & RKV_COMMAND_OPEN || rkv_word_is(shown[0], "config")) {
+        shown[1] = rkv_word("(redacted)");
+        count = rkv_min(count, 2);
+    }
     const char *name = client->labels[RKV_LABEL_NAME];
     rkv_slowlog_add(client->base.service->slowlog,
                     &(struct rkv_slow_request){.duration_ns = duration_ns,

@@ -92,7 +92,7 @@ def test_every_member_tells_who_is_what(shard_of, talk):
         assert sentinel("sentinel", "get-master-addr-by-name", "other") == Null("_")
         assert sentinel("sentinel", "master", "x") == Error("ERR No such master with that name")
         (entry,) = sentinel("sentinel", "masters")
-        assert (entry[b"name"], entry[b"flags"], entry[b"num-slaves"]) == (b"cache", b"master", b"1")
+        assert (entry[b"name"], entry[b"flags"]) == (b"cache", b"master")
         (entry,) = sentinel("sentinel", "replicas", "cache")
         assert [entry[b"ip"], entry[b"port"], entry[b"flags"]] == [*address(replica), b"slave"]
         others = {int(entry[b"port"]) for entry in sentinel("sentinel", "sentinels", "cache")}

@@ -1,4 +1,4 @@
-// with_ioredis.js single|cluster|follow PORT, or sentinel PORT,PORT...: ioredis at its defaults.
+// with_ioredis.js single|cluster|follow|sentinel PORT[,PORT...]: ioredis at its defaults.
 const { deepStrictEqual: equal } = require("node:assert");
 const Redis = require("ioredis");
 

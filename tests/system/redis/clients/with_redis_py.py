@@ -1,4 +1,4 @@
-"""with_redis_py.py single|cluster|follow PORT, or sentinel PORT,PORT...: redis-py at its defaults."""
+"""with_redis_py.py single|cluster|follow|sentinel PORT[,PORT...]: redis-py at its defaults."""
 
 import contextlib
 import itertools
@@ -75,5 +75,10 @@ def sentinel(*ports: int) -> None:
     keep_writing(sentinels.master_for("default", db=1), "py")
 
 
-modes: dict[str, Any] = {"single": single, "cluster": cluster, "follow": follow, "sentinel": sentinel}
+modes: dict[str, Any] = {
+    "single": single,
+    "cluster": cluster,
+    "follow": follow,
+    "sentinel": sentinel,
+}
 modes[sys.argv[1]](*map(int, sys.argv[2].split(",")))
