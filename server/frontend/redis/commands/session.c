@@ -134,15 +134,14 @@ void rkv_run_reset(struct rkv_command *command)
 
 void rkv_run_select(struct rkv_command *command)
 {
-    unsigned database;
-    if (!rkv_command_read_database(command, 1, &database))
+    if (!rkv_command_read_database(command, 1, &command->database))
         return;
     /* A transaction may yet fail. Its later commands have their keys already. */
     if (command->call) {
         command->call->selects = true;
-        command->call->database = database;
+        command->call->database = command->database;
     } else {
-        rkv_client_select(command->client, database);
+        rkv_client_select(command->client, command->database);
     }
     rkv_reply_ok(command->out);
 }
