@@ -45,9 +45,13 @@ static unsigned answer(void *context, const char *path, FILE *body, const char *
     } else if (strcmp(path, "/readyz") == 0) {
         bool ready = check_ready(monitor, &why) == RKV_OK;
         status = answer_probe(body, ready, ready ? "ready" : why.text);
+    } else if (strcmp(path, "/primary") == 0 || strcmp(path, "/replica") == 0) {
+        bool ready = check_ready(monitor, &why) == RKV_OK;
+        const char *text = ready ? rkv_service_role(monitor->service) : why.text;
+        status = answer_probe(body, ready && strcmp(text, path + 1) == 0, text);
     } else {
         status = MHD_HTTP_NOT_FOUND;
-        (void)fputs("there are /metrics, /healthz and /readyz\n", body);
+        (void)fputs("there are /metrics, /healthz, /readyz, /primary and /replica\n", body);
     }
     rkv_unlock(&monitor->mutex);
     return status;
