@@ -79,6 +79,10 @@ need_etcd() {
     command -v etcdctl >/dev/null || need etcd-client
 }
 
+need_redis_exporter() {
+    need_without_service prometheus-redis-exporter prometheus-redis-exporter
+}
+
 # Installs redis-py and ioredis into the cache, and exports $RKV_REDIS_CLIENTS.
 need_redis_clients() {
     # Later releases of ioredis ask for a newer Node than Debian 12 has.
@@ -93,6 +97,11 @@ need_redis_clients() {
         npm install --prefix "$RKV_REDIS_CLIENTS" --ignore-scripts --no-audit "ioredis@$ioredis"; } 2>&1) ||
         die "that failed:"$'\n'"$log"
     touch "$RKV_REDIS_CLIENTS/installed"
+}
+
+# After that, the libraries that are built on redis-py.
+need_redis_libraries() {
+    need_pypi "$RKV_REDIS_CLIENTS/libraries" "$root/tests/system/redis/clients/requirements.txt"
 }
 
 # need_from_conda VARIABLE NAME PROGRAM VERSION: exports the path of conda-forge's PROGRAM, unless
@@ -227,7 +236,7 @@ need_arm64() {
     local package libraries=()
     need "${arm64_packages[@]}"
     for package in "${build_packages[@]}"; do
-        [[ $package != lib*-dev ]] || libraries+=("$package")
+        [[ $package != lib*-dev && $package != lua-*-dev ]] || libraries+=("$package")
     done
     cached "sysroot-arm64-$(sha256sum <<<"${libraries[*]}" | cut -c -12)" unpack_arm64 "${libraries[@]}"
     sysroot=$made

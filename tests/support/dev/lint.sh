@@ -3,7 +3,7 @@
 ruff_version=0.6.9
 ruff=$cache/ruff-$ruff_version/bin/ruff
 
-need "${build_packages[@]}" "${lint_packages[@]}" libhiredis-dev
+need "${build_packages[@]}" "${lint_packages[@]}"
 
 files=()
 for file; do

@@ -32,7 +32,9 @@ done
 if [[ ${suites[*]} =~ native|san|rdma ]]; then
     need_etcd
     need_redis
+    need_redis_exporter
     need_redis_clients
+    need_redis_libraries
     need_go
     build_checker >/dev/null
 fi
