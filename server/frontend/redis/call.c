@@ -134,7 +134,8 @@ static void answer(struct rkv_resp_call *call)
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
-    else if (!rkv_reply_rerouted(out, call->client->resp, request, call->slot, call->writes))
+    else if (!rkv_reply_rerouted(call->client, request, call->slot, call->writes,
+                                 !call->client->call_count && !call->after.first))
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);

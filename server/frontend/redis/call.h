@@ -18,10 +18,13 @@ struct rkv_resp_call {
         RKV_CALL_ENDED,
     } state;
     bool resp3, is_transaction, is_exec;
-    bool writes;    /* of a transaction or a flush, for the error that a replica gives */
-    bool in_engine; /* it is under way there, and not just to be tried again */
-    bool in_line;   /* behind the blocker, and not yet stepped */
-    bool mid_reply; /* part of its reply is out, so no error can follow */
+    bool writes;         /* of a transaction or a flush, for the error that a replica gives */
+    bool in_engine;      /* it is under way there, and not just to be tried again */
+    bool in_line;        /* behind the blocker, and not yet stepped */
+    bool mid_reply;      /* part of its reply is out, so no error can follow */
+    bool outlasts_swaps; /* SWAPDB need not wait for it */
+    bool selects;        /* its transaction's latest try has run a SELECT, of `database` */
+    unsigned database;
     int slot;
     int64_t from, to; /* the bytes of a value that it reads, as GETRANGE counts them */
     uint64_t busy_since_tick, bytes;

@@ -10,7 +10,8 @@ bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *co
     struct rkv_queued *queued = malloc(bytes);
     if (!queued)
         return false;
-    *queued = (struct rkv_queued){.spec = command->spec, .count = command->count};
+    *queued = (struct rkv_queued){
+        .spec = command->spec, .count = command->count, .database = command->database};
     uint8_t *at = (uint8_t *)&queued->words[command->count];
     for (size_t i = 0; i < command->count; at += command->words[i++].size) {
         rkv_copy(at, command->words[i]);

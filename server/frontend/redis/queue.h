@@ -8,6 +8,7 @@ struct rkv_queued {
     struct rkv_queued *next;
     const struct rkv_command_spec *spec;
     size_t count;
+    unsigned database;
     struct rkv_bytes words[]; /* and then their bytes */
 };
 

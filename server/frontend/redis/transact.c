@@ -1,5 +1,6 @@
 #include "server/frontend/redis/transact.h"
 
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/route.h"
 
 /* With more keys or commands than this, a transaction takes much heap whatever they are. */
@@ -23,7 +24,8 @@ static struct rkv_command command_of(struct rkv_resp_call *call, const struct rk
                                 .words = queued->words,
                                 .count = queued->count,
                                 .out = &call->reply,
-                                .call = call};
+                                .call = call,
+                                .database = queued->database};
 }
 
 static void count_read(struct rkv_resp_call *call, bool hit)
@@ -44,6 +46,7 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
     rkv_output_clear(&call->reply);
     call->reply.resp3 = call->resp3;
     call->hits = call->misses = 0;
+    call->selects = false;
     if (!watched_keys_stand(call)) {
         rkv_reply_null_array(&call->reply);
         return RKV_OK;
@@ -80,7 +83,11 @@ static enum rkv_step step(struct rkv_resp_call *call)
     if (rkv_resp_call_awaits_slot(call) ||
         (may_be_large(&call->queue) && rkv_resp_call_awaits_heap(call)))
         return RKV_STEP_BUSY;
-    return rkv_transaction_step(&call->transaction);
+    enum rkv_step step = rkv_transaction_step(&call->transaction);
+    if (call->selects && (step == RKV_STEP_DONE || step == RKV_STEP_ORDERED) &&
+        call->transaction.request.status == RKV_OK)
+        rkv_client_select(call->client, call->database);
+    return step;
 }
 
 static void answer(struct rkv_resp_call *call, struct rkv_output *out)
