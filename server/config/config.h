@@ -62,7 +62,7 @@ struct rkv_config {
     uint64_t tls_auth_clients, rdma;
     uint64_t port, insecure;
     uint64_t iwarp_port;
-    uint64_t resp_port, resp_memory;
+    uint64_t resp_port, resp_memory, script_timeout_ms, script_memory;
     uint64_t memory, slice_size, when_full, pin_percent;
     char namespaces[RKV_SETTING_BYTES];
     uint64_t durability, log_size, disk_budget, when_disk_full;

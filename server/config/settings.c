@@ -23,6 +23,10 @@ const struct rkv_setting rkv_settings[] = {
      RKV_ARENA_BYTES_MAX,
      "Heap for Redis clients' unfinished requests and unread replies, taken only as needed; one "
      "pipeline may have half"},
+    {"script-timeout-ms", RKV_SETTING_COUNT, FIELD(script_timeout_ms), "N", "5000", 10, DAY_MS,
+     "A Lua script that runs this long is ended, and nothing that it wrote is applied"},
+    {"script-memory", RKV_SETTING_SIZE, FIELD(script_memory), "SIZE", "128M", RKV_MIB, RKV_GIB,
+     "Likewise, for the memory that one script takes in Lua"},
     {"socket", RKV_SETTING_TEXT, FIELD(socket), "PATH", NULL, 0, 0,
      "The Unix socket for local clients. Default: /tmp/rdmakv-UID/PORT.sock"},
     {"secret-file", RKV_SETTING_TEXT, FIELD(secret_file), "FILE", NULL, 0, 0,

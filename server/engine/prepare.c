@@ -1,7 +1,5 @@
 #include "server/engine/prepare.h"
 
-#include <stdlib.h>
-
 #include "common/base/text.h"
 #include "server/engine/budget.h"
 #include "server/engine/upload.h"
@@ -137,7 +135,7 @@ enum rkv_status rkv_writes_plan(struct rkv_transaction *transaction)
     if (status != RKV_OK)
         return status;
     transaction->planned_bytes = bytes;
-    transaction->long_writes = malloc(bytes);
+    transaction->long_writes = rkv_transaction_allocate(transaction, bytes);
     if (!transaction->long_writes)
         return rkv_fail_no_memory(&transaction->request.error);
     transaction->long_write_count = commit->write_count = 0;
@@ -159,7 +157,7 @@ void rkv_writes_release(struct rkv_transaction *transaction)
         rkv_pin_release(transaction->long_writes[i].source);
         rkv_request_finish(&transaction->long_writes[i].request);
     }
-    free(transaction->long_writes);
+    rkv_transaction_free(transaction, transaction->long_writes);
     transaction->bytes -= transaction->planned_bytes;
     transaction->long_writes = NULL;
     transaction->long_write_count = transaction->planned_bytes = 0;

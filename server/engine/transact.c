@@ -1,40 +1,10 @@
 #include "server/engine/transact.h"
 
-#include <stdlib.h>
-
 #include "server/engine/prepare.h"
-#include "server/engine/snapshot.h"
 #include "server/runtime/clock.h"
 
 /* Then it lets the worker do other things, among them what it may be waiting for. */
 #define SNAPSHOTS_PER_STEP_MAX 4
-
-static struct rkv_phase_end read_and_decide(struct rkv_transaction *transaction)
-{
-    enum rkv_step step = RKV_STEP_DONE;
-    transaction->flushes = false;
-    rkv_transaction_lock(transaction);
-    enum rkv_status status = rkv_snapshot_take(transaction);
-    if (status == RKV_OK && !transaction->may_write)
-        step = rkv_transaction_end_unwritten(transaction);
-    rkv_transaction_unlock(transaction);
-    transaction->next = 0;
-    if (status == RKV_NOT_FOUND) {
-        transaction->phase = RKV_PHASE_FETCHING;
-        return rkv_go_on();
-    }
-    if (status != RKV_OK)
-        return rkv_transaction_stop(transaction, status);
-
-    status = transaction->decide(transaction);
-    if (status == RKV_OK && transaction->may_write)
-        status = rkv_writes_plan(transaction);
-    rkv_snapshot_release(transaction);
-    if (!transaction->may_write)
-        return rkv_stop_at(step);
-    transaction->phase = RKV_PHASE_ADMITTING;
-    return status == RKV_OK ? rkv_go_on() : rkv_transaction_stop(transaction, status);
-}
 
 static bool is_still_true(struct rkv_transaction *transaction)
 {
@@ -53,6 +23,61 @@ static bool is_still_true(struct rkv_transaction *transaction)
             return false;
     }
     return true;
+}
+
+/* A decision that has read keys at different moments may have failed over a state that never was.
+ */
+static bool was_misled(struct rkv_transaction *transaction, enum rkv_status status)
+{
+    if (!transaction->has_late_keys || status != RKV_TOO_LARGE || transaction->contended)
+        return false;
+    rkv_transaction_lock(transaction);
+    transaction->contended = !is_still_true(transaction);
+    rkv_transaction_unlock(transaction);
+    return transaction->contended;
+}
+
+/* For one that may write. */
+static struct rkv_phase_end decide(struct rkv_transaction *transaction)
+{
+    transaction->phase = RKV_PHASE_READING;
+    enum rkv_status status = transaction->decide(transaction);
+    if (rkv_transaction_is_paused(transaction))
+        return rkv_stop_at(RKV_STEP_WAITING);
+    if (status == RKV_OK)
+        status = rkv_writes_plan(transaction);
+    else if (was_misled(transaction, status))
+        status = RKV_NOT_FOUND;
+    rkv_snapshot_release(transaction);
+    if (status == RKV_NOT_FOUND)
+        return rkv_go_on();
+    if (status != RKV_OK)
+        return rkv_transaction_stop(transaction, status);
+    transaction->phase = transaction->long_write_count ? RKV_PHASE_ADMITTING : RKV_PHASE_COMMITTING;
+    return rkv_go_on();
+}
+
+static struct rkv_phase_end read_and_decide(struct rkv_transaction *transaction)
+{
+    enum rkv_step step = RKV_STEP_DONE;
+    transaction->flushes = false;
+    rkv_transaction_lock(transaction);
+    enum rkv_status status = rkv_snapshot_take(transaction);
+    if (status == RKV_OK && !transaction->may_write)
+        step = rkv_transaction_end_unwritten(transaction);
+    rkv_transaction_unlock(transaction);
+    transaction->next = 0;
+    if (status == RKV_NOT_FOUND) {
+        transaction->phase = RKV_PHASE_FETCHING;
+        return rkv_go_on();
+    }
+    if (status != RKV_OK)
+        return rkv_transaction_stop(transaction, status);
+    if (transaction->may_write)
+        return decide(transaction);
+    (void)transaction->decide(transaction);
+    rkv_snapshot_release(transaction);
+    return rkv_stop_at(step);
 }
 
 /* Under the locks. RKV_NOT_FOUND, as from a change of TTL that comes too late, is a conflict. */
@@ -120,7 +145,7 @@ enum rkv_step rkv_transaction_step(struct rkv_transaction *transaction)
     static struct rkv_phase_end (*const phases[])(struct rkv_transaction *) = {
         [RKV_PHASE_READING] = read_and_decide,   [RKV_PHASE_FETCHING] = rkv_phase_fetch,
         [RKV_PHASE_ADMITTING] = rkv_phase_admit, [RKV_PHASE_UPLOADING] = rkv_phase_upload,
-        [RKV_PHASE_COMMITTING] = commit,
+        [RKV_PHASE_COMMITTING] = commit, [RKV_PHASE_PAUSED] = decide,
     };
     if (transaction->request.stage == RKV_STAGE_ENDED)
         return RKV_STEP_DONE;
@@ -144,8 +169,12 @@ void rkv_transaction_finish(struct rkv_transaction *transaction)
     }
     rkv_writes_release(transaction);
     rkv_snapshot_release(transaction);
-    for (size_t i = 0; i < transaction->key_count; i++)
-        free(transaction->keys[i].buffer);
-    free(transaction->keys);
+    for (size_t i = 0; i < transaction->key_count; i++) {
+        const struct rkv_transaction_key *key = &transaction->keys[i];
+        rkv_transaction_free(transaction, key->buffer);
+        if (key->owns_name)
+            rkv_transaction_free(transaction, (void *)key->name.data);
+    }
+    rkv_transaction_free(transaction, transaction->keys);
     rkv_request_finish(&transaction->request);
 }

@@ -2,7 +2,7 @@
 #ifndef RKV_SERVER_TRANSACT_H
 #define RKV_SERVER_TRANSACT_H
 
-#include "server/engine/transaction.h"
+#include "server/engine/snapshot.h"
 
 /* As rkv_request_step() and rkv_request_finish(). */
 enum rkv_step rkv_transaction_step(struct rkv_transaction *transaction);

@@ -1,8 +1,12 @@
 #include "server/engine/transaction.h"
 
-#include <stdlib.h>
-
 #include "common/base/text.h"
+
+#define FEW_KEYS 4 /* comparing with each of these is quicker than a table */
+
+/* In a value's buffer. */
+#define FIRST_SPARE_BYTES 16
+#define SPARE_BYTES_MAX 1024
 
 enum rkv_status rkv_transaction_charge(struct rkv_transaction *transaction, uint64_t bytes)
 {
@@ -15,34 +19,68 @@ enum rkv_status rkv_transaction_charge(struct rkv_transaction *transaction, uint
     return RKV_OK;
 }
 
+void *rkv_transaction_allocate(struct rkv_transaction *transaction, size_t bytes)
+{
+    uint8_t *space = transaction->request.key_space;
+    size_t start = transaction->used_space_bytes;
+    start += -((uintptr_t)space + start) % _Alignof(max_align_t);
+    if (start + bytes >= sizeof transaction->request.key_space)
+        return malloc(bytes);
+    transaction->used_space_bytes = start + bytes;
+    return space + start;
+}
+
+/* ---- Its keys */
+
+static size_t table_size_for(size_t capacity)
+{
+    size_t size = capacity > FEW_KEYS ? 2 : 0;
+    while (size && size < 2 * capacity)
+        size *= 2;
+    return size;
+}
+
+static size_t bytes_for(size_t capacity)
+{
+    return capacity * sizeof(struct rkv_transaction_key) +
+           table_size_for(capacity) * sizeof(uint32_t);
+}
+
+static enum rkv_status fail_many_keys(struct rkv_transaction *transaction)
+{
+    return rkv_fail(&transaction->request.error, RKV_TOO_LARGE,
+                    "one request may name at most %d keys", RKV_TRANSACTION_KEYS_MAX);
+}
+
+/* Gives it a new array of keys, and an empty table. A failure leaves the old ones. */
+static enum rkv_status make_room(struct rkv_transaction *transaction, size_t capacity)
+{
+    size_t bytes = bytes_for(capacity);
+    enum rkv_status status = rkv_transaction_charge(transaction, bytes);
+    if (status != RKV_OK)
+        return status;
+    struct rkv_transaction_key *keys = rkv_transaction_allocate(transaction, bytes);
+    if (!keys)
+        return rkv_fail_no_memory(&transaction->request.error);
+    transaction->keys = keys;
+    transaction->key_capacity = capacity;
+    transaction->table_size = table_size_for(capacity);
+    if (transaction->table_size)
+        transaction->table =
+            memset(keys + capacity, 0, transaction->table_size * sizeof *transaction->table);
+    return RKV_OK;
+}
+
 enum rkv_status rkv_transaction_begin(struct rkv_transaction *transaction, size_t keys,
                                       uint64_t bytes_max)
 {
     size_t start = offsetof(struct rkv_transaction, may_write);
-    memset((uint8_t *)transaction + start, 0, sizeof *transaction - start);
-    rkv_request_begin_commit(&transaction->request);
+    rkv_zero((uint8_t *)transaction + start, sizeof *transaction - start);
     rkv_list_init(&transaction->helpers);
     transaction->bytes_max = bytes_max;
-    if (keys > RKV_TRANSACTION_KEYS_MAX)
-        return rkv_fail(&transaction->request.error, RKV_TOO_LARGE,
-                        "one request may name at most %d keys", RKV_TRANSACTION_KEYS_MAX);
-    size_t table_size = 2;
-    while (table_size < 2 * keys)
-        table_size *= 2;
-    size_t key_bytes = keys * sizeof *transaction->keys;
-    size_t bytes = key_bytes + table_size * sizeof *transaction->table;
-    enum rkv_status status = rkv_transaction_charge(transaction, bytes);
-    if (status != RKV_OK)
-        return status;
-    void *memory = malloc(bytes);
-    if (!memory)
-        return rkv_fail_no_memory(&transaction->request.error);
-    transaction->keys = memory;
-    transaction->key_capacity = keys;
-    transaction->table = (void *)((uint8_t *)memory + key_bytes);
-    transaction->table_size = table_size;
-    memset(transaction->table, 0, bytes - key_bytes);
-    return RKV_OK;
+    transaction->used_space_bytes = transaction->request.key.size;
+    return keys > RKV_TRANSACTION_KEYS_MAX ? fail_many_keys(transaction)
+                                           : make_room(transaction, keys);
 }
 
 static uint32_t *place_of(const struct rkv_transaction *transaction, uint64_t hash,
@@ -55,40 +93,132 @@ static uint32_t *place_of(const struct rkv_transaction *transaction, uint64_t ha
     }
 }
 
-void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes name,
-                         enum rkv_need need)
+static struct rkv_transaction_key *find_among_few(struct rkv_transaction *transaction,
+                                                  struct rkv_bytes name)
 {
-    const struct rkv_engine *engine = transaction->request.engine;
-    uint64_t hash = rkv_engine_hash(engine, name);
-    uint32_t *place = place_of(transaction, hash, name);
-    if (!*place) {
-        RKV_ASSERT(transaction->key_count < transaction->key_capacity);
-        transaction->keys[transaction->key_count++] = (struct rkv_transaction_key){
-            .name = name, .observer.hash = hash, .transaction = transaction};
-        *place = (uint32_t)transaction->key_count;
-        rkv_partition_set_add(&engine->cache, &transaction->partitions, hash);
-    }
-    struct rkv_transaction_key *key = &transaction->keys[*place - 1];
-    key->need = need > key->need ? need : key->need;
+    for (size_t i = 0; i < transaction->key_count; i++)
+        if (rkv_bytes_equal(transaction->keys[i].name, name))
+            return &transaction->keys[i];
+    return NULL;
+}
+
+static struct rkv_transaction_key *find_by_hash(struct rkv_transaction *transaction, uint64_t hash,
+                                                struct rkv_bytes name)
+{
+    uint32_t place = *place_of(transaction, hash, name);
+    return place ? &transaction->keys[place - 1] : NULL;
 }
 
 struct rkv_transaction_key *rkv_transaction_find(struct rkv_transaction *transaction,
                                                  struct rkv_bytes name)
 {
-    uint32_t place =
-        *place_of(transaction, rkv_engine_hash(transaction->request.engine, name), name);
-    return place ? &transaction->keys[place - 1] : NULL;
+    return transaction->table
+               ? find_by_hash(transaction, rkv_engine_hash(transaction->request.engine, name), name)
+               : find_among_few(transaction, name);
 }
+
+static struct rkv_transaction_key *append(struct rkv_transaction *transaction, uint64_t hash,
+                                          struct rkv_bytes name)
+{
+    RKV_ASSERT(transaction->key_count < transaction->key_capacity);
+    struct rkv_transaction_key *key = &transaction->keys[transaction->key_count++];
+    rkv_zero(key, sizeof *key);
+    key->name = name;
+    key->observer.hash = hash;
+    key->transaction = transaction;
+    if (transaction->table)
+        *place_of(transaction, hash, name) = (uint32_t)transaction->key_count;
+    rkv_partition_set_add(&transaction->request.engine->cache, &transaction->partitions, hash);
+    return key;
+}
+
+void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes name,
+                         enum rkv_need need)
+{
+    uint64_t hash = rkv_engine_hash(transaction->request.engine, name);
+    struct rkv_transaction_key *key = transaction->table ? find_by_hash(transaction, hash, name)
+                                                         : find_among_few(transaction, name);
+    if (!key)
+        key = append(transaction, hash, name);
+    key->need = need > key->need ? need : key->need;
+}
+
+/* Other threads walk the lists that its observer is in. */
+static void move_key(struct rkv_transaction *transaction, const struct rkv_transaction_key *from,
+                     struct rkv_transaction_key *to)
+{
+    struct rkv_partition *partition =
+        rkv_partition_lock(&transaction->request.engine->cache, from->observer.hash);
+    *to = *from;
+    to->observer.node.previous->next = to->observer.node.next->previous = &to->observer.node;
+    rkv_partition_unlock(partition);
+    if (to->get)
+        to->get->key = to;
+    if (transaction->table)
+        *place_of(transaction, to->observer.hash, to->name) =
+            (uint32_t)(to - transaction->keys) + 1;
+}
+
+static enum rkv_status double_room(struct rkv_transaction *transaction)
+{
+    struct rkv_transaction_key *old = transaction->keys;
+    size_t count = transaction->key_count;
+    if (count == RKV_TRANSACTION_KEYS_MAX)
+        return fail_many_keys(transaction);
+    enum rkv_status status =
+        make_room(transaction, rkv_min(rkv_max(2 * count, FEW_KEYS), RKV_TRANSACTION_KEYS_MAX));
+    if (status != RKV_OK)
+        return status;
+    for (size_t i = 0; i < count; i++)
+        move_key(transaction, &old[i], &transaction->keys[i]);
+    transaction->bytes -= bytes_for(count);
+    rkv_transaction_free(transaction, old);
+    return RKV_OK;
+}
+
+enum rkv_status rkv_transaction_grow(struct rkv_transaction *transaction, struct rkv_bytes name,
+                                     struct rkv_transaction_key **key)
+{
+    struct rkv_engine *engine = transaction->request.engine;
+    RKV_ASSERT(transaction->observing);
+    enum rkv_status status = rkv_transaction_charge(transaction, name.size);
+    if (status == RKV_OK && transaction->key_count == transaction->key_capacity)
+        status = double_room(transaction);
+    if (status != RKV_OK)
+        return status;
+    uint8_t *copy = rkv_transaction_allocate(transaction, name.size);
+    if (!copy)
+        return rkv_fail_no_memory(&transaction->request.error);
+    rkv_copy(copy, name);
+    uint64_t hash = rkv_engine_hash(engine, name);
+    *key = append(transaction, hash, (struct rkv_bytes){copy, name.size});
+    (*key)->owns_name = true;
+    /* It does not wait for another's claim while it holds its own: its commit will give way. */
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
+    bool claims = transaction->contended && !rkv_key_is_claimed(engine->bins, hash);
+    rkv_observer_attach(engine->bins, &(*key)->observer, hash,
+                        claims ? RKV_OBSERVER_CLAIM : RKV_OBSERVER_WATCH);
+    rkv_partition_unlock(partition);
+    return RKV_OK;
+}
+
+/* ---- Their values */
 
 static enum rkv_status grow_buffer(struct rkv_transaction *transaction,
                                    struct rkv_transaction_key *key, uint64_t bytes)
 {
+    /* A short one often grows again. */
+    bytes += key->buffer ? rkv_min(bytes, SPARE_BYTES_MAX) : FIRST_SPARE_BYTES;
     enum rkv_status status = rkv_transaction_charge(transaction, bytes - key->buffer_bytes);
     if (status != RKV_OK)
         return status;
-    uint8_t *buffer = realloc(key->buffer, bytes);
+    bool on_heap = key->buffer && !rkv_transaction_contains(transaction, key->buffer);
+    uint8_t *buffer =
+        on_heap ? realloc(key->buffer, bytes) : rkv_transaction_allocate(transaction, bytes);
     if (!buffer)
         return rkv_fail_no_memory(&transaction->request.error);
+    if (!on_heap)
+        rkv_copy(buffer, (struct rkv_bytes){key->buffer, key->buffer_bytes});
     key->buffer = buffer;
     key->buffer_bytes = bytes;
     return RKV_OK;
@@ -114,7 +244,8 @@ static uint8_t *gather(struct rkv_transaction *transaction, struct rkv_transacti
         rkv_copy(key->buffer + at, run);
         at += run.size;
     }
-    memset(key->buffer + (kept - start), 0, size - kept);
+    if (size > kept)
+        memset(key->buffer + (kept - start), 0, size - kept);
     key->value = (struct rkv_value){
         .size = size, .bytes = key->buffer, .pin = start ? old.pin : NULL, .type = old.type};
     return key->buffer;
@@ -143,6 +274,17 @@ void rkv_transaction_flush(struct rkv_transaction *transaction)
         key->value = (struct rkv_value){0};
         key->edit = RKV_EDIT_NONE;
     }
+}
+
+void rkv_transaction_pause(struct rkv_transaction *transaction)
+{
+    RKV_ASSERT(transaction->may_write);
+    transaction->phase = RKV_PHASE_PAUSED;
+}
+
+void rkv_transaction_resume(struct rkv_transaction *transaction)
+{
+    transaction->request.notify(&transaction->request);
 }
 
 /* ---- Locks and claims */

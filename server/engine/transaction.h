@@ -3,9 +3,14 @@
  * A transaction takes a snapshot of its keys under all their locks, lets its owner decide with no
  * lock held, and commits if no key that it read has changed. Otherwise it starts again, and this
  * time claims the keys, so that other writers wait. One-sided readers take no locks: they may see
- * some of its writes before the others. */
+ * some of its writes before the others.
+ *
+ * A decision may also take in keys as it meets them. Those are read later than the snapshot, but
+ * since it commits only if none has changed since it was read, all were so at that moment. */
 #ifndef RKV_SERVER_TRANSACTION_H
 #define RKV_SERVER_TRANSACTION_H
+
+#include <stdlib.h>
 
 #include "server/engine/request.h"
 
@@ -51,7 +56,9 @@ struct rkv_transaction_key {
 
     /* The engine's own. */
     enum rkv_need need;
-    bool missing; /* the disk must be asked */
+    enum rkv_need next_need; /* that a decision had, and could not be shown */
+    bool missing;   /* the disk must be asked */
+    bool owns_name; /* it was met by a decision */
     struct rkv_observer observer;
     struct rkv_key_state found;
     struct rkv_pin *pinned;
@@ -68,8 +75,10 @@ struct rkv_transaction {
     /* Set by the caller, after rkv_transaction_begin(). */
     bool may_write;
     /* Runs once for each try, on the thread that steps. If it may write, a failure, described
-     * in request.error, ends it with nothing written. If not, it has ended already. */
+     * in request.error, ends it with nothing written, but RKV_NOT_FOUND asks for another try. If
+     * not, it has ended already. */
     enum rkv_status (*decide)(struct rkv_transaction *transaction);
+    bool contended; /* its later tries claim their keys; a conflict sets this too */
 
     uint64_t now_ms; /* of the snapshot */
     uint64_t bytes;  /* of the heap that it holds */
@@ -78,16 +87,19 @@ struct rkv_transaction {
     enum {
         RKV_PHASE_READING,
         RKV_PHASE_FETCHING, /* keys from the disk */
+        RKV_PHASE_PAUSED,   /* in the middle of its decision */
         RKV_PHASE_ADMITTING,
         RKV_PHASE_UPLOADING, /* long values, to the arena and the disk */
         RKV_PHASE_COMMITTING,
     } phase;
     struct rkv_transaction_key *keys;
-    uint32_t *table; /* of indices into `keys`, plus one */
+    uint32_t *table; /* of indices into `keys`, plus one; NULL while there is room for few */
     size_t key_count, key_capacity, table_size;
     struct rkv_partition_set partitions;
     uint64_t bytes_max, flushes_seen, copied_bytes, planned_bytes;
-    bool observing, contended, flushes;
+    size_t used_space_bytes;
+    bool observing, flushes;
+    bool has_late_keys;             /* this try has read some after its snapshot */
     bool logs_tails;                /* its plan has an RKV_CHANGE_APPEND */
     bool tails_refused;             /* they were too much for the log, so it writes whole values */
     struct rkv_helper *long_writes; /* also the memory of its commit's arrays */
@@ -124,7 +136,38 @@ uint8_t *rkv_transaction_edit_tail(struct rkv_transaction *transaction,
 /* Deletes every key of the server, before any edits that follow. */
 void rkv_transaction_flush(struct rkv_transaction *transaction);
 
+/* Within decide(), which then returns RKV_OK. Its decision goes on elsewhere, while the step says
+ * RKV_STEP_WAITING. The second, from any thread, has decide() run again for the same try. */
+void rkv_transaction_pause(struct rkv_transaction *transaction);
+void rkv_transaction_resume(struct rkv_transaction *transaction);
+
+static inline bool rkv_transaction_is_paused(const struct rkv_transaction *transaction)
+{
+    return transaction->phase == RKV_PHASE_PAUSED;
+}
+
 /* ---- For the files of its phases */
+
+/* Most transactions are small, and their request has no key. So the room for that key is the first
+ * memory that they use, before the heap. Neither call counts against the limit. */
+void *rkv_transaction_allocate(struct rkv_transaction *transaction, size_t bytes);
+
+static inline bool rkv_transaction_contains(const struct rkv_transaction *transaction,
+                                            const void *memory)
+{
+    return (uintptr_t)memory - (uintptr_t)transaction->request.key_space <
+           sizeof transaction->request.key_space;
+}
+
+static inline void rkv_transaction_free(const struct rkv_transaction *transaction, void *memory)
+{
+    if (memory && !rkv_transaction_contains(transaction, memory))
+        free(memory);
+}
+
+/* Adds a key that it lacks, with a copy of the name, while it is observing. Others may move. */
+enum rkv_status rkv_transaction_grow(struct rkv_transaction *transaction, struct rkv_bytes name,
+                                     struct rkv_transaction_key **key);
 
 #define RKV_HELPERS_RUNNING_MAX 32
 

@@ -12,7 +12,7 @@
 /* Each is a number or a choice, and apply() passes it on. */
 static const char *const live_names[] = {
     "log-level", "slowlog-us",  "slowlog-entries", "max-connections", "stall-timeout-ms",
-    "poll-us",   "disk-budget", "when-disk-full",  "pin-percent",
+    "poll-us",   "disk-budget", "when-disk-full",  "pin-percent", "script-timeout-ms", "script-memory",
 };
 
 struct rkv_tuning {
@@ -29,6 +29,8 @@ static void apply(struct rkv_service *service, const struct rkv_config *config)
     if (service->rdma)
         rkv_rdma_listener_set_limit(service->rdma, (unsigned)config->max_connections);
     service->stall_ticks = (unsigned)((config->stall_timeout_ms + RKV_TICK_MS - 1) / RKV_TICK_MS);
+    service->script_ms_max = config->script_timeout_ms;
+    service->script_bytes_max = config->script_memory;
     for (unsigned i = 0; i < service->worker_count; i++) {
         rkv_meter_set_threshold(&service->contexts[i].meter, config->slowlog_us * RKV_NS_PER_US);
         rkv_worker_set_poll_ns(service->workers[i], config->poll_us * RKV_NS_PER_US);

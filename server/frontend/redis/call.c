@@ -87,7 +87,10 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
     if (call->is_transaction) {
         rkv_transaction_finish(&call->transaction);
         rkv_queue_clear(&call->queue, context->engine);
-        rkv_pin_release(call->upload);
+        if (call->upload)
+            rkv_pin_release(call->upload);
+        if (call->script.slow_run)
+            free(call->script.slow_run);
     } else {
         rkv_request_finish(&call->transaction.request);
     }

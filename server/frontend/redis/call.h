@@ -5,6 +5,14 @@
 
 #include "server/frontend/redis/client.h"
 
+/* What the scripts of a transaction keep from one of its tries to the next. */
+struct rkv_script_tries {
+    void *slow_run;    /* while its decision is paused */
+    uint64_t seed, ns; /* of math.random; and the time that they have had on runners */
+    unsigned restarts;
+    bool is_slow;
+};
+
 /* A command that waits for the engine, or may have to. */
 struct rkv_resp_call {
     struct rkv_list node;
@@ -33,6 +41,8 @@ struct rkv_resp_call {
     struct rkv_output reply; /* as far as it is known */
     struct rkv_output after; /* of later commands that did not have to wait */
     struct rkv_command_queue queue;
+    const struct rkv_queued *paused_at;
+    struct rkv_script_tries script;
     struct rkv_pin *upload; /* the value of its only command */
     uint64_t upload_bytes;
     void *memory; /* freed with the call */

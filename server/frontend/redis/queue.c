@@ -22,6 +22,7 @@ bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *co
     queue->count++;
     queue->bytes += bytes;
     queue->writes |= (command->spec->flags & RKV_COMMAND_WRITES) != 0;
+    queue->has_scripts |= rkv_spec_runs_script(command->spec);
     queue->copies_values |= command->spec->need == RKV_NEED_VALUE;
     RKV_KEYS_EACH (i, command)
         queue->keys++;

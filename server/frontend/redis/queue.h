@@ -12,12 +12,18 @@ struct rkv_queued {
     struct rkv_bytes words[]; /* and then their bytes */
 };
 
+/* Only EVAL and its like say how many keys they have. */
+static inline bool rkv_spec_runs_script(const struct rkv_command_spec *spec)
+{
+    return spec->flags & RKV_COMMAND_COUNTS_KEYS;
+}
+
 /* Zeroed, it is empty. */
 struct rkv_command_queue {
     struct rkv_queued *first, *last;
     size_t count, keys;
     uint64_t bytes;
-    bool writes;
+    bool writes, has_scripts;
     bool copies_values; /* so that a short request may take much heap */
     struct rkv_watched_keys watched;
     uint32_t watched_epoch; /* of the map, when the first key was watched */

@@ -40,27 +40,40 @@ static void count_reads(struct rkv_command *command)
         count_read(command->call, rkv_command_find(command, i));
 }
 
-static enum rkv_status decide(struct rkv_transaction *transaction)
+void rkv_command_run_within(struct rkv_command *command)
 {
-    struct rkv_resp_call *call = RKV_CONTAINER(transaction, struct rkv_resp_call, transaction);
+    const struct rkv_command_spec *spec = command->spec;
+    if ((spec->flags & RKV_COMMAND_READS) && !rkv_spec_runs_script(spec))
+        count_reads(command);
+    if (rkv_command_keys_fit(command))
+        spec->run(command);
+}
+
+/* Returns the first command to run, if any. */
+static const struct rkv_queued *begin_try(struct rkv_resp_call *call)
+{
     rkv_output_clear(&call->reply);
     call->reply.resp3 = call->resp3;
     call->hits = call->misses = 0;
     call->selects = false;
     if (!watched_keys_stand(call)) {
         rkv_reply_null_array(&call->reply);
-        return RKV_OK;
+        return NULL;
     }
     if (call->is_exec)
         rkv_reply_array(&call->reply, call->queue.count);
-    for (const struct rkv_queued *queued = call->queue.first; queued && !call->reply.failed;
-         queued = queued->next) {
+    return call->queue.first;
+}
+
+static enum rkv_status decide(struct rkv_transaction *transaction)
+{
+    struct rkv_resp_call *call = RKV_CONTAINER(transaction, struct rkv_resp_call, transaction);
+    for (const struct rkv_queued *queued = call->paused_at ? call->paused_at : begin_try(call);
+         queued && (call->paused_at || !call->reply.failed); queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
-        if (queued->spec->flags & RKV_COMMAND_READS)
-            count_reads(&command);
-        if (rkv_command_keys_fit(&command))
-            queued->spec->run(&command);
-        if (command.status != RKV_OK)
+        rkv_command_run_within(&command);
+        call->paused_at = rkv_transaction_is_paused(transaction) ? queued : NULL;
+        if (command.status != RKV_OK || call->paused_at)
             return command.status;
     }
     if (!call->reply.failed || !transaction->may_write)
@@ -73,7 +86,7 @@ static bool may_be_large(const struct rkv_command_queue *queue)
 {
     /* A read copies only the values that are short. */
     if (queue->copies_values &&
-        (queue->writes || queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
+        (queue->writes || queue->has_scripts || queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
         return true;
     return queue->keys > MANY_KEYS || queue->count > MANY_KEYS;
 }
@@ -119,16 +132,15 @@ static void start(struct rkv_resp_call *call)
         rkv_resp_call_fail(call, status);
         return;
     }
-    transaction->may_write = queue->writes;
+    /* Even a script that only reads must be checked at its end, as it may meet more keys. */
+    transaction->may_write = queue->writes || queue->has_scripts;
     transaction->decide = decide;
     rkv_watched_join(&queue->watched, transaction);
     for (const struct rkv_queued *queued = queue->first; queued; queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
         RKV_KEYS_EACH (i, queued)
             if (rkv_key_fits(queued->words[i]))
-                rkv_transaction_add(transaction, queued->words[i],
-                                    queued->spec->need_of ? queued->spec->need_of(&command, i)
-                                                          : queued->spec->need);
+                rkv_transaction_add(transaction, queued->words[i], rkv_command_need(&command, i));
     }
     rkv_resp_call_start(call);
 }

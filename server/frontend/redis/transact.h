@@ -10,6 +10,15 @@ void rkv_transact_command(struct rkv_command *command, struct rkv_pin *upload);
 /* Runs what the client has queued, if none of the keys that it watches has changed. */
 void rkv_transact_multi(struct rkv_resp_client *client);
 
+/* What a command needs of the key that word `index` names. */
+static inline enum rkv_need rkv_command_need(const struct rkv_command *command, size_t index)
+{
+    return command->spec->need_of ? command->spec->need_of(command, index) : command->spec->need;
+}
+
+/* Runs a command within a decision, whose transaction has its keys. */
+void rkv_command_run_within(struct rkv_command *command);
+
 /* ---- For the handlers */
 
 /* The key that word `index` names. NULL if no key can have that name. */
