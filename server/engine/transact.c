@@ -6,7 +6,8 @@
 /* Then it lets the worker do other things, among them what it may be waiting for. */
 #define SNAPSHOTS_PER_STEP_MAX 4
 
-static bool is_still_true(struct rkv_transaction *transaction)
+/* `lone` is at its only key, or NULL. */
+static bool is_still_true(struct rkv_transaction *transaction, const struct rkv_cursor *lone)
 {
     struct rkv_engine *engine = transaction->request.engine;
     struct rkv_cursor cursor;
@@ -19,7 +20,8 @@ static bool is_still_true(struct rkv_transaction *transaction)
             return false;
         /* With no disk, eviction deletes. */
         if (key->found.exists && !engine->options.disk &&
-            !rkv_cursor_find(&engine->cache, key->observer.hash, key->name, &cursor))
+            (lone ? lone->entry < 0
+                  : !rkv_cursor_find(&engine->cache, key->observer.hash, key->name, &cursor)))
             return false;
     }
     return true;
@@ -32,7 +34,7 @@ static bool was_misled(struct rkv_transaction *transaction, enum rkv_status stat
     if (!transaction->has_late_keys || status != RKV_TOO_LARGE || transaction->contended)
         return false;
     rkv_transaction_lock(transaction);
-    transaction->contended = !is_still_true(transaction);
+    transaction->contended = !is_still_true(transaction, NULL);
     rkv_transaction_unlock(transaction);
     return transaction->contended;
 }
@@ -87,7 +89,13 @@ static enum rkv_status try_commit(struct rkv_transaction *transaction, enum rkv_
     enum rkv_status status = rkv_transaction_check_way(transaction);
     if (status != RKV_OK)
         return status;
-    if (!is_still_true(transaction))
+    /* With one key, a single search serves the check and the whole commit. */
+    struct rkv_cursor cursor, *lone = NULL;
+    if (transaction->key_count == 1 && request->commit.write_count && !transaction->flushes) {
+        const struct rkv_transaction_key *key = transaction->keys;
+        rkv_cursor_find(&request->engine->cache, key->observer.hash, key->name, lone = &cursor);
+    }
+    if (!is_still_true(transaction, lone))
         return RKV_NOT_FOUND;
     if (!request->commit.change_count) {
         *step = rkv_transaction_end_unwritten(transaction);
@@ -100,7 +108,9 @@ static enum rkv_status try_commit(struct rkv_transaction *transaction, enum rkv_
         if (pending)
             rkv_commit_depend_on(&request->commit, pending);
     }
+    request->commit.cursor = lone;
     status = rkv_commit(&request->commit, &request->error);
+    request->commit.cursor = NULL;
     if (status != RKV_OK)
         return status;
     if (request->engine->options.sync)
@@ -145,7 +155,7 @@ enum rkv_step rkv_transaction_step(struct rkv_transaction *transaction)
     static struct rkv_phase_end (*const phases[])(struct rkv_transaction *) = {
         [RKV_PHASE_READING] = read_and_decide,   [RKV_PHASE_FETCHING] = rkv_phase_fetch,
         [RKV_PHASE_ADMITTING] = rkv_phase_admit, [RKV_PHASE_UPLOADING] = rkv_phase_upload,
-        [RKV_PHASE_COMMITTING] = commit, [RKV_PHASE_PAUSED] = decide,
+        [RKV_PHASE_COMMITTING] = commit,         [RKV_PHASE_PAUSED] = decide,
     };
     if (transaction->request.stage == RKV_STAGE_ENDED)
         return RKV_STEP_DONE;

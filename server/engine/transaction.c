@@ -19,17 +19,6 @@ enum rkv_status rkv_transaction_charge(struct rkv_transaction *transaction, uint
     return RKV_OK;
 }
 
-void *rkv_transaction_allocate(struct rkv_transaction *transaction, size_t bytes)
-{
-    uint8_t *space = transaction->request.key_space;
-    size_t start = transaction->used_space_bytes;
-    start += -((uintptr_t)space + start) % _Alignof(max_align_t);
-    if (start + bytes >= sizeof transaction->request.key_space)
-        return malloc(bytes);
-    transaction->used_space_bytes = start + bytes;
-    return space + start;
-}
-
 /* ---- Its keys */
 
 static size_t table_size_for(size_t capacity)

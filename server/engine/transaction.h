@@ -57,8 +57,8 @@ struct rkv_transaction_key {
     /* The engine's own. */
     enum rkv_need need;
     enum rkv_need next_need; /* that a decision had, and could not be shown */
-    bool missing;   /* the disk must be asked */
-    bool owns_name; /* it was met by a decision */
+    bool missing;            /* the disk must be asked */
+    bool owns_name;          /* it was met by a decision */
     struct rkv_observer observer;
     struct rkv_key_state found;
     struct rkv_pin *pinned;
@@ -117,6 +117,39 @@ enum rkv_status rkv_transaction_begin(struct rkv_transaction *transaction, size_
 void rkv_transaction_add(struct rkv_transaction *transaction, struct rkv_bytes name,
                          enum rkv_need need);
 
+/* Most transactions are small, and their request has no key. So the room for that key is the first
+ * memory that they use. The first call gives NULL once that is used up, and the second then takes
+ * from the heap. Neither counts against the limit. */
+static inline void *rkv_transaction_borrow(struct rkv_transaction *transaction, size_t bytes)
+{
+    uint8_t *space = transaction->request.key_space;
+    size_t start = transaction->used_space_bytes;
+    start += -((uintptr_t)space + start) % _Alignof(max_align_t);
+    if (start + bytes >= sizeof transaction->request.key_space)
+        return NULL;
+    transaction->used_space_bytes = start + bytes;
+    return space + start;
+}
+
+static inline void *rkv_transaction_allocate(struct rkv_transaction *transaction, size_t bytes)
+{
+    void *memory = rkv_transaction_borrow(transaction, bytes);
+    return memory ? memory : malloc(bytes);
+}
+
+static inline bool rkv_transaction_contains(const struct rkv_transaction *transaction,
+                                            const void *memory)
+{
+    return (uintptr_t)memory - (uintptr_t)transaction->request.key_space <
+           sizeof transaction->request.key_space;
+}
+
+static inline void rkv_transaction_free(const struct rkv_transaction *transaction, void *memory)
+{
+    if (memory && !rkv_transaction_contains(transaction, memory))
+        free(memory);
+}
+
 /* ---- For decide() */
 
 /* NULL for one that was not added. */
@@ -147,23 +180,6 @@ static inline bool rkv_transaction_is_paused(const struct rkv_transaction *trans
 }
 
 /* ---- For the files of its phases */
-
-/* Most transactions are small, and their request has no key. So the room for that key is the first
- * memory that they use, before the heap. Neither call counts against the limit. */
-void *rkv_transaction_allocate(struct rkv_transaction *transaction, size_t bytes);
-
-static inline bool rkv_transaction_contains(const struct rkv_transaction *transaction,
-                                            const void *memory)
-{
-    return (uintptr_t)memory - (uintptr_t)transaction->request.key_space <
-           sizeof transaction->request.key_space;
-}
-
-static inline void rkv_transaction_free(const struct rkv_transaction *transaction, void *memory)
-{
-    if (memory && !rkv_transaction_contains(transaction, memory))
-        free(memory);
-}
 
 /* Adds a key that it lacks, with a copy of the name, while it is observing. Others may move. */
 enum rkv_status rkv_transaction_grow(struct rkv_transaction *transaction, struct rkv_bytes name,

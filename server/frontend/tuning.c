@@ -11,8 +11,9 @@
 
 /* Each is a number or a choice, and apply() passes it on. */
 static const char *const live_names[] = {
-    "log-level", "slowlog-us",  "slowlog-entries", "max-connections", "stall-timeout-ms",
-    "poll-us",   "disk-budget", "when-disk-full",  "pin-percent", "script-timeout-ms", "script-memory",
+    "log-level",        "slowlog-us",        "slowlog-entries", "max-connections",
+    "stall-timeout-ms", "poll-us",           "disk-budget",     "when-disk-full",
+    "pin-percent",      "script-timeout-ms", "script-memory",
 };
 
 struct rkv_tuning {

@@ -86,7 +86,10 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
     struct rkv_worker_context *context = call->client->base.context;
     if (call->is_transaction) {
         rkv_transaction_finish(&call->transaction);
-        rkv_queue_clear(&call->queue, context->engine);
+        if (call->is_exec)
+            rkv_queue_clear(&call->queue, context->engine);
+        else
+            rkv_transaction_free(&call->transaction, call->queue.first);
         if (call->upload)
             rkv_pin_release(call->upload);
         if (call->script.slow_run)

@@ -42,6 +42,7 @@ struct rkv_resp_call {
     struct rkv_output after; /* of later commands that did not have to wait */
     struct rkv_command_queue queue;
     const struct rkv_queued *paused_at;
+    void *reply_room; /* in its transaction, or NULL */
     struct rkv_script_tries script;
     struct rkv_pin *upload; /* the value of its only command */
     uint64_t upload_bytes;

@@ -2,14 +2,17 @@
 
 #include <stdlib.h>
 
-bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *command)
+size_t rkv_queued_bytes(const struct rkv_command *command)
 {
     size_t bytes = sizeof(struct rkv_queued) + command->count * sizeof(struct rkv_bytes);
     for (size_t i = 0; i < command->count; i++)
         bytes += command->words[i].size;
-    struct rkv_queued *queued = malloc(bytes);
-    if (!queued)
-        return false;
+    return bytes;
+}
+
+void rkv_queue_put(struct rkv_command_queue *queue, const struct rkv_command *command,
+                   struct rkv_queued *queued)
+{
     *queued = (struct rkv_queued){
         .spec = command->spec, .count = command->count, .database = command->database};
     uint8_t *at = (uint8_t *)&queued->words[command->count];
@@ -20,13 +23,20 @@ bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *co
     *(queue->last ? &queue->last->next : &queue->first) = queued;
     queue->last = queued;
     queue->count++;
-    queue->bytes += bytes;
+    queue->bytes += (uint64_t)(at - (uint8_t *)queued);
     queue->writes |= (command->spec->flags & RKV_COMMAND_WRITES) != 0;
     queue->has_scripts |= rkv_spec_runs_script(command->spec);
     queue->copies_values |= command->spec->need == RKV_NEED_VALUE;
     RKV_KEYS_EACH (i, command)
         queue->keys++;
-    return true;
+}
+
+bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *command)
+{
+    struct rkv_queued *queued = malloc(rkv_queued_bytes(command));
+    if (queued)
+        rkv_queue_put(queue, command, queued);
+    return queued;
 }
 
 void rkv_queue_clear(struct rkv_command_queue *queue, struct rkv_engine *engine)

@@ -38,4 +38,9 @@ static inline uint64_t rkv_queue_heap_bytes(const struct rkv_command_queue *queu
 bool rkv_queue_add(struct rkv_command_queue *queue, const struct rkv_command *command);
 void rkv_queue_clear(struct rkv_command_queue *queue, struct rkv_engine *engine);
 
+/* The same in memory of the caller's, of the size that the first gives. Do not clear that queue. */
+size_t rkv_queued_bytes(const struct rkv_command *command);
+void rkv_queue_put(struct rkv_command_queue *queue, const struct rkv_command *command,
+                   struct rkv_queued *queued);
+
 #endif

@@ -53,10 +53,12 @@ void rkv_command_run_within(struct rkv_command *command)
 static const struct rkv_queued *begin_try(struct rkv_resp_call *call)
 {
     rkv_output_clear(&call->reply);
+    if (call->reply_room)
+        rkv_output_lend(&call->reply, call->reply_room);
     call->reply.resp3 = call->resp3;
     call->hits = call->misses = 0;
     call->selects = false;
-    if (!watched_keys_stand(call)) {
+    if (call->is_exec && !watched_keys_stand(call)) {
         rkv_reply_null_array(&call->reply);
         return NULL;
     }
@@ -85,8 +87,8 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
 static bool may_be_large(const struct rkv_command_queue *queue)
 {
     /* A read copies only the values that are short. */
-    if (queue->copies_values &&
-        (queue->writes || queue->has_scripts || queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
+    if (queue->copies_values && (queue->writes || queue->has_scripts ||
+                                 queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
         return true;
     return queue->keys > MANY_KEYS || queue->count > MANY_KEYS;
 }
@@ -114,28 +116,34 @@ static void answer(struct rkv_resp_call *call, struct rkv_output *out)
         rkv_output_take(out, &call->reply);
 }
 
+/* False once it has failed the call. */
+static bool begin(struct rkv_resp_call *call, size_t keys)
+{
+    uint64_t allowance = rkv_client_allowance(call->client);
+    if (keys > BULK_KEYS)
+        rkv_meter_note_bulk(&call->client->timing);
+    call->is_transaction = true;
+    call->step = step;
+    call->answer = answer;
+    call->reply.heap_bytes_max = allowance;
+    enum rkv_status status = rkv_transaction_begin(&call->transaction, keys, allowance);
+    if (status != RKV_OK) {
+        rkv_resp_call_fail(call, status);
+        return false;
+    }
+    call->reply_room = rkv_transaction_borrow(&call->transaction, RKV_LENT_BYTES);
+    return true;
+}
+
+/* Once its queue is filled. */
 static void start(struct rkv_resp_call *call)
 {
     struct rkv_transaction *transaction = &call->transaction;
     const struct rkv_command_queue *queue = &call->queue;
-    uint64_t allowance = rkv_client_allowance(call->client);
-    if (queue->keys > BULK_KEYS)
-        rkv_meter_note_bulk(&call->client->timing);
-    call->is_transaction = true;
     call->writes = queue->writes;
-    call->step = step;
-    call->answer = answer;
-    call->reply.heap_bytes_max = allowance;
-    enum rkv_status status =
-        rkv_transaction_begin(transaction, queue->keys + queue->watched.count, allowance);
-    if (status != RKV_OK) {
-        rkv_resp_call_fail(call, status);
-        return;
-    }
     /* Even a script that only reads must be checked at its end, as it may meet more keys. */
     transaction->may_write = queue->writes || queue->has_scripts;
     transaction->decide = decide;
-    rkv_watched_join(&queue->watched, transaction);
     for (const struct rkv_queued *queued = queue->first; queued; queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
         RKV_KEYS_EACH (i, queued)
@@ -149,12 +157,17 @@ void rkv_transact_command(struct rkv_command *command, struct rkv_pin *upload)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_resp_call *call = rkv_resp_call_open(client, RKV_REQUEST_GET, (struct rkv_bytes){0});
-    if (!call)
+    size_t keys = 0;
+    RKV_KEYS_EACH (i, command)
+        keys++;
+    if (!call || !begin(call, keys))
         return;
-    if (!rkv_queue_add(&call->queue, command)) {
+    void *copy = rkv_transaction_allocate(&call->transaction, rkv_queued_bytes(command));
+    if (!copy) {
         rkv_resp_call_fail(call, rkv_fail_no_memory(&call->transaction.request.error));
         return;
     }
+    rkv_queue_put(&call->queue, command, copy);
     call->upload = upload ? rkv_pin_retain(upload) : NULL;
     call->upload_bytes = upload ? command->call->upload_bytes : 0;
     start(call);
@@ -169,6 +182,9 @@ void rkv_transact_multi(struct rkv_resp_client *client)
     client->slot = client->multi_slot;
     call->queue = client->multi;
     client->multi = (struct rkv_command_queue){0};
+    if (!begin(call, call->queue.keys + call->queue.watched.count))
+        return;
+    rkv_watched_join(&call->queue.watched, &call->transaction);
     start(call);
 }
 

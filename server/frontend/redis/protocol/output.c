@@ -18,6 +18,7 @@ struct rkv_part {
     struct rkv_part *next;
     struct rkv_pin *pin;
     uint64_t start, end, capacity;
+    bool is_lent;
     char data[];
 };
 
@@ -45,6 +46,8 @@ static struct rkv_part *unlink_first(struct rkv_output *out)
 
 static void free_part(struct rkv_output *out, struct rkv_part *part)
 {
+    if (part->is_lent)
+        return;
     rkv_pin_release(part->pin);
     if (out->spare && !*out->spare && part->capacity == PART_BYTES_MAX)
         *out->spare = part;
@@ -72,6 +75,14 @@ static struct rkv_part *new_part(struct rkv_output *out, uint64_t capacity)
     else
         out->failed = true;
     return part;
+}
+
+void rkv_output_lend(struct rkv_output *out, void *memory)
+{
+    _Static_assert(RKV_LENT_BYTES <= COPIED_BYTES_MAX, "no other output takes such a part over");
+    struct rkv_part *part = memory;
+    *part = (struct rkv_part){.capacity = RKV_LENT_BYTES - sizeof *part, .is_lent = true};
+    link_part(out, part);
 }
 
 static char *add_room(struct rkv_output *out, uint64_t bytes)

@@ -19,6 +19,10 @@ struct rkv_output {
     bool failed;    /* for lack of memory: some of it is missing */
 };
 
+/* Lets an empty output start in this much memory of the caller's, until it is emptied again. */
+#define RKV_LENT_BYTES 512
+void rkv_output_lend(struct rkv_output *out, void *memory);
+
 void rkv_reply_raw(struct rkv_output *out, struct rkv_bytes bytes);
 void rkv_reply_ok(struct rkv_output *out);
 void rkv_reply_status(struct rkv_output *out, const char *text);

@@ -101,8 +101,7 @@ static int redis_acl_check_cmd(lua_State *lua)
     const char *why = read_arguments(lua, &arguments);
     if (why)
         return raise_error(lua, why);
-    const struct rkv_command_spec *spec =
-        rkv_script_find_spec(arguments.words, arguments.count);
+    const struct rkv_command_spec *spec = rkv_script_find_spec(arguments.words, arguments.count);
     if (!spec)
         return raise_error(lua, "ERR Invalid command passed to redis.acl_check_cmd()");
     lua_pushboolean(lua, rkv_script_is_permitted(run, spec));
@@ -132,8 +131,8 @@ static int redis_error_reply(lua_State *lua)
     const char *text = lua_tostring(lua, 1);
     text += *text == '-';
     const char *space = strchr(text, ' '), *rest = space ? space + 1 : text;
-    rkv_lua_push_bytes(lua, space ? (struct rkv_bytes){text, (size_t)(rest - text)}
-                                  : rkv_word("ERR "));
+    rkv_lua_push_bytes(lua,
+                       space ? (struct rkv_bytes){text, (size_t)(rest - text)} : rkv_word("ERR "));
     struct rkv_bytes message = rkv_word(rest += strspn(rest, "\r\n"));
     while (message.size && strchr("\r\n", rest[message.size - 1]))
         message.size--;
@@ -232,11 +231,11 @@ void rkv_script_api_open(lua_State *lua)
     static const struct {
         const char *name;
         int value;
-    } numbers[] = {{"LOG_DEBUG", 0},    {"LOG_VERBOSE", 1},
-                   {"LOG_NOTICE", 2},   {"LOG_WARNING", 3},
-                   {"REPL_NONE", 0},    {"REPL_AOF", 1},
-                   {"REPL_SLAVE", 2},   {"REPL_REPLICA", 2},
-                   {"REPL_ALL", 3},     {"REDIS_VERSION_NUM", VERSION_NUMBER}};
+    } numbers[] = {{"LOG_DEBUG", 0},  {"LOG_VERBOSE", 1},
+                   {"LOG_NOTICE", 2}, {"LOG_WARNING", 3},
+                   {"REPL_NONE", 0},  {"REPL_AOF", 1},
+                   {"REPL_SLAVE", 2}, {"REPL_REPLICA", 2},
+                   {"REPL_ALL", 3},   {"REDIS_VERSION_NUM", VERSION_NUMBER}};
     lua_newtable(lua);
     luaL_register(lua, NULL, functions);
     for (size_t i = 0; i < RKV_COUNT(numbers); i++) {

@@ -88,8 +88,9 @@ static void run_script_exists(struct rkv_command *command)
 
 static bool has_mode_at_most(const struct rkv_command *command)
 {
-    return command->count == 2 || (command->count == 3 && (rkv_word_is(command->words[2], "sync") ||
-                                                           rkv_word_is(command->words[2], "async")));
+    return command->count == 2 ||
+           (command->count == 3 &&
+            (rkv_word_is(command->words[2], "sync") || rkv_word_is(command->words[2], "async")));
 }
 
 static void run_script_flush(struct rkv_command *command)

@@ -91,7 +91,8 @@ static struct compiled_script *place_of(struct rkv_interpreter *interpreter,
     uint64_t digits;
     memcpy(&digits, id->hex, sizeof digits);
     for (uint64_t at = digits * 0x9e3779b97f4a7c15 >> 40;; at++) {
-        struct compiled_script *place = &interpreter->compiled[at % RKV_COUNT(interpreter->compiled)];
+        struct compiled_script *place =
+            &interpreter->compiled[at % RKV_COUNT(interpreter->compiled)];
         if (!place->function || memcmp(&place->id, id, sizeof *id) == 0)
             return place;
     }

@@ -41,7 +41,8 @@ static void spend(struct matcher *matcher, size_t steps)
 
 /* ---- Classes: a character, a dot, an escape such as %d, or a set in brackets */
 
-struct class {
+struct class
+{
     const char *start, *end;
 };
 

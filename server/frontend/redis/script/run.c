@@ -7,8 +7,7 @@
 const struct rkv_command_spec *rkv_script_find_spec(const struct rkv_bytes *words, size_t count)
 {
     const struct rkv_command_spec *spec = rkv_spec_find(words[0]);
-    return spec && spec->subcommands && count > 1 ? rkv_spec_find_within(spec, words[1])
-                                                  : spec;
+    return spec && spec->subcommands && count > 1 ? rkv_spec_find_within(spec, words[1]) : spec;
 }
 
 bool rkv_script_is_permitted(const struct rkv_script_run *run, const struct rkv_command_spec *spec)
@@ -20,7 +19,7 @@ bool rkv_script_is_permitted(const struct rkv_script_run *run, const struct rkv_
  * transaction could undo. */
 static bool is_for_scripts(const struct rkv_command_spec *spec)
 {
-    static const char *const keyless[] = {"time", "select",  "ping",    "echo",    "flushall",
+    static const char *const keyless[] = {"time", "select",  "ping",    "echo",   "flushall",
                                           "info", "flushdb", "cluster", "command"};
     if (spec->flags & (RKV_COMMAND_ALONE | RKV_COMMAND_UNQUEUED) || rkv_spec_runs_script(spec))
         return false;

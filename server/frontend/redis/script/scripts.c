@@ -32,8 +32,8 @@ struct rkv_scripts *rkv_scripts_open(uint64_t seed)
     struct rkv_scripts *scripts = aligned_alloc(_Alignof(struct rkv_scripts), sizeof *scripts);
     if (!scripts)
         return NULL;
-    *scripts = (struct rkv_scripts){
-        .cache = rkv_script_cache_open(), .runners = rkv_runners_open()};
+    *scripts =
+        (struct rkv_scripts){.cache = rkv_script_cache_open(), .runners = rkv_runners_open()};
     for (uint64_t i = 0; i < RKV_WORKERS_MAX; i++)
         scripts->workers[i].seed = seed + (i << 56);
     if (scripts->cache && scripts->runners)
@@ -67,7 +67,8 @@ static enum rkv_status fail_for_memory(const struct rkv_resp_client *client,
                                        struct rkv_error *error)
 {
     if (bytes_max(client) < client->base.service->script_bytes_max)
-        return rkv_fail(error, RKV_TOO_LARGE, "the script needed more memory than %s" NOTHING_APPLIED,
+        return rkv_fail(error, RKV_TOO_LARGE,
+                        "the script needed more memory than %s" NOTHING_APPLIED,
                         rkv_resp_request_limit(&client->resp->memory).text);
     return rkv_fail(error, RKV_TOO_LARGE,
                     "the script passed its memory limit of %s (--script-memory)" NOTHING_APPLIED,
@@ -91,9 +92,9 @@ static enum rkv_status explain(const struct slow_run *slow, enum rkv_vm_stop sto
         return fail_for_memory(client, error);
     if (stop == RKV_VM_INTERRUPTED)
         return rkv_fail(error, RKV_CANCELLED, "%s",
-                        *slow->killed ? "Script killed by user with SCRIPT KILL..."
-                                      : "the script was ended since " RKV_SHUTTING_DOWN
-                                        NOTHING_APPLIED);
+                        *slow->killed
+                            ? "Script killed by user with SCRIPT KILL..."
+                            : "the script was ended since " RKV_SHUTTING_DOWN NOTHING_APPLIED);
     if (stop != RKV_VM_OUT_OF_TIME)
         return slow->command.status;
     rkv_report(RKV_WARNING, "ended the script %.40s of redis://%s at its time limit",
@@ -198,7 +199,8 @@ static enum rkv_status run_on_worker(struct rkv_script_run *run)
         return restart_on_runner(call);
     struct rkv_vm_limits limits = {.ns = ON_WORKER_NS, .bytes = bytes_max(client), .context = run};
     struct rkv_script_outcome outcome = rkv_interpreter_run(&own->interpreter, &limits);
-    if (outcome.ns && rkv_now_ns() - rkv_worker_turn_ns(client->base.context->worker) > ON_WORKER_NS)
+    if (outcome.ns &&
+        rkv_now_ns() - rkv_worker_turn_ns(client->base.context->worker) > ON_WORKER_NS)
         client->parking = true;
     if (outcome.stop == RKV_VM_OUT_OF_MEMORY)
         return fail_for_memory(client, &call->transaction.request.error);
@@ -234,7 +236,7 @@ void rkv_scripts_run(struct rkv_script_run *run)
     if (!call->script.seed)
         call->script.seed = next_seed(&worker_of(call->client)->seed);
     run->seed = next_seed(&(uint64_t){call->script.seed + (uintptr_t)command->words});
-    command->status = call->script.slow_run ? take_from_runner(call)
+    command->status = call->script.slow_run  ? take_from_runner(call)
                       : call->script.is_slow ? hand_to_runner(run)
                                              : run_on_worker(run);
 }
