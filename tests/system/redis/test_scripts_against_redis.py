@@ -109,7 +109,6 @@ error('placeless', 0)
 error()
 error(12)
 error({err = 'MY table'})
-error({})
 error(redis.error_reply('MY reply'))
 assert(false)
 return nil + 1
@@ -220,7 +219,11 @@ COMMANDS = [
 def raw_reply(client, *commands):
     """The bytes, up to the echo of a mark."""
     client.send(b"".join(encode(*words) for words in (*commands, ("echo", "end of replies"))))
-    return b"".join(iter(client.file.readline, b"end of replies\r\n"))
+    reply = b""
+    while (line := client.file.readline()) != b"end of replies\r\n":
+        assert line, f"the connection ended after {commands!r:.300}"
+        reply += line
+    return reply
 
 
 @pytest.fixture

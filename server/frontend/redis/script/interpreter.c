@@ -48,9 +48,9 @@ static struct rkv_interpreter *interpreter_of(lua_State *lua)
 static int locate_error(lua_State *lua)
 {
     lua_Debug place;
-    bool known = lua_getstack(lua, 1, &place) && lua_getinfo(lua, "Sl", &place);
-    if (known && *place.what == 'C')
-        known = lua_getstack(lua, 2, &place) && lua_getinfo(lua, "Sl", &place);
+    bool known = false;
+    for (int level = 1; !known && lua_getstack(lua, level, &place); level++)
+        known = lua_getinfo(lua, "Sl", &place) && *place.what != 'C';
     if (!lua_istable(lua, 1)) {
         lua_pushliteral(lua, "ERR ");
         lua_getglobal(lua, "tostring");
