@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import os
 import random
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,6 +22,7 @@ DAWDLE = """
 local function ms() local time = redis.call('time') return time[1] * 1000 + time[2] / 1000 end
 local start = ms() while ms() < start + 30 do end
 """
+SPIN = "redis.log(redis.LOG_WARNING, 'spinning') while true do end"
 PATIENT = {"script_timeout_ms": 600_000}
 
 
@@ -77,7 +80,9 @@ def test_slow_scripts_take_their_place_in_a_transaction(serve_resp, talk):
 def test_a_client_may_leave_while_its_script_runs(serve_resp, talk):
     server = serve_resp(**PATIENT)
     with talk(server) as leaver:
-        leaver.send(encode("eval", "redis.call('incr', 'n') while true do end", 0) + b"garbage")
+        leaver.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        leaver.send(encode("eval", "redis.call('incr', 'n') " + SPIN, 0))
+        wait_until(lambda: "spinning" in server.log, "it has started")
     other = talk(server)
     wait_until(lambda: other("script", "kill") == "OK", "it is killed")
     assert other("incr", "n") == 1
@@ -233,7 +238,7 @@ def test_others_are_served_while_a_script_runs_and_may_kill_it(serve_resp, talk)
 def test_a_stop_ends_a_script_and_answers_it(serve_resp, talk):
     server = serve_resp(**PATIENT)
     spinner = talk(server)
-    spinner.send(encode("eval", "redis.log(redis.LOG_WARNING, 'spinning') while true do end", 0))
+    spinner.send(encode("eval", SPIN, 0))
     wait_until(lambda: "spinning" in server.log, "it has started")
     server.stop()
     assert "shutting down" in spinner.read().text
