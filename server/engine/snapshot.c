@@ -52,7 +52,8 @@ enum rkv_status rkv_snapshot_take(struct rkv_transaction *transaction)
     if (status != RKV_OK)
         return status;
     /* It claims all its keys or none, so two transactions never wait for each other. */
-    enum rkv_observer_kind kind = transaction->contended ? RKV_OBSERVER_CLAIM : RKV_OBSERVER_WATCH;
+    enum rkv_observer_kind kind =
+        rkv_transaction_claims(transaction) ? RKV_OBSERVER_CLAIM : RKV_OBSERVER_WATCH;
     transaction->observing = transaction->may_write || transaction->contended;
     transaction->has_late_keys = false;
     transaction->now_ms = rkv_server_ms();

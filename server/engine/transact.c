@@ -15,8 +15,12 @@ static bool is_still_true(struct rkv_transaction *transaction, const struct rkv_
         const struct rkv_transaction_key *key = &transaction->keys[i];
         if (key->need == RKV_NEED_NOTHING)
             continue;
-        if (key->observer.written || rkv_is_expired(key->found.expiry_ms) ||
-            transaction->flushes_seen != rkv_flush_count(engine->sweeper))
+        if (key->observer.written || transaction->flushes_seen != rkv_flush_count(engine->sweeper))
+            return false;
+        if (transaction->outlasts_keys && transaction->contended &&
+            (key->edit == RKV_EDIT_NONE || key->edit == RKV_EDIT_ALL))
+            continue;
+        if (rkv_is_expired(key->found.expiry_ms))
             return false;
         /* With no disk, eviction deletes. */
         if (key->found.exists && !engine->options.disk &&

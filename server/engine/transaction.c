@@ -184,7 +184,7 @@ enum rkv_status rkv_transaction_grow(struct rkv_transaction *transaction, struct
     (*key)->owns_name = true;
     /* It does not wait for another's claim while it holds its own: its commit will give way. */
     struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
-    bool claims = transaction->contended && !rkv_key_is_claimed(engine->bins, hash);
+    bool claims = rkv_transaction_claims(transaction) && !rkv_key_is_claimed(engine->bins, hash);
     rkv_observer_attach(engine->bins, &(*key)->observer, hash,
                         claims ? RKV_OBSERVER_CLAIM : RKV_OBSERVER_WATCH);
     rkv_partition_unlock(partition);
@@ -280,14 +280,20 @@ void rkv_transaction_resume(struct rkv_transaction *transaction)
 
 void rkv_transaction_lock(const struct rkv_transaction *transaction)
 {
-    rkv_partitions_lock(&transaction->request.engine->cache,
-                        transaction->flushes ? NULL : &transaction->partitions);
+    const struct rkv_cache *cache = &transaction->request.engine->cache;
+    if (transaction->key_count == 1 && !transaction->flushes)
+        rkv_partition_lock(cache, transaction->keys->observer.hash);
+    else
+        rkv_partitions_lock(cache, transaction->flushes ? NULL : &transaction->partitions);
 }
 
 void rkv_transaction_unlock(const struct rkv_transaction *transaction)
 {
-    rkv_partitions_unlock(&transaction->request.engine->cache,
-                          transaction->flushes ? NULL : &transaction->partitions);
+    const struct rkv_cache *cache = &transaction->request.engine->cache;
+    if (transaction->key_count == 1 && !transaction->flushes)
+        rkv_partition_unlock(rkv_partition_of(cache, transaction->keys->observer.hash));
+    else
+        rkv_partitions_unlock(cache, transaction->flushes ? NULL : &transaction->partitions);
 }
 
 void rkv_transaction_stop_observing(struct rkv_transaction *transaction)

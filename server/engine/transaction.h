@@ -78,7 +78,11 @@ struct rkv_transaction {
      * in request.error, ends it with nothing written, but RKV_NOT_FOUND asks for another try. If
      * not, it has ended already. */
     enum rkv_status (*decide)(struct rkv_transaction *transaction);
-    bool contended; /* its later tries claim their keys; a conflict sets this too */
+    bool contended;    /* its later tries claim their keys; a conflict sets this too */
+    bool never_claims; /* not even then */
+    /* Its decision may be so long that some key expires or is evicted in every try. From the second
+     * on that is no conflict, unless its write of that key builds on the stored value. */
+    bool outlasts_keys;
 
     uint64_t now_ms; /* of the snapshot */
     uint64_t bytes;  /* of the heap that it holds */
@@ -213,6 +217,11 @@ static inline struct rkv_phase_end rkv_stop_at(enum rkv_step step)
 static inline struct rkv_phase_end rkv_go_on(void)
 {
     return (struct rkv_phase_end){.goes_on = true};
+}
+
+static inline bool rkv_transaction_claims(const struct rkv_transaction *transaction)
+{
+    return transaction->contended && !transaction->never_claims;
 }
 
 /* Of all its keys, in order; of every key, if it flushes. */

@@ -7,8 +7,9 @@
 
 /* What the scripts of a transaction keep from one of its tries to the next. */
 struct rkv_script_tries {
-    void *slow_run;    /* while its decision is paused */
-    uint64_t seed, ns; /* of math.random; and the time that they have had on runners */
+    void *slow_run;         /* while its decision is paused */
+    uint64_t seed;          /* of math.random */
+    uint64_t ns, worker_ns; /* the time that they have had on runners, and on the worker */
     unsigned restarts;
     bool is_slow;
 };

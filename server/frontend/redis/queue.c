@@ -24,7 +24,7 @@ void rkv_queue_put(struct rkv_command_queue *queue, const struct rkv_command *co
     queue->last = queued;
     queue->count++;
     queue->bytes += (uint64_t)(at - (uint8_t *)queued);
-    queue->writes |= (command->spec->flags & RKV_COMMAND_WRITES) != 0;
+    queue->writes |= rkv_spec_may_write(command->spec);
     queue->has_scripts |= rkv_spec_runs_script(command->spec);
     queue->copies_values |= command->spec->need == RKV_NEED_VALUE;
     RKV_KEYS_EACH (i, command)

@@ -18,6 +18,12 @@ static inline bool rkv_spec_runs_script(const struct rkv_command_spec *spec)
     return spec->flags & RKV_COMMAND_COUNTS_KEYS;
 }
 
+static inline bool rkv_spec_may_write(const struct rkv_command_spec *spec)
+{
+    return (spec->flags & RKV_COMMAND_WRITES) ||
+           (rkv_spec_runs_script(spec) && !(spec->flags & RKV_COMMAND_READS));
+}
+
 /* Zeroed, it is empty. */
 struct rkv_command_queue {
     struct rkv_queued *first, *last;

@@ -143,6 +143,8 @@ static void start(struct rkv_resp_call *call)
     call->writes = queue->writes;
     /* Even a script that only reads must be checked at its end, as it may meet more keys. */
     transaction->may_write = queue->writes || queue->has_scripts;
+    transaction->outlasts_keys = queue->has_scripts;
+    transaction->never_claims = queue->has_scripts && call->client->access != RKV_ACCESS_WRITE;
     transaction->decide = decide;
     for (const struct rkv_queued *queued = queue->first; queued; queued = queued->next) {
         struct rkv_command command = command_of(call, queued);

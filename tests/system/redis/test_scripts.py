@@ -68,6 +68,23 @@ def test_no_client_sees_half_a_script(serve_resp, talk, durability):
     assert talk(server)("get", "transfers") == b"%d" % (3 * 20 * 40 + 5)
 
 
+def test_a_script_starts_in_its_clients_database_and_may_select_another(serve_resp, talk):
+    client = talk(serve_resp(**PATIENT))
+    script = """
+        redis.call('hset', KEYS[1], 'name', KEYS[1], 'n', 1)
+        redis.call('move', KEYS[1], 5)
+        redis.call('select', 5)
+        redis.setresp(3)
+        redis.call('hincrby', KEYS[1], 'n', 1)
+        local fields = redis.call('hgetall', KEYS[1]).map
+        return {fields.name, fields.n}"""
+    client("select", 3)
+    for key, prelude in ((b"quick", ""), (b"slow", DAWDLE)):
+        assert client("eval", prelude + script, 1, key) == [key, b"2"]
+        assert client("exists", key) == 0
+    assert client.pipeline([("select", 5), ("exists", "quick", "slow")]) == ["OK", 2]
+
+
 def test_slow_scripts_take_their_place_in_a_transaction(serve_resp, talk):
     client = talk(serve_resp(**PATIENT))
     slow = ("eval", DAWDLE + "return redis.call('incr', 'n')", 0)
@@ -75,6 +92,22 @@ def test_slow_scripts_take_their_place_in_a_transaction(serve_resp, talk):
     client("watch", "n")
     assert client.transaction(("incr", "n"), slow, quick, ("incr", "n"), slow) == [1, 2, 3, 4, 5]
     assert client.pipeline([slow, ("get", "n"), quick, slow]) == [6, b"6", 7, 8]
+
+
+def test_a_slow_script_commits_although_its_keys_keep_expiring(serve_resp, talk):
+    client = talk(serve_resp(**PATIENT))
+    client("eval", "for i = 1, 20000 do redis.call('set', i, 1, 'px', 6 * i) end", 0)
+    script = "for i = 1, 20000 do redis.call(i % 2 == 0 and 'get' or 'incr', i) end" + DAWDLE
+    assert client("eval", script + "return redis.call('get', 19999)", 0) == b"2"
+
+
+def test_a_command_with_all_the_arguments_that_lua_can_pass_gets_its_own_reply(serve_resp, talk):
+    client = talk(serve_resp())
+    client("set", "k", "mine")
+    for count in range(7990, 7998):
+        script = "local t = {} for i = 1, ARGV[1] do t[i] = 'k' end "
+        assert client("eval", script + "return redis.call('exists', unpack(t))", 0, count) == count
+        assert client("eval", "return redis.call('get', 'k')", 0) == b"mine"
 
 
 def test_a_client_may_leave_while_its_script_runs(serve_resp, talk):
@@ -179,6 +212,8 @@ ENDLESS = [
     "return ('('):rep(1e6):match('%b()')",
     "local s, t = ('a'):rep(1e6), {} for i = 1, 1e5 do t[i] = s end table.sort(t)",
     "while true do loadstring('return a' .. (' or a'):rep(5e4)) end",
+    "local s = string.char(0):rep(2e6) local t = s .. 'x' while true do if s < t then end end",
+    "local s = '[' .. ('[1],'):rep(1e5) .. '1]' while true do pcall(cjson.decode, s) end",
 ]
 GREEDY = [
     "local t = {} while true do t[#t + 1] = {} end",
@@ -187,7 +222,7 @@ GREEDY = [
     "local t = {1} for i = 1, 60 do t = {t, t} end return cjson.encode(t)",
     "cjson.encode_sparse_array(false, 0) return cjson.encode({[2^30] = 1})",
     "return cjson.decode('[' .. ('[],'):rep(3e5) .. '1]')",
-    "return cjson.decode('[' .. ('[1],'):rep(48000) .. '1]')",
+    "pcall(cjson.decode, ('['):rep(1e5)) return #('x'):rep(5e6)",
     "return redis.call('get', 'long')",
 ]
 
@@ -210,6 +245,12 @@ def test_a_script_ends_at_a_limit_with_nothing_applied(serve_resp, talk, scripts
     reply = client.transaction(("set", "written", 1), ("eval", scripts[0], 0))
     assert reply.text.startswith("EXECABORT") and cause in reply.text
     assert client("exists", "written") == 0
+
+
+def test_the_scripts_of_a_transaction_share_the_time_limit(serve_resp, talk):
+    client = talk(serve_resp(script_timeout_ms=100))
+    brief = ("eval", DAWDLE.replace("+ 30", "+ 2"), 0)
+    assert "time limit" in client.transaction(*[brief] * 500).text
 
 
 def test_the_limits_change_live_and_garbage_does_not_count(serve_resp, talk):
@@ -303,6 +344,12 @@ def test_a_script_obeys_the_read_only_secret(serve_resp, talk, folder):
     reader("auth", "r" * 32)
     for prelude, words in itertools.product(("", DAWDLE), ("'del', 'k'", "'flushall'")):
         assert reader("eval", f"{prelude} return redis.call({words})", 0).text.startswith("NOPERM")
+    reader.send(encode("eval", SPIN, 1, "k"))
+    wait_until(lambda: "spinning" in server.log, "it has started")
+    for _ in range(5):
+        assert writer("eval", DAWDLE + "return redis.call('set', 'k', 1)", 0) == "OK"
+    wait_until(lambda: writer("script", "kill") == "OK", "it is killed")
+    assert "killed" in reader.read().text
     for words in (("script", "flush"), ("script", "kill"), ("function", "flush")):
         assert reader(*words).text.startswith("NOPERM")
     script = "return {redis.call('get', 'k'), redis.acl_check_cmd('del', 'k')}"
@@ -327,6 +374,8 @@ def test_the_cache_is_bounded_and_evals_do_not_push_out_loaded_scripts(serve_res
     large = [f"--{i}" + " " * (12 << 20) for i in range(3)]
     names = [client("script", "load", script) for script in large]
     assert client("script", "exists", *names) == [0, 1, 1]
+    mixed = client.transaction(("eval", "return 1", 0), ("script", "flush"))
+    assert mixed[0] == 1 and "cannot share" in mixed[1].text
     assert client("script", "flush") == "OK"
     assert other("evalsha", sha("return 'hot'"), 0).text.startswith("NOSCRIPT")
 

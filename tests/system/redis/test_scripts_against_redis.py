@@ -68,6 +68,14 @@ return redis.pcall('incr', KEYS[2]).err
 return {pcall(redis.call, 'incr', KEYS[2])}
 return {xpcall(function() redis.call('incr', KEYS[2]) end, function(e) return e.err end)}
 return {redis.call('ping'), redis.call('echo', 'x'), #redis.call('time')}
+redis.call('hset', 'h', 'f', 1, 'g', ARGV[2]) return redis.call('hgetall', 'h')
+redis.setresp(3) return redis.call('hgetall', 'h').map.g
+redis.call('strlen', 'a') return redis.call('get', 'h')
+for i = 1, 300 do redis.call('hset', 'wide', i, ('v'):rep(400)) end
+redis.call('exists', 'wide') redis.call('hdel', 'wide', 1) return redis.call('hmget', 'wide', 1, 2)
+return {tonumber('12'), tonumber('-7'), tonumber('0x10'), tonumber(' 1 '), tonumber('11', 2)}
+return tostring(tonumber('9007199254740993'))
+return cjson.decode()
 return redis.call()
 return redis.pcall()
 return redis.call('nonsense')

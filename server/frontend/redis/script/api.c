@@ -77,9 +77,11 @@ static bool call_command(lua_State *lua)
     const char *why = read_arguments(lua, &arguments);
     if (why)
         return return_error(lua, why);
+    rkv_output_clear(run->reply); /* a Lua error may have kept the last from being read */
     run->command->status = rkv_script_call(run, arguments.words, arguments.count);
     if (run->command->status != RKV_OK)
         rkv_vm_stop(lua, RKV_VM_ABANDONED);
+    lua_settop(lua, 0); /* the arguments may have filled the stack */
     return rkv_lua_push_reply(lua, run->reply);
 }
 

@@ -99,6 +99,11 @@ static void run_script_flush(struct rkv_command *command)
         rkv_reply_error(command->out, "ERR SCRIPT FLUSH only support SYNC|ASYNC option");
         return;
     }
+    /* Another try of the transaction would miss its scripts. */
+    if (command->call && command->call->queue.has_scripts) {
+        rkv_reply_error(command->out, "ERR SCRIPT FLUSH cannot share a transaction with a script");
+        return;
+    }
     rkv_script_cache_flush(cache_of(command));
     rkv_reply_ok(command->out);
 }

@@ -28,6 +28,7 @@ static const char *push_elements(lua_State *lua, char kind, int count, const cha
 {
     lua_createtable(lua, kind == '*' ? count : 0, kind == '*' ? 0 : count);
     for (int i = 1; i <= count; i++) {
+        rkv_vm_poll_at(lua, (size_t)i);
         at = push_reply(lua, at);
         if (kind == '*') {
             lua_rawseti(lua, -2, i);

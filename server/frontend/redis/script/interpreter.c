@@ -161,6 +161,7 @@ static void set_global_list(lua_State *lua, int name, const struct rkv_bytes *wo
     lua_pushvalue(lua, name);
     lua_createtable(lua, (int)count, 0);
     for (size_t i = 0; i < count; i++) {
+        rkv_vm_poll_at(lua, i);
         rkv_lua_push_bytes(lua, name == KEYS_NAME ? rkv_key_shown(words[i]) : words[i]);
         lua_rawseti(lua, -2, (int)i + 1);
     }

@@ -86,27 +86,21 @@ static int guard_encode(lua_State *lua)
     return rkv_guard_pass(lua);
 }
 
-/* cjson leaks a buffer if Lua runs out of memory under it. So a text that cannot fit is refused
- * beforehand, and any other is decoded to its end. */
 static int guard_decode(lua_State *lua)
 {
     struct rkv_vm *vm = rkv_vm_of(lua);
-    struct rkv_bytes text = lua_isstring(lua, 1) ? rkv_lua_bytes(lua, 1) : (struct rkv_bytes){0};
-    uint64_t least_bytes = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < text.size; i++) {
-        char sign = ((const char *)text.data)[i];
-        i += quoted && sign == '\\';
-        quoted ^= sign == '"';
-        if (!quoted)
-            least_bytes += sign == '[' || sign == '{' ? 64 : sign == ',' || sign == ':' ? 16 : 0;
-    }
-    if (least_bytes > vm->limits.bytes || text.size > BUFFER_BYTES_MAX)
+    if (lua_gettop(lua) != 1 || !lua_isstring(lua, 1))
+        return rkv_guard_pass(lua);
+    struct rkv_bytes text = rkv_lua_bytes(lua, 1);
+    if (text.size > BUFFER_BYTES_MAX)
         rkv_vm_stop(lua, RKV_VM_OUT_OF_MEMORY);
-    vm->grace_bytes = 8 * least_bytes + 2 * text.size + RKV_MIB;
-    int results = rkv_guard_pass(lua);
-    vm->grace_bytes = 0;
-    return results;
+    lua_pushvalue(lua, lua_upvalueindex(2));
+    lua_pushvalue(lua, 1);
+    vm->being_parsed = text;
+    int code = lua_pcall(lua, 1, 1, 0);
+    vm->being_parsed = (struct rkv_bytes){0};
+    rkv_vm_poll(lua);
+    return code ? luaL_error(lua, "%s", lua_tostring(lua, -1)) : 1;
 }
 
 /* A setting lasts for the script that made it. */

@@ -2,6 +2,7 @@
 
 #include <lualib.h>
 
+#include "common/base/decimal.h"
 #include "server/frontend/redis/script/guard.h"
 #include "server/frontend/redis/script/json.h"
 #include "server/frontend/redis/script/patterns.h"
@@ -120,6 +121,17 @@ static int guard_pcall(lua_State *lua)
         lua_settop(lua, 2);
     }
     return results;
+}
+
+/* Scripts mostly give it short integers, on which Lua would run strtod() twice. */
+static int guard_tonumber(lua_State *lua)
+{
+    int64_t number;
+    if (lua_gettop(lua) != 1 || lua_type(lua, 1) != LUA_TSTRING ||
+        !rkv_parse_integer(rkv_lua_bytes(lua, 1), &number))
+        return rkv_guard_pass(lua);
+    lua_pushnumber(lua, (lua_Number)number);
+    return 1;
 }
 
 static int guard_collectgarbage(lua_State *lua)
@@ -271,6 +283,7 @@ static void open_base(lua_State *lua)
     rkv_guard_install(lua, "rawget", guard_raw_read);
     rkv_guard_install(lua, "rawset", guard_change);
     rkv_guard_install(lua, "setmetatable", guard_change);
+    rkv_guard_install(lua, "tonumber", guard_tonumber);
     rkv_guard_install(lua, "unpack", guard_unpack);
     lua_pop(lua, 1);
     lua_getglobal(lua, "coroutine");

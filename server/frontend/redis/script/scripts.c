@@ -8,8 +8,9 @@
 #include "server/runtime/report.h"
 
 #define ON_WORKER_NS (5 * RKV_NS_PER_MS) /* for one script, and for a client's turn of them */
-#define COMPILING_NS RKV_NS_PER_S        /* for SCRIPT LOAD, which has no runner */
-#define STOPPING_NS RKV_NS_PER_S         /* that a server which is stopping gives a script */
+#define EXEC_ON_WORKER_NS (100 * RKV_NS_PER_MS) /* for all those of a transaction */
+#define COMPILING_NS RKV_NS_PER_S               /* for SCRIPT LOAD, which has no runner */
+#define STOPPING_NS RKV_NS_PER_S                /* that a server which is stopping gives a script */
 
 /* A worker starts a script again for each key that it must first fetch, which is quadratic. */
 #define RESTARTS_ON_WORKER_MAX 2
@@ -190,18 +191,27 @@ static enum rkv_status restart_on_runner(struct rkv_resp_call *call)
     return RKV_NOT_FOUND;
 }
 
+/* A pipeline of scripts lets other clients have their turns. */
+static void count_worker_time(const struct rkv_command *command, uint64_t ns)
+{
+    struct rkv_resp_client *client = command->client;
+    if (command->call)
+        command->call->script.worker_ns += ns;
+    if (ns && rkv_now_ns() - rkv_worker_turn_ns(client->base.context->worker) > ON_WORKER_NS)
+        client->parking = true;
+}
+
 static enum rkv_status run_on_worker(struct rkv_script_run *run)
 {
     struct rkv_resp_call *call = run->command->call;
     struct rkv_resp_client *client = call->client;
     struct rkv_worker_scripts *own = worker_of(client);
-    if (memcmp(&own->slow, &run->id, sizeof run->id) == 0)
+    if (memcmp(&own->slow, &run->id, sizeof run->id) == 0 ||
+        call->script.worker_ns > EXEC_ON_WORKER_NS)
         return restart_on_runner(call);
     struct rkv_vm_limits limits = {.ns = ON_WORKER_NS, .bytes = bytes_max(client), .context = run};
     struct rkv_script_outcome outcome = rkv_interpreter_run(&own->interpreter, &limits);
-    if (outcome.ns &&
-        rkv_now_ns() - rkv_worker_turn_ns(client->base.context->worker) > ON_WORKER_NS)
-        client->parking = true;
+    count_worker_time(run->command, outcome.ns);
     if (outcome.stop == RKV_VM_OUT_OF_MEMORY)
         return fail_for_memory(client, &call->transaction.request.error);
     if (outcome.stop == RKV_VM_OUT_OF_TIME ||
@@ -244,9 +254,14 @@ void rkv_scripts_run(struct rkv_script_run *run)
 void rkv_scripts_load(struct rkv_script_run *run)
 {
     struct rkv_resp_client *client = run->command->client;
+    const struct rkv_resp_call *call = run->command->call;
     struct rkv_vm_limits limits = {.ns = COMPILING_NS, .bytes = bytes_max(client), .context = run};
+    struct rkv_script_outcome outcome = {.stop = RKV_VM_OUT_OF_TIME};
     begin(run);
-    enum rkv_vm_stop stop = rkv_interpreter_load(&worker_of(client)->interpreter, &limits).stop;
+    if (!call || call->script.worker_ns < COMPILING_NS)
+        outcome = rkv_interpreter_load(&worker_of(client)->interpreter, &limits);
+    count_worker_time(run->command, outcome.ns);
+    enum rkv_vm_stop stop = outcome.stop;
     if (stop != RKV_VM_RAN)
         rkv_reply_error(run->command->out, "ERR Error compiling script (new function): it takes %s",
                         stop == RKV_VM_OUT_OF_TIME ? "over a second"

@@ -11,6 +11,8 @@
 
 #include "common/base/util.h"
 
+#define RKV_VM_BLOCK_SIZES 6
+
 enum rkv_vm_stop {
     RKV_VM_RAN, /* to its end */
     RKV_VM_OUT_OF_TIME,
@@ -33,9 +35,19 @@ struct rkv_vm {
     bool spoiled;    /* it must run no other script, as that could see what this one left */
     bool bloated;    /* it may hold much memory, which only closing it frees */
 
+    /* Short blocks that Lua has freed, by size. Each starts with a pointer to the next. */
+    struct rkv_spare_blocks {
+        void *first;
+        size_t count;
+    } spare[RKV_VM_BLOCK_SIZES];
+
     /* Of the present run. */
     struct rkv_vm_limits limits;
-    uint64_t grace_bytes; /* past the limit, for C code that would leak if it were refused */
+    /* A string that C code is parsing, which would leak if it were refused memory. At a limit the
+     * string is wiped instead, so that the code fails in its own way. */
+    struct rkv_bytes being_parsed;
+    unsigned allocations;
+    int poll_instructions;
     uint64_t bytes_max, collect_at_bytes;
     uint64_t started_ns, ran_ns; /* by a clock that moves only every `tick_ns` */
     uint64_t tick_ns;
@@ -64,6 +76,14 @@ _Noreturn void rkv_vm_stop(lua_State *lua, enum rkv_vm_stop why);
 
 /* Ends the run if it has passed a limit. C code that may take long calls it now and then. */
 void rkv_vm_poll(lua_State *lua);
+
+/* For each element of a list of strings. Lua hashes only part of a long one, so making many that
+ * are alike takes quadratic time. */
+static inline void rkv_vm_poll_at(lua_State *lua, size_t element)
+{
+    if (element % 32 == 31)
+        rkv_vm_poll(lua);
+}
 
 /* As luaL_loadbuffer(), but it refuses bytecode, with which a script could reach any memory. */
 int rkv_vm_compile(lua_State *lua, struct rkv_bytes source, const char *name);
