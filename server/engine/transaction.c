@@ -109,7 +109,7 @@ struct rkv_transaction_key *rkv_transaction_find(struct rkv_transaction *transac
 static struct rkv_transaction_key *append(struct rkv_transaction *transaction, uint64_t hash,
                                           struct rkv_bytes name)
 {
-    RKV_ASSERT(transaction->key_count < transaction->key_capacity);
+    RKV_ASSERT(transaction->keys && transaction->key_count < transaction->key_capacity);
     struct rkv_transaction_key *key = &transaction->keys[transaction->key_count++];
     rkv_zero(key, sizeof *key);
     key->name = name;
@@ -206,7 +206,7 @@ static enum rkv_status grow_buffer(struct rkv_transaction *transaction,
         on_heap ? realloc(key->buffer, bytes) : rkv_transaction_allocate(transaction, bytes);
     if (!buffer)
         return rkv_fail_no_memory(&transaction->request.error);
-    if (!on_heap)
+    if (key->buffer && !on_heap)
         rkv_copy(buffer, (struct rkv_bytes){key->buffer, key->buffer_bytes});
     key->buffer = buffer;
     key->buffer_bytes = bytes;

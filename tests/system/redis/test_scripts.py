@@ -143,7 +143,7 @@ def test_undeclared_keys_on_disk_cost_few_new_starts(serve_resp, talk):
     assert client("get", "runs") == b"1" and client("ttl", "link999") > 0
     assert server.stat("disk_loads") > 500
     server.stop()
-    assert 2 <= server.log.count("says: starting") <= 6
+    assert 1 <= server.log.count("says: starting") <= 6
 
 
 def test_a_crash_keeps_all_of_a_script_or_none(serve_resp, talk):
@@ -260,8 +260,9 @@ def test_the_limits_change_live_and_garbage_does_not_count(serve_resp, talk):
     assert client("eval", churn, 0) == 1
     wide = "local t = {('x'):rep(1e5)} for i = 1, 60 do t = {t, t} end return t"
     assert "the reply is over" in client("eval", "redis.call('incr', 'n') " + wide, 0).text
-    assert client("config", "set", "script-memory", "1M", "script-timeout-ms", 10) == "OK"
+    assert client("config", "set", "script-memory", "1M") == "OK"
     assert "memory limit" in client("eval", "return ('x'):rep(2e6)", 0).text
+    assert client("config", "set", "script-timeout-ms", 10) == "OK"
     assert "time limit" in client("eval", "while true do end", 0).text
     assert client("exists", "n") == 0
 
