@@ -25,6 +25,7 @@ struct slow_run {
     struct rkv_runner_job job;
     const atomic_bool *killed;
     uint64_t submitted_ns;
+    uint32_t epoch; /* of the map, when it was handed over */
     bool was_quick;
 };
 
@@ -163,6 +164,7 @@ static enum rkv_status hand_to_runner(const struct rkv_script_run *run)
                               .job = {.work = work, .done = resume}};
     slow->run.command = &slow->command;
     slow->run.may_wait = true;
+    slow->epoch = rkv_route_epoch(call->client->base.service);
     call->script.slow_run = slow;
     rkv_transaction_pause(&call->transaction);
     rkv_worker_post(call->client->base.context->worker, &slow->task);
@@ -174,6 +176,9 @@ static enum rkv_status take_from_runner(struct rkv_resp_call *call)
     struct slow_run *slow = call->script.slow_run;
     struct rkv_script_id *noted = &worker_of(call->client)->slow;
     enum rkv_status status = slow->command.status;
+    /* Its keys may have gone to another server and come back, with writes that it did not see. */
+    if (status == RKV_OK && slow->epoch != rkv_route_epoch(call->client->base.service))
+        status = RKV_NOT_FOUND;
     if (!slow->was_quick && !slow->run.waited)
         *noted = slow->run.id;
     else if (memcmp(noted, &slow->run.id, sizeof *noted) == 0)
