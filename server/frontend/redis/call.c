@@ -86,8 +86,14 @@ void rkv_resp_call_close(struct rkv_resp_call *call)
     struct rkv_worker_context *context = call->client->base.context;
     if (call->is_transaction) {
         rkv_transaction_finish(&call->transaction);
-        rkv_queue_clear(&call->queue, context->engine);
-        rkv_pin_release(call->upload);
+        if (call->is_exec)
+            rkv_queue_clear(&call->queue, context->engine);
+        else
+            rkv_transaction_free(&call->transaction, call->queue.first);
+        if (call->upload)
+            rkv_pin_release(call->upload);
+        if (call->script.slow_run)
+            free(call->script.slow_run);
     } else {
         rkv_request_finish(&call->transaction.request);
     }
@@ -134,7 +140,8 @@ static void answer(struct rkv_resp_call *call)
     else if (status == RKV_OUTCOME_UNKNOWN)
         rkv_reply_error(out, "ERR the write may or may not have been stored: %s",
                         request->error.text);
-    else if (!rkv_reply_rerouted(out, call->client->resp, request, call->slot, call->writes))
+    else if (!rkv_reply_rerouted(call->client, request, call->slot, call->writes,
+                                 !call->client->call_count && !call->after.first))
         rkv_reply_error(out, "%s%s %s",
                         call->is_exec ? "EXECABORT Transaction discarded because of: " : "",
                         status == RKV_FULL ? "OOM" : "ERR", request->error.text);

@@ -5,6 +5,15 @@
 
 #include "server/frontend/redis/client.h"
 
+/* What the scripts of a transaction keep from one of its tries to the next. */
+struct rkv_script_tries {
+    void *slow_run;         /* while its decision is paused */
+    uint64_t seed;          /* of math.random */
+    uint64_t ns, worker_ns; /* the time that they have had on runners, and on the worker */
+    unsigned restarts;
+    bool is_slow;
+};
+
 /* A command that waits for the engine, or may have to. */
 struct rkv_resp_call {
     struct rkv_list node;
@@ -18,10 +27,13 @@ struct rkv_resp_call {
         RKV_CALL_ENDED,
     } state;
     bool resp3, is_transaction, is_exec;
-    bool writes;    /* of a transaction or a flush, for the error that a replica gives */
-    bool in_engine; /* it is under way there, and not just to be tried again */
-    bool in_line;   /* behind the blocker, and not yet stepped */
-    bool mid_reply; /* part of its reply is out, so no error can follow */
+    bool writes;         /* of a transaction or a flush, for the error that a replica gives */
+    bool in_engine;      /* it is under way there, and not just to be tried again */
+    bool in_line;        /* behind the blocker, and not yet stepped */
+    bool mid_reply;      /* part of its reply is out, so no error can follow */
+    bool outlasts_swaps; /* SWAPDB need not wait for it */
+    bool selects;        /* its transaction's latest try has run a SELECT, of `database` */
+    unsigned database;
     int slot;
     int64_t from, to; /* the bytes of a value that it reads, as GETRANGE counts them */
     uint64_t busy_since_tick, bytes;
@@ -30,6 +42,9 @@ struct rkv_resp_call {
     struct rkv_output reply; /* as far as it is known */
     struct rkv_output after; /* of later commands that did not have to wait */
     struct rkv_command_queue queue;
+    const struct rkv_queued *paused_at;
+    void *reply_room; /* in its transaction, or NULL */
+    struct rkv_script_tries script;
     struct rkv_pin *upload; /* the value of its only command */
     uint64_t upload_bytes;
     void *memory; /* freed with the call */
