@@ -13,7 +13,7 @@ target_link_libraries(rkv_cluster_config PUBLIC rkv_common PkgConfig::cluster_js
 # A server's part in a cluster.
 add_library(rkv_member STATIC
     decider.c identity.c member.c
-    member/assignment.c member/cooler.c member/failover.c member/health.c member/moves.c
+    member/assignment.c member/failover.c member/health.c member/moves.c
     member/ownership.c member/presence.c member/primary.c member/replacement.c member/turn.c
 )
 target_link_libraries(rkv_member PUBLIC rkv_cluster_config rkv_replication rkv_common)

@@ -244,7 +244,6 @@ void rkv_member_retire(struct rkv_member *member)
         rkv_nap();
     await_commit(member->decider.turn.disk, UINT64_MAX);
     rkv_repl_worker_stop(member->decider.turn.worker);
-    rkv_cooler_await(&member->decider.primary.cooler);
 }
 
 void rkv_member_close(struct rkv_member *member)
@@ -281,7 +280,7 @@ struct rkv_error rkv_member_etcd_fault(struct rkv_member *member)
     return rkv_health_get(&member->decider.health).etcd_fault;
 }
 
-const struct rkv_authority *rkv_member_authority(const struct rkv_member *member)
+struct rkv_authority *rkv_member_authority(struct rkv_member *member)
 {
     return &member->decider.ownership.authority;
 }
@@ -306,6 +305,12 @@ const char *rkv_member_address(const struct rkv_member *member)
 uint32_t rkv_member_grant_lease_ms(struct rkv_member *member, uint32_t *epoch)
 {
     return rkv_ownership_grant_lease_ms(&member->decider.ownership, epoch);
+}
+
+struct rkv_replica_lease rkv_member_grant_replica_lease(struct rkv_member *member)
+{
+    return rkv_ownership_grant_replica_lease(&member->decider.ownership,
+                                             member->decider.turn.engine);
 }
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member)

@@ -36,7 +36,7 @@ void rkv_member_close(struct rkv_member *member);
 
 /* ---- For any thread */
 
-const struct rkv_authority *rkv_member_authority(const struct rkv_member *member);
+struct rkv_authority *rkv_member_authority(struct rkv_member *member);
 
 /* RKV_OK for a primary that serves, a replica that is in sync, and a spare that etcd knows of.
  * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
@@ -62,6 +62,9 @@ const char *rkv_member_address(const struct rkv_member *member);
 /* How long, from any earlier moment, a client may trust the arena for the slots of the map with
  * *epoch, which is 0 while there is no cluster. */
 uint32_t rkv_member_grant_lease_ms(struct rkv_member *member, uint32_t *epoch);
+
+/* The same for a client that reads from replicas. It lasts 0 ms unless this is one that may serve. */
+struct rkv_replica_lease rkv_member_grant_replica_lease(struct rkv_member *member);
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
 struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member);

@@ -1,6 +1,10 @@
 #include "server/engine/authority.h"
 
 #include "common/base/clock.h"
+#include "common/base/util.h"
+
+/* Longer than the pause between two tries to dismiss a replica's readers. */
+#define BAR_NS (50 * RKV_NS_PER_MS)
 
 static bool has_slot(struct rkv_bytes key)
 {
@@ -78,4 +82,49 @@ enum rkv_status rkv_authority_check_write(const struct rkv_authority *authority,
                       : authority->moving)
         return rkv_fail(error, RKV_BUSY, "slots are moving between shards");
     return RKV_OK;
+}
+
+bool rkv_authority_has_former_readers(const struct rkv_authority *authority)
+{
+    uint64_t end_ns = authority->former_readers_ns;
+    bool has = false;
+    has |= end_ns && rkv_now_ns() < end_ns; /* check: former readers */
+    return has;
+}
+
+/* ---- As a replica */
+
+static uint64_t replica_lease_left_ns(const struct rkv_replica_authority *replica, uint64_t now_ns)
+{
+    bool counts = true;
+    counts &= replica->in_sync_ns > replica->barred_ns; /* check: replica barred */
+    uint64_t until_ns = replica->until_ns;
+    return counts ? until_ns - rkv_min(until_ns, now_ns) : 0;
+}
+
+bool rkv_authority_allows_replica_read(const struct rkv_authority *authority, struct rkv_bytes key)
+{
+    const struct rkv_replica_authority *replica = &authority->replica;
+    return replica_lease_left_ns(replica, rkv_now_ns()) &&
+           (!has_slot(key) || replica->slots[rkv_slot_of(key)]);
+}
+
+uint64_t rkv_authority_grant_replica_lease_ns(struct rkv_authority *authority, uint64_t most_ns)
+{
+    struct rkv_replica_authority *replica = &authority->replica;
+    uint64_t now_ns = rkv_now_ns(), last_ns = replica->readers_ns;
+    uint64_t span_ns = rkv_min(most_ns, replica_lease_left_ns(replica, now_ns));
+    while (span_ns && last_ns < now_ns + span_ns &&
+           !atomic_compare_exchange_weak(&replica->readers_ns, &last_ns, now_ns + span_ns))
+        continue;
+    /* Either this sees a new bar, or whoever has set it sees the lease. */
+    return replica_lease_left_ns(replica, now_ns) ? span_ns : 0;
+}
+
+bool rkv_authority_dismiss_readers(struct rkv_authority *authority)
+{
+    authority->replica.barred_ns = rkv_now_ns() + BAR_NS;
+    bool are_gone = true;
+    are_gone &= rkv_now_ns() >= authority->replica.readers_ns; /* check: replica readers gone */
+    return are_gone;
 }

@@ -8,7 +8,7 @@ struct bin {
     struct rkv_list writes; /* oldest first */
     struct rkv_list observers;
     _Atomic uint64_t write_count;
-    uint64_t fence;
+    uint64_t fence, unseen_end;
     uint32_t round; /* in which a write was last published */
 };
 
@@ -84,6 +84,17 @@ struct rkv_write *rkv_pending_find(const struct rkv_bins *bins, uint64_t hash, s
     return NULL;
 }
 
+struct rkv_write *rkv_pending_find_version(const struct rkv_bins *bins, uint64_t hash,
+                                           uint64_t version)
+{
+    RKV_LIST_EACH (node, &bin_of(bins, hash)->writes) {
+        struct rkv_write *write = RKV_CONTAINER(node, struct rkv_write, node);
+        if (write->hash == hash && write->state.version == version)
+            return write;
+    }
+    return NULL;
+}
+
 bool rkv_pending_is_possible(const struct rkv_bins *bins, uint64_t hash)
 {
     return bin_of(bins, hash)->write_count;
@@ -153,6 +164,16 @@ void rkv_loads_outdate(struct rkv_bins *bins, unsigned partition)
             if (observer->kind == RKV_OBSERVER_LOAD)
                 observer->written = true;
         }
+}
+
+void rkv_bins_note_unseen(struct rkv_bins *bins, uint64_t hash, uint64_t position)
+{
+    bin_of(bins, hash)->unseen_end = rkv_max(bin_of(bins, hash)->unseen_end, position);
+}
+
+uint64_t rkv_bins_unseen_end(const struct rkv_bins *bins, uint64_t hash)
+{
+    return bin_of(bins, hash)->unseen_end;
 }
 
 uint32_t rkv_bins_begin_round(struct rkv_bins *bins)

@@ -23,7 +23,7 @@ struct rkv_write {
 enum rkv_observer_kind {
     RKV_OBSERVER_WATCH,
     RKV_OBSERVER_CLAIM, /* also keeps other writers away */
-    RKV_OBSERVER_LOAD,  /* of the key from the disk; a change of slots outdates it too */
+    RKV_OBSERVER_LOAD,  /* of the key from the disk; rkv_loads_outdate() tells it too */
 };
 
 /* Notices every write of one key, even if a later one undoes it. Expiry, eviction and flushes are
@@ -46,6 +46,10 @@ void rkv_pending_remove(struct rkv_bins *bins, struct rkv_write *write);
 struct rkv_write *rkv_pending_find(const struct rkv_bins *bins, uint64_t hash,
                                    struct rkv_bytes key);
 
+/* The one with this version, of any key that has the hash; or NULL. */
+struct rkv_write *rkv_pending_find_version(const struct rkv_bins *bins, uint64_t hash,
+                                           uint64_t version);
+
 /* False only if the key has none. It needs no lock. */
 bool rkv_pending_is_possible(const struct rkv_bins *bins, uint64_t hash);
 
@@ -64,6 +68,12 @@ bool rkv_key_is_claimed(const struct rkv_bins *bins, uint64_t hash);
 
 /* For all of a partition's keys. */
 void rkv_loads_outdate(struct rkv_bins *bins, unsigned partition);
+
+/* The cache has taken note of a change of the key that the disk hides until the log has committed
+ * up to `position`: a copied one, or one that was abandoned. The second gives a position that is no
+ * lower than the key's latest, or 0. */
+void rkv_bins_note_unseen(struct rkv_bins *bins, uint64_t hash, uint64_t position);
+uint64_t rkv_bins_unseen_end(const struct rkv_bins *bins, uint64_t hash);
 
 /* For a scan of the disk, which cannot observe keys that it has yet to meet: begin a round, which
  * needs no lock, and then ask whether a key may have been published since. */

@@ -4,7 +4,7 @@
 
 #include "server/engine/janitor.h"
 #include "server/engine/sweep.h"
-#include "server/storage/format.h"
+#include "server/storage/copies.h"
 
 #define KEYS_PER_ROUND 8192
 #define CHAINS_PER_ROUND 8192
@@ -23,6 +23,7 @@ struct rkv_census {
         CENSUS_CLEARING,
     } phase;
     uint32_t position;
+    uint64_t unseen_end; /* the engine's, once every mark was provisional */
     struct rkv_janitor_job scan;
     size_t keys, cursor_bytes;
     uint8_t cursor[RKV_KEY_BYTES_MAX], start[RKV_KEY_BYTES_MAX];
@@ -155,8 +156,12 @@ bool rkv_census_some(struct rkv_census *census, uint64_t removals, atomic_bool *
     case CENSUS_DOUBTING:
         census->position = walk_some(cache, census->position, doubt_mark);
         census->phase = census->position < RKV_WALK_END ? CENSUS_DOUBTING : CENSUS_SCANNING;
+        census->unseen_end = census->engine->unseen_end;
         break;
     case CENSUS_SCANNING:
+        /* The scan must find every key whose mark is in doubt. */
+        if (rkv_disk_positions(census->engine->options.disk).committed < census->unseen_end)
+            return false;
         census->position = 0;
         scan_some(census);
         break;

@@ -14,7 +14,7 @@ void rkv_census_close(struct rkv_census *census);
 /* From any thread: a mark has sent a request to the disk for nothing. */
 void rkv_census_note_miss(struct rkv_census *census);
 
-/* ---- For the warmer, which calls them under its mutex */
+/* ---- For the warmer, on the janitor's thread */
 
 /* Runs a round if one is due, and returns whether there is more to do. *cold is as in struct
  * rkv_warmth_report, and `removals` as in struct rkv_disk_use. */

@@ -4,9 +4,13 @@
 
 #include "common/base/text.h"
 #include "server/engine/budget.h"
+#include "server/engine/discard.h"
 #include "server/engine/events.h"
+#include "server/engine/janitor.h"
 #include "server/engine/namespaces.h"
+#include "server/engine/wanted.h"
 #include "server/runtime/clock.h"
+#include "server/storage/blob.h"
 #include "server/storage/copies.h"
 
 void rkv_commit_begin(struct rkv_commit *commit, struct rkv_engine *engine, enum rkv_origin origin,
@@ -187,7 +191,7 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
     /* First, since an expiry's key lies in the record that is about to be freed. */
-    if (cursor->partition->event_queues)
+    if (cursor->partition->event_queues && commit->origin != RKV_ORIGIN_COPY)
         report_write(commit, write, cursor->partition);
     if (rkv_any_key_is_pinned(&engine->cache.pinned))
         update_pin(&engine->cache.pinned, write);
@@ -205,6 +209,41 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     write->record = 0;
     if (engine->options.disk)
         rkv_bins_note_published(engine->bins, write->hash);
+}
+
+static void note_unseen(const struct rkv_commit *commit, uint64_t hash)
+{
+    struct rkv_engine *engine = commit->engine;
+    uint64_t end = commit->ticket.end, highest = engine->unseen_end;
+    while (highest < end && !atomic_compare_exchange_weak(&engine->unseen_end, &highest, end))
+        continue;
+    rkv_bins_note_unseen(engine->bins, hash, end);
+}
+
+/* A primary that serves the key has committed all such changes of it. */
+bool rkv_load_must_wait(const struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key)
+{
+    uint64_t end = rkv_bins_unseen_end(engine->bins, hash);
+    return end && rkv_engine_answers_for(engine, key, NULL) != RKV_OK &&
+           (rkv_engine_has_former_readers(engine) ||
+            rkv_disk_positions(engine->options.disk).committed < end);
+}
+
+/* A deposed primary's log keeps the writes that it abandons, but no reader that is left may see
+ * them. So their keys leave memory. */
+static void forget_abandoned(const struct rkv_commit *commit)
+{
+    struct rkv_engine *engine = commit->engine;
+    if (commit->flushes)
+        rkv_discard_start(engine->discarder);
+    for (size_t i = 0; i < commit->write_count; i++) {
+        const struct rkv_write *write = &commit->writes[i];
+        struct rkv_cursor cursor;
+        note_unseen(commit, write->hash);
+        rkv_cursor_find(&engine->cache, write->hash, write->key, &cursor);
+        rkv_cursor_remove(&engine->cache, &cursor, true);
+        rkv_bins_note_published(engine->bins, write->hash);
+    }
 }
 
 static void lock(const struct rkv_commit *commit)
@@ -239,6 +278,8 @@ static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv
         rkv_flush_set_pending(engine->sweeper, false);
     if (commit->flushes && status == RKV_OK)
         publish_flush(commit);
+    if (status != RKV_OK && engine->options.authority && !rkv_disk_has_failed(engine->options.disk))
+        forget_abandoned(commit);
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
         if (status == RKV_OK)
@@ -325,6 +366,85 @@ static void fill(struct rkv_commit *commit, size_t number)
         write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
 }
 
+/* ---- Copies */
+
+/* For a change of expiry, which keeps the value that the cursor has found, if any. */
+static void keep_value(const struct rkv_commit *commit, struct rkv_write *write)
+{
+    const struct rkv_cursor *cursor = commit->cursor;
+    if (cursor->entry < 0 || cursor->record.version >= write->state.version ||
+        cursor->record.version <= cursor->partition->flush_version)
+        return;
+    struct rkv_key_state kept = rkv_record_state(&cursor->record);
+    kept.version = write->state.version;
+    kept.expiry_ms = write->state.expiry_ms;
+    write->state = kept;
+    write->record = rkv_heap_allocate(commit->engine->cache.heap, commit->ticket.lane,
+                                      rkv_record_bytes_for(write->key, &kept));
+}
+
+static struct rkv_key_state state_after(const struct rkv_change *change)
+{
+    struct rkv_key_state state = {.exists = change->kind != RKV_CHANGE_DELETE,
+                                  .version = change->keeps_version ? change->version : 0,
+                                  .expiry_ms = change->expiry_ms};
+    if (change->kind == RKV_CHANGE_APPEND) {
+        state.value_bytes = change->offset + change->value.size;
+    } else if (change->kind == RKV_CHANGE_PUT && change->blob) {
+        state.value_bytes = change->blob->reference.bytes;
+    } else if (change->kind == RKV_CHANGE_PUT && !change->damaged && state.version) {
+        state.value_bytes = change->value.size;
+        state.body = change->value.data ? change->value : (struct rkv_bytes){"", 0};
+    }
+    return state;
+}
+
+static void publish_copy(struct rkv_commit *commit, const struct rkv_change *change)
+{
+    struct rkv_engine *engine = commit->engine;
+    struct rkv_write write = {.hash = rkv_engine_hash(engine, change->key),
+                              .key = change->key,
+                              .state = state_after(change)};
+    if (needs_record(&write) &&
+        rkv_reclaim_allocate(engine->reclaimer, commit->ticket.lane, write.key,
+                             rkv_record_bytes_for(write.key, &write.state), &write.record,
+                             NULL) != RKV_OK)
+        write.record = 0;
+
+    struct rkv_cursor cursor;
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, write.hash);
+    rkv_cursor_find(&engine->cache, write.hash, write.key, &cursor);
+    commit->cursor = &cursor;
+    if (change->kind == RKV_CHANGE_EXPIRY)
+        keep_value(commit, &write);
+    bool is_left_out = !write.record;
+    if (write.record)
+        rkv_cache_fill(&engine->cache, partition, write.record, write.key, &write.state);
+    note_unseen(commit, write.hash);
+    rkv_observers_tell(engine->bins, write.hash);
+    publish_write(commit, &write);
+    commit->cursor = NULL;
+    rkv_partition_unlock(partition);
+
+    struct rkv_wanted_key wanted = {write.hash, write.state.value_bytes, write.key};
+    if (is_left_out && rkv_is_long(wanted.value_bytes) && rkv_wanted_add(engine->wanted, &wanted))
+        rkv_janitor_wake(engine->janitor);
+}
+
+/* Versions cannot tell what a copied flush deletes, since a snapshot's keys keep their old ones. */
+static void publish_copies(struct rkv_commit *commit)
+{
+    for (size_t i = 0; i < commit->change_count; i++) {
+        const struct rkv_change *change = &commit->changes[i];
+        if (change->kind == RKV_CHANGE_FLUSH)
+            rkv_discard_start(commit->engine->discarder);
+        else if (change->kind != RKV_CHANGE_MARK)
+            publish_copy(commit, change);
+    }
+}
+
+/* ---- All four steps */
+
 enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
 {
     struct rkv_engine *engine = commit->engine;
@@ -337,7 +457,9 @@ enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
     if (status != RKV_OK)
         return status;
 
-    if (commit->flushes && pends)
+    if (commit->origin == RKV_ORIGIN_COPY)
+        publish_copies(commit);
+    else if (commit->flushes && pends)
         rkv_flush_set_pending(engine->sweeper, true);
     else if (commit->flushes)
         publish_flush(commit);

@@ -15,8 +15,9 @@
 
 enum rkv_origin {
     RKV_ORIGIN_REQUEST, /* a client's write or transaction, or an eviction from the disk */
-    /* A replica's applying, or a move of slots. The keys are of slots that this server does not
-     * serve, and so are not in its cache. Its maker watches the log's positions for the outcome. */
+    /* A replica's applying, or a move of slots. It has changes and no writes, and its maker holds no
+     * lock. It is published as soon as it is logged, key by key; a value that finds no room stays on
+     * disk alone. Its maker watches the log's positions for the outcome. */
     RKV_ORIGIN_COPY,
     /* An expiry. Every copy of the key has the same one, so it takes no place in the log. */
     RKV_ORIGIN_CLOCK,
@@ -76,6 +77,9 @@ static inline struct rkv_write *rkv_pending_write(const struct rkv_engine *engin
 {
     return engine->options.sync ? rkv_pending_find(engine->bins, hash, key) : NULL;
 }
+
+/* Whether a load of the key must wait, since the disk may not yet show its latest change. */
+bool rkv_load_must_wait(const struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key);
 
 /* Says that it has read or will overwrite a pending write, and so must not be seen before that. */
 void rkv_commit_depend_on(struct rkv_commit *commit, const struct rkv_write *pending);

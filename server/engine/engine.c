@@ -8,20 +8,36 @@
 #include "server/cache/peek.h"
 #include "server/engine/budget.h"
 #include "server/engine/census.h"
+#include "server/engine/discard.h"
 #include "server/engine/disk_evict.h"
 #include "server/engine/events.h"
 #include "server/engine/hot_save.h"
 #include "server/engine/janitor.h"
 #include "server/engine/pinning.h"
 #include "server/engine/scan.h"
+#include "server/engine/wanted.h"
+#include "server/engine/wanted_load.h"
 #include "server/engine/warm.h"
 #include "server/engine/write.h"
 
 #define IDLE_MS 250
-#define EVICTING_MS 25
+#define WATCHFUL_MS 25
 #define PRUNE_PINS_MS 200
 #define EXPIRY_SLICE_MS 2 /* of every ten, when there is that much to expire */
 #define EXPIRY_REST_MS 8
+
+static uint64_t discard_some(struct rkv_engine *engine)
+{
+    rkv_warm_stop(engine->warmer);
+    enum rkv_discard_step step = rkv_discard_some(engine->discarder);
+    if (step == RKV_DISCARD_WAITS)
+        return rkv_disk_has_failed(engine->options.disk) ? IDLE_MS : 1;
+    if (step == RKV_DISCARD_ENDS) {
+        rkv_warm_start(engine->warmer);
+        rkv_discard_end(engine->discarder);
+    }
+    return 0;
+}
 
 /* The janitor's turn. */
 static uint64_t tidy(void *context)
@@ -29,10 +45,13 @@ static uint64_t tidy(void *context)
     struct rkv_engine *engine = context;
     if (rkv_sweep_some(engine->sweeper))
         return 0;
+    if (engine->options.disk && rkv_engine_is_discarding(engine))
+        return discard_some(engine);
     bool awaited = atomic_exchange(&engine->budget->awaited, false);
     struct rkv_disk *disk = engine->options.disk;
     struct rkv_disk_use use = disk ? rkv_disk_use(disk) : (struct rkv_disk_use){0};
     bool hurry = rkv_warm_some(engine->warmer, use.removals);
+    hurry |= rkv_wanted_load_some(engine->wanted_loader);
     bool shows_use = rkv_warm_shows_use(engine->warmer);
     /* Until the hot keys are back, they would look like the best victims. */
     if (shows_use || !hurry || awaited || use.wanted_bytes)
@@ -49,7 +68,9 @@ static uint64_t tidy(void *context)
     /* Waiting for a request may have used up the wake-up that a flush sent. */
     if (hurry || rkv_sweep_is_running(engine->sweeper) || engine->budget->awaited)
         return 0;
-    return expiring ? EXPIRY_REST_MS : engine->budget->evicting_bytes ? EVICTING_MS : IDLE_MS;
+    if (expiring)
+        return EXPIRY_REST_MS;
+    return engine->budget->evicting_bytes || rkv_wanted_count(engine->wanted) ? WATCHFUL_MS : IDLE_MS;
 }
 
 static void carry(struct rkv_engine *engine, struct rkv_image *image)
@@ -68,8 +89,8 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
 {
     const struct rkv_engine_options *options = &engine->options;
     struct rkv_cache *cache = &engine->cache;
-    bool warms = options->disk && !options->authority && rkv_disk_keys(options->disk);
-    bool cold = warms || options->authority, evicts = options->disk || options->evict;
+    bool cold = options->disk && rkv_disk_keys(options->disk);
+    bool evicts = options->disk || options->evict;
     uint64_t room_bytes = rkv_budget_room_bytes(options);
     struct rkv_cache_options cache_options = {
         .memory_bytes = options->memory_bytes,
@@ -103,18 +124,21 @@ static enum rkv_status build(struct rkv_engine *engine, struct rkv_error *error)
     engine->budget = calloc(1, sizeof *engine->budget);
     engine->warmer = rkv_warmer_open(engine, cold);
     engine->census = rkv_census_open(engine);
+    engine->discarder = rkv_discarder_open(engine);
+    engine->wanted = rkv_wanted_open(options->disk ? cache->arena.geometry.arena_bytes : 0);
+    engine->wanted_loader = rkv_wanted_loader_open(engine);
     engine->hot_saver = rkv_hot_saver_open(engine);
     engine->janitor = rkv_janitor_open(tidy, engine);
     if ((evicts && !engine->evictor) || !engine->reclaimer || !engine->bins || !engine->sweeper ||
         !engine->budget || !engine->warmer || !engine->census || !engine->hot_saver ||
-        !engine->janitor)
+        !engine->discarder || !engine->wanted || !engine->wanted_loader || !engine->janitor)
         return rkv_fail_no_memory(error);
     engine->budget->bytes = options->disk_budget_bytes;
     engine->budget->evicting_bytes = options->evict_from_disk ? options->disk_budget_bytes : 0;
     status = rkv_namespaces_open(engine, error);
     if (status == RKV_OK && options->image)
         carry(engine, options->image);
-    else if (status == RKV_OK && warms)
+    else if (status == RKV_OK && cold)
         rkv_warm_start(engine->warmer);
     return status;
 }
@@ -175,6 +199,9 @@ void rkv_engine_close(struct rkv_engine *engine)
     rkv_janitor_close(engine->janitor);
     rkv_namespaces_close(engine->namespaces);
     rkv_hot_saver_close(engine->hot_saver);
+    rkv_wanted_loader_close(engine->wanted_loader);
+    rkv_wanted_close(engine->wanted);
+    rkv_discarder_close(engine->discarder);
     rkv_census_close(engine->census);
     rkv_warmer_close(engine->warmer);
     free(engine->budget);
@@ -280,6 +307,9 @@ bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
         *keys = rkv_cache_count_namespace(&engine->cache, 0).keys;
         rkv_cache_count(&engine->cache, &evicted);
     }
+    /* While slots move, the cache has keys of another shard too. */
+    if (engine->options.authority && engine->options.authority->moving)
+        return false;
     /* A census that has begun meanwhile has cleared what says `evicted`. */
     return all && !evicted && !rkv_warm_report(engine->warmer).cold;
 }

@@ -89,7 +89,7 @@ bool rkv_hot_load_some(struct rkv_hot_loader *loader, uint64_t room_bytes,
         if (!more)
             break;
         uint64_t end = bytes + sizeof(struct rkv_record) + hot->key.size + hot->value_bytes;
-        if (end > room_bytes || !rkv_engine_owns(engine, hot->key))
+        if (end > room_bytes)
             continue;
         bytes = end;
         struct rkv_request *get = &loader->gets[count++].request;

@@ -17,7 +17,7 @@ struct rkv_engine_options {
     uint64_t disk_budget_bytes; /* 0 for none. These three hold until rkv_engine_set_budget(). */
     bool evict_from_disk;       /* to keep the budget, which there then is */
     unsigned pin_percent;       /* of the arena, or of the budget if that is less */
-    const struct rkv_authority *authority; /* NULL outside an etcd cluster */
+    struct rkv_authority *authority; /* NULL outside an etcd cluster */
     /* NULL, or holds the last server's memory, which stays unchanged until the janitor starts. */
     struct rkv_image *image;
 };
@@ -32,12 +32,16 @@ struct rkv_engine {
     struct rkv_budget *budget;
     struct rkv_warmer *warmer;
     struct rkv_census *census;
+    struct rkv_discarder *discarder;
+    struct rkv_wanted *wanted;
+    struct rkv_wanted_loader *wanted_loader;
     struct rkv_hot_saver *hot_saver;
     struct rkv_janitor *janitor;
     struct rkv_namespaces *namespaces;
     _Atomic uint32_t namespaces_stamp;
     uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
+    _Atomic uint64_t unseen_end;   /* commit.c's: the highest that it has given rkv_bins_note_unseen() */
     atomic_bool frozen;            /* engine.c's: the memory is not yet this server's */
     struct rkv_cache cache;
 };
@@ -54,6 +58,11 @@ static inline enum rkv_status rkv_engine_answers_for(const struct rkv_engine *en
 static inline bool rkv_engine_owns(const struct rkv_engine *engine, struct rkv_bytes key)
 {
     return !engine->options.authority || rkv_authority_owns(engine->options.authority, key);
+}
+
+static inline bool rkv_engine_has_former_readers(const struct rkv_engine *engine)
+{
+    return engine->options.authority && rkv_authority_has_former_readers(engine->options.authority);
 }
 
 static inline uint64_t rkv_engine_hash(const struct rkv_engine *engine, struct rkv_bytes key)

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "server/engine/census.h"
+#include "server/engine/discard.h"
 #include "server/engine/hot_load.h"
 #include "server/engine/janitor.h"
 #include "server/engine/read.h"
 #include "server/runtime/clock.h"
 #include "server/runtime/report.h"
+#include "server/storage/copies.h"
 
 #define RANGES_MAX 16
 #define KEYS_PER_ROUND 2048
@@ -41,9 +43,10 @@ struct rkv_warmer {
     _Atomic uint64_t keys;
     atomic_bool hot_loaded;
 
-    pthread_mutex_t mutex; /* held for each round */
+    /* The rest is the janitor's. */
     struct rkv_hot_loader *hot_loader;
     uint32_t round, position;
+    uint64_t committed; /* the log's position as the round began */
     uint64_t reported_ms;
     unsigned range_count;
     struct key_range ranges[RANGES_MAX];
@@ -56,7 +59,6 @@ struct rkv_warmer *rkv_warmer_open(struct rkv_engine *engine, bool cold)
     if (made) {
         made->engine = engine;
         made->cold = cold;
-        made->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         made->range_count = (unsigned)rkv_min(rkv_max(engine->options.lanes - 1, 1), RANGES_MAX);
         made->hot_loader = cold ? rkv_hot_loader_open(engine) : NULL;
     }
@@ -72,14 +74,11 @@ void rkv_warmer_close(struct rkv_warmer *warmer)
 
 void rkv_warm_start(struct rkv_warmer *warmer)
 {
-    if (warmer->state != RKV_WARM_NONE || pthread_mutex_trylock(&warmer->mutex) != 0)
-        return;
     for (unsigned i = 0; i < warmer->range_count; i++)
         warmer->ranges[i] =
             (struct key_range){.warmer = warmer, .outcome = i ? RANGE_ENDED : RANGE_GOES_ON};
     warmer->keys = warmer->reported_ms = warmer->position = 0;
     warmer->state = RKV_WARM_RUNNING;
-    rkv_unlock(&warmer->mutex);
     rkv_janitor_wake(warmer->engine->janitor);
 }
 
@@ -90,23 +89,16 @@ void rkv_warmer_carry(struct rkv_warmer *warmer, struct rkv_image *image)
     RKV_CARRY(image, "warmer.keys", warmer->keys);
     RKV_CARRY(image, "warmer.hot_loaded", warmer->hot_loaded);
     if (rkv_image_is_loading(image) && warmer->state == RKV_WARM_RUNNING) {
-        warmer->state = RKV_WARM_NONE;
         warmer->cold = true;
         rkv_warm_start(warmer);
     }
 }
 
-void rkv_warm_stop(struct rkv_warmer *warmer, bool cold)
+void rkv_warm_stop(struct rkv_warmer *warmer)
 {
-    enum rkv_warm_state running = RKV_WARM_RUNNING;
-    atomic_compare_exchange_strong(&warmer->state, &running, RKV_WARM_NONE);
-    if (!cold)
-        return;
-    rkv_lock(&warmer->mutex);
     warmer->state = RKV_WARM_NONE;
     warmer->cold = true;
     rkv_census_abandon(warmer->engine->census);
-    rkv_unlock(&warmer->mutex);
 }
 
 struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer)
@@ -181,8 +173,8 @@ static void settle(struct rkv_warmer *warmer, unsigned lane, struct rkv_bytes ke
     struct rkv_partition *partition = rkv_partition_lock(&engine->cache, hash);
     if (!rkv_cursor_find(&engine->cache, hash, key, &cursor)) {
         /* The scan may have missed a write that was published during this round. */
-        bool current = state && rkv_engine_owns(engine, key) &&
-                       state->version > partition->flush_version &&
+        bool current = state && state->version > partition->flush_version &&
+                       rkv_bins_unseen_end(engine->bins, hash) <= warmer->committed &&
                        !rkv_bins_published_in(engine->bins, hash, warmer->round) &&
                        !rkv_pending_write(engine, hash, key);
         if (!current || !rkv_cursor_insert(&engine->cache, &cursor, lane, key, state, RKV_COLD))
@@ -227,13 +219,13 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 }
 
 /* A get must not keep its memory until the others have ended, since they may be waiting for it. Nor
- * may it wait for a sweep, which is this thread's job too. */
+ * may it wait for a sweep, which is this thread's job too, or for the log. */
 static enum rkv_step step_get(struct rkv_request *request)
 {
     const struct rkv_engine *engine = request->engine;
     enum rkv_step step = rkv_step_get(request);
     if (step == RKV_STEP_BUSY &&
-        (rkv_sweep_is_running(engine->sweeper) || engine->warmer->state != RKV_WARM_RUNNING ||
+        (rkv_sweep_is_running(engine->sweeper) || request->stage == RKV_STAGE_NEW ||
          !has_room(&engine->cache, RKV_CHUNK_BYTES)))
         step = rkv_request_end(request, RKV_CANCELLED);
     if (step == RKV_STEP_DONE) {
@@ -249,10 +241,7 @@ static void load_long_values(struct rkv_warmer *warmer)
     uint64_t bytes = 0;
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
          range++) {
-        if (range->outcome != RANGE_AT_LONG_VALUE ||
-            !rkv_engine_owns(warmer->engine, bytes_of(&range->after)))
-            continue;
-        if (!has_room(&warmer->engine->cache, bytes + range->long_bytes))
+        if (range->outcome != RANGE_AT_LONG_VALUE || !has_room(&warmer->engine->cache, bytes + range->long_bytes))
             continue;
         bytes += range->long_bytes;
         struct rkv_request *get = &warmer->gets[count++].request;
@@ -270,10 +259,8 @@ static void load_long_values(struct rkv_warmer *warmer)
 
 static bool finish(struct rkv_warmer *warmer, const char *how)
 {
-    /* Unless it is being stopped. */
-    enum rkv_warm_state running = RKV_WARM_RUNNING;
     rkv_report(RKV_INFO, "warmed %" PRIu64 " keys; %s", warmer->keys, how);
-    atomic_compare_exchange_strong(&warmer->state, &running, RKV_WARM_DONE);
+    warmer->state = RKV_WARM_DONE;
     return false;
 }
 
@@ -303,6 +290,7 @@ static bool run_round(struct rkv_warmer *warmer)
     struct key_range *ranges = warmer->ranges, *end = ranges + warmer->range_count;
     share_ranges(warmer);
     warmer->round = rkv_bins_begin_round(engine->bins);
+    warmer->committed = rkv_disk_positions(engine->options.disk).committed;
     bool scanning = false;
     for (struct key_range *range = ranges; range < end; range++) {
         range->keys = 0;
@@ -335,12 +323,11 @@ static bool run_round(struct rkv_warmer *warmer)
     return true;
 }
 
-/* A server that is in no cluster, and started with no keys, has had nothing to warm. */
+/* A server that started with no keys has had nothing to warm. */
 static bool may_census(const struct rkv_warmer *warmer)
 {
-    const struct rkv_engine_options *options = &warmer->engine->options;
-    return options->disk && (warmer->state == RKV_WARM_DONE ||
-                             (warmer->state == RKV_WARM_NONE && !options->authority));
+    return warmer->engine->options.disk && warmer->state != RKV_WARM_RUNNING &&
+           !rkv_engine_is_discarding(warmer->engine);
 }
 
 bool rkv_warm_shows_use(const struct rkv_warmer *warmer)
@@ -350,18 +337,14 @@ bool rkv_warm_shows_use(const struct rkv_warmer *warmer)
 
 bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals)
 {
-    if (warmer->state != RKV_WARM_RUNNING && !may_census(warmer))
+    if (may_census(warmer))
+        return rkv_census_some(warmer->engine->census, removals, &warmer->cold);
+    if (warmer->state != RKV_WARM_RUNNING || rkv_engine_has_former_readers(warmer->engine))
         return false;
-    rkv_lock(&warmer->mutex);
-    if (warmer->state == RKV_WARM_RUNNING &&
-        rkv_server_ms() >= warmer->reported_ms + REPORT_EVERY_MS) {
+    if (rkv_server_ms() >= warmer->reported_ms + REPORT_EVERY_MS) {
         warmer->reported_ms = rkv_server_ms();
         rkv_report(RKV_INFO, "warming the arena: %" PRIu64 " of %" PRIu64 " keys", warmer->keys,
                    rkv_disk_keys(warmer->engine->options.disk));
     }
-    bool more = may_census(warmer)
-                    ? rkv_census_some(warmer->engine->census, removals, &warmer->cold)
-                    : warmer->state == RKV_WARM_RUNNING && run_round(warmer);
-    rkv_unlock(&warmer->mutex);
-    return more;
+    return run_round(warmer);
 }

@@ -28,19 +28,17 @@ void rkv_warmer_close(struct rkv_warmer *warmer);
 /* A run that was under way begins again, and passes over the keys that are in memory. */
 void rkv_warmer_carry(struct rkv_warmer *warmer, struct rkv_image *image);
 
-/* From the first key, unless it is running or done, or still in the round of a run that was
- * stopped. */
+/* From the first key. It is for the janitor, once that runs. */
 void rkv_warm_start(struct rkv_warmer *warmer);
 
-/* Starts no further round. With `cold`, also waits for the present one, and forgets that it was
- * done. */
-void rkv_warm_stop(struct rkv_warmer *warmer, bool cold);
+/* For the janitor, as the cache is discarded: ends warming, and any census. */
+void rkv_warm_stop(struct rkv_warmer *warmer);
 
 /* For the janitor: runs a round, and returns whether there is more to do. Once warming is done,
  * that is a round of a census; `removals` is as in struct rkv_disk_use. */
 bool rkv_warm_some(struct rkv_warmer *warmer, uint64_t removals);
 
-/* Whether the arena shows which keys are in use: it serves, and has those of the last run back. */
+/* Whether the arena shows which keys are in use: it has those of the last run back. */
 bool rkv_warm_shows_use(const struct rkv_warmer *warmer);
 
 struct rkv_warmth_report rkv_warm_report(const struct rkv_warmer *warmer);

@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "server/cluster/member.h"
+#include "server/engine/discard.h"
 #include "server/shards/check.h"
 
 const struct rkv_membership *rkv_route_lock_map(const struct rkv_service *service)
@@ -75,6 +76,13 @@ enum rkv_status rkv_route_check_serving(const struct rkv_service *service, struc
     enum rkv_status status =
         service->member ? rkv_authority_check(rkv_member_authority(service->member), key, error)
                         : RKV_OK;
+    return status == RKV_BUSY ? RKV_UNAVAILABLE : status;
+}
+
+enum rkv_status rkv_route_check_replica_read(const struct rkv_service *service,
+                                             struct rkv_bytes key, struct rkv_error *error)
+{
+    enum rkv_status status = rkv_engine_answers_read(service->engine, key, true, error);
     return status == RKV_BUSY ? RKV_UNAVAILABLE : status;
 }
 

@@ -38,6 +38,10 @@ enum rkv_status rkv_route_check_cluster(const struct rkv_service *service, struc
 enum rkv_status rkv_route_check_serving(const struct rkv_service *service, struct rkv_bytes key,
                                         struct rkv_error *error);
 
+/* The same for a client that takes an answer from a replica too. */
+enum rkv_status rkv_route_check_replica_read(const struct rkv_service *service,
+                                             struct rkv_bytes key, struct rkv_error *error);
+
 /* ---- These are false outside an etcd cluster */
 
 /* Whether this server has taken the slot over. Its lease may have lapsed since. */

@@ -3,7 +3,9 @@
 #include "common/base/clock.h"
 #include "common/base/util.h"
 
-static _Atomic uint64_t clock_offset_ns;
+#define SETBACK_MS_MIN 20
+
+static _Atomic uint64_t clock_offset_ns, setbacks;
 
 static void set_clock(void)
 {
@@ -21,6 +23,12 @@ void rkv_server_clock_step(int64_t ms)
 {
     (void)rkv_server_ms(); /* which sets it first */
     clock_offset_ns += (uint64_t)ms * RKV_NS_PER_MS;
+    setbacks += ms <= -SETBACK_MS_MIN;
+}
+
+uint64_t rkv_server_clock_setbacks(void)
+{
+    return setbacks;
 }
 
 void rkv_server_clock_carry(struct rkv_image *image)

@@ -13,6 +13,9 @@ uint64_t rkv_server_ms(void);
 /* For a member of a cluster that is no primary. */
 void rkv_server_clock_step(int64_t ms);
 
+/* How many steps went back by more than a clock drifts between two comparisons. */
+uint64_t rkv_server_clock_setbacks(void);
+
 /* The next server's clock goes on from this one's. Load it before anything reads the clock. */
 void rkv_server_clock_carry(struct rkv_image *image);
 

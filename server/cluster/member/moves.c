@@ -92,7 +92,8 @@ static bool give_slots(struct rkv_moves *moves, struct rkv_turn *turn,
     return true;
 }
 
-/* The source waits for a lease, so that a backup at one of its replicas knows the slots as gone. */
+/* The source waits for a lease, so that its replicas know the slots as gone before the keys are.
+ * They make backups, and serve reads. */
 static bool delete_slots(struct rkv_moves *moves, struct rkv_turn *turn,
                          struct rkv_ownership *ownership)
 {

@@ -5,6 +5,9 @@
 
 #define YIELD_MS_MAX 1000
 
+/* A flush, and a change of the namespaces, wait for the leases of a replica's readers. */
+#define REPLICA_LEASE_NS_MAX (250 * RKV_NS_PER_MS)
+
 void rkv_ownership_init(struct rkv_ownership *ownership, const struct rkv_config *settings)
 {
     ownership->authority.required_by_setting = settings->min_copies;
@@ -29,9 +32,6 @@ static void note_lost_slots(struct rkv_ownership *ownership, const struct rkv_tu
         ownership->lost_ns = rkv_turn_lease_end_ns(turn, rkv_now_ns());
         note_yielded(ownership, turn);
     }
-    /* Warming loads no foreign keys, so it waits until the disk has none that matter. */
-    if (lost || rkv_turn_is_importing(turn))
-        rkv_engine_stop_warming(turn->engine);
 }
 
 static enum rkv_slot_state state_of(const struct rkv_ownership *ownership,
@@ -59,6 +59,26 @@ static void set_write_rules(struct rkv_ownership *ownership, const struct rkv_tu
     authority->copies = rkv_group_copies(group);
     authority->required = rkv_group_copies_required(group, (unsigned)turn->settings->min_copies);
     authority->lacks_copies = authority->copies < authority->required;
+}
+
+/* etcd's answer shows that this replica had every write that was acknowledged before the question.
+ * Its slots change first, so that a lease never vouches for older ones. */
+static void set_replica_authority(struct rkv_ownership *ownership, const struct rkv_turn *turn)
+{
+    struct rkv_replica_authority *replica = &ownership->authority.replica;
+    bool serves = turn->group && !rkv_turn_is_primary(turn);
+    serves &= ownership->in_sync; /* check: replica in sync */
+    ownership->replicated_shard = RKV_NO_SHARD;
+    for (unsigned slot = 0; slot < RKV_SLOTS; slot++) {
+        bool has = serves && ownership->shard_slots[slot];
+        if (replica->slots[slot] != has)
+            replica->slots[slot] = has;
+        if (has)
+            ownership->replicated_shard = ownership->membership.map.owners[slot];
+    }
+    serves &= ownership->replicated_shard != RKV_NO_SHARD;
+    replica->until_ns = serves ? turn->view.asked_ns + rkv_turn_lease_ns(turn) : 0;
+    replica->in_sync_ns = serves ? turn->view.asked_ns : 0;
 }
 
 /* Under the mutex. */
@@ -93,6 +113,7 @@ void rkv_ownership_publish(struct rkv_ownership *ownership, const struct rkv_tur
         ownership->membership = ownership->next;
     ownership->in_sync = rkv_turn_is_in_sync(turn);
     set_authority(ownership, turn);
+    set_replica_authority(ownership, turn);
     rkv_unlock(&ownership->mutex);
 }
 
@@ -152,6 +173,7 @@ void rkv_ownership_revoke(struct rkv_ownership *ownership, const struct rkv_turn
 {
     note_yielded(ownership, turn);
     rkv_lock(&ownership->mutex);
+    ownership->authority.former_readers_ns = ownership->readers_ns;
     ownership->authority.revocations++;
     ownership->authority.until_ns = 0;
     ownership->authority.starting_ns = 0;
@@ -214,6 +236,11 @@ static uint64_t lease_left_ns(const struct rkv_ownership *ownership, uint64_t no
     return rkv_min(until_ns - rkv_min(until_ns, now_ns), ownership->lease_ns);
 }
 
+static uint32_t client_lease_ms(uint64_t span_ns)
+{
+    return (uint32_t)((span_ns - span_ns / RKV_LEASE_DRIFT_PARTS) / RKV_NS_PER_MS);
+}
+
 uint32_t rkv_ownership_grant_lease_ms(struct rkv_ownership *ownership, uint32_t *epoch)
 {
     rkv_lock(&ownership->mutex);
@@ -224,7 +251,20 @@ uint32_t rkv_ownership_grant_lease_ms(struct rkv_ownership *ownership, uint32_t 
         ownership->readers_ns = rkv_max(ownership->readers_ns, now_ns + span_ns);
     *epoch = ownership->membership.map.epoch;
     rkv_unlock(&ownership->mutex);
-    return (uint32_t)((span_ns - span_ns / RKV_LEASE_DRIFT_PARTS) / RKV_NS_PER_MS);
+    return client_lease_ms(span_ns);
+}
+
+struct rkv_replica_lease rkv_ownership_grant_replica_lease(struct rkv_ownership *ownership,
+                                                           const struct rkv_engine *engine)
+{
+    rkv_lock(&ownership->mutex);
+    uint64_t span_ns =
+        rkv_authority_grant_replica_lease_ns(&ownership->authority, REPLICA_LEASE_NS_MAX);
+    span_ns *= !rkv_engine_is_discarding(engine);
+    struct rkv_replica_lease lease = {client_lease_ms(span_ns), ownership->membership.map.epoch,
+                                      ownership->replicated_shard};
+    rkv_unlock(&ownership->mutex);
+    return lease;
 }
 
 uint32_t rkv_ownership_lease_left_ms(struct rkv_ownership *ownership, uint32_t *epoch)

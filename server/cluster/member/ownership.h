@@ -23,6 +23,7 @@ struct rkv_ownership {
     struct rkv_membership membership; /* with epoch 0 while there is no cluster */
     bool in_sync;
     bool shard_slots[RKV_SLOTS]; /* those of its shard, whoever is the primary */
+    unsigned replicated_shard;   /* in the map, of which it is an in-sync replica; or RKV_NO_SHARD */
     enum rkv_yield yield;
     uint64_t lease_ns;     /* 0 unless it serves. The lease runs from the later of these two: */
     uint64_t confirmed_ns; /* when it sent a read to etcd, whose answer named it unchallenged */
@@ -35,7 +36,7 @@ struct rkv_ownership {
     bool leads;          /* the authority has its shard's slots */
     uint64_t attempt;    /* of the move whose slots it yields; 0 if it yields the whole shard */
     uint64_t paused_end; /* the log's position after the last write to those slots */
-    uint64_t lost_ns;    /* a lease after it last gave slots to another shard */
+    uint64_t lost_ns;    /* a lease after its term began, or it last gave slots away */
 };
 
 /* It starts as zeros. */
@@ -72,6 +73,10 @@ void rkv_ownership_note_promises(struct rkv_ownership *ownership, uint64_t since
 
 /* As rkv_member_grant_lease_ms(). */
 uint32_t rkv_ownership_grant_lease_ms(struct rkv_ownership *ownership, uint32_t *epoch);
+
+/* The same for a client that reads from replicas. */
+struct rkv_replica_lease rkv_ownership_grant_replica_lease(struct rkv_ownership *ownership,
+                                                           const struct rkv_engine *engine);
 
 /* What is left of its own lease, and the map's epoch. */
 uint32_t rkv_ownership_lease_left_ms(struct rkv_ownership *ownership, uint32_t *epoch);

@@ -46,20 +46,15 @@ void rkv_primary_stand_down(struct rkv_primary *primary)
      * acknowledged: neither a client's write, nor keys that a move has brought. */
     rkv_repl_worker_assign(turn->worker, NULL);
     rkv_disk_abandon(turn->disk, ABANDONED); /* check: writes abandoned */
-    rkv_engine_stop_warming(turn->engine);
     rkv_disk_set_watermark(turn->disk, RKV_NO_WATERMARK);
     rkv_disk_signal(turn->disk);
 }
 
-/* It may follow a new primary while it cools, since copied changes never reach the cache. */
 static void resign(struct rkv_primary *primary)
 {
     rkv_report(RKV_INFO, "no longer the primary of shard %u", primary->term.group);
     rkv_primary_stand_down(primary);
     memset(&primary->term, 0, sizeof primary->term);
-    if (!primary->turn->stopping) {
-        rkv_cooler_start(&primary->cooler, primary->turn->engine); /* check: cache emptied */
-    }
 }
 
 /* ---- The start of one */
@@ -82,6 +77,8 @@ static void begin(struct rkv_primary *primary)
     } else {
         primary->ownership->authority.starting_ns = rkv_now_ns() + STARTING_NS;
     }
+    /* The last primary may have given slots away just now, and their keys must stay for a lease. */
+    primary->ownership->lost_ns = rkv_turn_lease_end_ns(primary->turn, rkv_now_ns());
     if (group->era > rkv_disk_positions(primary->turn->disk).version >> RKV_ERA_SHIFT &&
         group->replicas[group->primary].resp_port == primary->turn->settings->resp_port)
         take_era(primary, group->era);
@@ -139,8 +136,7 @@ static bool open_term(struct rkv_primary *primary)
                       rkv_now_ns() < primary->ownership->authority.starting_ns ? 0 : UINT64_MAX);
     if (!rkv_repl_worker_report(turn->worker).ended)
         return false;
-    /* Copied changes never reach the cache, so all must have committed before warming reads the
-     * disk. */
+    /* A primary's loads do not look out for copied changes that the disk has yet to show. */
     struct rkv_positions positions = rkv_disk_positions(turn->disk);
     return positions.committed == positions.appended && append_mark(primary);
 }
@@ -155,6 +151,7 @@ static void try_to_serve(struct rkv_primary *primary)
     bool is_ready = rkv_now_ns() >= primary->term.inherited_ns;
     is_ready &= positions.synced >= primary->term.mark_end;
     is_ready &= is_shared; /* check: log shared */
+    is_ready &= !rkv_engine_is_discarding(turn->engine); /* check: discarded first */
     if (!is_ready) {
         bool is_soon = rkv_now_ns() < primary->term.inherited_ns + rkv_turn_lease_ns(turn);
         rkv_turn_again_by(turn, is_soon ? primary->term.inherited_ns : UINT64_MAX);
@@ -221,8 +218,6 @@ static void maintain_store(struct rkv_primary *primary)
     uint64_t now_ms = rkv_server_ms();
     if (rkv_now_ns() < primary->ownership->authority.until_ns)
         rkv_disk_allow_reaping(turn->disk, now_ms - REAPING_DELAY_MS);
-    if (rkv_now_ns() >= primary->ownership->lost_ns)
-        rkv_engine_warm(turn->engine);
 }
 
 static bool make_edit(struct rkv_primary *primary, struct rkv_replica_group *group)
@@ -300,12 +295,9 @@ void rkv_primary_step(struct rkv_primary *primary)
     bool named = rkv_turn_is_primary(primary->turn);
     if (term->number && (!named || term->group != group->id || term->number != group->term))
         resign(primary);
-    /* Cooling drops only the keys of foreign slots, so it must end before any slot is taken. */
-    bool is_cool = true;
-    is_cool &= !primary->cooler.busy; /* check: cooled first */
     if (named)
         rkv_promises_withhold(&primary->turn->promises);
-    if (named && !term->number && is_cool && !primary->turn->stopping)
+    if (named && !term->number && !primary->turn->stopping)
         begin(primary);
     rkv_ownership_publish(primary->ownership, primary->turn, term->number);
     if (term->serving)

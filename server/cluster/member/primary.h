@@ -3,7 +3,6 @@
 #ifndef RKV_SERVER_CLUSTER_MEMBER_PRIMARY_H
 #define RKV_SERVER_CLUSTER_MEMBER_PRIMARY_H
 
-#include "server/cluster/member/cooler.h"
 #include "server/cluster/member/moves.h"
 #include "server/cluster/member/replacement.h"
 
@@ -23,8 +22,6 @@ struct rkv_primary {
         struct rkv_moves moves;
         struct rkv_replacement replacement;
     } term;
-
-    struct rkv_cooler cooler;
 };
 
 /* Acts on the turn's view: it ends a term that the view does not have, publishes the map, and does
@@ -43,8 +40,7 @@ bool rkv_primary_can_hand_over(const struct rkv_primary *primary);
 /* Logs when it starts to refuse requests for want of a lease or of copies, and when that ends. */
 void rkv_primary_log_refusals(struct rkv_primary *primary);
 
-/* Stops answering and storing, and leaves the cache as it is. For any thread, once the member's has
- * ended. */
+/* Stops answering and storing. For any thread, once the member's has ended. */
 void rkv_primary_stand_down(struct rkv_primary *primary);
 
 #endif

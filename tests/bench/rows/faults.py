@@ -19,7 +19,7 @@ from rows.cluster import durable, etcd, persist
 class Cluster:
     """Shards of three servers, so that writes go on without one. All settings are the defaults."""
 
-    def __init__(self, setting: Setting, stack: ExitStack, shards: int) -> None:
+    def __init__(self, setting: Setting, stack: ExitStack, shards: int, keys: int) -> None:
         url, self.etcd_pid = stack.enter_context(etcd(setting.folder))
         self._options = {
             f"127.0.0.1:{port}": {"port": port, "etcd": url, **durable(setting.folder)}
@@ -28,7 +28,7 @@ class Cluster:
         self._lives = {address: stack.enter_context(ExitStack()) for address in self._options}
         self.members = {address: self._start(address) for address in self._options}
         self.url = f"rkv://{','.join(self.members)}"
-        self.keys = setting.size(100_000, 1000)
+        self.keys = setting.size(keys, 1000)
         persist("no cluster formed", *self.ctl("cluster", "create", "--replicas", 2, *self.members))
         run(BIN / "kvbench", "-s", self.url, *flags({"keys": self.keys, "ops": 0}))
 
@@ -81,9 +81,9 @@ class Cluster:
 
 
 @contextmanager
-def cluster(setting: Setting, shards: int = 1) -> Iterator[Cluster]:
+def cluster(setting: Setting, shards: int = 1, keys: int = 100_000) -> Iterator[Cluster]:
     with ExitStack() as stack:
-        yield Cluster(setting, stack, shards)
+        yield Cluster(setting, stack, shards, keys)
 
 
 def failover_gap(fault: signal.Signals, setting: Setting) -> Samples:
@@ -98,6 +98,27 @@ def failover_gap(fault: signal.Signals, setting: Setting) -> Samples:
 
     samples = Samples([gap_s() for _ in range(setting.runs())])
     samples.note = f"the longest was {max(samples.ours):.2f} s"
+    return samples
+
+
+def get_rate(servers: Cluster) -> float:
+    """Of a new client in one second. There are too many keys to be read from disk in that time."""
+    load = {"workload": "get", "keys": servers.keys, "no_load": True, "duration": "1s"}
+    result: Figures = json.loads(run(BIN / "kvbench", "-s", servers.url, "--json", *flags(load)))
+    if result["hit_ratio"] < 1:
+        raise BenchError("a key was lost")
+    return result["ops_per_s"]
+
+
+def rate_after_failover(setting: Setting) -> Samples:
+    samples = Samples([])
+    for _ in range(setting.runs()):
+        with cluster(setting, keys=1_000_000) as servers:
+            get_rate(servers)  # while the loading's checkpoints end
+            samples.baseline.append(get_rate(servers))
+            os.kill(servers.primary().pid, signal.SIGKILL)
+            persist("writes did not resume", *servers.ctl("put", "key", "value"))
+            samples.ours.append(get_rate(servers))
     return samples
 
 
@@ -177,6 +198,14 @@ ROWS = [
         "",
         Target("figure", "under", 2),
         partial(failover_gap, signal.SIGSTOP),
+    ),
+    Row(
+        "cluster-failover-gets",
+        "GET rate in the first second after a failover",
+        "ops/s",
+        "before it",
+        Target("ratio", "at least", 0.8),
+        rate_after_failover,
     ),
     Row(
         "cluster-etcd-outage",

@@ -70,7 +70,6 @@ static int stop_server(void **state)
 {
     (void)state;
     struct rkv_error error;
-    rkv_cooler_await(&primary.cooler);
     rkv_repl_worker_close(turn.worker);
     rkv_progress_close(turn.progress);
     rkv_engine_close(engine);
@@ -122,48 +121,118 @@ static unsigned cached_keys(void)
     return count;
 }
 
-/* Returns a locked partition, which no sweep of the cache can pass. */
-static struct rkv_partition *serve_and_block_sweeps(void)
+static void serve_some_keys(void)
 {
     name_primary(1, turn.boot, RKV_LEASE_MS_MAX);
     await_serving(1);
     for (unsigned i = 0; i < KEYS; i++)
         assert_int_equal(put(key_of("key", i), 10, 0), RKV_OK);
-    assert_int_equal(cached_keys(), KEYS);
-    return rkv_partition_lock(&engine->cache, 0);
 }
 
-static void a_demoted_primary_takes_its_turns_while_its_cache_is_emptied(void **state)
+static void depose(void)
+{
+    name_primary(2, turn.boot + 1, RKV_LEASE_MS_MAX);
+    take_turn();
+}
+
+static enum rkv_status apply(struct rkv_change change)
+{
+    uint64_t end;
+    struct rkv_error error;
+    return rkv_engine_apply(engine, &change, 1, &end, &error);
+}
+
+static void a_demoted_primary_keeps_its_cache_and_serves_none_of_it(void **state)
 {
     (void)state;
-    struct rkv_partition *blocked = serve_and_block_sweeps();
+    serve_some_keys();
+    depose();
     uint32_t epoch;
-    for (uint64_t term = 2; term < 5; term++) {
-        name_primary(term, turn.boot + 1, RKV_LEASE_MS_MAX);
-        take_turn();
-        assert_int_equal(rkv_ownership_grant_lease_ms(&ownership, &epoch), 0);
-        assert_int_equal(epoch, term);
-        assert_false(rkv_authority_owns(&ownership.authority, text("key0")));
-    }
-    rkv_partition_unlock(blocked);
-    rkv_cooler_await(&primary.cooler);
-    assert_int_equal(cached_keys(), 0);
+    assert_int_equal(rkv_ownership_grant_lease_ms(&ownership, &epoch), 0);
+    assert_int_equal(epoch, 2);
+    assert_int_equal(ask(RKV_REQUEST_GET, text("key0")), RKV_WRONG_SHARD);
+    assert_int_equal(cached_keys(), KEYS);
 }
 
-/* Another primary may have changed any key between the two terms. */
-static void the_next_term_takes_no_slot_until_the_cache_is_empty(void **state)
+/* Only `failover --force` deposes a primary whose readers still have leases. */
+static void a_demoted_primary_copies_nothing_while_its_readers_have_leases(void **state)
 {
     (void)state;
-    struct rkv_partition *blocked = serve_and_block_sweeps();
-    name_primary(3, turn.boot, RKV_LEASE_MS_MIN);
-    for (int turns = 0; turns < 3; turns++) {
-        take_turn();
-        assert_false(rkv_authority_owns(&ownership.authority, text("key0")));
+    serve_some_keys();
+    uint32_t epoch;
+    assert_true(rkv_ownership_grant_lease_ms(&ownership, &epoch) > 0);
+    depose();
+    while (apply((struct rkv_change){.kind = RKV_CHANGE_DELETE, .key = text("key0")}) == RKV_BUSY) {
+        assert_true(is_cached(text("key0")));
+        rkv_nap();
     }
-    rkv_partition_unlock(blocked);
+    assert_true(rkv_now_ns() >= ownership.readers_ns);
+    assert_false(is_cached(text("key0")));
+}
+
+static void a_write_that_was_abandoned_is_read_from_the_log_in_the_next_term(void **state)
+{
+    (void)state;
+    serve_some_keys();
+    struct call write, get;
+    begin(&write, RKV_REQUEST_PUT, 0, text("key0"))->value = text("abandoned");
+    assert_int_equal(rkv_request_step(&write.request), RKV_STEP_ORDERED);
+    depose();
+    assert_int_equal(write.request.status, RKV_OUTCOME_UNKNOWN);
+    rkv_request_finish(&write.request);
+    assert_int_equal(cached_keys(), KEYS - 1);
+
+    name_primary(3, turn.boot, RKV_LEASE_MS_MIN);
+    take_turn();
     await_serving(2);
-    assert_true(rkv_authority_owns(&ownership.authority, text("key0")));
+    begin(&get, RKV_REQUEST_GET, 0, text("key0"))->wants_value = true;
+    assert_int_equal(run(&get), RKV_OK);
+    assert_true(rkv_bytes_equal(get.request.value, text("abandoned")));
+    rkv_request_finish(&get.request);
+}
+
+static void the_next_term_serves_only_once_a_flush_has_left_the_cache(void **state)
+{
+    (void)state;
+    serve_some_keys();
+    depose();
+    assert_int_equal(apply((struct rkv_change){.kind = RKV_CHANGE_FLUSH}), RKV_OK);
+    name_primary(3, turn.boot, RKV_LEASE_MS_MIN);
+    turn.group->released = true;
+    take_turn();
+    primary.term.era = 2;
+    rkv_disk_raise_versions(turn.disk, primary.term.era << RKV_ERA_SHIFT);
+    while (!primary.term.mark_end || rkv_disk_positions(turn.disk).committed < primary.term.mark_end) {
+        take_turn();
+        rkv_engine_poll(engine, 0);
+    }
+    take_turn();
+    assert_false(primary.term.serving);
+
+    struct rkv_error error;
+    assert_int_equal(rkv_engine_start_janitor(engine, &error), RKV_OK);
+    await_serving(2);
     assert_int_equal(cached_keys(), 0);
+    assert_int_equal(ask(RKV_REQUEST_GET, text("key0")), RKV_NOT_FOUND);
+}
+
+/* The disk would give the value from before. */
+static void a_key_is_not_loaded_while_its_copied_change_is_uncommitted(void **state)
+{
+    (void)state;
+    serve_some_keys();
+    depose();
+    assert_int_equal(apply((struct rkv_change){.kind = RKV_CHANGE_PUT,
+                                               .key = text("key0"),
+                                               .damaged = true,
+                                               .keeps_version = true,
+                                               .version = (uint64_t)2 << RKV_ERA_SHIFT}),
+                     RKV_OK);
+    struct call get;
+    begin(&get, RKV_REQUEST_GET, 0, text("key0"))->warms = true;
+    assert_int_equal(rkv_request_step(&get.request), RKV_STEP_BUSY);
+    assert_int_equal(run(&get), RKV_CORRUPT);
+    rkv_request_finish(&get.request);
 }
 
 #define SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, start_server, stop_server)
@@ -171,8 +240,11 @@ static void the_next_term_takes_no_slot_until_the_cache_is_empty(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SERVER_TEST(a_demoted_primary_takes_its_turns_while_its_cache_is_emptied),
-        SERVER_TEST(the_next_term_takes_no_slot_until_the_cache_is_empty),
+        SERVER_TEST(a_demoted_primary_keeps_its_cache_and_serves_none_of_it),
+        SERVER_TEST(a_demoted_primary_copies_nothing_while_its_readers_have_leases),
+        SERVER_TEST(a_write_that_was_abandoned_is_read_from_the_log_in_the_next_term),
+        SERVER_TEST(a_key_is_not_loaded_while_its_copied_change_is_uncommitted),
+        SERVER_TEST(the_next_term_serves_only_once_a_flush_has_left_the_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

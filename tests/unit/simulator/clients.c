@@ -3,6 +3,7 @@
 #include "tests/unit/simulator/etcd.h"
 
 #define WRITES_TRACKED 65536
+#define RECENT_WRITES 64
 
 static struct {
     uint32_t last_value;
@@ -15,9 +16,15 @@ static struct {
         uint32_t forced_group;
         uint64_t first_forced_term, last_forced_term;
         uint64_t acknowledged_ns;
+        uint32_t settled; /* was acknowledged over a lease ago, so replicas must give it too */
+        unsigned first_recent, recent_count;
+        struct {
+            uint32_t value;
+            uint64_t settles_ns;
+        } recent[RECENT_WRITES]; /* a ring of some of those since */
     } keys[KEYS];
     uint64_t pace_ns;
-    bool take_leases, timing;
+    bool take_leases, read_replicas, timing;
     uint64_t longest_pause_ns;
 } clients;
 
@@ -26,6 +33,7 @@ void clients_begin(void)
     memset(&clients, 0, sizeof clients);
     clients.pace_ns = random_span(20 * MS, 400 * MS);
     clients.take_leases = !one_in(4);
+    clients.read_replicas = !one_in(3);
 }
 
 static bool takes_requests(const struct server *server)
@@ -50,15 +58,51 @@ static bool observe(const struct server *server, unsigned key, uint32_t value, c
 static bool request_key(struct server *server, uint8_t key)
 {
     struct rkv_decider *decider = &server->process->decider;
-    struct store *store = &server->process->store;
+    uint32_t value;
     if (decider->ownership.authority.slots[key] == RKV_SLOT_FOREIGN ||
         rkv_authority_check(&decider->ownership.authority, (struct rkv_bytes){&key, 1}, NULL) !=
             RKV_OK)
         return false;
-    if (!store->cached[key])
-        store->arena[key] = record_at(store, store->committed)->values[key];
-    store->cached[key] = true;
-    return observe(server, key, store->arena[key], "read");
+    if (!store_read(key, &value))
+        violation("%s serves key %u, whose last copied change is uncommitted", server->address, key);
+    return observe(server, key, value, "read");
+}
+
+/* A replica may be a lease behind by its own clock, which may be the slowest. */
+static void note_recent(struct key *known)
+{
+    uint64_t span_ns = world.lease_ms * MS * 1000000 / (1000000 - DRIFT_PPM) + 1;
+    if (known->recent_count == RECENT_WRITES)
+        return;
+    unsigned last = (known->first_recent + known->recent_count++) % RECENT_WRITES;
+    known->recent[last].value = known->acknowledged;
+    known->recent[last].settles_ns = world.now_ns + span_ns;
+}
+
+static void settle(struct key *known)
+{
+    while (known->recent_count && world.now_ns >= known->recent[known->first_recent].settles_ns) {
+        known->settled = known->recent[known->first_recent].value;
+        known->first_recent = (known->first_recent + 1) % RECENT_WRITES;
+        known->recent_count--;
+    }
+}
+
+/* A key that is not cached is as good as read from the disk, since warming may bring it in. */
+static void read_replica(const struct server *server, uint8_t key)
+{
+    const struct process *process = server->process;
+    struct key *known = &clients.keys[key];
+    bool is_leased = world.now_ns < process->replica_trusted_until_ns[key];
+    bool is_served = takes_requests(server) && !process->store.discarding &&
+                     rkv_authority_allows_replica_read(&process->decider.ownership.authority,
+                                                       (struct rkv_bytes){&key, 1});
+    uint32_t value;
+    settle(known);
+    if ((is_served || is_leased) &&
+        store_read(key, &value) && value < known->settled && !known->forced_group)
+        violation("the replica %s gave %u for key %u, over a lease after %u was acknowledged",
+                  server->address, value, key, known->settled);
 }
 
 /* Once a forced primary serves, what it has is the truth. */
@@ -67,7 +111,7 @@ static void forget_if_forced(struct key *known, const struct rkv_term *term)
     if (!term->serving || known->forced_group != term->group ||
         term->number < known->first_forced_term)
         return;
-    known->newest = known->acknowledged = 0;
+    known->newest = known->acknowledged = known->settled = known->recent_count = 0;
     known->forgiven = clients.last_value;
     known->first_forced_term = term->number + 1;
     if (term->number >= known->last_forced_term)
@@ -85,6 +129,8 @@ static bool read_keys(struct server *server)
             has_news |= request_key(server, key);
         if (world.now_ns < process->trusted_until_ns[key] && process->store.cached[key])
             has_news |= observe(server, key, process->store.arena[key], "one-sided read");
+        if (clients.read_replicas)
+            read_replica(server, key);
     }
     return has_news;
 }
@@ -118,6 +164,17 @@ static void take_lease(struct process *process)
             process->trusted_until_ns[key] = rkv_max(process->trusted_until_ns[key], until_ns);
 }
 
+static void take_replica_lease(struct process *process)
+{
+    struct rkv_ownership *ownership = &process->decider.ownership;
+    struct rkv_replica_lease lease = rkv_ownership_grant_replica_lease(ownership, NULL);
+    uint64_t until_ns = world.now_ns + lease.ms * MS * 1000000 / (1000000 - DRIFT_PPM);
+    for (unsigned key = 0; lease.ms && key < KEYS; key++)
+        if (ownership->membership.map.owners[key] == lease.shard)
+            process->replica_trusted_until_ns[key] =
+                rkv_max(process->replica_trusted_until_ns[key], until_ns);
+}
+
 /* ---- Writes */
 
 static void write_key(struct process *process, uint8_t key)
@@ -145,6 +202,8 @@ void clients_run(void)
         world.self = server;
         if (clients.take_leases)
             take_lease(server->process);
+        if (clients.read_replicas)
+            take_replica_lease(server->process);
         for (uint8_t key = 0; key < KEYS; key++)
             if (clients.timing || key % 2 == chosen % 2)
                 write_key(server->process, key);
@@ -206,6 +265,7 @@ void clients_note_acknowledged(const struct server *server, const struct record 
     note_pause(known);
     known->newest = (uint32_t)rkv_max(known->newest, record->value);
     known->acknowledged = (uint32_t)rkv_max(known->acknowledged, record->value);
+    note_recent(known);
     check_copies_of(record->key);
     read_everywhere();
 }

@@ -1,7 +1,7 @@
 /* The clients, and the checks of what they see. They are everywhere: they write to every server
  * that will take a write, and after each event they read every key that a server would answer for,
  * or that a read lease lets them fetch from its arena. No read may give a value older than one that
- * has been acknowledged or read before. */
+ * has been acknowledged or read before. One from a replica may, but by no more than a lease. */
 #ifndef RKV_TESTS_SIMULATOR_CLIENTS_H
 #define RKV_TESTS_SIMULATOR_CLIENTS_H
 

@@ -324,7 +324,7 @@ static bool hand_back(struct server *server)
 {
     if (!server->process->decider.primary.term.serving || !fail_over(server))
         return false;
-    extend(&server->stalled_until_ns[COOLER], until() + 2 * SECONDS);
+    extend(&server->stalled_until_ns[JANITOR], until() + 2 * SECONDS);
     world_run_for(3 * SECONDS / 2);
     order(RKV_ADMIN_FAILOVER, server, 0);
     return true;

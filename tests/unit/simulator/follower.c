@@ -120,9 +120,7 @@ static void take_snapshot(const struct follower *follower, const struct record *
             store_append(
                 (struct record){.kind = RKV_CHANGE_PUT, .key = key, .value = state->values[key]},
                 !moves);
-    if (moves)
-        store_drop(NULL);
-    else
+    if (!moves)
         store_append((struct record){.kind = RKV_CHANGE_MARK, .version = state->version}, true);
 }
 
@@ -180,10 +178,25 @@ static void take(struct follower *follower, const struct message *message)
     }
 }
 
+static bool may_take(const struct follower *follower, const struct message *message)
+{
+    if (message->kind == SNAPSHOT_BEGIN && follower->job.kind == RKV_REPL_FOLLOW)
+        return store_takes_copy(RKV_CHANGE_FLUSH);
+    if (message->kind == RECORD)
+        return store_takes_copy(message->record.kind);
+    return message->kind != SNAPSHOT || store_takes_copy(RKV_CHANGE_PUT);
+}
+
 static void take_messages(struct follower *follower)
 {
     for (const struct message *message; follower->stream && store_has_room(store(), KEYS + 1) &&
                                         (message = stream_peek(follower->stream, AT_FOLLOWER));) {
+        if (!may_take(follower, message)) {
+            schedule(world.self, FOLLOWER, world.now_ns + MS);
+            /* The real one goes on hearing its primary's pongs. */
+            follower->heard_ns = world.now_ns;
+            return;
+        }
         stream_consume(follower->stream, AT_FOLLOWER);
         take(follower, message);
     }
@@ -238,14 +251,16 @@ static void take_job(struct follower *follower)
     follower->back_off_ns = BACK_OFF_NS_MIN;
     if (follower->job.kind == RKV_REPL_NONE)
         end_job(follower, "");
-    if (follower->job.kind == RKV_REPL_PURGE)
-        store_drop(follower->job.slots);
 }
 
 static bool delete_slots(struct follower *follower)
 {
     if (follower->deleted || store()->committed < store()->appended)
         return follower->deleted;
+    if (!store_takes_copy(RKV_CHANGE_DELETE)) {
+        schedule(world.self, FOLLOWER, world.now_ns + MS);
+        return false;
+    }
     for (unsigned key = 0; key < KEYS; key++)
         if (follower->job.slots[key] && record_at(store(), store()->appended)->values[key])
             store_append((struct record){.kind = RKV_CHANGE_DELETE, .key = key}, false);

@@ -11,6 +11,62 @@ static void wake_log_writer(void)
     schedule(world.self, LOG_WRITER, world.now_ns + random_span(100 * US, 3 * MS));
 }
 
+/* ---- The cache */
+
+/* A copied change is published as it is appended, and a client's as it commits. A cache that is
+ * being discarded is as wrong as can be: it denies every key. */
+static void publish(const struct record *record)
+{
+    if (record->kind == RKV_CHANGE_FLUSH) {
+        store()->discarding = true;
+        memset(store()->cached, true, sizeof store()->cached);
+        memset(store()->arena, 0, sizeof store()->arena);
+        schedule(world.self, JANITOR, world.now_ns + random_span(100 * US, 20 * MS));
+    } else if (record->kind != RKV_CHANGE_MARK && !store()->discarding) {
+        store()->cached[record->key] = true;
+        store()->arena[record->key] = record->value;
+    }
+}
+
+void janitor_run(struct server *server)
+{
+    struct store *own = &server->process->store;
+    memset(own->cached, 0, sizeof own->cached);
+    own->discarding = false;
+}
+
+bool rkv_engine_is_discarding(const struct rkv_engine *engine)
+{
+    (void)engine;
+    return store()->discarding;
+}
+
+bool store_takes_copy(enum rkv_change_kind kind)
+{
+    struct rkv_authority *authority = &world.self->process->decider.ownership.authority;
+    return !rkv_authority_has_former_readers(authority) &&
+           (kind != RKV_CHANGE_FLUSH || rkv_authority_dismiss_readers(authority));
+}
+
+bool store_read(unsigned key, uint32_t *value)
+{
+    struct store *own = store();
+    if (!own->cached[key] &&
+        rkv_authority_has_former_readers(&world.self->process->decider.ownership.authority))
+        return false;
+    for (uint64_t position = own->committed; !own->cached[key] && position < own->appended;) {
+        const struct record *record = record_at(own, ++position);
+        if (record->kind == RKV_CHANGE_FLUSH ||
+            (record->kind != RKV_CHANGE_MARK && record->key == key && !record->from_client))
+            return false;
+    }
+    if (!own->cached[key])
+        own->arena[key] = record_at(own, own->committed)->values[key];
+    own->cached[key] = true;
+    *value = own->arena[key];
+    return true;
+}
+
 /* ---- The log */
 
 uint64_t store_oldest(const struct store *store)
@@ -37,6 +93,8 @@ void store_append(struct record record, bool keeps_version)
     own->last_version = rkv_max(own->last_version, record.version);
     *record_at(own, ++own->appended) = record;
     own->unfinished = record.version ? own->unfinished : own->appended;
+    if (!record.from_client)
+        publish(&record);
     wake_log_writer();
     rkv_progress_notice(world.self->process->decider.turn.progress);
 }
@@ -51,11 +109,8 @@ void log_writer_run(struct server *server)
     }
     while (!own->failed && own->committed < rkv_min(own->synced, own->watermark)) {
         const struct record *record = record_at(own, ++own->committed);
-        /* Copied changes go to the log alone. */
-        if (record->from_client) {
-            own->cached[record->key] = true;
-            own->arena[record->key] = record->value;
-        }
+        if (record->from_client)
+            publish(record);
         if (record->awaited)
             clients_note_acknowledged(server, record);
     }
@@ -98,8 +153,11 @@ void rkv_disk_unconfirm(struct rkv_disk *disk, const char *cause)
 void rkv_disk_abandon(struct rkv_disk *disk, const char *cause)
 {
     rkv_disk_unconfirm(disk, cause);
-    for (uint64_t position = store()->committed; position < store()->appended;)
-        record_at(store(), ++position)->from_client = false;
+    for (uint64_t position = store()->committed; position < store()->appended;) {
+        struct record *record = record_at(store(), ++position);
+        store()->cached[record->key] &= !record->from_client;
+        record->from_client = false;
+    }
 }
 
 void rkv_disk_raise_versions(struct rkv_disk *disk, uint64_t first)
@@ -138,7 +196,7 @@ enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_cha
                                  size_t count, uint64_t *end, struct rkv_error *error)
 {
     (void)engine;
-    if (!store_has_room(store(), (unsigned)count))
+    if (!store_has_room(store(), (unsigned)count) || !store_takes_copy(changes->kind))
         return rkv_fail(error, store()->failed ? RKV_IO : RKV_BUSY, "the log takes no more");
     for (size_t i = 0; i < count; i++)
         store_append((struct record){.kind = changes[i].kind, .version = changes[i].version},
@@ -147,44 +205,11 @@ enum rkv_status rkv_engine_apply(struct rkv_engine *engine, const struct rkv_cha
     return RKV_OK;
 }
 
-/* ---- The cache */
-
-void store_drop(const bool *slots)
-{
-    const struct rkv_authority *authority = &world.self->process->decider.ownership.authority;
-    for (unsigned key = 0; key < KEYS; key++)
-        store()->cached[key] &= slots ? !slots[key] : authority->slots[key] != RKV_SLOT_FOREIGN;
-}
-
-void rkv_cooler_start(struct rkv_cooler *cooler, struct rkv_engine *engine)
-{
-    (void)engine;
-    RKV_ASSERT(!cooler->busy);
-    cooler->busy = true;
-    schedule(world.self, COOLER, world.now_ns + random_span(100 * US, 20 * MS));
-}
-
-void cooler_run(struct server *server)
-{
-    store_drop(NULL);
-    server->process->decider.primary.cooler.busy = false;
-}
-
-/* ---- Not modelled: keys have no TTLs, and only reads bring them into the cache */
+/* ---- Not modelled: keys have no TTLs, and only writes and reads bring them into the cache */
 
 void rkv_disk_allow_reaping(struct rkv_disk *disk, uint64_t until_ms)
 {
     (void)disk, (void)until_ms;
-}
-
-void rkv_engine_warm(struct rkv_engine *engine)
-{
-    (void)engine;
-}
-
-void rkv_engine_stop_warming(struct rkv_engine *engine)
-{
-    (void)engine;
 }
 
 bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)

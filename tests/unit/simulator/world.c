@@ -177,7 +177,7 @@ static void run_actor(struct server *server, enum actor actor)
 {
     static void (*const runs[])(struct server *) = {
         [MEMBER] = member_run,         [FOLLOWER] = follower_run, [SOURCE] = source_run,
-        [LOG_WRITER] = log_writer_run, [COOLER] = cooler_run,     [SUPERVISOR] = supervisor_run};
+        [LOG_WRITER] = log_writer_run, [JANITOR] = janitor_run,     [SUPERVISOR] = supervisor_run};
     uint64_t *due_ns = &world.due_ns[server->id][actor];
     if (server->stalled_until_ns[actor] > world.now_ns) {
         *due_ns = server->stalled_until_ns[actor];

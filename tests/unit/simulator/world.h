@@ -31,7 +31,7 @@ enum actor {
     FOLLOWER,
     SOURCE,
     LOG_WRITER,
-    COOLER,
+    JANITOR,
     SUPERVISOR,
     ACTORS
 };
@@ -58,6 +58,7 @@ struct store {
     uint64_t appended, synced, committed, watermark, last_version;
     uint64_t unfinished; /* the last position with version 0, where the backlog was emptied */
     bool failed;
+    bool discarding;
     bool cached[KEYS];
     uint32_t arena[KEYS];
 };
@@ -93,6 +94,7 @@ struct process {
     uint64_t exit_ns; /* 0 until that thread has ended */
 
     uint64_t trusted_until_ns[KEYS]; /* by the client that holds the longest read lease */
+    uint64_t replica_trusted_until_ns[KEYS]; /* likewise, of those that read from replicas */
     int64_t tracked_revision;        /* of the last view that its replicas' progress took in */
     int64_t named_revision;          /* of the last cluster config that named it a primary */
     uint32_t named_group;
@@ -187,9 +189,12 @@ bool store_has_room(const struct store *store, unsigned records);
 /* To the running server's log. Without `keeps_version` the record gets the next one. */
 void store_append(struct record record, bool keeps_version);
 
-/* Drops these keys from the running server's cache; with NULL, those of foreign slots. */
-void store_drop(const bool *slots);
+/* Whether the running server may append a copied change of this kind just now. */
+bool store_takes_copy(enum rkv_change_kind kind);
+
+/* What a read of the key gives there, if it is not left to wait for the log. */
+bool store_read(unsigned key, uint32_t *value);
 void log_writer_run(struct server *server);
-void cooler_run(struct server *server);
+void janitor_run(struct server *server);
 
 #endif
