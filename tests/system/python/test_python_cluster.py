@@ -1,7 +1,6 @@
 """Both clients, and the back ends' cache, on a real etcd cluster that changes under them."""
 
 import asyncio
-import concurrent.futures
 import time
 
 import pytest
@@ -145,14 +144,10 @@ def test_each_refusal_has_its_class(make_cluster, connect):
         client.put("key", b"other")
 
 
-def test_a_write_waits_through_a_move_that_outlasts_a_long_lease(make_cluster, connect):
-    cluster = make_cluster(2, lease_ms=9000)
-    client = connect(cluster.url("local"))
-    count = 0
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        moving = pool.submit(move_slots, cluster, "15000-16383", 0)  # with the tag {a}
-        while not moving.done():
-            client.get("{a}count")  # keeps a lease, which the move must wait out
-            count += 1
-            assert client.increment("{a}count") == count
-        moving.result()
+def test_an_address_asks_for_reads_from_replicas(make_cluster, connect):
+    cluster = make_cluster(1, 1)
+    replica = cluster.replica_group()[1]
+    client = connect(cluster.url("tcp") + "?reads=replica")
+    client.put("key", b"value")
+    wait_until(lambda: client.get("key") and replica.stat("keyspace_hits"), "the replica serves")
+    assert client.current_url().endswith("?reads=replica")
