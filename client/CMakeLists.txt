@@ -44,6 +44,7 @@ add_library(rkv_client OBJECT
     rails/rails.c
     router/follow.c
     router/nodes.c
+    router/replicas.c
     router/route.c
     router/router.c
     router/search.c

@@ -8,7 +8,11 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 
-#define NAMESPACE_QUERY "?namespace="
+#define NAMESPACE "namespace="
+#define READS "reads="
+
+static const char *const read_sources[] = {
+    [RKV_READS_PRIMARY] = "primary", [RKV_READS_REPLICA] = "replica", [RKV_READS_ANY] = "any"};
 
 static const char *const schemes[] = {
     [RKV_SCHEME_BEST] = "rkv://", [RKV_SCHEME_RDMA] = "rdma://",   [RKV_SCHEME_TCP] = "tcp://",
@@ -132,27 +136,69 @@ static enum rkv_status parse_servers(const char *text, struct rkv_url_list *list
     return status;
 }
 
+const char *rkv_read_source_name(enum rkv_read_source source)
+{
+    return read_sources[source];
+}
+
+static bool begins_with(const char *text, const char *start)
+{
+    return strncasecmp(text, start, strlen(start)) == 0;
+}
+
 size_t rkv_url_bytes_before_namespace(const char *text)
 {
+    const char *query = strchr(text, '?');
     /* A socket's path may have a '?' of its own. */
-    bool local =
-        strncasecmp(text, schemes[RKV_SCHEME_LOCAL], strlen(schemes[RKV_SCHEME_LOCAL])) == 0;
-    const char *query = local ? strcasestr(text, NAMESPACE_QUERY) : strchr(text, '?');
+    while (query && begins_with(text, schemes[RKV_SCHEME_LOCAL]) &&
+           !begins_with(query + 1, NAMESPACE) && !begins_with(query + 1, READS))
+        query = strchr(query + 1, '?');
     return query ? (size_t)(query - text) : strlen(text);
 }
 
-static enum rkv_status parse_namespace(const char *query, struct rkv_namespace_name *name,
+static enum rkv_status parse_namespace(const char *value, struct rkv_namespace_name *name,
                                        struct rkv_error *error)
 {
-    if (strncasecmp(query, NAMESPACE_QUERY, strlen(NAMESPACE_QUERY)) != 0)
-        return rkv_fail(error, RKV_INVALID, "only namespace=NAME may follow the '?'");
-    query += strlen(NAMESPACE_QUERY);
-    if (strpbrk(query, ",&?") || strstr(query, "/alone"))
-        return rkv_fail(error, RKV_INVALID, NAMESPACE_QUERY "NAME goes once, at the very end");
     enum rkv_status status =
-        rkv_namespace_name_parse((struct rkv_bytes){query, strlen(query)}, name, error);
-    if (strcmp(query, RKV_DEFAULT_NAMESPACE) == 0)
+        rkv_namespace_name_parse((struct rkv_bytes){value, strlen(value)}, name, error);
+    if (strcmp(value, RKV_DEFAULT_NAMESPACE) == 0)
         *name = (struct rkv_namespace_name){""};
+    return status;
+}
+
+static enum rkv_status parse_reads(const char *value, enum rkv_read_source *source,
+                                   struct rkv_error *error)
+{
+    for (unsigned i = 0; i < RKV_COUNT(read_sources); i++) {
+        if (strcasecmp(value, read_sources[i]) == 0) {
+            *source = (enum rkv_read_source)i;
+            return RKV_OK;
+        }
+    }
+    return rkv_fail(error, RKV_INVALID, READS " takes primary, replica or any");
+}
+
+/* Of what follows the '?', which it cuts up. */
+static enum rkv_status parse_parameters(char *query, struct rkv_url_list *list,
+                                        struct rkv_error *error)
+{
+    unsigned namespaces = 0, reads = 0;
+    enum rkv_status status = RKV_OK;
+    for (const char *one; status == RKV_OK && (one = strsep(&query, "&"));) {
+        bool is_namespace = begins_with(one, NAMESPACE);
+        if (!is_namespace && !begins_with(one, READS))
+            return rkv_fail(error, RKV_INVALID,
+                            "only " NAMESPACE "NAME and " READS "primary|replica|any may follow "
+                            "the '?', with '&' between them");
+        if (++*(is_namespace ? &namespaces : &reads) > 1 || strpbrk(one, ",?") ||
+            strstr(one, "/alone"))
+            return rkv_fail(error, RKV_INVALID,
+                            "?%s goes once, at the very end; put '&' between parameters",
+                            is_namespace ? NAMESPACE "NAME" : READS "SOURCE");
+        status = is_namespace
+                     ? parse_namespace(one + strlen(NAMESPACE), &list->namespace_name, error)
+                     : parse_reads(one + strlen(READS), &list->reads, error);
+    }
     return status;
 }
 
@@ -160,13 +206,20 @@ enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
                                    struct rkv_error *error)
 {
     size_t bytes = rkv_url_bytes_before_namespace(text);
-    if (text[bytes] && parse_namespace(text + bytes, &list->namespace_name, error) != RKV_OK)
-        return rkv_fail_within(error, RKV_INVALID, "address \"%.200s\"", text);
-    char *servers = strndup(text, bytes);
+    char *servers = strdup(text);
     if (!servers)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the addresses");
-    enum rkv_status status = parse_servers(servers, list, error);
+    servers[bytes] = '\0';
+    enum rkv_status status =
+        text[bytes] && parse_parameters(servers + bytes + 1, list, error) != RKV_OK
+            ? rkv_fail_within(error, RKV_INVALID, "address \"%.200s\"", text)
+            : parse_servers(servers, list, error);
     free(servers);
+    if (status == RKV_OK && list->alone && list->reads != RKV_READS_PRIMARY)
+        return rkv_fail(error, RKV_INVALID,
+                        "address \"%.200s\": it reaches one server alone, and " READS "%s needs the "
+                        "whole cluster; use rkv://HOST:PORT",
+                        text, read_sources[list->reads]);
     return status;
 }
 

@@ -35,18 +35,29 @@ struct rkv_url {
     uint64_t asked_ns; /* when the latest lookup of its name began, or 0 */
 };
 
+/* Which copies of a shard a client reads from. */
+enum rkv_read_source {
+    RKV_READS_PRIMARY,
+    RKV_READS_REPLICA,
+    RKV_READS_ANY,
+};
+
+/* As an address has it, after "reads=". */
+const char *rkv_read_source_name(enum rkv_read_source source);
+
 struct rkv_url_list {
     struct rkv_url *urls; /* for the caller to free, after a failure too */
     unsigned count;
     bool alone;                               /* one server, even if it is a shard */
     struct rkv_namespace_name namespace_name; /* empty for the default one */
+    enum rkv_read_source reads;
 };
 
 /* A whole address, as users write it. `list` starts as zeros. */
 enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
                                    struct rkv_error *error);
 
-/* The length of a whole address without its ?namespace=NAME. */
+/* The length of a whole address without its parameters, such as ?namespace=NAME. */
 size_t rkv_url_bytes_before_namespace(const char *text);
 
 void rkv_url_of_shard(enum rkv_scheme scheme, const struct rkv_shard *shard, struct rkv_url *url);

@@ -28,6 +28,7 @@ static void drop_lease(struct rkv_node *node)
         (struct rkv_lease){.needed = node->failover.on, .counts_ticks = node->lease.counts_ticks};
     node->failover.lease_misses = 0;
     node->failover.renew_ns = 0;
+    node->failover.serves_reads = false;
 }
 
 void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, uint64_t now_ns)
@@ -35,15 +36,22 @@ void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, u
     struct rkv_node_failover *failover = &node->failover;
     if (shard != RKV_NO_SHARD)
         failover->leave_by_ns = 0;
-    else if (failover->shard != RKV_NO_SHARD && !failover->alone)
+    else if ((failover->shard != RKV_NO_SHARD || failover->is_replica) && !failover->alone)
         failover->leave_by_ns = now_ns + LEAVE_NS;
     if (shard != RKV_NO_SHARD && failover->shard == RKV_NO_SHARD)
         node->redial_ns = 0;
     failover->epoch = epoch;
     failover->shard = shard;
-    failover->confirmed = false;
+    failover->confirmed = failover->is_replica = false;
     failover->unsorted = true;
     drop_lease(node);
+}
+
+void rkv_failover_place_as_replica(struct rkv_node *node, unsigned shard)
+{
+    node->failover.is_replica = true;
+    node->failover.replicated_shard = shard;
+    node->failover.leave_by_ns = 0;
 }
 
 void rkv_failover_confirm(struct rkv_node *node, bool agrees)
@@ -58,7 +66,8 @@ void rkv_failover_take_lease(struct rkv_node *node, const struct rkv_frame_heade
 {
     struct rkv_node_failover *failover = &node->failover;
     uint64_t now_ns = rkv_now_ns();
-    bool offered = pong->lease_ms > 0 && pong->epoch == failover->epoch;
+    bool offered = pong->lease_ms > 0 && pong->epoch == failover->epoch &&
+                   (!failover->is_replica || pong->slot == failover->replicated_shard);
     failover->wants_map |= pong->epoch > failover->epoch || (offered && !failover->confirmed);
     if (!offered || !failover->confirmed) {
         drop_lease(node);
@@ -76,6 +85,7 @@ void rkv_failover_take_lease(struct rkv_node *node, const struct rkv_frame_heade
     failover->renew_ns = sent_ns + span_ns / 2;
     failover->lease_misses = now_ns < node->lease.until_ns ? 0 : failover->lease_misses + 1;
     failover->failing_since_ns = 0;
+    failover->serves_reads = failover->is_replica;
 }
 
 static void ping(struct rkv_node *node)
@@ -84,6 +94,14 @@ static void ping(struct rkv_node *node)
         return;
     node->requests.wants_ping = true;
     node->requests.pinged_ns = 0;
+}
+
+void rkv_failover_ask_replica(struct rkv_node *node, uint64_t now_ns)
+{
+    if (!rkv_node_connected(node))
+        node->failover.wants_map = true;
+    else if (now_ns >= node->failover.renew_ns)
+        ping(node);
 }
 
 static bool prepare_lookups(struct rkv_node *node, uint64_t now_ns)
@@ -122,11 +140,27 @@ static void start_pause(struct rkv_node_failover *failover)
     failover->suspect |= failover->pause_ns >= LONG_PAUSE_NS;
 }
 
+/* Whatever a replica could not read, the router takes to the primary. */
+static void take_replica_failure(struct rkv_node *node, struct rkv_client_task *task,
+                                 enum rkv_status status)
+{
+    if (status == RKV_WRONG_SHARD || status == RKV_UNAVAILABLE) {
+        drop_lease(node);
+        node->failover.renew_ns = rkv_now_ns() + DENIED_NS;
+    }
+    rkv_requests_forget(&node->requests, task);
+    rkv_list_append(&node->failover.refused, &task->link);
+}
+
 bool rkv_failover_take_refusal(struct rkv_node *node, struct rkv_slot *slot, enum rkv_status status,
                                const struct rkv_error *why)
 {
     struct rkv_node_failover *failover = &node->failover;
     struct rkv_client_task *task = slot->task;
+    if (failover->is_replica && slot->type == RKV_FRAME_GET && task) {
+        take_replica_failure(node, task, status);
+        return true;
+    }
     if (slot->type == RKV_FRAME_PING && !task) {
         failover->lease_misses = LEASE_MISSES_MAX;
         failover->renew_ns = rkv_now_ns() + DENIED_NS;
@@ -236,6 +270,9 @@ static const char *review_connection(struct rkv_node *node, uint64_t now_ns)
     uint64_t quiet_ns = owed ? now_ns - rkv_min(now_ns, failover->quiet_since_ns) : 0;
     failover->suspect |= quiet_ns >= SUSPECT_NS;
 
+    if (failover->is_replica && node->task_count && quiet_ns >= SUSPECT_NS &&
+        requests->out[RKV_FRAME_CLUSTER] == 0)
+        return "the replica has not answered";
     bool deposed = failover->leave_by_ns && requests->out[RKV_FRAME_CLUSTER] == 0;
     bool overdue = deposed && now_ns >= failover->leave_by_ns && node->task_count && !node->moved;
     if (overdue || ((deposed || failover->stale) && quiet_ns >= LEAVE_NS))

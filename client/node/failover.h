@@ -9,6 +9,12 @@
 void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, uint64_t now_ns);
 void rkv_failover_confirm(struct rkv_node *node, bool agrees);
 
+/* After placing it as no shard's primary: the client reads this shard's keys from it. */
+void rkv_failover_place_as_replica(struct rkv_node *node, unsigned shard);
+
+/* For a replica that does not serve reads: connects, or asks for a lease if it is time to. */
+void rkv_failover_ask_replica(struct rkv_node *node, uint64_t now_ns);
+
 /* Whether the server has refused a request of late. `refusal` then says why. */
 bool rkv_failover_refusing(const struct rkv_node_failover *failover, uint64_t now_ns);
 

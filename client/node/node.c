@@ -466,7 +466,7 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
         struct rkv_error why;
         rkv_node_disconnect(node, rkv_fail(&why, RKV_UNAVAILABLE, "%s", cause), &why);
     }
-    if (!connected)
+    if (!connected && !node->failover.is_replica)
         fail_fast(node, now_ns);
     if (node->devices->warning.text[0])
         warn_of_unpinned_memory(node);

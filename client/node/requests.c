@@ -66,6 +66,11 @@ uint64_t rkv_request_read_bytes(const struct rkv_client_task *task)
     return rkv_op_room(task->op, rkv_op_bytes(task->op, RKV_VALUE_BYTES_MAX));
 }
 
+static uint16_t replica_flag(const struct rkv_node *node)
+{
+    return node->failover.is_replica ? RKV_FRAME_FROM_REPLICA : 0;
+}
+
 static bool refuse_watch(struct rkv_node *node, struct rkv_client_task *task)
 {
     struct rkv_error why;
@@ -81,8 +86,8 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
     struct rkv_frame_header header = {.type = task->probing ? RKV_FRAME_GET : (uint8_t)task->type};
     struct rkv_bytes body = {0};
     if (task->type == RKV_FRAME_GET) {
-        header.flags = op->flags & RKV_IF_CHANGED;
-        header.version = header.flags ? op->version : 0;
+        header.flags = (uint16_t)((op->flags & RKV_IF_CHANGED) | replica_flag(sending->node));
+        header.version = op->flags & RKV_IF_CHANGED ? op->version : 0;
         header.size = rkv_request_read_bytes(task);
         header.number = (int64_t)rkv_op_offset(op, RKV_VALUE_BYTES_MAX);
     } else if (task->type == RKV_FRAME_SCAN) {
@@ -239,7 +244,9 @@ static bool send_ping(struct sending *sending)
 {
     struct rkv_requests *requests = sending->requests;
     if (sending->now_ns >= requests->pinged_ns + PING_INTERVAL_NS) {
-        if (!begin_request(sending, NULL, (struct rkv_frame_header){.type = RKV_FRAME_PING}, 0))
+        struct rkv_frame_header header = {.type = RKV_FRAME_PING,
+                                          .flags = replica_flag(sending->node)};
+        if (!begin_request(sending, NULL, header, 0))
             return false;
         requests->pinged_ns = sending->now_ns;
     }

@@ -24,6 +24,8 @@ struct rkv_node_failover {
     bool stale;                 /* some of its writes are now another's, so it sends no more */
     uint64_t leave_by_ns;       /* once deposed: when replies are no longer waited for; else 0 */
     bool wants_map;             /* and dials to fetch it, if need be */
+    bool is_replica;            /* the client reads from it, for the shard `replicated_shard` */
+    unsigned replicated_shard;
     uint64_t searched_until_ns; /* till then the router knows that the others have no newer map */
 
     /* The router clears these. */
@@ -31,6 +33,7 @@ struct rkv_node_failover {
     bool unsorted; /* its queues may hold another's tasks */
     bool suspect;  /* a primary is not serving, so another member may know better */
 
+    bool serves_reads;       /* a replica that has granted a lease, and not failed since */
     bool needs_ping;         /* it has long been idle, so no write goes until the server is heard */
     bool paused;             /* by a refusal: no write goes until the map has come, and retry_ns */
     struct rkv_list refused; /* reads that wait for the same */
@@ -63,6 +66,7 @@ struct rkv_node {
     struct rkv_rails *rails;       /* with those */
     struct rkv_staging *staging;   /* NULL until a put has used them */
     struct rkv_detour *detour;     /* or NULL */
+    struct rkv_node *stand_in;     /* of a primary: the replica that takes its reads, or NULL */
     struct rkv_lease lease;
     struct rkv_client_stats stats;
 

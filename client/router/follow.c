@@ -67,6 +67,7 @@ static void adopt(struct rkv_router *router, const struct rkv_membership *claim,
         rkv_failover_place(router->nodes[i], map->epoch, shard < map->count ? shard : RKV_NO_SHARD,
                            now_ns);
     }
+    rkv_replicas_forget(router);
 }
 
 static void take_map(struct rkv_router *router, struct rkv_node *node, uint64_t now_ns)
@@ -80,8 +81,8 @@ static void take_map(struct rkv_router *router, struct rkv_node *node, uint64_t 
                                      !rkv_map_equal(&claim->map, router->map)))))
         adopt(router, claim, now_ns);
     /* An address may lead to another server than the map means, whose lease is for other keys. */
-    rkv_failover_confirm(node, claim && router->map && claim->self != RKV_NO_SHARD &&
-                                   claim->self == node->failover.shard &&
+    rkv_failover_confirm(node, claim && router->map && claim->self == node->failover.shard &&
+                                   (claim->self != RKV_NO_SHARD || node->failover.is_replica) &&
                                    rkv_map_equal(&claim->map, router->map));
     free(claim);
 }
@@ -93,6 +94,8 @@ static void route(struct rkv_router *router, struct rkv_client_task *task, struc
     /* A lone server is asked about the keys of others too, since the map may be out of date. */
     RKV_ASSERT(owner || router->alone);
     task->epoch = owner ? router->map->epoch : 0;
+    if (owner && task->type == RKV_FRAME_GET && owner->failover.shard != RKV_NO_SHARD)
+        router->replicas[owner->failover.shard].wanted = true;
     rkv_node_start(owner ? owner : router->nodes[0], task);
 }
 
@@ -175,6 +178,21 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
     }
 }
 
+/* Gives a replica's reads to the primary: those that it has refused, or if it does not serve, all. */
+static void relieve_replica(struct rkv_router *router, struct rkv_node *node)
+{
+    struct rkv_list *queues[] = {&node->failover.refused, &node->asks, &node->lookups};
+    for (size_t i = 0; i < (node->failover.serves_reads ? 1 : RKV_COUNT(queues)); i++) {
+        RKV_LIST_EACH (link, queues[i]) {
+            struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, link);
+            if (task->op->key.size == 0)
+                continue;
+            move_task(router, node, task);
+            router->moved = router->unfinished = true;
+        }
+    }
+}
+
 static void release_tasks(struct rkv_router *router)
 {
     RKV_LIST_EACH (link, &router->unrouted) {
@@ -210,7 +228,11 @@ void rkv_follow_step(struct rkv_router *router, uint64_t now_ns)
             router->moved = router->unfinished = true;
         }
         router->holds_writes |= failover->stale;
+        if (failover->is_replica)
+            relieve_replica(router, node);
     }
+    if (router->reads != RKV_READS_PRIMARY && router->map)
+        rkv_replicas_step(router, now_ns);
     if (router->alone || (router->map && !router->holds_writes))
         release_tasks(router);
     rkv_search_step(router, now_ns);

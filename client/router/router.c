@@ -28,6 +28,9 @@ enum rkv_status rkv_router_open(struct rkv_router *router, const char *url,
     rkv_list_init(&router->unrouted);
     enum rkv_status status = rkv_url_list_parse(url, &list, error);
     router->alone = list.alone;
+    router->reads = list.reads;
+    uint64_t now_ns = rkv_now_ns();
+    router->draw = (uint32_t)rkv_checksum(&now_ns, sizeof now_ns, (uintptr_t)router);
     router->own_namespace.name = list.namespace_name;
     while (status == RKV_OK && router->count < list.count)
         status = add_address(router, &list, options, error);

@@ -8,8 +8,8 @@
 
 #include "client/node/node.h"
 
-/* The primaries of two maps, and the addresses of a URL. */
-#define RKV_ROUTER_NODES_MAX (3 * RKV_SHARDS_MAX)
+/* The primaries of two maps, a replica of each shard, and the addresses of a URL. */
+#define RKV_ROUTER_NODES_MAX (4 * RKV_SHARDS_MAX)
 #define RKV_NO_CLUSTER_TEXT "the servers have no cluster yet; run `kvctl cluster create`"
 
 /* For a newer map of an etcd cluster. */
@@ -20,6 +20,14 @@ struct rkv_search {
     unsigned next_primary, next_place;
     struct rkv_url *seeds; /* the URL's addresses */
     unsigned seed_count;
+};
+
+/* The replica from which a client reads one shard's keys. */
+struct rkv_replica_choice {
+    struct rkv_node *node; /* NULL until a read has wanted it */
+    unsigned turn;         /* counts those that it has given up on */
+    bool wanted;           /* a read has gone to the primary since the last step */
+    uint64_t since_ns;     /* from when it has been waited for; 0 while it serves */
 };
 
 struct rkv_router {
@@ -47,6 +55,10 @@ struct rkv_router {
     struct rkv_client_namespace own_namespace;
     struct rkv_search search;
     struct rkv_client_stats past; /* the counts of nodes that are gone */
+
+    enum rkv_read_source reads;
+    uint32_t draw; /* a random number, which picks the copy of each shard */
+    struct rkv_replica_choice replicas[RKV_SHARDS_MAX];
 
     struct rkv_node *nodes[RKV_ROUTER_NODES_MAX];
     struct rkv_node *by_shard[RKV_SHARDS_MAX]; /* NULL for the others, if alone */
@@ -94,6 +106,14 @@ static inline struct rkv_node *rkv_router_node(const struct rkv_router *router,
     return router->by_shard[router->map->count > 1 ? rkv_map_owner(router->map, key) : 0];
 }
 
+/* The same for a read, which may go to a replica if the address asks for that. */
+static inline struct rkv_node *rkv_router_reader(const struct rkv_router *router,
+                                                 struct rkv_bytes key)
+{
+    struct rkv_node *node = rkv_router_node(router, key);
+    return node && node->stand_in ? node->stand_in : node;
+}
+
 /* Keeps a task in `unrouted`. */
 static inline void rkv_router_hold(struct rkv_router *router, struct rkv_client_task *task)
 {
@@ -104,7 +124,7 @@ static inline void rkv_router_hold(struct rkv_router *router, struct rkv_client_
 /* ---- route.c */
 
 /* Queues a task that has been counted in its group. If it has a key, `node` is what
- * rkv_router_node() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
+ * rkv_router_node() or rkv_router_reader() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
  * change so that another node must be asked. */
 void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
                       struct rkv_node *node);
@@ -142,6 +162,14 @@ void rkv_follow_start(struct rkv_router *router, struct rkv_client_task *task,
 
 /* After the nodes' steps. It may make and free nodes. */
 void rkv_follow_step(struct rkv_router *router, uint64_t now_ns);
+
+/* ---- replicas.c, for a client that reads from replicas */
+
+/* After every node has been placed in a new map. */
+void rkv_replicas_forget(struct rkv_router *router);
+
+/* After the nodes' steps: sets each primary's `stand_in`. It may make nodes. */
+void rkv_replicas_step(struct rkv_router *router, uint64_t now_ns);
 
 /* ---- search.c */
 

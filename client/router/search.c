@@ -39,7 +39,7 @@ struct rkv_node *rkv_search_add_node(struct rkv_router *router, const struct rkv
 
 static bool is_scout(const struct rkv_node *node)
 {
-    return node->failover.shard == RKV_NO_SHARD;
+    return node->failover.shard == RKV_NO_SHARD && !node->failover.is_replica;
 }
 
 /* Closes the oldest that have no task, until `kept` are left. */
@@ -107,7 +107,7 @@ static void ask_around(struct rkv_router *router, uint64_t now_ns)
         search->relief_ns = now_ns + RELIEF_NS;
     }
     for (unsigned i = 0; i < router->count; i++)
-        router->nodes[i]->failover.wants_map |= is_scout(router->nodes[i]);
+        router->nodes[i]->failover.wants_map |= router->nodes[i]->failover.shard == RKV_NO_SHARD;
     if (router->map)
         router->by_shard[search->next_primary++ % router->map->count]->failover.wants_map = true;
     search->round_ns = now_ns + ROUND_NS;
@@ -142,7 +142,7 @@ void rkv_search_step(struct rkv_router *router, uint64_t now_ns)
     for (unsigned i = 0; i < router->count; i++) {
         struct rkv_node_failover *failover = &router->nodes[i]->failover;
         /* A shard's own replicas are the first to know of its next primary. */
-        if (failover->suspect && now_ns >= search->until_ns && !is_scout(router->nodes[i]))
+        if (failover->suspect && now_ns >= search->until_ns && failover->shard != RKV_NO_SHARD)
             search->next_place = failover->shard * REPLICAS_MAX;
         suspect |= failover->suspect;
         failover->suspect = false;
@@ -179,7 +179,7 @@ char *rkv_search_make_url(const struct rkv_router *router)
     struct rkv_url first;
     rkv_url_of_shard(router->search.seeds[0].scheme, &map->shards[0], &first);
     char text[sizeof first.text + (size_t)LISTED_MAX * RKV_SHARD_NAME_BYTES +
-              sizeof "?namespace=" + sizeof router->own_namespace.name];
+              sizeof "?namespace=" + sizeof router->own_namespace.name + sizeof "&reads=primary"];
     rkv_format(text, sizeof text, "%s", first.text);
     for (unsigned place = 1, listed = 1; place < map->count * RKV_COPIES_MAX && listed < LISTED_MAX;
          place++) {
@@ -195,6 +195,11 @@ char *rkv_search_make_url(const struct rkv_router *router)
     if (*router->own_namespace.name.text)
         rkv_format(text + used, sizeof text - used, "?namespace=%s",
                    router->own_namespace.name.text);
+    used = strlen(text);
+    if (router->reads != RKV_READS_PRIMARY)
+        rkv_format(text + used, sizeof text - used, "%creads=%s",
+                   *router->own_namespace.name.text ? '&' : '?',
+                   rkv_read_source_name(router->reads));
     return strdup(text);
 }
 
