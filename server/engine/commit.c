@@ -386,6 +386,7 @@ static void keep_value(const struct rkv_commit *commit, struct rkv_write *write)
 static struct rkv_key_state state_after(const struct rkv_change *change)
 {
     struct rkv_key_state state = {.exists = change->kind != RKV_CHANGE_DELETE,
+                                  .type = change->type,
                                   .version = change->keeps_version ? change->version : 0,
                                   .expiry_ms = change->expiry_ms};
     if (change->kind == RKV_CHANGE_APPEND) {
@@ -426,7 +427,7 @@ static void publish_copy(struct rkv_commit *commit, const struct rkv_change *cha
     commit->cursor = NULL;
     rkv_partition_unlock(partition);
 
-    struct rkv_wanted_key wanted = {write.hash, write.state.value_bytes, write.key};
+    struct rkv_wanted_key wanted = {.hash = write.hash, .value_bytes = write.state.value_bytes, .key = write.key};
     if (is_left_out && rkv_is_long(wanted.value_bytes) && rkv_wanted_add(engine->wanted, &wanted))
         rkv_janitor_wake(engine->janitor);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
-#include "server/engine/hot_list.h"
 #include "server/runtime/report.h"
 #include "server/storage/hints.h"
 
@@ -17,7 +16,7 @@ struct rkv_hot_saver {
     struct rkv_engine *engine;
     uint64_t due_ns, spent_ns;
     uint64_t written_checksum;
-    uint32_t page; /* the next to list; 0 between lists */
+    uint64_t position; /* of the next page to list; 0 between lists */
     struct rkv_hot_list list;
 };
 
@@ -36,16 +35,11 @@ void rkv_hot_saver_close(struct rkv_hot_saver *saver)
     free(saver);
 }
 
-/* These three return whether the list has room for more. */
-static bool add(struct rkv_hot_saver *saver, const struct rkv_hot_key *hot)
+/* Returns whether the list had room. */
+static bool list_block(struct rkv_engine *engine, uint64_t location, struct rkv_hot_list *list,
+                       size_t bytes_max)
 {
-    uint64_t share = saver->engine->cache.arena.geometry.arena_bytes / ARENA_PARTS;
-    return rkv_hot_list_add(&saver->list, hot, rkv_min(share, RKV_HINTS_BYTES_MAX));
-}
-
-static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
-{
-    struct rkv_cache *cache = &saver->engine->cache;
+    struct rkv_cache *cache = &engine->cache;
     struct rkv_block block;
     uint64_t hash;
     if (!rkv_cache_identify(cache, location, &block, &hash) || block.is_chunk)
@@ -58,31 +52,41 @@ static bool list_block(struct rkv_hot_saver *saver, uint64_t location)
         cursor.record.version > partition->flush_version) {
         struct rkv_hot_key hot = {.key = cursor.record.key,
                                   .value_bytes = (uint32_t)cursor.record.value_bytes,
-                                  .uses =
-                                      (uint16_t)rkv_history_uses(saver->engine->history, &cursor)};
-        has_room = add(saver, &hot);
+                                  .uses = (uint16_t)rkv_history_uses(engine->history, &cursor)};
+        has_room = rkv_hot_list_add(list, &hot, bytes_max);
     }
     rkv_partition_unlock(partition);
     return has_room;
 }
 
-static bool list_page(struct rkv_hot_saver *saver, uint32_t page)
+bool rkv_hot_list_page(struct rkv_engine *engine, uint64_t *position, struct rkv_hot_list *list,
+                       size_t bytes_max)
 {
-    struct rkv_cache *cache = &saver->engine->cache;
-    if (!rkv_heap_page_used_bytes(cache->heap, page))
-        return true;
-    uint64_t start = (uint64_t)page * RKV_PAGE_BYTES;
-    for (uint64_t at = start; (at = rkv_mark_next(cache->marks, at, start + RKV_PAGE_BYTES)); at++)
-        if (rkv_mark_get(cache->marks, at) > RKV_COLD && !list_block(saver, at))
+    struct rkv_cache *cache = &engine->cache;
+    uint32_t page = (uint32_t)(*position / RKV_PAGE_BYTES);
+    uint64_t end = (page + 1ULL) * RKV_PAGE_BYTES;
+    bool is_used = rkv_heap_page_used_bytes(cache->heap, page);
+    for (uint64_t at; is_used && (at = rkv_mark_next(cache->marks, *position, end));
+         *position = at + 1)
+        if (rkv_mark_get(cache->marks, at) > RKV_COLD && !list_block(engine, at, list, bytes_max))
             return false;
+    *position = end;
     return true;
 }
 
-static bool list_pin(void *saver, const struct rkv_pinned_key *pin)
+static size_t list_bytes_max(const struct rkv_hot_saver *saver)
 {
-    (void)add(saver, &(struct rkv_hot_key){.key = {pin->key, pin->key_bytes},
-                                           .value_bytes = (uint32_t)pin->value_bytes,
-                                           .pinned_until_ms = pin->until_ms});
+    return rkv_min(saver->engine->cache.arena.geometry.arena_bytes / ARENA_PARTS,
+                   RKV_HINTS_BYTES_MAX);
+}
+
+static bool list_pin(void *context, const struct rkv_pinned_key *pin)
+{
+    struct rkv_hot_saver *saver = context;
+    struct rkv_hot_key hot = {.key = {pin->key, pin->key_bytes},
+                              .value_bytes = (uint32_t)pin->value_bytes,
+                              .pinned_until_ms = pin->until_ms};
+    (void)rkv_hot_list_add(&saver->list, &hot, list_bytes_max(saver));
     return true;
 }
 
@@ -118,12 +122,12 @@ bool rkv_hot_save_some(struct rkv_hot_saver *saver)
     uint64_t began_ns = rkv_now_ns();
     if (began_ns < saver->due_ns)
         return false;
-    if (saver->page == 0) {
+    if (saver->position == 0) {
         rkv_gather(&cache->gatherer);
         list_pins(saver);
     }
-    while (list_page(saver, saver->page) &&
-           ++saver->page < cache->arena.geometry.arena_bytes / RKV_PAGE_BYTES) {
+    while (rkv_hot_list_page(saver->engine, &saver->position, &saver->list, list_bytes_max(saver)) &&
+           saver->position < cache->arena.geometry.arena_bytes) {
         uint64_t spent_ns = rkv_now_ns() - began_ns;
         if (spent_ns >= SLICE_NS) {
             saver->spent_ns += spent_ns;
@@ -132,7 +136,7 @@ bool rkv_hot_save_some(struct rkv_hot_saver *saver)
     }
     uint64_t parts = write_list(saver) ? TIME_PARTS : IDLE_TIME_PARTS, now_ns = rkv_now_ns();
     saver->due_ns = now_ns + rkv_max((saver->spent_ns + now_ns - began_ns) * parts, PAUSE_NS_MIN);
-    saver->spent_ns = saver->page = 0;
+    saver->spent_ns = saver->position = 0;
     rkv_hot_list_clear(&saver->list);
     return false;
 }
@@ -140,7 +144,7 @@ bool rkv_hot_save_some(struct rkv_hot_saver *saver)
 void rkv_hot_save(struct rkv_hot_saver *saver)
 {
     rkv_hot_list_clear(&saver->list);
-    saver->due_ns = saver->page = 0;
+    saver->due_ns = saver->position = 0;
     while (rkv_hot_save_some(saver))
         continue;
 }

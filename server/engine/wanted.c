@@ -2,20 +2,23 @@
 
 #include <stdlib.h>
 
-#define BYTES_PER_CHAIN (4 * RKV_INLINE_BYTES_MAX) /* of the arena, so four keys at most */
+#define CHARGE_MIN (4 * RKV_KIB)
+#define BYTES_PER_CHAIN (4 * CHARGE_MIN) /* of the arena */
+#define KEY_WEIGHT 16                    /* so that the keys take 1/16 of its size at most */
 
 struct wanted_entry {
     struct rkv_list by_age;
     struct wanted_entry *next; /* in its chain */
     uint64_t hash, value_bytes;
     size_t key_bytes;
+    bool is_used;
     uint8_t key[];
 };
 
 struct rkv_wanted {
     pthread_mutex_t mutex;
     struct rkv_list by_age; /* the oldest first */
-    uint64_t value_bytes, value_bytes_max;
+    uint64_t charge, charge_max;
     _Atomic size_t count;
     _Atomic uint64_t arrivals;
     size_t chain_count;
@@ -29,7 +32,7 @@ struct rkv_wanted *rkv_wanted_open(uint64_t arena_bytes)
     if (made) {
         made->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         rkv_list_init(&made->by_age);
-        made->value_bytes_max = arena_bytes;
+        made->charge_max = arena_bytes;
         made->chain_count = chain_count;
     }
     return made;
@@ -42,6 +45,11 @@ void rkv_wanted_close(struct rkv_wanted *wanted)
     RKV_LIST_EACH (link, &wanted->by_age)
         free(RKV_CONTAINER(link, struct wanted_entry, by_age));
     free(wanted);
+}
+
+static uint64_t charge_of(const struct wanted_entry *entry)
+{
+    return rkv_max(entry->value_bytes + KEY_WEIGHT * entry->key_bytes, CHARGE_MIN);
 }
 
 /* ---- The mutex is held for these */
@@ -62,7 +70,7 @@ static void forget(struct rkv_wanted *wanted, uint64_t hash)
         return;
     *link = entry->next;
     rkv_list_remove(&entry->by_age);
-    wanted->value_bytes -= entry->value_bytes;
+    wanted->charge -= charge_of(entry);
     wanted->count--;
     free(entry);
 }
@@ -77,21 +85,24 @@ static const struct wanted_entry *oldest(const struct rkv_wanted *wanted)
 bool rkv_wanted_add(struct rkv_wanted *wanted, const struct rkv_wanted_key *key)
 {
     /* Without the memory, the key comes in when it is read. */
+    struct wanted_entry head = {.hash = key->hash,
+                                .value_bytes = key->value_bytes,
+                                .key_bytes = key->key.size,
+                                .is_used = key->is_used};
     struct wanted_entry *entry =
-        key->value_bytes <= wanted->value_bytes_max ? malloc(sizeof *entry + key->key.size) : NULL;
+        charge_of(&head) <= wanted->charge_max ? malloc(sizeof *entry + key->key.size) : NULL;
     if (!entry)
         return false;
-    *entry = (struct wanted_entry){
-        .hash = key->hash, .value_bytes = key->value_bytes, .key_bytes = key->key.size};
+    *entry = head;
     rkv_copy(entry->key, key->key);
     rkv_lock(&wanted->mutex);
     bool is_first = !wanted->count;
     forget(wanted, key->hash);
-    while (wanted->value_bytes + key->value_bytes > wanted->value_bytes_max)
+    while (wanted->charge + charge_of(entry) > wanted->charge_max)
         forget(wanted, oldest(wanted)->hash);
     *find(wanted, key->hash) = entry;
     rkv_list_append(&wanted->by_age, &entry->by_age);
-    wanted->value_bytes += key->value_bytes;
+    wanted->charge += charge_of(entry);
     wanted->count++;
     wanted->arrivals++;
     rkv_unlock(&wanted->mutex);
@@ -106,7 +117,7 @@ bool rkv_wanted_take(struct rkv_wanted *wanted, uint8_t space[RKV_KEY_BYTES_MAX]
     if (any) {
         const struct wanted_entry *entry = oldest(wanted);
         memcpy(space, entry->key, entry->key_bytes);
-        *key = (struct rkv_wanted_key){entry->hash, entry->value_bytes, {space, entry->key_bytes}};
+        *key = (struct rkv_wanted_key){entry->hash, entry->value_bytes, {space, entry->key_bytes}, entry->is_used};
         forget(wanted, key->hash);
     }
     rkv_unlock(&wanted->mutex);

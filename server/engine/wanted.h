@@ -1,6 +1,6 @@
-/* Keys that belong in a member's memory, and are only on its disk: long values that were copied.
- * Bringing them in as they came would hold up the primary's writes, so the janitor does it later.
- */
+/* Keys that belong in a member's memory, and are only on its disk: long values that were copied,
+ * and keys that its primary has in use. Bringing them in as they came would hold up the primary's
+ * writes, so the janitor does it later. */
 #ifndef RKV_SERVER_WANTED_H
 #define RKV_SERVER_WANTED_H
 
@@ -13,12 +13,13 @@ void rkv_wanted_close(struct rkv_wanted *wanted);
 struct rkv_wanted_key {
     uint64_t hash, value_bytes;
     struct rkv_bytes key;
+    bool is_used; /* by the primary's readers */
 };
 
 /* ---- From any thread */
 
 /* Copies the key, and makes it the newest. The oldest are forgotten once their values would fill
- * the arena. Returns whether there was none before. */
+ * the arena, each counting as 4 KiB at least. Returns whether there was none before. */
 bool rkv_wanted_add(struct rkv_wanted *wanted, const struct rkv_wanted_key *key);
 
 /* Takes out the oldest, whose key then lies in `space`. False if there is none. */

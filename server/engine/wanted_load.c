@@ -3,11 +3,12 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "server/cache/peek.h"
 #include "server/engine/discard.h"
 #include "server/engine/read.h"
 #include "server/engine/wanted.h"
 
-#define GETS_MAX 8
+#define GETS_MAX 32
 #define ARENA_PARTS 16 /* a round takes no more keys once it has one of so many */
 #define QUIET_NS (50 * RKV_NS_PER_MS)
 #define TIME_PARTS 32            /* while keys keep coming, it works for one of so many */
@@ -71,6 +72,8 @@ static void load(struct rkv_wanted_loader *loader, size_t count_max)
     for (size_t i = 0; i < count; i++) {
         if (loader->gets[i].request.status == RKV_UNAVAILABLE)
             (void)rkv_wanted_add(engine->wanted, &loader->keys[i]);
+        else if (loader->keys[i].is_used)
+            rkv_cache_note_use(&engine->cache, loader->keys[i].hash);
         rkv_request_finish(&loader->gets[i].request);
     }
 }

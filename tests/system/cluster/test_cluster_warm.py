@@ -82,6 +82,25 @@ def test_a_replica_of_more_than_its_memory_loses_nothing(make_cluster, attach):
     assert client.hits("key", 2000, 3000, first=1000) == 1000
 
 
+def test_a_replica_keeps_in_memory_what_its_primary_is_asked_for(make_cluster, attach):
+    cluster = make_cluster(1, 1, memory="4M")
+    replica = cluster.replica_group()[1]
+    client = attach(cluster)
+    client.fill("hot", 100, 3000)
+    client.fill("cold", 3000, 3000)
+    before = replica.stat("disk_loads")
+
+    def has_loaded_them():
+        assert client.hits("hot", 100, 3000) == 100
+        return replica.stat("disk_loads") >= before + 100
+
+    wait_until(has_loaded_them, "the replica brings them in")
+    promote(cluster, replica)
+    before = replica.stat("disk_loads")
+    assert client.hits("hot", 100, 3000) == 100
+    assert replica.stat("disk_loads") == before
+
+
 def test_slots_arrive_warm_and_leave_nothing_in_memory(make_cluster, attach):
     cluster = make_cluster(2, 1)
     target, target_replica = cluster.replica_group(0)

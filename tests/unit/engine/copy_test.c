@@ -183,7 +183,7 @@ static void each_key_is_wanted_once_and_the_oldest_make_way(void **state)
     (void)state;
     open_copy(4);
     for (unsigned i = 0; i < 100; i++) {
-        struct rkv_wanted_key key = {i % 50, RKV_MIB, key_of("key", i % 50)};
+        struct rkv_wanted_key key = {i % 50, RKV_MIB - RKV_KIB, key_of("key", i % 50), false};
         rkv_wanted_add(engine->wanted, &key);
         rkv_wanted_add(engine->wanted, &key);
     }
