@@ -42,7 +42,7 @@ struct rkv_map {
     unsigned count;
     struct rkv_shard shards[RKV_SHARDS_MAX]; /* the primaries */
     uint8_t owners[RKV_SLOTS];
-    struct rkv_replicas replicas[RKV_SHARDS_MAX]; /* of each shard; they serve no keys */
+    struct rkv_replicas replicas[RKV_SHARDS_MAX]; /* of each shard, in sync or not */
 };
 
 /* A map as one of its servers holds it. */
