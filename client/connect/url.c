@@ -217,7 +217,8 @@ enum rkv_status rkv_url_list_parse(const char *text, struct rkv_url_list *list,
     free(servers);
     if (status == RKV_OK && list->alone && list->reads != RKV_READS_PRIMARY)
         return rkv_fail(error, RKV_INVALID,
-                        "address \"%.200s\": it reaches one server alone, and " READS "%s needs the "
+                        "address \"%.200s\": it reaches one server alone, and " READS
+                        "%s needs the "
                         "whole cluster; use rkv://HOST:PORT",
                         text, read_sources[list->reads]);
     return status;

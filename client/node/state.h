@@ -16,15 +16,15 @@
 /* Of a node whose server is a member of an etcd cluster; see failover.h. */
 struct rkv_node_failover {
     /* The router sets these. */
-    bool on;                    /* its server is such a member */
-    bool alone;                 /* the URL ends in /alone, so another shard's key is an error */
-    unsigned shard;             /* whose primary this is, or RKV_NO_SHARD */
-    uint32_t epoch;             /* of the router's map */
-    bool confirmed;             /* on this connection, the server has said the same of both */
-    bool stale;                 /* some of its writes are now another's, so it sends no more */
-    uint64_t leave_by_ns;       /* once deposed: when replies are no longer waited for; else 0 */
-    bool wants_map;             /* and dials to fetch it, if need be */
-    bool is_replica;            /* the client reads from it, for the shard `replicated_shard` */
+    bool on;              /* its server is such a member */
+    bool alone;           /* the URL ends in /alone, so another shard's key is an error */
+    unsigned shard;       /* whose primary this is, or RKV_NO_SHARD */
+    uint32_t epoch;       /* of the router's map */
+    bool confirmed;       /* on this connection, the server has said the same of both */
+    bool stale;           /* some of its writes are now another's, so it sends no more */
+    uint64_t leave_by_ns; /* once deposed: when replies are no longer waited for; else 0 */
+    bool wants_map;       /* and dials to fetch it, if need be */
+    bool is_replica;      /* the client reads from it, for the shard `replicated_shard` */
     unsigned replicated_shard;
     uint64_t searched_until_ns; /* till then the router knows that the others have no newer map */
 

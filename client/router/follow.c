@@ -178,7 +178,8 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
     }
 }
 
-/* Gives a replica's reads to the primary: those that it has refused, or if it does not serve, all. */
+/* Gives a replica's reads to the primary: those that it has refused, or if it does not serve, all.
+ */
 static void relieve_replica(struct rkv_router *router, struct rkv_node *node)
 {
     struct rkv_list *queues[] = {&node->failover.refused, &node->asks, &node->lookups};

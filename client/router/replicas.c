@@ -43,8 +43,8 @@ static struct rkv_node *find_node(struct rkv_router *router, const struct rkv_sh
         if (node->url.scheme != url.scheme || !rkv_url_same_server(&node->url, &url))
             continue;
         /* A deposed primary may have writes to answer first. */
-        bool is_free = node->failover.shard == RKV_NO_SHARD && !node->failover.is_replica &&
-                       !node->task_count;
+        bool is_free =
+            node->failover.shard == RKV_NO_SHARD && !node->failover.is_replica && !node->task_count;
         return is_free ? node : NULL;
     }
     return rkv_search_add_node(router, &url);
@@ -54,7 +54,8 @@ static bool is_hopeless(const struct rkv_replica_choice *choice, uint64_t now_ns
 {
     const struct rkv_node *node = choice->node;
     bool has_refused = rkv_node_connected(node) ? node->failover.lease_misses : node->down;
-    return !node->task_count && now_ns >= choice->since_ns + (has_refused ? REFUSING_NS : SILENT_NS);
+    return !node->task_count &&
+           now_ns >= choice->since_ns + (has_refused ? REFUSING_NS : SILENT_NS);
 }
 
 static void seek_replica(struct rkv_router *router, unsigned shard, uint64_t now_ns)

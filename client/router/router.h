@@ -124,8 +124,8 @@ static inline void rkv_router_hold(struct rkv_router *router, struct rkv_client_
 /* ---- route.c */
 
 /* Queues a task that has been counted in its group. If it has a key, `node` is what
- * rkv_router_node() or rkv_router_reader() gives. If it has none, it ends with RKV_WRONG_SHARD should an etcd cluster
- * change so that another node must be asked. */
+ * rkv_router_node() or rkv_router_reader() gives. If it has none, it ends with RKV_WRONG_SHARD
+ * should an etcd cluster change so that another node must be asked. */
 void rkv_router_start(struct rkv_router *router, struct rkv_client_task *task,
                       struct rkv_node *node);
 

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
 
 #define TURNS_PER_LEASE 6
 #define TURN_NS_MAX (250 * RKV_NS_PER_MS)

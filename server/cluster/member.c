@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "server/cluster/decider.h"
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
 #include "server/storage/copies.h"
 
 /* A server that is stopping lets the writes under way finish: for a lease, within these bounds. */

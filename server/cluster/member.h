@@ -63,7 +63,8 @@ const char *rkv_member_address(const struct rkv_member *member);
  * *epoch, which is 0 while there is no cluster. */
 uint32_t rkv_member_grant_lease_ms(struct rkv_member *member, uint32_t *epoch);
 
-/* The same for a client that reads from replicas. It lasts 0 ms unless this is one that may serve. */
+/* The same for a client that reads from replicas. It lasts 0 ms unless this is one that may serve.
+ */
 struct rkv_replica_lease rkv_member_grant_replica_lease(struct rkv_member *member);
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);

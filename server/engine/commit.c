@@ -427,7 +427,8 @@ static void publish_copy(struct rkv_commit *commit, const struct rkv_change *cha
     commit->cursor = NULL;
     rkv_partition_unlock(partition);
 
-    struct rkv_wanted_key wanted = {.hash = write.hash, .value_bytes = write.state.value_bytes, .key = write.key};
+    struct rkv_wanted_key wanted = {
+        .hash = write.hash, .value_bytes = write.state.value_bytes, .key = write.key};
     if (is_left_out && rkv_is_long(wanted.value_bytes) && rkv_wanted_add(engine->wanted, &wanted))
         rkv_janitor_wake(engine->janitor);
 }

@@ -15,9 +15,9 @@
 
 enum rkv_origin {
     RKV_ORIGIN_REQUEST, /* a client's write or transaction, or an eviction from the disk */
-    /* A replica's applying, or a move of slots. It has changes and no writes, and its maker holds no
-     * lock. It is published as soon as it is logged, key by key; a value that finds no room stays on
-     * disk alone. Its maker watches the log's positions for the outcome. */
+    /* A replica's applying, or a move of slots. It has changes and no writes, and its maker holds
+     * no lock. It is published as soon as it is logged, key by key; a value that finds no room
+     * stays on disk alone. Its maker watches the log's positions for the outcome. */
     RKV_ORIGIN_COPY,
     /* An expiry. Every copy of the key has the same one, so it takes no place in the log. */
     RKV_ORIGIN_CLOCK,

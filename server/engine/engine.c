@@ -70,7 +70,8 @@ static uint64_t tidy(void *context)
         return 0;
     if (expiring)
         return EXPIRY_REST_MS;
-    return engine->budget->evicting_bytes || rkv_wanted_count(engine->wanted) ? WATCHFUL_MS : IDLE_MS;
+    return engine->budget->evicting_bytes || rkv_wanted_count(engine->wanted) ? WATCHFUL_MS
+                                                                              : IDLE_MS;
 }
 
 static void carry(struct rkv_engine *engine, struct rkv_image *image)

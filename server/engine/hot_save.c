@@ -126,8 +126,9 @@ bool rkv_hot_save_some(struct rkv_hot_saver *saver)
         rkv_gather(&cache->gatherer);
         list_pins(saver);
     }
-    while (rkv_hot_list_page(saver->engine, &saver->position, &saver->list, list_bytes_max(saver)) &&
-           saver->position < cache->arena.geometry.arena_bytes) {
+    while (
+        rkv_hot_list_page(saver->engine, &saver->position, &saver->list, list_bytes_max(saver)) &&
+        saver->position < cache->arena.geometry.arena_bytes) {
         uint64_t spent_ns = rkv_now_ns() - began_ns;
         if (spent_ns >= SLICE_NS) {
             saver->spent_ns += spent_ns;

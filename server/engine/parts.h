@@ -41,8 +41,9 @@ struct rkv_engine {
     _Atomic uint32_t namespaces_stamp;
     uint64_t prune_pins_ms;        /* engine.c's: when the janitor next does */
     _Atomic uint64_t ranged_bytes; /* read.c's */
-    _Atomic uint64_t unseen_end;   /* commit.c's: the highest that it has given rkv_bins_note_unseen() */
-    atomic_bool frozen;            /* engine.c's: the memory is not yet this server's */
+    _Atomic uint64_t
+        unseen_end;     /* commit.c's: the highest that it has given rkv_bins_note_unseen() */
+    atomic_bool frozen; /* engine.c's: the memory is not yet this server's */
     struct rkv_cache cache;
 };
 

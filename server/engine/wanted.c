@@ -117,7 +117,8 @@ bool rkv_wanted_take(struct rkv_wanted *wanted, uint8_t space[RKV_KEY_BYTES_MAX]
     if (any) {
         const struct wanted_entry *entry = oldest(wanted);
         memcpy(space, entry->key, entry->key_bytes);
-        *key = (struct rkv_wanted_key){entry->hash, entry->value_bytes, {space, entry->key_bytes}, entry->is_used};
+        *key = (struct rkv_wanted_key){
+            entry->hash, entry->value_bytes, {space, entry->key_bytes}, entry->is_used};
         forget(wanted, key->hash);
     }
     rkv_unlock(&wanted->mutex);

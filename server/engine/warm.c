@@ -242,7 +242,8 @@ static void load_long_values(struct rkv_warmer *warmer)
     uint64_t bytes = 0;
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
          range++) {
-        if (range->outcome != RANGE_AT_LONG_VALUE || !has_room(&warmer->engine->cache, bytes + range->long_bytes))
+        if (range->outcome != RANGE_AT_LONG_VALUE ||
+            !has_room(&warmer->engine->cache, bytes + range->long_bytes))
             continue;
         bytes += range->long_bytes;
         struct rkv_request *get = &warmer->gets[count++].request;

@@ -23,7 +23,7 @@ struct rkv_ownership {
     struct rkv_membership membership; /* with epoch 0 while there is no cluster */
     bool in_sync;
     bool shard_slots[RKV_SLOTS]; /* those of its shard, whoever is the primary */
-    unsigned replicated_shard;   /* in the map, of which it is an in-sync replica; or RKV_NO_SHARD */
+    unsigned replicated_shard; /* in the map, of which it is an in-sync replica; or RKV_NO_SHARD */
     enum rkv_yield yield;
     uint64_t lease_ns;     /* 0 unless it serves. The lease runs from the later of these two: */
     uint64_t confirmed_ns; /* when it sent a read to etcd, whose answer named it unchallenged */

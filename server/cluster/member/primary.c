@@ -150,7 +150,7 @@ static void try_to_serve(struct rkv_primary *primary)
     bool is_shared = rkv_progress_all_have(turn->progress, primary->term.mark_end);
     bool is_ready = rkv_now_ns() >= primary->term.inherited_ns;
     is_ready &= positions.synced >= primary->term.mark_end;
-    is_ready &= is_shared; /* check: log shared */
+    is_ready &= is_shared;                               /* check: log shared */
     is_ready &= !rkv_engine_is_discarding(turn->engine); /* check: discarded first */
     if (!is_ready) {
         bool is_soon = rkv_now_ns() < primary->term.inherited_ns + rkv_turn_lease_ns(turn);

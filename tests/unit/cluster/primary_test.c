@@ -202,7 +202,8 @@ static void the_next_term_serves_only_once_a_flush_has_left_the_cache(void **sta
     take_turn();
     primary.term.era = 2;
     rkv_disk_raise_versions(turn.disk, primary.term.era << RKV_ERA_SHIFT);
-    while (!primary.term.mark_end || rkv_disk_positions(turn.disk).committed < primary.term.mark_end) {
+    while (!primary.term.mark_end ||
+           rkv_disk_positions(turn.disk).committed < primary.term.mark_end) {
         take_turn();
         rkv_engine_poll(engine, 0);
     }

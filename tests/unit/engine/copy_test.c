@@ -20,7 +20,8 @@ static uint64_t last_version;
 
 static void open_copy(uint64_t mib)
 {
-    open_engine((struct rkv_engine_options){.memory_bytes = mib * RKV_MIB, .lanes = 2, .sync = true});
+    open_engine(
+        (struct rkv_engine_options){.memory_bytes = mib * RKV_MIB, .lanes = 2, .sync = true});
     last_version = 0;
 }
 

@@ -64,7 +64,8 @@ static bool request_key(struct server *server, uint8_t key)
             RKV_OK)
         return false;
     if (!store_read(key, &value))
-        violation("%s serves key %u, whose last copied change is uncommitted", server->address, key);
+        violation("%s serves key %u, whose last copied change is uncommitted", server->address,
+                  key);
     return observe(server, key, value, "read");
 }
 
@@ -99,8 +100,8 @@ static void read_replica(const struct server *server, uint8_t key)
                                                        (struct rkv_bytes){&key, 1});
     uint32_t value;
     settle(known);
-    if ((is_served || is_leased) &&
-        store_read(key, &value) && value < known->settled && !known->forced_group)
+    if ((is_served || is_leased) && store_read(key, &value) && value < known->settled &&
+        !known->forced_group)
         violation("the replica %s gave %u for key %u, over a lease after %u was acknowledged",
                   server->address, value, key, known->settled);
 }

@@ -8,6 +8,7 @@
 
 #include "common/base/text.h"
 #include "server/runtime/report.h"
+#include "server/runtime/thread.h"
 #include "tests/unit/simulator/clients.h"
 #include "tests/unit/simulator/etcd.h"
 #include "tests/unit/simulator/stream.h"
@@ -177,7 +178,7 @@ static void run_actor(struct server *server, enum actor actor)
 {
     static void (*const runs[])(struct server *) = {
         [MEMBER] = member_run,         [FOLLOWER] = follower_run, [SOURCE] = source_run,
-        [LOG_WRITER] = log_writer_run, [JANITOR] = janitor_run,     [SUPERVISOR] = supervisor_run};
+        [LOG_WRITER] = log_writer_run, [JANITOR] = janitor_run,   [SUPERVISOR] = supervisor_run};
     uint64_t *due_ns = &world.due_ns[server->id][actor];
     if (server->stalled_until_ns[actor] > world.now_ns) {
         *due_ns = server->stalled_until_ns[actor];

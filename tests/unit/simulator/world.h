@@ -93,10 +93,10 @@ struct process {
     struct rkv_cluster_view answer;
     uint64_t exit_ns; /* 0 until that thread has ended */
 
-    uint64_t trusted_until_ns[KEYS]; /* by the client that holds the longest read lease */
+    uint64_t trusted_until_ns[KEYS];         /* by the client that holds the longest read lease */
     uint64_t replica_trusted_until_ns[KEYS]; /* likewise, of those that read from replicas */
-    int64_t tracked_revision;        /* of the last view that its replicas' progress took in */
-    int64_t named_revision;          /* of the last cluster config that named it a primary */
+    int64_t tracked_revision; /* of the last view that its replicas' progress took in */
+    int64_t named_revision;   /* of the last cluster config that named it a primary */
     uint32_t named_group;
 };
 
