@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import Kind, failure, wait_until
+from harness import Kind, wait_until, wire
 
 
 def test_a_write_is_sent_again_through_a_handover_that_outlasts_the_servers_patience(
@@ -12,20 +12,21 @@ def test_a_write_is_sent_again_through_a_handover_that_outlasts_the_servers_pati
     and has too long a lease to count as silent."""
     cluster = make_cluster(1, 1, lease_ms=60_000)
     primary, replica = cluster.replica_group()
-    client, prober = attach(cluster, "tcp", primary), attach(cluster, "tcp", primary)
+    client = attach(cluster, "tcp", primary)
     client.put("count", "1")
-    prober.set_timeout(200)
 
     def logs_a_write():
         before = primary.stat("replication_pending_bytes")
-        assert failure(prober.put, "probe", "x")
-        return primary.stat("replication_pending_bytes") > before
+        with primary.raw() as connection:
+            put = wire.frame(wire.PUT, b"probe", b"x", size=1)
+            connection.socket.sendall(wire.frame(wire.STATS) + put)
+            assert connection.receive()  # and the same turn has taken the put
+            return primary.stat("replication_pending_bytes") > before
 
     replica.freeze()
     wait_until(logs_a_write, "a write awaits the replica")
     cluster.ctl("failover", replica.address, "--no-wait", via=primary)
     wait_until(lambda: not logs_a_write(), "the primary pauses writes")
-    prober.kill()
     before = client.stats().requests
     with ThreadPoolExecutor(1) as pool:
         adding = pool.submit(client.op, Kind.INCREMENT, "count", delta=1)
