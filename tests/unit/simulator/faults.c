@@ -319,14 +319,38 @@ static bool move_unseen(struct server *server)
     return true;
 }
 
-/* A primary gets its shard back before it has emptied its cache. */
+/* A primary gets its shard back with the cache that it has kept. */
 static bool hand_back(struct server *server)
 {
     if (!server->process->decider.primary.term.serving || !fail_over(server))
         return false;
-    extend(&server->stalled_until_ns[JANITOR], until() + 2 * SECONDS);
     world_run_for(3 * SECONDS / 2);
     order(RKV_ADMIN_FAILOVER, server, 0);
+    return true;
+}
+
+/* A primary's backlog loses what a replica needs. That one begins a snapshot, either while it
+ * believes itself in sync, or just before it is promoted. */
+static bool outrun(struct server *server)
+{
+    const struct rkv_turn *turn = &server->process->decider.turn;
+    struct store *store = &server->process->store;
+    if (!server->process->decider.primary.term.serving || !turn->group || !store_has_room(store, 1))
+        return false;
+    struct server *replica =
+        server_at(turn->group->replicas[random_below(turn->group->count)].address);
+    if (replica == server)
+        return false;
+    world.self = server;
+    store_append((struct record){.kind = RKV_CHANGE_MARK}, false);
+    store->unfinished = store->appended;
+    if (one_in(2)) {
+        cut(replica->id, ETCD, 2, until());
+        return true;
+    }
+    extend(&replica->stalled_until_ns[JANITOR], until() + 2 * SECONDS);
+    world_run_for(3 * SECONDS / 2);
+    order(RKV_ADMIN_FAILOVER, replica, 0);
     return true;
 }
 
@@ -360,7 +384,8 @@ static struct fault {
     {.name = "ambushed edit", lay_ambush, 6},
     {.name = "force beside a running primary", force_beside_primary, 3},
     {.name = "new address, unseen by the primary", move_unseen, 2},
-    {.name = "handover and back", hand_back, 4},
+    {.name = "handover and back", hand_back, 2},
+    {.name = "replica outrun", outrun, 2},
 };
 
 static unsigned total_weight;

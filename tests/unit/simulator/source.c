@@ -76,10 +76,13 @@ static bool begin(struct stream *stream)
         reply(stream, POSITION, stream->position);
         return true;
     }
-    if (!stream->began)
+    if (!stream->began) {
         reply(stream, SNAPSHOT_BEGIN, 0);
+        stream->page_ns = world.now_ns + (one_in(4) ? random_span(20 * MS, 200 * MS) : 0);
+    }
     stream->began = true;
-    if (store->committed < stream->position || !record_at(store, store->committed)->version) {
+    if (world.now_ns < stream->page_ns || store->committed < stream->position ||
+        !record_at(store, store->committed)->version) {
         schedule(world.self, SOURCE, world.now_ns + 10 * MS);
         return false;
     }

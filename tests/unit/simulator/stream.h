@@ -51,6 +51,7 @@ struct stream {
     struct rkv_follower follower;
     bool attached, began, tails;
     uint64_t position;
+    uint64_t page_ns; /* when a snapshot's page has been read */
 };
 
 extern struct stream streams[STREAMS];
