@@ -178,20 +178,25 @@ static void sort_tasks(struct rkv_router *router, struct rkv_node *node)
     }
 }
 
-/* Gives a replica's reads to the primary: those that it has refused, or if it does not serve, all.
- */
+static void move_reads(struct rkv_router *router, struct rkv_node *node, struct rkv_list *queue)
+{
+    RKV_LIST_EACH (link, queue) {
+        struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, link);
+        if (task->op->key.size == 0)
+            continue;
+        move_task(router, node, task);
+        router->moved = router->unfinished = true;
+    }
+}
+
+/* Gives the primary those reads that a replica has refused, or all if that does not serve. */
 static void relieve_replica(struct rkv_router *router, struct rkv_node *node)
 {
-    struct rkv_list *queues[] = {&node->failover.refused, &node->asks, &node->lookups};
-    for (size_t i = 0; i < (node->failover.serves_reads ? 1 : RKV_COUNT(queues)); i++) {
-        RKV_LIST_EACH (link, queues[i]) {
-            struct rkv_client_task *task = RKV_CONTAINER(link, struct rkv_client_task, link);
-            if (task->op->key.size == 0)
-                continue;
-            move_task(router, node, task);
-            router->moved = router->unfinished = true;
-        }
-    }
+    move_reads(router, node, &node->failover.refused);
+    if (node->failover.serves_reads)
+        return;
+    move_reads(router, node, &node->asks);
+    move_reads(router, node, &node->lookups);
 }
 
 static void release_tasks(struct rkv_router *router)

@@ -15,6 +15,6 @@ void rkv_hot_share_list(struct rkv_engine *engine, uint64_t *position, size_t by
                         struct rkv_hot_list *list);
 
 /* Takes such a list. It is only advice, so what cannot be read is passed over. */
-void rkv_hot_share_take(struct rkv_engine *engine, struct rkv_bytes list);
+void rkv_hot_share_take(struct rkv_engine *engine, struct rkv_bytes bytes);
 
 #endif

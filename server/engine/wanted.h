@@ -1,6 +1,6 @@
 /* Keys that belong in a member's memory, and are only on its disk: long values that were copied,
- * and keys that its primary has in use. Bringing them in as they came would hold up the primary's
- * writes, so the janitor does it later. */
+ * keys that its primary has in use, and those that warming had to pass over. Bringing them in as
+ * they came would hold up the primary's writes, so the janitor does it later. */
 #ifndef RKV_SERVER_WANTED_H
 #define RKV_SERVER_WANTED_H
 

@@ -8,6 +8,7 @@
 #include "server/engine/hot_load.h"
 #include "server/engine/janitor.h"
 #include "server/engine/read.h"
+#include "server/engine/wanted.h"
 #include "server/runtime/clock.h"
 #include "server/runtime/report.h"
 #include "server/storage/copies.h"
@@ -162,6 +163,15 @@ static bool has_room(const struct rkv_cache *cache, uint64_t bytes)
     return room_bytes(cache) >= rkv_max(bytes, 1);
 }
 
+/* For a key that copied changes have got in the way of. No reader brings it into a replica. */
+static void want_later(struct rkv_engine *engine, struct rkv_bytes key, uint64_t value_bytes)
+{
+    struct rkv_wanted_key wanted = {
+        .hash = rkv_engine_hash(engine, key), .value_bytes = value_bytes, .key = key};
+    if (engine->options.authority)
+        (void)rkv_wanted_add(engine->wanted, &wanted);
+}
+
 /* Caches the key if `state` is given and still holds. Either way, readers can find it afterwards.
  */
 static void settle(struct rkv_warmer *warmer, unsigned lane, struct rkv_bytes key,
@@ -179,6 +189,8 @@ static void settle(struct rkv_warmer *warmer, unsigned lane, struct rkv_bytes ke
                        !rkv_pending_write(engine, hash, key);
         if (!current || !rkv_cursor_insert(&engine->cache, &cursor, lane, key, state, RKV_COLD))
             rkv_cursor_remove(&engine->cache, &cursor, true);
+        if (state && !current)
+            want_later(engine, key, state->value_bytes);
     }
     rkv_partition_unlock(partition);
 }
@@ -239,20 +251,24 @@ static enum rkv_step step_get(struct rkv_request *request)
 static void load_long_values(struct rkv_warmer *warmer)
 {
     size_t count = 0;
-    uint64_t bytes = 0;
+    uint64_t bytes = 0, sizes[RANGES_MAX];
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
          range++) {
         if (range->outcome != RANGE_AT_LONG_VALUE ||
             !has_room(&warmer->engine->cache, bytes + range->long_bytes))
             continue;
-        bytes += range->long_bytes;
+        bytes += sizes[count] = range->long_bytes;
         struct rkv_request *get = &warmer->gets[count++].request;
         rkv_request_begin(get, warmer->engine, RKV_REQUEST_GET, bytes_of(&range->after));
         get->wants_value = get->warms = true;
     }
     rkv_requests_run(warmer->gets, count, step_get);
-    for (size_t i = 0; i < count; i++)
-        rkv_request_finish(&warmer->gets[i].request);
+    for (size_t i = 0; i < count; i++) {
+        struct rkv_request *get = &warmer->gets[i].request;
+        if (get->status == RKV_CANCELLED && has_room(&warmer->engine->cache, sizes[i]))
+            want_later(warmer->engine, get->key, sizes[i]);
+        rkv_request_finish(get);
+    }
     for (struct key_range *range = warmer->ranges; range < warmer->ranges + warmer->range_count;
          range++)
         if (range->outcome == RANGE_AT_LONG_VALUE)

@@ -17,7 +17,8 @@ def promote(cluster, member):
 
 def await_warm(member):
     wait_until(
-        lambda: member.stat("keys") == KEYS + LONG_KEYS and member.stats()["warm_state"] != "running",
+        lambda: member.stat("keys") == KEYS + LONG_KEYS
+        and member.stats()["warm_state"] != "running",
         "it has every key in memory",
     )
 
