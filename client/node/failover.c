@@ -38,8 +38,10 @@ void rkv_failover_place(struct rkv_node *node, uint32_t epoch, unsigned shard, u
         failover->leave_by_ns = 0;
     else if ((failover->shard != RKV_NO_SHARD || failover->is_replica) && !failover->alone)
         failover->leave_by_ns = now_ns + LEAVE_NS;
-    if (shard != RKV_NO_SHARD && failover->shard == RKV_NO_SHARD)
+    if (shard != RKV_NO_SHARD && failover->shard == RKV_NO_SHARD) {
         node->redial_ns = 0;
+        rkv_node_note_namespace(node);
+    }
     failover->epoch = epoch;
     failover->shard = shard;
     failover->confirmed = failover->is_replica = false;
@@ -61,13 +63,19 @@ void rkv_failover_confirm(struct rkv_node *node, bool agrees)
     node->failover.confirmed = agrees;
 }
 
+static bool has_wanted_keys(const struct rkv_node *replica, const struct rkv_frame_header *pong)
+{
+    return pong->slot == replica->failover.replicated_shard &&
+           replica->session.welcome.namespace_id == replica->own_namespace->id;
+}
+
 void rkv_failover_take_lease(struct rkv_node *node, const struct rkv_frame_header *pong,
                              uint64_t sent_ns)
 {
     struct rkv_node_failover *failover = &node->failover;
     uint64_t now_ns = rkv_now_ns();
     bool offered = pong->lease_ms > 0 && pong->epoch == failover->epoch &&
-                   (!failover->is_replica || pong->slot == failover->replicated_shard);
+                   (!failover->is_replica || has_wanted_keys(node, pong));
     failover->wants_map |= pong->epoch > failover->epoch || (offered && !failover->confirmed);
     if (!offered || !failover->confirmed) {
         drop_lease(node);

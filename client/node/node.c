@@ -275,11 +275,9 @@ static void end_dial(struct rkv_node *node, enum rkv_status status, struct rkv_e
         back_off(node, status, why);
         return;
     }
-    uint32_t id = node->session.welcome.namespace_id;
-    if (id && id != node->own_namespace->id) {
-        node->own_namespace->changes += node->own_namespace->id != 0;
-        node->own_namespace->id = id;
-    }
+    /* A replica that is behind may not know of the last swap. */
+    if (!node->failover.is_replica)
+        rkv_node_note_namespace(node);
     node->stats.reconnects += node->connected_ns != 0;
     node->stats.transport = node->session.transport->name;
     node->stats.reason = node->dial.reason.text;

@@ -117,6 +117,16 @@ static inline bool rkv_node_connected(const struct rkv_node *node)
     return node->session.transport != NULL;
 }
 
+/* Takes the id that a connected node's server has given the namespace. */
+static inline void rkv_node_note_namespace(struct rkv_node *node)
+{
+    uint32_t id = node->session.welcome.namespace_id;
+    if (id && id != node->own_namespace->id) {
+        node->own_namespace->changes += node->own_namespace->id != 0;
+        node->own_namespace->id = id;
+    }
+}
+
 /* Whether tasks end as soon as the server is found not to serve. Those of an etcd cluster first
  * wait to hear if it has a successor. */
 static inline bool rkv_node_gives_up(const struct rkv_node *node, uint64_t now_ns)

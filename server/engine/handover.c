@@ -15,7 +15,8 @@ static bool changes_all_keys(const struct rkv_change *change)
 }
 
 /* Keys that come from another shard may be older than this server's last flush, and would count as
- * gone. False until nothing is left of that flush. */
+ * gone. False until nothing is left of that flush. None is pending, since a move refuses
+ * flushes, and begins with a scan, which waits for all earlier commits. */
 static bool forget_flush(struct rkv_engine *engine)
 {
     if (rkv_sweep_is_running(engine->sweeper))

@@ -1,11 +1,12 @@
 #include "server/engine/hot_share.h"
 
+#include "common/base/clock.h"
 #include "server/engine/hot_save.h"
 #include "server/engine/janitor.h"
 #include "server/engine/wanted.h"
 
-#define PAGES_MAX 64  /* that one list looks at */
-#define SPARE_PARTS 8 /* an arena with one of so many free has room to spare */
+#define LIST_NS (200 * RKV_NS_PER_US) /* after which a list takes no further page */
+#define SPARE_PARTS 8                 /* an arena with one of so many free has room to spare */
 
 void rkv_hot_share_list(struct rkv_engine *engine, uint64_t *position, size_t bytes_max,
                         struct rkv_hot_list *list)
@@ -14,11 +15,11 @@ void rkv_hot_share_list(struct rkv_engine *engine, uint64_t *position, size_t by
     uint64_t arena_bytes = cache->arena.geometry.arena_bytes;
     if (rkv_heap_free_bytes(cache->heap) > arena_bytes / SPARE_PARTS)
         return;
-    for (uint64_t pages = rkv_min(PAGES_MAX, arena_bytes / RKV_PAGE_BYTES); pages; pages--) {
-        if (!rkv_hot_list_page(engine, position, list, bytes_max))
-            return;
-        *position %= arena_bytes;
-    }
+    uint64_t until_ns = rkv_now_ns() + LIST_NS;
+    *position %= arena_bytes;
+    while (rkv_hot_list_page(engine, position, list, bytes_max) && *position < arena_bytes &&
+           rkv_now_ns() < until_ns)
+        continue;
 }
 
 void rkv_hot_share_take(struct rkv_engine *engine, struct rkv_bytes bytes)

@@ -104,7 +104,7 @@ bool rkv_wanted_add(struct rkv_wanted *wanted, const struct rkv_wanted_key *key)
     rkv_list_append(&wanted->by_age, &entry->by_age);
     wanted->charge += charge_of(entry);
     wanted->count++;
-    wanted->arrivals++;
+    wanted->arrivals += !key->is_used;
     rkv_unlock(&wanted->mutex);
     return is_first;
 }

@@ -28,7 +28,7 @@ bool rkv_wanted_take(struct rkv_wanted *wanted, uint8_t space[RKV_KEY_BYTES_MAX]
 
 size_t rkv_wanted_count(const struct rkv_wanted *wanted);
 
-/* How many have ever been added. */
+/* How many have ever been added that were not in use. It rises with the writes. */
 uint64_t rkv_wanted_arrivals(const struct rkv_wanted *wanted);
 
 #endif

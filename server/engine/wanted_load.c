@@ -9,8 +9,8 @@
 #include "server/engine/wanted.h"
 
 #define GETS_MAX 32
-#define ARENA_PARTS 16 /* a round takes no more keys once it has one of so many */
-#define QUIET_NS (50 * RKV_NS_PER_MS)
+#define ARENA_PARTS 16 /* a round takes about one of so many, once no more keys come */
+#define QUIET_NS (250 * RKV_NS_PER_MS)
 #define TIME_PARTS 32            /* while keys keep coming, it works for one of so many */
 #define PATIENCE_NS RKV_NS_PER_S /* for room */
 
@@ -55,12 +55,13 @@ static enum rkv_step step_get(struct rkv_request *request)
     return step;
 }
 
-static void load(struct rkv_wanted_loader *loader, size_t count_max)
+/* It takes no more keys once their values have so many bytes. */
+static void load(struct rkv_wanted_loader *loader, uint64_t bytes_wanted)
 {
     struct rkv_engine *engine = loader->engine;
     size_t count = 0;
     for (uint64_t bytes = 0;
-         count < count_max && bytes < engine->cache.arena.geometry.arena_bytes / ARENA_PARTS &&
+         count < GETS_MAX && bytes < bytes_wanted &&
          rkv_wanted_take(engine->wanted, loader->key_spaces[count], &loader->keys[count]);
          count++) {
         struct rkv_request *get = &loader->gets[count].request;
@@ -91,7 +92,8 @@ bool rkv_wanted_load_some(struct rkv_wanted_loader *loader)
     bool is_quiet = loader->began_ns >= loader->arrived_ns + QUIET_NS;
     if (!is_quiet && loader->began_ns < loader->due_ns)
         return false;
-    load(loader, is_quiet ? GETS_MAX : 1);
+    load(loader,
+         is_quiet ? engine->cache.arena.geometry.arena_bytes / ARENA_PARTS : RKV_INLINE_BYTES_MAX);
     loader->due_ns = loader->began_ns + (rkv_now_ns() - loader->began_ns) * TIME_PARTS;
     return is_quiet;
 }

@@ -112,7 +112,7 @@ def get_rate(servers: Cluster) -> float:
 
 def rate_after_failover(setting: Setting) -> Samples:
     samples = Samples([])
-    for _ in range(setting.runs()):
+    for _ in range(setting.runs(3)):
         with cluster(setting, keys=1_000_000) as servers:
             get_rate(servers)  # while the loading's checkpoints end
             samples.baseline.append(get_rate(servers))

@@ -64,7 +64,6 @@ def test_other_clients_never_read_from_a_replica(make_cluster, connect):
 
 def test_clients_spread_over_every_copy(make_cluster, connect):
     cluster = make_cluster(1, 2)
-    primary, *replicas = cluster.replica_group()
     connect(cluster.url()).put("key", "value")
 
     def source_of_a_new_client():
@@ -73,10 +72,10 @@ def test_clients_spread_over_every_copy(make_cluster, connect):
         before = {member: reads_of(member) for member in cluster.members}
         assert client.get("key") == b"value"
         client.close()
-        return next(member for member in cluster.members if reads_of(member) > before[member])
+        return {member for member in cluster.members if reads_of(member) > before[member]}
 
     seen = set()
-    wait_until(lambda: seen.add(source_of_a_new_client()) or len(seen) == 3, "each has a client")
+    wait_until(lambda: seen.update(source_of_a_new_client()) or len(seen) == 3, "each has a client")
 
 
 @pytest.mark.parametrize("transport", ["local", "tcp"])
