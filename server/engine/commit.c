@@ -224,9 +224,10 @@ static void note_unseen(const struct rkv_commit *commit, uint64_t hash)
 bool rkv_load_must_wait(const struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key)
 {
     uint64_t end = rkv_bins_unseen_end(engine->bins, hash);
-    return end && rkv_engine_answers_for(engine, key, NULL) != RKV_OK &&
-           (rkv_engine_has_former_readers(engine) ||
-            rkv_disk_positions(engine->options.disk).committed < end);
+    if (!end || (engine->options.authority && rkv_engine_answers_for(engine, key, NULL) == RKV_OK))
+        return false;
+    return rkv_engine_has_former_readers(engine) ||
+           rkv_disk_positions(engine->options.disk).committed < end;
 }
 
 /* A deposed primary's log keeps the writes that it abandons, but no reader that is left may see
