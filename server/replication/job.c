@@ -28,6 +28,7 @@ enum rkv_status rkv_repl_wait(struct rkv_repl_run *run, uint64_t ms, struct rkv_
     struct rkv_disk *disk = run->options.disk;
     if (run->cancelled)
         return rkv_fail(error, RKV_CANCELLED, "the shard has changed");
+    run->waits++;
     bool idle = !rkv_disk_poll(disk, run->options.engine->options.lanes - 1);
     enum rkv_status status = run->poll ? run->poll(run->context, &idle, error) : RKV_OK;
     if (status != RKV_OK || !idle)
@@ -78,22 +79,32 @@ static void end_job(struct rkv_disk_job *base, enum rkv_status status, const cha
     rkv_unlock(&run->ending);
 }
 
-enum rkv_status rkv_repl_run_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
-                                      struct rkv_error *error)
+void rkv_repl_start_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job)
 {
     job->run = run;
     job->ended = false;
     job->job.done = end_job;
     rkv_disk_start(run->options.disk, &job->job);
-    enum rkv_status status = RKV_OK;
-    while (status == RKV_OK && !job->ended)
-        status = rkv_repl_wait(run, LOOK_MS, error);
+}
+
+enum rkv_status rkv_repl_end_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
+                                      struct rkv_error *error)
+{
     while (!job->ended)
         sleep_on(run, -1, LOOK_MS);
     /* Waits until end_job() has done with the descriptor, which may be closed next. */
     rkv_lock(&run->ending);
     rkv_unlock(&run->ending);
-    if (status != RKV_OK || job->status == RKV_OK)
-        return status;
-    return rkv_fail(error, job->status, "%s", job->error.text);
+    return job->status == RKV_OK ? RKV_OK : rkv_fail(error, job->status, "%s", job->error.text);
+}
+
+enum rkv_status rkv_repl_run_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
+                                      struct rkv_error *error)
+{
+    rkv_repl_start_disk_job(run, job);
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK && !job->ended)
+        status = rkv_repl_wait(run, LOOK_MS, error);
+    enum rkv_status outcome = rkv_repl_end_disk_job(run, job, status == RKV_OK ? error : NULL);
+    return status == RKV_OK ? outcome : status;
 }

@@ -57,6 +57,7 @@ struct rkv_repl_run {
     void (*publish)(struct rkv_repl_run *run); /* lets other threads see `report` */
     int wake_fd;                               /* an eventfd, which ends a wait early */
     pthread_mutex_t ending;                    /* held while a disk job reports its end */
+    uint64_t waits;                            /* how many there have been */
     atomic_bool cancelled;
     atomic_bool stopping; /* the server is, so a replica asks its primary to let it go */
 
@@ -91,7 +92,14 @@ struct rkv_repl_disk_job {
     atomic_bool ended;
 };
 
-/* The job has ended on return, whatever the status. */
+/* Starts it. A wait ends once `ended` is set. */
+void rkv_repl_start_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job);
+
+/* Gives its status. If it has yet to end, this waits, and polls nothing meanwhile. */
+enum rkv_status rkv_repl_end_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
+                                      struct rkv_error *error);
+
+/* Both, with the usual waits. The job has ended on return, whatever the status. */
 enum rkv_status rkv_repl_run_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
                                       struct rkv_error *error);
 

@@ -9,8 +9,8 @@
 #include "server/config/tls.h"
 #include "server/runtime/report.h"
 
-#define CALL_ID RKV_HELLO_ID
 #define PING_ID 2
+#define FIRST_CALL_ID 3
 #define PINGS_PER_LEASE 5
 #define RDMA_DIAL_MS_MIN 2000
 #define CLOCK_MS_MAX ((uint64_t)1 << 53)
@@ -54,32 +54,59 @@ static enum rkv_status refusal(enum rkv_status status, struct rkv_bytes why,
                     why.size ? (const char *)why.data : "");
 }
 
+static enum rkv_status begin_reply(struct rkv_primary_call *call, const struct rkv_frame *frame,
+                                   struct rkv_error *error)
+{
+    call->header = frame->header;
+    if (call->header.status != RKV_OK)
+        call->header.size = frame->data.size;
+    else if (call->header.size > call->bytes_max)
+        return rkv_fail(error, RKV_PROTOCOL, "its reply is too long");
+    size_t bytes = rkv_max(call->header.size, 1);
+    if (call->memory.size >= bytes)
+        return RKV_OK;
+    free(call->memory.data);
+    call->memory.data = malloc(bytes);
+    call->memory.size = call->memory.data ? bytes : 0;
+    return call->memory.data ? RKV_OK
+                             : rkv_fail(error, RKV_NO_RESOURCES, "no memory for %s from it",
+                                        rkv_size_text(bytes).text);
+}
+
+/* As each chunk is completed, and so is still in the processor's cache. */
+static void digest_arrivals(struct rkv_primary_call *call)
+{
+    size_t end = call->awaited ? call->bytes - call->bytes % RKV_CHUNK_BYTES : call->bytes;
+    struct rkv_bytes fresh = {(const char *)call->memory.data + call->digested_bytes,
+                              end - call->digested_bytes};
+    call->digest = rkv_value_digest(call->digest, fresh, (uint64_t)call->header.number);
+    call->digested_bytes = end;
+}
+
+/* Sets *ended if that was the last frame of a reply. */
 static enum rkv_status take_reply(struct rkv_primary_conn *conn, const struct rkv_frame *frame,
-                                  struct rkv_error *error)
+                                  bool *ended, struct rkv_error *error)
 {
     const struct rkv_frame_header *header = &frame->header;
-    struct rkv_primary_reply *reply = &conn->reply;
-    bool more = header->flags & RKV_FRAME_MORE;
-    if (!conn->awaiting || header->id != CALL_ID ||
-        (header->type == RKV_FRAME_PIECE) != (reply->data != NULL))
+    uint32_t number = header->id - FIRST_CALL_ID;
+    struct rkv_primary_call *call = number < RKV_COUNT(conn->calls) ? conn->calls[number] : NULL;
+    if (!call || !header->type || (header->type == RKV_FRAME_PIECE) != (call->header.type != 0))
         return rkv_fail(error, RKV_PROTOCOL, "it sent a frame that was not asked for");
-    if (!reply->data) {
-        reply->header = *header;
-        if (header->status != RKV_OK)
-            reply->header.size = frame->data.size;
-        else if (header->size > conn->reply_bytes_max)
-            return rkv_fail(error, RKV_PROTOCOL, "its reply is too long");
-        reply->data = malloc(reply->header.size + 1);
-        if (!reply->data)
-            return rkv_fail(error, RKV_NO_RESOURCES, "no memory for %s from it",
-                            rkv_size_text(reply->header.size).text);
-    }
-    size_t left = reply->header.size - reply->bytes;
+    enum rkv_status status = call->header.type ? RKV_OK : begin_reply(call, frame, error);
+    if (status != RKV_OK)
+        return status;
+    bool more = header->flags & RKV_FRAME_MORE;
+    size_t left = call->header.size - call->bytes;
     if (more ? frame->data.size > left : frame->data.size != left)
         return rkv_fail(error, RKV_PROTOCOL, "its reply is not as long as it claims");
-    rkv_copy(reply->data + reply->bytes, frame->data);
-    reply->bytes += frame->data.size;
-    conn->awaiting = more;
+    rkv_copy((char *)call->memory.data + call->bytes, frame->data);
+    call->bytes += frame->data.size;
+    call->awaited = more;
+    if (call->has_digest)
+        digest_arrivals(call);
+    if (!more)
+        conn->calls[number] = NULL;
+    *ended = !more;
     return RKV_OK;
 }
 
@@ -89,6 +116,7 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
     struct rkv_link *link = conn->transport->link;
     struct rkv_frame frame;
     enum rkv_status status;
+    bool ended = false;
     /* No more than a batch, so that pings and acknowledgements go out in between. */
     for (size_t bytes = 0; bytes < RKV_BATCH_BYTES; bytes += frame.header.bytes) {
         if ((status = link->ops->peek(link, &frame, error)) != RKV_OK)
@@ -106,10 +134,10 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
                 status = rkv_primary_conn_compare_clocks(conn, conn->pinged_clock_ms,
                                                          frame.header.number, error);
         } else {
-            status = take_reply(conn, &frame, error);
+            status = take_reply(conn, &frame, &ended, error);
         }
         link->ops->consume(link);
-        if (status != RKV_OK || (!conn->awaiting && conn->reply.data))
+        if (status != RKV_OK || ended)
             return status;
     }
     return RKV_OK;
@@ -118,9 +146,10 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
 static void send_due(struct rkv_primary_conn *conn, uint64_t now_ns)
 {
     conn->acking |= conn->next_ack && conn->next_ack(conn, &conn->ack);
+    struct rkv_frame ack = {
+        .header = {.type = RKV_FRAME_ACK, .version = conn->ack, .size = conn->unstored_bytes}};
     if (conn->acking)
-        conn->acking = !send_frame(
-            conn, &(struct rkv_frame){.header = {.type = RKV_FRAME_ACK, .version = conn->ack}});
+        conn->acking = !send_frame(conn, &ack);
     struct rkv_frame promise = {.header = {.type = RKV_FRAME_ACK,
                                            .version = RKV_ACK_PROMISE,
                                            .number = (int64_t)conn->promise_ns}};
@@ -173,35 +202,48 @@ static enum rkv_status poll_connection(void *context, bool *idle, struct rkv_err
     return status;
 }
 
-/* Never for so long that a ping is late. */
-static enum rkv_status wait_a_while(struct rkv_primary_conn *conn, struct rkv_error *error)
+enum rkv_status rkv_primary_conn_wait(struct rkv_primary_conn *conn, uint64_t ms,
+                                      struct rkv_error *error)
 {
-    return rkv_repl_wait(conn->run, conn->run->job.lease_ms / (2 * PINGS_PER_LEASE), error);
+    return rkv_repl_wait(conn->run, rkv_min(ms, conn->run->job.lease_ms / (2 * PINGS_PER_LEASE)),
+                         error);
+}
+
+bool rkv_primary_conn_send(struct rkv_primary_conn *conn, const struct rkv_frame *request,
+                           struct rkv_primary_call *call)
+{
+    uint32_t number = 0;
+    while (number < RKV_COUNT(conn->calls) && conn->calls[number])
+        number++;
+    RKV_ASSERT(number < RKV_COUNT(conn->calls));
+    struct rkv_frame frame = *request;
+    frame.header.id = FIRST_CALL_ID + number;
+    call->awaited = send_frame(conn, &frame);
+    conn->calls[number] = call->awaited ? call : NULL;
+    return call->awaited;
+}
+
+enum rkv_status rkv_primary_call_status(const struct rkv_primary_call *call,
+                                        struct rkv_error *error)
+{
+    if (call->header.status != RKV_OK)
+        return refusal(call->header.status, (struct rkv_bytes){call->memory.data, call->bytes},
+                       error);
+    if (call->has_digest && call->digest != call->header.version)
+        return rkv_fail(error, RKV_PROTOCOL, "a value was damaged on its way");
+    return RKV_OK;
 }
 
 enum rkv_status rkv_primary_conn_call(struct rkv_primary_conn *conn,
-                                      const struct rkv_frame *request, size_t reply_bytes_max,
-                                      struct rkv_primary_reply *reply, struct rkv_error *error)
+                                      const struct rkv_frame *request,
+                                      struct rkv_primary_call *call, struct rkv_error *error)
 {
-    struct rkv_frame frame = *request;
     enum rkv_status status = RKV_OK;
-    frame.header.id = CALL_ID;
-    while (status == RKV_OK && !send_frame(conn, &frame))
-        status = rkv_repl_wait(conn->run, 1, error);
-    conn->awaiting = true;
-    conn->reply_bytes_max = reply_bytes_max;
-    while (status == RKV_OK && conn->awaiting)
-        status = wait_a_while(conn, error);
-    *reply = conn->reply;
-    conn->reply = (struct rkv_primary_reply){0};
-    if (status == RKV_OK && reply->header.status != RKV_OK)
-        status =
-            refusal(reply->header.status, (struct rkv_bytes){reply->data, reply->bytes}, error);
-    if (status != RKV_OK) {
-        free(reply->data);
-        reply->data = NULL;
-    }
-    return status;
+    while (status == RKV_OK && !rkv_primary_conn_send(conn, request, call))
+        status = rkv_primary_conn_wait(conn, 1, error);
+    while (status == RKV_OK && call->awaited)
+        status = rkv_primary_conn_wait(conn, UINT64_MAX, error);
+    return status == RKV_OK ? rkv_primary_call_status(call, error) : status;
 }
 
 /* ---- Connecting */
@@ -210,10 +252,9 @@ void rkv_primary_conn_close(struct rkv_primary_conn *conn)
 {
     if (conn->transport)
         conn->transport->ops->close(conn->transport, false);
-    free(conn->reply.data);
-    conn->reply = (struct rkv_primary_reply){0};
+    memset(conn->calls, 0, sizeof conn->calls);
     conn->transport = NULL;
-    conn->greeted = conn->pinging = conn->awaiting = conn->acking = false;
+    conn->greeted = conn->pinging = conn->acking = false;
     conn->promise_ns = 0;
     conn->run->poll = NULL;
 }
@@ -248,7 +289,7 @@ static enum rkv_status dial(struct rkv_primary_conn *conn, const struct sockaddr
     run->fd = conn->transport->fd;
     conn->handshake = (struct rkv_handshake){0};
     while (status == RKV_OK && !conn->greeted)
-        status = wait_a_while(conn, error);
+        status = rkv_primary_conn_wait(conn, UINT64_MAX, error);
     rkv_handshake_end(&conn->handshake);
     if (status == RKV_OK && !conn->handshake.welcome.leased)
         status = rkv_fail(error, RKV_PROTOCOL, "it is no member of an rdmakv cluster");

@@ -68,7 +68,7 @@ void rkv_progress_note_promise(struct rkv_replica_progress *progress, struct rkv
 void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
                                 struct rkv_follower *follower);
 
-/* It has asked for a long value, and gets time to store it; with 0, it has done so. */
+/* It has this much of long values still to store, and gets time for that from now. */
 void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                             uint64_t bytes);
 

@@ -7,6 +7,9 @@
 #include "server/storage/copies.h"
 #include "server/storage/record.h"
 
+/* Of batches that wait for long values. Beyond this, no more are asked for. */
+#define QUEUED_BYTES_MAX (8 * RKV_BATCH_BYTES)
+
 /* Sets the log's version to 0, so that a half-made snapshot never passes for a whole copy. */
 static const struct rkv_change unfinished = {.kind = RKV_CHANGE_MARK, .keeps_version = true};
 
@@ -105,43 +108,17 @@ static enum rkv_status append_loose(struct rkv_receiver *receiver, struct rkv_er
 
 /* ---- Records */
 
-static enum rkv_status fetch_value(struct rkv_receiver *receiver, struct rkv_change *change,
-                                   struct rkv_error *error)
+/* The change takes the value's blob. */
+static void use_value(struct rkv_change *change, struct rkv_fetched_value *value)
 {
-    struct rkv_reference reference = rkv_reference_in(change->value);
-    if (reference.bytes <= RKV_INLINE_BYTES_MAX || reference.bytes > RKV_VALUE_BYTES_MAX)
-        return rkv_fail(error, RKV_PROTOCOL, "a long value has an impossible length");
-    struct rkv_frame request = {
-        .header.type = RKV_FRAME_FETCH, .key = change->key, .data = change->value};
-    struct rkv_primary_reply reply;
     change->value = (struct rkv_bytes){0};
-    enum rkv_status status =
-        rkv_primary_conn_call(&receiver->conn, &request, reference.bytes, &reply, error);
-    if (status == RKV_NOT_FOUND) {
-        /* This copy is not in sync, and will not be until it has what replaced the value. */
+    change->blob = value->write.job.blob;
+    value->write.job.blob = NULL;
+    /* This copy is not in sync, and will not be until it has what replaced the value. */
+    if (value->status == RKV_NOT_FOUND)
         change->kind = RKV_CHANGE_DELETE;
-        return RKV_OK;
-    }
     /* One value that the source has lost must not keep this copy from all the others. */
-    change->damaged = status == RKV_CORRUPT;
-    if (status != RKV_OK)
-        return change->damaged ? RKV_OK : status;
-    struct iovec piece = {reply.data, reply.bytes};
-    struct rkv_repl_disk_job write = {
-        .job = {
-            .kind = RKV_JOB_WRITE_BLOB, .key = change->key, .pieces = &piece, .piece_count = 1}};
-    if (reply.bytes != reference.bytes ||
-        reply.header.version != rkv_checksum(reply.data, reply.bytes, 0))
-        status = rkv_fail(error, RKV_PROTOCOL, "a long value was damaged on its way");
-    while (status == RKV_OK && !write.job.blob &&
-           (status = rkv_repl_run_disk_job(receiver->conn.run, &write, error)) == RKV_BUSY)
-        status = rkv_repl_pause(receiver->conn.run, 1, error);
-    free(reply.data);
-    if (status == RKV_OK)
-        change->blob = write.job.blob;
-    else
-        rkv_blob_release(write.job.blob);
-    return status;
+    change->damaged = value->status == RKV_CORRUPT;
 }
 
 static enum rkv_status adapt_to_move(const struct rkv_receiver *receiver, struct rkv_change *change,
@@ -161,8 +138,10 @@ static enum rkv_status adapt_to_move(const struct rkv_receiver *receiver, struct
     return RKV_OK;
 }
 
+/* `value` is NULL unless the record refers to a long one. */
 static enum rkv_status take_record(struct rkv_receiver *receiver, const struct rkv_logged *record,
-                                   bool loose, struct rkv_error *error)
+                                   struct rkv_fetched_value *value, bool loose,
+                                   struct rkv_error *error)
 {
     struct rkv_change change = rkv_logged_change(record);
     if (attempt_of(receiver) && rkv_is_catalog_key(change.key) &&
@@ -174,33 +153,43 @@ static enum rkv_status take_record(struct rkv_receiver *receiver, const struct r
         attempt_of(receiver) ? adapt_to_move(receiver, &change, error) : RKV_OK;
     if (status == RKV_OK && loose && receiver->bytes + bytes + sizeof *record > room)
         status = append_loose(receiver, error);
-    if (status == RKV_OK && record->flags & RKV_LOGGED_ELSEWHERE)
-        status = fetch_value(receiver, &change, error);
-    if (status == RKV_OK)
-        status = add_change(receiver, change, error);
-    receiver->bytes += bytes;
-    if (status != RKV_OK || (!loose && record->flags & RKV_LOGGED_CONTINUED))
+    if (status != RKV_OK)
         return status;
+    if (value)
+        use_value(&change, value);
     /* A long value's segment cannot be collected until its put is appended. */
-    return !loose ? append(receiver, error) : change.blob ? append_loose(receiver, error) : RKV_OK;
+    bool is_last = loose ? change.blob != NULL : !(record->flags & RKV_LOGGED_CONTINUED);
+    /* For the cache, while they are still at hand. */
+    if (value && change.blob && is_last)
+        change.value = (struct rkv_bytes){value->call.memory.data, value->bytes};
+    status = add_change(receiver, change, error);
+    receiver->bytes += bytes;
+    if (status != RKV_OK || !is_last)
+        return status;
+    return loose ? append_loose(receiver, error) : append(receiver, error);
 }
 
-static enum rkv_status take_records(struct rkv_receiver *receiver,
-                                    const struct rkv_primary_reply *reply, bool loose,
-                                    struct rkv_error *error)
+static const struct rkv_logged *record_at(const struct rkv_queued_batch *batch, size_t offset)
+{
+    return (const struct rkv_logged *)(void *)(batch->data + offset);
+}
+
+/* Goes as far as the long values have been stored. */
+static enum rkv_status take_records(struct rkv_receiver *receiver, struct rkv_queued_batch *batch,
+                                    bool loose, struct rkv_error *error)
 {
     enum rkv_status status = RKV_OK;
-    for (size_t at = sizeof(struct rkv_batch); status == RKV_OK && at < reply->bytes;) {
-        const struct rkv_logged *record = (const struct rkv_logged *)(void *)(reply->data + at);
-        if (!rkv_logged_is_whole(record, reply->bytes - at) || record->version > INT64_MAX)
-            return rkv_fail(error, RKV_PROTOCOL, "a batch has a malformed record");
-        at += rkv_logged_bytes(record);
-        status = take_record(receiver, record, loose, error);
+    while (status == RKV_OK && batch->applied < batch->asked) {
+        const struct rkv_logged *record = record_at(batch, batch->applied);
+        struct rkv_fetched_value *value = NULL;
+        if (record->flags & RKV_LOGGED_ELSEWHERE && !(value = rkv_fetcher_first(&receiver->fetcher)))
+            break;
+        batch->applied += rkv_logged_bytes(record);
+        status = take_record(receiver, record, value, loose, error);
+        if (value)
+            rkv_fetcher_drop_first(&receiver->fetcher);
     }
-    if (status != RKV_OK || !receiver->count)
-        return status;
-    return loose ? append_loose(receiver, error)
-                 : rkv_fail(error, RKV_PROTOCOL, "a batch ends within a transaction");
+    return status;
 }
 
 /* ---- Batches */
@@ -235,61 +224,174 @@ static enum rkv_status complete(struct rkv_receiver *receiver, const struct rkv_
     return append_with(receiver, mark, error);
 }
 
-static enum rkv_status take_batch(struct rkv_receiver *receiver,
-                                  const struct rkv_primary_reply *reply, struct rkv_error *error)
+static void report_progress(struct rkv_receiver *receiver, const struct rkv_batch *batch)
 {
     struct rkv_repl_run *run = receiver->conn.run;
-    struct rkv_batch batch = {0};
-    memcpy(&batch, reply->data, rkv_min(reply->bytes, sizeof batch));
-    if (reply->bytes < sizeof batch || batch.sum != rkv_sum_of_rest(reply->data, reply->bytes, 0))
-        return rkv_fail(error, RKV_PROTOCOL, "a batch was damaged on its way");
-    bool loose = batch.flags & RKV_BATCH_LOOSE, was_whole = receiver->whole;
-    if (batch.flags > (RKV_BATCH_LOOSE | RKV_BATCH_COMPLETE) || batch.version > INT64_MAX ||
+    run->report.connected = true;
+    run->report.copying = !receiver->whole;
+    run->report.done = batch->done;
+    run->report.total = batch->total;
+    run->report.fault.text[0] = '\0';
+    run->publish(run);
+}
+
+static enum rkv_status begin_batch(struct rkv_receiver *receiver, const struct rkv_batch *batch,
+                                   struct rkv_error *error)
+{
+    bool loose = batch->flags & RKV_BATCH_LOOSE;
+    if (batch->flags > (RKV_BATCH_LOOSE | RKV_BATCH_COMPLETE) || batch->version > INT64_MAX ||
         (attempt_of(receiver) ? !loose : receiver->started && loose == receiver->whole))
         return rkv_fail(error, RKV_PROTOCOL, "a batch does not follow from the last");
-
-    enum rkv_status status = receiver->started ? RKV_OK : start(receiver, loose, error);
+    if (receiver->started)
+        return RKV_OK;
+    enum rkv_status status = start(receiver, loose, error);
     if (status == RKV_OK)
-        status = take_records(receiver, reply, loose, error);
-    if (status == RKV_OK && batch.flags & RKV_BATCH_COMPLETE)
-        status = complete(receiver, &batch, error);
+        report_progress(receiver, batch);
+    return status;
+}
+
+/* All its records have been taken. */
+static enum rkv_status end_batch(struct rkv_receiver *receiver, const struct rkv_batch *batch,
+                                 struct rkv_error *error)
+{
+    bool loose = batch->flags & RKV_BATCH_LOOSE, was_whole = receiver->whole;
+    if (!loose && receiver->count)
+        return rkv_fail(error, RKV_PROTOCOL, "a batch ends within a transaction");
+    enum rkv_status status = append_loose(receiver, error);
+    if (status == RKV_OK && batch->flags & RKV_BATCH_COMPLETE)
+        status = complete(receiver, batch, error);
     if (status != RKV_OK)
         return status;
     if (receiver->whole)
-        owe_ack(receiver, batch.position);
-    if (!loose && batch.reap_until_ms)
-        rkv_disk_allow_reaping(disk_of(receiver), batch.reap_until_ms);
-    if (!was_whole) {
-        run->report.connected = true;
-        run->report.copying = !receiver->whole;
-        run->report.done = batch.done;
-        run->report.total = batch.total;
-        run->report.fault.text[0] = '\0';
-        run->publish(run);
+        owe_ack(receiver, batch->position);
+    if (!loose && batch->reap_until_ms)
+        rkv_disk_allow_reaping(disk_of(receiver), batch->reap_until_ms);
+    if (!was_whole)
+        report_progress(receiver, batch);
+    return RKV_OK;
+}
+
+/* ---- The queue of batches. Long values are asked for ahead of the records being applied. */
+
+static struct rkv_queued_batch *queued_at(struct rkv_receiver *receiver, unsigned place)
+{
+    return &receiver->queue[(receiver->first + place) % RKV_QUEUED_BATCHES_MAX];
+}
+
+static void drop_first_batch(struct rkv_receiver *receiver)
+{
+    struct rkv_queued_batch *batch = queued_at(receiver, 0);
+    receiver->queued_bytes -= batch->bytes;
+    free(batch->data);
+    receiver->first = (receiver->first + 1) % RKV_QUEUED_BATCHES_MAX;
+    receiver->queued--;
+}
+
+static enum rkv_status queue_arrival(struct rkv_receiver *receiver, struct rkv_error *error)
+{
+    struct rkv_primary_call *call = &receiver->next;
+    if (!receiver->asked_for_next || call->awaited)
+        return RKV_OK;
+    enum rkv_status status = rkv_primary_call_status(call, error);
+    if (status != RKV_OK)
+        return status;
+    const struct rkv_batch *batch = call->memory.data;
+    if (call->bytes < sizeof *batch || batch->sum != rkv_sum_of_rest(batch, call->bytes, 0))
+        return rkv_fail(error, RKV_PROTOCOL, "a batch was damaged on its way");
+    *queued_at(receiver, receiver->queued++) = (struct rkv_queued_batch){
+        .data = call->memory.data, .bytes = call->bytes, .asked = sizeof *batch};
+    receiver->queued_bytes += call->bytes;
+    receiver->asked_for_next = false;
+    *call = (struct rkv_primary_call){0};
+    return RKV_OK;
+}
+
+/* The newest batch, if some of its records have yet to be looked at; all older ones have been. */
+static struct rkv_queued_batch *unasked_batch(struct rkv_receiver *receiver)
+{
+    struct rkv_queued_batch *batch =
+        receiver->queued ? queued_at(receiver, receiver->queued - 1) : NULL;
+    return batch && batch->asked < batch->bytes ? batch : NULL;
+}
+
+/* Checks records, and asks for their long values while there is room. */
+static enum rkv_status ask_for_values(struct rkv_receiver *receiver, struct rkv_error *error)
+{
+    struct rkv_queued_batch *batch = unasked_batch(receiver);
+    while (batch && batch->asked < batch->bytes) {
+        const struct rkv_logged *record = record_at(batch, batch->asked);
+        if (!rkv_logged_is_whole(record, batch->bytes - batch->asked) ||
+            record->version > INT64_MAX)
+            return rkv_fail(error, RKV_PROTOCOL, "a batch has a malformed record");
+        enum rkv_status status = record->flags & RKV_LOGGED_ELSEWHERE
+                                     ? rkv_fetcher_ask(&receiver->fetcher, record, error)
+                                     : RKV_OK;
+        if (status != RKV_OK)
+            return status == RKV_BUSY ? RKV_OK : status;
+        batch->asked += rkv_logged_bytes(record);
     }
     return RKV_OK;
 }
 
+static void ask_for_batch(struct rkv_receiver *receiver)
+{
+    if (receiver->asked_for_next || unasked_batch(receiver) ||
+        receiver->queued == RKV_QUEUED_BATCHES_MAX || receiver->queued_bytes > QUEUED_BYTES_MAX)
+        return;
+    const struct rkv_frame request = {.header = {.type = RKV_FRAME_FETCH}};
+    receiver->next.bytes_max = RKV_BATCH_BYTES_MAX;
+    receiver->asked_for_next = rkv_primary_conn_send(&receiver->conn, &request, &receiver->next);
+}
+
+static enum rkv_status apply_batches(struct rkv_receiver *receiver, struct rkv_error *error)
+{
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK && receiver->queued) {
+        struct rkv_queued_batch *queued = queued_at(receiver, 0);
+        const struct rkv_batch *batch = (const void *)queued->data;
+        if (!queued->applied)
+            status = begin_batch(receiver, batch, error);
+        queued->applied = rkv_max(queued->applied, sizeof *batch);
+        if (status == RKV_OK)
+            status = take_records(receiver, queued, batch->flags & RKV_BATCH_LOOSE, error);
+        if (status != RKV_OK || queued->applied < queued->bytes)
+            break;
+        if ((status = end_batch(receiver, batch, error)) == RKV_OK)
+            drop_first_batch(receiver);
+    }
+    return status;
+}
+
 enum rkv_status rkv_receiver_run(struct rkv_receiver *receiver, struct rkv_error *error)
 {
-    const struct rkv_frame request = {.header = {.type = RKV_FRAME_FETCH}};
-    for (;;) {
-        struct rkv_primary_reply reply;
-        enum rkv_status status =
-            rkv_primary_conn_call(&receiver->conn, &request, RKV_BATCH_BYTES_MAX, &reply, error);
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK) {
+        uint64_t waits = receiver->conn.run->waits;
+        bool is_held_up = false;
+        status = queue_arrival(receiver, error);
         if (status == RKV_OK)
-            status = take_batch(receiver, &reply, error);
-        forget_changes(receiver);
-        free(reply.data);
+            status = ask_for_values(receiver, error);
+        if (status == RKV_OK)
+            status = rkv_fetcher_advance(&receiver->fetcher, &is_held_up, error);
+        if (status == RKV_OK)
+            status = apply_batches(receiver, error);
+        if (status == RKV_OK)
+            status = ask_for_values(receiver, error); /* for which that has made room */
         if (status != RKV_OK)
-            return status;
+            break;
+        ask_for_batch(receiver);
+        /* An append that had to wait may have taken the news of a reply, or of a write's end. */
+        if (waits == receiver->conn.run->waits)
+            status = rkv_primary_conn_wait(&receiver->conn, is_held_up ? 1 : UINT64_MAX, error);
     }
+    return status;
 }
 
 enum rkv_status rkv_receiver_open(struct rkv_receiver *receiver, struct rkv_error *error)
 {
     struct rkv_repl_run *run = receiver->conn.run;
     receiver->conn.next_ack = next_ack;
+    receiver->fetcher.conn = &receiver->conn;
     enum rkv_status status =
         receiver->conn.transport ? RKV_OK : rkv_primary_conn_open(&receiver->conn, error);
     if (status != RKV_OK)
@@ -304,21 +406,29 @@ enum rkv_status rkv_receiver_open(struct rkv_receiver *receiver, struct rkv_erro
     size_t bytes = sizeof data.follow +
                    rkv_format(data.address, sizeof data.address, "%s", run->options.address);
     struct rkv_frame request = {.header = {.type = RKV_FRAME_FOLLOW}, .data = {&data, bytes}};
-    struct rkv_primary_reply reply;
     uint64_t asked_ms = rkv_server_ms();
-    status = rkv_primary_conn_call(&receiver->conn, &request, 0, &reply, error);
-    free(reply.data);
+    status = rkv_primary_conn_call(&receiver->conn, &request, &receiver->next, error);
+    if (receiver->next.awaited)
+        rkv_primary_conn_close(&receiver->conn);
+    int64_t source_ms = receiver->next.header.number;
+    free(receiver->next.memory.data);
+    receiver->next = (struct rkv_primary_call){0};
     if (status != RKV_OK)
         return status;
     receiver->conn.adopts_clock = !attempt_of(receiver);
     if (receiver->conn.adopts_clock)
         rkv_disk_forbid_reaping(disk_of(receiver)); /* that was by another clock, perhaps */
-    return rkv_primary_conn_compare_clocks(&receiver->conn, asked_ms, reply.header.number, error);
+    return rkv_primary_conn_compare_clocks(&receiver->conn, asked_ms, source_ms, error);
 }
 
 void rkv_receiver_close(struct rkv_receiver *receiver)
 {
     rkv_primary_conn_close(&receiver->conn);
+    rkv_fetcher_close(&receiver->fetcher);
+    forget_changes(receiver);
+    while (receiver->queued)
+        drop_first_batch(receiver);
+    free(receiver->next.memory.data);
     free(receiver->changes);
     *receiver = (struct rkv_receiver){.conn.run = receiver->conn.run};
 }

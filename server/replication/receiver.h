@@ -2,13 +2,27 @@
 #ifndef RKV_SERVER_REPLICATION_RECEIVER_H
 #define RKV_SERVER_REPLICATION_RECEIVER_H
 
-#include "server/replication/primary_conn.h"
+#include "server/replication/fetcher.h"
 
 #define RKV_UNACKED_MAX 64
+#define RKV_QUEUED_BATCHES_MAX 64
+
+/* One that has arrived, and may have to wait for long values. */
+struct rkv_queued_batch {
+    char *data; /* struct rkv_batch, and then the records */
+    size_t bytes;
+    size_t asked, applied; /* up to there, the long values were asked for; the records applied */
+};
 
 /* It starts as zeros, but for the connection's job. It serves one connection. */
 struct rkv_receiver {
     struct rkv_primary_conn conn;
+    struct rkv_fetcher fetcher;
+    struct rkv_primary_call next; /* for the next batch */
+    bool asked_for_next;
+    struct rkv_queued_batch queue[RKV_QUEUED_BATCHES_MAX];
+    unsigned first, queued;
+    size_t queued_bytes;
     bool started, whole;
     uint64_t end; /* in this log, of the last change that came */
     struct rkv_change *changes;

@@ -13,6 +13,8 @@
 #include "server/storage/record.h"
 
 #define PAGE_KEYS_MAX 65536
+/* The log goes between pages, and cannot wait while the follower fetches very many long values. */
+#define PAGE_LONG_BYTES (RKV_WINDOW_BYTES / 4)
 #define PAGE_BYTES_MAX (sizeof(struct rkv_batch) + RKV_BATCH_BYTES + RKV_LOGGED_BYTES_MAX)
 
 /* The log gets the larger share of a copy, since the backlog will not wait. */
@@ -22,20 +24,20 @@ struct rkv_sender {
     struct rkv_follower follower;
     struct rkv_replica_progress *progress;
     struct rkv_disk *disk;
-    struct rkv_fetch *fetch;
+    struct rkv_fetch *fetch; /* the latest for a batch */
     enum {
         PAGING,
         CLOSING, /* the log has yet to reach `goal` */
         TAILING,
     } stage;
-    bool answered, sent_page_last, sent_value;
+    bool answered, sent_page_last;
     uint64_t position, goal;
 
-    /* The disk's while the job runs. */
-    bool working;
-    struct rkv_disk_job job;
-    struct iovec piece;
-    uint64_t keys_done, page_keys;
+    unsigned reads; /* of long values, from the disk */
+    uint64_t read_bytes, allowed_bytes;
+
+    /* The disk's while a page is being read. */
+    uint64_t keys_done, page_keys, page_long_bytes;
     bool page_is_full;
     size_t cursor_bytes;
     uint8_t cursor[RKV_KEY_BYTES_MAX], start[RKV_KEY_BYTES_MAX];
@@ -143,27 +145,25 @@ static void seal(struct rkv_sender *sender, struct rkv_batch batch)
 
 static void end_job(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
 {
-    struct rkv_fetch *fetch = RKV_CONTAINER(job, struct rkv_sender, job)->fetch;
+    struct rkv_fetch *fetch = RKV_CONTAINER(job, struct rkv_fetch, job);
     fetch->status = rkv_fail(&fetch->error, status, "%s", cause);
     if (status == RKV_OK && fetch->key.size)
-        fetch->sum = rkv_checksum(fetch->memory, fetch->bytes, 0);
+        fetch->digest = rkv_value_digest(0, (struct rkv_bytes){fetch->memory, fetch->bytes}, 0);
     fetch->notify(fetch);
 }
 
 static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 {
-    struct rkv_sender *sender = RKV_CONTAINER(job, struct rkv_sender, job);
-    /* The log cannot wait while the follower fetches many long values. */
-    bool ends_page = false;
+    struct rkv_sender *sender = RKV_CONTAINER(job, struct rkv_fetch, job)->sender;
     if (wants(sender, item->key)) {
         struct rkv_fetch *fetch = sender->fetch;
         fetch->bytes += rkv_logged_write_item(fetch->memory + fetch->bytes, item);
         if (item->damage)
             rkv_report(RKV_WARNING, "%s", item->damage);
-        ends_page = item->value_bytes > RKV_INLINE_BYTES_MAX;
+        sender->page_long_bytes += item->reference.bytes;
     }
     sender->keys_done++;
-    sender->page_is_full = ends_page || ++sender->page_keys == PAGE_KEYS_MAX ||
+    sender->page_is_full = sender->page_long_bytes >= PAGE_LONG_BYTES || ++sender->page_keys == PAGE_KEYS_MAX ||
                            sender->fetch->bytes >= RKV_BATCH_BYTES;
     if (sender->page_is_full) {
         rkv_copy(sender->cursor, item->key);
@@ -173,19 +173,18 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
 }
 
 /* Returns whether the fetch has ended. */
-static bool start_job(struct rkv_sender *sender, size_t capacity, struct rkv_disk_job job)
+static bool start_job(struct rkv_fetch *fetch, size_t capacity, struct rkv_disk_job job)
 {
-    struct rkv_fetch *fetch = sender->fetch;
     fetch->memory = malloc(capacity);
     if (!fetch->memory) {
         fetch->status = rkv_fail(&fetch->error, RKV_NO_RESOURCES, "the server is out of memory");
         return true;
     }
-    sender->piece = (struct iovec){fetch->memory, capacity};
-    sender->job = job;
-    sender->job.done = end_job;
-    sender->working = true;
-    rkv_disk_start(sender->disk, &sender->job);
+    fetch->piece = (struct iovec){fetch->memory, capacity};
+    fetch->job = job;
+    fetch->job.done = end_job;
+    fetch->working = true;
+    rkv_disk_start(fetch->sender->disk, &fetch->job);
     return false;
 }
 
@@ -193,11 +192,11 @@ static bool start_page(struct rkv_sender *sender)
 {
     sender->sent_page_last = true;
     sender->page_is_full = false;
-    sender->page_keys = 0;
+    sender->page_keys = sender->page_long_bytes = 0;
     sender->fetch->bytes = sizeof(struct rkv_batch);
     memcpy(sender->start, sender->cursor, sender->cursor_bytes);
     /* Expired keys too, since a change of TTL that came in time may follow in the log. */
-    return start_job(sender, PAGE_BYTES_MAX,
+    return start_job(sender->fetch, PAGE_BYTES_MAX,
                      (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                            .key = {sender->start, sender->cursor_bytes},
                                            .after_key = true,
@@ -215,24 +214,50 @@ static void end_page(struct rkv_sender *sender)
     seal(sender, (struct rkv_batch){0});
 }
 
-static bool start_value(struct rkv_sender *sender)
+enum rkv_status rkv_sender_admit_value(struct rkv_sender *sender, const struct rkv_fetch *fetch,
+                                       unsigned count, uint64_t bytes, struct rkv_error *error)
 {
-    struct rkv_fetch *fetch = sender->fetch;
-    uint64_t bytes = fetch->reference.bytes, extent_bytes = fetch->reference.extent.bytes;
-    if (extent_bytes <= RKV_INLINE_BYTES_MAX || extent_bytes > bytes ||
-        bytes > RKV_VALUE_BYTES_MAX) {
-        fetch->status = rkv_fail(&fetch->error, RKV_INVALID, "no long value has that length");
+    const struct rkv_reference *reference = &fetch->reference;
+    if (reference->extent.bytes <= RKV_INLINE_BYTES_MAX ||
+        reference->extent.bytes > reference->bytes || reference->bytes > RKV_VALUE_BYTES_MAX)
+        return rkv_fail(error, RKV_INVALID, "no long value has that length");
+    if (!rkv_window_admits(sender->reads + count, sender->read_bytes + bytes, reference->bytes))
+        return rkv_fail(error, RKV_PROTOCOL, "a follower asked for too many long values at once");
+    return sender->follower.dismissed ? rkv_fail(error, RKV_BUSY, "the shard has changed") : RKV_OK;
+}
+
+void rkv_sender_allow_for(struct rkv_sender *sender, uint64_t bytes)
+{
+    if (bytes || sender->allowed_bytes)
+        rkv_progress_allow_for(sender->progress, &sender->follower,
+                               rkv_min(bytes, RKV_VALUE_BYTES_MAX));
+    sender->allowed_bytes = bytes;
+}
+
+static bool start_value(struct rkv_sender *sender, struct rkv_fetch *fetch)
+{
+    fetch->bytes = fetch->reference.bytes;
+    if (start_job(fetch, fetch->bytes,
+                  (struct rkv_disk_job){.kind = RKV_JOB_READ_BLOB,
+                                        .key = fetch->key,
+                                        .reference = fetch->reference,
+                                        .pieces = &fetch->piece,
+                                        .piece_count = 1}))
         return true;
-    }
-    rkv_progress_allow_for(sender->progress, &sender->follower, bytes);
-    sender->sent_value = true;
-    fetch->bytes = bytes;
-    return start_job(sender, fetch->bytes,
-                     (struct rkv_disk_job){.kind = RKV_JOB_READ_BLOB,
-                                           .key = fetch->key,
-                                           .reference = fetch->reference,
-                                           .pieces = &sender->piece,
-                                           .piece_count = 1});
+    sender->reads++;
+    sender->read_bytes += fetch->bytes;
+    return false;
+}
+
+static void end_value(struct rkv_sender *sender, const struct rkv_fetch *fetch)
+{
+    sender->reads--;
+    sender->read_bytes -= fetch->bytes;
+    /* It would store a gap in the key's history, which a promotion must never expose. This happens
+     * only to one that lacks part of what a new primary inherited, or after damage. */
+    if ((fetch->status == RKV_NOT_FOUND || fetch->status == RKV_CORRUPT) &&
+        rkv_progress_is_in_sync(sender->progress, &sender->follower))
+        rkv_sender_hang_up(sender);
 }
 
 /* ---- The log */
@@ -287,9 +312,6 @@ static enum rkv_status cut_log(struct rkv_sender *sender, uint64_t until)
 static bool start_batch(struct rkv_sender *sender)
 {
     struct rkv_follower *follower = &sender->follower;
-    if (sender->sent_value)
-        rkv_progress_allow_for(sender->progress, follower, 0);
-    sender->sent_value = false;
     /* The first batch goes at once even if it is empty, so that the follower can acknowledge it. */
     if (sender->stage == TAILING && sender->answered &&
         rkv_progress_park(sender->progress, follower, sender->position))
@@ -312,18 +334,17 @@ static bool start_batch(struct rkv_sender *sender)
 
 bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch)
 {
-    sender->fetch = fetch;
-    if (sender->working) {
-        sender->working = false;
-        if (fetch->status == RKV_OK && !fetch->key.size)
+    fetch->sender = sender;
+    if (!fetch->key.size)
+        sender->fetch = fetch;
+    if (fetch->working) {
+        fetch->working = false;
+        if (fetch->key.size)
+            end_value(sender, fetch);
+        else if (fetch->status == RKV_OK)
             end_page(sender);
-        /* It would store a gap in the key's history, which a promotion must never expose. This
-         * happens only to one that lacks part of what a new primary inherited, or after damage. */
-        if ((fetch->status == RKV_NOT_FOUND || fetch->status == RKV_CORRUPT) &&
-            rkv_progress_is_in_sync(sender->progress, &sender->follower))
-            rkv_sender_hang_up(sender);
     } else if (!sender->follower.dismissed &&
-               !(fetch->key.size ? start_value : start_batch)(sender)) {
+               !(fetch->key.size ? start_value(sender, fetch) : start_batch(sender))) {
         return false;
     }
     /* Last, so that nothing goes out that was logged after the dismissal. */

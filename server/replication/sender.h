@@ -7,9 +7,9 @@
 
 struct rkv_sender;
 
-/* One FETCH. A sender has one at a time. */
+/* One FETCH. A sender has one for a batch at a time, and a window of them for long values. */
 struct rkv_fetch {
-    /* Set by the caller. */
+    /* Set by the caller; the rest starts as zeros. */
     struct rkv_bytes key; /* of a long value, and valid to the end; empty for the next batch */
     struct rkv_reference reference;
     void (*notify)(struct rkv_fetch *fetch); /* from any thread: step it again */
@@ -17,14 +17,28 @@ struct rkv_fetch {
     enum rkv_status status;
     char *memory; /* with RKV_OK: the answer, for the caller to free */
     size_t bytes;
-    uint64_t sum; /* of a long value */
+    uint64_t digest; /* of a long value, with the seed 0 */
     struct rkv_error error;
+
+    /* The disk's while `working`. */
+    bool working;
+    struct rkv_sender *sender;
+    struct rkv_disk_job job;
+    struct iovec piece;
 };
 
 /* `request` is the data of a FOLLOW frame. */
 enum rkv_status rkv_sender_open(struct rkv_replica_progress *progress, struct rkv_disk *disk,
                                 struct rkv_bytes request, struct rkv_sender **sender,
                                 struct rkv_error *error);
+
+/* Before each fetch of a long value, whether the sender reads that or the caller has it in memory.
+ * `count` earlier ones are still being sent, and have `bytes`. */
+enum rkv_status rkv_sender_admit_value(struct rkv_sender *sender, const struct rkv_fetch *fetch,
+                                       unsigned count, uint64_t bytes, struct rkv_error *error);
+
+/* The follower has this much of long values still to store, and gets time for that. */
+void rkv_sender_allow_for(struct rkv_sender *sender, uint64_t bytes);
 
 /* Returns whether the fetch has ended. If not, its notify() will be called. */
 bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch);

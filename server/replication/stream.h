@@ -2,11 +2,14 @@
  *
  * FOLLOW  data: rkv_follow, then the follower's address. Reply: number = the shard's clock in ms;
  *         or RKV_BUSY, which means ask again soon.
- * FETCH   With no key it waits for the next batch. Reply: rkv_batch, then records of the log.
- *         With a key: data = the rkv_reference of one of its long values. Reply: version = its
- *         checksum, and the value; RKV_NOT_FOUND if a later record replaced it; or RKV_CORRUPT.
- * ACK     version = the position of a batch that is durable, and no longer loose; or
- *         RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply.
+ * FETCH   With no key it waits for the next batch, and one such is out at a time. Reply: rkv_batch,
+ *         then records of the log.
+ *         With a key: data = the rkv_reference of one of its long values; version = that of the
+ *         record; size = of all the long values that the follower has asked for and not yet stored.
+ *         Those must fit the window. Reply: the value, with version = its rkv_value_digest() and
+ *         number = the seed of that; RKV_NOT_FOUND if a later record replaced it; or RKV_CORRUPT.
+ * ACK     version = the position of a batch that is durable, and no longer loose, with size as in a
+ *         FETCH; or RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply.
  * PING    Reply, after a FOLLOW: also version = the primary's rkv_now_ns(), and no read lease.
  *
  * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
@@ -25,6 +28,25 @@
 /* A batch ends with the transaction that takes it past the first of these. */
 #define RKV_BATCH_BYTES RKV_MIB
 #define RKV_BATCH_BYTES_MAX (16 * RKV_MIB)
+
+/* The window: how many long values a follower may have on their way. One may be longer. */
+#define RKV_WINDOW_VALUES 64
+#define RKV_WINDOW_BYTES (32 * RKV_MIB)
+
+static inline bool rkv_window_admits(unsigned count, uint64_t bytes, uint64_t value_bytes)
+{
+    return !count || (count < RKV_WINDOW_VALUES && bytes + value_bytes <= RKV_WINDOW_BYTES);
+}
+
+/* Takes the chunks of some bytes into a value's digest, which begins as 0. They are the arena's
+ * chunks, so a value that is sent from there need not be summed again. */
+static inline uint64_t rkv_value_digest(uint64_t digest, struct rkv_bytes bytes, uint64_t seed)
+{
+    for (size_t at = 0; at < bytes.size; at += RKV_CHUNK_BYTES)
+        digest = rkv_digest_add(digest, rkv_checksum((const char *)bytes.data + at,
+                                                     rkv_min(RKV_CHUNK_BYTES, bytes.size - at), seed));
+    return digest;
+}
 
 /* The replica is about to stop. It goes on acknowledging until the primary refuses its FETCH. */
 #define RKV_ACK_STOPPING UINT64_MAX

@@ -2,7 +2,11 @@
 #include <stdlib.h>
 
 #include "server/cluster/member.h"
+#include "server/engine/copies.h"
 #include "server/frontend/native/handlers.h"
+
+/* Of the arena. A follower that is behind pins no more of it, and is sent the rest from disk. */
+#define PINNED_PARTS 8
 
 struct fetch {
     struct rkv_fetch fetch;
@@ -29,6 +33,14 @@ enum rkv_status rkv_handle_follow(struct rkv_call *call, const struct rkv_frame 
     return RKV_OK;
 }
 
+/* The call's request has ended with a long value. That goes as a get's does, so that pings and
+ * acknowledgements pass between its frames. */
+static void send_value(struct rkv_call *call)
+{
+    call->end = call->request.value_bytes;
+    rkv_call_resume(&call->task);
+}
+
 static void step(struct rkv_task *task)
 {
     struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
@@ -36,11 +48,19 @@ static void step(struct rkv_task *task)
     struct rkv_fetch *fetch = &((struct fetch *)call->memory)->fetch;
     if (!rkv_sender_step(connection->sender, fetch))
         return;
-    connection->fetching = false;
     call->more_memory = fetch->memory;
-    call->reply.version = fetch->sum;
-    rkv_call_reply_late(call, fetch->status, (struct rkv_bytes){fetch->memory, fetch->bytes},
-                        &fetch->error);
+    struct rkv_bytes answer = {fetch->memory, fetch->bytes};
+    if (!fetch->key.size)
+        connection->fetching = false;
+    if (!fetch->key.size || fetch->status != RKV_OK) {
+        rkv_call_reply_late(call, fetch->status, answer, &fetch->error);
+        return;
+    }
+    call->request.value = answer;
+    call->request.value_bytes = answer.size;
+    call->request.version = fetch->digest;
+    rkv_request_end(&call->request, RKV_OK);
+    send_value(call);
 }
 
 static void notify(struct rkv_fetch *fetch)
@@ -49,10 +69,31 @@ static void notify(struct rkv_fetch *fetch)
     rkv_worker_post(call->context->worker, &call->task);
 }
 
+static enum rkv_status fetch_value(struct rkv_call *call, const struct rkv_frame_header *header,
+                                   const struct rkv_fetch *fetch)
+{
+    struct rkv_native_connection *connection = call->connection;
+    struct rkv_request *request = rkv_call_begin_request(call, RKV_REQUEST_GET, fetch->key);
+    enum rkv_status status = rkv_sender_admit_value(connection->sender, fetch, connection->streams,
+                                                    connection->stream_bytes, &request->error);
+    if (status != RKV_OK)
+        return status;
+    rkv_sender_allow_for(connection->sender, header->size);
+    uint64_t bytes = fetch->reference.bytes;
+    bool may_pin = connection->stream_bytes + bytes <=
+                   rkv_engine_arena(request->engine)->geometry.arena_bytes / PINNED_PARTS;
+    if (rkv_request_take_version(request, header->version, bytes, may_pin))
+        send_value(call);
+    else
+        step(&call->task);
+    return RKV_OK;
+}
+
 enum rkv_status rkv_handle_fetch(struct rkv_call *call, const struct rkv_frame *frame)
 {
     struct rkv_native_connection *connection = call->connection;
-    if (!connection->sender || connection->fetching || frame->key.size > RKV_KEY_BYTES_MAX ||
+    if (!connection->sender || (connection->fetching && !frame->key.size) ||
+        frame->key.size > RKV_KEY_BYTES_MAX ||
         frame->data.size != (frame->key.size ? sizeof(struct rkv_reference) : 0))
         return rkv_fail(&call->request.error, RKV_PROTOCOL,
                         "a fetch came out of turn, or is malformed");
@@ -64,8 +105,10 @@ enum rkv_status rkv_handle_fetch(struct rkv_call *call, const struct rkv_frame *
     fetch->fetch.key = (struct rkv_bytes){fetch->key, frame->key.size};
     rkv_copy(&fetch->fetch.reference, frame->data);
     fetch->fetch.notify = notify;
-    connection->fetching = true;
     call->task.run = step;
+    if (frame->key.size)
+        return fetch_value(call, &frame->header, &fetch->fetch);
+    connection->fetching = true;
     step(&call->task);
     return RKV_OK;
 }
@@ -77,5 +120,7 @@ enum rkv_status rkv_take_ack(struct rkv_native_connection *connection,
         return rkv_fail(error, RKV_PROTOCOL, "an acknowledgement came from no follower");
     if (frame->header.version == RKV_ACK_PROMISE)
         return rkv_sender_take_promise(connection->sender, (uint64_t)frame->header.number, error);
+    if (frame->header.version != RKV_ACK_STOPPING)
+        rkv_sender_allow_for(connection->sender, frame->header.size);
     return rkv_sender_acknowledge(connection->sender, frame->header.version, error);
 }
