@@ -322,6 +322,40 @@ bool rkv_progress_is_in_sync(struct rkv_replica_progress *progress,
     return in_sync;
 }
 
+uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress)
+{
+    uint64_t first = UINT64_MAX;
+    rkv_lock(&progress->mutex);
+    for (unsigned i = 0; i < RKV_COPIES_MAX; i++) {
+        const struct rkv_progress_entry *entry = &progress->entries[i];
+        if (entry->follower && entry->follower->needs_pages && !entry->whole)
+            first = rkv_min(first, entry->follower->cursor);
+        else if (entry->follower || *entry->address)
+            first = rkv_min(first, entry->acked);
+    }
+    rkv_unlock(&progress->mutex);
+    return first;
+}
+
+static bool is_fit(const struct rkv_progress_entry *entry)
+{
+    return entry->in_sync_boot && entry->follower && !entry->fault;
+}
+
+bool rkv_progress_sound_copies(struct rkv_replica_progress *progress,
+                               struct rkv_sound_copies *copies)
+{
+    rkv_lock(&progress->mutex);
+    bool leads = progress->term;
+    copies->shard = (struct rkv_shard_identity){progress->cluster, progress->group};
+    copies->count = 0;
+    EACH_REPLICA(entry, progress)
+    if (is_fit(entry))
+        memcpy(copies->addresses[copies->count++], entry->address, sizeof entry->address);
+    rkv_unlock(&progress->mutex);
+    return leads;
+}
+
 /* ---- Decisions */
 
 static const struct rkv_replica *find_replica(const struct rkv_replica_group *group,
@@ -479,7 +513,7 @@ bool rkv_progress_is_fit(struct rkv_replica_progress *progress, const char *addr
 {
     rkv_lock(&progress->mutex);
     const struct rkv_progress_entry *entry = entry_of(progress, address);
-    bool fit = entry && entry->in_sync_boot && entry->follower && !entry->fault;
+    bool fit = entry && is_fit(entry);
     rkv_unlock(&progress->mutex);
     return fit;
 }

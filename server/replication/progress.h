@@ -21,6 +21,8 @@ struct rkv_follower {
     bool needs_pages;      /* it needs a snapshot, as well as the log from `start` */
     uint64_t start;
 
+    /* Its sender's: no log before this will be sent. It is 0 until that is known. */
+    _Atomic uint64_t cursor;
     _Atomic uint64_t heard_ns;
     atomic_bool dismissed;
     bool parked;
@@ -78,6 +80,23 @@ bool rkv_progress_is_in_sync(struct rkv_replica_progress *progress,
 
 /* The log has grown, or committed. */
 void rkv_progress_notice(struct rkv_replica_progress *progress);
+
+/* ---- For any thread */
+
+/* The earliest position that a follower may yet ask for, one that is away included; UINT64_MAX if
+ * there is none. */
+uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress);
+
+/* A shard, and the other servers that have all its acknowledged writes. */
+struct rkv_sound_copies {
+    struct rkv_shard_identity shard;
+    unsigned count;
+    char addresses[RKV_COPIES_MAX][RKV_SHARD_NAME_BYTES];
+};
+
+/* Gives the replicas that are in sync and connected. False unless this server is a primary. */
+bool rkv_progress_sound_copies(struct rkv_replica_progress *progress,
+                               struct rkv_sound_copies *copies);
 
 /* ---- For the member's thread */
 

@@ -20,18 +20,22 @@
 /* The log gets the larger share of a copy, since the backlog will not wait. */
 #define INTERLEAVED_BYTES (4 * RKV_BATCH_BYTES)
 
+enum sender_stage {
+    SEEKING, /* the follower's version, in the log that is on disk */
+    PAGING,
+    CLOSING, /* the log has yet to reach `goal` */
+    TAILING,
+};
+
 struct rkv_sender {
     struct rkv_follower follower;
     struct rkv_replica_progress *progress;
     struct rkv_disk *disk;
     struct rkv_fetch *fetch; /* the latest for a batch */
-    enum {
-        PAGING,
-        CLOSING, /* the log has yet to reach `goal` */
-        TAILING,
-    } stage;
-    bool answered, sent_page_last;
-    uint64_t position, goal;
+    char address[RKV_SHARD_NAME_BYTES];
+    enum sender_stage stage;
+    bool answered, sent_page_last, reads_page;
+    uint64_t position, goal, follower_version;
 
     unsigned reads; /* of long values, from the disk */
     uint64_t read_bytes, allowed_bytes;
@@ -47,6 +51,13 @@ static void wake(struct rkv_follower *follower)
 {
     struct rkv_sender *sender = RKV_CONTAINER(follower, struct rkv_sender, follower);
     sender->fetch->notify(sender->fetch);
+}
+
+static void begin(struct rkv_sender *sender, enum sender_stage stage, const char *what)
+{
+    sender->stage = stage;
+    sender->follower.cursor = sender->position;
+    rkv_report(RKV_INFO, "sending %s %s", sender->address, what);
 }
 
 enum rkv_status rkv_sender_open(struct rkv_replica_progress *progress, struct rkv_disk *disk,
@@ -73,11 +84,15 @@ enum rkv_status rkv_sender_open(struct rkv_replica_progress *progress, struct rk
         return status;
     }
     made->position = made->follower.start;
-    made->stage = made->follower.needs_pages ? PAGING : TAILING;
-    rkv_report(RKV_INFO, "sending %s %s", address,
-               follow.attempt          ? "the slots that move to it"
-               : made->stage == PAGING ? "a snapshot"
-                                       : "the log");
+    made->follower_version = follow.version;
+    memcpy(made->address, address, sizeof address);
+    if (made->follower.needs_pages && !follow.attempt &&
+        rkv_disk_may_have_archived(disk, follow.version))
+        made->stage = SEEKING;
+    else if (made->follower.needs_pages)
+        begin(made, PAGING, follow.attempt ? "the slots that move to it" : "a snapshot");
+    else
+        begin(made, TAILING, "the log");
     *sender = made;
     return RKV_OK;
 }
@@ -190,7 +205,7 @@ static bool start_job(struct rkv_fetch *fetch, size_t capacity, struct rkv_disk_
 
 static bool start_page(struct rkv_sender *sender)
 {
-    sender->sent_page_last = true;
+    sender->sent_page_last = sender->reads_page = true;
     sender->page_is_full = false;
     sender->page_keys = sender->page_long_bytes = 0;
     sender->fetch->bytes = sizeof(struct rkv_batch);
@@ -280,38 +295,75 @@ static enum rkv_status keep_moving_slots(struct rkv_sender *sender)
     return RKV_OK;
 }
 
-static enum rkv_status cut_log(struct rkv_sender *sender, uint64_t until)
+static enum rkv_status send_cut(struct rkv_sender *sender, const struct rkv_cut *cut)
 {
     struct rkv_fetch *fetch = sender->fetch;
-    struct rkv_cut cut = {
-        .from = sender->position,
-        .until = until,
-        .bytes_wanted = sender->stage == PAGING ? INTERLEAVED_BYTES : RKV_BATCH_BYTES,
-        .room_before = sizeof(struct rkv_batch),
-    };
-    enum rkv_status status = rkv_disk_cut(sender->disk, &cut, &fetch->error);
-    if (status != RKV_OK)
-        return status == RKV_NOT_FOUND ? RKV_BUSY : status;
-    fetch->memory = cut.memory;
-    fetch->bytes = cut.room_before + (cut.end - cut.from);
-    sender->position = cut.end;
+    fetch->memory = cut->memory;
+    fetch->bytes = cut->room_before + (cut->end - cut->from);
+    sender->position = cut->end;
+    atomic_store_explicit(&sender->follower.cursor, cut->from, memory_order_relaxed);
     sender->sent_page_last = false;
-    if (sender->follower.moving && (status = keep_moving_slots(sender)) != RKV_OK)
+    enum rkv_status status = sender->follower.moving ? keep_moving_slots(sender) : RKV_OK;
+    if (status != RKV_OK)
         return status;
 
-    bool completes = sender->stage == CLOSING && cut.end >= sender->goal &&
-                     (cut.version || sender->follower.moving);
-    seal(sender, (struct rkv_batch){.version = cut.version,
-                                    .reap_until_ms = cut.reap_until_ms,
+    bool completes = sender->stage == CLOSING && cut->end >= sender->goal &&
+                     (cut->version || sender->follower.moving);
+    seal(sender, (struct rkv_batch){.version = cut->version,
+                                    .reap_until_ms = cut->reap_until_ms,
                                     .flags = completes ? RKV_BATCH_COMPLETE : 0});
     if (completes)
         sender->stage = TAILING;
     return RKV_OK;
 }
 
+static struct rkv_cut cut_until(const struct rkv_sender *sender, uint64_t until)
+{
+    return (struct rkv_cut){
+        .from = sender->position,
+        .until = until,
+        .bytes_wanted = sender->stage == PAGING ? INTERLEAVED_BYTES : RKV_BATCH_BYTES,
+        .room_before = sizeof(struct rkv_batch),
+    };
+}
+
+static void note_log_read(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
+{
+    struct rkv_fetch *fetch = RKV_CONTAINER(job, struct rkv_fetch, log_read.job);
+    fetch->status = rkv_fail(&fetch->error, status, "%s", cause);
+    fetch->notify(fetch);
+}
+
+/* These three return whether the fetch has ended. */
+static bool start_log_read(struct rkv_sender *sender, struct rkv_cut cut)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    fetch->log_read = (struct rkv_log_read){
+        .job = {.kind = RKV_JOB_READ_LOG, .done = note_log_read},
+        .after_version = sender->stage == SEEKING ? sender->follower_version : 0,
+        .cut = cut};
+    fetch->working = true;
+    sender->reads_page = false;
+    rkv_disk_start(sender->disk, &fetch->log_read.job);
+    return false;
+}
+
+static bool cut_log(struct rkv_sender *sender, uint64_t until)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    struct rkv_cut cut = cut_until(sender, until);
+    enum rkv_status status = rkv_disk_cut(sender->disk, &cut, &fetch->error);
+    if (status == RKV_NOT_FOUND)
+        return start_log_read(sender, cut);
+    fetch->status = status == RKV_OK ? send_cut(sender, &cut) : status;
+    return true;
+}
+
 static bool start_batch(struct rkv_sender *sender)
 {
     struct rkv_follower *follower = &sender->follower;
+    if (sender->stage == SEEKING)
+        return start_log_read(sender, cut_until(sender, UINT64_MAX));
     /* The first batch goes at once even if it is empty, so that the follower can acknowledge it. */
     if (sender->stage == TAILING && sender->answered &&
         rkv_progress_park(sender->progress, follower, sender->position))
@@ -328,7 +380,31 @@ static bool start_batch(struct rkv_sender *sender)
         if (until == sender->position || !sender->sent_page_last)
             return start_page(sender);
     }
-    sender->fetch->status = cut_log(sender, until);
+    return cut_log(sender, until);
+}
+
+/* Returns whether the fetch has ended. */
+static bool end_batch_job(struct rkv_sender *sender)
+{
+    struct rkv_fetch *fetch = sender->fetch;
+    const struct rkv_cut *cut = &fetch->log_read.cut;
+    if (sender->reads_page) {
+        if (fetch->status == RKV_OK)
+            end_page(sender);
+    } else if (fetch->status == RKV_OK) {
+        if (sender->stage == SEEKING)
+            begin(sender, TAILING, "the log, from the disk");
+        fetch->status = send_cut(sender, cut);
+    } else if (sender->stage == SEEKING &&
+               (fetch->status == RKV_NOT_FOUND || fetch->status == RKV_CORRUPT)) {
+        begin(sender, PAGING, "a snapshot");
+        fetch->status = RKV_OK;
+        return start_batch(sender);
+    } else if (fetch->status == RKV_NOT_FOUND) {
+        fetch->status = rkv_fail(&fetch->error, RKV_BUSY,
+                                 "writes have outrun the copy; a larger --backlog-disk-size or "
+                                 "--backlog-size would help");
+    }
     return true;
 }
 
@@ -341,8 +417,8 @@ bool rkv_sender_step(struct rkv_sender *sender, struct rkv_fetch *fetch)
         fetch->working = false;
         if (fetch->key.size)
             end_value(sender, fetch);
-        else if (fetch->status == RKV_OK)
-            end_page(sender);
+        else if (!end_batch_job(sender))
+            return false;
     } else if (!sender->follower.dismissed &&
                !(fetch->key.size ? start_value(sender, fetch) : start_batch(sender))) {
         return false;

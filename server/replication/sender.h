@@ -4,6 +4,7 @@
 #define RKV_SERVER_REPLICATION_SENDER_H
 
 #include "server/replication/progress.h"
+#include "server/storage/copies.h"
 
 struct rkv_sender;
 
@@ -24,6 +25,7 @@ struct rkv_fetch {
     bool working;
     struct rkv_sender *sender;
     struct rkv_disk_job job;
+    struct rkv_log_read log_read;
     struct iovec piece;
 };
 

@@ -12,6 +12,12 @@
  *         FETCH; or RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply.
  * PING    Reply, after a FOLLOW: also version = the primary's rkv_now_ns(), and no read lease.
  *
+ * A repair takes a connection of its own, with no FOLLOW and one request at a time. Both have a key,
+ * its version, and data: rkv_shard_identity. RKV_NOT_FOUND says that the key has another version.
+ *
+ * COPY    To a replica. Reply: the value, as to a FETCH; or RKV_CORRUPT.
+ * REPAIR  To a primary, which logs the value again. Reply, once that is committed: nothing.
+ *
  * Other bytes directly follow rkv_follow and rkv_batch, and neither gives its own size. So they may
  * grow, or have new flags, only under a feature that both servers have agreed to in HELLO. */
 #ifndef RKV_SERVER_REPLICATION_STREAM_H
@@ -70,6 +76,12 @@ struct rkv_follow {
     uint32_t epoch;   /* from which the cluster config gives the follower its present address */
 };
 _Static_assert(sizeof(struct rkv_follow) == 48, "wire format");
+
+/* A version names a value only within one cluster. */
+struct rkv_shard_identity {
+    uint64_t cluster, group;
+};
+_Static_assert(sizeof(struct rkv_shard_identity) == 16, "wire format");
 
 enum rkv_batch_flag {
     /* Its records are part of a snapshot: pages of keys, or the log between pages. They are not

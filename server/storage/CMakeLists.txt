@@ -7,6 +7,7 @@ endif()
 
 add_library(rkv_disk STATIC
     append.c
+    archive.c
     backlog.c
     backup.c
     blob.c

@@ -2,6 +2,8 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "common/format/namespace.h"
+#include "server/storage/archive.h"
+#include "server/storage/backlog.h"
 #include "server/storage/blob.h"
 #include "server/storage/checkpointer.h"
 #include "server/storage/collector.h"
@@ -120,6 +122,12 @@ static uint64_t collector_room(struct rkv_disk *disk, const struct rkv_stream_st
     return rkv_minus(rkv_collector_allowance(disk->collector), state->appended + state->blob_bytes);
 }
 
+/* How much more may be appended before the archive has to catch up. */
+static uint64_t backlog_room(struct rkv_disk *disk, const struct rkv_stream_state *state)
+{
+    return rkv_minus(rkv_backlog_allowance(disk->backlog), state->appended);
+}
+
 /* How much more may be appended before syncs, or replicas, have to catch up. */
 static uint64_t unsynced_room(struct rkv_disk *disk, const struct rkv_stream_state *state)
 {
@@ -154,6 +162,10 @@ static enum rkv_status check_limits(struct rkv_disk *disk, const struct rkv_appe
         return space->checkpoint_blocked ? full(disk, error) : busy(disk, "checkpoints lag", error);
     if ((append->keeps_values || append->has_blob) && !collector_room(disk, state))
         return busy(disk, "the collecting of garbage lags", error);
+    if (append->bytes > backlog_room(disk, state)) {
+        rkv_archive_wake(disk->archive);
+        return busy(disk, "keeping the log for a replica lags", error);
+    }
     if (append->bytes <= unsynced_room(disk, state))
         return RKV_OK;
     bool syncs_lag = state->appended + append->bytes > state->log.durable + RKV_UNSYNCED_BYTES_MAX;
@@ -178,6 +190,7 @@ static void size_credit(struct rkv_disk *disk, const struct rkv_append *append,
     uint64_t log = rkv_minus(state->log.values_limit, state->appended + append->bytes) / 2;
     credit->bytes = rkv_min(rkv_min(memory, log), unsynced_room(disk, state) - append->bytes);
     credit->bytes = rkv_min(credit->bytes, collector_room(disk, state));
+    credit->bytes = rkv_min(credit->bytes, backlog_room(disk, state) - append->bytes);
     if (disk->options.budget_bytes)
         credit->bytes = rkv_min(credit->bytes, rkv_minus(disk->options.budget_bytes,
                                                          state->used_bytes + append->charge) /

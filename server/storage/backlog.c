@@ -5,14 +5,30 @@
 
 _Static_assert(RKV_BACKLOG_BYTES_MIN >= 2 * RKV_UNSYNCED_BYTES_MAX, "too small a backlog");
 
+/* A span ends with the transaction that takes it past an eighth of the ring, or past this. */
+#define SPAN_BYTES_MAX (4 * RKV_MIB)
+
+struct boundary {
+    uint64_t position, version;
+};
+
 struct rkv_backlog {
     struct rkv_log_stream *stream;
     uint64_t capacity;
+    _Atomic uint64_t allowance, history_start;
     pthread_mutex_t mutex; /* guards the rest */
     uint64_t oldest, end;
     uint64_t oldest_version, version; /* of the transactions that end there */
+    /* Where the spans start, in a ring of their own; the last is still growing. Or NULL. */
+    struct boundary *boundaries;
+    uint64_t span_bytes, first_span, last_span, spans_max;
     char bytes[];
 };
+
+static struct boundary *start_of(const struct rkv_backlog *backlog, uint64_t span)
+{
+    return &backlog->boundaries[span % backlog->spans_max];
+}
 
 enum rkv_status rkv_backlog_open(struct rkv_disk *disk, struct rkv_error *error)
 {
@@ -26,7 +42,24 @@ enum rkv_status rkv_backlog_open(struct rkv_disk *disk, struct rkv_error *error)
     backlog->capacity = capacity;
     backlog->oldest_version = backlog->version = disk->store.manifest.version;
     rkv_mutex_init(&backlog->mutex);
+    backlog->allowance = UINT64_MAX;
+    if (!disk->options.sharing.archive_bytes)
+        return RKV_OK;
+    backlog->span_bytes = rkv_min(capacity / 8, SPAN_BYTES_MAX);
+    backlog->spans_max = capacity / backlog->span_bytes + 1;
+    backlog->boundaries = calloc(backlog->spans_max, sizeof *backlog->boundaries);
+    if (!backlog->boundaries)
+        return rkv_fail(error, RKV_NO_RESOURCES, "no memory for --backlog-size");
+    backlog->boundaries->version = backlog->version;
+    backlog->allowance = capacity;
     return RKV_OK;
+}
+
+void rkv_backlog_close(struct rkv_backlog *backlog)
+{
+    if (backlog)
+        free(backlog->boundaries);
+    free(backlog);
 }
 
 static void copy_out(const struct rkv_backlog *backlog, uint64_t position, void *out,
@@ -72,7 +105,11 @@ static uint64_t add(struct rkv_backlog *backlog, const char *records)
     if (!record->version) {
         backlog->oldest = backlog->end;
         backlog->oldest_version = 0;
+        atomic_store_explicit(&backlog->history_start, backlog->end, memory_order_relaxed);
     }
+    if (backlog->boundaries &&
+        backlog->end - start_of(backlog, backlog->last_span)->position >= backlog->span_bytes)
+        *start_of(backlog, ++backlog->last_span) = (struct boundary){backlog->end, record->version};
     return size;
 }
 
@@ -86,13 +123,62 @@ static void lock_and_catch_up(struct rkv_backlog *backlog, uint64_t whole)
     }
 }
 
-void rkv_backlog_catch_up(struct rkv_backlog *backlog, uint64_t whole)
+/* Otherwise half the ring is free, which any transaction fits. */
+static bool has_due_span(const struct rkv_backlog *backlog)
+{
+    return backlog->first_span < backlog->last_span &&
+           backlog->end - start_of(backlog, backlog->first_span)->position > backlog->capacity / 2;
+}
+
+bool rkv_backlog_catch_up(struct rkv_backlog *backlog, uint64_t whole)
 {
     if (!backlog)
-        return;
+        return false;
     lock_and_catch_up(backlog, whole);
+    bool due = has_due_span(backlog);
+    rkv_unlock(&backlog->mutex);
+    return due;
+}
+
+/* ---- Spans */
+
+uint64_t rkv_backlog_allowance(const struct rkv_backlog *backlog)
+{
+    return backlog ? backlog->allowance : UINT64_MAX;
+}
+
+uint64_t rkv_backlog_history_start(const struct rkv_backlog *backlog)
+{
+    return backlog->history_start;
+}
+
+bool rkv_backlog_first_due(struct rkv_backlog *backlog, struct rkv_log_span *span)
+{
+    lock_and_catch_up(backlog, rkv_stream_settle(backlog->stream, NULL));
+    bool due = has_due_span(backlog);
+    if (due) {
+        const struct boundary *start = start_of(backlog, backlog->first_span);
+        const struct boundary *end = start_of(backlog, backlog->first_span + 1);
+        *span = (struct rkv_log_span){start->position, end->position, start->version, end->version};
+    }
+    rkv_unlock(&backlog->mutex);
+    return due;
+}
+
+/* It needs no lock, since the allowance keeps appends away from these bytes. */
+void rkv_backlog_copy(const struct rkv_backlog *backlog, const struct rkv_log_span *span, void *out)
+{
+    copy_out(backlog, span->start, out, span->end - span->start);
+}
+
+void rkv_backlog_let_go(struct rkv_backlog *backlog)
+{
+    rkv_lock(&backlog->mutex);
+    backlog->allowance = start_of(backlog, ++backlog->first_span)->position + backlog->capacity;
     rkv_unlock(&backlog->mutex);
 }
+
+/* ---- For followers */
 
 bool rkv_disk_find_version(struct rkv_disk *disk, uint64_t version, uint64_t *position)
 {
@@ -111,8 +197,7 @@ static enum rkv_status cut_locked(const struct rkv_backlog *backlog, struct rkv_
                                   uint64_t reap_until_ms, struct rkv_error *error)
 {
     if (cut->from < backlog->oldest)
-        return rkv_fail(error, RKV_NOT_FOUND,
-                        "writes have outrun the copy; a larger --backlog-size would help");
+        return RKV_NOT_FOUND;
     uint64_t until = rkv_max(rkv_min(cut->until, backlog->end), cut->from);
     cut->version = cut->reap_until_ms = 0;
     if (until == backlog->end && until - cut->from <= cut->bytes_wanted) {

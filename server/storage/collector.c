@@ -144,6 +144,7 @@ static enum rkv_status move_if_live(void *context, const struct rkv_walked_value
     if (status == RKV_CORRUPT) {
         rkv_fail_for_key(error, value->key);
         rkv_report(RKV_WARNING, "%s", error->text);
+        rkv_disk_tell_of_damage(collector->disk, value->key, NULL, error->text);
     }
     return status == RKV_NOT_FOUND || status == RKV_CORRUPT ? RKV_OK : status;
 }

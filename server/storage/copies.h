@@ -72,7 +72,19 @@ struct rkv_cut {
     uint64_t reap_until_ms; /* for a copy that has reached `end`; 0 unless that is all there is */
 };
 
-/* Copies whole transactions. RKV_NOT_FOUND if the backlog has lost the first. */
+/* Copies whole transactions. RKV_NOT_FOUND, with no message, if the backlog has lost the first. */
 enum rkv_status rkv_disk_cut(struct rkv_disk *disk, struct rkv_cut *cut, struct rkv_error *error);
+
+/* An RKV_JOB_READ_LOG: the same from the archive, which keeps on disk what has left the backlog and
+ * a follower needs. It may give a few MiB more than is wanted. It ends with RKV_NOT_FOUND if the
+ * archive lacks the first transaction, or with RKV_CORRUPT, after which it does. */
+struct rkv_log_read {
+    struct rkv_disk_job job;
+    uint64_t after_version; /* if not 0, the job sets cut.from to the end of that transaction */
+    struct rkv_cut cut;
+};
+
+/* Whether such a job is worth a try. A version of another history may pass. */
+bool rkv_disk_may_have_archived(struct rkv_disk *disk, uint64_t version);
 
 #endif

@@ -16,6 +16,7 @@
 #define RKV_DRIVES_MAX 16
 
 struct rkv_disk;
+struct rkv_disk_job;
 
 /* Where a value lies in a segment. `bytes` leaves out the checksums among a long one's. */
 struct rkv_extent {
@@ -48,6 +49,15 @@ struct rkv_disk_sharing {
     /* With no lock held: sets, for each of RKV_SLOTS, whether a backup made now holds its keys. It
      * may refuse the backup. NULL keeps them all. */
     enum rkv_status (*backup_slots)(void *context, bool *slots, struct rkv_error *error);
+    /* The most that the archive may take of the disk, or 0 for none. It needs first_needed(), which
+     * gives the earliest position that a follower may yet ask for, or UINT64_MAX. */
+    uint64_t archive_bytes;
+    uint64_t (*first_needed)(void *context);
+    /* Optional; from the disk's threads, with no lock held. The key's value is damaged, as `cause`
+     * says. `job` is NULL, or the get or read that met it. By returning true, the callee takes that
+     * job over: it must start it again with `unaided` set, or call its done(). */
+    bool (*damaged)(void *context, struct rkv_bytes key, struct rkv_disk_job *job,
+                    const char *cause);
 };
 
 struct rkv_disk_options {
@@ -197,6 +207,8 @@ enum rkv_job_kind {
     /* Ends once all that was committed before it is in LMDB, and the space that frees is counted.
      */
     RKV_JOB_CHECKPOINT,
+    /* Is part of a struct rkv_log_read; see copies.h. */
+    RKV_JOB_READ_LOG,
 };
 
 /* A get or scan sees no change that is uncommitted, and no expired key. It sees every change whose
@@ -212,6 +224,7 @@ struct rkv_disk_job {
     bool head_only;          /* get: do not read the value */
     bool with_expired;       /* also visit keys that have expired and are not yet reaped */
     bool keeps_blob;         /* get: if the value is long, set `blob` */
+    bool unaided;            /* damage that it meets is not passed to sharing.damaged() */
     struct rkv_reference reference;
     uint64_t offset;
     const struct iovec *pieces;

@@ -9,6 +9,11 @@ void rkv_job_end(struct rkv_disk *disk, struct rkv_disk_job *job, enum rkv_statu
     if (status == RKV_CORRUPT) {
         disk->counts.damaged_reads++;
         rkv_report(RKV_WARNING, "%s", error->text);
+        bool reads_value =
+            job->kind == RKV_JOB_READ_BLOB || (job->kind == RKV_JOB_GET && !job->head_only);
+        if (reads_value && !job->unaided &&
+            rkv_disk_tell_of_damage(disk, job->key, job, error->text))
+            return;
     }
     job->done(job, status, status == RKV_OK || status == RKV_NOT_FOUND ? "" : error->text);
 }

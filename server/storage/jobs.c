@@ -5,6 +5,7 @@
 
 #include "common/base/clock.h"
 #include "server/runtime/thread.h"
+#include "server/storage/archive.h"
 #include "server/storage/blob.h"
 #include "server/storage/checkpointer.h"
 #include "server/storage/collector.h"
@@ -238,6 +239,13 @@ static void write_blobs(struct pool_thread *thread, struct rkv_disk_job *const *
         rkv_job_end(disk, jobs[i], status, &error);
 }
 
+static void read_log(struct rkv_disk *disk, struct rkv_disk_job *job)
+{
+    struct rkv_error error;
+    struct rkv_log_read *read = RKV_CONTAINER(job, struct rkv_log_read, job);
+    rkv_job_end(disk, job, rkv_archive_read(disk->archive, read, &error), &error);
+}
+
 static void *run_blob_worker(void *argument)
 {
     struct pool_thread *thread = argument;
@@ -248,12 +256,16 @@ static void *run_blob_worker(void *argument)
         rkv_lock(&pool->mutex);
         if (!await_job(thread))
             break;
-        bool writes = first_job(pool)->kind == RKV_JOB_WRITE_BLOB;
-        size_t count = writes ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
-                              : take_alike(pool, jobs, RKV_BLOB_READS_MAX, READ_ROUND_BYTES);
+        enum rkv_job_kind kind = first_job(pool)->kind;
+        size_t count = kind == RKV_JOB_WRITE_BLOB
+                           ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
+                           : take_alike(pool, jobs, kind == RKV_JOB_READ_LOG ? 1 : RKV_BLOB_READS_MAX,
+                                        READ_ROUND_BYTES);
         leave_queue(thread, false);
-        if (writes)
+        if (kind == RKV_JOB_WRITE_BLOB)
             write_blobs(thread, jobs, count);
+        else if (kind == RKV_JOB_READ_LOG)
+            read_log(pool->disk, jobs[0]);
         else
             rkv_blob_reads_run(&thread->getter, jobs, count);
     }

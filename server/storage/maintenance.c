@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "server/runtime/thread.h"
+#include "server/storage/archive.h"
 #include "server/storage/backlog.h"
 #include "server/storage/checkpointer.h"
 #include "server/storage/collector.h"
@@ -137,7 +138,8 @@ static void *sort(void *argument)
         (void)rkv_stream_view(disk->stream, visible, &view, NULL);
         rkv_unlock(rkv_stream_index_mutex(disk->stream));
         rkv_view_release(&view);
-        rkv_backlog_catch_up(disk->backlog, visible);
+        if (rkv_backlog_catch_up(disk->backlog, visible))
+            rkv_archive_wake(disk->archive);
     }
     return NULL;
 }

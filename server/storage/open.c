@@ -2,6 +2,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/runtime/report.h"
+#include "server/storage/archive.h"
 #include "server/storage/backlog.h"
 #include "server/storage/backup.h"
 #include "server/storage/blob.h"
@@ -166,6 +167,7 @@ static void stop_threads(struct rkv_disk *disk)
 {
     rkv_jobs_close(disk->jobs);
     rkv_maintenance_close(disk->maintenance);
+    rkv_archive_close(disk->archive);
     rkv_collector_close(disk->collector);
     if (disk->log_writer)
         rkv_log_writer_stop(disk->log_writer);
@@ -179,7 +181,7 @@ static void destroy(struct rkv_disk *disk)
     rkv_checkpointer_close(disk->checkpointer);
     rkv_log_writer_close(disk->log_writer);
     rkv_blobs_close(disk->blobs);
-    free(disk->backlog);
+    rkv_backlog_close(disk->backlog);
     free(disk->space);
     rkv_stream_close(disk->stream);
     rkv_log_close(disk->log);
@@ -197,7 +199,7 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
         open_store,      rkv_lanes_open,     rkv_health_open,       rkv_log_open,
         rkv_stream_open, rkv_space_open,     rkv_checkpointer_open, recover,
         begin_boot,      rkv_backlog_open,   rkv_blobs_open,        rkv_log_writer_open,
-        rkv_backup_open, rkv_collector_open, rkv_jobs_open,
+        rkv_backup_open, rkv_collector_open, rkv_archive_open, rkv_jobs_open,
     };
     uint64_t log_bytes = options->log_bytes_max;
     if (log_bytes && (log_bytes < LOG_BYTES_MIN || log_bytes > LOG_BYTES_MAX))

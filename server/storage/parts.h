@@ -8,6 +8,7 @@
  *   checkpointer  freezes the memtable, and has checkpoint.c apply it to the index
  *   log_writer    writes the stream to the log in groups, and says how much is committed
  *   blobs         writes long values, which do not go through the log
+ *   archive       keeps on disk what leaves the backlog while a replica needs it
  *   backlog       the newest part of the stream, for replicas
  *   space         room in the index's files
  *   stream        gives changes their order, and holds them in memtables
@@ -52,7 +53,8 @@ struct rkv_disk {
     struct rkv_checkpointer *checkpointer;
     struct rkv_log_writer *log_writer;
     struct rkv_blobs *blobs;
-    struct rkv_backlog *backlog; /* NULL outside a cluster */
+    struct rkv_archive *archive; /* both are NULL outside a cluster */
+    struct rkv_backlog *backlog;
     struct rkv_space *space;
     struct rkv_log_stream *stream;
     struct rkv_log *log;
@@ -67,6 +69,14 @@ struct rkv_disk {
         _Atomic uint64_t wanted_bytes; /* see struct rkv_disk_use */
     } counts;                          /* for stats.c */
 };
+
+/* See sharing.damaged(). */
+static inline bool rkv_disk_tell_of_damage(const struct rkv_disk *disk, struct rkv_bytes key,
+                                           struct rkv_disk_job *job, const char *cause)
+{
+    const struct rkv_disk_sharing *sharing = &disk->options.sharing;
+    return sharing->damaged && sharing->damaged(sharing->context, key, job, cause);
+}
 
 /* Zeroed, and aligned for RKV_APART. NULL, with the error set, if there is no memory. */
 static inline void *rkv_part_allocate(size_t bytes, struct rkv_error *error)

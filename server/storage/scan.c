@@ -13,6 +13,7 @@ struct merged_scan {
     bool stopped; /* by the job, or by `status` */
     enum rkv_status status;
     struct rkv_error *error;
+    const struct rkv_disk *disk; /* to tell of damage, or NULL */
 };
 
 /* ---- Values */
@@ -45,6 +46,8 @@ static void visit_oldest(struct merged_scan *scan)
         scan->status = rkv_fail(scan->error, key->status, "%s", key->error.text);
     else if (scan->job->with_values)
         item.value = key->resolved.stored.value;
+    if (item.damage && scan->disk)
+        rkv_disk_tell_of_damage(scan->disk, item.key, NULL, item.damage);
     scan->stopped = scan->status != RKV_OK || !scan->job->visit(scan->job, &item);
 }
 
@@ -194,6 +197,7 @@ enum rkv_status rkv_scan_job(struct rkv_scanner *scanner, struct rkv_range_reade
     struct rkv_disk_snapshot snapshot;
     struct merged_scan scan = {scanner,  reader,         &snapshot,     job,
                                job->key, job->after_key, .error = error};
+    scan.disk = job->unaided ? NULL : disk;
     for (unsigned tries = 1;; tries++) {
         scan.may_resume = tries < RKV_SNAPSHOTS_MAX;
         scan.live_trees = 0;

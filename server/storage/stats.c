@@ -1,6 +1,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/runtime/histogram.h"
+#include "server/storage/archive.h"
 #include "server/storage/backup.h"
 #include "server/storage/collector.h"
 #include "server/storage/health.h"
@@ -47,6 +48,7 @@ size_t rkv_disk_stats(struct rkv_disk *disk, char *out, size_t capacity)
         {"disk_busy_refusals", disk->counts.busy_refusals},
         {"disk_full_refusals", disk->counts.full_refusals},
         {"disk_damaged_reads", disk->counts.damaged_reads},
+        {"disk_backlog_bytes", rkv_archive_bytes(disk->archive)},
         {"log_direct", stream.log.direct},
         {"log_file_bytes", segments.log_bytes},
         {"log_bytes_max", disk->options.log_bytes_max},
