@@ -1,13 +1,33 @@
 #include "server/replication/job.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
+#include "server/runtime/thread.h"
 #include "server/storage/copies.h"
 
 #define RETRY_MS 1
 #define LOOK_MS 50
+
+enum rkv_status rkv_repl_run_open(struct rkv_repl_run *run,
+                                  const struct rkv_repl_worker_options *options,
+                                  struct rkv_error *error)
+{
+    run->options = *options;
+    rkv_mutex_init(&run->ending);
+    run->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return run->wake_fd < 0 ? rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "open an eventfd")
+                            : RKV_OK;
+}
+
+void rkv_repl_run_close(struct rkv_repl_run *run)
+{
+    if (run->wake_fd >= 0)
+        close(run->wake_fd);
+}
 
 void rkv_repl_wake(struct rkv_repl_run *run)
 {
@@ -23,13 +43,22 @@ static void sleep_on(struct rkv_repl_run *run, int fd, uint64_t ms)
         RKV_ASSERT(eventfd_read(run->wake_fd, &count) == 0);
 }
 
+void rkv_repl_await_flag(struct rkv_repl_run *run, const atomic_bool *flag)
+{
+    while (!*flag)
+        sleep_on(run, -1, LOOK_MS);
+    /* Waits until its setter has done with the descriptor, which may be closed next. */
+    rkv_lock(&run->ending);
+    rkv_unlock(&run->ending);
+}
+
 enum rkv_status rkv_repl_wait(struct rkv_repl_run *run, uint64_t ms, struct rkv_error *error)
 {
     struct rkv_disk *disk = run->options.disk;
     if (run->cancelled)
         return rkv_fail(error, RKV_CANCELLED, "the shard has changed");
     run->waits++;
-    bool idle = !rkv_disk_poll(disk, run->options.engine->options.lanes - 1);
+    bool idle = !run->writes_log || !rkv_disk_poll(disk, run->options.engine->options.lanes - 1);
     enum rkv_status status = run->poll ? run->poll(run->context, &idle, error) : RKV_OK;
     if (status != RKV_OK || !idle)
         return status;
@@ -90,11 +119,7 @@ void rkv_repl_start_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job 
 enum rkv_status rkv_repl_end_disk_job(struct rkv_repl_run *run, struct rkv_repl_disk_job *job,
                                       struct rkv_error *error)
 {
-    while (!job->ended)
-        sleep_on(run, -1, LOOK_MS);
-    /* Waits until end_job() has done with the descriptor, which may be closed next. */
-    rkv_lock(&run->ending);
-    rkv_unlock(&run->ending);
+    rkv_repl_await_flag(run, &job->ended);
     return job->status == RKV_OK ? RKV_OK : rkv_fail(error, job->status, "%s", job->error.text);
 }
 

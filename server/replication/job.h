@@ -57,6 +57,7 @@ struct rkv_repl_run {
     void (*publish)(struct rkv_repl_run *run); /* lets other threads see `report` */
     int wake_fd;                               /* an eventfd, which ends a wait early */
     pthread_mutex_t ending;                    /* held while a disk job reports its end */
+    bool writes_log;                           /* its waits move the log on */
     uint64_t waits;                            /* how many there have been */
     atomic_bool cancelled;
     atomic_bool stopping; /* the server is, so a replica asks its primary to let it go */
@@ -67,10 +68,19 @@ struct rkv_repl_run {
     int fd;
 };
 
+/* It starts as zeros. Close it even after a failure. */
+enum rkv_status rkv_repl_run_open(struct rkv_repl_run *run,
+                                  const struct rkv_repl_worker_options *options,
+                                  struct rkv_error *error);
+void rkv_repl_run_close(struct rkv_repl_run *run);
+
 /* From any thread. */
 void rkv_repl_wake(struct rkv_repl_run *run);
 
-/* Moves the log on, and sleeps until something happens, for at most `ms`. Any of these waits ends
+/* Waits, with no polling, for a flag that is set under `ending`, along with rkv_repl_wake(). */
+void rkv_repl_await_flag(struct rkv_repl_run *run, const atomic_bool *flag);
+
+/* Sleeps until something happens, for at most `ms`. Any of these waits ends
  * with RKV_CANCELLED once there is another job. */
 enum rkv_status rkv_repl_wait(struct rkv_repl_run *run, uint64_t ms, struct rkv_error *error);
 

@@ -1,5 +1,5 @@
 /* A follower's connection to the primary that it copies from, its source. It has a window of
- * requests out at a time, and pings beside them. */
+ * requests out at a time, and pings beside them. A repair takes one too, to any member. */
 #ifndef RKV_SERVER_REPLICATION_PRIMARY_CONN_H
 #define RKV_SERVER_REPLICATION_PRIMARY_CONN_H
 

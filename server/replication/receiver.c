@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "server/engine/namespaces.h"
+#include "server/replication/purge.h"
 #include "server/storage/copies.h"
 #include "server/storage/record.h"
 
@@ -121,6 +122,39 @@ static void use_value(struct rkv_change *change, struct rkv_fetched_value *value
     change->damaged = value->status == RKV_CORRUPT;
 }
 
+struct version_lookup {
+    struct rkv_repl_disk_job get;
+    uint64_t version;
+};
+
+static bool note_version(struct rkv_disk_job *job, const struct rkv_disk_item *item)
+{
+    RKV_CONTAINER(job, struct version_lookup, get.job)->version = item->version;
+    return false;
+}
+
+/* The source has lost the value of this put. If the key has that very version here, it stays. */
+static enum rkv_status spare_own_value(struct rkv_receiver *receiver, struct rkv_change *put,
+                                       struct rkv_error *error)
+{
+    for (const struct rkv_change *change = receiver->changes;
+         change && change < receiver->changes + receiver->count; change++)
+        if (change->kind == RKV_CHANGE_FLUSH || rkv_bytes_equal(change->key, put->key))
+            return RKV_OK;
+    struct version_lookup lookup = {.get.job = {.kind = RKV_JOB_GET,
+                                                .key = put->key,
+                                                .head_only = true,
+                                                .with_expired = true,
+                                                .visit = note_version}};
+    enum rkv_status status = rkv_repl_await_commit(receiver->conn.run, error);
+    if (status == RKV_OK)
+        status = rkv_repl_run_disk_job(receiver->conn.run, &lookup.get, error);
+    if (status == RKV_OK && lookup.version == put->version)
+        *put = (struct rkv_change){
+            .kind = RKV_CHANGE_MARK, .keeps_version = true, .version = put->version};
+    return status == RKV_NOT_FOUND ? RKV_OK : status;
+}
+
 static enum rkv_status adapt_to_move(const struct rkv_receiver *receiver, struct rkv_change *change,
                                      struct rkv_error *error)
 {
@@ -159,9 +193,8 @@ static enum rkv_status take_record(struct rkv_receiver *receiver, const struct r
         use_value(&change, value);
     /* A long value's segment cannot be collected until its put is appended. */
     bool is_last = loose ? change.blob != NULL : !(record->flags & RKV_LOGGED_CONTINUED);
-    /* For the cache, while they are still at hand. */
-    if (value && change.blob && is_last)
-        change.value = (struct rkv_bytes){value->call.memory.data, value->bytes};
+    if (change.damaged && (status = spare_own_value(receiver, &change, error)) != RKV_OK)
+        return status;
     status = add_change(receiver, change, error);
     receiver->bytes += bytes;
     if (status != RKV_OK || !is_last)
@@ -174,9 +207,14 @@ static const struct rkv_logged *record_at(const struct rkv_queued_batch *batch, 
     return (const struct rkv_logged *)(void *)(batch->data + offset);
 }
 
+static struct rkv_bytes last_paged(const struct rkv_receiver *receiver)
+{
+    return (struct rkv_bytes){receiver->paged, receiver->paged_bytes};
+}
+
 /* Goes as far as the long values have been stored. */
 static enum rkv_status take_records(struct rkv_receiver *receiver, struct rkv_queued_batch *batch,
-                                    bool loose, struct rkv_error *error)
+                                    uint64_t flags, struct rkv_error *error)
 {
     enum rkv_status status = RKV_OK;
     while (status == RKV_OK && batch->applied < batch->asked) {
@@ -185,7 +223,10 @@ static enum rkv_status take_records(struct rkv_receiver *receiver, struct rkv_qu
         if (record->flags & RKV_LOGGED_ELSEWHERE && !(value = rkv_fetcher_first(&receiver->fetcher)))
             break;
         batch->applied += rkv_logged_bytes(record);
-        status = take_record(receiver, record, value, loose, error);
+        /* The log must not build on an old key. That key's page will have its outcome. */
+        if (!receiver->has_old_keys || flags & RKV_BATCH_PAGE ||
+            rkv_bytes_compare(rkv_logged_key(record), last_paged(receiver)) <= 0)
+            status = take_record(receiver, record, value, flags & RKV_BATCH_LOOSE, error);
         if (value)
             rkv_fetcher_drop_first(&receiver->fetcher);
     }
@@ -205,14 +246,36 @@ static enum rkv_status start(struct rkv_receiver *receiver, bool loose, struct r
     report->snapshots += loose;
     if (!loose)
         return RKV_OK;
+    receiver->has_old_keys = receiver->had_copy;
     struct rkv_change flush = {.kind = RKV_CHANGE_FLUSH, .keeps_version = true};
-    enum rkv_status status = add_change(receiver, flush, error);
-    return status == RKV_OK ? append_loose(receiver, error) : status;
+    enum rkv_status status = receiver->has_old_keys ? RKV_OK : add_change(receiver, flush, error);
+    if (status == RKV_OK)
+        status = append_with(receiver, unfinished, error);
+    /* A scan for the old keys sees only what is committed. */
+    return status == RKV_OK ? rkv_repl_await_commit(receiver->conn.run, error) : status;
+}
+
+/* Its records have been appended. */
+static enum rkv_status drop_old_keys(struct rkv_receiver *receiver, const struct rkv_batch *batch,
+                                     size_t bytes, struct rkv_error *error)
+{
+    struct rkv_bytes page = {batch + 1, bytes - sizeof *batch}, last = rkv_page_last_key(page);
+    bool is_last = batch->flags & RKV_BATCH_LAST_PAGE;
+    if (!is_last && rkv_bytes_compare(last, last_paged(receiver)) <= 0)
+        return rkv_fail(error, RKV_PROTOCOL, "a page of keys does not follow from the last");
+    enum rkv_status status = rkv_repl_delete_unlisted(receiver->conn.run, last_paged(receiver), page,
+                                                      is_last, &unfinished, error);
+    rkv_copy(receiver->paged, last);
+    receiver->paged_bytes = last.size;
+    receiver->has_old_keys = !is_last;
+    return status;
 }
 
 static enum rkv_status complete(struct rkv_receiver *receiver, const struct rkv_batch *batch,
                                 struct rkv_error *error)
 {
+    if (receiver->has_old_keys)
+        return rkv_fail(error, RKV_PROTOCOL, "a snapshot ends before its last page");
     receiver->whole = true;
     if (attempt_of(receiver)) {
         /* The slots may be this shard's from the first acknowledgement on. */
@@ -239,7 +302,7 @@ static enum rkv_status begin_batch(struct rkv_receiver *receiver, const struct r
                                    struct rkv_error *error)
 {
     bool loose = batch->flags & RKV_BATCH_LOOSE;
-    if (batch->flags > (RKV_BATCH_LOOSE | RKV_BATCH_COMPLETE) || batch->version > INT64_MAX ||
+    if (batch->flags > RKV_BATCH_FLAGS || batch->version > INT64_MAX ||
         (attempt_of(receiver) ? !loose : receiver->started && loose == receiver->whole))
         return rkv_fail(error, RKV_PROTOCOL, "a batch does not follow from the last");
     if (receiver->started)
@@ -252,12 +315,14 @@ static enum rkv_status begin_batch(struct rkv_receiver *receiver, const struct r
 
 /* All its records have been taken. */
 static enum rkv_status end_batch(struct rkv_receiver *receiver, const struct rkv_batch *batch,
-                                 struct rkv_error *error)
+                                 size_t bytes, struct rkv_error *error)
 {
     bool loose = batch->flags & RKV_BATCH_LOOSE, was_whole = receiver->whole;
     if (!loose && receiver->count)
         return rkv_fail(error, RKV_PROTOCOL, "a batch ends within a transaction");
     enum rkv_status status = append_loose(receiver, error);
+    if (status == RKV_OK && receiver->has_old_keys && batch->flags & RKV_BATCH_PAGE)
+        status = drop_old_keys(receiver, batch, bytes, error);
     if (status == RKV_OK && batch->flags & RKV_BATCH_COMPLETE)
         status = complete(receiver, batch, error);
     if (status != RKV_OK)
@@ -353,10 +418,10 @@ static enum rkv_status apply_batches(struct rkv_receiver *receiver, struct rkv_e
             status = begin_batch(receiver, batch, error);
         queued->applied = rkv_max(queued->applied, sizeof *batch);
         if (status == RKV_OK)
-            status = take_records(receiver, queued, batch->flags & RKV_BATCH_LOOSE, error);
+            status = take_records(receiver, queued, batch->flags, error);
         if (status != RKV_OK || queued->applied < queued->bytes)
             break;
-        if ((status = end_batch(receiver, batch, error)) == RKV_OK)
+        if ((status = end_batch(receiver, batch, queued->bytes, error)) == RKV_OK)
             drop_first_batch(receiver);
     }
     return status;
@@ -402,6 +467,7 @@ enum rkv_status rkv_receiver_open(struct rkv_receiver *receiver, struct rkv_erro
         char address[RKV_SHARD_NAME_BYTES];
     } data = {.follow = run->job.follow};
     data.follow.version = attempt_of(receiver) ? 0 : positions.version;
+    receiver->had_copy = data.follow.version;
     receiver->end = positions.appended;
     size_t bytes = sizeof data.follow +
                    rkv_format(data.address, sizeof data.address, "%s", run->options.address);

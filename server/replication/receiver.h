@@ -24,6 +24,11 @@ struct rkv_receiver {
     unsigned first, queued;
     size_t queued_bytes;
     bool started, whole;
+    /* A snapshot replaces a whole copy page by page, so that it never drops a value that its source
+     * has lost. Beyond the last page's last key are the old keys, as they were. */
+    bool had_copy, has_old_keys;
+    size_t paged_bytes;
+    uint8_t paged[RKV_KEY_BYTES_MAX];
     uint64_t end; /* in this log, of the last change that came */
     struct rkv_change *changes;
     size_t count, capacity, bytes;

@@ -226,7 +226,8 @@ static void end_page(struct rkv_sender *sender)
         sender->stage = CLOSING;
         sender->goal = rkv_disk_positions(sender->disk).committed;
     }
-    seal(sender, (struct rkv_batch){0});
+    seal(sender, (struct rkv_batch){.flags = RKV_BATCH_PAGE |
+ (sender->page_is_full ? 0U : RKV_BATCH_LAST_PAGE)});
 }
 
 enum rkv_status rkv_sender_admit_value(struct rkv_sender *sender, const struct rkv_fetch *fetch,

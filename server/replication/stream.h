@@ -89,6 +89,10 @@ enum rkv_batch_flag {
     RKV_BATCH_LOOSE = 1,
     /* With this one, the loose records add up to the keys at `position`. */
     RKV_BATCH_COMPLETE = 2,
+    /* Its records are puts, in order, of all the keys from the last page's to its own last. */
+    RKV_BATCH_PAGE = 4,
+    RKV_BATCH_LAST_PAGE = 8, /* and there are no keys beyond */
+    RKV_BATCH_FLAGS = 15,
 };
 
 struct rkv_batch {

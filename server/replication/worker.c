@@ -1,9 +1,6 @@
 #include "server/replication/worker.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "server/replication/follow.h"
@@ -99,17 +96,14 @@ enum rkv_status rkv_repl_worker_open(const struct rkv_repl_worker_options *optio
     struct rkv_repl_worker *made = calloc(1, sizeof *made);
     if (!made)
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for replication");
-    made->run.options = *options;
+    made->run.writes_log = true;
     made->run.publish = publish;
     made->report.ended = true;
-    rkv_mutex_init(&made->run.ending);
     rkv_mutex_init(&made->mutex);
     rkv_condition_init(&made->assigned);
-    made->run.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    enum rkv_status status =
-        made->run.wake_fd < 0
-            ? rkv_fail_errno(error, RKV_NO_RESOURCES, errno, "open an eventfd")
-            : rkv_thread_start(&made->thread, "rkv-replication", work, made, error);
+    enum rkv_status status = rkv_repl_run_open(&made->run, options, error);
+    if (status == RKV_OK)
+        status = rkv_thread_start(&made->thread, "rkv-replication", work, made, error);
     if (status == RKV_OK)
         *worker = made;
     else
@@ -146,8 +140,7 @@ void rkv_repl_worker_close(struct rkv_repl_worker *worker)
     if (!worker)
         return;
     rkv_repl_worker_stop(worker);
-    if (worker->run.wake_fd >= 0)
-        close(worker->run.wake_fd);
+    rkv_repl_run_close(&worker->run);
     free(worker);
 }
 
@@ -164,6 +157,16 @@ void rkv_repl_worker_assign(struct rkv_repl_worker *worker, const struct rkv_rep
         rkv_repl_wake(&worker->run);
     }
     rkv_unlock(&worker->mutex);
+}
+
+bool rkv_repl_worker_primary(struct rkv_repl_worker *worker, struct rkv_repl_source *primary)
+{
+    rkv_lock(&worker->mutex);
+    bool follows = worker->job.kind == RKV_REPL_FOLLOW;
+    primary->follow = worker->job.follow;
+    memcpy(primary->address, worker->job.source, sizeof primary->address);
+    rkv_unlock(&worker->mutex);
+    return follows;
 }
 
 struct rkv_repl_report rkv_repl_worker_report(struct rkv_repl_worker *worker)

@@ -26,6 +26,14 @@ void rkv_repl_worker_assign(struct rkv_repl_worker *worker, const struct rkv_rep
 /* Of the job that was assigned last. With none, `ended` says that the disk is left alone. */
 struct rkv_repl_report rkv_repl_worker_report(struct rkv_repl_worker *worker);
 
+struct rkv_repl_source {
+    struct rkv_follow follow;
+    char address[RKV_SHARD_NAME_BYTES];
+};
+
+/* From any thread. False unless the job that was assigned last is to follow a primary. */
+bool rkv_repl_worker_primary(struct rkv_repl_worker *worker, struct rkv_repl_source *primary);
+
 /* From any thread: the log has grown, or committed. */
 void rkv_repl_worker_notice(struct rkv_repl_worker *worker);
 

@@ -41,6 +41,15 @@ static void send_value(struct rkv_call *call)
     rkv_call_resume(&call->task);
 }
 
+void rkv_send_summed_value(struct rkv_call *call, struct rkv_bytes value, uint64_t digest)
+{
+    call->request.value = value;
+    call->request.value_bytes = value.size;
+    call->request.version = digest;
+    rkv_request_end(&call->request, RKV_OK);
+    send_value(call);
+}
+
 static void step(struct rkv_task *task)
 {
     struct rkv_call *call = RKV_CONTAINER(task, struct rkv_call, task);
@@ -52,15 +61,10 @@ static void step(struct rkv_task *task)
     struct rkv_bytes answer = {fetch->memory, fetch->bytes};
     if (!fetch->key.size)
         connection->fetching = false;
-    if (!fetch->key.size || fetch->status != RKV_OK) {
+    if (fetch->key.size && fetch->status == RKV_OK)
+        rkv_send_summed_value(call, answer, fetch->digest);
+    else
         rkv_call_reply_late(call, fetch->status, answer, &fetch->error);
-        return;
-    }
-    call->request.value = answer;
-    call->request.value_bytes = answer.size;
-    call->request.version = fetch->digest;
-    rkv_request_end(&call->request, RKV_OK);
-    send_value(call);
 }
 
 static void notify(struct rkv_fetch *fetch)
