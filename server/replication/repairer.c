@@ -165,7 +165,8 @@ static enum rkv_status log_again(struct rkv_repairer *repairer, struct rkv_rewri
     const struct rkv_value_read *read = &repairer->read;
     struct rkv_change put = {.kind = RKV_CHANGE_PUT,
                              .key = read->key,
-                             .expiry_ms = read->head.expiry_ms,
+                             .type = read->head.type,
+.expiry_ms = read->head.expiry_ms,
                              .keeps_version = true,
                              .version = read->head.version};
     enum rkv_status status = RKV_OK;
