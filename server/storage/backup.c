@@ -96,6 +96,7 @@ static bool copy_item(struct rkv_disk_job *job, const struct rkv_disk_item *item
     if (copy->status == RKV_OK && damaged) {
         backup->damaged_keys++;
         rkv_report(RKV_WARNING, "backup: %s", copy->error->text);
+        rkv_disk_tell_of_damage(backup->disk, item->key, NULL, copy->error->text);
     }
     return copy->status == RKV_OK;
 }

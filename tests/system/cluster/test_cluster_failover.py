@@ -230,7 +230,8 @@ def total(cluster, name):
 def test_a_returning_replica_takes_the_log_while_that_reaches_back_far_enough(
     make_cluster, attach, size, way, other_way
 ):
-    cluster = make_cluster(1, 1, lease_ms=500, backlog_size="16M", min_copies=1)
+    sizes = {"backlog_size": "16M", "backlog_disk_size": 0}
+    cluster = make_cluster(1, 1, lease_ms=500, min_copies=1, **sizes)
     primary, replica = cluster.replica_group()
     client, busy = attach(cluster), attach(cluster)
     client.fill("early", 200, 100)

@@ -274,7 +274,7 @@ def test_a_replica_names_what_is_wrong_with_a_batch_and_tries_again(make_cluster
         "a batch has a malformed record": batch(record(value=b"12345678")[:-8]),
         "a batch ends within a transaction": batch(record(flags=2), flags=0),
         "a long value has an impossible length": batch(record(value=bytes(32), flags=1)),
-        "a batch does not follow from the last": batch(flags=4),
+        "a batch does not follow from the last": batch(flags=16),
     }
     with socket.create_server((primary.host, primary.port)) as listener:
         listener.settimeout(PATIENCE_S)
