@@ -251,6 +251,24 @@ def test_a_primary_refuses_what_no_follower_would_send(make_cluster, attach):
     cluster.settle()
 
 
+def test_long_values_are_sent_from_memory_and_only_a_window_at_a_time(make_cluster, attach):
+    cluster = make_cluster(replicas=1, min_copies=1)
+    primary, replica = cluster.replica_group()
+    attach(cluster).fill("long", 8, 1 << 20, batch=8)
+    assert primary.stat("disk_read_bytes") == 0 and primary.stat("cluster_copies") == 2
+    replica.stop()
+    cluster.await_entry(replica, in_sync=False)
+
+    asked = FOLLOW.pack(identity_of(primary)[1], 1, 99, 0, 0, 1, 0) + replica.address.encode()
+    with primary.raw() as peer:
+        assert peer.ask(wire.frame(wire.FOLLOW, data=asked)).status == Status.OK
+        page = peer.ask(wire.frame(wire.FETCH)).data
+        key, reference = page[88:93], page[93:125]
+        assert key == b"long0"
+        peer.socket.sendall(wire.frame(wire.FETCH, key, reference) * 65)
+        wait_until(lambda: "too many long values at once" in primary.log, "it hangs up")
+
+
 def record(kind=1, key=b"key", value=b"", flags=0, version=1):
     shape = len(value) | flags << 20 | kind << 24
     head = struct.pack("<8xQQIH2x", version, 0, shape, len(key)) + key + value

@@ -141,6 +141,107 @@ static void a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_cr
     }
 }
 
+/* ---- The archive */
+
+#define ARCHIVED_PUTS 400
+#define ARCHIVED_PUT_BYTES 60001
+
+static uint64_t all_is_needed(void *context)
+{
+    (void)context;
+    return 0;
+}
+
+/* The puts have the versions from ERA, two apart. */
+static struct rkv_rig *fill_archive(void **state)
+{
+    struct rkv_rig *rig = *state;
+    rig->options.sharing = (struct rkv_disk_sharing){.backlog_bytes = RKV_BACKLOG_BYTES_MIN,
+                                                     .moved = ignore,
+                                                     .archive_bytes = RKV_GIB,
+                                                     .first_needed = all_is_needed};
+    RKV_DO(rig, rkv_rig_open(rig));
+    for (uint64_t i = 0; i < ARCHIVED_PUTS; i++) {
+        rkv_disk_raise_versions(rig->disk, ERA + 2 * i);
+        RKV_DO(rig, rkv_rig_put(rig, "key", ARCHIVED_PUT_BYTES, i, 0));
+    }
+    return rig;
+}
+
+struct awaited_read {
+    struct rkv_log_read read;
+    enum rkv_status status;
+    atomic_bool ended;
+};
+
+static void end_read(struct rkv_disk_job *job, enum rkv_status status, const char *cause)
+{
+    (void)cause;
+    struct awaited_read *awaited = RKV_CONTAINER(job, struct awaited_read, read.job);
+    awaited->status = status;
+    awaited->ended = true;
+}
+
+static enum rkv_status read_archive(struct rkv_rig *rig, uint64_t after_version, struct rkv_cut *cut)
+{
+    struct awaited_read awaited = {
+        .read = {{.kind = RKV_JOB_READ_LOG, .done = end_read}, after_version, *cut}};
+    rkv_disk_start(rig->disk, &awaited.read.job);
+    RKV_AWAIT(rig, awaited.ended);
+    *cut = awaited.read.cut;
+    return awaited.status;
+}
+
+static void the_archive_and_the_backlog_give_the_whole_log_of_one_history(void **state)
+{
+    struct rkv_rig *rig = fill_archive(state);
+    struct rkv_cut cut = {.until = UINT64_MAX};
+    RKV_EXPECT(rig, read_archive(rig, ERA + 3, &cut), RKV_NOT_FOUND);
+    RKV_DO(rig, read_archive(rig, ERA + 2, &cut));
+    for (uint64_t next = 2; next < ARCHIVED_PUTS;) {
+        for (uint64_t at = 0; at < cut.end - cut.from; next++) {
+            const struct rkv_logged *record = (const void *)(cut.memory + at);
+            assert_int_equal(record->version, ERA + 2 * next);
+            assert_int_equal(rkv_checksum(rkv_logged_value(record).data, ARCHIVED_PUT_BYTES, 0),
+                             rkv_fill_sum(ARCHIVED_PUT_BYTES, next));
+            at += rkv_logged_bytes(record);
+        }
+        assert_int_equal(cut.version, ERA + 2 * (next - 1));
+        free(cut.memory);
+        cut = (struct rkv_cut){.from = cut.end, .until = UINT64_MAX, .bytes_wanted = RKV_MIB};
+        if (rkv_disk_cut(rig->disk, &cut, &rig->error) != RKV_OK)
+            RKV_DO(rig, read_archive(rig, 0, &cut));
+    }
+    free(cut.memory);
+
+    /* As a snapshot begins. */
+    assert_true(rkv_disk_may_have_archived(rig->disk, ERA + 2));
+    copy_in(rig, "key", 1, 0);
+    assert_false(rkv_disk_find_version(rig->disk, ERA + 2, &cut.from));
+    assert_false(rkv_disk_may_have_archived(rig->disk, ERA + 2));
+}
+
+static void a_start_after_a_crash_drops_the_archive(void **state)
+{
+    struct rkv_rig *rig = fill_archive(state);
+    assert_true(rkv_rig_stat(rig, "disk_backlog_bytes") > 4 * RKV_MIB);
+    rkv_rig_crash(rig, RKV_KILL);
+    RKV_DO(rig, rkv_rig_check(rig));
+    RKV_DO(rig, rkv_rig_open(rig));
+    RKV_DO(rig, rkv_rig_verify(rig, "key", ARCHIVED_PUT_BYTES, ARCHIVED_PUTS - 1));
+    assert_true(rkv_rig_empties(rig));
+}
+
+static void the_archive_keeps_to_a_quarter_of_the_budget(void **state)
+{
+    ((struct rkv_rig *)*state)->options.budget_bytes = 20 * RKV_MIB;
+    struct rkv_rig *rig = fill_archive(state);
+    assert_in_range(rkv_rig_stat(rig, "disk_backlog_bytes"), 1, 5 * RKV_MIB);
+    assert_false(rkv_disk_may_have_archived(rig->disk, ERA + 2));
+}
+
+/* ---- Expiry */
+
 static uint64_t keys_after_a_checkpoint(struct rkv_rig *rig)
 {
     RKV_DO(rig, rkv_rig_checkpoint(rig));
@@ -171,6 +272,9 @@ int main(void)
             a_synced_write_is_neither_seen_nor_acknowledged_until_the_watermark_passes_it),
         RKV_IN_MEMORY(the_backlog_gives_the_newest_records_and_says_when_it_has_lost_older),
         RKV_SIMULATED(a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_crash),
+        RKV_IN_MEMORY(the_archive_and_the_backlog_give_the_whole_log_of_one_history),
+        RKV_SIMULATED(a_start_after_a_crash_drops_the_archive),
+        RKV_IN_MEMORY(the_archive_keeps_to_a_quarter_of_the_budget),
         RKV_IN_MEMORY(expired_keys_stay_until_reaping_is_allowed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
