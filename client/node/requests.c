@@ -66,6 +66,11 @@ uint64_t rkv_request_read_bytes(const struct rkv_client_task *task)
     return rkv_op_room(task->op, rkv_op_bytes(task->op, RKV_VALUE_BYTES_MAX));
 }
 
+static uint16_t replica_flag(const struct rkv_node *node)
+{
+    return node->failover.is_replica ? RKV_FRAME_FROM_REPLICA : 0;
+}
+
 static bool refuse_watch(struct rkv_node *node, struct rkv_client_task *task)
 {
     struct rkv_error why;
@@ -84,6 +89,7 @@ static bool send_read(struct sending *sending, struct rkv_client_task *task)
         header.flags = op->kind == RKV_OP_GET
                            ? op->flags & (RKV_IF_CHANGED | RKV_HASH | RKV_ANY_TYPE)
                            : RKV_ANY_TYPE;
+        header.flags |= replica_flag(sending->node);
         header.version = op->flags & RKV_IF_CHANGED ? op->version : 0;
         header.size = rkv_request_read_bytes(task);
         header.number = (int64_t)rkv_op_offset(op, RKV_VALUE_BYTES_MAX);
@@ -241,7 +247,9 @@ static bool send_ping(struct sending *sending)
 {
     struct rkv_requests *requests = sending->requests;
     if (sending->now_ns >= requests->pinged_ns + PING_INTERVAL_NS) {
-        if (!begin_request(sending, NULL, (struct rkv_frame_header){.type = RKV_FRAME_PING}, 0))
+        struct rkv_frame_header header = {.type = RKV_FRAME_PING,
+                                          .flags = replica_flag(sending->node)};
+        if (!begin_request(sending, NULL, header, 0))
             return false;
         requests->pinged_ns = sending->now_ns;
     }
