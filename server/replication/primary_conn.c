@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/transport/name_query.h"
 #include "server/config/tls.h"
+#include "server/engine/hot_share.h"
 #include "server/runtime/report.h"
 
 #define PING_ID 2
@@ -133,6 +134,8 @@ static enum rkv_status take_frames(struct rkv_primary_conn *conn, bool *idle,
             if (conn->adopts_clock)
                 status = rkv_primary_conn_compare_clocks(conn, conn->pinged_clock_ms,
                                                          frame.header.number, error);
+            if (conn->adopts_clock)
+                rkv_hot_share_take(conn->run->options.engine, frame.data);
         } else {
             status = take_reply(conn, &frame, &ended, error);
         }

@@ -121,7 +121,6 @@ enum rkv_status rkv_repl_delete_unlisted(struct rkv_repl_run *run, struct rkv_by
 
 enum rkv_status rkv_repl_purge(struct rkv_repl_run *run, struct rkv_error *error)
 {
-    rkv_engine_drop_slots(run->options.engine, run->job.slots);
     enum rkv_status status = rkv_repl_delete_slots(run, error);
     return status == RKV_OK ? rkv_repl_await_commit(run, error) : status;
 }

@@ -109,6 +109,16 @@ static enum rkv_status append_loose(struct rkv_receiver *receiver, struct rkv_er
 
 /* ---- Records */
 
+/* Before this copy stops being exact. */
+static enum rkv_status dismiss_readers(struct rkv_receiver *receiver, struct rkv_error *error)
+{
+    struct rkv_repl_run *run = receiver->conn.run;
+    enum rkv_status status = RKV_OK;
+    while (status == RKV_OK && !rkv_engine_dismiss_readers(run->options.engine))
+        status = rkv_repl_pause(run, 1, error);
+    return status;
+}
+
 /* The change takes the value's blob. */
 static void use_value(struct rkv_change *change, struct rkv_fetched_value *value)
 {
@@ -187,6 +197,8 @@ static enum rkv_status take_record(struct rkv_receiver *receiver, const struct r
         attempt_of(receiver) ? adapt_to_move(receiver, &change, error) : RKV_OK;
     if (status == RKV_OK && loose && receiver->bytes + bytes + sizeof *record > room)
         status = append_loose(receiver, error);
+    if (status == RKV_OK && value && value->status == RKV_NOT_FOUND)
+        status = dismiss_readers(receiver, error);
     if (status != RKV_OK)
         return status;
     if (value)
@@ -248,7 +260,7 @@ static enum rkv_status start(struct rkv_receiver *receiver, bool loose, struct r
         return RKV_OK;
     receiver->has_old_keys = receiver->had_copy;
     struct rkv_change flush = {.kind = RKV_CHANGE_FLUSH, .keeps_version = true};
-    enum rkv_status status = receiver->has_old_keys ? RKV_OK : add_change(receiver, flush, error);
+    enum rkv_status status = receiver->has_old_keys ? dismiss_readers(receiver, error) : add_change(receiver, flush, error);
     if (status == RKV_OK)
         status = append_with(receiver, unfinished, error);
     /* A scan for the old keys sees only what is committed. */
@@ -277,11 +289,8 @@ static enum rkv_status complete(struct rkv_receiver *receiver, const struct rkv_
     if (receiver->has_old_keys)
         return rkv_fail(error, RKV_PROTOCOL, "a snapshot ends before its last page");
     receiver->whole = true;
-    if (attempt_of(receiver)) {
-        /* The slots may be this shard's from the first acknowledgement on. */
-        rkv_engine_cool(receiver->conn.run->options.engine);
+    if (attempt_of(receiver))
         return RKV_OK;
-    }
     struct rkv_change mark = unfinished;
     mark.version = batch->version;
     return append_with(receiver, mark, error);
