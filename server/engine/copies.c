@@ -7,7 +7,8 @@ static struct rkv_key_state find_version(struct rkv_request *request, uint64_t v
                                          bool or_published)
 {
     struct rkv_engine *engine = request->engine;
-    const struct rkv_write *pending = rkv_pending_find_version(engine->bins, request->hash, version);
+    const struct rkv_write *pending =
+        rkv_pending_find_version(engine->bins, request->hash, version);
     if (pending && rkv_bytes_equal(pending->key, request->key))
         return pending->state;
     struct rkv_cursor cursor;
@@ -69,9 +70,9 @@ enum rkv_status rkv_rewrite_append(struct rkv_rewrite *rewrite, const struct rkv
                    rewrite->flushes != rkv_flush_count(engine->sweeper) ||
                    rewrite->revocations != engine->options.authority->revocations;
     enum rkv_status status =
-        changed ? rkv_fail(error, RKV_CONDITION_FAILED, "the key has changed meanwhile")
-                : rkv_disk_append_all(engine->options.disk, changes, RKV_COUNT(changes), ticket,
-                                      error);
+        changed
+            ? rkv_fail(error, RKV_CONDITION_FAILED, "the key has changed meanwhile")
+            : rkv_disk_append_all(engine->options.disk, changes, RKV_COUNT(changes), ticket, error);
     rkv_partition_unlock(partition);
     return status;
 }

@@ -25,7 +25,7 @@ struct rkv_primary_conn {
     struct rkv_repl_run *run;
     /* Optional. Whether there is a position to acknowledge; it is asked on every wait. */
     bool (*next_ack)(struct rkv_primary_conn *conn, uint64_t *position);
-    bool adopts_clock; /* steps the store's clock to the source's; only for a known primary */
+    bool adopts_clock;       /* steps the store's clock to the source's; only for a known primary */
     uint64_t unstored_bytes; /* of long values that were asked for; acknowledgements tell of it */
 
     /* Without `adopts_clock`: how far this server's clock is known to be ahead of the source's. */

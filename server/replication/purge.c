@@ -41,8 +41,9 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
     if (goes(purge, item->key)) {
         uint8_t *key = purge->keys + purge->bytes;
         rkv_copy(key, item->key);
-        purge->changes[purge->count++] =
-            (struct rkv_change){.kind = RKV_CHANGE_DELETE, .key = {key, item->key.size}, .keeps_version = purge->mark != NULL};
+        purge->changes[purge->count++] = (struct rkv_change){.kind = RKV_CHANGE_DELETE,
+                                                             .key = {key, item->key.size},
+                                                             .keeps_version = purge->mark != NULL};
         purge->bytes += rkv_round_up(sizeof(struct rkv_logged) + item->key.size, 8);
     }
     purge->more = purge->bytes >= PAGE_BYTES || ++purge->visited == PAGE_KEYS_MAX;
@@ -62,8 +63,8 @@ static enum rkv_status delete_page(struct rkv_repl_run *run, struct purge *purge
     purge->scan.job = (struct rkv_disk_job){.kind = RKV_JOB_SCAN,
                                             .key = {purge->start, purge->cursor_bytes},
                                             .before = purge->before,
-.after_key = true,
-.unaided = true,
+                                            .after_key = true,
+                                            .unaided = true,
                                             .with_expired = true,
                                             .visit = visit};
     uint64_t end;

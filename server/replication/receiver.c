@@ -232,7 +232,8 @@ static enum rkv_status take_records(struct rkv_receiver *receiver, struct rkv_qu
     while (status == RKV_OK && batch->applied < batch->asked) {
         const struct rkv_logged *record = record_at(batch, batch->applied);
         struct rkv_fetched_value *value = NULL;
-        if (record->flags & RKV_LOGGED_ELSEWHERE && !(value = rkv_fetcher_first(&receiver->fetcher)))
+        if (record->flags & RKV_LOGGED_ELSEWHERE &&
+            !(value = rkv_fetcher_first(&receiver->fetcher)))
             break;
         batch->applied += rkv_logged_bytes(record);
         /* The log must not build on an old key. That key's page will have its outcome. */
@@ -260,7 +261,8 @@ static enum rkv_status start(struct rkv_receiver *receiver, bool loose, struct r
         return RKV_OK;
     receiver->has_old_keys = receiver->had_copy;
     struct rkv_change flush = {.kind = RKV_CHANGE_FLUSH, .keeps_version = true};
-    enum rkv_status status = receiver->has_old_keys ? dismiss_readers(receiver, error) : add_change(receiver, flush, error);
+    enum rkv_status status = receiver->has_old_keys ? dismiss_readers(receiver, error)
+                                                    : add_change(receiver, flush, error);
     if (status == RKV_OK)
         status = append_with(receiver, unfinished, error);
     /* A scan for the old keys sees only what is committed. */
@@ -275,8 +277,8 @@ static enum rkv_status drop_old_keys(struct rkv_receiver *receiver, const struct
     bool is_last = batch->flags & RKV_BATCH_LAST_PAGE;
     if (!is_last && rkv_bytes_compare(last, last_paged(receiver)) <= 0)
         return rkv_fail(error, RKV_PROTOCOL, "a page of keys does not follow from the last");
-    enum rkv_status status = rkv_repl_delete_unlisted(receiver->conn.run, last_paged(receiver), page,
-                                                      is_last, &unfinished, error);
+    enum rkv_status status = rkv_repl_delete_unlisted(receiver->conn.run, last_paged(receiver),
+                                                      page, is_last, &unfinished, error);
     rkv_copy(receiver->paged, last);
     receiver->paged_bytes = last.size;
     receiver->has_old_keys = !is_last;

@@ -166,7 +166,7 @@ static enum rkv_status log_again(struct rkv_repairer *repairer, struct rkv_rewri
     struct rkv_change put = {.kind = RKV_CHANGE_PUT,
                              .key = read->key,
                              .type = read->head.type,
-.expiry_ms = read->head.expiry_ms,
+                             .expiry_ms = read->head.expiry_ms,
                              .keeps_version = true,
                              .version = read->head.version};
     enum rkv_status status = RKV_OK;
@@ -174,8 +174,8 @@ static enum rkv_status log_again(struct rkv_repairer *repairer, struct rkv_rewri
         status = write_blob(repairer, &put.blob, error);
     else
         put.value = (struct rkv_bytes){read->value.iov_base, read->value.iov_len};
-    repairer->ticket = (struct rkv_ticket){.lane = rewrite->engine->options.lanes - 1,
-                                           .committed = end_commit};
+    repairer->ticket =
+        (struct rkv_ticket){.lane = rewrite->engine->options.lanes - 1, .committed = end_commit};
     repairer->ended = false;
     unsigned pauses = 0;
     if (status == RKV_OK)

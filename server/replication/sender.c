@@ -178,7 +178,8 @@ static bool visit(struct rkv_disk_job *job, const struct rkv_disk_item *item)
         sender->page_long_bytes += item->reference.bytes;
     }
     sender->keys_done++;
-    sender->page_is_full = sender->page_long_bytes >= PAGE_LONG_BYTES || ++sender->page_keys == PAGE_KEYS_MAX ||
+    sender->page_is_full = sender->page_long_bytes >= PAGE_LONG_BYTES ||
+                           ++sender->page_keys == PAGE_KEYS_MAX ||
                            sender->fetch->bytes >= RKV_BATCH_BYTES;
     if (sender->page_is_full) {
         rkv_copy(sender->cursor, item->key);
@@ -227,7 +228,7 @@ static void end_page(struct rkv_sender *sender)
         sender->goal = rkv_disk_positions(sender->disk).committed;
     }
     seal(sender, (struct rkv_batch){.flags = RKV_BATCH_PAGE |
- (sender->page_is_full ? 0U : RKV_BATCH_LAST_PAGE)});
+                                             (sender->page_is_full ? 0U : RKV_BATCH_LAST_PAGE)});
 }
 
 enum rkv_status rkv_sender_admit_value(struct rkv_sender *sender, const struct rkv_fetch *fetch,

@@ -13,8 +13,9 @@
  * PING    Reply, after a FOLLOW: also version = the primary's rkv_now_ns(), and no read lease. Its
  *         data is some of the keys that the primary has in use; see server/engine/hot_share.h.
  *
- * A repair takes a connection of its own, with no FOLLOW and one request at a time. Both have a key,
- * its version, and data: rkv_shard_identity. RKV_NOT_FOUND says that the key has another version.
+ * A repair takes a connection of its own, with no FOLLOW and one request at a time. Both have a
+ * key, its version, and data: rkv_shard_identity. RKV_NOT_FOUND says that the key has another
+ * version.
  *
  * COPY    To a replica. Reply: the value, as to a FETCH; or RKV_CORRUPT.
  * REPAIR  To a primary, which logs the value again. Reply, once that is committed: nothing.
@@ -50,8 +51,9 @@ static inline bool rkv_window_admits(unsigned count, uint64_t bytes, uint64_t va
 static inline uint64_t rkv_value_digest(uint64_t digest, struct rkv_bytes bytes, uint64_t seed)
 {
     for (size_t at = 0; at < bytes.size; at += RKV_CHUNK_BYTES)
-        digest = rkv_digest_add(digest, rkv_checksum((const char *)bytes.data + at,
-                                                     rkv_min(RKV_CHUNK_BYTES, bytes.size - at), seed));
+        digest =
+            rkv_digest_add(digest, rkv_checksum((const char *)bytes.data + at,
+                                                rkv_min(RKV_CHUNK_BYTES, bytes.size - at), seed));
     return digest;
 }
 

@@ -8,7 +8,7 @@ struct rkv_value_read {
     /* Set by the caller; the rest starts as zeros. */
     struct rkv_disk *disk;
     struct rkv_bytes key;
-    uint64_t version; /* that the key must have; 0 for any */
+    uint64_t version;                          /* that the key must have; 0 for any */
     void (*done)(struct rkv_value_read *read); /* on a thread of the disk's */
 
     /* RKV_NOT_FOUND if the key is gone, has another version, or changed while it was read. An

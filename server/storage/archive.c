@@ -88,8 +88,8 @@ static enum rkv_status write_file(struct rkv_disk *disk, struct archived_span *m
         int code = rkv_file_write(segment->fd, data, padded, 0);
         rkv_segment_close_file(segment);
         if (code)
-            status =
-                rkv_file_fail(error, code, "write", segment->folder, rkv_segment_name(segment).text);
+            status = rkv_file_fail(error, code, "write", segment->folder,
+                                   rkv_segment_name(segment).text);
     }
     free(data);
     return status;
@@ -101,8 +101,9 @@ static enum rkv_status add(struct rkv_archive *archive, const struct rkv_log_spa
     struct rkv_disk *disk = archive->disk;
     uint64_t bytes = padded_bytes(span), room = room_bytes(archive);
     if (room < bytes)
-        return rkv_fail(error, RKV_FULL, "the drive, --disk-budget or --backlog-disk-size leaves "
-                                         "no room for it");
+        return rkv_fail(error, RKV_FULL,
+                        "the drive, --disk-budget or --backlog-disk-size leaves "
+                        "no room for it");
     drop(archive, 0, room - bytes);
     struct archived_span *made = malloc(sizeof *made);
     if (!made)
@@ -144,8 +145,10 @@ static void take_span(struct rkv_archive *archive, const struct rkv_log_span *sp
     struct rkv_error error;
     enum rkv_status status = wanted ? add(archive, span, &error) : RKV_NOT_FOUND;
     if (wanted && status != RKV_OK && !archive->has_complained)
-        rkv_report(RKV_WARNING, "the log that a replica lacks cannot be kept on disk, so it will "
-                                "need a snapshot: %s", error.text);
+        rkv_report(RKV_WARNING,
+                   "the log that a replica lacks cannot be kept on disk, so it will "
+                   "need a snapshot: %s",
+                   error.text);
     archive->has_complained = wanted && status != RKV_OK;
     if (status != RKV_OK)
         drop(archive, UINT64_MAX, 0); /* nothing before a gap is of use */

@@ -12,7 +12,8 @@ enum rkv_status rkv_backlog_open(struct rkv_disk *disk, struct rkv_error *error)
 /* Accepts NULL. */
 void rkv_backlog_close(struct rkv_backlog *backlog);
 
-/* Copies the stream up to `whole`, which it must be. Returns whether a span is due. Accepts NULL. */
+/* Copies the stream up to `whole`, which it must be. Returns whether a span is due. Accepts NULL.
+ */
 bool rkv_backlog_catch_up(struct rkv_backlog *backlog, uint64_t whole);
 
 /* ---- For the archive. Where there is one, the ring is divided into spans of whole transactions. A

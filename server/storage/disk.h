@@ -114,7 +114,6 @@ enum rkv_change_kind {
 
 struct rkv_change {
     enum rkv_change_kind kind;
-    enum rkv_type type; /* put; any other change keeps the key's */
     struct rkv_bytes key;
     struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; append: what it adds; copied */
     struct rkv_blob
@@ -125,6 +124,7 @@ struct rkv_change {
     uint64_t old_expiry_ms; /* change of expiry, append: the key's expiry until now */
     bool keeps_version;     /* it was made on another server, as `version` */
     uint64_t version;
+    enum rkv_type type; /* put; any other change keeps the key's */
 };
 
 /* A lane, and a position in the log such as a ticket's `end`. */

@@ -257,10 +257,11 @@ static void *run_blob_worker(void *argument)
         if (!await_job(thread))
             break;
         enum rkv_job_kind kind = first_job(pool)->kind;
-        size_t count = kind == RKV_JOB_WRITE_BLOB
-                           ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
-                           : take_alike(pool, jobs, kind == RKV_JOB_READ_LOG ? 1 : RKV_BLOB_READS_MAX,
-                                        READ_ROUND_BYTES);
+        size_t count =
+            kind == RKV_JOB_WRITE_BLOB
+                ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
+                : take_alike(pool, jobs, kind == RKV_JOB_READ_LOG ? 1 : RKV_BLOB_READS_MAX,
+                             READ_ROUND_BYTES);
         leave_queue(thread, false);
         if (kind == RKV_JOB_WRITE_BLOB)
             write_blobs(thread, jobs, count);

@@ -199,7 +199,7 @@ enum rkv_status rkv_disk_open(const struct rkv_disk_options *options, struct rkv
         open_store,      rkv_lanes_open,     rkv_health_open,       rkv_log_open,
         rkv_stream_open, rkv_space_open,     rkv_checkpointer_open, recover,
         begin_boot,      rkv_backlog_open,   rkv_blobs_open,        rkv_log_writer_open,
-        rkv_backup_open, rkv_collector_open, rkv_archive_open, rkv_jobs_open,
+        rkv_backup_open, rkv_collector_open, rkv_archive_open,      rkv_jobs_open,
     };
     uint64_t log_bytes = options->log_bytes_max;
     if (log_bytes && (log_bytes < LOG_BYTES_MIN || log_bytes > LOG_BYTES_MAX))

@@ -19,7 +19,8 @@ static enum rkv_status begin(struct rkv_call *call, const struct rkv_frame *fram
     struct rkv_error *error = &call->request.error;
     if (connection->calls > 1 || frame->data.size != sizeof *shard || !frame->header.version ||
         rkv_check_key(frame->key.size, NULL) != RKV_OK)
-        return rkv_fail(error, RKV_PROTOCOL, "a request for a repair came out of turn, or is malformed");
+        return rkv_fail(error, RKV_PROTOCOL,
+                        "a request for a repair came out of turn, or is malformed");
     if (!call->context->service->member)
         return rkv_fail(error, RKV_UNSUPPORTED, RKV_NO_ETCD);
     struct repair_call *own = call->memory = calloc(1, sizeof *own);

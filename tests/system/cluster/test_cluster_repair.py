@@ -98,7 +98,9 @@ def test_a_read_waits_while_the_primary_repairs_from_a_replica(make_cluster, att
     assert primary.stat("replication_repairs") == len(expected)
     assert primary.stat("replication_failed_repairs") == 0
     version = expected["hash5000"][1]
-    assert f'repaired the value of key "hash5000", at version {version}, from {first}' in primary.log
+    assert (
+        f'repaired the value of key "hash5000", at version {version}, from {first}' in primary.log
+    )
     assert [damaged_in_backup(member) for member in cluster.members] == [0, 0, 0]
     primary.kill()
     cluster.settle()

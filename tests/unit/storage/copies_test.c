@@ -182,7 +182,8 @@ static void end_read(struct rkv_disk_job *job, enum rkv_status status, const cha
     awaited->ended = true;
 }
 
-static enum rkv_status read_archive(struct rkv_rig *rig, uint64_t after_version, struct rkv_cut *cut)
+static enum rkv_status read_archive(struct rkv_rig *rig, uint64_t after_version,
+                                    struct rkv_cut *cut)
 {
     struct awaited_read awaited = {
         .read = {{.kind = RKV_JOB_READ_LOG, .done = end_read}, after_version, *cut}};
