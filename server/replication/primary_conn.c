@@ -90,7 +90,7 @@ static enum rkv_status take_reply(struct rkv_primary_conn *conn, const struct rk
 {
     const struct rkv_frame_header *header = &frame->header;
     uint32_t number = header->id - FIRST_CALL_ID;
-    struct rkv_primary_call *call = number < RKV_COUNT(conn->calls) ? conn->calls[number] : NULL;
+    struct rkv_primary_call *call = number < RKV_CALLS_MAX ? conn->calls[number] : NULL;
     if (!call || !header->type || (header->type == RKV_FRAME_PIECE) != (call->header.type != 0))
         return rkv_fail(error, RKV_PROTOCOL, "it sent a frame that was not asked for");
     enum rkv_status status = call->header.type ? RKV_OK : begin_reply(call, frame, error);
@@ -216,9 +216,9 @@ bool rkv_primary_conn_send(struct rkv_primary_conn *conn, const struct rkv_frame
                            struct rkv_primary_call *call)
 {
     uint32_t number = 0;
-    while (number < RKV_COUNT(conn->calls) && conn->calls[number])
+    while (number < RKV_CALLS_MAX && conn->calls[number])
         number++;
-    RKV_ASSERT(number < RKV_COUNT(conn->calls));
+    RKV_ASSERT(number < RKV_CALLS_MAX);
     struct rkv_frame frame = *request;
     frame.header.id = FIRST_CALL_ID + number;
     call->awaited = send_frame(conn, &frame);

@@ -6,6 +6,8 @@
 #include "common/transport/handshake.h"
 #include "server/replication/job.h"
 
+#define RKV_CALLS_MAX (RKV_WINDOW_VALUES + 1) /* the last is for a batch */
+
 /* A request and its reply. */
 struct rkv_primary_call {
     /* Set by the caller; the rest starts as zeros. */
@@ -36,7 +38,7 @@ struct rkv_primary_conn {
     bool greeted, pinging, acking, said_stopping;
     uint64_t heard_ns, pinged_ns, pinged_clock_ms, ack;
     uint64_t promise_ns; /* by the source's clock, of one that is made but not sent; or 0 */
-    struct rkv_primary_call *calls[RKV_WINDOW_VALUES + 1]; /* those awaited, by their ids */
+    struct rkv_primary_call *calls[RKV_CALLS_MAX]; /* those awaited, by their ids */
     struct rkv_handshake handshake;
 };
 

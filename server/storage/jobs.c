@@ -257,18 +257,17 @@ static void *run_blob_worker(void *argument)
         if (!await_job(thread))
             break;
         enum rkv_job_kind kind = first_job(pool)->kind;
+        bool writes = kind == RKV_JOB_WRITE_BLOB, reads_log = kind == RKV_JOB_READ_LOG;
         size_t count =
-            kind == RKV_JOB_WRITE_BLOB
-                ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
-                : take_alike(pool, jobs, kind == RKV_JOB_READ_LOG ? 1 : RKV_BLOB_READS_MAX,
-                             READ_ROUND_BYTES);
+            writes ? take_alike(pool, jobs, WRITES_PER_ROUND_MAX, round_bytes)
+                   : take_alike(pool, jobs, reads_log ? 1 : RKV_BLOB_READS_MAX, READ_ROUND_BYTES);
         leave_queue(thread, false);
-        if (kind == RKV_JOB_WRITE_BLOB)
+        if (writes)
             write_blobs(thread, jobs, count);
-        else if (kind == RKV_JOB_READ_LOG)
-            read_log(pool->disk, jobs[0]);
-        else
+        else if (!reads_log)
             rkv_blob_reads_run(&thread->getter, jobs, count);
+        else if (count)
+            read_log(pool->disk, jobs[0]);
     }
     rkv_unlock(&pool->mutex);
     return NULL;

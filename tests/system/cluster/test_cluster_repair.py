@@ -102,9 +102,8 @@ def test_a_read_waits_while_the_primary_repairs_from_a_replica(make_cluster, att
         f'repaired the value of key "hash5000", at version {version}, from {first}' in primary.log
     )
     assert [damaged_in_backup(member) for member in cluster.members] == [0, 0, 0]
-    primary.kill()
-    cluster.settle()
-    assert eventually(get_all, client, expected) == expected
+    promote(cluster, second)
+    assert get_all(client, expected) == expected
 
 
 def test_a_replica_repairs_from_its_primary(make_cluster, attach):
@@ -139,7 +138,7 @@ def test_a_value_that_every_copy_has_lost_stays_an_error(make_cluster, attach):
 
 
 def test_a_snapshot_leaves_a_replica_the_values_that_its_primary_has_lost(make_cluster, attach):
-    cluster = make_cluster(1, 1, min_copies=1)
+    cluster = make_cluster(1, 1, min_copies=1, lease_ms=2000)
     primary, replica = cluster.replica_group()
     client = attach(cluster)
     expected = put_all(client)

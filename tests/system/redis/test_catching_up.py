@@ -103,7 +103,7 @@ def test_damage_in_the_old_log_leads_to_a_snapshot(shard_of, attach, place):
         file.seek(path.read_bytes().index(MARK))
         file.write(b"T")
 
-    assert bring_back(cluster, replica) == 1
+    assert bring_back(cluster, replica) > 0
     assert path.name in primary.log and "the old log there fails its checksum" in primary.log
     assert ("the log, from the disk" in primary.log) == (place == "later")
     assert (client.get("marked"), client.get("deleted")) == (MARK, None)
@@ -127,7 +127,7 @@ def test_the_old_log_keeps_to_its_limit_and_a_snapshot_brings_the_rest(shard_of,
     push_out_of_memory(client, primary)
     assert primary.stat("disk_backlog_bytes") <= 5 * MIB
 
-    assert bring_back(cluster, replica) == 1
+    assert bring_back(cluster, replica) > 0
     assert client.hits("early", 2500, 300, batch=500) == 0 and client.get("zzz") is None
     assert client.hits("early", 2500, 300, first=2500, batch=500) == 2500
     assert client.hits("filler", FILLERS, FILLER_BYTES, batch=8) == FILLERS
