@@ -25,7 +25,8 @@ struct rkv_progress_entry {
     bool whole;           /* it has acknowledged something */
     uint64_t stopping_ns; /* when it said that it is stopping, or 0 */
     uint64_t acked;
-    uint64_t promised_ns;       /* from when its latest promise runs */
+    uint64_t reach;       /* while it is away: it will need the log from here, or from earlier */
+    uint64_t promised_ns; /* from when its latest promise runs */
     uint64_t marker, marker_ns; /* what was committed a while ago, and when */
     const char *fault;          /* one that lasts until it connects again */
     const char *verdict;        /* why etcd was asked to drop it */
@@ -119,6 +120,8 @@ static void dismiss(struct rkv_progress_entry *entry)
     struct rkv_follower *follower = entry->follower;
     if (!follower)
         return;
+    if (follower->takes_snapshot && !entry->whole)
+        entry->reach = 0;
     entry->follower = NULL;
     follower->entry = NULL;
     follower->dismissed = true;
@@ -269,7 +272,7 @@ void rkv_progress_acknowledge(struct rkv_replica_progress *progress, struct rkv_
     bool first = entry && !entry->whole;
     if (entry) {
         entry->whole = true;
-        entry->acked = rkv_max(entry->acked, position);
+        entry->reach = entry->acked = rkv_max(entry->acked, position);
         entry->progress_ns = rkv_max(entry->progress_ns, rkv_now_ns());
         if (holds_back_commits(entry))
             set_watermark(progress);
@@ -322,7 +325,7 @@ bool rkv_progress_is_in_sync(struct rkv_replica_progress *progress,
     return in_sync;
 }
 
-uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress)
+uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress, uint64_t earliest)
 {
     uint64_t first = UINT64_MAX;
     rkv_lock(&progress->mutex);
@@ -330,7 +333,7 @@ uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress)
         const struct rkv_progress_entry *entry = &progress->entries[i];
         if (entry->follower && entry->follower->needs_pages && !entry->whole)
             first = rkv_min(first, entry->follower->cursor);
-        else if (entry->follower || *entry->address)
+        else if (entry->follower || (*entry->address && entry->reach >= earliest))
             first = rkv_min(first, entry->acked);
     }
     rkv_unlock(&progress->mutex);
@@ -380,6 +383,7 @@ static void track_replica(struct rkv_replica_progress *progress, const struct rk
         entry = entry_of(progress, "");
         RKV_ASSERT(entry);
         memcpy(entry->address, replica->address, sizeof entry->address);
+        entry->reach = rkv_disk_positions(progress->disk).appended;
         entry->progress_ns = rkv_now_ns();
     } else if (replica->boot && !entry->in_sync_boot) {
         rkv_report(RKV_INFO, "the replica %s is in sync", replica->address);

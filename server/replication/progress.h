@@ -23,6 +23,7 @@ struct rkv_follower {
 
     /* Its sender's: no log before this will be sent. It is 0 until that is known. */
     _Atomic uint64_t cursor;
+    atomic_bool takes_snapshot; /* likewise */
     _Atomic uint64_t heard_ns;
     atomic_bool dismissed;
     bool parked;
@@ -83,9 +84,9 @@ void rkv_progress_notice(struct rkv_replica_progress *progress);
 
 /* ---- For any thread */
 
-/* The earliest position that a follower may yet ask for, one that is away included; UINT64_MAX if
- * there is none. */
-uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress);
+/* The earliest position that a follower may yet ask for; UINT64_MAX if there is none. A replica
+ * that is away counts, unless it is known to lack some of the log before `earliest`. */
+uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress, uint64_t earliest);
 
 /* A shard, and the other servers that have all its acknowledged writes. */
 struct rkv_sound_copies {

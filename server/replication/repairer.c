@@ -18,6 +18,13 @@
 #define LEASE_MS 1500 /* for its connections: another server may be silent this long */
 #define REPLY_NS (60 * RKV_NS_PER_S)
 #define BUSY_MS_MAX 1000
+/* A read whose repair has not begun by then fails, and the repair goes on without it. */
+#define QUEUED_NS_MAX (2 * RKV_NS_PER_S)
+
+/* A key whose repair has failed is not tried again so soon. So many are remembered, by hash. */
+#define RETRY_NS RKV_NS_PER_S
+#define FAILURES_KEPT 256
+
 #define TRIES_MAX 3 /* while the key keeps changing */
 
 struct rkv_repairer {
@@ -28,6 +35,7 @@ struct rkv_repairer {
     _Atomic uint64_t repairs, failures;
 
     /* The thread's own. The disk sets `ended` for the other two. */
+    struct rkv_primary_conn conn; /* to run.job.source; it stays open while there is work */
     struct rkv_value_read read;
     struct rkv_ticket ticket;
     enum rkv_status committed;
@@ -37,6 +45,9 @@ struct rkv_repairer {
     struct rkv_list awaited; /* these go first */
     struct rkv_list noted;
     unsigned count;
+    struct failure {
+        uint64_t hash, retry_ns;
+    } failures_kept[FAILURES_KEPT];
 };
 
 /* ---- Waiting for the disk */
@@ -82,8 +93,10 @@ static struct rkv_ticket_place end_commit(struct rkv_ticket *ticket, enum rkv_st
 /* After a pause, if the status is RKV_BUSY and there have not been too many. */
 static bool tries_again(struct rkv_repairer *repairer, enum rkv_status status, unsigned *pauses)
 {
-    return status == RKV_BUSY && ++*pauses <= BUSY_MS_MAX &&
-           rkv_repl_pause(&repairer->run, 1, NULL) == RKV_OK;
+    if (status != RKV_BUSY || ++*pauses > BUSY_MS_MAX || repairer->run.cancelled)
+        return false;
+    rkv_nap();
+    return true;
 }
 
 /* ---- Asking another server */
@@ -104,24 +117,33 @@ static enum rkv_status await_reply(struct rkv_primary_conn *conn,
     return status == RKV_OK ? rkv_primary_call_status(call, error) : status;
 }
 
-/* About the key and version that were last read. */
+/* About the key and version that were last read. RKV_NOT_FOUND if it has another version, and
+ * RKV_UNAVAILABLE for any other failure. */
 static enum rkv_status ask(struct rkv_repairer *repairer, const char *address,
                            enum rkv_frame_type type, struct rkv_shard_identity shard,
                            struct rkv_primary_call *call, struct rkv_error *error)
 {
-    struct rkv_primary_conn conn = {.run = &repairer->run};
-    rkv_format(repairer->run.job.source, sizeof repairer->run.job.source, "%s", address);
+    struct rkv_primary_conn *conn = &repairer->conn;
+    char *source = repairer->run.job.source;
+    if (strcmp(source, address) != 0)
+        rkv_primary_conn_close(conn);
+    rkv_format(source, sizeof repairer->run.job.source, "%s", address);
     struct rkv_frame request = {
         .header = {.type = (uint8_t)type, .version = repairer->read.head.version},
         .key = repairer->read.key,
         .data = {&shard, sizeof shard}};
-    enum rkv_status status = rkv_primary_conn_open(&conn, error);
-    while (status == RKV_OK && !rkv_primary_conn_send(&conn, &request, call))
-        status = rkv_primary_conn_wait(&conn, 1, error);
+    enum rkv_status status = conn->transport ? RKV_OK : rkv_primary_conn_open(conn, error);
+    while (status == RKV_OK && !rkv_primary_conn_send(conn, &request, call))
+        status = rkv_primary_conn_wait(conn, 1, error);
     if (status == RKV_OK)
-        status = await_reply(&conn, call, error);
-    rkv_primary_conn_close(&conn);
-    return status == RKV_OK ? RKV_OK : rkv_fail_within(error, RKV_UNAVAILABLE, "%s", address);
+        status = await_reply(conn, call, error);
+    if (status == RKV_OK)
+        return RKV_OK;
+    bool was_refused = !call->awaited && call->header.status == status;
+    if (!was_refused)
+        rkv_primary_conn_close(conn);
+    return rkv_fail_within(error, was_refused && status == RKV_NOT_FOUND ? status : RKV_UNAVAILABLE,
+                           "%s", address);
 }
 
 /* ---- On a primary */
@@ -139,7 +161,7 @@ static enum rkv_status take_copy(struct rkv_repairer *repairer, struct rkv_error
         free(read->value.iov_base);
         read->value = (struct iovec){call.memory.data, call.bytes};
     }
-    return status;
+    return status == RKV_OK ? RKV_OK : RKV_UNAVAILABLE;
 }
 
 static enum rkv_status write_blob(struct rkv_repairer *repairer, struct rkv_blob **blob,
@@ -151,9 +173,10 @@ static enum rkv_status write_blob(struct rkv_repairer *repairer, struct rkv_blob
                                               .piece_count = 1}};
     enum rkv_status status;
     unsigned pauses = 0;
-    do
-        status = rkv_repl_run_disk_job(&repairer->run, &write, error);
-    while (tries_again(repairer, status, &pauses));
+    do {
+        rkv_repl_start_disk_job(&repairer->run, &write);
+        status = rkv_repl_end_disk_job(&repairer->run, &write, error);
+    } while (tries_again(repairer, status, &pauses));
     *blob = write.job.blob;
     return status;
 }
@@ -259,6 +282,31 @@ static enum rkv_status try_on_replica(struct rkv_repairer *repairer, struct rkv_
 
 /* ---- The queue */
 
+static struct failure *failure_of(struct rkv_repairer *repairer, uint64_t hash)
+{
+    return &repairer->failures_kept[hash % FAILURES_KEPT];
+}
+
+static bool has_just_failed(struct rkv_repairer *repairer, struct rkv_bytes key)
+{
+    uint64_t hash = rkv_checksum(key.data, key.size, 0);
+    rkv_lock(&repairer->mutex);
+    struct failure failure = *failure_of(repairer, hash);
+    rkv_unlock(&repairer->mutex);
+    return failure.hash == hash && rkv_now_ns() < failure.retry_ns;
+}
+
+static void note_failure(struct rkv_repairer *repairer, const struct rkv_repair *repair)
+{
+    uint64_t hash = rkv_checksum(repair->key.data, repair->key.size, 0);
+    rkv_lock(&repairer->mutex);
+    *failure_of(repairer, hash) = (struct failure){hash, rkv_now_ns() + RETRY_NS};
+    rkv_unlock(&repairer->mutex);
+    repairer->failures++;
+    rkv_report(RKV_WARNING, "the value of %s was not repaired: %s", rkv_key_text(repair->key).text,
+               repair->error.text);
+}
+
 static enum rkv_status carry_out(struct rkv_repairer *repairer, struct rkv_repair *repair)
 {
     if (repairer->sleeper.stopping)
@@ -289,22 +337,56 @@ static bool has_failed(const struct rkv_repair *repair)
            repair->status != RKV_NOT_FOUND;
 }
 
+/* Lets go of the reads that have waited for too long. Their repairs go last. */
+static void release_overdue(struct rkv_repairer *repairer)
+{
+    for (;;) {
+        rkv_lock(&repairer->mutex);
+        struct rkv_repair *overdue = NULL;
+        uint64_t now_ns = rkv_now_ns();
+        RKV_LIST_EACH (node, &repairer->awaited) {
+            struct rkv_repair *repair = RKV_CONTAINER(node, struct rkv_repair, node);
+            if (!repair->release)
+                continue;
+            if (now_ns > repair->queued_ns + QUEUED_NS_MAX) {
+                overdue = repair;
+                rkv_list_remove(node);
+                rkv_list_append(&repairer->noted, node);
+            }
+            break;
+        }
+        rkv_unlock(&repairer->mutex);
+        if (!overdue)
+            return;
+        overdue->release(overdue);
+    }
+}
+
+static void see_to(struct rkv_repairer *repairer, struct rkv_repair *repair)
+{
+    bool is_own = !repair->version;
+    if (is_own && has_just_failed(repairer, repair->key)) {
+        repair->status = RKV_CORRUPT;
+    } else {
+        repair->status = carry_out(repairer, repair);
+        if (is_own && has_failed(repair) && !repairer->sleeper.stopping)
+            note_failure(repairer, repair);
+    }
+    free(repairer->read.value.iov_base);
+    repairer->read.value.iov_base = NULL;
+    repair->done(repair);
+}
+
 static void *work(void *argument)
 {
     struct rkv_repairer *repairer = argument;
     for (bool goes_on = true; goes_on;) {
         goes_on = rkv_sleeper_sleep(&repairer->sleeper, RKV_UNTIL_WOKEN);
         for (struct rkv_repair *repair; (repair = take_next(repairer));) {
-            repair->status = carry_out(repairer, repair);
-            if (has_failed(repair) && !repair->version && !repairer->sleeper.stopping) {
-                repairer->failures++;
-                rkv_report(RKV_WARNING, "the value of %s was not repaired: %s",
-                           rkv_key_text(repair->key).text, repair->error.text);
-            }
-            free(repairer->read.value.iov_base);
-            repairer->read.value.iov_base = NULL;
-            repair->done(repair);
+            see_to(repairer, repair);
+            release_overdue(repairer);
         }
+        rkv_primary_conn_close(&repairer->conn);
     }
     return NULL;
 }
@@ -314,6 +396,7 @@ static bool enqueue(struct rkv_repairer *repairer, struct rkv_repair *repair, bo
     rkv_lock(&repairer->mutex);
     bool fits = repairer->count < QUEUED_MAX / (is_awaited ? 1 : 2) && !repairer->run.cancelled;
     if (fits) {
+        repair->queued_ns = rkv_now_ns();
         rkv_list_append(is_awaited ? &repairer->awaited : &repairer->noted, &repair->node);
         repairer->count++;
         rkv_sleeper_wake(&repairer->sleeper);
@@ -332,12 +415,19 @@ struct damage {
     uint8_t key[];
 };
 
+static void fail_job(struct rkv_repair *repair)
+{
+    struct damage *damage = RKV_CONTAINER(repair, struct damage, repair);
+    damage->job->done(damage->job, RKV_CORRUPT, damage->cause.text);
+    damage->job = NULL;
+}
+
 static void resume_job(struct rkv_repair *repair)
 {
     struct damage *damage = RKV_CONTAINER(repair, struct damage, repair);
     struct rkv_disk_job *job = damage->job;
     if (job && has_failed(repair)) {
-        job->done(job, RKV_CORRUPT, damage->cause.text);
+        fail_job(repair);
     } else if (job && job->kind == RKV_JOB_READ_BLOB &&
                (repair->status != RKV_UNCHANGED || repair->long_id != job->reference.id)) {
         job->done(job, RKV_NOT_FOUND, ""); /* so that its maker looks the key up again */
@@ -358,12 +448,15 @@ bool rkv_repairer_note_damage(struct rkv_repairer *repairer, struct rkv_bytes ke
         job = NULL;
     else if (!rkv_progress_sound_copies(repairer->progress, &copies) || !copies.count)
         return false;
+    if (has_just_failed(repairer, key))
+        return false;
     struct damage *damage = malloc(sizeof *damage + key.size);
     if (!damage)
         return false;
-    *damage = (struct damage){.repair = {.key = {damage->key, key.size}, .done = resume_job},
-                              .disk = repairer->run.options.disk,
-                              .job = job};
+    *damage = (struct damage){
+        .repair = {.key = {damage->key, key.size}, .done = resume_job, .release = fail_job},
+        .disk = repairer->run.options.disk,
+        .job = job};
     rkv_copy(damage->key, key);
     rkv_fail(&damage->cause, RKV_CORRUPT, "%s", cause);
     if (enqueue(repairer, &damage->repair, job != NULL))
@@ -410,6 +503,7 @@ enum rkv_status rkv_repairer_open(const struct rkv_repl_worker_options *options,
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for replication");
     made->progress = progress;
     made->worker = worker;
+    made->conn.run = &made->run;
     made->run.job.lease_ms = LEASE_MS;
     rkv_sleeper_init(&made->sleeper);
     rkv_mutex_init(&made->mutex);

@@ -30,12 +30,14 @@ bool rkv_repairer_note_damage(struct rkv_repairer *repairer, struct rkv_bytes ke
 struct rkv_repair {
     /* Set by the caller; the rest starts as zeros. */
     struct rkv_bytes key;
-    uint64_t version;                        /* that a replica has lost; 0 if this server has */
-    void (*done)(struct rkv_repair *repair); /* on the repairer's thread */
+    uint64_t version;                           /* that a replica has lost; 0 if this server has */
+    void (*done)(struct rkv_repair *repair);    /* on the repairer's thread */
+    void (*release)(struct rkv_repair *repair); /* optional, likewise: its turn is long in coming */
 
     enum rkv_status status; /* RKV_UNCHANGED if the value was whole already */
     struct rkv_error error;
     uint64_t long_id; /* of the key's value as it was found, if that is long */
+    uint64_t queued_ns;
     struct rkv_list node;
 };
 

@@ -57,6 +57,7 @@ static void begin(struct rkv_sender *sender, enum sender_stage stage, const char
 {
     sender->stage = stage;
     sender->follower.cursor = sender->position;
+    sender->follower.takes_snapshot = stage == PAGING;
     rkv_report(RKV_INFO, "sending %s %s", sender->address, what);
 }
 
@@ -256,6 +257,7 @@ static bool start_value(struct rkv_sender *sender, struct rkv_fetch *fetch)
     fetch->bytes = fetch->reference.bytes;
     if (start_job(fetch, fetch->bytes,
                   (struct rkv_disk_job){.kind = RKV_JOB_READ_BLOB,
+                                        .impatient = true,
                                         .key = fetch->key,
                                         .reference = fetch->reference,
                                         .pieces = &fetch->piece,
@@ -394,6 +396,7 @@ static bool end_batch_job(struct rkv_sender *sender)
         if (fetch->status == RKV_OK)
             end_page(sender);
     } else if (fetch->status == RKV_OK) {
+        sender->position = cut->from;
         if (sender->stage == SEEKING)
             begin(sender, TAILING, "the log, from the disk");
         fetch->status = send_cut(sender, cut);

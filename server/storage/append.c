@@ -240,6 +240,8 @@ static uint64_t charge_of(const struct rkv_append *append, bool evicts)
         const struct rkv_change *change = &append->changes[i];
         if (change->kind == RKV_CHANGE_FLUSH || rkv_is_catalog_key(change->key))
             return 0;
+        if (change->keeps_version)
+            continue; /* a repair, which replaces as much as it adds */
         if (change->kind == RKV_CHANGE_APPEND)
             charge += rkv_change_bytes(change) * 9 / 8;
         /* Giving a key a TTL is a way to make room, so only an evicting budget holds that back. */

@@ -131,16 +131,20 @@ static enum rkv_status add(struct rkv_archive *archive, const struct rkv_log_spa
     return RKV_OK;
 }
 
-static uint64_t first_needed(const struct rkv_archive *archive)
+/* `ring_start` is where the log goes on after the archive, should that be empty. */
+static uint64_t first_needed(struct rkv_archive *archive, uint64_t ring_start)
 {
     const struct rkv_disk_sharing *sharing = &archive->disk->options.sharing;
-    return sharing->first_needed(sharing->context);
+    return sharing->first_needed(sharing->context, rkv_list_empty(&archive->spans)
+                                                       ? ring_start
+                                                       : span_of(archive->spans.next)->span.start);
 }
 
 static void take_span(struct rkv_archive *archive, const struct rkv_log_span *span)
 {
     struct rkv_disk *disk = archive->disk;
-    bool wanted = span->end > first_needed(archive) && !rkv_health_failure(disk->health) &&
+    bool wanted = span->end > first_needed(archive, span->start) &&
+                  !rkv_health_failure(disk->health) &&
                   span->start >= rkv_backlog_history_start(disk->backlog);
     struct rkv_error error;
     enum rkv_status status = wanted ? add(archive, span, &error) : RKV_NOT_FOUND;
@@ -165,7 +169,7 @@ static void *run(void *argument)
             rkv_backlog_let_go(backlog);
         }
         if (archive->bytes)
-            drop(archive, rkv_max(first_needed(archive), rkv_backlog_history_start(backlog)),
+            drop(archive, rkv_max(first_needed(archive, 0), rkv_backlog_history_start(backlog)),
                  room_bytes(archive));
     }
     return NULL;

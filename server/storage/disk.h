@@ -50,9 +50,10 @@ struct rkv_disk_sharing {
      * may refuse the backup. NULL keeps them all. */
     enum rkv_status (*backup_slots)(void *context, bool *slots, struct rkv_error *error);
     /* The most that the archive may take of the disk, or 0 for none. It needs first_needed(), which
-     * gives the earliest position that a follower may yet ask for, or UINT64_MAX. */
+     * gives the earliest position that a follower may yet ask for, or UINT64_MAX. The log before
+     * `earliest` is lost. */
     uint64_t archive_bytes;
-    uint64_t (*first_needed)(void *context);
+    uint64_t (*first_needed)(void *context, uint64_t earliest);
     /* Optional; from the disk's threads, with no lock held. The key's value is damaged, as `cause`
      * says. `job` is NULL, or the get or read that met it. By returning true, the callee takes that
      * job over: it must start it again with `unaided` set, or call its done(). */
@@ -226,6 +227,7 @@ struct rkv_disk_job {
     bool head_only;          /* get: do not read the value */
     bool with_expired;       /* also visit keys that have expired and are not yet reaped */
     bool keeps_blob;         /* get: if the value is long, set `blob` */
+    bool impatient;          /* it does not wait while damage that it meets is repaired */
     bool unaided;            /* damage that it meets is not passed to sharing.damaged() */
     struct rkv_reference reference;
     uint64_t offset;

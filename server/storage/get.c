@@ -12,7 +12,7 @@ void rkv_job_end(struct rkv_disk *disk, struct rkv_disk_job *job, enum rkv_statu
         bool reads_value =
             job->kind == RKV_JOB_READ_BLOB || (job->kind == RKV_JOB_GET && !job->head_only);
         if (reads_value && !job->unaided &&
-            rkv_disk_tell_of_damage(disk, job->key, job, error->text))
+            rkv_disk_tell_of_damage(disk, job->key, job->impatient ? NULL : job, error->text))
             return;
     }
     job->done(job, status, status == RKV_OK || status == RKV_NOT_FOUND ? "" : error->text);

@@ -35,8 +35,8 @@ def send_away(cluster, replica):
     cluster.await_entry(replica, in_sync=False)
 
 
-def push_out_of_memory(client, primary, seed=0):
-    client.fill("filler", FILLERS, FILLER_BYTES, seed=seed, batch=8)
+def push_out_of_memory(client, primary):
+    client.fill("filler", FILLERS, FILLER_BYTES, batch=8)
     assert primary.stat("disk_backlog_bytes") > 0
 
 
@@ -124,8 +124,12 @@ def test_the_old_log_keeps_to_its_limit_and_a_snapshot_brings_the_rest(shard_of,
     client.put("zzz", "beyond the primary's last key")
     send_away(cluster, replica)
     assert client.erase("early", 2500) == 2500 and client.delete("zzz")
-    push_out_of_memory(client, primary)
-    assert primary.stat("disk_backlog_bytes") <= 5 * MIB
+    taken = []
+    for first in range(0, FILLERS, 20):
+        client.fill("filler", 20, FILLER_BYTES, first=first, batch=8)
+        taken.append(primary.stat("disk_backlog_bytes"))
+    assert max(taken) <= 5 * MIB
+    wait_until(lambda: primary.stat("disk_backlog_bytes") == 0, "it drops what is of no use")
 
     assert bring_back(cluster, replica) > 0
     assert client.hits("early", 2500, 300, batch=500) == 0 and client.get("zzz") is None

@@ -146,9 +146,9 @@ static void a_copy_keeps_its_versions_and_a_half_made_one_claims_none_after_a_cr
 #define ARCHIVED_PUTS 400
 #define ARCHIVED_PUT_BYTES 60001
 
-static uint64_t all_is_needed(void *context)
+static uint64_t all_is_needed(void *context, uint64_t earliest)
 {
-    (void)context;
+    (void)context, (void)earliest;
     return 0;
 }
 
