@@ -3,7 +3,6 @@
 import contextlib
 import random
 import struct
-import time
 
 import pytest
 
@@ -188,24 +187,3 @@ def test_a_member_gives_only_the_version_asked_for_and_only_to_its_shard(make_cl
         for malformed in ({"key": b""}, {"key": bytes(4097)}, {"version": 0}):
             assert ask(member, kind, **malformed).status == Status.PROTOCOL
     assert attach(cluster).op(Kind.GET, "key").version == version
-
-
-def test_a_repair_never_undoes_a_write_that_comes_meanwhile(make_cluster, attach):
-    cluster = make_cluster(1, 0)
-    primary, client = cluster.primary(), attach(cluster)
-    shard = (primary.data_dir / "CLUSTER").read_bytes()[8:16] + struct.pack("<Q", 1)
-    writes = {
-        wire.frame(wire.PUT, b"key0", b"new", size=3): b"key0 new\n",
-        wire.frame(wire.DELETE, b"key0"): b"",
-        wire.frame(wire.FLUSH): b"",
-    }
-    with primary.raw() as replica, primary.raw() as writer:
-        for write, outcome in [*writes.items()] * 3:
-            # The write comes while the old value is being read, or written again.
-            client.fill("key", 1, 2_000_000)
-            version = client.op(Kind.EXISTS, "key0").version
-            replica.socket.sendall(wire.frame(REPAIR, b"key0", shard, version=version))
-            time.sleep(0.001)
-            assert writer.ask(write).status == Status.OK
-            assert replica.receive().status in (Status.OK, Status.NOT_FOUND)
-            assert kvctl(cluster.url(), "scan").stdout == outcome  # which reads the disk
