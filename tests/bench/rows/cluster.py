@@ -121,7 +121,7 @@ def replicated_put(value_size: int, in_flight: int, setting: Setting) -> Samples
             }
             return server.bench(no_load=True, **load)["ops_per_s"]
 
-        samples = alternate(setting.runs(3), lambda: rate(ours), lambda: rate(baseline))
+        samples = alternate(setting.runs(), lambda: rate(ours), lambda: rate(baseline))
         if ours.stats()["cluster_copies"] != "2":
             raise BenchError("the replica fell out of sync")
         return samples
