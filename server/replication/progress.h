@@ -21,6 +21,9 @@ struct rkv_follower {
     bool needs_pages;      /* it needs a snapshot, as well as the log from `start` */
     uint64_t start;
 
+    /* Its sender's: no log before this will be sent. It is 0 until that is known. */
+    _Atomic uint64_t cursor;
+    atomic_bool takes_snapshot; /* likewise */
     _Atomic uint64_t heard_ns;
     atomic_bool dismissed;
     bool parked;
@@ -68,7 +71,7 @@ void rkv_progress_note_promise(struct rkv_replica_progress *progress, struct rkv
 void rkv_progress_note_stopping(struct rkv_replica_progress *progress,
                                 struct rkv_follower *follower);
 
-/* It has asked for a long value, and gets time to store it; with 0, it has done so. */
+/* It has this much of long values still to store, and gets time for that from now. */
 void rkv_progress_allow_for(struct rkv_replica_progress *progress, struct rkv_follower *follower,
                             uint64_t bytes);
 
@@ -78,6 +81,23 @@ bool rkv_progress_is_in_sync(struct rkv_replica_progress *progress,
 
 /* The log has grown, or committed. */
 void rkv_progress_notice(struct rkv_replica_progress *progress);
+
+/* ---- For any thread */
+
+/* The earliest position that a follower may yet ask for; UINT64_MAX if there is none. A replica
+ * that is away counts, unless it is known to lack some of the log before `earliest`. */
+uint64_t rkv_progress_first_needed(struct rkv_replica_progress *progress, uint64_t earliest);
+
+/* A shard, and the other servers that have all its acknowledged writes. */
+struct rkv_sound_copies {
+    struct rkv_shard_identity shard;
+    unsigned count;
+    char addresses[RKV_COPIES_MAX][RKV_SHARD_NAME_BYTES];
+};
+
+/* Gives the replicas that are in sync and connected. False unless this server is a primary. */
+bool rkv_progress_sound_copies(struct rkv_replica_progress *progress,
+                               struct rkv_sound_copies *copies);
 
 /* ---- For the member's thread */
 

@@ -16,6 +16,7 @@
 #define RKV_DRIVES_MAX 16
 
 struct rkv_disk;
+struct rkv_disk_job;
 
 /* Where a value lies in a segment. `bytes` leaves out the checksums among a long one's. */
 struct rkv_extent {
@@ -48,6 +49,16 @@ struct rkv_disk_sharing {
     /* With no lock held: sets, for each of RKV_SLOTS, whether a backup made now holds its keys. It
      * may refuse the backup. NULL keeps them all. */
     enum rkv_status (*backup_slots)(void *context, bool *slots, struct rkv_error *error);
+    /* The most that the archive may take of the disk, or 0 for none. It needs first_needed(), which
+     * gives the earliest position that a follower may yet ask for, or UINT64_MAX. The log before
+     * `earliest` is lost. */
+    uint64_t archive_bytes;
+    uint64_t (*first_needed)(void *context, uint64_t earliest);
+    /* Optional; from the disk's threads, with no lock held. The key's value is damaged, as `cause`
+     * says. `job` is NULL, or the get or read that met it. By returning true, the callee takes that
+     * job over: it must start it again with `unaided` set, or call its done(). */
+    bool (*damaged)(void *context, struct rkv_bytes key, struct rkv_disk_job *job,
+                    const char *cause);
 };
 
 struct rkv_disk_options {
@@ -104,7 +115,6 @@ enum rkv_change_kind {
 
 struct rkv_change {
     enum rkv_change_kind kind;
-    enum rkv_type type; /* put; any other change keeps the key's */
     struct rkv_bytes key;
     struct rkv_bytes value; /* put: up to RKV_INLINE_BYTES_MAX; append: what it adds; copied */
     struct rkv_blob
@@ -115,6 +125,7 @@ struct rkv_change {
     uint64_t old_expiry_ms; /* change of expiry, append: the key's expiry until now */
     bool keeps_version;     /* it was made on another server, as `version` */
     uint64_t version;
+    enum rkv_type type; /* put; any other change keeps the key's */
 };
 
 /* A lane, and a position in the log such as a ticket's `end`. */
@@ -199,6 +210,8 @@ enum rkv_job_kind {
     /* Ends once all that was committed before it is in LMDB, and the space that frees is counted.
      */
     RKV_JOB_CHECKPOINT,
+    /* Is part of a struct rkv_log_read; see copies.h. */
+    RKV_JOB_READ_LOG,
 };
 
 /* A get or scan sees no change that is uncommitted, and no expired key. It sees every change whose
@@ -214,6 +227,8 @@ struct rkv_disk_job {
     bool head_only;          /* get: do not read the value */
     bool with_expired;       /* also visit keys that have expired and are not yet reaped */
     bool keeps_blob;         /* get: if the value is long, set `blob` */
+    bool impatient;          /* it does not wait while damage that it meets is repaired */
+    bool unaided;            /* damage that it meets is not passed to sharing.damaged() */
     struct rkv_reference reference;
     uint64_t offset;
     const struct iovec *pieces;
