@@ -563,7 +563,9 @@ struct rkv_namespace {
     uint64_t used_bytes, keys, hits, misses, evictions;
 };
 
-/* "default" comes first, and then the others by name. They last as for rkv_get(). */
+/* "default" comes first, and then the others by name. Redis's databases, db1 to db15, are left out
+ * until they are used, and have 0 memory_bytes while they share the default one's. The results last
+ * as for rkv_get(). */
 RKV_API enum rkv_status rkv_list_namespaces(struct rkv_client *client,
                                             const struct rkv_namespace **namespaces, size_t *count);
 

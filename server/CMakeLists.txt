@@ -53,7 +53,8 @@ add_library(rkv_server STATIC
     frontend/native/admin.c frontend/native/admission.c frontend/native/call.c
     frontend/native/dispatch.c frontend/native/followers.c frontend/native/port.c
     frontend/native/order.c frontend/native/scan.c frontend/native/stages.c frontend/native/upload.c
-    frontend/native/namespaces.c frontend/native/prefix.c frontend/native/watch.c
+    frontend/native/namespaces.c frontend/native/prefix.c frontend/native/repairs.c
+    frontend/native/watch.c
     metrics/exposition.c metrics/http.c metrics/monitor.c
     config/cgroup.c config/check.c config/cpus.c config/directories.c
     config/environment.c config/file.c config/literal.c config/load.c config/memory.c config/names.c

@@ -115,7 +115,8 @@ static void start_ops(struct rkv_client *client, struct rkv_client_batch *batch,
         client->reads += reads;
         if (!reads)
             batch->reads = NULL;
-        struct rkv_node *node = rkv_router_node(&client->router, op->key);
+        struct rkv_node *node = reads ? rkv_router_reader(&client->router, op->key)
+                                      : rkv_router_node(&client->router, op->key);
         if (!reads || !node || !node->mapped || starting.spent_bytes > AT_ONCE_BYTES) {
             add_task(client, batch, count, node, op, frame_types[op->kind], value_bytes);
             continue;
@@ -266,7 +267,7 @@ static bool read_directly(struct rkv_client *client, struct rkv_op *op)
         (op->kind != RKV_OP_GET && op->kind != RKV_OP_EXISTS) ||
         rkv_check_op(op, &value_bytes, &why) != RKV_OK)
         return false;
-    struct rkv_node *node = rkv_router_node(&client->router, op->key);
+    struct rkv_node *node = rkv_router_reader(&client->router, op->key);
     struct rkv_pool pool = {.cache = &client->block_cache};
     if (node && node->mapped)
         return rkv_end_direct_read(client, &pool, rkv_driver_read_mapped(node, op, &pool));

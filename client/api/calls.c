@@ -15,7 +15,7 @@ static bool get_mapped(struct rkv_client *client, struct rkv_op *op)
 {
     if (!rkv_usable(client) || !op->key.data || op->key.size - 1 >= RKV_KEY_BYTES_MAX)
         return false;
-    struct rkv_node *node = rkv_router_node(&client->router, op->key);
+    struct rkv_node *node = rkv_router_reader(&client->router, op->key);
     if (!node || !node->mapped)
         return false;
     struct rkv_pool pool = {.cache = &client->block_cache};

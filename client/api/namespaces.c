@@ -29,13 +29,10 @@ struct change {
 
 /* ---- The edits */
 
-static struct rkv_catalog_entry *entry_named(struct change *change, unsigned which)
+static struct rkv_catalog_entry *entry_named(struct change *change, unsigned which,
+                                             enum rkv_status *status)
 {
-    unsigned number = rkv_catalog_find(&change->next, change->names[which].text);
-    if (!number)
-        rkv_fail(rkv_thread_error(), RKV_NOT_FOUND, "there is no namespace \"%s\"",
-                 change->names[which].text);
-    return number ? &change->next.entries[number] : NULL;
+    return rkv_catalog_edit(&change->next, &change->names[which], status, rkv_thread_error());
 }
 
 /* `others_bytes` is what the other namespaces are promised. */
@@ -53,9 +50,29 @@ static enum rkv_status check_room(const struct change *change, uint64_t others_b
                     rkv_size_text(room_bytes).text);
 }
 
+static enum rkv_status resize(struct change *change)
+{
+    enum rkv_status status;
+    struct rkv_catalog_entry *entry = entry_named(change, 0, &status);
+    if (!entry)
+        return status;
+    uint64_t before = entry->quota_bytes;
+    uint64_t others_bytes = rkv_catalog_quota_bytes(&change->next) - before;
+    entry->quota_bytes = change->quota_bytes;
+    if (before == change->quota_bytes)
+        return RKV_UNCHANGED;
+    return before > change->quota_bytes ? RKV_OK : check_room(change, others_bytes);
+}
+
 static enum rkv_status create(struct change *change)
 {
     struct rkv_catalog *next = &change->next;
+    /* A database exists already, so this only gives it a quota of its own. */
+    struct rkv_catalog_entry found = rkv_catalog_entry_named(next, change->names[0].text);
+    if (rkv_database_named(found.name.text) && (!found.quota_bytes || change->first_id)) {
+        change->first_id = found.id;
+        return resize(change);
+    }
     unsigned number = rkv_catalog_find(next, change->names[0].text);
     if (number && (next->entries[number].id ^ change->random) < RKV_NAMESPACE_NUMBERS)
         return RKV_UNCHANGED;
@@ -68,19 +85,6 @@ static enum rkv_status create(struct change *change)
                             : status;
 }
 
-static enum rkv_status resize(struct change *change)
-{
-    struct rkv_catalog_entry *entry = entry_named(change, 0);
-    if (!entry)
-        return RKV_NOT_FOUND;
-    uint64_t before = entry->quota_bytes;
-    uint64_t others_bytes = rkv_catalog_quota_bytes(&change->next) - before;
-    entry->quota_bytes = change->quota_bytes;
-    if (before == change->quota_bytes)
-        return RKV_UNCHANGED;
-    return before > change->quota_bytes ? RKV_OK : check_room(change, others_bytes);
-}
-
 static bool is_named(const struct rkv_catalog *catalog, uint32_t id, const char *name)
 {
     unsigned number = rkv_catalog_find(catalog, name);
@@ -90,27 +94,28 @@ static bool is_named(const struct rkv_catalog *catalog, uint32_t id, const char 
 static enum rkv_status drop(struct change *change)
 {
     if (change->first_id) {
-        const struct rkv_catalog_entry *was =
-            &change->next.entries[rkv_namespace_number(change->first_id)];
-        if (was->id != change->first_id || !rkv_entry_is_named(was))
+        struct rkv_catalog_entry was =
+            rkv_catalog_entry_at(&change->next, rkv_namespace_number(change->first_id));
+        if (was.id != change->first_id || !rkv_entry_is_named(&was))
             return RKV_UNCHANGED;
     }
-    struct rkv_catalog_entry *entry = entry_named(change, 0);
+    enum rkv_status status;
+    struct rkv_catalog_entry *entry = entry_named(change, 0, &status);
     if (!entry)
-        return RKV_NOT_FOUND;
+        return status;
     change->first_id = entry->id;
-    *entry = (struct rkv_catalog_entry){.state = RKV_CATALOG_DROPPED, .id = entry->id};
-    return RKV_OK;
+    return rkv_catalog_drop(&change->next, entry, change->random, rkv_thread_error());
 }
 
 static enum rkv_status swap(struct change *change)
 {
     if (change->first_id && is_named(&change->next, change->first_id, change->names[1].text))
         return RKV_UNCHANGED;
-    struct rkv_catalog_entry *first = entry_named(change, 0);
-    struct rkv_catalog_entry *second = first ? entry_named(change, 1) : NULL;
+    enum rkv_status status;
+    struct rkv_catalog_entry *first = entry_named(change, 0, &status);
+    struct rkv_catalog_entry *second = first ? entry_named(change, 1, &status) : NULL;
     if (!second)
-        return RKV_NOT_FOUND;
+        return status;
     change->first_id = first->id;
     first->name = change->names[1];
     second->name = change->names[0];
@@ -316,13 +321,13 @@ static size_t list(const struct rkv_catalog_survey *survey, struct rkv_namespace
 {
     size_t count = 0;
     for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
-        const struct rkv_catalog_entry *entry = &survey->newest.entries[number];
+        struct rkv_catalog_entry entry = rkv_catalog_entry_at(&survey->newest, number);
         const struct rkv_namespace_counts *counts = &survey->counts[number];
-        if (number && !rkv_entry_is_named(entry))
+        if (number && (!rkv_entry_is_named(&entry) || counts->emptied == survey->shards))
             continue;
         struct rkv_namespace *listed = &namespaces[count++];
         *listed = (struct rkv_namespace){
-            .id = entry->id,
+            .id = entry.id,
             .shards = (uint16_t)survey->shards,
             .settled = survey->unanimous && !survey->settings_differ && !survey->swapping[number],
             .memory_bytes = rkv_catalog_quota_of(&survey->newest, number, survey->room_bytes),
@@ -332,7 +337,7 @@ static size_t list(const struct rkv_catalog_survey *survey, struct rkv_namespace
             .misses = counts->misses,
             .evictions = counts->evictions};
         rkv_format(listed->name, sizeof listed->name, "%s",
-                   number ? entry->name.text : RKV_DEFAULT_NAMESPACE);
+                   number ? entry.name.text : RKV_DEFAULT_NAMESPACE);
     }
     qsort(namespaces + 1, count - 1, sizeof *namespaces, compare_names);
     return count;

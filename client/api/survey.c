@@ -5,7 +5,7 @@ static void add_counts(struct rkv_catalog_survey *survey, const struct rkv_catal
 {
     const uint8_t *next = listed.data;
     for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
-        if (number && its->entries[number].state == RKV_CATALOG_UNUSED)
+        if (!rkv_catalog_counts(its, number))
             continue;
         struct rkv_namespace_counts counts, *sum = &survey->counts[number];
         memcpy(&counts, next, sizeof counts);

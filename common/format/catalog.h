@@ -25,7 +25,7 @@ enum rkv_catalog_state {
 struct rkv_catalog_entry {
     enum rkv_catalog_state state;
     uint32_t id;
-    uint64_t quota_bytes; /* on each shard */
+    uint64_t quota_bytes; /* on each shard; with 0, a named one shares the default one's */
     struct rkv_namespace_name name;
 };
 
@@ -54,6 +54,19 @@ bool rkv_catalog_decode(struct rkv_bytes bytes, struct rkv_catalog *catalog);
 /* The number of the namespace with this name, or 0. */
 unsigned rkv_catalog_find(const struct rkv_catalog *catalog, const char *name);
 
+/* The namespace with this number, be it listed or a database that is at its home. */
+struct rkv_catalog_entry rkv_catalog_entry_at(const struct rkv_catalog *catalog, unsigned number);
+
+/* The same by name. Its state is RKV_CATALOG_UNUSED if there is none. */
+struct rkv_catalog_entry rkv_catalog_entry_named(const struct rkv_catalog *catalog,
+                                                 const char *name);
+
+/* Whether a server reports counts for this number. */
+static inline bool rkv_catalog_counts(const struct rkv_catalog *catalog, unsigned number)
+{
+    return catalog->entries[number].state || rkv_database_at(number) < RKV_DATABASES;
+}
+
 bool rkv_catalog_has(const struct rkv_catalog *catalog, enum rkv_catalog_state state);
 
 /* Of all its namespaces together. */
@@ -63,9 +76,20 @@ uint64_t rkv_catalog_quota_bytes(const struct rkv_catalog *catalog);
 uint64_t rkv_catalog_quota_of(const struct rkv_catalog *catalog, unsigned number,
                               uint64_t room_bytes);
 
-/* Adds a namespace whose name is new. Its id follows from `random`, unless that number is taken. */
+/* Lists a name that is not listed yet. A database stays at its home. Another's id follows from
+ * `random`, unless that number is taken. */
 enum rkv_status rkv_catalog_add(struct rkv_catalog *catalog, const struct rkv_namespace_name *name,
                                 uint64_t quota_bytes, uint32_t random, struct rkv_error *error);
+
+/* The entry to change for this name; a database is listed first if need be. NULL after a failure,
+ * which is RKV_NOT_FOUND or RKV_FULL in *status. */
+struct rkv_catalog_entry *rkv_catalog_edit(struct rkv_catalog *catalog,
+                                           const struct rkv_namespace_name *name,
+                                           enum rkv_status *status, struct rkv_error *error);
+
+/* A database's name passes to a new namespace with no quota, whose id follows from `random`. */
+enum rkv_status rkv_catalog_drop(struct rkv_catalog *catalog, struct rkv_catalog_entry *entry,
+                                 uint32_t random, struct rkv_error *error);
 
 /* RKV_INVALID unless a namespace may have this quota, whatever the server. */
 enum rkv_status rkv_check_quota(uint64_t quota_bytes, struct rkv_error *error);

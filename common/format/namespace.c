@@ -23,6 +23,22 @@ enum rkv_status rkv_namespace_name_parse(struct rkv_bytes text, struct rkv_names
         shown, RKV_NAMESPACE_NAME_BYTES_MAX);
 }
 
+struct rkv_namespace_name rkv_database_name(unsigned database)
+{
+    struct rkv_namespace_name name = {RKV_DEFAULT_NAMESPACE};
+    if (database)
+        rkv_format(name.text, sizeof name.text, "db%u", database);
+    return name;
+}
+
+unsigned rkv_database_named(const char *name)
+{
+    for (unsigned database = 1; strncmp(name, "db", 2) == 0 && database < RKV_DATABASES; database++)
+        if (strcmp(name, rkv_database_name(database).text) == 0)
+            return database;
+    return 0;
+}
+
 enum rkv_status rkv_fail_no_namespace(struct rkv_error *error, const char *name)
 {
     return rkv_fail(error, RKV_INVALID,

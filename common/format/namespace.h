@@ -20,6 +20,13 @@ _Static_assert(RKV_NAMESPACES_MAX == RKV_NAMESPACE_NUMBERS - 2, "each has a numb
 
 #define RKV_DEFAULT_NAMESPACE "default"
 
+/* Redis's databases are the default namespace and those named db1 to db15, which always exist. Each
+ * has a fixed id, its *home*, unless the catalog gives its name to another. No other namespace is
+ * created with a home's number. */
+#define RKV_DATABASES 16
+#define RKV_ALL_DATABASES ((1U << RKV_DATABASES) - 1) /* with a bit for each */
+#define RKV_ORDINARY_NUMBERS (RKV_NAMESPACES_MAX - (RKV_DATABASES - 1))
+
 struct rkv_namespace_name {
     char text[RKV_NAMESPACE_NAME_BYTES_MAX + 1];
 };
@@ -33,6 +40,19 @@ struct rkv_stored_key {
 static inline unsigned rkv_namespace_number(uint32_t id)
 {
     return id % RKV_NAMESPACE_NUMBERS;
+}
+
+static inline uint32_t rkv_database_home(unsigned database)
+{
+    return database ? RKV_ORDINARY_NUMBERS + database : 0;
+}
+
+/* The database whose home has this number, or else RKV_DATABASES. */
+static inline unsigned rkv_database_at(unsigned number)
+{
+    if (number > RKV_ORDINARY_NUMBERS && number <= RKV_NAMESPACES_MAX)
+        return number - RKV_ORDINARY_NUMBERS;
+    return number ? RKV_DATABASES : 0;
 }
 
 static inline bool rkv_key_is_marked(struct rkv_bytes key)
@@ -100,6 +120,11 @@ static inline bool rkv_key_is_stored_as(uint32_t id, struct rkv_bytes key, struc
 /* RKV_INVALID, with the rule, unless the text is a name. "default" is one. */
 enum rkv_status rkv_namespace_name_parse(struct rkv_bytes text, struct rkv_namespace_name *name,
                                          struct rkv_error *error);
+
+struct rkv_namespace_name rkv_database_name(unsigned database);
+
+/* N if the name is one of db1 to db15, and otherwise 0. */
+unsigned rkv_database_named(const char *name);
 
 /* RKV_INVALID, saying how to create it. */
 enum rkv_status rkv_fail_no_namespace(struct rkv_error *error, const char *name);

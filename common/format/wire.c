@@ -51,7 +51,7 @@ bool rkv_catalog_report_parse(struct rkv_bytes data, struct rkv_catalog_report *
                                  data.size - sizeof *report - encoded.size};
     size_t listed = 1;
     for (unsigned number = 1; number <= RKV_NAMESPACES_MAX; number++)
-        listed += catalog->entries[number].state != RKV_CATALOG_UNUSED;
+        listed += rkv_catalog_counts(catalog, number);
     return counts->size == listed * sizeof(struct rkv_namespace_counts);
 }
 

@@ -135,6 +135,9 @@ enum rkv_frame_type {
     /* data: an operator's action and its arguments, each with a zero byte after it;
      * docs/protocol.md lists them. Reply: size = of all its data; data: lines of text. */
     RKV_FRAME_CONTROL = 27,
+    /* Between servers, to repair a damaged value; see server/replication/stream.h. */
+    RKV_FRAME_COPY = 40,
+    RKV_FRAME_REPAIR = 41,
 };
 
 /* The low bits of a frame's flags are enum rkv_op_flag, or enum rkv_scan_flag. */
@@ -146,6 +149,8 @@ enum rkv_frame_flag {
     RKV_FRAME_IF_READY = 1 << 11, /* PING */
     RKV_FRAME_STAGED = 1 << 10,   /* PUT */
     RKV_FRAME_EVERY_KEY = 1 << 9, /* DELETE_PREFIX */
+    /* GET, PING: a replica may answer. The reply to such a PING has the lease's shard in `slot`. */
+    RKV_FRAME_FROM_REPLICA = 1 << 8,
 };
 
 struct rkv_frame_header {
@@ -293,7 +298,7 @@ _Static_assert(sizeof(struct rkv_frame_header) + RKV_CATALOG_BYTES_MAX <= RKV_FR
 struct rkv_namespace_counts {
     uint64_t keys, bytes; /* in memory */
     uint64_t hits, misses, evictions;
-    uint64_t emptied; /* 1 if it is dropped, and has no key left here */
+    uint64_t emptied; /* 1 if it is dropped or a database that is not listed, and has no key here */
 };
 _Static_assert(sizeof(struct rkv_namespace_counts) == 48, "wire format");
 

@@ -220,6 +220,7 @@ struct record_change {
     int keys;
     uint64_t record_bytes_before; /* the partition's */
     uint64_t written_bytes;
+    int expiring;
 };
 
 /* A line that every write changed would be a limit on all the workers together. */
@@ -231,6 +232,7 @@ static inline void count_change(struct rkv_cache *cache, struct rkv_partition *p
                     (int64_t)change.keys * RKV_INDEX_BYTES_PER_KEY;
     partition->counts.keys += (uint64_t)change.keys;
     tally->keys += (uint64_t)change.keys;
+    tally->expiring += (uint64_t)change.expiring;
     tally->bytes += (uint64_t)bytes;
     tally->new_keys += change.keys;
     tally->new_bytes += bytes;
@@ -334,6 +336,7 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
     int entry = inserting ? (int)cursor->chain.count++ : cursor->entry;
     uint32_t bytes = record_bytes_at(cache, location);
     uint64_t bytes_before = cursor->partition->counts.record_bytes;
+    bool had_ttl = !inserting && cursor->record.expiry_ms;
     if (!inserting)
         retire(cache, cursor);
     struct rkv_entry *named = &cursor->chain.entries[entry];
@@ -361,7 +364,8 @@ static void install(struct rkv_cache *cache, struct rkv_cursor *cursor, uint64_t
         rkv_expiry_note(cache->expiry, location, cursor->record.expiry_ms);
     count_change(cache, cursor->partition,
                  (struct record_change){number, inserting, bytes_before,
-                                        rkv_max(bytes, cursor->record.value_bytes)});
+                                        rkv_max(bytes, cursor->record.value_bytes),
+                                        (cursor->record.expiry_ms != 0) - had_ttl});
     if (inserting)
         rkv_index_grow(cache->index, &cursor->chain);
 }
@@ -415,6 +419,7 @@ void rkv_cursor_remove(struct rkv_cache *cache, struct rkv_cursor *cursor, bool 
     rkv_index_write(cache->index, chain);
     struct record_change change = {.number = rkv_namespace_of(cursor->record.key),
                                    .keys = -1,
+                                   .expiring = -(cursor->record.expiry_ms != 0),
                                    .record_bytes_before = cursor->partition->counts.record_bytes};
     if (cursor->record.chunked)
         drop_chunks(cache, cursor, 0);
@@ -450,8 +455,8 @@ bool rkv_cache_shrink(struct rkv_cache *cache, unsigned number)
 
 /* ---- Figures */
 
-/* A flush comes only while there is no named namespace, so nearly all that it deletes are the
- * default one's. */
+/* Until a flush is swept, all that it has deleted count against the default namespace. Where others
+ * have had keys, its reply waits for that. */
 static uint64_t unflushed_keys(const struct rkv_partition *partition, uint64_t keys)
 {
     return keys - rkv_min(partition->flushed_keys, keys);
@@ -466,6 +471,7 @@ struct rkv_namespace_tally rkv_cache_count_namespace(struct rkv_cache *cache, un
         /* Not rkv_partition_lock(), which would make readers of keys retry. */
         rkv_lock(&partition->mutex);
         all.keys += number ? tally->keys : unflushed_keys(partition, tally->keys);
+        all.expiring += tally->expiring;
         all.bytes += tally->bytes;
         all.evictions += tally->evictions;
         rkv_unlock(&partition->mutex);

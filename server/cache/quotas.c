@@ -52,6 +52,7 @@ static void carry_tallies(struct rkv_quotas *quotas, struct rkv_image *image, co
     rkv_format(name, sizeof name, "%s." #member, whose);                                           \
     RKV_CARRY_EACH(image, name, tallies, (size_t)count * quotas->partition_count, member)
     CARRY_MEMBER(keys);
+    CARRY_MEMBER(expiring);
     CARRY_MEMBER(bytes);
     CARRY_MEMBER(evictions);
     CARRY_MEMBER(salt);
@@ -96,53 +97,91 @@ static unsigned next_after(const struct rkv_quotas *quotas, unsigned number)
 
 void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes)
 {
+    quotas->shares[number] = !number;
     quotas->quota_bytes[number] = bytes;
     quotas->batch_bytes[number] = bytes / LAG_PARTS / quotas->partition_count;
     if (bytes)
         rkv_quotas_include(quotas, number);
 }
 
+void rkv_quota_share(struct rkv_quotas *quotas, unsigned number)
+{
+    quotas->shares[number] = true;
+    quotas->quota_bytes[number] = atomic_load(&quotas->quota_bytes[0]);
+    quotas->batch_bytes[number] = atomic_load(&quotas->batch_bytes[0]);
+}
+
+int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsigned number)
+{
+    int64_t bytes = quotas->totals[number].bytes;
+    for (unsigned other = 0; quotas->shares[number] && other < RKV_NAMESPACE_NUMBERS;
+         other = next_after(quotas, other))
+        bytes += other != number && quotas->shares[other] ? quotas->totals[other].bytes : 0;
+    return bytes - (int64_t)atomic_load(&quotas->quota_bytes[number]);
+}
+
+struct victims {
+    unsigned borrower, fullest;
+    int64_t largest_loan;
+    double largest_part;
+};
+
+static void consider(struct victims *victims, unsigned number, int64_t bytes, uint64_t quota_bytes,
+                     bool writes)
+{
+    int64_t loan = bytes - (int64_t)quota_bytes;
+    if (loan > victims->largest_loan) {
+        victims->largest_loan = loan;
+        victims->borrower = number;
+    }
+    double part = (double)bytes / (double)(quota_bytes + 1) * (writes ? WRITER_WEIGHT : 1);
+    if (part > victims->largest_part) {
+        victims->largest_part = part;
+        victims->fullest = number;
+    }
+}
+
 unsigned rkv_quotas_choose_victim(const struct rkv_quotas *quotas, unsigned writer)
 {
-    unsigned borrower = 0, fullest = 0;
-    int64_t largest_loan = 0;
-    double largest_part = 0;
+    struct victims all = {0}, sharers = {0};
+    int64_t shared_bytes = 0;
     uint64_t now_ms = rkv_server_ms();
     for (unsigned number = 0; number < RKV_NAMESPACE_NUMBERS; number = next_after(quotas, number)) {
         const struct rkv_totals *totals = &quotas->totals[number];
+        uint64_t quota_bytes = atomic_load(&quotas->quota_bytes[number]);
+        int64_t bytes = totals->bytes + (int64_t)totals->upload_bytes;
+        bool shares = quotas->shares[number];
+        shared_bytes += shares ? bytes : 0;
         if (totals->keys <= 0 ||
             (now_ms < totals->spared_until_ms && totals->placements == totals->spared_placements))
             continue;
-        uint64_t quota_bytes = atomic_load(&quotas->quota_bytes[number]);
-        int64_t bytes = totals->bytes + (int64_t)totals->upload_bytes;
-        int64_t loan = bytes - (int64_t)quota_bytes;
         /* The keys of a namespace that has been dropped are of no use to anyone. */
-        if (number && !quota_bytes)
+        if (!shares && !quota_bytes)
             return number;
-        if (loan > largest_loan) {
-            largest_loan = loan;
-            borrower = number;
-        }
-        double part = (double)bytes / (double)(quota_bytes + 1);
-        part *= number == writer ? WRITER_WEIGHT : 1;
-        if (part > largest_part) {
-            largest_part = part;
-            fullest = number;
-        }
+        consider(shares ? &sharers : &all, number, bytes, quota_bytes, number == writer);
     }
-    return largest_loan ? borrower : fullest;
+    if (sharers.largest_part > 0)
+        consider(&all, sharers.fullest, shared_bytes, atomic_load(&quotas->quota_bytes[0]),
+                 writer != RKV_NO_WRITER && quotas->shares[writer]);
+    return all.largest_loan ? all.borrower : all.fullest;
 }
 
 uint64_t rkv_quotas_reach_bytes(const struct rkv_quotas *quotas, unsigned number,
                                 uint64_t capacity_bytes)
 {
-    uint64_t left = capacity_bytes;
+    uint64_t left = capacity_bytes, shared_bytes = 0;
     for (unsigned other = 0; other < RKV_NAMESPACE_NUMBERS; other = next_after(quotas, other)) {
         int64_t bytes = quotas->totals[other].bytes;
-        if (other != number && bytes > 0)
+        if (other == number || bytes <= 0)
+            continue;
+        if (quotas->shares[other])
+            shared_bytes += (uint64_t)bytes;
+        else
             left -=
                 rkv_min(left, rkv_min((uint64_t)bytes, atomic_load(&quotas->quota_bytes[other])));
     }
+    if (!quotas->shares[number])
+        left -= rkv_min(left, rkv_min(shared_bytes, atomic_load(&quotas->quota_bytes[0])));
     return rkv_max(left, atomic_load(&quotas->quota_bytes[number]));
 }
 

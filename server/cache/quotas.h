@@ -2,7 +2,8 @@
  *
  * Memory that a namespace does not use is lent to the others. Eviction takes from the one that has
  * borrowed the most, so borrowers end up with equal loans, and no one is pushed below its quota.
- * The default namespace's quota is what the others' leave. */
+ * The default namespace's quota is what the others' leave. Those with none of their own share it:
+ * to the others they are one namespace, and among themselves the largest gives way. */
 #ifndef RKV_SERVER_QUOTAS_H
 #define RKV_SERVER_QUOTAS_H
 
@@ -17,6 +18,7 @@
 /* A namespace's part of one partition, whose lock guards it. */
 struct rkv_namespace_tally {
     _Alignas(64) uint64_t keys;
+    uint64_t expiring; /* those of them that have a TTL */
     uint64_t bytes, evictions;
     uint32_t salt; /* of its latest record */
     /* What it has yet to add to the namespace's totals. */
@@ -51,6 +53,7 @@ struct rkv_quotas {
     _Atomic uint64_t included[RKV_NAMESPACE_MASK_WORDS];
     atomic_bool apply;
     _Atomic uint64_t quota_bytes[RKV_NAMESPACE_NUMBERS];
+    atomic_bool shares[RKV_NAMESPACE_NUMBERS];           /* it has the default one's quota */
     _Atomic uint64_t batch_bytes[RKV_NAMESPACE_NUMBERS]; /* that a tally may hold back */
     struct rkv_totals totals[RKV_NAMESPACE_NUMBERS];
 };
@@ -71,6 +74,9 @@ void rkv_quotas_carry(struct rkv_quotas *quotas, struct rkv_image *image);
 
 void rkv_quota_set(struct rkv_quotas *quotas, unsigned number, uint64_t bytes);
 
+/* Has it share the default one's quota. Call it again when that has changed. */
+void rkv_quota_share(struct rkv_quotas *quotas, unsigned number);
+
 /* Notes that a namespace has keys, or a quota. */
 void rkv_quotas_include(struct rkv_quotas *quotas, unsigned number);
 
@@ -80,11 +86,8 @@ static inline bool rkv_quotas_apply(const struct rkv_quotas *quotas)
     return atomic_load_explicit(&quotas->apply, memory_order_relaxed);
 }
 
-/* Under 0 while it is within its quota. */
-static inline int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsigned number)
-{
-    return quotas->totals[number].bytes - (int64_t)atomic_load(&quotas->quota_bytes[number]);
-}
+/* Under 0 while it is within its quota, with those that share it. */
+int64_t rkv_borrowed_bytes(const struct rkv_quotas *quotas, unsigned number);
 
 /* The namespace that must give up memory next. With no borrower, it is the one that has the largest
  * part of its quota, since the arena's tables and holes take some of every quota. But the `writer`

@@ -19,6 +19,7 @@ struct rkv_member {
     struct rkv_decider decider;
     struct rkv_registry *registry;
     struct rkv_admin *admin;
+    struct rkv_repairer *_Atomic repairer; /* the disk's threads run before there is one */
     struct rkv_sleeper sleeper;
 };
 
@@ -99,6 +100,19 @@ static void moved(void *context)
         rkv_repl_worker_notice(member->decider.turn.worker);
 }
 
+static uint64_t first_needed(void *context, uint64_t earliest)
+{
+    const struct rkv_member *member = context;
+    return rkv_progress_first_needed(member->decider.turn.progress, earliest);
+}
+
+static bool damaged(void *context, struct rkv_bytes key, struct rkv_disk_job *job,
+                    const char *cause)
+{
+    struct rkv_repairer *repairer = rkv_member_repairer(context);
+    return repairer && rkv_repairer_note_damage(repairer, key, job, cause);
+}
+
 /* Which slots a backup may have. A replica must have read etcd within a lease, since its primary
  * deletes the keys of slots a lease after it has given them away. A primary knows of that first. */
 static enum rkv_status backup_slots(void *context, bool *slots, struct rkv_error *error)
@@ -177,11 +191,15 @@ enum rkv_status rkv_member_open(const struct rkv_config *config, const char *add
 
 struct rkv_disk_sharing rkv_member_sharing(struct rkv_member *member)
 {
-    return (struct rkv_disk_sharing){.backlog_bytes = member->decider.turn.settings->backlog_size,
+    const struct rkv_config *settings = member->decider.turn.settings;
+    return (struct rkv_disk_sharing){.backlog_bytes = settings->backlog_size,
                                      .context = member,
                                      .screen = screen,
                                      .moved = moved,
-                                     .backup_slots = backup_slots};
+                                     .backup_slots = backup_slots,
+                                     .archive_bytes = settings->backlog_disk_size,
+                                     .first_needed = first_needed,
+                                     .damaged = damaged};
 }
 
 enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *disk,
@@ -199,7 +217,13 @@ enum rkv_status rkv_member_attach(struct rkv_member *member, struct rkv_disk *di
                                              alert,          member,        &turn->promises};
     status = rkv_progress_open(disk, (struct rkv_progress_listener){alert, promised, member},
                                &turn->progress, error);
-    return status == RKV_OK ? rkv_repl_worker_open(&worker, &turn->worker, error) : status;
+    if (status == RKV_OK)
+        status = rkv_repl_worker_open(&worker, &turn->worker, error);
+    struct rkv_repairer *repairer = NULL;
+    if (status == RKV_OK)
+        status = rkv_repairer_open(&worker, turn->progress, turn->worker, &repairer, error);
+    member->repairer = repairer;
+    return status;
 }
 
 enum rkv_status rkv_member_start(struct rkv_member *member, struct rkv_error *error)
@@ -237,6 +261,7 @@ void rkv_member_retire(struct rkv_member *member)
     rkv_repl_worker_assign(member->decider.turn.worker, NULL);
     await_commit(member->decider.turn.disk, rkv_now_ns() + finish_ns);
     rkv_primary_stand_down(&member->decider.primary);
+    rkv_repairer_stop(member->repairer);
     struct rkv_error error;
     if (rkv_registry_withdraw(member->registry, rkv_turn_timeout_ms(&member->decider.turn),
                               &error) != RKV_OK)
@@ -251,6 +276,7 @@ void rkv_member_close(struct rkv_member *member)
 {
     if (!member)
         return;
+    rkv_repairer_close(member->repairer);
     rkv_repl_worker_close(member->decider.turn.worker);
     rkv_progress_close(member->decider.turn.progress);
     rkv_admin_close(member->admin);
@@ -324,6 +350,11 @@ struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member
     return member->decider.turn.progress;
 }
 
+struct rkv_repairer *rkv_member_repairer(const struct rkv_member *member)
+{
+    return member->repairer;
+}
+
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
 {
     static const char *const roles[] = {[RKV_ROLE_UNKNOWN] = "none",
@@ -342,7 +373,9 @@ size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity)
     rkv_escape(escaped, sizeof escaped, (struct rkv_bytes){trouble.text, strlen(trouble.text)});
     struct rkv_repl_report report = rkv_repl_worker_report(member->decider.turn.worker);
     struct rkv_positions positions = rkv_disk_positions(member->decider.turn.disk);
-    return rkv_format(out, capacity,
+    size_t used = rkv_repairer_stats(member->repairer, out, capacity);
+    return used +
+           rkv_format(out + used, capacity - used,
                       "cluster_address %s\ncluster_role %s\ncluster_state %s\ncluster_epoch %u\n"
                       "cluster_term %" PRIu64
                       "\ncluster_copies %u\ncluster_copies_required %u\ncluster_lease_left_ms %u\n"

@@ -5,6 +5,7 @@
 #include "server/cluster/admin/admin.h"
 #include "server/config/config.h"
 #include "server/engine/engine.h"
+#include "server/replication/repairer.h"
 #include "server/replication/sender.h"
 
 struct rkv_member;
@@ -69,6 +70,7 @@ struct rkv_replica_lease rkv_member_grant_replica_lease(struct rkv_member *membe
 
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
 struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member);
+struct rkv_repairer *rkv_member_repairer(const struct rkv_member *member);
 
 /* Writes lines of "name value", and returns their length. */
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity);

@@ -134,6 +134,8 @@ void rkv_config_report_idle_settings(const struct rkv_config *config)
          "without --tls-cert-file", ""},
         {"backlog-size", !*config->etcd && config->backlog_size != 64 * RKV_MIB, "without --etcd",
          ""},
+        {"backlog-disk-size", !*config->etcd && config->backlog_disk_size != 4 * RKV_GIB,
+         "without --etcd", ""},
         {"replace-after-ms", !*config->etcd && config->replace_after_ms != 600000, "without --etcd",
          ""},
         {"peer-transport", !*config->etcd && config->peer_transport != RKV_PEERS_AUTO,

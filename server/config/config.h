@@ -55,7 +55,7 @@ struct rkv_config {
     char etcd_key_file[RKV_SETTING_BYTES];
     char cluster_name[RKV_SETTING_BYTES], advertise[RKV_SETTING_BYTES];
     char zone[RKV_SETTING_BYTES];
-    uint64_t replace_after_ms, min_copies, backlog_size, peer_transport;
+    uint64_t replace_after_ms, min_copies, backlog_size, backlog_disk_size, peer_transport;
     char secret_file[RKV_SETTING_BYTES], read_only_secret_file[RKV_SETTING_BYTES];
     char tls_cert_file[RKV_SETTING_BYTES], tls_key_file[RKV_SETTING_BYTES];
     char tls_ca_file[RKV_SETTING_BYTES], tls_server_name[RKV_SETTING_BYTES];

@@ -107,8 +107,11 @@ const struct rkv_setting rkv_settings[] = {
      "A primary refuses writes with fewer copies in sync, its own included. Default: 2 in a shard "
      "that has replicas, else 1"},
     {"backlog-size", RKV_SETTING_SIZE, FIELD(backlog_size), "SIZE", "64M", RKV_BACKLOG_BYTES_MIN,
-     16 * RKV_GIB,
-     "Recent writes kept in memory; a replica that is further behind needs a snapshot"},
+     16 * RKV_GIB, "Recent writes kept in memory, for replicas that are behind"},
+    {"backlog-disk-size", RKV_SETTING_SIZE, FIELD(backlog_disk_size), "SIZE", "4G", 0,
+     256 * RKV_GIB,
+     "Older writes kept on disk while a replica lacks them; one that is further behind needs a "
+     "snapshot"},
     {"peer-transport", RKV_SETTING_CHOICE, FIELD(peer_transport), "auto|rdma|tcp", "auto", 0, 0,
      "How this member copies from others; auto is TLS if it has that, or else RDMA where it works"},
     {"threads", RKV_SETTING_COUNT, FIELD(threads), "N", NULL, 1, RKV_WORKERS_MAX,

@@ -5,4 +5,5 @@ add_library(rkv_engine STATIC
     watched.c write.c
     discard.c hot_share.c wanted.c wanted_load.c
 )
+target_sources(rkv_engine PRIVATE copies.c)
 target_link_libraries(rkv_engine PUBLIC rkv_cache rkv_disk rkv_report rkv_common)

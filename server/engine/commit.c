@@ -97,15 +97,17 @@ static int64_t charge_of(struct rkv_bytes key, uint64_t value_bytes)
     return (int64_t)(RKV_INDEX_BYTES_PER_KEY + sizeof(struct rkv_record) + key.size + value_bytes);
 }
 
-/* A server that never evicts could not take back what it had lent, so there a quota is a limit. A
- * commit's keys are all of one namespace. */
-static enum rkv_status check_quota(const struct rkv_commit *commit, struct rkv_error *error)
+/* A server that never evicts could not take back what it had lent, so there a quota is a limit. */
+static enum rkv_status check_quota(const struct rkv_commit *commit, unsigned number,
+                                   struct rkv_error *error)
 {
     const struct rkv_quotas *quotas = &commit->engine->cache.quotas;
-    unsigned number = rkv_namespace_of(commit->writes->key);
     int64_t growth = 0;
     for (size_t i = 0; i < commit->write_count; i++) {
         const struct rkv_write *write = &commit->writes[i];
+        unsigned its = rkv_namespace_of(write->key);
+        if (its != number && !(quotas->shares[its] && quotas->shares[number]))
+            continue;
         struct rkv_cursor spare, *cursor = find(commit, write, &spare);
         growth += write->state.exists ? charge_of(write->key, write->state.value_bytes) : 0;
         growth -= cursor->entry >= 0 ? charge_of(write->key, cursor->record.value_bytes) : 0;
@@ -118,14 +120,28 @@ static enum rkv_status check_quota(const struct rkv_commit *commit, struct rkv_e
                     rkv_size_text(atomic_load(&quotas->quota_bytes[number])).text);
 }
 
+static enum rkv_status check_quotas(const struct rkv_commit *commit, struct rkv_error *error)
+{
+    uint64_t checked[RKV_NAMESPACE_MASK_WORDS] = {0};
+    for (size_t i = 0; i < commit->write_count; i++) {
+        unsigned number = rkv_namespace_of(commit->writes[i].key);
+        if (!(checked[number / 64] >> number % 64 & 1) &&
+            check_quota(commit, number, error) != RKV_OK)
+            return RKV_FULL;
+        checked[number / 64] |= 1ULL << number % 64;
+    }
+    return RKV_OK;
+}
+
 static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *error)
 {
     struct rkv_engine *engine = commit->engine;
     commit->lacking_bytes = 0;
-    if (commit->flushes && rkv_namespaces_allow_flush(engine, error) != RKV_OK)
+    if (commit->flushes &&
+        rkv_namespaces_allow_flush(engine, commit->flushed_databases, error) != RKV_OK)
         return RKV_UNSUPPORTED;
     if (!engine->evictor && commit->write_count && !commit->flushes &&
-        rkv_quotas_apply(&engine->cache.quotas) && check_quota(commit, error) != RKV_OK)
+        rkv_quotas_apply(&engine->cache.quotas) && check_quotas(commit, error) != RKV_OK)
         return RKV_FULL;
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
@@ -466,6 +482,8 @@ enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
         rkv_flush_set_pending(engine->sweeper, true);
     else if (commit->flushes)
         publish_flush(commit);
+    if (requested && engine->options.disk)
+        rkv_namespaces_note_changes(engine, commit->changes, commit->change_count);
     for (size_t i = 0; i < commit->write_count; i++) {
         if (requested)
             fill(commit, i);

@@ -32,6 +32,7 @@ struct rkv_commit {
     const struct rkv_partition_set *partitions; /* of a transaction's keys */
     struct rkv_cursor *cursor;                  /* at a lone write's key, which spares a search */
     bool evicts;                                /* its deletes are for the disk budget */
+    unsigned flushed_databases;                 /* as for rkv_namespaces_allow_flush() */
     /* For one that is pending. From any thread, with no lock held. */
     void (*done)(struct rkv_commit *commit, enum rkv_status status, const char *cause);
 

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "common/format/wire.h"
 #include "server/cache/peek.h"
+#include "server/engine/discard.h"
 #include "server/engine/find.h"
 #include "server/engine/upload.h"
 #include "server/runtime/clock.h"
@@ -13,13 +15,13 @@
 
 /* Whether the key's published state could be had with no lock, and is short or absent. */
 static bool peek_at(struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key,
-                    struct rkv_peek *peek)
+                    bool from_replica, struct rkv_peek *peek)
 {
     for (int i = 0; i < PEEKS_MAX; i++) {
         bool known = rkv_cache_peek(&engine->cache, hash, key, peek) &&
                      !rkv_is_long(peek->state.value_bytes) &&
                      !rkv_is_expired(peek->state.expiry_ms) &&
-                     rkv_engine_answers_for(engine, key, NULL) == RKV_OK;
+                     rkv_engine_answers_read(engine, key, from_replica, NULL) == RKV_OK;
         if (rkv_peek_is_current(peek))
             return known;
     }
@@ -32,7 +34,7 @@ enum rkv_status rkv_engine_peek(struct rkv_engine *engine, uint64_t hash, struct
 {
     struct rkv_peek peek;
     if ((after_writes && engine->options.sync && rkv_pending_is_possible(engine->bins, hash)) ||
-        !peek_at(engine, hash, key, &peek))
+        !peek_at(engine, hash, key, false, &peek))
         return RKV_BUSY;
     if (!peek.state.exists)
         return RKV_NOT_FOUND;
@@ -55,6 +57,11 @@ struct rkv_bytes rkv_request_value_at(const struct rkv_request *request, uint64_
         return rkv_pin_bytes_at(request->pin, offset - request->value_start);
     return (struct rkv_bytes){(const uint8_t *)request->value.data + offset,
                               request->value.size - offset};
+}
+
+static bool is_from_replica(const struct rkv_request *request)
+{
+    return request->flags & RKV_FRAME_FROM_REPLICA;
 }
 
 static bool is_unchanged(const struct rkv_request *request, const struct rkv_key_state *state)
@@ -187,7 +194,9 @@ static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
 {
     struct rkv_engine *engine = request->engine;
     enum rkv_status status =
-        request->warms ? RKV_OK : rkv_engine_answers_for(engine, request->key, &request->error);
+        request->warms ? RKV_OK
+                       : rkv_engine_answers_read(engine, request->key, is_from_replica(request),
+                                                 &request->error);
     if (status != RKV_OK)
         return rkv_request_end(request, status);
     struct rkv_sighting sighting;
@@ -199,6 +208,9 @@ static enum rkv_step look_up(struct rkv_request *request, bool *loaded)
         rkv_request_await(request, sighting.pending);
         return RKV_STEP_WAITING;
     }
+    if (!sighting.known && rkv_load_must_wait(engine, request->hash, request->key))
+        return rkv_request_end(
+            request, rkv_fail(&request->error, RKV_BUSY, "the key's last write is being synced"));
     if (!sighting.known)
         return rkv_load_start(request);
     if (sighting.cursor.entry >= 0)
@@ -212,7 +224,8 @@ enum rkv_step rkv_step_get(struct rkv_request *request)
     struct rkv_engine *engine = request->engine;
     struct rkv_key_state *loaded = &request->loaded;
     struct rkv_peek peek;
-    if (request->stage == RKV_STAGE_NEW && peek_at(engine, request->hash, request->key, &peek))
+    if (request->stage == RKV_STAGE_NEW &&
+        peek_at(engine, request->hash, request->key, is_from_replica(request), &peek))
         return answer(request, &peek.state);
     if (request->stage == RKV_STAGE_LOADING && rkv_load_end(request) != RKV_OK)
         return rkv_request_end(request, request->status);

@@ -86,6 +86,7 @@ enum rkv_step rkv_request_start_job(struct rkv_request *request, enum rkv_job_ki
 {
     request->status = RKV_OK;
     request->job.kind = kind;
+    request->job.impatient = request->warms;
     request->job.done = end_job;
     rkv_disk_start(request->engine->options.disk, &request->job);
     return RKV_STEP_WAITING;
@@ -160,6 +161,7 @@ struct rkv_commit *rkv_request_begin_commit(struct rkv_request *request)
     rkv_commit_begin(&request->commit, request->engine, RKV_ORIGIN_REQUEST, request->lane);
     request->commit.done = commit_done;
     request->commit.evicts = request->evicts;
+    request->commit.flushed_databases = request->flushed_databases;
     return &request->commit;
 }
 

@@ -58,6 +58,7 @@ struct rkv_request {
     /* Get: which bytes the caller needs. It may then be given them in parts; see read.h. */
     struct rkv_byte_range (*range_of)(const struct rkv_request *request, uint64_t value_bytes);
     struct rkv_scan_page *page;
+    unsigned flushed_databases; /* flush: as for rkv_namespaces_allow_flush() */
     unsigned lane;
     void (*notify)(
         struct rkv_request *request); /* from any thread, perhaps under a partition's lock */

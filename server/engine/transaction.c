@@ -1,6 +1,8 @@
 #include "server/engine/transaction.h"
 
 #include "common/base/text.h"
+#include "common/format/wire.h"
+#include "server/engine/discard.h"
 
 #define FEW_KEYS 4 /* comparing with each of these is quicker than a table */
 
@@ -316,6 +318,11 @@ struct rkv_phase_end rkv_transaction_stop(struct rkv_transaction *transaction,
     return rkv_stop_at(rkv_request_end(&transaction->request, status));
 }
 
+static bool is_from_replica(const struct rkv_transaction *transaction)
+{
+    return !transaction->may_write && (transaction->request.flags & RKV_FRAME_FROM_REPLICA);
+}
+
 enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
 {
     struct rkv_request *request = &transaction->request;
@@ -324,7 +331,8 @@ enum rkv_status rkv_transaction_check_way(struct rkv_transaction *transaction)
     if (!transaction->key_count)
         status = rkv_engine_answers_for(engine, (struct rkv_bytes){0}, &request->error);
     for (size_t i = 0; status == RKV_OK && i < transaction->key_count; i++)
-        status = rkv_engine_answers_for(engine, transaction->keys[i].name, &request->error);
+        status = rkv_engine_answers_read(engine, transaction->keys[i].name,
+                                         is_from_replica(transaction), &request->error);
     if (status != RKV_OK)
         return status;
     if (rkv_flush_is_pending(engine->sweeper))
@@ -403,6 +411,7 @@ void rkv_helper_begin(struct rkv_helper *helper, struct rkv_transaction_key *key
     helper->extends = false;
     helper->source_bytes = helper->loaded_bytes = 0;
     rkv_request_begin(&helper->request, own->engine, kind, key->name);
+    helper->request.flags = is_from_replica(key->transaction) ? RKV_FRAME_FROM_REPLICA : 0;
     helper->request.lane = own->lane;
     helper->request.notify = helper_ready;
 }

@@ -30,6 +30,7 @@ struct rkv_service {
     struct rkv_certificate *certificate;     /* NULL without TLS */
     _Atomic unsigned connections_max;
     _Atomic unsigned stall_ticks; /* how long a peer, or a lack of room, may hold a request up */
+    _Atomic uint64_t script_ms_max, script_bytes_max;
     const char *socket_path;
     const char *durability;
     const char *cluster_name;

@@ -68,7 +68,7 @@ static void mention_other_namespaces(struct rkv_ctl *ctl)
 {
     const struct rkv_namespace *namespaces;
     size_t count;
-    if (!ctl->url[rkv_url_bytes_before_namespace(ctl->url)] &&
+    if (!strcasestr(ctl->url + rkv_url_bytes_before_namespace(ctl->url), "namespace=") &&
         rkv_list_namespaces(ctl->client, &namespaces, &count) == RKV_OK && count > 1)
         (void)fprintf(
             stderr,

@@ -19,6 +19,7 @@ static void print_help(void)
         "\nA URL is rdma://HOST:PORT, tcp://HOST:PORT, local:///SOCKET/PATH, or rkv://HOST:PORT\n"
         "for the best of them; or tls://HOST:PORT. For a cluster, list servers with commas,\n"
         "or add /alone to ask only one. End it in ?namespace=NAME for that namespace's keys.\n"
+        "With ?reads=replica or ?reads=any, replicas may answer its reads.\n"
         "A TIME needs its unit: 250ms, 30s, 5m, 2h or 7d.\n"
         "Put -- before a key or value that begins with a dash or #, and is no number.\n"
         "\nOn standard input, write \"a b\\x00\" for a word with spaces or escapes. Each answer "

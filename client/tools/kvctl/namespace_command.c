@@ -32,9 +32,10 @@ static void print_table(const struct rkv_namespace *namespaces, size_t count)
                                                 "HIT RATIO", "EVICTIONS"});
     for (const struct rkv_namespace *one = namespaces; one < namespaces + count; one++) {
         char memory[48], ratio[16] = "-";
-        size_t used =
-            rkv_format(memory, sizeof memory, "%s", rkv_size_text(one->memory_bytes).text);
-        if (one->shards > 1)
+        bool shares = one->id && !one->memory_bytes;
+        size_t used = rkv_format(memory, sizeof memory, "%s",
+                                 shares ? "default's" : rkv_size_text(one->memory_bytes).text);
+        if (one->shards > 1 && !shares)
             rkv_format(memory + used, sizeof memory - used, " x %u", one->shards);
         if (one->hits + one->misses)
             rkv_format(ratio, sizeof ratio, "%.1f%%",

@@ -4,6 +4,7 @@
 #include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/cluster/member.h"
+#include "server/engine/hot_share.h"
 #include "server/frontend/native/handlers.h"
 #include "server/frontend/route.h"
 #include "server/frontend/stats.h"
@@ -86,6 +87,27 @@ enum rkv_status rkv_handle_hello(struct rkv_call *call, const struct rkv_frame *
     return RKV_OK;
 }
 
+/* For a follower, in one frame. */
+static struct rkv_bytes list_hot_keys(struct rkv_call *call)
+{
+    struct rkv_native_connection *connection = call->connection;
+    struct rkv_hot_list list = {0};
+    rkv_hot_share_list(
+        call->context->engine, &connection->hot_position,
+        rkv_min(RKV_HOT_SHARE_BYTES_MAX, connection->link->frame_bytes_max - sizeof call->reply),
+        &list);
+    call->memory = list.data;
+    return (struct rkv_bytes){list.data, list.bytes};
+}
+
+static void grant_replica_lease(struct rkv_member *member, struct rkv_frame_header *reply)
+{
+    struct rkv_replica_lease lease = rkv_member_grant_replica_lease(member);
+    reply->lease_ms = lease.ms;
+    reply->epoch = lease.epoch;
+    reply->slot = (uint16_t)lease.shard;
+}
+
 enum rkv_status rkv_handle_ping(struct rkv_call *call, const struct rkv_frame *frame)
 {
     const struct rkv_service *service = call->context->service;
@@ -93,12 +115,17 @@ enum rkv_status rkv_handle_ping(struct rkv_call *call, const struct rkv_frame *f
     if (frame->header.flags & RKV_FRAME_IF_READY && rkv_service_check_ready(service, why) != RKV_OK)
         return rkv_fail_within(why, RKV_UNAVAILABLE, "the server is not ready");
     struct rkv_member *member = service->member;
-    if (call->connection->sender)
+    struct rkv_bytes hot_keys = {0};
+    if (call->connection->sender) {
+        hot_keys = list_hot_keys(call);
         call->reply.version = rkv_now_ns(); /* for the follower's promise */
-    else if (member)
+    } else if (member && frame->header.flags & RKV_FRAME_FROM_REPLICA) {
+        grant_replica_lease(member, &call->reply);
+    } else if (member) {
         call->reply.lease_ms = rkv_member_grant_lease_ms(member, &call->reply.epoch);
+    }
     call->reply.number = (int64_t)rkv_server_ms();
-    rkv_call_reply(call, (struct rkv_bytes){0});
+    rkv_call_reply(call, hot_keys);
     return RKV_OK;
 }
 

@@ -213,7 +213,7 @@ bool rkv_call_gives_up(struct rkv_call *call)
  * again, in order. */
 static enum rkv_status status_after_waiting(const struct rkv_call *call)
 {
-    const struct rkv_member *member = call->context->service->member;
+    struct rkv_member *member = call->context->service->member;
     if (!member)
         return RKV_BUSY;
     const struct rkv_authority *authority = rkv_member_authority(member);

@@ -37,6 +37,7 @@ struct rkv_native_connection {
     uint32_t namespaces_stamp; /* when that was last found to hold */
     uint64_t held_until_ns;    /* its greeting waits no longer for a swap */
     struct rkv_sender *sender; /* if it is another server's, which copies from this one */
+    uint64_t hot_position;     /* of the next keys in use to tell that one of */
     struct rkv_upload upload;
     struct rkv_native_watch *watch; /* or NULL */
     struct rkv_stages *stages;      /* NULL until the first */

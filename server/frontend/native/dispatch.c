@@ -14,7 +14,8 @@ static struct rkv_request *begin(struct rkv_call *call, const struct rkv_frame *
                                  enum rkv_request_kind kind)
 {
     struct rkv_request *request = rkv_call_begin_request(call, kind, frame->key);
-    request->flags = frame->header.flags & (CONDITIONS | RKV_IF_CHANGED | RKV_KEEP_TTL);
+    request->flags =
+        frame->header.flags & (CONDITIONS | RKV_IF_CHANGED | RKV_KEEP_TTL | RKV_FRAME_FROM_REPLICA);
     request->type = frame->header.flags & RKV_HASH ? RKV_TYPE_HASH : RKV_TYPE_STRING;
     request->version = frame->header.version;
     return request;
@@ -85,6 +86,8 @@ static enum rkv_status handle_change(struct rkv_call *call, const struct rkv_fra
     struct rkv_request *request = begin(call, frame, kinds[frame->header.type]);
     request->ttl_ms = ttl_of(&frame->header);
     request->counter = frame->header.type == RKV_FRAME_ADD ? frame->header.number : 0;
+    if (frame->header.type == RKV_FRAME_FLUSH)
+        request->flushed_databases = 1U << rkv_database_at(call->connection->base.namespace_number);
     rkv_order_start(call);
     return RKV_OK;
 }
@@ -130,9 +133,12 @@ static const struct rule {
     rkv_handler *handle;
 } rules[] = {
     [RKV_FRAME_HELLO] = {"hello", false, true, 0, rkv_handle_hello},
-    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY, rkv_handle_ping},
+    [RKV_FRAME_PING] = {"ping", false, false, RKV_FRAME_IF_READY | RKV_FRAME_FROM_REPLICA,
+                        rkv_handle_ping},
     [RKV_FRAME_GET] = {"get", true, false,
-                       RKV_IF_CHANGED | RKV_HASH | RKV_ANY_TYPE | RKV_FRAME_PROBE, handle_get},
+                       RKV_IF_CHANGED | RKV_HASH | RKV_ANY_TYPE | RKV_FRAME_PROBE |
+                           RKV_FRAME_FROM_REPLICA,
+                       handle_get},
     [RKV_FRAME_PUT] = {"put", true, true,
                        CONDITIONS | RKV_KEEP_TTL | RKV_HASH | RKV_FRAME_MORE | RKV_FRAME_STAGED,
                        handle_put},
@@ -159,6 +165,8 @@ static const struct rule {
                                  rkv_handle_delete_prefix},
     [RKV_FRAME_NAMESPACES] = {"namespaces", false, true, 0, rkv_handle_namespaces},
     [RKV_FRAME_CONTROL] = {"control", false, true, 0, rkv_handle_control},
+    [RKV_FRAME_COPY] = {"copy", true, true, 0, rkv_handle_copy},
+    [RKV_FRAME_REPAIR] = {"repair", true, true, 0, rkv_handle_repair},
 };
 
 const char *rkv_frame_name(unsigned type)
@@ -216,7 +224,8 @@ static enum rkv_status check_access(const struct rkv_native_connection *connecti
 /* Whether the frame's key is one of the connection's namespace. */
 static bool has_own_key(unsigned type)
 {
-    return rules[type].has_key && type != RKV_FRAME_FETCH;
+    return rules[type].has_key && type != RKV_FRAME_FETCH && type != RKV_FRAME_COPY &&
+           type != RKV_FRAME_REPAIR;
 }
 
 static enum rkv_status check_arguments(const struct rkv_native_connection *connection,

@@ -15,6 +15,14 @@ rkv_handler rkv_handle_hello, rkv_handle_ping, rkv_handle_stats, rkv_handle_back
 rkv_handler rkv_handle_follow, rkv_handle_fetch;
 rkv_handler rkv_handle_scan;
 
+/* Replies to another server with a value, which lasts as long as the call. The call has begun a
+ * request, which this ends. */
+void rkv_send_summed_value(struct rkv_call *call, struct rkv_bytes value, uint64_t digest);
+
+/* ---- repairs.c */
+
+rkv_handler rkv_handle_copy, rkv_handle_repair;
+
 /* ---- control.c */
 
 rkv_handler rkv_handle_control;

@@ -139,11 +139,14 @@ static size_t write_reply(struct rkv_service *service, struct catalog_listing *l
     size_t used = sizeof report + catalog.size;
     for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
         const struct rkv_catalog_entry *entry = &listing->catalog.entries[number];
-        if (number && entry->state == RKV_CATALOG_UNUSED)
+        if (!rkv_catalog_counts(&listing->catalog, number))
             continue;
         struct rkv_namespace_counts *counts = &listing->counts[number];
-        counts->emptied = entry->state == RKV_CATALOG_DROPPED &&
-                          rkv_renamer_has_emptied(service->renamer, entry->id);
+        if (entry->state == RKV_CATALOG_DROPPED)
+            counts->emptied = rkv_renamer_has_emptied(service->renamer, entry->id);
+        else if (number && entry->state == RKV_CATALOG_UNUSED)
+            counts->emptied =
+                !(rkv_namespaces_homes_in_use(service->engine) >> rkv_database_at(number) & 1);
         memcpy(listing->reply + used, counts, sizeof *counts);
         used += sizeof *counts;
     }

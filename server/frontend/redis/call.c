@@ -71,6 +71,8 @@ struct rkv_resp_call *rkv_resp_call_open(struct rkv_resp_client *client, enum rk
     call->step = step_request;
     call->resp3 = client->resp3;
     rkv_context_begin_request(context, &call->transaction.request, kind, key, notify);
+    if (client->from_replica && kind == RKV_REQUEST_GET)
+        call->transaction.request.flags = RKV_FRAME_FROM_REPLICA;
     return call;
 }
 

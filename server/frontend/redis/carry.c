@@ -22,6 +22,7 @@ enum client_flag {
     SAVED_NEEDED_NO_SECRET = 1 << 8,
     SAVED_KNOWS_SLOTS = 1 << 9,
     SAVED_MET_PRIMARY = 1 << 10,
+    SAVED_ALLOWS_STALE = 1 << 11,
 };
 
 #define DATABASE_SHIFT 32 /* within the flags */
@@ -116,6 +117,7 @@ static uint64_t flags_of(const struct rkv_resp_client *client)
     return (client->resp3 ? SAVED_RESP3 : 0U) | (client->in.begun ? SAVED_BEGUN : 0U) |
            (client->leaving ? SAVED_LEAVING : 0U) | (client->in_multi ? SAVED_IN_MULTI : 0U) |
            (client->knows_slots ? SAVED_KNOWS_SLOTS : 0U) |
+           (client->allows_stale ? SAVED_ALLOWS_STALE : 0U) |
            (client->met_primary ? SAVED_MET_PRIMARY : 0U) |
            (client->multi_failed ? SAVED_MULTI_FAILED : 0U) |
            (watched->count || watched->lost ? SAVED_WATCHING : 0U) |
@@ -260,6 +262,7 @@ void rkv_client_restore(struct rkv_resp_client *client, struct rkv_bytes record)
     client->database = (unsigned)(saved.flags >> DATABASE_SHIFT) % RKV_DATABASES;
     client->resp3 = saved.flags & SAVED_RESP3;
     client->knows_slots = saved.flags & SAVED_KNOWS_SLOTS;
+    client->allows_stale = saved.flags & SAVED_ALLOWS_STALE;
     client->met_primary = saved.flags & SAVED_MET_PRIMARY;
     client->in.begun = saved.flags & SAVED_BEGUN;
     client->leaving = saved.flags & SAVED_LEAVING;

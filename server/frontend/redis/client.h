@@ -34,6 +34,7 @@ struct rkv_resp {
     _Atomic uint64_t last_id;
     uint64_t carried_bytes; /* carry.c's */
     struct rkv_cursors *cursors;
+    struct rkv_scripts *scripts;
     struct rkv_resp_buffers buffers[RKV_WORKERS_MAX];
 };
 
@@ -92,6 +93,8 @@ struct rkv_resp_client {
     /* In a cluster of one shard, these decide how it is told of a failover; see redirect.h. */
     bool knows_slots;           /* it has sent a command that only cluster clients do */
     bool met_primary;           /* this server was the primary at one of its commands */
+    bool allows_stale;          /* it has sent READONLY */
+    bool from_replica;          /* its latest command with keys is one that this replica answers */
     uint64_t told_read_only_ns; /* the first time, or 0 */
 
     struct rkv_timing timing; /* of the command that is being dispatched, until a call takes it */

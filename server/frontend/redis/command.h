@@ -8,6 +8,7 @@
 #define RKV_SYNTAX_ERROR "ERR syntax error"
 #define RKV_NO_INTEGER "ERR value is not an integer or out of range"
 #define RKV_WRONGTYPE "WRONGTYPE Operation against a key holding the wrong kind of value"
+#define RKV_NO_DATABASE "ERR DB index is out of range"
 #define RKV_BAD_EXPIRY "ERR invalid expire time in '%s' command"
 #define RKV_CROSSSLOT "CROSSSLOT Keys in request don't hash to the same slot"
 
@@ -26,6 +27,7 @@ struct rkv_command {
     /* For a read that runs with no transaction: its key's value, or an empty hash. */
     const struct rkv_value *peeked;
     enum rkv_status status; /* a failure undoes the whole transaction */
+    unsigned database;
 };
 
 enum rkv_command_flag {
@@ -56,8 +58,14 @@ typedef bool rkv_quick_fn(struct rkv_command *command);
 /* What it needs of the key that word `index` names. */
 typedef enum rkv_need rkv_need_fn(const struct rkv_command *command, size_t index);
 
+/* See databases.h. */
+struct rkv_stored_words;
+typedef bool rkv_store_keys_fn(struct rkv_command *command, struct rkv_stored_words *stored);
+
+#define RKV_COMMAND_NAME_BYTES 20 /* with its zero, unless it is a subcommand's */
+
 struct rkv_command_spec {
-    char name[20]; /* "client|id" for a subcommand */
+    char name[40]; /* "client|id" for a subcommand */
     int arity;     /* with the name; if negative, at least that many */
     unsigned flags;
     rkv_run_fn *run;
@@ -65,7 +73,8 @@ struct rkv_command_spec {
     int first_key, last_key, key_step; /* 0 for none; the last is -1 for all */
     int first_made_key;                /* from here on, it may create its keys */
     enum rkv_need need;
-    rkv_need_fn *need_of; /* in place of `need`, if that depends on the words */
+    rkv_need_fn *need_of;          /* in place of `need`, if that depends on the words */
+    rkv_store_keys_fn *store_keys; /* if a key may be in another database than the client's */
     const struct rkv_command_spec *subcommands;
 };
 
@@ -99,18 +108,21 @@ static inline size_t rkv_spec_value_index(const struct rkv_command_spec *spec)
     return spec->flags & RKV_COMMAND_TTL_FIRST ? 3 : 2;
 }
 
+/* Of a key as it is stored. */
 static inline bool rkv_key_fits(struct rkv_bytes key)
 {
-    return key.size >= 1 && key.size <= RKV_KEY_BYTES_MAX && !rkv_key_is_marked(key);
+    return key.size > RKV_NAMESPACE_PREFIX_BYTES ? key.size <= RKV_KEY_BYTES_MAX
+                                                 : key.size && !rkv_key_is_marked(key);
 }
+
+/* Leaves *database alone unless the word is the number of one. */
+bool rkv_parse_database(struct rkv_bytes word, unsigned *database);
 
 /* ---- Each returns false once it has replied with the error */
 
 bool rkv_command_integer(struct rkv_command *command, size_t index, int64_t *number);
 bool rkv_command_keys_fit(struct rkv_command *command);
-
-/* Whether word `index` names database 0. */
-bool rkv_command_database(struct rkv_command *command, size_t index);
+bool rkv_command_read_database(struct rkv_command *command, size_t index, unsigned *database);
 
 /* Turns *time into milliseconds on the server's clock. `flags` give its unit and its origin. */
 bool rkv_command_expiry(struct rkv_command *command, unsigned flags, uint64_t now_ms,
@@ -127,5 +139,8 @@ static inline bool rkv_command_expects(struct rkv_command *command,
 }
 
 void rkv_command_fail_arity(struct rkv_command *command);
+
+/* Says why word `index` does not fit. */
+void rkv_command_refuse_key(struct rkv_command *command, size_t index);
 
 #endif

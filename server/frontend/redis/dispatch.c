@@ -95,8 +95,10 @@ static bool check_shard(const struct rkv_command *command, struct rkv_error *err
     }
     if (client->slot == RKV_NO_SLOT)
         return true;
-    if (!rkv_slot_is_served(client->resp, client->slot, error)) {
-        rkv_redirect_plainly(client, flags & RKV_COMMAND_WRITES, true, error);
+    bool is_served = rkv_slot_is_served(client->resp, client->slot, error);
+    client->from_replica = !is_served && rkv_replica_answers(command);
+    if (!is_served && !client->from_replica) {
+        rkv_redirect_plainly(client, rkv_spec_may_write(command->spec), true, error);
         return false;
     }
     if (!client->in_multi || (flags & RKV_COMMAND_UNQUEUED) || client->slot == client->multi_slot)

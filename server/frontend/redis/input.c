@@ -298,9 +298,10 @@ static size_t run_batch(struct rkv_resp_client *client)
                       BATCH_WORDS - used) != RKV_PARSED_COMMAND ||
             !parser.count || parser.count > BATCH_WORDS - used)
             break;
-        hashes[count] = parser.count < 2 || words[used + 1].size > RKV_KEY_BYTES_MAX ? 0
-                        : prefixed ? stored_hash(client, words[used + 1])
-                                   : rkv_engine_hash(engine, words[used + 1]);
+        size_t key = parser.count > 3 && rkv_word_is(words[used], "evalsha") ? 3 : 1;
+        hashes[count] = parser.count < 2 || words[used + key].size > RKV_KEY_BYTES_MAX ? 0
+                        : prefixed ? stored_hash(client, words[used + key])
+                                   : rkv_engine_hash(engine, words[used + key]);
         at += parser.position;
         used += parser.count;
         found[count].end = at;

@@ -9,6 +9,7 @@
 #include "server/frontend/redis/commands/commands.h"
 #include "server/frontend/redis/databases.h"
 #include "server/frontend/redis/deadlines.h"
+#include "server/frontend/redis/script/scripts.h"
 #include "server/frontend/stats.h"
 #include "server/runtime/report.h"
 
@@ -126,6 +127,8 @@ void rkv_resp_carry(const struct rkv_frontend *frontend, struct rkv_image *image
     struct rkv_resp *resp = frontend->context;
     if (resp && rkv_image_has(image, "redis.last_id"))
         RKV_CARRY(image, "redis.last_id", resp->last_id);
+    if (resp)
+        rkv_script_cache_carry(resp->scripts->cache, image);
 }
 
 static void measure_rate(struct rkv_command_rate *rate, const struct rkv_service *service)
@@ -162,7 +165,9 @@ enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64
 {
     struct rkv_resp *resp = aligned_alloc(_Alignof(struct rkv_resp), sizeof *resp);
     struct rkv_cursors *cursors = rkv_cursors_open(service->boot_id);
-    if (!resp || !cursors) {
+    struct rkv_scripts *scripts = rkv_scripts_open(service->boot_id);
+    if (!resp || !cursors || !scripts) {
+        rkv_scripts_close(scripts);
         rkv_cursors_close(cursors);
         free(resp);
         return rkv_fail(error, RKV_NO_RESOURCES, "no memory for the Redis port");
@@ -172,7 +177,8 @@ enum rkv_status rkv_resp_open(struct rkv_service *service, unsigned port, uint64
                               .port = port,
                               .memory_poller.tick = tick,
                               .rate.since_ns = rkv_now_ns(),
-                              .cursors = cursors};
+                              .cursors = cursors,
+                              .scripts = scripts};
     rkv_resp_memory_init(&resp->memory, memory_bytes,
                          rkv_engine_arena(service->engine)->geometry.arena_bytes);
     rkv_worker_call(service->workers[0], start_ticking, resp);
@@ -194,6 +200,7 @@ void rkv_resp_close(struct rkv_frontend *frontend)
         free(resp->buffers[i].input);
         free(resp->buffers[i].output);
     }
+    rkv_scripts_close(resp->scripts);
     rkv_cursors_close(resp->cursors);
     free(resp);
 }

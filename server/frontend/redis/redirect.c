@@ -98,6 +98,19 @@ static void describe_replica(const struct rkv_shard *primary, bool writes, struc
              primary->host, primary->resp_port ? primary->resp_port : primary->port);
 }
 
+bool rkv_replica_answers(const struct rkv_command *command)
+{
+    const struct rkv_resp_client *client = command->client;
+    const struct rkv_service *service = client->base.service;
+    unsigned kinds = RKV_COMMAND_READS | RKV_COMMAND_WRITES | RKV_COMMAND_COUNTS_KEYS;
+    if (!service->member || (command->spec->flags & kinds) != RKV_COMMAND_READS)
+        return false;
+    bool asks = client->allows_stale ||
+                (!client->knows_slots && !client->met_primary && rkv_shard_count(service) == 1);
+    return asks && rkv_route_check_replica_read(service, command->words[command->spec->first_key],
+                                                NULL) == RKV_OK;
+}
+
 /* A cluster client whose map is old may come with a new connection, and would never learn from
  * READONLY. A person at a terminal names no library, and is left alone. */
 static bool keeps_writing(struct rkv_resp_client *client)

@@ -31,6 +31,10 @@ bool rkv_slot_is_undisputed(const struct rkv_resp *resp, int slot, struct rkv_er
 /* Whether the slot is this server's, or in transit. The error is the reply. */
 bool rkv_slot_is_served(const struct rkv_resp *resp, int slot, struct rkv_error *error);
 
+/* Whether this server is a replica that may answer the command: a read, but no script, of a client
+ * that has sent READONLY, or that has come to it as to a plain Redis's replica. */
+bool rkv_replica_answers(const struct rkv_command *command);
+
 /* On a replica of the only shard, replaces the error with what a plain Redis would say, unless the
  * client has shown that it knows slots.
  *

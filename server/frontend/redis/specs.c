@@ -19,7 +19,7 @@ static uint8_t *place_of(const char *name)
     memcpy(&start, name, sizeof start);
     for (uint64_t at = start * 0x9e3779b97f4a7c15 >> (64 - PLACE_BITS);; at++) {
         uint8_t *place = &places[at % PLACES];
-        if (!*place || memcmp(all[*place - 1]->name, name, sizeof all[0]->name) == 0)
+        if (!*place || memcmp(all[*place - 1]->name, name, RKV_COMMAND_NAME_BYTES) == 0)
             return place;
     }
 }
@@ -46,7 +46,7 @@ const struct rkv_command_spec *rkv_spec_at(size_t number)
 
 const struct rkv_command_spec *rkv_spec_find_numbered(struct rkv_bytes name, unsigned *number)
 {
-    char lower[sizeof all[0]->name] = "";
+    char lower[RKV_COMMAND_NAME_BYTES] = "";
     const char *letters = name.data;
     if (name.size >= sizeof lower)
         return NULL;

@@ -52,6 +52,10 @@ class Commands:
     def integer(self) -> object:
         return self.pick(NOT_INTEGERS if self.chance(0.15) else INTEGERS)
 
+    def database(self) -> object:
+        """0, or none. test_databases.py uses the others."""
+        return self.pick([0, 0, 0, 16, -1, 2**31, 2**63, *NOT_INTEGERS])
+
     def value(self) -> object:
         if self.chance(0.05):
             return self.random.randbytes(self.pick([65535, 65536, 65537, 131008, 140000]))
@@ -176,14 +180,19 @@ class Commands:
             lambda: [pick(["incrby", "decrby"]), key(), self.integer()],
             lambda: ["incrbyfloat", key(), pick([*FLOATS, *NOT_INTEGERS])],
             lambda: [pick(["rename", "renamenx"]), key(), key()],
-            lambda: ["copy", key(), key(), *pick([[], ["replace"], ["db", self.integer()], ["x"]])],
+            lambda: [
+                "copy",
+                key(),
+                key(),
+                *pick([[], ["replace"], ["db", self.database()], ["x"]]),
+            ],
             self.expire,
             self.expire,
             *[self.of_hashes] * 9,
             *[self.of_bits] * 5,
             lambda: [pick(["ttl", "pttl", "expiretime", "pexpiretime"]), key()],
             lambda: pick([["ping"], ["ping", "x"], ["echo", self.value()], ["unwatch"]]),
-            lambda: pick([["select", self.integer()], ["client", "getname"], ["client", "no"]]),
+            lambda: pick([["select", self.database()], ["client", "getname"], ["client", "no"]]),
             lambda: ["client", "setname", pick(["", "name", "two words"])],
         ]
         if self.chance(0.006):

@@ -59,13 +59,12 @@ def test_before_there_is_a_cluster_it_is_down(make_cluster, talk):
     assert (client("ping"), client.info("redis_mode")) == ("PONG", "cluster")
 
 
-def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
+def test_every_member_tells_the_map_and_serves_only_its_part(cluster_of, talk):
     cluster = cluster_of(2, 1)
     low, high, spare = cluster.replica_group(0), cluster.replica_group(1), add_member(cluster)
     for member in cluster.members:
         client = talk(member)
         await_layout(client, (0, 8191, low), (8192, 16383, high))
-        assert client("readonly") == "OK"
         for words in (("set", LOW, 1), ("get", LOW), ("set", LOW, "x" * 200_000), ("del", LOW)):
             assert (client(*words) == moved(5061, low[0])) == (member is not low[0])
         (own,) = (line for line in client("cluster", "nodes").splitlines() if b"myself" in line)
@@ -78,6 +77,10 @@ def test_every_member_tells_the_map_and_only_primaries_serve(cluster_of, talk):
     assert b"slave " + primary("cluster", "myid") in replica("cluster", "nodes")
     assert replica.info("master_port") == str(low[0].resp_port)
     assert primary.info("connected_slaves") == "1"
+    assert primary("set", LOW, 2) == replica("readonly") == "OK"
+    wait_until(lambda: replica("get", LOW) == b"2", "it serves reads")
+    assert replica("get", HIGH) == moved(12182, high[0])
+    assert replica("del", LOW) == moved(5061, low[0])
     assert replica("hello", 3)[b"role"] == b"replica"
     nodes = replica("cluster", "shards")[1][b"nodes"]
     assert [(node[b"role"], node[b"port"]) for node in nodes] == [

@@ -65,6 +65,33 @@ def test_the_primary_takes_any_keys_and_a_replica_no_writes(shard_of, talk):
     assert reader("set", "foo", 3) == Error(f"MOVED 12182 127.0.0.1:{primary.resp_port}")
 
 
+def test_a_replica_answers_reads_while_it_is_in_sync(shard_of, talk):
+    cluster = shard_of(2, min_copies=1)
+    primary, replica = cluster.replica_group()
+    writer, long = talk(primary), bytes(range(256)) * 1000
+    writes = [("set", "long", long), ("setex", "foo", 1000, 1), ("hset", "bar", "f", "v")]
+    assert writer.pipeline([("select", 2), *writes]) == ["OK", "OK", "OK", 1]
+    reads = [("get", "foo"), ("mget", "foo", "x", "long"), ("hgetall", "bar"), ("get", "long")]
+    reads += [("type", "bar"), ("expiretime", "foo"), ("get", "bar"), ("exists", "foo", "bar")]
+    for _ in ("from memory", "after a restart"):
+        await_roles(primary, replica)
+        reader = talk(replica)
+        wait_until(lambda one=reader: one("get", "foo") == Null("$"), "it serves reads")
+        assert reader("select", 2) == "OK"
+        assert reader.transaction(*reads) == reader.pipeline(reads) == writer.pipeline(reads)
+        assert writer("incr", "foo") == int(reader("get", "foo"))
+        assert reader("cluster", "slots") and reader("get", "foo").text.startswith("MOVED ")
+        assert reader("readonly") == "OK" and reader("get", "long") == long
+        assert reader("readwrite") == "OK" and reader("get", "foo").text.startswith("MOVED ")
+        replica.stop()
+        replica.start()
+    await_roles(primary, replica)
+    reader = talk(replica)
+    cluster.etcd.members[0].freeze()
+    wait_until(lambda: isinstance(reader("exists", "foo"), Error), "its lease has ended")
+    cluster.etcd.members[0].thaw()
+
+
 def test_every_member_tells_who_is_what(shard_of, talk):
     cluster = shard_of(2, cluster_name="cache")
     (primary, replica), spare = cluster.replica_group(), add_member(cluster)

@@ -1,5 +1,5 @@
 add_library(rkv_engine_rig OBJECT rig.c)
 target_link_libraries(rkv_engine_rig PUBLIC rkv_engine rkv_test_scratch PkgConfig::cmocka)
-foreach(part append commit copy events eviction expiry heap index transaction warm)
+foreach(part append commit copy events eviction expiry heap index rewrite transaction warm)
     rkv_test(engine_${part}_test LABEL native SOURCES ${part}_test.c LIBRARIES rkv_engine_rig)
 endforeach()

@@ -10,6 +10,7 @@
 #include "client/tools/kvctl/output_file.h"
 #include "common/base/text.h"
 #include "common/base/util.h"
+#include "common/format/catalog.h"
 
 #define MANIFEST "backup.json"
 #define FORMAT 1
@@ -37,7 +38,8 @@ static enum rkv_status check_usage(struct rkv_ctl *ctl, bool takes_force)
                         takes_force ? " [--force]" : "");
     if (ctl->url[rkv_url_bytes_before_namespace(ctl->url)])
         return rkv_fail(&ctl->error, RKV_INVALID,
-                        "a cluster's backup has every namespace, so the address must name none");
+                        "a cluster's backup has every namespace, so the address must name none, "
+                        "and have no other parameter");
     struct rkv_url_list list = {0};
     enum rkv_status status = rkv_url_list_parse(ctl->url, &list, &ctl->error);
     free(list.urls);
@@ -209,7 +211,11 @@ static enum rkv_status create(struct rkv_ctl *ctl, const json_t *namespaces, siz
     const char *name = name_at(namespaces, index);
     json_int_t bytes =
         json_integer_value(json_object_get(json_array_get(namespaces, index), "memory_bytes"));
-    enum rkv_status status = rkv_create_namespace(ctl->client, name, (uint64_t)bytes);
+    if (!bytes && rkv_database_named(name))
+        return RKV_OK;
+    /* One that was swapped with a database may have had no quota. */
+    enum rkv_status status =
+        rkv_create_namespace(ctl->client, name, bytes ? (uint64_t)bytes : RKV_QUOTA_BYTES_MIN);
     return status == RKV_OK
                ? RKV_OK
                : rkv_fail(&ctl->error, status == RKV_CONDITION_FAILED ? RKV_BUSY : status,

@@ -265,11 +265,14 @@ void rkv_run_cluster_keyslot(struct rkv_command *command)
         rkv_reply_integer(command->out, rkv_slot_of(command->words[2]));
 }
 
-/* READONLY, READWRITE and ASKING, which change nothing: a slot is served by its primary alone, and
- * changes hands at one moment. */
+/* READONLY, READWRITE and ASKING. The last changes nothing: a slot changes hands at one moment. */
 void rkv_run_cluster_mode(struct rkv_command *command)
 {
-    command->client->knows_slots = true;
-    if (is_enabled(command))
-        rkv_reply_ok(command->out);
+    struct rkv_resp_client *client = command->client;
+    if (!is_enabled(command))
+        return;
+    client->knows_slots = true;
+    if (strcmp(command->spec->name, "asking") != 0)
+        client->allows_stale = strcmp(command->spec->name, "readonly") == 0;
+    rkv_reply_ok(command->out);
 }

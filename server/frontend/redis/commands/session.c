@@ -127,7 +127,7 @@ void rkv_run_reset(struct rkv_command *command)
     rkv_multi_discard(client);
     rkv_command_set_label(command, RKV_LABEL_NAME, rkv_word(""));
     rkv_client_select(client, 0);
-    client->resp3 = client->knows_slots = false;
+    client->resp3 = client->knows_slots = client->allows_stale = false;
     client->access = rkv_first_access(client->base.service);
     rkv_reply_status(command->out, "RESET");
 }
