@@ -275,11 +275,9 @@ static void end_dial(struct rkv_node *node, enum rkv_status status, struct rkv_e
         back_off(node, status, why);
         return;
     }
-    uint32_t id = node->session.welcome.namespace_id;
-    if (id && id != node->own_namespace->id) {
-        node->own_namespace->changes += node->own_namespace->id != 0;
-        node->own_namespace->id = id;
-    }
+    /* A replica that is behind may not know of the last swap. */
+    if (!node->failover.is_replica)
+        rkv_node_note_namespace(node);
     node->stats.reconnects += node->connected_ns != 0;
     node->stats.transport = node->session.transport->name;
     node->stats.reason = node->dial.reason.text;
@@ -466,7 +464,7 @@ void rkv_node_step(struct rkv_node *node, uint64_t now_ns, bool woken)
         struct rkv_error why;
         rkv_node_disconnect(node, rkv_fail(&why, RKV_UNAVAILABLE, "%s", cause), &why);
     }
-    if (!connected)
+    if (!connected && !node->failover.is_replica)
         fail_fast(node, now_ns);
     if (node->devices->warning.text[0])
         warn_of_unpinned_memory(node);

@@ -5,6 +5,7 @@
 #include "server/cluster/admin/admin.h"
 #include "server/config/config.h"
 #include "server/engine/engine.h"
+#include "server/replication/repairer.h"
 #include "server/replication/sender.h"
 
 struct rkv_member;
@@ -36,7 +37,7 @@ void rkv_member_close(struct rkv_member *member);
 
 /* ---- For any thread */
 
-const struct rkv_authority *rkv_member_authority(const struct rkv_member *member);
+struct rkv_authority *rkv_member_authority(struct rkv_member *member);
 
 /* RKV_OK for a primary that serves, a replica that is in sync, and a spare that etcd knows of.
  * Otherwise RKV_UNAVAILABLE, with the cause. It never waits for etcd. */
@@ -63,8 +64,13 @@ const char *rkv_member_address(const struct rkv_member *member);
  * *epoch, which is 0 while there is no cluster. */
 uint32_t rkv_member_grant_lease_ms(struct rkv_member *member, uint32_t *epoch);
 
+/* The same for a client that reads from replicas. It lasts 0 ms unless this is one that may serve.
+ */
+struct rkv_replica_lease rkv_member_grant_replica_lease(struct rkv_member *member);
+
 struct rkv_admin *rkv_member_admin(const struct rkv_member *member);
 struct rkv_replica_progress *rkv_member_progress(const struct rkv_member *member);
+struct rkv_repairer *rkv_member_repairer(const struct rkv_member *member);
 
 /* Writes lines of "name value", and returns their length. */
 size_t rkv_member_stats(struct rkv_member *member, char *out, size_t capacity);

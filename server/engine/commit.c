@@ -4,9 +4,13 @@
 
 #include "common/base/text.h"
 #include "server/engine/budget.h"
+#include "server/engine/discard.h"
 #include "server/engine/events.h"
+#include "server/engine/janitor.h"
 #include "server/engine/namespaces.h"
+#include "server/engine/wanted.h"
 #include "server/runtime/clock.h"
+#include "server/storage/blob.h"
 #include "server/storage/copies.h"
 
 void rkv_commit_begin(struct rkv_commit *commit, struct rkv_engine *engine, enum rkv_origin origin,
@@ -93,15 +97,17 @@ static int64_t charge_of(struct rkv_bytes key, uint64_t value_bytes)
     return (int64_t)(RKV_INDEX_BYTES_PER_KEY + sizeof(struct rkv_record) + key.size + value_bytes);
 }
 
-/* A server that never evicts could not take back what it had lent, so there a quota is a limit. A
- * commit's keys are all of one namespace. */
-static enum rkv_status check_quota(const struct rkv_commit *commit, struct rkv_error *error)
+/* A server that never evicts could not take back what it had lent, so there a quota is a limit. */
+static enum rkv_status check_quota(const struct rkv_commit *commit, unsigned number,
+                                   struct rkv_error *error)
 {
     const struct rkv_quotas *quotas = &commit->engine->cache.quotas;
-    unsigned number = rkv_namespace_of(commit->writes->key);
     int64_t growth = 0;
     for (size_t i = 0; i < commit->write_count; i++) {
         const struct rkv_write *write = &commit->writes[i];
+        unsigned its = rkv_namespace_of(write->key);
+        if (its != number && !(quotas->shares[its] && quotas->shares[number]))
+            continue;
         struct rkv_cursor spare, *cursor = find(commit, write, &spare);
         growth += write->state.exists ? charge_of(write->key, write->state.value_bytes) : 0;
         growth -= cursor->entry >= 0 ? charge_of(write->key, cursor->record.value_bytes) : 0;
@@ -114,14 +120,28 @@ static enum rkv_status check_quota(const struct rkv_commit *commit, struct rkv_e
                     rkv_size_text(atomic_load(&quotas->quota_bytes[number])).text);
 }
 
+static enum rkv_status check_quotas(const struct rkv_commit *commit, struct rkv_error *error)
+{
+    uint64_t checked[RKV_NAMESPACE_MASK_WORDS] = {0};
+    for (size_t i = 0; i < commit->write_count; i++) {
+        unsigned number = rkv_namespace_of(commit->writes[i].key);
+        if (!(checked[number / 64] >> number % 64 & 1) &&
+            check_quota(commit, number, error) != RKV_OK)
+            return RKV_FULL;
+        checked[number / 64] |= 1ULL << number % 64;
+    }
+    return RKV_OK;
+}
+
 static enum rkv_status reserve(struct rkv_commit *commit, struct rkv_error *error)
 {
     struct rkv_engine *engine = commit->engine;
     commit->lacking_bytes = 0;
-    if (commit->flushes && rkv_namespaces_allow_flush(engine, error) != RKV_OK)
+    if (commit->flushes &&
+        rkv_namespaces_allow_flush(engine, commit->flushed_databases, error) != RKV_OK)
         return RKV_UNSUPPORTED;
     if (!engine->evictor && commit->write_count && !commit->flushes &&
-        rkv_quotas_apply(&engine->cache.quotas) && check_quota(commit, error) != RKV_OK)
+        rkv_quotas_apply(&engine->cache.quotas) && check_quotas(commit, error) != RKV_OK)
         return RKV_FULL;
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
@@ -187,7 +207,7 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     struct rkv_engine *engine = commit->engine;
     struct rkv_cursor spare, *cursor = find(commit, write, &spare);
     /* First, since an expiry's key lies in the record that is about to be freed. */
-    if (cursor->partition->event_queues)
+    if (cursor->partition->event_queues && commit->origin != RKV_ORIGIN_COPY)
         report_write(commit, write, cursor->partition);
     if (rkv_any_key_is_pinned(&engine->cache.pinned))
         update_pin(&engine->cache.pinned, write);
@@ -205,6 +225,42 @@ static inline void publish_write(struct rkv_commit *commit, struct rkv_write *wr
     write->record = 0;
     if (engine->options.disk)
         rkv_bins_note_published(engine->bins, write->hash);
+}
+
+static void note_unseen(const struct rkv_commit *commit, uint64_t hash)
+{
+    struct rkv_engine *engine = commit->engine;
+    uint64_t end = commit->ticket.end, highest = engine->unseen_end;
+    while (highest < end && !atomic_compare_exchange_weak(&engine->unseen_end, &highest, end))
+        continue;
+    rkv_bins_note_unseen(engine->bins, hash, end);
+}
+
+/* A primary that serves the key has committed all such changes of it. */
+bool rkv_load_must_wait(const struct rkv_engine *engine, uint64_t hash, struct rkv_bytes key)
+{
+    uint64_t end = rkv_bins_unseen_end(engine->bins, hash);
+    if (!end || (engine->options.authority && rkv_engine_answers_for(engine, key, NULL) == RKV_OK))
+        return false;
+    return rkv_engine_has_former_readers(engine) ||
+           rkv_disk_positions(engine->options.disk).committed < end;
+}
+
+/* A deposed primary's log keeps the writes that it abandons, but no reader that is left may see
+ * them. So their keys leave memory. */
+static void forget_abandoned(const struct rkv_commit *commit)
+{
+    struct rkv_engine *engine = commit->engine;
+    if (commit->flushes)
+        rkv_discard_start(engine->discarder);
+    for (size_t i = 0; i < commit->write_count; i++) {
+        const struct rkv_write *write = &commit->writes[i];
+        struct rkv_cursor cursor;
+        note_unseen(commit, write->hash);
+        rkv_cursor_find(&engine->cache, write->hash, write->key, &cursor);
+        rkv_cursor_remove(&engine->cache, &cursor, true);
+        rkv_bins_note_published(engine->bins, write->hash);
+    }
 }
 
 static void lock(const struct rkv_commit *commit)
@@ -239,6 +295,8 @@ static struct rkv_ticket_place log_has_ended(struct rkv_ticket *ticket, enum rkv
         rkv_flush_set_pending(engine->sweeper, false);
     if (commit->flushes && status == RKV_OK)
         publish_flush(commit);
+    if (status != RKV_OK && engine->options.authority && !rkv_disk_has_failed(engine->options.disk))
+        forget_abandoned(commit);
     for (size_t i = 0; i < commit->write_count; i++) {
         struct rkv_write *write = &commit->writes[i];
         if (status == RKV_OK)
@@ -325,6 +383,87 @@ static void fill(struct rkv_commit *commit, size_t number)
         write->state.body = rkv_record_view(engine->cache.arena.base + write->record).body;
 }
 
+/* ---- Copies */
+
+/* For a change of expiry, which keeps the value that the cursor has found, if any. */
+static void keep_value(const struct rkv_commit *commit, struct rkv_write *write)
+{
+    const struct rkv_cursor *cursor = commit->cursor;
+    if (cursor->entry < 0 || cursor->record.version >= write->state.version ||
+        cursor->record.version <= cursor->partition->flush_version)
+        return;
+    struct rkv_key_state kept = rkv_record_state(&cursor->record);
+    kept.version = write->state.version;
+    kept.expiry_ms = write->state.expiry_ms;
+    write->state = kept;
+    write->record = rkv_heap_allocate(commit->engine->cache.heap, commit->ticket.lane,
+                                      rkv_record_bytes_for(write->key, &kept));
+}
+
+static struct rkv_key_state state_after(const struct rkv_change *change)
+{
+    struct rkv_key_state state = {.exists = change->kind != RKV_CHANGE_DELETE,
+                                  .type = change->type,
+                                  .version = change->keeps_version ? change->version : 0,
+                                  .expiry_ms = change->expiry_ms};
+    if (change->kind == RKV_CHANGE_APPEND) {
+        state.value_bytes = change->offset + change->value.size;
+    } else if (change->kind == RKV_CHANGE_PUT && change->blob) {
+        state.value_bytes = change->blob->reference.bytes;
+    } else if (change->kind == RKV_CHANGE_PUT && !change->damaged && state.version) {
+        state.value_bytes = change->value.size;
+        state.body = change->value.data ? change->value : (struct rkv_bytes){"", 0};
+    }
+    return state;
+}
+
+static void publish_copy(struct rkv_commit *commit, const struct rkv_change *change)
+{
+    struct rkv_engine *engine = commit->engine;
+    struct rkv_write write = {.hash = rkv_engine_hash(engine, change->key),
+                              .key = change->key,
+                              .state = state_after(change)};
+    if (needs_record(&write) &&
+        rkv_reclaim_allocate(engine->reclaimer, commit->ticket.lane, write.key,
+                             rkv_record_bytes_for(write.key, &write.state), &write.record,
+                             NULL) != RKV_OK)
+        write.record = 0;
+
+    struct rkv_cursor cursor;
+    struct rkv_partition *partition = rkv_partition_lock(&engine->cache, write.hash);
+    rkv_cursor_find(&engine->cache, write.hash, write.key, &cursor);
+    commit->cursor = &cursor;
+    if (change->kind == RKV_CHANGE_EXPIRY)
+        keep_value(commit, &write);
+    bool is_left_out = !write.record;
+    if (write.record)
+        rkv_cache_fill(&engine->cache, partition, write.record, write.key, &write.state);
+    note_unseen(commit, write.hash);
+    rkv_observers_tell(engine->bins, write.hash);
+    publish_write(commit, &write);
+    commit->cursor = NULL;
+    rkv_partition_unlock(partition);
+
+    struct rkv_wanted_key wanted = {
+        .hash = write.hash, .value_bytes = write.state.value_bytes, .key = write.key};
+    if (is_left_out && rkv_is_long(wanted.value_bytes) && rkv_wanted_add(engine->wanted, &wanted))
+        rkv_janitor_wake(engine->janitor);
+}
+
+/* Versions cannot tell what a copied flush deletes, since a snapshot's keys keep their old ones. */
+static void publish_copies(struct rkv_commit *commit)
+{
+    for (size_t i = 0; i < commit->change_count; i++) {
+        const struct rkv_change *change = &commit->changes[i];
+        if (change->kind == RKV_CHANGE_FLUSH)
+            rkv_discard_start(commit->engine->discarder);
+        else if (change->kind != RKV_CHANGE_MARK)
+            publish_copy(commit, change);
+    }
+}
+
+/* ---- All four steps */
+
 enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
 {
     struct rkv_engine *engine = commit->engine;
@@ -337,10 +476,14 @@ enum rkv_status rkv_commit(struct rkv_commit *commit, struct rkv_error *error)
     if (status != RKV_OK)
         return status;
 
-    if (commit->flushes && pends)
+    if (commit->origin == RKV_ORIGIN_COPY)
+        publish_copies(commit);
+    else if (commit->flushes && pends)
         rkv_flush_set_pending(engine->sweeper, true);
     else if (commit->flushes)
         publish_flush(commit);
+    if (requested && engine->options.disk)
+        rkv_namespaces_note_changes(engine, commit->changes, commit->change_count);
     for (size_t i = 0; i < commit->write_count; i++) {
         if (requested)
             fill(commit, i);

@@ -53,6 +53,10 @@ static const struct metric {
      .help = "Times that the log was enough"},
     {"replication_dials", "replication_dials_total",
      .help = "Times that it dialled another server"},
+    {"replication_repairs", "replication_repairs_total",
+     .help = "Damaged values that it got back from another copy"},
+    {"replication_failed_repairs", "replication_failed_repairs_total",
+     .help = "Times that it asked other copies for one in vain"},
     {"keyspace_hits", "keyspace_hits_total", .help = "Reads of any kind that found their key"},
     {"keyspace_misses", "keyspace_misses_total", .help = "Reads of any kind that did not"},
     {"client_reads", "one_sided_reads_total", .help = "One-sided reads that clients report"},
@@ -101,6 +105,7 @@ static const struct metric {
     {"disk_busy_refusals", "disk_busy_refusals_total",
      .help = "Times that a write had to wait for the disk"},
     {"disk_full_refusals", "disk_full_refusals_total", .help = "Writes refused for space"},
+    {"disk_backlog_bytes", "disk_backlog_bytes", .help = "Old log kept for a replica"},
     {"disk_damaged_reads", "disk_damaged_reads_total", .help = "Reads that failed a checksum"},
     {"log_changes", "log_changes_total", .help = "Changes appended to the log"},
     {"log_written_bytes", "log_written_bytes_total", .help = "Bytes written to the log"},
@@ -223,16 +228,19 @@ static void expose_namespaces(FILE *out, struct rkv_service *service)
 {
     struct namespace_figures figures = {.room_bytes = rkv_namespaces_room_bytes(service->engine)};
     rkv_stats_count_namespaces(service, &figures.catalog, figures.counts);
+    unsigned homes_in_use = rkv_namespaces_homes_in_use(service->engine);
     for (size_t i = 0; i < RKV_COUNT(namespace_metrics); i++) {
         const struct metric *metric = &namespace_metrics[i];
         introduce(out, metric->name, strstr(metric->name, "_total") ? "counter" : "gauge",
                   metric->help);
         for (unsigned number = 0; number <= RKV_NAMESPACES_MAX; number++) {
-            const struct rkv_catalog_entry *entry = &figures.catalog.entries[number];
+            struct rkv_catalog_entry entry = rkv_catalog_entry_at(&figures.catalog, number);
+            bool unused = !figures.catalog.entries[number].state &&
+                          !(homes_in_use >> rkv_database_at(number) & 1);
             /* Not "namespace", which Prometheus adds on Kubernetes. */
-            if (!number || rkv_entry_is_named(entry))
+            if (!number || (rkv_entry_is_named(&entry) && !unused))
                 (void)fprintf(out, "rdmakv_%s{name=\"%s\"} %" PRIu64 "\n", metric->name,
-                              number ? entry->name.text : RKV_DEFAULT_NAMESPACE,
+                              number ? entry.name.text : RKV_DEFAULT_NAMESPACE,
                               figure_of(&figures, number, i));
         }
     }

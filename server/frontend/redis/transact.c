@@ -1,5 +1,6 @@
 #include "server/frontend/redis/transact.h"
 
+#include "server/frontend/redis/databases.h"
 #include "server/frontend/route.h"
 
 /* With more keys or commands than this, a transaction takes much heap whatever they are. */
@@ -23,7 +24,8 @@ static struct rkv_command command_of(struct rkv_resp_call *call, const struct rk
                                 .words = queued->words,
                                 .count = queued->count,
                                 .out = &call->reply,
-                                .call = call};
+                                .call = call,
+                                .database = queued->database};
 }
 
 static void count_read(struct rkv_resp_call *call, bool hit)
@@ -38,26 +40,42 @@ static void count_reads(struct rkv_command *command)
         count_read(command->call, rkv_command_find(command, i));
 }
 
-static enum rkv_status decide(struct rkv_transaction *transaction)
+void rkv_command_run_within(struct rkv_command *command)
 {
-    struct rkv_resp_call *call = RKV_CONTAINER(transaction, struct rkv_resp_call, transaction);
+    const struct rkv_command_spec *spec = command->spec;
+    if ((spec->flags & RKV_COMMAND_READS) && !rkv_spec_runs_script(spec))
+        count_reads(command);
+    if (rkv_command_keys_fit(command))
+        spec->run(command);
+}
+
+/* Returns the first command to run, if any. */
+static const struct rkv_queued *begin_try(struct rkv_resp_call *call)
+{
     rkv_output_clear(&call->reply);
+    if (call->reply_room)
+        rkv_output_lend(&call->reply, call->reply_room);
     call->reply.resp3 = call->resp3;
     call->hits = call->misses = 0;
-    if (!watched_keys_stand(call)) {
+    call->selects = false;
+    if (call->is_exec && !watched_keys_stand(call)) {
         rkv_reply_null_array(&call->reply);
-        return RKV_OK;
+        return NULL;
     }
     if (call->is_exec)
         rkv_reply_array(&call->reply, call->queue.count);
-    for (const struct rkv_queued *queued = call->queue.first; queued && !call->reply.failed;
-         queued = queued->next) {
+    return call->queue.first;
+}
+
+static enum rkv_status decide(struct rkv_transaction *transaction)
+{
+    struct rkv_resp_call *call = RKV_CONTAINER(transaction, struct rkv_resp_call, transaction);
+    for (const struct rkv_queued *queued = call->paused_at ? call->paused_at : begin_try(call);
+         queued && (call->paused_at || !call->reply.failed); queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
-        if (queued->spec->flags & RKV_COMMAND_READS)
-            count_reads(&command);
-        if (rkv_command_keys_fit(&command))
-            queued->spec->run(&command);
-        if (command.status != RKV_OK)
+        rkv_command_run_within(&command);
+        call->paused_at = rkv_transaction_is_paused(transaction) ? queued : NULL;
+        if (command.status != RKV_OK || call->paused_at)
             return command.status;
     }
     if (!call->reply.failed || !transaction->may_write)
@@ -69,8 +87,8 @@ static enum rkv_status decide(struct rkv_transaction *transaction)
 static bool may_be_large(const struct rkv_command_queue *queue)
 {
     /* A read copies only the values that are short. */
-    if (queue->copies_values &&
-        (queue->writes || queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
+    if (queue->copies_values && (queue->writes || queue->has_scripts ||
+                                 queue->keys * RKV_INLINE_BYTES_MAX > RKV_RESP_OWN_BYTES))
         return true;
     return queue->keys > MANY_KEYS || queue->count > MANY_KEYS;
 }
@@ -80,7 +98,11 @@ static enum rkv_step step(struct rkv_resp_call *call)
     if (rkv_resp_call_awaits_slot(call) ||
         (may_be_large(&call->queue) && rkv_resp_call_awaits_heap(call)))
         return RKV_STEP_BUSY;
-    return rkv_transaction_step(&call->transaction);
+    enum rkv_step step = rkv_transaction_step(&call->transaction);
+    if (call->selects && (step == RKV_STEP_DONE || step == RKV_STEP_ORDERED) &&
+        call->transaction.request.status == RKV_OK)
+        rkv_client_select(call->client, call->database);
+    return step;
 }
 
 static void answer(struct rkv_resp_call *call, struct rkv_output *out)
@@ -94,34 +116,41 @@ static void answer(struct rkv_resp_call *call, struct rkv_output *out)
         rkv_output_take(out, &call->reply);
 }
 
+/* False once it has failed the call. */
+static bool begin(struct rkv_resp_call *call, size_t keys)
+{
+    uint64_t allowance = rkv_client_allowance(call->client);
+    if (keys > BULK_KEYS)
+        rkv_meter_note_bulk(&call->client->timing);
+    call->is_transaction = true;
+    call->step = step;
+    call->answer = answer;
+    call->reply.heap_bytes_max = allowance;
+    enum rkv_status status = rkv_transaction_begin(&call->transaction, keys, allowance);
+    if (status != RKV_OK) {
+        rkv_resp_call_fail(call, status);
+        return false;
+    }
+    call->reply_room = rkv_transaction_borrow(&call->transaction, RKV_LENT_BYTES);
+    return true;
+}
+
+/* Once its queue is filled. */
 static void start(struct rkv_resp_call *call)
 {
     struct rkv_transaction *transaction = &call->transaction;
     const struct rkv_command_queue *queue = &call->queue;
-    uint64_t allowance = rkv_client_allowance(call->client);
-    if (queue->keys > BULK_KEYS)
-        rkv_meter_note_bulk(&call->client->timing);
-    call->is_transaction = true;
     call->writes = queue->writes;
-    call->step = step;
-    call->answer = answer;
-    call->reply.heap_bytes_max = allowance;
-    enum rkv_status status =
-        rkv_transaction_begin(transaction, queue->keys + queue->watched.count, allowance);
-    if (status != RKV_OK) {
-        rkv_resp_call_fail(call, status);
-        return;
-    }
-    transaction->may_write = queue->writes;
+    /* Even a script that only reads must be checked at its end, as it may meet more keys. */
+    transaction->may_write = queue->writes || queue->has_scripts;
+    transaction->outlasts_keys = queue->has_scripts;
+    transaction->never_claims = queue->has_scripts && call->client->access != RKV_ACCESS_WRITE;
     transaction->decide = decide;
-    rkv_watched_join(&queue->watched, transaction);
     for (const struct rkv_queued *queued = queue->first; queued; queued = queued->next) {
         struct rkv_command command = command_of(call, queued);
         RKV_KEYS_EACH (i, queued)
             if (rkv_key_fits(queued->words[i]))
-                rkv_transaction_add(transaction, queued->words[i],
-                                    queued->spec->need_of ? queued->spec->need_of(&command, i)
-                                                          : queued->spec->need);
+                rkv_transaction_add(transaction, queued->words[i], rkv_command_need(&command, i));
     }
     rkv_resp_call_start(call);
 }
@@ -130,12 +159,17 @@ void rkv_transact_command(struct rkv_command *command, struct rkv_pin *upload)
 {
     struct rkv_resp_client *client = command->client;
     struct rkv_resp_call *call = rkv_resp_call_open(client, RKV_REQUEST_GET, (struct rkv_bytes){0});
-    if (!call)
+    size_t keys = 0;
+    RKV_KEYS_EACH (i, command)
+        keys++;
+    if (!call || !begin(call, keys))
         return;
-    if (!rkv_queue_add(&call->queue, command)) {
+    void *copy = rkv_transaction_allocate(&call->transaction, rkv_queued_bytes(command));
+    if (!copy) {
         rkv_resp_call_fail(call, rkv_fail_no_memory(&call->transaction.request.error));
         return;
     }
+    rkv_queue_put(&call->queue, command, copy);
     call->upload = upload ? rkv_pin_retain(upload) : NULL;
     call->upload_bytes = upload ? command->call->upload_bytes : 0;
     start(call);
@@ -150,6 +184,9 @@ void rkv_transact_multi(struct rkv_resp_client *client)
     client->slot = client->multi_slot;
     call->queue = client->multi;
     client->multi = (struct rkv_command_queue){0};
+    if (!begin(call, call->queue.keys + call->queue.watched.count))
+        return;
+    rkv_watched_join(&call->queue.watched, &call->transaction);
     start(call);
 }
 
