@@ -28,7 +28,7 @@ RUN /packages/install /packages/run.txt && rm -r /packages \
     && useradd --uid 7477 --user-group --no-create-home --shell /usr/sbin/nologin rdmakv \
     && install -d -o rdmakv -g rdmakv /data /data-backups /run/rdmakv
 # Kubernetes adds a capability only to the bounding set of a user who is not root. This copy can pass
-# IPC_LOCK on from there, and gains nothing where it was not added. See docs/kubernetes.md.
+# IPC_LOCK on from there, and gains nothing where it was not added. See docs/reference/containers.md.
 RUN cp /usr/bin/setpriv /usr/local/bin/setpriv-ipc-lock \
     && setcap cap_ipc_lock=p /usr/local/bin/setpriv-ipc-lock
 COPY --from=build /installed/bin /usr/local/bin/

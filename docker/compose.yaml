@@ -1,4 +1,4 @@
-# The demo clusters. ./dev cluster runs this; docs/docker.md has the steps by hand.
+# The demo clusters. ./dev cluster runs this; docs/reference/containers.md has the steps by hand.
 #
 #   profile rdma            three shards, over the RDMA device that has the address RDMAKV_ADDRESS
 #   profile tcp             the same ports and volumes over loopback, for a host with no such device

@@ -1,4 +1,4 @@
-# What cmake --install and cpack put where. docs/install.md lists the components.
+# What cmake --install and cpack put where. docs/reference/install.md lists the components.
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rdmakv)
@@ -32,9 +32,11 @@ if(RKV_CLIENT_ONLY)
 endif()
 
 install(TARGETS kvserver kvctl kvbench COMPONENT programs)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC COMPONENT documents
-    FILES_MATCHING PATTERN *.md PATTERN man EXCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/conf/kvserver.conf TYPE DOC COMPONENT documents)
+# Laid out as in the source, so that the links between pages hold.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC COMPONENT documents
+    FILES_MATCHING PATTERN *.md PATTERN *.svg PATTERN man EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+    ${PROJECT_SOURCE_DIR}/conf/kvserver.conf TYPE DOC COMPONENT documents)
 install(FILES rdmakv.sysusers DESTINATION lib/sysusers.d RENAME rdmakv.conf COMPONENT service)
 
 # These two run while installing, since only then is the prefix known and are the programs built.

@@ -1,5 +1,5 @@
 /* Listing and changing the namespaces. Each shard has a catalog of its own, and the client takes a
- * change to all of them; docs/protocol.md argues why that is enough.
+ * change to all of them; docs/internals/protocol.md argues why that is enough.
  *
  * The first shard decides between clients: a new generation is offered to it alone, and to the
  * others only once it has taken one. Any client finishes a change that it finds half done. */

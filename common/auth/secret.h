@@ -1,4 +1,5 @@
-/* Secret files, and the proof that a peer knows a secret. docs/security.md describes them. */
+/* Secret files, and the proof that a peer knows a secret. docs/reference/security.md describes
+ * them. */
 #ifndef RKV_COMMON_SECRET_H
 #define RKV_COMMON_SECRET_H
 

@@ -1,4 +1,5 @@
-/* Files of secrets and passwords, as editors save them. docs/security.md has the rules. */
+/* Files of secrets and passwords, as editors save them. docs/reference/security.md has the rules.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <iconv.h>

@@ -1,4 +1,5 @@
-/* Certificates and keys, read from their files into an OpenSSL context. docs/tls.md has the rules.
+/* Certificates and keys, read from their files into an OpenSSL context. docs/reference/security.md
+ * has the rules.
  */
 #ifndef RKV_COMMON_TLS_FILES_H
 #define RKV_COMMON_TLS_FILES_H

@@ -1,5 +1,5 @@
 /* The catalog: which namespaces there are. The same bytes are stored and sent;
- * docs/storage-format.md describes them. */
+ * docs/internals/storage.md describes them. */
 #ifndef RKV_COMMON_CATALOG_H
 #define RKV_COMMON_CATALOG_H
 

@@ -1,4 +1,4 @@
-/* The memory that clients read. docs/protocol.md argues why these rules are enough.
+/* The memory that clients read. docs/internals/protocol.md argues why these rules are enough.
  *
  * A location is a byte offset in the arena. Slice `location >> slice_shift` holds it, and no
  * bucket, record, chunk or 4 KiB page of the directory crosses the end of a slice.

@@ -1,4 +1,4 @@
-/* The request protocol, the same on every transport. docs/protocol.md describes it.
+/* The request protocol, the same on every transport. docs/internals/protocol.md describes it.
  *
  * A frame is a header, a key and data, with no padding. A reply has its request's type and id, and
  * replies come in any order. A connection's writes are applied in the order sent. A failure's reply
@@ -133,7 +133,7 @@ enum rkv_frame_type {
      * the default namespace and then for each entry. */
     RKV_FRAME_NAMESPACES = 26,
     /* data: an operator's action and its arguments, each with a zero byte after it;
-     * docs/protocol.md lists them. Reply: size = of all its data; data: lines of text. */
+     * docs/internals/protocol.md lists them. Reply: size = of all its data; data: lines of text. */
     RKV_FRAME_CONTROL = 27,
     /* Between servers, to repair a damaged value; see server/replication/stream.h. */
     RKV_FRAME_COPY = 40,

@@ -1,6 +1,6 @@
 /* A link over a reliable-connected queue pair, the same at both ends. Its owner polls the
  * completion queue, which many links may share, and hands each completion to its link.
- * docs/rdma.md gives the rules for credits and signalling. */
+ * docs/internals/rdma.md gives the rules for credits and signalling. */
 #ifndef RKV_COMMON_RDMA_LINK_H
 #define RKV_COMMON_RDMA_LINK_H
 

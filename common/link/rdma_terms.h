@@ -1,5 +1,5 @@
 /* What the two ends of an RDMA connection agree in the connection manager's private data, before
- * either can send. docs/rdma.md describes it. */
+ * either can send. docs/internals/rdma.md describes it. */
 #ifndef RKV_COMMON_RDMA_TERMS_H
 #define RKV_COMMON_RDMA_TERMS_H
 

@@ -1,6 +1,6 @@
 /* A link through two rings in memory that a server shares with one local client. A Unix socket
  * beside them carries only wake-ups, and tells each end of the other's death. Neither end trusts
- * anything that it reads there. docs/protocol.md describes the layout. */
+ * anything that it reads there. docs/internals/protocol.md describes the layout. */
 #ifndef RKV_COMMON_RING_LINK_H
 #define RKV_COMMON_RING_LINK_H
 

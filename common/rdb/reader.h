@@ -1,5 +1,5 @@
 /* Reading an RDB file of Redis or Valkey, key by key. It holds one value at a time, so a file may
- * have any length. docs/import.md lists the releases and the limits. */
+ * have any length. docs/reference/import.md lists the releases and the limits. */
 #ifndef RKV_COMMON_RDB_READER_H
 #define RKV_COMMON_RDB_READER_H
 

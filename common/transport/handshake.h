@@ -1,6 +1,6 @@
 /* The dialling side of a connection's first frames, up to the end of the greeting: the versions,
- * each side's proof of the secret, and what the server says of itself. docs/protocol.md describes
- * them. */
+ * each side's proof of the secret, and what the server says of itself. docs/internals/protocol.md
+ * describes them. */
 #ifndef RKV_COMMON_HANDSHAKE_H
 #define RKV_COMMON_HANDSHAKE_H
 

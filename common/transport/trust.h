@@ -1,6 +1,6 @@
 /* Whether a client with no secret may give its data to a server on its own machine, where any user
  * can take a free port or a path under /tmp. Each call takes a transport that has been greeted, and
- * gives RKV_DENIED if not. docs/security.md has the rules. */
+ * gives RKV_DENIED if not. docs/reference/security.md has the rules. */
 #ifndef RKV_COMMON_TRUST_H
 #define RKV_COMMON_TRUST_H
 

@@ -1,5 +1,5 @@
-/* The node identity: the file CLUSTER, which ties a data directory to a cluster. docs/storage.md
- * describes it. */
+/* The node identity: the file CLUSTER, which ties a data directory to a cluster.
+ * docs/internals/storage.md describes it. */
 #ifndef RKV_SERVER_CLUSTER_IDENTITY_H
 #define RKV_SERVER_CLUSTER_IDENTITY_H
 

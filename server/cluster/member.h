@@ -1,4 +1,5 @@
-/* A server's part in an etcd cluster. docs/replication.md gives the rules, and why they hold. */
+/* A server's part in an etcd cluster. docs/internals/replication.md gives the rules, and why they
+ * hold. */
 #ifndef RKV_SERVER_CLUSTER_MEMBER_H
 #define RKV_SERVER_CLUSTER_MEMBER_H
 

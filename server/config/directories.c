@@ -113,7 +113,7 @@ enum rkv_status rkv_config_resolve_directories(struct rkv_config *config, struct
     return RKV_OK;
 }
 
-/* ---- A change of port. docs/storage.md describes the files that these look at. ---- */
+/* ---- A change of port. docs/internals/storage.md describes the files that these look at. ---- */
 
 /* `slots` is empty for a server that has them all. */
 static bool has_slots(int directory, const char *slots)

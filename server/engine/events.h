@@ -1,4 +1,5 @@
-/* Changes of keys, queued for those who watch them; docs/watch.md says which are reported.
+/* Changes of keys, queued for those who watch them; docs/reference/watch.md says which are
+ * reported.
  *
  * A subscription has a queue in each partition, under that partition's lock. So a writer takes no
  * further lock, and each key's events are in order. A writer never waits for a reader: when the

@@ -1,4 +1,5 @@
-/* The keys that were in use, as the file HOT lists them. docs/storage-format.md has the layout. */
+/* The keys that were in use, as the file HOT lists them. docs/internals/storage.md has the layout.
+ */
 #ifndef RKV_SERVER_HOT_LIST_H
 #define RKV_SERVER_HOT_LIST_H
 

@@ -1,4 +1,4 @@
-/* The server's figures, in Prometheus's text format. docs/monitoring.md lists them. */
+/* The server's figures, in Prometheus's text format. docs/reference/monitoring.md lists them. */
 #ifndef RKV_SERVER_EXPOSITION_H
 #define RKV_SERVER_EXPOSITION_H
 

@@ -1,4 +1,4 @@
-/* What servers say to each other. docs/protocol.md describes it.
+/* What servers say to each other. docs/internals/protocol.md describes it.
  *
  * FOLLOW  data: rkv_follow, then the follower's address. Reply: number = the shard's clock in ms;
  *         or RKV_BUSY, which means ask again soon.

@@ -1,5 +1,5 @@
 /* What a server that stops leaves for the next: named sections of bytes, and descriptors of its
- * memory and sockets. docs/take-over.md has the format, and the rules for changing it.
+ * memory and sockets. docs/internals/take-over.md has the format, and the rules for changing it.
  *
  * An image is first saved to, then sealed, and from then on loaded from. A part has one function
  * for both directions, so the two cannot come to differ. A failure sticks, and later calls do

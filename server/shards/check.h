@@ -1,6 +1,6 @@
 /* Keeps a static shard from taking writes for a slot that another running server claims too. It
  * holds a connection to every other shard, whose greeting says what that one claims.
- * docs/cluster.md gives the rules. */
+ * docs/reference/sharding.md gives the rules. */
 #ifndef RKV_SERVER_SHARDS_CHECK_H
 #define RKV_SERVER_SHARDS_CHECK_H
 

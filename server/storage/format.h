@@ -1,4 +1,4 @@
-/* The bytes of a data directory. docs/storage-format.md describes them; a change needs a new
+/* The bytes of a data directory. docs/internals/storage.md describes them; a change needs a new
  * number. */
 #ifndef RKV_SERVER_DISK_FORMAT_H
 #define RKV_SERVER_DISK_FORMAT_H

@@ -1,4 +1,4 @@
-"""Writes results into docs/benchmarks.md, its chart, and the README.
+"""Writes results into docs/reference/benchmarks.md, its chart, and the README.
 
 The files, from ./dev bench --json, are laid in order over the results that were published before,
 in tests/bench/results.json. A row that failed never replaces one that was measured.
@@ -142,8 +142,10 @@ def publish(root: Path, paths: list[Path]) -> None:
         if timed:
             groups[heading.replace("RDMA", timed[0].device)] = timed
     saved.write(kept, results)
-    (root / "docs/benchmarks.svg").write_text(chart.svg(groups), encoding="utf-8")
-    placed = rewrite(root / "docs/benchmarks.md", texts) | rewrite(root / "README.md", texts)
+    (root / "docs/reference/benchmarks.svg").write_text(chart.svg(groups), encoding="utf-8")
+    placed = rewrite(root / "docs/reference/benchmarks.md", texts) | rewrite(
+        root / "README.md", texts
+    )
     for name in sorted(texts.keys() - placed):
         print(f"no page has the block <!-- bench: {name} -->", file=sys.stderr)
     verdicts = {result.row.name: report.verdict(result) for result in results}

@@ -1,4 +1,6 @@
-"""Values that keep their tensors' types, shapes and nesting. docs/python.md has the format."""
+"""Values that keep their tensors' types, shapes and nesting.
+
+docs/reference/python.md has the format."""
 
 import ctypes
 import importlib

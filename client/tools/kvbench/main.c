@@ -1,4 +1,4 @@
-/* kvbench: the load generator. docs/tools.md is its manual. */
+/* kvbench: the load generator. docs/reference/tools.md is its manual. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* kvctl: the shell's client. docs/tools.md is its manual. */
+/* kvctl: the shell's client. docs/reference/tools.md is its manual. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The lines of a dump: a key each, as JSON. docs/tools.md describes the fields.
+/* The lines of a dump: a key each, as JSON. docs/reference/tools.md describes the fields.
  *
  * The first line has a field that promises a count of the keys on the last, so that a load can tell
  * when a dump broke off. Those fields have no lines of their own, which leaves a dump readable by

@@ -1,4 +1,4 @@
-# docs/kubernetes.md explains these.
+# docs/reference/containers.md explains these.
 
 image:
   # Build it from docker/Dockerfile, and push it to a registry of your own. There is no default.

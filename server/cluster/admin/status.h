@@ -1,4 +1,5 @@
-/* The answer to every command: the JSON of `kvctl cluster status`, which docs/tools.md describes.
+/* The answer to every command: the JSON of `kvctl cluster status`, which docs/reference/tools.md
+ * describes.
  */
 #ifndef RKV_SERVER_CLUSTER_ADMIN_STATUS_H
 #define RKV_SERVER_CLUSTER_ADMIN_STATUS_H

@@ -2,7 +2,7 @@
 
 It reports a cycle of includes between modules (x.c with x.h), a cycle of calls between .c files, a
 struct, union or enum tag or an RKV_ macro that two files define, and an include between folders
-that the table under "## Imports" in docs/architecture.md does not allow.
+that the table under "## Imports" in docs/internals/architecture.md does not allow.
 
 A row of that table has a folder in backticks, its purpose, and the folders that it may import, in
 backticks. A file belongs to the nearest folder that has a row. `common/*` stands for common and
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PRODUCT = ("client", "common", "include", "server")
-PAGE = "docs/architecture.md"
+PAGE = "docs/internals/architecture.md"
 
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'""", re.S)
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]', re.M)

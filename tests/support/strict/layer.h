@@ -1,5 +1,5 @@
 /* The strict layer stands between a program and libibverbs on a soft device, and ends the program
- * when it does what an adapter would not forgive. docs/testing.md lists the rules.
+ * when it does what an adapter would not forgive. docs/internals/testing.md lists the rules.
  *
  * This file has what every part needs: the real library, the lock and the way to fail. */
 #ifndef RKV_TESTS_STRICT_LAYER_H

@@ -38,7 +38,7 @@ def dumped(text):
 @pytest.fixture
 def restore(serve):
     def restore(path):
-        """The keys of a backup, read as docs/storage.md says."""
+        """The keys of a backup, read as docs/reference/storage.md says."""
         assert "is sound" in run(program("kvserver"), "--check", "--data-dir", path).stderr
         server = serve(durability="sync", data_dir=path)
         keys = dumped(run(program("kvctl"), "-s", server.url("local"), "dump").stdout)

@@ -75,7 +75,7 @@ def test_a_member_starts_without_etcd_and_says_that_it_cannot_serve(serve, host,
     with direct.open(f"http://127.0.0.1:{server.options['metrics_port']}/metrics") as page:
         text = page.read().decode()
     own = r"rdmakv_((?:cluster|replication)_\w+)"
-    documented = re.findall(f"`{own}", (ROOT / "docs/monitoring.md").read_text())
+    documented = re.findall(f"`{own}", (ROOT / "docs/reference/monitoring.md").read_text())
     assert set(re.findall(f"# TYPE {own}", text)) == set(documented) != set()
 
 

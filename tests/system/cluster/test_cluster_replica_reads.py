@@ -1,4 +1,4 @@
-"""What docs/replica-reads.md promises a client whose address has ?reads=."""
+"""What docs/reference/replica-reads.md promises a client whose address has ?reads=."""
 
 import time
 

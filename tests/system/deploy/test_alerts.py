@@ -156,6 +156,8 @@ def test_the_dashboards_queries_parse(folder):
 
 def test_alerts_and_dashboard_use_only_metrics_of_the_manual():
     """Other tests hold the manual to what servers expose."""
-    documented = set(re.findall(r"`(rdmakv_\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(
+        re.findall(r"`(rdmakv_\w+)", (ROOT / "docs/reference/monitoring.md").read_text())
+    )
     used = re.findall(r"rdmakv_\w+", " ".join(queries() + [rule["expr"] for rule in rules()]))
     assert used and {name.removesuffix("_bucket") for name in used} <= documented

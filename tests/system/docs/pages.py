@@ -31,14 +31,18 @@ def anchors(page: Path) -> set[str]:
     """As GitHub makes them from headings."""
     found: set[str] = set()
     for heading in re.findall(r"^#+ (.*)", prose(page), re.M):
-        name = re.sub(r"[^\w\- ]", "", re.sub(r"\]\([^)]*\)", "", heading).lower()).replace(" ", "-")
+        name = re.sub(r"[^\w\- ]", "", re.sub(r"\]\([^)]*\)", "", heading).lower()).replace(
+            " ", "-"
+        )
         found.add(next(n for n in (name, *(f"{name}-{i}" for i in range(1, 9))) if n not in found))
     return found
 
 
 def links(page: Path) -> list[tuple[Path, str]]:
     """The file and the anchor of each link that stays within the project."""
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    targets = re.findall(
+        r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))
+    )
     return [((page.parent / unquote(path)).resolve() if path else page, at) for path, at in targets]
 
 

@@ -26,7 +26,9 @@ def paste(script, home):
     """Then it stops what the script has left running, as a reader would."""
     own = {"HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PYTHONPATH": str(BUILD / "python")}
     clients = f"{os.environ['RKV_REDIS_CLIENTS']}/bin"
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("XDG", "RDMAKV"))}
+    kept = {
+        name: value for name, value in os.environ.items() if not name.startswith(("XDG", "RDMAKV"))
+    }
     (home / "script").write_text(f"ip link set lo up\n{script}\nkill $(jobs -rp) || true\nwait\n")
     alone = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     with (home / "output").open("w") as output:
@@ -52,7 +54,9 @@ def paste(script, home):
 
 def script_of(page):
     return "".join(
-        example.text if example.language == "sh" else f"python3 - <<'PYTHON'\n{example.text}PYTHON\n"
+        example.text
+        if example.language == "sh"
+        else f"python3 - <<'PYTHON'\n{example.text}PYTHON\n"
         for example in examples(page)
     )
 

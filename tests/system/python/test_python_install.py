@@ -69,7 +69,9 @@ def test_pip_installs_a_git_url_and_a_wheel(server, client, tmp_path):
 
 def test_the_guides_examples_run(server, monkeypatch):
     monkeypatch.setenv("RDMAKV_URL", server.url("local"))
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL
+    )
     assert examples
     names = {}
     for example in examples:

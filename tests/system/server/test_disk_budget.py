@@ -15,7 +15,7 @@ OVERHEAD = 50  # a guess at what a key costs, which only sets the size of a step
 
 
 def charge(size):
-    """Roughly as docs/storage.md has it: a value in the index counts twice."""
+    """Roughly as docs/reference/storage.md has it: a value in the index counts twice."""
     return (2 * size if size <= 256 else size) + 2 * OVERHEAD
 
 

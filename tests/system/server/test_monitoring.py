@@ -83,7 +83,7 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
 
     text = fetch(server, "/metrics")[1]
     check_with_promtool(text)
-    documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/monitoring.md").read_text())
+    documented = re.findall(r"`rdmakv_(\w+)", (ROOT / "docs/reference/monitoring.md").read_text())
     # test_cluster_member.py checks those that only members have, and test_tls.py those of TLS.
     others = ("cluster_", "replication_", "tls_")
     alone = {name for name in documented if not name.startswith(others)}
@@ -93,7 +93,9 @@ def test_the_metrics_count_what_happened_and_pass_promtool(watched, connect):
 def test_no_two_families_of_metrics_collide_in_openmetrics(watched):
     types = re.findall(r"# TYPE (\w+) (\w+)", fetch(watched(**DURABLE), "/metrics")[1])
     # A member's metrics are counters and gauges, and the manual lists them all.
-    documented = set(re.findall(r"`(rdmakv_\w+)", (ROOT / "docs/monitoring.md").read_text()))
+    documented = set(
+        re.findall(r"`(rdmakv_\w+)", (ROOT / "docs/reference/monitoring.md").read_text())
+    )
     for name in documented - dict(types).keys():
         types.append((name, "counter" if name.endswith("_total") else "gauge"))
     endings = {

@@ -193,7 +193,7 @@ def test_a_successor_that_is_told_to_stop_leaves_the_old_server(loaded):
 
 
 # Bytes of each section, for 32 MiB (8 partitions) and two workers. A later release must load them.
-FORMAT_1 = """
+FORMAT_2 = """
 redis.last_id=8 namespace.hits=2048 namespace.misses=2048 clock.ms=8 clock.offset_ns=8
 cache.keys=8 partition.flush_version=64 partition.flushed_keys=64 partition.last_version=64
 partition.keys=64 partition.record_bytes=64 partition.evictions=64 partition.expirations=64
@@ -219,13 +219,13 @@ table.uses=16 descriptors=6
 """
 
 
-def test_format_1_has_these_sections(serve):
+def test_format_2_has_these_sections(serve):
     server = serve(resp_port=free_port())
     with MockSuccessor(server.socket_path) as successor:
         successor.go()
         successor.receive_image()
         sizes = {name: len(data) for name, data in successor.sections().items()}
-    expected = {name: int(size) for name, size in (word.split("=") for word in FORMAT_1.split())}
+    expected = {name: int(size) for name, size in (word.split("=") for word in FORMAT_2.split())}
     assert {name: sizes.get(name) for name in expected} == expected
 
 

@@ -265,7 +265,9 @@ def test_tls_metrics_are_those_of_the_manual(serve, identity):
     address = f"http://{server.host}:{server.options['metrics_port']}/metrics"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
         text = reply.read().decode()
-    documented = re.findall(r"`(rdmakv_tls_\w+)", (ROOT / "docs/monitoring.md").read_text())
+    documented = re.findall(
+        r"`(rdmakv_tls_\w+)", (ROOT / "docs/reference/monitoring.md").read_text()
+    )
     assert set(re.findall(r"# TYPE (rdmakv_tls_\w+)", text)) == set(documented)
     assert f"timestamp_seconds {server.stat('tls_expires_ms') // 1000}.000000" in text
 

@@ -60,9 +60,9 @@ def results(path, name, ours, baseline=(), quick=False):
 
 @pytest.fixture
 def checkout(tmp_path):
-    for folder in ("docs", "tests/bench"):
+    for folder in ("docs/reference", "tests/bench"):
         (tmp_path / folder).mkdir(parents=True)
-    for page in ("README.md", "docs/benchmarks.md"):
+    for page in ("README.md", "docs/reference/benchmarks.md"):
         shutil.copy(BENCH.parents[1] / page, tmp_path / page)
     return tmp_path
 
@@ -71,7 +71,7 @@ def publish(checkout, *files):
     done = script("publish.py", "--root", checkout, *files)
     assert done.returncode == 0, done.stderr
     assert "no page has" not in done.stderr
-    return (checkout / "docs/benchmarks.md").read_text()
+    return (checkout / "docs/reference/benchmarks.md").read_text()
 
 
 def test_later_results_replace_earlier_ones_unless_they_failed(checkout):
@@ -85,17 +85,17 @@ def test_later_results_replace_earlier_ones_unless_they_failed(checkout):
     assert re.search(r"`local-get` .* 128. faster \| at least 60. faster \|", page)
     assert re.search(r"`local-put` .* 111. faster", page)
     assert "0.125 µs" in (checkout / "README.md").read_text()
-    labels = ElementTree.parse(checkout / "docs/benchmarks.svg").getroot().itertext()
+    labels = ElementTree.parse(checkout / "docs/reference/benchmarks.svg").getroot().itertext()
     assert "128\N{MULTIPLICATION SIGN}" in labels
 
 
 def test_quick_runs_and_other_files_are_not_published(checkout):
-    before = (checkout / "docs/benchmarks.md").read_text()
+    before = (checkout / "docs/reference/benchmarks.md").read_text()
     quick = results(checkout / "quick.json", "local-get", [1], [2], quick=True)
     for file, cause in ((quick, "--quick"), (checkout / "README.md", "is not from ./dev bench")):
         done = script("publish.py", "--root", checkout, file)
         assert done.returncode == 1 and cause in done.stderr
-    assert (checkout / "docs/benchmarks.md").read_text() == before
+    assert (checkout / "docs/reference/benchmarks.md").read_text() == before
 
 
 def test_a_failing_row_loses_no_other(tmp_path, monkeypatch):

@@ -168,7 +168,7 @@ static void flags_keep_their_numbers(void **state)
     assert_int_equal(RKV_BATCH_COMPLETE, 2);
 }
 
-/* docs/protocol.md lists them. */
+/* docs/internals/protocol.md lists them. */
 static void the_limits_that_clients_enforce_keep_their_numbers(void **state)
 {
     (void)state;

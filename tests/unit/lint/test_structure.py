@@ -25,7 +25,7 @@ TABLE = """# Architecture
 | `client` | Not a row of the table above | `server` |
 """
 CLEAN = {
-    "docs/architecture.md": TABLE,
+    "docs/internals/architecture.md": TABLE,
     "include/api.h": "#define RKV_OK 0\nstruct result { int status; };\n",
     "common/base/text.h": "int text(void);\n",
     "common/base/text.c": '#include "common/base/text.h"\nint text(void) { return 0; }\n',
@@ -143,7 +143,7 @@ def test_an_import_that_the_table_lacks_is_found(lint, name):
 
 
 def test_a_folder_needs_a_row(lint):
-    assert lint({"client/x.h": ""}) == ["docs/architecture.md has no row for client"]
+    assert lint({"client/x.h": ""}) == ["docs/internals/architecture.md has no row for client"]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_folder_needs_a_row(lint):
     ],
 )
 def test_the_table_is_checked_too(lint, monkeypatch, old, new, complaint):
-    monkeypatch.setitem(CLEAN, "docs/architecture.md", TABLE.replace(old, new))
+    monkeypatch.setitem(CLEAN, "docs/internals/architecture.md", TABLE.replace(old, new))
     assert complaint in lint({})[0]
 
 

@@ -162,8 +162,8 @@ static void trace_config(const struct request *request)
           request->server ? request->server->address : "the operator", text, config->move.phase);
 }
 
-/* docs/replication.md asks this of an operator: before a server is forced that an old primary may
- * not know of, that primary is stopped. */
+/* docs/reference/replication.md asks this of an operator: before a server is forced that an old
+ * primary may not know of, that primary is stopped. */
 static void stop_unaware_primaries(const struct rkv_replica_group *group)
 {
     const struct server *forced = server_at(group->replicas[group->primary].address);

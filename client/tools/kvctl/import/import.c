@@ -1,4 +1,4 @@
-/* kvctl import. docs/import.md is its manual. */
+/* kvctl import. docs/reference/import.md is its manual. */
 #include <stdlib.h>
 #include <strings.h>
 

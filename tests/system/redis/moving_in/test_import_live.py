@@ -54,7 +54,7 @@ def fill(source, keys):
 
 
 def add_the_guides_user(source, password):
-    lines = (ROOT / "docs/import.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/import.md").read_text().splitlines()
     command = next(line for line in lines if line.startswith("ACL SETUSER"))
     assert source.talk(*command.replace("PASSWORD", password).split()) == "OK"
 
