@@ -13,7 +13,9 @@
  *   rkv://HOST:PORT       the first of local, RDMA and TCP that works; from TCP it returns to RDMA
  *
  * HOST is a name, an IPv4 address, or an IPv6 address in brackets. :PORT may be left out.
- * Any address may end in ?namespace=NAME; see "Namespaces" below.
+ * Any address may end in ?namespace=NAME; see "Namespaces" below. With ?reads=replica or
+ * ?reads=any, an etcd cluster's replicas may answer reads, which are then not linearizable; see
+ * docs/reference/replica-reads.md. Put '&' between two parameters.
  * The variable RDMAKV_TRAFFIC_CLASS, from 0 to 255, sets the RoCE traffic class of connections.
  * RDMAKV_RAILS, from 1 to 8, is the most adapter ports that long values are striped over.
  *

@@ -240,8 +240,6 @@ static enum rkv_status start_workers(struct rkv_server *server, struct rkv_error
         .certificate = server->certificate,
         .workers = server->workers,
         .worker_count = (unsigned)config->threads,
-        .connections_max = (unsigned)config->max_connections,
-        .stall_ticks = ticks(config->stall_timeout_ms),
         .socket_path = config->socket,
         .durability = durabilities[config->durability],
         .cluster_name = config->cluster_name,

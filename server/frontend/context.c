@@ -171,9 +171,6 @@ void rkv_contexts_drain(struct rkv_service *service, enum rkv_port port)
         rkv_nap();
 }
 
-/* The longest that all clients wait for one. */
-#define HAND_OVER_NS (2 * RKV_NS_PER_S)
-
 static void do_nothing(void *argument)
 {
     (void)argument;
@@ -183,7 +180,7 @@ void rkv_contexts_hand_over(struct rkv_service *service, struct rkv_image *succe
 {
     /* Those that have been accepted are admitted first, so that no one is refused. */
     on_each_worker(service, do_nothing, (struct context_call){0});
-    service->hand_over_by_ns = rkv_now_ns() + HAND_OVER_NS;
+    service->hand_over_by_ns = rkv_now_ns() + RKV_STOPPING_PATIENCE_MS * RKV_NS_PER_MS;
     service->successor = successor;
     for (unsigned port = 0; port < RKV_PORTS; port++)
         service->draining[port] = true;

@@ -13,6 +13,9 @@
 /* A transfer that holds much memory has stalled unless it moves this much in time. */
 #define RKV_HOLDING_PROGRESS_BYTES RKV_MIB
 
+/* The longest that a server which is stopping, or handing over, waits for one client. */
+#define RKV_STOPPING_PATIENCE_MS 2000
+
 #define RKV_SHUTTING_DOWN "the server is shutting down"
 
 struct rkv_hit_counts {

@@ -26,9 +26,8 @@
 
 #define IDLE_TICKS (1000 / RKV_TICK_MS)
 
-/* How long a server that is stopping goes on sending the values that were read, and anything. */
+/* How long a server that is stopping goes on sending the values that were read. */
 #define LAST_READS_NS RKV_NS_PER_S
-#define LAST_REPLIES_NS (2 * RKV_NS_PER_S)
 
 /* At a take-over all clients wait meanwhile. So reads are soon left for the next server to answer;
  * but a handshake has a moment to end, since one that is cut short counts as a failed dial. */
@@ -137,7 +136,7 @@ static void wind_down(struct rkv_connection *base)
     if (!connection->said_goodbye && connection->calls == 0 && !connection->awaits_rings)
         connection->said_goodbye = rkv_append_goodbye(link, RKV_UNAVAILABLE, RKV_FRAME_CLEAN, why);
     if (link->ops->flush(link, NULL) != RKV_OK ||
-        now_ns > connection->answered_ns + LAST_REPLIES_NS ||
+        now_ns > connection->answered_ns + RKV_STOPPING_PATIENCE_MS * RKV_NS_PER_MS ||
         (connection->said_goodbye && !link->ops->backlogged(link) &&
          (!peer->delivered || peer->delivered(peer))))
         close_connection(connection, RKV_UNAVAILABLE, why);

@@ -5,7 +5,7 @@
 #include "server/frontend/redis/redirect.h"
 #include "server/frontend/redis/slow.h"
 
-#define STOPPING_TICKS_MAX (2000 / RKV_TICK_MS)
+#define STOPPING_TICKS_MAX (RKV_STOPPING_PATIENCE_MS / RKV_TICK_MS)
 
 static struct rkv_resp_call *call_of(struct rkv_list *node)
 {

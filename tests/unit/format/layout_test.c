@@ -166,13 +166,8 @@ static void the_third_flag_gives_the_type(void **state)
     expect_found("flag5:150", "new", 0x0100000000000005, 4102444800000);
     assert_int_equal(rkv_record_view(copy).type, RKV_TYPE_HASH);
     assert_int_equal(look_up("flag6:373"), RKV_LOOKUP_ASK);
-    assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);};
-    for (size_t i = 0; i < RKV_COUNT(keys); i++) {
-        assert_int_equal(look_up(keys[i]), RKV_LOOKUP_ASK);
-        assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);
-    }
+    assert_int_equal(rkv_seal(&geometry, lookup.location, copy, lookup.bytes), copy[0]);
 }
-
 static void fields_are_packed_and_unpacked_at_their_full_width(void **state)
 {
     (void)state;

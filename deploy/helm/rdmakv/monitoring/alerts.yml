@@ -1,6 +1,6 @@
 # Prometheus rules for rdmakv; docs/reference/monitoring.md says how to load them.
-# "critical" means that
-# clients fail or data is at risk now, and "warning" that it can wait for the morning.
+# "critical" means that clients fail or data is at risk now, and "warning" that it can wait for the
+# morning.
 groups:
   - name: rdmakv
     rules:
