@@ -25,6 +25,7 @@ if not re.search(r"^RKV_SANITIZE:STRING=$", (BUILD / "CMakeCache.txt").read_text
 def paste(script, home):
     """Then it stops what the script has left running, as a reader would."""
     own = {"HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PYTHONPATH": str(BUILD / "python")}
+    own["ETCD_UNSUPPORTED_ARCH"] = "arm64"  # without which Debian's etcd does not start there
     clients = f"{os.environ['RKV_REDIS_CLIENTS']}/bin"
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("XDG", "RDMAKV"))
