@@ -17,6 +17,7 @@ from .server import Server
 
 MESSAGE = struct.Struct("<4sIQ")
 GREETING, GO, IMAGE, SERVING, FAILURE = range(1, 6)
+FORMAT = 2  # of the image
 IMAGE_HEADER = struct.Struct("<8sII4Q")
 SECTION = struct.Struct("<40sQ")
 

@@ -139,10 +139,13 @@ def test_a_later_format_is_refused_before_the_old_server_stops(mock_predecessor)
 
 def test_a_damaged_image_is_refused(mock_predecessor):
     server, link = mock_predecessor
-    link.send(message(takeover.GREETING, 1, b"a-later-setting\0value\0"))
+    link.send(message(takeover.GREETING, takeover.FORMAT, b"a-later-setting\0value\0"))
     assert link.recv(4096).startswith(message(takeover.GO)[:8])
     image = os.memfd_create("image")
-    os.write(image, takeover.IMAGE_HEADER.pack(b"RKVIMG", 1, 0, 0, 0, 100, 12345) + bytes(100))
+    os.write(
+        image,
+        takeover.IMAGE_HEADER.pack(b"RKVIMG", takeover.FORMAT, 0, 0, 0, 100, 12345) + bytes(100),
+    )
     socket.send_fds(link, [message(takeover.IMAGE, 1)], [image])
     os.close(image)
     assert link.recv(4096).startswith(message(takeover.FAILURE))
@@ -151,7 +154,7 @@ def test_a_damaged_image_is_refused(mock_predecessor):
 
 def test_if_the_old_server_dies_the_new_one_starts_alone(mock_predecessor):
     server, link = mock_predecessor
-    link.send(message(takeover.GREETING, 1))
+    link.send(message(takeover.GREETING, takeover.FORMAT))
     link.recv(4096)
     link.close()
     wait_until(lambda: "info: ready" in server.log, "it is ready")
@@ -168,7 +171,7 @@ def test_the_new_server_waits_for_a_dead_one_to_free_its_directory(serve):
         listener.settimeout(PATIENCE_S)
         process = successor._spawn()
         with listener.accept()[0] as link:
-            link.send(message(takeover.GREETING, 1))
+            link.send(message(takeover.GREETING, takeover.FORMAT))
             link.recv(4096)
     wait_until(lambda: "starting without it" in successor.log, "it has given up")
     with pytest.raises(subprocess.TimeoutExpired):
