@@ -1,6 +1,8 @@
 #include "server/engine/copies.h"
 
 #include "common/format/checksum.h"
+#include "common/format/namespace.h"
+#include "server/engine/namespaces.h"
 
 /* The partition is locked. */
 static struct rkv_key_state find_version(struct rkv_request *request, uint64_t version,
@@ -74,6 +76,8 @@ enum rkv_status rkv_rewrite_append(struct rkv_rewrite *rewrite, const struct rkv
             ? rkv_fail(error, RKV_CONDITION_FAILED, "the key has changed meanwhile")
             : rkv_disk_append_all(engine->options.disk, changes, RKV_COUNT(changes), ticket, error);
     rkv_partition_unlock(partition);
+    if (status == RKV_OK && rkv_is_catalog_key(put->key))
+        rkv_namespaces_recover(engine, put->value);
     return status;
 }
 

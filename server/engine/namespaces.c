@@ -241,15 +241,29 @@ static void report_loss(const char *cause)
 
 /* With no bytes, there is none. It also ends a change of this server's own, which its disk no
  * longer has. */
-static void adopt(struct rkv_engine *engine, struct rkv_bytes bytes)
+static void adopt_locked(struct rkv_engine *engine, struct rkv_bytes bytes)
 {
     struct rkv_namespaces *namespaces = engine->namespaces;
-    rkv_lock(&namespaces->mutex);
     if (!rkv_catalog_decode(bytes, &namespaces->next) && bytes.size)
         report_loss("it is malformed");
     install(engine, &namespaces->next);
     namespaces->has_next = false;
     publish(engine);
+}
+
+static void adopt(struct rkv_engine *engine, struct rkv_bytes bytes)
+{
+    rkv_lock(&engine->namespaces->mutex);
+    adopt_locked(engine, bytes);
+    rkv_unlock(&engine->namespaces->mutex);
+}
+
+void rkv_namespaces_recover(struct rkv_engine *engine, struct rkv_bytes catalog)
+{
+    struct rkv_namespaces *namespaces = engine->namespaces;
+    rkv_lock(&namespaces->mutex);
+    if (!namespaces->current.generation && !namespaces->has_next)
+        adopt_locked(engine, catalog);
     rkv_unlock(&namespaces->mutex);
 }
 

@@ -93,6 +93,9 @@ void rkv_namespaces_conclude(struct rkv_engine *engine, bool takes_effect);
 
 /* ---- For a member of an etcd cluster */
 
+/* After the stored catalog has been repaired: puts it in force, if this server had lost it. */
+void rkv_namespaces_recover(struct rkv_engine *engine, struct rkv_bytes catalog);
+
 /* After it has appended another server's changes, which may include a catalog or a flush. */
 void rkv_namespaces_follow(struct rkv_engine *engine, const struct rkv_change *changes,
                            size_t count);

@@ -428,9 +428,16 @@ static enum rkv_status apply_batches(struct rkv_receiver *receiver, struct rkv_e
         if (!queued->applied)
             status = begin_batch(receiver, batch, error);
         queued->applied = rkv_max(queued->applied, sizeof *batch);
+        size_t applied = queued->applied;
         if (status == RKV_OK)
             status = take_records(receiver, queued, batch->flags, error);
-        if (status != RKV_OK || queued->applied < queued->bytes)
+        size_t left = queued->bytes - queued->applied;
+        /* A write need not wait for the long values after it. The records of a batch that is not
+         * loose are the bytes of the source's log, up to the batch's position. */
+        if (status == RKV_OK && left && queued->applied > applied && !receiver->count &&
+            !(batch->flags & RKV_BATCH_LOOSE) && left < batch->position)
+            owe_ack(receiver, batch->position - left);
+        if (status != RKV_OK || left)
             break;
         if ((status = end_batch(receiver, batch, queued->bytes, error)) == RKV_OK)
             drop_first_batch(receiver);

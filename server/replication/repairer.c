@@ -50,6 +50,31 @@ struct rkv_repairer {
     } failures_kept[FAILURES_KEPT];
 };
 
+/* Lets go of the reads that have waited for too long. Their repairs go last. */
+static void release_overdue(struct rkv_repairer *repairer)
+{
+    for (;;) {
+        rkv_lock(&repairer->mutex);
+        struct rkv_repair *overdue = NULL;
+        uint64_t now_ns = rkv_now_ns();
+        RKV_LIST_EACH (node, &repairer->awaited) {
+            struct rkv_repair *repair = RKV_CONTAINER(node, struct rkv_repair, node);
+            if (!repair->release)
+                continue;
+            if (now_ns > repair->queued_ns + QUEUED_NS_MAX) {
+                overdue = repair;
+                rkv_list_remove(node);
+                rkv_list_append(&repairer->noted, node);
+            }
+            break;
+        }
+        rkv_unlock(&repairer->mutex);
+        if (!overdue)
+            return;
+        overdue->release(overdue);
+    }
+}
+
 /* ---- Waiting for the disk */
 
 static void signal_end(struct rkv_repairer *repairer)
@@ -109,6 +134,7 @@ static enum rkv_status await_reply(struct rkv_primary_conn *conn,
     while (status == RKV_OK && call->awaited) {
         size_t bytes = call->bytes;
         status = rkv_primary_conn_wait(conn, UINT64_MAX, error);
+        release_overdue(RKV_CONTAINER(conn, struct rkv_repairer, conn));
         if (call->bytes != bytes)
             until_ns = rkv_now_ns() + REPLY_NS;
         else if (status == RKV_OK && rkv_now_ns() > until_ns)
@@ -337,31 +363,6 @@ static bool has_failed(const struct rkv_repair *repair)
            repair->status != RKV_NOT_FOUND;
 }
 
-/* Lets go of the reads that have waited for too long. Their repairs go last. */
-static void release_overdue(struct rkv_repairer *repairer)
-{
-    for (;;) {
-        rkv_lock(&repairer->mutex);
-        struct rkv_repair *overdue = NULL;
-        uint64_t now_ns = rkv_now_ns();
-        RKV_LIST_EACH (node, &repairer->awaited) {
-            struct rkv_repair *repair = RKV_CONTAINER(node, struct rkv_repair, node);
-            if (!repair->release)
-                continue;
-            if (now_ns > repair->queued_ns + QUEUED_NS_MAX) {
-                overdue = repair;
-                rkv_list_remove(node);
-                rkv_list_append(&repairer->noted, node);
-            }
-            break;
-        }
-        rkv_unlock(&repairer->mutex);
-        if (!overdue)
-            return;
-        overdue->release(overdue);
-    }
-}
-
 static void see_to(struct rkv_repairer *repairer, struct rkv_repair *repair)
 {
     bool is_own = !repair->version;
@@ -461,6 +462,7 @@ bool rkv_repairer_note_damage(struct rkv_repairer *repairer, struct rkv_bytes ke
     rkv_fail(&damage->cause, RKV_CORRUPT, "%s", cause);
     if (enqueue(repairer, &damage->repair, job != NULL))
         return job != NULL;
+    repairer->failures++;
     free(damage);
     return false;
 }

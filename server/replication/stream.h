@@ -8,10 +8,10 @@
  *         record; size = of all the long values that the follower has asked for and not yet stored.
  *         Those must fit the window. Reply: the value, with version = its rkv_value_digest() and
  *         number = the seed of that; RKV_NOT_FOUND if a later record replaced it; or RKV_CORRUPT.
- * ACK     version = the position of a batch that is durable, and no longer loose, with size as in a
- *         FETCH; or RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply.
- * PING    Reply, after a FOLLOW: also version = the primary's rkv_now_ns(), and no read lease. Its
- *         data is some of the keys that the primary has in use; see server/engine/hot_share.h.
+ * ACK     version = the position up to which the log is durable, and no longer loose, with size as
+ * in a FETCH; or RKV_ACK_STOPPING or RKV_ACK_PROMISE. No reply. PING    Reply, after a FOLLOW: also
+ * version = the primary's rkv_now_ns(), and no read lease. Its data is some of the keys that the
+ * primary has in use; see server/engine/hot_share.h.
  *
  * A repair takes a connection of its own, with no FOLLOW and one request at a time. Both have a
  * key, its version, and data: rkv_shard_identity. RKV_NOT_FOUND says that the key has another

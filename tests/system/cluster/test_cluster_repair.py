@@ -56,7 +56,7 @@ def leave_only_on_disk(client, *members):
         wait_until(lambda m=member: m.stat("checkpoint_lag_bytes") == 0, "it has checkpointed")
 
 
-def damage(member, *keys):
+def damage(member, *keys, mark_of=mark_of):
     """In place, so the member may be running."""
     left = set(keys)
     for path in [*member.data_dir.glob("segments/*"), *member.data_dir.glob("index/*.mdb")]:
@@ -120,6 +120,22 @@ def test_a_replica_repairs_from_its_primary(make_cluster, attach):
     assert damaged_in_backup(replica) == 0
     promote(cluster, replica)
     assert get_all(client, expected) == expected
+
+
+def test_a_primary_that_had_lost_its_namespaces_serves_them_once_repaired(make_cluster):
+    cluster = make_cluster(1, 1)
+    _, heir = cluster.replica_group()
+    url, name = f"{cluster.url()}?namespace=precious", "precious"
+    assert kvctl(cluster.url(), "namespace", "create", name, "--memory", "4M").returncode == 0
+    assert kvctl(url, "put", "key", "value").returncode == 0
+    heir.stop()
+    damage(heir, name, mark_of=str.encode)
+    heir.start()
+    assert "the list of namespaces is lost" in heir.log
+    cluster.settle()
+    promote(cluster, heir)
+    wait_until(lambda: damaged_in_backup(heir) == 0, "it has repaired the list")
+    wait_until(lambda: kvctl(url, "get", "key").stdout == b"value", "it serves the namespace")
 
 
 def test_a_value_that_every_copy_has_lost_stays_an_error(make_cluster, attach):
