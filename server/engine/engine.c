@@ -304,10 +304,6 @@ bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys)
     bool all = !rkv_warm_report(engine->warmer).cold && !rkv_flush_is_pending(engine->sweeper),
          evicted;
     *keys = rkv_cache_count(&engine->cache, &evicted).keys;
-    if (rkv_quotas_apply(&engine->cache.quotas)) {
-        *keys = rkv_cache_count_namespace(&engine->cache, 0).keys;
-        rkv_cache_count(&engine->cache, &evicted);
-    }
     /* While slots move, the cache has keys of another shard too. */
     if (engine->options.authority && engine->options.authority->moving)
         return false;

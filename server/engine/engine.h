@@ -63,7 +63,7 @@ void rkv_engine_gather_hits_by(struct rkv_engine *engine, rkv_gather_hits *gathe
 /* Whether someone has lately waited for memory that uploads and sends were holding. */
 bool rkv_engine_contended(const struct rkv_engine *engine);
 
-/* Counts the default namespace's keys in memory, with any that have lately expired. Returns whether
+/* Counts all namespaces' keys in memory, with any that have lately expired. Returns whether
  * that is all. */
 bool rkv_engine_count_keys(struct rkv_engine *engine, uint64_t *keys);
 

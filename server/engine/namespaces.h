@@ -69,8 +69,8 @@ unsigned rkv_namespaces_homes_in_use(const struct rkv_engine *engine);
 bool rkv_namespaces_are_within(const struct rkv_engine *engine, unsigned databases);
 
 #define RKV_FLUSH_IS_GRADUAL                                                                       \
-    "other databases or namespaces are in use, so this flush deletes keys one by one, and cannot " \
-    "be part of a transaction"
+    "other databases or namespaces are in use, or databases have been swapped, so this flush "     \
+    "deletes keys one by one, and cannot be part of a transaction"
 
 /* A flush deletes all of a server's keys. So it is RKV_UNSUPPORTED unless they are within
  * `databases`, where 0 stands for the default one alone. Every partition is locked. */

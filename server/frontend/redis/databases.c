@@ -143,12 +143,12 @@ bool rkv_database_is_unused(const struct rkv_engine *engine, uint32_t id)
 
 bool rkv_database_count(struct rkv_engine *engine, uint32_t id, struct rkv_namespace_tally *tally)
 {
-    uint64_t flushes = rkv_flush_count(engine->sweeper), default_keys;
+    uint64_t flushes = rkv_flush_count(engine->sweeper), all_keys;
     bool sweeping = rkv_sweep_is_running(engine->sweeper);
     *tally = rkv_namespaces_count(engine, rkv_namespace_number(id));
-    bool all = rkv_engine_count_keys(engine, &default_keys);
+    bool all = rkv_engine_count_keys(engine, &all_keys);
     if (!rkv_quotas_apply(&engine->cache.quotas)) {
-        tally->keys = id ? 0 : default_keys;
+        tally->keys = id ? 0 : all_keys;
         return all;
     }
     /* Flushed keys are told apart by namespace only as they are swept. */

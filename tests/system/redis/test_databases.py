@@ -42,6 +42,13 @@ def scan(client, *options):
     return found
 
 
+COPY_BY_DUMP = """local payload = redis.call('dump', KEYS[1])
+return payload and redis.pcall('restore', KEYS[2], 0, payload)"""
+# Their replies depend on the time or have no order, or they may be refused here.
+NOT_IN_SCRIPTS = {"ttl", "pttl", "expiretime", "pexpiretime", "flushall", "flushdb", "client"}
+NOT_IN_SCRIPTS |= {"hgetall", "hkeys", "hvals", "hscan", "hrandfield"}
+
+
 class AcrossDatabases(Commands):
     """Leaves out where rdmakv differs: a swap of 0, and a swap or flush within MULTI."""
 
@@ -58,7 +65,11 @@ class AcrossDatabases(Commands):
             lambda: ["copy", self.key(), self.key(), "db", self.number()],
             lambda: ["copy", self.key(), self.key(), "DB", 1, "replace", "db", self.number()],
         ]
+        if self.chance(0.02):
+            return ["eval", COPY_BY_DUMP, 2, self.key(), self.key()]
         words = self.pick(makers)() if self.chance(0.25) else super().plain()
+        if str(words[0]).lower() not in NOT_IN_SCRIPTS and self.chance(0.15):
+            return ["eval", "return redis.pcall(unpack(ARGV))", 0, *words]
         return self.plain() if str(words[0]).startswith("flush") else words
 
     def group(self):
@@ -442,3 +453,23 @@ def test_the_types_that_are_left_out_say_why(serve_resp, talk):
         assert text.startswith(f"ERR unknown command '{name}': rdmakv has no {what}. ")
         assert "no queue" in text
     assert client("lpus") == Error("ERR unknown command 'lpus', with args beginning with: ")
+
+
+def test_a_script_is_told_why_there_are_no_lists(serve_resp, talk):
+    say = talk(serve_resp())
+    assert say("eval", "return redis.pcall('lpush', 'k', 1)", 0) == say("lpush", "k", 1)
+
+
+def test_a_restore_makes_room_for_a_namespace_that_was_a_database(serve_resp, talk, folder):
+    source, target = serve_resp(), serve_resp(when_full="refuse", memory="32M")
+    say = talk(source)
+    say.pipeline([("select", 9), *[("set", i, "v" * 60_000) for i in range(100)]])
+    for url, *words in (
+        (source.url("tcp"), "namespace", "create", "swapped", "--memory", "4M"),
+        (source.url("tcp"), "namespace", "swap", "swapped", "db9"),
+        (source.url("tcp"), "cluster", "backup", folder / "backup"),
+        (target.url("tcp"), "cluster", "restore", folder / "backup"),
+    ):
+        done = kvctl(url, *words)
+        assert done.returncode == 0, done.stderr
+    assert target.stat("keys") == 100

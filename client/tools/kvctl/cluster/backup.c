@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/base/util.h"
 #include "common/format/catalog.h"
+#include "common/format/layout.h"
 
 #define MANIFEST "backup.json"
 #define FORMAT 1
@@ -206,6 +207,21 @@ static bool lists(const json_t *namespaces, const char *name)
     return false;
 }
 
+/* One that was swapped with a database had no quota. It gets room for its keys, or as much of that
+ * as is left. A key takes at most about three times its line of the dump. */
+static enum rkv_status create_to_fit(struct rkv_ctl *ctl, const char *name)
+{
+    struct stat dump;
+    uint64_t bytes =
+        stat(path_of(ctl, name, ".jsonl").text, &dump) == 0 ? 3 * (uint64_t)dump.st_size : 0;
+    enum rkv_status status;
+    do {
+        bytes = rkv_max(bytes, RKV_QUOTA_BYTES_MIN);
+        status = rkv_create_namespace(ctl->client, name, rkv_min(bytes, RKV_ARENA_BYTES_MAX));
+    } while (status == RKV_FULL && bytes > RKV_QUOTA_BYTES_MIN && (bytes -= bytes / 4));
+    return status;
+}
+
 static enum rkv_status create(struct rkv_ctl *ctl, const json_t *namespaces, size_t index)
 {
     const char *name = name_at(namespaces, index);
@@ -213,9 +229,8 @@ static enum rkv_status create(struct rkv_ctl *ctl, const json_t *namespaces, siz
         json_integer_value(json_object_get(json_array_get(namespaces, index), "memory_bytes"));
     if (!bytes && rkv_database_named(name))
         return RKV_OK;
-    /* One that was swapped with a database may have had no quota. */
     enum rkv_status status =
-        rkv_create_namespace(ctl->client, name, bytes ? (uint64_t)bytes : RKV_QUOTA_BYTES_MIN);
+        bytes ? rkv_create_namespace(ctl->client, name, (uint64_t)bytes) : create_to_fit(ctl, name);
     return status == RKV_OK
                ? RKV_OK
                : rkv_fail(&ctl->error, status == RKV_CONDITION_FAILED ? RKV_BUSY : status,

@@ -1,5 +1,6 @@
 #include "server/frontend/redis/script/run.h"
 
+#include "server/frontend/redis/absent.h"
 #include "server/frontend/redis/databases.h"
 #include "server/frontend/redis/redirect.h"
 #include "server/frontend/redis/specs.h"
@@ -117,7 +118,10 @@ enum rkv_status rkv_script_call(struct rkv_script_run *run, const struct rkv_byt
                                   .out = run->reply,
                                   .call = run->command->call,
                                   .database = run->database};
-    const char *why = check(run, &command);
+    struct rkv_error absent;
+    const char *why = !command.spec && rkv_describe_absent(words[0], &absent)
+                          ? absent.text
+                          : check(run, &command);
     if (why) {
         rkv_reply_error(command.out, "%s", why);
         return RKV_OK;
