@@ -88,7 +88,7 @@ enum rkv_status rkv_find_fields(struct rkv_bytes packed, struct rkv_field *field
 enum rkv_status rkv_put_hash(struct rkv_client *client, struct rkv_bytes key,
                              const struct rkv_field *fields, size_t count)
 {
-    struct rkv_buffer packed;
+    struct rkv_buffer packed = {0};
     enum rkv_status status = rkv_pack_hash(fields, count, &packed);
     if (status != RKV_OK)
         return status;

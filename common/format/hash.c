@@ -60,7 +60,7 @@ static const uint8_t *read_length(const uint8_t *at, const uint8_t *end, uint64_
 enum rkv_status rkv_hash_read_entry(const struct rkv_hash *hash, uint32_t start,
                                     struct rkv_hash_entry *entry)
 {
-    uint8_t spare[RKV_HASH_LENGTHS_BYTES_MAX];
+    uint8_t spare[RKV_HASH_LENGTHS_BYTES_MAX] = {0};
     struct rkv_bytes head;
     uint64_t size = hash->source.size, name_bytes, value_bytes;
     if (start >= size ||

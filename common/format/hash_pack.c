@@ -170,19 +170,23 @@ static enum rkv_status pack_indexed(const struct rkv_field *fields, size_t count
                                     struct rkv_error *error)
 {
     struct trie_leaf *leaves = malloc(2 * count * sizeof *leaves);
-    if (!leaves)
+    uint8_t *out = malloc(1 + entry_bytes);
+    if (!leaves || !out) {
+        free(leaves);
+        free(out);
         return fail_memory(error);
-    struct trie_builder builder = {fields, leaves + count, .size = 1 + entry_bytes, .error = error};
+    }
+    out[0] = RKV_HASH_INDEXED;
+    for (uint32_t i = 0, at = 1; i < count; i++) {
+        leaves[i] = (struct trie_leaf){.link = at | RKV_HASH_LEAF, .number = i};
+        at += (uint32_t)write_entry(out + at, fields[i]);
+    }
+    struct trie_builder builder = {fields,          leaves + count,  out,
+                                   1 + entry_bytes, 1 + entry_bytes, error};
     struct rkv_hash_trailer top = {.count = (uint32_t)count, .entry_bytes = (uint32_t)entry_bytes};
     enum rkv_status status = make_room(&builder);
-    if (status == RKV_OK) {
-        builder.out[0] = RKV_HASH_INDEXED;
-        for (uint32_t i = 0, at = 1; i < count; i++) {
-            leaves[i] = (struct trie_leaf){.link = at | RKV_HASH_LEAF, .number = i};
-            at += (uint32_t)write_entry(builder.out + at, fields[i]);
-        }
+    if (status == RKV_OK)
         status = build(&builder, leaves, count, 0, &top.root);
-    }
     free(leaves);
     if (status != RKV_OK) {
         free(builder.out);

@@ -138,7 +138,7 @@ PyObject *rkv_py_extents_are_apart(PyObject *module, PyObject *extents);
 /* ---- hashes.c: functions of the module and a method, which _native.pyi describes */
 
 PyObject *rkv_py_pack_hash(PyObject *module, PyObject *arguments);
-PyObject *rkv_py_unpack_hash(PyObject *module, PyObject *packed);
+PyObject *rkv_py_unpack_hash(PyObject *module, PyObject *object);
 PyObject *rkv_py_find_fields(PyObject *module, PyObject *arguments);
 PyObject *rkv_py_get_fields(struct rkv_py_connection *connection, PyObject *arguments);
 

@@ -77,7 +77,7 @@ static enum rkv_status list_hash(struct rkv_ctl *ctl, struct rkv_bytes key, stru
     struct rkv_field *fields;
     size_t count;
     enum rkv_status status = rkv_ctl_unpack(packed, &fields, &count, &ctl->error);
-    for (size_t i = 0; status == RKV_OK && i < count; i++)
+    for (size_t i = 0; status == RKV_OK && fields && i < count; i++)
         rkv_ctl_item(ctl, (struct rkv_bytes[]){key, fields[i].name, fields[i].value}, 3);
     free(fields);
     return status;

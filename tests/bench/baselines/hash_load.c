@@ -75,6 +75,7 @@ int main(int argc, char **argv)
     else
         rkv_require(rkv_connect(argv[1], NULL, &native) == RKV_OK, rkv_last_error());
     uint64_t keys = rkv_baseline_number(argv[3]), random = 0;
+    rkv_require(keys > 0, "KEYS is 0");
     bool loads = strcmp(argv[2], "load") == 0;
     /* A new mapping faults once on each page. */
     for (uint64_t number = 0; (loads || native) && number < keys; number++)

@@ -15,7 +15,7 @@ class Example:
 
 
 def examples(page: Path) -> list[Example]:
-    """Those in shell or Python. A comment just before one, `<!-- not run: WHY -->`, leaves it out."""
+    """Those in shell or Python, but for any that follow a line `<!-- not run: WHY -->`."""
     return [
         Example(language, text)
         for excuse, language, text in FENCE.findall(page.read_text())

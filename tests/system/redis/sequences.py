@@ -150,8 +150,9 @@ class Commands:
 
     def subsequences(self) -> list[Words]:
         texts = ["".join(self.random.choices("abc", k=self.random.randrange(30))) for _ in "ab"]
-        options = [["len"], ["idx"], ["idx"], ["withmatchlen"], ["minmatchlen", self.integer()]]
-        chosen = [word for option in self.some(lambda: self.pick(options), 3) for word in option]
+        least: Words = ["minmatchlen", self.integer()]
+        options: list[Words] = [["len"], ["idx"], ["idx"], ["withmatchlen"], least]
+        chosen = [word for one in self.some(lambda: self.random.choice(options), 3) for word in one]
         return [
             ["set", "a", texts[0]],
             ["del", "b"] if self.chance(0.15) else ["set", "b", texts[1]],

@@ -361,7 +361,7 @@ static bool read_step(struct rkv_command *command, size_t *index, struct field_s
 /* The number that the low bits stand for. */
 static int64_t wrap(const struct field_step *step, uint64_t bits)
 {
-    unsigned unused = 64 - step->width;
+    unsigned unused = (64 - step->width) % 64;
     return step->is_signed ? (int64_t)(bits << unused) >> unused
                            : (int64_t)(bits << unused >> unused);
 }
