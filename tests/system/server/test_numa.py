@@ -63,12 +63,14 @@ def test_a_node_that_is_too_small_is_filled_and_then_passed_over(serve, plug, cl
     node = Path("/sys/devices/system/node/node1")
     pool = node / "hugepages/hugepages-2048kB/nr_hugepages"
 
-    def free_mib():
-        return int(re.search(r"MemFree: +(\d+)", (node / "meminfo").read_text())[1]) // 1024
+    def mib_of(field):
+        return int(re.search(rf"{field}: +(\d+)", (node / "meminfo").read_text())[1]) // 1024
 
+    Path("/proc/sys/vm/drop_caches").write_text("3")  # or the arena would have to be large
     cleanup.callback(pool.write_text, "0")
-    pool.write_text(str((free_mib() - 96) // 2))  # takes most of the node
-    size_mib = free_mib() + 32
+    pool.write_text(str((mib_of("MemFree") - 96) // 2))  # takes most of the node
+    # Not by what is free now: the kernel may free more meanwhile, such as cached files.
+    size_mib = mib_of("MemTotal") - 2 * int(pool.read_text()) + 8
     server = serve(threads=2, memory=f"{size_mib}M")
     policy, mib = arena(server)
     assert policy == "prefer:1"
