@@ -374,7 +374,7 @@ static void take_step(struct rkv_command *command, struct rkv_transaction_key *k
         rkv_reply_integer(command->out, old);
         return;
     }
-    int64_t most = INT64_MAX >> (63 + step->is_signed - step->width);
+    int64_t most = INT64_MAX >> ((63 + step->is_signed - step->width) % 64);
     int64_t least = step->is_signed ? -most - 1 : 0, sum;
     bool overflows =
         __builtin_add_overflow(step->kind == STEP_SET ? 0 : old, step->operand, &sum) ||
