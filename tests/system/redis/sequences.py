@@ -137,6 +137,9 @@ class Commands:
         ]
         bounds = [*ends, pick(["bit", "BYTE", "bit", "x"]), "x"][: pick([0, 1, 2, 2, 3, 3, 3, 4])]
         steps = [word for step in self.some(self.bit_step, 3) for word in step]
+        if "fail" in steps:
+            # A write that fails still makes the string longer, which Redis hides from a WATCH.
+            steps += ["overflow", "wrap", "incrby", "u1", 0, 1]
         makers = [
             lambda: ["setbit", key(), pick(BIT_OFFSETS), pick([0, 1, 1, 2, "x"])],
             lambda: ["getbit", key(), pick(BIT_OFFSETS)],
@@ -201,7 +204,8 @@ class Commands:
         if self.chance(0.005):
             return ["nonesuch", *self.some(lambda: "word\r\n" * self.random.randrange(20), 4)]
         words: Words = pick(makers)()
-        if self.chance(0.02):
+        # Without its count, HRANDFIELD's reply is random.
+        if self.chance(0.02) and words[0] != "hrandfield":
             return words[:-1] if len(words) > 1 and self.chance(0.5) else [*words, "more"]
         return words
 
