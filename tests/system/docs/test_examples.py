@@ -5,21 +5,15 @@ over what another has left. They have a network namespace to themselves, with on
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 
-import pytest
 from pages import examples
 
 from harness import PATIENCE_S
 from harness.process import BUILD, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
-
-# A sanitized build has no module for Python.
-if not re.search(r"^RKV_SANITIZE:STRING=$", (BUILD / "CMakeCache.txt").read_text(), re.M):
-    pytest.skip(allow_module_level=True)
 
 
 def paste(script, home):
