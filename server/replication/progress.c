@@ -197,6 +197,9 @@ static enum rkv_status attach_replica(struct rkv_replica_progress *progress,
     must_leave |= restarted;             /* check: restarted replica leaves */
     must_leave |= follower->needs_pages; /* check: no snapshot in sync */
     if (holds_back_commits(entry) && must_leave) {
+        /* The request may be a late one, from before the connection that the replica has now. Only
+         * a new connection clears the fault, so that one must end. */
+        dismiss(entry);
         entry->fault = restarted ? "it has restarted" : "its log has parted from this one";
         return rkv_fail(error, RKV_BUSY, "the replica must first leave the in-sync set");
     }

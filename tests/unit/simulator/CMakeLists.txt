@@ -19,7 +19,10 @@ add_library(rkv_simulator OBJECT
 add_executable(cluster_simulator)
 target_link_libraries(cluster_simulator PRIVATE rkv_simulator rkv_simulated)
 add_test(NAME cluster_simulator COMMAND cluster_simulator --faults 10000)
-set_tests_properties(cluster_simulator PROPERTIES LABELS native TIMEOUT 1200)
+# This seed delivers a replica's first request to follow after its second.
+add_test(NAME cluster_simulator_late_follow COMMAND cluster_simulator --seed 20272622 --faults 1)
+set_tests_properties(cluster_simulator cluster_simulator_late_follow
+    PROPERTIES LABELS native TIMEOUT 1200)
 if(RKV_SANITIZE OR CMAKE_CROSSCOMPILING)
     return()
 endif()
