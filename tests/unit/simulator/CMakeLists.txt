@@ -21,7 +21,10 @@ target_link_libraries(cluster_simulator PRIVATE rkv_simulator rkv_simulated)
 add_test(NAME cluster_simulator COMMAND cluster_simulator --faults 10000)
 # This seed delivers a replica's first request to follow after its second.
 add_test(NAME cluster_simulator_late_follow COMMAND cluster_simulator --seed 20272622 --faults 1)
+# In this one, a write's second copy is a record that its replica recovered after a crash.
+add_test(NAME cluster_simulator_recovered_copy COMMAND cluster_simulator --seed 30272084 --faults 1)
 set_tests_properties(cluster_simulator cluster_simulator_late_follow
+    cluster_simulator_recovered_copy
     PROPERTIES LABELS native TIMEOUT 1200)
 if(RKV_SANITIZE OR CMAKE_CROSSCOMPILING)
     return()

@@ -44,7 +44,9 @@ void process_kill(struct server *server, bool power_cut, uint64_t down_ns)
     struct process *process = server->process;
     struct store *store = &process->store;
     uint64_t unsynced = store->failed ? 0 : store->appended - store->synced;
-    server->directory.state = *record_at(store, store->synced + random_below(unsynced + 1));
+    /* Some records that were not yet synced may survive. Recovery syncs them, so they are copies.
+     */
+    store_sync_to(server, store->synced + random_below(unsynced + 1));
     for (struct stream *stream = streams; stream < streams + STREAMS; stream++)
         for (enum side side = AT_FOLLOWER; side <= AT_SOURCE; side++)
             if (stream->ends[side].server == server) {

@@ -99,14 +99,21 @@ void store_append(struct record record, bool keeps_version)
     rkv_progress_notice(world.self->process->decider.turn.progress);
 }
 
+void store_sync_to(struct server *server, uint64_t position)
+{
+    struct store *own = &server->process->store;
+    while (own->synced < position) {
+        server->directory.state = *record_at(own, ++own->synced);
+        clients_note_stored(server, &server->directory.state);
+    }
+}
+
 void log_writer_run(struct server *server)
 {
     struct store *own = store();
     uint64_t was_committed = own->committed;
-    while (!own->failed && own->synced < own->appended) {
-        server->directory.state = *record_at(own, ++own->synced);
-        clients_note_stored(server, &server->directory.state);
-    }
+    if (!own->failed)
+        store_sync_to(server, own->appended);
     while (!own->failed && own->committed < rkv_min(own->synced, own->watermark)) {
         const struct record *record = record_at(own, ++own->committed);
         if (record->from_client)

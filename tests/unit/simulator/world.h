@@ -194,6 +194,7 @@ bool store_takes_copy(enum rkv_change_kind kind);
 
 /* What a read of the key gives there, if it is not left to wait for the log. */
 bool store_read(unsigned key, uint32_t *value);
+void store_sync_to(struct server *server, uint64_t position);
 void log_writer_run(struct server *server);
 void janitor_run(struct server *server);
 
