@@ -46,8 +46,9 @@ class Setting:
 class Samples:
     ours: list[float]
     baseline: list[float] = field(default_factory=list)
-    note: str = ""
+    note: str = ""  # on the method, and so the same in every run
     others: dict[str, list[float]] = field(default_factory=dict)  # further series, by name
+    observed: str = ""  # what else this run saw; it is printed and saved, but not published
 
 
 def alternate(

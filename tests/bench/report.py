@@ -38,7 +38,9 @@ def verdict(result: Result) -> str:
 
 def suffix(result: Result) -> str:
     target = result.row.target
-    return {"ratio": TIMES, "speedup": f"{TIMES} faster", "figure": ""}[target.of] if target else ""
+    return (
+        {"ratio": TIMES, "speedup": f"{TIMES} the speed", "figure": ""}[target.of] if target else ""
+    )
 
 
 def ratio(result: Result) -> str:
@@ -108,6 +110,11 @@ def notes(results: list[Result]) -> str:
     return "\n".join(f"- {names}: {text}" for text, names in (places | said).items())
 
 
+def observations(results: list[Result]) -> str:
+    seen = names_by_text([(each, each.samples.observed) for each in results if each.samples])
+    return "".join(f"\n- {names}, in this run: {text}" for text, names in seen.items())
+
+
 def section(results: list[Result]) -> str:
     heads = ["Row", "Work", "rdmakv", "Baseline", "Runs", "Ratio", "Target"]
     return f"{table(heads, [cells(result) for result in results])}\n\n{notes(results)}".strip()
@@ -136,5 +143,6 @@ def markdown(results: list[Result]) -> str:
     parts = [f"Medians, with the lowest and highest run. Measured on {machine()}."]
     if any(result.quick for result in results):
         parts.append("A quick run uses far less data than the rows name: its figures mean nothing.")
-    parts += [f"## {topic}\n\n{section(each)}" for topic, each in by_topic(results).items()]
+    for topic, each in by_topic(results).items():
+        parts.append(f"## {topic}\n\n{section(each)}{observations(each)}")
     return "\n\n".join(parts)

@@ -29,8 +29,8 @@ def size_shift(setting: Setting) -> Samples:
             "lowest under large ones": min(watch(lambda: fill(large, 17), used_percent)),
             "lowest under small ones again": min(watch(lambda: fill(200, 18), used_percent)),
         }
-    note = ", ".join(f"{name} {percent:.1f}%" for name, percent in phases.items())
-    return Samples([min(phases.values())], note=f"arena of {arena // MIB} MiB: {note}")
+    seen = ", ".join(f"{name} {percent:.1f}%" for name, percent in phases.items())
+    return Samples([min(phases.values())], note=f"the arena has {arena // MIB} MiB", observed=seen)
 
 
 def blocks_held(memory: int, offered: int) -> int:
@@ -51,7 +51,8 @@ def trace_hits(blocks: int, figure: str, setting: Setting) -> Samples:
         samples.ours.append(result[figure])
         samples.baseline.append(result[f"lru_{figure}"])
         held.append(int(result["lru_blocks"]))
-    samples.note = f"LRU has room for the most blocks that the server held: {max(held):,}"
+    samples.note = "LRU has room for the most blocks that the server held"
+    samples.observed = f"it held {max(held):,} blocks"
     return samples
 
 
@@ -79,10 +80,8 @@ def beside_a_flood(setting: Setting) -> Samples:
             flooded += [
                 row["evictions"] * 20_000 // quota for row in rows if row["name"] == "flood"
             ]
-    samples.note = (
-        f"two quotas of {quota // MIB} MiB fill the arena; the flood turns its own over at least "
-        f"{min(flooded)} times during the trace"
-    )
+    samples.note = f"two quotas of {quota // MIB} MiB fill the arena"
+    samples.observed = f"the flood replaced all of its keys at least {min(flooded)} times"
     return samples
 
 

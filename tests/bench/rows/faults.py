@@ -96,9 +96,7 @@ def failover_gap(fault: signal.Signals, setting: Setting) -> Samples:
             persist("writes did not resume", *put)
             return time.monotonic() - died
 
-    samples = Samples([gap_s() for _ in range(setting.runs())])
-    samples.note = f"the longest was {max(samples.ours):.2f} s"
-    return samples
+    return Samples([gap_s() for _ in range(setting.runs())])
 
 
 def get_rate(servers: Cluster) -> float:
@@ -132,16 +130,15 @@ def etcd_outage(setting: Setting) -> Samples:
             os.kill(servers.etcd_pid, signal.SIGCONT)
 
         result = servers.under_load(outage_s + 5, stop_etcd, timeout="1s")
-    note = f"of {result['ops']:,.0f} calls; the slowest took {result['max_us'] / 1000:.0f} ms"
-    return Samples([result["errors"]], note=note)
+    seen = f"of {result['ops']:,.0f} calls; the slowest took {result['max_us'] / 1000:.0f} ms"
+    return Samples([result["errors"]], observed=seen)
 
 
 def longest_pause(setting: Setting, servers: Cluster, event: Callable[[], object]) -> Samples:
     results = [servers.under_load(setting.size(15, 10), event) for _ in range(setting.runs())]
     if any(result["errors"] for result in results):
         raise BenchError("a call failed")
-    pauses = [result["max_us"] / 1000 for result in results]
-    return Samples(pauses, note=f"the longest was {max(pauses):.0f} ms")
+    return Samples([result["max_us"] / 1000 for result in results])
 
 
 def restart_pause(setting: Setting) -> Samples:
@@ -176,9 +173,9 @@ def needless_failovers(setting: Setting) -> Samples:
 
         before = servers.term()
         result = servers.under_load(seconds, overload, rate=1_000_000, in_flight=50, clients=2)
-        note = f"beside {spinners} spinning processes; {result['errors']:.0f} calls failed"
+        seen = f"beside {spinners} spinning processes; {result['errors']:.0f} calls failed"
         failovers = servers.term() - before
-    return Samples([failovers], note=note)
+    return Samples([failovers], observed=seen)
 
 
 NONE = Target("figure", "at most", 0)

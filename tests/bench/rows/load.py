@@ -33,7 +33,7 @@ def many_clients(workload: str, setting: Setting) -> Samples:
         samples = alternate(setting.runs(3), partial(rate, 64), partial(rate, 1), **few)
     series = {"1": samples.baseline} | samples.others
     best = max(series, key=lambda clients: median(series[clients]))
-    return Samples(samples.ours, series[best], f"the best was with {best}")
+    return Samples(samples.ours, series[best], observed=f"the best was with {best}")
 
 
 def full_cache_tail(setting: Setting) -> Samples:
@@ -56,7 +56,8 @@ def full_cache_tail(setting: Setting) -> Samples:
         large.load(many * 3 // 2 + 50_000)
         small.load(few * 3 // 2 + 50_000)
         samples = alternate(setting.runs(), partial(p9999_us, large), partial(p9999_us, small))
-        samples.note = f"each key is new; they held {keys_held(large):,} and {keys_held(small):,}"
+        samples.note = "each key is new"
+        samples.observed = f"they held {keys_held(large):,} and {keys_held(small):,} keys"
     return samples
 
 

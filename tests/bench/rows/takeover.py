@@ -70,11 +70,10 @@ def pause(durability: str, setting: Setting) -> Samples:
             raise BenchError(f"of {keys + 1} keys, {stats['keys']} are in memory, or were reloaded")
         local.gets(ops=keys, batch=64, **data)
     samples.note = (
-        f"{keys:,} keys of {VALUE_BYTES:,} B fill "
-        f"{int(stats['arena_used_bytes']) / memory:.0%} of the arena; the longest call of a local "
-        "and a TCP client (half reads, half writes) and a Redis client; every key was kept, and no "
-        "call failed"
+        f"values have {VALUE_BYTES:,} B; the clients are a local and a TCP one (half reads, half "
+        "writes) and a Redis client; the row fails if a key is lost or a call fails"
     )
+    samples.observed = f"{keys:,} keys filled {int(stats['arena_used_bytes']) / memory:.0%} of it"
     return samples
 
 

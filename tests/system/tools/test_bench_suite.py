@@ -51,8 +51,8 @@ def script(name, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
 
 
-def results(path, name, ours, baseline=(), quick=False):
-    samples = {"ours": ours, "baseline": list(baseline)} if ours else None
+def results(path, name, ours, baseline=(), quick=False, **texts):
+    samples = {"ours": ours, "baseline": list(baseline), **texts} if ours else None
     row = {"name": name, "samples": samples, "error": "" if ours else "it broke", "quick": quick}
     path.write_text(json.dumps({"rows": [row | {"device": "", "machine": "a machine"}]}))
     return path
@@ -78,15 +78,21 @@ def test_later_results_replace_earlier_ones_unless_they_failed(checkout):
     first = results(checkout / "1.json", "local-get", [7, 8, 9], [16, 16, 16])
     other = results(checkout / "2.json", "local-put", [3], [333])
     page = publish(checkout, first, other)
-    assert re.search(r"`local-get` .* 8 µs \(7 to 9\) .* 2. faster .*missed", page)
+    assert re.search(r"`local-get` .* 8 µs \(7 to 9\) .* 2. the speed .*missed", page)
 
     better = results(checkout / "3.json", "local-get", [0.125], [16])
     page = publish(checkout, better, results(checkout / "4.json", "local-put", None))
-    assert re.search(r"`local-get` .* 128. faster \| at least 60. faster \|", page)
-    assert re.search(r"`local-put` .* 111. faster", page)
+    assert re.search(r"`local-get` .* 128. the speed \| at least 60. the speed \|", page)
+    assert re.search(r"`local-put` .* 111. the speed", page)
     assert "0.125 µs" in (checkout / "README.md").read_text()
     labels = ElementTree.parse(checkout / "docs/reference/benchmarks.svg").getroot().itertext()
     assert "128\N{MULTIPLICATION SIGN}" in labels
+
+
+def test_a_rows_method_is_published_but_not_what_one_run_observed(checkout):
+    texts = {"note": "the keys are shuffled", "observed": "the seventh try was slow"}
+    page = publish(checkout, results(checkout / "1.json", "local-get", [1], [2], **texts))
+    assert texts["note"] in page and texts["observed"] not in page
 
 
 def test_quick_runs_and_other_files_are_not_published(checkout):
