@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(rdmakv VERSION 0.1.0 LANGUAGES C DESCRIPTION "Key-value storage for RDMA networks")
+project(rdmakv VERSION 0.2.0 LANGUAGES C DESCRIPTION "Key-value storage for RDMA networks")
 
 string(COMPARE NOTEQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" inside_another_project)
 option(RKV_CLIENT_ONLY "Build the client library alone" ${inside_another_project})
